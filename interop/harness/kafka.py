@@ -16,7 +16,7 @@ from harness.process import Command, run
 class Kafka(Broker):
     """Kafka with its default settings, and the JVM flags and heap of its start script.
 
-    The offsets topic has one replica, as it must on one broker, and groups form without delay.
+    The internal topics have one replica, as they must on one broker, and groups form without delay.
     """
 
     SEGMENT_BYTES = "internal.segment.bytes"
@@ -50,6 +50,8 @@ class Kafka(Broker):
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self.data_dir),
             "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
         }
 
