@@ -60,6 +60,12 @@ pub enum Error {
     /// A producer wrote outside its open transaction.
     #[error("producer {0} has a transaction open, but sent a batch outside it")]
     OutsideTransaction(ProducerId),
+    /// The transaction that a batch was vouched for has ended since.
+    #[error("the transaction of producer {0} has ended")]
+    TransactionEnded(ProducerId),
+    /// A later coordinator has written a marker for the producer.
+    #[error("coordinator epoch {got} is older than {current}, which wrote for producer {producer}")]
+    StaleCoordinator { producer: ProducerId, got: i32, current: i32 },
     /// The log has seen a later leader.
     #[error("leader epoch {got} is older than the log's epoch {current}")]
     StaleLeader { got: LeaderEpoch, current: LeaderEpoch },

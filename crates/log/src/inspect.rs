@@ -8,7 +8,7 @@ use crate::fs::{Disk, Mode};
 use crate::segment::{Entry, Scan};
 pub use crate::segment::{OffsetEntry, TimeEntry};
 pub use crate::snapshot::SnapshotEntry;
-use crate::{Error, Offset, Position, Result, layout, snapshot};
+use crate::{Aborted, Error, Offset, Position, Result, layout, snapshot};
 
 /// Hands each batch of a segment file to `visit`, with its position. CRCs are not checked.
 pub fn batches<E: From<Error>>(
@@ -32,6 +32,11 @@ pub fn offset_index(path: &Path) -> Result<Vec<OffsetEntry>> {
 
 /// The entries of a `.timeindex` file.
 pub fn time_index(path: &Path) -> Result<Vec<TimeEntry>> {
+    entries(path)
+}
+
+/// The entries of a `.txnindex` file.
+pub fn transaction_index(path: &Path) -> Result<Vec<Aborted>> {
     entries(path)
 }
 

@@ -48,7 +48,8 @@ mod store;
 mod tests;
 
 pub use chiplog_record::{
-    Codec, Error as BatchError, LeaderEpoch, Offset, Timestamp, TimestampType, Validation,
+    Codec, Error as BatchError, LeaderEpoch, Marker, Offset, ProducerEpoch, ProducerId, Timestamp,
+    TimestampType, Validation,
 };
 pub use cleaning::{Cause, Compaction, Retention, SegmentStatus, Trigger};
 pub use config::{Cleanup, ConfigError, Durability, LogConfig, Setting, ValueKind};
@@ -56,9 +57,9 @@ pub use error::Error;
 pub use fs::{Patience, Position};
 pub use id::Id;
 pub use layout::LogName;
-pub use log::{Cut, End, Ends, Fetch, Fetched, Found, Log, Reader, Start, Ticket, Wait};
+pub use log::{Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Start, Ticket, Wait};
 pub use record::{Record, StoredRecord};
-pub use segment::FileRange;
+pub use segment::{Aborted, FileRange};
 pub use store::{Cleaned, CleanerOptions, Store, StoreOptions};
 
 /// A result whose error is this crate's.

@@ -1,13 +1,13 @@
 //! What a log remembers of each idempotent producer. No I/O, no clock.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
 use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId, Sequence};
 
 use crate::snapshot::SnapshotEntry;
-use crate::{Error, Offset, Result, Timestamp};
+use crate::{Aborted, Error, Guard, Offset, Result, Timestamp};
 
 /// How many batches a producer may have in flight, and so may send again.
 const WINDOW: usize = 5;
@@ -16,7 +16,11 @@ const WINDOW: usize = 5;
 const GRACE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Default)]
-pub(crate) struct Producers(BTreeMap<ProducerId, State>);
+pub(crate) struct Producers {
+    states: BTreeMap<ProducerId, State>,
+    /// Where each open transaction begins.
+    open: BTreeSet<Offset>,
+}
 
 #[derive(Debug)]
 struct State {
@@ -30,6 +34,8 @@ struct State {
     coordinator_epoch: i32,
     /// Where its open transaction begins.
     transaction: Option<Offset>,
+    /// Where its latest marker is, unless that came before the snapshot that was loaded.
+    marker: Option<Offset>,
 }
 
 /// A batch that is in the log.
@@ -53,12 +59,36 @@ pub(crate) struct Transaction {
     pub first: Offset,
     /// Where its marker is, once it has one.
     pub marker: Option<Offset>,
+    pub aborted: Option<Aborted>,
+}
+
+/// The batches that producer state would be rebuilt from, and that so outlive their records.
+pub(crate) struct Landmarks {
+    pub last_offsets: HashSet<Offset>,
+    /// The producers whose current epoch only markers tell of.
+    epochs: HashSet<(ProducerId, ProducerEpoch)>,
+}
+
+impl Landmarks {
+    pub fn contains(&self, batch: &Header) -> bool {
+        let marked = batch.producer.filter(|_| batch.control);
+        self.last_offsets.contains(&batch.last_offset)
+            || marked.is_some_and(|producer| self.epochs.contains(&(producer.id, producer.epoch)))
+    }
 }
 
 impl State {
     fn new(epoch: ProducerEpoch) -> Self {
         let (recent, timestamp) = (VecDeque::new(), Timestamp(-1));
-        Self { epoch, recent, timestamp, seen: None, coordinator_epoch: -1, transaction: None }
+        Self {
+            epoch,
+            recent,
+            timestamp,
+            seen: None,
+            coordinator_epoch: -1,
+            transaction: None,
+            marker: None,
+        }
     }
 
     fn remember(&mut self, batch: Written) {
@@ -71,16 +101,26 @@ impl State {
 
 impl Producers {
     /// Decides whether a leader may append `batch` at `log_end`. Returns the original of a retry.
-    pub fn check(&self, batch: &Header, log_end: Offset) -> Result<Option<Written>> {
+    pub fn check(
+        &self,
+        batch: &Header,
+        log_end: Offset,
+        guard: Option<Guard>,
+    ) -> Result<Option<Written>> {
         let Some(sent) = batch.producer else { return Ok(None) };
-        let expected = match self.0.get(&sent.id) {
+        let expected = match self.states.get(&sent.id) {
             // It may have expired here. But in a log that has never had a record, a late start
             // can only mean that its first batch raced with the topic's creation and was lost.
-            None if log_end > Offset(0) => sent.sequence,
+            None if log_end > Offset(0) && !guard.is_some_and(|guard| guard.starts_at_zero) => {
+                sent.sequence
+            }
             None => Sequence(0),
             Some(known) if sent.epoch < known.epoch => {
                 let (got, current) = (sent.epoch, known.epoch);
                 return Err(Error::StaleProducer { producer: sent.id, got, current });
+            }
+            Some(known) if guard.is_some_and(|guard| known.marker >= Some(guard.since)) => {
+                return Err(Error::TransactionEnded(sent.id));
             }
             Some(known) if known.transaction.is_some() && !batch.transactional => {
                 return Err(Error::OutsideTransaction(sent.id));
@@ -102,6 +142,26 @@ impl Producers {
         Ok(None)
     }
 
+    /// Decides whether a leader may append `marker`.
+    pub fn check_marker(&self, id: ProducerId, epoch: ProducerEpoch, marker: Marker) -> Result<()> {
+        match self.states.get(&id) {
+            Some(known) if epoch < known.epoch => {
+                Err(Error::StaleProducer { producer: id, got: epoch, current: known.epoch })
+            }
+            Some(known) if marker.coordinator_epoch < known.coordinator_epoch => {
+                let (got, current) = (marker.coordinator_epoch, known.coordinator_epoch);
+                Err(Error::StaleCoordinator { producer: id, got, current })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_in_transaction(&self, id: ProducerId, epoch: ProducerEpoch) -> bool {
+        self.states
+            .get(&id)
+            .is_some_and(|known| known.epoch == epoch && known.transaction.is_some())
+    }
+
     /// Notes a batch that is in the log. `seen` is the time, unless the batch is being replayed.
     pub fn record(
         &mut self,
@@ -110,7 +170,7 @@ impl Producers {
         seen: Option<Timestamp>,
     ) -> Option<Transaction> {
         let sent = batch.producer?;
-        let state = self.0.entry(sent.id).or_insert_with(|| State::new(sent.epoch));
+        let state = self.states.entry(sent.id).or_insert_with(|| State::new(sent.epoch));
         if state.epoch != sent.epoch {
             state.epoch = sent.epoch;
             state.recent.clear();
@@ -118,37 +178,52 @@ impl Producers {
         state.timestamp = Timestamp(Timestamp::raw(batch.max_timestamp));
         state.seen = seen;
         if batch.control {
-            state.coordinator_epoch = marker?.coordinator_epoch;
+            let (Marker { committed, coordinator_epoch }, at) = (marker?, batch.last_offset);
+            (state.coordinator_epoch, state.marker) = (coordinator_epoch, Some(at));
             let first = state.transaction.take()?;
-            return Some(Transaction { first, marker: Some(batch.last_offset) });
+            self.open.remove(&first);
+            let stable = self.open.first().copied().unwrap_or(at.next());
+            let aborted = Aborted { producer: sent.id, first, marker: at, stable };
+            return Some(Transaction {
+                first,
+                marker: Some(at),
+                aborted: (!committed).then_some(aborted),
+            });
         }
         let delta = batch.last_offset_delta();
         let (last_sequence, last_offset) = (sent.sequence.plus(delta), batch.last_offset);
         state.remember(Written { last_sequence, last_offset, delta, timestamp: state.timestamp });
         let begins = batch.transactional && state.transaction.is_none();
-        begins.then(|| Transaction {
-            first: *state.transaction.insert(batch.base_offset),
-            marker: None,
+        begins.then(|| {
+            let first = *state.transaction.insert(batch.base_offset);
+            self.open.insert(first);
+            Transaction { first, marker: None, aborted: None }
         })
     }
 
     /// Where each open transaction begins.
     pub fn open_transactions(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(|state| state.transaction)
+        self.open.iter().copied()
     }
 
-    /// The last offset of each producer's latest batch.
-    pub fn last_offsets(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(|state| Some(state.recent.back()?.last_offset))
+    pub fn landmarks(&self) -> Landmarks {
+        let latest = self.states.values().filter_map(|state| state.recent.back());
+        let silent = self.states.iter().filter(|(_, state)| state.recent.is_empty());
+        Landmarks {
+            last_offsets: latest.map(|batch| batch.last_offset).collect(),
+            epochs: silent.map(|(&id, state)| (id, state.epoch)).collect(),
+        }
     }
 
     /// Forgets producers that have been silent for `limit`, in a log that was `opened` then.
-    pub fn expire(&mut self, now: Timestamp, opened: Timestamp, limit: Duration) {
-        self.0.retain(|_, state| {
+    /// Returns how many are left.
+    pub fn expire(&mut self, now: Timestamp, opened: Timestamp, limit: Duration) -> usize {
+        self.states.retain(|_, state| {
             let loaded = || state.timestamp.plus(limit).max(opened.plus(GRACE.min(limit)));
             state.transaction.is_some()
                 || now < state.seen.map_or_else(loaded, |seen| seen.plus(limit))
         });
+        self.states.len()
     }
 
     /// One entry for each remembered batch, oldest first.
@@ -157,7 +232,7 @@ impl Producers {
     /// and the producer may then write it twice. When Kafka loads ours, the last entry wins.
     pub fn snapshot(&self) -> Vec<SnapshotEntry> {
         let mut entries = Vec::new();
-        for (&id, state) in &self.0 {
+        for (&id, state) in &self.states {
             let entry = SnapshotEntry {
                 producer_id: id,
                 epoch: state.epoch,
@@ -186,7 +261,8 @@ impl Producers {
     pub fn restore(entries: &[SnapshotEntry]) -> Self {
         let mut producers = Self::default();
         for entry in entries {
-            let state = producers.0.entry(entry.producer_id).or_insert(State::new(entry.epoch));
+            let state =
+                producers.states.entry(entry.producer_id).or_insert(State::new(entry.epoch));
             let &SnapshotEntry { last_sequence, offset_delta: delta, timestamp, .. } = entry;
             if let Some(last_offset) = entry.last_offset {
                 state.remember(Written { last_sequence, last_offset, delta, timestamp });
@@ -195,6 +271,7 @@ impl Producers {
             state.coordinator_epoch = entry.coordinator_epoch;
             state.transaction = entry.transaction_start;
         }
+        producers.open = producers.states.values().filter_map(|state| state.transaction).collect();
         producers
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::codec::Stream;
 use crate::header::{CRC_FROM, MAGIC_AT};
-use crate::input::{Input, array};
+use crate::input::Input;
 use crate::record::Fields;
 use crate::{Codec, Error, HEADER_BYTES, Header, Offset, RecordRef, Timestamp, legacy};
 
@@ -15,15 +15,6 @@ pub struct Batch<'a> {
     pub header: Header,
     // Invariant: `bytes.len() == header.size` as parsed.
     bytes: &'a [u8],
-}
-
-/// The end of a transaction in one partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Marker {
-    /// Whether the transaction committed. Otherwise it aborted.
-    pub committed: bool,
-    /// The epoch of the coordinator that decided.
-    pub coordinator_epoch: i32,
 }
 
 impl<'a> Batch<'a> {
@@ -94,23 +85,6 @@ impl<'a> Batch<'a> {
             }
         }
         Ok(None)
-    }
-
-    /// The transaction marker in a control batch. Compaction may have emptied the batch, and
-    /// Kafka's metadata log has control records of other kinds.
-    pub fn marker(&self) -> Result<Option<Marker>, Error> {
-        if !self.header.control {
-            return Ok(None);
-        }
-        let mut buffer = Vec::new();
-        let Some(record) = self.records(&mut buffer)?.next().transpose()? else { return Ok(None) };
-        let short = Error::Invalid("a control record is too short");
-        let committed = match array(&mut record.key.unwrap_or_default()).ok_or(short.clone())? {
-            [_, _, 0, kind @ (0 | 1)] => kind == 1,
-            _ => return Ok(None),
-        };
-        let [_, _, epoch @ ..] = array::<6>(&mut record.value.unwrap_or_default()).ok_or(short)?;
-        Ok(Some(Marker { committed, coordinator_epoch: i32::from_be_bytes(epoch) }))
     }
 
     /// What follows a v2 header.

@@ -9,7 +9,7 @@ use crate::{
 /// Collects records, and encodes them as one batch.
 #[derive(Clone, Debug)]
 pub struct BatchBuilder {
-    header: Header,
+    pub(crate) header: Header,
     /// Room for the header, then the uncompressed records.
     bytes: Vec<u8>,
 }
@@ -43,6 +43,11 @@ impl BatchBuilder {
     /// Stamps the batch as an idempotent producer's.
     pub fn set_producer(&mut self, producer: Producer) {
         self.header.producer = Some(producer);
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    pub fn set_transactional(&mut self) {
+        self.header.transactional = true;
     }
 
     /// Records so far.

@@ -13,9 +13,10 @@ mod numbers;
 mod record;
 mod text;
 mod thinned;
+mod transaction;
 mod validate;
 
-pub use batch::{Batch, Batches, Marker, Records};
+pub use batch::{Batch, Batches, Records};
 pub use builder::BatchBuilder;
 pub use codec::{Codec, Compression, MAX_UNCOMPRESSED_BYTES};
 pub use error::Error;
@@ -24,6 +25,7 @@ pub use numbers::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Time
 pub use record::{Headers, RecordRef};
 pub use text::Escaped;
 pub use thinned::Thinned;
+pub use transaction::{Marker, Visibility};
 pub use validate::{Accepted, Rules, Validation, validate};
 
 /// CRC-32C, with the CPU's instructions where it has them.

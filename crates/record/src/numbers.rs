@@ -61,6 +61,11 @@ impl Offset {
 }
 
 impl Timestamp {
+    /// The earlier of two times, of which either may be absent.
+    pub fn earlier(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        a.into_iter().chain(b).min()
+    }
+
     /// The system's wall clock.
     pub fn now() -> Self {
         SystemTime::now().into()

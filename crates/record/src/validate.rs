@@ -52,6 +52,13 @@ pub struct Accepted<'a> {
 }
 
 impl Accepted<'_> {
+    /// A batch that the leader has built itself, and that no rule for producers applies to.
+    pub fn own(mut bytes: Vec<u8>) -> Result<Self, Error> {
+        let (header, head) =
+            (Header::parse(&bytes)?, *bytes.first_chunk().ok_or(Error::Incomplete)?);
+        Ok(Self { header, head, payload: bytes.split_off(HEADER_BYTES).into() })
+    }
+
     /// The header as it will be stored.
     pub fn header(&self) -> &Header {
         &self.header

@@ -3,6 +3,7 @@
 //! Nothing here changes a log: `log/retain.rs` and `log/compact.rs` act on what is decided.
 
 mod keys;
+mod outcomes;
 mod plan;
 mod retention;
 mod sieve;
@@ -11,6 +12,7 @@ mod throttle;
 
 use std::sync::Arc;
 
+pub(crate) use self::outcomes::Outcomes;
 pub use self::plan::{Compaction, Trigger};
 pub use self::retention::{Cause, Retention};
 pub(crate) use self::sieve::{Edit, Sieve};

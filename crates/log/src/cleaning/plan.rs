@@ -77,11 +77,11 @@ impl Survey {
             end = span.end;
             if self.is_clean(span) {
                 clean += span.size;
-                horizon = earlier(horizon, span.segment.horizon()?);
+                horizon = Timestamp::earlier(horizon, span.segment.horizon()?);
             } else {
                 dirty += span.size;
                 stranded = stranded || self.strands_tombstones(span)?;
-                deadline = earlier(deadline, self.deadline(span)?);
+                deadline = Timestamp::earlier(deadline, self.deadline(span)?);
             }
         }
         let ratio = if dirty == 0 { 0.0 } else { dirty as f64 / (clean + dirty) as f64 };
@@ -154,7 +154,10 @@ impl Survey {
     }
 
     fn roll_deadline(&self, active: &Span) -> Result<Option<Timestamp>> {
-        Ok(earlier(self.deadline(active)?, self.strands_tombstones(active)?.then_some(self.now)))
+        Ok(Timestamp::earlier(
+            self.deadline(active)?,
+            self.strands_tombstones(active)?.then_some(self.now),
+        ))
     }
 
     /// On an idle log the ratio never rises, so a tombstone in this dirty segment would stay for ever.
@@ -173,8 +176,4 @@ impl Survey {
             .then(|| Ok(span.segment.earliest_time()?.plus(lag)))
             .transpose()
     }
-}
-
-fn earlier(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
-    a.into_iter().chain(b).min()
 }

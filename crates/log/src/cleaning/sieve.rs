@@ -4,16 +4,16 @@
 //! a dirty batch is decompressed again only if some of it stays and some goes. A batch in the clean
 //! part is decompressed once, to look its keys up.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use chiplog_record::{Batch, Header, RecordRef, Records, Thinned};
+use chiplog_record::{Batch, Codec, Header, RecordRef, Records, Thinned};
 
-use super::Survey;
 use super::keys::{Digest, Keys};
+use super::{Outcomes, Survey};
+use crate::producers::Landmarks;
 use crate::segment::Scan;
-use crate::{BatchError, LogConfig, Offset, Result, Timestamp};
+use crate::{Aborted, BatchError, LogConfig, Offset, Result, Timestamp};
 
 /// How many keys are looked up together.
 const GROUP: usize = 32;
@@ -35,24 +35,25 @@ pub(crate) struct Sieve {
     /// The last offsets of the learned batches that hold a tombstone, in order.
     with_tombstones: Vec<Offset>,
     most_with_tombstones: usize,
-    /// The last offset of each batch that must outlive its records, as a bare header.
-    landmarks: HashSet<Offset>,
+    /// The batches that must outlive their records, as bare headers.
+    landmarks: Landmarks,
+    /// Must be set before a transactional batch is learned or judged.
+    pub outcomes: Option<Outcomes>,
     buffer: Vec<u8>,
     fates: Vec<bool>,
 }
 
 impl Sieve {
-    /// For a pass that will get at most as far as `end`. `producers` are the last offsets of the
-    /// batches that producer state would be rebuilt from.
+    /// For a pass that will get at most as far as `end`.
     pub fn new(
         survey: &Survey,
         end: Offset,
         memory: usize,
-        producers: impl Iterator<Item = Offset>,
+        mut landmarks: Landmarks,
     ) -> std::io::Result<Self> {
         let start = survey.dirty_start().min(end);
         // Without the batch that ends what they can read, consumers could never reach that end.
-        let last_visible = survey.ends.last_stable.0.checked_sub(1).map(Offset);
+        landmarks.last_offsets.extend(survey.ends.last_stable.0.checked_sub(1).map(Offset));
         Ok(Self {
             config: survey.config.clone(),
             now: survey.now,
@@ -61,7 +62,8 @@ impl Sieve {
             with_tombstones: Vec::new(),
             // A vector can be twice as large as what it holds.
             most_with_tombstones: (memory / 32 / size_of::<Offset>() / 2).max(1),
-            landmarks: producers.chain(last_visible).collect(),
+            landmarks,
+            outcomes: None,
             buffer: Vec::new(),
             fates: Vec::new(),
         })
@@ -79,6 +81,10 @@ impl Sieve {
 
     /// Learns the keys of the next dirty batch. Returns false if memory ran out first.
     pub fn learn(&mut self, batch: Batch<'_>) -> Result<bool, BatchError> {
+        if batch.header.control || self.abort_of(&batch.header).is_some() {
+            self.reach(batch.header.next_offset());
+            return Ok(true);
+        }
         if self.with_tombstones.len() == self.most_with_tombstones {
             return Ok(false);
         }
@@ -113,20 +119,61 @@ impl Sieve {
 
     /// Decides about the batch that `scan` stands on.
     pub fn judge(&mut self, header: &Header, scan: &mut Scan) -> Result<Edit> {
-        self.judge_by_header(header)
-            .map_or_else(|| scan.with_batch(|batch| self.judge_by_records(batch)), Ok)
+        let outcomes = self.outcomes.as_mut().filter(|_| header.transactional);
+        let is_spent = outcomes.is_some_and(|outcomes| outcomes.is_spent_marker(header));
+        if header.transactional && self.is_needless(header) {
+            // As long as it is there, its marker must be too.
+            Ok(Edit::Drop)
+        } else if header.control {
+            self.judge_marker(header, is_spent, scan)
+        } else if self.abort_of(header).is_some() && header.count > 0 {
+            Ok(self.discard(header)?)
+        } else {
+            self.judge_by_header(header)
+                .map_or_else(|| scan.with_batch(|batch| self.judge_by_records(batch)), Ok)
+        }
+    }
+
+    /// The aborted transaction that a batch or a marker belongs to.
+    pub fn abort_of(&self, header: &Header) -> Option<Aborted> {
+        self.outcomes.as_ref()?.abort_of(header)
+    }
+
+    /// A marker outlives its transaction as a tombstone outlives its key: a consumer that has read
+    /// some of the transaction must still find its end.
+    fn judge_marker(&self, header: &Header, is_spent: bool, scan: &mut Scan) -> Result<Edit> {
+        match header.horizon() {
+            _ if !is_spent || header.count == 0 || header.last_offset >= self.learned.end => {
+                Ok(Edit::Keep)
+            }
+            Some(horizon) if horizon <= self.now => Ok(self.discard(header)?),
+            Some(_) => Ok(Edit::Keep),
+            None => scan.with_batch(|batch| {
+                let horizon = self.now.plus(self.config.tombstone_retention);
+                let mut dated = Thinned::new(header, header.base_offset, Some(horizon));
+                batch.records(&mut Vec::new())?.try_for_each(|record| dated.keep(record?))?;
+                dated.finish(Codec::None.into()).map(Edit::Replace)
+            }),
+        }
+    }
+
+    fn discard(&self, header: &Header) -> Result<Edit, BatchError> {
+        if !self.landmarks.contains(header) {
+            return Ok(Edit::Drop);
+        }
+        Thinned::new(header, header.base_offset, None).finish(Codec::None.into()).map(Edit::Replace)
     }
 
     /// Whether the batch has no records, and no other reason to stay.
     pub fn is_needless(&self, header: &Header) -> bool {
         header.count == 0
             && header.last_offset < self.learned.end
-            && !self.landmarks.contains(&header.last_offset)
+            && !self.landmarks.contains(header)
     }
 
     fn judge_by_header(&self, header: &Header) -> Option<Edit> {
         let Range { start, end } = self.learned;
-        let is_landmark = self.landmarks.contains(&header.last_offset);
+        let is_landmark = self.landmarks.contains(header);
         if header.magic < 2 {
             None
         } else if header.base_offset >= end {
@@ -183,7 +230,7 @@ impl Sieve {
             !self.fates.contains(&false) && (horizon.is_none() || header.delete_horizon);
         let edit = if untouched && header.magic == 2 {
             Edit::Keep
-        } else if self.fates.contains(&true) || self.landmarks.contains(&header.last_offset) {
+        } else if self.fates.contains(&true) || self.landmarks.contains(header) {
             let mut thinned = Thinned::new(header, base, horizon);
             records
                 .zip(&self.fates)

@@ -10,7 +10,7 @@ use std::time::Duration;
 use chiplog_record::{Batch, BatchBuilder, Batches, Header, Marker};
 
 use super::view::Mark;
-use super::{Core, End, Log, Wait};
+use super::{Core, End, Guard, Log, Wait};
 use crate::config::FOREVER;
 use crate::producers::Producers;
 use crate::segment::Segment;
@@ -94,6 +94,10 @@ impl Log {
     /// leader's epoch, and otherwise stores it as sent. An idempotent producer's retry is not
     /// stored again.
     pub fn append_batch(&self, batch: &[u8]) -> Result<Ticket> {
+        self.append_checked(batch, None)
+    }
+
+    pub(super) fn append_checked(&self, batch: &[u8], guard: Option<Guard>) -> Result<Ticket> {
         let core = &self.core;
         let (config, now) = (core.home.config.load(), core.env().now());
         let mut batch = chiplog_record::validate(batch, &config.rules(), now)?;
@@ -105,12 +109,8 @@ impl Log {
             |time| (config.timestamp_type == TimestampType::LogAppendTime).then_some(time);
 
         let mut writer = core.writer.lock();
-        let (end, epoch, generation) = {
-            let view = core.view.lock();
-            view.check_writable()?;
-            (view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation)
-        };
-        if let Some(original) = writer.producers.check(batch.header(), end)? {
+        let (end, epoch, generation) = core.next_place()?;
+        if let Some(original) = writer.producers.check(batch.header(), end, guard)? {
             return Ok(core.ticket(original.offsets(), stamped(original.timestamp), generation));
         }
         batch.place(end, epoch);
@@ -162,7 +162,7 @@ impl Log {
     pub fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
         let _held = (self.core.upkeep.lock(), self.core.writer.lock());
         let segments = self.core.view.lock().segments.clone();
-        let mut epochs = super::open::derive_epochs(&segments, latest)?;
+        let mut epochs = super::replay::derive_epochs(&segments, latest)?;
         self.core.update(|view| {
             epochs.trim(view.start);
             view.epochs = epochs;
@@ -185,7 +185,14 @@ impl Log {
 }
 
 impl Core {
-    fn ticket(
+    /// The next batch's offset and leader epoch, and the generation. The caller is the writer.
+    pub(super) fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
+        let view = self.view.lock();
+        view.check_writable()?;
+        Ok((view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation))
+    }
+
+    pub(super) fn ticket(
         self: &Arc<Self>,
         offsets: Range<Offset>,
         time: Option<Timestamp>,
@@ -196,7 +203,7 @@ impl Core {
     }
 
     /// Writes one batch at the end of the log, and publishes it.
-    fn write(
+    pub(super) fn write(
         self: &Arc<Self>,
         writer: &mut Writer,
         config: &LogConfig,
@@ -230,6 +237,9 @@ impl Core {
             self.request_flush();
         }
         let transaction = writer.producers.record(batch, marker, Some(now));
+        if let Some(abort) = transaction.and_then(|ended| ended.aborted) {
+            segment.note_abort(abort);
+        }
 
         let end = Mark::end_of(segment, batch.next_offset());
         let must_sync = self.update(|view| {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use chiplog_record::Header;
+use chiplog_record::HEADER_BYTES;
 
 use super::Core;
+use super::replay::{follow, replay};
 use super::rewrite::Rewrite;
-use crate::cleaning::{Sieve, Span, Survey, Throttle};
-use crate::{BatchError, Error, Offset, Patience, Result};
+use crate::cleaning::{Outcomes, Sieve, Span, Survey, Throttle};
+use crate::producers::Producers;
+use crate::{Error, Offset, Patience, Result};
 
 /// What compaction may use.
 pub(crate) struct Allowance {
@@ -71,8 +73,8 @@ impl Core {
         allowance: &mut Allowance,
         done: &mut Compacted,
     ) -> Result<Offset> {
-        let producers: Vec<_> = self.writer.lock().producers.last_offsets().collect();
-        let sieve = Sieve::new(survey, end, allowance.memory, producers.into_iter());
+        let landmarks = self.writer.lock().producers.landmarks();
+        let sieve = Sieve::new(survey, end, allowance.memory, landmarks);
         let mut sieve =
             sieve.map_err(|error| Error::io("get memory to compact", &self.home.dir, error))?;
         for span in survey.spans.iter().filter(|span| span.end <= end) {
@@ -129,7 +131,10 @@ impl Core {
         }
         let mut next = span.segment.seek(sieve.end(), span.segment.size(), Patience::Wait)?;
         while let Some((mut scan, header)) = next {
-            self.pace(survey, throttle, &header)?;
+            self.pace(survey, throttle, header.size)?;
+            if header.transactional && sieve.outcomes.is_none() {
+                sieve.outcomes = Some(self.read_outcomes(survey, Offset(0), throttle)?);
+            }
             if !scan.with_batch(|batch| sieve.learn(batch))? {
                 return Ok(false);
             }
@@ -138,20 +143,34 @@ impl Core {
         Ok(true)
     }
 
-    /// Accounts for reading or writing a batch. Fails if the pass should end.
+    /// Finds the aborts from `from` on in the batches themselves. A `.txnindex` has no checksum and
+    /// can be lost unnoticed, and a wrong one would have an aborted record supersede a committed one.
+    pub(super) fn read_outcomes(
+        &self,
+        survey: &Survey,
+        from: Offset,
+        throttle: &mut Throttle,
+    ) -> Result<Outcomes> {
+        let (mut outcomes, mut producers) = (Outcomes::default(), Producers::default());
+        let left = survey.spans.iter().filter(|span| span.active || !self.has_expired(span));
+        replay(&left.map(|span| span.segment.clone()).collect(), from, |batch, scan| {
+            let ended =
+                if batch.transactional { follow(&mut producers, batch, scan)? } else { None };
+            ended.and_then(|ended| ended.aborted).into_iter().for_each(|a| outcomes.note(a));
+            self.pace(survey, throttle, HEADER_BYTES)
+        })?;
+        let unchanged = self.view.lock().generation == survey.ends.generation;
+        if unchanged { Ok(outcomes) } else { Err(Error::Truncated(self.home.name.clone())) }
+    }
+
+    /// Accounts for reading or writing so many bytes. Fails if the pass should end.
     pub(super) fn pace(
         &self,
         survey: &Survey,
         throttle: &mut Throttle,
-        batch: &Header,
+        bytes: usize,
     ) -> Result<()> {
-        if batch.transactional {
-            // Without knowing which were aborted, an aborted record could supersede a committed one.
-            return Err(
-                BatchError::Invalid("a log with transactions in it cannot be compacted").into()
-            );
-        }
-        let Some(pause) = throttle.count(batch.size, || self.env().now()) else { return Ok(()) };
+        let Some(pause) = throttle.count(bytes, || self.env().now()) else { return Ok(()) };
         if !self.env().compactions.pause(pause) {
             return Err(Error::Closed(self.home.name.clone()));
         }

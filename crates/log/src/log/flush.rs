@@ -104,9 +104,10 @@ impl Core {
         checkpoints.set(Kind::LogStart, name, Some(ends.start).filter(|&start| start > Offset(0)));
     }
 
-    pub(crate) fn expire_producers(&self, limit: Duration) {
+    /// Returns how many are left.
+    pub(crate) fn expire_producers(&self, limit: Duration) -> usize {
         let opened = self.upkeep.lock().opened;
-        self.writer.lock().producers.expire(self.env().now(), opened, limit);
+        self.writer.lock().producers.expire(self.env().now(), opened, limit)
     }
 
     /// Leaves the files as Kafka leaves them after a clean stop. Waiting tickets complete first.

@@ -1,8 +1,8 @@
 //! Opening a log, whatever state the last run left it in.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use chiplog_record::Header;
 use parking_lot::Mutex;
 
 use super::Core;
@@ -10,14 +10,12 @@ use super::append::Writer;
 use super::flush::Upkeep;
 use super::inventory::Inventory;
 use super::recovery::Recovery;
+use super::replay::{derive_epochs, load_aborts, load_producers};
 use super::view::{Mark, Segments, View, locate};
 use crate::checkpoint::Kind;
 use crate::epochs::Epochs;
-use crate::producers::Producers;
-use crate::segment::{Home, Scan, Segment};
-use crate::{
-    BatchError, Error, Id, LeaderEpoch, Offset, Patience, Position, Result, layout, snapshot,
-};
+use crate::segment::{Home, Segment};
+use crate::{Error, Id, LeaderEpoch, Position, Result, layout};
 
 impl Core {
     /// `clean` says that the last run closed every log.
@@ -39,15 +37,20 @@ impl Core {
 
         let recovery_point = env.checkpoints.recovery_point(name);
         let (last, is_new) = (segments.len() - 1, files.offsets(layout::LOG).is_empty());
-        let mut cuts = Vec::new();
+        let (mut cuts, mut doubtful) = (Vec::new(), BTreeSet::new());
         let ends_as_recorded = |last: &Segment| {
             last.load().is_ok()
                 && recovery_point.is_none_or(|point| last.end().is_ok_and(|end| end <= point))
         };
         if !(is_new || (clean && ends_as_recorded(&segments[last]))) {
             let first = locate(&segments, recovery_point.unwrap_or_default());
-            let mut recovery =
-                Recovery { home: &home, files: &mut files, epochs: &mut epochs, recovery_point };
+            let mut recovery = Recovery {
+                home: &home,
+                files: &mut files,
+                epochs: &mut epochs,
+                doubtful: &mut doubtful,
+                recovery_point,
+            };
             cuts = recovery.run(&mut segments, if clean { last } else { first })?;
             // The segment before may have rolled after its last flush, and lack its last time entry.
             if let Some(before) = first.checked_sub(1) {
@@ -61,7 +64,10 @@ impl Core {
         let indexed = |s: &&Arc<Segment>| {
             files.has(s.base, layout::INDEX) && files.has(s.base, layout::TIME_INDEX)
         };
-        segments.iter().filter(|s| !indexed(s)).try_for_each(|segment| segment.end().map(drop))?;
+        for segment in segments.iter().filter(|s| !indexed(s)) {
+            // Whatever took these indexes may have taken a `.txnindex` too.
+            doubtful.extend((segment.end()? > segment.base).then_some(segment.base));
+        }
 
         let active = segments[segments.len() - 1].clone();
         let end = Mark::end_of(&active, active.end()?);
@@ -78,6 +84,7 @@ impl Core {
         epochs.trim(start);
 
         files.remove_snapshots(&env.disk, dir, |offset| offset > end.offset)?;
+        load_aborts(&home, &mut files, &segments, doubtful)?;
         let (producers, saved_snapshot) = load_producers(&home, &mut files, &segments)?;
         let useful = |offset| {
             Some(offset) == saved_snapshot
@@ -150,64 +157,4 @@ fn open_segments(home: &Arc<Home>, files: &Inventory) -> Result<Segments> {
         home.env.disk.sync_dir(&home.dir)?;
     }
     Ok(segments)
-}
-
-/// Producer state at the log's end, from the newest good snapshot and the batches after it.
-/// Also returns that snapshot's offset.
-pub(super) fn load_producers(
-    home: &Home,
-    files: &mut Inventory,
-    segments: &Segments,
-) -> Result<(Producers, Option<Offset>)> {
-    let (disk, dir) = (&home.env.disk, &home.dir);
-    let (mut producers, mut from) = (Producers::default(), None);
-    for offset in files.offsets(layout::SNAPSHOT).into_iter().rev() {
-        match snapshot::read(disk, &layout::file(dir, offset, layout::SNAPSHOT)) {
-            Err(error @ Error::Malformed { .. }) => {
-                tracing::warn!("{error}; rebuilding it from the log");
-                files.remove_snapshots(disk, dir, |bad| bad == offset)?;
-            }
-            entries => {
-                (producers, from) = (Producers::restore(&entries?), Some(offset));
-                break;
-            }
-        }
-    }
-    replay(segments, from.unwrap_or_default(), |batch, scan| {
-        let marker = if batch.control { scan.with_batch(|batch| batch.marker())? } else { None };
-        producers.record(batch, marker, None);
-        Ok(())
-    })?;
-    Ok((producers, from))
-}
-
-/// The epochs that the batches show, none of which may be after `latest`.
-pub(super) fn derive_epochs(segments: &Segments, latest: LeaderEpoch) -> Result<Epochs> {
-    let mut epochs = Epochs::default();
-    replay(segments, Offset(0), |batch, scan| {
-        if batch.leader_epoch > Some(latest) {
-            return Err(scan.damage(BatchError::Header("leader epoch")));
-        }
-        epochs.observe(batch.leader_epoch, batch.base_offset);
-        Ok(())
-    })?;
-    Ok(epochs)
-}
-
-/// Visits the header of every batch that reaches `from`.
-fn replay(
-    segments: &Segments,
-    from: Offset,
-    mut visit: impl FnMut(&Header, &mut Scan) -> Result<()>,
-) -> Result<()> {
-    for segment in segments.range(locate(segments, from)..) {
-        let Some((mut scan, header)) = segment.seek(from, segment.size(), Patience::Wait)? else {
-            continue;
-        };
-        visit(&header, &mut scan)?;
-        while let Some(header) = scan.next()? {
-            visit(&header, &mut scan)?;
-        }
-    }
-    Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::view::{Mark, locate};
 use super::{Core, End, Ends, Log};
-use crate::segment::{FileRange, Segment};
+use crate::segment::{Aborted, FileRange, Segment};
 use crate::{Error, LeaderEpoch, Offset, Patience, Position, Result, Timestamp};
 
 /// A request for whole batches.
@@ -15,7 +15,8 @@ use crate::{Error, LeaderEpoch, Offset, Patience, Position, Result, Timestamp};
 pub struct Fetch {
     /// Start with the batch that reaches this offset, which may hold earlier records too.
     pub from: Offset,
-    /// Take only batches that lie wholly before this end.
+    /// Take only batches that lie wholly before this end. With [`End::LastStable`], the answer also
+    /// says which of them were aborted.
     pub until: End,
     /// Take no more than this.
     pub max_bytes: usize,
@@ -49,6 +50,8 @@ pub struct Fetched {
     pub batches: Option<FileRange>,
     /// Whether the log has more to give at once, that did not fit or lies in the next segment.
     pub more: bool,
+    /// The aborted transactions that reach into the batches, if those end by [`End::LastStable`].
+    pub aborted: Vec<Aborted>,
 }
 
 /// A record found by its time.
@@ -81,14 +84,17 @@ impl Log {
         loop {
             let (ends, window) = self.core.window(&request, from)?;
             let Some(window) = window else {
-                return Ok(Fetched { ends, batches: None, more: false });
+                return Ok(Fetched { ends, batches: None, more: false, aborted: Vec::new() });
             };
-            match window.fetch(from, &request) {
+            match window
+                .fetch(from, &request)
+                .and_then(|found| self.complete(found, ends, &window, &request))
+            {
                 // The segment left the log meanwhile, so what was read of it may be anything.
                 _ if window.segment.data.is_retired() => {
                     self.core.await_replacement(&window.segment, request.patience)?
                 }
-                Ok(Some((batches, more))) => return Ok(Fetched { ends, batches, more }),
+                Ok(Some(fetched)) => return Ok(fetched),
                 Ok(None) => {
                     let next = window.next.unwrap_or(window.limit);
                     if window.next.is_some() || window.stop == Some(window.segment.size()) {
@@ -99,6 +105,24 @@ impl Log {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    fn complete(
+        &self,
+        found: Option<(Option<FileRange>, bool)>,
+        ends: Ends,
+        window: &Window,
+        request: &Fetch,
+    ) -> Result<Option<Fetched>> {
+        let Some((batches, more)) = found else { return Ok(None) };
+        let aborted = match batches.as_ref().filter(|_| request.until == End::LastStable) {
+            Some(batches) => {
+                let end = || window.offset_after(batches, request.patience);
+                self.core.find_aborts(request.from, end, request.patience)?
+            }
+            None => Vec::new(),
+        };
+        Ok(Some(Fetched { ends, batches, more, aborted }))
     }
 
     /// The first record before `until` whose time is `time` or later.
@@ -194,6 +218,12 @@ impl Core {
 }
 
 impl Window {
+    /// An offset that all of `batches` lie before, and no other visible batch of the segment.
+    fn offset_after(&self, batches: &FileRange, patience: Patience) -> Result<Offset> {
+        let next = self.segment.scan(batches.end()..self.segment.size(), patience)?.next()?;
+        Ok(next.map(|batch| batch.base_offset).or(self.next).unwrap_or(self.limit).min(self.limit))
+    }
+
     /// The batches and whether there are more, or `None` if no batch here reaches `from`.
     fn fetch(&self, from: Offset, request: &Fetch) -> Result<Option<(Option<FileRange>, bool)>> {
         let (segment, patience) = (&self.segment, request.patience);

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt;
 
+use chiplog_record::Visibility;
+
 use super::{End, Fetch, Log, Wait};
 use crate::segment::{FileRange, Scan};
 use crate::{Error, Offset, Result, StoredRecord, Timestamp};
@@ -34,7 +36,8 @@ impl From<Timestamp> for Start {
     }
 }
 
-/// Iterates over a log's records up to the high watermark, checking their CRCs.
+/// Iterates over a log's records up to the high watermark, checking their CRCs. Like a Kafka
+/// consumer, it includes those of open and aborted transactions unless it is [told not to](Self::committed).
 ///
 /// It returns `None` when it has caught up, and goes on when there is more: see
 /// [`arrival`](Self::arrival). After an error it returns `None` once, and then tries again.
@@ -42,8 +45,10 @@ pub struct Reader {
     log: Log,
     /// The next offset to load, once that is known.
     next: Start,
-    /// The high watermark when the reader last caught up.
+    until: End,
+    /// Where that end was when the reader last caught up.
     seen: Offset,
+    visibility: Visibility,
     batches: Option<(FileRange, Scan)>,
     records: VecDeque<StoredRecord>,
     buffer: Vec<u8>,
@@ -57,7 +62,9 @@ impl Log {
         Reader {
             log,
             next,
+            until: End::HighWatermark,
             seen: Offset(0),
+            visibility: Visibility::default(),
             batches: None,
             records,
             buffer: Vec::new(),
@@ -67,9 +74,16 @@ impl Log {
 }
 
 impl Reader {
+    /// Leaves out aborted transactions, and stops before the first that is still open.
+    #[must_use]
+    pub fn committed(self) -> Self {
+        let next = self.records.front().map_or(self.next, |record| record.offset.into());
+        Self { until: End::LastStable, ..self.log.read(next) }
+    }
+
     /// Completes when the log has grown since this reader last returned `None`.
     pub fn arrival(&self) -> Wait {
-        self.log.reach(End::HighWatermark, self.seen.next())
+        self.log.reach(self.until, self.seen.next())
     }
 
     /// Loads the next batch's records, of which there may be none. Returns false if caught up.
@@ -81,10 +95,11 @@ impl Reader {
             self.batches = None;
             return Ok(true);
         };
+        let shown = self.visibility.shows(&header);
         let decoded = scan.with_batch(|batch| {
             for record in batch.records(&mut self.buffer)? {
                 let record = record?;
-                if record.offset >= from && !header.control {
+                if record.offset >= from && shown {
                     self.records.push_back(StoredRecord::copy_of(record));
                 }
             }
@@ -98,15 +113,17 @@ impl Reader {
     /// Finds the next batches. Returns false if there are none yet.
     fn claim(&mut self) -> Result<bool> {
         let Some(from) = self.resolve()? else { return Ok(false) };
-        let fetched = match self.log.fetch(Fetch::new(from, STRIDE)) {
+        let fetched = match self.log.fetch(Fetch { until: self.until, ..Fetch::new(from, STRIDE) })
+        {
             // Retention took the place that was just looked up, so it is looked up again.
             Err(Error::OutOfRange { .. }) if self.next != Start::Offset(from) => return Ok(true),
             fetched => fetched?,
         };
+        self.visibility = Visibility::new(fetched.aborted.iter().map(|a| (a.producer, a.first)));
         self.batches = fetched.batches.map(|range| (range.clone(), range.scan()));
         match self.batches {
             Some(_) => self.next = Start::Offset(from),
-            None => self.seen = fetched.ends.high_watermark,
+            None => self.seen = fetched.ends.get(self.until),
         }
         Ok(self.batches.is_some())
     }
@@ -116,8 +133,8 @@ impl Reader {
             Start::Offset(offset) => offset,
             Start::Oldest => self.log.ends().start,
             Start::Time(time) => {
-                let searched = self.log.ends().high_watermark;
-                let Some(found) = self.log.find_time(time, End::HighWatermark)? else {
+                let searched = self.log.ends().get(self.until);
+                let Some(found) = self.log.find_time(time, self.until)? else {
                     self.seen = searched;
                     return Ok(None);
                 };

@@ -4,6 +4,7 @@
 //! not read now, and a fault in it is damage: it is reported and left alone. What lies above may
 //! be torn, so it is read and checked, and from the first fault on it moves to a side file.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::inventory::Inventory;
@@ -34,6 +35,8 @@ pub(super) struct Recovery<'a> {
     pub home: &'a Home,
     pub files: &'a mut Inventory,
     pub epochs: &'a mut Epochs,
+    /// Gets the bases of the segments whose `.txnindex` may lack aborts, or have too many.
+    pub doubtful: &'a mut BTreeSet<Offset>,
     /// `None` if nothing is known of the log's past.
     pub recovery_point: Option<Offset>,
 }
@@ -46,6 +49,7 @@ impl Recovery<'_> {
             let (segment, size) = (segments[index].clone(), segments[index].size());
             let gapless = self.is_gapless(index + 1 == segments.len());
             let mut expected = segment.base;
+            let mut has_markers = self.files.has(segment.base, layout::TXN_INDEX);
             let fault = match segment.recover(|batch, scan| {
                 scan.with_batch(|_| Ok(()))?;
                 // No CRC covers the offset. One that jumped ahead would carry the log's end past
@@ -53,7 +57,7 @@ impl Recovery<'_> {
                 if gapless && batch.magic == 2 && batch.base_offset != expected {
                     return Err(scan.damage(BatchError::Header("offset for its place in the log")));
                 }
-                expected = batch.next_offset();
+                (expected, has_markers) = (batch.next_offset(), has_markers || batch.control);
                 self.epochs.observe(batch.leader_epoch, batch.base_offset);
                 Ok(())
             }) {
@@ -65,6 +69,7 @@ impl Recovery<'_> {
                 other => other.map(|()| None)?,
             };
 
+            self.doubtful.extend(has_markers.then_some(segment.base));
             let (end, next) = (segment.end()?, segments.get(index + 1).map(|next| next.base));
             let torn = fault.is_some();
             if let Some(fault) = fault {

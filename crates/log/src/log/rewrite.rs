@@ -6,7 +6,7 @@ use super::Core;
 use super::compact::Compacted;
 use crate::cleaning::{Edit, Sieve, Span, Survey, Throttle};
 use crate::segment::{Draft, Scan};
-use crate::{Offset, Patience, Position, Result};
+use crate::{Offset, Patience, Position, Result, Timestamp};
 
 /// A segment with nothing to drop is copied only to merge it, and only if it is smaller than
 /// this and than a quarter of `segment.bytes`.
@@ -122,10 +122,10 @@ impl<'a> Rewrite<'a> {
                 return Ok(Some((header, edit)));
             }
             // A horizon that has come, on a batch with nothing to drop, must not call for pass after pass.
-            horizon = horizon
-                .into_iter()
-                .chain(header.horizon().filter(|&time| time > self.survey.now))
-                .min();
+            horizon = Timestamp::earlier(
+                horizon,
+                header.horizon().filter(|&time| time > self.survey.now),
+            );
         }
         span.segment.set_horizon(horizon);
         Ok(None)
@@ -133,7 +133,12 @@ impl<'a> Rewrite<'a> {
 
     fn judge_next(&mut self, scan: &mut Scan) -> Result<Option<(Header, Edit)>> {
         let Some(header) = scan.next()? else { return Ok(None) };
-        self.core.pace(self.survey, self.throttle, &header)?;
+        self.core.pace(self.survey, self.throttle, header.size)?;
+        if header.transactional && self.sieve.outcomes.is_none() {
+            let outcomes =
+                self.core.read_outcomes(self.survey, header.base_offset, self.throttle)?;
+            self.sieve.outcomes = Some(outcomes);
+        }
         Ok(Some((header, self.sieve.judge(&header, scan)?)))
     }
 
@@ -163,7 +168,7 @@ impl<'a> Rewrite<'a> {
     }
 
     fn push(&mut self, from: &Span, header: &Header, batch: &[u8]) -> Result<()> {
-        self.core.pace(self.survey, self.throttle, header)?;
+        self.core.pace(self.survey, self.throttle, header.size)?;
         // The next begins exactly where this one ends, so recovery finds no old segment between them.
         if let Some(full) =
             self.drafts.last_mut().filter(|draft| !draft.has_room(batch.len() as u64))
@@ -172,6 +177,8 @@ impl<'a> Rewrite<'a> {
             let next = self.core.create_draft(full.end())?;
             self.drafts.push(next);
         }
-        self.drafts.last_mut().map_or(Ok(()), |draft| draft.push(header, batch))
+        let Some(draft) = self.drafts.last_mut() else { return Ok(()) };
+        draft.aborts.extend(self.sieve.abort_of(header).filter(|_| header.control));
+        draft.push(header, batch)
     }
 }

@@ -82,14 +82,18 @@ impl Core {
 
     fn rename(&self, segment: &Segment, from: Option<&str>, to: Option<&str>) -> Result<()> {
         let (disk, dir) = (&self.env().disk, &self.home.dir);
-        for extension in [layout::LOG, layout::INDEX, layout::TIME_INDEX] {
-            let named = |suffix: Option<&str>| {
-                layout::file(dir, segment.base, extension)
-                    .with_added_extension(suffix.unwrap_or_default())
-            };
-            disk.rename(&named(from), &named(to))?;
-        }
-        disk.sync_dir(dir)
+        let rename = |extensions: &[&str]| {
+            for extension in extensions {
+                let path = layout::file(dir, segment.base, extension);
+                let named =
+                    |suffix: Option<&str>| path.with_added_extension(suffix.unwrap_or_default());
+                disk.rename(&named(from), &named(to))?;
+            }
+            disk.sync_dir(dir)
+        };
+        rename(&[layout::LOG, layout::INDEX, layout::TIME_INDEX])?;
+        // Beside a `.log.swap`, the next start would remove a `.txnindex` as the old segment's.
+        if segment.has_aborts() { rename(&[layout::TXN_INDEX]) } else { Ok(()) }
     }
 
     /// For a reader that finds `retired` under its feet: returns once the view has moved on.

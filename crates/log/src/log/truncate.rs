@@ -7,7 +7,7 @@ use super::append::Writer;
 use super::flush::Upkeep;
 use super::inventory::Inventory;
 use super::view::Mark;
-use super::{Core, Log, open};
+use super::{Core, Log, replay};
 use crate::segment::Segment;
 use crate::{Error, Offset, Patience, Result, layout};
 
@@ -36,6 +36,9 @@ impl Log {
             old[0].seek(offset, size, Patience::Wait)?.map_or(size, |(scan, _)| scan.position());
         let shortened = Segment::open(&core.home, old[0].base, kept);
         shortened.recover(|_, _| Ok(()))?;
+        let (mut aborts, end) = (Vec::new(), shortened.end()?);
+        old[0].find_aborts(Offset(0)..Offset(u64::MAX), &mut aborts)?;
+        aborts.into_iter().filter(|abort| abort.marker < end).for_each(|a| shortened.note_abort(a));
         core.cut(&mut upkeep, &mut writer, &old, shortened).map_err(|error| core.fail(error))
     }
 }
@@ -89,10 +92,14 @@ impl Core {
             }
             disk.sync_dir(dir)?;
         }
+        if old[0].has_aborts() {
+            disk.remove(&layout::file(dir, shortened.base, layout::TXN_INDEX))?;
+            disk.sync_dir(dir)?;
+        }
         shortened.data.truncate(&shortened.data.get()?, end.position)?;
         shortened.data.sync()?;
 
-        let (producers, snapshot) = open::load_producers(&self.home, &mut files, &segments)?;
+        let (producers, snapshot) = replay::load_producers(&self.home, &mut files, &segments)?;
         self.update(|view| {
             view.transactions = producers.open_transactions().map(|first| (first, None)).collect()
         });

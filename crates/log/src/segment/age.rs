@@ -26,7 +26,7 @@ impl Segment {
         }
         let (mut scan, mut first) = (self.scan_all()?, None);
         while let Some(header) = scan.next()? {
-            first = first.into_iter().chain(header.horizon()).min();
+            first = Timestamp::earlier(first, header.horizon());
         }
         Ok(*self.horizon.lock().get_or_insert(first))
     }

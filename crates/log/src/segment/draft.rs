@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use chiplog_record::Header;
 
+use super::index::encode;
 use super::outline::Outline;
-use super::{Home, Segment};
+use super::{Aborted, Home, Segment};
 use crate::fs::{File, Mode};
 use crate::{Offset, Position, Result, Timestamp, layout};
 
@@ -17,6 +18,8 @@ pub(crate) struct Draft {
     /// `None` once it is closed.
     file: Option<File>,
     outline: Outline,
+    /// The aborts whose markers it has.
+    pub aborts: Vec<Aborted>,
     written: Position,
     buffer: Vec<u8>,
     /// When the first of its tombstones expires.
@@ -33,6 +36,7 @@ impl Draft {
             base,
             file: Some(file),
             outline,
+            aborts: Vec::new(),
             written: Position(0),
             buffer: Vec::new(),
             horizon: None,
@@ -58,7 +62,7 @@ impl Draft {
 
     pub fn push(&mut self, header: &Header, batch: &[u8]) -> Result<()> {
         self.outline.observe(header, Position(self.size()), self.home.config.load().index_interval);
-        self.horizon = self.horizon.into_iter().chain(header.horizon()).min();
+        self.horizon = Timestamp::earlier(self.horizon, header.horizon());
         if self.buffer.len() + batch.len() <= BUFFER_BYTES {
             self.buffer.extend_from_slice(batch);
             return Ok(());
@@ -84,7 +88,14 @@ impl Draft {
         {
             unsaved.write(&self.home.env.disk)?;
         }
+        if !self.aborts.is_empty() {
+            let path = layout::file(&self.home.dir, self.base, layout::TXN_INDEX);
+            let file = self.home.env.disk.recreate(&path.with_added_extension(layout::CLEANED))?;
+            file.write_at(Position(0), [&encode(&self.aborts, self.base), &[]])?;
+            file.sync()?;
+        }
         let segment = Segment::open(&self.home, self.base, self.written);
+        segment.set_aborts(&self.aborts);
         segment.set_horizon(self.horizon);
         Ok(segment)
     }

@@ -38,7 +38,13 @@ pub struct TimeEntry {
     pub offset: Offset,
 }
 
-fn big_endian(bytes: &[u8]) -> u64 {
+pub(super) fn encode<E: Entry>(entries: &[E], base: Offset) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(entries.len() * E::SIZE);
+    entries.iter().for_each(|entry| entry.encode(base, &mut bytes));
+    bytes
+}
+
+pub(super) fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
@@ -87,6 +93,12 @@ impl<E: Entry> Index<E> {
         Self { base, file, stored: None, synced: false, tail: Vec::new(), last: None }
     }
 
+    /// The index in a file that is known to hold `entries`, durably.
+    pub fn holding(env: &Env, path: PathBuf, base: Offset, entries: &[E]) -> Self {
+        let (stored, last) = (Some(entries.len()), entries.last().copied());
+        Self { stored, synced: true, last, ..Self::new(env, path, base) }
+    }
+
     /// Takes the file at its word. The caller checks each entry that it uses against the log.
     pub fn load(env: &Env, path: PathBuf, base: Offset) -> Result<Self> {
         let size = env.disk.stat(&path)?.size as usize;
@@ -129,17 +141,29 @@ impl<E: Entry> Index<E> {
     pub fn search(&self, early: impl Fn(&E) -> bool) -> Search<E> {
         match (self.last, self.tail.partition_point(&early), self.stored) {
             (Some(last), ..) if early(&last) => Search::Done(Some(last)),
-            (_, 0, Some(count @ 1..)) => Search::InFile(self.file.clone(), count, self.base),
+            (_, 0, Some(count @ 1..)) => Search::InFile(self.in_file(count)),
             (_, count, _) => Search::Done(self.tail[..count].last().copied()),
         }
+    }
+
+    /// Starts to collect the entries that are not `early`, up to the first that `is_last`.
+    pub fn run(&self, early: impl Fn(&E) -> bool, is_last: impl Fn(&E) -> bool) -> Run<E> {
+        let skipped = self.tail.partition_point(&early);
+        let in_file = skipped == 0 && !self.last.as_ref().is_some_and(early);
+        let file =
+            self.stored.filter(|&count| count > 0 && in_file).map(|count| self.in_file(count));
+        Run { file, tail: through(self.tail[skipped..].iter().copied(), is_last) }
+    }
+
+    fn in_file(&self, count: usize) -> InFile {
+        InFile { file: self.file.clone(), count, base: self.base }
     }
 
     /// What to write so that the file has every entry, if anything.
     pub fn unsaved(&self, sync: bool) -> Option<Unsaved> {
         let current = self.stored.is_some() && self.tail.is_empty() && (self.synced || !sync);
         (!current).then(|| {
-            let mut bytes = Vec::with_capacity(self.tail.len() * E::SIZE);
-            self.tail.iter().for_each(|entry| entry.encode(self.base, &mut bytes));
+            let bytes = encode(&self.tail, self.base);
             let at = self.stored.map(|count| Position((count * E::SIZE) as u64));
             Unsaved { file: self.file.clone(), at, bytes, sync }
         })
@@ -159,28 +183,66 @@ impl<E: Entry> Index<E> {
 /// A search that is finished without the segment's lock, because touching a map may wait for the disk.
 pub(super) enum Search<E> {
     Done(Option<E>),
-    InFile(Arc<Lazy<Map>>, usize, Offset),
+    InFile(InFile),
 }
 
 impl<E: Entry> Search<E> {
     pub fn finish(self, early: impl Fn(&E) -> bool) -> Result<Option<E>> {
-        let (file, count, base) = match self {
-            Self::Done(entry) => return Ok(entry),
-            Self::InFile(file, count, base) => (file, count, base),
-        };
-        let map = file.get_if(|map| (**map).as_ref().len() >= count * E::SIZE)?;
+        match self {
+            Self::Done(entry) => Ok(entry),
+            Self::InFile(file) => file.split(early, |before, _| before),
+        }
+    }
+}
+
+/// Neighbouring entries, which are also collected without the lock.
+pub(super) struct Run<E> {
+    file: Option<InFile>,
+    tail: Vec<E>,
+}
+
+impl<E: Entry> Run<E> {
+    pub fn finish(
+        self,
+        early: impl Fn(&E) -> bool,
+        is_last: impl Fn(&E) -> bool,
+    ) -> Result<Vec<E>> {
+        match self.file {
+            Some(file) => file.split(early, |_, rest| through(rest.chain(self.tail), is_last)),
+            None => Ok(self.tail),
+        }
+    }
+}
+
+fn through<E>(entries: impl Iterator<Item = E>, is_last: impl Fn(&E) -> bool) -> Vec<E> {
+    let mut ended = false;
+    entries.take_while(|entry| !std::mem::replace(&mut ended, is_last(entry))).collect()
+}
+
+/// The entries that an index's file is known to have.
+pub(super) struct InFile {
+    file: Arc<Lazy<Map>>,
+    count: usize,
+    base: Offset,
+}
+
+impl InFile {
+    /// Hands `take` the last entry that is `early`, and those after it.
+    fn split<E: Entry, T>(
+        &self,
+        early: impl Fn(&E) -> bool,
+        take: impl FnOnce(Option<E>, &mut dyn Iterator<Item = E>) -> T,
+    ) -> Result<T> {
+        let map = self.file.get_if(|map| (**map).as_ref().len() >= self.count * E::SIZE)?;
         let bytes = (**map).as_ref();
-        let (mut low, mut high, mut found) = (0, count.min(bytes.len() / E::SIZE), None);
+        let entry = |index| E::decode(&bytes[index * E::SIZE..][..E::SIZE], self.base);
+        let count = self.count.min(bytes.len() / E::SIZE);
+        let (mut low, mut high) = (0, count);
         while low < high {
             let middle = low.midpoint(high);
-            let entry = E::decode(&bytes[middle * E::SIZE..][..E::SIZE], base);
-            if early(&entry) {
-                (low, found) = (middle + 1, Some(entry));
-            } else {
-                high = middle;
-            }
+            if early(&entry(middle)) { low = middle + 1 } else { high = middle }
         }
-        Ok(found)
+        Ok(take(low.checked_sub(1).map(entry), &mut (low..count).map(entry)))
     }
 }
 

@@ -3,6 +3,7 @@
 //! The `.log` file is the truth. Indexes have no checksum, so every entry that is used is checked
 //! against the batch it points at, and an index that is caught out is rebuilt.
 
+mod aborts;
 mod age;
 mod draft;
 mod index;
@@ -19,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 use chiplog_record::Header;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+pub use aborts::Aborted;
 pub(crate) use draft::Draft;
 pub(crate) use index::Entry;
 use index::Index;
@@ -52,6 +54,8 @@ pub(crate) struct Segment {
     size: AtomicU64,
     /// Loaded on first use.
     outline: Mutex<Option<Box<Outline>>>,
+    /// Set once the segment is known to have the marker of an abort.
+    aborts: OnceLock<Box<Mutex<Index<Aborted>>>>,
     /// Whether the file's name is on stable storage.
     pub named: AtomicBool,
     /// Whether truncation has taken bytes that a reader may still hold a range of.
@@ -79,6 +83,7 @@ impl Segment {
             data: home.env.files.lazy(layout::file(&home.dir, base, layout::LOG)),
             size: AtomicU64::new(size.0),
             outline: Mutex::new(None),
+            aborts: OnceLock::new(),
             named: AtomicBool::new(true),
             cut: AtomicBool::new(false),
             pins: AtomicUsize::new(0),
@@ -161,7 +166,8 @@ impl Segment {
     /// Callers take turns, by holding the log's upkeep lock.
     pub fn save_indexes(&self, sync: bool) -> Result<bool> {
         let offsets = self.save_index(|outline| &mut outline.offsets, sync)?;
-        Ok(self.save_index(|outline| &mut outline.times, sync)? || offsets)
+        let times = self.save_index(|outline| &mut outline.times, sync)?;
+        Ok(self.save_aborts(sync)? || offsets || times)
     }
 
     fn save_index<E: Entry>(

@@ -56,6 +56,10 @@ impl FileRange {
         Self { pin: Pin::new(segment), file, bytes }
     }
 
+    pub(crate) fn end(&self) -> Position {
+        self.bytes.end
+    }
+
     /// How many bytes are left in the range.
     pub fn size(&self) -> usize {
         self.bytes.start.until(self.bytes.end)

@@ -47,6 +47,9 @@ pub struct StoreOptions {
     pub checkpoint_interval: Duration,
     /// How long a silent idempotent producer is remembered.
     pub producer_expiry: Duration,
+    /// How many producers all logs together remember. At each checkpoint, those beyond it that
+    /// have been silent longest are forgotten early, unless they have a transaction open.
+    pub max_producers: usize,
     /// How retention and compaction run.
     pub cleaner: CleanerOptions,
     on_failure: Option<Listener>,
@@ -70,6 +73,7 @@ impl Default for StoreOptions {
             max_maps: 4096,
             checkpoint_interval: Duration::from_secs(60),
             producer_expiry: Duration::from_hours(24),
+            max_producers: 1_000_000,
             cleaner: CleanerOptions::default(),
             on_failure: None,
         }

@@ -12,6 +12,8 @@ use crate::{Error, Result, Timestamp};
 
 /// Retention first runs this soon, so that a store which is restarted often still has it.
 const FIRST_RETENTION: Duration = Duration::from_secs(30);
+/// However many producers there are, none is forgotten sooner than this.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 
 impl Shared {
     /// Syncs every log that waits for it.
@@ -72,11 +74,21 @@ impl Shared {
     /// Flushing every log here also retries whatever flush has failed since the last time.
     fn checkpoint(&self) {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
-        for log in self.open_logs() {
-            log.expire_producers(self.options.producer_expiry);
-            self.report(log.flush());
-        }
+        self.expire_producers();
+        self.open_logs().iter().for_each(|log| self.report(log.flush()));
         self.report(self.env.checkpoints.save());
+    }
+
+    fn expire_producers(&self) {
+        let (logs, mut silence) = (self.open_logs(), self.options.producer_expiry);
+        let left = |silence| logs.iter().map(|log| log.expire_producers(silence)).sum::<usize>();
+        while left(silence) > self.options.max_producers && silence / 2 >= SHORTEST_SILENCE {
+            silence /= 2;
+        }
+        if silence < self.options.producer_expiry {
+            let most = self.options.max_producers;
+            tracing::warn!("more than {most} producers; forgot those silent for {silence:.0?}");
+        }
     }
 
     pub(super) fn schedule_routine(&self) {

@@ -7,6 +7,7 @@ mod model;
 mod power_cut;
 mod producers;
 mod retention;
+mod transactions;
 
 use std::path::Path;
 use std::sync::Arc;

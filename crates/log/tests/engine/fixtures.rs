@@ -62,12 +62,16 @@ fn check(dir: &Path, expected: &str) {
                 );
             }
         }
+        let committed: Vec<_> = log.read(Start::Oldest).committed().map(Result::unwrap).collect();
+        assert!(name.topic() != "payments" || committed.len() < records.len());
+        for (index, record) in committed.iter().enumerate() {
+            let next = log.read(record.offset.next()).committed().next().map(Result::unwrap);
+            assert_eq!(next.as_ref(), committed.get(index + 1), "{name}");
+        }
         found.extend(
-            records.iter().filter(|_| !name.topic().starts_with("__")).map(|r| as_json(&log, r)),
+            committed.iter().filter(|_| !name.topic().starts_with("__")).map(|r| as_json(&log, r)),
         );
     }
-    // A reader also sees aborted transactions, which the expected records leave out.
-    found.retain(|record| record["topic"] != "payments" || expected.contains(record));
     assert_eq!(found.len(), expected.len());
     found.iter().zip(&expected).for_each(|(found, expected)| assert_eq!(found, expected));
     store.close().unwrap();

@@ -1,0 +1,104 @@
+//! A partition's part in transactions: admitting their batches, ending them, and finding aborts.
+
+use std::ops::Range;
+
+use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId};
+
+use super::view::locate;
+use super::{Core, Log, Ticket};
+use crate::inspect::SnapshotEntry;
+use crate::segment::Aborted;
+use crate::{Offset, Patience, Result};
+
+/// What a leader knows before it asks a coordinator whether a producer may write to a log.
+///
+/// The transaction may end while the answer is on its way. A batch that then followed its marker
+/// would begin a transaction that nobody ends, so [`Log::append_guarded`] refuses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Guard {
+    /// Whether the producer's transaction is open in the log already, so that nobody need be asked.
+    pub is_open: bool,
+    /// Whether the producer gets a new epoch for each transaction, so that a log which does not
+    /// know it can insist on sequence 0.
+    pub starts_at_zero: bool,
+    pub(crate) since: Offset,
+}
+
+impl Log {
+    /// The first step of a transactional append. See [`Guard`].
+    pub fn guard(&self, producer: ProducerId, epoch: ProducerEpoch) -> Guard {
+        let writer = self.core.writer.lock();
+        let is_open = writer.producers.is_in_transaction(producer, epoch);
+        Guard { is_open, starts_at_zero: false, since: self.ends().end }
+    }
+
+    /// Like [`append_batch`](Self::append_batch), but fails with
+    /// [`Error::TransactionEnded`](crate::Error::TransactionEnded) if the batch's producer has had
+    /// a marker since `guard` was taken.
+    pub fn append_guarded(&self, batch: &[u8], guard: Guard) -> Result<Ticket> {
+        self.append_checked(batch, Some(guard))
+    }
+
+    /// Appends the marker that commits or aborts a producer's open transaction, if it has one.
+    /// Batches from before `epoch` are refused from now on.
+    pub fn end_transaction(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        marker: Marker,
+    ) -> Result<Ticket> {
+        let core = &self.core;
+        let (config, now) = (core.home.config.load(), core.env().now());
+        let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
+        let mut writer = core.writer.lock();
+        let (end, leader, generation) = core.next_place()?;
+        writer.producers.check_marker(producer, epoch, marker)?;
+        batch.place(end, leader);
+        let header: &Header = batch.header();
+        core.write(&mut writer, &config, now, header, Some(marker), batch.parts())?;
+        Ok(core.ticket(end..header.next_offset(), None, generation))
+    }
+
+    /// The latest state of each producer that the log remembers.
+    pub fn producers(&self) -> Vec<SnapshotEntry> {
+        let entries = self.core.writer.lock().producers.snapshot();
+        let by_producer = entries.chunk_by(|a, b| a.producer_id == b.producer_id);
+        by_producer.filter_map(<[_]>::last).copied().collect()
+    }
+}
+
+impl Core {
+    /// The aborted transactions that reach into `offsets`, which are asked for only if there may
+    /// be any. Only indexes are read, and only until one says that no later abort can matter.
+    pub(super) fn find_aborts(
+        &self,
+        from: Offset,
+        end: impl Fn() -> Result<Offset>,
+        patience: Patience,
+    ) -> Result<Vec<Aborted>> {
+        let (mut found, mut next, mut offsets) = (Vec::new(), from, None::<Range<Offset>>);
+        loop {
+            let view = self.view.lock();
+            let mut later = view.segments.iter().enumerate().skip(locate(&view.segments, next));
+            let Some((index, segment)) = later.find(|(_, segment)| segment.has_aborts()) else {
+                return Ok(found);
+            };
+            let (segment, after) = (segment.clone(), view.segments.get(index + 1).map(|s| s.base));
+            drop(view);
+
+            let wanted = next..offsets.as_ref().map_or_else(&end, |known| Ok(known.end))?;
+            let (count, more) = (found.len(), segment.find_aborts(wanted.clone(), &mut found));
+            offsets = Some(wanted);
+            if segment.data.is_retired() {
+                found.truncate(count);
+                self.await_replacement(&segment, patience)?;
+                continue;
+            }
+            match after.filter(|_| more.as_ref().is_ok_and(|&more| more)) {
+                Some(after) => next = after,
+                None => return more.map(|_| found),
+            }
+        }
+    }
+}

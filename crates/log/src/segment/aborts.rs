@@ -1,0 +1,128 @@
+//! The `.txnindex` file: the aborted transactions whose markers are in a segment.
+//!
+//! Unlike the other indexes, it cannot be derived from its own segment, because a transaction may
+//! begin in an earlier one. A segment without aborts has no such file.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use chiplog_record::ProducerId;
+use parking_lot::Mutex;
+
+use super::Segment;
+use super::index::{Entry, Index, big_endian, encode};
+use crate::error::if_found;
+use crate::{Error, Offset, Result, layout};
+
+/// A transaction that was aborted. Its producer's batches from `first` to `marker` belong to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Aborted {
+    /// Whose it was.
+    pub producer: ProducerId,
+    /// Where its first batch begins.
+    pub first: Offset,
+    /// Where its marker is.
+    pub marker: Offset,
+    /// Every transaction that began before this offset had ended by then.
+    pub stable: Offset,
+}
+
+impl Entry for Aborted {
+    const SIZE: usize = 34;
+
+    fn decode(bytes: &[u8], _: Offset) -> Self {
+        let [producer, first, marker, stable] =
+            [2, 10, 18, 26].map(|at| big_endian(&bytes[at..][..8]));
+        let (first, marker, stable) = (Offset(first), Offset(marker), Offset(stable));
+        Self { producer: ProducerId(producer as i64), first, marker, stable }
+    }
+
+    fn encode(self, _: Offset, out: &mut Vec<u8>) {
+        let fields = [self.producer.0, self.first.raw(), self.marker.raw(), self.stable.raw()];
+        out.extend(0i16.to_be_bytes());
+        out.extend(fields.into_iter().flat_map(i64::to_be_bytes));
+    }
+}
+
+impl Segment {
+    pub fn has_aborts(&self) -> bool {
+        self.aborts.get().is_some()
+    }
+
+    /// Notes an abort whose marker has been written at the end. A flush saves it.
+    pub fn note_abort(&self, abort: Aborted) {
+        let blank = || Index::new(&self.home.env, self.aborts_path(), self.base);
+        self.aborts.get_or_init(|| Box::new(Mutex::new(blank()))).lock().push(abort);
+    }
+
+    /// Adds to `found` the aborts that reach into `offsets`. Returns whether later segments may
+    /// have more.
+    pub fn find_aborts(&self, offsets: Range<Offset>, found: &mut Vec<Aborted>) -> Result<bool> {
+        let Some(index) = self.aborts.get() else { return Ok(true) };
+        let early = |abort: &Aborted| abort.marker < offsets.start;
+        let is_last = |abort: &Aborted| abort.stable >= offsets.end;
+        let run = index.lock().run(early, is_last);
+        let aborts = run.finish(early, is_last)?;
+        found.extend(aborts.iter().filter(|abort| abort.first < offsets.end));
+        Ok(!aborts.last().is_some_and(is_last))
+    }
+
+    /// Takes up the file, if its entries can be those of a segment that ends by `end`.
+    pub fn load_aborts(&self, end: Offset) -> Result<()> {
+        let path = self.aborts_path();
+        let bytes = self.home.env.disk.read(&path)?;
+        let decode = |entry| Aborted::decode(entry, self.base);
+        let aborts: Vec<_> = bytes.chunks_exact(Aborted::SIZE).map(decode).collect();
+        let is_possible = |abort: &Aborted| {
+            (self.base..end).contains(&abort.marker)
+                && abort.producer.0 >= 0
+                && abort.first < abort.marker
+                && abort.stable <= abort.marker.next()
+        };
+        let intact = !aborts.is_empty()
+            && aborts.iter().all(is_possible)
+            && aborts.is_sorted_by(|a, b| a.marker < b.marker)
+            && encode(&aborts, self.base) == bytes;
+        if !intact {
+            return Err(Error::malformed(&path, "it is not a list of its segment's aborts"));
+        }
+        self.set_aborts(&aborts);
+        Ok(())
+    }
+
+    /// Makes the file hold `aborts`, durably and in one step, and takes it up.
+    pub fn replace_aborts(&self, aborts: &[Aborted]) -> Result<()> {
+        let (disk, path, bytes) =
+            (&self.home.env.disk, self.aborts_path(), encode(aborts, self.base));
+        if !aborts.is_empty() {
+            disk.replace(&path, &bytes)?;
+        } else if if_found(disk.stat(&path))?.is_some() {
+            disk.remove(&path)?;
+            disk.sync_dir(&self.home.dir)?;
+        }
+        self.set_aborts(aborts);
+        Ok(())
+    }
+
+    /// Says what the file holds. Nothing may have been said or noted before.
+    pub(super) fn set_aborts(&self, aborts: &[Aborted]) {
+        debug_assert!(!self.has_aborts());
+        if !aborts.is_empty() {
+            let index = Index::holding(&self.home.env, self.aborts_path(), self.base, aborts);
+            self.aborts.get_or_init(|| Box::new(Mutex::new(index)));
+        }
+    }
+
+    pub(super) fn save_aborts(&self, sync: bool) -> Result<bool> {
+        let Some(index) = self.aborts.get() else { return Ok(false) };
+        let Some(unsaved) = index.lock().unsaved(sync) else { return Ok(false) };
+        unsaved.write(&self.home.env.disk)?;
+        index.lock().saved(&unsaved);
+        Ok(true)
+    }
+
+    fn aborts_path(&self) -> PathBuf {
+        layout::file(&self.home.dir, self.base, layout::TXN_INDEX)
+    }
+}
