@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from harness.broker import Broker
 from harness.chiplog import binary
 from harness.java import java
-from harness.paths import GO_DRIVER
+from harness.paths import GO_DRIVER, NODE_DRIVER
 from harness.process import PATIENCE, Command, wait_until
 
 # The shortest session that a broker allows by default, so that a killed member is soon missed.
@@ -42,6 +42,10 @@ def _go(client: str) -> Callable[[str, str, str], Command]:
     return lambda address, group, topic: [GO_DRIVER, client, "member", address, topic, group]
 
 
+def _kafkajs(address: str, group: str, topic: str) -> Command:
+    return ["node", NODE_DRIVER, "member", address, topic, group]
+
+
 def cli_member(address: str, group: str, topic: str) -> Command:
     return [binary(), "consume", topic, "--group", group, "-b", address]
 
@@ -63,6 +67,7 @@ MEMBERS: dict[str, Callable[[str, str, str], Command]] = {
     "kcat": _kcat,
     "franz-go": _go("franz-go"),
     "sarama": _go("sarama"),
+    "kafkajs": _kafkajs,
 }
 
 

@@ -3,6 +3,7 @@
 //	driver franz-go|sarama produce ADDRESS TOPIC CODEC
 //	driver franz-go|sarama consume ADDRESS TOPIC
 //	driver franz-go|sarama member ADDRESS TOPIC GROUP
+//	driver franz-go|sarama session ADDRESS
 //
 // harness/clients/driver.py describes the commands and the line format.
 package main
@@ -26,6 +27,7 @@ type client interface {
 	consume(address, topic string, emit func(record)) error
 	// member prints values as a member of a group, and leaves it when ctx ends.
 	member(ctx context.Context, address, topic, group string) error
+	transactor
 }
 
 // As MEMBER_CONFIG in harness/groups.py.
@@ -37,7 +39,7 @@ const (
 
 var clients = map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}}
 
-var errUsage = errors.New("usage: driver franz-go|sarama produce|consume|member ADDRESS TOPIC [CODEC|GROUP]")
+var errUsage = errors.New("usage: driver franz-go|sarama produce|consume|member|session ADDRESS [TOPIC [CODEC|GROUP]]")
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -46,6 +48,9 @@ func main() {
 }
 
 func run(args []string) error {
+	if len(args) == 3 && clients[args[0]] != nil && args[1] == "session" {
+		return serveSession(clients[args[0]], args[2])
+	}
 	if len(args) < 4 || clients[args[0]] == nil {
 		return errUsage
 	}

@@ -31,6 +31,7 @@ final class Driver {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], new TopicPartition(args[2], 0));
+            case "session" -> Session.serve(args[1]);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }

@@ -2,7 +2,8 @@
 
     PROGRAM produce ADDRESS TOPIC CODEC    sends the records on stdin
     PROGRAM consume ADDRESS TOPIC          prints partition 0 from its start to its end
-    PROGRAM member ADDRESS TOPIC GROUP     prints values as text, in a group (Go only)
+    PROGRAM member ADDRESS TOPIC GROUP     prints values as text, in a group (not Java)
+    PROGRAM session ADDRESS                runs transactions, as `session.py` describes
 
 A record is one line of fields between commas: key, value, then each header's name and value.
 A field is its bytes in hex, or `-` for null.
@@ -11,8 +12,9 @@ A field is its bytes in hex, or `-` for null.
 from collections.abc import Iterable
 
 from harness.clients.base import Client, Record
+from harness.clients.session import DriverSession, Session
 from harness.java import java
-from harness.paths import GO_DRIVER
+from harness.paths import GO_DRIVER, NODE_DRIVER
 from harness.process import Command, run
 
 _NULL = "-"
@@ -30,10 +32,14 @@ class Driver(Client):
         lines = run([*self._program, "consume", address, topic]).stdout.decode().splitlines()
         return [_parse(line) for line in lines]
 
+    def session(self, address: str) -> Session:
+        return DriverSession(self._program, address)
+
 
 JAVA = Driver(java("Driver"))
 FRANZ_GO = Driver([GO_DRIVER, "franz-go"])
 SARAMA = Driver([GO_DRIVER, "sarama"])
+KAFKAJS = Driver(["node", NODE_DRIVER])
 
 
 def _format(record: Record) -> str:
