@@ -32,6 +32,9 @@ _HARMLESS = re.compile(
     )
 )
 _GAP = re.compile(r"  \d+ is followed by \d+")
+_ABORTED = re.compile(
+    r"version: 0 producerId: \d+ firstOffset: (\d+) lastOffset: (\d+) lastStableOffset: (\d+)"
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,18 @@ def judge(partition_dir: Path, compacted: bool = False) -> Verdict:
         sane_indexes=output.count(" passed sanity check."),
         snapshot_offsets=numbers(r"^producerId: .* lastOffset: (\d+)"),
     )
+
+
+def aborted_transactions(partition_dir: Path) -> list[tuple[int, int, int]]:
+    """The first offset, marker and last stable offset of each entry in the `.txnindex` files."""
+    output = _dump([], segments.files(partition_dir, ".txnindex"))
+    entries = []
+    for line in output.splitlines():
+        if match := _ABORTED.fullmatch(line):
+            entries.append((int(match[1]), int(match[2]), int(match[3])))
+        elif not _HARMLESS.fullmatch(line):
+            raise ValueError(f"the dump tool printed {line}")
+    return entries
 
 
 def _dump(options: list[str], files: list[Path]) -> str:

@@ -7,38 +7,61 @@ from pathlib import Path
 from typing import Self
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
-from harness.broker import Broker
+from harness.broker import Broker, Settings
 from harness.chiplog import binary
 from harness.java import java
 from harness.paths import GO_DRIVER, NODE_DRIVER
 from harness.process import PATIENCE, Command, wait_until
 
+# Makes a member's command from a broker's address, a group and a topic.
+Launcher = Callable[[str, str, str], Command]
+
+READING: Settings = {"auto.commit.interval.ms": 100, "auto.offset.reset": "earliest"}
 # The shortest session that a broker allows by default, so that a killed member is soon missed.
-MEMBER_CONFIG: dict[str, str | int] = {
-    "session.timeout.ms": 6000,
-    "heartbeat.interval.ms": 300,
-    "auto.commit.interval.ms": 100,
-    "auto.offset.reset": "earliest",
+MEMBER_CONFIG: Settings = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 300, **READING}
+CONSUMER_CONFIG: Settings = {"group.protocol": "consumer", **READING}
+
+# Broker settings that give members of the consumer protocol the same pace.
+QUICK_HEARTBEATS: Settings = {
+    "group.consumer.heartbeat.interval.ms": 300,
+    "group.consumer.min.heartbeat.interval.ms": 300,
+}
+SHORT_SESSIONS: Settings = {
+    "group.consumer.session.timeout.ms": 6000,
+    "group.consumer.min.session.timeout.ms": 6000,
 }
 
 
-def _console(assignor: str) -> Callable[[str, str, str], Command]:
-    strategy = f"org.apache.kafka.clients.consumer.{assignor}"
-    config = {**MEMBER_CONFIG, "partition.assignment.strategy": strategy}
+def _classic(assignor: str) -> Settings:
+    return {**MEMBER_CONFIG, "partition.assignment.strategy": assignor}
+
+
+def _assignments(config: Settings) -> list[str]:
+    return [f"{name}={value}" for name, value in config.items()]
+
+
+def _console(config: Settings) -> Launcher:
     return lambda address, group, topic: [
         *java("org.apache.kafka.tools.consumer.ConsoleConsumer"),
         *("--bootstrap-server", address, "--group", group, "--topic", topic),
-        *(f"--command-property={name}={value}" for name, value in config.items()),
+        *(f"--command-property={setting}" for setting in _assignments(config)),
     ]
 
 
-def _python(client: str) -> Callable[[str, str, str], Command]:
-    return lambda *place: [sys.executable, "-m", "harness.member", client, *place]
+def python_member(client: str, config: Settings) -> Launcher:
+    """Takes topics between commas. For confluent-kafka, one that begins with ^ is a pattern."""
+    program = [sys.executable, "-m", "harness.member", client]
+    return lambda *place: [*program, *place, *_assignments(config)]
 
 
-def _go(client: str) -> Callable[[str, str, str], Command]:
+def java_pattern_member(address: str, group: str, pattern: str) -> Command:
+    """The console consumer matches a pattern by itself. This one leaves that to the broker."""
+    return [*java("PatternMember"), address, group, pattern, *_assignments(CONSUMER_CONFIG)]
+
+
+def _go(client: str) -> Launcher:
     return lambda address, group, topic: [GO_DRIVER, client, "member", address, topic, group]
 
 
@@ -57,17 +80,24 @@ def _kcat(address: str, group: str, topic: str) -> Command:
     return ["kcat", "-b", address, "-u", "-q", *options, "-G", group, topic]
 
 
-# Each makes a member's command from a broker's address, a group and a topic.
-MEMBERS: dict[str, Callable[[str, str, str], Command]] = {
-    "java": _console("RangeAssignor"),
-    "java-cooperative": _console("CooperativeStickyAssignor"),
-    "confluent": _python("range"),
-    "confluent-cooperative": _python("cooperative-sticky"),
-    "kafka-python": _python("kafka-python"),
+_JAVA_ASSIGNORS = "org.apache.kafka.clients.consumer"
+
+# By the classic protocol.
+MEMBERS: dict[str, Launcher] = {
+    "java": _console(_classic(f"{_JAVA_ASSIGNORS}.RangeAssignor")),
+    "java-cooperative": _console(_classic(f"{_JAVA_ASSIGNORS}.CooperativeStickyAssignor")),
+    "confluent": python_member("confluent", _classic("range")),
+    "confluent-cooperative": python_member("confluent", _classic("cooperative-sticky")),
+    "kafka-python": python_member("kafka-python", MEMBER_CONFIG),
     "kcat": _kcat,
     "franz-go": _go("franz-go"),
     "sarama": _go("sarama"),
     "kafkajs": _kafkajs,
+}
+# By the consumer protocol of KIP-848.
+CONSUMER_MEMBERS: dict[str, Launcher] = {
+    "java-consumer": _console(CONSUMER_CONFIG),
+    "confluent-consumer": python_member("confluent", CONSUMER_CONFIG),
 }
 
 
@@ -84,6 +114,10 @@ class Member:
     def values(self) -> list[str]:
         return self._output.read_text().splitlines()
 
+    def leave(self) -> None:
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+
     def __enter__(self) -> Self:
         return self
 
@@ -92,15 +126,26 @@ class Member:
         self.process.wait(PATIENCE)
 
 
+def describe(broker: Broker, group: str) -> ConsumerGroupDescription:
+    with AdminClient({"bootstrap.servers": broker.address}) as admin:
+        return _describe(admin, group)
+
+
+def _describe(admin: AdminClient, group: str) -> ConsumerGroupDescription:
+    answer = admin.describe_consumer_groups([group])[group]
+    described: ConsumerGroupDescription = answer.result(PATIENCE)
+    return described
+
+
 def wait_for_shares(broker: Broker, group: str, shares: list[int]) -> None:
-    """Waits until the group's members have these numbers of partitions."""
+    """Waits until the group's members have these numbers of partitions, the smallest first."""
 
     def shared() -> bool:
         try:
-            described = admin.describe_consumer_groups([group])[group].result(PATIENCE)
+            members = _describe(admin, group).members
         except KafkaException:
             return False
-        return [len(m.assignment.topic_partitions) for m in described.members] == shares
+        return sorted(len(member.assignment.topic_partitions) for member in members) == shares
 
     with AdminClient({"bootstrap.servers": broker.address}) as admin:
         wait_until(shared, f"the members of {group} have {shares} partitions")

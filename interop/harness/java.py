@@ -1,6 +1,7 @@
 """Command lines for Kafka's classes and ours."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness.paths import JAVA_CLASSES, KAFKA_JARS
 from harness.process import Command
@@ -20,10 +21,10 @@ QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 SHORT_LIVED_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", QUIET)
 
 
-def java(main: str, flags: Sequence[str] = SHORT_LIVED_FLAGS) -> Command:
+def java(main: str, flags: Sequence[str] = SHORT_LIVED_FLAGS, jars: Path = KAFKA_JARS) -> Command:
     # The locale is fixed because we parse the numbers that tools print.
     locale = ("-Duser.language=en", "-Duser.country=US")
-    return ["java", *flags, *locale, "-cp", f"{JAVA_CLASSES}:{KAFKA_JARS}/*", main]
+    return ["java", *flags, *locale, "-cp", f"{JAVA_CLASSES}:{jars}/*", main]
 
 
 def kafka_tool(name: str, flags: Sequence[str] = SHORT_LIVED_FLAGS) -> Command:

@@ -1,4 +1,7 @@
-"""A group member in a process of its own, so that a test can kill it. It prints each value."""
+"""A group member in a process of its own, so that a test can kill it. It prints each value.
+
+Arguments: confluent|kafka-python ADDRESS GROUP TOPIC[,TOPIC]... [KEY=VALUE]...
+"""
 
 import contextlib
 import sys
@@ -7,15 +10,13 @@ from collections.abc import Iterator
 from confluent_kafka import Consumer, KafkaException
 from kafka import KafkaConsumer
 
-from harness.groups import MEMBER_CONFIG
+from harness.broker import Settings
 from harness.process import unwind_on_sigterm
 
 
-def confluent(address: str, group: str, topic: str, assignor: str) -> Iterator[bytes]:
-    place = {"bootstrap.servers": address, "group.id": group}
-    consumer = Consumer({**MEMBER_CONFIG, **place, "partition.assignment.strategy": assignor})
-    with contextlib.closing(consumer):
-        consumer.subscribe([topic])
+def confluent(topics: list[str], config: Settings) -> Iterator[bytes]:
+    with contextlib.closing(Consumer(dict(config))) as consumer:
+        consumer.subscribe(topics)
         while True:
             if (message := consumer.poll(0.1)) is None:
                 continue
@@ -24,22 +25,22 @@ def confluent(address: str, group: str, topic: str, assignor: str) -> Iterator[b
             yield message.value() or b""
 
 
-def kafka_python(address: str, group: str, topic: str) -> Iterator[bytes]:
-    config = {name.replace(".", "_"): value for name, value in MEMBER_CONFIG.items()}
-    with KafkaConsumer(topic, bootstrap_servers=address, group_id=group, **config) as consumer:
+def kafka_python(topics: list[str], config: Settings) -> Iterator[bytes]:
+    options = {name.replace(".", "_"): value for name, value in config.items()}
+    with KafkaConsumer(*topics, **options) as consumer:
         for message in consumer:
             yield message.value
 
 
-def main(client: str, address: str, group: str, topic: str) -> None:
+def main(client: str, address: str, group: str, topics: str, *settings: str) -> None:
     unwind_on_sigterm()
-    if client == "kafka-python":
-        values = kafka_python(address, group, topic)
-    else:
-        values = confluent(address, group, topic, assignor=client)
+    config: dict[str, str | int] = {"bootstrap.servers": address, "group.id": group}
+    for name, value in (setting.split("=", 1) for setting in settings):
+        config[name] = int(value) if value.isdigit() else value
+    consume = {"confluent": confluent, "kafka-python": kafka_python}[client]
     with contextlib.suppress(KeyboardInterrupt):
-        for value in values:
-            print(value.decode(), flush=True)
+        for printed in consume(topics.split(","), config):
+            print(printed.decode(), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
 # Base offset, length, magic, attributes, last offset delta and count, of a v2 header.
 _HEADER = struct.Struct(">qi4xb4xhi30xi")
+_CONTROL = 0b100000
 # The length counts neither the base offset nor itself.
 _FRAMING = 12
 
@@ -23,6 +24,8 @@ class Batch:
     size: int
     magic: int
     codec: str
+    # Whether it holds a transaction's marker.
+    control: bool
 
 
 def files(partition_dir: Path, suffix: str = ".log") -> list[Path]:
@@ -45,7 +48,8 @@ def segment_batches(segment: Path) -> Iterator[Batch]:
         size = _FRAMING + length
         if magic != 2 or not _HEADER.size <= size <= len(data) - position:
             raise ValueError(f"{segment} has no whole v2 batch at position {position}")
-        yield Batch(base, base + delta, count, position, size, magic, CODECS[attributes & 0b111])
+        codec, control = CODECS[attributes & 0b111], bool(attributes & _CONTROL)
+        yield Batch(base, base + delta, count, position, size, magic, codec, control)
         position += size
 
 

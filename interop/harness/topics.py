@@ -24,9 +24,11 @@ def unused_name() -> str:
     return f"interop-t{next(_numbers)}"
 
 
-def create(broker: Broker, partitions: int = 1, config: Settings | None = None) -> str:
+def create(
+    broker: Broker, partitions: int = 1, config: Settings | None = None, name: str = ""
+) -> str:
     """Creates a topic and returns its name once all its partitions serve."""
-    name = unused_name()
+    name = name or unused_name()
     strings = {key: str(value) for key, value in (config or {}).items()}
     topic = NewTopic(name, num_partitions=partitions, replication_factor=1, config=strings)
     with _admin(broker) as admin:
@@ -77,6 +79,15 @@ def wait_for_overrides(broker: Broker, topic: str, expected: dict[str, str]) -> 
 def start_offset(broker: Broker, topic: str, partition: int = 0) -> int:
     with _admin(broker) as admin:
         return _offset(admin, TopicPartition(topic, partition), OffsetSpec.earliest())
+
+
+def wait_for_end_offset(broker: Broker, topic: str, end: int) -> None:
+    """Waits until partition 0 ends there. Markers are written after a commit is answered."""
+    with _admin(broker) as admin:
+        wait_until(
+            lambda: _offset(admin, TopicPartition(topic, 0), OffsetSpec.latest()) == end,
+            f"{topic} ends at {end}",
+        )
 
 
 def offset_at(broker: Broker, topic: str, timestamp: int) -> int:

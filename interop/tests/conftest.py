@@ -1,14 +1,17 @@
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
-from harness import corpus
+from harness import corpus, groups
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.kafka import Kafka
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
+
+pytest.register_assert_rewrite("harness.rounds")
 
 # Enough for the slowest client, kafka-python, on a busy machine.
 SECONDS_PER_MIB = 30
@@ -67,6 +70,30 @@ def chiplog(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Chiplog]:
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
     with Kafka(tmp_path_factory.mktemp("kafka"), Kafka.PROMPT_CLEANING) as kafka:
         yield kafka
+
+
+@pytest.fixture(scope="session")
+def brisk_broker(
+    broker_type: type[Broker], tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Broker]:
+    """For the consumer protocol, in which the broker sets the pace of heartbeats and sessions."""
+    settings = {**groups.QUICK_HEARTBEATS, **groups.SHORT_SESSIONS}
+    with broker_type(tmp_path_factory.mktemp("brisk"), settings) as broker:
+        yield broker
+        broker.stop()
+
+
+@pytest.fixture
+def start(tmp_path: Path) -> Callable[[str, Broker, str], groups.Member]:
+    """Starts a member of the group that is named after its topic."""
+    numbers = itertools.count()
+    commands = {**groups.MEMBERS, **groups.CONSUMER_MEMBERS, "cli": groups.cli_member}
+
+    def start(client: str, broker: Broker, topic: str) -> groups.Member:
+        command = commands[client](broker.address, topic, topic)
+        return groups.Member(command, tmp_path / f"member-{next(numbers)}")
+
+    return start
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from harness import segments, topics
 from harness.clients import confluent
 from harness.clients.base import Record
+from harness.clients.confluent_session import ConfluentSession
 from harness.clients.driver import JAVA
 from harness.java import java, kafka_tool
 from harness.process import PATIENCE, CommandError, run, wait_until
@@ -56,6 +57,24 @@ def timed_topic(broker):
 def test_describe_cluster(broker, cluster):
     assert cluster["id"] == broker.cluster_id
     assert cluster["nodes"] == {str(cluster["controller"]): broker.address}
+
+
+def test_the_calls_that_consoles_and_connectors_begin_with(broker, timed_topic):
+    group = topics.unused_name()
+    with ConfluentSession(broker.address) as session:
+        session.copy(group, timed_topic, topics.create(broker), 1, "commit")
+
+    survey = admin(broker, "survey")
+
+    assert {"DESCRIBE", "DESCRIBE_CONFIGS", "CREATE"} <= set(survey["allowed"])
+    assert survey["features"].items() >= {"transaction.version": 2, "group.version": 1}.items()
+    assert survey["settings"]["default.replication.factor"] == "1"
+    assert survey["logDirs"] == [str(broker.data_dir)]
+    internal = {name for name, is_internal in survey["internal"].items() if is_internal}
+    assert internal == {"__consumer_offsets", "__transaction_state"}
+    assert timed_topic in survey["internal"]
+    assert survey["groups"][group] == "Empty"
+    assert survey["acls"] == "SecurityDisabledException"
 
 
 def test_create_describe_and_delete_a_topic(broker, cluster):

@@ -11,6 +11,7 @@ from harness.changelog import Changelog
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.driver import FRANZ_GO, JAVA, SARAMA
+from harness.ledger import Ledger
 
 # The traffic goes on until this many reads have each overlapped the end of a pass.
 OVERLAPS = 8
@@ -46,6 +47,37 @@ def test_the_same_input_reads_the_same_as_from_kafka(broker, kafka, tombstones):
     assert {batch.codec for batch in thinned} == set(segments.CODECS)
     for client in (JAVA, FRANZ_GO, SARAMA):
         assert client.consume(broker.address, ours.topic) == [each.record for each in stored]
+
+
+def transactions_compacted(server, config):
+    """The input, the records that are left, read uncommitted, and the markers that are left."""
+    ledger = Ledger(server, seed=1, config=config)
+    ledger.write()
+    # The first pass empties transactions, the second gives their markers a time, and the third
+    # may drop those.
+    for _ in range(3):
+        ledger.compact()
+    stored = confluent.read(server.address, ledger.topic, config=confluent.UNCOMMITTED)
+    batches = segments.batches(ledger.directory)
+    markers = {batch.base_offset for batch in batches if batch.control and batch.count}
+    return ledger, {each.offset: each.record for each in stored}, markers
+
+
+@pytest.mark.parametrize("markers", ["kept", "expired"])
+def test_the_same_transactions_leave_the_same_as_in_kafka(broker, kafka, markers):
+    config = {"delete.retention.ms": 0} if markers == "expired" else {}
+    ledger, records, left = transactions_compacted(broker, config)
+    _, kafkas_records, kafkas_left = transactions_compacted(kafka, config)
+
+    assert records == kafkas_records
+    assert left == kafkas_left
+    latest = {record.key: offset for offset, record in ledger.stable().items()}
+    assert records == {offset: ledger.written[offset] for offset in latest.values()}
+    needed = {marker for marker, offsets in ledger.markers.items() if records.keys() & offsets}
+    assert 0 < len(needed) < len(ledger.markers)
+    assert left == (needed if markers == "expired" else ledger.markers.keys())
+    committed = confluent.read(broker.address, ledger.topic)
+    assert {each.offset: each.record for each in committed} == records
 
 
 def write_until(stop, broker, topic):

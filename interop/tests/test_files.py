@@ -13,6 +13,7 @@ from harness.changelog import Changelog
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.kafka import Kafka
+from harness.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -161,3 +162,38 @@ def test_kafka_serves_a_compacted_directory_and_compacts_it_again(compacted, tmp
         topics.configure(kafka, topic, {"cleanup.policy": "compact"})
         kafka.wait_until_compacted(topic)
         assert_serves(kafka, topic, compacted.acknowledged)
+
+
+@pytest.fixture(scope="module")
+def ledger(broker_type, tmp_path_factory):
+    """Interleaved transactions from before and after a crash, and one that is still open."""
+    with broker_type(tmp_path_factory.mktemp("ledger")) as broker:
+        ledger = Ledger(broker, seed=2)
+        ledger.write()
+        broker.kill()
+        broker.start()
+        topics.wait_until_served(broker, ledger.topic)
+        ledger.write(leave_open=True)
+        broker.stop()
+    return ledger
+
+
+def test_dump_tool_reads_the_transaction_indexes(ledger):
+    assert len(segments.files(ledger.directory, ".txnindex")) > 2
+    assert dump_log.aborted_transactions(ledger.directory) == ledger.aborted
+
+    verdict = dump_log.judge(ledger.directory)
+    assert verdict.complaints == []
+    assert verdict.offsets == list(range(ledger.end))
+
+
+def test_kafka_hides_the_same_aborted_and_open_transactions(ledger, tmp_path):
+    with Kafka(tmp_path) as kafka:
+        topic = adopt(kafka, ledger.directory)
+        everything = confluent.read(kafka.address, topic, config=confluent.UNCOMMITTED)
+        # Small fetches, so that they begin inside transactions.
+        stable = confluent.read(kafka.address, topic, config={"max.partition.fetch.bytes": 2048})
+
+    assert {each.offset: each.record for each in everything} == ledger.written
+    assert {each.offset: each.record for each in stable} == ledger.stable()
+    assert max(ledger.stable()) < max(ledger.committed)

@@ -1,53 +1,18 @@
 """Groups of real consumers, and Kafka's tools for them."""
 
-import itertools
-
 import pytest
 
 from harness import groups, topics
-from harness.clients.base import Record
 from harness.clients.cli import chiplog, chiplog_json
-from harness.clients.confluent import Sender
-from harness.groups import MEMBERS, Member
+from harness.groups import CONSUMER_MEMBERS, MEMBERS
 from harness.java import kafka_tool
-from harness.process import CommandError, run, wait_until
-
-PARTITIONS = 4
-ROUND = 10 * PARTITIONS
+from harness.process import CommandError, run
+from harness.rounds import PARTITIONS, ROUND, produce_round, wait_for_values
 
 
-def produce_round(broker, topic, name):
-    values = [f"{name}-{number}" for number in range(ROUND)]
-    with Sender(broker.address) as sender:
-        for number, value in enumerate(values):
-            sender.send(topic, Record(None, value.encode()), number % PARTITIONS)
-    return values
-
-
-@pytest.fixture
-def start(tmp_path):
-    """Starts a member of the group that is named after its topic."""
-    numbers = itertools.count()
-
-    def start(client, broker, topic):
-        command = {**MEMBERS, "cli": groups.cli_member}[client](broker.address, topic, topic)
-        return Member(command, tmp_path / f"member-{next(numbers)}")
-
-    return start
-
-
-def wait_for_values(members, expected):
-    """Each value must come exactly once, whichever member gets it."""
-
-    def found():
-        return sorted(value for member in members for value in member.values)
-
-    wait_until(lambda: len(found()) >= len(expected), "all values are printed")
-    assert found() == sorted(expected)
-
-
-@pytest.mark.parametrize("client", MEMBERS)
-def test_members_share_a_topic_lose_one_and_resume(broker, start, client):
+@pytest.mark.parametrize("client", [*MEMBERS, *CONSUMER_MEMBERS])
+def test_members_share_a_topic_lose_one_and_resume(request, start, client):
+    broker = request.getfixturevalue("broker" if client in MEMBERS else "brisk_broker")
     topic = topics.create(broker, PARTITIONS)
     with start(client, broker, topic) as lost, start(client, broker, topic) as survivor:
         groups.wait_for_shares(broker, topic, [2, 2])

@@ -45,9 +45,7 @@ def send_plain(broker, topic, *values):
 
 def stable_values(broker, topic, partitions=1):
     """All that a read_committed consumer gets before it is told that it is at the end."""
-    stored = confluent.read(
-        broker.address, topic, partitions, {"isolation.level": "read_committed"}
-    )
+    stored = confluent.read(broker.address, topic, partitions)
     return [each.record.value.decode() for each in stored]
 
 

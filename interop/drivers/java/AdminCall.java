@@ -4,13 +4,21 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.ConfigEntry;
+import org.apache.kafka.clients.admin.DescribeClusterOptions;
+import org.apache.kafka.clients.admin.DescribeConfigsOptions;
+import org.apache.kafka.clients.admin.GroupListing;
+import org.apache.kafka.clients.admin.ListTopicsOptions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
+import org.apache.kafka.clients.admin.TopicListing;
 import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.acl.AclBindingFilter;
+import org.apache.kafka.common.acl.AclOperation;
 import org.apache.kafka.common.config.ConfigResource;
 
 /**
@@ -27,6 +35,15 @@ final class AdminCall {
     private record Setting(String value, String source) {}
 
     private record Cluster(String id, int controller, Map<Integer, String> nodes) {}
+
+    private record Survey(
+            Set<AclOperation> allowed,
+            Map<String, Short> features,
+            Map<String, String> settings,
+            Set<String> logDirs,
+            Map<String, Boolean> internal,
+            Map<String, String> groups,
+            String acls) {}
 
     private record Found(long offset, long timestamp) {}
 
@@ -54,6 +71,7 @@ final class AdminCall {
             case "list" -> admin.listTopics().names().get();
             case "configs" -> configs(args.get(0));
             case "cluster" -> cluster();
+            case "survey" -> survey();
             case "offsets" -> offsets(new TopicPartition(args.get(0), 0), args.subList(1, args.size()));
             default -> throw new IllegalArgumentException("unknown command " + command);
         };
@@ -82,6 +100,34 @@ final class AdminCall {
         var cluster = admin.describeCluster();
         var nodes = cluster.nodes().get().stream().collect(toMap(Node::id, n -> n.host() + ":" + n.port()));
         return new Cluster(cluster.clusterId().get(), cluster.controller().get().id(), nodes);
+    }
+
+    /** The questions that a web console or a change-capture connector begins with. */
+    private Survey survey() throws Exception {
+        var cluster = admin.describeCluster(new DescribeClusterOptions().includeAuthorizedOperations(true));
+        Node node = cluster.controller().get();
+        var broker = new ConfigResource(ConfigResource.Type.BROKER, node.idString());
+        var options = new DescribeConfigsOptions().includeSynonyms(true).includeDocumentation(true);
+        var settings = admin.describeConfigs(List.of(broker), options).all().get().get(broker).entries();
+        var features = admin.describeFeatures().featureMetadata().get().finalizedFeatures();
+        var topics = admin.listTopics(new ListTopicsOptions().listInternal(true)).listings().get();
+        return new Survey(
+                cluster.authorizedOperations().get(),
+                features.entrySet().stream().collect(toMap(Map.Entry::getKey, f -> f.getValue().maxVersionLevel())),
+                settings.stream().collect(toMap(ConfigEntry::name, entry -> String.valueOf(entry.value()))),
+                admin.describeLogDirs(List.of(node.id())).allDescriptions().get().get(node.id()).keySet(),
+                topics.stream().collect(toMap(TopicListing::name, TopicListing::isInternal)),
+                admin.listGroups().all().get().stream()
+                        .collect(toMap(GroupListing::groupId, group -> group.groupState().orElseThrow().toString())),
+                acls());
+    }
+
+    private String acls() throws InterruptedException {
+        try {
+            return admin.describeAcls(AclBindingFilter.ANY).values().get().toString();
+        } catch (ExecutionException refusal) {
+            return refusal.getCause().getClass().getSimpleName();
+        }
     }
 
     private Map<String, Found> offsets(TopicPartition partition, List<String> queries) throws Exception {

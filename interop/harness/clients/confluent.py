@@ -18,6 +18,9 @@ from harness.clients.base import Client, Record
 # librdkafka reconnects and retries by itself, and only says so on stderr.
 CONNECTION_LOST = "|FAIL|"
 
+# librdkafka reads only committed records unless it is told otherwise.
+UNCOMMITTED = {"isolation.level": "read_uncommitted"}
+
 
 class Confluent(Client):
     def produce(self, address: str, topic: str, records: Iterable[Record], codec: str) -> None:
