@@ -31,6 +31,9 @@ pub struct Args {
     /// Share the topic with this group's other members, and commit what has been printed
     #[arg(short, long, value_name = "NAME", conflicts_with = "partitions", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
+    /// Leave out aborted transactions, and wait for open ones to end
+    #[arg(long)]
+    committed: bool,
     /// Print each record's key and SEP before its value
     #[arg(long, value_name = "SEP", conflicts_with = "json")]
     key_separator: Option<String>,
@@ -43,7 +46,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (client, mut out) = (self.remote.connect().await?, Output::new());
+        let (mut client, mut out) = (self.remote.connect().await?, Output::new());
+        client.committed_only = self.committed;
         if let Some(group) = &self.group {
             return self.run_in_group(client, group, &mut out).await;
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chiplog_log::{Position, inspect};
+use chiplog_log::{Aborted, Position, inspect};
 use chiplog_record::{Batch, Escaped, TimestampType};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use super::{Failure, Result, units};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .log, .index, .timeindex or .snapshot file
+    /// A .log, .index, .timeindex, .txnindex or .snapshot file
     path: PathBuf,
     /// Also print the records of each batch
     #[arg(long)]
@@ -27,10 +27,9 @@ impl Args {
         let (path, out) = (&self.path, &mut Output::new());
         // What follows the first dot, so that `.log.deleted` counts as a segment.
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let kind = name
-            .split('.')
-            .skip(1)
-            .find(|part| ["log", "cut", "index", "timeindex", "snapshot"].contains(part));
+        let kind = name.split('.').skip(1).find(|part| {
+            ["log", "cut", "index", "timeindex", "txnindex", "snapshot"].contains(part)
+        });
         let entries: Vec<Value> = match kind {
             Some("log" | "cut") => return self.segment(out),
             Some("index") => {
@@ -47,10 +46,13 @@ impl Args {
                     )
                     .collect()
             }
+            Some("txnindex") => {
+                inspect::transaction_index(path)?.into_iter().map(describe_abort).collect()
+            }
             Some(_) => inspect::snapshot(path)?.into_iter().map(describe_producer).collect(),
             None => {
                 return Err(Failure::Usage(format!(
-                    "{} is not a .log, .index, .timeindex or .snapshot file",
+                    "{} is not a .log, .index, .timeindex, .txnindex or .snapshot file",
                     path.display()
                 )));
             }
@@ -156,6 +158,15 @@ fn describe_batch(position: Position, batch: &Batch<'_>) -> Value {
         "control": header.control,
         "marker": batch.marker().ok().flatten().map(|marker| if marker.committed { "commit" } else { "abort" }),
         "crc": header.crc,
+    })
+}
+
+fn describe_abort(abort: Aborted) -> Value {
+    json!({
+        "producer_id": abort.producer.0,
+        "first_offset": abort.first.0,
+        "marker_offset": abort.marker.0,
+        "last_stable_offset": abort.stable.0,
     })
 }
 

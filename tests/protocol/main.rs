@@ -8,6 +8,7 @@
 mod admin;
 mod alter;
 mod cleaning;
+mod consumers;
 mod fetch;
 mod groups;
 mod offsets;
@@ -17,4 +18,5 @@ mod records;
 mod sessions;
 mod support;
 mod time;
+mod transactions;
 mod versions;

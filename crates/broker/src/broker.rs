@@ -45,7 +45,7 @@ impl Broker {
     /// Opens the data directory, creating it if need be, and returns once clients can connect.
     pub fn start(settings: Settings) -> Result<Self, Error> {
         let listener = settings.listener()?;
-        settings.log.check()?;
+        settings.check()?;
         if is_foreign(&settings.data_dir) {
             return Err(Error::Foreign(settings.data_dir));
         }

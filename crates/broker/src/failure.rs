@@ -53,7 +53,8 @@ impl From<Error> for Failure {
             Error::ExceedsSegment { .. } => Code::RecordListTooLarge,
             Error::OutOfSequence { .. } => Code::OutOfOrderSequenceNumber,
             Error::StaleProducer { .. } => Code::InvalidProducerEpoch,
-            Error::OutsideTransaction(_) => Code::InvalidTxnState,
+            Error::StaleCoordinator { .. } => Code::TransactionCoordinatorFenced,
+            Error::OutsideTransaction(_) | Error::TransactionEnded(_) => Code::InvalidTxnState,
             Error::OutOfRange { .. } => Code::OffsetOutOfRange,
             // The client looks again, and finds out whether the topic is gone or the broker is.
             Error::Closed(_) | Error::Truncated(_) => Code::NotLeaderOrFollower,

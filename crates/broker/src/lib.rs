@@ -5,8 +5,8 @@
 mod api;
 mod broker;
 mod connection;
+mod coordination;
 mod failure;
-mod groups;
 mod node;
 mod reconcile;
 mod server;

@@ -11,7 +11,7 @@ use chiplog_wire::messages::BrokerId;
 
 use crate::Settings;
 use crate::api::Sessions;
-use crate::groups::Groups;
+use crate::coordination::Coordinators;
 use crate::reconcile::Reconciler;
 use crate::topics::Topics;
 
@@ -23,7 +23,7 @@ pub(crate) struct Node {
     pub topics: Arc<ArcSwap<Topics>>,
     pub budget: Arc<Budget>,
     pub sessions: Sessions,
-    pub groups: Groups,
+    pub coordinators: Coordinators,
     /// What is left of the latest block.
     pub producer_ids: tokio::sync::Mutex<Range<i64>>,
     /// Held from reading a topic's configs until the changed ones are in place.
@@ -49,7 +49,7 @@ impl Node {
             topics,
             budget: Budget::new(settings.largest_request, memory.unwrap_or(usize::MAX)),
             sessions: Sessions::new(settings.fetch_sessions),
-            groups: Groups::new(),
+            coordinators: Coordinators::new(),
             producer_ids: Default::default(),
             altering: Default::default(),
             ignores_case: store.dir().join("META.PROPERTIES").exists(),

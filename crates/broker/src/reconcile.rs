@@ -49,7 +49,7 @@ impl Observer for Reconciler {
                 Arc::new(self.open_topic(name, topic, &present, before.ok().map(|topic| &**topic)))
             }
         });
-        let topics: Arc<Topics> = Arc::new(topics.collect());
+        let topics = Arc::new(before.succeeded_by(topics));
         self.topics.store(topics.clone());
 
         // After a crash the epochs have been raised already.

@@ -40,8 +40,7 @@ pub(crate) fn run(
     let served = runtime.and_then(|runtime| {
         runtime.block_on(async {
             let socket = TcpListener::from_std(socket)?;
-            // This loads the groups, whose members' sessions run whether or not anyone asks about them.
-            node.group_slots();
+            node.start_coordinators();
             let _ = ready.send(Ok(()));
             accept(&node, socket, Arc::new(listener), stopping).await;
             Ok(())

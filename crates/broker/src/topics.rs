@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use chiplog_coordinator::Catalog;
 use chiplog_log::{LeaderEpoch, Log};
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
@@ -12,11 +13,14 @@ use uuid::Uuid;
 use crate::failure::Failure;
 
 pub(crate) const OFFSETS: &str = "__consumer_offsets";
+pub(crate) const TRANSACTIONS: &str = "__transaction_state";
 /// The topics that Kafka keeps for its coordinators.
-pub(crate) const INTERNAL: [&str; 2] = [OFFSETS, "__transaction_state"];
+pub(crate) const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
 
 #[derive(Default)]
 pub(crate) struct Topics {
+    /// Counts the snapshots.
+    version: u64,
     by_name: BTreeMap<String, Arc<Topic>>,
     by_id: HashMap<Uuid, Arc<Topic>>,
 }
@@ -38,6 +42,13 @@ pub(crate) struct Partition {
 }
 
 impl Topics {
+    /// The snapshot that follows this one.
+    pub fn succeeded_by(&self, topics: impl Iterator<Item = Arc<Topic>>) -> Self {
+        let by_name: BTreeMap<_, _> = topics.map(|topic| (topic.name.to_string(), topic)).collect();
+        let by_id = by_name.values().map(|topic| (topic.id, topic.clone())).collect();
+        Self { version: self.version + 1, by_name, by_id }
+    }
+
     pub fn named(&self, name: &str) -> Result<&Arc<Topic>, Failure> {
         self.by_name.get(name).ok_or_else(|| Code::UnknownTopicOrPartition.into())
     }
@@ -56,11 +67,21 @@ impl Topics {
     }
 }
 
-impl FromIterator<Arc<Topic>> for Topics {
-    fn from_iter<I: IntoIterator<Item = Arc<Topic>>>(topics: I) -> Self {
-        let by_name: BTreeMap<_, _> =
-            topics.into_iter().map(|topic| (topic.name.to_string(), topic)).collect();
-        Self { by_id: by_name.values().map(|topic| (topic.id, topic.clone())).collect(), by_name }
+impl Catalog for Topics {
+    fn version(&self) -> u64 {
+        self.version
+    }
+
+    fn topic(&self, name: &str) -> Option<(Uuid, i32)> {
+        self.by_name.get(name).map(|topic| (topic.id, topic.partitions.len() as i32))
+    }
+
+    fn name(&self, id: Uuid) -> Option<&str> {
+        self.by_id.get(&id).map(|topic| topic.name.as_str())
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(self.by_name.keys().map(String::as_str))
     }
 }
 
@@ -104,12 +125,12 @@ impl Partition {
         self.log.get().map(|log| log.as_ref().map_err(Failure::clone)).transpose()
     }
 
-    /// Its log, which is made if there is none. That waits for the disk.
+    /// Its log, which is made if there is none. That holds up the thread, once.
     pub fn create(&self) -> Result<&Log, Failure> {
         if let Some(log) = self.log()? {
             return Ok(log);
         }
-        let log = (self.open)()?;
+        let log = tokio::task::block_in_place(&self.open)?;
         self.log.get_or_init(|| Ok(log)).as_ref().map_err(Failure::clone)
     }
 

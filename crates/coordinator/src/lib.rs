@@ -1,67 +1,91 @@
-//! Groups and their committed offsets, as a state machine. No I/O, no clock, no randomness.
+//! Groups and transactions, as state machines. No I/O, no clock, no randomness.
 //!
-//! A [`Shard`] holds the groups of one partition of `__consumer_offsets`. Each call on it leaves
-//! [`Effects`]: records to append, and replies to requests that were waiting. The caller must not
-//! send any answer before those records are committed, and must load the shard afresh if they cannot be.
+//! [`Groups`] is what one partition of `__consumer_offsets` stores, and [`Transactions`] one of
+//! `__transaction_state`. Each call on such a [`Shard`] leaves [`Effects`]: records to append, and
+//! replies to requests that were waiting. The caller must not send any answer before those records
+//! are committed, and must load the shard afresh if they cannot be.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
-mod classic;
-mod describe;
-mod format;
-mod offsets;
-mod shard;
+mod agenda;
+mod config;
+mod groups;
+mod pattern;
+mod transactions;
 
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use chiplog_record::Timestamp;
+use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
+pub use chiplog_wire::fields::Unreadable;
 use chiplog_wire::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
-pub use self::classic::Joiner;
-pub use self::format::Unreadable;
-pub use self::offsets::{Catalog, Commit, Committer, Position};
-pub use self::shard::Shard;
+pub use self::config::{Assignor, Config, Migration};
+pub use self::groups::{Commit, Committer, Groups, Joiner, Position, Refusal, Sender};
+pub use self::pattern::Pattern;
+pub use self::transactions::{Decision, Place, STATES, Transactions, Version};
 
-/// The partition, of `count`, that a group belongs to: Java's `String.hashCode`, made positive.
-pub fn partition_for(group: &str, count: usize) -> usize {
-    let hash = group
-        .encode_utf16()
-        .fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+/// The partition, of `count`, that a group or a transactional id belongs to: Java's
+/// `String.hashCode`, made positive.
+pub fn partition_for(id: &str, count: usize) -> usize {
+    let hash =
+        id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % count.max(1)
 }
 
-/// The limits and timeouts of all groups.
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// The shortest session that a member may ask for.
-    pub min_session: Duration,
-    /// The longest.
-    pub max_session: Duration,
-    /// How long the first rebalance of an empty group waits for more members.
-    pub initial_delay: Duration,
-    /// The most members in a group, counting those that have only been given an id.
-    pub max_members: usize,
-    /// The longest metadata string of a committed offset.
-    pub max_offset_metadata: usize,
-    /// How long unused offsets are kept.
-    pub offset_retention: Duration,
+/// The state that one partition of an internal topic stores.
+pub trait Shard: Default + Send + 'static {
+    /// Takes in the partition's next record. `writer` is the producer whose transaction it is part of.
+    fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        writer: Option<ProducerId>,
+        now: Timestamp,
+    ) -> Result<(), Unreadable>;
+
+    /// Takes in a transaction marker, when it is replayed and when it is written.
+    fn replay_marker(&mut self, _writer: ProducerId, _committed: bool) {}
+
+    /// Starts the timers, once every record has been replayed.
+    fn resume(&mut self, effects: &mut Effects<'_>);
+
+    /// When [`tick`](Self::tick) should next be called.
+    fn next_deadline(&self) -> Option<Timestamp>;
+
+    /// Ends whatever has run out of time.
+    fn tick(&mut self, effects: &mut Effects<'_>);
+
+    /// Deletes what has been unused for too long. This looks at everything, so it is called seldom.
+    fn expire(&mut self, effects: &mut Effects<'_>);
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            min_session: Duration::from_secs(6),
-            max_session: Duration::from_mins(30),
-            initial_delay: Duration::ZERO,
-            max_members: 10_000,
-            max_offset_metadata: 4096,
-            offset_retention: Duration::from_hours(7 * 24),
-        }
+/// The topics that exist.
+pub trait Catalog {
+    /// Changes whenever they do.
+    fn version(&self) -> u64;
+    /// A topic's id, and how many partitions it has.
+    fn topic(&self, name: &str) -> Option<(Uuid, i32)>;
+    /// The name of the topic with this id.
+    fn name(&self, id: Uuid) -> Option<&str>;
+    /// Every topic's name.
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+
+    /// The id of a topic, if it has this partition.
+    fn topic_with(&self, name: &str, partition: i32) -> Option<Uuid> {
+        self.topic(name).filter(|&(_, count)| (0..count).contains(&partition)).map(|(id, _)| id)
     }
+}
+
+/// One incarnation of a producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the types say it")]
+pub struct Incarnation {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
 }
 
 /// Names a request whose reply may come from a later call.
@@ -76,25 +100,37 @@ pub enum Reply {
     Sync(SyncGroupResponse),
 }
 
+/// A key and a value, in Kafka's formats. No value means that the key is deleted.
+pub type Record = (Vec<u8>, Option<Vec<u8>>);
+
 /// What a call on a shard may use, and what it leaves its caller to do.
-#[derive(Debug)]
 pub struct Effects<'a> {
     config: &'a Config,
+    /// The topics as they are during the call.
+    pub catalog: &'a dyn Catalog,
     now: Timestamp,
     /// Makes a new member's id unique.
     nonce: Uuid,
-    /// Keys and values, in Kafka's formats. No value means that the key is deleted.
-    pub records: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// What to append.
+    pub records: Vec<Record>,
+    /// The producer in whose transaction to append it, if any.
+    pub writer: Option<Incarnation>,
     /// Each token gets exactly one.
     pub replies: Vec<(Token, Reply)>,
+    /// Whether a transaction was decided, so that there are [markers to write](Transactions::decisions).
+    pub decided: bool,
 }
 
 impl<'a> Effects<'a> {
     /// For one call at the time `now`. `nonce` should be random.
-    pub fn new(config: &'a Config, now: Timestamp, nonce: Uuid) -> Self {
-        Self { config, now, nonce, records: Vec::new(), replies: Vec::new() }
+    pub fn new(config: &'a Config, catalog: &'a dyn Catalog, now: Timestamp, nonce: Uuid) -> Self {
+        let (records, replies) = (Vec::new(), Vec::new());
+        Self { config, catalog, now, nonce, records, writer: None, replies, decided: false }
     }
 }
+
+/// The longest id of a new group, member or transactional producer.
+const MAX_ID_BYTES: usize = 1024;
 
 /// A span that a client or a record gives in milliseconds.
 fn millis(count: i32) -> Duration {

@@ -57,7 +57,9 @@ pub use error::Error;
 pub use fs::{Patience, Position};
 pub use id::Id;
 pub use layout::LogName;
-pub use log::{Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Start, Ticket, Wait};
+pub use log::{
+    Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Sequencing, Start, Ticket, Wait,
+};
 pub use record::{Record, StoredRecord};
 pub use segment::{Aborted, FileRange};
 pub use store::{Cleaned, CleanerOptions, Store, StoreOptions};

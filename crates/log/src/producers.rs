@@ -7,7 +7,7 @@ use std::time::Duration;
 use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId, Sequence};
 
 use crate::snapshot::SnapshotEntry;
-use crate::{Aborted, Error, Guard, Offset, Result, Timestamp};
+use crate::{Aborted, Error, Guard, Offset, Result, Sequencing, Timestamp};
 
 /// How many batches a producer may have in flight, and so may send again.
 const WINDOW: usize = 5;
@@ -108,20 +108,14 @@ impl Producers {
         guard: Option<Guard>,
     ) -> Result<Option<Written>> {
         let Some(sent) = batch.producer else { return Ok(None) };
-        let expected = match self.states.get(&sent.id) {
+        guard.map_or(Ok(()), |guard| self.check_guard(guard))?;
+        let sequencing = guard.map(|guard| guard.sequencing).unwrap_or_default();
+        let expected = match self.in_epoch(sent.id, sent.epoch)? {
+            _ if sequencing == Sequencing::Unnumbered => sent.sequence,
             // It may have expired here. But in a log that has never had a record, a late start
             // can only mean that its first batch raced with the topic's creation and was lost.
-            None if log_end > Offset(0) && !guard.is_some_and(|guard| guard.starts_at_zero) => {
-                sent.sequence
-            }
+            None if log_end > Offset(0) && sequencing == Sequencing::Continuing => sent.sequence,
             None => Sequence(0),
-            Some(known) if sent.epoch < known.epoch => {
-                let (got, current) = (sent.epoch, known.epoch);
-                return Err(Error::StaleProducer { producer: sent.id, got, current });
-            }
-            Some(known) if guard.is_some_and(|guard| known.marker >= Some(guard.since)) => {
-                return Err(Error::TransactionEnded(sent.id));
-            }
             Some(known) if known.transaction.is_some() && !batch.transactional => {
                 return Err(Error::OutsideTransaction(sent.id));
             }
@@ -142,12 +136,26 @@ impl Producers {
         Ok(None)
     }
 
-    /// Decides whether a leader may append `marker`.
-    pub fn check_marker(&self, id: ProducerId, epoch: ProducerEpoch, marker: Marker) -> Result<()> {
+    pub fn check_guard(&self, Guard { producer: (id, epoch), since, .. }: Guard) -> Result<()> {
+        match self.in_epoch(id, epoch)? {
+            Some(known) if known.marker >= Some(since) => Err(Error::TransactionEnded(id)),
+            _ => Ok(()),
+        }
+    }
+
+    /// What is known of a producer, unless that is from a later epoch.
+    fn in_epoch(&self, id: ProducerId, epoch: ProducerEpoch) -> Result<Option<&State>> {
         match self.states.get(&id) {
             Some(known) if epoch < known.epoch => {
                 Err(Error::StaleProducer { producer: id, got: epoch, current: known.epoch })
             }
+            known => Ok(known),
+        }
+    }
+
+    /// Decides whether a leader may append `marker`.
+    pub fn check_marker(&self, id: ProducerId, epoch: ProducerEpoch, marker: Marker) -> Result<()> {
+        match self.in_epoch(id, epoch)? {
             Some(known) if marker.coordinator_epoch < known.coordinator_epoch => {
                 let (got, current) = (marker.coordinator_epoch, known.coordinator_epoch);
                 Err(Error::StaleCoordinator { producer: id, got, current })

@@ -151,12 +151,7 @@ impl Form {
         if !self.is_flexible() {
             return out.put_int(length.map_or(-1, |length| length as i64), width);
         }
-        let mut rest = length.map_or(0, |length| length + 1);
-        while rest >= 0x80 {
-            out.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        out.put_u8(rest as u8);
+        crate::fields::put_varint(out, length.map_or(0, |length| length + 1));
     }
 
     fn no_tags(self, out: &mut BytesMut) {

@@ -2,8 +2,10 @@
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+pub mod assignment;
 pub mod client;
 pub mod fetch;
+pub mod fields;
 mod frames;
 mod message;
 mod replies;

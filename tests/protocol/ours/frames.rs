@@ -11,8 +11,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::admin::metadata_of;
+use crate::consumers::Consumer;
 use crate::support::batch::{dated, offsets, sized};
-use crate::support::{Server, Topic, fetch_of, produce_of};
+use crate::support::{Server, Topic, Writer, fetch_of, produce_of};
 use crate::versions::all;
 
 fn framed(body: &[u8]) -> Vec<u8> {
@@ -116,7 +117,31 @@ async fn no_damage_to_a_request_makes_the_broker_panic() {
         .with_num_partitions(1)
         .with_replication_factor(1);
     let group = GroupId(text("g"));
+    let writer = Writer::new(&mut server, &topic, true).await;
+    let marker = write_txn_markers_request::WritableTxnMarker::default().with_topics(vec![
+        write_txn_markers_request::WritableTxnMarkerTopic::default()
+            .with_name(topic.name.clone())
+            .with_partition_indexes(vec![1]),
+    ]);
     let requests = [
+        each_version(Consumer::of(&group, &topic).join),
+        each_version(ConsumerGroupDescribeRequest::default().with_group_ids(vec![group.clone()])),
+        each_version(writer.produce_of("k")),
+        (0..=3).map(|version| encoded(version, &writer.add_of(&[0]))).collect(),
+        vec![encoded(
+            4,
+            &AddPartitionsToTxnRequest::default().with_transactions(vec![Default::default()]),
+        )],
+        each_version(writer.add_offsets_of(&group)),
+        each_version(writer.commit_of(&group, 5)),
+        each_version(writer.end_of(false)),
+        each_version(WriteTxnMarkersRequest::default().with_markers(vec![marker])),
+        each_version(ListTransactionsRequest::default()),
+        each_version(
+            DescribeTransactionsRequest::default()
+                .with_transactional_ids(vec![writer.name.clone()]),
+        ),
+        each_version(DescribeProducersRequest::default().with_topics(vec![Default::default()])),
         each_version(produce_of(&topic, [sized(2, 3), dated(chiplog_record::Codec::Lz4, &[1])])),
         each_version(fetch_of(&topic, &[(0, 0), (1, 0)]).with_max_wait_ms(1).with_max_bytes(500)),
         each_version(Server::list_offsets_of(&topic, 1)),

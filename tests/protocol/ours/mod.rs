@@ -1,5 +1,6 @@
 //! Cases that only chiplog is held to.
 
+mod coordinators;
 mod frames;
 mod refusals;
 mod restarts;

@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod requests;
+mod writer;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,14 +15,18 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 pub use self::requests::{fetch_of, produce_of};
+pub use self::writer::Writer;
 
-/// Cleaning and groups start at once, and cleaning leaves the old timestamps of other cases alone.
-pub const EAGER: [(&str, &str); 6] = [
+/// Cleaning, groups and timeouts act at once, and cleaning leaves the old timestamps of other cases alone.
+pub const EAGER: [(&str, &str); 9] = [
     ("log.retention.check.interval.ms", "100"),
     ("log.cleaner.backoff.ms", "100"),
     ("log.initial.task.delay.ms", "0"),
     ("log.retention.ms", "-1"),
     ("offsets.topic.replication.factor", "1"),
+    ("transaction.state.log.replication.factor", "1"),
+    ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "100"),
+    ("group.consumer.assignment.interval.ms", "0"),
     ("group.initial.rebalance.delay.ms", "0"),
 ];
 

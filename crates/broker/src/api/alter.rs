@@ -9,10 +9,10 @@ use chiplog_wire::{Code, StrBytes};
 
 use super::{Call, repeated, topics};
 use crate::Settings;
+use crate::coordination::check_internal_config;
 use crate::failure::Failure;
-use crate::groups::check_offsets_config;
 use crate::node::Node;
-use crate::topics::OFFSETS;
+use crate::topics::INTERNAL;
 
 pub(super) async fn alter_configs(
     Call { node, .. }: Call<'_>,
@@ -77,8 +77,8 @@ async fn alter(
         (TOPIC, name) => {
             let topic = &known.named(name)?.metadata;
             let configs = edit(index, &topic.configs)?;
-            if name.as_str() == OFFSETS {
-                check_offsets_config(&node.settings.log_config(&configs)?)?;
+            if INTERNAL.contains(&name.as_str()) {
+                check_internal_config(name, &node.settings.log_config(&configs)?)?;
             }
             Ok((Command::SetConfigs { id: topic.id, configs }, ()))
         }

@@ -10,6 +10,7 @@ mod logs;
 mod offsets;
 mod produce;
 mod topics;
+mod transactions;
 mod versions;
 
 use std::collections::HashSet;
@@ -21,7 +22,8 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Malformed, Message, Replies, Request, RequestHead, StrBytes, text};
+use chiplog_wire::{Code, Malformed, Message, Replies, Request, RequestHead, StrBytes, text};
+use indexmap::{IndexMap, IndexSet};
 use tokio::net::TcpStream;
 
 pub(crate) use self::fetch::Sessions;
@@ -55,6 +57,11 @@ impl Caller {
             port: port.into(),
         })
     }
+
+    /// Where it connects from, as Kafka shows that of a group's member.
+    fn origin(&self) -> String {
+        format!("/{}", self.from.ip().to_canonical())
+    }
 }
 
 impl fmt::Display for Caller {
@@ -85,6 +92,7 @@ macro_rules! apis {
             range::<ApiVersionsRequest>(),
             range::<JoinGroupRequest>(),
             range::<SyncGroupRequest>(),
+            range::<ConsumerGroupHeartbeatRequest>(),
             $(range::<$request>()),*
         ];
 
@@ -96,6 +104,9 @@ macro_rules! apis {
                 ApiVersionsRequest::KEY => versions::api_versions(exchange, frame),
                 JoinGroupRequest::KEY => Box::pin(groups::membership::join_group(exchange, frame)).await,
                 SyncGroupRequest::KEY => Box::pin(groups::membership::sync_group(exchange, frame)).await,
+                ConsumerGroupHeartbeatRequest::KEY => {
+                    Box::pin(groups::membership::consumer_group_heartbeat(exchange, frame)).await
+                }
                 $(<$request>::KEY => {
                     let call = Call { node: exchange.node, caller: exchange.caller, version: head.version };
                     // Boxed, so that a connection is not as large as the largest handler.
@@ -115,7 +126,6 @@ apis! {
     ListOffsetsRequest => offsets::list_offsets,
     OffsetForLeaderEpochRequest => offsets::offset_for_leader_epoch,
     FindCoordinatorRequest => coordinator::find_coordinator,
-    InitProducerIdRequest => coordinator::init_producer_id,
     CreateTopicsRequest => topics::create_topics,
     DeleteTopicsRequest => topics::delete_topics,
     CreatePartitionsRequest => topics::create_partitions,
@@ -124,12 +134,22 @@ apis! {
     IncrementalAlterConfigsRequest => alter::incremental_alter_configs,
     HeartbeatRequest => groups::membership::heartbeat,
     LeaveGroupRequest => groups::membership::leave_group,
-    OffsetCommitRequest => groups::offsets::offset_commit,
+    OffsetCommitRequest => groups::commit::offset_commit,
+    TxnOffsetCommitRequest => groups::commit::txn_offset_commit,
     OffsetFetchRequest => groups::offsets::offset_fetch,
     OffsetDeleteRequest => groups::offsets::offset_delete,
     ListGroupsRequest => groups::admin::list_groups,
     DescribeGroupsRequest => groups::admin::describe_groups,
     DeleteGroupsRequest => groups::admin::delete_groups,
+    ConsumerGroupDescribeRequest => groups::admin::consumer_group_describe,
+    InitProducerIdRequest => transactions::producer::init_producer_id,
+    AddPartitionsToTxnRequest => transactions::producer::add_partitions_to_txn,
+    AddOffsetsToTxnRequest => transactions::producer::add_offsets_to_txn,
+    EndTxnRequest => transactions::producer::end_txn,
+    ListTransactionsRequest => transactions::admin::list_transactions,
+    DescribeTransactionsRequest => transactions::admin::describe_transactions,
+    DescribeProducersRequest => transactions::admin::describe_producers,
+    WriteTxnMarkersRequest => transactions::admin::write_txn_markers,
     DescribeAclsRequest => cluster::describe_acls,
     DeleteRecordsRequest => logs::delete_records,
     DescribeLogDirsRequest => logs::describe_log_dirs,
@@ -157,6 +177,19 @@ pub(crate) async fn on_disk_thread<T: Send + 'static>(
         // The runtime is shutting down, and is about to drop this task.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+fn code_of<T>(outcome: &Result<T, Code>) -> i16 {
+    outcome.as_ref().err().map_or(0, Code::code)
+}
+
+/// The partitions that a request names, each once, or a small request could demand a vast response.
+fn by_topic(
+    topics: impl Iterator<Item = (TopicName, Vec<i32>)>,
+) -> IndexMap<TopicName, IndexSet<i32>> {
+    let mut named = IndexMap::<_, IndexSet<_>>::new();
+    topics.for_each(|(name, partitions)| named.entry(name).or_default().extend(partitions));
+    named
 }
 
 /// The keys that come more than once.

@@ -1,20 +1,22 @@
 //! Produce: append now, answer after the commit.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use chiplog_log::{Codec, End, Timestamp, Wait};
+use chiplog_log::{Codec, End, Guard, Timestamp, Wait};
 use chiplog_record::Header;
-use chiplog_wire::messages::produce_request::PartitionProduceData;
+use chiplog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use chiplog_wire::messages::produce_response::*;
 use chiplog_wire::messages::{ProduceRequest, ProduceResponse};
 use chiplog_wire::{Code, Malformed, Replies, RequestHead, text};
 
 use super::Caller;
+use super::transactions::writes::{Guards, guards};
 use crate::connection::Close;
 use crate::failure::Failure;
 use crate::node::Node;
-use crate::topics::Topic;
+use crate::topics::{Topic, Topics};
 
 /// A request whose batches are in their logs, and whose reply waits for their commits.
 pub(crate) struct Appended {
@@ -29,25 +31,25 @@ pub(crate) struct Appended {
 ///
 /// The connection awaits this before it reads on, so an append that has to wait is not overtaken.
 pub(crate) async fn produce(
-    node: &Node,
+    node: &Arc<Node>,
     _caller: &Caller,
     head: RequestHead,
     request: ProduceRequest,
 ) -> Result<Option<Appended>, Close> {
     let topics = node.topics.load();
+    let mut guards = match &request.transactional_id {
+        Some(id) => Box::pin(guards(node, &topics, id, &request, head.version)).await,
+        None => Guards::new(),
+    };
     let mut appended = Appended { head, response: ProduceResponse::default(), commits: Vec::new() };
     for (topic_place, data) in request.topic_data.iter().enumerate() {
-        let topic = if head.version >= 13 {
-            topics.with_id(data.topic_id)
-        } else {
-            topics.named(&data.name)
-        };
+        let topic = find(&topics, data, head.version);
         let answers = data.partition_data.iter().enumerate().map(|(place, data)| {
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
-            match topic
-                .clone()
-                .and_then(|topic| append(topic, data, request.acks, head.version, &mut answer))
-            {
+            let guard = guards.remove(&(topic_place, place)).transpose();
+            match topic.clone().and_then(|topic| {
+                append(topic, data, guard?, request.acks, head.version, &mut answer)
+            }) {
                 Ok(commit) => appended.commits.push((commit, topic_place, place)),
                 Err(failure) => refuse(&mut answer, failure),
             }
@@ -69,9 +71,18 @@ pub(crate) async fn produce(
         .map_or(Ok(None), |code| Err(Close::Unacknowledged(code)))
 }
 
+pub(super) fn find<'a>(
+    topics: &'a Topics,
+    data: &TopicProduceData,
+    version: i16,
+) -> Result<&'a Arc<Topic>, Failure> {
+    if version >= 13 { topics.with_id(data.topic_id) } else { topics.named(&data.name) }
+}
+
 fn append(
     topic: &Topic,
     data: &PartitionProduceData,
+    guard: Option<Guard>,
     acks: i16,
     version: i16,
     answer: &mut PartitionProduceResponse,
@@ -94,11 +105,16 @@ fn append(
             "zstd needs version 7 of Produce",
         ));
     }
-    if header.is_some_and(|header| header.transactional && !header.control) {
-        return Err(Failure::new(Code::InvalidTxnState, "chiplog has no transactions"));
+    if guard.is_none()
+        && header.is_some_and(|h| h.transactional && !h.control && h.producer.is_some())
+    {
+        let reason = "a transactional batch needs a transactional id in its request";
+        return Err(Failure::new(Code::TransactionalIdAuthorizationFailed, reason));
     }
     let log = partition.create()?;
-    let ticket = log.append_batch(batch).map_err(|error| partition.failure(error))?;
+    let ticket =
+        guard.map_or_else(|| log.append_batch(batch), |guard| log.append_guarded(batch, guard));
+    let ticket = ticket.map_err(|error| partition.failure(error))?;
     answer.base_offset = ticket.offsets().start.raw();
     answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
     answer.log_start_offset = log.ends().start.raw();

@@ -1,11 +1,14 @@
 //! ApiVersions.
 
 use bytes::Bytes;
-use chiplog_wire::messages::api_versions_response::ApiVersion;
+use chiplog_wire::messages::api_versions_response::*;
 use chiplog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use chiplog_wire::{Code, Malformed, RequestHead};
 
 use super::{Exchange, SUPPORTED, range};
+
+/// The features that clients ask for before they use the consumer protocol and KIP-890, with their levels.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) fn api_versions(
     Exchange { mut head, replies, .. }: Exchange<'_>,
@@ -28,8 +31,17 @@ pub(super) fn api_versions(
     };
     let mut apis: Vec<_> = apis.iter().map(entry).collect();
     apis.sort_by_key(|api| api.api_key);
-    let response =
+    let mut response =
         ApiVersionsResponse::default().with_error_code(error.map_or(0, |code| code.code()));
+    for (name, level) in FEATURES.into_iter().filter(|_| error.is_none()) {
+        let supported = SupportedFeatureKey::default().with_name(name.into());
+        response.supported_features.push(supported.with_min_version(level).with_max_version(level));
+        let finalized = FinalizedFeatureKey::default().with_name(name.into());
+        response
+            .finalized_features
+            .push(finalized.with_min_version_level(level).with_max_version_level(level));
+        response.finalized_features_epoch = 1;
+    }
     replies.push(&head, &response.with_api_keys(apis))
 }
 

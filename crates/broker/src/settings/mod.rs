@@ -18,6 +18,7 @@ pub(crate) use self::listeners::{Address, Listener};
 use self::table::COARSE;
 pub(crate) use self::table::KEYS;
 pub(crate) use self::topic::OFF;
+use crate::coordination::Keeping;
 
 /// A broker's settings. Later calls override earlier ones.
 #[derive(Clone, Debug)]
@@ -34,9 +35,9 @@ pub struct Settings {
     pub(crate) fetch_sessions: usize,
     pub(crate) connections: usize,
     pub(crate) idle_limit: Duration,
-    pub(crate) groups: chiplog_coordinator::Config,
-    pub(crate) offsets_partitions: u32,
-    pub(crate) offsets_check_interval: Duration,
+    pub(crate) limits: chiplog_coordinator::Config,
+    pub(crate) groups: Keeping,
+    pub(crate) transactions: Keeping,
     retention_interval: Duration,
     compacts: bool,
     compaction_interval: Duration,
@@ -75,9 +76,9 @@ impl Default for Settings {
             fetch_sessions: 1000,
             connections: i32::MAX as usize,
             idle_limit: Duration::from_mins(10),
-            groups: Default::default(),
-            offsets_partitions: 50,
-            offsets_check_interval: Duration::from_mins(10),
+            limits: Default::default(),
+            groups: Keeping { partitions: 50, expiry_interval: Duration::from_mins(10) },
+            transactions: Keeping { partitions: 50, expiry_interval: Duration::from_hours(1) },
             retention_interval: Duration::from_mins(5),
             compacts: true,
             compaction_interval: Duration::from_secs(15),
@@ -164,6 +165,22 @@ impl Settings {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Fails if two settings contradict each other.
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let limits = &self.limits;
+        if limits.consumer_heartbeat >= limits.consumer_session {
+            return Err(ConfigError::new(
+                "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms",
+            ));
+        }
+        if limits.min_session > limits.max_session {
+            return Err(ConfigError::new(
+                "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
+            ));
+        }
+        self.log.check()
     }
 
     pub(crate) fn is_given(&self, name: &str) -> bool {

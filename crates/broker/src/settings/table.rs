@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chiplog_cluster::MAX_PARTITIONS;
+use chiplog_coordinator::{Assignor, Migration};
 use chiplog_log::ValueKind;
 
 use super::Settings;
@@ -49,6 +50,22 @@ macro_rules! key {
     };
 }
 
+const MIGRATIONS: [(&str, Migration); 4] = [
+    ("bidirectional", Migration { upgrade: true, downgrade: true }),
+    ("upgrade", Migration { upgrade: true, downgrade: false }),
+    ("downgrade", Migration { upgrade: false, downgrade: true }),
+    ("disabled", Migration { upgrade: false, downgrade: false }),
+];
+
+/// Takes an assignor's name, or that of Kafka's class for it.
+fn assignor(name: &str) -> Option<Assignor> {
+    let class = name.trim().strip_prefix("org.apache.kafka.coordinator.group.assignor.");
+    let name = class.and_then(|class| class.strip_suffix("Assignor")).unwrap_or(name.trim());
+    [Assignor::Uniform, Assignor::Range]
+        .into_iter()
+        .find(|known| known.name().eq_ignore_ascii_case(name))
+}
+
 pub(crate) const KEYS: &[Key] = &[
     key!("auto.create.topics.enable", auto_create: bool, "Whether a topic is created when a producer first asks for it."),
     key!("delete.topic.enable", allow_deletion: bool, "Whether topics can be deleted."),
@@ -86,23 +103,60 @@ pub(crate) const KEYS: &[Key] = &[
             Ok(())
         },
     },
-    key!("group.min.session.timeout.ms", groups.min_session: millis 0..=INT, "The shortest session that a group member may ask for."),
-    key!("group.max.session.timeout.ms", groups.max_session: millis 0..=INT, "The longest session that a group member may ask for."),
-    key!("group.initial.rebalance.delay.ms", groups.initial_delay: millis 0..=INT, "How long an empty group's first rebalance waits for more members."),
-    key!("group.max.size", groups.max_members: Int 1..=INT, "The most members in a group."),
-    key!("offset.metadata.max.bytes", groups.max_offset_metadata: Int 0..=INT, "The longest metadata of a committed offset."),
+    key!("group.min.session.timeout.ms", limits.min_session: millis 0..=INT, "The shortest session that a member of a classic group may ask for."),
+    key!("group.max.session.timeout.ms", limits.max_session: millis 0..=INT, "The longest session that a member of a classic group may ask for."),
+    key!("group.initial.rebalance.delay.ms", limits.initial_delay: millis 0..=INT, "How long an empty classic group's first rebalance waits for more members."),
+    key!("group.max.size", limits.max_members: Int 1..=INT, "The most members in a classic group."),
+    key!("group.consumer.session.timeout.ms", limits.consumer_session: millis 1..=INT, "How long a member that speaks the consumer protocol may be silent."),
+    key!("group.consumer.heartbeat.interval.ms", limits.consumer_heartbeat: millis 1..=INT, "How often such a member sends a heartbeat."),
+    key!("group.consumer.max.size", limits.max_consumers: Int 1..=INT, "The most members in a consumer group."),
+    Key {
+        name: "group.consumer.assignors",
+        doc: "The assignors that members may ask for. The first serves where none does.",
+        kind: ValueKind::List,
+        get: |settings| {
+            settings.limits.assignors.iter().map(|known| known.name()).collect::<Vec<_>>().join(",")
+        },
+        set: |settings, text| {
+            let assignors = text.split(',').map(assignor).collect::<Option<_>>();
+            settings.limits.assignors = assignors.ok_or("a list of uniform and range")?;
+            Ok(())
+        },
+    },
+    Key {
+        name: "group.consumer.migration.policy",
+        doc: "Whether a group with members may change to the consumer protocol, back, both ways or neither.",
+        kind: ValueKind::Word,
+        get: |settings| {
+            let current =
+                MIGRATIONS.iter().filter(|(_, policy)| *policy == settings.limits.migration);
+            current.map(|(name, _)| *name).collect()
+        },
+        set: |settings, text| {
+            let named = MIGRATIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+            settings.limits.migration =
+                named.ok_or("bidirectional, upgrade, downgrade or disabled")?.1;
+            Ok(())
+        },
+    },
+    key!("offset.metadata.max.bytes", limits.max_offset_metadata: Int 0..=INT, "The longest metadata of a committed offset."),
     Key {
         name: "offsets.retention.minutes",
         doc: "How long a group's offsets are kept once no member reads their topic.",
         kind: ValueKind::Int,
-        get: |settings| (settings.groups.offset_retention.as_secs() / 60).to_string(),
+        get: |settings| (settings.limits.offset_retention.as_secs() / 60).to_string(),
         set: |settings, text| {
             number(text, 1..=INT)
-                .map(|minutes| settings.groups.offset_retention = Duration::from_mins(minutes))
+                .map(|minutes| settings.limits.offset_retention = Duration::from_mins(minutes))
         },
     },
-    key!("offsets.retention.check.interval.ms", offsets_check_interval: millis 1..=LONG, "How often offsets are checked for expiry."),
-    key!("offsets.topic.num.partitions", offsets_partitions: Int 1..=1000, "The partitions of __consumer_offsets, when it is created."),
+    key!("offsets.retention.check.interval.ms", groups.expiry_interval: millis 1..=LONG, "How often offsets are checked for expiry."),
+    key!("offsets.topic.num.partitions", groups.partitions: Int 1..=1000, "The partitions of __consumer_offsets, when it is created."),
+    key!("transaction.max.timeout.ms", limits.max_transaction_timeout: millis 1..=INT, "The longest timeout that a transactional producer may ask for."),
+    key!("transactional.id.expiration.ms", limits.transactional_id_retention: millis 1..=INT, "How long an unused transactional id is remembered."),
+    key!("transaction.remove.expired.transaction.cleanup.interval.ms", transactions.expiry_interval: millis 1..=INT,
+        "How often transactional ids are checked for expiry."),
+    key!("transaction.state.log.num.partitions", transactions.partitions: Int 1..=1000, "The partitions of __transaction_state, when it is created."),
     key!("producer.id.expiration.ms", store.producer_expiry: millis 1..=INT, "How long a silent idempotent producer is remembered."),
     key!("log.flush.offset.checkpoint.interval.ms", store.checkpoint_interval: millis 1..=INT,
         "How often each partition's recovery point is recorded."),

@@ -44,7 +44,7 @@ pub use reader::{Reader, Start};
 pub use recovery::Cut;
 pub(crate) use survey::Job;
 use survey::Trouble;
-pub use transactions::Guard;
+pub use transactions::{Guard, Sequencing};
 use view::View;
 pub use view::{End, Ends};
 pub use wait::Wait;

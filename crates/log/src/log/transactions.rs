@@ -19,10 +19,23 @@ use crate::{Offset, Patience, Result};
 pub struct Guard {
     /// Whether the producer's transaction is open in the log already, so that nobody need be asked.
     pub is_open: bool,
-    /// Whether the producer gets a new epoch for each transaction, so that a log which does not
-    /// know it can insist on sequence 0.
-    pub starts_at_zero: bool,
+    /// What the batch's sequence number must be.
+    pub sequencing: Sequencing,
+    pub(crate) producer: (ProducerId, ProducerEpoch),
     pub(crate) since: Offset,
+}
+
+/// How a producer numbers its batches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sequencing {
+    /// Each follows the last. A log that has forgotten the producer takes any.
+    #[default]
+    Continuing,
+    /// Each transaction has an epoch of its own, and so begins at 0.
+    PerTransaction,
+    /// Not at all: a coordinator writes them on its behalf.
+    Unnumbered,
 }
 
 impl Log {
@@ -30,12 +43,18 @@ impl Log {
     pub fn guard(&self, producer: ProducerId, epoch: ProducerEpoch) -> Guard {
         let writer = self.core.writer.lock();
         let is_open = writer.producers.is_in_transaction(producer, epoch);
-        Guard { is_open, starts_at_zero: false, since: self.ends().end }
+        let (sequencing, since) = (Sequencing::default(), self.ends().end);
+        Guard { is_open, sequencing, producer: (producer, epoch), since }
     }
 
-    /// Like [`append_batch`](Self::append_batch), but fails with
-    /// [`Error::TransactionEnded`](crate::Error::TransactionEnded) if the batch's producer has had
-    /// a marker since `guard` was taken.
+    /// Fails with [`Error::TransactionEnded`](crate::Error::TransactionEnded) if the producer has
+    /// had a marker since `guard` was taken, and if it is in a later epoch with
+    /// [`Error::StaleProducer`](crate::Error::StaleProducer).
+    pub fn check_guard(&self, guard: Guard) -> Result<()> {
+        self.core.writer.lock().producers.check_guard(guard)
+    }
+
+    /// Like [`append_batch`](Self::append_batch), and checks `guard` in the same step.
     pub fn append_guarded(&self, batch: &[u8], guard: Guard) -> Result<Ticket> {
         self.append_checked(batch, Some(guard))
     }

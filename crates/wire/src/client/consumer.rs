@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chiplog_record::{Batches, RecordRef};
+use chiplog_record::{Batches, Offset, ProducerId, RecordRef, Visibility};
 
 use super::{Client, Error, Point, Result, Retry, TIMEOUT, Topic, check};
 use crate::Code;
@@ -65,7 +65,7 @@ impl Consumer {
             }
         };
         let deadline = self.longest_poll.map(|span| Instant::now() + span);
-        for (partition, bytes) in fetched {
+        for (partition, bytes, mut visibility) in fetched {
             let Some(range) = self.wanted.get_mut(&partition) else { continue };
             // Kafka cuts its reply at the byte limit, in the middle of a batch.
             for batch in Batches(&bytes)
@@ -76,9 +76,10 @@ impl Consumer {
                 let damaged = |fault| Error::Batch { subject: subject(), fault };
                 let batch =
                     batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(damaged)?;
+                let shown = visibility.shows(&batch.header);
                 for record in batch.records(&mut self.buffer).map_err(damaged)? {
                     let record = record.map_err(damaged)?;
-                    if !batch.header.control && range.contains(&record.offset.raw()) {
+                    if shown && range.contains(&record.offset.raw()) {
                         visit(partition, record)?;
                         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                             range.start = record.offset.next().raw();
@@ -92,7 +93,7 @@ impl Consumer {
         Ok(true)
     }
 
-    async fn fetch(&mut self) -> Result<Vec<(i32, Bytes)>> {
+    async fn fetch(&mut self) -> Result<Vec<(i32, Bytes, Visibility)>> {
         let ask = |(&index, range): (&i32, &Range<i64>)| {
             let partition =
                 FetchPartition::default().with_partition(index).with_fetch_offset(range.start);
@@ -109,6 +110,7 @@ impl Consumer {
             let request = FetchRequest::default()
                 .with_max_wait_ms(MAX_WAIT_MS)
                 .with_min_bytes(1)
+                .with_isolation_level(self.client.committed_only.into())
                 .with_max_bytes(RESPONSE_BYTES)
                 .with_topics(vec![topic.with_partitions(partitions)]);
             pending.push(self.client.broker(leader).await?.send(&request).await?);
@@ -124,10 +126,15 @@ impl Consumer {
                 check(partition.error_code, reason, || {
                     self.topic.subject(partition.partition_index)
                 })?;
-                fetched.push((partition.partition_index, partition.records.unwrap_or_default()));
+                let aborted = partition.aborted_transactions.into_iter().flatten();
+                let aborted = aborted.map(|abort| {
+                    (ProducerId(abort.producer_id.0), Offset(abort.first_offset as u64))
+                });
+                let records = partition.records.unwrap_or_default();
+                fetched.push((partition.partition_index, records, Visibility::new(aborted)));
             }
         }
-        fetched.sort_by_key(|&(partition, _)| partition);
+        fetched.sort_by_key(|&(partition, ..)| partition);
         Ok(fetched)
     }
 }

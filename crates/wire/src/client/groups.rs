@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::assignment::parse_share;
 use super::{Client, Error, Result, Retry, TIMEOUT, check};
+use crate::assignment::{CONSUMER, Share, parse_share};
 use crate::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -34,7 +34,13 @@ pub struct Member {
     /// Where it connects from.
     pub host: String,
     /// The topics and partitions that it reads, if it is a consumer.
-    pub partitions: BTreeMap<String, Vec<i32>>,
+    pub partitions: Share,
+}
+
+impl Member {
+    fn new(id: &str, host: &str, partitions: Share) -> Self {
+        Self { id: id.into(), host: host.trim_start_matches('/').into(), partitions }
+    }
 }
 
 impl Client {
@@ -57,6 +63,38 @@ impl Client {
 
     /// One group, or `None` if there is no such group.
     pub async fn group(&mut self, id: &str) -> Result<Option<Group>> {
+        match self.classic_group(id).await? {
+            None if self.any_broker().await?.version::<ConsumerGroupDescribeRequest>().is_ok() => {
+                self.consumer_group(id).await
+            }
+            found => Ok(found),
+        }
+    }
+
+    async fn consumer_group(&mut self, id: &str) -> Result<Option<Group>> {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(id).into()]);
+        let code_of =
+            |r: &ConsumerGroupDescribeResponse| r.groups.first().map_or(0, |g| g.error_code);
+        let described = match self.ask_coordinator(id, None, &request, code_of).await {
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(Code::GroupIdNotFound | Code::UnsupportedVersion)
+                ) =>
+            {
+                return Ok(None);
+            }
+            response => response?.groups.pop().ok_or(Error::Unanswered)?,
+        };
+        let members = described.members.into_iter().map(|member| {
+            let topics = member.assignment.topic_partitions.into_iter();
+            let partitions = topics.map(|topic| (topic.topic_name.to_string(), topic.partitions));
+            Member::new(&member.member_id, &member.client_host, partitions.collect())
+        });
+        Ok(Some(Group { state: described.group_state.to_string(), members: members.collect() }))
+    }
+
+    async fn classic_group(&mut self, id: &str) -> Result<Option<Group>> {
         let request = DescribeGroupsRequest::default().with_groups(vec![text(id).into()]);
         let described = match self
             .ask_coordinator(id, None, &request, |r| {
@@ -67,12 +105,11 @@ impl Client {
             Err(error) if error.code() == Some(Code::GroupIdNotFound) => return Ok(None),
             response => response?.groups.pop().ok_or(Error::Unanswered)?,
         };
-        let members = described.members.iter().map(|member| Member {
-            id: member.member_id.to_string(),
-            host: member.client_host.trim_start_matches('/').into(),
-            partitions: parse_share(&member.member_assignment)
-                .filter(|_| described.protocol_type == *"consumer")
-                .unwrap_or_default(),
+        let members = described.members.iter().map(|member| {
+            let share = parse_share(&member.member_assignment)
+                .ok()
+                .filter(|_| described.protocol_type == *CONSUMER);
+            Member::new(&member.member_id, &member.client_host, share.unwrap_or_default().0)
         });
         Ok(Some(Group { state: described.group_state.to_string(), members: members.collect() })
             .filter(|group| group.state != "Dead"))

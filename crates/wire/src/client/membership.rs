@@ -8,10 +8,8 @@ use chiplog_record::RecordRef;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::assignment::{
-    assign_ranges, encode_share, encode_subscription, parse_share, parse_subscription,
-};
 use super::{Client, Consumer, Error, Point, Result};
+use crate::assignment::{CONSUMER, Subscription, assign_ranges, encode_share, parse_share};
 use crate::messages::join_group_request::JoinGroupRequestProtocol;
 use crate::messages::sync_group_request::SyncGroupRequestAssignment;
 use crate::messages::*;
@@ -165,12 +163,12 @@ impl GroupConsumer {
         let Consumer { client, topic, .. } = &mut self.consumer;
         let protocol = JoinGroupRequestProtocol::default()
             .with_name(text("range"))
-            .with_metadata(encode_subscription(&topic.name));
+            .with_metadata(Subscription::encode(&topic.name));
         let request = JoinGroupRequest::default()
             .with_group_id(text(&self.group).into())
             .with_session_timeout_ms(SESSION_MS)
             .with_rebalance_timeout_ms(REBALANCE_MS)
-            .with_protocol_type(text("consumer"))
+            .with_protocol_type(text(CONSUMER))
             .with_protocols(vec![protocol]);
         let joined = loop {
             let code_of = |response: &JoinGroupResponse| {
@@ -201,8 +199,9 @@ impl GroupConsumer {
         let synced = client
             .ask_coordinator(&self.group, None, &request, |response| response.error_code)
             .await?;
-        let partitions =
-            parse_share(&synced.assignment).and_then(|mut share| share.remove(topic.name.as_str()));
+        let partitions = parse_share(&synced.assignment)
+            .ok()
+            .and_then(|(mut share, _)| share.remove(topic.name.as_str()));
         self.resume(&partitions.unwrap_or_default()).await?;
         self.generation = Some(joined.generation_id);
 
@@ -275,7 +274,7 @@ async fn assign(
     members.sort_by_key(|member| (&member.group_instance_id, &member.member_id));
     let subscriptions: Vec<_> = members
         .iter()
-        .map(|member| parse_subscription(&member.metadata).unwrap_or_default())
+        .map(|member| Subscription::topics(&member.metadata).unwrap_or_default())
         .collect();
     let topics = client.topics().await?;
     let counts: Vec<_> =

@@ -1,7 +1,6 @@
 //! A client for any broker that speaks Kafka's protocol.
 
 mod admin;
-mod assignment;
 mod connection;
 mod consumer;
 mod error;
@@ -34,6 +33,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Connections to a cluster's brokers, made as they are needed.
 pub struct Client {
+    /// Whether it reads only what is committed, so that a partition ends at its last stable offset.
+    pub committed_only: bool,
     bootstrap: Vec<String>,
     brokers: BTreeMap<i32, String>,
     connections: HashMap<String, Connection>,
@@ -67,7 +68,12 @@ impl Client {
     /// Connects to the first of the comma-separated addresses that answers.
     pub async fn connect(bootstrap: &str) -> Result<Self> {
         let bootstrap = bootstrap.split(',').map(|address| address.trim().into()).collect();
-        let mut client = Self { bootstrap, brokers: BTreeMap::new(), connections: HashMap::new() };
+        let mut client = Self {
+            committed_only: false,
+            bootstrap,
+            brokers: BTreeMap::new(),
+            connections: HashMap::new(),
+        };
         client.any_broker().await?;
         Ok(client)
     }

@@ -108,6 +108,7 @@ impl Client {
         for (leader, partitions) in topic.by_leader(partitions.iter().map(ask))? {
             let request = ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
+                .with_isolation_level(self.committed_only.into())
                 .with_timeout_ms(TIMEOUT_MS)
                 .with_topics(vec![
                     ListOffsetsTopic::default()

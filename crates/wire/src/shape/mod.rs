@@ -11,6 +11,7 @@ use bytes::Buf;
 
 use self::table::{Field, Kind};
 use crate::Malformed;
+use crate::fields::take_varint;
 
 /// The most array elements and tagged fields in a request. Decoded, each takes up to a hundred
 /// times the room that it takes on the wire.
@@ -119,16 +120,6 @@ impl<'a> Walk<'a> {
     }
 
     fn varint(&mut self) -> Result<u32, Malformed> {
-        let mut value = 0;
-        for shift in (0..35).step_by(7) {
-            let byte = self.skip(1)?[0];
-            value |= u64::from(byte & 0x7f) << shift;
-            if let (..0x80, Ok(value)) = (byte, value.try_into()) {
-                return Ok(value);
-            } else if byte < 0x80 {
-                break;
-            }
-        }
-        Err(Malformed::Layout("a number is too long"))
+        take_varint(&mut self.rest).ok_or(Malformed::Layout("a number is cut short or too long"))
     }
 }

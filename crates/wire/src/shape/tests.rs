@@ -138,6 +138,16 @@ fn every_shape_is_the_decoders() {
         DeleteRecordsRequest,
         DescribeLogDirsRequest,
         DescribeTopicPartitionsRequest,
+        ConsumerGroupHeartbeatRequest,
+        ConsumerGroupDescribeRequest,
+        AddPartitionsToTxnRequest,
+        AddOffsetsToTxnRequest,
+        EndTxnRequest,
+        TxnOffsetCommitRequest,
+        WriteTxnMarkersRequest,
+        ListTransactionsRequest,
+        DescribeTransactionsRequest,
+        DescribeProducersRequest,
     ];
     assert_eq!(checked.len(), (0..200).filter_map(table::lookup).count());
 }

@@ -123,7 +123,8 @@ impl Plan {
         }
         harvest.urgent |= fetched.more;
         answer.bounds = Some(bounds(fetched.ends));
-        answer.aborted = (self.until == End::LastStable).then(Vec::new);
+        let aborted = fetched.aborted.iter().map(|abort| (abort.producer.0, abort.first));
+        answer.aborted = (self.until == End::LastStable).then(|| aborted.collect());
         answer.batches = fetched.batches;
         Ok(())
     }

@@ -1,5 +1,6 @@
-//! ListGroups, DescribeGroups and DeleteGroups.
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
+use chiplog_coordinator::Groups;
 use chiplog_wire::messages::delete_groups_response::DeletableGroupResult;
 use chiplog_wire::messages::describe_groups_response::DescribedGroup;
 use chiplog_wire::messages::*;
@@ -24,7 +25,7 @@ pub async fn list_groups(
         filter.is_empty() || filter.contains(&word.to_lowercase())
     };
     let mut response = ListGroupsResponse::default();
-    for slot in node.group_slots() {
+    for slot in node.slots::<Groups>() {
         match slot.call(node, |shard, _| shard.list().collect::<Vec<_>>()).await {
             Ok(groups) => response.groups.extend(groups),
             Err(code) => response.error_code = code.code(),
@@ -56,6 +57,27 @@ pub async fn describe_groups(
                 .with_error_code(code.code()),
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
+        if request.include_authorized_operations {
+            group.authorized_operations = GROUP_OPERATIONS;
+        }
+        response.groups.push(group.with_group_id(id));
+    }
+    response
+}
+
+pub async fn consumer_group_describe(
+    Call { node, .. }: Call<'_>,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let mut response = ConsumerGroupDescribeResponse::default();
+    for id in request.group_ids.into_iter().collect::<IndexSet<_>>() {
+        let unknown = if id.is_empty() { Code::InvalidGroupId } else { Code::GroupIdNotFound };
+        let found = node.with_group(&id, |shard, effects| {
+            shard.describe_consumers(&id, effects).ok_or(unknown)
+        });
+        let mut group = found.await.unwrap_or_else(|code| {
+            consumer_group_describe_response::DescribedGroup::default().with_error_code(code.code())
+        });
         if request.include_authorized_operations {
             group.authorized_operations = GROUP_OPERATIONS;
         }

@@ -1,27 +1,25 @@
-//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
+//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup, and ConsumerGroupHeartbeat, which does the work of all four.
 
 use bytes::Bytes;
-use chiplog_coordinator::{Joiner, Reply};
+use chiplog_coordinator::{Groups, Joiner, Refusal, Reply, Sender};
 use chiplog_wire::messages::leave_group_response::MemberResponse;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Malformed, RequestHead};
 
 use super::{code_of, codes_of};
 use crate::api::{Call, Exchange};
-use crate::groups::Parked;
+use crate::coordination::Parked;
+use crate::failure::Failure;
 
 pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
     let (node, head, client_id) = (exchange.node, exchange.head, RequestHead::client_id(&frame));
     // The request, and with it the frame, is dropped before the wait begins.
     let parked = {
-        let (request, host) = (
-            head.decode::<JoinGroupRequest>(frame)?,
-            format!("/{}", exchange.caller.from.ip().to_canonical()),
-        );
-        let joiner =
-            Joiner { request: &request, version: head.version, client_id: &client_id, host: &host };
+        let (request, host) = (head.decode::<JoinGroupRequest>(frame)?, exchange.caller.origin());
+        let sender = Sender { version: head.version, client_id: &client_id, host: &host };
+        let joiner = Joiner { request: &request, sender };
         async {
-            node.group_slot(&request.group_id)
+            node.slot::<Groups>(&request.group_id)
                 .await?
                 .park(node, |shard, token, effects| shard.join(joiner, token, effects))
                 .await
@@ -52,7 +50,7 @@ pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
             {
                 return Err(Code::InconsistentGroupProtocol);
             }
-            node.group_slot(&request.group_id)
+            node.slot::<Groups>(&request.group_id)
                 .await?
                 .park(node, |shard, token, effects| shard.sync(&request, token, effects))
                 .await
@@ -118,4 +116,24 @@ pub async fn leave_group(
             .with_error_code(code)
     });
     LeaveGroupResponse::default().with_error_code(whole).with_members(members.collect())
+}
+
+pub async fn consumer_group_heartbeat(
+    Exchange { node, caller, head, replies, .. }: Exchange<'_>,
+    frame: Bytes,
+) -> Result<(), Malformed> {
+    let (client_id, host) = (RequestHead::client_id(&frame), caller.origin());
+    let request: ConsumerGroupHeartbeatRequest = head.decode(frame)?;
+    let sender = Sender { version: head.version, client_id: &client_id, host: &host };
+    let outcome = node.with_group(&request.group_id, |shard, effects| {
+        Ok(shard.consumer_heartbeat(&request, sender, effects))
+    });
+    let response =
+        outcome.await.map_err(Refusal::from).flatten().unwrap_or_else(|Refusal(code, message)| {
+            let message = message.and_then(|message| Failure::new(code, message).message);
+            ConsumerGroupHeartbeatResponse::default()
+                .with_error_code(code.code())
+                .with_error_message(message)
+        });
+    replies.push(&head, &response)
 }

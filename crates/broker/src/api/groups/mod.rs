@@ -1,14 +1,13 @@
 //! The requests of groups: membership, committed offsets, and looking after both.
 
 pub(super) mod admin;
+pub(super) mod commit;
 pub(super) mod membership;
 pub(super) mod offsets;
 
 use chiplog_wire::Code;
 
-fn code_of<T>(outcome: &Result<T, Code>) -> i16 {
-    outcome.as_ref().err().map_or(0, Code::code)
-}
+use super::code_of;
 
 /// One code for each item of a request, whether the request failed as a whole or not.
 fn codes_of(outcome: Result<Vec<Result<(), Code>>, Code>) -> impl Iterator<Item = i16> {

@@ -6,23 +6,10 @@ use chiplog_wire::messages::{JoinGroupRequest, JoinGroupResponse};
 use chiplog_wire::{Code, text};
 
 use super::{Classic, Member, State};
-use crate::{Effects, Reply, Token, millis};
+use crate::groups::{Joiner, MAX_GROUP_BYTES, MAX_MEMBER_BYTES};
+use crate::{Config, Effects, Reply, Token, millis};
 
-/// The most that one member may say of itself, over all its protocols, and the most protocols.
-const MAX_METADATA_BYTES: usize = 1 << 20;
 const MAX_PROTOCOLS: usize = 32;
-/// The most that all members of a group may, so that the group's record fits in a batch.
-const MAX_GROUP_BYTES: usize = 32 << 20;
-
-/// A JoinGroup request, and who sent it.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "as in the request and its header")]
-pub struct Joiner<'a> {
-    pub request: &'a JoinGroupRequest,
-    pub version: i16,
-    pub client_id: &'a str,
-    pub host: &'a str,
-}
 
 pub(crate) fn refusal(id: &str, code: Code) -> Reply {
     Reply::Join(
@@ -34,6 +21,17 @@ pub(crate) fn refusal(id: &str, code: Code) -> Reply {
 }
 
 impl Member {
+    /// What can be said against it without looking at its group.
+    pub fn check(&self, config: &Config) -> Result<(), Code> {
+        if !(config.min_session..=config.max_session).contains(&self.session_timeout) {
+            Err(Code::InvalidSessionTimeout)
+        } else if self.weight() > MAX_MEMBER_BYTES || self.protocols.len() > MAX_PROTOCOLS {
+            Err(Code::InvalidRequest)
+        } else {
+            Ok(())
+        }
+    }
+
     fn weight(&self) -> usize {
         let protocols: usize =
             self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len()).sum();
@@ -47,7 +45,7 @@ impl Member {
 
 impl Joiner<'_> {
     /// It holds copies, because the request's strings keep its whole frame alive.
-    fn member(&self) -> Member {
+    pub(crate) fn member(&self) -> Member {
         let request = self.request;
         let protocols = request
             .protocols
@@ -60,8 +58,8 @@ impl Joiner<'_> {
         };
         Member {
             instance_id: request.group_instance_id.as_deref().map(String::from),
-            client_id: self.client_id.into(),
-            host: self.host.into(),
+            client_id: self.sender.client_id.into(),
+            host: self.sender.host.into(),
             session_timeout: millis(request.session_timeout_ms),
             rebalance_timeout: millis(rebalance_ms),
             protocols: protocols.collect(),
@@ -69,9 +67,20 @@ impl Joiner<'_> {
         }
     }
 
-    /// Unless the group accepts it, this is the reply.
-    pub(crate) fn refusal(&self, code: Code) -> Reply {
-        refusal(&self.request.member_id, code)
+    /// The id that it claims, or else a new one.
+    pub(crate) fn id(&self, effects: &Effects<'_>) -> String {
+        let stem = self.request.group_instance_id.as_deref().unwrap_or(self.sender.client_id);
+        match self.request.member_id.as_str() {
+            "" => format!("{}-{}", &stem[..stem.floor_char_boundary(255)], effects.nonce),
+            claimed => claimed.into(),
+        }
+    }
+
+    /// Whether it is only given an id for now. A client that gives up waiting would otherwise leave
+    /// a member behind with each try.
+    pub(crate) fn must_return_with_id(&self) -> bool {
+        let JoinGroupRequest { member_id, group_instance_id, .. } = self.request;
+        member_id.is_empty() && group_instance_id.is_none() && self.sender.version >= 4
     }
 }
 
@@ -92,16 +101,10 @@ impl Classic {
             return self.rejoin(claimed, member, token, effects);
         }
 
-        let stem = member.instance_id.as_deref().unwrap_or(joiner.client_id);
-        let id = if claimed.is_empty() {
-            format!("{}-{}", &stem[..stem.floor_char_boundary(255)], effects.nonce)
-        } else {
-            claimed.into()
-        };
+        let id = joiner.id(effects);
         if let Some(old_id) = earlier {
-            self.replace(&old_id, id, member, joiner.version, token, effects);
-        } else if claimed.is_empty() && member.instance_id.is_none() && joiner.version >= 4 {
-            // A client that gives up waiting would otherwise leave a member behind with each try.
+            self.replace(&old_id, id, member, joiner.sender.version, token, effects);
+        } else if joiner.must_return_with_id() {
             self.invited.insert(id.clone(), effects.now.plus(member.session_timeout));
             effects.replies.push((token, refusal(&id, Code::MemberIdRequired)));
         } else {
@@ -131,11 +134,8 @@ impl Classic {
         let is_new = !self.members.contains_key(known) && !self.invited.contains_key(known);
         let shares_a_protocol =
             || member.protocols.iter().any(|(name, _)| others().all(|other| other.supports(name)));
-        if !(config.min_session..=config.max_session).contains(&member.session_timeout) {
-            Err(Code::InvalidSessionTimeout)
-        } else if member.weight() > MAX_METADATA_BYTES || member.protocols.len() > MAX_PROTOCOLS {
-            Err(Code::InvalidRequest)
-        } else if (is_new && self.members.len() + self.invited.len() >= config.max_members)
+        member.check(config)?;
+        if (is_new && self.members.len() + self.invited.len() >= config.max_members)
             || others().chain([member]).map(Member::weight).sum::<usize>() > MAX_GROUP_BYTES
         {
             Err(Code::GroupMaxSizeReached)
@@ -243,7 +243,7 @@ impl Classic {
     }
 
     /// Of the protocols that all support, the one that most members like best.
-    fn vote(&self) -> Option<String> {
+    pub(super) fn vote(&self) -> Option<String> {
         let names = self.members.values().next()?.protocols.iter().map(|(name, _)| name);
         let common: Vec<_> = names
             .filter(|name| self.members.values().all(|member| member.supports(name)))

@@ -1,76 +1,22 @@
-//! What takes time, in virtual time. What does not is among the protocol cases, which also run against Kafka.
+//! Classic groups, and the expiry of offsets.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use chiplog_record::Timestamp;
 use chiplog_wire::messages::join_group_request::JoinGroupRequestProtocol;
 use chiplog_wire::messages::{
     HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, SyncGroupRequest,
 };
 use chiplog_wire::{Code, text};
-use uuid::Uuid;
 
+use super::{Rig, WEEK};
 use crate::*;
 
 const SESSION: u64 = 10;
 const REBALANCE: u64 = 60;
-const WEEK: u64 = 7 * 86_400;
 /// A consumer's subscription to the topic `read`.
 const SUBSCRIPTION: &[u8] = b"\0\0\0\0\0\x01\0\x04read";
 
-/// A shard with one group, `g`, and its log.
-#[derive(Default)]
-struct Rig {
-    shard: Shard,
-    config: Config,
-    now: Timestamp,
-    calls: u64,
-    log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    replies: HashMap<Token, Reply>,
-}
-
-fn catalog(_: &str, _: i32) -> Option<Uuid> {
-    Some(Uuid::max())
-}
-
-impl Rig {
-    fn call<T>(
-        &mut self,
-        call: impl FnOnce(&mut Shard, Token, &mut Effects<'_>) -> T,
-    ) -> (Token, T) {
-        self.calls += 1;
-        let (token, mut effects) = (
-            Token(self.calls),
-            Effects::new(&self.config, self.now, Uuid::from_u128(self.calls.into())),
-        );
-        let result = call(&mut self.shard, token, &mut effects);
-        self.log.extend(effects.records);
-        effects
-            .replies
-            .into_iter()
-            .for_each(|(token, reply)| assert!(self.replies.insert(token, reply).is_none()));
-        (token, result)
-    }
-
-    /// Ticks only when the shard asks to be, as the broker does.
-    fn pass(&mut self, seconds: u64) {
-        let end = self.now.plus(Duration::from_secs(seconds));
-        while let Some(due) = self.shard.next_deadline().filter(|&due| due <= end) {
-            self.now = due;
-            self.call(|shard, _, effects| shard.tick(effects));
-        }
-        self.now = end;
-    }
-
-    fn restart(&mut self) {
-        self.shard = Shard::default();
-        self.log
-            .iter()
-            .for_each(|(key, value)| self.shard.replay(key, value.as_deref(), self.now).unwrap());
-        self.call(|shard, _, effects| shard.resume(effects));
-    }
-
+impl Rig<Groups> {
     fn join_as(&mut self, version: i16, member: &str, instance: Option<&str>) -> Token {
         let protocol = JoinGroupRequestProtocol::default()
             .with_name(text("range"))
@@ -85,7 +31,10 @@ impl Rig {
             .with_protocols(vec![protocol]);
         self.call(|shard, token, effects| {
             shard.join(
-                Joiner { request: &request, version, client_id: "c", host: "/h" },
+                Joiner {
+                    request: &request,
+                    sender: Sender { version, client_id: "c", host: "/h" },
+                },
                 token,
                 effects,
             )
@@ -140,18 +89,29 @@ impl Rig {
     fn commit(&mut self, me: Option<&JoinGroupResponse>, topic: &str) {
         let (member, generation) =
             me.map_or(("", -1), |me| (me.member_id.as_str(), me.generation_id));
-        let by = Committer { group: "g", member, instance: None, generation, retention: None };
+        let by = Committer {
+            group: "g",
+            member,
+            instance: None,
+            generation,
+            retention: None,
+            writer: None,
+        };
         let position = Position { offset: 7, leader_epoch: 2, metadata: "é".repeat(100) };
         let commits = vec![Commit { topic, partition: 0, position }];
         assert_eq!(
-            self.call(|shard, _, effects| shard.commit(by, commits, &catalog, effects)).1,
+            self.call(|shard, _, effects| shard.commit(by, commits, effects)).1,
             Ok(vec![Ok(())])
         );
     }
 
     fn committed_after_expiry(&mut self) -> Vec<&str> {
-        self.call(|shard, _, effects| shard.expire(&catalog, effects));
-        self.shard.committed_partitions("g", &catalog).into_iter().map(|(topic, _)| topic).collect()
+        self.call(|shard, _, effects| shard.expire(effects));
+        self.shard
+            .committed_partitions("g", &self.topics)
+            .into_iter()
+            .map(|(topic, _)| topic)
+            .collect()
     }
 
     fn state(&self) -> String {
@@ -172,7 +132,7 @@ fn groups_are_placed_as_kafka_places_them() {
 
 #[test]
 fn a_silent_member_is_dropped_when_its_session_ends_also_after_a_restart() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     let me = rig.found(None);
     rig.live(&me, 10 * REBALANCE);
     rig.restart();
@@ -187,7 +147,7 @@ fn a_silent_member_is_dropped_when_its_session_ends_also_after_a_restart() {
 #[test]
 fn a_round_waits_for_a_live_member_only_until_the_rebalance_timeout() {
     for (instance, members) in [(None, 1), (Some("static"), 2)] {
-        let mut rig = Rig::default();
+        let mut rig = Rig::<Groups>::default();
         let slow = rig.found(instance);
         let token = rig.join("");
         rig.live(&slow, REBALANCE - 5);
@@ -203,7 +163,7 @@ fn a_round_waits_for_a_live_member_only_until_the_rebalance_timeout() {
 
 #[test]
 fn a_leader_that_never_assigns_is_dropped() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     let first = rig.found(None);
     let tokens = [rig.join(""), rig.join(&first.member_id)];
     let [follower, leader] = tokens.map(|token| rig.joined(token).unwrap());
@@ -215,7 +175,7 @@ fn a_leader_that_never_assigns_is_dropped() {
 
 #[test]
 fn the_first_round_waits_while_members_keep_coming() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     rig.config.initial_delay = Duration::from_secs(3);
     let first = rig.join("");
     for _ in 0..3 {
@@ -229,7 +189,7 @@ fn the_first_round_waits_while_members_keep_coming() {
 
 #[test]
 fn a_client_in_a_restart_loop_leaves_nothing_behind() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     rig.config.max_members = 5;
     let tokens = [(); 7].map(|()| rig.join_as(5, "", None));
     assert_eq!(
@@ -242,7 +202,7 @@ fn a_client_in_a_restart_loop_leaves_nothing_behind() {
 
 #[test]
 fn offsets_last_while_they_are_read_and_then_for_the_retention() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     let me = rig.found(None);
     ["read", "unread"].iter().for_each(|topic| rig.commit(Some(&me), topic));
     rig.now = rig.now.plus(Duration::from_secs(WEEK));
@@ -263,23 +223,16 @@ fn offsets_last_while_they_are_read_and_then_for_the_retention() {
 
 #[test]
 fn a_record_that_is_cut_short_is_an_error_and_an_unknown_type_is_passed_over() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     let me = rig.found(Some("static"));
     rig.commit(Some(&me), "read");
-    for (key, value) in &rig.log {
-        let value = value.as_ref().unwrap();
-        assert!(
-            (0..value.len()).all(|length| Shard::default()
-                .replay(key, Some(&value[..length]), rig.now)
-                .is_err())
-        );
-    }
-    assert_eq!(rig.shard.replay(b"\0\x63", Some(b""), rig.now), Ok(()));
+    rig.check_that_short_values_are_errors();
+    assert_eq!(rig.shard.replay(b"\0\x63", Some(b""), None, rig.now), Ok(()));
 }
 
 #[test]
 fn a_static_member_whose_new_id_a_crash_lost_is_told_to_join_again_and_not_fenced() {
-    let mut rig = Rig::default();
+    let mut rig = Rig::<Groups>::default();
     rig.found(Some("static"));
     rig.join("");
     let token = rig.join_as(5, "", Some("static"));

@@ -8,7 +8,7 @@
 //!
 //! What members say of themselves and are assigned is opaque: not only consumers form groups.
 
-mod join;
+pub(crate) mod join;
 pub(crate) mod sync;
 
 use std::collections::HashMap;
@@ -19,8 +19,8 @@ use chiplog_record::Timestamp;
 use chiplog_wire::Code;
 use indexmap::IndexMap;
 
-pub use self::join::Joiner;
-use crate::{Effects, Token, format};
+use super::format;
+use crate::{Effects, Token};
 
 #[derive(Debug, Default)]
 pub(crate) struct Classic {
@@ -111,6 +111,21 @@ impl Classic {
             leader,
             members,
             ..Self::default()
+        }
+    }
+
+    /// Makes a group that was a consumer group the classic group `id`, which assigns anew.
+    pub fn taking_over(mut self, id: &str, effects: &mut Effects<'_>) -> Self {
+        self.protocol = self.vote();
+        effects.records.push((format::group_key(id), Some(format::group_value(&self))));
+        self.rebalance(effects);
+        self
+    }
+
+    /// Tells every member that waits for an answer to join again.
+    pub fn interrupt(&mut self, effects: &mut Effects<'_>) {
+        for (id, member) in &mut self.members {
+            member.refuse(id, Code::RebalanceInProgress, effects);
         }
     }
 

@@ -1,0 +1,121 @@
+//! OffsetCommit and TxnOffsetCommit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_coordinator::{Commit, Committer, Groups, Incarnation, Position, Version};
+use chiplog_wire::Code;
+use chiplog_wire::messages::offset_commit_response::*;
+use chiplog_wire::messages::txn_offset_commit_response::*;
+use chiplog_wire::messages::*;
+
+use super::codes_of;
+use crate::api::Call;
+use crate::api::transactions::{incarnation, unfenced, vouch};
+use crate::failure::Failure;
+use crate::node::Node;
+use crate::topics::OFFSETS;
+
+// The two requests, and their responses, have the same fields under different types.
+macro_rules! commits {
+    ($request:expr) => {{
+        let commits = $request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|given| {
+                let metadata = given.committed_metadata.as_deref().unwrap_or_default().into();
+                let (offset, leader_epoch) = (given.committed_offset, given.committed_leader_epoch);
+                let position = Position { offset, leader_epoch, metadata };
+                Commit { topic: &topic.name, partition: given.partition_index, position }
+            })
+        });
+        commits.collect::<Vec<_>>()
+    }};
+}
+
+macro_rules! answers {
+    ($request:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
+        let mut codes = codes_of($outcome);
+        let topics = $request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(given, code)| {
+                <$partition>::default()
+                    .with_partition_index(given.partition_index)
+                    .with_error_code(code)
+            });
+            <$topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        topics.collect()
+    }};
+}
+
+pub async fn offset_commit(
+    Call { node, version, .. }: Call<'_>,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let by = Committer {
+        group: &request.group_id,
+        member: &request.member_id,
+        instance: request.group_instance_id.as_deref(),
+        generation: request.generation_id_or_member_epoch,
+        retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
+        writer: None,
+    };
+    let commits = commits!(request);
+    let outcome = node.with_group(by.group, |groups, effects| groups.commit(by, commits, effects));
+    let outcome = outcome.await.map_err(|code| match code {
+        Code::GroupIdNotFound | Code::StaleMemberEpoch if version < 9 => Code::IllegalGeneration,
+        other => other,
+    });
+    let topics =
+        answers!(request, outcome, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
+    OffsetCommitResponse::default().with_topics(topics)
+}
+
+pub async fn txn_offset_commit(
+    Call { node, version, .. }: Call<'_>,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let writer = incarnation(request.producer_id, request.producer_epoch);
+    let protocol = if version >= 5 { Version::Two } else { Version::One };
+    let outcome =
+        commit_in_transaction(node, &request, writer, protocol).await.map_err(|code| match code {
+            Code::GroupIdNotFound | Code::StaleMemberEpoch => Code::IllegalGeneration,
+            Code::TransactionAbortable if version < 4 => Code::InvalidTxnState,
+            Code::ConcurrentTransactions => Code::CoordinatorLoadInProgress,
+            other => unfenced(other, false),
+        });
+    let topics =
+        answers!(request, outcome, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+    TxnOffsetCommitResponse::default().with_topics(topics)
+}
+
+async fn commit_in_transaction(
+    node: &Arc<Node>,
+    request: &TxnOffsetCommitRequest,
+    writer: Incarnation,
+    version: Version,
+) -> Result<Vec<Result<(), Code>>, Code> {
+    let by = Committer {
+        group: &request.group_id,
+        member: &request.member_id,
+        instance: request.group_instance_id.as_deref(),
+        generation: request.generation_id,
+        retention: None,
+        writer: Some(writer),
+    };
+    let slot = node.slot::<Groups>(by.group).await?;
+    let log = slot.partition(node)?.create().or(Err(Code::CoordinatorNotAvailable))?.clone();
+    let guard = log.guard(writer.id, writer.epoch);
+    if !guard.is_open {
+        let place = [(OFFSETS.into(), slot.index)];
+        vouch(node, &request.transactional_id, writer, &place, version)
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+    }
+    let commits = commits!(request);
+    // This log's markers are written in the shard's turn too, so none can come between.
+    let committed = slot.call(node, |groups, effects| {
+        log.check_guard(guard).map_err(|error| Failure::from(error).code)?;
+        groups.commit(by, commits, effects)
+    });
+    committed.await?
+}

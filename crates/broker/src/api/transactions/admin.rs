@@ -1,0 +1,133 @@
+//! ListTransactions, DescribeTransactions, DescribeProducers and WriteTxnMarkers.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use chiplog_coordinator::{Pattern, STATES, Transactions};
+use chiplog_log::{Log, Marker, Offset};
+use chiplog_wire::Code;
+use chiplog_wire::messages::describe_producers_response::{
+    PartitionResponse, ProducerState, TopicResponse,
+};
+use chiplog_wire::messages::describe_transactions_response::TransactionState;
+use chiplog_wire::messages::write_txn_markers_response::*;
+use chiplog_wire::messages::*;
+use indexmap::IndexSet;
+
+use super::incarnation;
+use crate::api::{Call, by_topic};
+use crate::failure::Failure;
+
+pub async fn list_transactions(
+    Call { node, .. }: Call<'_>,
+    request: ListTransactionsRequest,
+) -> ListTransactionsResponse {
+    let mut response = ListTransactionsResponse::default();
+    let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
+    let Ok(pattern) = pattern.map(|pattern| Pattern::new(&pattern)).transpose() else {
+        return response.with_error_code(Code::InvalidRegularExpression.code());
+    };
+    let older_than = request.duration_filter.try_into().ok().map(Duration::from_millis);
+    for slot in node.slots::<Transactions>() {
+        match slot.call(node, |shard, effects| shard.list(older_than, effects)).await {
+            Ok(listed) => response.transaction_states.extend(listed),
+            Err(code) => response.error_code = code.code(),
+        }
+    }
+    let states = IndexSet::<_>::from_iter(request.state_filters);
+    let producers = HashSet::<_>::from_iter(request.producer_id_filters);
+    response.transaction_states.retain(|listed| {
+        (states.is_empty() || states.contains(&listed.transaction_state))
+            && (producers.is_empty() || producers.contains(&listed.producer_id))
+            && pattern.as_ref().is_none_or(|pattern| pattern.matches(&listed.transactional_id))
+    });
+    response.with_unknown_state_filters(
+        states.into_iter().filter(|state| !STATES.contains(&state.as_str())).collect(),
+    )
+}
+
+pub async fn describe_transactions(
+    Call { node, .. }: Call<'_>,
+    request: DescribeTransactionsRequest,
+) -> DescribeTransactionsResponse {
+    let mut response = DescribeTransactionsResponse::default();
+    for id in IndexSet::<_>::from_iter(request.transactional_ids) {
+        let unknown =
+            if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
+        let found = node.with_transaction(&id, |shard, _| shard.describe(&id).ok_or(unknown)).await;
+        let state =
+            found.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
+        response.transaction_states.push(state.with_transactional_id(id));
+    }
+    response
+}
+
+pub async fn describe_producers(
+    Call { node, .. }: Call<'_>,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
+    let known = node.topics.load();
+    let asked =
+        by_topic(request.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
+    let topics = asked.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_iter().map(|index| {
+            let log = known.partition(&name, index).and_then(|partition| partition.log());
+            let (code, message) = Failure::fields(&log);
+            PartitionResponse::default()
+                .with_partition_index(index)
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_active_producers(log.ok().flatten().map(producers).unwrap_or_default())
+        });
+        TopicResponse::default().with_partitions(partitions.collect()).with_name(name)
+    });
+    DescribeProducersResponse::default().with_topics(topics.collect())
+}
+
+fn producers(log: &Log) -> Vec<ProducerState> {
+    let states = log.producers().into_iter().map(|producer| {
+        ProducerState::default()
+            .with_producer_id(ProducerId(producer.producer_id.0))
+            .with_producer_epoch(producer.epoch.0.into())
+            .with_last_sequence(producer.last_sequence.0)
+            .with_last_timestamp(producer.timestamp.0)
+            .with_coordinator_epoch(producer.coordinator_epoch)
+            .with_current_txn_start_offset(producer.transaction_start.map_or(-1, Offset::raw))
+    });
+    states.collect()
+}
+
+/// This is how an administrator aborts a transaction that no coordinator knows of.
+pub async fn write_txn_markers(
+    Call { node, .. }: Call<'_>,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
+    let mut response = WriteTxnMarkersResponse::default();
+    for asked in request.markers {
+        let producer = incarnation(asked.producer_id, asked.producer_epoch);
+        let marker = Marker {
+            committed: asked.transaction_result,
+            coordinator_epoch: asked.coordinator_epoch,
+        };
+        let mut result = WritableTxnMarkerResult::default().with_producer_id(asked.producer_id);
+        for (name, partitions) in
+            by_topic(asked.topics.into_iter().map(|t| (t.name, t.partition_indexes)))
+        {
+            let mut topic = WritableTxnMarkerTopicResult::default();
+            for index in partitions {
+                let written = async {
+                    if producer.id.0 < 0 || producer.epoch.0 < 0 {
+                        return Err(Code::InvalidRequest.into());
+                    }
+                    Ok(node.mark((&name, index), producer, marker).await?.await?)
+                };
+                let answer =
+                    WritableTxnMarkerPartitionResult::default().with_partition_index(index);
+                topic.partitions.push(answer.with_error_code(Failure::fields(&written.await).0));
+            }
+            result.topics.push(topic.with_name(name));
+        }
+        response.markers.push(result);
+    }
+    response
+}

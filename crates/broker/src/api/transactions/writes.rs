@@ -1,0 +1,87 @@
+//! Checking a Produce request's batches against their transaction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chiplog_coordinator::{Incarnation, Version};
+use chiplog_log::{Guard, Sequencing};
+use chiplog_record::Header;
+use chiplog_wire::Code;
+use chiplog_wire::messages::ProduceRequest;
+
+use super::{unfenced, vouch};
+use crate::api::produce::find;
+use crate::failure::Failure;
+use crate::node::Node;
+use crate::topics::Topics;
+
+/// For each transactional batch, by its place in the request: what it may be appended under, or why not.
+pub type Guards = HashMap<(usize, usize), Result<Guard, Failure>>;
+
+/// Asks the coordinator, once, about all the partitions in which the request would begin a transaction.
+pub async fn guards(
+    node: &Arc<Node>,
+    topics: &Topics,
+    id: &str,
+    request: &ProduceRequest,
+    version: i16,
+) -> Guards {
+    let (protocol, sequencing) = match version {
+        12.. => (Version::Two, Sequencing::PerTransaction),
+        _ => (Version::One, Sequencing::Continuing),
+    };
+    let (mut guards, mut sender, mut unknown) = (Guards::new(), None, (Vec::new(), Vec::new()));
+    for (topic_place, data) in request.topic_data.iter().enumerate() {
+        let Some(topic) = find(topics, data, version).ok().filter(|topic| !topic.is_internal())
+        else {
+            continue;
+        };
+        for (place, data) in data.partition_data.iter().enumerate() {
+            let header = Header::parse(data.records.as_deref().unwrap_or_default());
+            let Ok(Header { transactional: true, control: false, producer: Some(sent), .. }) =
+                header
+            else {
+                continue;
+            };
+            let producer = Incarnation { id: sent.id, epoch: sent.epoch };
+            let guard = topic.partition(data.index).and_then(|partition| {
+                if *sender.get_or_insert(producer) != producer {
+                    return Err(Failure::new(
+                        Code::InvalidProducerIdMapping,
+                        "the request has batches of two producers",
+                    ));
+                }
+                let mut guard = partition.create()?.guard(producer.id, producer.epoch);
+                guard.sequencing = sequencing;
+                unknown.extend(
+                    (!guard.is_open)
+                        .then(|| ((topic_place, place), (topic.name.to_string(), data.index))),
+                );
+                Ok(guard)
+            });
+            guards.insert((topic_place, place), guard);
+        }
+    }
+    let Some(producer) = sender.filter(|_| !unknown.0.is_empty()) else { return guards };
+    for (place, outcome) in
+        unknown.0.into_iter().zip(vouch(node, id, producer, &unknown.1, protocol).await)
+    {
+        let failure = match outcome {
+            Ok(()) => continue,
+            Err(code @ Code::TransactionAbortable) => {
+                let code = if version >= 11 { code } else { Code::InvalidTxnState };
+                Failure::new(code, "the partition is not part of the producer's transaction")
+            }
+            // The one code on which every client sends its batch again.
+            Err(code) if code == Code::ConcurrentTransactions || code.is_retriable() => {
+                Failure::new(
+                    Code::NotEnoughReplicas,
+                    format!("the transaction cannot be verified yet: {code}"),
+                )
+            }
+            Err(code) => unfenced(code, false).into(),
+        };
+        guards.insert(place, Err(failure));
+    }
+    guards
+}

@@ -1,0 +1,187 @@
+//! Driving the state machines of groups and transactions, one for each partition of their topics.
+
+mod markers;
+mod slot;
+mod storage;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use chiplog_cluster::{Command, Outcome};
+use chiplog_coordinator::{Effects, Groups, Shard, Transactions, partition_for};
+use chiplog_log::{ProducerId, Timestamp};
+use chiplog_wire::Code;
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::slot::{Parked, Slot};
+pub(crate) use self::storage::check_internal_config;
+use crate::Settings;
+use crate::node::Node;
+use crate::topics::{OFFSETS, TRANSACTIONS};
+
+/// How long a request waits for the markers of its producer's last transaction. After that, its
+/// client is told to ask again.
+const MARKER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Coordinators {
+    /// One for each partition of the topic, once that exists.
+    groups: OnceLock<Vec<Arc<Slot<Groups>>>>,
+    transactions: OnceLock<Vec<Arc<Slot<Transactions>>>>,
+    /// The wall clock at one moment. Time goes on from there steadily, so that setting the clock ends no session.
+    origin: (Timestamp, Instant),
+}
+
+impl Coordinators {
+    pub fn new() -> Self {
+        let origin = (Timestamp::now(), Instant::now());
+        Self { groups: OnceLock::new(), transactions: OnceLock::new(), origin }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.origin.0.plus(self.origin.1.elapsed())
+    }
+}
+
+/// How one kind of shard is kept.
+#[derive(Clone, Debug)]
+pub(crate) struct Keeping {
+    /// The partitions of its topic, when that is created.
+    pub partitions: u32,
+    pub expiry_interval: Duration,
+}
+
+/// A kind of shard that the broker keeps in an internal topic.
+pub(crate) trait Kept: Shard {
+    const TOPIC: &str;
+
+    fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>>;
+    fn keeping(settings: &Settings) -> &Keeping;
+    /// Starts what it needs besides its timers.
+    fn start(_: &Arc<Node>, _: &Arc<Slot<Self>>) {}
+}
+
+impl Kept for Groups {
+    const TOPIC: &str = OFFSETS;
+
+    fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>> {
+        &coordinators.groups
+    }
+
+    fn keeping(settings: &Settings) -> &Keeping {
+        &settings.groups
+    }
+}
+
+impl Kept for Transactions {
+    const TOPIC: &str = TRANSACTIONS;
+
+    fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>> {
+        &coordinators.transactions
+    }
+
+    fn keeping(settings: &Settings) -> &Keeping {
+        &settings.transactions
+    }
+
+    fn start(node: &Arc<Node>, slot: &Arc<Slot<Self>>) {
+        tokio::spawn(markers::complete_transactions(Arc::downgrade(node), slot.clone()));
+    }
+}
+
+impl Node {
+    /// Loads every shard, because sessions and transactions time out whether or not anyone asks.
+    pub fn start_coordinators(self: &Arc<Self>) {
+        self.slots::<Groups>();
+        self.slots::<Transactions>();
+    }
+
+    /// Every shard of a kind, with its timers running. There is none until their topic exists.
+    pub fn slots<S: Kept>(self: &Arc<Self>) -> &[Arc<Slot<S>>] {
+        let count = self.topics.load().named(S::TOPIC).map_or(0, |topic| topic.partitions.len());
+        let start = || (0..count as i32).map(|index| Slot::start(self, index)).collect();
+        if count == 0 { &[] } else { S::slots(&self.coordinators).get_or_init(start) }
+    }
+
+    /// The shard that a group or a transactional id belongs to. Its topic is created if need be.
+    pub async fn slot<S: Kept>(self: &Arc<Self>, id: &str) -> Result<&Slot<S>, Code> {
+        if self.slots::<S>().is_empty() {
+            storage::create_topic(self, S::TOPIC, S::keeping(&self.settings).partitions).await?;
+        }
+        let slots = self.slots();
+        let slot = slots.get(partition_for(id, slots.len()));
+        slot.map(|slot| &**slot).ok_or(Code::CoordinatorNotAvailable)
+    }
+
+    /// Makes a call on the shard of `group`, and returns its answer once that may be sent.
+    pub async fn with_group<T>(
+        self: &Arc<Self>,
+        group: &str,
+        call: impl FnOnce(&mut Groups, &mut Effects<'_>) -> Result<T, Code>,
+    ) -> Result<T, Code> {
+        self.slot(group).await?.call(self, call).await?
+    }
+
+    /// The same for a transactional id. The call is made again if it only lacks a new producer id,
+    /// or came before the last transaction had its markers.
+    pub async fn with_transaction<T>(
+        self: &Arc<Self>,
+        id: &str,
+        mut call: impl FnMut(&mut Transactions, &mut Effects<'_>) -> Result<T, Code>,
+    ) -> Result<T, Code> {
+        let (slot, deadline) =
+            (self.slot::<Transactions>(id).await?, Instant::now() + MARKER_PATIENCE);
+        let mut spare = None;
+        loop {
+            let (answer, gate) = slot
+                .run(self, |shard, effects| {
+                    spare.take().into_iter().for_each(|id| shard.supply(id));
+                    call(shard, effects)
+                })
+                .await?;
+            match answer {
+                Err(Code::CoordinatorLoadInProgress) => spare = Some(self.new_producer_id().await?),
+                Err(Code::ConcurrentTransactions) if self.await_markers(id, deadline).await => {}
+                answer => return gate.pass(answer).await?,
+            }
+        }
+    }
+
+    /// Waits until the id's last transaction is complete, so that whoever ended it can read the outcome.
+    pub async fn await_outcome(self: &Arc<Self>, id: &str) {
+        self.await_markers(id, Instant::now() + MARKER_PATIENCE).await;
+    }
+
+    /// Returns false if the id still lacks markers at `deadline`.
+    async fn await_markers(self: &Arc<Self>, id: &str, deadline: Instant) -> bool {
+        let Ok(slot) = self.slot::<Transactions>(id).await else { return false };
+        loop {
+            let marked = slot.marked.notified();
+            let is_ending = slot.run(self, |shard, _| shard.is_ending(id)).await;
+            match is_ending {
+                Ok((true, _)) if timeout_at(deadline, marked).await.is_ok() => {}
+                other => return matches!(other, Ok((false, _))) && Instant::now() < deadline,
+            }
+        }
+    }
+
+    /// An id that no producer has had.
+    pub async fn new_producer_id(&self) -> Result<ProducerId, Code> {
+        let mut block = self.producer_ids.lock().await;
+        if block.is_empty() {
+            match self.controller.submit(vec![Command::AllocateProducerIds], false).await.pop() {
+                Some(Ok(Outcome::ProducerIds(ids))) => *block = ids,
+                other => tracing::warn!("cannot reserve producer ids: {other:?}"),
+            }
+        }
+        block.next().map(ProducerId).ok_or(Code::CoordinatorLoadInProgress)
+    }
+
+    /// Deletes the offsets in topics that are gone. Some do not say which topic of that name they
+    /// were for, and would otherwise pass to the next.
+    pub async fn forget_deleted_topics(self: &Arc<Self>) {
+        for slot in self.slots::<Groups>() {
+            // A shard that cannot write has said so, and tries again when its offsets next expire.
+            let _ = slot.call(self, Groups::forget_deleted_topics).await;
+        }
+    }
+}

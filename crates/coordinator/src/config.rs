@@ -1,0 +1,82 @@
+//! The limits and timeouts of all groups and transactions.
+
+use std::time::Duration;
+
+/// The limits and timeouts of all groups and transactions.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The shortest session that a classic member may ask for.
+    pub min_session: Duration,
+    /// The longest.
+    pub max_session: Duration,
+    /// How long the first rebalance of an empty classic group waits for more members.
+    pub initial_delay: Duration,
+    /// The most members in a classic group, counting those that have only been given an id.
+    pub max_members: usize,
+    /// The session of a member that speaks the consumer protocol.
+    pub consumer_session: Duration,
+    /// How often such a member is told to send a heartbeat.
+    pub consumer_heartbeat: Duration,
+    /// The most members in a consumer group.
+    pub max_consumers: usize,
+    /// The assignors that members may ask for. The first serves where none does.
+    pub assignors: Vec<Assignor>,
+    /// Whether a group that has members may change its protocol.
+    pub migration: Migration,
+    /// The longest metadata string of a committed offset.
+    pub max_offset_metadata: usize,
+    /// How long unused offsets are kept.
+    pub offset_retention: Duration,
+    /// The longest timeout that a transactional producer may ask for.
+    pub max_transaction_timeout: Duration,
+    /// How long an unused transactional id is kept.
+    pub transactional_id_retention: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            min_session: Duration::from_secs(6),
+            max_session: Duration::from_mins(30),
+            initial_delay: Duration::ZERO,
+            max_members: 10_000,
+            consumer_session: Duration::from_secs(45),
+            consumer_heartbeat: Duration::from_secs(5),
+            max_consumers: 10_000,
+            assignors: vec![Assignor::Uniform, Assignor::Range],
+            migration: Migration { upgrade: true, downgrade: true },
+            max_offset_metadata: 4096,
+            offset_retention: Duration::from_hours(7 * 24),
+            max_transaction_timeout: Duration::from_mins(15),
+            transactional_id_retention: Duration::from_hours(7 * 24),
+        }
+    }
+}
+
+/// A way to share partitions among the members of a consumer group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assignor {
+    /// As evenly as the subscriptions allow, moving as few partitions as it can.
+    Uniform,
+    /// Each topic by itself, so that topics with as many partitions are shared alike.
+    Range,
+}
+
+impl Assignor {
+    /// Kafka's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+}
+
+/// The ways in which a group may change its protocol while it has members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Migration {
+    /// From classic to consumer, when the first member that speaks that joins.
+    pub upgrade: bool,
+    /// Back, when the last one leaves.
+    pub downgrade: bool,
+}

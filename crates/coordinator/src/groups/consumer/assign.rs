@@ -1,0 +1,203 @@
+//! The assignors.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use chiplog_wire::assignment::ranges;
+use uuid::Uuid;
+
+use super::member::{Partition, Share};
+use crate::Assignor;
+
+pub(super) struct Subscriber<'a> {
+    /// What it subscribes to, each with its number of partitions.
+    pub topics: BTreeMap<Uuid, i32>,
+    /// Its last target.
+    pub had: &'a Share,
+}
+
+impl Assignor {
+    /// Gives each partition of a subscribed topic to one of its subscribers.
+    pub(super) fn assign(self, members: &[Subscriber<'_>]) -> Vec<Share> {
+        let mut topics = BTreeMap::<_, Vec<usize>>::new();
+        for (index, member) in members.iter().enumerate() {
+            member
+                .topics
+                .iter()
+                .for_each(|(&id, &count)| topics.entry((id, count)).or_default().push(index));
+        }
+        let mut shares = vec![Share::new(); members.len()];
+        if self == Self::Uniform {
+            // Topics that few can take go first, while those few have room.
+            let mut scarce_first: Vec<_> = topics.into_iter().collect();
+            scarce_first.sort_by_key(|(_, subscribers)| subscribers.len());
+            let all = scarce_first
+                .into_iter()
+                .flat_map(|((id, count), _)| (0..count).map(move |p| (id, p)));
+            return Table::keeping(members).deal(all).level();
+        }
+        for ((id, count), subscribers) in topics {
+            for (run, &member) in ranges(count as usize, subscribers.len()).zip(&subscribers) {
+                shares[member].extend(run.map(|partition| (id, partition)));
+            }
+        }
+        shares
+    }
+}
+
+/// The uniform assignor's work in progress.
+struct Table<'a> {
+    members: &'a [Subscriber<'a>],
+    /// Each member's partitions. Those that it had come first, and are the last to go.
+    hands: Vec<Vec<Partition>>,
+    /// Each member's number of partitions, and its index.
+    by_load: BTreeSet<(usize, usize)>,
+    kept: HashSet<Partition>,
+}
+
+impl<'a> Table<'a> {
+    /// Everyone keeps what they had and may still have.
+    fn keeping(members: &'a [Subscriber<'a>]) -> Self {
+        let mut kept = HashSet::new();
+        let mut hand = |member: &Subscriber<'_>| -> Vec<_> {
+            let exists = |(topic, index): &Partition| {
+                member.topics.get(topic).is_some_and(|count| index < count)
+            };
+            member.had.iter().copied().filter(|p| exists(p) && kept.insert(*p)).collect()
+        };
+        let hands: Vec<_> = members.iter().map(&mut hand).collect();
+        Self { members, by_load: hands.iter().map(Vec::len).zip(0..).collect(), hands, kept }
+    }
+
+    /// Gives each partition that nobody has to the subscriber that has fewest.
+    fn deal(mut self, partitions: impl Iterator<Item = Partition>) -> Self {
+        for partition in partitions {
+            let mut by_load = self.by_load.iter().map(|&(_, member)| member);
+            if !self.kept.contains(&partition)
+                && let Some(member) = by_load.find(|&member| self.wants(member, partition))
+            {
+                self.change(member, |hand| hand.push(partition));
+            }
+        }
+        self
+    }
+
+    /// Moves partitions, from the fullest hand first, until no move would make two hands more equal.
+    fn level(mut self) -> Vec<Share> {
+        // Those that had nothing to give when they were last asked.
+        let (mut stuck, mut has_moved) = (HashSet::new(), false);
+        loop {
+            let Some(&(load, from)) =
+                self.by_load.iter().rfind(|(_, member)| !stuck.contains(member))
+            else {
+                if !std::mem::take(&mut has_moved) {
+                    return self.hands.into_iter().map(Share::from_iter).collect();
+                }
+                stuck.clear();
+                continue;
+            };
+            let mut lighter = self.by_load.iter().take_while(|(other, _)| other + 1 < load);
+            let gift =
+                |to| self.hands[from].iter().rposition(|&partition| self.wants(to, partition));
+            match lighter.find_map(|&(_, to)| Some((to, gift(to)?))) {
+                Some((to, place)) => {
+                    let partition = self.change(from, |hand| hand.remove(place));
+                    self.change(to, |hand| hand.push(partition));
+                    has_moved = true;
+                }
+                None => _ = stuck.insert(from),
+            }
+        }
+    }
+
+    fn wants(&self, member: usize, (topic, _): Partition) -> bool {
+        self.members[member].topics.contains_key(&topic)
+    }
+
+    fn change<T>(&mut self, member: usize, change: impl FnOnce(&mut Vec<Partition>) -> T) -> T {
+        self.by_load.remove(&(self.hands[member].len(), member));
+        let result = change(&mut self.hands[member]);
+        self.by_load.insert((self.hands[member].len(), member));
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn assign(assignor: Assignor, topics: &[BTreeMap<Uuid, i32>], had: &[Share]) -> Vec<Share> {
+        let members =
+            topics.iter().zip(had).map(|(topics, had)| Subscriber { topics: topics.clone(), had });
+        assignor.assign(&members.collect::<Vec<_>>())
+    }
+
+    fn random_topics(rng: &mut Rng) -> BTreeMap<Uuid, i32> {
+        (0..rng.u128(1..6)).map(|id| (Uuid::from_u128(id), rng.i32(1..20))).collect()
+    }
+
+    #[test]
+    fn each_partition_goes_to_one_subscriber_and_none_could_be_better_placed() {
+        for seed in 0..500 {
+            let mut rng = Rng::with_seed(seed);
+            let mut shares = Vec::new();
+            for _ in 0..4 {
+                let (all, count) = (random_topics(&mut rng), rng.usize(1..8));
+                let mut some = || all.clone().into_iter().filter(|_| rng.bool()).collect();
+                let topics: Vec<BTreeMap<_, _>> = (0..count).map(|_| some()).collect();
+                shares.resize(count, Share::new());
+                let ranged = assign(Assignor::Range, &topics, &shares);
+                shares = assign(Assignor::Uniform, &topics, &shares);
+
+                let wanted = topics
+                    .iter()
+                    .flatten()
+                    .flat_map(|(&id, &count)| (0..count).map(move |p| (id, p)));
+                let wanted = Vec::from_iter(wanted.collect::<Share>());
+                for shares in [&ranged, &shares] {
+                    let mut given: Vec<_> = shares.iter().flatten().copied().collect();
+                    given.sort();
+                    assert_eq!(given, wanted, "seed {seed}");
+                    assert!(
+                        shares
+                            .iter()
+                            .zip(&topics)
+                            .all(|(s, t)| s.iter().all(|p| t.contains_key(&p.0)))
+                    );
+                }
+                for (share, (other, wants)) in
+                    shares.iter().flat_map(|s| shares.iter().zip(&topics).map(move |o| (s, o)))
+                {
+                    let could_give = share.iter().any(|(topic, _)| wants.contains_key(topic));
+                    assert!(!could_give || share.len() <= other.len() + 1, "seed {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn uniform_moves_only_what_a_newcomer_gets_or_a_leaver_had() {
+        for seed in 0..500 {
+            let mut rng = Rng::with_seed(seed);
+            let (topics, mut shares) = (vec![random_topics(&mut rng); 12], Vec::new());
+            for _ in 0..12 {
+                let grows = shares.len() < 2 || rng.u8(..3) > 0;
+                if grows {
+                    shares.push(Share::new())
+                } else {
+                    _ = shares.remove(rng.usize(..shares.len()))
+                }
+                let next = assign(Assignor::Uniform, &topics, &shares);
+                let stayed = shares.iter().zip(&next).take(shares.len() - usize::from(grows));
+                for (before, after) in stayed {
+                    assert!(
+                        if grows { after.is_subset(before) } else { before.is_subset(after) },
+                        "seed {seed}"
+                    );
+                }
+                shares = next;
+            }
+        }
+    }
+}

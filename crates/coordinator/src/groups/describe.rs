@@ -1,0 +1,126 @@
+//! Groups as ListGroups, DescribeGroups and ConsumerGroupDescribe show them.
+
+use chiplog_wire::assignment::CONSUMER;
+use chiplog_wire::messages::consumer_group_describe_response as consumer;
+use chiplog_wire::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use chiplog_wire::messages::list_groups_response::ListedGroup;
+use chiplog_wire::{StrBytes, text};
+
+use super::classic::State;
+use super::consumer::{Partition, by_topic};
+use super::{Groups, Membership};
+use crate::{Catalog, Effects};
+
+impl Membership {
+    /// Kafka's name for its state.
+    fn state(&self) -> StrBytes {
+        StrBytes::from_static_str(match self {
+            Self::Classic(group) => match group.state {
+                State::Empty => "Empty",
+                State::Joining { .. } => "PreparingRebalance",
+                State::Syncing => "CompletingRebalance",
+                State::Stable => "Stable",
+            },
+            Self::Consumer(group) if group.members.is_empty() => "Empty",
+            Self::Consumer(group) if group.target_epoch < group.epoch => "Assigning",
+            Self::Consumer(group) if group.members.values().all(|m| m.has_reached(group.epoch)) => {
+                "Stable"
+            }
+            Self::Consumer(_) => "Reconciling",
+        })
+    }
+}
+
+impl Groups {
+    /// Every group, in order of id.
+    pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
+        self.groups.iter().map(|(id, group)| {
+            let (kind, protocol_type) = match &group.membership {
+                Membership::Classic(group) => ("classic", group.protocol_type.as_str()),
+                Membership::Consumer(_) => ("consumer", CONSUMER),
+            };
+            ListedGroup::default()
+                .with_group_id(text(id).into())
+                .with_protocol_type(text(protocol_type))
+                .with_group_state(group.membership.state())
+                .with_group_type(kind.into())
+        })
+    }
+
+    /// One classic group and its members. What they say and are assigned is shown only once it is settled.
+    pub fn describe(&self, id: &str) -> Option<DescribedGroup> {
+        let membership @ Membership::Classic(group) = &self.groups.get(id)?.membership else {
+            return None;
+        };
+        let settled = group.state == State::Stable;
+        let members = group.members.iter().map(|(id, member)| {
+            let described = DescribedGroupMember::default()
+                .with_member_id(text(id))
+                .with_group_instance_id(member.instance_id.as_ref().map(text))
+                .with_client_id(text(&member.client_id))
+                .with_client_host(text(&member.host));
+            if settled {
+                described
+                    .with_member_metadata(group.metadata_of(member))
+                    .with_member_assignment(member.assignment.clone())
+            } else {
+                described
+            }
+        });
+        let described = DescribedGroup::default()
+            .with_group_state(membership.state())
+            .with_protocol_type(text(&group.protocol_type))
+            .with_protocol_data(text(
+                group.protocol.as_deref().filter(|_| settled).unwrap_or_default(),
+            ));
+        Some(described.with_members(members.collect()))
+    }
+
+    /// One consumer group, with what each member has and is to have.
+    pub fn describe_consumers(
+        &self,
+        id: &str,
+        effects: &Effects<'_>,
+    ) -> Option<consumer::DescribedGroup> {
+        let membership @ Membership::Consumer(group) = &self.groups.get(id)?.membership else {
+            return None;
+        };
+        let members = group.members.iter().map(|(id, member)| {
+            let profile = &member.profile;
+            consumer::Member::default()
+                .with_member_id(text(id))
+                .with_instance_id(profile.instance_id.as_ref().map(text))
+                .with_rack_id(profile.rack.as_ref().map(text))
+                .with_member_epoch(member.epoch)
+                .with_client_id(text(&profile.client_id))
+                .with_client_host(text(&profile.host))
+                .with_subscribed_topic_names(
+                    profile.topics.iter().map(|name| text(name).into()).collect(),
+                )
+                .with_subscribed_topic_regex(Some(text(
+                    profile.regex.as_deref().unwrap_or_default(),
+                )))
+                .with_assignment(named(member.assigned.keys(), effects.catalog))
+                .with_target_assignment(named(member.target.iter(), effects.catalog))
+                .with_member_type(profile.classic.is_none().into())
+        });
+        let described = consumer::DescribedGroup::default()
+            .with_group_state(membership.state())
+            .with_group_epoch(group.epoch)
+            .with_assignment_epoch(group.target_epoch)
+            .with_assignor_name(group.assignor(effects.config).name().into());
+        Some(described.with_members(members.collect()))
+    }
+}
+
+fn named<'a>(
+    partitions: impl Iterator<Item = &'a Partition>,
+    catalog: &dyn Catalog,
+) -> consumer::Assignment {
+    let topics = by_topic(partitions.copied()).into_iter().filter_map(|(id, partitions)| {
+        let topic =
+            consumer::TopicPartitions::default().with_topic_id(id).with_partitions(partitions);
+        Some(topic.with_topic_name(text(catalog.name(id)?).into()))
+    });
+    consumer::Assignment::default().with_topic_partitions(topics.collect())
+}

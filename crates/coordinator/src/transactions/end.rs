@@ -1,0 +1,122 @@
+//! Deciding a transaction, and seeing its markers written.
+
+use chiplog_wire::Code;
+
+use super::{LAST_EPOCH, Place, State, Transactions, Version};
+use crate::{Effects, Incarnation};
+
+/// The markers that a decided transaction still lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    /// The transactional id.
+    pub id: String,
+    /// Whom the markers are to name.
+    pub producer: Incarnation,
+    /// Whether it committed.
+    pub committed: bool,
+    /// Where they go.
+    pub partitions: Vec<Place>,
+}
+
+impl Transactions {
+    /// EndTxn. Returns who the producer is for its next transaction.
+    pub fn end(
+        &mut self,
+        id: &str,
+        claimed: Incarnation,
+        committed: bool,
+        version: Version,
+        effects: &mut Effects<'_>,
+    ) -> Result<Incarnation, Code> {
+        let known = self.known(id)?;
+        let has_ended = !matches!(known.state, State::Empty | State::Ongoing);
+        let has_rolled_over = Some(claimed.id) == known.previous_id
+            && (claimed.epoch, known.producer.epoch.0) == (LAST_EPOCH, 0);
+        let is_retry = has_ended
+            && match version {
+                Version::One => claimed == known.producer,
+                Version::Two => claimed.bumped() == known.producer || has_rolled_over,
+            };
+        if is_retry {
+            return match known.state {
+                State::Decided { committed: was } | State::Complete { committed: was }
+                    if was != committed =>
+                {
+                    Err(Code::InvalidTxnState)
+                }
+                _ if known.successor().epoch > LAST_EPOCH => Err(Code::ProducerFenced),
+                _ => Ok(known.successor()),
+            };
+        }
+        known.admit(claimed)?;
+        // A producer that cannot know whether its write began a transaction may abort in any case.
+        if known.is_idle() && (committed || version == Version::One) {
+            return Err(Code::InvalidTxnState);
+        }
+        let is_exhausted = version == Version::Two && claimed.epoch == LAST_EPOCH;
+        let next_id = is_exhausted.then(|| self.new_producer()).transpose()?.map(|next| next.id);
+
+        let known = self.known(id)?;
+        if known.is_idle() {
+            known.started = Some(effects.now);
+        }
+        if version == Version::Two {
+            (known.producer, known.heir_of) = (claimed.bumped(), Some(claimed));
+        }
+        (known.state, known.next_id, known.version) =
+            (State::Decided { committed }, next_id, version);
+        let successor = known.successor();
+        self.save(id, effects);
+        Ok(successor)
+    }
+
+    /// Aborts an ongoing transaction in an epoch that its producer does not have.
+    pub(super) fn fence(
+        &mut self,
+        id: &str,
+        heir_of: Option<Incarnation>,
+        effects: &mut Effects<'_>,
+    ) {
+        if let Some(known) = self.ids.get_mut(id).filter(|known| known.state == State::Ongoing) {
+            (known.producer, known.heir_of) = (known.producer.bumped(), heir_of);
+            known.state = State::Decided { committed: false };
+            self.save(id, effects);
+        }
+    }
+
+    /// Whether the id's last transaction still lacks markers.
+    pub fn is_ending(&self, id: &str) -> bool {
+        self.decided.contains(id)
+    }
+
+    /// The markers to write, once the records so far are committed.
+    ///
+    /// Only one caller may write them. A second could be so late that its marker ended the next transaction.
+    pub fn decisions(&self) -> Vec<Decision> {
+        let decision = |id: &String| {
+            let known = self.ids.get(id)?;
+            let committed = known.state == State::Decided { committed: true };
+            let partitions = known.partitions.iter().cloned().collect();
+            Some(Decision { id: id.clone(), producer: known.producer, committed, partitions })
+        };
+        self.decided.iter().filter_map(decision).collect()
+    }
+
+    /// Notes that these markers are committed. With the last of them, the transaction is complete.
+    pub fn marked(&mut self, written: &Decision, effects: &mut Effects<'_>) {
+        let Decision { id, producer, committed, partitions } = written;
+        let expected = (*producer, State::Decided { committed: *committed });
+        let Some(known) =
+            self.ids.get_mut(id).filter(|known| (known.producer, known.state) == expected)
+        else {
+            return;
+        };
+        partitions.iter().for_each(|place| _ = known.partitions.remove(place));
+        if known.partitions.is_empty() {
+            known.previous_id = known.next_id.map(|_| known.producer.id).or(known.previous_id);
+            (known.producer, known.next_id) = (known.successor(), None);
+            known.state = State::Complete { committed: *committed };
+            self.save(id, effects);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The records of `__transaction_state`: one key for each transactional id.
+
+use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
+use chiplog_wire::fields::{Fields, Unreadable, Writer};
+
+use super::{Place, State, Transaction, Version};
+use crate::{Incarnation, millis};
+
+const KEY: i16 = 0;
+/// The newest version of the value, and the first with tagged fields.
+const FLEXIBLE: i16 = 1;
+
+/// The states, in the order of their numbers.
+pub(super) const STORED: [State; 6] = [
+    State::Empty,
+    State::Ongoing,
+    State::Decided { committed: true },
+    State::Decided { committed: false },
+    State::Complete { committed: true },
+    State::Complete { committed: false },
+];
+const DEAD: usize = 6;
+
+impl State {
+    pub(super) fn number(self) -> usize {
+        STORED.iter().take_while(|&&state| state != self).count()
+    }
+}
+
+impl Transaction {
+    /// Its partitions' numbers, by topic.
+    pub(super) fn topics(&self) -> Vec<(&str, Vec<i32>)> {
+        let places: Vec<&Place> = self.partitions.iter().collect();
+        let by_topic = places.chunk_by(|a, b| a.0 == b.0);
+        by_topic.map(|run| (run[0].0.as_str(), run.iter().map(|place| place.1).collect())).collect()
+    }
+}
+
+pub(super) fn key(id: &str) -> Vec<u8> {
+    Writer::versioned(KEY, i16::MAX).text(id).finish()
+}
+
+pub(super) fn value(transaction: &Transaction) -> Vec<u8> {
+    let Transaction { producer, timeout, state, started, updated, .. } = *transaction;
+    let out = Writer::versioned(FLEXIBLE, FLEXIBLE).put(producer.id.0).put(producer.epoch.0);
+    let out = out.put(timeout.as_millis() as i32).put(state.number() as i8);
+    let out = match state {
+        State::Empty => out.null(),
+        _ => out.array(transaction.topics(), |out, (topic, partitions)| {
+            out.text(topic).array(partitions, Writer::put).tags([])
+        }),
+    };
+    let id = |id: Option<ProducerId>| id.map(|id| Writer::tagged().put(id.0));
+    let version = (transaction.version == Version::Two).then(|| Writer::tagged().put(2i16));
+    let tags = [id(transaction.previous_id), id(transaction.next_id), version];
+    out.put(updated.0).put(Timestamp::raw(started)).tags(tags).finish()
+}
+
+/// The transactional id, unless the key is of a type that we do not know.
+pub(super) fn parse_key(bytes: &[u8]) -> Result<Option<String>, Unreadable> {
+    let (kind, mut key) = Fields::versioned(bytes, i16::MAX)?;
+    (kind == KEY).then(|| key.text()).transpose()
+}
+
+/// `None` if the id was about to be deleted.
+pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, Unreadable> {
+    let (..=FLEXIBLE, mut value) = Fields::versioned(bytes, FLEXIBLE)? else {
+        return Err(Unreadable);
+    };
+    let producer = Incarnation { id: ProducerId(value.get()?), epoch: ProducerEpoch(value.get()?) };
+    let (timeout, number) = (millis(value.get()?), value.get::<i8>()? as usize);
+    let topics: Vec<_> = value.array(|entry| {
+        let (topic, partitions): (_, Vec<i32>) = (entry.text()?, entry.array(Fields::get)?);
+        entry.tags().map(|_| partitions.into_iter().map(move |index| (topic.clone(), index)))
+    })?;
+    let (updated, started) = (Timestamp(value.get()?), Timestamp::from_raw(value.get()?));
+    let tags = value.tags()?;
+    let id = |tag| Ok(tags.get(tag, Fields::get::<i64>)?.filter(|&id| id >= 0).map(ProducerId));
+    if number == DEAD {
+        return Ok(None);
+    }
+    Ok(Some(Transaction {
+        producer,
+        previous_id: id(0)?,
+        next_id: id(1)?,
+        heir_of: None,
+        timeout,
+        state: *STORED.get(number).ok_or(Unreadable)?,
+        partitions: topics.into_iter().flatten().collect(),
+        started,
+        updated,
+        version: if tags.get(2, Fields::get::<i16>)? >= Some(2) {
+            Version::Two
+        } else {
+            Version::One
+        },
+    }))
+}

@@ -1,0 +1,292 @@
+//! The transactional ids of one partition, each with its producer and its current transaction.
+//!
+//! ```text
+//! Empty ──add──▶ Ongoing ──end, fence or timeout──▶ Decided ──every marker is written──▶ Complete
+//!   ▲               ▲                                                                      │ │
+//!   │               └───────────────────────────────add────────────────────────────────────┘ │
+//!   └───────────────────────────────────────────────init─────────────────────────────────────┘
+//! ```
+//!
+//! The record of the decision is the commit point. Whoever loads it writes the markers again.
+
+mod describe;
+mod end;
+mod format;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
+use chiplog_wire::Code;
+
+pub use self::describe::STATES;
+pub use self::end::Decision;
+use crate::agenda::Agenda;
+use crate::{Effects, Incarnation, MAX_ID_BYTES, Shard, Unreadable, millis};
+
+/// The most ids in one partition. Beyond it, the one that has been idle longest makes room.
+const MAX_IDS: usize = 10_000;
+/// No producer is given a later epoch, so that one is left to fence it with.
+const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
+
+/// A topic and a partition.
+pub type Place = (String, i32);
+
+/// Which of Kafka's two protocols for transactions a request follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Version {
+    /// The producer adds partitions itself, and keeps its epoch.
+    #[default]
+    One,
+    /// KIP-890: writing adds the partition, and each transaction has an epoch of its own.
+    Two,
+}
+
+/// The transactional ids that one partition of `__transaction_state` stores.
+#[derive(Debug, Default)]
+pub struct Transactions {
+    ids: BTreeMap<String, Transaction>,
+    /// When each ongoing transaction times out.
+    agenda: Agenda,
+    /// The ids whose markers have yet to be written.
+    decided: BTreeSet<String>,
+    spare: Option<ProducerId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Transaction {
+    producer: Incarnation,
+    /// The id that it had until that one's epochs ran out.
+    previous_id: Option<ProducerId>,
+    /// The id that it will have once this transaction is complete.
+    next_id: Option<ProducerId>,
+    /// What the producer was before an epoch that it may not have heard of, and may still ask for.
+    /// Kafka's record has no place for this.
+    heir_of: Option<Incarnation>,
+    timeout: Duration,
+    state: State,
+    /// Once it is decided, only those that lack their marker.
+    partitions: BTreeSet<Place>,
+    started: Option<Timestamp>,
+    updated: Timestamp,
+    version: Version,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Empty,
+    Ongoing,
+    Decided { committed: bool },
+    Complete { committed: bool },
+}
+
+impl Transaction {
+    fn is_idle(&self) -> bool {
+        matches!(self.state, State::Empty | State::Complete { .. })
+    }
+
+    /// Fails unless a producer that says it is `claimed` may write now.
+    fn admit(&self, claimed: Incarnation) -> Result<(), Code> {
+        if claimed == self.successor() && matches!(self.state, State::Decided { .. }) {
+            Err(Code::ConcurrentTransactions)
+        } else if claimed.id != self.producer.id {
+            Err(Code::InvalidProducerIdMapping)
+        } else if claimed.epoch != self.producer.epoch || claimed.epoch > LAST_EPOCH {
+            Err(Code::ProducerFenced)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Who writes the next transaction.
+    fn successor(&self) -> Incarnation {
+        self.next_id.map_or(self.producer, |id| Incarnation { id, epoch: ProducerEpoch(0) })
+    }
+}
+
+impl Transactions {
+    /// Gives it an id for a new producer. A call that lacks one fails with `CoordinatorLoadInProgress`.
+    pub fn supply(&mut self, id: ProducerId) {
+        self.spare = Some(id);
+    }
+
+    /// InitProducerId. A producer that only wants a new epoch says who it `was`. Any other fences
+    /// its predecessor.
+    ///
+    /// Like every call here, this fails with `ConcurrentTransactions` while markers are being written.
+    pub fn init(
+        &mut self,
+        id: &str,
+        timeout_ms: i32,
+        was: Option<Incarnation>,
+        effects: &mut Effects<'_>,
+    ) -> Result<Incarnation, Code> {
+        let timeout = millis(timeout_ms);
+        if id.is_empty() || (id.len() > MAX_ID_BYTES && !self.ids.contains_key(id)) {
+            return Err(Code::InvalidRequest);
+        }
+        if timeout.is_zero() || timeout > effects.config.max_transaction_timeout {
+            return Err(Code::InvalidTransactionTimeout);
+        }
+        let (producer, previous_id) = match self.ids.get(id) {
+            None => {
+                self.make_room(effects).and_then(|()| self.new_producer()).map(|p| (p, None))?
+            }
+            Some(known)
+                if was.is_some_and(|was| was != known.producer && Some(was) != known.heir_of) =>
+            {
+                return Err(Code::ProducerFenced);
+            }
+            Some(known) if !known.is_idle() => {
+                self.fence(id, was, effects);
+                return Err(Code::ConcurrentTransactions);
+            }
+            Some(known)
+                if was.is_some() && was == known.heir_of && known.producer.epoch <= LAST_EPOCH =>
+            {
+                (known.producer, known.previous_id)
+            }
+            Some(&Transaction { producer, .. }) if producer.epoch >= LAST_EPOCH => {
+                (self.new_producer()?, Some(producer.id))
+            }
+            Some(known) => (known.producer.bumped(), known.previous_id),
+        };
+        let fresh = Transaction {
+            producer,
+            previous_id,
+            next_id: None,
+            heir_of: was,
+            timeout,
+            state: State::Empty,
+            partitions: BTreeSet::new(),
+            started: None,
+            updated: effects.now,
+            version: self.ids.get(id).map(|known| known.version).unwrap_or_default(),
+        };
+        self.ids.insert(id.into(), fresh);
+        self.save(id, effects);
+        Ok(producer)
+    }
+
+    /// Adds partitions to the producer's transaction, which begins if it has not.
+    pub fn add(
+        &mut self,
+        id: &str,
+        producer: Incarnation,
+        partitions: &[Place],
+        version: Version,
+        effects: &mut Effects<'_>,
+    ) -> Result<(), Code> {
+        let known = self.known(id)?;
+        known.admit(producer)?;
+        let before = (known.state, known.partitions.len());
+        if known.is_idle() {
+            (known.state, known.started, known.heir_of) = (State::Ongoing, Some(effects.now), None);
+        }
+        known.version = version;
+        known.partitions.extend(partitions.iter().cloned());
+        if before != (known.state, known.partitions.len()) {
+            self.save(id, effects);
+        }
+        Ok(())
+    }
+
+    /// Whether each partition is in the producer's transaction, so that it is sure to get a marker.
+    pub fn verify(
+        &mut self,
+        id: &str,
+        producer: Incarnation,
+        partitions: &[Place],
+    ) -> Result<Vec<bool>, Code> {
+        let known = self.known(id)?;
+        known.admit(producer)?;
+        Ok(partitions.iter().map(|place| known.partitions.contains(place)).collect())
+    }
+
+    fn known(&mut self, id: &str) -> Result<&mut Transaction, Code> {
+        let unknown =
+            if id.is_empty() { Code::InvalidRequest } else { Code::InvalidProducerIdMapping };
+        self.ids.get_mut(id).ok_or(unknown)
+    }
+
+    fn new_producer(&mut self) -> Result<Incarnation, Code> {
+        let id = self.spare.take().ok_or(Code::CoordinatorLoadInProgress)?;
+        Ok(Incarnation { id, epoch: ProducerEpoch(0) })
+    }
+
+    fn make_room(&mut self, effects: &mut Effects<'_>) -> Result<(), Code> {
+        if self.ids.len() >= MAX_IDS {
+            let idle = self.ids.iter().filter(|(_, known)| known.is_idle());
+            let oldest = idle.min_by_key(|(_, known)| known.updated).map(|(id, _)| id.clone());
+            let oldest = oldest.ok_or(Code::CoordinatorNotAvailable)?;
+            self.ids.remove(&oldest);
+            effects.records.push((format::key(&oldest), None));
+        }
+        Ok(())
+    }
+
+    /// After any change to an id: writes its record, and sets what it waits for.
+    fn save(&mut self, id: &str, effects: &mut Effects<'_>) {
+        let Some(known) = self.ids.get_mut(id) else { return };
+        known.updated = effects.now;
+        effects.records.push((format::key(id), Some(format::value(known))));
+        self.schedule(id, effects);
+    }
+
+    fn schedule(&mut self, id: &str, effects: &mut Effects<'_>) {
+        let Some(known) = self.ids.get(id) else { return };
+        // A start in the future is from a clock that has been set back since.
+        let started = known.started.unwrap_or(known.updated).min(effects.now);
+        self.agenda.set(id, (known.state == State::Ongoing).then(|| started.plus(known.timeout)));
+        if let State::Decided { .. } = known.state {
+            effects.decided |= self.decided.insert(id.into());
+        } else {
+            self.decided.remove(id);
+        }
+    }
+}
+
+impl Incarnation {
+    fn bumped(self) -> Self {
+        Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
+    }
+}
+
+impl Shard for Transactions {
+    fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        _: Option<ProducerId>,
+        _: Timestamp,
+    ) -> Result<(), Unreadable> {
+        let Some(id) = format::parse_key(key)? else { return Ok(()) };
+        match value.map(format::parse_value).transpose()?.flatten() {
+            Some(transaction) => self.ids.insert(id, transaction),
+            None => self.ids.remove(&id),
+        };
+        Ok(())
+    }
+
+    fn resume(&mut self, effects: &mut Effects<'_>) {
+        let busy = self.ids.iter().filter(|(_, known)| !known.is_idle()).map(|(id, _)| id.clone());
+        busy.collect::<Vec<_>>().iter().for_each(|id| self.schedule(id, effects));
+    }
+
+    fn next_deadline(&self) -> Option<Timestamp> {
+        self.agenda.next()
+    }
+
+    fn tick(&mut self, effects: &mut Effects<'_>) {
+        for id in self.agenda.due(effects.now) {
+            // Nobody has taken the producer's place, so it may go on in a new epoch.
+            self.fence(&id, self.ids.get(&id).map(|known| known.producer), effects);
+        }
+    }
+
+    fn expire(&mut self, effects: &mut Effects<'_>) {
+        let oldest = effects.now.minus(effects.config.transactional_id_retention);
+        let gone = self.ids.extract_if(.., |_, known| known.is_idle() && known.updated <= oldest);
+        effects.records.extend(gone.map(|(id, _)| (format::key(&id), None)));
+    }
+}
