@@ -1,4 +1,4 @@
-"""A new broker is left idle, warmed up, and measured under a producer and then a consumer."""
+"""A new broker is left idle, warmed up, and measured under a producer and then consumers."""
 
 import time
 
@@ -35,18 +35,21 @@ def _measure(broker: Broker, mib: int) -> Figures:
 
     _produce_and_consume(broker, records)
     prepare_page_cache(broker.home, mib)
-    produced, consumed = _produce_and_consume(broker, records)
+    produced, consumed, in_group = _produce_and_consume(broker, records)
 
     return {
         "produce, MiB/s": produced.mib_per_second,
         "produce, broker CPU s/GiB": produced.cpu_seconds_per_gib,
         "consume, MiB/s": consumed.mib_per_second,
         "consume, broker CPU s/GiB": consumed.cpu_seconds_per_gib,
+        "consume in a group, MiB/s": in_group.mib_per_second,
+        "consume in a group, broker CPU s/GiB": in_group.cpu_seconds_per_gib,
         "start, ms": broker.start_seconds * 1000,
         "idle memory, MiB": idle_bytes / MIB,
     }
 
 
-def _produce_and_consume(broker: Broker, records: int) -> tuple[workloads.Cost, workloads.Cost]:
+def _produce_and_consume(broker: Broker, records: int) -> list[workloads.Cost]:
     topic = topics.create(broker, PARTITIONS)
-    return workloads.produce(broker, topic, records), workloads.consume(broker, topic, records)
+    loads = (workloads.produce, workloads.consume, workloads.consume_in_group)
+    return [load(broker, topic, records) for load in loads]

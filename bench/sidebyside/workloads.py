@@ -51,6 +51,23 @@ def consume(broker: Broker, topic: str, records: int) -> Cost:
     return _cost(records, nanoseconds / 1e9, cpu)
 
 
+def consume_in_group(broker: Broker, topic: str, records: int) -> Cost:
+    """Kafka's ConsumerPerformance, as the only member of a new group."""
+    command = [
+        *kafka_tool("ConsumerPerformance", CLIENT_FLAGS),
+        *("--bootstrap-server", broker.address, "--topic", topic, "--group", topic),
+        *("--num-records", str(records)),
+    ]
+    output, cpu = _run_client(broker, command)
+    # A heading comes first and the figures last. Between them the tool may say that it gave up.
+    heading, *_, figures = (line.split(", ") for line in output.splitlines())
+    summary = dict(zip(heading, figures, strict=True))
+    count, mib = int(summary["data.consumed.in.nMsg"]), float(summary["data.consumed.in.MB"])
+    if (count, round(mib * MIB / RECORD_BYTES)) != (records, records):
+        raise LostDataError(f"the consumer did not get {records} whole records:\n{output}")
+    return _cost(records, int(summary["fetch.time.ms"]) / 1000, cpu)
+
+
 def _run_client(broker: Broker, command: Command) -> tuple[str, float]:
     """What the client printed, and the CPU seconds that the broker used meanwhile."""
     before = proc.cpu_seconds(broker.process.pid)

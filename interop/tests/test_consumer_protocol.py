@@ -115,6 +115,13 @@ def test_a_live_group_moves_to_the_consumer_protocol_and_back(broker, start):
             assert len(members[-1].values) == ROUND // 2
             groups.wait_for_commits(broker, topic, len(sent))
 
+    # What a classic member says of itself goes into a tagged field of its record in the new format.
+    written = decoders.decode(broker, "__consumer_offsets")
+    profiles = [each.value for each in written if each.type == 5 and topic in each.key.values()]
+    classic = [each.get("classicMemberMetadata") for each in profiles if each]
+    protocols = {each["supportedProtocols"][0]["name"] for each in classic if each}
+    assert protocols >= {"cooperative-sticky", "range"}
+
 
 def test_kafkas_tools_describe_a_group_and_decode_its_records(broker, tmp_path):
     topic = topics.create(broker, PARTITIONS)

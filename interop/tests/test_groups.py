@@ -82,12 +82,13 @@ def test_kafkas_tools_manage_a_group_and_decode_its_records(broker, start):
 
 @pytest.mark.chiplog
 @pytest.mark.parametrize("name", ["chiplog", "kafka"])
-def test_the_command_line_shows_and_moves_a_group(request, start, name):
+@pytest.mark.parametrize("client", ["confluent", "confluent-consumer"])
+def test_the_command_line_shows_and_moves_a_group(request, start, name, client):
     server = request.getfixturevalue(name)
     topic = topics.create(server, PARTITIONS)
     place = [topic, "-b", server.address]
     sent = produce_round(server, topic, "value")
-    with start("confluent", server, topic) as member:
+    with start(client, server, topic) as member:
         # librdkafka's admin client crashes if it asks a Kafka that has no coordinator yet.
         wait_for_values([member], sent)
         groups.wait_for_commits(server, topic, ROUND)

@@ -12,8 +12,14 @@ from harness.process import run
 
 @pytest.fixture
 def kafka(tmp_path):
-    """The cases wait for retention and compaction, and write records with old timestamps."""
-    with Kafka(tmp_path, {**Kafka.PROMPT_CLEANING, "log.retention.ms": -1}) as kafka:
+    """The cases wait for cleaning, assignments and timeouts, and use old timestamps."""
+    settings = {
+        **Kafka.PROMPT_CLEANING,
+        "log.retention.ms": -1,
+        "group.consumer.assignment.interval.ms": 0,
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 100,
+    }
+    with Kafka(tmp_path, settings) as kafka:
         yield kafka
 
 

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use chiplog_log::{Marker, ProducerEpoch, ProducerId, Store, Timestamp};
+use chiplog_record::{BatchBuilder, Codec, Producer, Sequence};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -41,4 +43,27 @@ fn each_kind_of_file_is_shown_and_damage_is_named() {
     assert_eq!(damaged.stdout.iter().filter(|&&byte| byte == b'\n').count(), 2);
     dump("0.txt", &[]).fails(2, &[".log"]);
     dump("9.log", &[]).fails(1, &["9.log"]);
+}
+
+#[test]
+fn an_abort_is_shown_as_its_marker_and_in_the_transaction_index() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let (id, epoch, mut batch) = (ProducerId(7), ProducerEpoch(0), BatchBuilder::default());
+    batch.push(Timestamp::now(), None, Some(b"x"), []);
+    batch.set_producer(Producer { id, epoch, sequence: Sequence(0) });
+    batch.set_transactional();
+    let log = Store::open(&dir).unwrap().log("t", 0).unwrap();
+    log.append_batch(&batch.finish(Codec::None).unwrap()).unwrap();
+    log.end_transaction(id, epoch, Marker { committed: false, coordinator_epoch: 0 }).unwrap();
+    drop(log);
+
+    let dump = |extension: &str| {
+        let path = dir.path().join("t-0/00000000000000000000").with_extension(extension);
+        run(chiplog(&["dump", "--json"]).arg(path), b"").json()
+    };
+    assert_eq!(dump("log")[1]["marker"], "abort");
+    assert_eq!(
+        dump("txnindex"),
+        [json!({"producer_id": 7, "first_offset": 0, "marker_offset": 1, "last_stable_offset": 2})]
+    );
 }
