@@ -21,6 +21,9 @@ _GO = ["go", "-C", str(REPOSITORY / "interop" / "drivers" / "go")]
 _TEST = re.compile(r"^func (Test\w+)\(.*?^}", re.MULTILINE | re.DOTALL)
 # The package's helpers that connect to KGO_SEEDS. A test that calls none is a unit test.
 _USES_BROKER = re.compile(r"\b(adm|newTestClient|testClientOpts|getSeedBrokers|tmpTopic\w*)\(")
+# Some tests skip themselves unless an earlier one has asked the broker what it supports. This one
+# asks, and runs before the parallel ones.
+_OPENER = "TestClient_ProduceLargeMessages"
 _RESULT = re.compile(r"^ *--- (PASS|FAIL|SKIP): (\S+) \((\S+)\)", re.MULTILINE)
 
 # What the tests of share groups need of a single Kafka.
@@ -52,16 +55,17 @@ class Suite:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("KGO_")}
         ours = {"KGO_SEEDS": broker.address, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": str(records)}
         log = self._logs / f"{name}.log"
+        chosen = f"-test.run=^({_OPENER}|{name})$"
         with log.open("wb") as output:
             status = subprocess.call(
-                [self._program, "-test.v", f"-test.run=^{name}$", f"-test.timeout={seconds}s"],
+                [self._program, "-test.v", chosen, f"-test.timeout={seconds}s"],
                 env=inherited | ours,
                 cwd=self._source,
                 stdout=output,
                 stderr=output,
             )
         printed = log.read_text(errors="replace")
-        results = _RESULT.findall(printed)
+        results = [each for each in _RESULT.findall(printed) if each[1].split("/")[0] == name]
         if not results or (status != 0 and results[0][0] != "FAIL"):
             return [("FAIL", name, "timed out" if "test timed out" in printed else "crashed")]
         return results
