@@ -1,6 +1,9 @@
 """Transactions of real clients: what readers see of them, fencing, and offsets sent within them."""
 
+import resource
+
 import pytest
+from confluent_kafka import Producer
 
 from harness import groups, topics
 from harness.clients import confluent
@@ -124,3 +127,25 @@ def test_the_command_line_shows_only_committed_records_when_asked(request, name)
         session.end(topic, "commit")
         session.read(topic, "read_committed", "plain")
         assert consume("--committed") == ["b", "d", "plain"]
+
+
+@pytest.mark.chiplog
+def test_a_timeout_that_could_not_be_written_down_is_tried_again(broker_type, tmp_path):
+    with broker_type(tmp_path) as broker:
+        topic = topics.create(broker)
+        # A long id makes the coordinator's segment larger than the broker's own log.
+        config = {"transactional.id": "x" * 1000, "transaction.timeout.ms": 3000}
+        producer = Producer({"bootstrap.servers": broker.address, **config})
+        producer.init_transactions()
+        for end in [*[producer.commit_transaction] * 3, producer.flush]:
+            producer.begin_transaction()
+            producer.produce(topic, b"value")
+            end()
+        send_plain(broker, topic, "plain")
+
+        unlimited = resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (8000, unlimited[1]))
+        wait_until(lambda: "File too large" in broker.log.read_text(), "the abort has failed")
+        resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, unlimited)
+        expected = ["value"] * 3 + ["plain"]
+        wait_until(lambda: stable_values(broker, topic) == expected, "the transaction has ended")

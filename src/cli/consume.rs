@@ -31,7 +31,7 @@ pub struct Args {
     /// Share the topic with this group's other members, and commit what has been printed
     #[arg(short, long, value_name = "NAME", conflicts_with = "partitions", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Leave out aborted transactions, and wait for open ones to end
+    /// Leave out aborted transactions, and stop at open ones; `end` is then the first of those
     #[arg(long)]
     committed: bool,
     /// Print each record's key and SEP before its value

@@ -52,6 +52,13 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// Has a write beyond `ulimit -f` fail like any other, and not end the process.
+fn survive_file_size_limit() -> Result<()> {
+    signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
+        .map(drop)
+        .map_err(Failure::new)
+}
+
 pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     // The command blocks this thread when it prints. The worker keeps connections and signals going.
     let runtime =

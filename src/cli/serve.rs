@@ -50,6 +50,7 @@ impl Args {
         let settings = self.settings()?;
         // From here on a signal waits its turn, so even one during recovery ends in a clean stop.
         let stop = super::stop_signal()?;
+        super::survive_file_size_limit()?;
 
         let broker = Broker::start(settings)?;
         self.announce(&broker)?;

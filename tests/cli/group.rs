@@ -65,9 +65,10 @@ fn a_consumer_goes_on_where_its_group_stopped() {
         );
     }
     server.run("topic trim t --before 4", b"").ok();
-    assert_eq!(server.run("consume t --group g --to end", b"").ok(), b"e\n");
+    assert_eq!(server.run("consume t --group g --from 1 --to end", b"").ok(), b"e\n");
     assert_eq!(lags(&server), json!([0]));
     server.run("group delete g", b"").ok();
+    server.run("consume t --group g --from 1", b"").fails(1, &["no offset 1"]);
 }
 
 #[test]

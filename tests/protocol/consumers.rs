@@ -202,6 +202,10 @@ async fn only_a_member_that_still_has_a_partition_commits_for_it() {
             "{id} {epoch} {partition}"
         );
     }
+    let old = commit_of(&group, &topic, 7)
+        .with_member_id(id.clone())
+        .with_generation_id_or_member_epoch(member.epoch);
+    assert_eq!(server.call_as(8, &old).await.topics[0].partitions[0].error_code, 35);
     for (id, epoch, code) in [
         (Some(&*id), member.epoch, 0),
         (Some(&id), earlier, 113),
@@ -254,7 +258,7 @@ async fn the_range_assignor_gives_a_member_the_same_partitions_of_each_topic() {
         let join = Consumer::of(&group, &topics[0]).join.with_server_assignor(Some(text("range")));
         let join = join
             .with_subscribed_topic_names(None)
-            .with_subscribed_topic_regex(Some(text(format!("{stem}-[ab]"))));
+            .with_subscribed_topic_regex(Some(text(format!(r"\Q{stem}\E-[ab]\d{{0,249}}"))));
         let mut member = Consumer { join, epoch: 0, share: Vec::new() };
         eventually("the member has a target", async || {
             member.beat(&mut server).await;

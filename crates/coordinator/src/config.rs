@@ -13,6 +13,8 @@ pub struct Config {
     pub initial_delay: Duration,
     /// The most members in a classic group, counting those that have only been given an id.
     pub max_members: usize,
+    /// Whether members may speak the consumer protocol at all.
+    pub offers_consumer_protocol: bool,
     /// The session of a member that speaks the consumer protocol.
     pub consumer_session: Duration,
     /// How often such a member is told to send a heartbeat.
@@ -40,6 +42,7 @@ impl Default for Config {
             max_session: Duration::from_mins(30),
             initial_delay: Duration::ZERO,
             max_members: 10_000,
+            offers_consumer_protocol: true,
             consumer_session: Duration::from_secs(45),
             consumer_heartbeat: Duration::from_secs(5),
             max_consumers: 10_000,

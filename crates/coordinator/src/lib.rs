@@ -108,7 +108,10 @@ pub struct Effects<'a> {
     config: &'a Config,
     /// The topics as they are during the call.
     pub catalog: &'a dyn Catalog,
+    /// By a clock that nobody sets. Deadlines go by it.
     now: Timestamp,
+    /// By the wall clock. What is stored, and so is compared across a restart, goes by it.
+    date: Timestamp,
     /// Makes a new member's id unique.
     nonce: Uuid,
     /// What to append.
@@ -122,10 +125,15 @@ pub struct Effects<'a> {
 }
 
 impl<'a> Effects<'a> {
-    /// For one call at the time `now`. `nonce` should be random.
-    pub fn new(config: &'a Config, catalog: &'a dyn Catalog, now: Timestamp, nonce: Uuid) -> Self {
+    /// For one call at the time `now` by a steady clock, and `date` by the wall clock. `nonce` should be random.
+    pub fn new(
+        config: &'a Config,
+        catalog: &'a dyn Catalog,
+        (now, date): (Timestamp, Timestamp),
+        nonce: Uuid,
+    ) -> Self {
         let (records, replies) = (Vec::new(), Vec::new());
-        Self { config, catalog, now, nonce, records, writer: None, replies, decided: false }
+        Self { config, catalog, now, date, nonce, records, writer: None, replies, decided: false }
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use chiplog_record::RecordRef;
+use chiplog_wire::client::{self, GroupConsumer, Point};
+
 use crate::consumers::Consumer;
 use crate::support::{Server, Writer, eventually};
 use crate::transactions::position;
@@ -38,6 +41,43 @@ async fn an_open_transaction_and_its_offsets_go_on_after_a_restart() {
         assert_eq!(server.committed_keys(&topic).await, keys);
         assert_eq!(position(&mut server, &group, &topic, true).await, (0, after));
     }
+}
+
+#[tokio::test]
+async fn offsets_outside_a_transaction_make_no_files() {
+    let mut server = Server::ours(&[]).await;
+    let (topic, group) = (server.topic(&[]).await, server.group().await);
+    let writer = Writer::new(&mut server, &topic, false).await;
+    assert_eq!(Writer::commit(&mut server, 3, &writer.commit_of(&group, 1)).await, 48);
+    let mut names = server.dir().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!names.any(|name| name.to_str().unwrap().starts_with("__consumer_offsets")));
+}
+
+#[tokio::test]
+async fn our_member_waits_for_what_an_open_transaction_will_decide() {
+    let mut server = Server::ours(&[]).await;
+    let (topic, group) = (server.topic(&[]).await, server.group().await);
+    let mut writer = Writer::new(&mut server, &topic, true).await;
+    writer.write(&mut server, "abc").await;
+    Writer::commit(&mut server, 5, &writer.commit_of(&group, 2)).await;
+    let (mut client, mut keys) = (server.client().await, Vec::new());
+    client.committed_only = true;
+    // Its start lies beyond the last stable offset.
+    let (from, to) = (Point::Offset(1), Some(Point::Offset(3)));
+    let mut member = GroupConsumer::new(client, &group, &topic.name, from, to).await.unwrap();
+    let mut keep = |_, record: RecordRef<'_>| {
+        keys.extend(record.key.unwrap());
+        Ok::<_, client::Error>(())
+    };
+    tokio::join!(async { while member.poll(&mut keep).await.unwrap() {} }, async {
+        let mut admin = server.client().await;
+        let has_joined = async || {
+            admin.groups().await.unwrap().values().any(|state| state == "Stable").then_some(())
+        };
+        eventually("it has joined", has_joined).await;
+        writer.end(&mut server, true).await;
+    });
+    assert_eq!(keys, b"c");
 }
 
 #[tokio::test]

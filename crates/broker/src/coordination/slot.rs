@@ -3,9 +3,10 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use chiplog_coordinator::{Effects, Reply, Token};
-use chiplog_log::{End, Log, Offset};
+use chiplog_log::{End, Log, Offset, Timestamp};
 use chiplog_wire::Code;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::time::sleep;
@@ -14,6 +15,9 @@ use uuid::Uuid;
 use super::{Kept, storage};
 use crate::node::Node;
 use crate::topics::Partition;
+
+/// A tick whose records could not be written is tried again, less and less often.
+const RETRIES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
 pub(crate) struct Slot<S> {
     pub index: i32,
@@ -142,8 +146,12 @@ impl<S: Kept> Slot<S> {
     ) -> Result<(T, Gate), Code> {
         // Taken under the shard's lock, so that it knows every topic that the shard does.
         let (topics, nonce) = (node.topics.load(), Uuid::from_u128(fastrand::u128(..)));
-        let mut effects =
-            Effects::new(&node.settings.limits, &**topics, node.coordinators.now(), nonce);
+        let mut effects = Effects::new(
+            &node.settings.limits,
+            &**topics,
+            (node.coordinators.now(), Timestamp::now()),
+            nonce,
+        );
         let deadline = loaded.shard.next_deadline();
         let answer = call(loaded, &mut effects);
         let log = storage::append(partition, &effects.records, effects.writer)
@@ -167,7 +175,7 @@ impl<S: Kept> Slot<S> {
 
     /// Loads the shard, and from then on ticks it when it asks and has it expire things now and then.
     async fn keep_time(self: Arc<Self>, node: Weak<Node>) {
-        let mut next_expiry = None;
+        let (mut next_expiry, mut retry) = (None, RETRIES.0);
         while let Some(node) = node.upgrade() {
             let (now, interval) =
                 (node.coordinators.now(), S::keeping(&node.settings).expiry_interval);
@@ -180,13 +188,18 @@ impl<S: Kept> Slot<S> {
                 }
                 shard.next_deadline()
             });
-            let deadline = ticked.await.ok().and_then(|(deadline, _)| deadline);
+            let (deadline, next_retry) = match ticked.await {
+                Ok((deadline, _)) => (deadline, RETRIES.0),
+                Err(_) => (Some(now.plus(retry)), RETRIES.1.min(2 * retry)),
+            };
+            retry = next_retry;
             let pause =
                 deadline.map_or(expiry, |due| due.min(expiry)).since(node.coordinators.now());
             drop(node);
             tokio::select! {
                 () = sleep(pause) => {}
-                () = self.rescheduled.notified() => {}
+                // Loading the shard for a tick that then fails counts as rescheduling too.
+                () = self.rescheduled.notified(), if retry == RETRIES.0 => {}
             }
         }
     }

@@ -107,6 +107,23 @@ pub(crate) const KEYS: &[Key] = &[
     key!("group.max.session.timeout.ms", limits.max_session: millis 0..=INT, "The longest session that a member of a classic group may ask for."),
     key!("group.initial.rebalance.delay.ms", limits.initial_delay: millis 0..=INT, "How long an empty classic group's first rebalance waits for more members."),
     key!("group.max.size", limits.max_members: Int 1..=INT, "The most members in a classic group."),
+    Key {
+        name: "group.coordinator.rebalance.protocols",
+        doc: "The protocols that members of a group may speak. Kafka's share and streams are passed over.",
+        kind: ValueKind::List,
+        get: |settings| {
+            if settings.limits.offers_consumer_protocol { "classic,consumer" } else { "classic" }
+                .into()
+        },
+        set: |settings, text| {
+            let has = |name| text.split(',').any(|given| given.trim().eq_ignore_ascii_case(name));
+            let known =
+                ["classic", "consumer", "share", "streams"].into_iter().filter(|&name| has(name));
+            settings.limits.offers_consumer_protocol = has("consumer");
+            let is_valid = has("classic") && known.count() == text.split(',').count();
+            is_valid.then_some(()).ok_or("classic, and any of consumer, share and streams".into())
+        },
+    },
     key!("group.consumer.session.timeout.ms", limits.consumer_session: millis 1..=INT, "How long a member that speaks the consumer protocol may be silent."),
     key!("group.consumer.heartbeat.interval.ms", limits.consumer_heartbeat: millis 1..=INT, "How often such a member sends a heartbeat."),
     key!("group.consumer.max.size", limits.max_consumers: Int 1..=INT, "The most members in a consumer group."),

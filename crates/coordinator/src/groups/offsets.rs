@@ -29,6 +29,8 @@ pub struct Committer<'a> {
     pub instance: Option<&'a str>,
     /// In a consumer group, the member's epoch.
     pub generation: i32,
+    /// Whether the request is in a version that can mean an epoch by that.
+    pub knows_epochs: bool,
     /// Old clients may say how long their offsets are kept.
     pub retention: Option<Duration>,
     /// The producer in whose transaction the offsets are committed.
@@ -79,7 +81,7 @@ impl Membership {
 impl Group {
     /// Deletes the offsets that have been unused for too long.
     pub(super) fn expire_offsets(&mut self, id: &str, effects: &mut Effects<'_>) {
-        let (now, retention) = (effects.now, effects.config.offset_retention);
+        let (now, retention) = (effects.date, effects.config.offset_retention);
         let (is_settled, since) = match &self.membership {
             Membership::Classic(group) => {
                 (matches!(group.state, State::Empty | State::Stable), group.since)
@@ -118,10 +120,10 @@ impl Groups {
             if position.metadata.len() > effects.config.max_offset_metadata {
                 return Err(Code::OffsetMetadataTooLarge);
             }
-            let expiry = by.retention.map(|span| effects.now.plus(span));
+            let expiry = by.retention.map(|span| effects.date.plus(span));
             accepted.insert(
                 (topic, partition),
-                Committed { position, time: effects.now, expiry, topic_id },
+                Committed { position, time: effects.date, expiry, topic_id },
             );
             Ok(())
         };

@@ -52,6 +52,7 @@ impl Groups {
         };
         let joined = membership.and_then(|membership| {
             if matches!(membership, Membership::Consumer(group) if group.members.is_empty()) {
+                joiner.member().check(effects.config)?;
                 membership.erase(id, effects);
             }
             match membership {

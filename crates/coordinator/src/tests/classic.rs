@@ -94,6 +94,7 @@ impl Rig<Groups> {
             member,
             instance: None,
             generation,
+            knows_epochs: true,
             retention: None,
             writer: None,
         };

@@ -85,8 +85,15 @@ impl Rig<Groups> {
 
     fn commit_as(&mut self, member: &str, generation: i32, writer: Option<i64>, offset: i64) {
         let writer = writer.map(|id| Incarnation { id: ProducerId(id), epoch: ProducerEpoch(0) });
-        let by =
-            Committer { group: "g", member, instance: None, generation, retention: None, writer };
+        let by = Committer {
+            group: "g",
+            member,
+            instance: None,
+            generation,
+            knows_epochs: true,
+            retention: None,
+            writer,
+        };
         let position = Position { offset, leader_epoch: -1, metadata: String::new() };
         let commits = vec![Commit { topic: "read", partition: 0, position }];
         assert_eq!(
@@ -157,6 +164,31 @@ fn a_group_takes_only_so_many_members_and_so_much_of_each() {
     let (_, refused) =
         rig.call(|shard, _, effects| shard.consumer_heartbeat(&request, sender, effects));
     assert_eq!(refused.unwrap_err().0, Code::InvalidRequest);
+}
+
+#[test]
+fn a_refused_join_leaves_no_trace() {
+    let mut rig = Rig::<Groups>::default();
+    assert_eq!(
+        rig.beat(&mut Client { regex: "(", ..Client::new(1) }),
+        Err(Code::InvalidRegularExpression)
+    );
+    rig.config.offers_consumer_protocol = false;
+    assert_eq!(rig.beat(&mut Client::new(1)), Err(Code::UnsupportedVersion));
+    assert_eq!((rig.shard.list().count(), rig.log), (0, Vec::new()));
+}
+
+#[test]
+fn setting_the_clock_forward_ends_no_session_and_ages_no_later_commit() {
+    let (mut rig, mut only) = (Rig::<Groups>::default(), Client::new(1));
+    rig.beat(&mut only).unwrap();
+    rig.skew = std::time::Duration::from_secs(2 * WEEK);
+    rig.pass(1);
+    rig.commit_as("1", only.epoch, None, 7);
+    rig.pass(SESSION);
+    rig.restart();
+    rig.call(|shard, _, effects| shard.expire(effects));
+    assert_eq!(rig.stable_offset(), Ok(Some(7)));
 }
 
 #[test]

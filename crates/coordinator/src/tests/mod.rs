@@ -58,6 +58,8 @@ struct Rig<S> {
     config: Config,
     topics: Topics,
     now: Timestamp,
+    /// How far the wall clock is ahead of that.
+    skew: Duration,
     calls: u64,
     log: Vec<Record>,
     replies: HashMap<Token, Reply>,
@@ -67,7 +69,8 @@ impl<S: Shard> Rig<S> {
     fn call<T>(&mut self, call: impl FnOnce(&mut S, Token, &mut Effects<'_>) -> T) -> (Token, T) {
         self.calls += 1;
         let (token, nonce) = (Token(self.calls), Uuid::from_u128(self.calls.into()));
-        let mut effects = Effects::new(&self.config, &self.topics, self.now, nonce);
+        let mut effects =
+            Effects::new(&self.config, &self.topics, (self.now, self.now.plus(self.skew)), nonce);
         let result = call(&mut self.shard, token, &mut effects);
         self.log.extend(effects.records);
         for (token, reply) in effects.replies {
@@ -97,7 +100,8 @@ impl<S: Shard> Rig<S> {
     }
 
     fn restart(&mut self) {
-        self.shard = S::default();
+        (self.shard, self.now, self.skew) =
+            (S::default(), self.now.plus(self.skew), Duration::ZERO);
         for (key, value) in &self.log {
             self.shard.replay(key, value.as_deref(), None, self.now).unwrap();
         }

@@ -54,6 +54,19 @@ fn in_epoch(producer: Incarnation, epoch: i16) -> Incarnation {
 }
 
 #[test]
+fn a_transaction_that_begins_after_the_clock_was_set_has_its_full_time_across_a_restart() {
+    let mut rig =
+        Rig::<Transactions> { skew: std::time::Duration::from_secs(WEEK), ..Rig::default() };
+    let producer = rig.init("t", None).unwrap();
+    rig.add("t", producer).unwrap();
+    rig.restart();
+    for (seconds, state) in [(TIMEOUT - 1, "Ongoing"), (1, "PrepareAbort")] {
+        rig.pass(seconds);
+        assert_eq!(rig.state("t"), state);
+    }
+}
+
+#[test]
 fn the_timeout_runs_from_the_first_partition_also_across_a_restart() {
     let mut rig = Rig::<Transactions>::default();
     let producer = rig.init("t", None).unwrap();

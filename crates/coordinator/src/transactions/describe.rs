@@ -27,7 +27,7 @@ pub const STATES: [&str; 8] = [
 impl Transactions {
     /// Every id, or those whose latest transaction began more than `older_than` ago.
     pub fn list(&self, older_than: Option<Duration>, effects: &Effects<'_>) -> Vec<Listed> {
-        let latest = older_than.map(|age| effects.now.minus(age));
+        let latest = older_than.map(|age| effects.date.minus(age));
         let wanted =
             self.ids.iter().filter(|(_, known)| latest.is_none() || known.started < latest);
         let listed = wanted.map(|(id, known)| {

@@ -58,7 +58,7 @@ impl Transactions {
 
         let known = self.known(id)?;
         if known.is_idle() {
-            known.started = Some(effects.now);
+            known.started = Some(effects.date);
         }
         if version == Version::Two {
             (known.producer, known.heir_of) = (claimed.bumped(), Some(claimed));

@@ -160,7 +160,7 @@ impl Transactions {
             state: State::Empty,
             partitions: BTreeSet::new(),
             started: None,
-            updated: effects.now,
+            updated: effects.date,
             version: self.ids.get(id).map(|known| known.version).unwrap_or_default(),
         };
         self.ids.insert(id.into(), fresh);
@@ -181,7 +181,8 @@ impl Transactions {
         known.admit(producer)?;
         let before = (known.state, known.partitions.len());
         if known.is_idle() {
-            (known.state, known.started, known.heir_of) = (State::Ongoing, Some(effects.now), None);
+            (known.state, known.started, known.heir_of) =
+                (State::Ongoing, Some(effects.date), None);
         }
         known.version = version;
         known.partitions.extend(partitions.iter().cloned());
@@ -228,7 +229,7 @@ impl Transactions {
     /// After any change to an id: writes its record, and sets what it waits for.
     fn save(&mut self, id: &str, effects: &mut Effects<'_>) {
         let Some(known) = self.ids.get_mut(id) else { return };
-        known.updated = effects.now;
+        known.updated = effects.date;
         effects.records.push((format::key(id), Some(format::value(known))));
         self.schedule(id, effects);
     }
@@ -236,8 +237,10 @@ impl Transactions {
     fn schedule(&mut self, id: &str, effects: &mut Effects<'_>) {
         let Some(known) = self.ids.get(id) else { return };
         // A start in the future is from a clock that has been set back since.
-        let started = known.started.unwrap_or(known.updated).min(effects.now);
-        self.agenda.set(id, (known.state == State::Ongoing).then(|| started.plus(known.timeout)));
+        let left = known
+            .timeout
+            .saturating_sub(effects.date.since(known.started.unwrap_or(known.updated)));
+        self.agenda.set(id, (known.state == State::Ongoing).then(|| effects.now.plus(left)));
         if let State::Decided { .. } = known.state {
             effects.decided |= self.decided.insert(id.into());
         } else {
@@ -285,7 +288,7 @@ impl Shard for Transactions {
     }
 
     fn expire(&mut self, effects: &mut Effects<'_>) {
-        let oldest = effects.now.minus(effects.config.transactional_id_retention);
+        let oldest = effects.date.minus(effects.config.transactional_id_retention);
         let gone = self.ids.extract_if(.., |_, known| known.is_idle() && known.updated <= oldest);
         effects.records.extend(gone.map(|(id, _)| (format::key(&id), None)));
     }

@@ -40,9 +40,23 @@ impl Consumer {
     ) -> Result<Self> {
         let mut topic = client.topic(topic, false).await?;
         let partitions = topic.select(partitions)?;
-        let starts = client.resolve_inside(&mut topic, &partitions, from).await?;
+        if let Point::Offset(_) = from {
+            client.resolve_inside(&mut topic, &partitions, from).await?;
+        }
+        Self::anywhere(client, topic, &partitions, from, to).await
+    }
+
+    /// Like `new`, but `from` need not lie in the partitions.
+    pub(super) async fn anywhere(
+        mut client: Client,
+        mut topic: Topic,
+        partitions: &[i32],
+        from: Point,
+        to: Option<Point>,
+    ) -> Result<Self> {
+        let starts = client.resolve(&mut topic, partitions, from).await?;
         let ends =
-            client.resolve(&mut topic, &partitions, to.unwrap_or(Point::Offset(i64::MAX))).await?;
+            client.resolve(&mut topic, partitions, to.unwrap_or(Point::Offset(i64::MAX))).await?;
         let range = |index: &i32| Some((*index, *starts.get(index)?..*ends.get(index)?));
         let wanted =
             partitions.iter().map(range).collect::<Option<_>>().ok_or(Error::Unanswered)?;

@@ -8,6 +8,7 @@ use crate::assignment::{CONSUMER, Share, parse_share};
 use crate::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use crate::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use crate::messages::*;
 use crate::{Code, Request, text};
 
@@ -129,6 +130,34 @@ impl Client {
             })
         });
         Ok(positions.collect())
+    }
+
+    /// Where a group stands in some partitions, once no open transaction can change that.
+    pub(super) async fn stable_offsets(
+        &mut self,
+        id: &str,
+        topic: &TopicName,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>> {
+        let topic = OffsetFetchRequestTopic::default()
+            .with_name(topic.clone())
+            .with_partition_indexes(partitions.into());
+        let request = OffsetFetchRequest::default()
+            .with_group_id(text(id).into())
+            .with_topics(Some(vec![topic]));
+        let code_of = |response: &OffsetFetchResponse| {
+            let mut codes =
+                response.topics.iter().flat_map(|topic| &topic.partitions).map(|p| p.error_code);
+            codes.find(|&code| code != 0).unwrap_or(response.error_code)
+        };
+        let response =
+            self.ask_coordinator(id, Some(7), &request.with_require_stable(true), code_of).await?;
+        let known = response
+            .topics
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .filter(|p| p.committed_offset >= 0);
+        Ok(known.map(|partition| (partition.partition_index, partition.committed_offset)).collect())
     }
 
     /// Sets offsets in one topic for a group that has no members.

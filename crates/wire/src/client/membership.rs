@@ -45,13 +45,20 @@ pub struct GroupConsumer {
 impl GroupConsumer {
     /// `from` applies to partitions in which the group has no offset. It joins at the first poll.
     pub async fn new(
-        client: Client,
+        mut client: Client,
         group: &str,
         topic: &str,
         from: Point,
         to: Option<Point>,
     ) -> Result<Self> {
-        let mut consumer = Consumer::new(client, topic, &[], from, to).await?;
+        let mut topic = client.topic(topic, false).await?;
+        let partitions = topic.select(&[])?;
+        if let Point::Offset(_) = from {
+            let (known, mut new) = (client.committed(group).await?, partitions.clone());
+            new.retain(|&partition| !known.contains_key(&(topic.name.to_string(), partition)));
+            client.resolve_inside(&mut topic, &new, from).await?;
+        }
+        let mut consumer = Consumer::anywhere(client, topic, &partitions, from, to).await?;
         consumer.longest_poll = Some(HEARTBEAT);
         let (bounds, group) = (std::mem::take(&mut consumer.wanted), group.into());
         let (member_id, committed, next_heartbeat) =
@@ -227,13 +234,8 @@ impl GroupConsumer {
         // The topic may have grown since it was looked up.
         *topic = client.topic(&topic.name, false).await?;
         let starts = client.resolve(topic, partitions, Point::Start).await?;
-        let committed = client
-            .committed(&self.group)
-            .await?
-            .into_iter()
-            .filter(|((name, _), _)| name == topic.name.as_str());
-        self.committed = committed.map(|((_, partition), offset)| (partition, offset)).collect();
-        for (&partition, &end) in &client.resolve(topic, partitions, Point::End).await? {
+        self.committed = client.stable_offsets(&self.group, &topic.name, partitions).await?;
+        for (&partition, &end) in &client.high_watermarks(topic, partitions).await? {
             if let Some(offset) = self.committed.get(&partition).filter(|&&offset| offset > end) {
                 let reason = format!(
                     "it ends at offset {end}, but group {} stands at {offset}; reset the group",

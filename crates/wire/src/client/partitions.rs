@@ -57,7 +57,7 @@ impl Client {
     ) -> Result<BTreeMap<i32, i64>> {
         if let Point::Offset(offset) = point {
             let starts = self.resolve(topic, partitions, Point::Start).await?;
-            let ends = self.resolve(topic, partitions, Point::End).await?;
+            let ends = self.high_watermarks(topic, partitions).await?;
             let mut ranges = starts.into_iter().zip(ends.into_values());
             if let Some(((partition, start), end)) =
                 ranges.find(|&((_, start), end)| !(start..=end).contains(&offset))
@@ -73,6 +73,18 @@ impl Client {
             }
         }
         self.resolve(topic, partitions, point).await
+    }
+
+    /// Where the partitions end, also if a transaction is open before that.
+    pub(super) async fn high_watermarks(
+        &mut self,
+        topic: &mut Topic,
+        partitions: &[i32],
+    ) -> Result<BTreeMap<i32, i64>> {
+        let committed_only = std::mem::take(&mut self.committed_only);
+        let ends = self.resolve(topic, partitions, Point::End).await;
+        self.committed_only = committed_only;
+        ends
     }
 
     /// Each partition's first offset at `time` or later, which may be one of [`crate::times`].

@@ -55,13 +55,14 @@ pub async fn offset_commit(
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
+        knows_epochs: version >= 9,
         retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
         writer: None,
     };
     let commits = commits!(request);
     let outcome = node.with_group(by.group, |groups, effects| groups.commit(by, commits, effects));
     let outcome = outcome.await.map_err(|code| match code {
-        Code::GroupIdNotFound | Code::StaleMemberEpoch if version < 9 => Code::IllegalGeneration,
+        Code::GroupIdNotFound if version < 9 => Code::IllegalGeneration,
         other => other,
     });
     let topics =
@@ -98,18 +99,26 @@ async fn commit_in_transaction(
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id,
+        knows_epochs: true,
         retention: None,
         writer: Some(writer),
     };
     let slot = node.slot::<Groups>(by.group).await?;
-    let log = slot.partition(node)?.create().or(Err(Code::CoordinatorNotAvailable))?.clone();
-    let guard = log.guard(writer.id, writer.epoch);
-    if !guard.is_open {
-        let place = [(OFFSETS.into(), slot.index)];
+    let (partition, place) = (slot.partition(node)?, [(OFFSETS.into(), slot.index)]);
+    let check = async || {
         vouch(node, &request.transactional_id, writer, &place, version)
             .await
             .into_iter()
-            .collect::<Result<(), _>>()?;
+            .collect::<Result<(), _>>()
+    };
+    if let Ok(None) = partition.log() {
+        // So that a request which is refused makes no files.
+        check().await?;
+    }
+    let log = partition.create().or(Err(Code::CoordinatorNotAvailable))?.clone();
+    let guard = log.guard(writer.id, writer.epoch);
+    if !guard.is_open {
+        check().await?;
     }
     let commits = commits!(request);
     // This log's markers are written in the shard's turn too, so none can come between.

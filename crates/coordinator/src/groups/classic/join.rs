@@ -230,9 +230,9 @@ impl Classic {
         self.protocol = self.vote();
         if self.members.is_empty() {
             self.unsaved = true;
-            return self.enter(State::Empty, now);
+            return self.enter(State::Empty, effects.date);
         }
-        self.enter(State::Syncing, now);
+        self.enter(State::Syncing, effects.date);
         self.sync_deadline = Some(now.plus(self.rebalance_timeout()));
         for place in 0..self.members.len() {
             let Some(token) = self.members[place].joining.take() else { continue };

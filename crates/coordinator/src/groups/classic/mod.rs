@@ -257,14 +257,14 @@ impl Classic {
             }
         }
         self.sync_deadline = None;
-        self.enter(State::Joining { earliest, latest }, now);
+        self.enter(State::Joining { earliest, latest }, effects.date);
     }
 
     fn rebalance_timeout(&self) -> Duration {
         self.members.values().map(|member| member.rebalance_timeout).max().unwrap_or_default()
     }
 
-    fn enter(&mut self, state: State, now: Timestamp) {
-        (self.state, self.since) = (state, Some(now));
+    fn enter(&mut self, state: State, date: Timestamp) {
+        (self.state, self.since) = (state, Some(date));
     }
 }

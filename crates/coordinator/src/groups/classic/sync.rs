@@ -89,7 +89,7 @@ impl Classic {
                 .unwrap_or_default();
         }
         self.unsaved = true;
-        self.enter(State::Stable, effects.now);
+        self.enter(State::Stable, effects.date);
         Ok(())
     }
 }

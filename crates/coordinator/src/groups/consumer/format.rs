@@ -84,7 +84,7 @@ impl Consumers {
             Key::Matches(regex) => self.matches.get(regex).map(|topics| {
                 out.array(topics, |out, topic| out.text(topic))
                     .put(0i64)
-                    .put(effects.now.0)
+                    .put(effects.date.0)
                     .tags([])
             }),
         };

@@ -10,7 +10,7 @@ use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{AWAY, Profile, Share};
 use super::{Consumers, Key, Progress, by_topic};
-use crate::groups::{Refusal, Sender};
+use crate::groups::{MAX_MEMBER_BYTES, Refusal, Sender};
 use crate::{Config, Effects, MAX_ID_BYTES, Pattern, millis};
 
 const JOINING: i32 = 0;
@@ -20,6 +20,12 @@ const EAGER_HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// What can be said against a request without looking at its group.
 pub(crate) fn check(request: &Request, sender: Sender<'_>, config: &Config) -> Result<(), Refusal> {
+    if !config.offers_consumer_protocol {
+        return Err(Refusal::new(
+            Code::UnsupportedVersion,
+            "group.coordinator.rebalance.protocols leaves out consumer",
+        ));
+    }
     let is_blank =
         |text: &Option<StrBytes>| text.as_ref().is_some_and(|text| text.trim().is_empty());
     let (epoch, joins) = (request.member_epoch, request.member_epoch == JOINING);
@@ -46,6 +52,13 @@ pub(crate) fn check(request: &Request, sender: Sender<'_>, config: &Config) -> R
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(holds, _)| *holds) {
         return Err(Refusal::new(Code::InvalidRequest, fault));
+    }
+    // A join can create its group, or change its protocol, so it must not be refused only then.
+    if joins
+        && revised(&Profile::default(), request, sender)?
+            .is_some_and(|new| new.weight() > MAX_MEMBER_BYTES)
+    {
+        return Err(Refusal::new(Code::InvalidRequest, "the subscription is too large"));
     }
     let offered = || config.assignors.iter().map(|assignor| assignor.name());
     match &request.server_assignor {

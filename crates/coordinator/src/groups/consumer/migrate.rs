@@ -84,7 +84,7 @@ impl Consumers {
         });
         // Most members are in the latest epoch that any is, and can go on committing in it.
         let generation = self.members.values().map(|member| member.epoch).max()?;
-        let (leader, since) = (self.members.keys().next().cloned(), Some(effects.now));
+        let (leader, since) = (self.members.keys().next().cloned(), Some(effects.date));
         Some(Classic::restored(CONSUMER.into(), generation, None, leader, since, members.collect()))
     }
 }

@@ -99,6 +99,9 @@ impl Consumers {
         catalog: &dyn Catalog,
     ) -> Result<(), Code> {
         let member = self.members.get(by.member).ok_or(Code::UnknownMemberId)?;
+        if !by.knows_epochs && member.profile.classic.is_none() {
+            return Err(Code::UnsupportedVersion);
+        }
         let has_held = |commit: &Commit<'_>| {
             let Some(topic) = catalog.topic_with(commit.topic, commit.partition) else {
                 return true;
@@ -264,7 +267,7 @@ impl Consumers {
             self.members.entry(id.clone()).and_modify(|member| member.target = target);
             self.write(Key::Target(id), effects);
         }
-        (self.target_epoch, self.assigned_at) = (self.epoch, Some(effects.now));
+        (self.target_epoch, self.assigned_at) = (self.epoch, Some(effects.date));
         self.write(Key::Targets, effects);
     }
 
