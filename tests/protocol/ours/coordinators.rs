@@ -60,7 +60,7 @@ async fn our_member_waits_for_what_an_open_transaction_will_decide() {
     let mut writer = Writer::new(&mut server, &topic, true).await;
     writer.write(&mut server, "abc").await;
     Writer::commit(&mut server, 5, &writer.commit_of(&group, 2)).await;
-    let (mut client, mut keys) = (server.client().await, Vec::new());
+    let (mut client, mut keys) = (server.client().await, Vec::<u8>::new());
     client.committed_only = true;
     // Its start lies beyond the last stable offset.
     let (from, to) = (Point::Offset(1), Some(Point::Offset(3)));
