@@ -161,8 +161,10 @@ impl<S: Kept> Slot<S> {
             log.map(|log| (log, log.ends())).filter(|(_, ends)| ends.high_watermark < ends.end);
         let gate = Gate(unsafe_end.map(|(log, ends)| (log.clone(), ends.end)));
         for (token, reply) in effects.replies {
-            // Its client may have gone.
-            let _ = loaded.waiting.remove(&token).map(|waiter| waiter.send((reply, gate.clone())));
+            if let Some(waiter) = loaded.waiting.remove(&token) {
+                // Its client may have gone.
+                let _ = waiter.send((reply, gate.clone()));
+            }
         }
         if loaded.shard.next_deadline() != deadline {
             self.rescheduled.notify_one();
