@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{consume, dump, group, produce, serve, topic};
+use crate::cli::{consume, dump, group, produce, repair, serve, topic, verify};
 
 /// Apache Kafka's log storage as one small, durable broker.
 #[derive(Parser)]
@@ -24,6 +24,10 @@ enum Command {
     Group(group::Args),
     /// Print what is in a segment, an index or a snapshot, chiplog's or Kafka's
     Dump(dump::Args),
+    /// Check every file in a data directory, chiplog's or Kafka's, and change nothing
+    Verify(verify::Args),
+    /// Rebuild what is damaged in a data directory, and say which offsets are gone
+    Repair(repair::Args),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +38,8 @@ fn main() -> ExitCode {
         Command::Topic(args) => cli::block_on(args.run()),
         Command::Group(args) => cli::block_on(args.run()),
         Command::Dump(args) => args.run(),
+        Command::Verify(args) => args.run(),
+        Command::Repair(args) => args.run(),
     };
     outcome.map_or_else(cli::Failure::report, |()| ExitCode::SUCCESS)
 }

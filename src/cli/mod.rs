@@ -9,9 +9,11 @@ mod json;
 mod output;
 pub mod produce;
 mod properties;
+pub mod repair;
 pub mod serve;
 pub mod topic;
 mod units;
+pub mod verify;
 
 use chiplog_wire::client::Client;
 use tokio::signal::unix::{SignalKind, signal};

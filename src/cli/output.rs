@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use chiplog_record::Escaped;
+use indicatif::{ProgressBar, ProgressStyle};
 
 /// Tells the user something. If nobody listens, that is no reason to stop.
 pub fn say(message: impl Display) {
@@ -13,6 +14,12 @@ pub fn say(message: impl Display) {
 /// `count` and `noun`, in the plural unless there is one.
 pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}
+
+/// For so many bytes. It shows only on a terminal.
+pub fn progress_bar(total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}");
+    style.map_or_else(|_| ProgressBar::hidden(), |style| ProgressBar::new(total).with_style(style))
 }
 
 pub struct Output {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chiplog_record::{Codec, Timestamp};
 use chiplog_wire::client::{Producer, ProducerOptions};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
@@ -72,7 +72,8 @@ impl Args {
             say("Type one record on each line, and Ctrl-D when you are done.");
         }
 
-        let progress = progress_bar(&sources);
+        let total: Option<u64> = sources.iter().map(|source| source.size).sum();
+        let progress = total.map_or_else(ProgressBar::hidden, super::output::progress_bar);
         let headers = self
             .headers
             .into_iter()
@@ -97,16 +98,6 @@ impl Args {
         out.json(&serde_json::json!({ "topic": self.topic, "records": producer.acknowledged() }))?;
         Ok(out.flush()?)
     }
-}
-
-/// It shows only on a terminal, and only when the total is known.
-fn progress_bar(sources: &[Source]) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}").ok();
-    let total: Option<u64> = sources.iter().map(|source| source.size).sum();
-    total.zip(style).map_or_else(ProgressBar::hidden, |(total, style)| {
-        ProgressBar::new(total).with_style(style)
-    })
 }
 
 /// Reads on a thread of its own, because a read of standard input cannot be given a deadline.

@@ -56,7 +56,9 @@ impl Args {
         self.announce(&broker)?;
         stop.await;
         broker.stop().map_err(|error| {
-            Failure::new(format!("{error}; the next start will recover the logs"))
+            Failure::new(format!(
+                "{error}; the stop was not clean, and the next start checks the logs"
+            ))
         })?;
         say("Stopped cleanly.");
         Ok(())

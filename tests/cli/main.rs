@@ -5,6 +5,7 @@ mod group;
 mod records;
 mod serve;
 mod topic;
+mod verify;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};

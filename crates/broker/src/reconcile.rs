@@ -96,7 +96,9 @@ impl Reconciler {
         before: Option<&Topic>,
     ) -> Topic {
         let is_internal = INTERNAL.contains(&name);
-        let config = self.settings.log_config(&topic.configs);
+        let mut config = self.settings.log_config(&topic.configs);
+        // Consumers must be able to commit, and transactions to end, on a full disk.
+        config.iter_mut().for_each(|config| config.essential = is_internal);
         let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
             let (store, id, epoch) =
                 (self.store.clone(), topic.id, LeaderEpoch(partition.leader_epoch));

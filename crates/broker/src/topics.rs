@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use chiplog_coordinator::Catalog;
-use chiplog_log::{LeaderEpoch, Log};
+use chiplog_log::{Error, LeaderEpoch, Log};
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
 use parking_lot::Mutex;
@@ -144,9 +144,10 @@ impl Partition {
     }
 
     /// Turns an error of its log into the client's answer. If storage is at fault, the operator hears too.
-    pub fn failure(&self, error: chiplog_log::Error) -> Failure {
-        // A log that fails says so itself.
-        let news = (!matches!(error, chiplog_log::Error::Failed { .. })).then(|| error.to_string());
+    pub fn failure(&self, error: Error) -> Failure {
+        // A log that fails says so itself, and so does a store that is full.
+        let news =
+            (!matches!(error, Error::Failed { .. } | Error::Full(_))).then(|| error.to_string());
         let failure = Failure::from(error);
         if let Some(news) = news.filter(|_| failure.code == Code::KafkaStorageError) {
             let mut reported = self.reported.lock();

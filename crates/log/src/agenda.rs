@@ -39,6 +39,17 @@ impl<T> Agenda<T> {
         state.items.extract_if(.., |(due, _)| *due <= now).map(|(_, item)| item).collect()
     }
 
+    /// Makes the items that are `wanted` due now.
+    pub fn hasten(&self, wanted: impl Fn(&T) -> bool) {
+        self.state
+            .lock()
+            .items
+            .iter_mut()
+            .filter(|(_, item)| wanted(item))
+            .for_each(|(due, _)| *due = AT_ONCE);
+        self.changed.notify_one();
+    }
+
     /// Sleeps until something may be due. Returns false once the agenda is stopped.
     pub fn wait(&self, now: Timestamp) -> bool {
         // Due times are on the wall clock, which can be set forward during the sleep.

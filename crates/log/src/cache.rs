@@ -8,7 +8,7 @@ use std::{io, mem};
 
 use parking_lot::Mutex;
 
-use crate::fs::{Disk, File, Map, Mode};
+use crate::fs::{Disk, Draw, File, Map, Mode};
 use crate::{Error, Position, Result};
 
 /// Something that can be had again from its path.
@@ -166,8 +166,14 @@ impl<T: Resource> Lazy<T> {
 
 /// Changes that the next `sync` covers. Holding `file` keeps it open until it is marked dirty.
 impl Lazy<File> {
-    pub fn write(&self, file: &Arc<File>, at: Position, parts: [&[u8]; 2]) -> Result<()> {
-        file.write_at(at, parts).map(|()| self.dirty.store(true, SeqCst))
+    pub fn write(
+        &self,
+        file: &Arc<File>,
+        at: Position,
+        parts: [&[u8]; 2],
+        draw: Draw,
+    ) -> Result<()> {
+        file.write_drawing(at, parts, draw).map(|()| self.dirty.store(true, SeqCst))
     }
 
     pub fn truncate(&self, file: &Arc<File>, size: Position) -> Result<()> {

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use crate::agenda::Agenda;
+use crate::agenda::{AT_ONCE, Agenda};
 use crate::cache::Cache;
 use crate::checkpoint::Checkpoints;
 use crate::fs::{Disk, File, Map};
+use crate::journal::Journal;
 use crate::log::Core;
+use crate::space::Space;
 use crate::{Error, Timestamp};
 
 /// The engine's only source of the time.
@@ -34,8 +36,16 @@ pub(crate) struct Env {
     /// How many more segments file ranges may hold open. The cache cannot close those.
     pub pins_left: AtomicIsize,
     pub checkpoints: Checkpoints,
+    pub journal: Journal,
+    pub space: Space,
+    /// The bytes that all logs have appended.
+    pub appended: AtomicU64,
+    /// How many of them there may be between two looks at what is unflushed.
+    pub flush_stride: u64,
     /// Logs that wait for a sync. Nothing slower shares this agenda, because writers wait for it.
     pub commits: Agenda<Weak<Core>>,
+    /// When to release the journal's previous lap. Commits slow down if that waits long.
+    pub releases: Agenda<()>,
     pub chores: Agenda<Chore>,
     /// When to look for logs to compact. A pass can take hours, so nothing else waits here either.
     pub compactions: Agenda<()>,
@@ -44,8 +54,14 @@ pub(crate) struct Env {
 
 /// Slow work that no append waits for.
 pub(crate) enum Chore {
-    /// Bring a log's closed segments and its small files up to date on disk.
+    /// Bring a log's segments and its small files up to date on disk.
     Flush(Weak<Core>),
+    /// Flush the logs that recovery would take longest over.
+    BoundRecovery,
+    /// Free what can be freed at once, because the disk has become full.
+    MakeRoom,
+    /// Check a little more of what is stored, and come again.
+    Scrub,
     /// Remove files or directories that are out of use.
     Delete(Vec<PathBuf>),
     /// Apply retention to every log, and come again.
@@ -59,6 +75,13 @@ pub(crate) enum Chore {
 impl Env {
     pub fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    pub fn count_appended(&self, bytes: usize) {
+        let (before, stride) = (self.appended.fetch_add(bytes as u64, Relaxed), self.flush_stride);
+        if before % stride + bytes as u64 >= stride {
+            self.chores.add(AT_ONCE, Chore::BoundRecovery);
+        }
     }
 
     /// Tells of a failure that no caller is waiting to hear of.

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use crate::checkpoint::text;
 use crate::fs::Disk;
-use crate::{Error, LeaderEpoch, Offset, Result, checkpoint, layout};
+use crate::{Error, LeaderEpoch, Offset, Result, layout};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Epochs {
@@ -20,7 +21,7 @@ impl Epochs {
                 Offset::from_raw(start.parse().ok()?)?,
             ))
         };
-        match checkpoint::read(disk, &path, entry)? {
+        match text::read(disk, &path, entry)? {
             Some(starts) if !starts.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1) => {
                 Err(Error::malformed(&path, "its epochs are out of order"))
             }
@@ -30,11 +31,16 @@ impl Epochs {
 
     pub fn save(&self, disk: &Disk, dir: &Path) -> Result<()> {
         let lines = self.starts.iter().map(|(epoch, start)| format!("{epoch} {start}"));
-        disk.replace(&dir.join(layout::EPOCHS), checkpoint::encode(lines).as_bytes())
+        disk.replace(&dir.join(layout::EPOCHS), text::encode(lines).as_bytes())
     }
 
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.starts.last().map(|&(epoch, _)| epoch)
+    }
+
+    /// The first offset that it knows the epoch of.
+    pub fn first_offset(&self) -> Option<Offset> {
+        self.starts.first().map(|&(_, start)| start)
     }
 
     /// Notes that `epoch` wrote at `offset`. An earlier leader that wrote nothing is forgotten.

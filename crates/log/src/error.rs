@@ -1,7 +1,7 @@
-use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use chiplog_record::{Escaped, ProducerEpoch, ProducerId, Sequence};
 
@@ -22,13 +22,16 @@ pub enum Error {
     #[error("{} is damaged at byte {position}: {fault}", shown(path))]
     Damaged { path: PathBuf, position: Position, fault: BatchError },
     /// Records that were written are in no segment, though nothing deleted them.
-    #[error("offsets {}..{} are missing after the end of {}", missing.start, missing.end, shown(path))]
+    #[error("{} cannot be found next to {}", Offsets(missing), shown(path))]
     Lost { path: PathBuf, missing: Range<Offset> },
     /// One of the small files is not in its format.
     #[error("{} cannot be used: {reason}", shown(path))]
     Malformed { path: PathBuf, reason: String },
-    /// A write or a sync failed. A retry could succeed with the data already lost, so writes stop.
-    #[error("{log} takes no writes until it is opened again, because: {cause}")]
+    /// The disk has too little room left. Nothing was stored, and a retry works once there is more.
+    #[error("{} takes no writes until there is more room on its disk", shown(.0))]
+    Full(PathBuf),
+    /// The log is damaged, or a sync failed. A retry could succeed with the data already lost, so writes stop.
+    #[error("{log} takes no writes until it is {}, because: {cause}", if cause.is_damage() { "repaired" } else { "opened again" })]
     Failed { log: LogName, cause: Arc<Error> },
     /// A pass of retention or compaction failed. The log is as good as before, and is tried again.
     #[error("{job} of {log} failed: {cause}")]
@@ -103,8 +106,33 @@ impl Error {
         matches!(self, Self::Io { source, .. } if matches!(Errno::from_io_error(source), Some(Errno::MFILE | Errno::NFILE)))
     }
 
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if crate::fs::is_lack_of_room(source))
+    }
+
+    /// Whether what was written to some file may be lost, whatever a retry would say.
+    pub(crate) fn is_failed_sync(&self) -> bool {
+        matches!(self, Self::Io { action: "sync", .. }) && !self.is_out_of_descriptors()
+    }
+
+    fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Lost { .. })
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         self.io_kind() == Some(io::ErrorKind::NotFound)
+    }
+}
+
+/// Prints a range as people count.
+pub(crate) struct Offsets<'a>(pub &'a Range<Offset>);
+
+impl fmt::Display for Offsets<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.start.0, self.0.end.0.saturating_sub(1)) {
+            (first, last) if first == last => write!(f, "offset {first}"),
+            (first, last) => write!(f, "offsets {first} to {last}"),
+        }
     }
 }
 

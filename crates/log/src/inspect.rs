@@ -1,21 +1,25 @@
-//! Reading single files as they are, without opening a store and without changing anything.
+//! Working on the files of a store that need not be open: reading single ones, verifying and repairing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use chiplog_record::Batch;
 
+pub use crate::audit::{Change, Finding, Harm, Progress, Repaired, Report, repair, verify};
+use crate::checkpoint::Stored;
 use crate::fs::{Disk, Mode};
+use crate::journal::Contents;
 use crate::segment::{Entry, Scan};
 pub use crate::segment::{OffsetEntry, TimeEntry};
 pub use crate::snapshot::SnapshotEntry;
 use crate::{Aborted, Error, Offset, Position, Result, layout, snapshot};
 
 /// Hands each batch of a segment file to `visit`, with its position. CRCs are not checked.
+/// After a crash, that includes those which only the journal has.
 pub fn batches<E: From<Error>>(
     path: &Path,
     mut visit: impl FnMut(Position, Batch<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let disk = Disk::os();
+    let (disk, path) = &through_journal(path)?;
     let bytes = Position(0)..Position(disk.stat(path)?.size);
     let mut scan = Scan::in_any_order(disk.open(path, Mode::Read)?.into(), bytes);
     while scan.next()?.is_some() {
@@ -23,6 +27,22 @@ pub fn batches<E: From<Error>>(
         scan.with_unchecked_batch(|batch| Ok(visit(position, batch)))??;
     }
     Ok(())
+}
+
+/// A disk on which the segment at `path` has what its store's journal holds, and its path there.
+fn through_journal(path: &Path) -> Result<(Disk, PathBuf)> {
+    let (disk, whole) =
+        (Disk::os(), std::path::absolute(path).map_err(|e| Error::io("find", path, e))?);
+    let has_journal = |dir: &&Path| {
+        layout::JOURNAL
+            .iter()
+            .any(|name| disk.stat(&dir.join(name)).is_ok_and(|stat| stat.size > 0))
+    };
+    let Some(dir) = whole.ancestors().nth(2).filter(has_journal) else {
+        return Ok((disk, path.into()));
+    };
+    let contents = Contents::read(&disk, dir, &mut Stored::read(&disk, dir, &disk.list(dir)?)?)?;
+    Ok((contents.overlay(&disk, dir), whole))
 }
 
 /// The entries of a `.index` file.

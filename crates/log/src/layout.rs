@@ -7,10 +7,19 @@ use std::sync::Arc;
 use crate::{Error, Offset, Result};
 
 pub(crate) const CLEAN_MARKER: &str = ".kafka_cleanshutdown";
+/// What chiplog writes in it.
+pub(crate) const CLEAN_STOP: &[u8] = br#"{"version":0,"brokerEpoch":-1}"#;
 pub(crate) const LOCK: &str = ".lock";
 pub(crate) const META: &str = "meta.properties";
+pub(crate) const KRAFT: &str = "__cluster_metadata-0";
 pub(crate) const EPOCHS: &str = "leader-epoch-checkpoint";
 pub(crate) const TOPIC_ID: &str = "partition.metadata";
+
+/// What the names of the files that Kafka does not know begin with.
+pub(crate) const OWN: &str = "chiplog.";
+pub(crate) const ENDS: &str = "chiplog.ends";
+pub(crate) const RESERVE: &str = "chiplog.reserve";
+pub(crate) const JOURNAL: [&str; 2] = ["chiplog.journal.0", "chiplog.journal.1"];
 
 pub(crate) const LOG: &str = "log";
 pub(crate) const INDEX: &str = "index";
@@ -23,6 +32,9 @@ pub(crate) const INDEXES: [&str; 3] = [INDEX, TIME_INDEX, TXN_INDEX];
 pub(crate) const CLEANED: &str = "cleaned";
 pub(crate) const SWAP: &str = "swap";
 pub(crate) const DELETED: &str = "deleted";
+
+/// What is added to the name of a file that is to replace another.
+pub(crate) const STAGED: &str = "tmp";
 
 /// The longest name that file systems allow.
 const MAX_FILE_NAME: usize = 255;
@@ -86,6 +98,21 @@ pub(crate) fn awaits_deletion(name: &str) -> bool {
         let random = hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
         random && LogName::from_dir_name(log).is_some()
     })
+}
+
+/// The file that keeps what a lap of the journal had of logs that failed.
+pub(crate) fn journal_side(lap: u64) -> String {
+    format!("chiplog.journal.{lap}.side")
+}
+
+pub(crate) fn is_journal_side(name: &str) -> bool {
+    name.starts_with("chiplog.journal.") && name.ends_with(".side")
+}
+
+/// Whether a file of this name holds state of the store's owner.
+pub(crate) fn holds_state(name: &str) -> bool {
+    let is_stores = [ENDS, RESERVE].contains(&name) || name.starts_with("chiplog.journal");
+    name.starts_with(OWN) && !is_stores && !name.ends_with(".tmp")
 }
 
 /// The file in `dir` that is named after `offset`.

@@ -26,22 +26,28 @@
 //! the background. [`Log::explain`] says what keeps each segment.
 
 mod agenda;
+mod audit;
+mod binary;
 mod cache;
 mod checkpoint;
 mod cleaning;
 mod config;
 mod env;
+mod envelope;
 mod epochs;
 mod error;
 mod fs;
 mod id;
+mod identity;
 pub mod inspect;
+mod journal;
 mod layout;
 mod log;
 mod producers;
 mod record;
 mod segment;
 mod snapshot;
+mod space;
 mod store;
 
 #[cfg(test)]
@@ -62,7 +68,7 @@ pub use log::{
 };
 pub use record::{Record, StoredRecord};
 pub use segment::{Aborted, FileRange};
-pub use store::{Cleaned, CleanerOptions, Store, StoreOptions};
+pub use store::{Cleaned, CleanerOptions, ScrubOptions, Store, StoreOptions};
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -5,7 +5,7 @@ use std::path::Path;
 use chiplog_record::{ProducerEpoch, ProducerId, Sequence, crc32c};
 
 use crate::fs::Disk;
-use crate::{Error, Offset, Position, Result, Timestamp};
+use crate::{Error, Offset, Result, Timestamp};
 
 const VERSION: [u8; 2] = 1i16.to_be_bytes();
 const ENTRY_BYTES: usize = 46;
@@ -32,7 +32,7 @@ pub struct SnapshotEntry {
     pub transaction_start: Option<Offset>,
 }
 
-/// Writes and syncs a snapshot. If a crash tears it, its CRC tells, and an older one serves.
+/// It is durable once its directory is synced.
 pub(crate) fn write(disk: &Disk, path: &Path, entries: &[SnapshotEntry]) -> Result<()> {
     let raw = |offset: Option<Offset>| offset.map_or(-1, Offset::raw).to_be_bytes();
     let mut body = (entries.len() as u32).to_be_bytes().to_vec();
@@ -47,9 +47,7 @@ pub(crate) fn write(disk: &Disk, path: &Path, entries: &[SnapshotEntry]) -> Resu
         body.extend(raw(entry.transaction_start));
     }
     let head = [&VERSION[..], &crc32c(&body).to_be_bytes()].concat();
-    let file = disk.recreate(path)?;
-    file.write_at(Position(0), [&head, &body])?;
-    file.sync()
+    disk.put(path, &[head, body].concat())
 }
 
 pub(crate) fn read(disk: &Disk, path: &Path) -> Result<Vec<SnapshotEntry>> {

@@ -4,11 +4,13 @@
 
 mod batch;
 mod builder;
+mod checksum;
 mod codec;
 mod error;
 mod header;
 mod input;
 mod legacy;
+mod mend;
 mod numbers;
 mod record;
 mod text;
@@ -18,9 +20,11 @@ mod validate;
 
 pub use batch::{Batch, Batches, Records};
 pub use builder::BatchBuilder;
+pub use checksum::Checksum;
 pub use codec::{Codec, Compression, MAX_UNCOMPRESSED_BYTES};
 pub use error::Error;
 pub use header::{HEADER_BYTES, Header, Producer, TimestampType};
+pub use mend::{filler, restamp};
 pub use numbers::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 pub use record::{Headers, RecordRef};
 pub use text::Escaped;

@@ -90,7 +90,7 @@ async fn a_decided_transaction_completes_when_its_partitions_are_back() {
     let id_file = server.dir().join("far-0/partition.metadata");
     let intact = fs::read(&id_file).unwrap();
 
-    server.restart(|_| fs::write(&id_file, "damaged").unwrap()).await;
+    server.restart(|_| fs::remove_file(&id_file).unwrap()).await;
     assert_eq!(writer.end_as(&mut server, 5, true).await, 0);
     assert_eq!(server.committed_keys(&near).await, "a");
     let described = writer.describe(&mut server).await;

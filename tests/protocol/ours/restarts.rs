@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use chiplog_wire::messages::GroupId;
+use chiplog_wire::messages::{GroupId, OffsetFetchRequest};
 use chiplog_wire::text;
 
 use crate::admin::metadata_of;
@@ -13,7 +13,7 @@ use crate::fetch::epoch_end;
 use crate::groups::Member;
 use crate::offsets::commit_of;
 use crate::support::batch::{idempotent, offsets, sized};
-use crate::support::{Server, Topic, eventually, fetch_of};
+use crate::support::{Server, Topic, Writer, eventually, fetch_of};
 
 fn as_if_killed(dir: &Path) {
     fs::remove_file(dir.join(".kafka_cleanshutdown")).unwrap();
@@ -63,26 +63,69 @@ async fn only_an_unclean_start_raises_the_leader_epoch() {
 }
 
 #[tokio::test]
-async fn a_damaged_partition_is_offline_and_the_others_work() {
+async fn a_damaged_partition_takes_no_writes_and_the_others_work() {
     let mut server = Server::ours(&[]).await;
     let (bad, good) = (server.topic_named("bad", 1, &[]).await, server.topic(&[]).await);
-    server.append(&bad, sized(1, 100)).await;
+    for _ in 0..2 {
+        server.append(&bad, sized(1, 100)).await;
+    }
     let segment = server.dir().join("bad-0/00000000000000000000.log");
     server
-        .restart(|_| fs::File::options().write(true).open(&segment).unwrap().set_len(100).unwrap())
+        .restart(|_| fs::File::options().write(true).open(&segment).unwrap().set_len(200).unwrap())
         .await;
 
     let answer = server.produce(&bad, sized(1, 1)).await;
     assert_eq!(answer.error_code, 56);
     assert!(
-        answer.error_message.unwrap().contains("00000000000000000000.log is damaged at byte 0")
+        answer.error_message.unwrap().contains("00000000000000000000.log is damaged at byte 170")
     );
-    assert_eq!(
-        server.call(&metadata_of("bad", false)).await.topics[0].partitions[0].leader_id.0,
-        -1
-    );
+    assert_eq!(offsets(&server.fetch(&bad, 0).await), [0]);
+    // Not OFFSET_OUT_OF_RANGE, on which a consumer would start again elsewhere.
+    assert_eq!(server.fetch(&bad, 2).await.error_code, 56);
     assert_eq!(server.append(&good, sized(1, 1)).await, 0);
-    assert_eq!(segment.metadata().unwrap().len(), 100);
+    assert_eq!(segment.metadata().unwrap().len(), 200);
+}
+
+#[tokio::test]
+async fn offsets_that_are_damaged_are_not_replaced_by_older_ones() {
+    let mut server = Server::ours(&[("offsets.topic.num.partitions", "1")]).await;
+    let (topic, group) = (server.topic(&[]).await, server.group().await);
+    for offset in [1, 2] {
+        server.call(&commit_of(&group, &topic, offset)).await;
+    }
+    let segment = server.dir().join("__consumer_offsets-0/00000000000000000000.log");
+    let shorter = segment.metadata().unwrap().len() - 1;
+    server
+        .restart(|_| {
+            fs::File::options().write(true).open(&segment).unwrap().set_len(shorter).unwrap()
+        })
+        .await;
+    let request = OffsetFetchRequest::default().with_group_id(group).with_topics(None);
+    assert_eq!(server.call_as(7, &request).await.error_code, 15);
+}
+
+#[tokio::test]
+async fn on_a_full_disk_only_producers_and_new_partitions_are_refused() {
+    let mut server = Server::ours(&[]).await;
+    let (topic, group) = (server.topic_named("t", 1, &[]).await, server.group().await);
+    let mut writer = Writer::new(&mut server, &topic, true).await;
+    writer.write(&mut server, "ab").await;
+    server.settings.set("log.min.free.bytes", &i64::MAX.to_string()).unwrap();
+    server.restart(as_if_killed).await;
+
+    let answer = server.produce(&topic, sized(1, 1)).await;
+    assert!(answer.error_code == 56 && answer.error_message.unwrap().contains("more room"));
+    writer.end(&mut server, true).await;
+    assert_eq!(server.committed_keys(&topic).await, "ab");
+    assert_eq!(
+        server.call(&commit_of(&group, &topic, 1)).await.topics[0].partitions[0].error_code,
+        0
+    );
+    let mut client = server.client().await;
+    assert!(
+        client.add_partitions("t", 2, false).await.unwrap_err().to_string().contains("more room")
+    );
+    client.delete_topic("t").await.unwrap();
 }
 
 #[tokio::test]

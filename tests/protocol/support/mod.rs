@@ -36,7 +36,8 @@ pub struct Server {
     // Dropped in this order.
     broker: Option<Broker>,
     dir: TempDir,
-    settings: Settings,
+    /// Those of the next start.
+    pub settings: Settings,
 }
 
 #[derive(Clone)]

@@ -99,9 +99,15 @@ pub(super) async fn create(
 /// Submits the commands that are not failures already, and answers for every entry in order.
 pub(super) async fn submit<T>(
     node: &Node,
-    plans: Vec<Result<(Command, T), Failure>>,
+    mut plans: Vec<Result<(Command, T), Failure>>,
     dry_run: bool,
 ) -> Vec<Result<T, Failure>> {
+    // New partitions would use up the room that is kept for deleting old ones.
+    let grows =
+        |plan: &&mut _| matches!(plan, Ok((Command::CreateTopic { .. } | Command::Grow { .. }, _)));
+    if let Err(full) = node.store.check_room() {
+        plans.iter_mut().filter(grows).for_each(|plan| *plan = Err(full.clone().into()));
+    }
     let commands = plans.iter().flatten().map(|(command, _)| command.clone()).collect();
     let mut outcomes = node.controller.submit(commands, dry_run).await.into_iter();
     let mut conclude =

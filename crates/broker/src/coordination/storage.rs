@@ -59,6 +59,10 @@ pub(super) async fn load<S: Shard>(
     now: Timestamp,
 ) -> Result<S, Failure> {
     let Some(log) = partition.log()?.cloned() else { return Ok(S::default()) };
+    if let Some(damage) = log.lost().and(log.failure()) {
+        // What can be read of it would hand out older offsets, without a word.
+        return Err(damage.into());
+    }
     // What an earlier shard wrote may still be on its way to the disk.
     log.reach(End::HighWatermark, log.ends().end).await?;
     on_disk_thread(move || replay(&log, now).map_err(|error| partition.failure(error))).await

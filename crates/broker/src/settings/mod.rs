@@ -41,6 +41,8 @@ pub struct Settings {
     retention_interval: Duration,
     compacts: bool,
     compaction_interval: Duration,
+    scrubs: bool,
+    scrub_interval: Duration,
     pub(crate) store: StoreOptions,
     /// What a topic has where it sets nothing itself.
     pub(crate) log: LogConfig,
@@ -82,6 +84,8 @@ impl Default for Settings {
             retention_interval: Duration::from_mins(5),
             compacts: true,
             compaction_interval: Duration::from_secs(15),
+            scrubs: true,
+            scrub_interval: Duration::from_hours(24),
             store: StoreOptions::default(),
             log,
             given: BTreeMap::new(),
@@ -197,6 +201,7 @@ impl Settings {
         let mut options = self.store.clone();
         options.cleaner.retention_interval = Some(self.retention_interval);
         options.cleaner.compaction_interval = self.compacts.then_some(self.compaction_interval);
+        options.scrub.interval = self.scrubs.then_some(self.scrub_interval);
         options
     }
 }

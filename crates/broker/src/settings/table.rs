@@ -176,7 +176,17 @@ pub(crate) const KEYS: &[Key] = &[
     key!("transaction.state.log.num.partitions", transactions.partitions: Int 1..=1000, "The partitions of __transaction_state, when it is created."),
     key!("producer.id.expiration.ms", store.producer_expiry: millis 1..=INT, "How long a silent idempotent producer is remembered."),
     key!("log.flush.offset.checkpoint.interval.ms", store.checkpoint_interval: millis 1..=INT,
-        "How often each partition's recovery point is recorded."),
+        "How often every partition is flushed, and Kafka's checkpoints are written."),
+    key!("log.unflushed.max.bytes", store.max_unflushed_bytes: Long 1 << 20..=LONG,
+        "How much all partitions together may have beyond their flushed ends, which is what a start after a crash reads."),
+    key!("log.journal.bytes", store.journal_bytes: Long 1 << 16..=INT, "The size of the journal, but no more than a 16th of the disk."),
+    key!("log.reserve.bytes", store.reserve_bytes: Long 0..=1 << 40, "The room that is set aside for a full disk, but no more than a 16th of that."),
+    key!("log.min.free.bytes", store.min_free_bytes: Long 0..=LONG,
+        "Producers are refused when less than this is free, or less than half of the reserve."),
+    key!("log.scrub.enable", scrubs: bool, "Whether all that is stored is checked in the background."),
+    key!("log.scrub.interval.ms", scrub_interval: millis 1..=LONG,
+        "How long the scrub rests between passes. The first begins at most a minute after the start."),
+    key!("log.scrub.io.max.bytes.per.second", store.scrub.bytes_per_second: Long 1024..=LONG, "The most that the scrub reads in a second."),
 ];
 
 /// Kafka's names for a topic default in coarser units: the name, the topic config, and the unit

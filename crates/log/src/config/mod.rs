@@ -79,6 +79,9 @@ pub struct LogConfig {
     /// Whether the high watermark waits for [`Log::set_high_watermark`](crate::Log::set_high_watermark).
     /// Otherwise it follows the commits. Only such a log may be given batches with gaps between them.
     pub replicated: bool,
+    /// Whether appends go on when the disk is nearly full, for as long as the store's reserve
+    /// allows. It is meant for small logs that reading the others depends on.
+    pub essential: bool,
 }
 
 /// How a log gets rid of records. With neither, it keeps everything.
@@ -140,6 +143,7 @@ impl Default for LogConfig {
             min_insync_replicas: 1,
             unclean_election: false,
             replicated: false,
+            essential: false,
         }
     }
 }

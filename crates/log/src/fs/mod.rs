@@ -1,20 +1,26 @@
 //! The one seam between the engine and the disk.
 //!
 //! [`Fs`] and [`RawFile`] are what a file system must offer. The engine uses them through [`Disk`]
-//! and [`File`], which put the path into every error.
+//! and [`File`], which put the path into every error, and draw on the reserve if the disk is full.
 
 #[cfg(test)]
 pub(crate) mod memory;
 mod os;
+mod reserve;
 pub(crate) mod sys;
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io, ops};
 
+use rustix::io::Errno;
+
+use self::reserve::Reserve;
+pub(crate) use self::reserve::{Draw, is_lack_of_room};
 use crate::error::if_found;
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result, Timestamp, layout};
 
 /// A distance in bytes from the start of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +75,13 @@ pub(crate) struct Stat {
     pub modified: Timestamp,
 }
 
+/// The bytes of a file system.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    pub total: u64,
+    pub free: u64,
+}
+
 pub(crate) type Map = Box<dyn AsRef<[u8]> + Send + Sync>;
 /// Holds a directory until it is dropped.
 pub(crate) type Lock = Box<dyn Send + Sync>;
@@ -77,6 +90,7 @@ pub(crate) trait Fs: Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn RawFile>>;
     fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    fn room(&self, dir: &Path) -> io::Result<Room>;
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a directory with all that is in it.
@@ -92,6 +106,8 @@ pub(crate) trait RawFile: Send + Sync {
     /// Writes all of both parts, with one system call unless the system stops short.
     fn write_at(&self, at: Position, parts: [&[u8]; 2]) -> io::Result<()>;
     fn truncate(&self, size: Position) -> io::Result<()>;
+    /// Extends the file over `bytes`, and takes the room for them.
+    fn allocate(&self, bytes: Range<Position>) -> io::Result<()>;
     fn set_modified(&self, time: Timestamp) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     /// Maps the file. The caller promises that it will never shrink.
@@ -100,42 +116,55 @@ pub(crate) trait RawFile: Send + Sync {
 }
 
 #[derive(Clone)]
-pub(crate) struct Disk(pub Arc<dyn Fs>);
+pub(crate) struct Disk {
+    pub fs: Arc<dyn Fs>,
+    reserve: Arc<Reserve>,
+}
 
 impl Disk {
+    pub fn new(fs: impl Fs + 'static) -> Self {
+        Self { fs: Arc::new(fs), reserve: Arc::default() }
+    }
+
     pub fn os() -> Self {
-        Self(Arc::new(os::Os))
+        Self::new(os::Os)
     }
 
     pub fn open(&self, path: &Path, mode: Mode) -> Result<File> {
         let action = if mode == Mode::Create { "create" } else { "open" };
-        let raw = self.0.open(path, mode).map_err(|e| Error::io(action, path, e))?;
-        Ok(File { path: path.into(), raw })
+        let raw = self.reserve.cover(0, Draw::ALL, || self.fs.open(path, mode));
+        let raw = raw.map_err(|e| Error::io(action, path, e))?;
+        Ok(File { path: path.into(), raw, reserve: self.reserve.clone() })
     }
 
     pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
-        self.0.list(dir).map_err(|e| Error::io("list", dir, e))
+        self.fs.list(dir).map_err(|e| Error::io("list", dir, e))
     }
 
     pub fn stat(&self, path: &Path) -> Result<Stat> {
-        self.0.stat(path).map_err(|e| Error::io("look at", path, e))
+        self.fs.stat(path).map_err(|e| Error::io("look at", path, e))
+    }
+
+    pub fn room(&self, dir: &Path) -> Result<Room> {
+        self.fs.room(dir).map_err(|e| Error::io("measure the disk of", dir, e))
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.0.rename(from, to).map_err(|e| Error::io("rename", from, e))
+        let renamed = self.reserve.cover(0, Draw::ALL, || self.fs.rename(from, to));
+        renamed.map_err(|e| Error::io("rename", from, e))
     }
 
     /// Removes `path` if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        if_found(self.0.remove(path).map_err(|e| Error::io("remove", path, e))).map(drop)
+        if_found(self.fs.remove(path).map_err(|e| Error::io("remove", path, e))).map(drop)
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
-        self.0.sync_dir(dir).map_err(|e| Error::io("sync", dir, e))
+        self.fs.sync_dir(dir).map_err(|e| Error::io("sync", dir, e))
     }
 
     pub fn lock(&self, dir: &Path) -> Result<Lock> {
-        self.0.lock(dir).map_err(|error| match error.kind() {
+        self.fs.lock(dir).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => Error::Locked(dir.into()),
             _ => Error::io("write in", dir, error),
         })
@@ -148,7 +177,7 @@ impl Disk {
             return Ok(());
         }
         self.create_dir(parent)?;
-        match self.0.create_dir(dir) {
+        match self.reserve.cover(0, Draw::ALL, || self.fs.create_dir(dir)) {
             Err(e) if e.kind() != io::ErrorKind::AlreadyExists => Err(Error::io("create", dir, e)),
             _ => self.sync_dir(parent),
         }
@@ -169,20 +198,26 @@ impl Disk {
 
     /// After a crash, `path` is as it was or holds all of `bytes`, never a mixture.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let staged = path.with_added_extension("tmp");
+        self.put(path, bytes)?;
+        // The new name is directory data, which syncing the file does not cover.
+        self.sync_dir(path.parent().unwrap_or(path))
+    }
+
+    /// Like [`replace`](Self::replace), but a crash may undo it until the directory is synced.
+    pub fn put(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let staged = path.with_added_extension(layout::STAGED);
         let file = self.recreate(&staged)?;
         file.write_at(Position(0), [bytes, &[]])?;
         // Without this sync, the rename could reach the disk ahead of the bytes it names.
         file.sync()?;
-        self.rename(&staged, path)?;
-        // The new name is directory data, which syncing the file does not cover.
-        self.sync_dir(path.parent().unwrap_or(path))
+        self.rename(&staged, path)
     }
 }
 
 pub(crate) struct File {
     pub path: PathBuf,
     raw: Box<dyn RawFile>,
+    reserve: Arc<Reserve>,
 }
 
 impl File {
@@ -193,8 +228,55 @@ impl File {
         })
     }
 
+    /// Reads what can be read. A page that the disk cannot deliver reads as zeros, which no CRC accepts.
+    pub fn salvage(&self, at: Position, buffer: &mut [u8]) -> Result<()> {
+        const PAGE: u64 = 4096;
+        if self.read_at(at, buffer, Patience::Wait).is_ok() {
+            return Ok(());
+        }
+        let (first, rest) = buffer.split_at_mut(buffer.len().min((PAGE - at.0 % PAGE) as usize));
+        [first]
+            .into_iter()
+            .chain(rest.chunks_mut(PAGE as usize))
+            .try_fold(at, |at, page| {
+                match self.read_at(at, page, Patience::Wait) {
+                    Err(Error::Io { source, .. })
+                        if Errno::from_io_error(&source) == Some(Errno::IO) =>
+                    {
+                        page.fill(0)
+                    }
+                    read => read?,
+                }
+                Ok(at + page.len())
+            })
+            .map(drop)
+    }
+
+    /// Hands `take` these bytes, [salvaged](Self::salvage), a piece at a time.
+    pub fn pieces(
+        &self,
+        bytes: Range<Position>,
+        mut take: impl FnMut(Position, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut at, mut buffer) = (bytes.start, Vec::new());
+        while at < bytes.end {
+            buffer.resize(at.until(bytes.end).min(256 << 10), 0);
+            self.salvage(at, &mut buffer)?;
+            take(at, &buffer)?;
+            at = at + buffer.len();
+        }
+        Ok(())
+    }
+
     pub fn write_at(&self, at: Position, parts: [&[u8]; 2]) -> Result<()> {
-        self.raw.write_at(at, parts).map_err(|e| Error::io("write", &self.path, e))
+        self.write_drawing(at, parts, Draw::ALL)
+    }
+
+    pub fn write_drawing(&self, at: Position, parts: [&[u8]; 2], draw: Draw) -> Result<()> {
+        let written = self
+            .reserve
+            .cover(parts[0].len() + parts[1].len(), draw, || self.raw.write_at(at, parts));
+        written.map_err(|e| Error::io("write", &self.path, e))
     }
 
     pub fn truncate(&self, size: Position) -> Result<()> {

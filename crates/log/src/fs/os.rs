@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Entry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Stat, sys};
+use super::{Entry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Room, Stat, sys};
 use crate::{Timestamp, layout};
 
 pub(super) struct Os;
@@ -33,6 +34,20 @@ impl Fs for Os {
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let metadata = fs::metadata(path)?;
         Ok(Stat { size: metadata.len(), modified: metadata.modified()?.into() })
+    }
+
+    fn room(&self, dir: &Path) -> io::Result<Room> {
+        /// A disk with fewer files to spare counts as full, because the reserve holds none.
+        const SPARE_FILES: u64 = 32;
+        let stat = rustix::fs::statvfs(dir)?;
+        let [total, free] =
+            [stat.f_blocks, stat.f_bavail].map(|blocks| blocks.saturating_mul(stat.f_frsize));
+        Ok(match total {
+            // It has no size, or does not tell.
+            0 => Room { total: u64::MAX, free: u64::MAX },
+            _ if stat.f_files > 0 && stat.f_favail < SPARE_FILES => Room { total, free: 0 },
+            _ => Room { total, free },
+        })
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
@@ -110,6 +125,10 @@ impl RawFile for File {
 
     fn truncate(&self, size: Position) -> io::Result<()> {
         self.set_len(size.0)
+    }
+
+    fn allocate(&self, bytes: Range<Position>) -> io::Result<()> {
+        sys::allocate(self, bytes.start.0..bytes.end.0)
     }
 
     fn set_modified(&self, time: Timestamp) -> io::Result<()> {

@@ -10,6 +10,7 @@ mod linux {
     use std::fs::File;
     use std::io::{self, IoSliceMut};
     use std::num::NonZero;
+    use std::ops::Range;
     use std::os::fd::BorrowedFd;
 
     use rustix::fs::Advice;
@@ -49,6 +50,19 @@ mod linux {
         let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
     }
 
+    /// Extends a file over `bytes`, and takes the blocks for them.
+    pub fn allocate(file: &File, bytes: Range<u64>) -> io::Result<()> {
+        match rustix::fs::fallocate(
+            file,
+            rustix::fs::FallocateFlags::empty(),
+            bytes.start,
+            bytes.end - bytes.start,
+        ) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => portable::allocate(file, bytes),
+            allocated => Ok(allocated?),
+        }
+    }
+
     /// For memory that is used at random, where small pages mean a TLB miss for each use.
     pub fn prefer_huge_pages(memory: &memmap2::MmapMut) {
         let _ = memory.advise(memmap2::Advice::HugePage);
@@ -58,6 +72,7 @@ mod linux {
 mod portable {
     use std::fs::File;
     use std::io;
+    use std::ops::Range;
     use std::os::fd::BorrowedFd;
     use std::os::unix::fs::FileExt;
 
@@ -69,6 +84,12 @@ mod portable {
 
     pub fn read_cached(file: &File, at: u64, buffer: &mut [u8]) -> io::Result<()> {
         file.read_exact_at(buffer, at)
+    }
+
+    pub fn allocate(file: &File, bytes: Range<u64>) -> io::Result<()> {
+        let zeros = vec![0; 64 << 10];
+        let piece = |at: u64| &zeros[..zeros.len().min((bytes.end - at) as usize)];
+        bytes.clone().step_by(zeros.len()).try_for_each(|at| file.write_all_at(piece(at), at))
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -102,5 +123,12 @@ fn the_fallbacks_move_the_same_bytes() {
         read(&file, 7, &mut buffer).unwrap();
         assert_eq!(&buffer, b"789");
         assert!(read(&file, 8, &mut buffer).is_err());
+    }
+    for allocate in [allocate, portable::allocate] {
+        use std::os::unix::fs::MetadataExt;
+        let before = file.metadata().unwrap().len();
+        allocate(&file, before..before + 100_000).unwrap();
+        assert_eq!(file.metadata().unwrap().len(), before + 100_000);
+        assert!(file.metadata().unwrap().blocks() * 512 >= before + 100_000);
     }
 }

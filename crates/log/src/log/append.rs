@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use chiplog_record::{Batch, BatchBuilder, Batches, Header, Marker};
 
+use super::flush::Snapshots;
 use super::view::Mark;
 use super::{Core, End, Guard, Log, Wait};
 use crate::config::FOREVER;
+use crate::fs::Draw;
 use crate::producers::Producers;
 use crate::segment::Segment;
-use crate::snapshot::SnapshotEntry;
 use crate::{
     BatchError, Durability, Error, LeaderEpoch, LogConfig, Offset, Record, Result, Timestamp,
     TimestampType,
@@ -26,8 +27,8 @@ pub(super) struct Writer {
     /// When the active segment was created or opened. It stands in for a first batch without a time.
     pub active_since: Timestamp,
     pub producers: Producers,
-    /// Producer state as of the latest roll, until a flush writes it.
-    pub snapshot: Option<(Offset, Vec<SnapshotEntry>)>,
+    /// Producer state as of the latest rolls, until a flush writes it.
+    pub snapshots: Snapshots,
 }
 
 /// The receipt for an append. The records are written, and are committed once it completes.
@@ -110,7 +111,15 @@ impl Log {
 
         let mut writer = core.writer.lock();
         let (end, epoch, generation) = core.next_place()?;
-        if let Some(original) = writer.producers.check(batch.header(), end, guard)? {
+        let checked =
+            writer.producers.check(batch.header(), end, guard).map_err(|error| match error {
+                // The batch before it was refused, and its producer is to try both again.
+                Error::OutOfSequence { .. } if core.env().is_full() => {
+                    core.env().look_for_room(0).err().unwrap_or(error)
+                }
+                error => error,
+            });
+        if let Some(original) = checked? {
             return Ok(core.ticket(original.offsets(), stamped(original.timestamp), generation));
         }
         batch.place(end, epoch);
@@ -161,13 +170,7 @@ impl Log {
     /// from its batches, and fails with the place of any batch that claims a later one.
     pub fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
         let _held = (self.core.upkeep.lock(), self.core.writer.lock());
-        let segments = self.core.view.lock().segments.clone();
-        let mut epochs = super::replay::derive_epochs(&segments, latest)?;
-        self.core.update(|view| {
-            epochs.trim(view.start);
-            view.epochs = epochs;
-        });
-        Ok(())
+        self.core.rebuild_epochs(latest)
     }
 
     /// Stamps appends with `epoch` from now on. A log that is never told uses its latest, or 0.
@@ -192,6 +195,17 @@ impl Core {
         Ok((view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation))
     }
 
+    /// The caller holds both the upkeep lock and the writer's.
+    pub(super) fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
+        let segments = self.view.lock().segments.clone();
+        let mut epochs = super::replay::derive_epochs(&segments, latest)?;
+        self.update(|view| {
+            epochs.trim(view.start);
+            view.epochs = epochs;
+        });
+        Ok(())
+    }
+
     pub(super) fn ticket(
         self: &Arc<Self>,
         offsets: Range<Offset>,
@@ -212,6 +226,16 @@ impl Core {
         marker: Option<Marker>,
         parts: [&[u8]; 2],
     ) -> Result<()> {
+        let env = self.env();
+        if let Some(cause) =
+            env.journal.failure().filter(|_| config.durability == Durability::Synced)
+        {
+            return Err(self.fail(cause.clone()));
+        }
+        let draw = match config.essential || marker.is_some() {
+            true => env.space.essential_draw(),
+            false => env.admit(batch.size).map(|()| Draw::Never)?,
+        };
         if self.must_roll(writer, config, now, batch)? {
             self.roll(writer, writer.active.end()?)?;
         }
@@ -219,23 +243,27 @@ impl Core {
             // A follower met a gap too wide for one segment. Recovery takes a gap between segments
             // for lost data, unless a snapshot vouches for it.
             self.sync_to_end()?;
-            self.write_snapshot(batch.base_offset, &writer.producers.snapshot())?;
-            self.env().disk.sync_dir(&self.home.dir)?;
-            self.roll(writer, batch.base_offset)?;
+            let vouched = self.write_snapshot(batch.base_offset, &writer.producers.snapshot());
+            let rolled = vouched
+                .and_then(|()| env.disk.sync_dir(&self.home.dir))
+                .and_then(|()| self.roll(writer, batch.base_offset));
+            // Otherwise other batches could come to lie before the snapshot.
+            rolled.map_err(|error| self.fail(error))?;
         }
 
         let (segment, position) = (&writer.active, writer.active.size());
         let file = segment.data.get()?;
-        if let Err(error) = segment.data.write(&file, position, parts) {
+        if let Err(error) = segment.data.write(&file, position, parts, draw) {
             // Part of the batch may be there. With that gone, the log is as it was.
             return Err(match segment.data.truncate(&file, position) {
-                Ok(()) => error,
+                Ok(()) => env.note_refusal(error),
                 Err(_) => self.fail(error),
             });
         }
         if segment.extend(batch, config.index_interval).map_err(|error| self.fail(error))? {
             self.request_flush();
         }
+        env.count_appended(batch.size);
         let transaction = writer.producers.record(batch, marker, Some(now));
         if let Some(abort) = transaction.and_then(|ended| ended.aborted) {
             segment.note_abort(abort);
@@ -299,7 +327,7 @@ impl Core {
         writer.active.seal();
         writer.active = segment.clone();
         writer.active_since = self.env().now();
-        writer.snapshot = Some((base, writer.producers.snapshot()));
+        writer.snapshots.take(base, &writer.producers);
         self.update(|view| {
             view.end = Mark::start_of(&segment);
             view.segments.push_back(segment);

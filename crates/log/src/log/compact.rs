@@ -106,7 +106,7 @@ impl Core {
         let mut view = self.view.lock();
         view.check_writable()?;
         if view.generation == survey.ends.generation {
-            view.cleaned = reached;
+            view.cleaned = Some(reached);
         }
         drop(view);
         done.passes += 1;

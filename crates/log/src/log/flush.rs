@@ -1,15 +1,18 @@
 //! Bringing everything that is derived from the log up to date on disk, and closing the log.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::Core;
+use super::append::Writer;
 use crate::agenda::AT_ONCE;
-use crate::checkpoint::Kind;
 use crate::env::Chore;
 use crate::epochs::Epochs;
-use crate::segment::Segment;
+use crate::journal::News;
+use crate::producers::Producers;
+use crate::segment::{Place, Segment};
 use crate::snapshot::{self, SnapshotEntry};
 use crate::{Error, Offset, Result, Timestamp, layout};
 
@@ -18,10 +21,33 @@ pub(super) struct Upkeep {
     pub opened: Timestamp,
     /// `None` if the checkpoint is missing or damaged.
     pub saved_epochs: Option<Epochs>,
-    /// The offset of the newest snapshot.
-    pub saved_snapshot: Option<Offset>,
+    /// The offsets of the newest snapshots, oldest first. An older one stays only at a segment's base.
+    pub snapshots: Vec<Offset>,
+    /// Whether a flush has made files, and failed before it synced their names.
+    pub unsynced_names: bool,
     /// Segments that retention took out of the log, and whose files have yet to be renamed.
     pub expired: Vec<Arc<Segment>>,
+}
+
+/// Producer state as of some offsets, oldest first.
+#[derive(Clone, Default)]
+pub(super) struct Snapshots(VecDeque<(Offset, Arc<[SnapshotEntry]>)>);
+
+impl Snapshots {
+    /// If flushes fall this far behind, some segments go without. That only makes replays longer.
+    const MOST: usize = 32;
+
+    pub fn take(&mut self, offset: Offset, producers: &Producers) {
+        self.0.drain(..usize::from(self.0.len() == Self::MOST));
+        self.0.push_back((offset, producers.snapshot().into()));
+    }
+}
+
+/// The log's end at one moment, and all that is derived from what lies before it.
+pub(super) struct Stock {
+    end: Offset,
+    place: Place,
+    snapshots: Snapshots,
 }
 
 impl Core {
@@ -31,7 +57,7 @@ impl Core {
         }
     }
 
-    /// The flush step: syncs closed segments, and moves the flushed end up to the durable end.
+    /// The flush step: moves the flushed end to where the log ends now.
     pub(crate) fn flush(&self) -> Result<()> {
         self.flush_requested.store(false, SeqCst);
         let mut upkeep = self.upkeep.lock();
@@ -40,45 +66,86 @@ impl Core {
     }
 
     pub(super) fn flush_with(&self, upkeep: &mut Upkeep) -> Result<()> {
-        // Taken before the sync, so that it speaks only of durable batches.
-        let snapshot = self.writer.lock().snapshot.take();
-        self.sync_closed_segments()?;
-        self.save_derived(upkeep, snapshot.as_ref()).inspect_err(|_| {
-            let newer = &mut self.writer.lock().snapshot;
-            *newer = newer.take().or(snapshot);
-        })
+        let stock = self.take_stock(upkeep, &mut self.writer.lock())?;
+        self.save_stock(upkeep, stock)
     }
 
-    /// Saves indexes, epochs and `snapshot`, after which what is durable needs no recovery.
-    pub(super) fn save_derived(
-        &self,
-        upkeep: &mut Upkeep,
-        snapshot: Option<&(Offset, Vec<SnapshotEntry>)>,
-    ) -> Result<()> {
+    /// What recovery would have to read.
+    pub(crate) fn unflushed_bytes(&self) -> u64 {
+        let view = self.view.lock();
+        let (segment, position) = view.unflushed_from();
+        let parts =
+            view.parts_after(segment, position).into_iter().filter(|_| view.stopped.is_none());
+        parts.map(|(_, bytes)| bytes.end.0 - bytes.start.0).sum()
+    }
+
+    pub(super) fn take_stock(&self, upkeep: &Upkeep, writer: &mut Writer) -> Result<Stock> {
+        let (end, saved) =
+            (self.view.lock().end.offset, upkeep.snapshots.last().copied().unwrap_or_default());
+        writer.snapshots.0.retain(|(offset, _)| *offset > saved);
+        let mut snapshots = writer.snapshots.clone();
+        // Kafka takes a clean stop without a snapshot to mean that there are no producers.
+        if snapshots.0.back().map_or(saved, |(offset, _)| *offset) < end {
+            snapshots.take(end, &writer.producers);
+        }
+        Ok(Stock { end, place: writer.active.place()?, snapshots })
+    }
+
+    /// Syncs the batches, then saves indexes, epochs and snapshots. Up to `stock`, the log then needs no recovery.
+    pub(super) fn save_stock(&self, upkeep: &mut Upkeep, stock: Stock) -> Result<()> {
+        self.sync_to_end()?;
+        let saved = self.save_derived(upkeep, &stock.snapshots);
+        saved.map_err(|error| if error.is_failed_sync() { self.fail(error) } else { error })?;
+
+        let mut view = self.view.lock();
+        let (generation, is_news) = (view.generation, view.flushed < stock.end);
+        (view.flushed, view.place) = (stock.end, Some(stock.place));
+        drop(view);
+        self.note_ends();
+        if is_news {
+            self.env()
+                .journal
+                .note(self.env(), &self.entry(generation, stock.end, News::Flushed(stock.place)));
+        }
+        Ok(())
+    }
+
+    fn save_derived(&self, upkeep: &mut Upkeep, Snapshots(snapshots): &Snapshots) -> Result<()> {
         let (disk, dir) = (&self.env().disk, &self.home.dir);
         let view = self.view.lock();
-        let (durable, segments, epochs) =
-            (view.durable.offset, view.segments.clone(), view.epochs.clone());
+        let (segments, epochs) = (view.segments.clone(), view.epochs.clone());
         drop(view);
 
-        let mut wrote = false;
         segments.iter().rev().skip(1).try_for_each(|closed| closed.release_reserve())?;
         for segment in &segments {
-            wrote |= segment.save_indexes(segment.base < durable)?;
+            segment.save_indexes(&mut upkeep.unsynced_names)?;
         }
-        if let Some((offset, entries)) = snapshot {
-            self.write_snapshot(*offset, entries)?;
-            upkeep.saved_snapshot = Some(*offset);
-            wrote = true;
+        if !snapshots.is_empty() {
+            upkeep.unsynced_names = true;
+            // Until the new flushed end is on disk, recovery wants the snapshot at the old one.
+            self.drop_old_snapshots(upkeep)?;
+            snapshots
+                .iter()
+                .try_for_each(|(offset, entries)| self.write_snapshot(*offset, entries))?;
         }
-        if upkeep.saved_epochs.as_ref() != Some(&epochs) {
+        if upkeep.saved_epochs.take().as_ref() != Some(&epochs) {
             epochs.save(disk, dir)?;
-            upkeep.saved_epochs = Some(epochs);
-        } else if wrote {
+        } else if upkeep.unsynced_names {
             disk.sync_dir(dir)?;
         }
-        self.view.lock().flushed = durable;
-        self.note_ends();
+        (upkeep.saved_epochs, upkeep.unsynced_names) = (Some(epochs), false);
+        upkeep.snapshots.extend(snapshots.iter().map(|(offset, _)| offset));
+        Ok(())
+    }
+
+    /// Removes all but the newest of the snapshots that lie inside a segment.
+    fn drop_old_snapshots(&self, upkeep: &mut Upkeep) -> Result<()> {
+        while let [oldest, _, ..] = upkeep.snapshots[..] {
+            if self.view.lock().segments.binary_search_by_key(&oldest, |s| s.base).is_err() {
+                self.env().disk.remove(&layout::file(&self.home.dir, oldest, layout::SNAPSHOT))?;
+            }
+            upkeep.snapshots.remove(0);
+        }
         Ok(())
     }
 
@@ -93,15 +160,13 @@ impl Core {
     /// Hands the log's ends to the checkpoints. The caller holds the upkeep lock.
     pub(super) fn note_ends(&self) {
         let view = self.view.lock();
-        let (ends, cleaned) = (view.ends(), view.cleaned);
+        let (ends, cleaned, place) = (view.ends(), view.cleaned, view.place);
         drop(view);
-        let (checkpoints, name) = (&self.env().checkpoints, &self.home.name);
-        checkpoints.set(Kind::RecoveryPoint, name, Some(ends.flushed));
-        checkpoints.set(Kind::Cleaner, name, Some(cleaned).filter(|&cleaned| cleaned > Offset(0)));
-        checkpoints.set(Kind::HighWatermark, name, Some(ends.high_watermark));
-        // Kafka leaves out a start that is the first segment's base. But an older file may have
-        // survived its deletion, and its records would then come back.
-        checkpoints.set(Kind::LogStart, name, Some(ends.start).filter(|&start| start > Offset(0)));
+        self.env().checkpoints.change(&self.home.name, |log| {
+            (log.generation, log.start, log.cleaned) = (ends.generation, ends.start, cleaned);
+            (log.flushed, log.place) = (Some(ends.flushed), place);
+            (log.durable, log.high_watermark) = (Some(ends.durable), Some(ends.high_watermark));
+        });
     }
 
     /// Returns how many are left.
@@ -114,23 +179,11 @@ impl Core {
     pub(crate) fn close(&self) -> Result<()> {
         let (mut upkeep, mut writer) = (self.upkeep.lock(), self.writer.lock());
         let result = self.sync_to_end().and_then(|()| {
-            if let Some((offset, entries)) = writer.snapshot.take() {
-                self.write_snapshot(offset, &entries)?;
-            }
             writer.active.seal();
             writer.active.release_reserve()?;
-            // Kafka takes a clean stop without a snapshot to mean that there are no producers.
-            let end = self.view.lock().end.offset;
-            let current = end == Offset(0) || upkeep.saved_snapshot == Some(end);
-            self.save_derived(
-                &mut upkeep,
-                (!current).then(|| (end, writer.producers.snapshot())).as_ref(),
-            )?;
-            // An empty active segment has had no commit to make its name durable.
-            if !writer.active.named.load(SeqCst) {
-                self.env().disk.sync_dir(&self.home.dir)?;
-            }
-            Ok(())
+            let stock = self.take_stock(&upkeep, &mut writer)?;
+            self.save_stock(&mut upkeep, stock)?;
+            self.drop_old_snapshots(&mut upkeep)
         });
         self.shut();
         result

@@ -8,7 +8,7 @@ use crate::segment::Scan;
 use crate::{Offset, Patience, Position, Result, layout};
 
 /// The files that are named after an offset, each with what follows the offset in its name.
-pub(super) struct Inventory(BTreeSet<(Offset, String)>);
+pub(crate) struct Inventory(BTreeSet<(Offset, String)>);
 
 impl Inventory {
     pub fn take(disk: &Disk, dir: &Path) -> Result<Self> {
@@ -26,15 +26,32 @@ impl Inventory {
         self.0.contains(&(offset, extension.into()))
     }
 
+    /// The bases of the swaps that are committed: those below every file that is still called `.cleaned`.
+    pub fn committed_swaps(&self) -> Vec<Offset> {
+        let unfinished = self.first_draft();
+        self.offsets("log.swap")
+            .into_iter()
+            .filter(|&base| unfinished.is_none_or(|draft| base < draft))
+            .collect()
+    }
+
+    /// Whether a swap is under way, so that segments and indexes need not belong together.
+    pub fn is_swapping(&self) -> bool {
+        self.0.iter().any(|(_, rest)| rest.ends_with(layout::SWAP))
+    }
+
+    fn first_draft(&self) -> Option<Offset> {
+        self.0.iter().find(|(_, rest)| rest.ends_with(layout::CLEANED)).map(|file| file.0)
+    }
+
     /// Finishes or undoes a deletion or a compaction that a crash interrupted, by Kafka's rules.
     pub fn tidy(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
-        // A swap is committed once none of its files is still called `.cleaned`. Those files are
-        // the evidence, so they go last.
-        let unfinished =
-            self.0.iter().find(|(_, rest)| rest.ends_with(layout::CLEANED)).map(|file| file.0);
+        // The drafts are the evidence that a swap is not committed, so they go last.
+        let unfinished = self.first_draft();
         let undecided = |offset| unfinished.is_some_and(|unfinished| offset >= unfinished);
         self.remove(disk, dir, |offset, rest| {
-            rest.ends_with(layout::DELETED) || (rest.ends_with(layout::SWAP) && undecided(offset))
+            let is_void = rest.ends_with(layout::DELETED) || rest.ends_with(layout::STAGED);
+            is_void || (rest.ends_with(layout::SWAP) && undecided(offset))
         })?;
         self.remove(disk, dir, |_, rest| rest.ends_with(layout::CLEANED))?;
 

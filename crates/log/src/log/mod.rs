@@ -20,6 +20,7 @@ mod recovery;
 mod replay;
 mod retain;
 mod rewrite;
+mod scrub;
 mod survey;
 mod swap;
 mod transactions;
@@ -37,11 +38,14 @@ use parking_lot::Mutex;
 
 pub use append::Ticket;
 use append::Writer;
+pub(crate) use commit::Pending;
 pub(crate) use compact::{Allowance, Compacted};
 use flush::Upkeep;
+pub(crate) use inventory::Inventory;
 pub use read::{Fetch, Fetched, Found};
 pub use reader::{Reader, Start};
 pub use recovery::Cut;
+pub(crate) use scrub::Scrubbing;
 pub(crate) use survey::Job;
 use survey::Trouble;
 pub use transactions::{Guard, Sequencing};
@@ -134,8 +138,9 @@ impl Log {
         &self.core.cuts
     }
 
-    /// Offsets that had been flushed, but were missing from the log's end when it was opened. They
-    /// will be used again.
+    /// Offsets that had been durable, but could not be found at the log's end when it was opened.
+    /// The log then has a [`failure`](Self::failure), unless only Kafka's recovery point spoke of
+    /// them. In that case they will be used again.
     pub fn lost(&self) -> Option<Range<Offset>> {
         self.core.lost.clone()
     }
@@ -188,7 +193,7 @@ impl Core {
     }
 
     /// Stops writes for good, because the files may not hold what was written to them.
-    fn fail(&self, cause: Error) -> Error {
+    pub(crate) fn fail(&self, cause: Error) -> Error {
         let error = Error::Failed { log: self.home.name.clone(), cause: Arc::new(cause) };
         if self.view.lock().stopped.is_none() {
             self.env().report(&error);

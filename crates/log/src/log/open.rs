@@ -1,6 +1,5 @@
 //! Opening a log, whatever state the last run left it in.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,22 +8,27 @@ use super::Core;
 use super::append::Writer;
 use super::flush::Upkeep;
 use super::inventory::Inventory;
-use super::recovery::Recovery;
+use super::recovery::{Outcome, Recovery};
 use super::replay::{derive_epochs, load_aborts, load_producers};
-use super::view::{Mark, Segments, View, locate};
-use crate::checkpoint::Kind;
+use super::view::{Mark, Segments, View};
+use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::segment::{Home, Segment};
-use crate::{Error, Id, LeaderEpoch, Position, Result, layout};
+use crate::{Error, Id, LeaderEpoch, Offset, Position, Result, layout};
 
 impl Core {
     /// `clean` says that the last run closed every log.
     pub(crate) fn open(home: Home, topic_id: Id, clean: bool) -> Result<Arc<Self>> {
         let home = Arc::new(home);
-        let (env, dir, name) = (&*home.env, &home.dir, &home.name);
+        let (env, dir) = (&*home.env, &home.dir);
+        let recorded = env.checkpoints.enlist(&home.name, topic_id);
+        if !clean {
+            // After `kill -9`, names may be only in the page cache. Nothing may be built on those.
+            env.disk.sync_dir(dir)?;
+        }
         let mut files = Inventory::take(&env.disk, dir)?;
         files.tidy(&env.disk, dir)?;
-        let mut segments = open_segments(&home, &files)?;
+        let mut segments = open_segments(&home, &files, recorded.start)?;
 
         let saved_epochs = match Epochs::load(&env.disk, dir) {
             Err(error @ Error::Malformed { .. }) => {
@@ -35,28 +39,19 @@ impl Core {
         };
         let mut epochs = saved_epochs.clone().unwrap_or_default();
 
-        let recovery_point = env.checkpoints.recovery_point(name);
-        let (last, is_new) = (segments.len() - 1, files.offsets(layout::LOG).is_empty());
-        let (mut cuts, mut doubtful) = (Vec::new(), BTreeSet::new());
-        let ends_as_recorded = |last: &Segment| {
-            last.load().is_ok()
-                && recovery_point.is_none_or(|point| last.end().is_ok_and(|end| end <= point))
+        let is_new = files.offsets(layout::LOG).is_empty() && recorded.safe() <= recorded.start;
+        let recovery = Recovery {
+            home: &home,
+            files: &mut files,
+            epochs: &mut epochs,
+            recorded,
+            outcome: Outcome::default(),
         };
-        if !(is_new || (clean && ends_as_recorded(&segments[last]))) {
-            let first = locate(&segments, recovery_point.unwrap_or_default());
-            let mut recovery = Recovery {
-                home: &home,
-                files: &mut files,
-                epochs: &mut epochs,
-                doubtful: &mut doubtful,
-                recovery_point,
-            };
-            cuts = recovery.run(&mut segments, if clean { last } else { first })?;
-            // The segment before may have rolled after its last flush, and lack its last time entry.
-            if let Some(before) = first.checked_sub(1) {
-                segments[before].end()?;
-            }
-        }
+        let Outcome { cuts, damage, mut doubtful } = if is_new {
+            Outcome::default()
+        } else {
+            recovery.run(&mut segments, clean && recorded.damaged.is_none())?
+        };
         if saved_epochs.is_none() {
             epochs = derive_epochs(&segments, LeaderEpoch(i32::MAX))?;
         }
@@ -66,60 +61,55 @@ impl Core {
         };
         for segment in segments.iter().filter(|s| !indexed(s)) {
             // Whatever took these indexes may have taken a `.txnindex` too.
-            doubtful.extend((segment.end()? > segment.base).then_some(segment.base));
+            if segment.end()? > segment.base
+                && recorded.place.is_none_or(|place| segment.base < place.segment)
+            {
+                doubtful.insert(segment.base, segment.base);
+            }
         }
 
         let active = segments[segments.len() - 1].clone();
         let end = Mark::end_of(&active, active.end()?);
-        let lost =
-            recovery_point.filter(|&point| point > end.offset).map(|point| end.offset..point);
-        if let Some(missing) = lost.clone() {
-            env.report(&Error::Lost { path: active.data.path.clone(), missing });
-        }
-        let start = env.checkpoints.get(Kind::LogStart, name).unwrap_or_default();
-        let start = start.max(segments[0].base).min(end.offset);
+        let start = recorded.start.max(segments[0].base).min(end.offset);
         let epochs_overstated =
             saved_epochs.as_ref().is_some_and(|saved| saved.latest() != saved.at(end.offset));
         epochs.truncate(end.offset.next());
         epochs.trim(start);
 
-        files.remove_snapshots(&env.disk, dir, |offset| offset > end.offset)?;
-        load_aborts(&home, &mut files, &segments, doubtful)?;
-        let (producers, saved_snapshot) = load_producers(&home, &mut files, &segments)?;
-        let useful = |offset| {
-            Some(offset) == saved_snapshot
-                || segments.binary_search_by_key(&offset, |s| s.base).is_ok()
-        };
-        files.remove_snapshots(&env.disk, dir, |offset| !useful(offset))?;
+        let may_change = damage.is_none();
+        if may_change {
+            files.remove_snapshots(&env.disk, dir, |offset| offset > end.offset)?;
+        }
+        load_aborts(&home, &mut files, &segments, doubtful, may_change)?;
+        // Later ones are written again, because a crash may have taken some of them.
+        let trusted = recorded
+            .flushed
+            .filter(|_| recorded.durable.is_some())
+            .map_or(end.offset, |at| at.min(end.offset));
+        let (producers, snapshot, later) = load_producers(&home, &mut files, &segments, trusted)?;
+        let is_base = |offset| segments.binary_search_by_key(&offset, |s| s.base).is_ok();
+        files.remove_snapshots(&env.disk, dir, |at| {
+            may_change && Some(at) != snapshot && !is_base(at)
+        })?;
 
-        let mut view = View::new(segments, epochs, start, end);
-        view.flushed = recovery_point.unwrap_or_default().min(end.offset);
-        view.replicated =
-            env.checkpoints.get(Kind::HighWatermark, name).unwrap_or(start).min(end.offset);
-        view.cleaned = env
-            .checkpoints
-            .get(Kind::Cleaner, name)
-            .filter(|&offset| offset <= end.offset)
-            .unwrap_or_default();
+        let mut view = View::new(segments, epochs, start, end, recorded);
         view.transactions = producers.open_transactions().map(|first| (first, None)).collect();
         view.settle(home.config.load().replicated);
 
-        // Closed segments may be deleted or compacted, so producer state must not rest on them.
-        let snapshot = (saved_snapshot.unwrap_or_default() < active.base)
-            .then(|| (end.offset, producers.snapshot()));
-        let now = env.now();
+        let (now, snapshots) = (env.now(), snapshot.into_iter().collect());
         let core = Arc::new(Self {
             home: home.clone(),
             topic_id,
             cuts,
-            lost,
+            lost: (recorded.safe() > end.offset).then(|| end.offset..recorded.safe()),
             upkeep: Mutex::new(Upkeep {
                 opened: now,
                 saved_epochs,
-                saved_snapshot,
+                snapshots,
+                unsynced_names: false,
                 expired: Vec::new(),
             }),
-            writer: Mutex::new(Writer { active, active_since: now, producers, snapshot }),
+            writer: Mutex::new(Writer { active, active_since: now, producers, snapshots: later }),
             view: Mutex::new(view),
             swapping: Mutex::new(()),
             trouble: Mutex::default(),
@@ -129,21 +119,46 @@ impl Core {
             commit_scheduled: false.into(),
             flush_requested: false.into(),
         });
-        // What the files claim beyond the log's end would come to be believed of new records.
-        let overstated = [Kind::RecoveryPoint, Kind::LogStart, Kind::Cleaner]
-            .map(|kind| env.checkpoints.get(kind, name));
-        if overstated.into_iter().any(|offset| offset > Some(end.offset)) || epochs_overstated {
-            core.flush()?;
-            env.checkpoints.save()?;
-        } else {
-            core.note_ends();
-            core.request_flush();
+        match damage {
+            Some(damage) => _ = core.fail(damage),
+            None => core.enter_service(recorded, epochs_overstated)?,
         }
         Ok(core)
     }
+
+    /// Brings what is `recorded` of the log in line with what was found.
+    fn enter_service(self: &Arc<Self>, recorded: Recorded, epochs_overstated: bool) -> Result<()> {
+        let (env, view) = (self.env(), self.view.lock());
+        let (ends, first, last) =
+            (view.ends(), view.segments[0].clone(), view.segments[view.segments.len() - 1].clone());
+        drop(view);
+        if recorded.durable.is_some() && recorded.start < first.base {
+            let (path, missing) = (first.data.path.clone(), recorded.start..first.base);
+            env.report(&Error::Lost { path, missing });
+        }
+        if let Some(missing) = self.lost.clone() {
+            env.report(&Error::Lost { path: last.data.path.clone(), missing });
+        }
+        if let Some(suspect) = recorded.damaged {
+            self.check_again(suspect)?;
+            if self.view.lock().stopped.is_some() {
+                return Ok(());
+            }
+        }
+        // What the files claim beyond the log's end would come to be believed of new records.
+        if recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default()) > ends.end
+            || epochs_overstated
+        {
+            self.flush()?;
+            return env.checkpoints.save();
+        }
+        self.note_ends();
+        self.request_flush();
+        Ok(())
+    }
 }
 
-fn open_segments(home: &Arc<Home>, files: &Inventory) -> Result<Segments> {
+fn open_segments(home: &Arc<Home>, files: &Inventory, start: Offset) -> Result<Segments> {
     let open = |base| {
         let size = home.env.disk.stat(&layout::file(&home.dir, base, layout::LOG))?.size;
         Ok(Segment::open(home, base, Position(size)))
@@ -151,7 +166,6 @@ fn open_segments(home: &Arc<Home>, files: &Inventory) -> Result<Segments> {
     let mut segments: Segments =
         files.offsets(layout::LOG).into_iter().map(open).collect::<Result<_>>()?;
     if segments.is_empty() {
-        let start = home.env.checkpoints.get(Kind::LogStart, &home.name).unwrap_or_default();
         segments.push_back(Segment::create(home, start)?);
         // Recovery notices a lost segment by the gap that it leaves, and the first leaves none.
         home.env.disk.sync_dir(&home.dir)?;

@@ -156,6 +156,10 @@ impl Core {
         let view = self.view.lock();
         view.check_readable()?;
         let ends = view.ends();
+        if request.from > ends.end {
+            // What it lacks may come back, so its readers must not start again elsewhere.
+            view.check_writable()?;
+        }
         if !(ends.start..=ends.end).contains(&request.from) {
             return Err(Error::OutOfRange {
                 requested: request.from,
@@ -179,7 +183,7 @@ impl Core {
 
     /// Compaction leaves gaps at the ends of segments. In any other log, a file has been lost.
     fn notice_gap(&self, segment: &Segment, missing: Range<Offset>) {
-        let compacted = self.view.lock().cleaned > Offset(0);
+        let compacted = self.view.lock().cleaned.is_some();
         if !compacted
             && !self.home.config.load().allows_gaps()
             && !segment.gap_reported.swap(true, SeqCst)
@@ -220,7 +224,10 @@ impl Core {
 impl Window {
     /// An offset that all of `batches` lie before, and no other visible batch of the segment.
     fn offset_after(&self, batches: &FileRange, patience: Patience) -> Result<Offset> {
-        let next = self.segment.scan(batches.end()..self.segment.size(), patience)?.next()?;
+        let next = match self.segment.scan(batches.end()..self.segment.size(), patience)?.next() {
+            Err(Error::Damaged { .. }) => None,
+            next => next?,
+        };
         Ok(next.map(|batch| batch.base_offset).or(self.next).unwrap_or(self.limit).min(self.limit))
     }
 
@@ -239,6 +246,8 @@ impl Window {
         };
         let Some((scan, first)) = segment.seek(from, stop, patience)? else { return Ok(None) };
         let start = scan.position();
+        let wound = segment.next_wound(start)?.filter(|&wound| wound < stop);
+        let stop = wound.unwrap_or(stop);
         let end = match request.max_bytes {
             most if start + most >= stop => stop,
             most if most > first.size => segment.boundary(start..start + most, stop, patience)?,
@@ -246,6 +255,6 @@ impl Window {
             _ => return Ok(Some((None, true))),
         };
         let batches = FileRange::new(segment.clone(), scan.file, start..end);
-        Ok(Some((Some(batches), end < stop || self.next.is_some())))
+        Ok(Some((Some(batches), end < stop || wound.is_some() || self.next.is_some())))
     }
 }

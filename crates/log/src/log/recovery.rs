@@ -1,20 +1,22 @@
 //! Checking the end of a log after a crash.
 //!
-//! The recovery point divides the log. What lies below it was synced with its indexes, so it is
-//! not read now, and a fault in it is damage: it is reported and left alone. What lies above may
-//! be torn, so it is read and checked, and from the first fault on it moves to a side file.
+//! | Where | What is known | It is | A fault there |
+//! |---|---|---|---|
+//! | Below the flushed end | It was synced with its indexes | Not read | Is for the scrub to find |
+//! | Below the durable end | It was synced, or has been replayed | Read and indexed | Is damage. The log stops before it, and nothing is changed |
+//! | Beyond | Nothing | Read, written again and synced | Is a torn write. From there on, all moves to side files |
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::inventory::Inventory;
-use super::view::Segments;
-use crate::checkpoint::Kind;
+use super::view::{Segments, locate};
+use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::error::shown;
-use crate::fs::{File, Mode};
-use crate::segment::{Home, Segment};
-use crate::{BatchError, Error, Offset, Patience, Position, Result, layout};
+use crate::segment::{Home, Segment, keep_aside, side_path};
+use crate::{BatchError, Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
 /// came after such bytes. None of them was known to be durable.
@@ -35,122 +37,193 @@ pub(super) struct Recovery<'a> {
     pub home: &'a Home,
     pub files: &'a mut Inventory,
     pub epochs: &'a mut Epochs,
-    /// Gets the bases of the segments whose `.txnindex` may lack aborts, or have too many.
-    pub doubtful: &'a mut BTreeSet<Offset>,
-    /// `None` if nothing is known of the log's past.
-    pub recovery_point: Option<Offset>,
+    pub recorded: Recorded,
+    pub outcome: Outcome,
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub cuts: Vec<Cut>,
+    pub damage: Option<Error>,
+    /// The bases of the segments whose `.txnindex` may lack aborts, or have too many. Each comes
+    /// with the offset from which that is so.
+    pub doubtful: BTreeMap<Offset, Offset>,
+}
+
+/// What reading one segment found.
+struct Checked {
+    fault: Option<Error>,
+    /// Where the batches begin that were not known to be durable.
+    unsynced: Option<Position>,
 }
 
 impl Recovery<'_> {
-    /// Checks the segments from the `first` on, syncs what it keeps, and cuts the rest.
-    pub fn run(&mut self, segments: &mut Segments, first: usize) -> Result<Vec<Cut>> {
-        let mut cuts = Vec::new();
-        for index in first..segments.len() {
-            let (segment, size) = (segments[index].clone(), segments[index].size());
-            let gapless = self.is_gapless(index + 1 == segments.len());
-            let mut expected = segment.base;
-            let mut has_markers = self.files.has(segment.base, layout::TXN_INDEX);
-            let fault = match segment.recover(|batch, scan| {
-                scan.with_batch(|_| Ok(()))?;
-                // No CRC covers the offset. One that jumped ahead would carry the log's end past
-                // the recovery point, and have the good batches after it taken for a torn tail.
-                if gapless && batch.magic == 2 && batch.base_offset != expected {
-                    return Err(scan.damage(BatchError::Header("offset for its place in the log")));
-                }
-                (expected, has_markers) = (batch.next_offset(), has_markers || batch.control);
-                self.epochs.observe(batch.leader_epoch, batch.base_offset);
-                Ok(())
-            }) {
-                Err(fault @ Error::Damaged { .. })
-                    if Some(segment.end()?) >= self.recovery_point =>
-                {
-                    Some(fault)
-                }
-                other => other.map(|()| None)?,
-            };
+    /// Checks what lies past the flushed end, syncs what it keeps, and cuts the rest. `clean` says
+    /// that the last run closed the log.
+    pub fn run(mut self, segments: &mut Segments, clean: bool) -> Result<Outcome> {
+        let (last, flushed) = (segments.len() - 1, self.recorded.flushed);
+        let placed = self
+            .recorded
+            .place
+            .and_then(|place| segments.iter().position(|s| s.base == place.segment));
+        let first = match placed {
+            Some(index) => index,
+            None if !clean => locate(segments, flushed.unwrap_or_default()),
+            None if segments[last].load().is_err() => last,
+            None if flushed
+                .is_some_and(|point| segments[last].end().is_ok_and(|end| end > point)) =>
+            {
+                last
+            }
+            None => return Ok(self.outcome),
+        };
+        if let Some(before) = first.checked_sub(1).filter(|_| placed.is_none()) {
+            // It may have rolled after its last flush, and lack its last time entry.
+            segments[before].end()?;
+        }
 
-            self.doubtful.extend(has_markers.then_some(segment.base));
-            let (end, next) = (segment.end()?, segments.get(index + 1).map(|next| next.base));
-            let torn = fault.is_some();
-            if let Some(fault) = fault {
+        let mut index = first;
+        while let Some(segment) = segments.get(index).cloned() {
+            index += 1;
+            let (size, next) = (segment.size(), segments.get(index).map(|next| next.base));
+            let Checked { fault, unsynced } = self.check(&segment, next.is_none())?;
+            let end = segment.end()?;
+            let breaks_off = next.is_some_and(|next| {
+                next != end && (fault.is_some() || !self.explains_gap(end..next))
+            });
+            if let Some(damage) = self.damage(&segment, &fault, next, breaks_off)? {
+                segments.truncate(index);
+                self.outcome.damage = Some(damage);
+                break;
+            }
+
+            if let Some(fault) = &fault {
                 tracing::warn!(
                     "{fault}; this lies past what is known to be durable, as a torn write would"
                 );
-                cuts.push(self.copy_tail(&segment, size)?);
+                self.copy_tail(&segment, size)?;
             }
-            // A zero-filled tail is no reason to doubt a next segment that follows on exactly.
-            if next.is_some_and(|next| next != end && (torn || !self.explains_gap_before(next))) {
-                for later in segments.drain(index + 1..).rev() {
-                    cuts.push(self.set_aside(&later)?);
-                }
+            for later in segments.drain(if breaks_off { index } else { segments.len() }..).rev() {
+                self.set_aside(&later)?;
             }
-
-            // After `kill -9` the batches may be only in the page cache.
-            let file = segment.data.get()?;
-            if torn || self.home.config.load().preallocate {
-                file.truncate(segment.size())?;
+            self.keep(&segment, unsynced, fault.is_some())?;
+            if index < segments.len() {
+                segment.seal();
             }
-            if size.0 > 0 {
-                file.sync()?;
-            }
-            if index + 1 == segments.len() {
-                break;
-            }
-            segment.seal();
         }
-        self.home.env.disk.sync_dir(&self.home.dir)?;
-        for Cut { path, position, bytes, kept_in } in cuts.iter().filter(|cut| cut.bytes > 0) {
+        for Cut { path, position, bytes, kept_in } in
+            self.outcome.cuts.iter().filter(|cut| cut.bytes > 0)
+        {
             let fate = kept_in.as_ref().map_or("they were all zeros".into(), |side| {
                 format!("they are in {}", shown(side))
             });
             tracing::warn!("cut {bytes} bytes off {} at byte {position}; {fate}", shown(path));
         }
-        Ok(cuts)
+        Ok(self.outcome)
     }
 
-    /// Whether a segment must have every offset. Only a follower leaves gaps in an active one.
-    fn is_gapless(&self, active: bool) -> bool {
-        let (config, checkpoints) = (self.home.config.load(), &self.home.env.checkpoints);
-        let compacted =
-            config.cleanup.compact || checkpoints.get(Kind::Cleaner, &self.home.name).is_some();
-        !config.replicated && self.recovery_point.is_some() && (active || !compacted)
+    /// Reads what is not flushed of a segment, up to its first fault. The segment then ends there.
+    fn check(&mut self, segment: &Segment, active: bool) -> Result<Checked> {
+        let Recorded { flushed, place, .. } = self.recorded;
+        let flushed = flushed.zip(place).filter(|(_, place)| place.segment == segment.base);
+        let resumed = flushed.map(|(end, place)| segment.resume(end, place)).transpose()?.flatten();
+        let trusted = flushed.filter(|_| resumed.is_some()).map(|(end, _)| end);
+
+        let (mut unsynced, mut has_markers) = (None, false);
+        let (safe, gapless_from) = (self.recorded.safe(), self.gapless_from(active));
+        let recovered = segment.recover(resumed, |batch, scan, expected| {
+            scan.verify(batch)?;
+            // No CRC covers the offset. One that jumped ahead would carry the log's end past
+            // the durable end, and have the good batches after it taken for a torn tail.
+            if gapless_from.is_some_and(|from| expected >= from)
+                && batch.magic == 2
+                && batch.base_offset != expected
+            {
+                return Err(scan.damage(BatchError::Header("offset for its place in the log")));
+            }
+            if batch.next_offset() > safe {
+                unsynced.get_or_insert(scan.position());
+            }
+            has_markers |= batch.control;
+            self.epochs.observe(batch.leader_epoch, batch.base_offset);
+            Ok(())
+        });
+        if has_markers || (trusted.is_none() && self.files.has(segment.base, layout::TXN_INDEX)) {
+            self.outcome.doubtful.insert(segment.base, trusted.unwrap_or(segment.base));
+        }
+        match recovered {
+            Err(fault @ Error::Damaged { .. }) => Ok(Checked { fault: Some(fault), unsynced }),
+            other => other.map(|()| Checked { fault: None, unsynced }),
+        }
+    }
+
+    /// What is wrong, if the log cannot go on after `segment` although it was durable further.
+    fn damage(
+        &self,
+        segment: &Segment,
+        fault: &Option<Error>,
+        next: Option<Offset>,
+        breaks_off: bool,
+    ) -> Result<Option<Error>> {
+        let end = segment.end()?;
+        if next.is_some() && !breaks_off {
+            return Ok(None);
+        }
+        // Kafka's recovery point has no checksum, so alone it proves no loss.
+        let durable = self.recorded.durable.filter(|&durable| end < durable);
+        let missing = durable.map(|durable| end..next.unwrap_or(durable));
+        let lost = missing.map(|missing| Error::Lost { path: segment.data.path.clone(), missing });
+        Ok(fault.clone().filter(|_| end < self.recorded.safe()).or(lost))
+    }
+
+    /// Makes the segment's file hold its good batches and no more, durably.
+    fn keep(&self, segment: &Segment, unsynced: Option<Position>, is_cut: bool) -> Result<()> {
+        let (file, must_shrink) =
+            (segment.data.get()?, is_cut || self.home.config.load().preallocate);
+        if must_shrink {
+            file.truncate(segment.size())?;
+        }
+        // After a failed sync, the page cache shows bytes that the disk lacks and no sync would write.
+        if let Some(from) = unsynced.filter(|_| self.recorded.durable.is_some()) {
+            file.pieces(from..segment.size(), |at, bytes| file.write_at(at, [bytes, &[]]))?;
+        }
+        if is_cut || unsynced.is_some() { file.sync() } else { Ok(()) }
+    }
+
+    /// From where a segment must have every offset. Only a follower leaves gaps in an active one.
+    fn gapless_from(&self, active: bool) -> Option<Offset> {
+        let (config, cleaned) = (self.home.config.load(), self.recorded.cleaned);
+        let compacted = config.cleanup.compact || cleaned.is_some();
+        (!config.replicated && self.recorded.flushed.is_some() && (active || !compacted))
+            .then_some(cleaned.unwrap_or_default())
     }
 
     /// A power cut can take whole batches off a segment and still leave the next one. Compaction
-    /// leaves such gaps too, but only in segments that were flushed, and a flush leaves a snapshot.
-    fn explains_gap_before(&self, next: Offset) -> bool {
-        self.recovery_point.is_none_or(|point| point >= next)
-            || self.files.offsets(layout::SNAPSHOT).last() >= Some(&next)
+    /// leaves such gaps too, but only in segments that were flushed, and a follower leaves a snapshot.
+    fn explains_gap(&self, gap: Range<Offset>) -> bool {
+        let is_lost = self.recorded.place.is_some() && !self.home.config.load().replicated;
+        self.recorded.flushed.is_none_or(|point| point >= gap.end)
+            || (!is_lost && self.files.offsets(layout::SNAPSHOT).last() >= Some(&gap.end))
     }
 
     /// Copies what lies between the segment's last good batch and `size` to a side file.
-    fn copy_tail(&self, segment: &Segment, size: Position) -> Result<Cut> {
+    fn copy_tail(&mut self, segment: &Segment, size: Position) -> Result<()> {
         let (from, position) = (segment.data.get()?, segment.size());
-        let path = self.side_path(segment, position);
-        let (mut side, mut buffer) = (None::<File>, vec![0; 64 << 10]);
-        for done in (0..position.until(size)).step_by(buffer.len()) {
-            let count = buffer.len().min((position + done).until(size));
-            from.read_at(position + done, &mut buffer[..count], Patience::Wait)?;
-            if side.is_none() && buffer[..count].iter().any(|&byte| byte != 0) {
-                side = Some(self.home.env.disk.open(&path, Mode::Create)?);
-            }
-            side.iter().try_for_each(|side| {
-                side.write_at(Position(done as u64), [&buffer[..count], &[]])
-            })?;
-        }
-        if let Some(side) = &side {
-            side.sync()?;
-            self.home.env.disk.sync_dir(&self.home.dir)?;
-        }
-        let bytes = position.until(size) as u64;
-        Ok(Cut { path: from.path.clone(), position, bytes, kept_in: side.map(|_| path) })
+        let kept_in = keep_aside(&self.home.env.disk, &from, position..size)?;
+        self.outcome.cuts.push(Cut {
+            path: from.path.clone(),
+            position,
+            bytes: position.until(size) as u64,
+            kept_in,
+        });
+        Ok(())
     }
 
     /// Takes a whole segment out of the log.
-    fn set_aside(&mut self, segment: &Segment) -> Result<Cut> {
+    fn set_aside(&mut self, segment: &Segment) -> Result<()> {
         let (disk, dir) = (&self.home.env.disk, &self.home.dir);
         let (path, bytes) = (segment.data.path.clone(), segment.size().0);
-        let kept_in = (bytes > 0).then(|| self.side_path(segment, Position(0)));
+        let kept_in = (bytes > 0).then(|| side_path(disk, &path, Position(0))).transpose()?;
         match &kept_in {
             Some(side) => disk.rename(&path, side)?,
             None => disk.remove(&path)?,
@@ -159,14 +232,7 @@ impl Recovery<'_> {
         self.files.remove(disk, dir, |offset, rest| {
             offset == segment.base && layout::INDEXES.contains(&rest)
         })?;
-        Ok(Cut { path, position: Position(0), bytes, kept_in })
-    }
-
-    /// A name that no earlier cut has.
-    fn side_path(&self, segment: &Segment, position: Position) -> PathBuf {
-        let name = |attempt| format!("{position}-{attempt}.cut");
-        let taken =
-            (1..).take_while(|&attempt| self.files.has(segment.base, &name(attempt))).count();
-        layout::file(&self.home.dir, segment.base, &name(taken + 1))
+        self.outcome.cuts.push(Cut { path, position: Position(0), bytes, kept_in });
+        Ok(())
     }
 }

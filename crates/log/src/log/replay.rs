@@ -1,65 +1,110 @@
 //! Deriving from a log's batches what its small files say: producers, aborts and epochs.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use chiplog_record::Header;
 
+use super::flush::Snapshots;
 use super::inventory::Inventory;
 use super::view::{Segments, locate};
 use crate::epochs::Epochs;
 use crate::producers::{Producers, Transaction};
 use crate::segment::{Home, Scan};
-use crate::{BatchError, Error, LeaderEpoch, Offset, Patience, Result, layout, snapshot};
+use crate::{Aborted, BatchError, Error, LeaderEpoch, Offset, Patience, Result, layout, snapshot};
 
-/// Producer state at the log's end, from the newest good snapshot and the batches after it.
-/// Also returns that snapshot's offset.
+/// Producer state at the log's end, from the newest good snapshot that is not after `latest` and
+/// the batches after it. Also returns that snapshot's offset, and those that later segments lack.
 pub(super) fn load_producers(
     home: &Home,
     files: &mut Inventory,
     segments: &Segments,
-) -> Result<(Producers, Option<Offset>)> {
-    let (mut producers, from) = restore(home, files, Offset(u64::MAX))?;
-    replay(segments, from.unwrap_or_default(), |batch, scan| {
-        follow(&mut producers, batch, scan).map(drop)
-    })?;
-    Ok((producers, from))
+    latest: Offset,
+) -> Result<(Producers, Option<Offset>, Snapshots)> {
+    let ((mut producers, restored), mut later) =
+        (restore(home, files, latest)?, Snapshots::default());
+    let from = restored.unwrap_or_default();
+    for (index, segment) in segments.range(locate(segments, from)..).enumerate() {
+        if index > 0 {
+            later.take(segment.base, &producers);
+        }
+        replay(&[segment.clone()].into(), from, |batch, scan| {
+            follow(&mut producers, batch, scan).map(drop)
+        })?;
+    }
+    Ok((producers, restored, later))
 }
 
-/// Gives each segment its aborts: from its `.txnindex`, unless that is damaged or the segment's
-/// base is among the `doubtful`.
+/// Gives each segment its aborts: from its `.txnindex`, unless that is damaged. Where a segment's
+/// base is among the `doubtful`, those from the offset given there on are derived. Unless the log
+/// `may_change`, that is only in memory.
 pub(super) fn load_aborts(
     home: &Home,
     files: &mut Inventory,
     segments: &Segments,
-    mut doubtful: BTreeSet<Offset>,
+    mut doubtful: BTreeMap<Offset, Offset>,
+    may_change: bool,
 ) -> Result<()> {
+    let mut trusted = BTreeMap::new();
     for base in files.offsets(layout::TXN_INDEX) {
         let index = locate(segments, base);
-        if segments[index].base != base || doubtful.contains(&base) {
+        if segments[index].base != base || doubtful.get(&base) == Some(&base) {
             continue;
         }
         let end = segments.get(index + 1).map_or_else(|| segments[index].end(), |s| Ok(s.base))?;
-        match segments[index].load_aborts(end) {
+        match segments[index].read_aborts(end) {
             Err(error @ Error::Malformed { .. }) => {
                 tracing::warn!("{error}; rebuilding it from the log");
-                doubtful.insert(base);
+                doubtful.insert(base, base);
             }
-            loaded => loaded?,
+            // Recovery found that it held nothing that was flushed.
+            Err(error) if error.is_not_found() => {}
+            aborts if doubtful.contains_key(&base) => _ = trusted.insert(base, aborts?),
+            aborts => segments[index].set_aborts(&aborts?),
         }
     }
-    let Some((&first, &last)) = doubtful.first().zip(doubtful.last()) else { return Ok(()) };
-    let ((mut producers, from), mut aborts) = (restore(home, files, first)?, Vec::new());
+    let Some((&from, &last)) = doubtful.values().next().zip(doubtful.keys().last()) else {
+        return Ok(());
+    };
     let needed: Segments = segments.range(..=locate(segments, last)).cloned().collect();
-    replay(&needed, from.unwrap_or_default(), |batch, scan| {
-        aborts.extend(follow(&mut producers, batch, scan)?.and_then(|ended| ended.aborted));
-        Ok(())
-    })?;
-    for (index, segment) in needed.iter().enumerate().filter(|(_, s)| doubtful.contains(&s.base)) {
-        let before = |offset| aborts.partition_point(|abort| abort.marker < offset);
-        let end = needed.get(index + 1).map_or(aborts.len(), |next| before(next.base));
-        segment.replace_aborts(&aborts[before(segment.base)..end])?;
+    let derived = derive_aborts(home, files, &needed, from)?;
+    for (index, segment) in needed.iter().enumerate() {
+        let Some(&from) = doubtful.get(&segment.base) else { continue };
+        let before = |offset| derived.partition_point(|abort| abort.marker < offset);
+        let end = needed.get(index + 1).map_or(derived.len(), |next| before(next.base));
+        let mut aborts = trusted.remove(&segment.base).unwrap_or_default();
+        aborts.extend(&derived[before(from)..end]);
+        match may_change {
+            true => segment.replace_aborts(&aborts)?,
+            false => aborts.into_iter().for_each(|abort| segment.note_abort(abort)),
+        }
     }
     Ok(())
+}
+
+/// The aborts whose markers lie in `segments`, from the offset `from` on.
+pub(super) fn derive_aborts(
+    home: &Home,
+    files: &mut Inventory,
+    segments: &Segments,
+    from: Offset,
+) -> Result<Vec<Aborted>> {
+    let ((mut producers, restored), mut aborts) = (restore(home, files, from)?, Vec::new());
+    let start = restored.unwrap_or_default();
+    for segment in segments.range(locate(segments, start)..) {
+        // A snapshot also knows of the batches that compaction or a repair has taken.
+        let path = layout::file(&home.dir, segment.base, layout::SNAPSHOT);
+        if let Some(Ok(entries)) =
+            (segment.base > start).then(|| snapshot::read(&home.env.disk, &path))
+        {
+            producers = Producers::restore(&entries);
+        }
+        replay(&[segment.clone()].into(), start, |batch, scan| {
+            let aborted = follow(&mut producers, batch, scan)?.and_then(|ended| ended.aborted);
+            aborts.extend(aborted.filter(|abort| abort.marker >= from));
+            Ok(())
+        })?;
+    }
+    Ok(aborts)
 }
 
 /// The epochs that the batches show, none of which may be after `latest`.

@@ -4,10 +4,10 @@
 //! leaves behind, no deleted record can be read again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::view::locate;
 use super::{Core, Log};
-use crate::checkpoint::Kind;
 use crate::cleaning::{Retention, Survey};
 use crate::env::Chore;
 use crate::error::if_found;
@@ -30,7 +30,8 @@ impl Log {
         // A start beyond what survives a crash would hand out the same offsets again.
         core.sync_to_end()?;
         let start = offset.max(ends.start);
-        env.checkpoints.set(Kind::LogStart, self.name(), Some(start));
+        core.note_ends();
+        env.checkpoints.change(self.name(), |log| log.start = start);
         env.checkpoints.save()?;
         core.raise_start(start);
         env.chores.add(agenda::AT_ONCE, Chore::Trimmed(Arc::downgrade(core)));
@@ -69,8 +70,13 @@ impl Core {
         let mut upkeep = self.upkeep.lock();
         let view = self.view.lock();
         view.check_writable()?;
-        let count = locate(&view.segments, view.start.min(view.flushed));
+        let count = locate(&view.segments, view.start);
+        let is_flushed = count <= locate(&view.segments, view.unflushed_from().0);
         drop(view);
+        if !is_flushed {
+            // Or replay would bring their files back.
+            self.flush_with(&mut upkeep)?;
+        }
         if count == 0 && upkeep.expired.is_empty() {
             return Ok(0);
         }
@@ -97,8 +103,9 @@ impl Core {
             let mut extensions = [layout::LOG].into_iter().chain(layout::INDEXES).chain(snapshot);
             extensions.try_for_each(|extension| rename(segment.base, extension))
         });
-        env.chores
-            .add(env.now().plus(self.home.config.load().delete_delay), Chore::Delete(renamed));
+        let delay =
+            if env.is_full() { Duration::ZERO } else { self.home.config.load().delete_delay };
+        env.chores.add(env.now().plus(delay), Chore::Delete(renamed));
         result.and_then(|()| env.disk.sync_dir(dir))
     }
 

@@ -59,7 +59,7 @@ impl Core {
     pub(super) fn survey(&self) -> Survey {
         let view = self.view.lock();
         let (segments, ends, cleaned, end) =
-            (view.segments.clone(), view.ends(), view.cleaned, view.end);
+            (view.segments.clone(), view.ends(), view.cleaned.unwrap_or_default(), view.end);
         drop(view);
         let spans =
             segments.iter().enumerate().map(|(index, segment)| match segments.get(index + 1) {
@@ -112,6 +112,12 @@ impl Core {
         interval: Duration,
         outcome: Result<T>,
     ) -> Result<T> {
+        let outcome = outcome.map_err(|error| match &error {
+            Error::Io { path, .. } if error.is_failed_sync() && *path == self.home.dir => {
+                self.fail(error)
+            }
+            _ => error,
+        });
         let mut troubles = self.trouble.lock();
         let before = troubles[job as usize].take();
         let cause = match outcome {

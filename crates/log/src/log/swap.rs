@@ -22,7 +22,9 @@ impl Core {
     pub(super) fn prepare_for_swaps(&self) -> Result<()> {
         // A leftover `.cleaned` would make the next start discard a swap that was committed.
         self.remove_drafts()?;
-        // Above the recovery point, the gaps that compaction leaves would be taken for lost writes.
+        // From here on its gaps are no loss, even if the pass ends early.
+        self.view.lock().cleaned.get_or_insert_default();
+        // Above the flushed end, replay would write to the new segments as if they were the old.
         self.flush()?;
         self.env().checkpoints.save()
     }
@@ -48,7 +50,8 @@ impl Core {
     ) -> Result<()> {
         let _upkeep = self.upkeep.lock();
         self.check_still_wanted(survey)?;
-        if old.iter().any(|segment| segment.data.is_retired()) {
+        let is_same_log = self.view.lock().generation == survey.ends.generation;
+        if !is_same_log || old.iter().any(|segment| segment.data.is_retired()) {
             // Retention or truncation got there first.
             return Err(Error::Truncated(self.home.name.clone()));
         }
@@ -70,8 +73,6 @@ impl Core {
         self.discard(old, Some(old[0].base)).and_then(finish).map_err(|error| self.fail(error))?;
 
         let mut view = self.view.lock();
-        // True of any log. It says that this one's gaps are no loss, even if the pass ends early.
-        view.cleaned = view.cleaned.max(Offset(1));
         let segments = &mut view.segments;
         let first = locate(segments, old[0].base);
         let later = segments.split_off(first + old.len());
@@ -91,9 +92,9 @@ impl Core {
             }
             disk.sync_dir(dir)
         };
-        rename(&[layout::LOG, layout::INDEX, layout::TIME_INDEX])?;
-        // Beside a `.log.swap`, the next start would remove a `.txnindex` as the old segment's.
-        if segment.has_aborts() { rename(&[layout::TXN_INDEX]) } else { Ok(()) }
+        // Beside a `.log.swap`, the next start would remove an index as the old segment's.
+        rename(&[layout::LOG])?;
+        rename(&layout::INDEXES[..if segment.has_aborts() { 3 } else { 2 }])
     }
 
     /// For a reader that finds `retired` under its feet: returns once the view has moved on.

@@ -8,6 +8,7 @@ use super::flush::Upkeep;
 use super::inventory::Inventory;
 use super::view::Mark;
 use super::{Core, Log, replay};
+use crate::checkpoint::Table;
 use crate::segment::Segment;
 use crate::{Error, Offset, Patience, Result, layout};
 
@@ -26,7 +27,8 @@ impl Log {
         if offset >= ends.end {
             view.epochs.truncate(offset);
             drop(view);
-            return core.save_derived(&mut upkeep, None);
+            let stock = core.take_stock(&upkeep, &mut writer)?;
+            return core.save_stock(&mut upkeep, stock);
         }
         let old = view.segments_from(offset);
         drop(view);
@@ -35,7 +37,7 @@ impl Log {
         let kept =
             old[0].seek(offset, size, Patience::Wait)?.map_or(size, |(scan, _)| scan.position());
         let shortened = Segment::open(&core.home, old[0].base, kept);
-        shortened.recover(|_, _| Ok(()))?;
+        shortened.recover(None, |_, _, _| Ok(()))?;
         let (mut aborts, end) = (Vec::new(), shortened.end()?);
         old[0].find_aborts(Offset(0)..Offset(u64::MAX), &mut aborts)?;
         aborts.into_iter().filter(|abort| abort.marker < end).for_each(|a| shortened.note_abort(a));
@@ -55,23 +57,27 @@ impl Core {
         let (disk, dir) = (&self.env().disk, &self.home.dir);
         let end = Mark::end_of(&shortened, shortened.end()?);
 
+        // From its save on, the journal's entries for the log are void. They are all in its segments.
+        let generation = self.env().checkpoints.change_table(Table::new_generation);
         // Readers move to the shorter log before any file changes.
         let segments = self.update(|view| {
             view.segments.truncate(view.segments.len() - old.len());
             view.segments.push_back(shortened.clone());
             view.epochs.truncate(end.offset);
             (view.end, view.committed, view.durable) = (end, end, end);
-            view.flushed = view.flushed.min(shortened.base);
+            (view.flushed, view.place) = (view.flushed.min(shortened.base), None);
             for offset in [
                 &mut view.start,
                 &mut view.high_watermark,
                 &mut view.replicated,
                 &mut view.must_sync,
-                &mut view.cleaned,
-            ] {
+            ]
+            .into_iter()
+            .chain(&mut view.cleaned)
+            {
                 *offset = end.offset.min(*offset);
             }
-            view.generation += 1;
+            view.generation = generation;
             view.segments.clone()
         });
         for segment in old {
@@ -99,12 +105,15 @@ impl Core {
         shortened.data.truncate(&shortened.data.get()?, end.position)?;
         shortened.data.sync()?;
 
-        let (producers, snapshot) = replay::load_producers(&self.home, &mut files, &segments)?;
+        let (producers, snapshot, later) =
+            replay::load_producers(&self.home, &mut files, &segments, end.offset)?;
         self.update(|view| {
             view.transactions = producers.open_transactions().map(|first| (first, None)).collect()
         });
-        (writer.active, writer.producers, writer.snapshot) = (shortened, producers, None);
-        upkeep.saved_snapshot = snapshot;
-        self.save_derived(upkeep, None)
+        (writer.active, writer.producers, writer.snapshots) = (shortened, producers, later);
+        upkeep.snapshots.retain(|&offset| Some(offset) < snapshot);
+        upkeep.snapshots.extend(snapshot);
+        let stock = self.take_stock(upkeep, writer)?;
+        self.save_stock(upkeep, stock)
     }
 }

@@ -1,10 +1,12 @@
 //! What readers see of a log: its segments and its ends. No I/O, no clock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
+use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
-use crate::segment::Segment;
+use crate::segment::{Place, Segment};
 use crate::{Error, Offset, Position, Result};
 
 /// A log's bounds at one moment. Each end is the offset after the last record that it covers.
@@ -15,9 +17,9 @@ pub struct Ends {
     pub start: Offset,
     /// Everything that is written. The next record gets this offset.
     pub end: Offset,
-    /// What is on stable storage.
+    /// What is on stable storage, in the journal or in its segments.
     pub durable: Offset,
-    /// What is on stable storage with its indexes, and so needs no recovery.
+    /// What is on stable storage in its segments, with its indexes, and so needs no recovery.
     pub flushed: Offset,
     /// What is as safe as the log's [`Durability`](crate::Durability) promises.
     pub committed: Offset,
@@ -25,7 +27,7 @@ pub struct Ends {
     pub high_watermark: Offset,
     /// What may be read and belongs to no undecided transaction.
     pub last_stable: Offset,
-    /// Counts truncations. An offset names the same record only within one generation.
+    /// Raised by each truncation. An offset names the same record only within one generation.
     pub generation: u64,
 }
 
@@ -91,6 +93,8 @@ pub(super) struct View {
     // Invariant: flushed <= durable <= committed <= end, and start <= high_watermark <= committed.
     pub start: Offset,
     pub flushed: Offset,
+    /// Where the flushed end lies, if that is known.
+    pub place: Option<Place>,
     pub durable: Mark,
     pub committed: Mark,
     pub end: Mark,
@@ -101,8 +105,8 @@ pub(super) struct View {
     pub replicated: Offset,
     /// The first offset of each transaction that readers cannot see the end of, and its marker's.
     pub transactions: BTreeMap<Offset, Option<Offset>>,
-    /// Below this offset, compaction has left no key twice.
-    pub cleaned: Offset,
+    /// Below this offset, compaction has left no key twice. `None` if it has never begun.
+    pub cleaned: Option<Offset>,
     pub generation: u64,
     /// Set once the log has failed or is closed.
     pub stopped: Option<Error>,
@@ -110,21 +114,31 @@ pub(super) struct View {
 
 impl View {
     /// A log in which everything up to `end` is durable.
-    pub fn new(segments: Segments, epochs: Epochs, start: Offset, end: Mark) -> Self {
+    pub fn new(
+        segments: Segments,
+        epochs: Epochs,
+        start: Offset,
+        end: Mark,
+        recorded: Recorded,
+    ) -> Self {
+        let flushed = recorded.flushed.unwrap_or_default();
         Self {
             segments,
             epochs,
             start,
-            flushed: end.offset,
+            flushed: flushed.min(end.offset),
+            place: recorded.place.filter(|_| flushed <= end.offset),
             durable: end,
             committed: end,
             end,
             high_watermark: start,
             must_sync: end.offset,
-            replicated: start,
+            replicated: recorded.high_watermark.unwrap_or(start).min(end.offset),
             transactions: BTreeMap::new(),
-            cleaned: Offset(0),
-            generation: 0,
+            cleaned: recorded
+                .cleaned
+                .map(|cleaned| if cleaned <= end.offset { cleaned } else { Offset(0) }),
+            generation: recorded.generation,
             stopped: None,
         }
     }
@@ -168,6 +182,27 @@ impl View {
             Some(closed @ Error::Closed(_)) => Err(closed.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// The segment and the position from which files may have changed since the last flush.
+    pub fn unflushed_from(&self) -> (Offset, Position) {
+        let whole = || (self.segments[locate(&self.segments, self.flushed)].base, Position(0));
+        self.place.map_or_else(whole, |place| (place.segment, place.position))
+    }
+
+    /// The bytes from `position` in the segment with the base `first` to the log's end.
+    pub fn parts_after(
+        &self,
+        first: Offset,
+        position: Position,
+    ) -> Vec<(Arc<Segment>, Range<Position>)> {
+        let parts = self.segments.range(locate(&self.segments, first)..).filter_map(|segment| {
+            let start = if segment.base == first { position } else { Position(0) };
+            let end =
+                if segment.base == self.end.segment { self.end.position } else { segment.size() };
+            (start < end).then(|| (segment.clone(), start..end))
+        });
+        parts.collect()
     }
 
     /// The segments from the one that `offset` falls in.

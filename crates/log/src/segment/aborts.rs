@@ -68,8 +68,8 @@ impl Segment {
         Ok(!aborts.last().is_some_and(is_last))
     }
 
-    /// Takes up the file, if its entries can be those of a segment that ends by `end`.
-    pub fn load_aborts(&self, end: Offset) -> Result<()> {
+    /// The file's entries, if they can be those of a segment that ends by `end`.
+    pub fn read_aborts(&self, end: Offset) -> Result<Vec<Aborted>> {
         let path = self.aborts_path();
         let bytes = self.home.env.disk.read(&path)?;
         let decode = |entry| Aborted::decode(entry, self.base);
@@ -87,8 +87,7 @@ impl Segment {
         if !intact {
             return Err(Error::malformed(&path, "it is not a list of its segment's aborts"));
         }
-        self.set_aborts(&aborts);
-        Ok(())
+        Ok(aborts)
     }
 
     /// Makes the file hold `aborts`, durably and in one step, and takes it up.
@@ -105,24 +104,31 @@ impl Segment {
         Ok(())
     }
 
-    /// Says what the file holds. Nothing may have been said or noted before.
-    pub(super) fn set_aborts(&self, aborts: &[Aborted]) {
-        debug_assert!(!self.has_aborts());
-        if !aborts.is_empty() {
-            let index = Index::holding(&self.home.env, self.aborts_path(), self.base, aborts);
-            self.aborts.get_or_init(|| Box::new(Mutex::new(index)));
+    /// Says what the file holds.
+    pub fn set_aborts(&self, aborts: &[Aborted]) {
+        let holding = || Index::holding(&self.home.env, self.aborts_path(), self.base, aborts);
+        match self.aborts.get() {
+            Some(index) if aborts.is_empty() => {
+                *index.lock() = Index::new(&self.home.env, self.aborts_path(), self.base)
+            }
+            Some(index) => *index.lock() = holding(),
+            None if aborts.is_empty() => {}
+            None => _ = self.aborts.get_or_init(|| Box::new(Mutex::new(holding()))),
         }
     }
 
-    pub(super) fn save_aborts(&self, sync: bool) -> Result<bool> {
-        let Some(index) = self.aborts.get() else { return Ok(false) };
-        let Some(unsaved) = index.lock().unsaved(sync) else { return Ok(false) };
+    pub(super) fn save_aborts(&self, named: &mut bool) -> Result<()> {
+        let Some(index) = self.aborts.get().filter(|index| index.lock().count() > 0) else {
+            return Ok(());
+        };
+        let Some(unsaved) = index.lock().unsaved() else { return Ok(()) };
+        *named |= unsaved.is_new();
         unsaved.write(&self.home.env.disk)?;
         index.lock().saved(&unsaved);
-        Ok(true)
+        Ok(())
     }
 
-    fn aborts_path(&self) -> PathBuf {
+    pub fn aborts_path(&self) -> PathBuf {
         layout::file(&self.home.dir, self.base, layout::TXN_INDEX)
     }
 }

@@ -7,7 +7,7 @@ use chiplog_record::Header;
 use super::index::encode;
 use super::outline::Outline;
 use super::{Aborted, Home, Segment};
-use crate::fs::{File, Mode};
+use crate::fs::{Draw, File, Mode};
 use crate::{Offset, Position, Result, Timestamp, layout};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -84,7 +84,7 @@ impl Draft {
     pub fn finish(mut self) -> Result<Arc<Segment>> {
         self.outline.index_newest();
         for unsaved in
-            [self.outline.offsets.unsaved(true), self.outline.times.unsaved(true)].iter().flatten()
+            [self.outline.offsets.unsaved(), self.outline.times.unsaved()].iter().flatten()
         {
             unsaved.write(&self.home.env.disk)?;
         }
@@ -101,10 +101,11 @@ impl Draft {
     }
 
     fn write(&mut self, more: &[u8]) -> Result<()> {
-        self.file
-            .as_ref()
-            .expect("a closed draft is not written to")
-            .write_at(self.written, [&self.buffer, more])?;
+        let (env, file) =
+            (&self.home.env, self.file.as_ref().expect("a closed draft is not written to"));
+        env.admit(self.buffer.len() + more.len())?;
+        file.write_drawing(self.written, [&self.buffer, more], Draw::Never)
+            .map_err(|e| env.note_refusal(e))?;
         self.written = self.written + self.buffer.len() + more.len();
         self.buffer.clear();
         Ok(())

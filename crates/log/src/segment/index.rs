@@ -38,7 +38,7 @@ pub struct TimeEntry {
     pub offset: Offset,
 }
 
-pub(super) fn encode<E: Entry>(entries: &[E], base: Offset) -> Vec<u8> {
+pub(crate) fn encode<E: Entry>(entries: &[E], base: Offset) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(entries.len() * E::SIZE);
     entries.iter().for_each(|entry| entry.encode(base, &mut bytes));
     bytes
@@ -81,7 +81,6 @@ pub(super) struct Index<E> {
     file: Arc<Lazy<Map>>,
     /// Entries in the file. `None` if the file is missing or is to be replaced.
     stored: Option<usize>,
-    synced: bool,
     tail: Vec<E>,
     pub last: Option<E>,
 }
@@ -90,13 +89,13 @@ impl<E: Entry> Index<E> {
     /// An empty index that will replace whatever is at `path`.
     pub fn new(env: &Env, path: PathBuf, base: Offset) -> Self {
         let file = env.maps.lazy(path);
-        Self { base, file, stored: None, synced: false, tail: Vec::new(), last: None }
+        Self { base, file, stored: None, tail: Vec::new(), last: None }
     }
 
     /// The index in a file that is known to hold `entries`, durably.
     pub fn holding(env: &Env, path: PathBuf, base: Offset, entries: &[E]) -> Self {
         let (stored, last) = (Some(entries.len()), entries.last().copied());
-        Self { stored, synced: true, last, ..Self::new(env, path, base) }
+        Self { stored, last, ..Self::new(env, path, base) }
     }
 
     /// Takes the file at its word. The caller checks each entry that it uses against the log.
@@ -115,7 +114,7 @@ impl<E: Entry> Index<E> {
             )?;
             last = Some(E::decode(&bytes, base));
         }
-        Ok(Self { stored: Some(size / E::SIZE), synced: true, last, ..Self::new(env, path, base) })
+        Ok(Self { stored: Some(size / E::SIZE), last, ..Self::new(env, path, base) })
     }
 
     pub fn count(&self) -> usize {
@@ -160,12 +159,12 @@ impl<E: Entry> Index<E> {
     }
 
     /// What to write so that the file has every entry, if anything.
-    pub fn unsaved(&self, sync: bool) -> Option<Unsaved> {
-        let current = self.stored.is_some() && self.tail.is_empty() && (self.synced || !sync);
+    pub fn unsaved(&self) -> Option<Unsaved> {
+        let current = self.stored.is_some() && self.tail.is_empty();
         (!current).then(|| {
             let bytes = encode(&self.tail, self.base);
             let at = self.stored.map(|count| Position((count * E::SIZE) as u64));
-            Unsaved { file: self.file.clone(), at, bytes, sync }
+            Unsaved { file: self.file.clone(), at, bytes }
         })
     }
 
@@ -175,7 +174,6 @@ impl<E: Entry> Index<E> {
             let count = written.bytes.len() / E::SIZE;
             self.tail = self.tail.split_off(count);
             self.stored = Some(self.stored.unwrap_or(0) + count);
-            self.synced = written.sync;
         }
     }
 }
@@ -252,16 +250,18 @@ pub(super) struct Unsaved {
     /// `None` to replace the file.
     at: Option<Position>,
     bytes: Vec<u8>,
-    sync: bool,
 }
 
 impl Unsaved {
+    /// Whether the file gets a name, which is durable only once its directory is synced.
+    pub fn is_new(&self) -> bool {
+        self.at.is_none()
+    }
+
     pub fn write(&self, disk: &Disk) -> Result<()> {
-        let file = match self.at {
-            Some(_) => disk.open(&self.file.path, Mode::Write)?,
-            None => disk.recreate(&self.file.path)?,
-        };
-        file.write_at(self.at.unwrap_or_default(), [&self.bytes, &[]])?;
-        if self.sync { file.sync() } else { Ok(()) }
+        let Some(at) = self.at else { return disk.put(&self.file.path, &self.bytes) };
+        let file = disk.open(&self.file.path, Mode::Write)?;
+        file.write_at(at, [&self.bytes, &[]])?;
+        file.sync()
     }
 }

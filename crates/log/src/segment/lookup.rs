@@ -165,10 +165,7 @@ impl Segment {
                 if patience == Patience::CacheOnly {
                     return Err(Error::NotCached);
                 }
-                // The lock also keeps the segment from growing meanwhile.
-                let mut outline = self.outline.lock();
-                outline.insert(self.rebuilt_outline(cause)?).index_newest();
-                drop(outline);
+                self.rebuild_indexes(cause)?;
                 lookup()
             }
             result => result,

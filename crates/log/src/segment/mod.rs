@@ -10,7 +10,9 @@ mod index;
 mod lookup;
 mod outline;
 mod range;
+mod resume;
 mod scan;
+mod side;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -22,12 +24,14 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 pub use aborts::Aborted;
 pub(crate) use draft::Draft;
-pub(crate) use index::Entry;
 use index::Index;
+pub(crate) use index::{Entry, encode};
 pub use index::{OffsetEntry, TimeEntry};
 use outline::Outline;
 pub use range::FileRange;
+pub(crate) use resume::{Place, Resumed};
 pub(crate) use scan::Scan;
+pub(crate) use side::{keep_aside, side_path};
 
 use crate::cache::Lazy;
 use crate::env::Env;
@@ -66,6 +70,8 @@ pub(crate) struct Segment {
     pub gap_reported: AtomicBool,
     /// What stopped the indexes from being rebuilt. Each try reads the segment up to there.
     damage: OnceLock<Error>,
+    /// The bytes that the scrub has found damaged, in order, and what it says of each.
+    wounds: Mutex<Vec<(Range<Position>, Error)>>,
     /// Whether the file has blocks reserved beyond its end.
     reserved: AtomicBool,
     /// When the first of its tombstones expires, once that is known.
@@ -89,6 +95,7 @@ impl Segment {
             pins: AtomicUsize::new(0),
             gap_reported: AtomicBool::new(false),
             damage: OnceLock::new(),
+            wounds: Mutex::default(),
             reserved: AtomicBool::new(false),
             horizon: Mutex::new(None),
             tombstones: Mutex::default(),
@@ -100,7 +107,10 @@ impl Segment {
         let segment = Self::open(home, base, Position(0));
         let (file, config) =
             (home.env.disk.open(&segment.data.path, Mode::Create)?, home.config.load());
-        if let Some(file) = file.descriptor().filter(|_| config.preallocate) {
+        if let Some(file) = file
+            .descriptor()
+            .filter(|_| config.preallocate && home.env.space.spare() > config.segment_bytes.into())
+        {
             sys::reserve(file, config.segment_bytes.into());
             segment.reserved.store(true, SeqCst);
         }
@@ -161,31 +171,63 @@ impl Segment {
         }
     }
 
-    /// Writes the index entries that are only in memory. Returns false if there were none.
+    /// Writes and syncs the index entries that are only in memory. Sets `named` if that makes a file.
     ///
     /// Callers take turns, by holding the log's upkeep lock.
-    pub fn save_indexes(&self, sync: bool) -> Result<bool> {
-        let offsets = self.save_index(|outline| &mut outline.offsets, sync)?;
-        let times = self.save_index(|outline| &mut outline.times, sync)?;
-        Ok(self.save_aborts(sync)? || offsets || times)
+    pub fn save_indexes(&self, named: &mut bool) -> Result<()> {
+        // First, because missing indexes are what tells recovery that this one may be missing too.
+        self.save_aborts(named)?;
+        self.save_index(|outline| &mut outline.offsets, named)?;
+        self.save_index(|outline| &mut outline.times, named)
     }
 
     fn save_index<E: Entry>(
         &self,
         index: fn(&mut Outline) -> &mut Index<E>,
-        sync: bool,
-    ) -> Result<bool> {
-        let unsaved = self.outline.lock().as_mut().and_then(|outline| index(outline).unsaved(sync));
-        let Some(unsaved) = unsaved else { return Ok(false) };
+        named: &mut bool,
+    ) -> Result<()> {
+        let unsaved = self.outline.lock().as_mut().and_then(|outline| index(outline).unsaved());
+        let Some(unsaved) = unsaved else { return Ok(()) };
+        *named |= unsaved.is_new();
         unsaved.write(&self.home.env.disk)?;
         index(&mut *self.outline()?).saved(&unsaved);
-        Ok(true)
+        Ok(())
     }
 
-    /// Derives the indexes afresh from the batches that `accept` passes, up to the first that is
-    /// damaged or refused. The segment then ends there, though its file is as it was.
-    pub fn recover(&self, accept: impl FnMut(&Header, &mut Scan) -> Result<()>) -> Result<()> {
-        let (mut outline, mut scan) = (self.blank_outline(), self.scan_all()?);
+    /// Derives the offset and time indexes afresh, because of `cause`. A flush saves them.
+    pub fn rebuild_indexes(&self, cause: Error) -> Result<()> {
+        // The lock also keeps the segment from growing meanwhile.
+        let mut outline = self.outline.lock();
+        outline.insert(self.rebuilt_outline(cause)?).index_newest();
+        Ok(())
+    }
+
+    /// Keeps `bytes` from being served. Returns false if they were already.
+    pub fn wound(&self, bytes: Range<Position>, damage: Error) -> bool {
+        let mut wounds = self.wounds.lock();
+        let place = wounds.binary_search_by_key(&bytes.start, |(known, _)| known.start).err();
+        place.map(|place| wounds.insert(place, (bytes, damage))).is_some()
+    }
+
+    /// Where the batches that may be served from `start` on end, if damage ends them.
+    pub fn next_wound(&self, start: Position) -> Result<Option<Position>> {
+        match self.wounds.lock().iter().find(|(bytes, _)| start < bytes.end) {
+            Some((bytes, damage)) if bytes.start <= start => Err(damage.clone()),
+            later => Ok(later.map(|(bytes, _)| bytes.start)),
+        }
+    }
+
+    /// Derives the indexes from the batches that `accept` passes, up to the first that is damaged
+    /// or refused. The segment then ends there, though its file is as it was. `accept` is also
+    /// told the offset after the batch before.
+    pub fn recover(
+        &self,
+        from: Option<Resumed>,
+        accept: impl FnMut(&Header, &mut Scan, Offset) -> Result<()>,
+    ) -> Result<()> {
+        let Resumed(mut outline, start) =
+            from.unwrap_or_else(|| Resumed(self.blank_outline(), Position(0)));
+        let mut scan = self.scan(start..self.size(), Patience::Wait)?;
         let result = self.observe_all(&mut outline, &mut scan, accept);
         self.size.store(scan.position().0, SeqCst);
         *self.outline.lock() = Some(outline);
@@ -221,7 +263,7 @@ impl Segment {
     fn resumed_outline(&self) -> Result<Box<Outline>> {
         let mut outline = Box::new(Outline::load(&self.home.env, &self.home.dir, self.base)?);
         let mut scan = self.scan(self.resume_position(&outline)?..self.size(), Patience::Wait)?;
-        self.observe_all(&mut outline, &mut scan, |_, _| Ok(()))?;
+        self.observe_all(&mut outline, &mut scan, |_, _, _| Ok(()))?;
         outline.first_time = self.scan_all()?.next()?.and_then(|first| first.max_timestamp);
         Ok(outline)
     }
@@ -235,7 +277,7 @@ impl Segment {
         }
         self.damage.get().cloned().map_or(Ok(()), Err)?;
         let mut outline = self.blank_outline();
-        match self.observe_all(&mut outline, &mut self.scan_all()?, |_, _| Ok(())) {
+        match self.observe_all(&mut outline, &mut self.scan_all()?, |_, _, _| Ok(())) {
             Err(damage @ Error::Damaged { .. }) => {
                 return Err(self.damage.get_or_init(|| damage).clone());
             }
@@ -249,11 +291,11 @@ impl Segment {
         &self,
         outline: &mut Outline,
         scan: &mut Scan,
-        mut accept: impl FnMut(&Header, &mut Scan) -> Result<()>,
+        mut accept: impl FnMut(&Header, &mut Scan, Offset) -> Result<()>,
     ) -> Result<()> {
         let interval = self.home.config.load().index_interval;
         while let Some(header) = scan.next()? {
-            accept(&header, scan)?;
+            accept(&header, scan, outline.end)?;
             outline.observe(&header, scan.position(), interval);
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use chiplog_record::{Batch, HEADER_BYTES, Header};
+use chiplog_record::{Batch, Checksum, HEADER_BYTES, Header};
 
 use crate::fs::File;
 use crate::{BatchError, Error, Offset, Patience, Position, Result};
@@ -26,6 +26,7 @@ pub(crate) struct Scan {
     buffer: Vec<u8>,
     buffered: Range<Position>,
     read_size: usize,
+    salvages: bool,
 }
 
 impl Scan {
@@ -40,17 +41,29 @@ impl Scan {
             buffer: Vec::new(),
             buffered: Position(0)..Position(0),
             read_size: FIRST_READ,
+            salvages: false,
         }
     }
 
-    /// Walks over `bytes` of a file whose batches may have any offsets.
+    /// Walks over `bytes` of a file whose batches may have any offsets, and whose pages may be unreadable.
     pub fn in_any_order(file: Arc<File>, bytes: Range<Position>) -> Self {
-        Self { allowed: None, ..Self::new(file, Offset(0), bytes, Patience::Wait) }
+        Self { allowed: None, salvages: true, ..Self::new(file, Offset(0), bytes, Patience::Wait) }
     }
 
     /// Where the current batch begins, or the damage that stopped the scan.
     pub fn position(&self) -> Position {
         self.current.start
+    }
+
+    /// Has the next batch be the one at `position`.
+    pub fn jump(&mut self, position: Position) {
+        self.current = position..position;
+    }
+
+    /// Up to `count` bytes from `position` on.
+    pub fn peek(&mut self, position: Position, count: usize) -> Result<&[u8]> {
+        let bytes = self.load(position..position + count.min(position.until(self.end)))?;
+        Ok(&self.buffer[bytes])
     }
 
     /// Steps to the next batch, and returns its header.
@@ -110,6 +123,20 @@ impl Scan {
         self.with_unchecked_batch(|batch| batch.verify().and_then(|()| read(batch)))
     }
 
+    /// Checks the CRC of the current batch, which has this header. A damaged length costs no memory.
+    pub fn verify(&mut self, header: &Header) -> Result<()> {
+        if header.size <= LARGEST_READ {
+            return self.with_batch(|_| Ok(()));
+        }
+        let (mut checksum, mut at) = (Checksum::new(header), self.current.start);
+        while at < self.current.end {
+            let piece = self.peek(at, LARGEST_READ.min(at.until(self.current.end)))?;
+            checksum.update(piece);
+            at = at + piece.len();
+        }
+        checksum.finish().map_err(|fault| self.damage(fault))
+    }
+
     /// An error about the current batch.
     pub fn damage(&self, fault: BatchError) -> Error {
         Error::Damaged { path: self.file.path.clone(), position: self.position(), fault }
@@ -122,7 +149,12 @@ impl Scan {
             let read = (size + self.read_size).min(wanted.start.until(self.end));
             self.buffer.resize(read.max(self.buffer.len()), 0);
             self.buffered.end = self.buffered.start;
-            self.file.read_at(wanted.start, &mut self.buffer[..read], self.patience)?;
+            match self.salvages {
+                true => self.file.salvage(wanted.start, &mut self.buffer[..read])?,
+                false => {
+                    self.file.read_at(wanted.start, &mut self.buffer[..read], self.patience)?
+                }
+            }
             self.buffered = wanted.start..wanted.start + read;
             self.read_size = (4 * self.read_size).min(LARGEST_READ);
         }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{Shared, Store, identity};
+use super::{Shared, Store};
 use crate::agenda::AT_ONCE;
 use crate::env::Chore;
+use crate::error::if_found;
 use crate::log::Core;
 use crate::segment::Home;
-use crate::{Error, Id, Log, LogConfig, LogName, Result, layout};
+use crate::space::LOG_COVER;
+use crate::{Error, Id, Log, LogConfig, LogName, Result, identity, layout};
 
 #[derive(Clone)]
 pub(super) enum Slot {
@@ -19,6 +21,8 @@ pub(super) enum Slot {
         clean: bool,
     },
     Open(Arc<Core>),
+    /// Its files may lack what only the journal has, so it stays closed until the next start.
+    Offline(Error),
 }
 
 impl Slot {
@@ -50,7 +54,7 @@ impl Store {
 
     /// The topic id that a log's directory has, if there is one.
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
-        identity::read_topic_id(&self.shared().env.disk, &self.shared().dir_of(name))
+        self.shared().read_topic_id(name).map(|(id, _)| id)
     }
 
     /// Closes a log and deletes it. It is gone for good when this returns; its space is freed in
@@ -74,7 +78,10 @@ impl Store {
         let slot = shared.logs.lock().get(name).cloned();
         let found = match &slot {
             Some(Slot::Open(core)) => Some(core.topic_id),
-            _ => self.topic_id(name)?,
+            Some(Slot::Offline(cause)) => {
+                return Err(Error::Failed { log: name.clone(), cause: cause.clone().into() });
+            }
+            _ => shared.mend_topic_id(name)?,
         };
         if let Some((found, wanted)) = found.zip(wanted).filter(|(found, wanted)| found != wanted) {
             return Err(Error::OtherTopic { path: shared.dir_of(name), found, wanted });
@@ -89,10 +96,8 @@ impl Store {
         };
         // If opening fails half way, the next start must look again.
         shared.logs.lock().insert(name.clone(), Slot::Unopened { clean: false });
-        let (env, dir, config) =
-            (shared.env.clone(), shared.dir_of(name), ArcSwap::from_pointee(config));
         let clean = !matches!(slot, Some(Slot::Unopened { clean: false }));
-        let core = Core::open(Home { env, name: name.clone(), dir, config }, id, clean)?;
+        let core = Core::open(shared.home_of(name, config), id, clean)?;
         shared.logs.lock().insert(name.clone(), Slot::Open(core.clone()));
         Ok(Log { core, store: self.clone() })
     }
@@ -101,22 +106,51 @@ impl Store {
         let (shared, running) = (self.shared(), self.0.running.lock());
         running.as_ref().ok_or_else(|| Error::Closed(name.clone()))?;
         let Some(slot) = shared.logs.lock().get(name).cloned() else { return Ok(None) };
-        shared.logs.lock().insert(name.clone(), Slot::Unopened { clean: false });
-        slot.core().inspect(|core| core.abandon());
+        shared.logs.lock().insert(name.clone(), Slot::Offline(Error::Closed(name.clone())));
+        match slot.core() {
+            // It is kept, so it must have what is only in the journal.
+            Some(core) if fate == "stray" => {
+                _ = core.close().inspect_err(|error| shared.env.report(error))
+            }
+            core => _ = core.inspect(|core| core.abandon()),
+        }
 
         let env = &shared.env;
         let path = env.dir.join(name.retired(fate));
-        env.disk.rename(&shared.dir_of(name), &path)?;
-        shared.logs.lock().remove(name);
+        // An earlier try may have got this far.
+        let renamed = if_found(env.disk.rename(&shared.dir_of(name), &path))?;
         env.disk.sync_dir(&env.dir)?;
+        shared.logs.lock().remove(name);
         env.checkpoints.forget(name);
-        Ok(Some(path))
+        env.space.uncover(LOG_COVER);
+        Ok(renamed.map(|()| path))
     }
 }
 
 impl Shared {
-    fn dir_of(&self, name: &LogName) -> PathBuf {
+    pub(crate) fn dir_of(&self, name: &LogName) -> PathBuf {
         self.env.dir.join(name.to_string())
+    }
+
+    pub(crate) fn home_of(&self, name: &LogName, config: LogConfig) -> Home {
+        let (env, dir, config) =
+            (self.env.clone(), self.dir_of(name), ArcSwap::from_pointee(config));
+        Home { env, name: name.clone(), dir, config }
+    }
+
+    fn read_topic_id(&self, name: &LogName) -> Result<identity::Judged<Id>> {
+        let remembered = self.env.checkpoints.get(name).and_then(|log| log.topic_id);
+        identity::read_topic_id(&self.env.disk, &self.dir_of(name), remembered)
+    }
+
+    /// The id of a log that is not open. If its file is damaged, it is written again.
+    pub(crate) fn mend_topic_id(&self, name: &LogName) -> Result<Option<Id>> {
+        let (id, flaw) = self.read_topic_id(name)?;
+        if let Some((id, flaw)) = id.zip(flaw) {
+            tracing::warn!("{flaw}; writing it again");
+            identity::write_topic_id(&self.env.disk, &self.dir_of(name), id)?;
+        }
+        Ok(id)
     }
 
     /// Gives a log its directory and its topic id, or finishes doing so after a crash.
@@ -126,7 +160,11 @@ impl Shared {
             // Checkpoints go by name, so an earlier log's entries must be gone before this one exists.
             env.checkpoints.forget(name);
             env.checkpoints.save_removals()?;
-            env.disk.create_dir(&dir)?;
+            // An earlier try may have made it, and failed to sync its name.
+            match if_found(env.disk.stat(&dir))? {
+                Some(_) => env.disk.sync_dir(&env.dir)?,
+                None => env.disk.create_dir(&dir)?,
+            }
         }
         let entries = env.disk.list(&dir)?;
         let used = entries.iter().any(|entry| layout::parse_file(&entry.name).is_some());
@@ -139,6 +177,9 @@ impl Shared {
                 &dir,
                 format!("it has segments, but no {}", layout::TOPIC_ID),
             ));
+        }
+        if self.logs.lock().insert(name.clone(), Slot::Unopened { clean: false }).is_none() {
+            env.space.cover(LOG_COVER);
         }
         let id = id.unwrap_or_else(Id::random);
         identity::write_topic_id(&env.disk, &dir, id)?;

@@ -12,16 +12,12 @@ use crate::{Error, Result, Timestamp};
 
 /// Retention first runs this soon, so that a store which is restarted often still has it.
 const FIRST_RETENTION: Duration = Duration::from_secs(30);
+/// The same for the scrub.
+const FIRST_SCRUB: Duration = Duration::from_mins(1);
 /// However many producers there are, none is forgotten sooner than this.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 
 impl Shared {
-    /// Syncs every log that waits for it.
-    pub fn commit(&self) {
-        let due = self.env.commits.take(self.env.now());
-        due.iter().filter_map(|log| log.upgrade()).for_each(|log| log.commit());
-    }
-
     /// Does the chores that are due. One that fails is reported, and the others go on.
     pub fn do_chores(&self) {
         for chore in self.env.chores.take(self.env.now()) {
@@ -30,7 +26,10 @@ impl Shared {
                 // Closing the store saves everything anyway.
                 _ if self.env.chores.is_stopped() => {}
                 Chore::Flush(log) => self.report(log.upgrade().map_or(Ok(()), |log| log.flush())),
+                Chore::BoundRecovery => self.bound_recovery(),
                 Chore::Checkpoint => self.checkpoint(),
+                Chore::Scrub => self.scrub_a_little(),
+                Chore::MakeRoom => self.make_room(),
                 Chore::Retention => {
                     self.schedule_retention(Duration::MAX);
                     self.clean_routinely(Job::Retention, self.open_logs());
@@ -71,12 +70,36 @@ impl Shared {
         }
     }
 
+    /// Runs each time that a quarter of the limit has been appended.
+    fn bound_recovery(&self) {
+        let mut logs: Vec<_> =
+            self.open_logs().into_iter().map(|log| (log.unflushed_bytes(), log)).collect();
+        let (mut total, quarter) =
+            (logs.iter().map(|(bytes, _)| bytes).sum::<u64>(), self.env.flush_stride);
+        if total < 2 * quarter {
+            return;
+        }
+        logs.sort_by_key(|(bytes, _)| *bytes);
+        while let Some((bytes, log)) = logs.pop().filter(|_| total > quarter) {
+            self.report(log.flush());
+            total -= bytes;
+        }
+    }
+
+    fn make_room(&self) {
+        self.env.report(&Error::Full(self.env.dir.clone()));
+        self.env.chores.hasten(|chore| matches!(chore, Chore::Delete(_) | Chore::Retention));
+    }
+
     /// Flushing every log here also retries whatever flush has failed since the last time.
     fn checkpoint(&self) {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
         self.expire_producers();
         self.open_logs().iter().for_each(|log| self.report(log.flush()));
         self.report(self.env.checkpoints.save());
+        self.env.journal.turn(&self.env);
+        // This makes the reserve whole again, also if nobody appends.
+        let _ = self.env.look_for_room(0);
     }
 
     fn expire_producers(&self) {
@@ -95,6 +118,13 @@ impl Shared {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
         self.schedule_retention(FIRST_RETENTION);
         self.schedule_compaction();
+        self.schedule_scrub(FIRST_SCRUB);
+    }
+
+    pub(super) fn schedule_scrub(&self, at_latest: Duration) {
+        if let Some(interval) = self.options.scrub.interval {
+            self.schedule(interval.min(at_latest), Chore::Scrub);
+        }
     }
 
     fn schedule_retention(&self, at_latest: Duration) {
@@ -109,7 +139,7 @@ impl Shared {
         }
     }
 
-    fn schedule(&self, interval: Duration, chore: Chore) {
+    pub(super) fn schedule(&self, interval: Duration, chore: Chore) {
         self.env.chores.add(self.after(interval), chore);
     }
 
@@ -128,8 +158,9 @@ impl Shared {
 
     pub(super) fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
         type Driver = (&'static str, fn(&Shared) -> bool, fn(&Shared));
-        let drivers: [Driver; 3] = [
+        let drivers: [Driver; 4] = [
             ("chiplog-commit", |shared| shared.env.commits.wait(shared.env.now()), Self::commit),
+            ("chiplog-release", |shared| shared.env.releases.wait(shared.env.now()), Self::release),
             ("chiplog-chores", |shared| shared.env.chores.wait(shared.env.now()), Self::do_chores),
             (
                 "chiplog-compact",

@@ -1,7 +1,7 @@
 //! When appends are committed, and when they are seen.
 
 use super::{Rig, values};
-use crate::{End, Error, LogConfig, Offset, Record};
+use crate::{End, LogConfig, Offset, Record};
 
 const CACHED: (&str, &str) = ("durability", "cached");
 
@@ -14,9 +14,9 @@ fn one_sync_completes_a_whole_group_and_nothing_is_seen_before_it() {
     assert!(waits.iter().all(|wait| wait.outcome().is_none()));
     assert_eq!(values(&log).len(), 0);
 
-    let before = rig.disk.syncs();
+    let before = rig.disk.counts().syncs;
     rig.commit();
-    assert_eq!(rig.disk.syncs() - before, 1);
+    assert_eq!(rig.disk.counts().syncs - before, 1);
     assert!(waits.iter().all(|wait| matches!(wait.outcome(), Some(Ok(())))));
     assert_eq!(values(&log).len(), 100);
 }
@@ -63,37 +63,13 @@ fn flush_ms_syncs_that_long_after_a_write() {
 fn a_roll_leaves_its_syncs_to_the_flush() {
     let rig = Rig::new();
     let log = rig.log("t", &[CACHED, ("segment.bytes", "1024")]);
-    let before = rig.disk.syncs();
+    let before = rig.disk.counts().syncs;
     for _ in 0..2 {
         log.append([Record::new([0; 600])]).unwrap();
     }
-    assert_eq!((rig.disk.syncs(), log.ends().flushed), (before, Offset(0)));
+    assert_eq!((rig.disk.counts().syncs, log.ends().flushed), (before, Offset(0)));
     rig.do_chores();
-    assert_eq!((log.ends().flushed, log.ends().durable), (Offset(1), Offset(1)));
-}
-
-#[test]
-fn a_failed_sync_is_never_retried_and_stops_only_that_log() {
-    let rig = Rig::new();
-    let (log, other) = (rig.log("t", &[]), rig.log("other", &[]));
-    log.append(["kept"]).unwrap();
-    rig.commit();
-
-    let ticket = log.append(["in doubt"]).unwrap();
-    rig.disk.fail_after(0);
-    rig.commit();
-    rig.disk.fail_after(usize::MAX);
-    let error = ticket.wait().unwrap_err().to_string();
-    assert!(error.contains("cannot sync /data/t-0/00000000000000000000.log"), "{error}");
-    assert!(matches!(log.append(["more"]), Err(Error::Failed { .. })));
-    let again = log.sync();
-    other.append(["fine"]).unwrap();
-    rig.commit();
-    assert!(again.wait().is_err());
-    assert_eq!((values(&log), values(&other)), (vec!["kept".into()], vec!["fine".into()]));
-
-    assert!(rig.store.close().is_err());
-    assert!(!rig.after_power_cut(1).store.was_closed_cleanly());
+    assert_eq!((log.ends().flushed, log.ends().durable), (Offset(2), Offset(2)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What compaction keeps, when it runs, and what it costs.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use chiplog_record::{BatchBuilder, Producer, ProducerEpoch, ProducerId, Sequence};
 
@@ -149,7 +149,7 @@ fn a_producer_whose_records_are_all_gone_is_still_known_from_the_log_alone() {
     assert_eq!((rig.clean().passes, offsets(&log)), (1, vec![4, 5]));
     rig.store.close().unwrap();
 
-    let disk = Disk(Arc::new(rig.disk.clone()));
+    let disk = Disk::new(rig.disk.clone());
     for name in rig.files("t", ".snapshot") {
         let base = Offset(name.trim_end_matches(".snapshot").parse().unwrap());
         disk.remove(&layout::file("/data/t-0".as_ref(), base, layout::SNAPSHOT)).unwrap();
@@ -210,7 +210,7 @@ fn a_log_that_fails_is_reported_and_tried_again_and_the_others_go_on() {
     let (bad, good) = (rig.log("bad", &[COMPACT, SMALL]), rig.log("good", &[COMPACT, SMALL]));
     [&bad, &good].iter().for_each(|log| segments(log, &["a", "a", "z"]));
     rig.commit();
-    let file = Disk(Arc::new(rig.disk.clone()))
+    let file = Disk::new(rig.disk.clone())
         .open("/data/bad-0/00000000000000000000.log".as_ref(), Mode::Write)
         .unwrap();
     let tick = || {

@@ -3,19 +3,22 @@
 
 mod commit;
 mod compaction;
+mod damage;
+mod journal;
 mod model;
-mod power_cut;
 mod producers;
 mod retention;
+mod simulation;
+mod space;
 mod transactions;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
-use crate::fs::Disk;
 use crate::fs::memory::Memory;
-use crate::{Log, LogConfig, LogName, Result, Start, Store, StoreOptions, Timestamp};
+use crate::fs::{Disk, Mode};
+use crate::{Log, LogConfig, LogName, Position, Result, Start, Store, StoreOptions, Timestamp};
 
 struct Rig {
     disk: Memory,
@@ -41,7 +44,7 @@ impl Rig {
         (options.max_open_files, options.max_maps) = (3, 2);
         adjust(&mut options);
         let store = Store::open_without_threads(
-            Disk(Arc::new(disk.clone())),
+            Disk::new(disk.clone()),
             Arc::new(move || Timestamp(clock.load(SeqCst))),
             Path::new("/data"),
             options,
@@ -53,6 +56,27 @@ impl Rig {
     fn after_power_cut(&self, seed: u64) -> Self {
         Self::on(self.disk.after_power_cut(&mut fastrand::Rng::with_seed(seed)), self.now())
             .unwrap()
+    }
+
+    /// The store as it is found after `kill -9` now.
+    fn after_kill(&self) -> Self {
+        Self::on(self.disk.after_kill(&mut fastrand::Rng::with_seed(0)), self.now()).unwrap()
+    }
+
+    fn try_read(&self, file: &str) -> Result<Vec<u8>> {
+        Disk::new(self.disk.clone()).read(&Path::new("/data").join(file))
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        self.try_read(file).unwrap()
+    }
+
+    /// Flips one bit of a file, on the disk and in the page cache.
+    fn flip(&self, file: &str, bit: usize) {
+        let byte = self.read(file)[bit / 8] ^ (1 << (bit % 8));
+        let file =
+            Disk::new(self.disk.clone()).open(&Path::new("/data").join(file), Mode::Write).unwrap();
+        file.write_at(Position(bit as u64 / 8), [&[byte], &[]]).and_then(|()| file.sync()).unwrap();
     }
 
     fn try_log(&self, topic: &str, settings: &[(&str, &str)]) -> Result<Log> {
@@ -87,7 +111,7 @@ impl Rig {
 
     /// The names in a log's directory that end like this, without their leading zeros.
     fn files(&self, topic: &str, ending: &str) -> Vec<String> {
-        let entries = Disk(Arc::new(self.disk.clone()))
+        let entries = Disk::new(self.disk.clone())
             .list(&Path::new("/data").join(format!("{topic}-0")))
             .unwrap();
         let names =

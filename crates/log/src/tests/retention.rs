@@ -178,7 +178,10 @@ fn trimmed_records_stay_gone_at_whatever_step_their_deletion_fails() {
         rig.store.clean();
         rig.disk.fail_after(usize::MAX);
         log.core.flush().and_then(|()| rig.store.shared().env.checkpoints.save()).unwrap();
-        assert_eq!(offsets(&rig.after_power_cut(1).log("t", &[])), [2], "{changes}");
+        let after = rig.after_power_cut(1);
+        assert_eq!(offsets(&after.log("t", &[])), [2], "{changes}");
+        // If it was a sync that failed, the rest is left to the next start.
+        let rig = if log.failure().is_some() { after } else { rig };
         rig.clean();
         assert_eq!(rig.files("t", ".log"), ["2.log"], "{changes}");
     }

@@ -1,11 +1,8 @@
-//! What a reader of committed records sees, across crashes, truncation and compaction.
+//! What a reader of committed records sees, also after compaction.
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
 
 use chiplog_record::{BatchBuilder, Header, Producer, Sequence};
-use fastrand::Rng;
 
 use super::Rig;
 use crate::fs::Disk;
@@ -41,7 +38,7 @@ fn end(log: &Log, id: i64, committed: bool, bump: i16) -> Result<Ticket> {
 
 /// `1ab` is a batch of producer 1, `1+` its commit, `1-` its abort, `ab` a plain batch, and `|` a
 /// record that fills a segment.
-fn play(log: &Log, script: &str) {
+pub(super) fn play(log: &Log, script: &str) {
     for step in script.split(' ') {
         let plain = |key: char| Record::new("plain").key(key.to_string());
         match (step[..1].parse(), &step[1..]) {
@@ -56,7 +53,7 @@ fn play(log: &Log, script: &str) {
 }
 
 /// Each committed record's key and offset.
-fn committed(log: &Log) -> String {
+pub(super) fn committed(log: &Log) -> String {
     let records = log.read(Start::Oldest).committed().map(Result::unwrap);
     let shown =
         records.map(|record| format!("{}{}", record.key.unwrap()[0] as char, record.offset));
@@ -109,7 +106,7 @@ fn a_damaged_index_of_aborts_is_rebuilt() {
         let rig = Rig::new();
         play(&rig.log("t", &[("segment.bytes", "1024")]), "1a 2b | 1- 2+ | c");
         rig.store.close().unwrap();
-        let (disk, file) = (Disk(Arc::new(rig.disk.clone())), "/data/t-0/00000000000000000003");
+        let (disk, file) = (Disk::new(rig.disk.clone()), "/data/t-0/00000000000000000003");
         disk.replace(Path::new(&format!("{file}.txnindex")), damage).unwrap();
         assert_eq!(committed(&rig.after_power_cut(1).log("t", &[])), "b1 c6", "{damage:?}");
     }
@@ -142,7 +139,7 @@ fn an_aborted_record_supersedes_nothing_even_if_its_index_is_lost() {
     let rig = Rig::new();
     play(&rig.log("t", &COMPACT), "1a 1+ 1ab | 1- 1c 1+ |");
     rig.store.close().unwrap();
-    let disk = Disk(Arc::new(rig.disk.clone()));
+    let disk = Disk::new(rig.disk.clone());
     disk.remove(Path::new("/data/t-0/00000000000000000005.txnindex")).unwrap();
     let rig = Rig::on(rig.disk.clone(), rig.now()).unwrap();
     let log = rig.log("t", &COMPACT);
@@ -217,115 +214,4 @@ fn too_many_producers_are_forgotten_oldest_first_but_none_in_a_transaction() {
     }
     rig.do_chores();
     assert_eq!(log.producers().iter().map(|p| p.producer_id.0).collect::<Vec<_>>(), [1, 4, 5]);
-}
-
-/// What was written at each offset.
-#[derive(Clone, Copy)]
-enum Entry {
-    Record { producer: Option<i64>, key: u8 },
-    Marker { producer: i64, committed: bool },
-}
-
-/// The committed records' keys by their offsets, up to the first transaction that is open.
-fn expected(written: &[Entry]) -> BTreeMap<u64, u8> {
-    let (mut visible, mut open) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
-    for (offset, entry) in (0..).zip(written) {
-        match *entry {
-            Entry::Record { producer: None, key } => visible.extend([(offset, key)]),
-            Entry::Record { producer: Some(id), key } => {
-                open.entry(id).or_default().push((offset, key))
-            }
-            Entry::Marker { producer, committed } => {
-                visible.extend(open.remove(&producer).into_iter().flatten().filter(|_| committed));
-            }
-        }
-    }
-    visible.split_off(&open.values().map(|records| records[0].0).min().unwrap_or(u64::MAX));
-    visible
-}
-
-fn check(log: &Log, written: &[Entry], rng: &mut Rng) -> Result<()> {
-    let expected = expected(&written[..log.ends().high_watermark.0 as usize]);
-    let read = |from| {
-        let records = log.read(Offset(from)).committed();
-        let keys = records.map(|record| record.map(|r| (r.offset.0, r.key.unwrap()[0])));
-        keys.collect::<Result<BTreeMap<_, _>>>()
-    };
-    let (mut found, from) = (read(0)?, rng.u64(..=log.ends().end.0));
-    assert!(found.iter().all(|(offset, key)| expected.get(offset) == Some(key)));
-    let latest = |records: &BTreeMap<u64, u8>| {
-        records.iter().map(|(&offset, &key)| (key, offset)).collect::<BTreeMap<_, _>>()
-    };
-    assert_eq!(latest(&found), latest(&expected));
-    assert!(log.config().cleanup.compact || found == expected);
-    assert_eq!(read(from)?, found.split_off(&from));
-    Ok(())
-}
-
-/// Works until the power fails.
-fn work(
-    disk: &Memory,
-    now: i64,
-    compact: bool,
-    written: &mut Vec<Entry>,
-    rng: &mut Rng,
-) -> Result<()> {
-    let rig = Rig::on(disk.clone(), now)?;
-    let log = rig.try_log("t", if compact { &COMPACT } else { &COMPACT[1..] })?;
-    written.truncate(log.ends().end.0 as usize);
-    check(&log, written, rng)?;
-    for _ in 0..rng.usize(..120) {
-        let (producer, key) = (rng.i64(0..3), rng.u8(b'a'..b'h'));
-        match rng.u8(..100) {
-            0..40 => {
-                written.push(Entry::Record { producer: Some(producer), key });
-                log.append_batch(&batch(&log, producer, &char::from(key).to_string()))?;
-            }
-            40..45 => {
-                written.push(Entry::Record { producer: None, key });
-                log.append([Record::new("plain").key([key])])?;
-            }
-            45..75 => {
-                let committed = rng.bool();
-                written.push(Entry::Marker { producer, committed });
-                end(&log, producer, committed, rng.i16(0..2))?;
-            }
-            75..82 => rig.commit(),
-            82..88 => rig.do_chores(),
-            88..91 => rig.advance(60_000),
-            91..96 if compact => _ = rig.store.clean(),
-            91..94 => {
-                log.truncate(Offset(rng.u64(..=log.ends().end.0)))?;
-                written.truncate(log.ends().end.0 as usize);
-            }
-            _ => log.failure().map_or_else(|| check(&log, written, rng), Err)?,
-        }
-    }
-    if rng.bool() {
-        rig.store.close()?;
-    }
-    disk.fail_after(0);
-    Ok(())
-}
-
-#[test]
-fn committed_records_and_no_others_are_read_whenever_the_power_fails() {
-    let mut failures = 0;
-    for seed in 0..300 {
-        println!("seed {seed}");
-        let (mut rng, mut disk, mut written) = (Rng::with_seed(seed), Memory::new(), Vec::new());
-        for round in 1..=8 {
-            let changes = if rng.bool() { 40 } else { 600 };
-            disk.fail_after(rng.usize(..changes));
-            if let Err(error) =
-                work(&disk, round * 1_000_000, seed % 2 == 0, &mut written, &mut rng)
-            {
-                assert!(error.to_string().contains("the power failed"), "{error}");
-                failures += 1;
-            }
-            disk = disk.after_power_cut(&mut rng);
-        }
-        work(&disk, 9_000_000, seed % 2 == 0, &mut written, &mut rng).unwrap();
-    }
-    assert!(failures > 500, "the power failed in only {failures} runs");
 }

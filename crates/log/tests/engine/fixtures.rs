@@ -1,8 +1,10 @@
 //! Directories that Kafka wrote.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use chiplog_log::inspect::{repair, verify};
 use chiplog_log::{Cleanup, End, Log, LogConfig, Start, Store, StoredRecord};
 use chiplog_record::Header;
 use serde_json::{Value, json};
@@ -122,7 +124,7 @@ fn kafkas_own_indexes_and_snapshots_are_believed() {
         let described = files
             .map(|entry| entry.unwrap())
             .map(|e| (e.path(), e.metadata().unwrap().modified().unwrap()));
-        described.collect::<std::collections::BTreeMap<_, _>>()
+        described.collect::<BTreeMap<_, _>>()
     };
     let before = contents();
     check(&dir, "kraft");
@@ -172,5 +174,68 @@ fn compaction_rewrites_legacy_entries_as_v2_and_they_read_the_same() {
             .unwrap();
         }
         assert!(!headers.is_empty() && headers.iter().all(|header| header.magic == 2), "{name}");
+    }
+}
+
+/// Every file under `dir`, with what is in it.
+fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = dir.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let each = |path: PathBuf| {
+        if path.is_dir() {
+            contents(&path)
+        } else {
+            [(path.clone(), fs::read(path).unwrap())].into()
+        }
+    };
+    paths.flat_map(each).collect()
+}
+
+#[test]
+fn verify_finds_nothing_in_them_and_neither_it_nor_repair_changes_them() {
+    for (archive, expected) in ARCHIVES {
+        let (_temp, dir) = unpack(archive);
+        let (mut before, report) = (contents(&dir), verify(&dir, &|_, _| ()).unwrap());
+        assert!(report.findings.is_empty() && report.batches > 50, "{archive}: {report:?}");
+        assert!(contents(&dir) == before, "{archive}");
+        assert_eq!(repair(&dir, false, &|_, _| ()).unwrap().changes, []);
+        before.remove(&dir.join(".lock"));
+        assert!(contents(&dir) == before, "{archive}");
+
+        check(&dir, expected);
+        assert_eq!(verify(&dir, &|_, _| ()).unwrap().findings, [], "{archive}");
+        let store = Store::open(&dir).unwrap();
+        store
+            .log_names()
+            .iter()
+            .for_each(|name| _ = store.log(name.topic(), name.partition()).unwrap());
+        let found = store.scrub();
+        assert!(found.is_empty(), "{archive}: {found:?}");
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_each_of_kafkas_files_is_found_and_repair_leaves_the_directory_kafkas() {
+    let (_temp, dir) = unpack("kraft-clean");
+    let files =
+        contents(&dir.join("payments-0")).into_iter().chain(contents(&dir.join("orders-0")));
+    for (path, mut bytes) in files.filter(|(_, bytes)| !bytes.is_empty()) {
+        // Kafka's directory has nothing to hold an id against.
+        if path.ends_with("partition.metadata") {
+            continue;
+        }
+        let (_temp, copy) = unpack("kraft-clean");
+        let path = copy.join(path.strip_prefix(&dir).unwrap());
+        let place = bytes.len()
+            - if path.extension().is_some_and(|kind| kind == "txnindex") { 9 } else { 1 };
+        bytes[place] ^= 0x40;
+        fs::write(&path, bytes).unwrap();
+        let report = verify(&copy, &|_, _| ()).unwrap();
+        assert_eq!(report.damage().map(|finding| &finding.path).collect::<Vec<_>>(), [&path]);
+
+        let marker = fs::read(copy.join(".kafka_cleanshutdown")).unwrap();
+        assert_eq!(repair(&copy, false, &|_, _| ()).unwrap().left, [], "{path:?}");
+        assert_eq!(verify(&copy, &|_, _| ()).unwrap().findings, []);
+        assert_eq!(fs::read(copy.join(".kafka_cleanshutdown")).unwrap(), marker);
+        assert!(contents(&copy).keys().all(|path| !path.to_str().unwrap().contains("chiplog.")));
     }
 }

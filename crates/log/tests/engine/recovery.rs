@@ -8,7 +8,7 @@ use chiplog_log::{
 };
 use tempfile::TempDir;
 
-use crate::{BATCH, edit, files, fill, numbers, open, try_open};
+use crate::{BATCH, edit, files, fill, numbers, open};
 
 const SMALL: &[(&str, &str)] = &[("segment.bytes", "1700"), ("index.interval.bytes", "200")];
 
@@ -19,7 +19,7 @@ fn closed() -> TempDir {
     dir
 }
 
-/// Makes it look as if the process died when everything below `flushed` had been flushed.
+/// Makes it look as if Kafka had had the directory, and died with `flushed` as its recovery point.
 fn crash(dir: &Path, flushed: u64) {
     fs::remove_file(dir.join(".kafka_cleanshutdown")).unwrap();
     fs::write(dir.join("recovery-point-offset-checkpoint"), format!("0\n1\nt 0 {flushed}\n"))
@@ -94,8 +94,11 @@ fn damage_to_flushed_data_is_reported_and_nothing_is_removed() {
     edit(segment, |bytes| bytes[2 * BATCH + 100] ^= 1);
     let before = fs::read(segment).unwrap();
     for _ in 0..2 {
-        let error = try_open(dir.path(), SMALL).unwrap_err().to_string();
+        let log = open(dir.path(), SMALL);
+        let error = log.append(["more"]).unwrap_err().to_string();
         assert!(error.contains("00000000000000000020.log is damaged at byte 340"), "{error}");
+        assert_whole(&log, 22);
+        assert!(matches!(log.read(Offset(23)).next(), Some(Err(Error::Failed { .. }))));
     }
     assert_eq!(fs::read(segment).unwrap(), before);
 }
@@ -200,7 +203,7 @@ fn a_flipped_bit_in_a_flushed_offset_is_damage_to_that_batch() {
             crash(dir.path(), 25);
         }
         edit(&files(dir.path(), "log")[2], |bytes| bytes[batch * BATCH + 5] ^= 1);
-        let error = try_open(dir.path(), SMALL).unwrap_err().to_string();
+        let error = open(dir.path(), SMALL).failure().unwrap().to_string();
         assert!(
             error.contains(&format!("20.log is damaged at byte {}:", batch * BATCH)),
             "{error}"
@@ -222,9 +225,11 @@ fn flushed_records_that_are_simply_gone_are_reported() {
         (log.lost(), numbers(&log).len(), numbers(&log).len()),
         (Some(Offset(22)..Offset(25)), 12, 12)
     );
-    let expected = [("22..25", &logs[2]), ("10..20", &logs[0])];
-    let expected = expected.map(|(range, path)| {
-        format!("offsets {range} are missing after the end of {}", path.display())
-    });
+    let expected = [
+        ("t-0 takes no writes until it is repaired, because: offsets 22 to 24", &logs[2]),
+        ("offsets 10 to 19", &logs[0]),
+    ];
+    let expected =
+        expected.map(|(what, path)| format!("{what} cannot be found next to {}", path.display()));
     assert_eq!(failures.try_iter().collect::<Vec<_>>(), expected);
 }

@@ -23,7 +23,8 @@ fn a_clean_stop_leaves_kafkas_files() {
     };
     assert_eq!(
         list("."),
-        ".kafka_cleanshutdown cleaner-offset-checkpoint log-start-offset-checkpoint meta.properties \
+        ".kafka_cleanshutdown chiplog.ends chiplog.journal.0 chiplog.journal.1 chiplog.reserve \
+         cleaner-offset-checkpoint log-start-offset-checkpoint meta.properties \
          recovery-point-offset-checkpoint replication-offset-checkpoint t-0"
     );
     assert_eq!(
@@ -32,6 +33,7 @@ fn a_clean_stop_leaves_kafkas_files() {
     );
     let read = |path: &str| fs::read_to_string(dir.path().join(path)).unwrap();
     assert_eq!(read("t-0/partition.metadata"), format!("version: 0\ntopic_id: {id}"));
+    assert_eq!(read("chiplog.journal.0") + &read("chiplog.journal.1"), "");
     assert_eq!(read("t-0/leader-epoch-checkpoint"), "0\n1\n0 0\n");
     assert_eq!(read("replication-offset-checkpoint"), "0\n1\nt 0 3\n");
 }
@@ -128,9 +130,23 @@ fn state_files_notice_damage_and_other_versions() {
     store.write_state("notes", 1, b"hello").unwrap();
     assert_eq!(store.read_state("notes", 1).unwrap().unwrap(), b"hello");
     assert!(store.read_state("notes", 2).unwrap_err().to_string().contains("has format 1"));
-    edit(&dir.path().join("chiplog.notes"), |bytes| bytes[17] ^= 1);
+    let flip = |places: &[usize]| {
+        edit(&dir.path().join("chiplog.notes"), |bytes| {
+            places.iter().for_each(|&at| bytes[at] ^= 1)
+        })
+    };
+    // Each is mended before the next.
+    for place in 0..42 {
+        flip(&[place]);
+        assert_eq!(store.read_state("notes", 1).unwrap().unwrap(), b"hello");
+    }
+    flip(&[17, 38]);
     assert!(store.read_state("notes", 1).unwrap_err().to_string().contains("checksum"));
-    assert!(store.write_state("../notes", 1, b"").is_err());
+    assert!(
+        ["../notes", "ends", "journal.0"]
+            .iter()
+            .all(|name| store.write_state(name, 1, b"").is_err())
+    );
 }
 
 #[test]

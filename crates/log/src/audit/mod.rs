@@ -1,0 +1,157 @@
+//! Checking what is stored: for the scrub, for `verify` and for `repair`.
+//!
+//! Each segment is audited by itself, so audits can run in parallel, or a little at a time.
+
+mod directory;
+mod indexes;
+mod markers;
+mod partition;
+mod repair;
+mod report;
+mod walk;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::directory::verify;
+#[cfg(test)]
+pub(crate) use self::directory::{Scope, verify_on};
+use self::indexes::Indexes;
+#[cfg(test)]
+pub(crate) use self::repair::repair_on;
+pub use self::repair::{Change, Repaired, repair};
+pub use self::report::{Finding, Harm, Progress, Report};
+pub(crate) use self::walk::Wound;
+use self::walk::{Step, Walk};
+use crate::epochs::Epochs;
+use crate::fs::Disk;
+use crate::segment::Place;
+use crate::{Error, LeaderEpoch, Offset, Position, Result};
+
+/// A segment, and what is known of it from elsewhere.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    pub path: PathBuf,
+    pub base: Offset,
+    pub size: Position,
+    /// The base of the next segment.
+    pub next: Option<Offset>,
+    /// That, or else how far the log is known to go.
+    pub end: Offset,
+    pub epochs: Arc<Epochs>,
+    /// The offsets that those epochs must be right about.
+    pub witnessed: Range<Offset>,
+    pub indexed: Indexed,
+    /// Whether compaction may have been at it.
+    pub compacted: bool,
+    /// Whether Kafka wrote its files, which leaves more open about what is in an index.
+    pub foreign: bool,
+}
+
+/// How much of a segment its index files must speak of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Indexed {
+    Nothing,
+    /// What lies before this place. The rest of each file may be torn.
+    Until(Place),
+    All,
+}
+
+/// What an audit has found.
+#[derive(Clone, Default)]
+pub(crate) struct Verdict {
+    pub wounds: Vec<Wound>,
+    /// Index files that are at fault. They are judged only if the batches are whole.
+    pub flaws: Vec<Error>,
+    /// Whether the epoch checkpoint, and no batch, is to blame for a difference between them.
+    pub contradicts_epochs: bool,
+    /// The offset after the last intact batch.
+    pub end: Offset,
+    /// That batch's epoch.
+    pub epoch: Option<LeaderEpoch>,
+    pub batches: u64,
+    /// Whether it has gaps or thinned batches, which compaction leaves and damage cannot.
+    pub shows_compaction: bool,
+    pub has_transactions: bool,
+}
+
+impl Verdict {
+    /// The offsets between the segment's last batch and where it should end, unless a wound has them.
+    pub fn shortfall(&self, subject: &Subject) -> Option<Range<Offset>> {
+        /// A follower leaves a gap between segments if one cannot span it. No lost file is that long.
+        const WIDEST: u64 = 1 << 30;
+        let is_wounded = self.wounds.last().is_some_and(|wound| wound.is_last);
+        let gap = self.end..subject.end;
+        (!is_wounded
+            && !gap.is_empty()
+            && (subject.next.is_none() || gap.end.0 - gap.start.0 < WIDEST))
+            .then_some(gap)
+    }
+}
+
+pub(crate) struct Audit {
+    walk: Walk,
+    indexes: Option<Indexes>,
+    pub verdict: Verdict,
+}
+
+impl Audit {
+    /// Opens the segment, and reads its indexes.
+    pub fn new(disk: &Disk, subject: Subject) -> Result<Self> {
+        let verdict = Verdict { end: subject.base, ..Verdict::default() };
+        Ok(Self {
+            indexes: Indexes::read(disk, &subject)?,
+            walk: Walk::new(disk, subject)?,
+            verdict,
+        })
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.walk.subject
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.walk.position >= self.walk.subject.size && self.indexes.is_none()
+    }
+
+    /// Checks about so many more bytes, but stops at a wound. Returns how many it was.
+    pub fn advance(&mut self, bytes: usize) -> Result<usize> {
+        let (start, verdict) = (self.walk.position, &mut self.verdict);
+        while start.until(self.walk.position) < bytes {
+            match self.walk.next()? {
+                Some(Step::Batch { header, position, marker }) => {
+                    let is_thinned = header.count > 0 && header.count <= header.last_offset_delta();
+                    let has_gap = header.magic == 2 && header.base_offset > verdict.end;
+                    verdict.shows_compaction |= has_gap || is_thinned || header.delete_horizon;
+                    verdict.has_transactions |= header.transactional;
+                    verdict.epoch = header.leader_epoch;
+                    self.indexes
+                        .iter_mut()
+                        .for_each(|indexes| indexes.follow(&header, position, marker));
+                    (verdict.end, verdict.batches) = (header.next_offset(), verdict.batches + 1);
+                }
+                Some(Step::Wound(wound)) => {
+                    if !wound.is_last {
+                        verdict.end = wound.offsets.end;
+                    }
+                    // An index is not to blame for what it says of batches that cannot be read.
+                    self.indexes.take_if(|indexes| indexes.covers(wound.bytes.start));
+                    verdict.wounds.push(wound);
+                    break;
+                }
+                None => {
+                    let is_exact = !(self.walk.subject.compacted || verdict.shows_compaction);
+                    verdict.flaws = self
+                        .indexes
+                        .take()
+                        .map(|indexes| indexes.flaws(is_exact))
+                        .unwrap_or_default();
+                    break;
+                }
+            }
+        }
+        verdict.contradicts_epochs = self.walk.contradicts_epochs;
+        Ok(start.until(self.walk.position))
+    }
+}

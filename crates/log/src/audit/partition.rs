@@ -1,0 +1,191 @@
+//! What to check in one partition's directory, and what the verdicts on its segments add up to.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Finding, Harm, Indexed, Subject, Verdict, Wound};
+use crate::checkpoint::Recorded;
+use crate::epochs::Epochs;
+use crate::error::Offsets;
+use crate::fs::Disk;
+use crate::log::Inventory;
+use crate::{Error, LogName, Offset, Position, Result, identity, layout, snapshot};
+
+pub(super) struct Partition {
+    /// Kafka's metadata log has none.
+    pub name: Option<LogName>,
+    pub dir: PathBuf,
+    pub recorded: Recorded,
+    /// About its small files, and about what could not be read.
+    pub findings: Vec<Finding>,
+    pub subjects: Vec<Subject>,
+    /// One for each subject, once they have been audited.
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Partition {
+    /// Checks the small files, and lists the segments. `clean` says that the log was closed.
+    pub fn survey(
+        disk: &Disk,
+        dir: PathBuf,
+        name: Option<LogName>,
+        recorded: Recorded,
+        clean: bool,
+    ) -> Self {
+        let mut partition = Self {
+            name,
+            dir,
+            recorded,
+            findings: Vec::new(),
+            subjects: Vec::new(),
+            verdicts: Vec::new(),
+        };
+        if let Err(error) = partition.look(disk, clean) {
+            partition.findings.push(Finding::of(Harm::Data, &error));
+        }
+        partition
+    }
+
+    fn look(&mut self, disk: &Disk, clean: bool) -> Result<()> {
+        let (dir, recorded, findings) = (&self.dir, self.recorded, &mut self.findings);
+        let (files, foreign) = (Inventory::take(disk, dir)?, recorded.durable.is_none());
+        let flushed = recorded.flushed.unwrap_or(if clean { Offset(u64::MAX) } else { Offset(0) });
+        findings.extend(match identity::read_topic_id(disk, dir, recorded.topic_id) {
+            Ok((_, flaw)) => flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)),
+            Err(error) => Some(Finding::of(Harm::Data, &error)),
+        });
+        for offset in
+            files.offsets(layout::SNAPSHOT).into_iter().filter(|&offset| clean || offset <= flushed)
+        {
+            let flaw = snapshot::read(disk, &layout::file(dir, offset, layout::SNAPSHOT)).err();
+            findings.extend(flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)));
+        }
+        let epochs = Epochs::load(disk, dir)
+            .inspect_err(|flaw| findings.push(Finding::of(Harm::Derived, flaw)));
+        // The file may have been trimmed to a start that a crash then took back.
+        let first = match &epochs {
+            Ok(_) if clean && !foreign => Some(Offset(0)),
+            epochs => epochs.as_ref().ok().and_then(|epochs| epochs.as_ref()?.first_offset()),
+        };
+        let epochs = Arc::new(epochs.ok().flatten().unwrap_or_default());
+
+        let subject = |base, extension, next: Option<Offset>| {
+            let indexed = match recorded.place {
+                _ if files.is_swapping() => Indexed::Nothing,
+                Some(place) if base == place.segment => Indexed::Until(place),
+                Some(place) if base < place.segment => Indexed::All,
+                // Recovery completes the indexes of the segment before the one that it begins in.
+                None if clean
+                    || next.is_some_and(|next| next < flushed || (foreign && next == flushed)) =>
+                {
+                    Indexed::All
+                }
+                _ => Indexed::Nothing,
+            };
+            let path = layout::file(dir, base, extension);
+            let size =
+                Position(if files.has(base, extension) { disk.stat(&path)?.size } else { 0 });
+            let (end, compacted) = (next.unwrap_or(recorded.safe()), recorded.cleaned.is_some());
+            let witnessed = first.map_or(flushed, |first| first.max(recorded.start))..flushed;
+            Ok(Subject {
+                path,
+                base,
+                size,
+                next,
+                end,
+                epochs: epochs.clone(),
+                witnessed,
+                indexed,
+                compacted,
+                foreign,
+            })
+        };
+        let mut bases = files.offsets(layout::LOG);
+        if bases.is_empty() {
+            bases.push(recorded.start);
+        }
+        let segments = bases
+            .iter()
+            .enumerate()
+            .map(|(index, &base)| subject(base, layout::LOG, bases.get(index + 1).copied()));
+        let swaps = files
+            .committed_swaps()
+            .into_iter()
+            .map(|base| Ok(Subject { end: base, ..subject(base, "log.swap", None)? }));
+        // An old file may have outlived the deletion of those after it.
+        let is_needed = |subject: &Result<Subject>| {
+            !subject.as_ref().is_ok_and(|s| s.next.is_some_and(|next| next <= recorded.start))
+        };
+        self.subjects = segments.filter(is_needed).chain(swaps).collect::<Result<_>>()?;
+        if let Some(first) = self
+            .subjects
+            .first()
+            .filter(|first| !foreign && !files.is_swapping() && first.base > recorded.start)
+        {
+            let lost =
+                Error::Lost { path: first.path.clone(), missing: recorded.start..first.base };
+            findings.push(Finding::of(Harm::Data, &lost));
+        }
+        Ok(())
+    }
+
+    /// Whether a wound is more than a torn write.
+    pub fn is_damage(&self, subject: &Subject, wound: &Wound) -> bool {
+        let is_tail = wound.is_last && subject.next.is_none();
+        match wound.offsets.is_empty() {
+            true => subject.indexed == Indexed::All && !is_tail,
+            // Kafka does not record how far it has synced.
+            false => wound.offsets.start < self.recorded.safe() || (subject.foreign && !is_tail),
+        }
+    }
+
+    /// The offsets that should come after a segment's last batch, and that nothing has deleted.
+    pub fn loss(&self, subject: &Subject, verdict: &Verdict) -> Option<Range<Offset>> {
+        let gap = verdict.shortfall(subject)?;
+        let has_gaps =
+            || subject.compacted || self.verdicts.iter().any(|verdict| verdict.shows_compaction);
+        let is_lost = match self.recorded.durable {
+            Some(durable) if Some(gap.end) > self.recorded.flushed || subject.next.is_none() => {
+                gap.start < durable
+            }
+            _ => subject.next.is_some() && !has_gaps(),
+        };
+        is_lost.then_some(gap)
+    }
+
+    pub fn all_findings(&self) -> Vec<Finding> {
+        let mut findings = self.findings.clone();
+        for (subject, verdict) in self.subjects.iter().zip(&self.verdicts) {
+            findings.extend(verdict.wounds.iter().map(
+                |wound| match self.is_damage(subject, wound) {
+                    true if wound.offsets.is_empty() => Finding::of(Harm::Data, &wound.error),
+                    true => {
+                        let mut finding = Finding::of(Harm::Data, &wound.error);
+                        finding.offsets = Some(wound.offsets.clone());
+                        finding.and(format_args!("{} cannot be read", Offsets(&wound.offsets)))
+                    }
+                    false => Finding::of(Harm::None, &wound.error).and(
+                        "this is past what is known to be durable, and the next start cuts it off",
+                    ),
+                },
+            ));
+            let path = subject.path.clone();
+            findings.extend(match (self.loss(subject, verdict), verdict.shortfall(subject)) {
+                (Some(missing), _) => Some(Finding::of(Harm::Data, &Error::Lost { path, missing })),
+                (None, Some(missing)) if subject.foreign && subject.next.is_none() => Some(
+                    Finding::of(Harm::Derived, &Error::Lost { path, missing })
+                        .and("or else the recovery point is wrong"),
+                ),
+                _ => None,
+            });
+            findings.extend(verdict.flaws.iter().map(|flaw| Finding::of(Harm::Derived, flaw)));
+        }
+        if self.verdicts.iter().any(|verdict| verdict.contradicts_epochs) {
+            let flaw =
+                Error::malformed(&self.dir.join(layout::EPOCHS), "it disagrees with the batches");
+            findings.push(Finding::of(Harm::Derived, &flaw));
+        }
+        findings
+    }
+}

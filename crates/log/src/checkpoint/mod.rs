@@ -1,0 +1,138 @@
+//! Where each log starts and ends, as far as the disk knows.
+
+mod table;
+pub(crate) mod text;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+pub(crate) use self::table::{Logs, Recorded, Stored, Table};
+use crate::envelope::State;
+use crate::error::if_found;
+use crate::fs::Disk;
+use crate::{Error, Id, LogName, Result, layout};
+
+/// Logs change their entries, and a save writes the files that would differ.
+pub(crate) struct Checkpoints {
+    disk: Disk,
+    dir: PathBuf,
+    table: Mutex<Table>,
+    /// Held while writing, so that older values cannot overwrite newer ones.
+    written: Mutex<Written>,
+    /// Whether the files may still list a log that is gone.
+    stale: AtomicBool,
+}
+
+/// What the files are known to hold.
+#[derive(Default)]
+struct Written {
+    table: Option<Vec<u8>>,
+    texts: [Option<String>; 4],
+}
+
+impl Checkpoints {
+    pub fn new(disk: &Disk, dir: &Path, table: Table) -> Self {
+        let (disk, dir, written) = (disk.clone(), dir.into(), Mutex::default());
+        Self { disk, dir, table: Mutex::new(table), written, stale: true.into() }
+    }
+
+    pub fn get(&self, log: &LogName) -> Option<Recorded> {
+        self.table.lock().logs.get(log).copied()
+    }
+
+    /// Lists a log that is being opened, and returns its entry.
+    pub fn enlist(&self, log: &LogName, topic_id: Id) -> Recorded {
+        // In one step, or a save in between would void the generation.
+        let mut table = self.table.lock();
+        let mut entry = table.logs.get(log).copied();
+        // The directory was exchanged for another while the store was closed.
+        if entry.is_some_and(|entry| entry.topic_id.is_some_and(|id| id != topic_id)) {
+            entry = Some(Recorded { generation: table.new_generation(), ..Recorded::default() });
+        }
+        let entry = entry.unwrap_or_else(|| Recorded::young(table.new_generation()));
+        let entry = Recorded { topic_id: Some(topic_id), ..entry };
+        table.logs.insert(log.clone(), entry);
+        entry
+    }
+
+    /// Changes the entry of a log, if it is listed.
+    pub fn change(&self, log: &LogName, change: impl FnOnce(&mut Recorded)) {
+        self.table.lock().logs.get_mut(log).map(change);
+    }
+
+    pub fn change_table<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
+        change(&mut self.table.lock())
+    }
+
+    pub fn forget(&self, log: &LogName) {
+        if self.table.lock().logs.remove(log).is_some() {
+            self.stale.store(true, SeqCst);
+        }
+    }
+
+    /// Makes sure that the files exist, and list no log that is gone.
+    pub fn save_removals(&self) -> Result<()> {
+        if self.stale.swap(false, SeqCst) {
+            self.save().inspect_err(|_| self.stale.store(true, SeqCst))?;
+        }
+        Ok(())
+    }
+
+    /// Makes every entry durable, in Kafka's files too.
+    pub fn save(&self) -> Result<()> {
+        let mut written = self.written.lock();
+        let table = self.table.lock().clone();
+        self.write_table(&mut written, table.encode())?;
+        let texts = text::FILES.iter().zip(text::render(&table.logs));
+        for (((file, ..), text), before) in texts.zip(&mut written.texts) {
+            if before.take().as_ref() != Some(&text) {
+                self.disk.replace(&self.dir.join(file), text.as_bytes())?;
+            }
+            *before = Some(text);
+        }
+        Ok(())
+    }
+
+    /// Makes every entry durable in `chiplog.ends` alone.
+    pub fn save_table(&self) -> Result<()> {
+        let mut written = self.written.lock();
+        let bytes = self.table.lock().encode();
+        self.write_table(&mut written, bytes)
+    }
+
+    fn write_table(&self, written: &mut Written, bytes: Vec<u8>) -> Result<()> {
+        if written.table.take().as_ref() != Some(&bytes) {
+            State::write(&self.disk, &self.dir.join(layout::ENDS), table::FORMAT, &bytes)?;
+        }
+        written.table = Some(bytes);
+        Ok(())
+    }
+
+    /// Finds the files that no longer hold what was written to them. The next save writes all again.
+    pub fn check(&self) -> Result<Vec<Error>> {
+        let (mut written, path) = (self.written.lock(), self.dir.join(layout::ENDS));
+        let mut flaws = stale_texts(&self.disk, &self.dir, &written.texts)?;
+        flaws.extend(match State::read(&self.disk, &path) {
+            Ok(Some(state)) => state.flaw,
+            Ok(None) => Some(Error::malformed(&path, "it is missing")),
+            Err(error) => Some(error),
+        });
+        if !flaws.is_empty() {
+            *written = Written::default();
+        }
+        Ok(flaws)
+    }
+}
+
+fn stale_texts(disk: &Disk, dir: &Path, texts: &[Option<String>; 4]) -> Result<Vec<Error>> {
+    let mut flaws = Vec::new();
+    for ((file, ..), text) in text::FILES.iter().zip(texts) {
+        let (path, Some(text)) = (dir.join(file), text) else { continue };
+        if if_found(disk.read(&path))?.as_deref() != Some(text.as_bytes()) {
+            flaws.push(Error::malformed(&path, "it is not as it was written"));
+        }
+    }
+    Ok(flaws)
+}

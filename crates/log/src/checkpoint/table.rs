@@ -1,0 +1,195 @@
+//! `chiplog.ends`: all that is recorded of a store's logs, under a checksum.
+//!
+//! Kafka's four checkpoints are written from it. They are believed only where it is missing, or
+//! where something else has had the directory since it was written.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::BufMut;
+
+use super::text;
+use crate::binary::{Decode, Encode};
+use crate::envelope::{self, State};
+use crate::error::if_found;
+use crate::fs::{Disk, Entry};
+use crate::identity::is_one_bit_off;
+use crate::segment::Place;
+use crate::{Error, Id, LogName, Offset, Result, layout};
+
+pub(super) const FORMAT: u32 = 1;
+
+/// What is recorded of one log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Recorded {
+    pub topic_id: Option<Id>,
+    /// Only journal entries of this generation are the log's.
+    pub generation: u64,
+    pub start: Offset,
+    /// Where compaction has got to. Once it has begun, gaps in the log are no loss.
+    pub cleaned: Option<Offset>,
+    pub high_watermark: Option<Offset>,
+    /// What lies below needs no recovery. `None` if nothing is known of the log's past.
+    pub flushed: Option<Offset>,
+    /// Where the flushed end lies. Without it, recovery reads that whole segment.
+    pub place: Option<Place>,
+    /// `None` for a log that only Kafka's checkpoints speak of.
+    pub durable: Option<Offset>,
+    /// The base of a segment in which damage was found.
+    pub damaged: Option<Offset>,
+}
+
+impl Recorded {
+    /// A log that this store has made, and has recorded nothing of yet.
+    pub fn young(generation: u64) -> Self {
+        Self { generation, flushed: Some(Offset(0)), durable: Some(Offset(0)), ..Self::default() }
+    }
+
+    /// A fault below this offset is damage, and no torn write.
+    pub fn safe(&self) -> Offset {
+        self.durable.max(self.flushed).unwrap_or_default()
+    }
+}
+
+pub(crate) type Logs = BTreeMap<LogName, Recorded>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Table {
+    /// Whether the store was closed, with every log flushed.
+    pub closed: bool,
+    /// Earlier laps of the journal are void.
+    pub lap: u64,
+    /// No log has had this generation or a later one. So entries for a log that is not listed
+    /// are from one that was removed, unless they have.
+    pub next_generation: u64,
+    /// The bytes of `meta.properties`.
+    pub meta: Vec<u8>,
+    pub logs: Logs,
+}
+
+/// What a directory's checkpoints say, before the journal is read.
+pub(crate) struct Stored {
+    pub table: Table,
+    /// Whether the logs' entries are from `chiplog.ends`.
+    pub is_own: bool,
+    pub was_clean: bool,
+    /// The logs that have a directory, in order.
+    pub names: Vec<LogName>,
+    /// Logs that were there at a clean stop, and are not now.
+    pub vanished: Vec<LogName>,
+    /// What is wrong with files that will be written again.
+    pub flaws: Vec<Error>,
+}
+
+impl Stored {
+    /// Reads the directory that has these `entries`, and changes nothing.
+    pub fn read(disk: &Disk, dir: &Path, entries: &[Entry]) -> Result<Self> {
+        let subdirs = entries.iter().filter(|entry| entry.is_dir);
+        let mut names: Vec<_> =
+            subdirs.filter_map(|entry| LogName::from_dir_name(&entry.name)).collect();
+        names.sort();
+        let mut flaws = Vec::new();
+        let own = Table::read(disk, dir, &mut flaws)?;
+
+        // Kafka removes the marker when it starts, and writes another when it stops.
+        let marker_path = dir.join(layout::CLEAN_MARKER);
+        let marker = if_found(disk.read(&marker_path))?;
+        let flipped =
+            marker.as_ref().is_some_and(|bytes| is_one_bit_off(bytes, layout::CLEAN_STOP));
+        flaws
+            .extend(flipped.then(|| Error::malformed(&marker_path, "it is not as it was written")));
+        let is_marked = flipped || marker.as_deref() == Some(layout::CLEAN_STOP);
+        let is_own = own.as_ref().is_some_and(|table| !table.closed || is_marked);
+        let mut table = own.unwrap_or_default();
+        let was_clean = if is_own { table.closed } else { marker.is_some() };
+
+        if !is_own {
+            (table.logs, table.meta) = (text::load(disk, dir, &names, &mut flaws)?, Vec::new());
+        } else if was_clean {
+            flaws.extend(super::stale_texts(disk, dir, &text::render(&table.logs).map(Some))?);
+        } else {
+            text::load(disk, dir, &[], &mut flaws)?;
+        }
+        // Entries go by name, so a later log would inherit them.
+        let gone = table.logs.extract_if(.., |name, _| names.binary_search(name).is_err());
+        let vanished = gone.map(|(name, _)| name).filter(|_| was_clean).collect();
+        Ok(Self { table, is_own, was_clean, names, vanished, flaws })
+    }
+}
+
+impl Table {
+    fn read(disk: &Disk, dir: &Path, flaws: &mut Vec<Error>) -> Result<Option<Self>> {
+        let path = dir.join(layout::ENDS);
+        let state = match State::read(disk, &path) {
+            Err(error @ Error::Malformed { .. }) => {
+                flaws.push(error);
+                None
+            }
+            state => state?,
+        };
+        let Some(State { version, contents, flaw }) = state else { return Ok(None) };
+        if version != FORMAT {
+            return Err(envelope::other_version(&path, version, FORMAT));
+        }
+        let table = Self::decode(&contents);
+        flaws.extend(
+            flaw.or(table.is_none().then(|| Error::malformed(&path, "it is not a table of logs"))),
+        );
+        Ok(table)
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut out = vec![self.closed.into()];
+        out.put_u64(self.lap);
+        out.put_u64(self.next_generation);
+        out.put_bytes_of(&self.meta);
+        for (name, log) in &self.logs {
+            out.put_name(name);
+            out.put_slice(&log.topic_id.map_or([0; 16], |id| id.0));
+            out.put_u64(log.generation);
+            for offset in [
+                Some(log.start),
+                log.cleaned,
+                log.high_watermark,
+                log.flushed,
+                log.durable,
+                log.damaged,
+            ] {
+                out.put_offset(offset);
+            }
+            out.put_place(log.place);
+        }
+        out
+    }
+
+    fn decode(mut rest: &[u8]) -> Option<Self> {
+        let mut table = Self {
+            closed: rest.array()? == [1],
+            lap: rest.counter()?,
+            next_generation: rest.counter()?,
+            meta: rest.bytes_of()?.into(),
+            logs: Logs::new(),
+        };
+        while !rest.is_empty() {
+            let name = rest.name()?;
+            let log = Recorded {
+                topic_id: Some(Id(rest.array()?)).filter(|id| id.0 != [0; 16]),
+                generation: rest.counter()?,
+                start: rest.offset()??,
+                cleaned: rest.offset()?,
+                high_watermark: rest.offset()?,
+                flushed: rest.offset()?,
+                durable: rest.offset()?,
+                damaged: rest.offset()?,
+                place: rest.place()?,
+            };
+            table.logs.insert(name, log);
+        }
+        Some(table)
+    }
+
+    pub fn new_generation(&mut self) -> u64 {
+        self.next_generation += 1;
+        self.next_generation - 1
+    }
+}

@@ -1,0 +1,60 @@
+//! What `chiplog.*` files have in common.
+//!
+//! An envelope is the magic `chiplog\0`, a CRC-32C of the rest, a 32-bit format version, and the
+//! contents. A state file is two equal envelopes, so that damage to one loses nothing.
+
+use std::path::Path;
+
+use chiplog_record::crc32c;
+
+use crate::error::if_found;
+use crate::fs::Disk;
+use crate::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"chiplog\0";
+/// What an envelope adds to its contents.
+pub(crate) const BYTES: usize = 16;
+
+pub(crate) fn seal(version: u32, contents: &[u8]) -> Vec<u8> {
+    let rest = [&version.to_be_bytes(), contents].concat();
+    [MAGIC, &crc32c(&rest).to_be_bytes()[..], &rest].concat()
+}
+
+/// The version and the contents, if they are intact.
+pub(crate) fn unseal(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    let (crc, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+    let (version, contents) = rest.split_first_chunk()?;
+    (u32::from_be_bytes(*crc) == crc32c(rest)).then_some((u32::from_be_bytes(*version), contents))
+}
+
+pub(crate) fn other_version(path: &Path, found: u32, known: u32) -> Error {
+    Error::malformed(
+        path,
+        format!("it has format {found}, and this version of chiplog reads format {known}"),
+    )
+}
+
+/// What a state file holds.
+pub(crate) struct State {
+    pub version: u32,
+    pub contents: Vec<u8>,
+    /// Set if only one copy is intact.
+    pub flaw: Option<Error>,
+}
+
+impl State {
+    pub fn read(disk: &Disk, path: &Path) -> Result<Option<Self>> {
+        let Some(bytes) = if_found(disk.read(path))? else { return Ok(None) };
+        let (first, second) = bytes.split_at(bytes.len() / 2);
+        let (version, contents) = unseal(first).or_else(|| unseal(second)).ok_or_else(|| {
+            Error::malformed(path, "the checksums of both of its copies are wrong")
+        })?;
+        let flaw =
+            (first != second).then(|| Error::malformed(path, "one of its two copies is damaged"));
+        Ok(Some(Self { version, contents: contents.into(), flaw }))
+    }
+
+    pub fn write(disk: &Disk, path: &Path, version: u32, contents: &[u8]) -> Result<()> {
+        disk.replace(path, &seal(version, contents).repeat(2))
+    }
+}

@@ -1,0 +1,207 @@
+//! What the journal holds after a crash, and putting that back into the segments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::format::{Entry, News, Owner};
+use super::lap::Lap;
+use crate::checkpoint::{Recorded, Stored};
+use crate::error::{if_found, shown};
+use crate::fs::{Disk, Mode};
+use crate::segment::Place;
+use crate::{Error, LogName, Offset, Position, Result, identity, layout};
+
+/// Bytes that belong in a segment.
+pub(crate) struct Patch {
+    pub segment: Offset,
+    pub position: Position,
+    pub bytes: Vec<u8>,
+    /// The offset after its last batch.
+    end: Offset,
+}
+
+/// What the entries of a log's latest generation add up to.
+struct Journaled {
+    owner: Owner,
+    durable: Offset,
+    flushed: Option<(Offset, Place)>,
+    patches: Vec<Patch>,
+}
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// What each log has beyond its flushed end, in order.
+    pub patches: BTreeMap<LogName, Vec<Patch>>,
+    pub damage: Vec<Error>,
+    /// The files that were read, each with the generations that it has batches of.
+    files: Vec<(PathBuf, BTreeSet<u64>)>,
+}
+
+impl Contents {
+    /// Reads the laps that count, and brings `stored` up to date with them. Afterwards every log
+    /// has an entry there, and its lap is one that has not been written. The disk is not changed.
+    pub fn read(disk: &Disk, dir: &Path, stored: &mut Stored) -> Result<Self> {
+        let (mut contents, mut laps) = (Self::default(), Vec::new());
+        for entry in disk.list(dir)? {
+            let is_side = layout::is_journal_side(&entry.name);
+            if is_side || layout::JOURNAL.contains(&entry.name.as_str()) {
+                let (path, first) = (dir.join(entry.name), stored.table.lap);
+                let lap = Lap::open(disk, &path)?.filter(|lap| is_side || lap.head.lap >= first);
+                laps.extend(lap.map(|lap| (path, lap)));
+            }
+        }
+        for path in layout::JOURNAL.map(|name| dir.join(name)) {
+            if stored.is_own && !stored.was_clean && if_found(disk.stat(&path))?.is_none() {
+                contents.damage.push(Error::malformed(&path, "it is missing"));
+            }
+        }
+
+        laps.sort_by_key(|(_, lap)| lap.head);
+        let (mut logs, unlisted_from) = (BTreeMap::new(), stored.table.next_generation);
+        for (path, lap) in laps {
+            let (mut generations, next) = (BTreeSet::new(), &mut stored.table.next_generation);
+            let walked = lap.walk(|entry| {
+                *next = (entry.owner.generation + 1).max(*next);
+                generations.insert(entry.owner.generation);
+                take(&mut logs, entry);
+                Ok(())
+            })?;
+            contents.damage.extend(walked.damage);
+            contents.files.push((path, generations));
+            stored.table.lap = stored.table.lap.max(lap.head.lap + 1);
+        }
+
+        for name in &stored.names {
+            let listed = stored.table.logs.get(name).copied();
+            let oldest = listed.map_or(unlisted_from, |listed| listed.generation);
+            let journaled =
+                logs.remove(name).filter(|log: &Journaled| log.owner.generation >= oldest);
+            let mut recorded = listed.unwrap_or(Recorded::young(0));
+            match journaled.filter(|log| is_still(disk, &dir.join(name.to_string()), &log.owner)) {
+                Some(log) => {
+                    _ = contents.patches.insert(name.clone(), log.merge_into(&mut recorded))
+                }
+                None if listed.is_some() && stored.is_own => {}
+                None => recorded.generation = stored.table.new_generation(),
+            }
+            stored.table.logs.insert(name.clone(), recorded);
+        }
+        contents.patches.retain(|_, patches| !patches.is_empty());
+        Ok(contents)
+    }
+
+    /// Writes every patch to its segment, durably. Returns the logs for which that failed, and why.
+    /// Their entries are then in side files.
+    pub fn replay(
+        &mut self,
+        disk: &Disk,
+        dir: &Path,
+        stored: &Stored,
+    ) -> Result<BTreeMap<LogName, Error>> {
+        let mut failed = BTreeMap::new();
+        for (name, patches) in std::mem::take(&mut self.patches) {
+            let replayed = replay(disk, &dir.join(name.to_string()), &patches);
+            failed.extend(replayed.err().map(|error| (name, error)));
+        }
+        let stuck = failed.keys().filter_map(|name| stored.table.logs.get(name));
+        let stuck: BTreeSet<_> = stuck.map(|log| log.generation).collect();
+        for (path, _) in self.files.extract_if(.., |(_, held)| !held.is_disjoint(&stuck)) {
+            Lap::open(disk, &path)?.map_or(Ok(()), |lap| lap.set_aside(disk, dir, &stuck))?;
+        }
+        Ok(failed)
+    }
+
+    /// Removes the side files that have been replayed. The table must have been saved since.
+    pub fn discard(self, disk: &Disk) -> Result<()> {
+        let is_side = |path: &&PathBuf| {
+            layout::is_journal_side(&path.file_name().unwrap_or_default().to_string_lossy())
+        };
+        self.files
+            .iter()
+            .map(|(path, _)| path)
+            .filter(is_side)
+            .try_for_each(|path| disk.remove(path))
+    }
+}
+
+fn take(logs: &mut BTreeMap<LogName, Journaled>, Entry { owner, durable, news }: Entry<'_>) {
+    let generation = owner.generation;
+    let blank = || Journaled { owner: owner.clone(), durable, flushed: None, patches: Vec::new() };
+    let log = logs.entry(owner.name.clone()).or_insert_with(blank);
+    if generation > log.owner.generation {
+        *log = blank();
+    } else if generation < log.owner.generation {
+        return;
+    }
+    log.durable = log.durable.max(durable);
+    match (news, log.patches.last_mut()) {
+        (News::Nothing, _) => {}
+        (News::Flushed(place), _) => log.flushed = Some((durable, place)),
+        (News::Batches { segment, position, bytes }, Some(last))
+            if (last.segment, last.position + last.bytes.len()) == (segment, position) =>
+        {
+            last.bytes.extend_from_slice(bytes);
+            last.end = durable;
+        }
+        (News::Batches { segment, position, bytes }, _) => {
+            log.patches.push(Patch { segment, position, bytes: bytes.into(), end: durable });
+        }
+    }
+}
+
+/// Whether the directory has not been exchanged for another topic's.
+fn is_still(disk: &Disk, dir: &Path, owner: &Owner) -> bool {
+    let found = identity::read_topic_id(disk, dir, Some(owner.topic_id));
+    !matches!(found, Ok((Some(other), _)) if other != owner.topic_id)
+}
+
+impl Journaled {
+    /// Returns the patches that are still needed.
+    fn merge_into(mut self, recorded: &mut Recorded) -> Vec<Patch> {
+        (recorded.topic_id, recorded.generation) =
+            (Some(self.owner.topic_id), self.owner.generation);
+        recorded.durable = recorded.durable.max(Some(self.durable));
+        let known = (recorded.flushed, recorded.place.map(|place| place.segment));
+        if let Some((offset, place)) =
+            self.flushed.filter(|&(at, place)| (Some(at), Some(place.segment)) > known)
+        {
+            (recorded.flushed, recorded.place) = (Some(offset), Some(place));
+        }
+        // Only what is flushed is ever compacted or deleted, so this undoes neither.
+        self.patches.retain(|patch| Some(patch.end) > recorded.flushed);
+        self.patches
+    }
+}
+
+impl Patch {
+    /// Where the segment in `dir` first differs from this, if it does.
+    pub fn first_difference(&self, disk: &Disk, dir: &Path) -> Result<Option<Position>> {
+        let path = layout::file(dir, self.segment, layout::LOG);
+        let size = if_found(disk.stat(&path))?.map_or(0, |stat| stat.size);
+        let mut found = vec![0; self.position.until(Position(size)).min(self.bytes.len())];
+        if !found.is_empty() {
+            disk.open(&path, Mode::Read)?.salvage(self.position, &mut found)?;
+        }
+        let agreed = || found.iter().zip(&self.bytes).take_while(|(a, b)| a == b).count();
+        Ok((found != self.bytes).then(|| self.position + agreed()))
+    }
+}
+
+fn replay(disk: &Disk, dir: &Path, patches: &[Patch]) -> Result<()> {
+    for patches in patches.chunk_by(|a, b| a.segment == b.segment) {
+        let path = layout::file(dir, patches[0].segment, layout::LOG);
+        let difference =
+            patches.iter().find_map(|patch| patch.first_difference(disk, dir).transpose());
+        if let Some(position) = difference.transpose()? {
+            tracing::warn!("restoring {} from byte {position} on from the journal", shown(&path));
+        }
+        let before = if_found(disk.stat(&path))?;
+        let file = disk.open(&path, if before.is_some() { Mode::Write } else { Mode::Create })?;
+        // Even if they seem to be there: after a failed sync, the page cache shows bytes that the disk lacks.
+        patches.iter().try_for_each(|patch| file.write_at(patch.position, [&patch.bytes, &[]]))?;
+        // Compaction tells by this how long a log has been idle. Only a file's owner may set it.
+        let _ = before.map(|before| file.set_modified(before.modified));
+        file.sync()?;
+    }
+    disk.sync_dir(dir)
+}

@@ -1,0 +1,299 @@
+//! The journal, which makes the small appends of any number of logs durable with one sync.
+//!
+//! It has two files and writes one at a time, from its start: that is a lap. When a lap is full,
+//! the next begins in the other file, and a background step syncs the segments that the full one
+//! has batches of. That releases its file. If both are full, commits sync segments themselves.
+
+mod contents;
+mod format;
+mod lap;
+mod overlay;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::contents::Contents;
+pub(crate) use self::format::{Entry, News, Owner};
+use self::format::{FRAME_BYTES, HEAD_BYTES, Head};
+use self::lap::Lap;
+use crate::agenda::AT_ONCE;
+use crate::env::Env;
+use crate::error::if_found;
+use crate::fs::{Disk, Draw, File, Mode};
+use crate::log::Core;
+use crate::space::Space;
+use crate::{Error, LogName, Position, Result, Timestamp, layout};
+
+/// Ends that no commit has synced by then are synced by themselves.
+const SETTLE: Duration = Duration::from_millis(100);
+/// A file doubles, but by no more than this. Overwriting is synced sooner than appending.
+const LARGEST_GROWTH: u64 = 1 << 20;
+
+/// The logs that something has batches of, by their generations.
+pub(crate) type Holders = BTreeMap<u64, (LogName, Weak<Core>)>;
+
+pub(crate) struct Journal {
+    dir: PathBuf,
+    /// The size at which a lap is full.
+    limit: u64,
+    /// Held while writing and syncing.
+    state: Mutex<State>,
+    /// Set once a sync has failed. The journal takes nothing from then on.
+    failure: OnceLock<Error>,
+}
+
+struct State {
+    /// Each with its size. A lap is written to the one that its number's parity names.
+    files: [(File, u64); 2],
+    head: Head,
+    /// Where the next record goes. At 0, the head has yet to be written.
+    end: Position,
+    synced: Position,
+    holders: Holders,
+    /// Those of the lap before, until it is released.
+    previous: Option<Holders>,
+    /// The ends that the last commit reached, for the next record to say again. If that commit's
+    /// record is damaged, recovery still knows what it held.
+    echo: Vec<u8>,
+    /// When the echo and what is unsynced are due, if there is any.
+    settle_at: Option<Timestamp>,
+    /// When the commit step will next run for that.
+    wake_at: Option<Timestamp>,
+}
+
+/// The batches of one commit.
+pub(crate) struct Group {
+    record: Vec<u8>,
+    echo: Vec<u8>,
+    holders: Holders,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self { record: vec![0; FRAME_BYTES], echo: Vec::new(), holders: Holders::new() }
+    }
+}
+
+impl Group {
+    pub fn size(&self) -> usize {
+        self.record.len()
+    }
+
+    pub fn add(&mut self, log: &Arc<Core>, entry: Entry<'_>) {
+        entry.encode(&mut self.record);
+        let echo = Entry { news: News::Nothing, ..entry };
+        echo.encode(&mut self.echo);
+        self.holders.insert(echo.owner.generation, (echo.owner.name, Arc::downgrade(log)));
+    }
+}
+
+impl Journal {
+    /// Begins with `lap`. What the files hold must have been replayed, or be void.
+    pub fn open(disk: &Disk, dir: &Path, lap: u64, bytes: u64, space: &Space) -> Result<Self> {
+        let open = |name: &str| {
+            let path = dir.join(name);
+            let size = if_found(disk.stat(&path))?.map(|stat| stat.size);
+            space.cover(size.unwrap_or(0));
+            let mode = if size.is_some() { Mode::Write } else { Mode::Create };
+            Ok::<_, Error>((disk.open(&path, mode)?, size.unwrap_or(0)))
+        };
+        let state = State {
+            files: [open(layout::JOURNAL[0])?, open(layout::JOURNAL[1])?],
+            head: Head::new(lap),
+            end: Position(0),
+            synced: Position(0),
+            holders: Holders::new(),
+            previous: None,
+            echo: Vec::new(),
+            settle_at: None,
+            wake_at: None,
+        };
+        // Positions in it have 32 bits.
+        let limit = bytes.min(space.share).min(1 << 31) / 2;
+        Ok(Self { dir: dir.into(), limit, state: Mutex::new(state), failure: OnceLock::new() })
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    /// Makes `group` durable. Returns false if the journal cannot take it now, which does no harm.
+    pub fn commit(&self, env: &Env, group: Group) -> Result<bool> {
+        let Group { mut record, echo, mut holders } = group;
+        let mut state = self.state.lock();
+        if self.write(env, &mut state, &mut record, self.limit).is_none() {
+            return Ok(false);
+        }
+        holders.retain(|generation, _| !state.holders.contains_key(generation));
+        state.holders.extend(holders);
+        self.sync(&mut state)?;
+        state.echo = echo;
+        state.settle_later(env);
+        Ok(true)
+    }
+
+    /// Writes down an end that is durable without the journal, so that recovery can rely on it.
+    /// If that does not work, recovery only knows less.
+    pub fn note(&self, env: &Env, entry: &Entry<'_>) {
+        let mut record = vec![0; FRAME_BYTES];
+        entry.encode(&mut record);
+        let mut state = self.state.lock();
+        self.write(env, &mut state, &mut record, self.limit + self.limit / 4);
+        state.settle_later(env);
+    }
+
+    /// Writes and syncs what has waited for a commit long enough.
+    pub fn settle(&self, env: &Env) -> Result<()> {
+        let (mut state, now) = (self.state.lock(), env.now());
+        if state.wake_at.take_if(|at| *at <= now).is_none() {
+            return Ok(());
+        }
+        if state.settle_at.take_if(|at| *at <= now).is_none() {
+            state.wake(env);
+            return Ok(());
+        }
+        if !state.echo.is_empty() {
+            self.write(env, &mut state, &mut vec![0; FRAME_BYTES], self.limit + self.limit / 4);
+        }
+        if state.synced < state.end && self.failure().is_none() {
+            self.sync(&mut state)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Writes `record` and the echo, unless the lap has reached `limit` and the next cannot begin.
+    fn write(&self, env: &Env, state: &mut State, record: &mut Vec<u8>, limit: u64) -> Option<()> {
+        if state.end.0 >= self.limit {
+            state.turn(env);
+        }
+        if self.failure().is_some() || state.end.0 >= limit {
+            return None;
+        }
+        record.extend_from_slice(&state.echo);
+        state.head.frame(record, state.synced);
+        let head = if state.end == Position(0) { state.head.encode() } else { Vec::new() };
+        let end = state.end + head.len() + record.len();
+
+        let (file, size) = &mut state.files[state.head.lap as usize % 2];
+        if end.0 > *size {
+            let grown = (*size + (*size).clamp(4 * HEAD_BYTES as u64, LARGEST_GROWTH))
+                .min(self.limit)
+                .max(end.0);
+            let zeros = vec![0; (grown - *size) as usize];
+            let written = env
+                .admit(2 * zeros.len())
+                .and_then(|()| file.write_drawing(Position(*size), [&zeros, &[]], Draw::Never));
+            if written.is_err() {
+                // The lap is as full as it can get. The next may fit in what the other file has.
+                state.turn(env);
+                return None;
+            }
+            env.space.cover(grown - *size);
+            *size = grown;
+        }
+        file.write_drawing(state.end, [&head, record], Draw::Never).ok()?;
+        state.end = end;
+        state.echo.clear();
+        Some(())
+    }
+
+    fn sync(&self, state: &mut State) -> Result<()> {
+        let (file, _) = &state.files[state.head.lap as usize % 2];
+        file.sync().map_err(|error| self.failure.get_or_init(|| error).clone())?;
+        (state.synced, state.settle_at) = (state.end, None);
+        Ok(())
+    }
+
+    /// Ends the lap early, so that what it holds need not be replayed.
+    pub fn turn(&self, env: &Env) {
+        self.state.lock().turn(env);
+    }
+
+    /// The number of the lap that waits to be released, and the logs that it has batches of.
+    pub fn previous(&self) -> Option<(u64, Holders)> {
+        let state = self.state.lock();
+        state.previous.clone().map(|holders| (state.head.lap - 1, holders))
+    }
+
+    /// Copies what `lap` has of the logs with these generations to a side file.
+    pub fn set_aside(&self, disk: &Disk, lap: u64, generations: &BTreeSet<u64>) -> Result<()> {
+        let path = self.path_of(lap);
+        let found = Lap::open(disk, &path)?.filter(|found| found.head.lap == lap);
+        found.ok_or_else(|| Error::malformed(&path, "its head is lost"))?.set_aside(
+            disk,
+            &self.dir,
+            generations,
+        )
+    }
+
+    /// Lets the next lap write over the previous one, which the saved table must call void.
+    pub fn release(&self) {
+        self.state.lock().previous = None;
+    }
+
+    /// Reads the lap that is being written, and returns the first fault in it.
+    pub fn check(&self, disk: &Disk) -> Result<Option<Error>> {
+        let (head, end) = {
+            let state = self.state.lock();
+            (state.head, state.end)
+        };
+        let path = self.path_of(head.lap);
+        let fault = match Lap::open(disk, &path)?.filter(|lap| lap.head == head) {
+            _ if end == Position(0) => None,
+            None => Some(Error::malformed(&path, "its head is lost")),
+            Some(lap) => {
+                let walked = lap.walk(|_| Ok(()))?;
+                let short = (walked.end < end).then(|| lap.damage(walked.end));
+                walked.damage.into_iter().next().or(short)
+            }
+        };
+        Ok(fault.filter(|_| self.state.lock().head == head))
+    }
+
+    /// The first lap that has not been begun.
+    pub fn unwritten_lap(&self) -> u64 {
+        self.state.lock().head.lap + 1
+    }
+
+    /// Frees the room of both files, whose laps the saved table must call void.
+    pub fn empty(&self) -> Result<()> {
+        let state = self.state.lock();
+        state
+            .files
+            .iter()
+            .filter(|(_, size)| *size > 0)
+            .try_for_each(|(file, _)| file.truncate(Position(0)))
+    }
+
+    fn path_of(&self, lap: u64) -> PathBuf {
+        self.dir.join(layout::JOURNAL[lap as usize % 2])
+    }
+}
+
+impl State {
+    /// Begins the next lap, unless this one is empty or the other file is still needed.
+    fn turn(&mut self, env: &Env) {
+        if self.end > Position(0) && self.previous.is_none() {
+            self.previous = Some(std::mem::take(&mut self.holders));
+            (self.head, self.end, self.synced) =
+                (Head::new(self.head.lap + 1), Position(0), Position(0));
+            env.releases.add(AT_ONCE, ());
+        }
+    }
+
+    fn settle_later(&mut self, env: &Env) {
+        self.settle_at.get_or_insert(env.now().plus(SETTLE));
+        self.wake(env);
+    }
+
+    fn wake(&mut self, env: &Env) {
+        if let Some(at) = self.settle_at.filter(|_| self.wake_at.is_none()) {
+            env.commits.add(*self.wake_at.insert(at), Weak::new());
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Checking a log's files while it is in service, and dealing with what is found.
+
+use std::sync::Arc;
+
+use super::Core;
+use super::inventory::Inventory;
+use super::replay::derive_aborts;
+use super::view::locate;
+use crate::audit::{Audit, Indexed, Subject};
+use crate::epochs::Epochs;
+use crate::segment::Segment;
+use crate::{Error, Offset, Result, identity, layout, snapshot};
+
+/// The audit of one segment.
+pub(crate) struct Scrubbing {
+    segment: Arc<Segment>,
+    audit: Audit,
+    generation: u64,
+}
+
+impl Scrubbing {
+    pub fn is_done(&self) -> bool {
+        self.audit.is_done()
+    }
+
+    /// The base of the segment to go on with.
+    pub fn next(&self) -> Option<Offset> {
+        self.audit.subject().next
+    }
+}
+
+impl Core {
+    /// Checks the log's small files, and writes again those that are at fault. Adds their faults to `found`.
+    pub(crate) fn scrub_small_files(&self, found: &mut Vec<Error>) -> Result<()> {
+        let (mut upkeep, disk, dir) = (self.upkeep.lock(), &self.env().disk, &self.home.dir);
+        self.view.lock().check_readable()?;
+        let mut note = |flaw: Error| {
+            tracing::warn!("{flaw}; writing it again");
+            found.push(flaw);
+        };
+        let (id, flaw) = identity::read_topic_id(disk, dir, Some(self.topic_id))?;
+        if let Some(flaw) =
+            flaw.or((id != Some(self.topic_id)).then(|| changed(self, layout::TOPIC_ID)))
+        {
+            note(flaw);
+            identity::write_topic_id(disk, dir, self.topic_id)?;
+        }
+        // Those of a log that has stopped are left for the next start.
+        self.view.lock().check_writable()?;
+        if upkeep.saved_epochs.is_some()
+            && Epochs::load(disk, dir).ok().flatten() != upkeep.saved_epochs
+        {
+            note(changed(self, layout::EPOCHS));
+            upkeep.saved_epochs = None;
+        }
+        // A later one is a follower's, and may be half written.
+        let newest = upkeep.snapshots.last().copied();
+        for offset in Inventory::take(disk, dir)?
+            .offsets(layout::SNAPSHOT)
+            .into_iter()
+            .filter(|&at| Some(at) <= newest)
+        {
+            let path = layout::file(dir, offset, layout::SNAPSHOT);
+            if let Err(flaw @ Error::Malformed { .. }) = snapshot::read(disk, &path) {
+                note(flaw);
+                disk.remove(&path)?;
+                // The flush then writes one at the log's end. Older ones only save time.
+                upkeep.snapshots.retain(|&other| other != offset);
+            }
+        }
+        // This also saves the indexes that are only in memory, so that their files can be checked.
+        self.flush_with(&mut upkeep)
+    }
+
+    /// Begins with the segment that `from` falls in.
+    pub(crate) fn begin_scrub(&self, from: Offset) -> Result<Scrubbing> {
+        // So that no index is written while it is read.
+        let _upkeep = self.upkeep.lock();
+        let view = self.view.lock();
+        view.check_readable()?;
+        let index = locate(&view.segments, from);
+        let (segment, next) =
+            (view.segments[index].clone(), view.segments.get(index + 1).map(|next| next.base));
+        let subject = Subject {
+            path: segment.data.path.clone(),
+            base: segment.base,
+            size: if next.is_some() { segment.size() } else { view.end.position },
+            next,
+            end: next.unwrap_or(view.end.offset),
+            epochs: view.epochs.clone().into(),
+            witnessed: view.start..view.end.offset,
+            indexed: match view.place.filter(|_| view.stopped.is_none()) {
+                Some(place) if segment.base < place.segment => Indexed::All,
+                Some(place) if segment.base == place.segment => Indexed::Until(place),
+                _ => Indexed::Nothing,
+            },
+            compacted: view.cleaned.is_some() || self.home.config.load().allows_gaps(),
+            foreign: false,
+        };
+        let generation = view.generation;
+        drop(view);
+        Ok(Scrubbing { audit: Audit::new(&self.env().disk, subject)?, segment, generation })
+    }
+
+    /// The base of the segment after the one that `offset` falls in.
+    pub(crate) fn base_after(&self, offset: Offset) -> Option<Offset> {
+        let view = self.view.lock();
+        view.segments.get(locate(&view.segments, offset) + 1).map(|next| next.base)
+    }
+
+    /// Checks about so many more `bytes`, and returns how many it was. Adds what is at fault to `found`.
+    pub(crate) fn scrub(
+        &self,
+        scrubbing: &mut Scrubbing,
+        bytes: usize,
+        found: &mut Vec<Error>,
+    ) -> Result<usize> {
+        let Scrubbing { segment, audit, generation } = scrubbing;
+        let known = audit.verdict.wounds.len();
+        let advanced = audit.advance(bytes);
+        let mut upkeep = self.upkeep.lock();
+        if segment.data.is_retired() || self.view.lock().generation != *generation {
+            // What was read of it may be anything.
+            return Err(Error::Truncated(self.home.name.clone()));
+        }
+        let (advanced, verdict) = (advanced?, &audit.verdict);
+        for wound in &verdict.wounds[known..] {
+            let is_news = segment.wound(wound.bytes.clone(), wound.error.clone());
+            self.note_damage(segment, wound.error.clone(), is_news, found)?;
+        }
+        if !audit.is_done() {
+            return Ok(advanced);
+        }
+        let has_gaps = audit.subject().compacted || verdict.shows_compaction;
+        if let Some(missing) = verdict.shortfall(audit.subject()).filter(|_| !has_gaps) {
+            self.note_damage(
+                segment,
+                Error::Lost { path: segment.data.path.clone(), missing },
+                true,
+                found,
+            )?;
+        }
+        if self.view.lock().stopped.is_some()
+            || (verdict.flaws.is_empty() && !verdict.contradicts_epochs)
+        {
+            return Ok(advanced);
+        }
+
+        for flaw in &verdict.flaws {
+            found.push(flaw.clone());
+            match flaw {
+                Error::Malformed { path, .. } if path.ends_with(segment.aborts_path()) => {
+                    self.rebuild_aborts(segment, flaw)?
+                }
+                _ => segment.rebuild_indexes(flaw.clone())?,
+            }
+        }
+        if verdict.contradicts_epochs {
+            let flaw = Error::malformed(
+                &self.home.dir.join(layout::EPOCHS),
+                "it disagrees with the batches",
+            );
+            tracing::warn!("{flaw}; rebuilding it from the log");
+            found.push(flaw);
+            let (_writer, latest) = (self.writer.lock(), self.view.lock().epochs.latest());
+            self.rebuild_epochs(latest.unwrap_or(crate::LeaderEpoch(i32::MAX)))?;
+            self.update(|view| view.epochs.observe(latest, view.end.offset));
+        }
+        self.flush_with(&mut upkeep).map(|()| advanced)
+    }
+
+    /// Checks the segment in which an earlier run found damage. It may have been restored since.
+    pub(super) fn check_again(&self, suspect: Offset) -> Result<()> {
+        let (mut scrubbing, mut found) = (self.begin_scrub(suspect)?, Vec::new());
+        while !scrubbing.is_done() {
+            self.scrub(&mut scrubbing, usize::MAX, &mut found)?;
+        }
+        if self.view.lock().stopped.is_none() {
+            self.env().checkpoints.change(&self.home.name, |log| log.damaged = None);
+        }
+        Ok(())
+    }
+
+    /// Stops writes, also after a restart. The caller holds the upkeep lock.
+    fn note_damage(
+        &self,
+        segment: &Segment,
+        damage: Error,
+        is_news: bool,
+        found: &mut Vec<Error>,
+    ) -> Result<()> {
+        found.push(damage.clone());
+        if self.view.lock().stopped.is_some() && is_news {
+            self.env().report(&damage);
+        }
+        self.fail(damage);
+        self.env()
+            .checkpoints
+            .change(&self.home.name, |log| _ = log.damaged.get_or_insert(segment.base));
+        self.env().checkpoints.save_table()
+    }
+
+    fn rebuild_aborts(&self, segment: &Arc<Segment>, cause: &Error) -> Result<()> {
+        tracing::warn!("{cause}; rebuilding it from the log");
+        let mut segments = self.view.lock().segments.clone();
+        // No abort may be noted in it meanwhile, and the file may speak only of what is synced.
+        let _writer = segments
+            .back()
+            .is_some_and(|active| Arc::ptr_eq(active, segment))
+            .then(|| self.writer.lock());
+        self.sync_to_end()?;
+        segments.truncate(locate(&segments, segment.base) + 1);
+        let mut files = Inventory::take(&self.env().disk, &self.home.dir)?;
+        segment.replace_aborts(&derive_aborts(&self.home, &mut files, &segments, segment.base)?)
+    }
+}
+
+fn changed(log: &Core, file: &str) -> Error {
+    Error::malformed(&log.home.dir.join(file), "it is not as it was written")
+}

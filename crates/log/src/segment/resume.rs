@@ -1,0 +1,91 @@
+//! Taking up a segment where its last flush left it, without reading what lies before.
+
+use super::index::{Entry, OffsetEntry, TimeEntry};
+use super::outline::Outline;
+use super::{Aborted, Segment};
+use crate::error::if_found;
+use crate::fs::Mode;
+use crate::{Error, Offset, Patience, Position, Result, layout};
+
+/// A point in a segment, and what had been derived from the batches before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub segment: Offset,
+    pub position: Position,
+    /// How many entries each of [`layout::INDEXES`] had.
+    pub entries: [usize; 3],
+    pub newest: Option<TimeEntry>,
+}
+
+impl Place {
+    /// How many bytes each of [`layout::INDEXES`] had.
+    pub fn index_bytes(&self) -> [usize; 3] {
+        let [offsets, times, aborts] = self.entries;
+        [offsets * OffsetEntry::SIZE, times * TimeEntry::SIZE, aborts * Aborted::SIZE]
+    }
+}
+
+/// What [`Segment::recover`] goes on from.
+pub(crate) struct Resumed(pub(super) Box<Outline>, pub(super) Position);
+
+impl Segment {
+    /// Where it ends. Nothing may be appending.
+    pub fn place(&self) -> Result<Place> {
+        let aborts = self.aborts.get().map_or(0, |index| index.lock().count());
+        let outline = self.outline()?;
+        let entries = [outline.offsets.count(), outline.times.count(), aborts];
+        Ok(Place { segment: self.base, position: self.size(), entries, newest: outline.newest })
+    }
+
+    /// The segment as it was at `place`, where the offset was `end`, if its files bear that out.
+    pub fn resume(&self, end: Offset, place: Place) -> Result<Option<Resumed>> {
+        match self.outline_at(end, place) {
+            Ok(outline) => Ok(Some(Resumed(outline, place.position))),
+            Err(error @ (Error::Malformed { .. } | Error::Damaged { .. })) => {
+                tracing::warn!("{error}; reading the whole segment");
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn outline_at(&self, end: Offset, place: Place) -> Result<Box<Outline>> {
+        let (env, dir) = (&self.home.env, &self.home.dir);
+        let elsewhere = || Error::malformed(&self.data.path, "it does not end where it did");
+        if self.size() < place.position {
+            return Err(elsewhere());
+        }
+        // What a later flush began to add may be torn. Nothing has these files mapped yet.
+        for (extension, wanted) in layout::INDEXES.into_iter().zip(place.index_bytes()) {
+            let (path, wanted) = (layout::file(dir, self.base, extension), wanted as u64);
+            let is_needless = wanted == 0 && extension == layout::TXN_INDEX;
+            match if_found(env.disk.stat(&path))?.map(|stat| stat.size) {
+                None if is_needless => {}
+                Some(_) if is_needless => {
+                    env.disk.remove(&path).and_then(|()| env.disk.sync_dir(dir))?
+                }
+                Some(size) if size == wanted => {}
+                Some(size) if size > wanted => {
+                    let file = env.disk.open(&path, Mode::Write)?;
+                    file.truncate(Position(wanted)).and_then(|()| file.sync())?;
+                }
+                _ => return Err(Error::malformed(&path, "it lacks entries that it had")),
+            }
+        }
+
+        let mut outline = Box::new(Outline::load(env, dir, self.base)?);
+        self.resume_position(&outline)?;
+        let indexed = outline.offsets.last.map_or(Position(0), |entry| entry.position);
+        let mut scan = self.scan(indexed..place.position, Patience::Wait)?;
+        while let Some(header) = scan.next()? {
+            outline.end = header.next_offset();
+        }
+        if outline.end != end || outline.times.last.is_some_and(|last| last.offset >= end) {
+            return Err(elsewhere());
+        }
+        outline.newest = place.newest;
+        let first = self.scan(Position(0)..place.position, Patience::Wait)?.next()?;
+        outline.first_time = first.and_then(|first| first.max_timestamp);
+        Ok(outline)
+    }
+}

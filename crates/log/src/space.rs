@@ -1,0 +1,141 @@
+//! Refusing appends before the disk is full, and taking them again when it is not.
+//!
+//! As the disk fills, ordinary appends stop first, while some of it is still free. Essential
+//! appends and markers may then use that, and half of the reserve's base. The rest of the reserve
+//! is for what frees room or starts the store: small files, rolls, flushes and replay.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::agenda::AT_ONCE;
+use crate::env::{Chore, Env};
+use crate::error::shown;
+use crate::fs::{Disk, Draw};
+use crate::{Error, Result, StoreOptions, Timestamp, envelope, layout};
+
+/// The disk is looked at again after so many bytes at most, because others write to it too.
+const LONGEST_STRIDE: u64 = 16 << 20;
+/// What a flush of one log may need: a block for each index, for its snapshot and for its epochs.
+pub(crate) const LOG_COVER: u64 = 16 << 10;
+/// A quota does not show in the free space, so a refusal by the system is believed for this long.
+const REFUSAL_HOLDS: Duration = Duration::from_secs(1);
+
+pub(crate) struct Space {
+    disk: Disk,
+    dir: PathBuf,
+    /// The most that the journal and the reserve's base may each take.
+    pub share: u64,
+    base: u64,
+    /// What ordinary appends leave free.
+    headroom: u64,
+    /// What the reserve holds beyond its base: enough to replay the journal and flush each log.
+    covered: AtomicU64,
+    /// What may be appended before the disk is looked at again.
+    allowance: AtomicI64,
+    /// Set while appends are refused, to the time before which they are in any case.
+    full: Mutex<Option<Timestamp>>,
+}
+
+impl Space {
+    pub fn open(disk: &Disk, dir: &Path, options: &StoreOptions) -> Result<Self> {
+        disk.open_reserve(&dir.join(layout::RESERVE), &envelope::seal(1, &[]))?;
+        let share = disk.room(dir)?.total / 16;
+        let base = options.reserve_bytes.min(share);
+        Ok(Self {
+            disk: disk.clone(),
+            dir: dir.into(),
+            share,
+            base,
+            headroom: options.min_free_bytes.max(base / 2),
+            covered: 0.into(),
+            allowance: 0.into(),
+            full: Mutex::new(None),
+        })
+    }
+
+    /// Has the reserve grow by `bytes` when the disk is next looked at.
+    pub fn cover(&self, bytes: u64) {
+        self.covered.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn uncover(&self, bytes: u64) {
+        let _ = self
+            .covered
+            .fetch_update(Relaxed, Relaxed, |covered| Some(covered.saturating_sub(bytes)));
+    }
+
+    /// How far an essential append may draw on the reserve.
+    pub fn essential_draw(&self) -> Draw {
+        Draw::Above(self.target() - self.base / 2)
+    }
+
+    /// What ordinary appends may still use, once the reserve is whole. Makes it so if it can.
+    pub fn spare(&self) -> u64 {
+        // If the system cannot tell, the writes will.
+        let free = self.disk.room(&self.dir).map_or(u64::MAX, |room| room.free);
+        let reserved = self.disk.reserved();
+        let usable = free.saturating_sub(self.headroom).saturating_add(reserved);
+        let wanted = self.target().min(usable);
+        if wanted != reserved {
+            self.disk.resize_reserve(wanted);
+        }
+        usable - wanted
+    }
+
+    fn target(&self) -> u64 {
+        self.base + self.covered.load(Relaxed).min(4 * self.share)
+    }
+}
+
+impl Env {
+    /// Accounts for an ordinary write of so many bytes, or refuses it.
+    pub fn admit(&self, bytes: usize) -> Result<()> {
+        if self.space.allowance.fetch_sub(bytes as i64, Relaxed) > bytes as i64 {
+            return Ok(());
+        }
+        self.look_for_room(bytes as u64)
+    }
+
+    /// Fails unless an ordinary write of so many bytes would be admitted now.
+    pub fn look_for_room(&self, bytes: u64) -> Result<()> {
+        let space = &self.space;
+        let mut full = space.full.lock();
+        // Some room must come back first, or appends would stop and start with each block.
+        let needed = bytes.max(if full.is_some() { space.base / 4 } else { 0 }).max(1);
+        let spare = if full.is_some_and(|until| self.now() < until) { 0 } else { space.spare() };
+        if spare < needed {
+            return Err(self.become_full(&mut full, AT_ONCE));
+        }
+        if full.take().is_some() {
+            tracing::info!("{} has room again, and takes writes", shown(&self.dir));
+        }
+        space.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
+        Ok(())
+    }
+
+    /// Passes on the error of a write, as [`Error::Full`] if the system had no room for it.
+    pub fn note_refusal(&self, error: Error) -> Error {
+        if !error.is_lack_of_room() {
+            return error;
+        }
+        self.become_full(&mut self.space.full.lock(), self.now().plus(REFUSAL_HOLDS))
+    }
+
+    /// Whether the last ordinary write was refused.
+    pub fn is_full(&self) -> bool {
+        self.space.full.lock().is_some()
+    }
+
+    fn become_full(&self, full: &mut Option<Timestamp>, until: Timestamp) -> Error {
+        let error = Error::Full(self.dir.clone());
+        if full.is_none() {
+            self.chores.add(AT_ONCE, Chore::MakeRoom);
+        }
+        *full = Some(until).max(*full);
+        self.space.allowance.store(0, Relaxed);
+        error
+    }
+}

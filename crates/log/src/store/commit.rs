@@ -1,0 +1,93 @@
+//! The two steps that use the journal: committing, and releasing a full lap.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Shared;
+use crate::journal::Group;
+use crate::log::Pending;
+use crate::{Durability, Error, Result};
+
+/// A group that has grown this large is synced, and the rest of the commit forms another.
+const LARGEST_GROUP: usize = 4 << 20;
+/// How long a release that failed waits for its next try.
+const RETRY: Duration = Duration::from_secs(10);
+
+impl Shared {
+    /// Makes durable what every log that waits for it has appended. Appends that arrive meanwhile
+    /// go with the next commit.
+    pub fn commit(&self) {
+        let due = self.env.commits.take(self.env.now());
+        let (mut group, mut grouped, mut large) = (Group::default(), Vec::new(), Vec::new());
+        for pending in due.iter().filter_map(|log| log.upgrade()?.take_pending()) {
+            let is_small = pending.size() <= self.options.journaled_bytes;
+            if is_small && self.env.journal.failure().is_none() && pending.add_to(&mut group) {
+                grouped.push(pending);
+            } else {
+                large.push(pending);
+            }
+            if group.size() >= LARGEST_GROUP {
+                self.commit_group(std::mem::take(&mut group), &mut grouped, &mut large);
+            }
+        }
+        if !grouped.is_empty() {
+            self.commit_group(group, &mut grouped, &mut large);
+        }
+        large.into_iter().for_each(Pending::sync);
+        if let Err(error) = self.env.journal.settle(&self.env) {
+            self.fail_synced_logs(&error);
+        }
+    }
+
+    /// Adds to `left` the logs that must sync their own segments after all.
+    fn commit_group(&self, group: Group, grouped: &mut Vec<Pending>, left: &mut Vec<Pending>) {
+        match self.env.journal.commit(&self.env, group) {
+            Ok(true) => grouped.drain(..).for_each(Pending::complete),
+            Ok(false) => left.append(grouped),
+            Err(error) => {
+                self.fail_synced_logs(&error);
+                left.append(grouped);
+            }
+        }
+    }
+
+    fn fail_synced_logs(&self, cause: &Error) {
+        let logs = self.open_logs();
+        let synced =
+            logs.iter().filter(|log| log.home.config.load().durability == Durability::Synced);
+        synced.for_each(|log| _ = log.fail(cause.clone()));
+    }
+
+    /// Frees the file of the lap before, if that is due.
+    pub fn release(&self) {
+        if self.env.releases.take(self.env.now()).is_empty() {
+            return;
+        }
+        if let Err(error) = self.release_previous_lap() {
+            self.env.report(&error);
+            self.env.releases.add(self.env.now().plus(RETRY), ());
+        }
+    }
+
+    fn release_previous_lap(&self) -> Result<()> {
+        let env = &self.env;
+        let Some((lap, holders)) = env.journal.previous() else { return Ok(()) };
+        let mut stuck = BTreeSet::new();
+        for (generation, (name, log)) in holders {
+            let is_synced = log.upgrade().is_some_and(|log| log.sync_to_end().is_ok());
+            if !is_synced
+                && env.checkpoints.get(&name).is_some_and(|log| log.generation == generation)
+            {
+                stuck.insert(generation);
+            }
+        }
+        if !stuck.is_empty() {
+            env.journal.set_aside(&env.disk, lap, &stuck)?;
+        }
+        self.open_logs().iter().for_each(|log| log.note_durable_end());
+        env.checkpoints.change_table(|table| table.lap = lap + 1);
+        env.checkpoints.save_table()?;
+        env.journal.release();
+        Ok(())
+    }
+}

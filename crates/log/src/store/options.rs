@@ -1,0 +1,75 @@
+//! How a store is opened.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{CleanerOptions, ScrubOptions};
+use crate::Error;
+use crate::env::Listener;
+
+/// How a [`Store`](crate::Store) is opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreOptions {
+    /// The node that the directory must belong to. If this is not set, a new one gets node 1.
+    pub node_id: Option<i32>,
+    /// How many segment files stay open. By default half of the process's limit, and at most 16,384.
+    pub max_open_files: usize,
+    /// How many indexes stay mapped.
+    pub max_maps: usize,
+    /// How often every log is flushed, and Kafka's checkpoints are written.
+    pub checkpoint_interval: Duration,
+    /// How much all logs together may have beyond their flushed ends, which is what recovery
+    /// reads. Appends do not wait for the flushes, so a disk that is too slow lets it grow.
+    pub max_unflushed_bytes: u64,
+    /// The size of the journal's two files together. They take no more than a 16th of the disk.
+    pub journal_bytes: u64,
+    /// The most that one log puts into the journal in one commit. With more, it syncs its own segment.
+    pub journaled_bytes: usize,
+    /// The room that is set aside for a full disk, but no more than a 16th of that. Enough to
+    /// replay the journal and to flush each log is set aside besides.
+    pub reserve_bytes: u64,
+    /// Appends are refused when they would leave less free than this, or than half of the reserve.
+    pub min_free_bytes: u64,
+    /// How long a silent idempotent producer is remembered.
+    pub producer_expiry: Duration,
+    /// How many producers all logs together remember. At each checkpoint, those beyond it that
+    /// have been silent longest are forgotten early, unless they have a transaction open.
+    pub max_producers: usize,
+    /// How retention and compaction run.
+    pub cleaner: CleanerOptions,
+    /// How what is stored is checked in the background.
+    pub scrub: ScrubOptions,
+    pub(super) on_failure: Option<Listener>,
+}
+
+impl StoreOptions {
+    /// Has `listener` called for each failure in the background: of a sync, a flush, retention or
+    /// compaction, for damage, and when the disk becomes full. It runs on the thread that failed, so it should pass the error on and return.
+    pub fn on_failure(&mut self, listener: impl Fn(&Error) + Send + Sync + 'static) -> &mut Self {
+        self.on_failure = Some(Listener(Arc::new(listener)));
+        self
+    }
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        Self {
+            node_id: None,
+            max_open_files: (limit.unwrap_or(u64::MAX) / 2).min(16_384) as usize,
+            max_maps: 4096,
+            checkpoint_interval: Duration::from_secs(60),
+            max_unflushed_bytes: 256 << 20,
+            journal_bytes: 64 << 20,
+            journaled_bytes: 256 << 10,
+            reserve_bytes: 32 << 20,
+            min_free_bytes: 0,
+            producer_expiry: Duration::from_hours(24),
+            max_producers: 1_000_000,
+            cleaner: CleanerOptions::default(),
+            scrub: ScrubOptions::default(),
+            on_failure: None,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Reading all that is stored, slowly and again and again, because `sendfile` checks nothing.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::{Shared, Store};
+use crate::env::Chore;
+use crate::identity::Meta;
+use crate::log::{Core, Scrubbing};
+use crate::{Error, Offset, Result, layout};
+
+/// What opening a segment or a log counts as, in bytes.
+const OVERHEAD: usize = 16 << 10;
+
+/// How a store checks what it holds in the background.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ScrubOptions {
+    /// The rest between two passes. The first begins at most a minute after the store is opened.
+    /// With `None`, there are only those of [`Store::scrub`].
+    pub interval: Option<Duration>,
+    /// The most that a pass reads in a second.
+    pub bytes_per_second: u64,
+}
+
+impl Default for ScrubOptions {
+    fn default() -> Self {
+        Self { interval: Some(Duration::from_hours(24)), bytes_per_second: 8 << 20 }
+    }
+}
+
+/// One pass over every log that was open when it began.
+pub(super) struct Pass {
+    /// The next is the last.
+    logs: Vec<Weak<Core>>,
+    /// Where to go on in that one, once its small files are checked.
+    from: Option<Offset>,
+    segment: Option<Scrubbing>,
+    bytes: u64,
+    found: Vec<Error>,
+}
+
+impl Store {
+    /// Checks the store's own files and those of every open log now, at full speed. Returns what
+    /// was at fault. A derived file is written again, and a log with damaged records stops taking writes.
+    pub fn scrub(&self) -> Vec<Error> {
+        let mut pass = self.shared().begin_pass();
+        while !pass.logs.is_empty() {
+            self.shared().go_on(&mut pass, 4 << 20);
+        }
+        pass.found
+    }
+}
+
+impl Shared {
+    /// The scrub step: does a tenth of a second's work, and schedules itself.
+    pub(super) fn scrub_a_little(&self) {
+        let (mut slot, rate) = (self.scrubbing.lock(), self.options.scrub.bytes_per_second.max(1));
+        let (pass, slice) =
+            (slot.get_or_insert_with(|| self.begin_pass()), (rate / 10).clamp(1, 16 << 20));
+        let mut done = 0;
+        while done < slice && !pass.logs.is_empty() {
+            done += self.go_on(pass, (slice - done) as usize) as u64;
+        }
+        let Some(Pass { bytes, found, .. }) = slot.take_if(|pass| pass.logs.is_empty()) else {
+            return self.schedule(Duration::from_secs_f64(done as f64 / rate as f64), Chore::Scrub);
+        };
+        tracing::info!("the scrub checked {bytes} bytes, and found {} at fault", found.len());
+        self.schedule_scrub(Duration::MAX);
+    }
+
+    fn begin_pass(&self) -> Pass {
+        let (mut logs, mut found): (Vec<_>, _) =
+            (self.open_logs().iter().rev().map(Arc::downgrade).collect(), Vec::new());
+        // So that a store which never runs for a whole pass still gets to every log.
+        let first = self.env.now().0.unsigned_abs() as usize % logs.len().max(1);
+        logs.rotate_left(first);
+        if let Err(error) = self.scrub_own_files(&mut found) {
+            self.env.report(&error);
+            found.push(error);
+        }
+        Pass { logs, from: None, segment: None, bytes: 0, found }
+    }
+
+    fn scrub_own_files(&self, found: &mut Vec<Error>) -> Result<()> {
+        let (env, disk) = (&self.env, &self.env.disk);
+        let mut note = |flaw: Error| {
+            tracing::warn!("{flaw}; writing it again");
+            found.push(flaw);
+        };
+        if let Some(flaw) = env.journal.check(disk)? {
+            note(flaw);
+            env.journal.turn(env);
+        }
+        if env.checkpoints.check()?.into_iter().map(&mut note).count() > 0 {
+            env.checkpoints.save()?;
+        }
+        if let (_, Some(flaw)) = Meta::read(disk, &env.dir, &self.meta.bytes)? {
+            note(flaw);
+            disk.replace(&env.dir.join(layout::META), &self.meta.bytes)?;
+        }
+        for entry in disk.list(&env.dir)?.iter().filter(|entry| layout::holds_state(&entry.name)) {
+            found.extend(self.read_state(&env.dir.join(&entry.name))?.and_then(|state| state.flaw));
+        }
+        Ok(())
+    }
+
+    /// Does the next thing that is to do, of about so many `bytes` at most. Returns what it cost.
+    fn go_on(&self, pass: &mut Pass, bytes: usize) -> usize {
+        let Some(log) = pass.logs.last().and_then(Weak::upgrade) else {
+            pass.next_segment(None);
+            return 0;
+        };
+        let outcome = match (&mut pass.segment, pass.from) {
+            (Some(segment), _) => log
+                .scrub(segment, bytes, &mut pass.found)
+                .inspect(|&read| pass.bytes += read as u64),
+            (None, Some(from)) => {
+                log.begin_scrub(from).map(|segment| pass.segment = Some(segment)).map(|()| OVERHEAD)
+            }
+            (None, None) => log.scrub_small_files(&mut pass.found).map(|()| OVERHEAD),
+        };
+        match (&pass.segment, pass.from) {
+            (Some(segment), _) if outcome.is_err() || segment.is_done() => {
+                pass.next_segment(segment.next())
+            }
+            (None, Some(from)) => pass.next_segment(log.base_after(from)),
+            (None, None) => pass.from = Some(Offset(0)),
+            _ => {}
+        }
+        outcome.unwrap_or_else(|error| {
+            // A segment that has left the log needs no check, and a log says itself why it has stopped.
+            if !matches!(error, Error::Closed(_) | Error::Truncated(_) | Error::Failed { .. }) {
+                self.env.report(&error);
+                pass.found.push(error);
+            }
+            OVERHEAD
+        })
+    }
+}
+
+impl Pass {
+    /// With `None`, goes on to the next log.
+    fn next_segment(&mut self, base: Option<Offset>) {
+        (self.from, self.segment) = (base, None);
+        if base.is_none() {
+            self.logs.pop();
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Flipped bits and lost files: the scrub, `verify` and `repair`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::transactions::{committed, play};
+use super::{Rig, offsets};
+use crate::audit::{Scope, repair_on, verify_on};
+use crate::fs::memory::{Faults, Memory};
+use crate::fs::{Disk, Fs};
+use crate::inspect::{Harm, Repaired, Report};
+use crate::{Error, Fetch, LeaderEpoch, Log, Offset, Record, Start, StoredRecord, Timestamp};
+
+const SETTINGS: [(&str, &str); 2] = [("segment.bytes", "1024"), ("index.interval.bytes", "100")];
+
+impl Rig {
+    fn scope(&self) -> (Disk, Scope) {
+        (Disk::new(self.disk.clone()), Scope { dir: "/data".into(), only: None })
+    }
+
+    fn verify(&self) -> Report {
+        let ((disk, scope), before) = (self.scope(), self.disk.counts().changes);
+        let report = verify_on(&disk, &scope, &|_, _| ()).unwrap();
+        assert_eq!(self.disk.counts().changes, before);
+        report
+    }
+
+    fn repair(&self) -> Repaired {
+        let (disk, scope) = self.scope();
+        let repaired = repair_on(&disk, &scope, false, &|_, _| ()).unwrap();
+        assert_eq!((&repaired.left, self.verify().damage().next()), (&vec![], None));
+        repaired
+    }
+
+    /// A store that has been closed, on a disk of its own.
+    fn copy(&self) -> Self {
+        Self {
+            disk: self.disk.after_kill(&mut fastrand::Rng::with_seed(0)),
+            time: self.time.clone(),
+            store: self.store.clone(),
+        }
+    }
+
+    /// Every file that has anything in it but room.
+    fn all_files(&self) -> Vec<String> {
+        let inside = |dir: &'static str| {
+            let entries = self.disk.list(&Path::new("/data").join(dir)).unwrap().into_iter();
+            entries.filter(|entry| !entry.is_dir).map(move |entry| format!("{dir}{}", entry.name))
+        };
+        inside("").chain(inside("t-0/")).filter(|name| name != "chiplog.reserve").collect()
+    }
+}
+
+/// Three segments with every kind of file, three leaders, and a start inside the first.
+fn filled() -> (Rig, Log) {
+    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_open_files = 100).unwrap();
+    let log = rig.log("t", &SETTINGS);
+    rig.store.write_state("metadata", 1, b"topics").unwrap();
+    for (round, script) in ["1a 2b 1- 2+", "1c 1+ 2d", "2- 1e 1-"].into_iter().enumerate() {
+        log.lead(LeaderEpoch(2 * round as i32)).unwrap();
+        for number in 0..5 {
+            let record = Record::new([number; 40])
+                .key("k")
+                .timestamp(Timestamp(2_000_000 + log.ends().end.raw()));
+            log.append(vec![record; 1 + number as usize % 2]).unwrap();
+        }
+        play(&log, script);
+    }
+    log.trim(Offset(1)).unwrap();
+    rig.advance(60_000);
+    rig.do_chores();
+    rig.store.shared().release();
+    (rig, log)
+}
+
+fn closed() -> (Rig, Vec<StoredRecord>) {
+    let (rig, log) = filled();
+    let records = visible(&log);
+    rig.store.close().unwrap();
+    assert_eq!(rig.verify().findings, []);
+    (rig, records)
+}
+
+fn visible(log: &Log) -> Vec<StoredRecord> {
+    log.read(Start::Oldest).committed().map(Result::unwrap).collect()
+}
+
+/// Some bits of each byte of small files, and of some bytes of the others.
+fn bits_of(rig: &Rig, file: &str) -> impl Iterator<Item = usize> + use<> {
+    let count = 8 * rig.read(file).len();
+    (0..count).step_by(
+        std::env::var("CHIPLOG_EVERY_BIT").map_or(if count > 2000 { 29 } else { 7 }, |_| 1),
+    )
+}
+
+#[test]
+fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_scrub() {
+    let (good, records) = closed();
+    let kinds: BTreeSet<_> = good
+        .all_files()
+        .iter()
+        .map(|file| file.rsplit(['.', '/']).next().unwrap().to_owned())
+        .collect();
+    assert!(
+        ["log", "index", "timeindex", "txnindex", "snapshot", "ends"]
+            .iter()
+            .all(|kind| kinds.contains(*kind))
+    );
+    for file in good.all_files() {
+        for bit in bits_of(&good, &file) {
+            let rig = good.copy();
+            rig.flip(&file, bit);
+            let (report, damaged) = (rig.verify(), rig.read(&file));
+            let found = report.damage().next().unwrap_or_else(|| panic!("{file}, bit {bit}"));
+
+            let rig = Rig::on(rig.disk, good.now()).unwrap();
+            let log = rig.log("t", &SETTINGS);
+            rig.do_chores();
+            rig.store.scrub();
+            assert_eq!(rig.store.read_state("metadata", 1).unwrap().unwrap(), b"topics");
+            match log.failure() {
+                Some(failure) => {
+                    let place = format!(
+                        "{} is damaged at byte {}:",
+                        found.path.display(),
+                        found.position.unwrap()
+                    );
+                    assert!(
+                        failure.to_string().contains(&place) && found.harm == Harm::Data,
+                        "{file}, bit {bit}: {failure}"
+                    );
+                    assert_eq!(rig.read(&file), damaged);
+                }
+                None => {
+                    assert_eq!(visible(&log), records, "{file}, bit {bit}");
+                    rig.store.close().unwrap();
+                    assert_eq!(
+                        (found.harm, rig.verify().findings),
+                        (Harm::Derived, vec![]),
+                        "{file}, bit {bit}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_bit_flipped_in_any_file_of_an_open_store_is_found_within_one_pass() {
+    for file in filled().0.all_files() {
+        let (rig, log) = filled();
+        log.append([Record::new("in the journal").key("k")]).unwrap();
+        rig.commit();
+        assert!(rig.store.scrub().is_empty());
+        let bytes = rig.read(&file);
+        // The lap in the other file is over, and nothing needs it.
+        if bytes.is_empty() || file == "chiplog.journal.0" {
+            continue;
+        }
+        rig.flip(&file, 8 * bytes.iter().rposition(|&byte| byte != 0).unwrap());
+        let found = rig.store.scrub();
+        assert!(found.iter().any(|fault| fault.to_string().contains(&file)), "{file}: {found:?}");
+        assert_eq!(log.failure().is_some(), file.ends_with(".log"), "{file}");
+        assert!(file.ends_with(".log") || rig.store.scrub().is_empty(), "{file}");
+    }
+}
+
+#[test]
+fn after_any_flipped_bit_repair_keeps_every_other_record_and_each_transactions_outcome() {
+    let (good, records) = closed();
+    for file in good.all_files() {
+        for bit in bits_of(&good, &file) {
+            let rig = good.copy();
+            rig.flip(&file, bit);
+            let (damaged, changes) = (rig.read(&file), rig.repair().changes);
+            let lost: Vec<_> = changes.iter().filter_map(|change| change.lost.clone()).collect();
+            assert!(
+                lost.len() <= 1 && lost.iter().all(|lost| lost.end.0 - lost.start.0 <= 2),
+                "{file}, bit {bit}: {changes:?}"
+            );
+            for side in changes.iter().filter_map(|change| change.kept_in.as_ref()) {
+                let kept = Disk::new(rig.disk.clone()).read(side).unwrap();
+                assert!(damaged.windows(kept.len()).any(|bytes| bytes == kept));
+            }
+
+            let rig = Rig::on(rig.disk, good.now()).unwrap();
+            let (log, mut expected) = (rig.log("t", &SETTINGS), records.clone());
+            expected.retain(|record| !lost.iter().any(|lost| lost.contains(&record.offset)));
+            assert_eq!(visible(&log), expected, "{file}, bit {bit}: {changes:?}");
+            assert_eq!(log.append(["more"]).unwrap().offsets().start, Offset(31));
+            assert!(rig.store.scrub().is_empty(), "{file}, bit {bit}");
+        }
+    }
+}
+
+#[test]
+fn a_batch_with_only_its_header_damaged_loses_nothing() {
+    let (good, records) = closed();
+    for bit in 0..8 * 17 {
+        let rig = good.copy();
+        rig.flip("t-0/00000000000000000000.log", 8 * 109 + bit);
+        assert!(rig.repair().changes.iter().all(|change| change.lost.is_none()), "bit {bit}");
+        assert_eq!(visible(&Rig::on(rig.disk, good.now()).unwrap().log("t", &SETTINGS)), records);
+    }
+}
+
+#[test]
+fn damage_stops_writes_until_it_is_gone_and_only_the_damaged_batch_is_not_served() {
+    let (rig, log) = filled();
+    let (other, file, all) = (rig.log("other", &[]), "t-0/00000000000000000000.log", offsets(&log));
+    rig.flip(file, 8 * 200);
+    assert_eq!(rig.store.scrub().len(), 1);
+    other.append(["fine"]).unwrap();
+    assert_eq!(log.fetch(Fetch::new(Offset(3), 9999)).unwrap().batches.map(|_| ()), Some(()));
+    assert!(matches!(log.fetch(Fetch::new(Offset(2), 9999)), Err(Error::Damaged { .. })));
+    assert_eq!(log.read(Offset(3)).count(), all.len() - 2);
+
+    let rig = rig.after_kill();
+    assert!(
+        rig.log("t", &SETTINGS)
+            .append(["x"])
+            .unwrap_err()
+            .to_string()
+            .contains("until it is repaired")
+    );
+    rig.flip(file, 8 * 200);
+    rig.after_kill().log("t", &SETTINGS).append(["x"]).unwrap();
+}
+
+#[test]
+fn lost_files_are_found_and_no_offset_is_used_twice() {
+    let (good, records) = closed();
+    let segments: Vec<_> =
+        good.all_files().into_iter().filter(|file| file.ends_with(".log")).collect();
+    for gone in [&segments[..1], &segments[1..2], &segments[segments.len() - 1..], &segments[..]] {
+        let rig = good.copy();
+        gone.iter().for_each(|file| rig.disk.remove(&Path::new("/data").join(file)).unwrap());
+        let missing = rig.verify().damage().find_map(|finding| finding.offsets.clone()).unwrap();
+        assert_eq!(
+            rig.repair()
+                .changes
+                .iter()
+                .filter_map(|change| change.lost.clone())
+                .collect::<Vec<_>>(),
+            [missing]
+        );
+        let rig = Rig::on(rig.disk, good.now()).unwrap();
+        let log = rig.log("t", &SETTINGS);
+        assert!(visible(&log).iter().all(|record| records.contains(record)), "{gone:?}");
+        assert_eq!((log.ends().end, log.failure().is_none()), (Offset(31), true), "{gone:?}");
+    }
+}
+
+#[test]
+fn a_lost_index_of_aborts_is_rebuilt_by_the_scrub() {
+    let rig = Rig::new();
+    play(&rig.log("t", &SETTINGS), "1a 2b | 1- 2+ | c");
+    rig.store.close().unwrap();
+    rig.disk.remove(Path::new("/data/t-0/00000000000000000003.txnindex")).unwrap();
+    let rig = rig.after_kill();
+    let log = rig.log("t", &SETTINGS);
+    assert_eq!((rig.store.scrub().len(), committed(&log)), (1, "b1 c6".into()));
+}
+
+#[test]
+fn a_repair_that_a_power_cut_interrupts_can_be_run_again() {
+    let (good, records) = closed();
+    for changes in 0.. {
+        let (rig, mut rng) = (good.copy(), fastrand::Rng::with_seed(changes as u64));
+        rig.flip("t-0/00000000000000000000.log", 8 * 200);
+        rig.disk.set_faults(Faults { power: Some(changes), ..Faults::default() });
+        let (disk, scope) = rig.scope();
+        let is_done = repair_on(&disk, &scope, false, &|_, _| ()).is_ok();
+        let rig = Rig { disk: rig.disk.after_power_cut(&mut rng), ..rig };
+        rig.repair();
+        let rig = Rig::on(rig.disk, good.now()).unwrap();
+        assert_eq!(visible(&rig.log("t", &SETTINGS)), records[2..], "{changes}");
+        assert!(!rig.files("t", ".cut").is_empty());
+        if is_done {
+            break;
+        }
+    }
+}
+
+#[test]
+fn the_scrub_keeps_to_its_rate() {
+    let rig =
+        Rig::with(Memory::new(), 1_000_000, |options| options.scrub.bytes_per_second = 100_000)
+            .unwrap();
+    let log = rig.log("t", &[]);
+    (0..100).for_each(|_| _ = log.append([Record::new([0; 10_000])]).unwrap());
+    rig.commit();
+    rig.flip("t-0/00000000000000000000.log", 8 * 999_000);
+    let tenths = (0..).find(|_| {
+        rig.advance(100);
+        rig.do_chores();
+        log.failure().is_some()
+    });
+    // A minute's wait, and ten seconds' reading. Each step's pause is rounded up to the next tenth.
+    assert!((700..=810).contains(&tenths.unwrap()), "{tenths:?}");
+}

@@ -1,0 +1,113 @@
+//! A disk that fills up.
+
+use std::path::Path;
+
+use super::{Rig, values};
+use crate::fs::memory::Memory;
+use crate::fs::{Fs, Mode};
+use crate::{
+    Error, Log, LogConfig, LogName, Marker, Offset, Position, ProducerEpoch, ProducerId, Record,
+};
+
+const CAPACITY: usize = 16 << 20;
+const SETTINGS: [(&str, &str); 1] = [("segment.bytes", "1048576")];
+
+fn free(rig: &Rig) -> u64 {
+    rig.disk.room(Path::new("/")).unwrap().free
+}
+
+/// Takes the last byte, as another process would.
+fn hog(rig: &Rig) {
+    let file = rig.disk.open(Path::new(&format!("/hog{}", rig.disk.counts().calls)), Mode::Create);
+    file.iter().for_each(|file| file.allocate(Position(0)..Position(free(rig))).unwrap());
+}
+
+fn essential(rig: &Rig) -> Log {
+    let config = LogConfig { essential: true, ..LogConfig::default() };
+    rig.store.log_with(&LogName::new("offsets", 0).unwrap(), None, config).unwrap()
+}
+
+/// Appends until it is refused.
+fn fill(rig: &Rig, log: &Log) -> Error {
+    loop {
+        match log.append([Record::new([1; 10_000])]) {
+            Ok(_) => rig.commit(),
+            Err(error) => return error,
+        }
+        rig.store.shared().release();
+        rig.do_chores();
+    }
+}
+
+fn full() -> (Rig, Log) {
+    let disk = Memory::new();
+    disk.set_capacity(CAPACITY);
+    let rig = Rig::on(disk, 1_000_000).unwrap();
+    let log = rig.log("t", &SETTINGS);
+    assert!(matches!(fill(&rig, &log), Error::Full(_)));
+    (rig, log)
+}
+
+#[test]
+fn appends_are_refused_before_the_last_byte_is_gone_and_resume_by_themselves() {
+    let (rig, log) = full();
+    assert_eq!((rig.disk.counts().failures, log.ends().durable), (0, log.ends().end));
+    assert!(free(&rig) >= 256 << 10 && log.size() > CAPACITY as u64 * 3 / 4, "{}", log.size());
+    assert!(matches!(rig.store.check_room(), Err(Error::Full(_))));
+    rig.disk.set_capacity(2 * CAPACITY);
+    log.append(["more"]).unwrap();
+}
+
+#[test]
+fn what_must_work_does_when_another_process_has_taken_the_rest() {
+    let (rig, log) = full();
+    let end = log.ends().end;
+    hog(&rig);
+    let offsets = essential(&rig);
+    let marker = Marker { committed: false, coordinator_epoch: 0 };
+    log.end_transaction(ProducerId(1), ProducerEpoch(0), marker).unwrap();
+    hog(&rig);
+    let ticket = offsets.append(["7"]).unwrap();
+    rig.commit();
+    ticket.wait().unwrap();
+    rig.store.write_state("metadata", 1, &[0; 10_000]).unwrap();
+
+    // Essential appends leave enough for the rest.
+    assert!(matches!(fill(&rig, &offsets), Error::Full(_)));
+    hog(&rig);
+    let rig = rig.after_power_cut(1);
+    let log = rig.log("t", &SETTINGS);
+    assert_eq!((values(&log).len(), &*values(&essential(&rig))[0]), (end.0 as usize, "7"));
+    assert!(matches!(log.append(["x"]), Err(Error::Full(_))));
+
+    hog(&rig);
+    let log = rig.log("t", &[SETTINGS[0], ("retention.ms", "1")]);
+    rig.advance(1000);
+    rig.do_chores();
+    rig.advance(1);
+    rig.do_chores();
+    rig.do_chores();
+    assert_eq!(log.ends().start, log.ends().end);
+    log.append(["more"]).unwrap();
+    assert!(rig.disk.stat(Path::new("/data/chiplog.reserve")).unwrap().size >= 1 << 20);
+}
+
+#[test]
+fn a_write_that_the_system_refuses_is_undone_and_stops_nothing_for_good() {
+    let disk = Memory::new();
+    disk.set_capacity(CAPACITY);
+    let rig = Rig::on(disk, 1_000_000).unwrap();
+    let log = rig.log("t", &[]);
+    log.append(["a"]).unwrap();
+    hog(&rig);
+    assert!(matches!(log.append(["b"]), Err(Error::Full(_))));
+    // The journal cannot grow, so the segment is synced.
+    rig.commit();
+    assert_eq!(log.ends().durable, Offset(1));
+
+    rig.disk.set_capacity(2 * CAPACITY);
+    rig.advance(1000);
+    log.append(["c"]).unwrap();
+    rig.commit();
+    assert_eq!(values(&rig.after_power_cut(1).log("t", &[])), ["a", "c"]);
+}

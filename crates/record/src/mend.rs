@@ -1,0 +1,28 @@
+//! Batches to put in the place of damaged ones.
+
+use std::ops::Range;
+
+use crate::header::{MAGIC_AT, PREFIX_BYTES};
+use crate::{Batch, HEADER_BYTES, Header, LeaderEpoch, Offset};
+
+/// A batch without records that spans `offsets`, like those that compaction leaves. There must be
+/// from 1 to 2³¹ of them.
+pub fn filler(offsets: Range<Offset>, epoch: Option<LeaderEpoch>) -> [u8; HEADER_BYTES] {
+    let (base_offset, last_offset) = (offsets.start, Offset(offsets.end.0 - 1));
+    Header { base_offset, last_offset, leader_epoch: epoch, ..Header::EMPTY }.seal(&[])
+}
+
+/// Sets all that no CRC covers in what may be one v2 batch: offset, length, epoch and format.
+/// Returns its header if the rest is intact.
+pub fn restamp(bytes: &mut [u8], base: Offset, epoch: Option<LeaderEpoch>) -> Option<Header> {
+    let length = i32::try_from(bytes.len().checked_sub(PREFIX_BYTES)?).ok()?;
+    let fields: [&[u8]; 4] = [
+        &base.raw().to_be_bytes(),
+        &length.to_be_bytes(),
+        &LeaderEpoch::raw(epoch).to_be_bytes(),
+        &[2],
+    ];
+    bytes.get_mut(..=MAGIC_AT)?.copy_from_slice(&fields.concat());
+    let batch = Batch::parse(bytes).ok()?;
+    batch.verify().is_ok().then_some(batch.header)
+}

@@ -1,0 +1,70 @@
+//! `chiplog repair`.
+
+use std::path::PathBuf;
+
+use chiplog_log::inspect::{self, Repaired};
+use serde_json::json;
+
+use super::output::{Output, counted};
+use super::verify::{offsets, print_finding, with_progress};
+use super::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A data directory that no broker is using, or one partition's directory in it
+    dir: PathBuf,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print a line of JSON for each change, and one for the totals
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let repaired = with_progress(|progress| inspect::repair(&self.dir, self.dry_run, progress));
+        let repaired = repaired.map_err(|error| match error {
+            chiplog_log::Error::Locked(_) => Failure::new(format!("{error}; stop that first")),
+            _ => error.into(),
+        })?;
+        let printed = self.print(&repaired);
+        match repaired.left.len() {
+            0 => printed,
+            left => Err(Failure::new(format!(
+                "{} cannot be repaired; restore those files from a copy",
+                counted(left, "fault")
+            ))),
+        }
+    }
+
+    fn print(&self, Repaired { changes, left, .. }: &Repaired) -> Result<()> {
+        let mut out = Output::new();
+        for change in changes {
+            match self.json {
+                false => out.line(change)?,
+                true => out.json(&json!({
+                    "file": change.path.to_string_lossy(),
+                    "lost": offsets(&change.lost),
+                    "kept_in": change.kept_in.as_ref().map(|side| side.to_string_lossy()),
+                    "message": change.to_string(),
+                }))?,
+            }
+        }
+        left.iter().try_for_each(|finding| print_finding(&mut out, finding, self.json))?;
+
+        let lost: u64 = changes
+            .iter()
+            .flat_map(|change| &change.lost)
+            .map(|lost| lost.end.0 - lost.start.0)
+            .sum();
+        let (made, gone) = (counted(changes.len(), "change"), counted(lost, "offset"));
+        match (self.json, self.dry_run) {
+            (true, dry_run) => out.json(&json!({"changes": changes.len(), "lost_offsets": lost, "faults_left": left.len(), "dry_run": dry_run}))?,
+            _ if changes.is_empty() && left.is_empty() => out.line("Nothing needs repair.")?,
+            (_, true) => out.line(format!("Would make {made}, with {gone} gone. Nothing was changed."))?,
+            (_, false) => out.line(format!("Made {made}, with {gone} gone."))?,
+        }
+        Ok(out.flush()?)
+    }
+}
