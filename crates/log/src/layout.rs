@@ -11,6 +11,7 @@ pub(crate) const CLEAN_MARKER: &str = ".kafka_cleanshutdown";
 pub(crate) const CLEAN_STOP: &[u8] = br#"{"version":0,"brokerEpoch":-1}"#;
 pub(crate) const LOCK: &str = ".lock";
 pub(crate) const META: &str = "meta.properties";
+pub(crate) const RECOVERY_POINTS: &str = "recovery-point-offset-checkpoint";
 pub(crate) const KRAFT: &str = "__cluster_metadata-0";
 pub(crate) const EPOCHS: &str = "leader-epoch-checkpoint";
 pub(crate) const TOPIC_ID: &str = "partition.metadata";

@@ -105,7 +105,9 @@ pub(super) async fn submit<T>(
     // New partitions would use up the room that is kept for deleting old ones.
     let grows =
         |plan: &&mut _| matches!(plan, Ok((Command::CreateTopic { .. } | Command::Grow { .. }, _)));
-    if let Err(full) = node.store.check_room() {
+    if plans.iter_mut().any(|plan| grows(&plan))
+        && let Err(full) = node.store.check_room()
+    {
         plans.iter_mut().filter(grows).for_each(|plan| *plan = Err(full.clone().into()));
     }
     let commands = plans.iter().flatten().map(|(command, _)| command.clone()).collect();

@@ -12,7 +12,7 @@ use super::{Audit, Finding, Harm, Progress, Report, Subject, Verdict};
 use crate::checkpoint::{Recorded, Stored};
 use crate::envelope::State;
 use crate::error::shown;
-use crate::fs::Disk;
+use crate::fs::{Disk, Entry};
 use crate::identity::Meta;
 use crate::journal::Contents;
 use crate::{Error, LogName, Result, layout};
@@ -54,18 +54,24 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn of(given: &Path) -> Result<Self> {
-        let entries = Disk::os().list(given)?;
-        let has = |wanted: &dyn Fn(&str) -> bool| entries.iter().any(|entry| wanted(&entry.name));
-        if has(&|name| name == layout::META || LogName::from_dir_name(name).is_some()) {
+        let is_partition = |dir: &Path, name: &str| {
+            let has_segment = |files: Vec<Entry>| {
+                files.iter().any(|file| layout::parse_file(&file.name).is_some())
+            };
+            (name == layout::KRAFT || LogName::from_dir_name(name).is_some())
+                && Disk::os().list(&dir.join(name)).is_ok_and(has_segment)
+        };
+        if Disk::os()
+            .list(given)?
+            .iter()
+            .any(|entry| entry.name == layout::META || is_partition(given, &entry.name))
+        {
             return Ok(Self { dir: given.into(), only: None });
         }
         let dir = std::path::absolute(given).map_err(|error| Error::io("find", given, error))?;
         let name = dir.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        match dir
-            .parent()
-            .filter(|_| name == layout::KRAFT || LogName::from_dir_name(name).is_some())
-        {
-            Some(parent) if has(&|name| layout::parse_file(name).is_some()) => {
+        match dir.parent() {
+            Some(parent) if is_partition(parent, name) => {
                 Ok(Self { dir: parent.into(), only: Some(vec![parent.join(name)]) })
             }
             _ => Err(Error::malformed(given, "it is neither a data directory nor a partition's")),
@@ -81,6 +87,8 @@ pub(super) struct Examination {
     /// About the files that belong to no partition.
     pub findings: Vec<Finding>,
     pub partitions: Vec<Partition>,
+    /// The directories of those that were there at the last clean stop.
+    pub vanished: Vec<PathBuf>,
 }
 
 impl Examination {
@@ -109,10 +117,16 @@ impl Examination {
                 |flaw| flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)),
             ));
         }
-        let vanished =
-            stored.vanished.iter().map(|name| dir.join(name.to_string())).filter(is_meant);
+        let vanished: Vec<_> = stored
+            .vanished
+            .iter()
+            .map(|name| dir.join(name.to_string()))
+            .filter(is_meant)
+            .collect();
         findings.extend(
-            vanished.map(|path| Finding::of(Harm::Data, &Error::malformed(&path, "it is gone"))),
+            vanished
+                .iter()
+                .map(|path| Finding::of(Harm::Data, &Error::malformed(path, "it is gone"))),
         );
         for (name, patch) in contents
             .patches
@@ -126,8 +140,7 @@ impl Examination {
                     "{} differs from the journal from byte {position} on; the next start restores it",
                     shown(&path)
                 );
-                findings.push(Finding::new(Harm::None, &path, note));
-                findings.last_mut().into_iter().for_each(|note| note.position = Some(position));
+                findings.push(Finding::note(&path, position, note));
             }
         }
 
@@ -145,7 +158,14 @@ impl Examination {
             })
             .collect();
         audit_all(&disk, &mut partitions, progress);
-        Ok(Self { disk, is_own: stored.is_own, was_clean: stored.was_clean, findings, partitions })
+        Ok(Self {
+            disk,
+            is_own: stored.is_own,
+            was_clean: stored.was_clean,
+            findings,
+            partitions,
+            vanished,
+        })
     }
 
     pub fn report(&self) -> Report {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Finding, Harm, Indexed, Subject, Verdict, Wound};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
-use crate::error::Offsets;
+use crate::error::{Offsets, shown};
 use crate::fs::Disk;
 use crate::log::Inventory;
 use crate::{Error, LogName, Offset, Position, Result, identity, layout, snapshot};
@@ -154,6 +154,20 @@ impl Partition {
         is_lost.then_some(gap)
     }
 
+    /// What `repair` can do nothing about. Kafka's metadata log is Kafka's to mend, from its other copies.
+    pub fn beyond_repair(&self) -> Vec<Finding> {
+        let mut findings =
+            if self.name.is_some() { self.findings.clone() } else { self.all_findings() };
+        findings.retain(|f| {
+            if self.name.is_some() {
+                f.harm == Harm::Data && f.offsets.is_none()
+            } else {
+                f.harm != Harm::None
+            }
+        });
+        findings
+    }
+
     pub fn all_findings(&self) -> Vec<Finding> {
         let mut findings = self.findings.clone();
         for (subject, verdict) in self.subjects.iter().zip(&self.verdicts) {
@@ -173,10 +187,17 @@ impl Partition {
             let path = subject.path.clone();
             findings.extend(match (self.loss(subject, verdict), verdict.shortfall(subject)) {
                 (Some(missing), _) => Some(Finding::of(Harm::Data, &Error::Lost { path, missing })),
-                (None, Some(missing)) if subject.foreign && subject.next.is_none() => Some(
-                    Finding::of(Harm::Derived, &Error::Lost { path, missing })
-                        .and("or else the recovery point is wrong"),
-                ),
+                (None, Some(missing)) if subject.foreign && subject.next.is_none() => {
+                    let flaw = format!(
+                        "it is wrong about {}, or that has lost {}",
+                        shown(&self.dir),
+                        Offsets(&missing)
+                    );
+                    Some(Finding::of(
+                        Harm::Derived,
+                        &Error::malformed(&self.dir.with_file_name(layout::RECOVERY_POINTS), flaw),
+                    ))
+                }
                 _ => None,
             });
             findings.extend(verdict.flaws.iter().map(|flaw| Finding::of(Harm::Derived, flaw)));

@@ -34,7 +34,7 @@ pub struct Repaired {
     pub before: Report,
     /// What was done about it, or would be.
     pub changes: Vec<Change>,
-    /// The damage that is still there. After a dry run, there is none to tell of.
+    /// The damage that is still there, or would be.
     pub left: Vec<Finding>,
 }
 
@@ -84,14 +84,20 @@ pub(crate) fn repair_on(
         p.recorded.damaged.is_some() || p.all_findings().iter().any(|f| f.harm != Harm::None)
     };
     let affected: Vec<_> = found.partitions.iter().filter(needs_repair).collect();
-    // Kafka's metadata log is Kafka's to mend, from its other copies.
     let plans = affected
         .iter()
-        .filter(|partition| partition.name.is_some())
+        .filter(|partition| partition.beyond_repair().is_empty())
         .map(|partition| Plan::new(&found.disk, partition));
     let mut plans = plans.collect::<Result<Vec<_>>>()?;
-    let mut left = Vec::new();
-    if !dry_run && (before.damage().next().is_some() || !plans.is_empty()) {
+    let is_final =
+        |finding: &&Finding| finding.harm == Harm::Data && !found.vanished.contains(&finding.path);
+    let mut left: Vec<_> = found.findings.iter().filter(is_final).cloned().collect();
+    for partition in affected.iter().filter(|partition| !partition.beyond_repair().is_empty()) {
+        left.extend(
+            partition.all_findings().into_iter().filter(|finding| finding.harm != Harm::None),
+        );
+    }
+    if !dry_run && (before.damage().count() > left.len() || !plans.is_empty()) {
         drop(lock);
         apply(disk, &scope.dir, found.is_own, &mut plans)?;
         let only = Some(affected.iter().map(|partition| partition.dir.clone()).collect());
@@ -110,7 +116,12 @@ pub(crate) fn repair_on(
         .iter()
         .filter(is_mended)
         .map(|finding| Change::new(&finding.path, "rebuilt".into()));
-    let changes = plans.into_iter().flat_map(Plan::changes).chain(rebuilt).collect();
+    let forgotten = found
+        .vanished
+        .iter()
+        .map(|dir| Change::new(dir, "it is gone, and is no longer expected".into()));
+    let changes =
+        plans.into_iter().flat_map(Plan::changes).chain(rebuilt).chain(forgotten).collect();
     Ok(Repaired { before, changes, left })
 }
 
@@ -198,6 +209,7 @@ impl<'a> Plan<'a> {
         else {
             return Ok(());
         };
+        store.check_replayed(name)?;
         // Positions change, so nothing that speaks of them may be believed from here on.
         let generation = env.checkpoints.change_table(|table| table.new_generation());
         env.checkpoints.change(name, |log| (log.generation, log.place) = (generation, None));

@@ -60,8 +60,14 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(harm: Harm, path: &Path, message: String) -> Self {
-        Self { harm, path: path.into(), position: None, offsets: None, message }
+    pub(super) fn note(path: &Path, position: Position, message: String) -> Self {
+        Self {
+            harm: Harm::None,
+            path: path.into(),
+            position: Some(position),
+            offsets: None,
+            message,
+        }
     }
 
     pub(super) fn of(harm: Harm, error: &Error) -> Self {

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Logs, Recorded};
 use crate::error::if_found;
 use crate::fs::Disk;
-use crate::{Error, LogName, Offset, Result};
+use crate::{Error, LogName, Offset, Result, layout};
 
 /// Reads a checkpoint whose lines have `N` fields. `None` means that there is no such file.
 pub(crate) fn read<T, const N: usize>(
@@ -37,7 +37,7 @@ pub(crate) fn encode(lines: impl ExactSizeIterator<Item = String>) -> String {
 /// The offset checkpoints of a data directory, each with what it says of a log.
 #[allow(clippy::type_complexity, reason = "it is a table")]
 pub(super) const FILES: [(&str, fn(&Recorded) -> Option<Offset>, fn(&mut Recorded, Offset)); 4] = [
-    ("recovery-point-offset-checkpoint", |log| log.flushed, |log, at| log.flushed = Some(at)),
+    (layout::RECOVERY_POINTS, |log| log.flushed, |log, at| log.flushed = Some(at)),
     // Kafka leaves out a start that is the first segment's base. But an older file may have
     // survived its deletion, and its records would then come back.
     (

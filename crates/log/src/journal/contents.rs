@@ -158,6 +158,10 @@ fn is_still(disk: &Disk, dir: &Path, owner: &Owner) -> bool {
 impl Journaled {
     /// Returns the patches that are still needed.
     fn merge_into(mut self, recorded: &mut Recorded) -> Vec<Patch> {
+        if recorded.topic_id.is_some_and(|id| id != self.owner.topic_id) {
+            // The directory was exchanged for another topic's before these entries were written.
+            *recorded = Recorded::default();
+        }
         (recorded.topic_id, recorded.generation) =
             (Some(self.owner.topic_id), self.owner.generation);
         recorded.durable = recorded.durable.max(Some(self.durable));

@@ -255,6 +255,19 @@ impl Journal {
         Ok(fault.filter(|_| self.state.lock().head == head))
     }
 
+    /// The faults in its side files.
+    pub fn check_side_files(&self, disk: &Disk) -> Result<Vec<Error>> {
+        let mut faults = Vec::new();
+        for entry in
+            disk.list(&self.dir)?.iter().filter(|entry| layout::is_journal_side(&entry.name))
+        {
+            let walked =
+                Lap::open(disk, &self.dir.join(&entry.name))?.map(|lap| lap.walk(|_| Ok(())));
+            faults.extend(walked.transpose()?.into_iter().flat_map(|walked| walked.damage));
+        }
+        Ok(faults)
+    }
+
     /// The first lap that has not been begun.
     pub fn unwritten_lap(&self) -> u64 {
         self.state.lock().head.lap + 1

@@ -75,12 +75,11 @@ impl Store {
     fn find_or_open(&self, name: &LogName, wanted: Option<Id>, config: LogConfig) -> Result<Log> {
         let (shared, running) = (self.shared(), self.0.running.lock());
         running.as_ref().ok_or_else(|| Error::Closed(name.clone()))?;
+        shared.check_replayed(name)?;
         let slot = shared.logs.lock().get(name).cloned();
         let found = match &slot {
             Some(Slot::Open(core)) => Some(core.topic_id),
-            Some(Slot::Offline(cause)) => {
-                return Err(Error::Failed { log: name.clone(), cause: cause.clone().into() });
-            }
+
             _ => shared.mend_topic_id(name)?,
         };
         if let Some((found, wanted)) = found.zip(wanted).filter(|(found, wanted)| found != wanted) {
@@ -130,6 +129,16 @@ impl Store {
 impl Shared {
     pub(crate) fn dir_of(&self, name: &LogName) -> PathBuf {
         self.env.dir.join(name.to_string())
+    }
+
+    /// Fails if the log's files may lack what only the journal has.
+    pub(crate) fn check_replayed(&self, name: &LogName) -> Result<()> {
+        match self.logs.lock().get(name) {
+            Some(Slot::Offline(cause)) => {
+                Err(Error::Failed { log: name.clone(), cause: cause.clone().into() })
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn home_of(&self, name: &LogName, config: LogConfig) -> Home {

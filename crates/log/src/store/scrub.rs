@@ -99,6 +99,9 @@ impl Shared {
             note(flaw);
             disk.replace(&env.dir.join(layout::META), &self.meta.bytes)?;
         }
+        found.extend(
+            env.journal.check_side_files(disk)?.into_iter().inspect(|fault| env.report(fault)),
+        );
         for entry in disk.list(&env.dir)?.iter().filter(|entry| layout::holds_state(&entry.name)) {
             found.extend(self.read_state(&env.dir.join(&entry.name))?.and_then(|state| state.flaw));
         }

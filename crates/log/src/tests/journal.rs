@@ -173,6 +173,10 @@ fn a_log_whose_sync_failed_stops_alone_and_its_entries_move_out_of_the_journal()
     let (made, _) = (rig.disk.counts().syncs - before, rig.commit());
     assert_eq!(rig.disk.counts().syncs - before - made, 1);
 
+    rig.flip("chiplog.journal.0.side", 8 * 1100);
+    assert!(rig.store.scrub().iter().any(|fault| fault.to_string().contains(".side")));
+    rig.flip("chiplog.journal.0.side", 8 * 1100);
+
     for seed in 0..8 {
         let after = rig.after_power_cut(seed);
         assert_eq!(
