@@ -1,1 +1,1 @@
-"""Measures chiplog and Kafka in turn, under Kafka's own Java clients."""
+"""Measures chiplog and Kafka in turn, under the same loads."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import chiplog, kafka
 from harness.process import unwind_on_sigterm
-from sidebyside import compaction, report, throughput
+from sidebyside import compaction, report, restart, synced, throughput
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
@@ -19,6 +19,10 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "throughput": throughput.benchmark,
     "compaction": lambda mib: compaction.benchmark(2 * mib),
     "many-keys": lambda mib: compaction.many_keys_benchmark(2 * mib),
+    "synced": synced.benchmark,
+    "synced-widths": synced.widths_benchmark,
+    "restart": restart.benchmark,
+    "restart-large": lambda mib: restart.large_benchmark(10 * mib),
 }
 
 
@@ -65,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", type=known, metavar="BENCHMARK", help=f"{names} (default: all)")
-    add("--mib", type=positive, default=1024, help="data to send; twice that to compact (1024)")
+    add("--mib", type=positive, default=1024, help="the size that loads scale with (1024)")
     add("--rounds", type=positive, default=3, help="trials of each broker (default 3)")
     add("--dir", type=Path, help="where brokers keep data (default: the temporary directory)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures to FILE")

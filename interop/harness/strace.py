@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.process import Command, wait_until
@@ -15,6 +15,9 @@ SENDFILE = "sendfile"
 _DESCRIPTOR = r"\d+<((?:->|[^>])*)>"
 _ENTRY = re.compile(rf"(\w+)\({_DESCRIPTOR}(?:, {_DESCRIPTOR})?")
 _SUCCESS = re.compile(r"\) += (\d+)$")
+# A buffer that is not all text prints wholly in hex.
+_BINARY = re.compile(r'"(\\x[\\x0-9a-f]*)"')
+_LONGEST_BUFFER = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Call:
     result: int
     began: int
     ended: int
+    # What a write was given, unless that was text.
+    data: bytes = field(repr=False)
 
     def goes_to_port(self, port: int) -> bool:
         return self.target.endswith(f":{port}]")
@@ -40,8 +45,8 @@ class Call:
 def wrapper(output: Path) -> Command:
     """What to put before a command. The tracer detaches, so the command keeps its process id."""
     traced = ",".join((*WRITES, *SYNCS, SENDFILE))
-    options = ["--daemonize", "--seccomp-bpf", "-f", "-yy", "-s0", f"--trace={traced}"]
-    return ["strace", *options, "-o", output]
+    options = ["--daemonize", "--seccomp-bpf", "-f", "-yy", f"--trace={traced}"]
+    return ["strace", *options, "-x", f"-s{_LONGEST_BUFFER}", "-o", output]
 
 
 def read(output: Path, pid: int) -> list[Call]:
@@ -60,7 +65,8 @@ def parse(lines: Iterable[str]) -> Iterator[Call]:
             entered[thread] = number, entry
         if (success := _SUCCESS.search(rest)) and thread in entered:
             began, entry = entered.pop(thread)
-            yield Call(entry[1], entry[2], entry[3], int(success[1]), began, number)
+            data = bytes.fromhex("".join(_BINARY.findall(entry.string)).replace("\\x", ""))
+            yield Call(entry[1], entry[2], entry[3], int(success[1]), began, number, data)
 
 
 def carrier(writes: Iterable[Call], position: int) -> Call:

@@ -63,6 +63,18 @@ def configure(broker: Broker, topic: str, config: Settings) -> None:
         admin.incremental_alter_configs([resource])[resource].result(PATIENCE)
 
 
+def trim(broker: Broker, topic: str, start: int) -> None:
+    """Deletes the records of partition 0 that come before `start`."""
+    with _admin(broker) as admin:
+        (answer,) = admin.delete_records([TopicPartition(topic, 0, start)]).values()
+        answer.result(PATIENCE)
+
+
+def delete(broker: Broker, topic: str) -> None:
+    with _admin(broker) as admin:
+        admin.delete_topics([topic])[topic].result(PATIENCE)
+
+
 def overrides(broker: Broker, topic: str) -> dict[str, str]:
     """The configs that are set on the topic itself."""
     resource = ConfigResource(ResourceType.TOPIC, topic)

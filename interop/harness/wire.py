@@ -2,24 +2,36 @@
 
 import socket
 import struct
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
-from kafka.record.default_records import DefaultRecordBatchBuilder
-
+from harness import batches
+from harness.clients.base import Record
 from harness.process import PATIENCE
 
 PRODUCE = 0
 API_VERSIONS = 18
 
+STORAGE_ERROR = 56
+# As many requests as an idempotent producer may leave unanswered.
+IN_FLIGHT = 5
 
-@dataclass(frozen=True)
-class ProduceReply:
+# A partition's index, error and base offset in a Produce reply.
+_PRODUCED = struct.Struct(">ihq16x")
+
+
+class Reply(NamedTuple):
+    body: bytes
+    # How many bytes the broker had sent on the connection before this reply.
+    stream_position: int
+
+
+class ProduceReply(NamedTuple):
+    """What a reply says of one partition."""
+
+    partition: int
     error: int
     base_offset: int
-    # How many bytes the broker had sent on the connection before this reply.
     stream_position: int
 
 
@@ -27,6 +39,7 @@ class Connection:
     def __init__(self, address: str) -> None:
         host, port = address.rsplit(":", 1)
         self._socket = socket.create_connection((host, int(port)), timeout=PATIENCE)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._replies = self._socket.makefile("rb")
         self._received = 0
         self.local_port: int = self._socket.getsockname()[1]
@@ -39,26 +52,39 @@ class Connection:
         self._socket.close()
 
     def api_versions(self) -> None:
-        self._socket.sendall(_frame(API_VERSIONS, version=0, body=b""))
-        (error,) = struct.unpack_from(">h", self._receive())
+        (error,) = struct.unpack_from(">h", self.call(frame(API_VERSIONS, 0, b"")).body)
         if error:
             raise ValueError(f"ApiVersions was answered with error {error}")
 
-    def produce(self, topic: str, values: Sequence[bytes]) -> list[ProduceReply]:
-        """Sends a request for each value, to partition 0, and only then reads the replies."""
-        self._socket.sendall(b"".join(_produce_request(topic, value) for value in values))
-        return [self._produce_reply(topic) for _ in values]
+    def produce(
+        self, topic: str, values: Sequence[bytes], partitions: Sequence[int] = (0,)
+    ) -> list[ProduceReply]:
+        """Sends a request for each value, to all `partitions`, and only then reads the replies."""
+        encoded = (batches.encode([Record(None, value)]) for value in values)
+        requests = (produce_request(topic, dict.fromkeys(partitions, batch)) for batch in encoded)
+        self._socket.sendall(b"".join(requests))
+        return [each for _ in values for each in produced(self._receive())]
 
-    def _produce_reply(self, topic: str) -> ProduceReply:
+    def call(self, request: bytes) -> Reply:
+        self._socket.sendall(request)
+        return self._receive()
+
+    def pipeline(self, requests: Iterable[bytes]) -> Iterator[Reply]:
+        """The replies, in order. A request is taken only when fewer than `IN_FLIGHT` wait."""
+        waiting = 0
+        for request in requests:
+            self._socket.sendall(request)
+            waiting += 1
+            if waiting == IN_FLIGHT:
+                yield self._receive()
+                waiting -= 1
+        for _ in range(waiting):
+            yield self._receive()
+
+    def _receive(self) -> Reply:
         position = self._received
-        # The topic count, its name, the partition count and its index come first.
-        skipped = 4 + len(_string(topic)) + 4 + 4
-        error, base_offset = struct.unpack_from(">hq", self._receive(), skipped)
-        return ProduceReply(error, base_offset, position)
-
-    def _receive(self) -> bytes:
         size, _correlation_id = struct.unpack(">ii", self._read(8))
-        return self._read(size - 4)
+        return Reply(self._read(size - 4), position)
 
     def _read(self, count: int) -> bytes:
         data = self._replies.read(count)
@@ -68,39 +94,43 @@ class Connection:
         return data
 
 
-def _produce_request(topic: str, value: bytes) -> bytes:
-    no_transaction, acks_all, timeout_ms = -1, -1, PATIENCE * 1000
-    batch = _batch(value)
-    partition = struct.pack(">ii", 0, len(batch)) + batch
-    topics = _array_of_one(_string(topic) + _array_of_one(partition))
-    body = struct.pack(">hhi", no_transaction, acks_all, timeout_ms) + topics
-    return _frame(PRODUCE, version=7, body=body)
+def produce_request(
+    topic: str, by_partition: Mapping[int, bytes], transactional_id: str | None = None
+) -> bytes:
+    acks_all, timeout_ms = -1, PATIENCE * 1000
+    entries = [struct.pack(">ii", index, len(data)) + data for index, data in by_partition.items()]
+    head = string(transactional_id) + struct.pack(">hi", acks_all, timeout_ms)
+    return frame(PRODUCE, 7, head + one_topic(topic, entries))
 
 
-def _batch(value: bytes) -> bytes:
-    builder = DefaultRecordBatchBuilder(
-        magic=2,
-        compression_type=0,
-        is_transactional=False,
-        producer_id=-1,
-        producer_epoch=-1,
-        base_sequence=-1,
-        batch_size=len(value),
-    )
-    builder.append(0, timestamp=int(time.time() * 1000), key=None, value=value, headers=[])
-    return bytes(builder.build())
+def produced(reply: Reply) -> list[ProduceReply]:
+    entries = entries_of_one_topic(reply.body, _PRODUCED)
+    return [ProduceReply(*entry, reply.stream_position) for entry in entries]
 
 
-def _frame(api_key: int, version: int, body: bytes) -> bytes:
+def frame(api_key: int, version: int, body: bytes) -> bytes:
     correlation_id = 0
-    message = struct.pack(">hhi", api_key, version, correlation_id) + _string("harness") + body
-    return struct.pack(">i", len(message)) + message
+    header = struct.pack(">hhi", api_key, version, correlation_id) + string("harness")
+    return struct.pack(">i", len(header) + len(body)) + header + body
 
 
-def _string(text: str) -> bytes:
+def string(text: str | None) -> bytes:
+    if text is None:
+        return struct.pack(">h", -1)
     encoded = text.encode()
     return struct.pack(">h", len(encoded)) + encoded
 
 
-def _array_of_one(element: bytes) -> bytes:
-    return struct.pack(">i", 1) + element
+def one_topic(topic: str, entries: Sequence[bytes]) -> bytes:
+    """An array of one topic, with an entry for each of some partitions."""
+    return b"".join(
+        [struct.pack(">i", 1), string(topic), struct.pack(">i", len(entries)), *entries]
+    )
+
+
+def entries_of_one_topic(body: bytes, entry: struct.Struct) -> Iterator[tuple[int, int, int]]:
+    """Reads what `one_topic` writes. Each entry must be a partition, an error and an offset."""
+    (name_length,) = struct.unpack_from(">h", body, 4)
+    (count,) = struct.unpack_from(">i", body, 6 + name_length)
+    start = 10 + name_length
+    return entry.iter_unpack(body[start : start + count * entry.size])

@@ -12,6 +12,7 @@ from harness import corpus, dump_log, segments, topics
 from harness.changelog import Changelog
 from harness.clients import confluent
 from harness.clients.base import Record
+from harness.damage import flip_bit
 from harness.kafka import Kafka
 from harness.ledger import Ledger
 
@@ -82,9 +83,7 @@ def test_dump_tool_notices_one_flipped_bit_in_each_kind_of_file(partition, tmp_p
         (segments.files(copy, ".snapshot")[-1], 17, "Snapshot is corrupt"),
     ]
     for file, position, _ in damage:
-        content = bytearray(file.read_bytes())
-        content[position] ^= 1
-        file.write_bytes(content)
+        flip_bit(file, position)
 
     complaints = "\n".join(dump_log.judge(copy).complaints)
 

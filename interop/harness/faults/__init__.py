@@ -1,0 +1,1 @@
+"""Real faults under the real binary: `kill -9`, a full disk and a power cut."""

@@ -1,0 +1,66 @@
+"""Kills a broker, fills its disk or cuts its power, and checks what it had acknowledged."""
+
+import argparse
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness.faults import full, kill, power
+from harness.faults.checks import BrokenPromiseError
+from harness.process import unwind_on_sigterm
+from harness.serve import BROKERS
+
+
+def main() -> None:
+    options = parse_arguments()
+    if options.fault != "kill" and os.geteuid() != 0:
+        sys.exit(f"`{options.fault}` mounts a file system, so it needs root")
+    unwind_on_sigterm()
+    rng, started = random.Random(options.seed), time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="chiplog-faults-") as temporary:
+        home = Path(temporary).resolve()
+        try:
+            if options.fault == "kill":
+                kill.run(home, rng, options.rounds)
+            elif options.fault == "full":
+                full.run(home, rng)
+            else:
+                power.run(home, rng, options.rounds, BROKERS[options.broker], options.cached)
+        except Exception as failure:
+            for log in home.glob("**/broker.log"):
+                tail = log.read_text(errors="replace").splitlines()[-20:]
+                print(f"{log.relative_to(home)} ends:", *tail, sep="\n", file=sys.stderr)
+            if not isinstance(failure, BrokenPromiseError):
+                raise
+            sys.exit(f"FAIL with seed {options.seed}: {failure}")
+    print(f"PASS in {time.monotonic() - started:.0f} s")
+
+
+def parse_arguments() -> argparse.Namespace:
+    def positive(text: str) -> int:
+        if int(text) < 1:
+            raise argparse.ArgumentTypeError("must be 1 or more")
+        return int(text)
+
+    parser = argparse.ArgumentParser(prog="interop/faults", description=__doc__)
+    faults = parser.add_subparsers(dest="fault", required=True)
+    killing = faults.add_parser("kill", help=kill.__doc__)
+    filling = faults.add_parser("full", help=full.__doc__)
+    cutting = faults.add_parser("power", help=power.__doc__)
+    for each in (killing, filling, cutting):
+        each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
+    killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
+    cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")
+    cutting.add_argument("--broker", choices=BROKERS, default="chiplog", help="kafka must fail")
+    cutting.add_argument("--cached", action="store_true", help="use cached topics, which must fail")
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("interrupted")

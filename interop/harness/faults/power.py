@@ -1,0 +1,59 @@
+"""Power cuts: ext4 on a loop device is shut down with nothing flushed."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import wire
+from harness.broker import Broker, Settings
+from harness.chiplog import Chiplog
+from harness.faults import disk, soak
+from harness.faults.checks import require, require_no_damage
+from harness.faults.writer import Shape, Writer
+
+DISK_MIB = 2048
+WRITES = 1600
+
+
+def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached: bool) -> None:
+    config = kind.CACHED if cached else {}
+    with _on_a_disk(home / "stock", kind, {}) as (broker, cut):
+        writer = Writer(
+            broker, Shape(partitions=1, records=1, value_bytes=1024, config=config), rng
+        )
+        writer.write(WRITES)
+        cut()
+        broker.start()
+        lost = writer.count_lost()
+        require(not lost, f"{lost:,} of {writer.acknowledged:,} acknowledged writes are gone")
+        writer.check()
+        broker.stop()
+        require_no_damage(broker)
+        print(f"With stock settings, all {writer.acknowledged:,} acknowledged writes are there")
+
+    with _on_a_disk(home / "busy", kind, soak.BUSY if kind is Chiplog else {}) as (broker, cut):
+        soak.run(broker, cut, {wire.STORAGE_ERROR}, rng, rounds, config)
+        broker.stop()
+
+
+@contextmanager
+def _on_a_disk(
+    home: Path, kind: type[Broker], settings: Settings
+) -> Iterator[tuple[Broker, Callable[[], None]]]:
+    """A running broker, and what cuts its power and leaves it ready to start again."""
+
+    def cut() -> None:
+        # The disk goes first, so that no sync can end after the last answer was sent.
+        try:
+            volume.cut_power()
+        finally:
+            broker.kill()
+        volume.unmount()
+        volume.mount()
+
+    with disk.mounted(home, DISK_MIB) as volume:
+        broker = kind(home, settings)
+        broker.data_dir = volume.root / "data"
+        with broker:
+            yield broker, cut
