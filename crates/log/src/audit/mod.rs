@@ -39,6 +39,8 @@ pub(crate) struct Subject {
     pub next: Option<Offset>,
     /// That, or else how far the log is known to go.
     pub end: Offset,
+    /// The log's. Batches before it are deleted, and their epochs are forgotten.
+    pub start: Offset,
     pub epochs: Arc<Epochs>,
     /// The offsets that those epochs must be right about.
     pub witnessed: Range<Offset>,

@@ -94,6 +94,7 @@ impl Partition {
                 size,
                 next,
                 end,
+                start: recorded.start,
                 epochs: epochs.clone(),
                 witnessed,
                 indexed,

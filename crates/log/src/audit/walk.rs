@@ -98,11 +98,15 @@ impl Walk {
 
     fn accept(&mut self, header: &Header) {
         (self.position, self.expected) = (self.position + header.size, header.next_offset());
-        if header.magic == 2 && self.epoch <= Some(header.leader_epoch) {
+        if self.has_epoch(header) && self.epoch <= Some(header.leader_epoch) {
             self.epoch = Some(header.leader_epoch);
             let said = self.witness(header.base_offset).filter(|_| header.leader_epoch.is_some());
             self.contradicts_epochs |= said.is_some_and(|said| said != header.leader_epoch);
         }
+    }
+
+    fn has_epoch(&self, header: &Header) -> bool {
+        header.magic == 2 && header.last_offset >= self.subject.start
     }
 
     /// What the epoch checkpoint says of `offset`, if it must know.
@@ -127,7 +131,7 @@ impl Walk {
             return Some("offset for its place in the log");
         }
         let after = after.filter(|next| next.magic == 2).map(|next| next.leader_epoch);
-        (header.magic == 2 && self.is_stray_epoch(header, after)).then_some("leader epoch")
+        (self.has_epoch(header) && self.is_stray_epoch(header, after)).then_some("leader epoch")
     }
 
     fn is_stray_epoch(&self, header: &Header, after: Option<Option<LeaderEpoch>>) -> bool {

@@ -170,7 +170,7 @@ impl Disk {
         })
     }
 
-    /// Creates `dir` and any missing parents, durably.
+    /// Creates `dir` and any missing parents. Nothing is synced.
     pub fn create_dir(&self, dir: &Path) -> Result<()> {
         let Some(parent) = dir.parent() else { return Ok(()) };
         if if_found(self.stat(dir))?.is_some() {
@@ -179,8 +179,22 @@ impl Disk {
         self.create_dir(parent)?;
         match self.reserve.cover(0, Draw::ALL, || self.fs.create_dir(dir)) {
             Err(e) if e.kind() != io::ErrorKind::AlreadyExists => Err(Error::io("create", dir, e)),
-            _ => self.sync_dir(parent),
+            _ => Ok(()),
         }
+    }
+
+    /// Makes the whole path to `dir` durable, but for the parts of it that cannot be read or changed.
+    pub fn sync_ancestors(&self, dir: &Path) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        dir.ancestors().skip(1).try_for_each(|above| match self.fs.sync_dir(above) {
+            Err(e)
+                if [PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported]
+                    .contains(&e.kind()) =>
+            {
+                Ok(())
+            }
+            synced => synced.map_err(|e| Error::io("sync", above, e)),
+        })
     }
 
     /// The whole of a small file.

@@ -78,7 +78,8 @@ impl Core {
         let _upkeep = self.upkeep.lock();
         let view = self.view.lock();
         view.check_readable()?;
-        let index = locate(&view.segments, from);
+        // What lies before the start is about to go, and a crash may have taken some of it already.
+        let index = locate(&view.segments, from.max(view.start));
         let (segment, next) =
             (view.segments[index].clone(), view.segments.get(index + 1).map(|next| next.base));
         let subject = Subject {
@@ -87,6 +88,7 @@ impl Core {
             size: if next.is_some() { segment.size() } else { view.end.position },
             next,
             end: next.unwrap_or(view.end.offset),
+            start: view.start,
             epochs: view.epochs.clone().into(),
             witnessed: view.start..view.end.offset,
             indexed: match view.place.filter(|_| view.stopped.is_none()) {
@@ -105,7 +107,7 @@ impl Core {
     /// The base of the segment after the one that `offset` falls in.
     pub(crate) fn base_after(&self, offset: Offset) -> Option<Offset> {
         let view = self.view.lock();
-        view.segments.get(locate(&view.segments, offset) + 1).map(|next| next.base)
+        view.segments.get(locate(&view.segments, offset.max(view.start)) + 1).map(|next| next.base)
     }
 
     /// Checks about so many more `bytes`, and returns how many it was. Adds what is at fault to `found`.

@@ -34,6 +34,10 @@ impl Shared {
 
         let Stored { mut table, is_own, was_clean, names, vanished, flaws } = stored;
         let journal = Journal::open(&disk, dir, table.lap, options.journal_bytes, &space)?;
+        if !is_own {
+            // Whoever made the directory need not have synced its name.
+            disk.sync_ancestors(dir)?;
+        }
         if !(is_own && was_clean) {
             // The table will vouch for the journal's files, and for what a killed run has renamed.
             disk.sync_dir(dir)?;

@@ -169,11 +169,8 @@ impl Shared {
             // Checkpoints go by name, so an earlier log's entries must be gone before this one exists.
             env.checkpoints.forget(name);
             env.checkpoints.save_removals()?;
-            // An earlier try may have made it, and failed to sync its name.
-            match if_found(env.disk.stat(&dir))? {
-                Some(_) => env.disk.sync_dir(&env.dir)?,
-                None => env.disk.create_dir(&dir)?,
-            }
+            env.disk.create_dir(&dir)?;
+            env.disk.sync_dir(&env.dir)?;
         }
         let entries = env.disk.list(&dir)?;
         let used = entries.iter().any(|entry| layout::parse_file(&entry.name).is_some());
