@@ -29,7 +29,12 @@ impl<T> Default for Agenda<T> {
 
 impl<T> Agenda<T> {
     pub fn add(&self, due: Timestamp, item: T) {
-        self.state.lock().items.push((due, item));
+        self.add_all(due, [item]);
+    }
+
+    /// Whoever takes one of them takes all.
+    pub fn add_all(&self, due: Timestamp, items: impl IntoIterator<Item = T>) {
+        self.state.lock().items.extend(items.into_iter().map(|item| (due, item)));
         self.changed.notify_one();
     }
 

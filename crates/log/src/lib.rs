@@ -64,7 +64,8 @@ pub use fs::{Patience, Position};
 pub use id::Id;
 pub use layout::LogName;
 pub use log::{
-    Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Sequencing, Start, Ticket, Wait,
+    Appends, Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Sequencing, Start, Ticket,
+    Wait,
 };
 pub use record::{Record, StoredRecord};
 pub use segment::{Aborted, FileRange};

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use chiplog_log::{Codec, End, Guard, Timestamp, Wait};
+use chiplog_log::{Appends, Codec, End, Guard, Timestamp, Wait};
 use chiplog_record::Header;
 use chiplog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use chiplog_wire::messages::produce_response::*;
@@ -42,13 +42,14 @@ pub(crate) async fn produce(
         None => Guards::new(),
     };
     let mut appended = Appended { head, response: ProduceResponse::default(), commits: Vec::new() };
+    let mut together = Appends::default();
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let topic = find(&topics, data, head.version);
         let answers = data.partition_data.iter().enumerate().map(|(place, data)| {
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
             let guard = guards.remove(&(topic_place, place)).transpose();
             match topic.clone().and_then(|topic| {
-                append(topic, data, guard?, request.acks, head.version, &mut answer)
+                append(topic, data, guard?, request.acks, head.version, &mut together, &mut answer)
             }) {
                 Ok(commit) => appended.commits.push((commit, topic_place, place)),
                 Err(failure) => refuse(&mut answer, failure),
@@ -61,6 +62,7 @@ pub(crate) async fn produce(
         let answer = TopicProduceResponse::default().with_name(name).with_topic_id(data.topic_id);
         appended.response.responses.push(answer.with_partition_responses(answers));
     }
+    drop(together);
     if request.acks != 0 {
         return Ok(Some(appended));
     }
@@ -85,6 +87,7 @@ fn append(
     guard: Option<Guard>,
     acks: i16,
     version: i16,
+    together: &mut Appends,
     answer: &mut PartitionProduceResponse,
 ) -> Result<Wait, Failure> {
     let partition = topic.partition(data.index)?;
@@ -113,8 +116,7 @@ fn append(
     }
     let log = partition.create()?;
     let ticket =
-        guard.map_or_else(|| log.append_batch(batch), |guard| log.append_guarded(batch, guard));
-    let ticket = ticket.map_err(|error| partition.failure(error))?;
+        together.append_batch(log, batch, guard).map_err(|error| partition.failure(error))?;
     answer.base_offset = ticket.offsets().start.raw();
     answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
     answer.log_start_offset = log.ends().start.raw();

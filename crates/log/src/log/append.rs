@@ -11,7 +11,7 @@ use chiplog_record::{Batch, BatchBuilder, Batches, Header, Marker};
 
 use super::flush::Snapshots;
 use super::view::Mark;
-use super::{Core, End, Guard, Log, Wait};
+use super::{Appends, Core, End, Guard, Log, Wait};
 use crate::config::FOREVER;
 use crate::fs::Draw;
 use crate::producers::Producers;
@@ -95,10 +95,15 @@ impl Log {
     /// leader's epoch, and otherwise stores it as sent. An idempotent producer's retry is not
     /// stored again.
     pub fn append_batch(&self, batch: &[u8]) -> Result<Ticket> {
-        self.append_checked(batch, None)
+        Appends::default().append_batch(self, batch, None)
     }
 
-    pub(super) fn append_checked(&self, batch: &[u8], guard: Option<Guard>) -> Result<Ticket> {
+    pub(super) fn append_checked(
+        &self,
+        batch: &[u8],
+        guard: Option<Guard>,
+        together: &mut Appends,
+    ) -> Result<Ticket> {
         let core = &self.core;
         let (config, now) = (core.home.config.load(), core.env().now());
         let mut batch = chiplog_record::validate(batch, &config.rules(), now)?;
@@ -123,7 +128,9 @@ impl Log {
             return Ok(core.ticket(original.offsets(), stamped(original.timestamp), generation));
         }
         batch.place(end, epoch);
-        core.write(&mut writer, &config, now, batch.header(), None, batch.parts())?;
+        if core.write(&mut writer, &config, now, batch.header(), None, batch.parts())? {
+            together.add(core);
+        }
         Ok(core.ticket(end..batch.header().next_offset(), stamped(now), generation))
     }
 
@@ -161,7 +168,9 @@ impl Log {
             (end, epoch) = (header.next_offset(), header.leader_epoch.or(epoch));
         }
         for (batch, marker) in batches.iter().zip(markers) {
-            core.write(&mut writer, &config, now, &batch.header, marker, [batch.bytes(), &[]])?;
+            if core.write(&mut writer, &config, now, &batch.header, marker, [batch.bytes(), &[]])? {
+                core.request_commit();
+            }
         }
         Ok(core.ticket(ends.end..end, None, ends.generation))
     }
@@ -197,8 +206,10 @@ impl Core {
 
     /// The caller holds both the upkeep lock and the writer's.
     pub(super) fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
-        let segments = self.view.lock().segments.clone();
-        let mut epochs = super::replay::derive_epochs(&segments, latest)?;
+        let view = self.view.lock();
+        let (segments, start) = (view.segments.clone(), view.start);
+        drop(view);
+        let mut epochs = super::replay::derive_epochs(&segments, start, latest)?;
         self.update(|view| {
             epochs.trim(view.start);
             view.epochs = epochs;
@@ -216,7 +227,7 @@ impl Core {
         Ticket { offsets, append_time: time, commit }
     }
 
-    /// Writes one batch at the end of the log, and publishes it.
+    /// Writes one batch at the end of the log, and publishes it. Returns true if the caller must ask for a commit.
     pub(super) fn write(
         self: &Arc<Self>,
         writer: &mut Writer,
@@ -225,7 +236,7 @@ impl Core {
         batch: &Header,
         marker: Option<Marker>,
         parts: [&[u8]; 2],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let env = self.env();
         if let Some(cause) =
             env.journal.failure().filter(|_| config.durability == Durability::Synced)
@@ -283,12 +294,10 @@ impl Core {
             }
             must_sync
         });
-        if must_sync {
-            self.request_commit();
-        } else if config.flush_interval < FOREVER {
+        if !must_sync && config.flush_interval < FOREVER {
             self.schedule_commit(config.flush_interval);
         }
-        Ok(())
+        Ok(must_sync)
     }
 
     fn must_roll(

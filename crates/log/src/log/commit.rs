@@ -84,9 +84,14 @@ impl Pending {
 
 impl Core {
     pub(super) fn request_commit(self: &Arc<Self>) {
-        if !self.commit_requested.swap(true, SeqCst) {
+        if self.claim_commit() {
             self.env().commits.add(AT_ONCE, Arc::downgrade(self));
         }
+    }
+
+    /// Returns false if it is on the agenda of commits already. Otherwise the caller must put it there.
+    pub(super) fn claim_commit(&self) -> bool {
+        !self.commit_requested.swap(true, SeqCst)
     }
 
     pub(super) fn schedule_commit(self: &Arc<Self>, delay: Duration) {

@@ -9,6 +9,7 @@
 //! | `view` | everyone | a few loads and stores, never I/O |
 
 mod append;
+mod appends;
 mod commit;
 mod compact;
 mod flush;
@@ -38,6 +39,7 @@ use parking_lot::Mutex;
 
 pub use append::Ticket;
 use append::Writer;
+pub use appends::Appends;
 pub(crate) use commit::Pending;
 pub(crate) use compact::{Allowance, Compacted};
 use flush::Upkeep;

@@ -53,7 +53,7 @@ impl Core {
             recovery.run(&mut segments, clean && recorded.damaged.is_none())?
         };
         if saved_epochs.is_none() {
-            epochs = derive_epochs(&segments, LeaderEpoch(i32::MAX))?;
+            epochs = derive_epochs(&segments, recorded.start, LeaderEpoch(i32::MAX))?;
         }
         // Kafka would take a missing time index for an empty one, so none may stay missing.
         let indexed = |s: &&Arc<Segment>| {

@@ -23,6 +23,9 @@ pub struct Fetch {
     /// Take the first batch even if it is larger than `max_bytes`, and even if ranges already hold
     /// half of the store's open files.
     pub at_least_one: bool,
+    /// Go on past batches without records, if they are all that there would be and more follows.
+    /// Some consumers take such an answer for none, and ask for the same offset for ever.
+    pub skips_empty: bool,
     /// Whether to wait for the disk.
     pub patience: Patience,
 }
@@ -35,6 +38,7 @@ impl Fetch {
             until: End::HighWatermark,
             max_bytes,
             at_least_one: true,
+            skips_empty: false,
             patience: Patience::Wait,
         }
     }
@@ -94,7 +98,16 @@ impl Log {
                 _ if window.segment.data.is_retired() => {
                     self.core.await_replacement(&window.segment, request.patience)?
                 }
-                Ok(Some(fetched)) => return Ok(fetched),
+                Ok(Some(fetched)) => {
+                    match fetched.batches.as_ref().filter(|_| request.skips_empty && fetched.more) {
+                        Some(batches)
+                            if let Some(end) = batches.end_if_empty(request.patience)? =>
+                        {
+                            from = end
+                        }
+                        _ => return Ok(fetched),
+                    }
+                }
                 Ok(None) => {
                     let next = window.next.unwrap_or(window.limit);
                     if window.next.is_some() || window.stop == Some(window.segment.size()) {

@@ -130,22 +130,25 @@ impl Recovery<'_> {
         let trusted = flushed.filter(|_| resumed.is_some()).map(|(end, _)| end);
 
         let (mut unsynced, mut has_markers) = (None, false);
-        let (safe, gapless_from) = (self.recorded.safe(), self.gapless_from(active));
+        let (start, safe, gapless_from) =
+            (self.recorded.start, self.recorded.safe(), self.gapless_from(active));
         let recovered = segment.recover(resumed, |batch, scan, expected| {
             scan.verify(batch)?;
-            // No CRC covers the offset. One that jumped ahead would carry the log's end past
-            // the durable end, and have the good batches after it taken for a torn tail.
-            if gapless_from.is_some_and(|from| expected >= from)
-                && batch.magic == 2
-                && batch.base_offset != expected
-            {
+            // No CRC covers the offset, so a torn write can zero it alone. One that jumped ahead would
+            // carry the log's end past the durable end, and have the good batches after it cut off.
+            let is_gapless = batch.magic == 2 && gapless_from.is_some_and(|from| expected >= from);
+            if batch.base_offset < expected || (is_gapless && batch.base_offset > expected) {
                 return Err(scan.damage(BatchError::Header("offset for its place in the log")));
             }
             if batch.next_offset() > safe {
                 unsynced.get_or_insert(scan.position());
             }
             has_markers |= batch.control;
-            self.epochs.observe(batch.leader_epoch, batch.base_offset);
+            // The epochs of deleted batches are forgotten, so later ones may be lower.
+            self.epochs.observe(
+                batch.leader_epoch.filter(|_| batch.last_offset >= start),
+                batch.base_offset,
+            );
             Ok(())
         });
         if has_markers || (trusted.is_none() && self.files.has(segment.base, layout::TXN_INDEX)) {

@@ -107,10 +107,14 @@ pub(super) fn derive_aborts(
     Ok(aborts)
 }
 
-/// The epochs that the batches show, none of which may be after `latest`.
-pub(super) fn derive_epochs(segments: &Segments, latest: LeaderEpoch) -> Result<Epochs> {
+/// The epochs that the batches from `start` on show, none of which may be after `latest`.
+pub(super) fn derive_epochs(
+    segments: &Segments,
+    start: Offset,
+    latest: LeaderEpoch,
+) -> Result<Epochs> {
     let mut epochs = Epochs::default();
-    replay(segments, Offset(0), |batch, scan| {
+    replay(segments, start, |batch, scan| {
         if batch.leader_epoch > Some(latest) {
             return Err(scan.damage(BatchError::Header("leader epoch")));
         }

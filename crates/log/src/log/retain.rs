@@ -33,7 +33,7 @@ impl Log {
         core.note_ends();
         env.checkpoints.change(self.name(), |log| log.start = start);
         env.checkpoints.save()?;
-        core.raise_start(start);
+        core.settle_start(start);
         env.chores.add(agenda::AT_ONCE, Chore::Trimmed(Arc::downgrade(core)));
         Ok(start)
     }
@@ -59,7 +59,7 @@ impl Core {
         if let Some(last) = survey.spans[..due].last() {
             // The snapshot and the recovery point must not depend on what is about to go.
             self.flush_with(&mut upkeep)?;
-            self.raise_start(last.end);
+            self.update(|view| view.start = view.start.max(last.end));
             self.note_ends();
         }
         judged.transpose().map(drop)
@@ -70,7 +70,7 @@ impl Core {
         let mut upkeep = self.upkeep.lock();
         let view = self.view.lock();
         view.check_writable()?;
-        let count = locate(&view.segments, view.start);
+        let (start, count) = (view.start, locate(&view.segments, view.start));
         let is_flushed = count <= locate(&view.segments, view.unflushed_from().0);
         drop(view);
         if !is_flushed {
@@ -81,6 +81,7 @@ impl Core {
             return Ok(0);
         }
         self.env().checkpoints.save()?;
+        self.settle_start(start);
         upkeep.expired.extend(self.view.lock().segments.drain(..count));
         upkeep.expired.iter().for_each(|segment| segment.data.retire());
         self.discard(&upkeep.expired, None)?;
@@ -119,7 +120,8 @@ impl Core {
         Ok(unchanged)
     }
 
-    fn raise_start(&self, start: Offset) {
+    /// For a start that is durable: what is known of the offsets before it can go.
+    fn settle_start(&self, start: Offset) {
         self.update(|view| {
             view.start = view.start.max(start);
             view.epochs.trim(view.start);

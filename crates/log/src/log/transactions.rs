@@ -5,7 +5,7 @@ use std::ops::Range;
 use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId};
 
 use super::view::locate;
-use super::{Core, Log, Ticket};
+use super::{Appends, Core, Log, Ticket};
 use crate::inspect::SnapshotEntry;
 use crate::segment::Aborted;
 use crate::{Offset, Patience, Result};
@@ -56,7 +56,7 @@ impl Log {
 
     /// Like [`append_batch`](Self::append_batch), and checks `guard` in the same step.
     pub fn append_guarded(&self, batch: &[u8], guard: Guard) -> Result<Ticket> {
-        self.append_checked(batch, Some(guard))
+        Appends::default().append_batch(self, batch, Some(guard))
     }
 
     /// Appends the marker that commits or aborts a producer's open transaction, if it has one.
@@ -76,6 +76,7 @@ impl Log {
         batch.place(end, leader);
         let header: &Header = batch.header();
         core.write(&mut writer, &config, now, header, Some(marker), batch.parts())?;
+        core.request_commit();
         Ok(core.ticket(end..header.next_offset(), None, generation))
     }
 

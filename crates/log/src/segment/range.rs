@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fmt, io};
 
+use chiplog_record::HEADER_BYTES;
+
 use super::{Scan, Segment};
 use crate::fs::{File, sys};
-use crate::{Error, Patience, Position, Result};
+use crate::{Error, Offset, Patience, Position, Result};
 
 /// Whole batches in a segment file. It holds the file open, so deletion cannot pull them away.
 #[derive(Clone)]
@@ -98,6 +100,23 @@ impl FileRange {
 
     pub(crate) fn scan(&self) -> Scan {
         Scan::new(self.file.clone(), self.pin.0.base, self.bytes.clone(), Patience::Wait)
+    }
+
+    /// The offset after the batches, if none of them has a record.
+    pub(crate) fn end_if_empty(&self, patience: Patience) -> Result<Option<Offset>> {
+        // Such a batch is a bare header, so few ranges need to be read.
+        if !self.size().is_multiple_of(HEADER_BYTES) {
+            return Ok(None);
+        }
+        let (mut scan, mut end) =
+            (Scan::new(self.file.clone(), self.pin.0.base, self.bytes.clone(), patience), None);
+        while let Some(header) = scan.next()? {
+            if header.count > 0 {
+                return Ok(None);
+            }
+            end = Some(header.next_offset());
+        }
+        Ok(end)
     }
 
     /// Passes on what was `read`, unless other batches may have come to lie where these were.

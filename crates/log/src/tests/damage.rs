@@ -252,6 +252,21 @@ fn lost_files_are_found_and_no_offset_is_used_twice() {
 }
 
 #[test]
+fn a_fetch_can_be_told_to_pass_over_what_stands_in_for_a_whole_segment() {
+    let rig = Rig::new();
+    play(&rig.log("t", &SETTINGS), "| | |");
+    rig.store.close().unwrap();
+    rig.flip("t-0/00000000000000000001.log", 8 * 200);
+    rig.repair();
+    let log = rig.after_kill().log("t", &SETTINGS);
+    for (skips_empty, first) in [(false, 1), (true, 2)] {
+        let batches =
+            log.fetch(Fetch { skips_empty, ..Fetch::new(Offset(1), 9999) }).unwrap().batches;
+        assert_eq!(batches.unwrap().scan().next().unwrap().unwrap().base_offset, Offset(first));
+    }
+}
+
+#[test]
 fn a_lost_index_of_aborts_is_rebuilt_by_the_scrub() {
     let rig = Rig::new();
     play(&rig.log("t", &SETTINGS), "1a 2b | 1- 2+ | c");

@@ -116,6 +116,7 @@ impl Plan {
         // Only the first batch of a reply may break the limits, so that a consumer always advances.
         (request.until, request.patience, request.at_least_one) =
             (self.until, patience, harvest.bytes == 0);
+        request.skips_empty = true;
         let fetched = log.fetch(request)?;
         if let Some(batches) = &fetched.batches {
             batches.load(patience)?;
