@@ -121,4 +121,5 @@ def _offset(admin: AdminClient, partition: TopicPartition, spec: OffsetSpec) -> 
 
 def _admin(broker: Broker) -> AdminClient:
     """Use it in `with`: a client that is merely dropped goes on reconnecting in the background."""
-    return AdminClient({"bootstrap.servers": broker.address})
+    # Above level 5, closing one may print a notice.
+    return AdminClient({"bootstrap.servers": broker.address, "log_level": 5})

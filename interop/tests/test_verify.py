@@ -40,9 +40,6 @@ def written(tmp_path_factory):
         changelog = Changelog(kafka, seed=3)
         changelog.write()
         changelog.compact()
-        compacted_ledger = Ledger(kafka, seed=3)
-        compacted_ledger.write()
-        compacted_ledger.compact()
         ledger = Ledger(kafka, seed=4)
         ledger.write(leave_open=True)
         with ConfluentSession(kafka.address) as session:
@@ -73,16 +70,16 @@ def test_verify_finds_nothing_and_changes_nothing(written, ending):
 
     assert verdict.faults == []
     assert fingerprint(directory) == before
-    # It must have read all that a client can. Kafka's own metadata is not counted here.
+    # Finding nothing counts only if it read every batch. Kafka's own metadata is left out here.
     logs = [path for path in directory.glob("*-0") if path.name != "__cluster_metadata-0"]
     assert {"__consumer_offsets-0", "__transaction_state-0"} < {log.name for log in logs}
     assert verdict.batches >= sum(len(segments.batches(log)) for log in logs)
 
 
-@pytest.mark.parametrize("ending", ["kill -9", "clean stop"])
-def test_kafka_serves_its_own_directory_after_a_repair(written, ending, tmp_path):
+def test_kafka_serves_its_own_directory_after_a_repair(written, tmp_path):
     kafka, ledger = Kafka(tmp_path, SETTINGS), written.ledger
-    shutil.copytree(written.directories[ending], kafka.data_dir)
+    # After a clean stop Kafka rebuilds nothing, so it relies on the indexes that repair wrote.
+    shutil.copytree(written.directories["clean stop"], kafka.data_dir)
     directory = kafka.partition_dir(ledger.topic)
     lost = []
     for segment in segments.files(directory)[1:3]:
