@@ -73,7 +73,7 @@ impl Space {
     }
 
     /// What ordinary appends may still use, once the reserve is whole. Makes it so if it can.
-    pub fn spare(&self) -> u64 {
+    fn spare(&self) -> u64 {
         // If the system cannot tell, the writes will.
         let free = self.disk.room(&self.dir).map_or(u64::MAX, |room| room.free);
         let reserved = self.disk.reserved();
@@ -83,6 +83,11 @@ impl Space {
             self.disk.resize_reserve(wanted);
         }
         usable - wanted
+    }
+
+    /// Whether so much can be written for work that can wait, with room still left for appends.
+    pub fn can_afford(&self, bytes: u64) -> bool {
+        self.spare() > bytes + self.base / 2
     }
 
     fn target(&self) -> u64 {

@@ -87,6 +87,25 @@ async fn a_damaged_partition_takes_no_writes_and_the_others_work() {
 }
 
 #[tokio::test]
+async fn a_damaged_epoch_checkpoint_and_a_recovery_point_beyond_the_end_are_rebuilt() {
+    let mut server = Server::ours(&[]).await;
+    let topic = server.topic_named("t", 1, &[]).await;
+    let files = ["t-0/leader-epoch-checkpoint", "recovery-point-offset-checkpoint"]
+        .map(|name| server.dir().join(name));
+    for (round, meanwhile) in (1..).zip([|_: &Path| (), as_if_killed]) {
+        assert_eq!(server.append(&topic, sized(1, 1)).await, round - 1);
+        let damage = |dir: &Path| {
+            meanwhile(dir);
+            fs::write(&files[0], "0\n9\nnonsense").unwrap();
+            fs::write(&files[1], "0\n1\nt 0 9999\n").unwrap();
+        };
+        server.restart(damage).await;
+        assert_eq!(epoch_end(&mut server, 4, &topic, 0).await, (0, round));
+        assert_eq!(fs::read_to_string(&files[1]).unwrap(), format!("0\n1\nt 0 {round}\n"));
+    }
+}
+
+#[tokio::test]
 async fn offsets_that_are_damaged_are_not_replaced_by_older_ones() {
     let mut server = Server::ours(&[("offsets.topic.num.partitions", "1")]).await;
     let (topic, group) = (server.topic(&[]).await, server.group().await);

@@ -226,7 +226,6 @@ impl<'a> Plan<'a> {
                     remove_indexes(&env.disk, &finding.path)?
                 }
                 _ if finding.path.ends_with(layout::EPOCHS) => env.disk.remove(&finding.path)?,
-                Some(layout::SNAPSHOT) => env.disk.remove(&finding.path)?,
                 _ => {}
             }
         }
@@ -242,6 +241,7 @@ impl<'a> Plan<'a> {
         let config = LogConfig { replicated: true, ..LogConfig::default() };
         env.checkpoints.change(name, |log| log.damaged = None);
         let log = Core::open(store.home_of(name, config), id, false)?;
+        log.scrub_small_files(&mut Vec::new())?;
         log.close()
     }
 

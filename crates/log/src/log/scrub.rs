@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Core;
 use super::inventory::Inventory;
-use super::replay::derive_aborts;
+use super::replay::{derive_aborts, load_producers};
 use super::view::locate;
 use crate::audit::{Audit, Indexed, Subject};
 use crate::epochs::Epochs;
@@ -64,8 +64,10 @@ impl Core {
             if let Err(flaw @ Error::Malformed { .. }) = snapshot::read(disk, &path) {
                 note(flaw);
                 disk.remove(&path)?;
-                // The flush then writes one at the log's end. Older ones only save time.
+                // If it was the one at the log's end, the flush writes it.
                 upkeep.snapshots.retain(|&other| other != offset);
+                upkeep.unsynced_names = true;
+                self.rebuild_snapshot(offset)?;
             }
         }
         // This also saves the indexes that are only in memory, so that their files can be checked.
@@ -200,6 +202,18 @@ impl Core {
             .checkpoints
             .change(&self.home.name, |log| _ = log.damaged.get_or_insert(segment.base));
         self.env().checkpoints.save_table()
+    }
+
+    /// Writes the snapshot at `base`, if that is a segment's and there are segments before it.
+    fn rebuild_snapshot(&self, base: Offset) -> Result<()> {
+        let mut segments = self.view.lock().segments.clone();
+        let Ok(index @ 1..) = segments.binary_search_by_key(&base, |segment| segment.base) else {
+            return Ok(());
+        };
+        segments.truncate(index);
+        let mut files = Inventory::take(&self.env().disk, &self.home.dir)?;
+        let (producers, ..) = load_producers(&self.home, &mut files, &segments, base)?;
+        self.write_snapshot(base, &producers.snapshot())
     }
 
     fn rebuild_aborts(&self, segment: &Arc<Segment>, cause: &Error) -> Result<()> {

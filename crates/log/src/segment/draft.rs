@@ -8,7 +8,7 @@ use super::index::encode;
 use super::outline::Outline;
 use super::{Aborted, Home, Segment};
 use crate::fs::{Draw, File, Mode};
-use crate::{Offset, Position, Result, Timestamp, layout};
+use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -103,9 +103,10 @@ impl Draft {
     fn write(&mut self, more: &[u8]) -> Result<()> {
         let (env, file) =
             (&self.home.env, self.file.as_ref().expect("a closed draft is not written to"));
-        env.admit(self.buffer.len() + more.len())?;
-        file.write_drawing(self.written, [&self.buffer, more], Draw::Never)
-            .map_err(|e| env.note_refusal(e))?;
+        if !env.space.can_afford((self.buffer.len() + more.len()) as u64) {
+            return Err(Error::Full(env.dir.clone()));
+        }
+        file.write_drawing(self.written, [&self.buffer, more], Draw::Never)?;
         self.written = self.written + self.buffer.len() + more.len();
         self.buffer.clear();
         Ok(())

@@ -107,10 +107,9 @@ impl Segment {
         let segment = Self::open(home, base, Position(0));
         let (file, config) =
             (home.env.disk.open(&segment.data.path, Mode::Create)?, home.config.load());
-        if let Some(file) = file
-            .descriptor()
-            .filter(|_| config.preallocate && home.env.space.spare() > config.segment_bytes.into())
-        {
+        if let Some(file) = file.descriptor().filter(|_| {
+            config.preallocate && home.env.space.can_afford(config.segment_bytes.into())
+        }) {
             sys::reserve(file, config.segment_bytes.into());
             segment.reserved.store(true, SeqCst);
         }

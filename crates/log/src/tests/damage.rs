@@ -85,10 +85,12 @@ fn visible(log: &Log) -> Vec<StoredRecord> {
     log.read(Start::Oldest).committed().map(Result::unwrap).collect()
 }
 
-/// Some bits of each byte of small files, and of some bytes of the others.
+/// A spread of a file's bits, or with `CHIPLOG_EVERY_BIT` all of them.
 fn bits_of(rig: &Rig, file: &str) -> impl Iterator<Item = usize> + use<> {
     let count = 8 * rig.read(file).len();
-    (0..count).step_by(
+    // The first batch is deleted, so nothing knows or needs its epoch.
+    let forgotten = if file.ends_with("00000.log") { 8 * 12..8 * 16 } else { 0..0 };
+    (0..count).filter(move |bit| !forgotten.contains(bit)).step_by(
         std::env::var("CHIPLOG_EVERY_BIT").map_or(if count > 2000 { 29 } else { 7 }, |_| 1),
     )
 }
@@ -134,6 +136,10 @@ fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_
                 None => {
                     assert_eq!(visible(&log), records, "{file}, bit {bit}");
                     rig.store.close().unwrap();
+                    // One inside a segment is of no use once there is a later one.
+                    let is_kept = !file.ends_with(".snapshot")
+                        || good.try_read(&file.replace("snapshot", "log")).is_ok();
+                    assert!(!is_kept || rig.try_read(&file).is_ok(), "{file}");
                     assert_eq!(
                         (found.harm, rig.verify().findings),
                         (Harm::Derived, vec![]),

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use chiplog_record::BatchBuilder;
+
 use super::{Rig, values};
 use crate::fs::memory::{Faults, Memory};
-use crate::{End, Error, Log, Offset, Record, Timestamp};
+use crate::{Appends, Codec, End, Error, Log, Offset, Record, Timestamp};
 
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
@@ -41,6 +43,30 @@ fn one_sync_commits_any_number_of_logs() {
     assert!(waits.iter().all(|wait| matches!(wait.outcome(), Some(Ok(())))));
     let after = rig.after_power_cut(1);
     assert!((0..64).all(|number| values(&after.log(&format!("t{number}"), &[])) == ["x"]));
+}
+
+#[test]
+fn all_of_1600_acknowledged_writes_survive_a_power_cut() {
+    let rig = Rig::new();
+    let (log, written) = (rig.log("t", &[]), (0..1600).map(|n| n.to_string()).collect::<Vec<_>>());
+    written.iter().for_each(|value| commit(&rig, &log, value).unwrap());
+    assert!((0..4).all(|seed| values(&rig.after_power_cut(seed).log("t", &[])) == written));
+}
+
+#[test]
+fn appends_that_are_made_together_are_committed_together() {
+    let (rig, mut batch, mut together) = (Rig::new(), BatchBuilder::default(), Appends::default());
+    batch.push(Timestamp(5), None, None, []);
+    let (logs, batch) =
+        (["a", "b"].map(|name| rig.log(name, &[])), batch.finish(Codec::None).unwrap());
+    for log in &logs {
+        together.append_batch(log, &batch, None).unwrap();
+        rig.commit();
+    }
+    assert_eq!(logs.each_ref().map(|log| log.ends().durable), [Offset(0); 2]);
+    drop(together);
+    rig.commit();
+    assert_eq!(logs.map(|log| log.ends().durable), [Offset(1); 2]);
 }
 
 #[test]

@@ -93,6 +93,22 @@ fn what_must_work_does_when_another_process_has_taken_the_rest() {
 }
 
 #[test]
+fn compaction_gives_way_before_appends_do() {
+    let (rig, log) = full();
+    rig.disk.set_capacity(CAPACITY + (400 << 10));
+    let settings = [("cleanup.policy", "compact"), ("segment.bytes", "1024")];
+    let keyed = rig.log("keyed", &settings);
+    (0..3).for_each(|_| _ = keyed.append([Record::new([0; 900]).key("k")]).unwrap());
+    rig.commit();
+    assert!(
+        matches!(&rig.store.clean().failures[..], [Error::Cleaning { cause, .. }] if matches!(**cause, Error::Full(_)))
+    );
+    log.append(["more"]).unwrap();
+    rig.disk.set_capacity(2 * CAPACITY);
+    assert_eq!(rig.clean().passes, 1);
+}
+
+#[test]
 fn a_write_that_the_system_refuses_is_undone_and_stops_nothing_for_good() {
     let disk = Memory::new();
     disk.set_capacity(CAPACITY);
