@@ -46,12 +46,14 @@ def written(tmp_path_factory):
             session.copy("copiers", changelog.topic, topics.create(kafka), 1, "commit")
         groups.wait_for_commits(kafka, "copiers", changelog.latest()[0].offset + 1)
 
-        kafka.kill()
-        killed = shutil.copytree(kafka.data_dir, home / "killed")
-        kafka.start()
-        topics.wait_until_served(kafka, ledger.topic)
+        # In this order, because a Kafka that was killed waits for its old session to expire.
         kafka.stop()
-    return Written({"kill -9": killed, "clean stop": kafka.data_dir}, ledger)
+        stopped = shutil.copytree(kafka.data_dir, home / "stopped")
+        kafka.start()
+        topics.wait_until_served(kafka, changelog.topic)
+        changelog.write()
+        kafka.kill()
+    return Written({"kill -9": kafka.data_dir, "clean stop": stopped}, ledger)
 
 
 def fingerprint(directory):
