@@ -143,8 +143,10 @@ impl Walk {
         let is_out_of_order = own < before || (after.is_some() && (before..own).contains(&after));
         // If the checkpoint has its epoch just beside it, the checkpoint is as likely to be off.
         let beside = [Offset(header.base_offset.0.saturating_sub(1)), header.next_offset()];
-        let is_beside =
-            beside.into_iter().any(|offset| Some(self.subject.epochs.at(offset)) == own);
+        let is_beside = beside
+            .into_iter()
+            .filter_map(|offset| self.subject.epochs.at(offset))
+            .any(|epoch| Some(epoch) == header.leader_epoch);
         let is_outvoted =
             before == said || after == said || header.leader_epoch > self.subject.epochs.latest();
         is_out_of_order || (said.flatten().is_some() && is_outvoted && !is_beside)

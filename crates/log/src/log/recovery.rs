@@ -106,7 +106,7 @@ impl Recovery<'_> {
             for later in segments.drain(if breaks_off { index } else { segments.len() }..).rev() {
                 self.set_aside(&later)?;
             }
-            self.keep(&segment, unsynced, fault.is_some())?;
+            self.keep(&segment, unsynced, fault.is_some(), clean)?;
             if index < segments.len() {
                 segment.seal();
             }
@@ -180,7 +180,13 @@ impl Recovery<'_> {
     }
 
     /// Makes the segment's file hold its good batches and no more, durably.
-    fn keep(&self, segment: &Segment, unsynced: Option<Position>, is_cut: bool) -> Result<()> {
+    fn keep(
+        &self,
+        segment: &Segment,
+        unsynced: Option<Position>,
+        is_cut: bool,
+        clean: bool,
+    ) -> Result<()> {
         let (file, must_shrink) =
             (segment.data.get()?, is_cut || self.home.config.load().preallocate);
         if must_shrink {
@@ -190,7 +196,8 @@ impl Recovery<'_> {
         if let Some(from) = unsynced.filter(|_| self.recorded.durable.is_some()) {
             file.pieces(from..segment.size(), |at, bytes| file.write_at(at, [bytes, &[]]))?;
         }
-        if is_cut || unsynced.is_some() { file.sync() } else { Ok(()) }
+        // Even with nothing new in it: a run that was killed may have shortened it.
+        if is_cut || unsynced.is_some() || !clean { file.sync() } else { Ok(()) }
     }
 
     /// From where a segment must have every offset. Only a follower leaves gaps in an active one.

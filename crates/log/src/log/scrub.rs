@@ -167,7 +167,7 @@ impl Core {
             tracing::warn!("{flaw}; rebuilding it from the log");
             found.push(flaw);
             let (_writer, latest) = (self.writer.lock(), self.view.lock().epochs.latest());
-            self.rebuild_epochs(latest.unwrap_or(crate::LeaderEpoch(i32::MAX)))?;
+            self.rebuild_epochs(latest.max(verdict.epoch).unwrap_or_default())?;
             self.update(|view| view.epochs.observe(latest, view.end.offset));
         }
         self.flush_with(&mut upkeep).map(|()| advanced)

@@ -113,7 +113,12 @@ fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_
             let rig = good.copy();
             rig.flip(&file, bit);
             let (report, damaged) = (rig.verify(), rig.read(&file));
-            let found = report.damage().next().unwrap_or_else(|| panic!("{file}, bit {bit}"));
+            // If the first epoch seems to begin before the log's start, that says nothing wrong.
+            let is_same = file.ends_with("epoch-checkpoint") && damaged.starts_with(b"0\n3\n0 0\n");
+            let Some(found) = report.damage().next() else {
+                assert!(is_same, "{file}, bit {bit}");
+                continue;
+            };
 
             let rig = Rig::on(rig.disk, good.now()).unwrap();
             let log = rig.log("t", &SETTINGS);
