@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use chiplog_log::inspect::{self, Repaired};
+use chiplog_log::inspect::{self, Change, Repaired};
 use serde_json::json;
 
 use super::output::{Output, counted};
@@ -23,12 +23,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let repaired = with_progress(|progress| inspect::repair(&self.dir, self.dry_run, progress));
+        let mut printed = Ok(());
+        let mut announce = |change: &Change| {
+            if printed.is_ok() {
+                printed = self.print_change(change);
+            }
+        };
+        let repaired = with_progress(|progress| {
+            inspect::repair(&self.dir, self.dry_run, progress, &mut announce)
+        });
         let repaired = repaired.map_err(|error| match error {
             chiplog_log::Error::Locked(_) => Failure::new(format!("{error}; stop that first")),
             _ => error.into(),
         })?;
-        let printed = self.print(&repaired);
+        let printed = printed.and_then(|()| self.print_totals(&repaired));
         match repaired.left.len() {
             0 => printed,
             left => Err(Failure::new(format!(
@@ -38,19 +46,22 @@ impl Args {
         }
     }
 
-    fn print(&self, Repaired { changes, left, .. }: &Repaired) -> Result<()> {
+    fn print_change(&self, change: &Change) -> Result<()> {
         let mut out = Output::new();
-        for change in changes {
-            match self.json {
-                false => out.line(change)?,
-                true => out.json(&json!({
-                    "file": change.path.to_string_lossy(),
-                    "lost": offsets(&change.lost),
-                    "kept_in": change.kept_in.as_ref().map(|side| side.to_string_lossy()),
-                    "message": change.to_string(),
-                }))?,
-            }
+        match self.json {
+            false => out.line(change)?,
+            true => out.json(&json!({
+                "file": change.path.to_string_lossy(),
+                "lost": offsets(&change.lost),
+                "kept_in": change.kept_in.as_ref().map(|side| side.to_string_lossy()),
+                "message": change.to_string(),
+            }))?,
         }
+        Ok(out.flush()?)
+    }
+
+    fn print_totals(&self, Repaired { changes, left, .. }: &Repaired) -> Result<()> {
+        let mut out = Output::new();
         left.iter().try_for_each(|finding| print_finding(&mut out, finding, self.json))?;
 
         let lost: u64 = changes

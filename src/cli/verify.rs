@@ -52,8 +52,13 @@ impl Args {
 
 pub(super) fn with_progress<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
     let bar = progress_bar(0);
-    let outcome =
-        work(&|done, total| bar.update(|state| _ = (state.set_len(total), state.set_pos(done))));
+    let outcome = work(&|done, total| {
+        bar.update(|state| _ = (state.set_len(total), state.set_pos(done)));
+        // What comes next may be printed before the work is over.
+        if done == total {
+            bar.finish_and_clear();
+        }
+    });
     bar.finish_and_clear();
     outcome
 }

@@ -93,6 +93,17 @@ fn what_cannot_be_repaired_is_said_to_be_so_and_is_left() {
 }
 
 #[test]
+fn repair_takes_a_relative_path_and_does_without_the_table_of_ends() {
+    let mut server = Server::with_abc();
+    server.stop(Signal::TERM);
+    fs::write(server.dir.path().join("chiplog.ends"), "neither copy").unwrap();
+    let (parent, name) =
+        (server.dir.path().parent().unwrap(), server.dir.path().file_name().unwrap());
+    run(chiplog(&["repair"]).arg(name).current_dir(parent), b"").ok();
+    server.on_files("verify", &[]).ok();
+}
+
+#[test]
 fn what_is_no_data_directory_is_refused() {
     let dir = tempfile::TempDir::new().unwrap();
     for command in ["verify", "repair"] {

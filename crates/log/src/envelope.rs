@@ -1,15 +1,16 @@
 //! What `chiplog.*` files have in common.
 //!
 //! An envelope is the magic `chiplog\0`, a CRC-32C of the rest, a 32-bit format version, and the
-//! contents. A state file is two equal envelopes, so that damage to one loses nothing.
+//! contents. A state file is two equal envelopes, so that damage to one loses nothing. Each begins
+//! a page, and its contents begin with their 32-bit length.
 
 use std::path::Path;
 
 use chiplog_record::crc32c;
 
 use crate::error::if_found;
-use crate::fs::Disk;
-use crate::{Error, Result};
+use crate::fs::{Disk, Mode, PAGE};
+use crate::{Error, Position, Result};
 
 const MAGIC: &[u8; 8] = b"chiplog\0";
 /// What an envelope adds to its contents.
@@ -44,17 +45,30 @@ pub(crate) struct State {
 
 impl State {
     pub fn read(disk: &Disk, path: &Path) -> Result<Option<Self>> {
-        let Some(bytes) = if_found(disk.read(path))? else { return Ok(None) };
-        let (first, second) = bytes.split_at(bytes.len() / 2);
-        let (version, contents) = unseal(first).or_else(|| unseal(second)).ok_or_else(|| {
-            Error::malformed(path, "the checksums of both of its copies are wrong")
-        })?;
-        let flaw =
-            (first != second).then(|| Error::malformed(path, "one of its two copies is damaged"));
+        let Some(stat) = if_found(disk.stat(path))? else { return Ok(None) };
+        let mut bytes = vec![0; stat.size as usize];
+        disk.open(path, Mode::Read)?.salvage(Position(0), &mut bytes)?;
+        let copy = |at: usize| {
+            let length = u32::from_be_bytes(*bytes.get(at + BYTES..)?.first_chunk()?) as usize;
+            let (version, rest) = unseal(bytes[at..].get(..BYTES + 4 + length)?)?;
+            Some((version, &rest[4..]))
+        };
+        let (version, contents) = (0..bytes.len())
+            .step_by(PAGE)
+            .find_map(copy)
+            .ok_or_else(|| Error::malformed(path, "both of its copies are damaged"))?;
+        let flaw = (bytes != Self::encode(version, contents))
+            .then(|| Error::malformed(path, "one of its two copies is damaged"));
         Ok(Some(Self { version, contents: contents.into(), flaw }))
     }
 
     pub fn write(disk: &Disk, path: &Path, version: u32, contents: &[u8]) -> Result<()> {
-        disk.replace(path, &seal(version, contents).repeat(2))
+        disk.replace(path, &Self::encode(version, contents))
+    }
+
+    fn encode(version: u32, contents: &[u8]) -> Vec<u8> {
+        let copy = seal(version, &[&(contents.len() as u32).to_be_bytes(), contents].concat());
+        let gap = vec![0; copy.len().next_multiple_of(PAGE) - copy.len()];
+        [&copy[..], &gap, &copy].concat()
     }
 }

@@ -1,7 +1,7 @@
 //! The two files that say whose a directory is: `meta.properties` and `partition.metadata`.
 //!
 //! Neither has a checksum, so `chiplog.ends` remembers what they said. A file that is one bit off
-//! that, or has stopped making sense, is damaged. Any other change is taken to be meant.
+//! that, is missing or has stopped making sense, is damaged. Any other change is taken to be meant.
 
 use std::path::Path;
 
@@ -23,7 +23,11 @@ fn judge<T>(
     parse: impl Fn(&[u8]) -> Option<T>,
     needs: &str,
 ) -> Result<Judged<T>> {
-    let Some(bytes) = if_found(disk.read(path))? else { return Ok((None, None)) };
+    let Some(bytes) = if_found(disk.read(path))? else {
+        let before = remembered.and_then(parse);
+        let flaw = before.is_some().then(|| Error::malformed(path, "it is missing"));
+        return Ok((before, flaw));
+    };
     let found = parse(&bytes);
     match remembered
         .filter(|before| found.is_none() || is_one_bit_off(before, &bytes))
@@ -59,9 +63,7 @@ impl Meta {
     ) -> Result<Self> {
         let (found, flaw) = Self::read(disk, dir, remembered)?;
         let must_write = found.is_none() || flaw.is_some();
-        let meta = found
-            .or_else(|| Self::parse(remembered))
-            .unwrap_or_else(|| Self::new(wanted.unwrap_or(1)));
+        let meta = found.unwrap_or_else(|| Self::new(wanted.unwrap_or(1)));
         if let Some(wanted) = wanted.filter(|&wanted| wanted != meta.node_id) {
             return Err(Error::OtherNode { path: dir.into(), found: meta.node_id, wanted });
         }

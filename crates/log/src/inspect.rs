@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use chiplog_record::Batch;
 
-pub use crate::audit::{Change, Finding, Harm, Progress, Repaired, Report, repair, verify};
+pub use crate::audit::{
+    Announce, Change, Finding, Harm, Progress, Repaired, Report, repair, verify,
+};
 use crate::checkpoint::Stored;
 use crate::fs::{Disk, Mode};
 use crate::journal::Contents;

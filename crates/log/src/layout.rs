@@ -84,6 +84,14 @@ impl LogName {
         let tail = format!("-{}.{}-{fate}", self.partition, uuid::Uuid::new_v4().simple());
         format!("{}{tail}", &self.topic[..self.topic.len().min(MAX_FILE_NAME - tail.len())])
     }
+
+    /// Whether `name` is one that [`retired`](Self::retired) may have given.
+    pub(crate) fn is_retired_as(&self, name: &str) -> bool {
+        let stem = |name: &str| name.rsplit_once('.').map(|(stem, _)| stem.to_owned());
+        name.rsplit_once('-').is_some_and(|(_, fate)| {
+            ["delete", "stray"].contains(&fate) && stem(&self.retired(fate)) == stem(name)
+        })
+    }
 }
 
 impl fmt::Display for LogName {

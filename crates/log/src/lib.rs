@@ -43,6 +43,7 @@ pub mod inspect;
 mod journal;
 mod layout;
 mod log;
+mod parallel;
 mod producers;
 mod record;
 mod segment;

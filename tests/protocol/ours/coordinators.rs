@@ -88,9 +88,10 @@ async fn a_decided_transaction_completes_when_its_partitions_are_back() {
     Writer { topic: far.clone(), ..writer.clone() }.write(&mut server, "b").await;
     writer.write(&mut server, "a").await;
     let id_file = server.dir().join("far-0/partition.metadata");
-    let intact = fs::read(&id_file).unwrap();
 
-    server.restart(|_| fs::remove_file(&id_file).unwrap()).await;
+    server
+        .restart(|_| fs::remove_file(&id_file).and_then(|()| fs::create_dir(&id_file)).unwrap())
+        .await;
     assert_eq!(writer.end_as(&mut server, 5, true).await, 0);
     assert_eq!(server.committed_keys(&near).await, "a");
     let described = writer.describe(&mut server).await;
@@ -104,7 +105,7 @@ async fn a_decided_transaction_completes_when_its_partitions_are_back() {
     );
 
     // Nobody asks about the transaction, and still it ends.
-    server.restart(|_| fs::write(&id_file, intact).unwrap()).await;
+    server.restart(|_| fs::remove_dir(&id_file).unwrap()).await;
     eventually("the marker is written", async || {
         (server.committed_keys(&far).await == "b").then_some(())
     })

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-use parking_lot::Mutex;
-
 use super::partition::Partition;
 use super::{Audit, Finding, Harm, Progress, Report, Subject, Verdict};
 use crate::checkpoint::{Recorded, Stored};
@@ -15,7 +13,7 @@ use crate::error::shown;
 use crate::fs::{Disk, Entry};
 use crate::identity::Meta;
 use crate::journal::Contents;
-use crate::{Error, LogName, Result, layout};
+use crate::{Error, LogName, Result, layout, parallel};
 
 /// Checks every batch, index, snapshot and checkpoint in a data directory, chiplog's or Kafka's,
 /// or in one partition's directory. It writes nothing, and reads through the journal.
@@ -87,8 +85,6 @@ pub(super) struct Examination {
     /// About the files that belong to no partition.
     pub findings: Vec<Finding>,
     pub partitions: Vec<Partition>,
-    /// The directories of those that were there at the last clean stop.
-    pub vanished: Vec<PathBuf>,
 }
 
 impl Examination {
@@ -105,9 +101,10 @@ impl Examination {
             .chain(&contents.damage)
             .map(|flaw| Finding::of(Harm::Derived, flaw))
             .collect();
-        let states = entries.iter().filter(|entry| layout::holds_state(&entry.name));
-        let states = states.map(|entry| {
-            Ok(State::read(disk, &dir.join(&entry.name))?.and_then(|state| state.flaw))
+        let states = stored.table.states.iter().map(|name| dir.join(name)).map(|path| {
+            Ok(State::read(disk, &path)?
+                .ok_or_else(|| Error::malformed(&path, "it is missing"))?
+                .flaw)
         });
         for checked in
             states.chain([Meta::read(disk, dir, &stored.table.meta).map(|(_, flaw)| flaw)])
@@ -117,17 +114,6 @@ impl Examination {
                 |flaw| flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)),
             ));
         }
-        let vanished: Vec<_> = stored
-            .vanished
-            .iter()
-            .map(|name| dir.join(name.to_string()))
-            .filter(is_meant)
-            .collect();
-        findings.extend(
-            vanished
-                .iter()
-                .map(|path| Finding::of(Harm::Data, &Error::malformed(path, "it is gone"))),
-        );
         for (name, patch) in contents
             .patches
             .iter()
@@ -158,14 +144,7 @@ impl Examination {
             })
             .collect();
         audit_all(&disk, &mut partitions, progress);
-        Ok(Self {
-            disk,
-            is_own: stored.is_own,
-            was_clean: stored.was_clean,
-            findings,
-            partitions,
-            vanished,
-        })
+        Ok(Self { disk, is_own: stored.is_own, was_clean: stored.was_clean, findings, partitions })
     }
 
     pub fn report(&self) -> Report {
@@ -191,7 +170,7 @@ fn audit_all(disk: &Disk, partitions: &mut [Partition], progress: Progress<'_>) 
     let subjects: Vec<_> =
         partitions.iter().flat_map(|partition| partition.subjects.clone()).collect();
     let (total, done) = (subjects.iter().map(|subject| subject.size.0).sum(), AtomicU64::new(0));
-    let audit = |subject: &Subject| {
+    let audit = |subject: &Subject| -> Result<Verdict> {
         let mut audit = Audit::new(disk, subject.clone())?;
         while !audit.is_done() {
             let bytes = audit.advance(4 << 20)? as u64;
@@ -199,21 +178,9 @@ fn audit_all(disk: &Disk, partitions: &mut [Partition], progress: Progress<'_>) 
         }
         Ok(audit.verdict)
     };
-    let mut outcomes: Vec<Result<Verdict>> = vec![Ok(Verdict::default()); subjects.len()];
-    let queue = Mutex::new(subjects.iter().zip(&mut outcomes));
-    let work = || {
-        std::iter::from_fn(|| queue.lock().next())
-            .for_each(|(subject, outcome)| *outcome = audit(subject))
-    };
-    thread::scope(|scope| {
-        // A thread is not worth starting for less than a megabyte. If one cannot be, the others do its share.
-        let cores = (total >= 1 << 20).then(thread::available_parallelism).and_then(Result::ok);
-        (1..cores.map_or(1, NonZero::get))
-            .for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
-        work();
-    });
-
-    let mut outcomes = outcomes.into_iter();
+    // A thread is not worth starting for less than a megabyte.
+    let cores = (total >= 1 << 20).then(thread::available_parallelism).and_then(Result::ok);
+    let mut outcomes = parallel::map(&subjects, cores.map_or(1, NonZero::get), audit).into_iter();
     for partition in partitions {
         for (subject, outcome) in partition.subjects.iter().zip(&mut outcomes) {
             partition

@@ -2,8 +2,8 @@
 //!
 //! Without its marker a transaction would never end, or would share the fate of its producer's
 //! next. An abort is known from the `.txnindex`. A commit is known where that has no abort for the
-//! transaction, and a snapshot or a later abort shows that it was over. If a whole file is lost,
-//! its `.txnindex` may be too, and a transaction that ended in it is aborted.
+//! transaction, and a snapshot or a later abort shows that it was over. If that
+//! `.txnindex` may be lost as well, a transaction that ended in it is aborted.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,7 +31,7 @@ pub(super) struct Deduced {
 #[derive(Clone)]
 pub(super) struct Hole {
     pub offsets: Range<Offset>,
-    /// Whether it lies inside a segment that is still there.
+    /// Whether the `.txnindex` would have any abort that was in it.
     pub is_indexed: bool,
 }
 
@@ -116,10 +116,16 @@ impl Evidence {
         deduced: &mut Deduced,
     ) -> Option<Open> {
         let Some(first_hole) = open.holes.first() else { return Some(open) };
-        let own =
-            || self.aborts.iter().filter(|abort| abort.producer == id && abort.marker > open.first);
-        let abort = own().next().filter(|abort| abort.first <= open.first);
+        let own = || {
+            self.aborts.iter().filter(|abort| {
+                (abort.producer == id || abort.first == open.first) && abort.marker > open.first
+            })
+        };
         let is_lost = |offset| open.holes.iter().any(|hole| hole.offsets.contains(&offset));
+        // No checksum covers an entry, so one that fits but for one field is taken for this transaction's.
+        let abort = own().next().filter(|abort| {
+            abort.first <= open.first || (is_lost(abort.marker) && !is_lost(abort.first))
+        });
         let ending = match abort {
             Some(abort) => is_lost(abort.marker).then_some((abort.marker, false)),
             None => {
@@ -158,7 +164,7 @@ impl Evidence {
             return None;
         }
         if abort.is_none()
-            && open.holes.iter().any(|hole| hole.offsets.end > self.flushed)
+            && open.holes.iter().any(|hole| hole.offsets.end > self.flushed || !hole.is_indexed)
             && !deduced.doubtful.contains(&(id, open.first))
         {
             deduced.doubtful.push((id, open.first));

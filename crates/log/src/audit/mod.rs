@@ -6,6 +6,7 @@ mod directory;
 mod indexes;
 mod markers;
 mod partition;
+mod plan;
 mod repair;
 mod report;
 mod walk;
@@ -20,7 +21,7 @@ pub(crate) use self::directory::{Scope, verify_on};
 use self::indexes::Indexes;
 #[cfg(test)]
 pub(crate) use self::repair::repair_on;
-pub use self::repair::{Change, Repaired, repair};
+pub use self::repair::{Announce, Change, Repaired, repair};
 pub use self::report::{Finding, Harm, Progress, Report};
 pub(crate) use self::walk::Wound;
 use self::walk::{Step, Walk};
@@ -47,6 +48,8 @@ pub(crate) struct Subject {
     pub indexed: Indexed,
     /// Whether compaction may have been at it.
     pub compacted: bool,
+    /// Whether it is shorter than it was when it was flushed, so that a gap in it is a loss.
+    pub has_shrunk: bool,
     /// Whether Kafka wrote its files, which leaves more open about what is in an index.
     pub foreign: bool,
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Finding, Harm, Indexed, Subject, Verdict, Wound};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
-use crate::error::{Offsets, shown};
+use crate::error::{Offsets, if_found, shown};
 use crate::fs::Disk;
 use crate::log::Inventory;
 use crate::{Error, LogName, Offset, Position, Result, identity, layout, snapshot};
@@ -49,7 +49,8 @@ impl Partition {
 
     fn look(&mut self, disk: &Disk, clean: bool) -> Result<()> {
         let (dir, recorded, findings) = (&self.dir, self.recorded, &mut self.findings);
-        let (files, foreign) = (Inventory::take(disk, dir)?, recorded.durable.is_none());
+        let (files, foreign) =
+            (if_found(Inventory::take(disk, dir))?.unwrap_or_default(), recorded.durable.is_none());
         let flushed = recorded.flushed.unwrap_or(if clean { Offset(u64::MAX) } else { Offset(0) });
         findings.extend(match identity::read_topic_id(disk, dir, recorded.topic_id) {
             Ok((_, flaw)) => flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)),
@@ -99,6 +100,10 @@ impl Partition {
                 witnessed,
                 indexed,
                 compacted,
+                has_shrunk: !compacted
+                    && recorded
+                        .place
+                        .is_some_and(|place| place.segment == base && size < place.position),
                 foreign,
             })
         };

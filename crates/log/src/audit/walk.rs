@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chiplog_record::{HEADER_BYTES, Header, Marker};
+use chiplog_record::{HEADER_BYTES, Header, Marker, restamp};
 
 use super::Subject;
 use crate::fs::{Disk, Mode};
@@ -11,6 +11,8 @@ use crate::{BatchError, Error, LeaderEpoch, Offset, Position, Result};
 
 /// The search for a batch reads this much at a time.
 const WINDOW: usize = 64 << 10;
+/// No batch is larger than a request can be.
+pub(super) const LARGEST_BATCH: usize = 128 << 20;
 
 pub(super) enum Step {
     Batch { header: Header, position: Position, marker: Option<Marker> },
@@ -71,13 +73,18 @@ impl Walk {
         let (error, skip) = match intact_at(scan, position) {
             Ok((header, marker)) => {
                 let after = header_at(scan, position + header.size)?;
-                let Some(field) = self.misfit(&header, after.as_ref()) else {
-                    self.accept(&header);
-                    return Ok(Step::Batch { header, position, marker });
-                };
-                (scan.damage(BatchError::Header(field)), header.size)
+                match self.misfit(&header, after.as_ref()) {
+                    Some(field) => (scan.damage(BatchError::Header(field)), header.size),
+                    None if self.subject.has_shrunk && header.base_offset > self.expected => {
+                        (scan.damage(BatchError::Header("offset for its place in the log")), 0)
+                    }
+                    None => {
+                        self.accept(&header);
+                        return Ok(Step::Batch { header, position, marker });
+                    }
+                }
             }
-            Err(error @ Error::Damaged { .. }) => (error, self.believable_size(scan)?.unwrap_or(1)),
+            Err(error @ Error::Damaged { .. }) => (error, self.damaged_size(scan)?.unwrap_or(1)),
             Err(error) => return Err(error),
         };
         let found = self.search(scan, position + skip)?;
@@ -154,14 +161,49 @@ impl Walk {
 
     /// The size of the damaged batch here, if what follows bears it out. A search inside it could
     /// find a batch that is only some record's value.
-    fn believable_size(&self, scan: &mut Scan) -> Result<Option<usize>> {
-        let Some(header) = header_at(scan, self.position)? else { return Ok(None) };
-        let stop = self.position + header.size;
-        let following = match header_at(scan, stop)? {
-            None if stop == self.subject.size => Some(self.subject.end),
-            next => next.map(|next| next.base_offset),
+    fn damaged_size(&self, scan: &mut Scan) -> Result<Option<usize>> {
+        let length =
+            scan.peek(self.position + 8, 4)?.first_chunk().map(|&raw| u32::from_be_bytes(raw));
+        let size = 12 + length.unwrap_or(0) as usize;
+        let following = match self.position + size {
+            stop if stop > self.subject.size || size == 12 => None,
+            stop if stop == self.subject.size => Some(self.subject.end),
+            stop => header_at(scan, stop)?.map(|next| next.base_offset),
         };
-        Ok((following == Some(header.next_offset())).then_some(header.size))
+        if following.is_some()
+            && following == header_at(scan, self.position)?.map(|own| own.next_offset())
+        {
+            return Ok(Some(size));
+        }
+        // If the CRC holds for no other size, the damage is not in the length.
+        Ok(self.size_by_crc(scan)?.or(following.map(|_| size)))
+    }
+
+    /// The size with which the CRC of the damaged batch here holds, if there is one.
+    fn size_by_crc(&self, scan: &mut Scan) -> Result<Option<usize>> {
+        let claimed =
+            scan.peek(self.position, 8)?.first_chunk().map(|&raw| i64::from_be_bytes(raw));
+        let is_batch = claimed
+            .and_then(Offset::from_raw)
+            .is_some_and(|base| (self.expected..self.limit()).contains(&base));
+        let (mut from, mut tries) = (self.position + 1, if is_batch { 64 } else { 0 });
+        while tries > 0 {
+            let found = self.search(scan, from)?;
+            let stop = found.map_or(self.subject.size, |(at, _)| at);
+            let size = self.position.until(stop);
+            // A record goes on after its value, so no batch inside this one ends where it does.
+            if stop > from && size <= LARGEST_BATCH {
+                if restamp(&mut scan.peek(self.position, size)?.to_vec(), self.expected, None)
+                    .is_some()
+                {
+                    return Ok(Some(size));
+                }
+                tries -= 1;
+            }
+            let Some((_, header)) = found.filter(|_| size <= LARGEST_BATCH) else { break };
+            from = stop + header.size;
+        }
+        Ok(None)
     }
 
     /// The first intact batch from `from` on that can come after a lost one.

@@ -3,7 +3,7 @@
 //! Kafka's four checkpoints are written from it. They are believed only where it is missing, or
 //! where something else has had the directory since it was written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use bytes::BufMut;
@@ -35,8 +35,8 @@ pub(crate) struct Recorded {
     pub place: Option<Place>,
     /// `None` for a log that only Kafka's checkpoints speak of.
     pub durable: Option<Offset>,
-    /// The base of a segment in which damage was found.
-    pub damaged: Option<Offset>,
+    /// The bases of the first and the last segment in which damage was found.
+    pub damaged: Option<[Offset; 2]>,
 }
 
 impl Recorded {
@@ -64,6 +64,8 @@ pub(crate) struct Table {
     pub next_generation: u64,
     /// The bytes of `meta.properties`.
     pub meta: Vec<u8>,
+    /// The names of the state files that have been written.
+    pub states: BTreeSet<String>,
     pub logs: Logs,
 }
 
@@ -75,7 +77,7 @@ pub(crate) struct Stored {
     pub was_clean: bool,
     /// The logs that have a directory, in order.
     pub names: Vec<LogName>,
-    /// Logs that were there at a clean stop, and are not now.
+    /// Logs that had records, and have lost their directory. Reading the journal finds them.
     pub vanished: Vec<LogName>,
     /// What is wrong with files that will be written again.
     pub flaws: Vec<Error>,
@@ -90,6 +92,11 @@ impl Stored {
         names.sort();
         let mut flaws = Vec::new();
         let own = Table::read(disk, dir, &mut flaws)?;
+        let states = entries.iter().filter(|entry| layout::holds_state(&entry.name));
+        // None of those is written before the table.
+        if own.is_none() && flaws.is_empty() && states.clone().next().is_some() {
+            flaws.push(Error::malformed(&dir.join(layout::ENDS), "it is missing"));
+        }
 
         // Kafka removes the marker when it starts, and writes another when it stops.
         let marker_path = dir.join(layout::CLEAN_MARKER);
@@ -99,8 +106,10 @@ impl Stored {
         flaws
             .extend(flipped.then(|| Error::malformed(&marker_path, "it is not as it was written")));
         let is_marked = flipped || marker.as_deref() == Some(layout::CLEAN_STOP);
-        let is_own = own.as_ref().is_some_and(|table| !table.closed || is_marked);
+        let is_own =
+            own.as_ref().is_some_and(|table| is_marked || (!table.closed && marker.is_none()));
         let mut table = own.unwrap_or_default();
+        table.states.extend(states.map(|entry| entry.name.clone()));
         let was_clean = if is_own { table.closed } else { marker.is_some() };
 
         if !is_own {
@@ -110,10 +119,7 @@ impl Stored {
         } else {
             text::load(disk, dir, &[], &mut flaws)?;
         }
-        // Entries go by name, so a later log would inherit them.
-        let gone = table.logs.extract_if(.., |name, _| names.binary_search(name).is_err());
-        let vanished = gone.map(|(name, _)| name).filter(|_| was_clean).collect();
-        Ok(Self { table, is_own, was_clean, names, vanished, flaws })
+        Ok(Self { table, is_own, was_clean, names, vanished: Vec::new(), flaws })
     }
 }
 
@@ -143,6 +149,7 @@ impl Table {
         out.put_u64(self.lap);
         out.put_u64(self.next_generation);
         out.put_bytes_of(&self.meta);
+        out.put_bytes_of(Vec::from_iter(self.states.iter().cloned()).join("/").as_bytes());
         for (name, log) in &self.logs {
             out.put_name(name);
             out.put_slice(&log.topic_id.map_or([0; 16], |id| id.0));
@@ -153,7 +160,8 @@ impl Table {
                 log.high_watermark,
                 log.flushed,
                 log.durable,
-                log.damaged,
+                log.damaged.map(|[first, _]| first),
+                log.damaged.map(|[_, last]| last),
             ] {
                 out.put_offset(offset);
             }
@@ -168,6 +176,11 @@ impl Table {
             lap: rest.counter()?,
             next_generation: rest.counter()?,
             meta: rest.bytes_of()?.into(),
+            states: str::from_utf8(rest.bytes_of()?)
+                .ok()?
+                .split_terminator('/')
+                .map(Into::into)
+                .collect(),
             logs: Logs::new(),
         };
         while !rest.is_empty() {
@@ -180,7 +193,7 @@ impl Table {
                 high_watermark: rest.offset()?,
                 flushed: rest.offset()?,
                 durable: rest.offset()?,
-                damaged: rest.offset()?,
+                damaged: rest.offset()?.zip(rest.offset()?).map(Into::into),
                 place: rest.place()?,
             };
             table.logs.insert(name, log);

@@ -118,16 +118,18 @@ pub(crate) trait RawFile: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct Disk {
     pub fs: Arc<dyn Fs>,
+    /// How many syncs are worth asking for at once. A simulated disk is repeatable only with one.
+    pub depth: usize,
     reserve: Arc<Reserve>,
 }
 
 impl Disk {
     pub fn new(fs: impl Fs + 'static) -> Self {
-        Self { fs: Arc::new(fs), reserve: Arc::default() }
+        Self { fs: Arc::new(fs), depth: 1, reserve: Arc::default() }
     }
 
     pub fn os() -> Self {
-        Self::new(os::Os)
+        Self { depth: 8, ..Self::new(os::Os) }
     }
 
     pub fn open(&self, path: &Path, mode: Mode) -> Result<File> {
@@ -186,6 +188,7 @@ impl Disk {
     /// Makes the whole path to `dir` durable, but for the parts of it that cannot be read or changed.
     pub fn sync_ancestors(&self, dir: &Path) -> Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        let dir = std::path::absolute(dir).map_err(|e| Error::io("find", dir, e))?;
         dir.ancestors().skip(1).try_for_each(|above| match self.fs.sync_dir(above) {
             Err(e)
                 if [PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported]
@@ -228,6 +231,9 @@ impl Disk {
     }
 }
 
+/// What a disk loses at once, if it cannot read a sector.
+pub(crate) const PAGE: usize = 4096;
+
 pub(crate) struct File {
     pub path: PathBuf,
     raw: Box<dyn RawFile>,
@@ -244,14 +250,13 @@ impl File {
 
     /// Reads what can be read. A page that the disk cannot deliver reads as zeros, which no CRC accepts.
     pub fn salvage(&self, at: Position, buffer: &mut [u8]) -> Result<()> {
-        const PAGE: u64 = 4096;
         if self.read_at(at, buffer, Patience::Wait).is_ok() {
             return Ok(());
         }
-        let (first, rest) = buffer.split_at_mut(buffer.len().min((PAGE - at.0 % PAGE) as usize));
+        let (first, rest) = buffer.split_at_mut(buffer.len().min(PAGE - at.0 as usize % PAGE));
         [first]
             .into_iter()
-            .chain(rest.chunks_mut(PAGE as usize))
+            .chain(rest.chunks_mut(PAGE))
             .try_fold(at, |at, page| {
                 match self.read_at(at, page, Patience::Wait) {
                     Err(Error::Io { source, .. })

@@ -9,7 +9,7 @@ use crate::checkpoint::{Recorded, Stored};
 use crate::error::{if_found, shown};
 use crate::fs::{Disk, Mode};
 use crate::segment::Place;
-use crate::{Error, LogName, Offset, Position, Result, identity, layout};
+use crate::{Error, LogName, Offset, Position, Result, identity, layout, parallel};
 
 /// Bytes that belong in a segment.
 pub(crate) struct Patch {
@@ -42,10 +42,11 @@ impl Contents {
     /// has an entry there, and its lap is one that has not been written. The disk is not changed.
     pub fn read(disk: &Disk, dir: &Path, stored: &mut Stored) -> Result<Self> {
         let (mut contents, mut laps) = (Self::default(), Vec::new());
-        for entry in disk.list(dir)? {
+        let entries = disk.list(dir)?;
+        for entry in &entries {
             let is_side = layout::is_journal_side(&entry.name);
             if is_side || layout::JOURNAL.contains(&entry.name.as_str()) {
-                let (path, first) = (dir.join(entry.name), stored.table.lap);
+                let (path, first) = (dir.join(&entry.name), stored.table.lap);
                 let lap = Lap::open(disk, &path)?.filter(|lap| is_side || lap.head.lap >= first);
                 laps.extend(lap.map(|lap| (path, lap)));
             }
@@ -71,18 +72,27 @@ impl Contents {
             stored.table.lap = stored.table.lap.max(lap.head.lap + 1);
         }
 
-        for name in &stored.names {
-            let listed = stored.table.logs.get(name).copied();
+        let known = stored.names.iter().chain(stored.table.logs.keys()).chain(logs.keys());
+        for name in &known.cloned().collect::<BTreeSet<_>>() {
+            let listed = stored.table.logs.remove(name);
             let oldest = listed.map_or(unlisted_from, |listed| listed.generation);
             let journaled =
                 logs.remove(name).filter(|log: &Journaled| log.owner.generation >= oldest);
             let mut recorded = listed.unwrap_or(Recorded::young(0));
-            match journaled.filter(|log| is_still(disk, &dir.join(name.to_string()), &log.owner)) {
-                Some(log) => {
-                    _ = contents.patches.insert(name.clone(), log.merge_into(&mut recorded))
-                }
-                None if listed.is_some() && stored.is_own => {}
-                None => recorded.generation = stored.table.new_generation(),
+            let patches = journaled
+                .filter(|log| is_still(disk, &dir.join(name.to_string()), &log.owner))
+                .map(|log| log.merge_into(&mut recorded));
+            if patches.is_none() && !(listed.is_some() && stored.is_own) {
+                recorded.generation = stored.table.new_generation();
+            }
+            // A directory that was renamed is deleted only once the table has forgotten its log.
+            let is_removed = || entries.iter().any(|entry| name.is_retired_as(&entry.name));
+            if stored.names.binary_search(name).is_ok() {
+                contents.patches.extend(patches.map(|patches| (name.clone(), patches)));
+            } else if stored.is_own && recorded.safe() > Offset(0) && !is_removed() {
+                stored.vanished.push(name.clone());
+            } else {
+                continue;
             }
             stored.table.logs.insert(name.clone(), recorded);
         }
@@ -98,11 +108,13 @@ impl Contents {
         dir: &Path,
         stored: &Stored,
     ) -> Result<BTreeMap<LogName, Error>> {
-        let mut failed = BTreeMap::new();
-        for (name, patches) in std::mem::take(&mut self.patches) {
-            let replayed = replay(disk, &dir.join(name.to_string()), &patches);
-            failed.extend(replayed.err().map(|error| (name, error)));
-        }
+        let logs = Vec::from_iter(std::mem::take(&mut self.patches));
+        let failed = parallel::map(&logs, disk.depth, |(name, patches)| {
+            replay(disk, &dir.join(name.to_string()), patches)
+                .err()
+                .map(|error| (name.clone(), error))
+        });
+        let failed: BTreeMap<_, _> = failed.into_iter().flatten().collect();
         let stuck = failed.keys().filter_map(|name| stored.table.logs.get(name));
         let stuck: BTreeSet<_> = stuck.map(|log| log.generation).collect();
         for (path, _) in self.files.extract_if(.., |(_, held)| !held.is_disjoint(&stuck)) {

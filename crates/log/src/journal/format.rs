@@ -2,8 +2,8 @@
 //!
 //! | Part | Bytes |
 //! |---|---|
-//! | Head, at 0 and again at 512 | An envelope around the lap's number and its salt |
-//! | Records, from 1024 on | The salt, a CRC-32C of the rest, the entries' length, how far the file was synced, the entries |
+//! | Head, at 0 and again at 4096 | An envelope around the lap's number and its salt |
+//! | Records, from 8192 on | The salt, a CRC-32C of the rest, the entries' length, how far the file was synced, the entries |
 //! | An entry | The log's name, topic id and generation, its durable end, a kind, and what that kind has |
 //!
 //! A file is written over in each lap. The salt is random, so neither a record of an earlier lap
@@ -15,12 +15,13 @@ use bytes::BufMut;
 use chiplog_record::crc32c;
 
 use crate::binary::{Decode, Encode};
+use crate::fs::PAGE;
 use crate::segment::Place;
 use crate::{Id, LogName, Offset, Position, Result, envelope};
 
 const FORMAT: u32 = 1;
-const SECOND_HEAD: usize = 512;
-pub(super) const HEAD_BYTES: usize = 1024;
+const SECOND_HEAD: usize = PAGE;
+pub(super) const HEAD_BYTES: usize = 2 * PAGE;
 pub(super) const FRAME_BYTES: usize = 20;
 
 /// What a file's head says.

@@ -181,7 +181,7 @@ impl Journal {
 
         let (file, size) = &mut state.files[state.head.lap as usize % 2];
         if end.0 > *size {
-            let grown = (*size + (*size).clamp(4 * HEAD_BYTES as u64, LARGEST_GROWTH))
+            let grown = (*size + (*size).clamp(2 * HEAD_BYTES as u64, LARGEST_GROWTH))
                 .min(self.limit)
                 .max(end.0);
             let zeros = vec![0; (grown - *size) as usize];

@@ -8,6 +8,7 @@ use crate::segment::Scan;
 use crate::{Offset, Patience, Position, Result, layout};
 
 /// The files that are named after an offset, each with what follows the offset in its name.
+#[derive(Default)]
 pub(crate) struct Inventory(BTreeSet<(Offset, String)>);
 
 impl Inventory {

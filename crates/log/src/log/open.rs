@@ -1,6 +1,7 @@
 //! Opening a log, whatever state the last run left it in.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -12,9 +13,12 @@ use super::recovery::{Outcome, Recovery};
 use super::replay::{derive_epochs, load_aborts, load_producers};
 use super::view::{Mark, Segments, View};
 use crate::checkpoint::Recorded;
+use crate::env::Chore;
 use crate::epochs::Epochs;
 use crate::segment::{Home, Segment};
 use crate::{Error, Id, LeaderEpoch, Offset, Position, Result, layout};
+
+const FIRST_FLUSH: Duration = Duration::from_secs(1);
 
 impl Core {
     /// `clean` says that the last run closed every log.
@@ -134,7 +138,8 @@ impl Core {
         drop(view);
         if recorded.durable.is_some() && recorded.start < first.base {
             let (path, missing) = (first.data.path.clone(), recorded.start..first.base);
-            env.report(&Error::Lost { path, missing });
+            self.fail(Error::Lost { path, missing });
+            return Ok(());
         }
         if let Some(missing) = self.lost.clone() {
             env.report(&Error::Lost { path: last.data.path.clone(), missing });
@@ -153,7 +158,12 @@ impl Core {
             return env.checkpoints.save();
         }
         self.note_ends();
-        self.request_flush();
+        if ends.flushed < ends.end {
+            // Not at once, or its syncs would hold up the recovery of the next logs.
+            env.chores.add(env.now().plus(FIRST_FLUSH), Chore::Flush(Arc::downgrade(self)));
+        } else {
+            self.request_flush();
+        }
         Ok(())
     }
 }

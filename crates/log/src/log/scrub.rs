@@ -8,8 +8,9 @@ use super::replay::{derive_aborts, load_producers};
 use super::view::locate;
 use crate::audit::{Audit, Indexed, Subject};
 use crate::epochs::Epochs;
+use crate::error::if_found;
 use crate::segment::Segment;
-use crate::{Error, Offset, Result, identity, layout, snapshot};
+use crate::{Error, Offset, Position, Result, identity, layout, snapshot};
 
 /// The audit of one segment.
 pub(crate) struct Scrubbing {
@@ -74,8 +75,8 @@ impl Core {
         self.flush_with(&mut upkeep)
     }
 
-    /// Begins with the segment that `from` falls in.
-    pub(crate) fn begin_scrub(&self, from: Offset) -> Result<Scrubbing> {
+    /// Begins with the segment that `from` falls in. A file that is gone or cut short is damage.
+    pub(crate) fn begin_scrub(&self, from: Offset, found: &mut Vec<Error>) -> Result<Scrubbing> {
         // So that no index is written while it is read.
         let _upkeep = self.upkeep.lock();
         let view = self.view.lock();
@@ -99,10 +100,19 @@ impl Core {
                 _ => Indexed::Nothing,
             },
             compacted: view.cleaned.is_some() || self.home.config.load().allows_gaps(),
+            has_shrunk: false,
             foreign: false,
         };
         let generation = view.generation;
         drop(view);
+        let size = if_found(self.env().disk.stat(&subject.path))?.map(|stat| Position(stat.size));
+        if size < Some(subject.size) && !segment.data.is_retired() {
+            let flaw = size
+                .map_or("it is missing".into(), |size| format!("it is cut short at byte {size}"));
+            let damage = Error::malformed(&subject.path, flaw);
+            self.note_damage(&segment, damage, true, found)?;
+            self.view.lock().check_writable()?;
+        }
         Ok(Scrubbing { audit: Audit::new(&self.env().disk, subject)?, segment, generation })
     }
 
@@ -173,11 +183,15 @@ impl Core {
         self.flush_with(&mut upkeep).map(|()| advanced)
     }
 
-    /// Checks the segment in which an earlier run found damage. It may have been restored since.
-    pub(super) fn check_again(&self, suspect: Offset) -> Result<()> {
-        let (mut scrubbing, mut found) = (self.begin_scrub(suspect)?, Vec::new());
-        while !scrubbing.is_done() {
-            self.scrub(&mut scrubbing, usize::MAX, &mut found)?;
+    /// Checks the segments in which an earlier run found damage. They may have been restored since.
+    pub(super) fn check_again(&self, [first, last]: [Offset; 2]) -> Result<()> {
+        let (mut next, mut found) = (Some(first), Vec::new());
+        while let Some(from) = next.filter(|_| self.view.lock().stopped.is_none()) {
+            let mut scrubbing = self.begin_scrub(from, &mut found)?;
+            while !scrubbing.is_done() {
+                self.scrub(&mut scrubbing, usize::MAX, &mut found)?;
+            }
+            next = scrubbing.next().filter(|&next| next <= last);
         }
         if self.view.lock().stopped.is_none() {
             self.env().checkpoints.change(&self.home.name, |log| log.damaged = None);
@@ -198,9 +212,10 @@ impl Core {
             self.env().report(&damage);
         }
         self.fail(damage);
-        self.env()
-            .checkpoints
-            .change(&self.home.name, |log| _ = log.damaged.get_or_insert(segment.base));
+        self.env().checkpoints.change(&self.home.name, |log| {
+            let [first, last] = log.damaged.unwrap_or([segment.base; 2]);
+            log.damaged = Some([first.min(segment.base), last.max(segment.base)]);
+        });
         self.env().checkpoints.save_table()
     }
 

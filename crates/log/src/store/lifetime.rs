@@ -28,17 +28,20 @@ impl Shared {
         let mut stored = Stored::read(&disk, dir, &entries)?;
         let mut contents = Contents::read(&disk, dir, &mut stored)?;
         let space = Space::open(&disk, dir, &options)?;
-        space.cover(LOG_COVER * stored.names.len() as u64);
+        space.cover(LOG_COVER * stored.table.logs.len() as u64);
         let meta = Meta::establish(&disk, dir, &stored.table.meta, options.node_id)?;
         let mut failed = contents.replay(&disk, dir, &stored)?;
 
-        let Stored { mut table, is_own, was_clean, names, vanished, flaws } = stored;
+        let Stored { mut table, is_own, was_clean, mut names, vanished, flaws } = stored;
+        // They are damaged, not new: their offsets must not be used again.
+        vanished.iter().try_for_each(|name| disk.create_dir(&dir.join(name.to_string())))?;
+        names.extend_from_slice(&vanished);
         let journal = Journal::open(&disk, dir, table.lap, options.journal_bytes, &space)?;
         if !is_own {
             // Whoever made the directory need not have synced its name.
             disk.sync_ancestors(dir)?;
         }
-        if !(is_own && was_clean) {
+        if !(is_own && was_clean && vanished.is_empty()) {
             // The table will vouch for the journal's files, and for what a killed run has renamed.
             disk.sync_dir(dir)?;
         }

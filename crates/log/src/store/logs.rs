@@ -69,7 +69,9 @@ impl Store {
     /// Closes a log and renames its directory, which frees the name and deletes nothing. Returns
     /// the new path, if there was such a log.
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
-        self.retire(name, "stray")
+        let path = self.retire(name, "stray")?;
+        // Someone may take the directory away, and the log must not be missed then.
+        self.shared().env.checkpoints.save_table().map(|()| path)
     }
 
     fn find_or_open(&self, name: &LogName, wanted: Option<Id>, config: LogConfig) -> Result<Log> {
@@ -79,7 +81,6 @@ impl Store {
         let slot = shared.logs.lock().get(name).cloned();
         let found = match &slot {
             Some(Slot::Open(core)) => Some(core.topic_id),
-
             _ => shared.mend_topic_id(name)?,
         };
         if let Some((found, wanted)) = found.zip(wanted).filter(|(found, wanted)| found != wanted) {

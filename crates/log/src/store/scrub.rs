@@ -118,9 +118,10 @@ impl Shared {
             (Some(segment), _) => log
                 .scrub(segment, bytes, &mut pass.found)
                 .inspect(|&read| pass.bytes += read as u64),
-            (None, Some(from)) => {
-                log.begin_scrub(from).map(|segment| pass.segment = Some(segment)).map(|()| OVERHEAD)
-            }
+            (None, Some(from)) => log
+                .begin_scrub(from, &mut pass.found)
+                .map(|segment| pass.segment = Some(segment))
+                .map(|()| OVERHEAD),
             (None, None) => log.scrub_small_files(&mut pass.found).map(|()| OVERHEAD),
         };
         match (&pass.segment, pass.from) {

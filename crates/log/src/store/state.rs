@@ -15,7 +15,10 @@ impl Store {
     /// Replaces the state called `name`, atomically and durably. `version` is the caller's format.
     pub fn write_state(&self, name: &str, version: u32, state: &[u8]) -> Result<()> {
         let _turn = self.shared().states.lock();
-        State::write(&self.shared().env.disk, &self.checked_state_path(name)?, version, state)
+        let env = &self.shared().env;
+        State::write(&env.disk, &self.checked_state_path(name)?, version, state)?;
+        env.checkpoints.change_table(|table| table.states.insert(format!("{}{name}", layout::OWN)));
+        Ok(())
     }
 
     /// Reads the state called `name`, which must have this `version`.

@@ -61,9 +61,15 @@ impl Shared {
 
     /// What cannot be removed now is tried again after the next checkpoint interval.
     fn delete(&self, paths: &[PathBuf]) {
-        let failed = paths
-            .iter()
-            .filter(|path| self.env.disk.remove(path).inspect_err(|e| self.env.report(e)).is_err());
+        let remove = |path: &PathBuf| {
+            if path.parent() == Some(&self.env.dir) {
+                // Until the table forgets a log, only its renamed directory shows that it is not lost.
+                self.env.checkpoints.save_table()?;
+            }
+            self.env.disk.remove(path)
+        };
+        let failed =
+            paths.iter().filter(|path| remove(path).inspect_err(|e| self.env.report(e)).is_err());
         let failed: Vec<_> = failed.cloned().collect();
         if !failed.is_empty() {
             self.schedule(self.options.checkpoint_interval, Chore::Delete(failed));

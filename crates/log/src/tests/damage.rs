@@ -1,7 +1,9 @@
-//! Flipped bits and lost files: the scrub, `verify` and `repair`.
+//! Flipped bits: the scrub, `verify` and `repair`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+
+use chiplog_record::{BatchBuilder, HEADER_BYTES, Header, restamp};
 
 use super::transactions::{committed, play};
 use super::{Rig, offsets};
@@ -9,31 +11,34 @@ use crate::audit::{Scope, repair_on, verify_on};
 use crate::fs::memory::{Faults, Memory};
 use crate::fs::{Disk, Fs};
 use crate::inspect::{Harm, Repaired, Report};
-use crate::{Error, Fetch, LeaderEpoch, Log, Offset, Record, Start, StoredRecord, Timestamp};
+use crate::{
+    Codec, Error, Fetch, LeaderEpoch, Log, Offset, Record, Start, StoredRecord, Timestamp,
+};
 
-const SETTINGS: [(&str, &str); 2] = [("segment.bytes", "1024"), ("index.interval.bytes", "100")];
+pub(super) const SETTINGS: [(&str, &str); 2] =
+    [("segment.bytes", "1024"), ("index.interval.bytes", "100")];
 
 impl Rig {
     fn scope(&self) -> (Disk, Scope) {
         (Disk::new(self.disk.clone()), Scope { dir: "/data".into(), only: None })
     }
 
-    fn verify(&self) -> Report {
+    pub(super) fn verify(&self) -> Report {
         let ((disk, scope), before) = (self.scope(), self.disk.counts().changes);
         let report = verify_on(&disk, &scope, &|_, _| ()).unwrap();
         assert_eq!(self.disk.counts().changes, before);
         report
     }
 
-    fn repair(&self) -> Repaired {
+    pub(super) fn repair(&self) -> Repaired {
         let (disk, scope) = self.scope();
-        let repaired = repair_on(&disk, &scope, false, &|_, _| ()).unwrap();
+        let repaired = repair_on(&disk, &scope, false, &|_, _| (), &mut |_| ()).unwrap();
         assert_eq!((&repaired.left, self.verify().damage().next()), (&vec![], None));
         repaired
     }
 
     /// A store that has been closed, on a disk of its own.
-    fn copy(&self) -> Self {
+    pub(super) fn copy(&self) -> Self {
         Self {
             disk: self.disk.after_kill(&mut fastrand::Rng::with_seed(0)),
             time: self.time.clone(),
@@ -41,8 +46,14 @@ impl Rig {
         }
     }
 
+    pub(super) fn batch_positions(&self, file: &str) -> Vec<usize> {
+        let bytes = self.read(file);
+        std::iter::successors(Some(0), |&at| Some(at + Header::parse(&bytes[at..]).ok()?.size))
+            .collect()
+    }
+
     /// Every file that has anything in it but room.
-    fn all_files(&self) -> Vec<String> {
+    pub(super) fn all_files(&self) -> Vec<String> {
         let inside = |dir: &'static str| {
             let entries = self.disk.list(&Path::new("/data").join(dir)).unwrap().into_iter();
             entries.filter(|entry| !entry.is_dir).map(move |entry| format!("{dir}{}", entry.name))
@@ -52,7 +63,7 @@ impl Rig {
 }
 
 /// Three segments with every kind of file, three leaders, and a start inside the first.
-fn filled() -> (Rig, Log) {
+pub(super) fn filled() -> (Rig, Log) {
     let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_open_files = 100).unwrap();
     let log = rig.log("t", &SETTINGS);
     rig.store.write_state("metadata", 1, b"topics").unwrap();
@@ -73,7 +84,7 @@ fn filled() -> (Rig, Log) {
     (rig, log)
 }
 
-fn closed() -> (Rig, Vec<StoredRecord>) {
+pub(super) fn closed() -> (Rig, Vec<StoredRecord>) {
     let (rig, log) = filled();
     let records = visible(&log);
     rig.store.close().unwrap();
@@ -81,7 +92,7 @@ fn closed() -> (Rig, Vec<StoredRecord>) {
     (rig, records)
 }
 
-fn visible(log: &Log) -> Vec<StoredRecord> {
+pub(super) fn visible(log: &Log) -> Vec<StoredRecord> {
     log.read(Start::Oldest).committed().map(Result::unwrap).collect()
 }
 
@@ -90,7 +101,9 @@ fn bits_of(rig: &Rig, file: &str) -> impl Iterator<Item = usize> + use<> {
     let count = 8 * rig.read(file).len();
     // The first batch is deleted, so nothing knows or needs its epoch.
     let forgotten = if file.ends_with("00000.log") { 8 * 12..8 * 16 } else { 0..0 };
-    (0..count).filter(move |bit| !forgotten.contains(bit)).step_by(
+    // Of the zeros that fill a state file's first page, the last stand for all.
+    let filling = if file.starts_with("chiplog.") { 8 * 1024..8 * 4080 } else { 0..0 };
+    (0..count).filter(move |bit| !forgotten.contains(bit) && !filling.contains(bit)).step_by(
         std::env::var("CHIPLOG_EVERY_BIT").map_or(if count > 2000 { 29 } else { 7 }, |_| 1),
     )
 }
@@ -239,30 +252,6 @@ fn damage_stops_writes_until_it_is_gone_and_only_the_damaged_batch_is_not_served
 }
 
 #[test]
-fn lost_files_are_found_and_no_offset_is_used_twice() {
-    let (good, records) = closed();
-    let segments: Vec<_> =
-        good.all_files().into_iter().filter(|file| file.ends_with(".log")).collect();
-    for gone in [&segments[..1], &segments[1..2], &segments[segments.len() - 1..], &segments[..]] {
-        let rig = good.copy();
-        gone.iter().for_each(|file| rig.disk.remove(&Path::new("/data").join(file)).unwrap());
-        let missing = rig.verify().damage().find_map(|finding| finding.offsets.clone()).unwrap();
-        assert_eq!(
-            rig.repair()
-                .changes
-                .iter()
-                .filter_map(|change| change.lost.clone())
-                .collect::<Vec<_>>(),
-            [missing]
-        );
-        let rig = Rig::on(rig.disk, good.now()).unwrap();
-        let log = rig.log("t", &SETTINGS);
-        assert!(visible(&log).iter().all(|record| records.contains(record)), "{gone:?}");
-        assert_eq!((log.ends().end, log.failure().is_none()), (Offset(31), true), "{gone:?}");
-    }
-}
-
-#[test]
 fn a_fetch_can_be_told_to_pass_over_what_stands_in_for_a_whole_segment() {
     let rig = Rig::new();
     play(&rig.log("t", &SETTINGS), "| | |");
@@ -278,17 +267,6 @@ fn a_fetch_can_be_told_to_pass_over_what_stands_in_for_a_whole_segment() {
 }
 
 #[test]
-fn a_lost_index_of_aborts_is_rebuilt_by_the_scrub() {
-    let rig = Rig::new();
-    play(&rig.log("t", &SETTINGS), "1a 2b | 1- 2+ | c");
-    rig.store.close().unwrap();
-    rig.disk.remove(Path::new("/data/t-0/00000000000000000003.txnindex")).unwrap();
-    let rig = rig.after_kill();
-    let log = rig.log("t", &SETTINGS);
-    assert_eq!((rig.store.scrub().len(), committed(&log)), (1, "b1 c6".into()));
-}
-
-#[test]
 fn a_repair_that_a_power_cut_interrupts_can_be_run_again() {
     let (good, records) = closed();
     for changes in 0.. {
@@ -296,9 +274,13 @@ fn a_repair_that_a_power_cut_interrupts_can_be_run_again() {
         rig.flip("t-0/00000000000000000000.log", 8 * 200);
         rig.disk.set_faults(Faults { power: Some(changes), ..Faults::default() });
         let (disk, scope) = rig.scope();
-        let is_done = repair_on(&disk, &scope, false, &|_, _| ()).is_ok();
+        let mut told = Vec::new();
+        let is_done =
+            repair_on(&disk, &scope, false, &|_, _| (), &mut |change| told.push(change.clone()))
+                .is_ok();
         let rig = Rig { disk: rig.disk.after_power_cut(&mut rng), ..rig };
-        rig.repair();
+        told.extend(rig.repair().changes);
+        assert!(told.iter().any(|change| change.lost == Some(Offset(1)..Offset(3))), "{changes}");
         let rig = Rig::on(rig.disk, good.now()).unwrap();
         assert_eq!(visible(&rig.log("t", &SETTINGS)), records[2..], "{changes}");
         assert!(!rig.files("t", ".cut").is_empty());
@@ -324,4 +306,64 @@ fn the_scrub_keeps_to_its_rate() {
     });
     // A minute's wait, and ten seconds' reading. Each step's pause is rounded up to the next tenth.
     assert!((700..=810).contains(&tenths.unwrap()), "{tenths:?}");
+}
+
+#[test]
+fn a_batch_inside_a_value_is_not_taken_for_one_of_the_log() {
+    let good = Rig::new();
+    let (log, mut inner) = (good.log("t", &[]), BatchBuilder::default());
+    inner.push(Timestamp(5), None, Some(b"foreign"), []);
+    let mut inner = inner.finish(Codec::None).unwrap();
+    restamp(&mut inner, Offset(5), None).unwrap();
+    log.append(vec![Record::new(inner); 2]).unwrap();
+    (0..9).for_each(|_| _ = log.append(["real"]).unwrap());
+    good.commit();
+    let records = visible(&log);
+    good.store.close().unwrap();
+    for bit in 0..8 * HEADER_BYTES {
+        let rig = good.copy();
+        rig.flip("t-0/00000000000000000000.log", bit);
+        rig.repair();
+        let kept = visible(&rig.after_kill().log("t", &[]));
+        assert_eq!(kept, records[if bit < 8 * 17 { 0 } else { 2 }..], "bit {bit}");
+    }
+}
+
+#[test]
+fn an_abort_stays_one_if_its_marker_and_its_index_entry_are_both_damaged() {
+    let good = Rig::new();
+    play(&good.log("t", &[]), "x 1a 1- 1b 1+");
+    good.store.close().unwrap();
+    let (file, index) = ("t-0/00000000000000000000.log", "t-0/00000000000000000000.txnindex");
+    let marker = 8 * (good.batch_positions(file)[2] + 30);
+    // The producer's id, and the transaction's first offset.
+    for bit in 8 * 2..8 * 18 {
+        let rig = good.copy();
+        rig.flip(file, marker);
+        rig.flip(index, bit);
+        rig.repair();
+        assert_eq!(committed(&rig.after_kill().log("t", &[])), "x0 b3", "bit {bit}");
+    }
+    good.flip(file, marker);
+    good.disk.remove(&Path::new("/data").join(index)).unwrap();
+    let changes = good.repair().changes;
+    assert!(
+        changes[0].to_string().contains("began at offset 1 may have lost its marker"),
+        "{changes:?}"
+    );
+}
+
+#[test]
+fn damage_in_two_segments_stops_writes_until_both_are_whole() {
+    let mut rig = Rig::new();
+    play(&rig.log("t", &SETTINGS), "| | |");
+    let files = ["t-0/00000000000000000000.log", "t-0/00000000000000000001.log"];
+    rig.do_chores();
+    files.iter().for_each(|file| rig.flip(file, 8 * 200));
+    assert_eq!(rig.store.scrub().len(), 2);
+    for (file, is_whole) in files.into_iter().zip([false, true]) {
+        rig.flip(file, 8 * 200);
+        rig = rig.after_kill();
+        assert_eq!(rig.log("t", &SETTINGS).append(["x"]).is_ok(), is_whole);
+    }
 }

@@ -26,7 +26,7 @@ fn commit(rig: &Rig, log: &Log, value: &str) -> crate::Result<()> {
 
 fn with_small_journal() -> Rig {
     Rig::with(Memory::new(), 1_000_000, |options| {
-        (options.journal_bytes, options.max_open_files) = (8 << 10, 100)
+        (options.journal_bytes, options.max_open_files) = (15 << 10, 100)
     })
     .unwrap()
 }
@@ -73,7 +73,7 @@ fn appends_that_are_made_together_are_committed_together() {
 fn a_large_append_is_not_written_twice() {
     let rig = Rig::new();
     commit(&rig, &rig.log("t", &[]), &"x".repeat(300 << 10)).unwrap();
-    assert!(rig.read("chiplog.journal.0").len() < 16 << 10);
+    assert!(rig.read("chiplog.journal.0").len() < 24 << 10);
     assert_eq!(rig.after_power_cut(1).log("t", &[]).ends().end, Offset(1));
 }
 
@@ -82,7 +82,7 @@ fn commits_go_on_and_the_journal_stays_small_if_no_lap_is_released() {
     let rig = with_small_journal();
     let log = rig.log("t", &[]);
     (0..200).for_each(|_| commit(&rig, &log, &"x".repeat(100)).unwrap());
-    assert!(rig.read("chiplog.journal.0").len() + rig.read("chiplog.journal.1").len() < 12 << 10);
+    assert!(rig.read("chiplog.journal.0").len() + rig.read("chiplog.journal.1").len() < 26 << 10);
     assert_eq!(values(&rig.after_power_cut(1).log("t", &[])).len(), 200);
 }
 
@@ -142,7 +142,7 @@ fn no_bit_that_flips_in_the_journal_loses_a_record_in_silence() {
     rig.commit();
     let (used, mut stopped) =
         (rig.read("chiplog.journal.0").iter().rposition(|&byte| byte != 0).unwrap(), 0);
-    for bit in (0..8 * 32).chain(8 * 1024..8 * used).step_by(5) {
+    for bit in (0..8 * 32).chain(8 * 8192..8 * used).step_by(5) {
         rig.flip("chiplog.journal.0", bit);
         let after = rig.after_power_cut(bit as u64);
         let log = after.log("t", &[]);
@@ -192,16 +192,16 @@ fn a_log_whose_sync_failed_stops_alone_and_its_entries_move_out_of_the_journal()
         rig.store.shared().release();
     }
     assert!(matches!(log.append(["more"]), Err(Error::Failed { .. })));
-    assert!(rig.read("chiplog.journal.0.side").len() < 2048);
+    assert!(rig.read("chiplog.journal.0.side").len() < 9 << 10);
     let before = rig.disk.counts().syncs;
     other.append(["x"]).unwrap();
     rig.log("third", &[]).append(["x"]).unwrap();
     let (made, _) = (rig.disk.counts().syncs - before, rig.commit());
     assert_eq!(rig.disk.counts().syncs - before - made, 1);
 
-    rig.flip("chiplog.journal.0.side", 8 * 1100);
+    rig.flip("chiplog.journal.0.side", 8 * 8268);
     assert!(rig.store.scrub().iter().any(|fault| fault.to_string().contains(".side")));
-    rig.flip("chiplog.journal.0.side", 8 * 1100);
+    rig.flip("chiplog.journal.0.side", 8 * 8268);
 
     for seed in 0..8 {
         let after = rig.after_power_cut(seed);

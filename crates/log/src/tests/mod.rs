@@ -5,6 +5,7 @@ mod commit;
 mod compaction;
 mod damage;
 mod journal;
+mod losses;
 mod model;
 mod producers;
 mod retention;

@@ -22,19 +22,24 @@ struct Entry {
 #[derive(Clone, Default)]
 struct Model {
     entries: Vec<Entry>,
+    /// Those before the start. As in Kafka, they still count for their segment's age.
+    hidden: Vec<Entry>,
     start: Offset,
 }
 
 impl Model {
     fn trim(&mut self, start: Offset) {
         self.start = self.start.max(start);
-        self.entries.retain(|entry| entry.record.offset >= start);
+        self.hidden.extend(self.entries.extract_if(.., |entry| entry.record.offset < start));
     }
 
     /// Deletes whole segments from the front while all their records are too old.
     fn retain(&mut self, segments: &[SegmentStatus], now: i64) {
         for segment in segments {
-            let mut inside = self.entries.iter().filter(|entry| entry.record.offset < segment.end);
+            let all =
+                self.entries.iter().chain(self.hidden.iter().filter(|_| self.start < segment.end));
+            let mut inside =
+                all.filter(|entry| (segment.base..segment.end).contains(&entry.record.offset));
             if inside.any(|entry| now - entry.record.timestamp.unwrap().0 <= RETENTION_MS) {
                 break;
             }

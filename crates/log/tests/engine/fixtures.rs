@@ -197,7 +197,7 @@ fn verify_finds_nothing_in_them_and_neither_it_nor_repair_changes_them() {
         let (mut before, report) = (contents(&dir), verify(&dir, &|_, _| ()).unwrap());
         assert!(report.findings.is_empty() && report.batches > 50, "{archive}: {report:?}");
         assert!(contents(&dir) == before, "{archive}");
-        assert_eq!(repair(&dir, false, &|_, _| ()).unwrap().changes, []);
+        assert_eq!(repair(&dir, false, &|_, _| (), &mut |_| ()).unwrap().changes, []);
         before.remove(&dir.join(".lock"));
         assert!(contents(&dir) == before, "{archive}");
 
@@ -233,7 +233,7 @@ fn a_flipped_bit_in_each_of_kafkas_files_is_found_and_repair_leaves_the_director
         assert_eq!(report.damage().map(|finding| &finding.path).collect::<Vec<_>>(), [&path]);
 
         let marker = fs::read(copy.join(".kafka_cleanshutdown")).unwrap();
-        assert_eq!(repair(&copy, false, &|_, _| ()).unwrap().left, [], "{path:?}");
+        assert_eq!(repair(&copy, false, &|_, _| (), &mut |_| ()).unwrap().left, [], "{path:?}");
         assert_eq!(verify(&copy, &|_, _| ()).unwrap().findings, []);
         assert_eq!(fs::read(copy.join(".kafka_cleanshutdown")).unwrap(), marker);
         assert!(contents(&copy).keys().all(|path| !path.to_str().unwrap().contains("chiplog.")));

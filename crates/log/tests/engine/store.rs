@@ -136,12 +136,12 @@ fn state_files_notice_damage_and_other_versions() {
         })
     };
     // Each is mended before the next.
-    for place in 0..42 {
+    for place in (0..30).chain(4090..4121) {
         flip(&[place]);
         assert_eq!(store.read_state("notes", 1).unwrap().unwrap(), b"hello");
     }
-    flip(&[17, 38]);
-    assert!(store.read_state("notes", 1).unwrap_err().to_string().contains("checksum"));
+    flip(&[17, 4113]);
+    assert!(store.read_state("notes", 1).unwrap_err().to_string().contains("both of its copies"));
     assert!(
         ["../notes", "ends", "journal.0"]
             .iter()

@@ -44,7 +44,7 @@ impl Run {
         let (mut rng, mut options, disk) =
             (Rng::with_seed(seed), StoreOptions::default(), Memory::new());
         options.max_open_files = *rng.choice(&[3, 100, 100]).unwrap();
-        options.journal_bytes = *rng.choice(&[4 << 10, 16 << 10, 256 << 10]).unwrap();
+        options.journal_bytes = *rng.choice(&[11 << 10, 23 << 10, 256 << 10]).unwrap();
         options.journaled_bytes = *rng.choice(&[300, 1 << 20, 1 << 20]).unwrap();
         options.max_unflushed_bytes = *rng.choice(&[4 << 10, 1 << 20]).unwrap();
         options.cleaner.memory = *rng.choice(&[150, 4096]).unwrap();

@@ -1,0 +1,240 @@
+//! What a repair does to one partition.
+//!
+//! Lost offsets are spanned by batches without records. So every other record stays at its offset,
+//! no offset is used twice, and the log has no gap that would look like more damage.
+
+use std::ops::Range;
+use std::path::Path;
+
+use chiplog_record::{Header, filler, restamp};
+
+use super::markers::{Deduced, Hole, deduce};
+use super::partition::Partition;
+use super::walk::LARGEST_BATCH;
+use super::{Change, Harm, Indexed, Subject, Wound};
+use crate::error::if_found;
+use crate::fs::{Disk, Draw, Mode};
+use crate::log::Core;
+use crate::segment::keep_aside;
+use crate::store::Shared;
+use crate::{Id, LeaderEpoch, LogConfig, Offset, Position, Result, Timestamp, layout};
+
+/// Bytes of a segment, and what takes their place.
+struct Edit<'a> {
+    subject: &'a Subject,
+    bytes: Range<Position>,
+    offsets: Range<Offset>,
+    epoch: Option<LeaderEpoch>,
+    /// The batch itself, if only what no CRC covers was wrong with it.
+    mended: Option<Vec<u8>>,
+}
+
+pub(super) struct Plan<'a> {
+    partition: &'a Partition,
+    edits: Vec<Edit<'a>>,
+    deduced: Deduced,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(disk: &Disk, partition: &'a Partition) -> Result<Self> {
+        let mut edits = Vec::new();
+        for (subject, verdict) in partition.subjects.iter().zip(&partition.verdicts) {
+            for wound in verdict.wounds.iter().filter(|wound| partition.is_damage(subject, wound)) {
+                let (bytes, offsets, mended) =
+                    (wound.bytes.clone(), wound.offsets.clone(), mend(disk, subject, wound)?);
+                edits.push(Edit { subject, bytes, offsets, epoch: wound.epoch, mended });
+            }
+            edits.extend(partition.loss(subject, verdict).map(|offsets| {
+                let (bytes, epoch) = (
+                    subject.size..subject.size,
+                    subject.epochs.at(offsets.start).max(verdict.epoch),
+                );
+                Edit { subject, bytes, offsets, epoch, mended: None }
+            }));
+        }
+        let holes = edits
+            .iter()
+            .filter(|edit| edit.mended.is_none())
+            .map(|edit| Hole { offsets: edit.offsets.clone(), is_indexed: is_indexed(disk, edit) });
+        let deduced = deduce(disk, partition, &holes.collect::<Vec<_>>())?;
+        Ok(Self { partition, edits, deduced })
+    }
+
+    pub fn apply(&self, store: &Shared, mut tell: impl FnMut(Change)) -> Result<()> {
+        let (env, Partition { name: Some(name), dir, recorded, .. }) = (&store.env, self.partition)
+        else {
+            return Ok(());
+        };
+        store.check_replayed(name)?;
+        // Positions change, so nothing that speaks of them may be believed from here on.
+        let generation = env.checkpoints.change_table(|table| table.new_generation());
+        self.remarks().for_each(&mut tell);
+        let start = self.lost_start().map_or(recorded.start, |lost| lost.end);
+        env.checkpoints
+            .change(name, |log| (log.generation, log.place, log.start) = (generation, None, start));
+        env.checkpoints.save_table()?;
+
+        for edits in self.edits.chunk_by(|a, b| a.subject.path == b.subject.path) {
+            self.rewrite(&env.disk, edits, &mut tell)?;
+        }
+        for finding in
+            self.partition.all_findings().iter().filter(|finding| finding.harm == Harm::Derived)
+        {
+            match finding.path.extension().and_then(|extension| extension.to_str()) {
+                Some(extension) if layout::INDEXES.contains(&extension) => {
+                    remove_indexes(&env.disk, &finding.path)?
+                }
+                _ if finding.path.ends_with(layout::EPOCHS) => env.disk.remove(&finding.path)?,
+                _ => {}
+            }
+        }
+        env.disk.sync_dir(dir)?;
+
+        let id = store
+            .mend_topic_id(name)
+            .ok()
+            .flatten()
+            .or(recorded.topic_id)
+            .unwrap_or_else(Id::random);
+        // Its settings are not known here, and these allow the most.
+        let config = LogConfig { replicated: true, ..LogConfig::default() };
+        env.checkpoints.change(name, |log| log.damaged = None);
+        let log = Core::open(store.home_of(name, config), id, false)?;
+        log.scrub_small_files(&mut Vec::new())?;
+        log.close()
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.remarks().chain(self.edits.iter().flat_map(|edit| self.changes_of(edit)))
+    }
+
+    /// The offsets before the first segment that should be there.
+    fn lost_start(&self) -> Option<Range<Offset>> {
+        self.partition.findings.iter().find_map(|finding| finding.offsets.clone())
+    }
+
+    /// What belongs to no edit.
+    fn remarks(&self) -> impl Iterator<Item = Change> {
+        let dir = &self.partition.dir;
+        let first = self.lost_start().map(|lost| Change {
+            lost: Some(lost),
+            ..Change::new(dir, "its first segments are missing".into())
+        });
+        first.into_iter().chain(self.deduced.doubtful.iter().map(|(id, first)| {
+            Change::new(dir, format!(
+                "the transaction that producer {id} began at offset {first} may have lost its marker; if so it ends as that producer's next does, or stays open until it is aborted"
+            ))
+        }))
+    }
+
+    /// The edit itself, and then the markers that it writes.
+    fn changes_of(&self, Edit { subject, bytes, offsets, mended, .. }: &Edit<'_>) -> Vec<Change> {
+        let what = match (mended, bytes.start.until(bytes.end)) {
+            (Some(_), _) => format!("the header of the batch at byte {} is put right", bytes.start),
+            (None, 0) => format!("what should follow byte {} is missing", bytes.start),
+            (None, count) => {
+                format!("{count} unreadable bytes at byte {} are taken out", bytes.start)
+            }
+        };
+        let lost = Some(offsets.start.max(self.partition.recorded.start)..offsets.end)
+            .filter(|lost| mended.is_none() && !lost.is_empty());
+        let markers = self.deduced.markers.range(offsets.clone()).map(|(offset, (id, _, marker))| {
+            let outcome = if marker.committed { "commit" } else { "abort" };
+            Change::new(&self.partition.dir, match self.deduced.guessed.contains(offset) {
+                true => format!("the outcome of producer {id}'s transaction is lost, so it is aborted, at offset {offset}"),
+                false => format!("the {outcome} marker of producer {id} is written again, at offset {offset}"),
+            })
+        });
+        [Change { lost, ..Change::new(&subject.path, what) }].into_iter().chain(markers).collect()
+    }
+
+    /// Replaces a segment with a copy that has these edits. A crash leaves the one or the other.
+    fn rewrite(&self, disk: &Disk, edits: &[Edit<'_>], tell: impl FnMut(Change)) -> Result<()> {
+        let (path, dir) = (&edits[0].subject.path, &self.partition.dir);
+        let staged = path.with_added_extension(layout::STAGED);
+        let changes = self.stage(disk, edits, &staged).inspect_err(|_| _ = disk.remove(&staged))?;
+        changes.into_iter().for_each(tell);
+        remove_indexes(disk, path)?;
+        disk.sync_dir(dir)?;
+        disk.rename(&staged, path)?;
+        disk.sync_dir(dir)
+    }
+
+    fn stage(&self, disk: &Disk, edits: &[Edit<'_>], staged: &Path) -> Result<Vec<Change>> {
+        let Subject { path, size, base, .. } = edits[0].subject;
+        let (old, new) = (if_found(disk.open(path, Mode::Read))?, disk.recreate(staged)?);
+        let (mut copied, mut written, mut changes) = (Position(0), Position(0), Vec::new());
+        let mut write = |bytes: &[u8]| {
+            new.write_drawing(written, [bytes, &[]], Draw::Never)
+                .map(|()| written = written + bytes.len())
+        };
+        for edit in edits {
+            let mut own = self.changes_of(edit);
+            if let Some(old) = &old {
+                old.pieces(copied..edit.bytes.start, |_, bytes| write(bytes))?;
+                own[0].kept_in = keep_aside(disk, old, edit.bytes.clone())?;
+            }
+            write(&edit.mended.clone().map_or_else(|| stand_in(edit, *base, &self.deduced), Ok)?)?;
+            changes.extend(own);
+            copied = edit.bytes.end;
+        }
+        old.iter().try_for_each(|old| old.pieces(copied..*size, |_, bytes| write(bytes)))?;
+        // Retention goes by this where records have no time.
+        if_found(disk.stat(path))?.map_or(Ok(()), |stat| new.set_modified(stat.modified))?;
+        new.sync().map(|()| changes)
+    }
+}
+
+/// Whether the edit's offsets were all in its segment, and nothing shows that its `.txnindex` has lost entries.
+fn is_indexed(disk: &Disk, Edit { subject, bytes, .. }: &Edit<'_>) -> bool {
+    let Indexed::Until(place) = subject.indexed else { return !bytes.is_empty() };
+    let [.., flushed] = place.index_bytes();
+    let size =
+        disk.stat(&subject.path.with_extension(layout::TXN_INDEX)).map_or(0, |stat| stat.size);
+    size >= flushed as u64
+}
+
+/// The wound as one batch with a new header, if that makes it intact and fit its place.
+fn mend(disk: &Disk, subject: &Subject, wound: &Wound) -> Result<Option<Vec<u8>>> {
+    let size = wound.bytes.start.until(wound.bytes.end);
+    let mut bytes = vec![0; if size <= LARGEST_BATCH { size } else { 0 }];
+    disk.open(&subject.path, Mode::Read)?.salvage(wound.bytes.start, &mut bytes)?;
+    let Range { start, end } = wound.offsets;
+    let claimed =
+        bytes.first_chunk().and_then(|offset| Offset::from_raw(i64::from_be_bytes(*offset)));
+    let mut fits = |base, holds: &dyn Fn(Header) -> bool| {
+        restamp(&mut bytes, base, wound.epoch).is_some_and(holds)
+    };
+    // In a compacted log it need not fill its place, and only its own word says where it lies.
+    let is_mended = fits(start, &|header| header.next_offset() == end)
+        || claimed
+            .is_some_and(|base| base >= start && fits(base, &|header| header.next_offset() <= end));
+    Ok(is_mended.then_some(bytes))
+}
+
+/// Without them, opening the log rebuilds all three. The `.txnindex` stays as evidence until then.
+fn remove_indexes(disk: &Disk, beside: &Path) -> Result<()> {
+    [layout::INDEX, layout::TIME_INDEX]
+        .into_iter()
+        .try_for_each(|extension| disk.remove(&beside.with_extension(extension)))
+}
+
+/// Batches that span the edit's offsets, as far as a segment that begins at `base` can.
+fn stand_in(edit: &Edit<'_>, base: Offset, deduced: &Deduced) -> Result<Vec<u8>> {
+    let (mut next, end) =
+        (edit.offsets.start, edit.offsets.end.min(Offset(base.0 + i32::MAX as u64)));
+    let mut bytes = Vec::new();
+    let fill = |bytes: &mut Vec<u8>, offsets: Range<Offset>| {
+        bytes.extend((!offsets.is_empty()).then(|| filler(offsets, edit.epoch)).iter().flatten())
+    };
+    for (&offset, &(id, epoch, marker)) in deduced.markers.range(next..end.max(next)) {
+        fill(&mut bytes, next..offset);
+        // Its time is unknown, and the present would keep its segment from retention.
+        let mut batch = marker.encode(id, epoch, Timestamp(0))?;
+        restamp(&mut batch, offset, edit.epoch);
+        bytes.extend(batch);
+        next = offset.next();
+    }
+    fill(&mut bytes, next..end);
+    Ok(bytes)
+}

@@ -1,0 +1,208 @@
+//! Files that are gone, or cut short.
+
+use std::path::Path;
+
+use super::Rig;
+use super::damage::{SETTINGS, closed, filled, visible};
+use super::transactions::{committed, play};
+use crate::fs::{Disk, Fs, Mode, PAGE};
+use crate::inspect::Harm;
+use crate::{LogName, Offset, Position};
+
+const FIRST: &str = "t-0/00000000000000000000.log";
+
+impl Rig {
+    fn lose(&self, file: &str) {
+        self.disk.remove(&Path::new("/data").join(file)).unwrap();
+    }
+
+    fn edit(&self, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = self.read(file);
+        change(&mut bytes);
+        let file =
+            Disk::new(self.disk.clone()).open(&Path::new("/data").join(file), Mode::Write).unwrap();
+        file.write_at(Position(0), [&bytes, &[]]).unwrap();
+        file.truncate(Position(bytes.len() as u64)).and_then(|()| file.sync()).unwrap();
+    }
+
+    fn repaired_losses(&self) -> Vec<(u64, u64)> {
+        let lost = self.repair().changes.into_iter().filter_map(|change| change.lost);
+        lost.map(|lost| (lost.start.0, lost.end.0)).collect()
+    }
+}
+
+#[test]
+fn lost_files_are_found_and_no_offset_is_used_twice() {
+    let (good, records) = closed();
+    let segments: Vec<_> =
+        good.all_files().into_iter().filter(|file| file.ends_with(".log")).collect();
+    for gone in [&segments[..1], &segments[1..2], &segments[segments.len() - 1..], &segments[..]] {
+        let rig = good.copy();
+        gone.iter().for_each(|file| rig.disk.remove(&Path::new("/data").join(file)).unwrap());
+        let missing = rig.verify().damage().find_map(|finding| finding.offsets.clone()).unwrap();
+        assert_eq!(
+            rig.repair()
+                .changes
+                .iter()
+                .filter_map(|change| change.lost.clone())
+                .collect::<Vec<_>>(),
+            [missing]
+        );
+        let rig = Rig::on(rig.disk, good.now()).unwrap();
+        let log = rig.log("t", &SETTINGS);
+        assert!(visible(&log).iter().all(|record| records.contains(record)), "{gone:?}");
+        assert_eq!((log.ends().end, log.failure().is_none()), (Offset(31), true), "{gone:?}");
+    }
+}
+
+#[test]
+fn a_lost_index_of_aborts_is_rebuilt_by_the_scrub() {
+    let rig = Rig::new();
+    play(&rig.log("t", &SETTINGS), "1a 2b | 1- 2+ | c");
+    rig.store.close().unwrap();
+    rig.disk.remove(Path::new("/data/t-0/00000000000000000003.txnindex")).unwrap();
+    let rig = rig.after_kill();
+    let log = rig.log("t", &SETTINGS);
+    assert_eq!((rig.store.scrub().len(), committed(&log)), (1, "b1 c6".into()));
+}
+
+#[test]
+fn a_lost_directory_is_damage_and_its_offsets_are_not_used_again() {
+    for (is_closed, is_started) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut rig = Rig::new();
+        play(&rig.log("t", &[]), "a b c");
+        rig.advance(100);
+        rig.commit();
+        if is_closed {
+            rig.store.close().unwrap();
+        }
+        rig = rig.copy();
+        rig.lose("t-0");
+        if is_started {
+            rig = rig.after_kill();
+            assert!(rig.log("t", &[]).append(["x"]).is_err());
+            rig = rig.copy();
+        }
+        assert!(rig.verify().damage().any(|finding| finding.harm == Harm::Data));
+        assert_eq!(rig.repaired_losses(), [(0, 3)]);
+        assert_eq!(
+            rig.after_kill().log("t", &[]).append(["x"]).unwrap().offsets().start,
+            Offset(3)
+        );
+    }
+}
+
+#[test]
+fn a_log_that_was_removed_is_not_missed() {
+    for is_deleted in [false, true] {
+        let (rig, _) = filled();
+        rig.store.remove(&LogName::new("t", 0).unwrap()).unwrap();
+        if is_deleted {
+            rig.do_chores();
+        }
+        assert_eq!(rig.after_power_cut(0).store.log_names(), []);
+    }
+}
+
+#[test]
+fn a_segment_that_goes_or_shrinks_while_in_use_stops_writes() {
+    for file in filled().0.all_files().into_iter().filter(|file| file.ends_with(".log")) {
+        for harm in [Rig::lose, |rig: &Rig, file: &str| rig.edit(file, |bytes| bytes.truncate(10))]
+        {
+            let (rig, log) = filled();
+            harm(&rig, &file);
+            assert!(rig.store.scrub()[0].to_string().contains(&file));
+            assert!(log.append(["x"]).unwrap_err().to_string().contains(&file));
+            assert!(rig.after_kill().log("t", &SETTINGS).append(["x"]).is_err(), "{file}");
+        }
+    }
+}
+
+#[test]
+fn a_lost_segment_stops_writes_until_it_is_back() {
+    for base in [0, 1] {
+        let rig = Rig::new();
+        play(&rig.log("t", &SETTINGS), "| | |");
+        rig.store.close().unwrap();
+        let file = format!("t-0/{base:020}.log");
+        let bytes = rig.read(&file);
+        rig.lose(&file);
+        let rig = rig.after_kill();
+        let log = rig.log("t", &SETTINGS);
+        if base > 0 {
+            rig.store.scrub();
+        }
+        assert!(log.append(["x"]).is_err(), "{file}");
+        assert!(rig.store.close().is_err());
+
+        Disk::new(rig.disk.clone()).replace(&Path::new("/data").join(file), &bytes).unwrap();
+        let log = rig.after_kill().log("t", &SETTINGS);
+        assert_eq!((visible(&log).len(), log.append(["x"]).is_ok()), (3, true));
+    }
+}
+
+#[test]
+fn whole_batches_that_are_cut_out_are_named() {
+    let rig = Rig::new();
+    play(&rig.log("t", &[]), "a b c d e");
+    rig.store.close().unwrap();
+    let at = rig.batch_positions(FIRST);
+    rig.edit(FIRST, |bytes| _ = bytes.drain(at[1]..at[3]));
+    assert_eq!(rig.repaired_losses(), [(1, 3)]);
+    let log = rig.after_kill().log("t", &[]);
+    assert_eq!((committed(&log), log.append(["x"]).is_ok()), ("a0 d3 e4".into(), true));
+}
+
+#[test]
+fn a_commit_marker_that_is_cut_off_is_written_again() {
+    let rig = Rig::new();
+    play(&rig.log("t", &[]), "1a 1- 1b 1+");
+    rig.store.close().unwrap();
+    let at = rig.batch_positions(FIRST);
+    rig.edit(FIRST, |bytes| bytes.truncate(at[3]));
+    assert_eq!(rig.repaired_losses(), [(3, 4)]);
+    assert_eq!(committed(&rig.after_kill().log("t", &[])), "b2");
+}
+
+#[test]
+fn a_lost_small_file_is_reported_and_if_it_can_be_written_again() {
+    let (good, records) = closed();
+    for file in ["t-0/partition.metadata", "meta.properties", "chiplog.ends", "chiplog.metadata"] {
+        let rig = good.copy();
+        rig.lose(file);
+        let found = rig.verify().findings.remove(0);
+        assert_eq!(found.to_string(), format!("/data/{file} cannot be used: it is missing"));
+        assert_eq!(found.harm == Harm::Data, file == "chiplog.metadata");
+        if found.harm == Harm::Derived {
+            rig.repair();
+            assert!(file == "chiplog.ends" || rig.read(file) == good.read(file));
+            assert_eq!(visible(&rig.after_kill().log("t", &SETTINGS)), records);
+        }
+    }
+}
+
+#[test]
+fn a_state_file_outlives_a_lost_page_and_a_change_of_length() {
+    let (good, _) = closed();
+    let changes: [fn(&mut Vec<u8>); 4] = [
+        |bytes| bytes[..PAGE].fill(0),
+        |bytes| bytes.truncate(PAGE),
+        |bytes| _ = bytes.pop(),
+        |bytes| bytes.push(0),
+    ];
+    for change in changes {
+        let rig = good.copy();
+        rig.edit("chiplog.metadata", change);
+        assert_eq!(rig.repair().changes.len(), 1);
+        assert_eq!(rig.read("chiplog.metadata"), good.read("chiplog.metadata"));
+    }
+}
+
+#[test]
+fn the_journal_outlives_its_first_page() {
+    let rig = Rig::new();
+    play(&rig.log("t", &[]), "a b");
+    rig.edit("chiplog.journal.0", |bytes| bytes[..PAGE].fill(0));
+    rig.edit(FIRST, Vec::clear);
+    assert_eq!(committed(&rig.after_kill().log("t", &[])), "a0 b1");
+}
