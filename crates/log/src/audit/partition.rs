@@ -124,11 +124,9 @@ impl Partition {
             !subject.as_ref().is_ok_and(|s| s.next.is_some_and(|next| next <= recorded.start))
         };
         self.subjects = segments.filter(is_needed).chain(swaps).collect::<Result<_>>()?;
-        if let Some(first) = self
-            .subjects
-            .first()
-            .filter(|first| !foreign && !files.is_swapping() && first.base > recorded.start)
-        {
+        if let Some(first) = self.subjects.first().filter(|first| {
+            recorded.has_known_start() && !files.is_swapping() && first.base > recorded.start
+        }) {
             let lost =
                 Error::Lost { path: first.path.clone(), missing: recorded.start..first.base };
             findings.push(Finding::of(Harm::Data, &lost));

@@ -45,6 +45,11 @@ impl Recorded {
         Self { generation, flushed: Some(Offset(0)), durable: Some(Offset(0)), ..Self::default() }
     }
 
+    /// Whether the start is this store's own word. A directory from elsewhere may begin anywhere.
+    pub fn has_known_start(&self) -> bool {
+        self.durable > Some(Offset(0))
+    }
+
     /// A fault below this offset is damage, and no torn write.
     pub fn safe(&self) -> Offset {
         self.durable.max(self.flushed).unwrap_or_default()

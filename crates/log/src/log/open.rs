@@ -136,7 +136,8 @@ impl Core {
         let (ends, first, last) =
             (view.ends(), view.segments[0].clone(), view.segments[view.segments.len() - 1].clone());
         drop(view);
-        if recorded.durable.is_some() && recorded.start < first.base {
+        let starts_later = recorded.start < first.base;
+        if starts_later && recorded.has_known_start() {
             let (path, missing) = (first.data.path.clone(), recorded.start..first.base);
             self.fail(Error::Lost { path, missing });
             return Ok(());
@@ -158,6 +159,10 @@ impl Core {
             return env.checkpoints.save();
         }
         self.note_ends();
+        if starts_later {
+            // Once the journal speaks of this log, what is recorded of its start is believed.
+            env.checkpoints.save_table()?;
+        }
         if ends.flushed < ends.end {
             // Not at once, or its syncs would hold up the recovery of the next logs.
             env.chores.add(env.now().plus(FIRST_FLUSH), Chore::Flush(Arc::downgrade(self)));

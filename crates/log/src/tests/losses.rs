@@ -206,3 +206,25 @@ fn the_journal_outlives_its_first_page() {
     rig.edit(FIRST, Vec::clear);
     assert_eq!(committed(&rig.after_kill().log("t", &[])), "a0 b1");
 }
+
+#[test]
+fn a_log_from_elsewhere_may_begin_at_any_offset() {
+    for is_store_own in [false, true] {
+        let rig = Rig::new();
+        rig.store.close().unwrap();
+        let (from, disk) = (Rig::new(), Disk::new(rig.disk.clone()));
+        play(&from.log("t", &SETTINGS), "| a");
+        let file = "t-0/00000000000000000001.log";
+        disk.create_dir(Path::new("/data/t-0")).unwrap();
+        disk.replace(&Path::new("/data").join(file), &from.read(file)).unwrap();
+        if !is_store_own {
+            rig.lose("chiplog.ends");
+        }
+        assert!(rig.verify().damage().all(|finding| finding.harm != Harm::Data));
+
+        let rig = rig.after_kill();
+        play(&rig.log("t", &SETTINGS), "b");
+        let log = rig.after_kill().log("t", &SETTINGS);
+        assert_eq!((committed(&log), log.append(["x"]).is_ok()), ("a1 b2".into(), true));
+    }
+}
