@@ -10,7 +10,7 @@ use crate::audit::{Audit, Indexed, Subject};
 use crate::epochs::Epochs;
 use crate::error::if_found;
 use crate::segment::Segment;
-use crate::{Error, Offset, Position, Result, identity, layout, snapshot};
+use crate::{BatchError, Error, Offset, Position, Result, identity, layout, snapshot};
 
 /// The audit of one segment.
 pub(crate) struct Scrubbing {
@@ -107,9 +107,12 @@ impl Core {
         drop(view);
         let size = if_found(self.env().disk.stat(&subject.path))?.map(|stat| Position(stat.size));
         if size < Some(subject.size) && !segment.data.is_retired() {
-            let flaw = size
-                .map_or("it is missing".into(), |size| format!("it is cut short at byte {size}"));
-            let damage = Error::malformed(&subject.path, flaw);
+            let (path, missing) = (subject.path.clone(), subject.base..subject.end);
+            let damage = match size {
+                Some(position) => Error::Damaged { path, position, fault: BatchError::Incomplete },
+                None if missing.is_empty() => Error::malformed(&path, "it is missing"),
+                None => Error::Lost { path, missing },
+            };
             self.note_damage(&segment, damage, true, found)?;
             self.view.lock().check_writable()?;
         }
