@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from harness import decoders, topics
+from harness import damage, decoders, topics
+from harness.chiplog import Chiplog
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent_session import ConfluentSession
@@ -73,6 +74,9 @@ def test_the_tool_finds_a_hanging_transaction_and_aborts_it(broker_type, tmp_pat
         # No client can make a transaction hang, but a coordinator that loses its log can.
         for directory in broker.data_dir.glob("__transaction_state-*"):
             shutil.rmtree(directory)
+        if broker_type is Chiplog:
+            # It notices the loss, and would keep that coordinator out of service.
+            assert damage.repair(broker.data_dir)
         broker.start()
         topics.wait_until_served(broker, topic)
 
