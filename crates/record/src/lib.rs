@@ -24,7 +24,7 @@ pub use checksum::Checksum;
 pub use codec::{Codec, Compression, MAX_UNCOMPRESSED_BYTES};
 pub use error::Error;
 pub use header::{HEADER_BYTES, Header, Producer, TimestampType};
-pub use mend::{filler, restamp};
+pub use mend::{claims, filler, restamp};
 pub use numbers::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
 pub use record::{Headers, RecordRef};
 pub use text::Escaped;

@@ -26,3 +26,11 @@ pub fn restamp(bytes: &mut [u8], base: Offset, epoch: Option<LeaderEpoch>) -> Op
     let batch = Batch::parse(bytes).ok()?;
     batch.verify().is_ok().then_some(batch.header)
 }
+
+/// The base offset and the size that a batch claims to have, even if the rest of its header is damaged.
+pub fn claims(bytes: &[u8]) -> (Option<Offset>, Option<usize>) {
+    let base = bytes.first_chunk().and_then(|&raw| Offset::from_raw(i64::from_be_bytes(raw)));
+    let length = bytes.first_chunk::<PREFIX_BYTES>().and_then(|prefix| prefix.last_chunk());
+    let length = length.map(|&raw| u32::from_be_bytes(raw) as usize).filter(|&length| length > 0);
+    (base, length.map(|length| PREFIX_BYTES + length))
+}

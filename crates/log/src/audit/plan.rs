@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use chiplog_record::{Header, filler, restamp};
+use chiplog_record::{Header, claims, filler, restamp};
 
 use super::markers::{Deduced, Hole, deduce};
 use super::partition::Partition;
@@ -200,8 +200,7 @@ fn mend(disk: &Disk, subject: &Subject, wound: &Wound) -> Result<Option<Vec<u8>>
     let mut bytes = vec![0; if size <= LARGEST_BATCH { size } else { 0 }];
     disk.open(&subject.path, Mode::Read)?.salvage(wound.bytes.start, &mut bytes)?;
     let Range { start, end } = wound.offsets;
-    let claimed =
-        bytes.first_chunk().and_then(|offset| Offset::from_raw(i64::from_be_bytes(*offset)));
+    let (claimed, _) = claims(&bytes);
     let mut fits = |base, holds: &dyn Fn(Header) -> bool| {
         restamp(&mut bytes, base, wound.epoch).is_some_and(holds)
     };

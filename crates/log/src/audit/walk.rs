@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chiplog_record::{HEADER_BYTES, Header, Marker, restamp};
+use chiplog_record::{HEADER_BYTES, Header, Marker, claims, restamp};
 
 use super::Subject;
 use crate::fs::{Disk, Mode};
@@ -162,31 +162,28 @@ impl Walk {
     /// The size of the damaged batch here, if what follows bears it out. A search inside it could
     /// find a batch that is only some record's value.
     fn damaged_size(&self, scan: &mut Scan) -> Result<Option<usize>> {
-        let length =
-            scan.peek(self.position + 8, 4)?.first_chunk().map(|&raw| u32::from_be_bytes(raw));
-        let size = 12 + length.unwrap_or(0) as usize;
-        let following = match self.position + size {
-            stop if stop > self.subject.size || size == 12 => None,
-            stop if stop == self.subject.size => Some(self.subject.end),
-            stop => header_at(scan, stop)?.map(|next| next.base_offset),
+        let (base, size) = claims(scan.peek(self.position, HEADER_BYTES)?);
+        let following = match size.map(|size| self.position + size) {
+            Some(stop) if stop == self.subject.size => Some(self.subject.end),
+            Some(stop) if stop < self.subject.size => {
+                header_at(scan, stop)?.map(|next| next.base_offset)
+            }
+            _ => None,
         };
         if following.is_some()
             && following == header_at(scan, self.position)?.map(|own| own.next_offset())
         {
-            return Ok(Some(size));
+            return Ok(size);
         }
         // If the CRC holds for no other size, the damage is not in the length.
-        Ok(self.size_by_crc(scan)?.or(following.map(|_| size)))
+        let is_batch = base.is_some_and(|base| (self.expected..self.limit()).contains(&base));
+        let by_crc = if is_batch { self.size_by_crc(scan)? } else { None };
+        Ok(by_crc.or(following.and(size)))
     }
 
     /// The size with which the CRC of the damaged batch here holds, if there is one.
     fn size_by_crc(&self, scan: &mut Scan) -> Result<Option<usize>> {
-        let claimed =
-            scan.peek(self.position, 8)?.first_chunk().map(|&raw| i64::from_be_bytes(raw));
-        let is_batch = claimed
-            .and_then(Offset::from_raw)
-            .is_some_and(|base| (self.expected..self.limit()).contains(&base));
-        let (mut from, mut tries) = (self.position + 1, if is_batch { 64 } else { 0 });
+        let (mut from, mut tries) = (self.position + 1, 64);
         while tries > 0 {
             let found = self.search(scan, from)?;
             let stop = found.map_or(self.subject.size, |(at, _)| at);
