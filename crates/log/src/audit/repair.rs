@@ -53,7 +53,8 @@ impl fmt::Display for Change {
     }
 }
 
-/// Hears of each change just before it is made, so that none goes untold if the repair is cut short.
+/// Hears of each change to a segment just before it is made, so that no loss goes untold if the
+/// repair is cut short. Rebuilt files are told of at the end.
 pub type Announce<'a> = &'a mut dyn FnMut(&Change);
 
 /// Repairs what [`verify`](super::verify) finds. It fails if a store or Kafka has the directory.
