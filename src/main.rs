@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{consume, dump, group, produce, repair, serve, topic, verify};
+use crate::cli::{bench, consume, dump, group, produce, repair, serve, topic, verify};
 
 /// Apache Kafka's log storage as one small, durable broker.
 #[derive(Parser)]
@@ -22,6 +22,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Measure a broker, chiplog or Kafka
+    Bench(bench::Args),
     /// Print what is in a segment, an index or a snapshot, chiplog's or Kafka's
     Dump(dump::Args),
     /// Check every file in a data directory, chiplog's or Kafka's, and change nothing
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         Command::Consume(args) => cli::block_on(args.run()),
         Command::Topic(args) => cli::block_on(args.run()),
         Command::Group(args) => cli::block_on(args.run()),
+        Command::Bench(args) => cli::block_on(args.run()),
         Command::Dump(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Repair(args) => args.run(),

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from harness import chiplog, kafka
 from harness.process import unwind_on_sigterm
-from sidebyside import compaction, report, restart, synced, throughput
+from sidebyside import compaction, paths, report, restart, synced, throughput
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
 BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
+    "paths": paths.benchmark,
     "throughput": throughput.benchmark,
     "compaction": lambda mib: compaction.benchmark(2 * mib),
     "many-keys": lambda mib: compaction.many_keys_benchmark(2 * mib),

@@ -2,15 +2,14 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 
 def cpu_seconds(pid: int) -> float:
     """User and system time of all its threads so far, ended ones included."""
-    # The second field is the command's name, which may hold spaces.
-    _, after_name = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)
-    user, system = after_name.split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    # This is how Linux numbers the clock that `clock_getcpuclockid` gives.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def resident_bytes(pid: int) -> int:

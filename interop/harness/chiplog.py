@@ -37,7 +37,16 @@ class Chiplog(Broker):
 @cache
 def binary() -> Path:
     """The program that `CHIPLOG_BIN` names, or else a fresh release build."""
-    if given := os.environ.get("CHIPLOG_BIN"):
+    if given := given_binary():
         return REPOSITORY / given
     subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPOSITORY, check=True)
-    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "chiplog"
+    return built("chiplog")
+
+
+def given_binary() -> str | None:
+    return os.environ.get("CHIPLOG_BIN")
+
+
+def built(program: str) -> Path:
+    """Where a release build puts it."""
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / program

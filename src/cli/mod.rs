@@ -1,5 +1,6 @@
 //! The commands: their arguments, their input and their output.
 
+pub mod bench;
 pub mod consume;
 pub mod dump;
 mod failure;

@@ -20,21 +20,37 @@ use crate::{Budget, Frames, Request, RequestHead};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above Kafka's largest request, since a batch that went in must be able to come out.
-const LARGEST_RESPONSE: usize = 256 << 20;
+pub(super) const LARGEST_RESPONSE: usize = 256 << 20;
 
 /// A response's frame, or why there will be none.
 type Answer = oneshot::Sender<Result<Bytes, String>>;
 
 /// A connection that has agreed on versions.
 pub struct Connection {
-    address: String,
-    versions: HashMap<i16, VersionRange>,
+    pub(super) address: String,
+    pub(super) versions: Versions,
     writer: OwnedWriteHalf,
     buffer: BytesMut,
     sent: i32,
     /// To the task that reads responses, so that writing can never wait for reading.
     expected: mpsc::UnboundedSender<Answer>,
     reader: AbortHandle,
+}
+
+/// What a broker speaks of each API.
+#[derive(Clone, Default)]
+pub(super) struct Versions(HashMap<i16, VersionRange>);
+
+impl Versions {
+    /// The newest version of `R` that both sides speak.
+    pub fn of<R: Request>(&self) -> Result<i16> {
+        let common = self.0.get(&R::KEY).map(|theirs| theirs.intersect(&R::VERSIONS));
+        let name = || ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}"));
+        common
+            .filter(|common| !common.is_empty())
+            .map(|common| common.max)
+            .ok_or_else(|| Error::Unsupported(name()))
+    }
 }
 
 /// A request that has been sent.
@@ -55,7 +71,8 @@ impl Connection {
             let ((read, writer), (expected, answers)) =
                 (stream.into_split(), mpsc::unbounded_channel());
             let reader = tokio::spawn(read_responses(read, answers)).abort_handle();
-            let (address, versions, buffer) = (address.into(), HashMap::new(), BytesMut::new());
+            let (address, versions, buffer) =
+                (address.into(), Versions::default(), BytesMut::new());
             let mut connection =
                 Self { address, versions, writer, buffer, sent: 0, expected, reader };
             match connection.agree_on_versions().await {
@@ -73,7 +90,7 @@ impl Connection {
     async fn agree_on_versions(&mut self) -> Result<()> {
         let response = self.send_as(0, &ApiVersionsRequest::default()).await?.response().await?;
         let range = |min, max| VersionRange { min, max };
-        self.versions = response
+        self.versions.0 = response
             .api_keys
             .iter()
             .map(|api| (api.api_key, range(api.min_version, api.max_version)))
@@ -88,12 +105,7 @@ impl Connection {
 
     /// The newest version of `R` that both sides speak.
     pub fn version<R: Request>(&self) -> Result<i16> {
-        let common = self.versions.get(&R::KEY).map(|theirs| theirs.intersect(&R::VERSIONS));
-        let name = || ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}"));
-        common
-            .filter(|common| !common.is_empty())
-            .map(|common| common.max)
-            .ok_or_else(|| Error::Unsupported(name()))
+        self.versions.of::<R>()
     }
 
     /// Sends `request` and waits for the response.

@@ -27,6 +27,10 @@ pub enum Error {
     Replaced(String),
     #[error("{}: {fault}", Escaped(subject))]
     Batch { subject: String, fault: chiplog_record::Error },
+    #[error("{}", Escaped(.0))]
+    Missing(String),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
 }
 
 impl Error {

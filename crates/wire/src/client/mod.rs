@@ -5,6 +5,7 @@ mod connection;
 mod consumer;
 mod error;
 mod groups;
+pub mod load;
 mod membership;
 mod partitions;
 mod producer;
@@ -221,12 +222,17 @@ impl Retry {
 
     /// Pauses if `error` may pass and there is time left. Otherwise returns it.
     async fn after(&mut self, error: Error) -> Result<()> {
-        if !error.is_retriable() || Instant::now() >= self.deadline {
-            return Err(error);
+        if error.is_retriable() && self.pause().await { Ok(()) } else { Err(error) }
+    }
+
+    /// Returns false at once if there is no time left.
+    async fn pause(&mut self) -> bool {
+        if Instant::now() >= self.deadline {
+            return false;
         }
         tokio::time::sleep(self.pause).await;
         self.pause = Duration::from_millis(500).min(2 * self.pause);
-        Ok(())
+        true
     }
 
     /// Like `after`, and then looks up where `topic` lives now.

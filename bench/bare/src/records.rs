@@ -1,0 +1,114 @@
+//! The two loops that are measured.
+
+use std::fs::File;
+use std::io::{IoSlice, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use chiplog_record::Batch;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::Decodable;
+use parking_lot::{Condvar, Mutex};
+
+use crate::topics::Topics;
+use crate::{Reply, Result};
+
+/// The bytes of a partition's answer that come before its records.
+const PARTITION_HEAD: usize = 30;
+
+pub struct Partition {
+    file: File,
+    /// The offset and position of each batch, and then of the end.
+    places: Mutex<Vec<(i64, u64)>>,
+    grown: Condvar,
+}
+
+impl Partition {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::options().read(true).write(true).create_new(true).open(path)?;
+        Ok(Self { file, places: Mutex::new(vec![(0, 0)]), grown: Condvar::new() })
+    }
+
+    pub fn end(&self) -> i64 {
+        self.places.lock().last().map_or(0, |(offset, _)| *offset)
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<i64> {
+        let batch = Batch::parse(bytes)?;
+        batch.verify()?;
+        let mut places = self.places.lock();
+        let (offset, position) = places[places.len() - 1];
+        let parts = [&offset.to_be_bytes(), &bytes[8..]];
+        if rustix::io::pwritev(&self.file, &parts.map(IoSlice::new), position)? < bytes.len() {
+            return Err("the disk is full".into());
+        }
+        places.push((offset + i64::from(batch.header.count), position + bytes.len() as u64));
+        drop(places);
+        self.grown.notify_all();
+        Ok(offset)
+    }
+
+    /// The whole batches from `offset` on that fit in `most` bytes, once there are any.
+    fn find(&self, offset: i64, most: u64, patience: Duration) -> Range<u64> {
+        let mut places = self.places.lock();
+        let first = places.partition_point(|place| place.0 <= offset).saturating_sub(1);
+        self.grown.wait_while_for(&mut places, |places| places.len() == first + 1, patience);
+        let start = places[first].1;
+        start..places[places.partition_point(|place| place.1 <= start + most) - 1].1
+    }
+}
+
+pub fn produce(topics: &Topics, request: &ProduceRequest) -> Result<ProduceResponse> {
+    let mut response = ProduceResponse::default();
+    for topic in &request.topic_data {
+        let (partitions, mut answers) = (topics.get(&topic.name)?, Vec::new());
+        for data in &topic.partition_data {
+            let batch = data.records.as_deref().unwrap_or_default();
+            let offset = partitions[data.index as usize].append(batch)?;
+            let answer = PartitionProduceResponse::default().with_index(data.index);
+            answers.push(answer.with_base_offset(offset));
+        }
+        let answer = TopicProduceResponse::default().with_name(topic.name.clone());
+        response.responses.push(answer.with_partition_responses(answers));
+    }
+    Ok(response)
+}
+
+/// Answers for the first partition only, which in a load has more than a response can take.
+pub fn fetch(
+    topics: &Topics,
+    mut body: Bytes,
+    reply: &Reply<'_>,
+    mut to: &TcpStream,
+) -> Result<()> {
+    let request = FetchRequest::decode(&mut body, reply.version)?;
+    let topic = request.topics.first().ok_or("no topic")?;
+    let asked = topic.partitions.first().ok_or("no partition")?;
+    let partition = &topics.get(&topic.topic)?[asked.partition as usize];
+    let patience = Duration::from_millis(request.max_wait_ms as u64);
+    let mut bytes = partition.find(asked.fetch_offset, request.max_bytes as u64, patience);
+
+    let (size, end, mut head) = (bytes.end - bytes.start, partition.end(), Vec::new());
+    let (throttle, error, aborts) = (0, 0, -1);
+    head.put_u32((18 + topic.topic.len() + PARTITION_HEAD) as u32 + size as u32);
+    [reply.id, throttle, 1].into_iter().for_each(|number| head.put_i32(number));
+    head.put_u16(topic.topic.len() as u16);
+    head.put_slice(topic.topic.as_bytes());
+    [1, asked.partition].into_iter().for_each(|number| head.put_i32(number));
+    head.put_i16(error);
+    [end, end].into_iter().for_each(|number| head.put_i64(number));
+    [aborts, size as i32].into_iter().for_each(|number| head.put_i32(number));
+    if size == 0 {
+        return Ok(to.write_all(&head)?);
+    }
+    rustix::net::send(to, &head, rustix::net::SendFlags::MORE)?;
+    while !bytes.is_empty() {
+        let left = (bytes.end - bytes.start) as usize;
+        rustix::fs::sendfile(to, &partition.file, Some(&mut bytes.start), left)?;
+    }
+    Ok(())
+}

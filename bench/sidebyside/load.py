@@ -1,0 +1,76 @@
+"""Running `chiplog bench` against a broker, and charging the broker for it."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from harness import chiplog
+from harness.broker import Broker, Settings
+from harness.process import PATIENCE, Command, run
+from sidebyside import proc
+from sidebyside.workloads import GIB, MIB, LostDataError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `chiplog bench --json` prints, and the broker's CPU time meanwhile."""
+
+    seconds: float
+    requests: int
+    records: int
+    bytes: int
+    wire_bytes: int
+    latency_us: dict[str, float]
+    cpu_seconds: float
+
+    @property
+    def mib_per_second(self) -> float:
+        return self.bytes / MIB / self.seconds
+
+    @property
+    def requests_per_second(self) -> float:
+        return self.requests / self.seconds
+
+    @property
+    def cpu_seconds_per_gib(self) -> float:
+        return self.cpu_seconds / (self.bytes / GIB)
+
+    @property
+    def cpu_us_per_request(self) -> float:
+        return 1e6 * self.cpu_seconds / self.requests
+
+
+def bench(broker: Broker, *arguments: str) -> Outcome:
+    """The load fails by itself unless all that it writes or reads is there."""
+    before = proc.cpu_seconds(broker.process.pid)
+    printed = json.loads(run(_command(broker, *arguments)).stdout)
+    return Outcome(**printed, cpu_seconds=proc.cpu_seconds(broker.process.pid) - before)
+
+
+@contextmanager
+def beside(broker: Broker, *arguments: str) -> Iterator[list[Outcome]]:
+    """Runs a load for as long as the block does. Its outcome is in the list afterwards."""
+    outcomes: list[Outcome] = []
+    before = proc.cpu_seconds(broker.process.pid)
+    command = _command(broker, *arguments, "--duration=30m")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield outcomes
+        finally:
+            process.terminate()
+            printed, _ = process.communicate(timeout=PATIENCE)
+    if process.returncode != 0:
+        raise LostDataError(f"the load {arguments} ended with {process.returncode}")
+    cpu_seconds = proc.cpu_seconds(broker.process.pid) - before
+    outcomes.append(Outcome(**json.loads(printed), cpu_seconds=cpu_seconds))
+
+
+def new_topic(name: str, config: Settings) -> list[str]:
+    """The arguments that have a load create its topic, and keep it."""
+    return [f"--topic={name}", *(f"--config={key}={value}" for key, value in config.items())]
+
+
+def _command(broker: Broker, *arguments: str) -> Command:
+    return [chiplog.binary(), "bench", *arguments, "--json", "--bootstrap", broker.address]

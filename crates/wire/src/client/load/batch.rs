@@ -1,0 +1,67 @@
+//! The records that loads write: the same in every run, and as compressible as an event log.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use chiplog_record::{BatchBuilder, Codec, Timestamp};
+
+use crate::client::admin::TIMEOUT_MS;
+use crate::client::{Error, Result, Topic};
+use crate::messages::ProduceRequest;
+use crate::messages::produce_request::{PartitionProduceData, TopicProduceData};
+
+/// What a load's batches look like.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// The size of each value. Records have no key.
+    pub record_bytes: usize,
+    /// The records in each batch.
+    pub records: usize,
+    /// How a batch is compressed.
+    pub codec: Codec,
+}
+
+impl Shape {
+    /// A request with one batch for each of `partitions`.
+    pub(super) fn request(
+        &self,
+        topic: &Topic,
+        partitions: &[i32],
+        acks: i16,
+    ) -> Result<ProduceRequest> {
+        let data = |&index: &i32| {
+            let unusable = |fault| Error::Batch { subject: topic.subject(index), fault };
+            let batch = self.batch(index as u64).map_err(unusable)?;
+            Ok(PartitionProduceData::default().with_index(index).with_records(Some(batch)))
+        };
+        let topic = TopicProduceData::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.id)
+            .with_partition_data(partitions.iter().map(data).collect::<Result<_>>()?);
+        let request = ProduceRequest::default().with_acks(acks).with_timeout_ms(TIMEOUT_MS);
+        Ok(request.with_topic_data(vec![topic]))
+    }
+
+    fn batch(&self, seed: u64) -> Result<Bytes, chiplog_record::Error> {
+        let (mut random, now) = (fastrand::Rng::with_seed(seed), Timestamp::now());
+        let (mut batch, mut value) = (BatchBuilder::default(), Vec::new());
+        for _ in 0..self.records {
+            value.clear();
+            while value.len() < self.record_bytes {
+                event(&mut random, &mut value);
+            }
+            batch.push(now, None, Some(&value[..self.record_bytes]), []);
+        }
+        batch.finish(self.codec).map(Bytes::from)
+    }
+}
+
+fn event(random: &mut fastrand::Rng, out: &mut Vec<u8>) {
+    const ACTIONS: [&str; 4] = ["view", "search", "add-to-cart", "purchase"];
+    let (id, user, item) = (random.u64(..), random.u32(..100_000), random.u32(..5000));
+    let (action, cents) = (ACTIONS[random.usize(..ACTIONS.len())], random.u32(..20_000));
+    let _ = writeln!(
+        out,
+        r#"{{"id":"{id:016x}","user":{user},"action":"{action}","item":"sku-{item}","cents":{cents}}}"#
+    );
+}

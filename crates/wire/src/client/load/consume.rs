@@ -1,0 +1,137 @@
+//! Reading what a topic holds, as fast as the broker sends it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use chiplog_record::Batches;
+
+use super::line::Line;
+use super::{Limit, Report};
+use crate::client::{Client, Error, Point, Result, Topic, check};
+use crate::messages::fetch_request::{FetchPartition, FetchTopic};
+use crate::messages::{FetchRequest, FetchResponse};
+
+const MAX_WAIT_MS: i32 = 500;
+
+/// A load of reads. Each consumer reads the whole topic, and checks every batch's CRC.
+#[derive(Clone, Copy, Debug)]
+pub struct Consume {
+    /// How many consumers there are.
+    pub consumers: usize,
+    /// The most that one request asks for.
+    pub fetch_bytes: i32,
+    /// Where they begin. They read up to where the topic ends when the load starts.
+    pub from: Point,
+    /// Whether they begin again there, until the limit ends the load.
+    pub repeats: bool,
+}
+
+impl Consume {
+    /// Fails on a batch that is damaged or out of order.
+    pub async fn run(self, client: &mut Client, mut topic: Topic, limit: &Limit) -> Result<Report> {
+        let starts = client.resolve_all(&mut topic, self.from).await?;
+        let ends = client.resolve_all(&mut topic, Point::End).await?;
+        let mut jobs = Vec::new();
+        for (line, led) in client.lines(&topic, self.consumers).await? {
+            let range = |index: &i32| Some((*index, *starts.get(index)?..*ends.get(index)?));
+            let whole: Vec<_> =
+                led.iter().filter_map(range).filter(|(_, r)| !r.is_empty()).collect();
+            let mut reader = Reader::new(line, topic.clone(), self.fetch_bytes);
+            jobs.push(move |limit: &Limit| {
+                let (began, mut report) = (Instant::now(), Report::default());
+                reader.wanted.extend(whole.iter().cloned());
+                while !reader.wanted.is_empty() && limit.allows(began.elapsed()) {
+                    let before = report.bytes;
+                    reader.ask()?;
+                    reader.line.receive::<FetchRequest, _>(|response, latency| {
+                        report.note(latency);
+                        take(&mut reader.wanted, &reader.topic, response, &mut report)
+                    })?;
+                    limit.spend(report.bytes - before);
+                    if self.repeats && reader.wanted.is_empty() {
+                        reader.wanted.extend(whole.iter().cloned());
+                    }
+                }
+                report.time = began.elapsed();
+                Ok(report)
+            });
+        }
+        super::run(jobs, limit).await
+    }
+}
+
+/// What is left to read of each partition, in the order in which they are asked for.
+type Wanted = VecDeque<(i32, Range<i64>)>;
+
+pub(super) struct Reader {
+    pub line: Line,
+    pub topic: Topic,
+    pub wanted: Wanted,
+    fetch_bytes: i32,
+}
+
+impl Reader {
+    pub fn new(line: Line, topic: Topic, fetch_bytes: i32) -> Self {
+        Self { line, topic, wanted: Wanted::new(), fetch_bytes }
+    }
+
+    /// Sends a fetch, with another partition first than the last had.
+    pub fn ask(&mut self) -> Result<()> {
+        self.wanted.rotate_left(1);
+        let ask = |(index, range): &(i32, Range<i64>)| {
+            let partition = FetchPartition::default().with_partition(*index);
+            partition.with_fetch_offset(range.start).with_partition_max_bytes(self.fetch_bytes)
+        };
+        let topic = FetchTopic::default()
+            .with_topic(self.topic.name.clone())
+            .with_topic_id(self.topic.id)
+            .with_partitions(self.wanted.iter().map(ask).collect());
+        let request = FetchRequest::default()
+            .with_max_wait_ms(MAX_WAIT_MS)
+            .with_min_bytes(1)
+            .with_max_bytes(self.fetch_bytes)
+            .with_topics(vec![topic]);
+        self.line.send(&mut self.line.encode(&request)?, Instant::now())
+    }
+}
+
+/// Checks and counts the batches of `response`, and moves past them.
+pub(super) fn take(
+    wanted: &mut Wanted,
+    topic: &Topic,
+    response: FetchResponse,
+    report: &mut Report,
+) -> Result<()> {
+    check(response.error_code, None, || format!("topic {}", topic.name.as_str()))?;
+    let mut asked = wanted.iter_mut();
+    for answer in response.responses.iter().flat_map(|topic| &topic.partitions) {
+        let subject = || topic.subject(answer.partition_index);
+        check(answer.error_code, None, subject)?;
+        let found = asked.find(|(index, _)| *index == answer.partition_index);
+        let (_, range) = found.ok_or(Error::Unanswered)?;
+        for batch in Batches(answer.records.as_deref().unwrap_or_default()) {
+            let header = match batch.and_then(|batch| batch.verify().map(|()| batch.header)) {
+                // Kafka cuts its reply at the byte limit, in the middle of a batch.
+                Err(chiplog_record::Error::Incomplete) => break,
+                Err(fault) => return Err(Error::Batch { subject: subject(), fault }),
+                Ok(header) if header.base_offset.raw() >= range.end => {
+                    range.start = range.end;
+                    break;
+                }
+                Ok(header) => header,
+            };
+            if header.last_offset.raw() < range.start {
+                let (got, wanted) = (header.last_offset, range.start);
+                let reason = format!("{} gave offset {got} in place of {wanted}", subject());
+                return Err(Error::Missing(reason));
+            }
+            range.start = header.next_offset().raw();
+            report.records += if header.control { 0 } else { header.count as u64 };
+            report.bytes += header.size as u64;
+        }
+    }
+    wanted.retain(|(_, range)| !range.is_empty());
+    report.wire_bytes = report.bytes;
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! A blocking connection that sends frames which are already encoded.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::client::connection::{LARGEST_RESPONSE, Versions};
+use crate::client::{Connection, Error, Result, TIMEOUT};
+use crate::{Malformed, Request, RequestHead};
+
+const FIRST_BUFFER: usize = 16 << 10;
+
+pub(super) struct Line {
+    address: String,
+    versions: Versions,
+    stream: TcpStream,
+    // Invariant: `buffer[taken..filled]` has arrived and is not decoded yet.
+    buffer: BytesMut,
+    taken: usize,
+    filled: usize,
+    sent: i32,
+    /// The requests that have no response yet, each with the moment from which it is timed.
+    in_flight: VecDeque<(RequestHead, Instant)>,
+}
+
+/// A request, as it goes on the wire.
+pub(super) struct Frame {
+    head: RequestHead,
+    bytes: BytesMut,
+}
+
+impl Frame {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl Line {
+    /// Another connection to the same broker.
+    pub fn beside(other: &Connection) -> Result<Self> {
+        let (address, versions) = (other.address.clone(), other.versions.clone());
+        let stream = TcpStream::connect(&address).and_then(|stream| {
+            stream.set_nodelay(true)?;
+            stream.set_read_timeout(Some(TIMEOUT))?;
+            stream.set_write_timeout(Some(TIMEOUT))?;
+            Ok(stream)
+        });
+        let stream =
+            stream.map_err(|source| Error::Unreachable { address: address.clone(), source })?;
+        let (buffer, in_flight) = (BytesMut::zeroed(FIRST_BUFFER), VecDeque::new());
+        Ok(Self { address, versions, stream, buffer, taken: 0, filled: 0, sent: 0, in_flight })
+    }
+
+    pub fn encode<R: Request>(&self, request: &R) -> Result<Frame> {
+        let head =
+            RequestHead { key: R::KEY, version: self.versions.of::<R>()?, correlation_id: 0 };
+        let mut bytes = BytesMut::new();
+        head.encode("chiplog-bench", request, &mut bytes)?;
+        Ok(Frame { head, bytes })
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Sends `frame`, whose response will be timed from `since`.
+    pub fn send(&mut self, frame: &mut Frame, since: Instant) -> Result<()> {
+        self.sent = self.sent.wrapping_add(1);
+        frame.bytes[8..12].copy_from_slice(&self.sent.to_be_bytes());
+        self.in_flight.push_back((RequestHead { correlation_id: self.sent, ..frame.head }, since));
+        self.stream.write_all(&frame.bytes).map_err(|error| self.lost(&error))
+    }
+
+    /// Waits until a response begins to arrive, or until `deadline`. Returns whether one has.
+    pub fn has_response_by(&self, deadline: Instant) -> bool {
+        let Ok(left) = deadline.saturating_duration_since(Instant::now()).try_into() else {
+            return true;
+        };
+        let socket = &mut [PollFd::new(&self.stream, PollFlags::IN)];
+        self.taken < self.filled || poll(socket, Some(&left)).is_ok_and(|ready| ready > 0)
+    }
+
+    /// Hands `read` the oldest request's response, and how long that took.
+    pub fn receive<R: Request, T>(
+        &mut self,
+        read: impl FnOnce(R::Response, Duration) -> Result<T>,
+    ) -> Result<T> {
+        let (head, since) = self.in_flight.pop_front().ok_or(Error::Unanswered)?;
+        self.fill(4)?;
+        let size = bytes::Buf::get_i32(&mut &self.buffer[self.taken..]);
+        let length = usize::try_from(size).ok().filter(|&length| length <= LARGEST_RESPONSE);
+        let length = 4 + length.ok_or(Malformed::Size { size, limit: LARGEST_RESPONSE })?;
+        self.fill(length)?;
+        let latency = since.elapsed();
+
+        // The response borrows the buffer, which comes back without a copy once that is dropped.
+        let lent = std::mem::take(&mut self.buffer).freeze();
+        let response = head.decode_response::<R>(lent.slice(self.taken + 4..self.taken + length));
+        let outcome = read(response?, latency);
+        (self.buffer, self.taken) = (lent.into(), self.taken + length);
+        outcome
+    }
+
+    /// Reads until so many bytes are there to take.
+    fn fill(&mut self, count: usize) -> Result<()> {
+        while self.filled - self.taken < count {
+            if self.taken > 0 {
+                self.buffer.copy_within(self.taken..self.filled, 0);
+                (self.taken, self.filled) = (0, self.filled - self.taken);
+            }
+            self.buffer.resize(self.buffer.len().max(count), 0);
+            match self.stream.read(&mut self.buffer[self.filled..]) {
+                Ok(0) => return Err(self.lost(&io::Error::other("the broker closed it"))),
+                Ok(read) => self.filled += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.lost(&error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn lost(&self, error: &io::Error) -> Error {
+        let reason = match error.kind() {
+            ErrorKind::WouldBlock => format!("nothing moved for {} s", TIMEOUT.as_secs()),
+            _ => error.to_string(),
+        };
+        Error::Disconnected { address: self.address.clone(), reason }
+    }
+}
