@@ -42,6 +42,8 @@ pub(crate) struct Env {
     pub appended: AtomicU64,
     /// How many of them there may be between two looks at what is unflushed.
     pub flush_stride: u64,
+    /// What the file of a busy segment grows by.
+    pub stride: usize,
     /// Logs that wait for a sync. Nothing slower shares this agenda, because writers wait for it.
     pub commits: Agenda<Weak<Core>>,
     /// When to release the journal's previous lap. Commits slow down if that waits long.

@@ -10,25 +10,31 @@ pub use crate::audit::{
 use crate::checkpoint::Stored;
 use crate::fs::{Disk, Mode};
 use crate::journal::Contents;
-use crate::segment::{Entry, Scan};
+use crate::segment::{Entry, STRIDE, Scan, is_runway};
 pub use crate::segment::{OffsetEntry, TimeEntry};
 pub use crate::snapshot::SnapshotEntry;
 use crate::{Aborted, Error, Offset, Position, Result, layout, snapshot};
 
 /// Hands each batch of a segment file to `visit`, with its position. CRCs are not checked.
-/// After a crash, that includes those which only the journal has.
+/// After a crash, that includes those which only the journal has. The zeros after the
+/// batches of a segment that is being written fast are passed over.
 pub fn batches<E: From<Error>>(
     path: &Path,
     mut visit: impl FnMut(Position, Batch<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (disk, path) = &through_journal(path)?;
-    let bytes = Position(0)..Position(disk.stat(path)?.size);
-    let mut scan = Scan::in_any_order(disk.open(path, Mode::Read)?.into(), bytes);
-    while scan.next()?.is_some() {
-        let position = scan.position();
+    let size = Position(disk.stat(path)?.size);
+    let mut scan = Scan::in_any_order(disk.open(path, Mode::Read)?.into(), Position(0)..size);
+    loop {
+        let position = match scan.next() {
+            Ok(Some(_)) => scan.position(),
+            Err(error) if !is_runway(&scan.file, scan.position()..size, STRIDE)? => {
+                return Err(error.into());
+            }
+            _ => return Ok(()),
+        };
         scan.with_unchecked_batch(|batch| Ok(visit(position, batch)))??;
     }
-    Ok(())
 }
 
 /// A disk on which the segment at `path` has what its store's journal holds, and its path there.

@@ -12,6 +12,8 @@ use crate::Malformed;
 
 /// A connection's own buffer. A frame that does not fit in it draws on the budget.
 const OWN_BYTES: usize = 128 << 10;
+/// What is read at first after a large frame, since the next is likely to be one too.
+const PROBE_BYTES: usize = 512;
 /// How many buffers for larger frames are kept for reuse, and up to what size.
 const SPARE_BUFFERS: usize = 4;
 const SPARE_BYTES: usize = 4 << 20;
@@ -60,22 +62,26 @@ impl Drop for Large {
 pub struct Frames {
     own: BytesMut,
     large: Option<Large>,
+    /// Whether the last frame was large. Filling `own` first would then only mean copying it.
+    was_large: bool,
     budget: Arc<Budget>,
 }
 
 impl Frames {
     /// A connection that has received nothing yet.
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self { own: BytesMut::new(), large: None, budget }
+        Self { own: BytesMut::new(), large: None, was_large: false, budget }
     }
 
     /// The next frame, without its size, if all of it has arrived.
     pub fn take(&mut self) -> Result<Option<Bytes>, Malformed> {
         if let Some(large) = self.large.take_if(|large| large.buffer.len() == large.size) {
+            self.was_large = true;
             return Ok(Some(Bytes::from_owner(large)));
         }
         let size = self.next_size()?.filter(|size| 4 + size <= self.own.len());
         Ok(size.map(|size| {
+            self.was_large = false;
             self.own.advance(4);
             self.own.split_to(size).freeze()
         }))
@@ -88,7 +94,10 @@ impl Frames {
 
     /// Whether reading on would draw on the budget.
     pub fn is_full(&self) -> bool {
+        let is_large_next =
+            || self.missing().is_some_and(|missing| self.own.len() + missing > OWN_BYTES);
         self.own.len() == OWN_BYTES
+            || (self.was_large && self.own.len() >= PROBE_BYTES && is_large_next())
     }
 
     /// Whether `frame` is large enough to be holding some of the budget.
@@ -100,7 +109,8 @@ impl Frames {
     ///
     /// It never completes while the buffer is full of frames that have not been taken.
     pub async fn receive(&mut self, from: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
-        // A size alone reserves nothing: the peer must first fill the connection's own buffer.
+        // A size alone reserves nothing: the peer must first fill the connection's own buffer, or
+        // have sent as much in the frame before.
         if self.is_full() {
             match self.next_size() {
                 Ok(Some(size)) if 4 + size > OWN_BYTES => {
@@ -121,8 +131,19 @@ impl Frames {
                 from.read_buf(&mut buffer.limit(missing)).await?
             }
             None => {
-                let room = OWN_BYTES - self.own.len();
-                self.own.reserve(room);
+                // Making room moves what is there. So a read takes half of the buffer, and the
+                // next completes the frame that this one cut, in place.
+                let room = match self.missing() {
+                    _ if self.was_large && self.own.len() < PROBE_BYTES => {
+                        PROBE_BYTES - self.own.len()
+                    }
+                    Some(missing) if self.own.len() >= PROBE_BYTES => missing,
+                    _ => OWN_BYTES / 2,
+                };
+                let room = room.min(OWN_BYTES - self.own.len());
+                if self.own.capacity() < self.own.len() + room || self.own.is_empty() {
+                    self.own.reserve(OWN_BYTES - self.own.len());
+                }
                 from.read_buf(&mut (&mut self.own).limit(room)).await?
             }
         };
@@ -137,6 +158,11 @@ impl Frames {
         buffer.extend_from_slice(&self.own[4..]);
         self.own.clear();
         Ok(Large { buffer, size, budget, _share: share })
+    }
+
+    /// What has yet to arrive of the first frame in the connection's own buffer, if anything.
+    fn missing(&self) -> Option<usize> {
+        (4 + self.next_size().ok()??).checked_sub(self.own.len()).filter(|&missing| missing > 0)
     }
 
     fn next_size(&self) -> Result<Option<usize>, Malformed> {

@@ -25,6 +25,8 @@ pub struct Replies {
 /// What is to be sent next.
 pub(crate) enum Part<'a> {
     Bytes(&'a [u8]),
+    /// Bytes that a range follows.
+    Head(&'a [u8]),
     Range(&'a FileRange),
 }
 
@@ -60,7 +62,7 @@ impl Replies {
     pub(crate) fn front(&self) -> Option<Part<'_>> {
         match self.ranges.front() {
             Some((before, range)) if *before == self.sent => Some(Part::Range(range)),
-            Some((before, _)) => Some(Part::Bytes(&self.bytes[..before - self.sent])),
+            Some((before, _)) => Some(Part::Head(&self.bytes[..before - self.sent])),
             None => (!self.bytes.is_empty()).then(|| Part::Bytes(&self.bytes)),
         }
     }

@@ -3,11 +3,18 @@
 use std::io;
 use std::os::fd::AsFd;
 
+use rustix::net::SendFlags;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use crate::replies::Part;
 use crate::{Frames, Replies};
+
+/// Has bytes wait for those of the next call, and not wake the peer with a packet of their own.
+#[cfg(target_os = "linux")]
+const MORE_FOLLOWS: SendFlags = SendFlags::MORE.union(SendFlags::NOSIGNAL);
+#[cfg(not(target_os = "linux"))]
+const MORE_FOLLOWS: SendFlags = SendFlags::empty();
 
 /// The only code that knows what a connection is made of, and so whether it can use `sendfile`.
 #[derive(Debug)]
@@ -30,6 +37,10 @@ impl Transport {
         while let Some(part) = replies.front() {
             let sent = match part {
                 Part::Bytes(bytes) => self.0.write(bytes).await?,
+                Part::Head(bytes) => {
+                    let send = || Ok(rustix::net::send(&self.0, bytes, MORE_FOLLOWS)?);
+                    self.0.async_io(Interest::WRITABLE, send).await?
+                }
                 Part::Range(range) => {
                     self.0.async_io(Interest::WRITABLE, || range.send(self.0.as_fd())).await?
                 }

@@ -45,9 +45,11 @@ mod linux {
     }
 
     /// Sets blocks aside for a file to grow into. Its size stays as it is.
-    pub fn reserve(file: BorrowedFd, bytes: u64) {
+    pub fn reserve(file: BorrowedFd, bytes: Range<u64>) {
         // Only a hint: without it the blocks are found as they are written.
-        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+        let size = bytes.end.saturating_sub(bytes.start);
+        let _ =
+            rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, bytes.start, size);
     }
 
     /// Extends a file over `bytes`, and takes the blocks for them.
@@ -96,7 +98,7 @@ mod portable {
     pub fn read_ahead(_file: BorrowedFd, _at: u64, _count: usize) {}
 
     #[cfg(not(target_os = "linux"))]
-    pub fn reserve(_file: BorrowedFd, _bytes: u64) {}
+    pub fn reserve(_file: BorrowedFd, _bytes: Range<u64>) {}
 
     #[cfg(not(target_os = "linux"))]
     pub fn prefer_huge_pages(_memory: &memmap2::MmapMut) {}

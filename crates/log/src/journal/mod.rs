@@ -83,6 +83,13 @@ impl Group {
         self.record.len()
     }
 
+    /// Keeps its memory, which is slow to get afresh for each commit.
+    pub fn clear(&mut self) {
+        self.record.truncate(FRAME_BYTES);
+        self.echo.clear();
+        self.holders.clear();
+    }
+
     pub fn add(&mut self, log: &Arc<Core>, entry: Entry<'_>) {
         entry.encode(&mut self.record);
         let echo = Entry { news: News::Nothing, ..entry };
@@ -122,16 +129,16 @@ impl Journal {
     }
 
     /// Makes `group` durable. Returns false if the journal cannot take it now, which does no harm.
-    pub fn commit(&self, env: &Env, group: Group) -> Result<bool> {
-        let Group { mut record, echo, mut holders } = group;
+    pub fn commit(&self, env: &Env, group: &mut Group) -> Result<bool> {
+        let Group { record, echo, holders } = group;
         let mut state = self.state.lock();
-        if self.write(env, &mut state, &mut record, self.limit).is_none() {
+        if self.write(env, &mut state, record, self.limit).is_none() {
             return Ok(false);
         }
         holders.retain(|generation, _| !state.holders.contains_key(generation));
-        state.holders.extend(holders);
+        state.holders.extend(std::mem::take(holders));
         self.sync(&mut state)?;
-        state.echo = echo;
+        std::mem::swap(&mut state.echo, echo);
         state.settle_later(env);
         Ok(true)
     }

@@ -253,6 +253,8 @@ impl Core {
         if !fits(&writer.active, batch) {
             // A follower met a gap too wide for one segment. Recovery takes a gap between segments
             // for lost data, unless a snapshot vouches for it.
+            self.end_runways()?;
+            writer.active.end_runway()?;
             self.sync_to_end()?;
             let vouched = self.write_snapshot(batch.base_offset, &writer.producers.snapshot());
             let rolled = vouched
@@ -264,7 +266,7 @@ impl Core {
 
         let (segment, position) = (&writer.active, writer.active.size());
         let file = segment.data.get()?;
-        if let Err(error) = segment.data.write(&file, position, parts, draw) {
+        if let Err(error) = segment.write(&file, parts, draw) {
             // Part of the batch may be there. With that gone, the log is as it was.
             return Err(match segment.data.truncate(&file, position) {
                 Ok(()) => env.note_refusal(error),
@@ -282,7 +284,7 @@ impl Core {
 
         let end = Mark::end_of(segment, batch.next_offset());
         let must_sync = self.update(|view| {
-            view.end = end;
+            view.extend_to(end);
             view.epochs.observe(batch.leader_epoch, batch.base_offset);
             view.transactions.extend(transaction.map(|t| (t.first, t.marker)));
             let must_sync = config.durability == Durability::Synced

@@ -93,6 +93,7 @@ impl Core {
 
     /// Syncs the batches, then saves indexes, epochs and snapshots. Up to `stock`, the log then needs no recovery.
     pub(super) fn save_stock(&self, upkeep: &mut Upkeep, stock: Stock) -> Result<()> {
+        self.end_runways()?;
         self.sync_to_end()?;
         let saved = self.save_derived(upkeep, &stock.snapshots);
         saved.map_err(|error| if error.is_failed_sync() { self.fail(error) } else { error })?;
@@ -110,13 +111,28 @@ impl Core {
         Ok(())
     }
 
+    /// Takes the zeros off the closed segments, which nothing reads for them once they are flushed.
+    pub(super) fn end_runways(&self) -> Result<()> {
+        let view = self.view.lock();
+        view.check_writable()?;
+        let unflushed = view.segments_from(view.unflushed_from().0);
+        drop(view);
+        unflushed.iter().rev().skip(1).try_for_each(|closed| closed.end_runway().map(drop))
+    }
+
+    /// Gives back the room that lies ahead of the log's end, unless the log is still busy and not `pressed`.
+    pub(crate) fn rest(&self, pressed: bool) -> Result<()> {
+        let writer = self.writer.lock();
+        let stopped = self.view.lock().stopped.is_some();
+        if stopped { Ok(()) } else { writer.active.rest(pressed) }
+    }
+
     fn save_derived(&self, upkeep: &mut Upkeep, Snapshots(snapshots): &Snapshots) -> Result<()> {
         let (disk, dir) = (&self.env().disk, &self.home.dir);
         let view = self.view.lock();
         let (segments, epochs) = (view.segments.clone(), view.epochs.clone());
         drop(view);
 
-        segments.iter().rev().skip(1).try_for_each(|closed| closed.release_reserve())?;
         for segment in &segments {
             segment.save_indexes(&mut upkeep.unsynced_names)?;
         }
@@ -180,7 +196,7 @@ impl Core {
         let (mut upkeep, mut writer) = (self.upkeep.lock(), self.writer.lock());
         let result = self.sync_to_end().and_then(|()| {
             writer.active.seal();
-            writer.active.release_reserve()?;
+            writer.active.end_runway()?;
             let stock = self.take_stock(&upkeep, &mut writer)?;
             self.save_stock(&mut upkeep, stock)?;
             self.drop_old_snapshots(&mut upkeep)

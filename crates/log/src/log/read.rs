@@ -74,6 +74,8 @@ pub struct Found {
 struct Window {
     segment: Arc<Segment>,
     limit: Offset,
+    /// Where the first batch begins, if that is known without a lookup.
+    start: Option<Position>,
     /// Where the visible batches end, if that is known without a lookup.
     stop: Option<Position>,
     /// The base of the next segment, if any of that is visible.
@@ -186,12 +188,19 @@ impl Core {
         let index = locate(&view.segments, from);
         let segment = view.segments[index].clone();
         let next = view.segments.get(index + 1).map(|next| next.base);
-        let at_limit = |mark: &Mark| mark.offset == limit && mark.segment == segment.base;
+        // Compaction moves the batches of closed segments.
+        let recent = view.recent.iter().filter(|_| next.is_none());
+        let position_of = |offset| {
+            let mut marks = [&view.end, &view.committed].into_iter().chain(recent.clone());
+            let at_offset = |mark: &&Mark| mark.offset == offset && mark.segment == segment.base;
+            marks.find(at_offset).map(|mark| mark.position)
+        };
         let stop = match next {
             Some(next) if next <= limit => Some(segment.size()),
-            _ => [view.end, view.committed].into_iter().find(at_limit).map(|mark| mark.position),
+            _ => position_of(limit),
         };
-        Ok((ends, Some(Window { segment, limit, stop, next: next.filter(|&next| next < limit) })))
+        let (start, next) = (position_of(from), next.filter(|&next| next < limit));
+        Ok((ends, Some(Window { segment, limit, start, stop, next })))
     }
 
     /// Compaction leaves gaps at the ends of segments. In any other log, a file has been lost.
@@ -257,6 +266,13 @@ impl Window {
                 segment.seek(self.limit, size, patience)?.map_or(size, |(scan, _)| scan.position())
             }
         };
+        if let Some(start) =
+            self.start.filter(|&start| start < stop && stop <= start + request.max_bytes)
+            && segment.next_wound(start)?.is_none()
+        {
+            let batches = FileRange::new(segment.clone(), segment.data.get()?, start..stop);
+            return Ok(Some((Some(batches), self.next.is_some())));
+        }
         let Some((scan, first)) = segment.seek(from, stop, patience)? else { return Ok(None) };
         let start = scan.position();
         let wound = segment.next_wound(start)?.filter(|&wound| wound < stop);

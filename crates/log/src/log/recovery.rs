@@ -15,7 +15,7 @@ use super::view::{Segments, locate};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::error::shown;
-use crate::segment::{Home, Segment, keep_aside, side_path};
+use crate::segment::{Home, Segment, is_runway, keep_aside, side_path};
 use crate::{BatchError, Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
@@ -97,7 +97,9 @@ impl Recovery<'_> {
                 break;
             }
 
-            if let Some(fault) = &fault {
+            if let Some(fault) = &fault
+                && !is_runway(&*segment.data.get()?, segment.size()..size, self.home.env.stride)?
+            {
                 tracing::warn!(
                     "{fault}; this lies past what is known to be durable, as a torn write would"
                 );

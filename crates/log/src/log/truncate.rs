@@ -65,6 +65,7 @@ impl Core {
             view.segments.push_back(shortened.clone());
             view.epochs.truncate(end.offset);
             (view.end, view.committed, view.durable) = (end, end, end);
+            view.recent.clear();
             (view.flushed, view.place) = (view.flushed.min(shortened.base), None);
             for offset in [
                 &mut view.start,

@@ -98,6 +98,8 @@ pub(super) struct View {
     pub durable: Mark,
     pub committed: Mark,
     pub end: Mark,
+    /// Where the latest batches begin, which is where those who follow the log ask next.
+    pub recent: VecDeque<Mark>,
     pub high_watermark: Offset,
     /// The end of the last append that is committed only once it is durable.
     pub must_sync: Offset,
@@ -131,6 +133,7 @@ impl View {
             durable: end,
             committed: end,
             end,
+            recent: VecDeque::new(),
             high_watermark: start,
             must_sync: end.offset,
             replicated: recorded.high_watermark.unwrap_or(start).min(end.offset),
@@ -156,6 +159,13 @@ impl View {
                 .map_or(self.high_watermark, |first| first.min(self.high_watermark)),
             generation: self.generation,
         }
+    }
+
+    /// Moves the end past one more batch.
+    pub fn extend_to(&mut self, end: Mark) {
+        const REMEMBERED: usize = 8;
+        self.recent.truncate(REMEMBERED - 1);
+        self.recent.push_front(std::mem::replace(&mut self.end, end));
     }
 
     /// Moves the ends that follow from the others.

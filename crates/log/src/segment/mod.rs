@@ -11,6 +11,7 @@ mod lookup;
 mod outline;
 mod range;
 mod resume;
+mod runway;
 mod scan;
 mod side;
 
@@ -30,12 +31,14 @@ pub use index::{OffsetEntry, TimeEntry};
 use outline::Outline;
 pub use range::FileRange;
 pub(crate) use resume::{Place, Resumed};
+use runway::Runway;
+pub(crate) use runway::{STRIDE, is_runway};
 pub(crate) use scan::Scan;
 pub(crate) use side::{keep_aside, side_path};
 
 use crate::cache::Lazy;
 use crate::env::Env;
-use crate::fs::{File, Mode, sys};
+use crate::fs::{File, Mode};
 use crate::{Error, LogConfig, LogName, Offset, Patience, Position, Result, Timestamp, layout};
 
 /// An index's entries go to its file once this many are in memory.
@@ -72,8 +75,7 @@ pub(crate) struct Segment {
     damage: OnceLock<Error>,
     /// The bytes that the scrub has found damaged, in order, and what it says of each.
     wounds: Mutex<Vec<(Range<Position>, Error)>>,
-    /// Whether the file has blocks reserved beyond its end.
-    reserved: AtomicBool,
+    runway: Mutex<Runway>,
     /// When the first of its tombstones expires, once that is known.
     horizon: Mutex<Option<Option<Timestamp>>>,
     /// How far it has been searched for a tombstone, and whether one was found.
@@ -96,7 +98,7 @@ impl Segment {
             gap_reported: AtomicBool::new(false),
             damage: OnceLock::new(),
             wounds: Mutex::default(),
-            reserved: AtomicBool::new(false),
+            runway: Mutex::new(Runway::after(size)),
             horizon: Mutex::new(None),
             tombstones: Mutex::default(),
         })
@@ -105,14 +107,7 @@ impl Segment {
     /// A new segment. Nothing is synced: the first commit to it does that.
     pub fn create(home: &Arc<Home>, base: Offset) -> Result<Arc<Self>> {
         let segment = Self::open(home, base, Position(0));
-        let (file, config) =
-            (home.env.disk.open(&segment.data.path, Mode::Create)?, home.config.load());
-        if let Some(file) = file.descriptor().filter(|_| {
-            config.preallocate && home.env.space.can_afford(config.segment_bytes.into())
-        }) {
-            sys::reserve(file, config.segment_bytes.into());
-            segment.reserved.store(true, SeqCst);
-        }
+        segment.preallocate(&home.env.disk.open(&segment.data.path, Mode::Create)?);
         segment.named.store(false, SeqCst);
         *segment.outline.lock() = Some(segment.blank_outline());
         Ok(segment)
@@ -158,15 +153,6 @@ impl Segment {
     pub fn seal(&self) {
         if let Some(outline) = &mut *self.outline.lock() {
             outline.index_newest();
-        }
-    }
-
-    /// Gives back the blocks that were reserved and not used. Nothing may be appending.
-    pub fn release_reserve(&self) -> Result<()> {
-        if self.reserved.swap(false, SeqCst) {
-            self.data.get()?.truncate(self.size())
-        } else {
-            Ok(())
         }
     }
 

@@ -18,7 +18,7 @@ impl Shared {
     /// go with the next commit.
     pub fn commit(&self) {
         let due = self.env.commits.take(self.env.now());
-        let (mut group, mut grouped, mut large) = (Group::default(), Vec::new(), Vec::new());
+        let (mut group, mut grouped, mut large) = (self.group.lock(), Vec::new(), Vec::new());
         for pending in due.iter().filter_map(|log| log.upgrade()?.take_pending()) {
             let is_small = pending.size() <= self.options.journaled_bytes;
             if is_small && self.env.journal.failure().is_none() && pending.add_to(&mut group) {
@@ -27,11 +27,14 @@ impl Shared {
                 large.push(pending);
             }
             if group.size() >= LARGEST_GROUP {
-                self.commit_group(std::mem::take(&mut group), &mut grouped, &mut large);
+                self.commit_group(&mut group, &mut grouped, &mut large);
             }
         }
         if !grouped.is_empty() {
-            self.commit_group(group, &mut grouped, &mut large);
+            self.commit_group(&mut group, &mut grouped, &mut large);
+        } else if due.iter().all(|log| log.strong_count() == 0) {
+            // Only the journal's timer has come, so the logs are quiet.
+            *group = Group::default();
         }
         large.into_iter().for_each(Pending::sync);
         if let Err(error) = self.env.journal.settle(&self.env) {
@@ -40,8 +43,10 @@ impl Shared {
     }
 
     /// Adds to `left` the logs that must sync their own segments after all.
-    fn commit_group(&self, group: Group, grouped: &mut Vec<Pending>, left: &mut Vec<Pending>) {
-        match self.env.journal.commit(&self.env, group) {
+    fn commit_group(&self, group: &mut Group, grouped: &mut Vec<Pending>, left: &mut Vec<Pending>) {
+        let committed = self.env.journal.commit(&self.env, group);
+        group.clear();
+        match committed {
             Ok(true) => grouped.drain(..).for_each(Pending::complete),
             Ok(false) => left.append(grouped),
             Err(error) => {

@@ -56,6 +56,7 @@ impl Shared {
             space,
             appended: 0.into(),
             flush_stride: (options.max_unflushed_bytes / 4).max(1),
+            stride: options.stride,
             commits: Default::default(),
             releases: Default::default(),
             chores: Default::default(),
@@ -98,6 +99,7 @@ impl Shared {
             meta,
             was_clean,
             compacting: Mutex::default(),
+            group: Mutex::default(),
             states: Mutex::default(),
             scrubbing: Mutex::default(),
         })

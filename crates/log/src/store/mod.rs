@@ -25,6 +25,7 @@ pub use self::scrub::ScrubOptions;
 use crate::env::{Clock, Env};
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
+use crate::journal::Group;
 use crate::log::Core;
 use crate::{Error, LogName, Result, Timestamp};
 
@@ -55,6 +56,8 @@ pub(crate) struct Shared {
     /// Every log that has a directory.
     logs: Mutex<BTreeMap<LogName, Slot>>,
     compacting: Mutex<()>,
+    /// Empty between commits.
+    group: Mutex<Group>,
     /// Held while a state file is written.
     states: Mutex<()>,
     scrubbing: Mutex<Option<Pass>>,

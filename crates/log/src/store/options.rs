@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{CleanerOptions, ScrubOptions};
 use crate::Error;
 use crate::env::Listener;
+use crate::segment::STRIDE;
 
 /// How a [`Store`](crate::Store) is opened.
 #[derive(Clone, Debug)]
@@ -41,6 +42,8 @@ pub struct StoreOptions {
     /// How what is stored is checked in the background.
     pub scrub: ScrubOptions,
     pub(super) on_failure: Option<Listener>,
+    /// Tests make it smaller.
+    pub(crate) stride: usize,
 }
 
 impl StoreOptions {
@@ -70,6 +73,7 @@ impl Default for StoreOptions {
             cleaner: CleanerOptions::default(),
             scrub: ScrubOptions::default(),
             on_failure: None,
+            stride: STRIDE,
         }
     }
 }

@@ -94,6 +94,7 @@ impl Shared {
 
     fn make_room(&self) {
         self.env.report(&Error::Full(self.env.dir.clone()));
+        self.open_logs().iter().for_each(|log| self.report(log.rest(true)));
         self.env.chores.hasten(|chore| matches!(chore, Chore::Delete(_) | Chore::Retention));
     }
 
@@ -101,7 +102,10 @@ impl Shared {
     fn checkpoint(&self) {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
         self.expire_producers();
-        self.open_logs().iter().for_each(|log| self.report(log.flush()));
+        for log in self.open_logs() {
+            self.report(log.rest(false));
+            self.report(log.flush());
+        }
         self.report(self.env.checkpoints.save());
         self.env.journal.turn(&self.env);
         // This makes the reserve whole again, also if nobody appends.

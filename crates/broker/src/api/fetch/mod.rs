@@ -46,12 +46,15 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
 
     let mut deadline = pin!(sleep(Duration::from_millis(max_wait)));
     let mut expired = max_wait == 0 || plan.wanted.is_empty();
+    // After a pass that found nothing, all that is found has just been written.
+    let mut is_fresh = false;
     let partitions = loop {
         let topics = node.topics.load_full();
-        let harvest = harvest(&topics, &plan).await;
+        let harvest = harvest(&topics, &plan, is_fresh).await;
         if expired || harvest.urgent || harvest.bytes >= min_bytes {
             break harvest.partitions;
         }
+        is_fresh = harvest.bytes == 0;
         expired = tokio::select! {
             biased;
             () = any(plan.arrivals(&topics, &harvest.partitions)) => false,
@@ -64,13 +67,13 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
 }
 
 /// Reads on this thread if all is in the page cache, and otherwise on one that may wait.
-async fn harvest(topics: &Arc<Topics>, plan: &Arc<Plan>) -> Harvest {
-    let harvest = plan.read(topics, Patience::CacheOnly);
+async fn harvest(topics: &Arc<Topics>, plan: &Arc<Plan>, is_fresh: bool) -> Harvest {
+    let harvest = plan.read(topics, Patience::CacheOnly, is_fresh);
     if !harvest.cold {
         return harvest;
     }
     let (topics, plan) = (topics.clone(), plan.clone());
-    on_disk_thread(move || plan.read(&topics, Patience::Wait)).await
+    on_disk_thread(move || plan.read(&topics, Patience::Wait, false)).await
 }
 
 /// Completes when any of `waits` does, in whatever way. The next read finds out what happened.

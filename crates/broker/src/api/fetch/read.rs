@@ -1,6 +1,8 @@
 //! One pass over the partitions of a fetch.
 
-use chiplog_log::{Codec, End, Ends, Error, Fetch, LeaderEpoch, Log, Offset, Patience, Wait};
+use chiplog_log::{
+    Codec, End, Ends, Error, Fetch, FileRange, LeaderEpoch, Log, Offset, Patience, Wait,
+};
 use chiplog_wire::Code;
 use chiplog_wire::fetch::{Bounds, Partition, TopicKey};
 
@@ -38,7 +40,8 @@ pub(super) struct Harvest {
 }
 
 impl Plan {
-    pub fn read(&self, topics: &Topics, patience: Patience) -> Harvest {
+    /// Batches that are known to be fresh are in the page cache, without a look.
+    pub fn read(&self, topics: &Topics, patience: Patience, is_fresh: bool) -> Harvest {
         let mut harvest =
             Harvest { partitions: Vec::with_capacity(self.wanted.len()), ..Harvest::default() };
         for wanted in &self.wanted {
@@ -57,7 +60,13 @@ impl Plan {
                     answer.bounds = (wanted.offset == 0).then(Bounds::default);
                     return answer.bounds.map(drop).ok_or(Code::OffsetOutOfRange.into());
                 };
-                let read = self.read_log(log, wanted, patience, &mut harvest, &mut answer);
+                let read = self
+                    .read_log(log, wanted, patience, &mut harvest, &mut answer)
+                    .and_then(|()| {
+                        let doubtful = answer.batches.as_ref().filter(|_| !is_fresh);
+                        doubtful.map_or(Ok(()), |batches| batches.load(patience))
+                    });
+                answer.batches.take_if(|_| read.is_err());
                 harvest.cold = matches!(read, Err(Error::NotCached));
                 if harvest.cold { Ok(()) } else { read.map_err(|error| partition.failure(error)) }
             });
@@ -118,10 +127,7 @@ impl Plan {
             (self.until, patience, harvest.bytes == 0);
         request.skips_empty = true;
         let fetched = log.fetch(request)?;
-        if let Some(batches) = &fetched.batches {
-            batches.load(patience)?;
-            harvest.bytes += batches.size();
-        }
+        harvest.bytes += fetched.batches.as_ref().map_or(0, FileRange::size);
         harvest.urgent |= fetched.more;
         answer.bounds = Some(bounds(fetched.ends));
         let aborted = fetched.aborted.iter().map(|abort| (abort.producer.0, abort.first));

@@ -47,6 +47,7 @@ impl Run {
         options.journal_bytes = *rng.choice(&[11 << 10, 23 << 10, 256 << 10]).unwrap();
         options.journaled_bytes = *rng.choice(&[300, 1 << 20, 1 << 20]).unwrap();
         options.max_unflushed_bytes = *rng.choice(&[4 << 10, 1 << 20]).unwrap();
+        options.stride = *rng.choice(&[32, 128, 1 << 18]).unwrap();
         options.cleaner.memory = *rng.choice(&[150, 4096]).unwrap();
         options.on_failure(|error| assert!(!is_damage(error), "{error}"));
         let fills = rng.u8(..5) == 0;

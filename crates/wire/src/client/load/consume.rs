@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use chiplog_record::Batches;
+use chiplog_record::{Batch, Batches};
 
 use super::line::Line;
 use super::{Limit, Report};
@@ -14,7 +14,8 @@ use crate::messages::{FetchRequest, FetchResponse};
 
 const MAX_WAIT_MS: i32 = 500;
 
-/// A load of reads. Each consumer reads the whole topic, and checks every batch's CRC.
+/// A load of reads. Each consumer reads the whole topic, and checks the order of its batches. Their
+/// CRCs cost as much as receiving them, so only the first consumer's first pass checks those.
 #[derive(Clone, Copy, Debug)]
 pub struct Consume {
     /// How many consumers there are.
@@ -33,23 +34,26 @@ impl Consume {
         let starts = client.resolve_all(&mut topic, self.from).await?;
         let ends = client.resolve_all(&mut topic, Point::End).await?;
         let mut jobs = Vec::new();
-        for (line, led) in client.lines(&topic, self.consumers).await? {
+        for (place, (line, led)) in
+            client.lines(&topic, self.consumers).await?.into_iter().enumerate()
+        {
             let range = |index: &i32| Some((*index, *starts.get(index)?..*ends.get(index)?));
             let whole: Vec<_> =
                 led.iter().filter_map(range).filter(|(_, r)| !r.is_empty()).collect();
             let mut reader = Reader::new(line, topic.clone(), self.fetch_bytes);
             jobs.push(move |limit: &Limit| {
                 let (began, mut report) = (Instant::now(), Report::default());
+                reader.verifies = place % self.consumers == 0;
                 reader.wanted.extend(whole.iter().cloned());
                 while !reader.wanted.is_empty() && limit.allows(began.elapsed()) {
                     let before = report.bytes;
+                    let asked = Instant::now();
                     reader.ask()?;
-                    reader.line.receive::<FetchRequest, _>(|response, latency| {
-                        report.note(latency);
-                        take(&mut reader.wanted, &reader.topic, response, &mut report)
-                    })?;
+                    let arrived = reader.take(&mut report)?;
+                    report.note(arrived - asked);
                     limit.spend(report.bytes - before);
                     if self.repeats && reader.wanted.is_empty() {
+                        reader.verifies = false;
                         reader.wanted.extend(whole.iter().cloned());
                     }
                 }
@@ -65,15 +69,16 @@ impl Consume {
 type Wanted = VecDeque<(i32, Range<i64>)>;
 
 pub(super) struct Reader {
-    pub line: Line,
+    line: Line,
     pub topic: Topic,
     pub wanted: Wanted,
     fetch_bytes: i32,
+    verifies: bool,
 }
 
 impl Reader {
     pub fn new(line: Line, topic: Topic, fetch_bytes: i32) -> Self {
-        Self { line, topic, wanted: Wanted::new(), fetch_bytes }
+        Self { line, topic, wanted: Wanted::new(), fetch_bytes, verifies: true }
     }
 
     /// Sends a fetch, with another partition first than the last had.
@@ -94,13 +99,22 @@ impl Reader {
             .with_topics(vec![topic]);
         self.line.send(&mut self.line.encode(&request)?, Instant::now())
     }
+
+    /// Receives the answer, and returns when it arrived.
+    pub fn take(&mut self, report: &mut Report) -> Result<Instant> {
+        self.line.receive::<FetchRequest, _>(|response, _| {
+            let arrived = Instant::now();
+            pass(&mut self.wanted, &self.topic, &response, self.verifies, report).map(|()| arrived)
+        })
+    }
 }
 
 /// Checks and counts the batches of `response`, and moves past them.
-pub(super) fn take(
+fn pass(
     wanted: &mut Wanted,
     topic: &Topic,
-    response: FetchResponse,
+    response: &FetchResponse,
+    verifies: bool,
     report: &mut Report,
 ) -> Result<()> {
     check(response.error_code, None, || format!("topic {}", topic.name.as_str()))?;
@@ -111,7 +125,8 @@ pub(super) fn take(
         let found = asked.find(|(index, _)| *index == answer.partition_index);
         let (_, range) = found.ok_or(Error::Unanswered)?;
         for batch in Batches(answer.records.as_deref().unwrap_or_default()) {
-            let header = match batch.and_then(|batch| batch.verify().map(|()| batch.header)) {
+            let verify = |batch: &Batch<'_>| if verifies { batch.verify() } else { Ok(()) };
+            let header = match batch.and_then(|batch| verify(&batch).map(|()| batch.header)) {
                 // Kafka cuts its reply at the byte limit, in the middle of a batch.
                 Err(chiplog_record::Error::Incomplete) => break,
                 Err(fault) => return Err(Error::Batch { subject: subject(), fault }),

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use super::consume::{Reader, take};
+use super::consume::Reader;
 use super::line::Line;
 use super::pace::Pace;
 use super::produce::check_acknowledged;
 use super::{Limit, Report, Shape};
 use crate::client::{Client, Error, Point, Result, TIMEOUT, Topic};
-use crate::messages::{FetchRequest, ProduceRequest};
+use crate::messages::ProduceRequest;
 
 /// A load of single writes to partition 0, each timed until a fetch has brought it back.
 #[derive(Clone, Copy, Debug)]
@@ -52,10 +52,7 @@ impl Deliver {
             let mut arrived = since;
             while report.records < expected {
                 let before = report.records;
-                reader.line.receive::<FetchRequest, _>(|response, _| {
-                    arrived = Instant::now();
-                    take(&mut reader.wanted, &reader.topic, response, &mut report)
-                })?;
+                arrived = reader.take(&mut report)?;
                 reader.ask()?;
                 // If the write was refused, that is the thing to tell.
                 if writer.in_flight() > 0
