@@ -1,6 +1,7 @@
 //! Files and maps that open when they are used, and close when too many are open.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -8,8 +9,8 @@ use std::{io, mem};
 
 use parking_lot::Mutex;
 
-use crate::fs::{Disk, Draw, File, Map, Mode};
-use crate::{Error, Position, Result};
+use crate::fs::{Disk, Draw, File, HELPING, Map, Mode};
+use crate::{Error, Patience, Position, Result};
 
 /// Something that can be had again from its path.
 pub(crate) trait Resource: Sized {
@@ -104,6 +105,17 @@ impl<T: Resource> Lazy<T> {
         self.get_if(|_| true)
     }
 
+    /// Like `get`, for a caller who may not wait. Opening can, and closing another for it can sync.
+    pub fn get_with(self: &Arc<Self>, patience: Patience) -> Result<Arc<T>> {
+        match patience {
+            Patience::Wait => self.get(),
+            Patience::CacheOnly => {
+                self.used.store(true, Relaxed);
+                self.if_open().ok_or(Error::NotCached)
+            }
+        }
+    }
+
     /// Like `get`, but opens the path afresh unless what is open is `good`.
     pub fn get_if(self: &Arc<Self>, good: impl FnOnce(&T) -> bool) -> Result<Arc<T>> {
         self.used.store(true, Relaxed);
@@ -127,14 +139,16 @@ impl<T: Resource> Lazy<T> {
         Ok(open)
     }
 
+    pub fn if_open(&self) -> Option<Arc<T>> {
+        if let Slot::Open(open) = &*self.slot.lock() { Some(open.clone()) } else { None }
+    }
+
     /// Makes every write that has returned durable.
     pub fn sync(&self) -> Result<()> {
         let mut last_sync = self.last_sync.lock();
         if last_sync.is_ok() && self.dirty.swap(false, SeqCst) {
             // A dirty file is never closed, so if it is not open it is retired and matters no more.
-            let open =
-                if let Slot::Open(open) = &*self.slot.lock() { Some(open.clone()) } else { None };
-            *last_sync = open.map_or(Ok(()), |open| open.sync());
+            *last_sync = self.if_open().map_or(Ok(()), |open| open.sync());
         }
         last_sync.clone()
     }
@@ -174,6 +188,22 @@ impl Lazy<File> {
         draw: Draw,
     ) -> Result<()> {
         file.write_drawing(at, parts, draw).map(|()| self.dirty.store(true, SeqCst))
+    }
+
+    /// Hands the disk all but the last [`HELPING`] of `bytes`. The next `sync` tells how that went.
+    pub fn write_back(&self, bytes: Range<Position>) {
+        let ends = (bytes.start.0..bytes.end.0).step_by(HELPING).skip(1);
+        for end in ends {
+            let mut last_sync = self.last_sync.lock();
+            let Some(file) =
+                self.if_open().filter(|_| last_sync.is_ok() && self.dirty.load(SeqCst))
+            else {
+                return;
+            };
+            *last_sync = file.write_back(Position(end - HELPING as u64)..Position(end));
+            // A commit may be waiting to sync this file.
+            parking_lot::MutexGuard::unlock_fair(last_sync);
+        }
     }
 
     pub fn truncate(&self, file: &Arc<File>, size: Position) -> Result<()> {

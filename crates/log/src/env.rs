@@ -11,6 +11,7 @@ use crate::checkpoint::Checkpoints;
 use crate::fs::{Disk, File, Map};
 use crate::journal::Journal;
 use crate::log::Core;
+use crate::segment::History;
 use crate::space::Space;
 use crate::{Error, Timestamp};
 
@@ -35,6 +36,7 @@ pub(crate) struct Env {
     pub maps: Arc<Cache<Map>>,
     /// How many more segments file ranges may hold open. The cache cannot close those.
     pub pins_left: AtomicIsize,
+    pub history: History,
     pub checkpoints: Checkpoints,
     pub journal: Journal,
     pub space: Space,

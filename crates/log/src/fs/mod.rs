@@ -234,6 +234,9 @@ impl Disk {
 /// What a disk loses at once, if it cannot read a sector.
 pub(crate) const PAGE: usize = 4096;
 
+/// Background work hands the disk this much at a time, so that a commit never queues behind more.
+pub(crate) const HELPING: usize = 2 << 20;
+
 pub(crate) struct File {
     pub path: PathBuf,
     raw: Box<dyn RawFile>,
@@ -308,6 +311,14 @@ impl File {
 
     pub fn sync(&self) -> Result<()> {
         self.raw.sync().map_err(|e| Error::io("sync", &self.path, e))
+    }
+
+    /// Does a part of the next sync's work now. If this fails, so has that sync.
+    pub fn write_back(&self, bytes: Range<Position>) -> Result<()> {
+        let written = self
+            .descriptor()
+            .map_or(Ok(()), |file| sys::write_back(file, bytes.start.0..bytes.end.0));
+        written.map_err(|e| Error::io("sync", &self.path, e))
     }
 
     pub fn map(&self) -> Result<Map> {

@@ -145,7 +145,10 @@ impl RawFile for File {
         // SAFETY: only indexes are mapped, and the directory's lock keeps other writers out. The
         // engine appends to an index or replaces it with a new file; it never changes or removes
         // bytes that a map can see.
-        Ok(Box::new(unsafe { memmap2::Mmap::map(self)? }))
+        let map = unsafe { memmap2::Mmap::map(self)? };
+        // Later searches are made by threads that should not wait for the disk.
+        let _ = map.advise(memmap2::Advice::WillNeed);
+        Ok(Box::new(map))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -11,7 +11,7 @@ mod linux {
     use std::io::{self, IoSliceMut};
     use std::num::NonZero;
     use std::ops::Range;
-    use std::os::fd::BorrowedFd;
+    use std::os::fd::{AsRawFd, BorrowedFd};
 
     use rustix::fs::Advice;
     use rustix::io::{Errno, ReadWriteFlags};
@@ -38,10 +38,42 @@ mod linux {
         }
     }
 
-    /// Starts loading a range into the page cache.
-    pub fn read_ahead(file: BorrowedFd, at: u64, count: usize) {
-        // Only a hint: without it the bytes are loaded when they are read.
-        let _ = rustix::fs::fadvise(file, at, NonZero::new(count as u64), Advice::WillNeed);
+    /// Whether the page cache is known to lack some of `bytes`. Linux can tell from 6.5 on.
+    #[allow(unsafe_code)]
+    pub fn lacks(file: BorrowedFd, bytes: Range<u64>) -> bool {
+        const CACHESTAT: libc::c_long = 451;
+        let (range, mut pages) = ([bytes.start, bytes.end - bytes.start], [0u64; 5]);
+        // SAFETY: the call reads a start and a length, and writes five counts. It keeps no pointer.
+        let status = unsafe {
+            libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut pages, 0)
+        };
+        let page = rustix::param::page_size() as u64;
+        status == 0 && pages[0] < bytes.end.div_ceil(page) - bytes.start / page
+    }
+
+    /// Lets the page cache drop what it has of `bytes`, which is only a hint.
+    pub fn forget(file: BorrowedFd, bytes: Range<u64>) {
+        if let Some(size) = NonZero::new(bytes.end - bytes.start) {
+            let _ = rustix::fs::fadvise(file, bytes.start, Some(size), Advice::DontNeed);
+        }
+    }
+
+    /// Hands `bytes` to the disk and waits, without making them durable. A failure is that of a
+    /// sync, which will not report it again.
+    #[allow(unsafe_code)]
+    pub fn write_back(file: BorrowedFd, bytes: Range<u64>) -> io::Result<()> {
+        let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+        let (start, size) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        // SAFETY: the call takes only numbers, and `file` is open.
+        if unsafe { libc::sync_file_range(file.as_raw_fd(), start, size, flags) } == 0 {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        match Errno::from_io_error(&error) {
+            // It was not tried, so the sync does it all.
+            Some(Errno::NOSYS | Errno::PERM | Errno::INVAL | Errno::OPNOTSUPP) => Ok(()),
+            _ => Err(error),
+        }
     }
 
     /// Sets blocks aside for a file to grow into. Its size stays as it is.
@@ -95,7 +127,17 @@ mod portable {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn read_ahead(_file: BorrowedFd, _at: u64, _count: usize) {}
+    pub fn lacks(_file: BorrowedFd, _bytes: Range<u64>) -> bool {
+        false
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn forget(_file: BorrowedFd, _bytes: Range<u64>) {}
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn write_back(_file: BorrowedFd, _bytes: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
 
     #[cfg(not(target_os = "linux"))]
     pub fn reserve(_file: BorrowedFd, _bytes: Range<u64>) {}

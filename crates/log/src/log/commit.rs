@@ -74,7 +74,7 @@ impl Pending {
         let _ = self.log.raise_durable_end(self.end, self.generation);
     }
 
-    pub fn sync(self) {
+    pub fn sync(&self) {
         // Any other failure stops the log, which reports it to everyone who waits.
         if self.log.sync_to_end().is_err_and(|error| error.is_out_of_descriptors()) {
             self.log.schedule_commit(Duration::from_millis(100));

@@ -1,6 +1,7 @@
 //! Bringing everything that is derived from the log up to date on disk, and closing the log.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::journal::News;
 use crate::producers::Producers;
 use crate::segment::{Place, Segment};
 use crate::snapshot::{self, SnapshotEntry};
-use crate::{Error, Offset, Result, Timestamp, layout};
+use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
 /// What the log's small files hold.
 pub(super) struct Upkeep {
@@ -72,11 +73,18 @@ impl Core {
 
     /// What recovery would have to read.
     pub(crate) fn unflushed_bytes(&self) -> u64 {
+        self.unflushed().iter().map(|(_, bytes)| bytes.end.0 - bytes.start.0).sum()
+    }
+
+    /// Does most of the work of a sync, gently.
+    pub(crate) fn write_back(&self) {
+        self.unflushed().into_iter().for_each(|(segment, bytes)| segment.data.write_back(bytes));
+    }
+
+    fn unflushed(&self) -> Vec<(Arc<Segment>, Range<Position>)> {
         let view = self.view.lock();
         let (segment, position) = view.unflushed_from();
-        let parts =
-            view.parts_after(segment, position).into_iter().filter(|_| view.stopped.is_none());
-        parts.map(|(_, bytes)| bytes.end.0 - bytes.start.0).sum()
+        if view.stopped.is_none() { view.parts_after(segment, position) } else { Vec::new() }
     }
 
     pub(super) fn take_stock(&self, upkeep: &Upkeep, writer: &mut Writer) -> Result<Stock> {

@@ -270,7 +270,8 @@ impl Window {
             self.start.filter(|&start| start < stop && stop <= start + request.max_bytes)
             && segment.next_wound(start)?.is_none()
         {
-            let batches = FileRange::new(segment.clone(), segment.data.get()?, start..stop);
+            let batches =
+                FileRange::new(segment.clone(), segment.data.get_with(patience)?, start..stop);
             return Ok(Some((Some(batches), self.next.is_some())));
         }
         let Some((scan, first)) = segment.seek(from, stop, patience)? else { return Ok(None) };

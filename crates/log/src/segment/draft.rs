@@ -7,7 +7,7 @@ use chiplog_record::Header;
 use super::index::encode;
 use super::outline::Outline;
 use super::{Aborted, Home, Segment};
-use crate::fs::{Draw, File, Mode};
+use crate::fs::{Draw, File, HELPING, Mode};
 use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -21,6 +21,7 @@ pub(crate) struct Draft {
     /// The aborts whose markers it has.
     pub aborts: Vec<Aborted>,
     written: Position,
+    written_back: Position,
     buffer: Vec<u8>,
     /// When the first of its tombstones expires.
     horizon: Option<Timestamp>,
@@ -38,6 +39,7 @@ impl Draft {
             outline,
             aborts: Vec::new(),
             written: Position(0),
+            written_back: Position(0),
             buffer: Vec::new(),
             horizon: None,
         })
@@ -108,6 +110,9 @@ impl Draft {
         }
         file.write_drawing(self.written, [&self.buffer, more], Draw::Never)?;
         self.written = self.written + self.buffer.len() + more.len();
+        if self.written_back.until(self.written) >= HELPING {
+            file.write_back(std::mem::replace(&mut self.written_back, self.written)..self.written)?;
+        }
         self.buffer.clear();
         Ok(())
     }

@@ -185,6 +185,16 @@ pub(super) enum Search<E> {
 }
 
 impl<E: Entry> Search<E> {
+    /// Fails if `patience` does not reach to mapping the file, which also starts loading it.
+    pub fn check(&self, patience: Patience) -> Result<()> {
+        match (self, patience) {
+            (Self::InFile(InFile { file, .. }), Patience::CacheOnly) => {
+                file.get_with(patience).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn finish(self, early: impl Fn(&E) -> bool) -> Result<Option<E>> {
         match self {
             Self::Done(entry) => Ok(entry),

@@ -128,6 +128,7 @@ impl Segment {
             return Err(Error::NotCached);
         }
         let search = self.outline()?.offsets.search(early);
+        search.check(patience)?;
         search.finish(early)
     }
 

@@ -6,6 +6,7 @@
 mod aborts;
 mod age;
 mod draft;
+mod history;
 mod index;
 mod lookup;
 mod outline;
@@ -25,6 +26,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 pub use aborts::Aborted;
 pub(crate) use draft::Draft;
+pub(crate) use history::History;
 use index::Index;
 pub(crate) use index::{Entry, encode};
 pub use index::{OffsetEntry, TimeEntry};
@@ -133,7 +135,7 @@ impl Segment {
     }
 
     pub fn scan(&self, bytes: Range<Position>, patience: Patience) -> Result<Scan> {
-        Ok(Scan::new(self.data.get()?, self.base, bytes, patience))
+        Ok(Scan::new(self.data.get_with(patience)?, self.base, bytes, patience))
     }
 
     pub fn scan_all(&self) -> Result<Scan> {

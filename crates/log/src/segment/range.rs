@@ -9,7 +9,7 @@ use std::{fmt, io};
 use chiplog_record::HEADER_BYTES;
 
 use super::{Scan, Segment};
-use crate::fs::{File, sys};
+use crate::fs::{File, PAGE, sys};
 use crate::{Error, Offset, Patience, Position, Result};
 
 /// Whole batches in a segment file. It holds the file open, so deletion cannot pull them away.
@@ -88,14 +88,29 @@ impl FileRange {
         }
     }
 
-    /// Makes sure that sending will not wait for the disk, judging by the last byte. With
+    /// Makes sure that sending will not wait for the disk, where the system can tell. With
     /// [`Patience::Wait`] it loads the range; otherwise it may fail with [`Error::NotCached`].
+    ///
+    /// Of what has to be loaded, a store keeps only the latest 32 MiB in the page cache.
     pub fn load(&self, patience: Patience) -> Result<()> {
-        if let (Patience::Wait, Some(file)) = (patience, self.file.descriptor()) {
-            sys::read_ahead(file, self.bytes.start.0, self.size());
+        const PIECE: usize = 256 << 10;
+        let Range { start, end } = self.bytes;
+        let lacks = |file| self.size() > PAGE && sys::lacks(file, start.0..end.0);
+        // That counts pages which are still on their way, and the last is the latest of those.
+        let cached = match self.file.descriptor().is_some_and(lacks) {
+            true => Err(Error::NotCached),
+            false => {
+                self.file.read_at(Position(end.0.saturating_sub(1)), &mut [0], Patience::CacheOnly)
+            }
+        };
+        if !(patience == Patience::Wait && matches!(cached, Err(Error::NotCached))) {
+            return cached;
         }
-        let last = Position(self.bytes.end.0.saturating_sub(1));
-        self.file.read_at(last, &mut [0], patience)
+        self.pin.0.home.env.history.note(&self.pin.0, start..end);
+        let mut buffer = vec![0; PIECE.min(self.size())];
+        (start.0..end.0).step_by(PIECE).map(Position).try_for_each(|at| {
+            self.file.read_at(at, &mut buffer[..PIECE.min(at.until(end))], Patience::Wait)
+        })
     }
 
     pub(crate) fn scan(&self) -> Scan {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Shared;
 use crate::journal::Group;
-use crate::log::Pending;
-use crate::{Durability, Error, Result};
+use crate::log::{Core, Pending};
+use crate::{Durability, Error, Result, parallel};
 
 /// A group that has grown this large is synced, and the rest of the commit forms another.
 const LARGEST_GROUP: usize = 4 << 20;
@@ -36,7 +36,7 @@ impl Shared {
             // Only the journal's timer has come, so the logs are quiet.
             *group = Group::default();
         }
-        large.into_iter().for_each(Pending::sync);
+        parallel::map(&large, self.env.disk.depth, Pending::sync);
         if let Err(error) = self.env.journal.settle(&self.env) {
             self.fail_synced_logs(&error);
         }
@@ -77,15 +77,20 @@ impl Shared {
     fn release_previous_lap(&self) -> Result<()> {
         let env = &self.env;
         let Some((lap, holders)) = env.journal.previous() else { return Ok(()) };
-        let mut stuck = BTreeSet::new();
-        for (generation, (name, log)) in holders {
-            let is_synced = log.upgrade().is_some_and(|log| log.sync_to_end().is_ok());
-            if !is_synced
-                && env.checkpoints.get(&name).is_some_and(|log| log.generation == generation)
-            {
-                stuck.insert(generation);
-            }
-        }
+        let (open, logs): (Vec<_>, Vec<_>) = holders
+            .iter()
+            .filter_map(|(generation, (_, log))| Some((*generation, log.upgrade()?)))
+            .unzip();
+        let outcomes = open.into_iter().zip(self.sync_each(&logs, Core::sync_to_end));
+        let synced: BTreeSet<_> = outcomes
+            .filter_map(|(generation, outcome)| outcome.ok().map(|()| generation))
+            .collect();
+        let is_stuck = |generation: &u64, name| {
+            !synced.contains(generation)
+                && env.checkpoints.get(name).is_some_and(|log| log.generation == *generation)
+        };
+        let stuck = holders.iter().filter(|(generation, (name, _))| is_stuck(generation, name));
+        let stuck: BTreeSet<_> = stuck.map(|(generation, _)| *generation).collect();
         if !stuck.is_empty() {
             env.journal.set_aside(&env.disk, lap, &stuck)?;
         }

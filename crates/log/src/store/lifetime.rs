@@ -13,6 +13,7 @@ use crate::env::{Chore, Clock, Env};
 use crate::fs::Disk;
 use crate::identity::Meta;
 use crate::journal::{Contents, Journal};
+use crate::log::Core;
 use crate::space::{LOG_COVER, Space};
 use crate::{Error, LogName, Result, layout};
 
@@ -51,6 +52,7 @@ impl Shared {
             files: Cache::new(&disk, options.max_open_files),
             maps: Cache::new(&disk, options.max_maps),
             pins_left: isize::try_from(options.max_open_files / 2).unwrap_or(isize::MAX).into(),
+            history: Default::default(),
             checkpoints: Checkpoints::new(&disk, dir, table),
             journal,
             space,
@@ -109,7 +111,7 @@ impl Shared {
     pub(super) fn close(&self) -> Result<()> {
         let env = &self.env;
         self.scrubbing.lock().take();
-        let closed: Vec<_> = self.open_logs().iter().map(|log| log.close()).collect();
+        let closed = self.sync_each(&self.open_logs(), Core::close);
         env.checkpoints.save()?;
         closed.into_iter().collect::<Result<()>>()?;
         let is_clean = |slot: &Slot| matches!(slot, Slot::Open(_) | Slot::Unopened { clean: true });

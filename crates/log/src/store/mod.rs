@@ -27,7 +27,7 @@ use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
 use crate::journal::Group;
 use crate::log::Core;
-use crate::{Error, LogName, Result, Timestamp};
+use crate::{Error, LogName, Result, Timestamp, parallel};
 
 /// A directory of logs, which only one store at a time can have open.
 ///
@@ -164,6 +164,13 @@ impl Drop for Owner {
 impl Shared {
     fn open_logs(&self) -> Vec<Arc<Core>> {
         self.logs.lock().values().filter_map(Slot::core).collect()
+    }
+
+    /// Does `work`, which syncs, to each log. Their batches go to the disk in turn, which leaves
+    /// room for commits, and then all wait for it together.
+    fn sync_each<T: Send>(&self, logs: &[Arc<Core>], work: impl Fn(&Core) -> T + Sync) -> Vec<T> {
+        logs.iter().for_each(|log| log.write_back());
+        parallel::map(logs, self.env.disk.depth, |log| work(log))
     }
 }
 

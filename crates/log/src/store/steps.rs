@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Shared;
 use crate::env::Chore;
-use crate::log::Job;
+use crate::log::{Core, Job};
 use crate::{Error, Result, Timestamp};
 
 /// Retention first runs this soon, so that a store which is restarted often still has it.
@@ -20,12 +20,21 @@ const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 impl Shared {
     /// Does the chores that are due. One that fails is reported, and the others go on.
     pub fn do_chores(&self) {
-        for chore in self.env.chores.take(self.env.now()) {
+        let mut chores = self.env.chores.take(self.env.now()).into_iter().peekable();
+        while let Some(chore) = chores.next() {
             match chore {
                 Chore::Delete(paths) => self.delete(&paths),
                 // Closing the store saves everything anyway.
                 _ if self.env.chores.is_stopped() => {}
-                Chore::Flush(log) => self.report(log.upgrade().map_or(Ok(()), |log| log.flush())),
+                Chore::Flush(log) => {
+                    let mut logs = Vec::from_iter(log.upgrade());
+                    while let Some(Chore::Flush(log)) =
+                        chores.next_if(|next| matches!(next, Chore::Flush(_)))
+                    {
+                        logs.extend(log.upgrade());
+                    }
+                    self.flush(&logs);
+                }
                 Chore::BoundRecovery => self.bound_recovery(),
                 Chore::Checkpoint => self.checkpoint(),
                 Chore::Scrub => self.scrub_a_little(),
@@ -86,10 +95,18 @@ impl Shared {
             return;
         }
         logs.sort_by_key(|(bytes, _)| *bytes);
+        let mut largest = Vec::new();
         while let Some((bytes, log)) = logs.pop().filter(|_| total > quarter) {
-            self.report(log.flush());
+            largest.push(log);
             total -= bytes;
         }
+        self.flush(&largest);
+    }
+
+    fn flush(&self, logs: &[Arc<Core>]) {
+        // Closing the store saves everything anyway.
+        let flush = |log: &Core| if self.env.chores.is_stopped() { Ok(()) } else { log.flush() };
+        self.sync_each(logs, flush).into_iter().for_each(|flushed| self.report(flushed));
     }
 
     fn make_room(&self) {
@@ -102,10 +119,9 @@ impl Shared {
     fn checkpoint(&self) {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
         self.expire_producers();
-        for log in self.open_logs() {
-            self.report(log.rest(false));
-            self.report(log.flush());
-        }
+        let logs = self.open_logs();
+        logs.iter().for_each(|log| self.report(log.rest(false)));
+        self.flush(&logs);
         self.report(self.env.checkpoints.save());
         self.env.journal.turn(&self.env);
         // This makes the reserve whole again, also if nobody appends.
