@@ -11,7 +11,20 @@ from pathlib import Path
 
 from harness import chiplog, kafka
 from harness.process import unwind_on_sigterm
-from sidebyside import compaction, paths, report, restart, synced, throughput
+from sidebyside import (
+    bare,
+    chart,
+    cold,
+    compaction,
+    growth,
+    paths,
+    report,
+    restart,
+    stalls,
+    synced,
+    targets,
+    throughput,
+)
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
@@ -24,6 +37,12 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "synced-widths": synced.widths_benchmark,
     "restart": restart.benchmark,
     "restart-large": lambda mib: restart.large_benchmark(10 * mib),
+    "stalls": stalls.benchmark,
+    "cold": cold.benchmark,
+    "partitions": growth.partitions_benchmark,
+    "connections": growth.connections_benchmark,
+    "lookups": growth.lookups_benchmark,
+    "cores": growth.cores_benchmark,
 }
 
 
@@ -32,14 +51,16 @@ def main() -> None:
     unwind_on_sigterm()
     # Built now, so that a broken build shows before Kafka has run for a minute.
     chiplog.binary()
+    bare.binary()
 
     print(
         f"{os.cpu_count()} cores, Kafka {kafka.version()}. "
-        f"Medians of {options.rounds}; in brackets, the ratio to Kafka's figure.",
+        f"Medians of {options.rounds}, with half of their range and the ratio to Kafka's figure.",
         flush=True,
     )
     finished: dict[str, object] = {}
-    document = {
+    summaries: dict[str, report.Results] = {}
+    document: dict[str, object] = {
         "machine": {"platform": platform.platform(), "cores": os.cpu_count()},
         "kafka": kafka.version(),
         "benchmarks": finished,
@@ -49,9 +70,15 @@ def main() -> None:
         results = report.summarise(benchmark.run(options.rounds, options.dir))
         print(f"\n{benchmark.title}\n\n{report.table(results)}", flush=True)
         finished[name] = {"workload": benchmark.workload, "results": results}
+        summaries[name] = results
+        document["leads"] = targets.leads(summaries)
         # Written each time, so that a later failure loses nothing.
         if options.json:
             options.json.write_text(json.dumps(document, default=asdict, indent=2) + "\n")
+    if leads := targets.leads(summaries):
+        print(f"\n{targets.table(leads)}")
+    if options.chart:
+        options.chart.write_text(chart.svg(leads, kafka.version()))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -74,6 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=3, help="trials of each broker (default 3)")
     add("--dir", type=Path, help="where brokers keep data (default: the temporary directory)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures to FILE")
+    add("--chart", type=Path, metavar="FILE", help="also draw the leads over Kafka, as SVG")
     return parser.parse_args()
 
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 from harness import segments, topics
 from harness.broker import Broker, Settings
@@ -10,7 +11,14 @@ from harness.java import java
 from harness.kafka import Kafka
 from harness.process import run
 from sidebyside import proc
-from sidebyside.trial import BASELINE, Benchmark, Contender, Figures, prepare_page_cache
+from sidebyside.trial import (
+    BASELINE,
+    Benchmark,
+    Contender,
+    Figures,
+    in_one_turn,
+    prepare_page_cache,
+)
 from sidebyside.workloads import CLIENT_FLAGS, MIB, LostDataError
 
 SEGMENT_MIB = 128
@@ -34,14 +42,18 @@ class Load:
     keys: int
     record_bytes: int
 
+    @classmethod
+    def usual(cls, mib: int) -> Self:
+        """A million keys in 2 GiB, and in proportion at other sizes."""
+        return cls(mib, 1_000_000 * mib // 2048, record_bytes=200)
+
     @property
     def updates(self) -> int:
         return self.mib * MIB // self.record_bytes
 
 
 def benchmark(mib: int) -> Benchmark:
-    """A million keys in 2 GiB, and in proportion at other sizes."""
-    return _benchmark(Load(mib, 1_000_000 * mib // 2048, record_bytes=200), CONTENDERS)
+    return _benchmark(Load.usual(mib), CONTENDERS)
 
 
 def many_keys_benchmark(mib: int) -> Benchmark:
@@ -58,31 +70,44 @@ def _benchmark(load: Load, contenders: dict[str, Contender]) -> Benchmark:
         return _compact(broker, load)
 
     title = f"Compacting {load.mib} MiB of {load.record_bytes}-byte records with {load.keys:,} keys"
-    return Benchmark(title, {**asdict(load), "segment_mib": SEGMENT_MIB}, contenders, measure)
+    return Benchmark(
+        title, {**asdict(load), "segment_mib": SEGMENT_MIB}, contenders, in_one_turn(measure)
+    )
+
+
+def prepare(broker: Broker, load: Load) -> str:
+    """Returns a new topic that holds the load, and is not set to be compacted yet."""
+    # Cached only to load quickly. Both brokers sync what they compact, whatever this says.
+    topic = topics.create(broker, config={**TOPIC, **broker.CACHED})
+    _changelog("load", broker, topic, load)
+    if (active := segments.base_offsets(broker.partition_dir(topic))[-1]) != load.updates:
+        raise LostDataError(f"the active segment starts at {active}, not at {load.updates}")
+    return topic
+
+
+def compact(broker: Broker, topic: str) -> None:
+    topics.configure(broker, topic, {"cleanup.policy": "compact"})
+    broker.wait_until_compacted(topic, PATIENCE_SECONDS)
+
+
+def _changelog(action: str, broker: Broker, topic: str, load: Load) -> None:
+    numbers = map(str, (load.updates, load.keys, load.record_bytes))
+    run([*java("Changelog", CLIENT_FLAGS), action, broker.address, topic, *numbers])
 
 
 def _compact(broker: Broker, load: Load) -> Figures:
-    def changelog(action: str) -> None:
-        numbers = map(str, (load.updates, load.keys, load.record_bytes))
-        run([*java("Changelog", CLIENT_FLAGS), action, broker.address, topic, *numbers])
-
-    # Cached only to load quickly. Both brokers sync what they compact, whatever this says.
-    topic = topics.create(broker, config={**TOPIC, **broker.CACHED})
-    changelog("load")
-    if (active := segments.base_offsets(broker.partition_dir(topic))[-1]) != load.updates:
-        raise LostDataError(f"the active segment starts at {active}, not at {load.updates}")
+    topic = prepare(broker, load)
     prepare_page_cache(broker.home, load.mib)
 
     pid = broker.process.pid
     proc.reset_peak(pid)
     cpu_before, started = proc.cpu_seconds(pid), time.perf_counter()
-    topics.configure(broker, topic, {"cleanup.policy": "compact"})
-    broker.wait_until_compacted(topic, PATIENCE_SECONDS)
+    compact(broker, topic)
     figures = {
         "compaction, s": time.perf_counter() - started,
         "compaction, broker CPU s": proc.cpu_seconds(pid) - cpu_before,
         "compaction, peak memory, MiB": proc.peak_resident_bytes(pid) / MIB,
     }
 
-    changelog("check")
+    _changelog("check", broker, topic, load)
     return figures

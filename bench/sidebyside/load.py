@@ -72,5 +72,10 @@ def new_topic(name: str, config: Settings) -> list[str]:
     return [f"--topic={name}", *(f"--config={key}={value}" for key, value in config.items())]
 
 
+def has_begun(broker: Broker, topic: str) -> bool:
+    """Whether a load has written to its new topic."""
+    return any(path.stat().st_size for path in broker.partition_dir(topic).glob("*.log"))
+
+
 def _command(broker: Broker, *arguments: str) -> Command:
     return [chiplog.binary(), "bench", *arguments, "--json", "--bootstrap", broker.address]

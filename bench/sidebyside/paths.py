@@ -1,7 +1,10 @@
-"""Each hot path under `chiplog bench`, for Kafka, chiplog and the bare loop."""
+"""Each hot path under `chiplog bench`. Kafka, chiplog and the bare loop take turns at each load."""
 
+import os
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from pathlib import Path
 
 from harness import topics
 from harness.broker import Broker, Settings
@@ -9,104 +12,125 @@ from harness.chiplog import Chiplog
 from harness.kafka import Kafka
 from sidebyside import load, proc
 from sidebyside.bare import Bare
-from sidebyside.trial import BASELINE, Benchmark, Contender, Figures, prepare_page_cache
+from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures, prepare_page_cache
 from sidebyside.workloads import MIB, PARTITIONS, LostDataError
 
-BARE = "bare loop"
 CONTENDERS: dict[str, Contender] = {BASELINE: Kafka, "chiplog": Chiplog, BARE: Bare}
 
 IDLE_SECONDS = 2
 # A load that is bounded by time, and not by size, gets this long for each GiB of `--mib`.
 SECONDS_PER_GIB = 3
-SMALL = ("--partitions=1", "--record-size=100", "--batch-size=100", "--acks=1")
-READS = 4
+# How often the data is read in each fetch load.
+PASSES = 8
+# Five requests in flight, which is the most that one sync can cover.
+SYNC_BYTES = 5 * PARTITIONS * 16 * 1024
 
 
 def benchmark(mib: int) -> Benchmark:
-    def measure(broker: Broker) -> Figures:
+    def measure(broker: Broker) -> Iterator[Figures]:
         time.sleep(IDLE_SECONDS)
         idle_bytes = proc.resident_bytes(broker.process.pid)
-        _Loads(broker, mib, is_warm_up=True).run()
-        return {
-            **_Loads(broker, mib, is_warm_up=False).run(),
-            "start, ms": broker.start_seconds * 1000,
-            "idle memory, MiB": idle_bytes / MIB,
-            "peak memory, MiB": proc.peak_resident_bytes(broker.process.pid) / MIB,
-        }
+        yield {"start, ms": broker.start_seconds * 1000, "idle memory, MiB": idle_bytes / MIB}
+        if isinstance(broker, Kafka):
+            list(_Loads(broker, mib, is_warm_up=True).run())
+        yield {}
+        yield from _Loads(broker, mib, is_warm_up=False).run()
+        yield {"peak memory, MiB": proc.peak_resident_bytes(broker.process.pid) / MIB}
 
-    title = f"The hot paths under chiplog bench, with {2 * mib} MiB in each bulk load"
-    return Benchmark(title, {"mib": 2 * mib, "partitions": PARTITIONS}, CONTENDERS, measure)
+    title = f"The hot paths under chiplog bench, with {mib} MiB in each bulk load"
+    return Benchmark(title, {"mib": mib, "partitions": PARTITIONS}, CONTENDERS, measure)
 
 
 class _Loads:
     def __init__(self, broker: Broker, mib: int, is_warm_up: bool) -> None:
-        self.broker, self.is_warm_up = broker, is_warm_up
-        self.mib = mib // 2 + 1 if is_warm_up else 2 * mib
+        self.broker, self.mib, self.is_warm_up = broker, mib, is_warm_up
         self.duration = f"--duration={SECONDS_PER_GIB * 1000 * mib // 1024 + 100}ms"
 
-    def run(self) -> Figures:
-        parts: list[Callable[[], Figures]] = [self.bulk, self.small, self.codecs, self.latency]
-        return {name: figure for part in parts for name, figure in part().items()}
-
-    def bulk(self) -> Figures:
+    def run(self) -> Iterator[Figures]:
         topic = topics.unused_name()
-        size = f"--size={self.mib}MiB"
-        written = self.write(self.broker.CACHED, "produce", size, "--acks=1", topic=topic)
-        figures = _bulk_figures("produce", written)
-        for consumers in (1, 8):
-            figures |= self.fetch(topic, consumers, written.records)
-        # Without configs, chiplog syncs and Kafka does not.
-        return figures | _bulk_figures("acks=all", self.write({}, "produce", size, "--acks=all"))
+        written = self.bulk(self.broker.CACHED, "--acks=1", topic=topic)
+        yield _per_gib("produce", written)
+        yield self.fetch(topic, 1, written.records)
+        yield self.fetch(topic, PASSES, written.records)
+        yield self.acks_all()
+        yield self.small()
+        yield self.compressed("lz4")
+        yield self.compressed("zstd")
+        yield self.latency()
 
     def fetch(self, topic: str, consumers: int, records: int) -> Figures:
-        prepare_page_cache(self.broker.home, 0)
-        passes = max(READS, consumers)
-        size = f"--size={passes * self.mib}MiB"
-        repeat = ["--repeat", size] if consumers < passes else []
-        read = load.bench(self.broker, "consume", topic, f"--consumers={consumers}", *repeat)
-        if not repeat and read.records != consumers * records:
-            raise LostDataError(f"{consumers} consumers read {read.records} of {records} each")
-        return _bulk_figures(f"fetch, {consumers} consumer{'s' * (consumers > 1)}", read)
+        os.sync()
+        # The system may have dropped some of the data meanwhile.
+        for path in self.broker.data_dir.rglob("*"):
+            if path.is_file() and path.stat().st_size > MIB and topic in str(path):
+                _read_through(path)
+        more = ["--repeat", f"--size={PASSES * self.mib}MiB"] if consumers == 1 else []
+        read = load.bench(self.broker, "consume", topic, f"--consumers={consumers}", *more)
+        if read.records < (consumers if consumers > 1 else PASSES - 1) * records:
+            raise LostDataError(f"{consumers} consumers read only {read.records} records")
+        return _per_gib(f"fetch by {consumers}", read)
+
+    def acks_all(self) -> Figures:
+        """Without configs, chiplog syncs and Kafka does not."""
+        if isinstance(self.broker, Bare):
+            return {"acks=all, MiB/s": _disk_speed(self.broker.home, self.mib)}
+        return {} if self.is_warm_up else _per_gib("acks=all", self.bulk({}, "--acks=all"))
 
     def small(self) -> Figures:
-        written = self.write(self.broker.CACHED, "produce", self.duration, *SMALL)
+        shape = ("--partitions=1", "--record-size=100", "--batch-size=100", "--acks=1")
+        written = self.write(self.broker.CACHED, self.mib // 16, "produce", self.duration, *shape)
         return {
-            "100-byte requests/s": written.requests_per_second,
-            "100-byte requests, CPU µs each": written.cpu_us_per_request,
+            "one record, requests/s": written.requests_per_second,
+            "one record, CPU µs/request": written.cpu_us_per_request,
         }
 
-    def codecs(self) -> Figures:
-        figures: Figures = {}
-        for codec in ("lz4", "zstd"):
-            shape = (f"--compression={codec}", "--record-size=100", "--acks=1")
-            arguments = ("produce", f"--size={self.mib // 2 + 1}MiB", *shape)
-            full = trusting = self.write(self.broker.CACHED, *arguments)
-            if type(self.broker) is Chiplog:
-                trusting = self.write({**self.broker.CACHED, "validation": "header"}, *arguments)
-            figures |= _bulk_figures(codec, full)
-            figures |= _bulk_figures(f"{codec}, validation=header", trusting)
+    def compressed(self, codec: str) -> Figures:
+        shape = (f"--compression={codec}", "--record-size=100", "--acks=1")
+        figures = _per_gib(codec, self.bulk(self.broker.CACHED, *shape))
+        if type(self.broker) is Chiplog:
+            trusting = self.bulk({**self.broker.CACHED, "validation": "header"}, *shape)
+            figures |= _per_gib(f"{codec} with validation=header", trusting)
         return figures
 
     def latency(self) -> Figures:
         # The warm-up is faster, so that the JVM has compiled this path.
-        rate = f"--rate={10_000 if self.is_warm_up else 2000}"
+        rate = f"--rate={10_000 if self.is_warm_up else 1000}"
         arguments = ("latency", self.duration, rate, "--record-size=100", "--acks=1")
-        timed = self.write(self.broker.CACHED, *arguments).latency_us
+        timed = self.write(self.broker.CACHED, 1, *arguments).latency_us
         return {f"produce to fetch, {share} µs": timed[share] for share in ("p50", "p99")}
 
-    def write(self, config: Settings, *arguments: str, topic: str = "") -> load.Outcome:
-        prepare_page_cache(self.broker.home, 0 if self.is_warm_up else _mib_of(arguments))
+    def bulk(self, config: Settings, *shape: str, topic: str = "") -> load.Outcome:
+        mib = self.mib // 2 + 1 if self.is_warm_up else self.mib
+        return self.write(config, mib, "produce", f"--size={mib}MiB", *shape, topic=topic)
+
+    def write(self, config: Settings, mib: int, *arguments: str, topic: str = "") -> load.Outcome:
+        if not self.is_warm_up:
+            prepare_page_cache(self.broker.home, mib + mib // 8)
         new = load.new_topic(topic or topics.unused_name(), config)
         return load.bench(self.broker, *arguments, *new)
 
 
-def _mib_of(arguments: tuple[str, ...]) -> int:
-    sizes = [each.removeprefix("--size=") for each in arguments if each.startswith("--size=")]
-    return int(sizes[0].removesuffix("MiB")) if sizes else 256
-
-
-def _bulk_figures(name: str, outcome: load.Outcome) -> Figures:
+def _per_gib(name: str, outcome: load.Outcome) -> Figures:
     return {
         f"{name}, MiB/s": outcome.mib_per_second,
         f"{name}, CPU s/GiB": outcome.cpu_seconds_per_gib,
     }
+
+
+def _read_through(path: Path) -> None:
+    with path.open("rb", buffering=0) as file:
+        block = bytearray(MIB)
+        while file.readinto(block):
+            pass
+
+
+def _disk_speed(directory: Path, mib: int) -> float:
+    """MiB/s of appending to one file, with a sync after as much as a producer has in flight."""
+    block, count = os.urandom(SYNC_BYTES), mib * MIB // SYNC_BYTES + 1
+    prepare_page_cache(directory, mib)
+    with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+        started = time.perf_counter()
+        for _ in range(count):
+            file.write(block)
+            os.fdatasync(file.fileno())
+        return count * SYNC_BYTES / MIB / (time.perf_counter() - started)

@@ -12,7 +12,7 @@ from harness.chiplog import Chiplog
 from harness.clients.base import Record
 from harness.kafka import Kafka
 from harness.process import wait_until
-from sidebyside.trial import BASELINE, Benchmark, Contender, Figures
+from sidebyside.trial import BASELINE, Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, RECORD_BYTES, LostDataError
 
 KILLS = 5
@@ -48,7 +48,7 @@ def _benchmark(mib: int, contenders: dict[str, Contender]) -> Benchmark:
     title = (
         f"From exec to the first write, after each of {KILLS} kills with {mib} MiB or more stored"
     )
-    return Benchmark(title, {"mib": mib, "kills": KILLS}, contenders, measure)
+    return Benchmark(title, {"mib": mib, "kills": KILLS}, contenders, in_one_turn(measure))
 
 
 def _restarts(broker: Broker, partitions: int, mib: int) -> list[float]:

@@ -11,7 +11,14 @@ from harness.chiplog import Chiplog
 from harness.clients.base import Record
 from harness.kafka import Kafka
 from sidebyside import proc
-from sidebyside.trial import BASELINE, Benchmark, Contender, Figures, prepare_page_cache
+from sidebyside.trial import (
+    BASELINE,
+    Benchmark,
+    Contender,
+    Figures,
+    in_one_turn,
+    prepare_page_cache,
+)
 from sidebyside.workloads import MIB, RECORD_BYTES, LostDataError
 
 WIDTH = 64
@@ -41,7 +48,7 @@ def _benchmark(mib: int, widths: tuple[int, ...], contenders: dict[str, Contende
         f"Synced requests with {RECORD_BYTES} bytes for each partition, {wire.IN_FLIGHT} in flight",
         {"mib": mib, "seconds": SECONDS, "record_bytes": RECORD_BYTES, "in_flight": wire.IN_FLIGHT},
         contenders,
-        measure,
+        in_one_turn(measure),
     )
 
 

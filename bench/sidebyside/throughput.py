@@ -7,7 +7,14 @@ from harness.broker import Broker
 from harness.chiplog import Chiplog
 from harness.kafka import Kafka
 from sidebyside import proc, workloads
-from sidebyside.trial import BASELINE, Benchmark, Contender, Figures, prepare_page_cache
+from sidebyside.trial import (
+    BASELINE,
+    Benchmark,
+    Contender,
+    Figures,
+    in_one_turn,
+    prepare_page_cache,
+)
 from sidebyside.workloads import MIB, PARTITIONS, RECORD_BYTES
 
 CONTENDERS: dict[str, Contender] = {
@@ -24,7 +31,7 @@ def benchmark(mib: int) -> Benchmark:
         f"{mib} MiB of {RECORD_BYTES}-byte records over {PARTITIONS} partitions",
         {"mib": mib, "record_bytes": RECORD_BYTES, "partitions": PARTITIONS},
         CONTENDERS,
-        lambda broker: _measure(broker, mib),
+        in_one_turn(lambda broker: _measure(broker, mib)),
     )
 
 

@@ -63,11 +63,14 @@ class Connection:
         encoded = (batches.encode([Record(None, value)]) for value in values)
         requests = (produce_request(topic, dict.fromkeys(partitions, batch)) for batch in encoded)
         self._socket.sendall(b"".join(requests))
-        return [each for _ in values for each in produced(self._receive())]
+        return [each for _ in values for each in produced(self.receive())]
+
+    def send(self, request: bytes) -> None:
+        self._socket.sendall(request)
 
     def call(self, request: bytes) -> Reply:
         self._socket.sendall(request)
-        return self._receive()
+        return self.receive()
 
     def pipeline(self, requests: Iterable[bytes]) -> Iterator[Reply]:
         """The replies, in order. A request is taken only when fewer than `IN_FLIGHT` wait."""
@@ -76,12 +79,12 @@ class Connection:
             self._socket.sendall(request)
             waiting += 1
             if waiting == IN_FLIGHT:
-                yield self._receive()
+                yield self.receive()
                 waiting -= 1
         for _ in range(waiting):
-            yield self._receive()
+            yield self.receive()
 
-    def _receive(self) -> Reply:
+    def receive(self) -> Reply:
         position = self._received
         size, _correlation_id = struct.unpack(">ii", self._read(8))
         return Reply(self._read(size - 4), position)

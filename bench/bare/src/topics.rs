@@ -41,8 +41,8 @@ impl Topics {
             if topics.contains_key(topic.name.as_str()) {
                 result.error_code = ResponseError::TopicAlreadyExists.code();
             } else {
-                let create =
-                    |at| Partition::create(&self.dir.join(format!("{}-{at}", topics.len())));
+                let name = topic.name.replace('/', "_");
+let create = |at| Partition::create(&self.dir.join(format!("{name}-{at}")));
                 let partitions = (0..topic.num_partitions).map(create).collect::<Result<_>>()?;
                 topics.insert(topic.name.to_string(), partitions);
             }
