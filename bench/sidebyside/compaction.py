@@ -97,7 +97,7 @@ def _changelog(action: str, broker: Broker, topic: str, load: Load) -> None:
 
 def _compact(broker: Broker, load: Load) -> Figures:
     topic = prepare(broker, load)
-    prepare_page_cache(broker.home, load.mib)
+    prepare_page_cache(load.mib)
 
     pid = broker.process.pid
     proc.reset_peak(pid)

@@ -105,7 +105,7 @@ class _Loads:
 
     def write(self, config: Settings, mib: int, *arguments: str, topic: str = "") -> load.Outcome:
         if not self.is_warm_up:
-            prepare_page_cache(self.broker.home, mib + mib // 8)
+            prepare_page_cache(mib + mib // 8)
         new = load.new_topic(topic or topics.unused_name(), config)
         return load.bench(self.broker, *arguments, *new)
 
@@ -127,7 +127,7 @@ def _read_through(path: Path) -> None:
 def _disk_speed(directory: Path, mib: int) -> float:
     """MiB/s of appending to one file, with a sync after as much as a producer has in flight."""
     block, count = os.urandom(SYNC_BYTES), mib * MIB // SYNC_BYTES + 1
-    prepare_page_cache(directory, mib)
+    prepare_page_cache(mib)
     with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
         started = time.perf_counter()
         for _ in range(count):

@@ -107,7 +107,7 @@ class _Trial:
 
     def settle(self) -> None:
         self.await_deletions()
-        prepare_page_cache(self.broker.home, 2 * self.mib)
+        prepare_page_cache(2 * self.mib)
 
     def await_deletions(self) -> None:
         wait_until(

@@ -59,7 +59,7 @@ def _load(broker: Broker, width: int, mib: int) -> Figures:
     request = wire.produce_request(topic, dict(enumerate(batches.encode([r]) for r in records)))
     # Reads a reply's errors in one step, so that the client takes little of the machine.
     errors = struct.Struct(f">{len(wire.one_topic(topic, []))}x" + "4xh24x" * width)
-    prepare_page_cache(broker.home, mib)
+    prepare_page_cache(mib)
 
     with wire.Connection(broker.address) as connection:
         pid, answered = broker.process.pid, 0

@@ -41,7 +41,7 @@ def _measure(broker: Broker, mib: int) -> Figures:
     idle_bytes = proc.resident_bytes(broker.process.pid)
 
     _produce_and_consume(broker, records)
-    prepare_page_cache(broker.home, mib)
+    prepare_page_cache(mib)
     produced, consumed, in_group = _produce_and_consume(broker, records)
 
     return {

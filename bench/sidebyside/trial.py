@@ -1,5 +1,6 @@
 """What every benchmark is made of: rounds, each with new brokers that are then deleted."""
 
+import mmap
 import os
 import shutil
 import sys
@@ -71,14 +72,11 @@ def in_one_turn(measure: Callable[[Broker], Figures]) -> Callable[[Broker], Iter
     return turn
 
 
-def prepare_page_cache(directory: Path, mib: int) -> None:
+def prepare_page_cache(mib: int) -> None:
     """Gives every contender the same start: nothing dirty, and free pages that have been used.
 
     On a virtual machine the first touch of a page costs several times a later one, and the cost
     would be charged to whichever broker happened to get new pages.
     """
     os.sync()
-    block = bytes(MIB)
-    with tempfile.TemporaryFile(dir=directory) as scratch:
-        for _ in range(mib):
-            scratch.write(block)
+    mmap.mmap(-1, mib * MIB + 1, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()

@@ -42,7 +42,7 @@ impl Topics {
                 result.error_code = ResponseError::TopicAlreadyExists.code();
             } else {
                 let name = topic.name.replace('/', "_");
-let create = |at| Partition::create(&self.dir.join(format!("{name}-{at}")));
+                let create = |at| Partition::create(&self.dir.join(format!("{name}-{at}")));
                 let partitions = (0..topic.num_partitions).map(create).collect::<Result<_>>()?;
                 topics.insert(topic.name.to_string(), partitions);
             }

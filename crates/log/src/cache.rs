@@ -9,7 +9,7 @@ use std::{io, mem};
 
 use parking_lot::Mutex;
 
-use crate::fs::{Disk, Draw, File, HELPING, Map, Mode};
+use crate::fs::{Disk, Draw, File, Map, Mode};
 use crate::{Error, Patience, Position, Result};
 
 /// Something that can be had again from its path.
@@ -190,20 +190,15 @@ impl Lazy<File> {
         file.write_drawing(at, parts, draw).map(|()| self.dirty.store(true, SeqCst))
     }
 
-    /// Hands the disk all but the last [`HELPING`] of `bytes`. The next `sync` tells how that went.
+    /// Does a part of the next `sync`, which tells how it went.
     pub fn write_back(&self, bytes: Range<Position>) {
-        let ends = (bytes.start.0..bytes.end.0).step_by(HELPING).skip(1);
-        for end in ends {
-            let mut last_sync = self.last_sync.lock();
-            let Some(file) =
-                self.if_open().filter(|_| last_sync.is_ok() && self.dirty.load(SeqCst))
-            else {
-                return;
-            };
-            *last_sync = file.write_back(Position(end - HELPING as u64)..Position(end));
-            // A commit may be waiting to sync this file.
-            parking_lot::MutexGuard::unlock_fair(last_sync);
+        let mut last_sync = self.last_sync.lock();
+        if let Some(file) = self.if_open().filter(|_| last_sync.is_ok() && self.dirty.load(SeqCst))
+        {
+            *last_sync = file.write_back(bytes);
         }
+        // A commit may be waiting to sync this file.
+        parking_lot::MutexGuard::unlock_fair(last_sync);
     }
 
     pub fn truncate(&self, file: &Arc<File>, size: Position) -> Result<()> {

@@ -234,8 +234,8 @@ impl Disk {
 /// What a disk loses at once, if it cannot read a sector.
 pub(crate) const PAGE: usize = 4096;
 
-/// Background work hands the disk this much at a time, so that a commit never queues behind more.
-pub(crate) const HELPING: usize = 2 << 20;
+/// Background work syncs this much at a time, so that a commit never queues behind more.
+pub(crate) const HELPING: usize = 1 << 20;
 
 pub(crate) struct File {
     pub path: PathBuf,

@@ -58,22 +58,12 @@ mod linux {
         }
     }
 
-    /// Hands `bytes` to the disk and waits, without making them durable. A failure is that of a
-    /// sync, which will not report it again.
-    #[allow(unsafe_code)]
+    /// Syncs only `bytes`, which `msync` can do through a map that nothing touches.
     pub fn write_back(file: BorrowedFd, bytes: Range<u64>) -> io::Result<()> {
-        let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
-        let (start, size) = (bytes.start as _, (bytes.end - bytes.start) as _);
-        // SAFETY: the call takes only numbers, and `file` is open.
-        if unsafe { libc::sync_file_range(file.as_raw_fd(), start, size, flags) } == 0 {
-            return Ok(());
-        }
-        let error = io::Error::last_os_error();
-        match Errno::from_io_error(&error) {
-            // It was not tried, so the sync does it all.
-            Some(Errno::NOSYS | Errno::PERM | Errno::INVAL | Errno::OPNOTSUPP) => Ok(()),
-            _ => Err(error),
-        }
+        let size = (bytes.end - bytes.start) as usize;
+        // Without a map nothing has been tried, and the next sync does it all.
+        let map = memmap2::MmapOptions::new().offset(bytes.start).len(size).map_raw(&file);
+        map.map_or(Ok(()), |map| map.flush())
     }
 
     /// Sets blocks aside for a file to grow into. Its size stays as it is.

@@ -122,7 +122,7 @@ impl Core {
         drop(view);
 
         let sync = || {
-            segments.iter().try_for_each(|segment| segment.data.sync())?;
+            segments.iter().try_for_each(|segment| segment.sync())?;
             if segments.iter().any(|segment| !segment.named.load(SeqCst)) {
                 self.env().disk.sync_dir(&self.home.dir)?;
                 segments.iter().for_each(|segment| segment.named.store(true, SeqCst));

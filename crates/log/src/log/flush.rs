@@ -11,6 +11,7 @@ use super::append::Writer;
 use crate::agenda::AT_ONCE;
 use crate::env::Chore;
 use crate::epochs::Epochs;
+use crate::fs::HELPING;
 use crate::journal::News;
 use crate::producers::Producers;
 use crate::segment::{Place, Segment};
@@ -76,9 +77,16 @@ impl Core {
         self.unflushed().iter().map(|(_, bytes)| bytes.end.0 - bytes.start.0).sum()
     }
 
-    /// Does most of the work of a sync, gently.
+    /// Whether syncing it in one go would keep the disk from commits for long.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.unflushed().iter().map(|(segment, _)| segment.backlog()).sum::<usize>() > HELPING
+    }
+
+    /// Leaves little for the next sync to do, unless appends outrun the disk.
     pub(crate) fn write_back(&self) {
-        self.unflushed().into_iter().for_each(|(segment, bytes)| segment.data.write_back(bytes));
+        for _ in (0..4).take_while(|_| self.has_backlog()) {
+            self.unflushed().iter().for_each(|(segment, _)| segment.write_back());
+        }
     }
 
     fn unflushed(&self) -> Vec<(Arc<Segment>, Range<Position>)> {

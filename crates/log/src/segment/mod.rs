@@ -40,7 +40,7 @@ pub(crate) use side::{keep_aside, side_path};
 
 use crate::cache::Lazy;
 use crate::env::Env;
-use crate::fs::{File, Mode};
+use crate::fs::{File, HELPING, Mode};
 use crate::{Error, LogConfig, LogName, Offset, Patience, Position, Result, Timestamp, layout};
 
 /// An index's entries go to its file once this many are in memory.
@@ -61,6 +61,8 @@ pub(crate) struct Segment {
     pub data: Arc<Lazy<File>>,
     /// The bytes of whole batches. It grows under the outline's lock, after they are written.
     size: AtomicU64,
+    /// About how far the file has been synced. Nothing but the pace of syncs depends on it.
+    written_back: AtomicU64,
     /// Loaded on first use.
     outline: Mutex<Option<Box<Outline>>>,
     /// Set once the segment is known to have the marker of an abort.
@@ -92,6 +94,7 @@ impl Segment {
             base,
             data: home.env.files.lazy(layout::file(&home.dir, base, layout::LOG)),
             size: AtomicU64::new(size.0),
+            written_back: AtomicU64::new(size.0),
             outline: Mutex::new(None),
             aborts: OnceLock::new(),
             named: AtomicBool::new(true),
@@ -156,6 +159,25 @@ impl Segment {
         if let Some(outline) = &mut *self.outline.lock() {
             outline.index_newest();
         }
+    }
+
+    /// The bytes that a sync would have to write.
+    pub fn backlog(&self) -> usize {
+        Position(self.written_back.load(SeqCst)).until(self.size())
+    }
+
+    /// Syncs the present backlog, a helping at a time.
+    pub fn write_back(&self) {
+        let end = self.size();
+        for at in (self.written_back.fetch_max(end.0, SeqCst)..end.0).step_by(HELPING).map(Position)
+        {
+            self.data.write_back(at..end.min(at + HELPING));
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.written_back.fetch_max(self.size().0, SeqCst);
+        self.data.sync()
     }
 
     /// Writes and syncs the index entries that are only in memory. Sets `named` if that makes a file.

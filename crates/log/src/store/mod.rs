@@ -166,11 +166,14 @@ impl Shared {
         self.logs.lock().values().filter_map(Slot::core).collect()
     }
 
-    /// Does `work`, which syncs, to each log. Their batches go to the disk in turn, which leaves
-    /// room for commits, and then all wait for it together.
+    /// Does `work`, which syncs, to each log. Those with little to write wait for the disk together.
+    /// The others take turns and small steps, which leaves room for commits.
     fn sync_each<T: Send>(&self, logs: &[Arc<Core>], work: impl Fn(&Core) -> T + Sync) -> Vec<T> {
-        logs.iter().for_each(|log| log.write_back());
-        parallel::map(logs, self.env.disk.depth, |log| work(log))
+        let turn = Mutex::new(());
+        parallel::map(logs, self.env.disk.depth, |log| {
+            let _turn = log.has_backlog().then(|| turn.lock()).inspect(|_| log.write_back());
+            work(log)
+        })
     }
 }
 
