@@ -17,6 +17,7 @@ from sidebyside import (
     cold,
     compaction,
     growth,
+    memory,
     paths,
     report,
     restart,
@@ -27,6 +28,8 @@ from sidebyside import (
 )
 from sidebyside.trial import Benchmark
 
+# How many times `--mib` a benchmark has in the page cache at once, as a rule.
+WARM_LOADS = 8
 # Each takes `--mib`.
 BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "paths": paths.benchmark,
@@ -67,7 +70,8 @@ def main() -> None:
     }
     for name in options.names or BENCHMARKS:
         benchmark = BENCHMARKS[name](options.mib)
-        results = report.summarise(benchmark.run(options.rounds, options.dir))
+        with memory.warmed(WARM_LOADS * options.mib):
+            results = report.summarise(benchmark.run(options.rounds, options.dir))
         print(f"\n{benchmark.title}\n\n{report.table(results)}", flush=True)
         finished[name] = {"workload": benchmark.workload, "results": results}
         summaries[name] = results

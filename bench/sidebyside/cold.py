@@ -8,7 +8,7 @@ from harness import topics
 from harness.broker import Broker
 from harness.chiplog import Chiplog
 from harness.process import Command, run, wait_until
-from sidebyside import load
+from sidebyside import load, memory
 from sidebyside.trial import Benchmark, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
@@ -51,10 +51,7 @@ class _Capped(Chiplog):
 def _measure(broker: Broker, mib: int) -> Figures:
     history, tail, follower = (topics.unused_name() for _ in range(3))
     written = load.bench(broker, "produce", f"--size={mib}MiB", f"--topic={history}")
-    os.sync()
-    for path in _segments(broker, history):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    memory.evict(load.segments(broker, history))
     # Written and not yet read, which is what the kernel by itself gives up first.
     load.bench(broker, "produce", f"--size={TAIL_MIB}MiB", f"--topic={tail}")
     os.sync()
@@ -67,14 +64,10 @@ def _measure(broker: Broker, mib: int) -> Figures:
         raise LostDataError(f"{replay.records} of {written.records} records were replayed")
     return {
         "replay, MiB/s": replay.mib_per_second,
-        "tail that is still cached, %": 100 * _cached_share(_segments(broker, tail)),
+        "tail that is still cached, %": 100 * _cached_share(load.segments(broker, tail)),
         "produce to fetch, quiet, p99 µs": quiet.latency_us["p99"],
         "produce to fetch, beside the replay, p99 µs": followed[0].latency_us["p99"],
     }
-
-
-def _segments(broker: Broker, topic: str) -> list[Path]:
-    return list(broker.data_dir.glob(f"{topic}-*/*.log"))
 
 
 def _cached_share(paths: list[Path]) -> float:

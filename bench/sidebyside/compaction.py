@@ -1,5 +1,6 @@
 """A partition is loaded with updates, compacted, and checked for the last value of each key."""
 
+import os
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Self
@@ -17,7 +18,6 @@ from sidebyside.trial import (
     Contender,
     Figures,
     in_one_turn,
-    prepare_page_cache,
 )
 from sidebyside.workloads import CLIENT_FLAGS, MIB, LostDataError
 
@@ -97,7 +97,7 @@ def _changelog(action: str, broker: Broker, topic: str, load: Load) -> None:
 
 def _compact(broker: Broker, load: Load) -> Figures:
     topic = prepare(broker, load)
-    prepare_page_cache(load.mib)
+    os.sync()
 
     pid = broker.process.pid
     proc.reset_peak(pid)

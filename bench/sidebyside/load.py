@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness import chiplog
 from harness.broker import Broker, Settings
@@ -75,6 +76,10 @@ def new_topic(name: str, config: Settings) -> list[str]:
 def has_begun(broker: Broker, topic: str) -> bool:
     """Whether a load has written to its new topic."""
     return any(path.stat().st_size for path in broker.partition_dir(topic).glob("*.log"))
+
+
+def segments(broker: Broker, topic: str) -> list[Path]:
+    return list(broker.data_dir.glob(f"{topic}-*/*.log"))
 
 
 def _command(broker: Broker, *arguments: str) -> Command:

@@ -10,9 +10,9 @@ from harness import topics
 from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
 from harness.kafka import Kafka
-from sidebyside import load, proc
+from sidebyside import load, memory, proc
 from sidebyside.bare import Bare
-from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures, prepare_page_cache
+from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures
 from sidebyside.workloads import MIB, PARTITIONS, LostDataError
 
 CONTENDERS: dict[str, Contender] = {BASELINE: Kafka, "chiplog": Chiplog, BARE: Bare}
@@ -59,11 +59,7 @@ class _Loads:
         yield self.latency()
 
     def fetch(self, topic: str, consumers: int, records: int) -> Figures:
-        os.sync()
-        # The system may have dropped some of the data meanwhile.
-        for path in self.broker.data_dir.rglob("*"):
-            if path.is_file() and path.stat().st_size > MIB and topic in str(path):
-                _read_through(path)
+        memory.load(load.segments(self.broker, topic))
         more = ["--repeat", f"--size={PASSES * self.mib}MiB"] if consumers == 1 else []
         read = load.bench(self.broker, "consume", topic, f"--consumers={consumers}", *more)
         if read.records < (consumers if consumers > 1 else PASSES - 1) * records:
@@ -78,7 +74,7 @@ class _Loads:
 
     def small(self) -> Figures:
         shape = ("--partitions=1", "--record-size=100", "--batch-size=100", "--acks=1")
-        written = self.write(self.broker.CACHED, self.mib // 16, "produce", self.duration, *shape)
+        written = self.write(self.broker.CACHED, "produce", self.duration, *shape)
         return {
             "one record, requests/s": written.requests_per_second,
             "one record, CPU µs/request": written.cpu_us_per_request,
@@ -96,16 +92,15 @@ class _Loads:
         # The warm-up is faster, so that the JVM has compiled this path.
         rate = f"--rate={10_000 if self.is_warm_up else 1000}"
         arguments = ("latency", self.duration, rate, "--record-size=100", "--acks=1")
-        timed = self.write(self.broker.CACHED, 1, *arguments).latency_us
+        timed = self.write(self.broker.CACHED, *arguments).latency_us
         return {f"produce to fetch, {share} µs": timed[share] for share in ("p50", "p99")}
 
     def bulk(self, config: Settings, *shape: str, topic: str = "") -> load.Outcome:
         mib = self.mib // 2 + 1 if self.is_warm_up else self.mib
-        return self.write(config, mib, "produce", f"--size={mib}MiB", *shape, topic=topic)
+        return self.write(config, "produce", f"--size={mib}MiB", *shape, topic=topic)
 
-    def write(self, config: Settings, mib: int, *arguments: str, topic: str = "") -> load.Outcome:
-        if not self.is_warm_up:
-            prepare_page_cache(mib + mib // 8)
+    def write(self, config: Settings, *arguments: str, topic: str = "") -> load.Outcome:
+        memory.evict(load.segments(self.broker, "*"))
         new = load.new_topic(topic or topics.unused_name(), config)
         return load.bench(self.broker, *arguments, *new)
 
@@ -117,17 +112,9 @@ def _per_gib(name: str, outcome: load.Outcome) -> Figures:
     }
 
 
-def _read_through(path: Path) -> None:
-    with path.open("rb", buffering=0) as file:
-        block = bytearray(MIB)
-        while file.readinto(block):
-            pass
-
-
 def _disk_speed(directory: Path, mib: int) -> float:
     """MiB/s of appending to one file, with a sync after as much as a producer has in flight."""
     block, count = os.urandom(SYNC_BYTES), mib * MIB // SYNC_BYTES + 1
-    prepare_page_cache(mib)
     with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
         started = time.perf_counter()
         for _ in range(count):

@@ -1,5 +1,6 @@
 """A producer at half of its top rate is timed alone, and then beside each kind of other work."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
 from harness.process import wait_until
 from sidebyside import compaction, load, reads
-from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn, prepare_page_cache
+from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
 CONTENDERS: dict[str, Contender] = {
@@ -107,7 +108,7 @@ class _Trial:
 
     def settle(self) -> None:
         self.await_deletions()
-        prepare_page_cache(2 * self.mib)
+        os.sync()
 
     def await_deletions(self) -> None:
         wait_until(

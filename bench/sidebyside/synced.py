@@ -1,6 +1,7 @@
 """Small writes to many partitions, each of which is on disk before it is answered."""
 
 import itertools
+import os
 import random
 import struct
 import time
@@ -17,7 +18,6 @@ from sidebyside.trial import (
     Contender,
     Figures,
     in_one_turn,
-    prepare_page_cache,
 )
 from sidebyside.workloads import MIB, RECORD_BYTES, LostDataError
 
@@ -59,7 +59,7 @@ def _load(broker: Broker, width: int, mib: int) -> Figures:
     request = wire.produce_request(topic, dict(enumerate(batches.encode([r]) for r in records)))
     # Reads a reply's errors in one step, so that the client takes little of the machine.
     errors = struct.Struct(f">{len(wire.one_topic(topic, []))}x" + "4xh24x" * width)
-    prepare_page_cache(mib)
+    os.sync()
 
     with wire.Connection(broker.address) as connection:
         pid, answered = broker.process.pid, 0

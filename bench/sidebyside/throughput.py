@@ -1,5 +1,6 @@
 """A new broker is left idle, warmed up, and measured under a producer and then consumers."""
 
+import os
 import time
 
 from harness import topics
@@ -13,7 +14,6 @@ from sidebyside.trial import (
     Contender,
     Figures,
     in_one_turn,
-    prepare_page_cache,
 )
 from sidebyside.workloads import MIB, PARTITIONS, RECORD_BYTES
 
@@ -41,7 +41,7 @@ def _measure(broker: Broker, mib: int) -> Figures:
     idle_bytes = proc.resident_bytes(broker.process.pid)
 
     _produce_and_consume(broker, records)
-    prepare_page_cache(mib)
+    os.sync()
     produced, consumed, in_group = _produce_and_consume(broker, records)
 
     return {

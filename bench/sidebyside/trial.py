@@ -1,7 +1,5 @@
 """What every benchmark is made of: rounds, each with new brokers that are then deleted."""
 
-import mmap
-import os
 import shutil
 import sys
 import tempfile
@@ -12,7 +10,6 @@ from itertools import zip_longest
 from pathlib import Path
 
 from harness.broker import Broker
-from sidebyside.workloads import MIB
 
 Contender = Callable[[Path], Broker]
 # Each figure's name carries its unit.
@@ -70,13 +67,3 @@ def in_one_turn(measure: Callable[[Broker], Figures]) -> Callable[[Broker], Iter
         yield figures
 
     return turn
-
-
-def prepare_page_cache(mib: int) -> None:
-    """Gives every contender the same start: nothing dirty, and free pages that have been used.
-
-    On a virtual machine the first touch of a page costs several times a later one, and the cost
-    would be charged to whichever broker happened to get new pages.
-    """
-    os.sync()
-    mmap.mmap(-1, mib * MIB + 1, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()

@@ -28,8 +28,13 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create_new(true).open(path)?;
+    pub fn create(dir: &Path) -> Result<Self> {
+        std::fs::create_dir(dir)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .open(dir.join("batches.log"))?;
         Ok(Self { file, places: Mutex::new(vec![(0, 0)]), grown: Condvar::new() })
     }
 
