@@ -120,7 +120,9 @@ impl Plan {
             }
         }
 
-        let room = self.max_bytes.saturating_sub(harvest.bytes);
+        // What little is left of a full reply is not worth a lookup in every other partition.
+        let room = Some(self.max_bytes.saturating_sub(harvest.bytes));
+        let room = room.filter(|&room| room > self.max_bytes / 32).unwrap_or(0);
         let mut request = Fetch::new(from, room.min(wanted.max_bytes.max(0) as usize));
         // Only the first batch of a reply may break the limits, so that a consumer always advances.
         (request.until, request.patience, request.at_least_one) =
