@@ -16,8 +16,8 @@ from sidebyside.workloads import MIB, LostDataError
 
 SCALES = {"1x": 1, "10x": 10}
 SEGMENTS_EACH = 10
-# Long enough for a checkpoint, a retention check and the scrub.
-IDLE_SECONDS = 90
+# The first retention check ends the start. The minute after has a checkpoint and the scrub.
+SETTLE_SECONDS, IDLE_SECONDS = 40, 60
 LOOKUPS = 20_000
 
 
@@ -92,6 +92,7 @@ def _partitions(broker: Broker, count: int) -> Figures:
 
     broker.start()
     figures["start, ms"] = 1000 * broker.start_seconds
+    time.sleep(SETTLE_SECONDS)
     cpu_before = proc.cpu_seconds(broker.process.pid)
     time.sleep(IDLE_SECONDS)
     cpu = proc.cpu_seconds(broker.process.pid) - cpu_before

@@ -181,3 +181,18 @@ def test_dump_agrees_with_an_independent_reading(server):
 
     dumped = chiplog_json("dump", segment)
     assert [{field: batch[field] for field in expected[0]} for batch in dumped] == expected
+
+
+def test_bench_writes_reads_and_times_a_waiting_fetch(server):
+    def bench(*arguments):
+        (report,) = chiplog_json("bench", *arguments, "-b", server.address)
+        return report
+
+    topic = topics.unused_name()
+    shape = ("--partitions=2", "--record-size=100", "--batch-size=1000", "--compression=zstd")
+    assert bench("produce", f"--topic={topic}", "--size=40000", *shape)["records"] == 400
+    assert [topics.offset_at(server, topic, 0), topics.partition_counts(server)[topic]] == [0, 2]
+    topics.wait_for_end_offset(server, topic, 200)
+    # So little that Kafka cuts its replies in the middle of a batch.
+    assert bench("consume", topic, "--consumers=2", "--fetch-size=1500")["records"] == 800
+    assert bench("latency", "--size=50KiB")["requests"] == 50

@@ -1,5 +1,6 @@
 //! The `chiplog` binary, as a user runs it.
 
+mod bench;
 mod dump;
 mod group;
 mod records;

@@ -1,6 +1,6 @@
 //! Bringing the directories and the open logs in line with the metadata.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -12,6 +12,8 @@ use uuid::Uuid;
 use crate::Settings;
 use crate::failure::Failure;
 use crate::topics::{INTERNAL, Partition, Topic, Topics};
+
+type Opened = BTreeMap<LogName, Result<Log, Error>>;
 
 pub(crate) struct Reconciler {
     pub store: Store,
@@ -43,11 +45,17 @@ impl Observer for Reconciler {
             }
         }
 
-        let topics = metadata.topics.iter().map(|(name, topic)| match before.named(name) {
-            Ok(unchanged) if Arc::ptr_eq(&unchanged.metadata, topic) => unchanged.clone(),
-            before => {
-                Arc::new(self.open_topic(name, topic, &present, before.ok().map(|topic| &**topic)))
-            }
+        let unchanged = |name: &str, topic| {
+            before.named(name).ok().filter(|served| Arc::ptr_eq(&served.metadata, topic))
+        };
+        let changed =
+            metadata.topics.iter().filter(|(name, topic)| unchanged(name, topic).is_none());
+        let mut opened = self.open_logs(&Vec::from_iter(changed), &present);
+        let topics = metadata.topics.iter().map(|(name, topic)| {
+            unchanged(name, topic).cloned().unwrap_or_else(|| {
+                let before = before.named(name).ok().map(|topic| &**topic);
+                Arc::new(self.serve_topic(name, topic, &mut opened, before))
+            })
         });
         let topics = Arc::new(before.succeeded_by(topics));
         self.topics.store(topics.clone());
@@ -88,40 +96,62 @@ impl Reconciler {
         Ok(())
     }
 
-    fn open_topic(
+    /// Opens the logs of the topics that have changed, together. An internal topic gets no new ones.
+    fn open_logs(
+        &self,
+        changed: &[(&String, &Arc<chiplog_cluster::Topic>)],
+        present: &BTreeSet<LogName>,
+    ) -> Opened {
+        let mut wanted = Vec::new();
+        for (topic_name, topic) in changed {
+            let Ok(config) = self.config_of(topic_name, topic) else { continue };
+            let names = (0..topic.partitions.len() as u32)
+                .filter_map(|index| LogName::new(topic_name, index).ok());
+            for name in names.filter(|name| present.contains(name) || !config.essential) {
+                if !(self.started || present.contains(&name)) {
+                    tracing::warn!("{name} has no directory, and starts empty");
+                }
+                wanted.push((name, Some(topic.id), config.clone()));
+            }
+        }
+        let logs = self.store.logs_with(&wanted);
+        wanted.into_iter().map(|(name, ..)| name).zip(logs).collect()
+    }
+
+    fn config_of(&self, name: &str, topic: &chiplog_cluster::Topic) -> Result<LogConfig, Error> {
+        let mut config = self.settings.log_config(&topic.configs)?;
+        // Consumers must be able to commit, and transactions to end, on a full disk.
+        config.essential = INTERNAL.contains(&name);
+        Ok(config)
+    }
+
+    fn serve_topic(
         &self,
         name: &str,
         topic: &Arc<chiplog_cluster::Topic>,
-        present: &BTreeSet<LogName>,
+        opened: &mut Opened,
         before: Option<&Topic>,
     ) -> Topic {
-        let is_internal = INTERNAL.contains(&name);
-        let mut config = self.settings.log_config(&topic.configs);
-        // Consumers must be able to commit, and transactions to end, on a full disk.
-        config.iter_mut().for_each(|config| config.essential = is_internal);
+        let config = self.config_of(name, topic);
         let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
-            let (store, id, epoch) =
-                (self.store.clone(), topic.id, LeaderEpoch(partition.leader_epoch));
-            let (label, log_name, config) =
-                (format!("{name}-{index}"), LogName::new(name, index), config.clone());
-            let has_files = log_name.as_ref().is_ok_and(|name| present.contains(name));
-            if !(has_files || is_internal || self.started) {
-                tracing::warn!("{label} has no directory, and starts empty");
-            }
-            let open = move || {
-                let log = log_name
-                    .clone()
-                    .and_then(|name| open_log(&store, &name, id, config.clone()?, epoch));
-                log.inspect_err(|error| tracing::error!("{label} is offline: {error}"))
+            let (epoch, label) = (LeaderEpoch(partition.leader_epoch), format!("{name}-{index}"));
+            let lead = move |log: Result<Log, Error>| {
+                log.and_then(|log| lead(log, epoch))
+                    .inspect_err(|error| tracing::error!("{label} is offline: {error}"))
                     .map_err(|error| Failure::new(Code::KafkaStorageError, error))
             };
-            let predecessor = before
-                .and_then(|before| before.partitions.get(index as usize))
-                .map(|partition| &**partition);
-            Arc::new(if has_files || !is_internal {
-                Partition::open(epoch, open)
+            let plan = LogName::new(name, index).and_then(|name| Ok((name, config.clone()?)));
+            let (log_name, config) = match plan {
+                Ok(plan) => plan,
+                Err(error) => return Arc::new(Partition::new(epoch, lead(Err(error)))),
+            };
+            Arc::new(if let Some(log) = opened.remove(&log_name) {
+                Partition::new(epoch, lead(log))
             } else {
-                Partition::dormant(epoch, open, predecessor)
+                let (store, id) = (self.store.clone(), Some(topic.id));
+                let open = move || lead(store.log_with(&log_name, id, config.clone()));
+                let predecessor = before.and_then(|before| before.partitions.get(index as usize));
+                Partition::dormant(epoch, open, predecessor.map(|partition| &**partition))
             })
         });
         Topic {
@@ -133,18 +163,11 @@ impl Reconciler {
     }
 }
 
-fn open_log(
-    store: &Store,
-    name: &LogName,
-    id: Id,
-    config: LogConfig,
-    epoch: LeaderEpoch,
-) -> Result<Log, Error> {
-    let log = store.log_with(name, Some(id), config)?;
+fn lead(log: Log, epoch: LeaderEpoch) -> Result<Log, Error> {
     if let Err(stale) = log.lead(epoch) {
         // Only this broker has ever led it, so the epoch checkpoint or a batch is wrong.
         log.rebuild_epochs(epoch).and_then(|()| log.lead(epoch))?;
-        tracing::warn!("{name}: {stale}; rebuilt its epoch checkpoint from the log");
+        tracing::warn!("{}: {stale}; rebuilt its epoch checkpoint from the log", log.name());
     }
     Ok(log)
 }

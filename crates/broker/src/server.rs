@@ -16,7 +16,7 @@ use crate::settings::Listener;
 /// How long connections get to finish when the broker stops.
 const DRAIN: Duration = Duration::from_secs(5);
 /// Descriptors that stay free for the small files and directories that are open for a moment.
-const SPARE_DESCRIPTORS: usize = 64;
+const SPARE_DESCRIPTORS: usize = 128;
 /// Threads that wait for the disk on behalf of fetches and lookups.
 const DISK_THREADS: usize = 16;
 

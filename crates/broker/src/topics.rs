@@ -97,17 +97,10 @@ impl Topic {
 }
 
 impl Partition {
-    /// A partition whose log is opened now.
-    pub fn open(
-        epoch: LeaderEpoch,
-        open: impl Fn() -> Result<Log, Failure> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            epoch,
-            log: Arc::new(open().into()),
-            open: Box::new(open),
-            reported: Mutex::default(),
-        }
+    /// A partition with this log, or one that is offline.
+    pub fn new(epoch: LeaderEpoch, log: Result<Log, Failure>) -> Self {
+        let (log, open) = (Arc::new(log.clone().into()), Box::new(move || log.clone()));
+        Self { epoch, log, open, reported: Mutex::default() }
     }
 
     /// A partition without files. It sees a log that is made through its `predecessor` meanwhile.

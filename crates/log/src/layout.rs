@@ -126,7 +126,14 @@ pub(crate) fn holds_state(name: &str) -> bool {
 
 /// The file in `dir` that is named after `offset`.
 pub(crate) fn file(dir: &Path, offset: Offset, extension: &str) -> PathBuf {
-    dir.join(format!("{:020}.{extension}", offset.0))
+    // A start makes this name for every segment, and padding by `format!` is slow.
+    let (digits, mut path) = (
+        offset.0.to_string(),
+        PathBuf::with_capacity(dir.as_os_str().len() + 22 + extension.len()),
+    );
+    path.extend([dir, Path::new(&"00000000000000000000"[digits.len()..])]);
+    [&digits, ".", extension].into_iter().for_each(|part| path.as_mut_os_string().push(part));
+    path
 }
 
 /// Splits a name made by [`file()`] into the offset and everything after the first dot.

@@ -205,9 +205,23 @@ mod tests {
 
     #[test]
     fn frames_come_out_whole_however_the_bytes_arrive() {
-        let sizes = [0, 1, OWN_BYTES - 4, OWN_BYTES - 3, 7, 3 << 20, OWN_BYTES, 9];
+        let sizes = [
+            0,
+            1,
+            OWN_BYTES - 4,
+            OWN_BYTES - 3,
+            7,
+            3 << 20,
+            OWN_BYTES,
+            9,
+            70_000,
+            100_000,
+            600,
+            OWN_BYTES,
+            600,
+        ];
         let stream = sizes.map(frame).concat();
-        for step in [1001, 65_536, usize::MAX] {
+        for step in [3, 1001, 65_536, usize::MAX] {
             let (mut frames, mut input) = (Frames::new(Budget::new(3 << 20, 0)), &stream[..]);
             for size in sizes {
                 assert!(
@@ -215,6 +229,17 @@ mod tests {
                     "{size} by {step}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn only_a_large_frame_earns_the_next_an_early_share() {
+        for (before, is_early) in [(&[OWN_BYTES][..], true), (&[OWN_BYTES, 9], false)] {
+            let mut stream: Vec<_> = before.iter().flat_map(|&size| frame(size)).collect();
+            stream.extend(&frame(1 << 20)[..1000]);
+            let (mut frames, mut input) = (Frames::new(Budget::new(1 << 20, 0)), &stream[..]);
+            let count = std::iter::from_fn(|| next(&mut frames, &mut input, usize::MAX)).count();
+            assert_eq!((count, frames.holds_budget()), (before.len(), is_early));
         }
     }
 

@@ -23,6 +23,7 @@ pub(crate) struct Checkpoints {
     written: Mutex<Written>,
     /// Whether the files may still list a log that is gone.
     stale: AtomicBool,
+    removing: Mutex<()>,
 }
 
 /// What the files are known to hold.
@@ -35,7 +36,14 @@ struct Written {
 impl Checkpoints {
     pub fn new(disk: &Disk, dir: &Path, table: Table) -> Self {
         let (disk, dir, written) = (disk.clone(), dir.into(), Mutex::default());
-        Self { disk, dir, table: Mutex::new(table), written, stale: true.into() }
+        Self {
+            disk,
+            dir,
+            table: Mutex::new(table),
+            written,
+            stale: true.into(),
+            removing: Mutex::default(),
+        }
     }
 
     pub fn get(&self, log: &LogName) -> Option<Recorded> {
@@ -74,6 +82,8 @@ impl Checkpoints {
 
     /// Makes sure that the files exist, and list no log that is gone.
     pub fn save_removals(&self) -> Result<()> {
+        // A second caller must not go on while the first is still saving.
+        let _turn = self.removing.lock();
         if self.stale.swap(false, SeqCst) {
             self.save().inspect_err(|_| self.stale.store(true, SeqCst))?;
         }

@@ -59,8 +59,24 @@ impl Fs for Os {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let is_dir = fs::symlink_metadata(path)?.is_dir();
-        if is_dir { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+        /// Freeing a file's blocks keeps the disk from commits, so it is done this much at a time.
+        const STEP: u64 = 4 << 20;
+        let metadata = fs::symlink_metadata(path)?;
+        if metadata.is_dir() {
+            for entry in fs::read_dir(path)? {
+                self.remove(&entry?.path())?;
+            }
+            return fs::remove_dir(path);
+        }
+        let is_large = metadata.is_file() && metadata.len() > 2 * STEP;
+        let file = is_large.then(|| File::options().write(true).open(path).ok()).flatten();
+        fs::remove_file(path)?;
+        // A reply on its way, a backup or a hard link may still need it whole.
+        if let Some(file) = file.filter(sys::is_last_hold) {
+            let _ =
+                (0..metadata.len() / STEP).rev().try_for_each(|steps| file.set_len(steps * STEP));
+        }
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -154,4 +170,20 @@ impl RawFile for File {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.as_fd())
     }
+}
+
+#[test]
+fn a_large_file_that_is_removed_stays_whole_for_whoever_still_has_it() {
+    const SIZE: u64 = 20 << 20;
+    let dir = tempfile::tempdir().unwrap();
+    let (doomed, link) = (dir.path().join("t-0"), dir.path().join("backup"));
+    fs::create_dir(&doomed).unwrap();
+    for name in ["open", "linked", "unused"] {
+        File::create(doomed.join(name)).unwrap().set_len(SIZE).unwrap();
+    }
+    let reader = File::open(doomed.join("open")).unwrap();
+    fs::hard_link(doomed.join("linked"), &link).unwrap();
+    Os.remove(&doomed).unwrap();
+    assert!(!doomed.exists());
+    assert_eq!([reader.metadata(), link.metadata()].map(|found| found.unwrap().len()), [SIZE; 2]);
 }

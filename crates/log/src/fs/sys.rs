@@ -12,6 +12,7 @@ mod linux {
     use std::num::NonZero;
     use std::ops::Range;
     use std::os::fd::{AsRawFd, BorrowedFd};
+    use std::os::unix::fs::MetadataExt;
 
     use rustix::fs::Advice;
     use rustix::io::{Errno, ReadWriteFlags};
@@ -64,6 +65,19 @@ mod linux {
         // Without a map nothing has been tried, and the next sync does it all.
         let map = memmap2::MmapOptions::new().offset(bytes.start).len(size).map_raw(&file);
         map.map_or(Ok(()), |map| map.flush())
+    }
+
+    /// Whether the file is known to have no name, and to be open nowhere else.
+    #[allow(unsafe_code)]
+    pub fn is_last_hold(file: &File) -> bool {
+        // SAFETY: the call takes only numbers, and `file` is open.
+        let lease = |kind: libc::c_int| unsafe {
+            libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
+        };
+        // Only the sole user of a file gets a write lease. Without a name, it cannot get another.
+        file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+            && lease(libc::F_WRLCK)
+            && lease(libc::F_UNLCK)
     }
 
     /// Sets blocks aside for a file to grow into. Its size stays as it is.
@@ -123,6 +137,11 @@ mod portable {
 
     #[cfg(not(target_os = "linux"))]
     pub fn forget(_file: BorrowedFd, _bytes: Range<u64>) {}
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_last_hold(_file: &File) -> bool {
+        false
+    }
 
     #[cfg(not(target_os = "linux"))]
     pub fn write_back(_file: BorrowedFd, _bytes: Range<u64>) -> io::Result<()> {

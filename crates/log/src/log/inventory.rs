@@ -1,5 +1,6 @@
 //! The files in a partition's directory, and clearing away what an interrupted step left there.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -9,12 +10,12 @@ use crate::{Offset, Patience, Position, Result, layout};
 
 /// The files that are named after an offset, each with what follows the offset in its name.
 #[derive(Default)]
-pub(crate) struct Inventory(BTreeSet<(Offset, String)>);
+pub(crate) struct Inventory(BTreeSet<(Offset, Cow<'static, str>)>);
 
 impl Inventory {
     pub fn take(disk: &Disk, dir: &Path) -> Result<Self> {
         let parse =
-            |name: &str| layout::parse_file(name).map(|(offset, rest)| (offset, rest.into()));
+            |name: &str| layout::parse_file(name).map(|(offset, rest)| (offset, extension(rest)));
         Ok(Self(disk.list(dir)?.iter().filter_map(|entry| parse(&entry.name)).collect()))
     }
 
@@ -24,7 +25,7 @@ impl Inventory {
     }
 
     pub fn has(&self, offset: Offset, extension: &str) -> bool {
-        self.0.contains(&(offset, extension.into()))
+        self.0.contains(&(offset, self::extension(extension)))
     }
 
     /// The bases of the swaps that are committed: those below every file that is still called `.cleaned`.
@@ -47,6 +48,16 @@ impl Inventory {
 
     /// Finishes or undoes a deletion or a compaction that a crash interrupted, by Kafka's rules.
     pub fn tidy(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
+        if self.0.iter().any(|(_, rest)| matches!(rest, Cow::Owned(_))) {
+            self.settle_leftovers(disk, dir)?;
+        }
+        let logs = self.offsets(layout::LOG);
+        self.remove(disk, dir, |offset, rest| {
+            layout::INDEXES.contains(&rest) && logs.binary_search(&offset).is_err()
+        })
+    }
+
+    fn settle_leftovers(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
         // The drafts are the evidence that a swap is not committed, so they go last.
         let unfinished = self.first_draft();
         let undecided = |offset| unfinished.is_some_and(|unfinished| offset >= unfinished);
@@ -70,10 +81,7 @@ impl Inventory {
                 self.promote(disk, dir, base, extension)?;
             }
         }
-        let logs = self.offsets(layout::LOG);
-        self.remove(disk, dir, |offset, rest| {
-            layout::INDEXES.contains(&rest) && logs.binary_search(&offset).is_err()
-        })
+        Ok(())
     }
 
     pub fn remove_snapshots(
@@ -102,8 +110,8 @@ impl Inventory {
     fn promote(&mut self, disk: &Disk, dir: &Path, base: Offset, extension: &str) -> Result<()> {
         let swap = format!("{extension}.swap");
         disk.rename(&layout::file(dir, base, &swap), &layout::file(dir, base, extension))?;
-        self.0.remove(&(base, swap));
-        self.0.insert((base, extension.into()));
+        self.0.remove(&(base, swap.into()));
+        self.0.insert((base, self::extension(extension)));
         disk.sync_dir(dir)
     }
 }
@@ -117,4 +125,10 @@ fn end_of_swap(disk: &Disk, dir: &Path, base: Offset) -> Result<Offset> {
         end = header.next_offset();
     }
     Ok(end)
+}
+
+/// Borrowed exactly if a log at rest has such files.
+fn extension(text: &str) -> Cow<'static, str> {
+    let mut usual = [layout::LOG, layout::SNAPSHOT].into_iter().chain(layout::INDEXES);
+    usual.find(|usual| *usual == text).map_or_else(|| Cow::Owned(text.into()), Cow::Borrowed)
 }

@@ -1,18 +1,19 @@
 //! Opening, creating and removing a store's logs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{Shared, Store};
+use super::{Running, Shared, Store};
 use crate::agenda::AT_ONCE;
 use crate::env::Chore;
 use crate::error::if_found;
 use crate::log::Core;
 use crate::segment::Home;
 use crate::space::LOG_COVER;
-use crate::{Error, Id, Log, LogConfig, LogName, Result, identity, layout};
+use crate::{Error, Id, Log, LogConfig, LogName, Result, identity, layout, parallel};
 
 #[derive(Clone)]
 pub(super) enum Slot {
@@ -35,16 +36,31 @@ impl Store {
     /// Opens a log with the default settings, creating it if need be. One that is already open
     /// keeps its settings.
     pub fn log(&self, topic: &str, partition: u32) -> Result<Log> {
-        self.find_or_open(&LogName::new(topic, partition)?, None, LogConfig::default())
+        let name = LogName::new(topic, partition)?;
+        self.find_or_open(&self.0.running.lock(), &name, None, LogConfig::default())
     }
 
     /// Opens a log with these settings, creating it if need be. With a `topic_id`, a directory
     /// that has another is refused.
     pub fn log_with(&self, name: &LogName, topic_id: Option<Id>, config: LogConfig) -> Result<Log> {
-        config.check()?;
-        let log = self.find_or_open(name, topic_id, config.clone())?;
-        log.configure(config)?;
-        Ok(log)
+        self.open_configured(&self.0.running.lock(), name, topic_id, config)
+    }
+
+    /// Like [`log_with`](Self::log_with) for each of these, several at a time.
+    pub fn logs_with(&self, logs: &[(LogName, Option<Id>, LogConfig)]) -> Vec<Result<Log>> {
+        let running = self.0.running.lock();
+        // Names that a disk may take for one directory go in turn.
+        let mut turns = BTreeMap::<_, Vec<_>>::new();
+        for (place, (name, ..)) in logs.iter().enumerate() {
+            turns.entry(name.to_string().to_lowercase()).or_default().push(place);
+        }
+        let open = |&place: &usize| {
+            let (name, topic_id, config) = &logs[place];
+            (place, self.open_configured(&running, name, *topic_id, config.clone()))
+        };
+        let (turns, depth) = (Vec::from_iter(turns.into_values()), self.shared().env.disk.depth);
+        let opened = parallel::map(&turns, depth, |turn| Vec::from_iter(turn.iter().map(open)));
+        BTreeMap::from_iter(opened.into_iter().flatten()).into_values().collect()
     }
 
     /// The logs that are in the store, open or not.
@@ -74,8 +90,27 @@ impl Store {
         self.shared().env.checkpoints.save_table().map(|()| path)
     }
 
-    fn find_or_open(&self, name: &LogName, wanted: Option<Id>, config: LogConfig) -> Result<Log> {
-        let (shared, running) = (self.shared(), self.0.running.lock());
+    fn open_configured(
+        &self,
+        running: &Option<Running>,
+        name: &LogName,
+        topic_id: Option<Id>,
+        config: LogConfig,
+    ) -> Result<Log> {
+        config.check()?;
+        let log = self.find_or_open(running, name, topic_id, config.clone())?;
+        log.configure(config).map(|()| log)
+    }
+
+    /// The caller holds the lock of `running`, which keeps other callers out.
+    fn find_or_open(
+        &self,
+        running: &Option<Running>,
+        name: &LogName,
+        wanted: Option<Id>,
+        config: LogConfig,
+    ) -> Result<Log> {
+        let shared = self.shared();
         running.as_ref().ok_or_else(|| Error::Closed(name.clone()))?;
         shared.check_replayed(name)?;
         let slot = shared.logs.lock().get(name).cloned();

@@ -73,8 +73,10 @@ impl Store {
     pub fn open_with(dir: impl AsRef<Path>, options: StoreOptions) -> Result<Self> {
         let dir = dir.as_ref();
         let dir = std::path::absolute(dir).map_err(|error| Error::io("find", dir, error))?;
-        let store =
-            Self::open_without_threads(Disk::os(), Arc::new(Timestamp::now), &dir, options)?;
+        let mut disk = Disk::os();
+        // Each thread that waits for the disk holds a few descriptors besides those of the cache.
+        disk.depth = disk.depth.min(options.max_open_files / 64).max(1);
+        let store = Self::open_without_threads(disk, Arc::new(Timestamp::now), &dir, options)?;
         if let Some(running) = &mut *store.0.running.lock() {
             store.0.shared.start_threads(&mut running.threads)?;
         }

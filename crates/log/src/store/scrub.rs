@@ -10,7 +10,7 @@ use crate::log::{Core, Scrubbing};
 use crate::{Error, Offset, Result, layout};
 
 /// What opening a segment or a log counts as, in bytes.
-const OVERHEAD: usize = 16 << 10;
+const OVERHEAD: usize = 256 << 10;
 
 /// How a store checks what it holds in the background.
 #[derive(Clone, Debug)]

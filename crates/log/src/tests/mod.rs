@@ -9,6 +9,7 @@ mod losses;
 mod model;
 mod producers;
 mod retention;
+mod runway;
 mod simulation;
 mod space;
 mod transactions;

@@ -2,6 +2,8 @@
 
 mod cleaning;
 mod fixtures;
+#[cfg(target_os = "linux")]
+mod page_cache;
 mod reading;
 mod recovery;
 mod replica;

@@ -87,3 +87,15 @@ fn truncation_fails_what_was_under_way_and_reuses_the_offsets() {
     drop(log);
     assert_eq!(numbers(&open(dir.path(), SMALL)), (0..8).chain(100..120).collect::<Vec<_>>());
 }
+
+#[test]
+fn the_latest_batches_are_found_where_they_lie_after_a_truncation() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path(), &[("durability", "cached")]);
+    (0..4).for_each(|_| _ = log.append(["short"]).unwrap());
+    log.truncate(Offset(1)).unwrap();
+    log.append(["a longer one", "of two"]).unwrap();
+    log.append(["last"]).unwrap();
+    let first_from = |offset| log.read(Offset(offset)).next().unwrap().unwrap().value.unwrap();
+    assert_eq!([1, 2, 3].map(first_from), [&b"a longer one"[..], b"of two", b"last"]);
+}

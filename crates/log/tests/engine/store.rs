@@ -169,3 +169,22 @@ fn settings_are_checked_and_errors_say_what_would_do() {
     config.segment_bytes = 5;
     assert!(config.check().is_err());
 }
+
+#[test]
+fn logs_that_are_opened_together_each_get_their_own_answer() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, [id, other]) = (Store::open(&dir).unwrap(), [Id::random(), Id::random()]);
+    let wanted =
+        |partition, id| (LogName::new("t", partition).unwrap(), Some(id), LogConfig::default());
+    let all = (0..40)
+        .rev()
+        .map(|partition| wanted(partition, id))
+        .chain([wanted(7, id), wanted(8, other)]);
+    let mut logs = store.logs_with(&Vec::from_iter(all));
+    assert!(matches!(logs.pop(), Some(Err(Error::OtherTopic { .. }))));
+    let ends = logs
+        .into_iter()
+        .map(Result::unwrap)
+        .map(|log| (log.name().partition(), log.append(["x"]).unwrap().offsets().end.0));
+    assert!(ends.eq((0..40).rev().map(|partition| (partition, 1)).chain([(7, 2)])));
+}
