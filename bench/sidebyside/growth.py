@@ -78,13 +78,13 @@ def _scaled(
 
 
 def _partitions(broker: Broker, count: int) -> Figures:
-    # In topics of a hundred, where each request's batches are too large to share a segment.
+    # In topics of a hundred, with two batches and one index entry in each segment.
     names = [topics.unused_name() for _ in range(0, count, 100)]
     width, started = min(count, 100), time.perf_counter()
     for name in names:
-        new = load.new_topic(name, {"segment.bytes": 1024})
-        shape = (f"--partitions={width}", "--record-size=600", "--batch-size=600")
-        load.bench(broker, "produce", f"--size={SEGMENTS_EACH * width * 600}", *shape, *new)
+        new = load.new_topic(name, {"segment.bytes": 1024, "index.interval.bytes": 1})
+        shape = (f"--partitions={width}", "--record-size=400", "--batch-size=400")
+        load.bench(broker, "produce", f"--size={SEGMENTS_EACH * width * 2 * 400}", *shape, *new)
     broker.stop()
     figures = {"create, fill and stop, s": time.perf_counter() - started}
     if (found := len(list(broker.data_dir.glob("*/*.log")))) != len(names) * width * SEGMENTS_EACH:
@@ -99,9 +99,11 @@ def _partitions(broker: Broker, count: int) -> Figures:
     figures["idle, % of a core"] = 100 * cpu / IDLE_SECONDS
     figures["idle memory, MiB"] = proc.resident_bytes(broker.process.pid) / MIB
     read = sum(load.bench(broker, "consume", name).records for name in names)
-    if read != found:
+    if read != 2 * found:
         raise LostDataError(f"{read} records were read from {found} segments")
     figures["memory after reading all, MiB"] = proc.resident_bytes(broker.process.pid) / MIB
+    maps = Path(f"/proc/{broker.process.pid}/maps").read_text()
+    figures["maps after reading all"] = len(maps.splitlines())
     broker.kill()
     broker.start()
     return figures | {"start after kill -9, ms": 1000 * broker.start_seconds}

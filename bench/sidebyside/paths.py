@@ -52,25 +52,29 @@ class _Loads:
         yield _per_gib("produce", written)
         yield self.fetch(topic, 1, written.records)
         yield self.fetch(topic, PASSES, written.records)
+        yield self.fetch(topic, 1, written.records, request_mib=PARTITIONS)
         yield self.acks_all()
         yield self.small()
         yield self.compressed("lz4")
         yield self.compressed("zstd")
         yield self.latency()
 
-    def fetch(self, topic: str, consumers: int, records: int) -> Figures:
+    def fetch(self, topic: str, consumers: int, records: int, request_mib: int = 1) -> Figures:
         memory.load(load.segments(self.broker, topic))
         more = ["--repeat", f"--size={PASSES * self.mib}MiB"] if consumers == 1 else []
-        read = load.bench(self.broker, "consume", topic, f"--consumers={consumers}", *more)
+        shape = (f"--consumers={consumers}", f"--fetch-size={request_mib}MiB")
+        read = load.bench(self.broker, "consume", topic, *shape, *more)
         if read.records < (consumers if consumers > 1 else PASSES - 1) * records:
             raise LostDataError(f"{consumers} consumers read only {read.records} records")
-        return _per_gib(f"fetch by {consumers}", read)
+        return _per_gib(
+            f"fetch by {consumers}" + f" of {request_mib} MiB" * (request_mib > 1), read
+        )
 
     def acks_all(self) -> Figures:
         """Without configs, chiplog syncs and Kafka does not."""
         if isinstance(self.broker, Bare):
             return {"acks=all, MiB/s": _disk_speed(self.broker.home, self.mib)}
-        return {} if self.is_warm_up else _per_gib("acks=all", self.bulk({}, "--acks=all"))
+        return _per_gib("acks=all", self.bulk({}, "--acks=all"))
 
     def small(self) -> Figures:
         shape = ("--partitions=1", "--record-size=100", "--batch-size=100", "--acks=1")
@@ -96,8 +100,7 @@ class _Loads:
         return {f"produce to fetch, {share} µs": timed[share] for share in ("p50", "p99")}
 
     def bulk(self, config: Settings, *shape: str, topic: str = "") -> load.Outcome:
-        mib = self.mib // 2 + 1 if self.is_warm_up else self.mib
-        return self.write(config, "produce", f"--size={mib}MiB", *shape, topic=topic)
+        return self.write(config, "produce", f"--size={self.mib}MiB", *shape, topic=topic)
 
     def write(self, config: Settings, *arguments: str, topic: str = "") -> load.Outcome:
         memory.evict(load.segments(self.broker, "*"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sidebyside.report import Results, columns
 from sidebyside.trial import BARE, BASELINE
 
+MOST_OVER_BARE = 1.3
 # The label, the benchmark, its figure, and the factor. Only rates are better when they are higher.
 TARGETS = [
     ("Produce, throughput", "paths", "produce, MiB/s", 2),
@@ -54,6 +55,11 @@ def table(all_leads: list[Lead]) -> str:
         verdict = "met" if lead.chiplog >= lead.target else "short"
         return [lead.label, f"{lead.chiplog:.2f}", bare, f"{lead.target:g}", verdict]
 
-    return columns(
-        [["times better than Kafka", "chiplog", BARE, "target", ""], *map(row, all_leads)]
-    )
+    rows = [["times better than Kafka", "chiplog", BARE, "target", ""], *map(row, all_leads)]
+    for lead in all_leads:
+        if lead.label == "Produce, CPU" and lead.bare_loop:
+            cost = lead.bare_loop / lead.chiplog
+            verdict = "met" if cost <= MOST_OVER_BARE else "short"
+            label = "Produce, CPU as a multiple of the bare loop's"
+            rows.append([label, f"{cost:.2f}", "", f"{MOST_OVER_BARE} at most", verdict])
+    return columns(rows)

@@ -41,9 +41,9 @@ enum Load {
     Produce {
         #[command(flatten)]
         writes: Writes,
-        /// The partitions of a new topic. Each request has a batch for each
-        #[arg(short, long, default_value = "8", value_parser = value_parser!(i32).range(1..))]
-        partitions: i32,
+        /// The partitions of a new topic. Each request has a batch for each [default: 8]
+        #[arg(short, long, value_parser = value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
         /// The values in each batch, before compression. A batch has at least one record
         #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = units::size)]
         batch_size: usize,
@@ -93,7 +93,7 @@ struct Writes {
     #[arg(short, long = "config", value_name = "KEY=VALUE", value_parser = units::setting)]
     configs: Vec<(String, String)>,
     /// The size of each record's value
-    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
     record_size: usize,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
@@ -135,10 +135,17 @@ impl Args {
                     rate,
                 };
                 let run = async |client: &mut Client, topic: Topic| {
-                    check_request(load.shape, topic.partitions.len())?;
+                    let (name, count) = (topic.name.as_str(), topic.partitions.len());
+                    if partitions.is_some_and(|wanted| wanted as usize != count) {
+                        return Err(Failure::Usage(format!(
+                            "{name} exists, with {}",
+                            counted(count, "partition")
+                        )));
+                    }
+                    check_request(load.shape, count)?;
                     Ok(load.run(client, topic, &limit).await?)
                 };
-                writes.on_topic(&mut client, partitions, run).await?
+                writes.on_topic(&mut client, partitions.unwrap_or(8), run).await?
             }
             Load::Latency { writes, rate } => {
                 let load = Deliver { shape: writes.shape(0), acks: writes.acks as i16, rate };
@@ -161,7 +168,7 @@ impl Args {
 
 impl Writes {
     fn shape(&self, batch_bytes: usize) -> Shape {
-        let records = (batch_bytes / self.record_size.max(1)).max(1);
+        let records = (batch_bytes / self.record_size).max(1);
         Shape { record_bytes: self.record_size, records, codec: self.compression }
     }
 
@@ -200,7 +207,7 @@ impl Writes {
 }
 
 fn check_request(shape: Shape, partitions: usize) -> Result<()> {
-    // Even an empty record takes some bytes.
+    // Even the smallest record takes some bytes.
     let batch = shape.records.saturating_mul(shape.record_bytes.max(8));
     if batch.saturating_mul(partitions) <= LARGEST_REQUEST {
         return Ok(());
@@ -210,6 +217,11 @@ fn check_request(shape: Shape, partitions: usize) -> Result<()> {
     Err(Failure::Usage(format!(
         "a request for {batches} would be over {most}; use smaller batches"
     )))
+}
+
+fn record_size(text: &str) -> std::result::Result<usize, String> {
+    units::size(text)
+        .and_then(|size| if size > 0 { Ok(size) } else { Err("expected 1 or more".into()) })
 }
 
 fn rate(text: &str) -> std::result::Result<f64, &'static str> {

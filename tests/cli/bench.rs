@@ -61,6 +61,8 @@ fn a_damaged_batch_fails_the_load_that_reads_it() {
     let server = Server::start();
     server.run("bench produce --topic t -p 1 --size 64KiB", b"").ok();
     server.run("bench produce --topic t -c durability=cached", b"").fails(2, &["t exists"]);
+    server.run("bench produce --topic t -p 2", b"").fails(2, &["t exists", "1 partition"]);
+    assert_eq!(server.run("bench produce --size 1 --record-size 0", b"").status, Some(2));
     let segment = server.dir.path().join("t-0/00000000000000000000.log");
     let file = std::fs::File::options().write(true).open(segment).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, b"!", 20_000).unwrap();

@@ -51,6 +51,8 @@ pub(crate) struct Env {
     /// When to release the journal's previous lap. Commits slow down if that waits long.
     pub releases: Agenda<()>,
     pub chores: Agenda<Chore>,
+    /// Files and directories that are out of use. They are removed at a gentle pace.
+    pub deletions: Agenda<Vec<PathBuf>>,
     /// When to look for logs to compact. A pass can take hours, so nothing else waits here either.
     pub compactions: Agenda<()>,
     pub on_failure: Option<Listener>,
@@ -66,8 +68,6 @@ pub(crate) enum Chore {
     MakeRoom,
     /// Check a little more of what is stored, and come again.
     Scrub,
-    /// Remove files or directories that are out of use.
-    Delete(Vec<PathBuf>),
     /// Apply retention to every log, and come again.
     Retention,
     /// Free the space of a log whose start was moved.

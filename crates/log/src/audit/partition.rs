@@ -175,19 +175,19 @@ impl Partition {
     pub fn all_findings(&self) -> Vec<Finding> {
         let mut findings = self.findings.clone();
         for (subject, verdict) in self.subjects.iter().zip(&self.verdicts) {
-            findings.extend(verdict.wounds.iter().map(
-                |wound| match self.is_damage(subject, wound) {
-                    true if wound.offsets.is_empty() => Finding::of(Harm::Data, &wound.error),
-                    true => {
-                        let mut finding = Finding::of(Harm::Data, &wound.error);
-                        finding.offsets = Some(wound.offsets.clone());
-                        finding.and(format_args!("{} cannot be read", Offsets(&wound.offsets)))
-                    }
-                    false => Finding::of(Harm::None, &wound.error).and(
-                        "this is past what is known to be durable, and the next start cuts it off",
-                    ),
-                },
-            ));
+            let wounds =
+                verdict.wounds.iter().filter(|w| !w.is_runway || self.is_damage(subject, w));
+            findings.extend(wounds.map(|wound| match self.is_damage(subject, wound) {
+                true if wound.offsets.is_empty() => Finding::of(Harm::Data, &wound.error),
+                true => {
+                    let mut finding = Finding::of(Harm::Data, &wound.error);
+                    finding.offsets = Some(wound.offsets.clone());
+                    finding.and(format_args!("{} cannot be read", Offsets(&wound.offsets)))
+                }
+                false => Finding::of(Harm::None, &wound.error).and(
+                    "this is past what is known to be durable, and the next start cuts it off",
+                ),
+            }));
             let path = subject.path.clone();
             findings.extend(match (self.loss(subject, verdict), verdict.shortfall(subject)) {
                 (Some(missing), _) => Some(Finding::of(Harm::Data, &Error::Lost { path, missing })),

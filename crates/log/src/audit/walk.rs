@@ -6,7 +6,7 @@ use chiplog_record::{HEADER_BYTES, Header, Marker, claims, restamp};
 
 use super::Subject;
 use crate::fs::{Disk, Mode};
-use crate::segment::Scan;
+use crate::segment::{STRIDE, Scan, is_runway};
 use crate::{BatchError, Error, LeaderEpoch, Offset, Position, Result};
 
 /// The search for a batch reads this much at a time.
@@ -29,6 +29,8 @@ pub(crate) struct Wound {
     pub epoch: Option<LeaderEpoch>,
     /// Whether it reaches the end of the segment.
     pub is_last: bool,
+    /// Whether it could be the zeros that a busy segment ends in.
+    pub is_runway: bool,
     pub error: Error,
 }
 
@@ -99,6 +101,7 @@ impl Walk {
             offsets,
             epoch: epoch.flatten(),
             is_last: found.is_none(),
+            is_runway: found.is_none() && is_runway(&scan.file, position..stop, STRIDE)?,
             error,
         }))
     }

@@ -95,6 +95,10 @@ pub(crate) trait Fs: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a directory with all that is in it.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// The same, but it may free large files a little at a time, and then calls `between`.
+    fn remove_in_steps(&self, path: &Path, _between: &mut dyn FnMut()) -> io::Result<()> {
+        self.remove(path)
+    }
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Fails with `WouldBlock` if someone else has the directory.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
@@ -159,6 +163,12 @@ impl Disk {
     /// Removes `path` if it is there.
     pub fn remove(&self, path: &Path) -> Result<()> {
         if_found(self.fs.remove(path).map_err(|e| Error::io("remove", path, e))).map(drop)
+    }
+
+    /// The same, with a call of `between` after each step of freeing a large file.
+    pub fn remove_in_steps(&self, path: &Path, mut between: impl FnMut()) -> Result<()> {
+        let removed = self.fs.remove_in_steps(path, &mut between);
+        if_found(removed.map_err(|e| Error::io("remove", path, e))).map(drop)
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {

@@ -59,12 +59,17 @@ impl Fs for Os {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
+        let is_dir = fs::symlink_metadata(path)?.is_dir();
+        if is_dir { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+    }
+
+    fn remove_in_steps(&self, path: &Path, between: &mut dyn FnMut()) -> io::Result<()> {
         /// Freeing a file's blocks keeps the disk from commits, so it is done this much at a time.
-        const STEP: u64 = 4 << 20;
+        const STEP: u64 = 2 << 20;
         let metadata = fs::symlink_metadata(path)?;
         if metadata.is_dir() {
             for entry in fs::read_dir(path)? {
-                self.remove(&entry?.path())?;
+                self.remove_in_steps(&entry?.path(), between)?;
             }
             return fs::remove_dir(path);
         }
@@ -73,8 +78,9 @@ impl Fs for Os {
         fs::remove_file(path)?;
         // A reply on its way, a backup or a hard link may still need it whole.
         if let Some(file) = file.filter(sys::is_last_hold) {
-            let _ =
-                (0..metadata.len() / STEP).rev().try_for_each(|steps| file.set_len(steps * STEP));
+            let _ = (0..metadata.len() / STEP)
+                .rev()
+                .try_for_each(|steps| file.set_len(steps * STEP).map(|()| between()));
         }
         Ok(())
     }
@@ -183,7 +189,9 @@ fn a_large_file_that_is_removed_stays_whole_for_whoever_still_has_it() {
     }
     let reader = File::open(doomed.join("open")).unwrap();
     fs::hard_link(doomed.join("linked"), &link).unwrap();
-    Os.remove(&doomed).unwrap();
+    let mut steps = 0;
+    Os.remove_in_steps(&doomed, &mut || steps += 1).unwrap();
+    assert_eq!(steps, if cfg!(target_os = "linux") { 10 } else { 0 });
     assert!(!doomed.exists());
     assert_eq!([reader.metadata(), link.metadata()].map(|found| found.unwrap().len()), [SIZE; 2]);
 }

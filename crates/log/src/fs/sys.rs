@@ -39,9 +39,10 @@ mod linux {
         }
     }
 
-    /// Whether the page cache is known to lack some of `bytes`. Linux can tell from 6.5 on.
+    /// Whether the page cache is known to have some of `bytes` and to lack others. Linux can tell
+    /// from 6.5 on, but counts no page of a file on overlayfs.
     #[allow(unsafe_code)]
-    pub fn lacks(file: BorrowedFd, bytes: Range<u64>) -> bool {
+    pub fn has_gaps(file: BorrowedFd, bytes: Range<u64>) -> bool {
         const CACHESTAT: libc::c_long = 451;
         let (range, mut pages) = ([bytes.start, bytes.end - bytes.start], [0u64; 5]);
         // SAFETY: the call reads a start and a length, and writes five counts. It keeps no pointer.
@@ -49,7 +50,7 @@ mod linux {
             libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut pages, 0)
         };
         let page = rustix::param::page_size() as u64;
-        status == 0 && pages[0] < bytes.end.div_ceil(page) - bytes.start / page
+        status == 0 && (1..bytes.end.div_ceil(page) - bytes.start / page).contains(&pages[0])
     }
 
     /// Lets the page cache drop what it has of `bytes`, which is only a hint.
@@ -101,6 +102,11 @@ mod linux {
         }
     }
 
+    /// Has this thread, and on Linux only this one, get a tenth of the CPU that another wants too.
+    pub fn give_way() {
+        let _ = rustix::process::nice(10);
+    }
+
     /// For memory that is used at random, where small pages mean a TLB miss for each use.
     pub fn prefer_huge_pages(memory: &memmap2::MmapMut) {
         let _ = memory.advise(memmap2::Advice::HugePage);
@@ -131,12 +137,15 @@ mod portable {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn lacks(_file: BorrowedFd, _bytes: Range<u64>) -> bool {
+    pub fn has_gaps(_file: BorrowedFd, _bytes: Range<u64>) -> bool {
         false
     }
 
     #[cfg(not(target_os = "linux"))]
     pub fn forget(_file: BorrowedFd, _bytes: Range<u64>) {}
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn give_way() {}
 
     #[cfg(not(target_os = "linux"))]
     pub fn is_last_hold(_file: &File) -> bool {

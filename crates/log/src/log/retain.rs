@@ -106,7 +106,7 @@ impl Core {
         });
         let delay =
             if env.is_full() { Duration::ZERO } else { self.home.config.load().delete_delay };
-        env.chores.add(env.now().plus(delay), Chore::Delete(renamed));
+        env.deletions.add(env.now().plus(delay), renamed);
         result.and_then(|()| env.disk.sync_dir(dir))
     }
 

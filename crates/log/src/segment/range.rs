@@ -95,9 +95,9 @@ impl FileRange {
     pub fn load(&self, patience: Patience) -> Result<()> {
         const PIECE: usize = 256 << 10;
         let Range { start, end } = self.bytes;
-        let lacks = |file| self.size() > PAGE && sys::lacks(file, start.0..end.0);
+        let has_gaps = |file| self.size() > PAGE && sys::has_gaps(file, start.0..end.0);
         // That counts pages which are still on their way, and the last is the latest of those.
-        let cached = match self.file.descriptor().is_some_and(lacks) {
+        let cached = match self.file.descriptor().is_some_and(has_gaps) {
             true => Err(Error::NotCached),
             false => {
                 self.file.read_at(Position(end.0.saturating_sub(1)), &mut [0], Patience::CacheOnly)

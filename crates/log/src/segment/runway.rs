@@ -46,9 +46,9 @@ impl Segment {
     pub fn write(&self, file: &Arc<File>, parts: [&[u8]; 2], draw: Draw) -> Result<()> {
         let (at, size, stride) =
             (self.size(), parts[0].len() + parts[1].len(), self.home.env.stride);
-        // The stride that the batch ends in. A batch as large as one needs no help.
+        // The stride that the batch ends in.
         let last = Position((at + size).0 / stride as u64 * stride as u64);
-        if at < last && self.lengthen_runway(file, last + stride) && size < stride {
+        if at < last && self.lengthen_runway(file, last + stride) {
             self.runway.lock().has_zeros = true;
             // Without them, the batch is only slower to write.
             let _ = self.data.write(file, last, [&ZEROS[..stride], &[]], Draw::Never);

@@ -9,7 +9,7 @@ use super::{Shared, Slot, StoreOptions};
 use crate::agenda::AT_ONCE;
 use crate::cache::Cache;
 use crate::checkpoint::{Checkpoints, Stored};
-use crate::env::{Chore, Clock, Env};
+use crate::env::{Clock, Env};
 use crate::fs::Disk;
 use crate::identity::Meta;
 use crate::journal::{Contents, Journal};
@@ -62,6 +62,7 @@ impl Shared {
             commits: Default::default(),
             releases: Default::default(),
             chores: Default::default(),
+            deletions: Default::default(),
             compactions: Default::default(),
             on_failure: options.on_failure.clone(),
             disk,
@@ -86,7 +87,7 @@ impl Shared {
         for entry in
             entries.iter().filter(|entry| entry.is_dir && layout::awaits_deletion(&entry.name))
         {
-            env.chores.add(AT_ONCE, Chore::Delete(vec![dir.join(&entry.name)]));
+            env.deletions.add(AT_ONCE, vec![dir.join(&entry.name)]);
         }
 
         let slot = |name: LogName| {

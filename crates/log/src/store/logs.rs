@@ -8,7 +8,6 @@ use arc_swap::ArcSwap;
 
 use super::{Running, Shared, Store};
 use crate::agenda::AT_ONCE;
-use crate::env::Chore;
 use crate::error::if_found;
 use crate::log::Core;
 use crate::segment::Home;
@@ -48,6 +47,11 @@ impl Store {
 
     /// Like [`log_with`](Self::log_with) for each of these, several at a time.
     pub fn logs_with(&self, logs: &[(LogName, Option<Id>, LogConfig)]) -> Vec<Result<Log>> {
+        // Other callers get a turn in between.
+        logs.chunks(256).flat_map(|logs| self.open_together(logs)).collect()
+    }
+
+    fn open_together(&self, logs: &[(LogName, Option<Id>, LogConfig)]) -> Vec<Result<Log>> {
         let running = self.0.running.lock();
         // Names that a disk may take for one directory go in turn.
         let mut turns = BTreeMap::<_, Vec<_>>::new();
@@ -60,6 +64,7 @@ impl Store {
         };
         let (turns, depth) = (Vec::from_iter(turns.into_values()), self.shared().env.disk.depth);
         let opened = parallel::map(&turns, depth, |turn| Vec::from_iter(turn.iter().map(open)));
+        parking_lot::MutexGuard::unlock_fair(running);
         BTreeMap::from_iter(opened.into_iter().flatten()).into_values().collect()
     }
 
@@ -77,7 +82,7 @@ impl Store {
     /// the background.
     pub fn remove(&self, name: &LogName) -> Result<()> {
         if let Some(path) = self.retire(name, "delete")? {
-            self.shared().env.chores.add(AT_ONCE, Chore::Delete(vec![path]));
+            self.shared().env.deletions.add(AT_ONCE, vec![path]);
         }
         Ok(())
     }

@@ -142,6 +142,7 @@ impl Owner {
         env.commits.stop();
         env.releases.stop();
         env.chores.stop();
+        env.deletions.stop();
         env.compactions.stop();
         for thread in running.threads.drain(..) {
             // A completed ticket can wake a task that drops the last handle on that very thread.
@@ -149,7 +150,8 @@ impl Owner {
                 let _ = thread.join();
             }
         }
-        shared.finish_deletions();
+        // Also those that still wait for their time, because nobody will do them after this.
+        shared.do_deletions(Timestamp(i64::MAX));
 
         shared.close()
     }

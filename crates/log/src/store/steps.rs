@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use crate::env::Chore;
+use crate::fs::sys;
 use crate::log::{Core, Job};
 use crate::{Error, Result, Timestamp};
 
@@ -14,6 +15,8 @@ use crate::{Error, Result, Timestamp};
 const FIRST_RETENTION: Duration = Duration::from_secs(30);
 /// The same for the scrub.
 const FIRST_SCRUB: Duration = Duration::from_mins(1);
+/// Deletions that have gone on for this long no longer pause.
+const LONGEST_PATIENCE: Duration = Duration::from_mins(1);
 /// However many producers there are, none is forgotten sooner than this.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 
@@ -23,7 +26,6 @@ impl Shared {
         let mut chores = self.env.chores.take(self.env.now()).into_iter().peekable();
         while let Some(chore) = chores.next() {
             match chore {
-                Chore::Delete(paths) => self.delete(&paths),
                 // Closing the store saves everything anyway.
                 _ if self.env.chores.is_stopped() => {}
                 Chore::Flush(log) => {
@@ -59,29 +61,33 @@ impl Shared {
         }
     }
 
-    /// Does the deletions that still wait for their time, because nobody will after this.
-    pub(super) fn finish_deletions(&self) {
-        for chore in self.env.chores.take(Timestamp(i64::MAX)) {
-            if let Chore::Delete(paths) = chore {
-                self.delete(&paths);
-            }
-        }
+    /// Does the deletions that are due by `time`.
+    pub fn do_deletions(&self, time: Timestamp) {
+        let began = Instant::now();
+        self.env.deletions.take(time).iter().for_each(|paths| self.delete(paths, began));
     }
 
     /// What cannot be removed now is tried again after the next checkpoint interval.
-    fn delete(&self, paths: &[PathBuf]) {
+    fn delete(&self, paths: &[PathBuf], began: Instant) {
         let remove = |path: &PathBuf| {
             if path.parent() == Some(&self.env.dir) {
                 // Until the table forgets a log, only its renamed directory shows that it is not lost.
                 self.env.checkpoints.save_table()?;
             }
-            self.env.disk.remove(path)
+            // It takes a third of the disk's time, unless room is wanted now or it falls behind.
+            let mut resumed = Instant::now();
+            self.env.disk.remove_in_steps(path, || {
+                if !self.env.is_full() && began.elapsed() < LONGEST_PATIENCE {
+                    self.env.deletions.pause(2 * resumed.elapsed());
+                }
+                resumed = Instant::now();
+            })
         };
         let failed =
             paths.iter().filter(|path| remove(path).inspect_err(|e| self.env.report(e)).is_err());
         let failed: Vec<_> = failed.cloned().collect();
         if !failed.is_empty() {
-            self.schedule(self.options.checkpoint_interval, Chore::Delete(failed));
+            self.env.deletions.add(self.after(self.options.checkpoint_interval), failed);
         }
     }
 
@@ -112,7 +118,8 @@ impl Shared {
     fn make_room(&self) {
         self.env.report(&Error::Full(self.env.dir.clone()));
         self.open_logs().iter().for_each(|log| self.report(log.rest(true)));
-        self.env.chores.hasten(|chore| matches!(chore, Chore::Delete(_) | Chore::Retention));
+        self.env.chores.hasten(|chore| matches!(chore, Chore::Retention));
+        self.env.deletions.hasten(|_| true);
     }
 
     /// Flushing every log here also retries whatever flush has failed since the last time.
@@ -184,10 +191,15 @@ impl Shared {
 
     pub(super) fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
         type Driver = (&'static str, fn(&Shared) -> bool, fn(&Shared));
-        let drivers: [Driver; 4] = [
+        let drivers: [Driver; 5] = [
             ("chiplog-commit", |shared| shared.env.commits.wait(shared.env.now()), Self::commit),
             ("chiplog-release", |shared| shared.env.releases.wait(shared.env.now()), Self::release),
             ("chiplog-chores", |shared| shared.env.chores.wait(shared.env.now()), Self::do_chores),
+            (
+                "chiplog-delete",
+                |shared| shared.env.deletions.wait(shared.env.now()),
+                |shared| shared.do_deletions(shared.env.now()),
+            ),
             (
                 "chiplog-compact",
                 |shared| shared.env.compactions.wait(shared.env.now()),
@@ -197,6 +209,10 @@ impl Shared {
         for (name, wait, step) in drivers {
             let shared = self.clone();
             let thread = thread::Builder::new().name(name.into()).spawn(move || {
+                if name == "chiplog-compact" {
+                    // It is the only one that needs a core for long.
+                    sys::give_way();
+                }
                 while wait(&shared) {
                     step(&shared);
                 }

@@ -126,6 +126,7 @@ impl Rig {
     }
 
     fn do_chores(&self) {
+        self.store.shared().do_deletions(Timestamp(self.now()));
         self.store.shared().do_chores();
     }
 }

@@ -86,3 +86,10 @@ fn a_disk_that_is_short_of_room_gets_none() {
     append(&rig, &log, 30);
     assert_eq!(rig.read(FIRST).len(), 30 * BATCH);
 }
+
+#[test]
+fn blocks_that_are_set_aside_always_have_zeros_that_lead_a_start_to_them() {
+    let (rig, log) = open(Memory::new());
+    (0..4).for_each(|_| _ = log.append(["x".repeat(2 * STRIDE)]).unwrap());
+    assert!(rig.read(FIRST).len() as u64 > log.size());
+}

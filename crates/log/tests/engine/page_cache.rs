@@ -41,7 +41,7 @@ fn a_replay_is_loaded_whole_and_leaves_only_its_end_in_the_cache() {
 }
 
 #[test]
-fn a_busy_segment_can_be_inspected_while_it_ends_in_zeros() {
+fn a_busy_segment_can_be_inspected_and_verified_while_it_ends_in_zeros() {
     let dir = on_disk();
     let log = open(dir.path(), &[]);
     fill(&log, 3);
@@ -53,4 +53,5 @@ fn a_busy_segment_can_be_inspected_while_it_ends_in_zeros() {
     })
     .unwrap();
     assert_eq!(count, 48);
+    assert_eq!(inspect::verify(dir.path(), &|_, _| ()).unwrap().findings, []);
 }

@@ -10,7 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chiplog_log::{Patience, Wait};
+use chiplog_log::{End, Patience, Wait};
 use chiplog_wire::Malformed;
 use chiplog_wire::fetch::Response;
 use chiplog_wire::messages::FetchRequest;
@@ -46,7 +46,8 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
 
     let mut deadline = pin!(sleep(Duration::from_millis(max_wait)));
     let mut expired = max_wait == 0 || plan.wanted.is_empty();
-    // After a pass that found nothing, all that is found has just been written.
+    // After a pass that found nothing, all that is found has just been written, unless a
+    // transaction held it back.
     let mut is_fresh = false;
     let partitions = loop {
         let topics = node.topics.load_full();
@@ -54,7 +55,7 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
         if expired || harvest.urgent || harvest.bytes >= min_bytes {
             break harvest.partitions;
         }
-        is_fresh = harvest.bytes == 0;
+        is_fresh = harvest.bytes == 0 && plan.until != End::LastStable;
         expired = tokio::select! {
             biased;
             () = any(plan.arrivals(&topics, &harvest.partitions)) => false,

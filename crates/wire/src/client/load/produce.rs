@@ -69,7 +69,10 @@ impl Produce {
         let (began, mut report) = (Instant::now(), Report::default());
         loop {
             let now = Instant::now();
-            if line.in_flight() < self.in_flight && limit.allows(now - began) {
+            // Many unread responses would fill the socket, and the broker would stop reading.
+            let may_send = line.in_flight() < self.in_flight
+                && !(line.in_flight() >= 16 && line.has_response_by(now));
+            if may_send && limit.allows(now - began) {
                 match pace.as_mut().map_or(Ok(now), |pace| pace.next(now)) {
                     Ok(since) => {
                         limit.spend(bytes);
