@@ -18,9 +18,9 @@ CONTENDERS: dict[str, Contender] = {
     "synced": lambda home: Chiplog(home, compaction.BROKER),
 }
 
-SECONDS_PER_GIB = 4
+SECONDS_PER_GIB = 5
 ROLL_BYTES = 8 * MIB
-DELETIONS = 3
+DELETIONS = 2
 STUCK_CONSUMERS = 16
 
 
