@@ -58,7 +58,7 @@ def main() -> None:
 
     print(
         f"{os.cpu_count()} cores, Kafka {kafka.version()}. "
-        f"Medians of {options.rounds}, with half of their range and the ratio to Kafka's figure.",
+        "Medians of the rounds, with half of their range and the ratio to Kafka's figure.",
         flush=True,
     )
     finished: dict[str, object] = {}

@@ -127,7 +127,9 @@ def _waiting(broker: Broker, count: int) -> Figures:
         cpu_before = proc.cpu_seconds(pid)
         for offset in range(wakes):
             writer.produce(topic, [b"news"])
-            if any(offset not in reads.fetched(topic, reader.receive()) for reader in readers):
+            if any(
+                offset not in reads.fetched(topic, reader.receive()).offsets for reader in readers
+            ):
                 raise LostDataError("a consumer got the wrong record")
             ask(offset + 1)
         return {
@@ -145,20 +147,18 @@ def _lookups(broker: Broker, mib: int) -> Figures:
     broker.start()
     with wire.Connection(broker.address) as connection:
         (end,) = calls.end_offsets(connection, topic, 1)
-        # -3 asks for the latest time.
-        first, last = (
-            reads.found_time(connection.call(reads.time_request(topic, at))) for at in (0, -3)
-        )
+
+        def batch_at(offset: int) -> reads.Batch:
+            return reads.fetched(topic, connection.call(reads.fetch_request(topic, offset)))
 
         def by_offset(offset: int) -> bool:
-            return offset in reads.fetched(
-                topic, connection.call(reads.fetch_request(topic, offset))
-            )
+            return offset in batch_at(offset).offsets
 
         def by_time(time: int) -> bool:
             return reads.found_time(connection.call(reads.time_request(topic, time))) >= time
 
         offsets = [rng.randrange(end) for _ in range(LOOKUPS)]
+        first, last = batch_at(0).time, batch_at(end - 1).time
         times = [rng.randint(first, last) for _ in range(LOOKUPS)]
         return _cost("by offset", broker, by_offset, offsets) | _cost(
             "by time", broker, by_time, times
