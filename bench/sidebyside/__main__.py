@@ -17,7 +17,6 @@ from sidebyside import (
     cold,
     compaction,
     growth,
-    memory,
     paths,
     report,
     restart,
@@ -28,8 +27,6 @@ from sidebyside import (
 )
 from sidebyside.trial import Benchmark
 
-# How many times `--mib` a benchmark has in the page cache at once, as a rule.
-WARM_LOADS = 8
 # Each takes `--mib`.
 BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "paths": paths.benchmark,
@@ -70,8 +67,7 @@ def main() -> None:
     }
     for name in options.names or BENCHMARKS:
         benchmark = BENCHMARKS[name](options.mib)
-        with memory.warmed(WARM_LOADS * options.mib):
-            results = report.summarise(benchmark.run(options.rounds, options.dir))
+        results = report.summarise(benchmark.run(options.rounds, options.dir))
         print(f"\n{benchmark.title}\n\n{report.table(results)}", flush=True)
         finished[name] = {"workload": benchmark.workload, "results": results}
         summaries[name] = results

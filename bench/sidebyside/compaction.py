@@ -1,6 +1,5 @@
 """A partition is loaded with updates, compacted, and checked for the last value of each key."""
 
-import os
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Self
@@ -11,7 +10,7 @@ from harness.chiplog import Chiplog
 from harness.java import java
 from harness.kafka import Kafka
 from harness.process import run
-from sidebyside import proc
+from sidebyside import memory, proc
 from sidebyside.trial import (
     BASELINE,
     Benchmark,
@@ -97,7 +96,7 @@ def _changelog(action: str, broker: Broker, topic: str, load: Load) -> None:
 
 def _compact(broker: Broker, load: Load) -> Figures:
     topic = prepare(broker, load)
-    os.sync()
+    memory.prepare(load.mib)
 
     pid = broker.process.pid
     proc.reset_peak(pid)

@@ -2,25 +2,26 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from sidebyside.workloads import MIB
 
+_kept: list[mmap.mmap] = []
 
-@contextmanager
-def warmed(mib: int) -> Iterator[None]:
-    """Has so much of the free memory be pages that were used before, for as long as this lasts.
+
+def prepare(mib: int) -> None:
+    """Before a load that writes so much: nothing is dirty, and the free pages have been used.
 
     On a virtual machine the first touch of a page costs several times a later one, and large free
-    blocks soon go back to the host. So this uses the pages, and keeps one in each MiB.
+    blocks soon go back to the host. So this uses pages, and keeps one in each MiB until next time.
     """
-    half = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // MIB // 2
-    with mmap.mmap(-1, min(mib, half) * MIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) as pages:
-        for start in range(0, len(pages), MIB):
-            pages.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
-        yield
+    os.sync()
+    _kept.clear()
+    size = min(2 * mib * MIB, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // MIB // 2 * MIB)
+    _kept.append(pages := mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+    for start in range(0, size, MIB):
+        pages.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
 
 
 def evict(paths: Iterable[Path]) -> None:

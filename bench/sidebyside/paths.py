@@ -73,6 +73,8 @@ class _Loads:
     def acks_all(self) -> Figures:
         """Without configs, chiplog syncs and Kafka does not."""
         if isinstance(self.broker, Bare):
+            memory.evict(load.segments(self.broker, "*"))
+            memory.prepare(self.mib)
             return {"acks=all, MiB/s": _disk_speed(self.broker.home, self.mib)}
         return _per_gib("acks=all", self.bulk({}, "--acks=all"))
 
@@ -104,6 +106,8 @@ class _Loads:
 
     def write(self, config: Settings, *arguments: str, topic: str = "") -> load.Outcome:
         memory.evict(load.segments(self.broker, "*"))
+        if not self.is_warm_up and arguments[0] == "produce":
+            memory.prepare(self.mib)
         new = load.new_topic(topic or topics.unused_name(), config)
         return load.bench(self.broker, *arguments, *new)
 

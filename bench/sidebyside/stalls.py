@@ -1,6 +1,5 @@
 """A producer at half of its top rate is timed alone, and then beside each kind of other work."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from harness import topics, wire
 from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
 from harness.process import wait_until
-from sidebyside import compaction, load, reads
+from sidebyside import compaction, load, memory, reads
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
@@ -108,7 +107,7 @@ class _Trial:
 
     def settle(self) -> None:
         self.await_deletions()
-        os.sync()
+        memory.prepare(2 * self.mib)
 
     def await_deletions(self) -> None:
         wait_until(

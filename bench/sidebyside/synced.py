@@ -1,7 +1,6 @@
 """Small writes to many partitions, each of which is on disk before it is answered."""
 
 import itertools
-import os
 import random
 import struct
 import time
@@ -11,7 +10,7 @@ from harness.broker import Broker
 from harness.chiplog import Chiplog
 from harness.clients.base import Record
 from harness.kafka import Kafka
-from sidebyside import proc
+from sidebyside import memory, proc
 from sidebyside.trial import (
     BASELINE,
     Benchmark,
@@ -59,7 +58,7 @@ def _load(broker: Broker, width: int, mib: int) -> Figures:
     request = wire.produce_request(topic, dict(enumerate(batches.encode([r]) for r in records)))
     # Reads a reply's errors in one step, so that the client takes little of the machine.
     errors = struct.Struct(f">{len(wire.one_topic(topic, []))}x" + "4xh24x" * width)
-    os.sync()
+    memory.prepare(mib)
 
     with wire.Connection(broker.address) as connection:
         pid, answered = broker.process.pid, 0

@@ -1,13 +1,12 @@
 """A new broker is left idle, warmed up, and measured under a producer and then consumers."""
 
-import os
 import time
 
 from harness import topics
 from harness.broker import Broker
 from harness.chiplog import Chiplog
 from harness.kafka import Kafka
-from sidebyside import proc, workloads
+from sidebyside import memory, proc, workloads
 from sidebyside.trial import (
     BASELINE,
     Benchmark,
@@ -41,7 +40,7 @@ def _measure(broker: Broker, mib: int) -> Figures:
     idle_bytes = proc.resident_bytes(broker.process.pid)
 
     _produce_and_consume(broker, records)
-    os.sync()
+    memory.prepare(mib)
     produced, consumed, in_group = _produce_and_consume(broker, records)
 
     return {

@@ -13,6 +13,8 @@ _HEADER = struct.Struct(">qi4xb4xhi30xi")
 _CONTROL = 0b100000
 # The length counts neither the base offset nor itself.
 _FRAMING = 12
+# While chiplog writes a segment fast, it grows the file by this many zeros at a time.
+STRIDE = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ def segment_batches(segment: Path) -> Iterator[Batch]:
     data = segment.read_bytes()
     position = 0
     while position < len(data):
+        if len(data) % STRIDE == 0 and len(data) - position <= STRIDE and not any(data[position:]):
+            return
         base, length, magic, attributes, delta, count = _HEADER.unpack_from(data, position)
         size = _FRAMING + length
         if magic != 2 or not _HEADER.size <= size <= len(data) - position:

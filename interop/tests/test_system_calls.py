@@ -57,8 +57,9 @@ class Trace:
         return segment
 
     def log_writes(self, workload, partition=0):
-        segment = str(self.segment(workload, partition))
-        return [call for call in self.writes if call.target == segment]
+        """Those of batches, and not of the zeros ahead of them."""
+        segment, zeros = str(self.segment(workload, partition)), bytes(segments.STRIDE)
+        return [call for call in self.writes if call.target == segment and call.data != zeros]
 
     def appends(self, workload):
         partitions = range(self._workloads[workload].partitions)
@@ -159,6 +160,15 @@ def test_a_batch_takes_at_most_one_write(trace, workload):
     assert [append for append in appends if append.first_write != append.last_write] == []
     assert 0 < len(writes) <= len(appends)
     assert sum(write.result for write in writes) == trace.segment(workload).stat().st_size
+
+
+@pytest.mark.chiplog
+@pytest.mark.parametrize(("workload", "strides"), [("pipelined", 0), ("large", 12)])
+def test_a_segment_gets_zeros_once_for_each_stride_after_its_first_mebibyte(
+    trace, workload, strides
+):
+    writes = [call for call in trace.writes if call.target == str(trace.segment(workload))]
+    assert len(writes) - len(trace.log_writes(workload)) == strides
 
 
 @pytest.mark.parametrize("workload", ["singly", "pipelined", "large", "huge", "wide"])
