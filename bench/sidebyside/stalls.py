@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from harness import topics, wire
 from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
 from harness.process import wait_until
-from sidebyside import compaction, load, memory, reads
+from sidebyside import compaction, load, memory, pauses, reads
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
@@ -29,6 +30,13 @@ def benchmark(mib: int) -> Benchmark:
     return Benchmark(title, {"mib": mib}, CONTENDERS, measure)
 
 
+class _Phase(NamedTuple):
+    p99: float
+    """In microseconds."""
+    pause: float
+    """In seconds."""
+
+
 class _Trial:
     def __init__(self, broker: Broker, mib: int) -> None:
         self.broker, self.mib = broker, mib
@@ -45,14 +53,19 @@ class _Trial:
             "compaction runs": self.compaction(),
             "consumers do not read": self.stuck_consumers(),
         }
-        quiet = (before + self.p99(self.wait)) / 2
-        ratios = {f"while {work}, times quiet": p99 / quiet for work, p99 in beside.items()}
-        return {"top rate, MiB/s": self.top, "quiet, ms": quiet / 1000, **ratios}
+        after = self.p99(self.wait)
+        quiet = (before.p99 + after.p99) / 2
+        figures = {"top rate, MiB/s": self.top, "quiet, ms": quiet / 1000}
+        figures["quiet, the machine's longest pause, ms"] = 1000 * max(before.pause, after.pause)
+        for work, phase in beside.items():
+            figures[f"while {work}, times quiet"] = phase.p99 / quiet
+            figures[f"while {work}, the machine's longest pause, ms"] = 1000 * phase.pause
+        return figures
 
     def wait(self) -> None:
         time.sleep(self.seconds)
 
-    def deletion(self) -> float:
+    def deletion(self) -> _Phase:
         doomed = [self.filled(self.mib) for _ in range(DELETIONS)]
 
         def delete() -> None:
@@ -63,14 +76,14 @@ class _Trial:
 
         return self.p99(delete)
 
-    def compaction(self) -> float:
+    def compaction(self) -> _Phase:
         changes = compaction.Load.usual(self.mib)
         topic = compaction.prepare(self.broker, changes)
         p99 = self.p99(lambda: compaction.compact(self.broker, topic))
         topics.delete(self.broker, topic)
         return p99
 
-    def stuck_consumers(self) -> float:
+    def stuck_consumers(self) -> _Phase:
         topic = self.filled(64)
         with ExitStack() as stack:
             for _ in range(STUCK_CONSUMERS):
@@ -92,18 +105,21 @@ class _Trial:
         )
         return topic
 
-    def p99(self, work: Callable[[], None], config: Settings | None = None) -> float:
-        """In microseconds, for as long as `work` takes."""
+    def p99(self, work: Callable[[], None], config: Settings | None = None) -> _Phase:
+        """For as long as `work` takes."""
         self.settle()
         topic = topics.unused_name()
         new = load.new_topic(topic, config or {})
-        with load.beside(self.broker, "produce", f"--rate={self.rate}", *new) as outcomes:
+        with (
+            pauses.watched() as longest,
+            load.beside(self.broker, "produce", f"--rate={self.rate}", *new) as outcomes,
+        ):
             wait_until(lambda: load.has_begun(self.broker, topic), "the load has begun")
             work()
         topics.delete(self.broker, topic)
         if outcomes[0].requests == 0:
             raise LostDataError("nothing was written")
-        return outcomes[0].latency_us["p99"]
+        return _Phase(outcomes[0].latency_us["p99"], max(longest))
 
     def settle(self) -> None:
         self.await_deletions()

@@ -33,12 +33,8 @@ impl Observer for Reconciler {
                 .topics
                 .get(name.topic())
                 .filter(|t| (name.partition() as usize) < t.partitions.len());
-            let served = before
-                .named(name.topic())
-                .is_ok_and(|topic| wanted.is_some_and(|t| t.id == topic.metadata.id));
-            if !served
-                && let Err(error) =
-                    self.clear(name, wanted.map(|topic| topic.id), &metadata.deleted)
+            if wanted.is_none()
+                && let Err(error) = self.clear(name, &metadata.deleted)
             {
                 tracing::error!("{error}");
                 finished.clear();
@@ -50,7 +46,10 @@ impl Observer for Reconciler {
         };
         let changed =
             metadata.topics.iter().filter(|(name, topic)| unchanged(name, topic).is_none());
-        let mut opened = self.open_logs(&Vec::from_iter(changed), &present);
+        let mut opened = self.open_logs(&Vec::from_iter(changed), &present, &metadata.deleted);
+        if opened.values().any(Result::is_err) {
+            finished.clear();
+        }
         let topics = metadata.topics.iter().map(|(name, topic)| {
             unchanged(name, topic).cloned().unwrap_or_else(|| {
                 let before = before.named(name).ok().map(|topic| &**topic);
@@ -75,20 +74,10 @@ impl Observer for Reconciler {
 }
 
 impl Reconciler {
-    /// Gets a directory out of the way unless it is the `wanted` topic's. Only a directory whose
-    /// id is known to be `deleted` is removed.
-    fn clear(
-        &self,
-        name: &LogName,
-        wanted: Option<Id>,
-        deleted: &BTreeSet<Id>,
-    ) -> Result<(), Error> {
-        match (self.store.topic_id(name), wanted) {
-            (Ok(Some(found)), _) if deleted.contains(&found) => return self.store.remove(name),
-            (Ok(Some(found)), Some(wanted)) if found == wanted => return Ok(()),
-            // It is probably this partition's, damaged. Serving an empty log instead would hide that.
-            (Ok(None) | Err(_), Some(_)) => return Ok(()),
-            _ => {}
+    /// Gets a directory out of the way. Only one whose id is known to be `deleted` is removed.
+    fn clear(&self, name: &LogName, deleted: &BTreeSet<Id>) -> Result<(), Error> {
+        if self.store.topic_id(name).is_ok_and(|id| id.is_some_and(|id| deleted.contains(&id))) {
+            return self.store.remove(name);
         }
         if let Some(path) = self.store.set_aside(name)? {
             tracing::warn!("{name} belongs to no topic of this broker; it is kept as {path:?}");
@@ -101,6 +90,7 @@ impl Reconciler {
         &self,
         changed: &[(&String, &Arc<chiplog_cluster::Topic>)],
         present: &BTreeSet<LogName>,
+        deleted: &BTreeSet<Id>,
     ) -> Opened {
         let mut wanted = Vec::new();
         for (topic_name, topic) in changed {
@@ -115,7 +105,15 @@ impl Reconciler {
             }
         }
         let logs = self.store.logs_with(&wanted);
-        wanted.into_iter().map(|(name, ..)| name).zip(logs).collect()
+        let or_anew = |((name, id, config), log): ((LogName, _, _), _)| match log {
+            Err(Error::OtherTopic { .. }) => {
+                let cleared = self.clear(&name, deleted);
+                let log = cleared.and_then(|()| self.store.log_with(&name, id, config));
+                (name, log)
+            }
+            log => (name, log),
+        };
+        wanted.into_iter().zip(logs).map(or_anew).collect()
     }
 
     fn config_of(&self, name: &str, topic: &chiplog_cluster::Topic) -> Result<LogConfig, Error> {

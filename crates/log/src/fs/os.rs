@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Entry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Room, Stat, sys};
+use super::{Entry, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat, sys};
 use crate::{Timestamp, layout};
 
 pub(super) struct Os;
@@ -164,6 +164,12 @@ impl RawFile for File {
 
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Map> {
+        // A map takes a page, a fault, and the attention of every core when it goes.
+        let size = self.metadata()?.len() as usize;
+        if size <= PAGE {
+            let mut bytes = vec![0; size];
+            return self.read_exact_at(&mut bytes, 0).map(|()| Box::new(bytes) as Map);
+        }
         // SAFETY: only indexes are mapped, and the directory's lock keeps other writers out. The
         // engine appends to an index or replaces it with a new file; it never changes or removes
         // bytes that a map can see.

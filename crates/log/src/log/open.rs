@@ -96,6 +96,11 @@ impl Core {
             may_change && Some(at) != snapshot && !is_base(at)
         })?;
 
+        let is_tidy = clean
+            && saved_epochs.as_ref() == Some(&epochs)
+            && snapshot == Some(end.offset)
+            && segments.iter().all(|segment| !segment.has_unsaved_indexes());
+
         let mut view = View::new(segments, epochs, start, end, recorded);
         view.transactions = producers.open_transactions().map(|first| (first, None)).collect();
         view.settle(home.config.load().replicated);
@@ -125,13 +130,19 @@ impl Core {
         });
         match damage {
             Some(damage) => _ = core.fail(damage),
-            None => core.enter_service(recorded, epochs_overstated)?,
+            None => core.enter_service(recorded, epochs_overstated, is_tidy)?,
         }
         Ok(core)
     }
 
-    /// Brings what is `recorded` of the log in line with what was found.
-    fn enter_service(self: &Arc<Self>, recorded: Recorded, epochs_overstated: bool) -> Result<()> {
+    /// Brings what is `recorded` of the log in line with what was found. If it `is_tidy`, a flush
+    /// would write nothing.
+    fn enter_service(
+        self: &Arc<Self>,
+        recorded: Recorded,
+        epochs_overstated: bool,
+        is_tidy: bool,
+    ) -> Result<()> {
         let (env, view) = (self.env(), self.view.lock());
         let (ends, first, last) =
             (view.ends(), view.segments[0].clone(), view.segments[view.segments.len() - 1].clone());
@@ -166,7 +177,7 @@ impl Core {
         if ends.flushed < ends.end {
             // Not at once, or its syncs would hold up the recovery of the next logs.
             env.chores.add(env.now().plus(FIRST_FLUSH), Chore::Flush(Arc::downgrade(self)));
-        } else {
+        } else if !is_tidy {
             self.request_flush();
         }
         Ok(())

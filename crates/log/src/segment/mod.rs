@@ -249,6 +249,13 @@ impl Segment {
         Ok(())
     }
 
+    /// Whether there are entries that only memory has. It loads nothing to find out.
+    pub fn has_unsaved_indexes(&self) -> bool {
+        let is_unsaved = |o: &Outline| o.offsets.unsaved().is_some() || o.times.unsaved().is_some();
+        self.outline.lock().as_deref().is_some_and(is_unsaved)
+            || self.aborts.get().is_some_and(|aborts| aborts.lock().unsaved().is_some())
+    }
+
     fn outline(&self) -> Result<MappedMutexGuard<'_, Outline>> {
         let mut slot = self.outline.lock();
         let outline = match slot.take() {
