@@ -108,8 +108,11 @@ class _Loads:
         memory.evict(load.segments(self.broker, "*"))
         if not self.is_warm_up and arguments[0] == "produce":
             memory.prepare(self.mib)
-        new = load.new_topic(topic or topics.unused_name(), config)
-        return load.bench(self.broker, *arguments, *new)
+        topic = topic or topics.unused_name()
+        written = load.bench(self.broker, *arguments, *load.new_topic(topic, config))
+        if (read := load.bench(self.broker, "consume", topic).records) < written.records:
+            raise LostDataError(f"{read} of {written.records} records came back")
+        return written
 
 
 def _per_gib(name: str, outcome: load.Outcome) -> Figures:

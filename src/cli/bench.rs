@@ -99,7 +99,13 @@ struct Writes {
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
     compression: Codec,
     /// Whose acknowledgement to wait for
-    #[arg(long, value_enum, default_value = "all", ignore_case = true)]
+    #[arg(
+        long,
+        value_enum,
+        default_value = "all",
+        ignore_case = true,
+        allow_negative_numbers = true
+    )]
     acks: Acks,
 }
 
@@ -109,6 +115,7 @@ enum Acks {
     #[value(name = "1")]
     Leader = 1,
     /// That of every replica in sync
+    #[value(alias = "-1")]
     All = -1,
 }
 
@@ -123,6 +130,12 @@ impl Args {
         tokio::spawn(async move {
             interrupted.await;
             stopper.stop();
+            // A broker that hangs would hold up the orderly end.
+            if let Ok(again) = super::stop_signal() {
+                again.await;
+                say("chiplog: interrupted twice; a topic that it made is not deleted");
+                std::process::exit(1);
+            }
         });
 
         let report = match self.load {
@@ -134,6 +147,7 @@ impl Args {
                     in_flight: in_flight.into(),
                     rate,
                 };
+                check_request(load.shape, partitions.unwrap_or(1) as usize)?;
                 let run = async |client: &mut Client, topic: Topic| {
                     let (name, count) = (topic.name.as_str(), topic.partitions.len());
                     if partitions.is_some_and(|wanted| wanted as usize != count) {
@@ -250,7 +264,7 @@ fn print(report: &Report, as_json: bool) -> Result<()> {
         let (size, rate) =
             (|bytes| units::show_size(bytes as i64), |count: u64| count as f64 / seconds);
         let (requests, moved) = (report.requests(), counted(records, "record"));
-        out.line(format!("{moved} and {} in {seconds:.1} s", size(bytes as f64)))?;
+        out.line(format!("{moved} and {} in {:.1?}", size(bytes as f64), report.time))?;
         let speed = size(rate(bytes));
         out.line(format!(
             "{speed}/s, {:.0} records/s, {:.0} requests/s",

@@ -97,6 +97,7 @@ impl Core {
         })?;
 
         let is_tidy = clean
+            && recorded.place.is_some()
             && saved_epochs.as_ref() == Some(&epochs)
             && snapshot == Some(end.offset)
             && segments.iter().all(|segment| !segment.has_unsaved_indexes());

@@ -89,8 +89,9 @@ impl Line {
         &mut self,
         read: impl FnOnce(R::Response, Duration) -> Result<T>,
     ) -> Result<T> {
-        let (head, since) = self.in_flight.pop_front().ok_or(Error::Unanswered)?;
+        // First, because a closed connection looks like a response even when none is due.
         self.fill(4)?;
+        let (head, since) = self.in_flight.pop_front().ok_or(Error::Unanswered)?;
         let size = bytes::Buf::get_i32(&mut &self.buffer[self.taken..]);
         let length = usize::try_from(size).ok().filter(|&length| length <= LARGEST_RESPONSE);
         let length = 4 + length.ok_or(Malformed::Size { size, limit: LARGEST_RESPONSE })?;
