@@ -14,5 +14,5 @@
 //!
 //! For a log without the network, see the `chiplog-log` crate.
 
-pub use chiplog_broker::{Broker, Effect, Error, Settings};
+pub use chiplog_broker::{Broker, Effect, Error, Settings, Starting};
 pub use chiplog_log::ConfigError;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{bench, consume, dump, group, produce, repair, serve, topic, verify};
+use crate::cli::{bench, cluster, consume, dump, group, produce, repair, serve, topic, verify};
 
 /// Apache Kafka's log storage as one small, durable broker.
 #[derive(Parser)]
@@ -22,6 +22,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Show a cluster's nodes, add and remove them, and spread partitions over them
+    Cluster(cluster::Args),
     /// Measure a broker, chiplog or Kafka
     Bench(bench::Args),
     /// Print what is in a segment, an index or a snapshot, chiplog's or Kafka's
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Command::Consume(args) => cli::block_on(args.run()),
         Command::Topic(args) => cli::block_on(args.run()),
         Command::Group(args) => cli::block_on(args.run()),
+        Command::Cluster(args) => cli::block_on(args.run()),
         Command::Bench(args) => cli::block_on(args.run()),
         Command::Dump(args) => args.run(),
         Command::Verify(args) => args.run(),

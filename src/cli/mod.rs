@@ -1,6 +1,7 @@
 //! The commands: their arguments, their input and their output.
 
 pub mod bench;
+pub mod cluster;
 pub mod consume;
 pub mod dump;
 mod failure;

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 
 use chiplog::{Broker, Effect, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::output::{Output, say};
 use super::{Failure, Result, properties, units};
@@ -28,6 +30,12 @@ pub struct Args {
     /// The address that clients are told [default: the one that each connected to]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// This node's id in its cluster [default: 1]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<String>,
+    /// Every node of the cluster, with the address at which the others reach it
+    #[arg(long, value_name = "ID=HOST:PORT,...")]
+    cluster: Option<String>,
     /// A file of Kafka's broker settings, such as server.properties
     #[arg(long, value_name = "FILE", env = "CHIPLOG_CONFIG")]
     config: Option<PathBuf>,
@@ -45,14 +53,24 @@ impl Args {
             .with_writer(std::io::stderr)
             .with_target(false)
             .log_internal_errors(false)
+            .finish()
+            // It reports each message that is lost. What matters of that, the broker says itself.
+            .with(
+                Targets::new()
+                    .with_default(LevelFilter::INFO)
+                    .with_target("openraft", LevelFilter::OFF),
+            )
             .init();
         raise_file_limit();
         let settings = self.settings()?;
         // From here on a signal waits its turn, so even one during recovery ends in a clean stop.
-        let stop = super::stop_signal()?;
+        let mut stop = std::pin::pin!(super::stop_signal()?);
         super::survive_file_size_limit()?;
 
-        let broker = Broker::start(settings)?;
+        let broker = tokio::select! {
+            broker = Broker::begin(settings)? => broker?,
+            _ = &mut stop => return Ok(say("Stopped before it served.")),
+        };
         self.announce(&broker)?;
         stop.await;
         broker.stop().map_err(|error| {
@@ -103,6 +121,9 @@ impl Args {
         self.settings
             .iter()
             .try_for_each(|(name, value)| layers.set(name.trim(), value, "--set"))?;
+
+        self.node_id.iter().try_for_each(|id| layers.set("node.id", id, "--node-id"))?;
+        self.cluster.iter().try_for_each(|nodes| layers.set("cluster", nodes, "--cluster"))?;
 
         let Layers { mut settings, ignored } = layers;
         self.data_dir.iter().for_each(|dir| _ = settings.data_dir(dir));

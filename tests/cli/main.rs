@@ -1,6 +1,7 @@
 //! The `chiplog` binary, as a user runs it.
 
 mod bench;
+mod cluster;
 mod dump;
 mod group;
 mod records;

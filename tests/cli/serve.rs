@@ -51,7 +51,7 @@ fn a_directory_with_partitions_but_no_metadata_is_left_untouched() {
     fs::create_dir(dir.path().join("orders-0")).unwrap();
     let changed = || dir.path().metadata().unwrap().modified().unwrap();
     let before = changed();
-    serve(dir.path(), &[]).fails(1, &["chiplog.metadata", "--data-dir"]);
+    serve(dir.path(), &[]).fails(1, &["chiplog.consensus", "--data-dir"]);
     assert_eq!((changed(), dir.path().read_dir().unwrap().count()), (before, 1));
 }
 

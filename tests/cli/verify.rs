@@ -84,7 +84,7 @@ fn after_a_crash_the_file_commands_read_through_the_journal() {
 fn what_cannot_be_repaired_is_said_to_be_so_and_is_left() {
     let mut server = Server::with_abc();
     server.stop(Signal::TERM);
-    let path = server.dir.path().join("chiplog.metadata");
+    let path = server.dir.path().join("chiplog.consensus");
     fs::write(&path, "neither copy").unwrap();
     for flags in [&["--dry-run"][..], &[]] {
         server.on_files("repair", flags).fails(1, &["1 fault cannot be repaired"]);

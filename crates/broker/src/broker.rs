@@ -1,16 +1,19 @@
 //! Starting and stopping a broker.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::thread::{self, JoinHandle};
 
-use chiplog_cluster::Controller;
 use chiplog_log::{ConfigError, LogName, Store};
-use tokio::sync::watch;
+use tokio::net::TcpSocket;
+use tokio::sync::{oneshot, watch};
 
-use crate::node::Node;
+use crate::node::{self, Node};
+use crate::settings::Address;
 use crate::{Settings, server};
 
 /// A running broker. It has its own threads, and stops when it is dropped.
@@ -32,41 +35,82 @@ pub enum Error {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
     #[error(
-        "{0:?} has partitions but no chiplog.metadata, so it is not a chiplog broker's directory"
+        "{0:?} has partitions but no chiplog.consensus, so it is not a chiplog broker's directory"
     )]
     Foreign(PathBuf),
     #[error(transparent)]
     Storage(#[from] chiplog_log::Error),
     #[error("cannot start the network threads: {0}")]
     Runtime(io::Error),
+    #[error("{0}")]
+    Cluster(String),
+}
+
+/// A broker that is on its way. Await it under any runtime, or drop it to give up.
+#[derive(Debug)]
+#[must_use = "dropping it stops the broker"]
+pub struct Starting {
+    broker: Option<Broker>,
+    ready: oneshot::Receiver<Result<(), Error>>,
+}
+
+impl From<chiplog_cluster::Error> for Error {
+    fn from(error: chiplog_cluster::Error) -> Self {
+        match error {
+            chiplog_cluster::Error::Storage(error) => Self::Storage(error),
+            other => Self::Cluster(other.to_string()),
+        }
+    }
+}
+
+impl Future for Starting {
+    type Output = Result<Broker, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let ended = || Error::Runtime(io::Error::other("they have ended"));
+        let started = ready!(Pin::new(&mut self.ready).poll(context)).unwrap_or(Err(ended()));
+        let broker = self.broker.take().ok_or_else(ended);
+        Poll::Ready(started.and(broker))
+    }
 }
 
 impl Broker {
-    /// Opens the data directory, creating it if need be, and returns once clients can connect.
+    /// Opens the data directory, creating it if need be, and returns once clients can connect. A
+    /// node of a cluster waits for the others that it needs.
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        let listener = settings.listener()?;
+        pollster::block_on(Self::begin(settings)?)
+    }
+
+    /// Like [`start`](Self::start), but without that wait.
+    pub fn begin(settings: Settings) -> Result<Starting, Error> {
+        let (listener, peer_address) = (settings.listener()?, settings.peer_address()?);
         settings.check()?;
-        if is_foreign(&settings.data_dir) {
+        if is_foreign(&settings.data_dir, peer_address.is_some()) {
             return Err(Error::Foreign(settings.data_dir));
         }
-        // The port comes first, so that a start which cannot work leaves nothing behind.
-        let cannot_listen = |source| Error::Listen { address: listener.bind.to_string(), source };
-        let socket = TcpListener::bind((listener.bind.host.as_str(), listener.bind.port))
-            .map_err(cannot_listen)?;
-        let address = socket.local_addr().map_err(cannot_listen)?;
-        let socket = server::prepare(socket).map_err(cannot_listen)?;
+        // The ports come first, so that a start which cannot work leaves nothing behind.
+        let socket = bind(&listener.bind).map_err(cannot_listen(&listener.bind))?;
+        let address = socket.local_addr().map_err(cannot_listen(&listener.bind))?;
+        let peers = peer_address.map(|peers| {
+            let socket = TcpListener::bind((peers.host.as_str(), peers.port));
+            socket.and_then(|s| s.set_nonblocking(true).map(|()| s)).map_err(cannot_listen(peers))
+        });
+        let peers = peers.transpose()?;
+        // A node that has yet to join refuses clients, which then try another.
+        if peers.is_none() {
+            server::listen_early(&socket).map_err(cannot_listen(&listener.bind))?;
+        }
 
         let store = Store::open_with(&settings.data_dir, settings.store_options())?;
-        let node = Arc::new(Node::open(settings, store.clone())?);
-        let (stop, stopping) = watch::channel(false);
-        let (ready, started) = std::sync::mpsc::channel();
+        let endpoint = node::endpoint(&settings, &listener, address);
+        let (node, guests) = Node::open(settings, store.clone(), endpoint, peers)?;
+        let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
+        let server = server::Server { node: Arc::new(node), socket, listener, guests };
         // A runtime cannot be dropped inside another, and the caller may be in one.
-        let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(move || {
-            server::run(node, socket, listener, stopping, &ready);
-        });
+        let run = move || server.run(stopping, started);
+        let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(run);
         let broker = Self { address, store, stop, thread: Some(thread.map_err(Error::Runtime)?) };
-        started.recv().map_err(io::Error::other).flatten().map_err(Error::Runtime)?;
-        Ok(broker)
+        Ok(Starting { broker: Some(broker), ready })
     }
 
     /// The address that it listens on.
@@ -80,11 +124,11 @@ impl Broker {
     }
 
     /// The id of its cluster.
-    pub fn cluster_id(&self) -> &str {
+    pub fn cluster_id(&self) -> String {
         self.store.cluster_id()
     }
 
-    /// Answers what is under way, closes the connections, and leaves the directory clean.
+    /// Hands its partitions to other nodes if there are any, answers what is under way, closes the connections, and leaves the directory clean.
     pub fn stop(mut self) -> Result<(), Error> {
         self.shut_down()
     }
@@ -104,12 +148,33 @@ impl Drop for Broker {
     }
 }
 
-/// Without metadata, every partition there would look like a stray. Kafka's own log counts too.
-fn is_foreign(dir: &Path) -> bool {
+fn bind(Address { host, port }: &Address) -> io::Result<TcpSocket> {
+    let mut last = Err(io::Error::other("the name has no address"));
+    for address in (host.as_str(), *port).to_socket_addrs()? {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+        last =
+            socket.and_then(|s| s.set_reuseaddr(true).and_then(|()| s.bind(address)).map(|()| s));
+        if last.is_ok() {
+            break;
+        }
+    }
+    last
+}
+
+pub(crate) fn cannot_listen(address: &Address) -> impl FnOnce(io::Error) -> Error {
+    let address = address.to_string();
+    |source| Error::Listen { address, source }
+}
+
+/// Without metadata, every partition there would look like a stray. Kafka's own log counts too. A
+/// node that has only lost its metadata gets it from the others.
+fn is_foreign(dir: &Path, has_peers: bool) -> bool {
     let is_partition =
         |name: &str| LogName::from_dir_name(name).is_some() || name == "__cluster_metadata-0";
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
-    !Controller::has_state(dir)
+    let is_ours = chiplog_cluster::has_metadata(dir)
+        || (has_peers && Store::state_path(dir, "ends").exists());
+    !is_ours
         && entries.any(|entry| {
             entry.file_name().to_str().is_some_and(is_partition) && entry.path().is_dir()
         })

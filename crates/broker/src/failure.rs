@@ -57,7 +57,9 @@ impl From<Error> for Failure {
             Error::OutsideTransaction(_) | Error::TransactionEnded(_) => Code::InvalidTxnState,
             Error::OutOfRange { .. } => Code::OffsetOutOfRange,
             // The client looks again, and finds out whether the topic is gone or the broker is.
-            Error::Closed(_) | Error::Truncated(_) => Code::NotLeaderOrFollower,
+            Error::Closed(_) | Error::Truncated(_) | Error::NotLeader(_) => {
+                Code::NotLeaderOrFollower
+            }
             Error::Name { .. } => Code::InvalidTopicException,
             Error::Config(_) => Code::InvalidConfig,
             _ => Code::KafkaStorageError,
@@ -80,15 +82,25 @@ impl From<ConfigError> for Failure {
 
 impl From<chiplog_cluster::Error> for Failure {
     fn from(error: chiplog_cluster::Error) -> Self {
-        use chiplog_cluster::Error::{Refused, Stopped, Storage};
+        use chiplog_cluster::Error::{CannotJoin, NoQuorum, Refused, Stopped, Storage};
         let code = match &error {
             Refused(Refusal::Exists) => Code::TopicAlreadyExists,
             Refused(Refusal::Collides(_)) => Code::InvalidTopicException,
             Refused(Refusal::Unknown) => Code::UnknownTopicOrPartition,
             Refused(Refusal::NotMore(_)) => Code::InvalidPartitions,
             Refused(Refusal::TooManyPartitions) => Code::PolicyViolation,
+            Refused(Refusal::ReplicationFactor(_)) => Code::InvalidReplicationFactor,
+            Refused(Refusal::Assignment(_)) => Code::InvalidReplicaAssignment,
+            Refused(Refusal::NoSuchNode(_)) => Code::BrokerIdNotRegistered,
+            Refused(Refusal::NodeExists(_)) => Code::DuplicateVoter,
+            Refused(Refusal::NodeInUse(..) | Refusal::LastNode) => Code::InvalidRequest,
+            Refused(Refusal::ElectionNotNeeded) => Code::ElectionNotNeeded,
+            Refused(Refusal::NoCandidate) => Code::EligibleLeadersNotAvailable,
+            Refused(Refusal::NotMoving) => Code::NoReassignmentInProgress,
+            NoQuorum => Code::RequestTimedOut,
             Storage(_) => Code::KafkaStorageError,
-            Stopped => Code::NotController,
+            // On this code a client looks for a controller, and asks again.
+            Refused(Refusal::Stale) | Stopped | CannotJoin(_) => Code::NotController,
         };
         Self::new(code, error)
     }

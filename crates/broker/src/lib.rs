@@ -9,9 +9,10 @@ mod coordination;
 mod failure;
 mod node;
 mod reconcile;
+mod replication;
 mod server;
 mod settings;
 mod topics;
 
-pub use broker::{Broker, Error};
+pub use broker::{Broker, Error, Starting};
 pub use settings::{Effect, Settings};

@@ -1,26 +1,33 @@
 //! What every connection shares.
 
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use chiplog_cluster::Controller;
-use chiplog_log::{Error, Store};
+use chiplog_cluster::peers::{Calls, Purpose};
+use chiplog_cluster::{Endpoint, Error, Guest, Member, NodeId, Options};
+use chiplog_log::{Durability, Store};
 use chiplog_wire::Budget;
-use chiplog_wire::messages::BrokerId;
+use tokio::sync::{mpsc, watch};
 
 use crate::Settings;
 use crate::api::Sessions;
 use crate::coordination::Coordinators;
-use crate::reconcile::Reconciler;
-use crate::topics::Topics;
+use crate::settings::{Address, Listener};
+use crate::topics::{INTERNAL, Topics};
 
 pub(crate) struct Node {
-    pub id: BrokerId,
-    pub settings: Arc<Settings>,
+    pub id: NodeId,
+    pub settings: Settings,
     pub store: Store,
-    pub controller: Controller,
-    pub topics: Arc<ArcSwap<Topics>>,
+    pub member: Member,
+    /// To the other brokers.
+    pub calls: Calls,
+    pub topics: ArcSwap<Topics>,
+    published: watch::Sender<()>,
+    is_leaving: AtomicBool,
     pub budget: Arc<Budget>,
     pub sessions: Sessions,
     pub coordinators: Coordinators,
@@ -33,20 +40,34 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Opens the metadata and every partition.
-    pub fn open(settings: Settings, store: Store) -> Result<Self, Error> {
-        let (settings, topics) = (Arc::new(settings), Arc::<ArcSwap<Topics>>::default());
-        let reconciler = Reconciler {
-            store: store.clone(),
-            settings: settings.clone(),
-            topics: topics.clone(),
-            started: false,
+    /// Opens the metadata, and begins to join the cluster.
+    pub fn open(
+        settings: Settings,
+        store: Store,
+        endpoint: Endpoint,
+        socket: Option<TcpListener>,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Guest>), Error> {
+        let cluster = &settings.cluster;
+        let options = Options {
+            listed: cluster.nodes.iter().map(|(&id, address)| (id, address.to_string())).collect(),
+            socket,
+            secret: cluster.secret.0.clone(),
+            timing: cluster.timing(),
+            defaults: settings.cluster_defaults(),
+            endpoint,
+            caches: settings.log.durability != Durability::Synced,
+            dormant_topics: &INTERNAL,
         };
+        let (host, guests) = mpsc::unbounded_channel();
+        let member = Member::start(store.clone(), options, host)?;
         let memory = usize::try_from(settings.request_memory).ok().filter(|&bytes| bytes > 0);
-        Ok(Self {
-            id: BrokerId(store.node_id()),
-            controller: Controller::start(store.clone(), reconciler)?,
-            topics,
+        let node = Self {
+            id: NodeId(store.node_id()),
+            calls: Calls::new(member.peers().clone(), Purpose::Broker),
+            member,
+            topics: ArcSwap::default(),
+            published: watch::Sender::default(),
+            is_leaving: false.into(),
             budget: Budget::new(settings.largest_request, memory.unwrap_or(usize::MAX)),
             sessions: Sessions::new(settings.fetch_sessions),
             coordinators: Coordinators::new(),
@@ -55,6 +76,41 @@ impl Node {
             ignores_case: store.dir().join("META.PROPERTIES").exists(),
             settings,
             store,
-        })
+        };
+        Ok((node, guests))
     }
+
+    pub fn publish(&self, topics: Topics) {
+        self.topics.store(Arc::new(topics));
+        self.published.send_replace(());
+    }
+
+    /// Tells of each new snapshot of the topics from now on.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.published.subscribe()
+    }
+
+    pub fn refuse_writes(&self) {
+        self.is_leaving.store(true, Relaxed);
+    }
+
+    pub fn takes_writes(&self) -> bool {
+        !self.is_leaving.load(Relaxed)
+    }
+
+    /// The replication factor that is `set`, or else the default for a cluster of this size.
+    pub fn factor_or_default(&self, set: i16) -> u16 {
+        let default = || self.topics.load().metadata.nodes.0.len().min(3) as u16;
+        u16::try_from(set).unwrap_or_else(|_| default())
+    }
+}
+
+/// What other nodes tell clients of this one. On a wildcard address, that is the host of its peer address.
+pub(crate) fn endpoint(settings: &Settings, listener: &Listener, bound: SocketAddr) -> Endpoint {
+    let own = settings.store.node_id.and_then(|id| settings.cluster.nodes.get(&NodeId(id)));
+    let is_wildcard = IpAddr::is_unspecified(&bound.ip());
+    let host = own.filter(|_| is_wildcard).unwrap_or(&listener.bind).host.clone();
+    let Address { host, port } =
+        listener.advertise.clone().unwrap_or(Address { host, port: bound.port() });
+    Endpoint { host, port }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use chiplog_cluster::{Lease, Metadata, NodeId, PartitionId, Replica};
 use chiplog_coordinator::Catalog;
 use chiplog_log::{Error, LeaderEpoch, Log};
 use chiplog_wire::Code;
@@ -21,6 +22,9 @@ pub(crate) const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
 pub(crate) struct Topics {
     /// Counts the snapshots.
     version: u64,
+    /// Counts the snapshots that lack a topic of the one before.
+    pub deletions: u64,
+    pub metadata: Arc<Metadata>,
     by_name: BTreeMap<String, Arc<Topic>>,
     by_id: HashMap<Uuid, Arc<Topic>>,
 }
@@ -34,19 +38,41 @@ pub(crate) struct Topic {
 
 pub(crate) struct Partition {
     pub epoch: LeaderEpoch,
-    /// Its log, or why it is offline. A partition of an internal topic has neither until it gets data.
-    log: Arc<OnceLock<Result<Log, Failure>>>,
-    open: Box<dyn Fn() -> Result<Log, Failure> + Send + Sync>,
+    /// The node that serves it, if any does.
+    pub leader: Option<NodeId>,
+    /// Set if that is this node.
+    pub lease: Option<Arc<Lease>>,
+    /// Whether a write may have to wait for other nodes.
+    pub is_shared: bool,
+    /// Whether enough replicas are in sync for the high watermark to move.
+    pub has_enough: bool,
+    /// Set if this node has a replica, and has come to open it.
+    pub local: Option<Arc<Local>>,
+    /// Set if that has no files until it gets data.
+    pub open: Option<Box<dyn Fn() -> Opened + Send + Sync>>,
+}
+
+/// A replica, or why it is offline.
+pub(crate) type Opened = Result<Arc<Replica>, Failure>;
+
+/// What this node has of a partition. It passes from snapshot to snapshot.
+#[derive(Default)]
+pub(crate) struct Local {
+    pub opened: OnceLock<Opened>,
+    /// Held while its files are made on first use. Set once the settings for that are out of date.
+    pub is_sealed: Mutex<bool>,
     /// The last storage error that was logged. Clients retry, and each retry would log it again.
     reported: Mutex<String>,
 }
 
 impl Topics {
     /// The snapshot that follows this one.
-    pub fn succeeded_by(&self, topics: impl Iterator<Item = Arc<Topic>>) -> Self {
-        let by_name: BTreeMap<_, _> = topics.map(|topic| (topic.name.to_string(), topic)).collect();
-        let by_id = by_name.values().map(|topic| (topic.id, topic.clone())).collect();
-        Self { version: self.version + 1, by_name, by_id }
+    pub fn succeeded_by(&self, metadata: Arc<Metadata>, topics: Vec<Arc<Topic>>) -> Self {
+        let by_id: HashMap<_, _> = topics.iter().map(|topic| (topic.id, topic.clone())).collect();
+        let by_name = topics.into_iter().map(|topic| (topic.name.to_string(), topic)).collect();
+        let lacks_one = self.by_id.keys().any(|id| !by_id.contains_key(id));
+        let (version, deletions) = (self.version + 1, self.deletions + u64::from(lacks_one));
+        Self { version, deletions, metadata, by_name, by_id }
     }
 
     pub fn named(&self, name: &str) -> Result<&Arc<Topic>, Failure> {
@@ -64,6 +90,31 @@ impl Topics {
     /// In order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()
+    }
+
+    /// This node's replica, whatever its role.
+    pub fn replica(&self, id: PartitionId) -> Option<&Arc<Replica>> {
+        let topic = self.by_id.get(&Uuid::from_bytes(id.topic.0))?;
+        topic.partitions.get(id.index as usize)?.opened()?.ok()
+    }
+
+    /// This node's replicas of the partitions that are replicated, or have been.
+    pub fn shared(
+        &self,
+    ) -> impl Iterator<Item = (PartitionId, &chiplog_cluster::Partition, Result<&Arc<Replica>, &Failure>)>
+    {
+        self.iter().flat_map(|topic| {
+            let all = (0..).zip(&topic.metadata.partitions).zip(&topic.partitions);
+            all.filter(|((_, placed), _)| placed.shared).filter_map(
+                |((index, placed), partition)| {
+                    Some((
+                        PartitionId { topic: topic.metadata.id, index },
+                        placed,
+                        partition.opened()?,
+                    ))
+                },
+            )
+        })
     }
 }
 
@@ -97,25 +148,22 @@ impl Topic {
 }
 
 impl Partition {
-    /// A partition with this log, or one that is offline.
-    pub fn new(epoch: LeaderEpoch, log: Result<Log, Failure>) -> Self {
-        let (log, open) = (Arc::new(log.clone().into()), Box::new(move || log.clone()));
-        Self { epoch, log, open, reported: Mutex::default() }
+    /// This node's replica, whatever its role.
+    pub fn opened(&self) -> Option<Result<&Arc<Replica>, &Failure>> {
+        self.local.as_ref()?.opened.get().map(Result::as_ref)
     }
 
-    /// A partition without files. It sees a log that is made through its `predecessor` meanwhile.
-    pub fn dormant(
-        epoch: LeaderEpoch,
-        open: impl Fn() -> Result<Log, Failure> + Send + Sync + 'static,
-        predecessor: Option<&Self>,
-    ) -> Self {
-        let log = predecessor.map(|before| before.log.clone()).unwrap_or_default();
-        Self { epoch, log, open: Box::new(open), reported: Mutex::default() }
+    /// Its replica, if this node may serve it. Without one, it is empty.
+    pub fn replica(&self) -> Result<Option<&Arc<Replica>>, Failure> {
+        if self.local.is_none() || !self.lease.as_ref().is_some_and(|lease| lease.holds()) {
+            return Err(Code::NotLeaderOrFollower.into());
+        }
+        self.opened().transpose().map_err(Failure::clone)
     }
 
-    /// Its log. Without one, it is empty.
+    /// The same for its log.
     pub fn log(&self) -> Result<Option<&Log>, Failure> {
-        self.log.get().map(|log| log.as_ref().map_err(Failure::clone)).transpose()
+        Ok(self.replica()?.map(|replica| replica.log()))
     }
 
     /// Its log, which is made if there is none. That holds up the thread, once.
@@ -123,8 +171,26 @@ impl Partition {
         if let Some(log) = self.log()? {
             return Ok(log);
         }
-        let log = tokio::task::block_in_place(&self.open)?;
-        self.log.get_or_init(|| Ok(log)).as_ref().map_err(Failure::clone)
+        let (local, open) =
+            self.local.as_ref().zip(self.open.as_ref()).ok_or(Code::NotLeaderOrFollower)?;
+        let opened =
+            tokio::task::block_in_place(|| match (local.is_sealed.lock(), local.opened.get()) {
+                (_, Some(opened)) => Ok(opened),
+                (is_sealed, None) if *is_sealed => Err(Code::NotLeaderOrFollower.into()),
+                (_turn, None) => open().map(|replica| local.opened.get_or_init(|| Ok(replica))),
+            });
+        opened?.as_ref().map(|replica| replica.log()).map_err(Failure::clone)
+    }
+
+    /// Like [`create`](Self::create), for a write that is to wait for the replicas.
+    pub fn create_if_enough(&self) -> Result<&Log, Failure> {
+        let too_few = || {
+            Failure::new(
+                Code::NotEnoughReplicas,
+                "fewer replicas are in sync than min.insync.replicas",
+            )
+        };
+        self.create().and_then(|log| if self.has_enough { Ok(log) } else { Err(too_few()) })
     }
 
     /// Its log, for a client that believes the leader's epoch to be `believed`, or -1.
@@ -142,8 +208,9 @@ impl Partition {
         let news =
             (!matches!(error, Error::Failed { .. } | Error::Full(_))).then(|| error.to_string());
         let failure = Failure::from(error);
-        if let Some(news) = news.filter(|_| failure.code == Code::KafkaStorageError) {
-            let mut reported = self.reported.lock();
+        let news = news.filter(|_| failure.code == Code::KafkaStorageError);
+        if let Some((news, local)) = news.zip(self.local.as_ref()) {
+            let mut reported = local.reported.lock();
             if *reported != news {
                 tracing::error!("{news}");
                 *reported = news;

@@ -1,154 +1,111 @@
-//! Puts commands in order, and makes each change durable before anyone sees it.
+//! The decisions that need a clock: who is live, and when leadership goes back. No I/O.
+//!
+//! The node that leads the consensus has a controller. Its mistakes cost time but never records,
+//! because the [`Metadata`] decides who may lead.
 
-use std::path::Path;
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use chiplog_log::Store;
-use tokio::sync::oneshot;
+use crate::{Change, Command, Metadata, NodeId, Run, Standing};
 
-use crate::{Command, Metadata, Outcome, Refusal};
-
-/// The state is JSON, in the store's `chiplog.metadata`.
-const STATE: &str = "metadata";
-const FORMAT: u32 = 1;
-
-/// Why commands came to nothing.
-#[derive(Clone, Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(transparent)]
-    Storage(#[from] chiplog_log::Error),
-    #[error("the broker is stopping")]
-    Stopped,
+/// The times that a cluster works by, all from how long a node may be silent.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long a node may be silent before its partitions get other leaders.
+    pub session: Duration,
+    /// How often leadership goes back to preferred replicas, if it does.
+    pub rebalance: Option<Duration>,
 }
 
-/// Brings the world in line with the metadata. It runs on the controller's thread, and may block.
-pub trait Observer: Send + 'static {
-    /// Called after each change is durable, and before it is answered. Returns a command that
-    /// reports what was done, if there is anything to report.
-    fn observe(&mut self, metadata: &Metadata) -> Option<Command>;
+impl Timing {
+    /// How often a node speaks to the controller, and tends its replicas.
+    pub fn beat(self) -> Duration {
+        self.session / 8
+    }
+
+    /// How long a node serves after it last knew its metadata to be current. It outlasts the
+    /// election of a new controller.
+    pub fn lease(self) -> Duration {
+        2 * self.session
+    }
 }
 
-/// Takes commands from any thread or task.
+/// Watches the nodes.
 pub struct Controller {
-    proposals: Option<mpsc::Sender<Proposal>>,
-    thread: Option<JoinHandle<()>>,
+    me: NodeId,
+    timing: Timing,
+    watched: BTreeMap<NodeId, Watch>,
+    /// When it began to listen without a break.
+    since: Instant,
+    last_turn: Instant,
+    last_rebalance: Instant,
 }
 
-struct Proposal {
-    commands: Vec<Command>,
-    dry_run: bool,
-    answer: oneshot::Sender<Vec<Result<Outcome, Error>>>,
-}
-
-struct Machine<O> {
-    store: Store,
-    metadata: Metadata,
-    observer: O,
+struct Watch {
+    /// The run that was heard.
+    run: Option<Run>,
+    deadline: Instant,
 }
 
 impl Controller {
-    /// Whether `dir` has our metadata. This touches nothing.
-    pub fn has_state(dir: &Path) -> bool {
-        Store::state_path(dir, STATE).exists()
-    }
-
-    /// Loads the metadata, or starts afresh, and has it observed once before it returns.
-    pub fn start(store: Store, observer: impl Observer) -> Result<Self, chiplog_log::Error> {
-        let path = Store::state_path(store.dir(), STATE);
-        let malformed =
-            |reason: String| chiplog_log::Error::Malformed { path: path.clone(), reason };
-        let stored = store.read_state(STATE, FORMAT)?.map(|json| serde_json::from_slice(&json));
-        let stored: Option<Metadata> =
-            stored.transpose().map_err(|error| malformed(error.to_string()))?;
-
-        let must_save = stored.is_none() || !store.was_closed_cleanly();
-        let mut machine = Machine { store, metadata: stored.unwrap_or_default(), observer };
-        let mut metadata = machine.metadata.clone();
-        if must_save {
-            metadata
-                .apply(Command::RaiseEpochs)
-                .map_err(|refusal| malformed(refusal.to_string()))?;
-            machine.save(&metadata)?;
-        }
-        machine.adopt(metadata)?;
-
-        let (proposals, queue) = mpsc::channel();
-        let thread = thread::Builder::new().name("chiplog-control".into()).spawn(move || {
-            while let Ok(first) = queue.recv() {
-                machine.decide([first].into_iter().chain(queue.try_iter()).collect());
-            }
-        });
-        let failed = |source: std::io::Error| chiplog_log::Error::Io {
-            action: "start a thread for",
-            path,
-            source: source.into(),
+    /// Every node gets a whole session to be heard, but for the `predecessor`: its silence, from
+    /// the moment given, is why there is a new controller.
+    pub fn new(
+        me: NodeId,
+        timing: Timing,
+        predecessor: Option<(NodeId, Instant)>,
+        now: Instant,
+    ) -> Self {
+        let watch = |(node, heard): (NodeId, Instant)| {
+            let deadline = (heard + timing.session).max(now + 2 * timing.beat());
+            (node, Watch { run: None, deadline })
         };
-        Ok(Self { proposals: Some(proposals), thread: Some(thread.map_err(failed)?) })
+        let watched = predecessor.map(watch).into_iter().collect();
+        Self { me, timing, watched, since: now, last_turn: now, last_rebalance: now }
     }
 
-    /// Applies `commands` in order, and answers for each. With `dry_run`, nothing changes.
-    pub async fn submit(
-        &self,
-        commands: Vec<Command>,
-        dry_run: bool,
-    ) -> Vec<Result<Outcome, Error>> {
-        let (count, (answer, answered)) = (commands.len(), oneshot::channel());
-        if let Some(proposals) = self.proposals.as_ref().filter(|_| count > 0) {
-            // If the thread has gone, so has `answer`.
-            let _ = proposals.send(Proposal { commands, dry_run, answer });
-        } else {
-            drop(answer);
-        }
-        answered.await.unwrap_or_else(|_| vec![Err(Error::Stopped); count])
+    /// A node has said that it can serve.
+    pub fn hear(&mut self, node: NodeId, run: Run, now: Instant) {
+        self.watched.insert(node, Watch { run: Some(run), deadline: now + self.timing.session });
     }
-}
 
-impl Drop for Controller {
-    fn drop(&mut self) {
-        self.proposals = None;
-        self.thread.take().map(JoinHandle::join);
-    }
-}
-
-impl<O: Observer> Machine<O> {
-    /// All proposals that are waiting share one write.
-    fn decide(&mut self, proposals: Vec<Proposal>) {
-        let mut next = self.metadata.clone();
-        let mut decide = |Proposal { commands, dry_run, answer }| {
-            let state = if dry_run { &mut next.clone() } else { &mut next };
-            (answer, commands.into_iter().map(|command| state.apply(command)).collect::<Vec<_>>())
-        };
-        let decided: Vec<_> = proposals.into_iter().map(&mut decide).collect();
-        let saved = if next == self.metadata {
-            Ok(())
-        } else {
-            self.save(&next).and_then(|()| self.adopt(next))
-        };
-        for (answer, outcomes) in decided {
-            let confirm = |outcome: Result<_, Refusal>| Ok(saved.clone().map(|()| outcome)??);
-            let _ = answer.send(outcomes.into_iter().map(confirm).collect());
+    /// A node's connection has closed. If it lives, it is back with its next beat.
+    pub fn miss(&mut self, node: NodeId, now: Instant) {
+        if let Some(watch) = self.watched.get_mut(&node) {
+            watch.deadline = watch.deadline.min(now + 3 * self.timing.beat());
         }
     }
 
-    fn save(&self, metadata: &Metadata) -> Result<(), chiplog_log::Error> {
-        let json = serde_json::to_vec(metadata).expect("maps with string keys are always JSON");
-        self.store.write_state(STATE, FORMAT, &json)
-    }
-
-    fn adopt(&mut self, metadata: Metadata) -> Result<(), chiplog_log::Error> {
-        self.metadata = metadata;
-        let Some(report) = self.observer.observe(&self.metadata) else { return Ok(()) };
-        let mut next = self.metadata.clone();
-        let _ = next.apply(report);
-        if next.topics != self.metadata.topics {
-            return self.save(&next).and_then(|()| self.adopt(next));
+    /// What to propose now. It may be lost, and is then returned again.
+    pub fn decide(&mut self, metadata: &Metadata, now: Instant) -> Vec<Command> {
+        if now > std::mem::replace(&mut self.last_turn, now) + self.timing.session / 2 {
+            // It was this node that stood still.
+            self.since = now;
+            self.watched.retain(|_, watch| now < watch.deadline);
         }
-        // Mere bookkeeping is saved with the next change. If a crash loses it, it is reported again.
-        self.metadata = next;
-        Ok(())
+        let mut commands = Vec::new();
+        for (&id, node) in &metadata.nodes.0 {
+            let (Some(run), watch) = (node.run, self.watched.get(&id)) else { continue };
+            let is_silent = now >= watch.map_or(self.since + self.timing.session, |w| w.deadline);
+            let standing = match node.standing {
+                Standing::Away if !is_silent && watch.is_some_and(|w| w.run == Some(run)) => {
+                    Standing::Live
+                }
+                Standing::Live if is_silent && !(id == self.me && metadata.nodes.0.len() == 1) => {
+                    Standing::Away
+                }
+                _ => continue,
+            };
+            commands.push(Command::Stand { node: id, run, standing });
+        }
+        if self.timing.rebalance.is_some_and(|interval| now >= self.last_rebalance + interval) {
+            self.last_rebalance = now;
+            let misled = metadata.partitions().filter(|(.., partition)| {
+                let first = partition.replicas[0];
+                partition.leader != Some(first) && partition.in_sync.contains(&first)
+            });
+            commands.extend(misled.map(|(id, ..)| Command::Change(id, Change::ElectPreferred)));
+        }
+        commands
     }
 }

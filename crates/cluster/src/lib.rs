@@ -1,13 +1,27 @@
-//! What exists: topics, their configs and leader epochs, and the producer ids given out.
+//! What makes brokers a cluster. A single broker is a cluster of one.
 //!
-//! [`Metadata`] is a deterministic state machine, and the [`Controller`] puts its commands in order.
+//! [`Metadata`] is a deterministic state machine, which says where partitions live and who leads
+//! them. openraft orders its commands, and a [`Member`] is one node's part in that. A [`Replica`] is
+//! one node's copy of a partition.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+mod consensus;
 mod controller;
+mod member;
 mod metadata;
+pub mod peers;
+pub mod replica;
+mod sabotage;
+#[cfg(test)]
+mod simulation;
 
-pub use controller::{Controller, Error, Observer};
+pub use consensus::{Applied, Voter, has_metadata};
+pub use controller::{Controller, Timing};
+pub use member::{Error, Guest, Lease, Member, Options, Progress, Quorum};
 pub use metadata::{
-    Command, Configs, MAX_PARTITIONS, Metadata, Outcome, Partition, Refusal, Topic,
+    Change, Command, Configs, Defaults, Endpoint, Layout, MAX_PARTITIONS, Metadata, Move, Node,
+    NodeId, Nodes, Outcome, Partition, PartitionId, Reach, Refusal, Registration, Run, Standing,
+    Topic, VERSION,
 };
+pub use replica::Replica;

@@ -72,6 +72,9 @@ pub enum Error {
     /// The log has seen a later leader.
     #[error("leader epoch {got} is older than the log's epoch {current}")]
     StaleLeader { got: LeaderEpoch, current: LeaderEpoch },
+    /// The log [follows](crate::Log::follow) another.
+    #[error("{0} follows another replica")]
+    NotLeader(LogName),
     /// The directory with this name belongs to another topic of the same name.
     #[error("{} belongs to topic id {found}, not {wanted}", shown(path))]
     OtherTopic { path: PathBuf, found: Id, wanted: Id },

@@ -45,6 +45,8 @@ fn judge<T>(
 pub(crate) struct Meta {
     pub cluster_id: String,
     pub node_id: i32,
+    /// Older versions of Kafka wrote none.
+    pub directory_id: Option<Id>,
     pub bytes: Vec<u8>,
 }
 
@@ -63,7 +65,9 @@ impl Meta {
     ) -> Result<Self> {
         let (found, flaw) = Self::read(disk, dir, remembered)?;
         let must_write = found.is_none() || flaw.is_some();
-        let meta = found.unwrap_or_else(|| Self::new(wanted.unwrap_or(1)));
+        let meta = found.unwrap_or_else(|| {
+            Self::new(Id::random().to_string(), wanted.unwrap_or(1), Id::random())
+        });
         if let Some(wanted) = wanted.filter(|&wanted| wanted != meta.node_id) {
             return Err(Error::OtherNode { path: dir.into(), found: meta.node_id, wanted });
         }
@@ -74,19 +78,24 @@ impl Meta {
         Ok(meta)
     }
 
-    fn new(node_id: i32) -> Self {
-        let (cluster_id, directory_id) = (Id::random().to_string(), Id::random());
+    pub fn new(cluster_id: String, node_id: i32, directory_id: Id) -> Self {
         let text = format!(
             "version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n"
         );
-        Self { cluster_id, node_id, bytes: text.into() }
+        Self { cluster_id, node_id, directory_id: Some(directory_id), bytes: text.into() }
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = java_properties::read(bytes).ok()?;
         // In the days of ZooKeeper the node was called a broker.
         let node_id = fields.get("node.id").or(fields.get("broker.id"))?.trim().parse().ok()?;
-        Some(Self { cluster_id: fields.remove("cluster.id")?, node_id, bytes: bytes.into() })
+        let directory_id = fields.get("directory.id").and_then(|id| Id::parse(id.trim()));
+        Some(Self {
+            cluster_id: fields.remove("cluster.id")?,
+            node_id,
+            directory_id,
+            bytes: bytes.into(),
+        })
     }
 }
 

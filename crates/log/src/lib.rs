@@ -47,6 +47,9 @@ mod parallel;
 mod producers;
 mod record;
 mod segment;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod snapshot;
 mod space;
 mod store;

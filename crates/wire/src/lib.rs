@@ -21,6 +21,9 @@ pub use replies::Replies;
 pub use shape::MAX_ELEMENTS;
 pub use transport::Transport;
 
+/// What DescribeQuorum calls the log of the metadata.
+pub const QUORUM_TOPIC: &str = "__cluster_metadata";
+
 /// A protocol string with a copy of `text`.
 pub fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use chiplog_log::{FileRange, Patience};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
@@ -38,6 +38,16 @@ impl Replies {
         response: &R,
     ) -> Result<(), Malformed> {
         request.encode_response(response, &mut self.bytes)
+    }
+
+    /// Adds a frame of what `head` writes, followed by `range`.
+    pub fn push_frame(&mut self, head: impl FnOnce(&mut BytesMut), range: Option<FileRange>) {
+        let start = self.bytes.len();
+        self.bytes.put_u32(0);
+        head(&mut self.bytes);
+        let size = self.bytes.len() - start - 4 + range.as_ref().map_or(0, FileRange::size);
+        self.bytes[start..start + 4].copy_from_slice(&(size as u32).to_be_bytes());
+        range.map(|range| self.push_range(range));
     }
 
     /// Whether all has been sent.

@@ -151,10 +151,10 @@ async fn on_a_full_disk_only_producers_and_new_partitions_are_refused() {
 async fn a_directory_of_no_known_topic_is_set_aside_and_never_removed() {
     let mut server = Server::ours(&[]).await;
     let saved = server.dir().join("saved");
-    fs::copy(server.dir().join("chiplog.metadata"), &saved).unwrap();
+    fs::copy(server.dir().join("chiplog.consensus"), &saved).unwrap();
     let topic = server.topic_named("t", 1, &[]).await;
     server.append(&topic, sized(1, 1)).await;
-    server.restart(|dir| fs::rename(&saved, dir.join("chiplog.metadata")).unwrap()).await;
+    server.restart(|dir| fs::rename(&saved, dir.join("chiplog.consensus")).unwrap()).await;
 
     let topic = server.topic_named("t", 1, &[]).await;
     assert_eq!(server.end(&topic).await, 0);

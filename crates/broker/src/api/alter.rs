@@ -26,7 +26,7 @@ pub(super) async fn alter_configs(
             request.resources[index].configs.iter().map(|config| (&config.name, &config.value)),
         )
     };
-    let outcomes = alter(node, &resources, edit, request.validate_only).await;
+    let outcomes = alter(node, &resources, edit, |_| false, request.validate_only).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
         let (code, message) = Failure::fields(&outcome);
         let response = alter_configs_response::AlterConfigsResourceResponse::default();
@@ -48,7 +48,10 @@ pub(super) async fn incremental_alter_configs(
     let edit = |index: usize, present: &Configs| {
         editing(&node.settings, present, &request.resources[index].configs)
     };
-    let outcomes = alter(node, &resources, edit, request.validate_only).await;
+    let only_deletes = |index: usize| {
+        request.resources[index].configs.iter().all(|c| c.config_operation == DELETE)
+    };
+    let outcomes = alter(node, &resources, edit, only_deletes, request.validate_only).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
         let (code, message) = Failure::fields(&outcome);
         let response = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
@@ -66,6 +69,7 @@ async fn alter(
     node: &Node,
     resources: &[(i8, &StrBytes)],
     edit: impl Fn(usize, &Configs) -> Result<Configs, Failure>,
+    only_deletes: impl Fn(usize) -> bool,
     dry_run: bool,
 ) -> Vec<Result<(), Failure>> {
     let _turn = node.altering.lock().await;
@@ -80,8 +84,17 @@ async fn alter(
             if INTERNAL.contains(&name.as_str()) {
                 check_internal_config(name, &node.settings.log_config(&configs)?)?;
             }
-            Ok((Command::SetConfigs { id: topic.id, configs }, ()))
+            Ok((
+                Some(Command::SetConfigs {
+                    id: topic.id,
+                    before: topic.configs.clone(),
+                    after: configs,
+                }),
+                (),
+            ))
         }
+        // Kafka's reassignment tool takes away throttles that were never set.
+        (BROKER, _) if only_deletes(index) => Ok((None, ())),
         (BROKER, _) => Err(Failure::new(
             Code::InvalidRequest,
             "a broker's settings change only when it starts; set the config on the topic",

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use chiplog_cluster::NodeId;
 use chiplog_log::LogName;
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
 use chiplog_wire::messages::describe_cluster_response::DescribeClusterBroker;
@@ -10,12 +11,13 @@ use chiplog_wire::messages::describe_topic_partitions_response::*;
 use chiplog_wire::messages::metadata_request::MetadataRequestTopic;
 use chiplog_wire::messages::metadata_response::*;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, text};
+use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
 use super::{Call, topics};
 use crate::failure::Failure;
-use crate::topics::{INTERNAL, Partition, Topic, Topics};
+use crate::node::Node;
+use crate::topics::{INTERNAL, Topic, Topics};
 
 /// Kafka's bit for each operation that applies. Without access rules, all are allowed.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -25,7 +27,7 @@ const NOT_ASKED: i32 = i32::MIN;
 const PAGE_PARTITIONS: i32 = 2000;
 
 pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> MetadataResponse {
-    let Call { node, caller, version } = call;
+    let Call { node, version, .. } = call;
     // Version 0 cannot say null, so there an empty list means all.
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let key = |topic: MetadataRequestTopic| {
@@ -42,7 +44,7 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
     let operations =
         if request.include_topic_authorized_operations { TOPIC_OPERATIONS } else { NOT_ASKED };
     let describe =
-        |topic: &Topic| describe(topic, node.id).with_topic_authorized_operations(operations);
+        |topic: &Topic| describe(node, &known, topic).with_topic_authorized_operations(operations);
     let answer = |(name, id): (Option<TopicName>, _)| {
         let found = match &name {
             Some(name) => find(&known, name),
@@ -60,16 +62,15 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
         None => known.iter().map(|topic| describe(topic)).collect(),
     };
 
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(node.id)
-        .with_host(caller.host.clone())
-        .with_port(caller.port);
+    let brokers = brokers(call, &known, false).map(|(id, (host, port), _)| {
+        MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port)
+    });
     let operations =
         if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { NOT_ASKED };
     MetadataResponse::default()
-        .with_brokers(vec![broker])
+        .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(node.store.cluster_id())))
-        .with_controller_id(node.id)
+        .with_controller_id(controller(node, &known))
         .with_cluster_authorized_operations(operations)
         .with_topics(topics)
 }
@@ -97,9 +98,36 @@ async fn auto_create<'a>(
         .collect()
 }
 
-fn describe(topic: &Topic, node: BrokerId) -> MetadataResponseTopic {
-    let partitions =
-        (0..).zip(&topic.partitions).map(|(index, partition)| place(index, partition, node));
+pub(super) fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+/// The nodes that are live, or `all` that have joined: each with its address, and whether it is live.
+fn brokers(
+    call: Call<'_>,
+    known: &Topics,
+    all: bool,
+) -> impl Iterator<Item = (BrokerId, (StrBytes, i32), bool)> {
+    let (metadata, nodes) = (&known.metadata, &known.metadata.nodes);
+    let wanted = nodes.0.keys().filter(move |&&id| all || nodes.is_live(id));
+    wanted.filter_map(move |&id| {
+        Some((BrokerId(id.0), call.address_of(metadata, id)?, nodes.is_live(id)))
+    })
+}
+
+/// Where admin requests are to go. Any node takes them, so this one does unless it is leaving or cut off.
+fn controller(node: &Node, known: &Topics) -> BrokerId {
+    let (nodes, is_sure) = (&known.metadata.nodes, node.member.lease().holds());
+    let live = nodes.0.keys().filter(|&&id| nodes.is_live(id));
+    BrokerId(live.min_by_key(|&&id| (id == node.id) != is_sure).map_or(-1, |id| id.0))
+}
+
+fn describe(node: &Node, known: &Topics, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..topic.partitions.len()).map(|index| place(node, known, topic, index));
     MetadataResponseTopic::default()
         .with_name(Some(topic.name.clone()))
         .with_topic_id(topic.id)
@@ -108,18 +136,24 @@ fn describe(topic: &Topic, node: BrokerId) -> MetadataResponseTopic {
 }
 
 /// Where a partition lives.
-fn place(index: i32, partition: &Partition, node: BrokerId) -> MetadataResponsePartition {
-    let placed = MetadataResponsePartition::default()
-        .with_partition_index(index)
-        .with_leader_epoch(partition.epoch.0)
-        .with_replica_nodes(vec![node]);
-    match partition.log() {
-        Ok(_) => placed.with_leader_id(node).with_isr_nodes(vec![node]),
-        Err(_) => placed
-            .with_error_code(Code::LeaderNotAvailable.code())
-            .with_leader_id(BrokerId(-1))
-            .with_offline_replicas(vec![node]),
-    }
+fn place(node: &Node, known: &Topics, topic: &Topic, index: usize) -> MetadataResponsePartition {
+    let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
+    let is_offline = |&id: &NodeId| {
+        !known.metadata.nodes.is_live(id)
+            || (id == node.id && matches!(partition.opened(), Some(Err(_))))
+    };
+    // A node that is cut off cannot say that it still leads.
+    let leader = partition
+        .leader
+        .filter(|id| !is_offline(id) && (*id != node.id || node.member.lease().holds()));
+    MetadataResponsePartition::default()
+        .with_error_code(leader.map_or(Code::LeaderNotAvailable.code(), |_| 0))
+        .with_partition_index(index as i32)
+        .with_leader_id(BrokerId(leader.map_or(-1, |id| id.0)))
+        .with_leader_epoch(placed.epoch)
+        .with_replica_nodes(broker_ids(&placed.replicas))
+        .with_isr_nodes(broker_ids(placed.in_sync.iter().filter(|id| !is_offline(id))))
+        .with_offline_replicas(broker_ids(placed.replicas.iter().filter(|id| is_offline(id))))
 }
 
 /// Like Metadata, but a page at a time, in order of topic name and partition.
@@ -158,7 +192,8 @@ pub(super) async fn describe_topic_partitions(
         let start = if *name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
         let partitions = (start..end).map(|index| {
-            let placed = place(index, &topic.partitions[index as usize], node.id);
+            let placed = place(node, &known, topic, index as usize);
+            let spare = &topic.metadata.partitions[index as usize];
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index)
                 .with_leader_id(placed.leader_id)
@@ -166,8 +201,8 @@ pub(super) async fn describe_topic_partitions(
                 .with_replica_nodes(placed.replica_nodes)
                 .with_isr_nodes(placed.isr_nodes)
                 .with_offline_replicas(placed.offline_replicas)
-                .with_eligible_leader_replicas(Some(Vec::new()))
-                .with_last_known_elr(Some(Vec::new()))
+                .with_eligible_leader_replicas(Some(broker_ids(&spare.eligible)))
+                .with_last_known_elr(Some(broker_ids(spare.crashed.keys())))
         });
         let answer = answer
             .with_topic_id(topic.id)
@@ -189,7 +224,7 @@ fn find<'a>(known: &'a Topics, name: &str) -> Result<&'a Arc<Topic>, Failure> {
 }
 
 pub(super) async fn describe_cluster(
-    Call { node, caller, .. }: Call<'_>,
+    call @ Call { node, .. }: Call<'_>,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     const BROKERS: i8 = 1;
@@ -205,16 +240,21 @@ pub(super) async fn describe_cluster(
             .with_error_code(code.code())
             .with_error_message(message);
     }
-    let broker = DescribeClusterBroker::default()
-        .with_broker_id(node.id)
-        .with_host(caller.host.clone())
-        .with_port(caller.port);
+    let known = node.topics.load();
+    let brokers =
+        brokers(call, &known, request.include_fenced_brokers).map(|(id, (host, port), is_live)| {
+            DescribeClusterBroker::default()
+                .with_broker_id(id)
+                .with_host(host)
+                .with_port(port)
+                .with_is_fenced(!is_live)
+        });
     let operations =
         if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { NOT_ASKED };
     DescribeClusterResponse::default()
         .with_cluster_id(text(node.store.cluster_id()))
-        .with_controller_id(node.id)
-        .with_brokers(vec![broker])
+        .with_controller_id(controller(node, &known))
+        .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }
 

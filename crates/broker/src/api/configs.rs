@@ -31,8 +31,14 @@ impl Described {
     }
 }
 
-pub(super) fn of_topic(settings: &Settings, own: &Configs) -> impl Iterator<Item = Described> {
-    let defaults = Settings::default().log;
+/// For a topic with this replication `factor`.
+pub(super) fn of_topic(
+    settings: &Settings,
+    own: &Configs,
+    factor: usize,
+) -> impl Iterator<Item = Described> {
+    let mut defaults = Settings::default().log;
+    defaults.min_insync_replicas = factor as u32 / 2 + 1;
     let honoured = Setting::ALL.iter().map(move |setting| {
         let given = Settings::names_for(setting.name).any(|name| settings.is_given(name));
         let layers = [
@@ -62,7 +68,7 @@ pub(super) fn of_topic(settings: &Settings, own: &Configs) -> impl Iterator<Item
 }
 
 fn of_broker(node: &Node) -> Vec<Described> {
-    let settings = &*node.settings;
+    let settings = &node.settings;
     let plain = |name, kind, doc, value: String| {
         let (value, source) =
             (text(value), if settings.is_given(name) { FROM_BROKER } else { FROM_DEFAULT });
@@ -76,18 +82,23 @@ fn of_broker(node: &Node) -> Vec<Described> {
             "The data directory.",
             node.store.dir().display().to_string(),
         ),
-        plain(
-            "default.replication.factor",
-            ValueKind::Int,
-            "The replicas of each partition.",
-            "1".into(),
-        ),
     ];
-    described
-        .extend(KEYS.iter().map(|key| plain(key.name, key.kind, key.doc, (key.get)(settings))));
+    let factor = node.factor_or_default(settings.cluster.factor);
+    described.extend(KEYS.iter().map(|key| {
+        // Tools want a number that they can create a topic with.
+        let value = match (key.get)(settings) {
+            value if key.name.ends_with(".replication.factor") && value == "-1" => {
+                node.factor_or_default(-1).to_string()
+            }
+            value => value,
+        };
+        plain(key.name, key.kind, key.doc, value)
+    }));
     let (none, names) = (Configs::new(), Setting::ALL.iter().map(|setting| setting.broker_name));
     described.extend(
-        of_topic(settings, &none).zip(names).map(|(config, name)| Described { name, ..config }),
+        of_topic(settings, &none, factor.into())
+            .zip(names)
+            .map(|(config, name)| Described { name, ..config }),
     );
     // Tools read the retention in hours when they find no finer setting.
     let hours = settings
@@ -155,7 +166,8 @@ fn describe(node: &Node, resource: &DescribeConfigsResource) -> Result<Vec<Descr
     match resource.resource_type {
         TOPIC => {
             LogName::new(name, 0)?;
-            Ok(of_topic(&node.settings, &node.topics.load().named(name)?.metadata.configs)
+            let topic = node.topics.load().named(name)?.metadata.clone();
+            Ok(of_topic(&node.settings, &topic.configs, topic.partitions[0].replication_factor())
                 .collect())
         }
         // No name asks for what has been set on all brokers while they run, and nothing can be.

@@ -32,21 +32,25 @@ pub(super) async fn find_coordinator(
     response
 }
 
-async fn locate(Call { node, caller, .. }: Call<'_>, kind: i8, key: StrBytes) -> Coordinator {
+async fn locate(call @ Call { node, .. }: Call<'_>, kind: i8, key: StrBytes) -> Coordinator {
     let found = match kind {
-        GROUP => node.slot::<Groups>(&key).await.map(drop).map_err(Failure::from),
-        TRANSACTION => node.slot::<Transactions>(&key).await.map(drop).map_err(Failure::from),
+        GROUP => node.coordinator::<Groups>(&key).await.map_err(Failure::from),
+        TRANSACTION => node.coordinator::<Transactions>(&key).await.map_err(Failure::from),
         _ => Err(Failure::new(
             Code::CoordinatorNotAvailable,
             "chiplog coordinates only groups and transactions",
         )),
     };
+    let found = found.and_then(|id| {
+        let address = call.address_of(&node.topics.load().metadata, id);
+        Ok((id, address.ok_or(Code::CoordinatorNotAvailable)?))
+    });
     let (code, message) = Failure::fields(&found);
     let coordinator =
         Coordinator::default().with_key(key).with_error_code(code).with_error_message(message);
     match found {
-        Ok(()) => {
-            coordinator.with_node_id(node.id).with_host(caller.host.clone()).with_port(caller.port)
+        Ok((id, (host, port))) => {
+            coordinator.with_node_id(BrokerId(id.0)).with_host(host).with_port(port)
         }
         Err(_) => coordinator.with_node_id(BrokerId(-1)).with_port(-1),
     }

@@ -1,43 +1,67 @@
 //! DeleteRecords and DescribeLogDirs: the room that logs take.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use chiplog_log::{Log, Offset};
+use chiplog_log::Offset;
 use chiplog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use chiplog_wire::messages::describe_log_dirs_response::*;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
+use tokio::time::{Instant, sleep};
 
 use super::{Call, on_disk_thread};
 use crate::failure::Failure;
-use crate::topics::Topic;
+use crate::topics::{Partition, Topic};
 
 pub(super) async fn delete_records(
     call: Call<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let known = call.node.topics.load_full();
-    on_disk_thread(move || {
-        let topics = request.topics.into_iter().map(|asked| {
-            let topic = known.named(&asked.name);
-            let partitions = asked.partitions.iter().map(|asked| {
-                let start = topic
-                    .clone()
-                    .and_then(|topic| trim(topic, asked.partition_index, asked.offset));
-                DeleteRecordsPartitionResult::default()
-                    .with_partition_index(asked.partition_index)
-                    .with_error_code(Failure::fields(&start).0)
-                    .with_low_watermark(start.map_or(-1, Offset::raw))
-            });
-            DeleteRecordsTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_name(asked.name)
-        });
-        DeleteRecordsResponse::default().with_topics(topics.collect())
-    })
-    .await
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let (topics, asked) = (known.clone(), request.topics.clone());
+    let trimmed = on_disk_thread(move || {
+        let all =
+            asked.iter().flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)));
+        Vec::from_iter(all.map(|(name, p)| trim(topics.named(name)?, p.partition_index, p.offset)))
+    });
+    let (mut trimmed, mut response) = (trimmed.await.into_iter(), DeleteRecordsResponse::default());
+    for asked in request.topics {
+        let mut partitions = Vec::new();
+        for (index, start) in asked.partitions.iter().map(|p| p.partition_index).zip(&mut trimmed) {
+            let start =
+                async { followed(known.partition(&asked.name, index)?, start?, deadline).await }
+                    .await;
+            let result = DeleteRecordsPartitionResult::default()
+                .with_partition_index(index)
+                .with_error_code(Failure::fields(&start).0);
+            partitions.push(result.with_low_watermark(start.map_or(-1, Offset::raw)));
+        }
+        response.topics.push(
+            DeleteRecordsTopicResult::default().with_partitions(partitions).with_name(asked.name),
+        );
+    }
+    response
+}
+
+/// Waits until no replica that could take over would show the records again. They report at each beat.
+async fn followed(
+    partition: &Partition,
+    start: Offset,
+    deadline: Instant,
+) -> Result<Offset, Failure> {
+    loop {
+        let common = partition.replica()?.and_then(|replica| replica.common_start());
+        if common.ok_or(Code::NotLeaderOrFollower)? >= start {
+            return Ok(start);
+        } else if Instant::now() >= deadline {
+            return Err(Code::RequestTimedOut.into());
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
 }
 
 fn trim(topic: &Topic, index: i32, offset: i64) -> Result<Offset, Failure> {
@@ -73,7 +97,9 @@ pub(super) async fn describe_log_dirs(
             .zip(&topic.partitions)
             .filter(|(index, _)| is_wanted(index))
             .filter_map(|(index, partition)| {
-                let size = partition.log().ok()?.map_or(0, Log::size) as i64;
+                partition.local.as_ref()?;
+                let size =
+                    partition.opened().transpose().ok()?.map_or(0, |r| r.log().size()) as i64;
                 Some(
                     DescribeLogDirsPartition::default()
                         .with_partition_index(index)

@@ -7,8 +7,10 @@ mod coordinator;
 mod fetch;
 mod groups;
 mod logs;
+mod nodes;
 mod offsets;
 mod produce;
+mod reassign;
 mod topics;
 mod transactions;
 mod versions;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use chiplog_cluster::{Metadata, NodeId};
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Malformed, Message, Replies, Request, RequestHead, StrBytes, text};
 use indexmap::{IndexMap, IndexSet};
@@ -153,6 +156,12 @@ apis! {
     DescribeAclsRequest => cluster::describe_acls,
     DeleteRecordsRequest => logs::delete_records,
     DescribeLogDirsRequest => logs::describe_log_dirs,
+    ElectLeadersRequest => reassign::elect_leaders,
+    AlterPartitionReassignmentsRequest => reassign::alter_partition_reassignments,
+    ListPartitionReassignmentsRequest => reassign::list_partition_reassignments,
+    DescribeQuorumRequest => nodes::describe_quorum,
+    AddRaftVoterRequest => nodes::add_raft_voter,
+    UnregisterBrokerRequest => nodes::unregister_broker,
 }
 
 const fn range<R: Request>() -> (i16, i16, i16) {
@@ -165,6 +174,17 @@ struct Call<'a> {
     node: &'a Arc<Node>,
     caller: &'a Caller,
     version: i16,
+}
+
+impl Call<'_> {
+    /// The host and the port that this client is told for a node, once that has joined.
+    fn address_of(&self, metadata: &Metadata, id: NodeId) -> Option<(StrBytes, i32)> {
+        if id == self.node.id {
+            return Some((self.caller.host.clone(), self.caller.port));
+        }
+        let endpoint = metadata.nodes.0.get(&id)?.endpoint.as_ref()?;
+        Some((text(&endpoint.host), endpoint.port.into()))
+    }
 }
 
 /// Runs work that may wait for the disk off the network threads.

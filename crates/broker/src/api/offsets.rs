@@ -79,6 +79,13 @@ fn look_up(
             matches!(asked.timestamp, times::LATEST | times::EARLIEST | times::EARLIEST_LOCAL);
         return Ok(at_a_bound.then_some((0, -1, Some(partition.epoch))));
     };
+    // An earlier leader may have shown a later end, and an end must never go back.
+    let is_early = partition.replica()?.is_some_and(|replica| replica.is_catching_up());
+    if is_early && !matches!(asked.timestamp, times::EARLIEST | times::EARLIEST_LOCAL) {
+        return Err(
+            if version >= 5 { Code::OffsetNotAvailable } else { Code::LeaderNotAvailable }.into()
+        );
+    }
     let ends = log.ends();
     let found = match (asked.timestamp, version) {
         (times::LATEST, _) => return Ok(Some((ends.get(until).raw(), -1, Some(partition.epoch)))),

@@ -3,13 +3,16 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use chiplog_cluster::Lease;
 use chiplog_log::{Appends, Codec, End, Guard, Timestamp, Wait};
 use chiplog_record::Header;
 use chiplog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use chiplog_wire::messages::produce_response::*;
 use chiplog_wire::messages::{ProduceRequest, ProduceResponse};
 use chiplog_wire::{Code, Malformed, Replies, RequestHead, text};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Caller;
 use super::transactions::writes::{Guards, guards};
@@ -25,6 +28,34 @@ pub(crate) struct Appended {
     response: ProduceResponse,
     /// The commits still to come, each with the place of its answer in `response`.
     commits: Vec<(Wait, usize, usize)>,
+    /// Set if any of them is up to other nodes.
+    limit: Option<Limit>,
+}
+
+/// A wait for replicas ends when the producer says, or when this node may no longer be the leader.
+struct Limit {
+    deadline: Instant,
+    lease: Arc<Lease>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Limit {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Code> {
+        loop {
+            if self.timer.is_none() {
+                let end =
+                    self.lease.end().map_or(self.deadline, |end| self.deadline.min(end.into()));
+                self.timer = Some(Box::pin(sleep_until(end)));
+            }
+            ready!(self.timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(context)));
+            self.timer = None;
+            if !self.lease.holds() {
+                return Poll::Ready(Code::NotLeaderOrFollower);
+            } else if Instant::now() >= self.deadline {
+                return Poll::Ready(Code::RequestTimedOut);
+            }
+        }
+    }
 }
 
 /// Appends the request's batches. Returns nothing if the producer wants no answer.
@@ -41,7 +72,9 @@ pub(crate) async fn produce(
         Some(id) => Box::pin(guards(node, &topics, id, &request, head.version)).await,
         None => Guards::new(),
     };
-    let mut appended = Appended { head, response: ProduceResponse::default(), commits: Vec::new() };
+    let mut appended =
+        Appended { head, response: ProduceResponse::default(), commits: Vec::new(), limit: None };
+    let mut is_shared = false;
     let mut together = Appends::default();
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let topic = find(&topics, data, head.version);
@@ -49,6 +82,8 @@ pub(crate) async fn produce(
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
             let guard = guards.remove(&(topic_place, place)).transpose();
             match topic.clone().and_then(|topic| {
+                node.takes_writes().then_some(()).ok_or(Code::NotLeaderOrFollower)?;
+                is_shared |= topic.partition(data.index)?.is_shared;
                 append(topic, data, guard?, request.acks, head.version, &mut together, &mut answer)
             }) {
                 Ok(commit) => appended.commits.push((commit, topic_place, place)),
@@ -63,6 +98,10 @@ pub(crate) async fn produce(
         appended.response.responses.push(answer.with_partition_responses(answers));
     }
     drop(together);
+    if is_shared && request.acks == -1 {
+        let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+        appended.limit = Some(Limit { deadline, lease: node.member.lease().clone(), timer: None });
+    }
     if request.acks != 0 {
         return Ok(Some(appended));
     }
@@ -114,7 +153,7 @@ fn append(
         let reason = "a transactional batch needs a transactional id in its request";
         return Err(Failure::new(Code::TransactionalIdAuthorizationFailed, reason));
     }
-    let log = partition.create()?;
+    let log = if acks == -1 { partition.create_if_enough() } else { partition.create() }?;
     let ticket =
         together.append_batch(log, batch, guard).map_err(|error| partition.failure(error))?;
     answer.base_offset = ticket.offsets().start.raw();
@@ -146,23 +185,31 @@ impl Appended {
 
     /// Whether every commit has come, without asking to be woken.
     pub fn is_finished(&mut self) -> bool {
-        self.settle(|commit| commit.outcome().map_or(Poll::Pending, Poll::Ready)).is_ready()
+        self.settle(|commit| {
+            commit.outcome().map_or(Poll::Pending, Poll::Ready).map_err(Failure::from)
+        })
+        .is_ready()
     }
 
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        self.settle(|commit| Pin::new(commit).poll(context))
+        if self.settle(|commit| Pin::new(commit).poll(context).map_err(Failure::from)).is_ready() {
+            return Poll::Ready(());
+        }
+        let code = ready!(self.limit.as_mut().map_or(Poll::Pending, |limit| limit.poll(context)));
+        self.settle(|commit| {
+            Poll::Ready(
+                commit.outcome().ok_or(code).map_err(Failure::from).and_then(|done| Ok(done?)),
+            )
+        })
     }
 
-    fn settle(
-        &mut self,
-        mut poll: impl FnMut(&mut Wait) -> Poll<chiplog_log::Result<()>>,
-    ) -> Poll<()> {
+    fn settle(&mut self, mut poll: impl FnMut(&mut Wait) -> Poll<Result<(), Failure>>) -> Poll<()> {
         // Logs are synced in the order in which they were written, so the last is the one to wait for.
         while let Some((commit, topic, partition)) = self.commits.last_mut() {
-            if let Err(error) = ready!(poll(commit)) {
+            if let Err(failure) = ready!(poll(commit)) {
                 refuse(
                     &mut self.response.responses[*topic].partition_responses[*partition],
-                    error.into(),
+                    failure,
                 );
             }
             self.commits.pop();

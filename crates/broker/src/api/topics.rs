@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chiplog_cluster::{Command, Configs};
+use chiplog_cluster::{Command, Configs, Layout};
 use chiplog_log::{Id, LogName};
 use chiplog_wire::Code;
 use chiplog_wire::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -13,6 +13,7 @@ use chiplog_wire::messages::*;
 use indexmap::IndexSet;
 use uuid::Uuid;
 
+use super::cluster::node_ids;
 use super::{Call, alter, configs, repeated};
 use crate::failure::Failure;
 use crate::node::Node;
@@ -24,7 +25,7 @@ const MAX_TOPICS: usize = 10_000;
 /// A topic that was created, or could be.
 pub(super) struct Created {
     id: Id,
-    partitions: u32,
+    layout: Layout,
     configs: Configs,
 }
 
@@ -46,6 +47,10 @@ pub(super) async fn create_topics(
             .with_error_code(code)
             .with_error_message(message);
         let Some(created) = outcome.ok().filter(|_| version >= 5) else { return result };
+        let (partitions, factor) = match &created.layout {
+            Layout::Even { partitions, replicas } => (*partitions as usize, usize::from(*replicas)),
+            Layout::Given(all) => (all.len(), all[0].len()),
+        };
         let entry = |config: configs::Described| {
             let source = config.source();
             CreatableTopicConfigs::default()
@@ -55,10 +60,10 @@ pub(super) async fn create_topics(
         };
         result
             .with_topic_id(Uuid::from_bytes(created.id.0))
-            .with_num_partitions(created.partitions as i32)
-            .with_replication_factor(1)
+            .with_num_partitions(partitions as i32)
+            .with_replication_factor(factor as i16)
             .with_configs(Some(
-                configs::of_topic(&node.settings, &created.configs).map(entry).collect(),
+                configs::of_topic(&node.settings, &created.configs, factor).map(entry).collect(),
             ))
     });
     CreateTopicsResponse::default().with_topics(results.collect())
@@ -82,12 +87,12 @@ pub(super) async fn create(
             return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
         }
         let created = plan(node, topic)?;
-        let Created { id, partitions, .. } = created;
+        let (id, layout) = (created.id, created.layout.clone());
         Ok((
             Command::CreateTopic {
                 name: topic.name.to_string(),
                 id,
-                partitions,
+                layout,
                 configs: created.configs.clone(),
             },
             created,
@@ -96,24 +101,28 @@ pub(super) async fn create(
     submit(node, plans.collect(), dry_run).await
 }
 
-/// Submits the commands that are not failures already, and answers for every entry in order.
+/// Submits the commands of the entries that have one, and answers for every entry in order.
 pub(super) async fn submit<T>(
     node: &Node,
-    mut plans: Vec<Result<(Command, T), Failure>>,
+    plans: Vec<Result<(impl Into<Option<Command>>, T), Failure>>,
     dry_run: bool,
 ) -> Vec<Result<T, Failure>> {
+    let mut plans =
+        Vec::from_iter(plans.into_iter().map(|plan| plan.map(|(c, value)| (c.into(), value))));
     // New partitions would use up the room that is kept for deleting old ones.
-    let grows =
-        |plan: &&mut _| matches!(plan, Ok((Command::CreateTopic { .. } | Command::Grow { .. }, _)));
+    let grows = |plan: &&mut _| {
+        matches!(plan, Ok((Some(Command::CreateTopic { .. } | Command::Grow { .. }), _)))
+    };
     if plans.iter_mut().any(|plan| grows(&plan))
         && let Err(full) = node.store.check_room()
     {
         plans.iter_mut().filter(grows).for_each(|plan| *plan = Err(full.clone().into()));
     }
-    let commands = plans.iter().flatten().map(|(command, _)| command.clone()).collect();
-    let mut outcomes = node.controller.submit(commands, dry_run).await.into_iter();
-    let mut conclude =
-        |(_, value)| outcomes.next().transpose().map(|_| value).map_err(Failure::from);
+    let commands = plans.iter().flatten().filter_map(|(command, _)| command.clone()).collect();
+    let mut outcomes = node.member.submit(commands, dry_run).await.into_iter();
+    let mut conclude = |(command, value): (Option<_>, _)| {
+        command.and_then(|_| outcomes.next()).transpose().map(|_| value).map_err(Failure::from)
+    };
     plans.into_iter().map(|plan| plan.and_then(&mut conclude)).collect()
 }
 
@@ -138,36 +147,33 @@ fn plan(node: &Node, topic: &CreatableTopic) -> Result<Created, Failure> {
         &node.settings,
         topic.configs.iter().map(|config| (&config.name, &config.value)),
     )?;
-    Ok(Created { id: Id::random(), partitions: partition_count(node, topic)?, configs })
+    Ok(Created { id: Id::random(), layout: layout(node, topic)?, configs })
 }
 
-fn partition_count(node: &Node, topic: &CreatableTopic) -> Result<u32, Failure> {
+fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
     let refuse = |code, message: &str| Err(Failure::new(code, message));
     if !topic.assignments.is_empty() {
-        let mut indexes: Vec<_> =
-            topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
-        indexes.sort();
+        let mut given = Vec::from_iter(&topic.assignments);
+        given.sort_by_key(|assignment| assignment.partition_index);
         return if (topic.num_partitions, topic.replication_factor) != (-1, -1) {
             refuse(
                 Code::InvalidRequest,
                 "give either assignments, or the numbers of partitions and replicas",
             )
-        } else if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+        } else if !given.iter().map(|given| given.partition_index).eq(0..given.len() as i32) {
             refuse(Code::InvalidReplicaAssignment, "partitions must be numbered 0, 1, 2 and so on")
-        } else if topic.assignments.iter().any(|assignment| assignment.broker_ids != [node.id]) {
-            refuse(Code::InvalidReplicaAssignment, &format!("the only broker is {}", node.id.0))
         } else {
-            Ok(indexes.len() as u32)
+            Ok(Layout::Given(given.iter().map(|given| node_ids(&given.broker_ids)).collect()))
         };
     }
-    match (topic.num_partitions, topic.replication_factor) {
-        (_, ..=-2 | 0 | 2..) => refuse(
-            Code::InvalidReplicationFactor,
-            "the replication factor must be 1, because there is one broker",
-        ),
-        (-1, _) => Ok(node.settings.partitions),
-        (..=0, _) => refuse(Code::InvalidPartitions, "a topic needs at least one partition"),
-        (count, _) => Ok(count as u32),
+    let replicas = match topic.replication_factor {
+        -1 => node.factor_or_default(node.settings.cluster.factor),
+        factor => factor.max(0) as u16,
+    };
+    match topic.num_partitions {
+        -1 => Ok(Layout::Even { partitions: node.settings.partitions, replicas }),
+        ..=0 => refuse(Code::InvalidPartitions, "a topic needs at least one partition"),
+        count => Ok(Layout::Even { partitions: count as u32, replicas }),
     }
 }
 
@@ -183,18 +189,10 @@ pub(super) async fn create_partitions(
         }
         let (topic, partitions) =
             (known.named(&asked.name).and_then(not_internal)?, asked.count.max(0) as u32);
-        let more = (partitions as usize).saturating_sub(topic.partitions.len());
-        let mut placed = asked.assignments.iter().filter(|_| more > 0);
-        if placed.any(|all| {
-            all.len() != more || all.iter().any(|assignment| assignment.broker_ids != [node.id])
-        }) {
-            let rule = format!(
-                "each of the {more} new partitions must be assigned to broker {} alone",
-                node.id.0
-            );
-            return Err(Failure::new(Code::InvalidReplicaAssignment, rule));
-        }
-        Ok((Command::Grow { id: topic.metadata.id, partitions }, ()))
+        let given = asked.assignments.as_ref();
+        let replicas =
+            given.map(|all| all.iter().map(|given| node_ids(&given.broker_ids)).collect());
+        Ok((Command::Grow { id: topic.metadata.id, partitions, replicas }, ()))
     });
     let outcomes = submit(node, plans.collect(), request.validate_only).await;
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {

@@ -1,24 +1,45 @@
 //! Writing the markers of decided transactions to their partitions.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use chiplog_coordinator::{Decision, Groups, Incarnation, Shard, Transactions};
+use chiplog_coordinator::{Groups, Incarnation, Place, Shard, Transactions};
 use chiplog_log::{End, Marker, Wait};
 use chiplog_wire::Code;
-use tokio::time::timeout;
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Slot;
+use super::slot::COMMIT_PATIENCE;
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::topics::OFFSETS;
 
 /// How long a marker that could not be written waits for its next try.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(200);
+
+/// A marker, with its partition and its producer.
+pub(crate) type Marking = (Place, Incarnation, Marker);
 
 impl Node {
+    /// Writes markers to partitions that this node leads. They share their syncs.
+    pub async fn mark_all(self: &Arc<Self>, markers: &[Marking]) -> Vec<Result<(), Failure>> {
+        let (mut waits, mut outcomes) = (Vec::new(), Vec::new());
+        for ((topic, index), producer, marker) in markers {
+            waits.push(self.mark((topic, *index), *producer, *marker).await);
+        }
+        let deadline = Instant::now() + COMMIT_PATIENCE;
+        for wait in waits {
+            let written =
+                async { Ok(timeout_at(deadline, wait?).await.or(Err(Code::RequestTimedOut))??) };
+            outcomes.push(written.await);
+        }
+        outcomes
+    }
+
     /// Appends a marker to one partition. It counts once the wait is over.
-    pub async fn mark(
+    async fn mark(
         self: &Arc<Self>,
         (topic, index): (&str, i32),
         Incarnation { id, epoch }: Incarnation,
@@ -26,7 +47,7 @@ impl Node {
     ) -> Result<Wait, Failure> {
         let partition = self.topics.load().partition(topic, index)?.clone();
         let append = || {
-            let ticket = partition.create()?.end_transaction(id, epoch, marker);
+            let ticket = partition.create_if_enough()?.end_transaction(id, epoch, marker);
             Ok(ticket.map_err(|error| partition.failure(error))?.until(End::HighWatermark))
         };
         let Some(slot) =
@@ -51,7 +72,11 @@ pub(super) async fn complete_transactions(node: Weak<Node>, slot: Arc<Slot<Trans
             slot.decided.notified().await;
         }
         let Some(node) = node.upgrade() else { return };
-        is_stuck = write_markers(&node, &slot, is_stuck).await != Ok(true);
+        // Whoever loads the shard next hands its decisions out again.
+        is_stuck = !matches!(
+            write_markers(&node, &slot, is_stuck).await,
+            Ok(true) | Err(Code::NotCoordinator)
+        );
         slot.marked.notify_waiters();
     }
 }
@@ -63,43 +88,51 @@ async fn write_markers(
     were_known: bool,
 ) -> Result<bool, Code> {
     let coordinator_epoch = slot.partition(node)?.epoch.0;
-    let mut appended = Vec::new();
-    for mut decision in slot.call(node, |shard, _| shard.decisions()).await? {
-        let (marker, mut waits) =
-            (Marker { committed: decision.committed, coordinator_epoch }, Vec::new());
-        for (topic, index) in std::mem::take(&mut decision.partitions) {
-            waits.push((node.mark((&topic, index), decision.producer, marker).await, topic, index));
-        }
-        appended.push((decision, waits));
+    let mut decisions = slot.call(node, |shard, _| shard.decisions()).await?;
+    // This node may have led and lost the shard meanwhile, and its markers would be taken for late.
+    if slot.partition(node)?.epoch.0 != coordinator_epoch {
+        return Ok(false);
     }
-
-    let (mut written, mut complete) = (Vec::<Decision>::new(), true);
-    for (mut decision, waits) in appended {
-        for (wait, topic, index) in waits {
-            match async { Ok::<_, Failure>(wait?.await?) }.await {
-                // The topic is gone, or a marker from a later epoch has ended the transaction there.
-                Ok(())
-                | Err(Failure {
-                    code: Code::UnknownTopicOrPartition | Code::InvalidProducerEpoch,
-                    ..
-                }) => {
-                    decision.partitions.push((topic, index));
-                }
-                Err(Failure { code, message, .. }) => {
-                    if std::mem::take(&mut complete) && !were_known {
-                        let reason =
-                            message.map_or(code.to_string(), |message| message.to_string());
-                        tracing::warn!(
-                            "transaction {:?} waits to end in {topic}-{index}: {reason}",
-                            decision.id
-                        );
-                    }
+    let (topics, mut complete) = (node.topics.load_full(), true);
+    let mut by_leader = BTreeMap::<_, (Vec<usize>, Vec<Marking>)>::new();
+    for (index, decision) in decisions.iter_mut().enumerate() {
+        let marker = Marker { committed: decision.committed, coordinator_epoch };
+        // Those that stay count as marked. Here they are the ones whose topic is gone.
+        decision.partitions.retain(|place| {
+            let Ok(partition) = topics.partition(&place.0, place.1) else { return true };
+            let marking = (place.clone(), decision.producer, marker);
+            by_leader
+                .entry(partition.leader.unwrap_or(node.id))
+                .or_default()
+                .extend([(index, marking)]);
+            false
+        });
+    }
+    let written = by_leader.iter().map(async |(&leader, (_, markers))| match leader == node.id {
+        true => node.mark_all(markers).await,
+        false => node.mark_there(leader, markers).await,
+    });
+    let written = join_all(Vec::from_iter(written)).await.into_iter().flatten();
+    let asked =
+        by_leader.into_values().flat_map(|(indexes, markers)| indexes.into_iter().zip(markers));
+    for ((index, (place, ..)), outcome) in asked.zip(written) {
+        match outcome {
+            // A marker from a later epoch has ended the transaction there.
+            Ok(()) | Err(Failure { code: Code::InvalidProducerEpoch, .. }) => {
+                decisions[index].partitions.push(place)
+            }
+            Err(Failure { code, message, .. }) => {
+                if std::mem::take(&mut complete) && !were_known {
+                    let reason = message.map_or(code.to_string(), |message| message.to_string());
+                    let (id, (topic, partition)) = (&decisions[index].id, place);
+                    tracing::warn!(
+                        "transaction {id:?} waits to end in {topic}-{partition}: {reason}"
+                    );
                 }
             }
         }
-        written.push(decision);
     }
-    slot.run(node, |shard, effects| written.iter().for_each(|done| shard.marked(done, effects)))
+    slot.run(node, |shard, effects| decisions.iter().for_each(|done| shard.marked(done, effects)))
         .await?;
     Ok(complete)
 }

@@ -1,18 +1,20 @@
 //! Driving the state machines of groups and transactions, one for each partition of their topics.
 
 mod markers;
+mod peers;
 mod slot;
 mod storage;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use chiplog_cluster::{Command, Outcome};
+use chiplog_cluster::{Command, NodeId, Outcome};
 use chiplog_coordinator::{Effects, Groups, Shard, Transactions, partition_for};
 use chiplog_log::{ProducerId, Timestamp};
 use chiplog_wire::Code;
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::peers::serve_peer;
 pub(crate) use self::slot::{Parked, Slot};
 pub(crate) use self::storage::check_internal_config;
 use crate::Settings;
@@ -47,6 +49,8 @@ impl Coordinators {
 pub(crate) struct Keeping {
     /// The partitions of its topic, when that is created.
     pub partitions: u32,
+    /// Their replicas, or -1 for the default.
+    pub factor: i16,
     pub expiry_interval: Duration,
 }
 
@@ -89,10 +93,25 @@ impl Kept for Transactions {
 }
 
 impl Node {
-    /// Loads every shard, because sessions and transactions time out whether or not anyone asks.
-    pub fn start_coordinators(self: &Arc<Self>) {
-        self.slots::<Groups>();
-        self.slots::<Transactions>();
+    /// Starts the shards as soon as their topics exist, because sessions and transactions time out
+    /// whether or not anyone asks, and tells them of deletions that other nodes were asked for.
+    pub async fn run_coordinators(self: Arc<Self>) {
+        let (mut changes, mut deletions) = (self.changes(), 0);
+        loop {
+            self.slots::<Groups>();
+            self.slots::<Transactions>();
+            if std::mem::replace(&mut deletions, self.topics.load().deletions) != deletions {
+                self.forget_deleted_topics().await;
+            }
+            let Ok(()) = changes.changed().await else { return };
+        }
+    }
+
+    /// The node that has the shard of a group or a transactional id.
+    pub async fn coordinator<S: Kept>(self: &Arc<Self>, id: &str) -> Result<NodeId, Code> {
+        let (index, topics) = (self.slot::<S>(id).await?.index, self.topics.load());
+        let leader = topics.partition(S::TOPIC, index).ok().and_then(|partition| partition.leader);
+        leader.filter(|_| self.member.lease().holds()).ok_or(Code::CoordinatorNotAvailable)
     }
 
     /// Every shard of a kind, with its timers running. There is none until their topic exists.
@@ -105,7 +124,7 @@ impl Node {
     /// The shard that a group or a transactional id belongs to. Its topic is created if need be.
     pub async fn slot<S: Kept>(self: &Arc<Self>, id: &str) -> Result<&Slot<S>, Code> {
         if self.slots::<S>().is_empty() {
-            storage::create_topic(self, S::TOPIC, S::keeping(&self.settings).partitions).await?;
+            storage::create_topic(self, S::TOPIC, S::keeping(&self.settings)).await?;
         }
         let slots = self.slots();
         let slot = slots.get(partition_for(id, slots.len()));
@@ -168,8 +187,13 @@ impl Node {
     pub async fn new_producer_id(&self) -> Result<ProducerId, Code> {
         let mut block = self.producer_ids.lock().await;
         if block.is_empty() {
-            match self.controller.submit(vec![Command::AllocateProducerIds], false).await.pop() {
-                Some(Ok(Outcome::ProducerIds(ids))) => *block = ids,
+            match self
+                .member
+                .propose(vec![Command::AllocateProducerIds])
+                .await
+                .map(|mut all| all.pop())
+            {
+                Ok(Some(Ok(Outcome::ProducerIds(ids)))) => *block = ids,
                 other => tracing::warn!("cannot reserve producer ids: {other:?}"),
             }
         }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use chiplog_coordinator::{Effects, Reply, Token};
-use chiplog_log::{End, Log, Offset, Timestamp};
+use chiplog_log::{End, Ends, Error, LeaderEpoch, Log, Timestamp};
 use chiplog_wire::Code;
 use tokio::sync::{Mutex, Notify, oneshot};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{Kept, storage};
@@ -19,9 +19,12 @@ use crate::topics::Partition;
 /// A tick whose records could not be written is tried again, less and less often.
 const RETRIES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
+/// How long an answer waits for replicas. After that, its client is told to ask again.
+pub(super) const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(crate) struct Slot<S> {
     pub index: i32,
-    /// `None` before it is loaded, and after its records could not be written.
+    /// `None` before it is loaded, after its records could not be written, and on other nodes.
     loaded: Mutex<Option<Loaded<S>>>,
     /// The shard's next deadline has changed.
     rescheduled: Notify,
@@ -33,6 +36,8 @@ pub(crate) struct Slot<S> {
 
 struct Loaded<S> {
     shard: S,
+    /// In another epoch, another node may have written.
+    epoch: LeaderEpoch,
     tokens: u64,
     waiting: HashMap<Token, oneshot::Sender<(Reply, Gate)>>,
 }
@@ -40,15 +45,21 @@ struct Loaded<S> {
 /// What must be committed before an answer may leave: all that the shard's log held when it was
 /// given. Even one that only reads waits for it, so that no client sees what a crash could take back.
 #[derive(Clone)]
-pub(crate) struct Gate(Option<(Log, Offset)>);
+pub(crate) struct Gate(Option<(Log, Ends)>);
 
 impl Gate {
     pub async fn pass<T>(self, answer: T) -> Result<T, Code> {
-        let Some((log, end)) = self.0 else { return Ok(answer) };
-        log.reach(End::HighWatermark, end)
-            .await
-            .map(|()| answer)
-            .or(Err(Code::CoordinatorNotAvailable))
+        let Some((log, ends)) = self.0 else { return Ok(answer) };
+        let commit = log.reach(End::HighWatermark, ends.end);
+        if log.ends().generation != ends.generation {
+            return Err(Code::NotCoordinator);
+        }
+        let patience = if log.config().replicated { COMMIT_PATIENCE } else { Duration::MAX };
+        match timeout(patience, commit).await {
+            Ok(Ok(())) => Ok(answer),
+            Ok(Err(Error::NotLeader(_) | Error::Truncated(_))) => Err(Code::NotCoordinator),
+            Ok(Err(_)) | Err(_) => Err(Code::CoordinatorNotAvailable),
+        }
     }
 }
 
@@ -71,9 +82,13 @@ impl<S: Kept> Slot<S> {
         slot
     }
 
-    /// The partition that stores it.
+    /// The partition that stores it, if this node leads that and can write to it.
     pub fn partition(&self, node: &Node) -> Result<Arc<Partition>, Code> {
-        node.topics.load().partition(S::TOPIC, self.index).cloned().or(Err(Code::NotCoordinator))
+        let topics = node.topics.load();
+        let partition = topics.partition(S::TOPIC, self.index).ok().filter(|p| p.lease.is_some());
+        let partition =
+            partition.filter(|_| node.member.lease().holds()).ok_or(Code::NotCoordinator)?;
+        partition.has_enough.then(|| partition.clone()).ok_or(Code::CoordinatorNotAvailable)
     }
 
     /// Makes a call on the shard, and returns its answer once that may be sent.
@@ -116,15 +131,16 @@ impl<S: Kept> Slot<S> {
         call: impl FnOnce(&mut Loaded<S>, &mut Effects<'_>) -> T,
     ) -> Result<(T, Gate), Code> {
         let mut slot = self.loaded.lock().await;
-        let partition = self.partition(node)?;
+        let (kept, partition) = (slot.take(), self.partition(node)?);
         // The shard is out of its slot while it is ahead of its log. So if the records cannot be
         // written, or this future is dropped, the next call loads it afresh.
-        let mut loaded = match slot.take() {
+        let mut loaded = match kept.filter(|kept| kept.epoch == partition.epoch) {
             Some(loaded) => loaded,
             None => {
                 let shard = storage::load(partition.clone(), node.coordinators.now()).await;
                 let shard = shard.or(Err(Code::CoordinatorNotAvailable))?;
-                let mut loaded = Loaded { shard, tokens: 0, waiting: HashMap::new() };
+                let mut loaded =
+                    Loaded { shard, epoch: partition.epoch, tokens: 0, waiting: HashMap::new() };
                 self.apply(node, &partition, &mut loaded, |loaded, effects| {
                     loaded.shard.resume(effects)
                 })?;
@@ -136,8 +152,25 @@ impl<S: Kept> Slot<S> {
         Ok(outcome)
     }
 
-    /// Makes one call, and does what it leaves to do.
+    /// Makes one call, unless the shard has become another node's.
     fn apply<T>(
+        &self,
+        node: &Node,
+        partition: &Partition,
+        loaded: &mut Loaded<S>,
+        call: impl FnOnce(&mut Loaded<S>, &mut Effects<'_>) -> T,
+    ) -> Result<(T, Gate), Code> {
+        let apply = || self.carry_out(node, partition, loaded, call);
+        match partition.opened() {
+            Some(Ok(replica)) => {
+                replica.while_leading(partition.epoch, apply).ok_or(Code::NotCoordinator)?
+            }
+            _ => apply(),
+        }
+    }
+
+    /// Makes one call, and does what it leaves to do.
+    fn carry_out<T>(
         &self,
         node: &Node,
         partition: &Partition,
@@ -159,7 +192,7 @@ impl<S: Kept> Slot<S> {
         let log = log.or(Err(Code::CoordinatorNotAvailable))?;
         let unsafe_end =
             log.map(|log| (log, log.ends())).filter(|(_, ends)| ends.high_watermark < ends.end);
-        let gate = Gate(unsafe_end.map(|(log, ends)| (log.clone(), ends.end)));
+        let gate = Gate(unsafe_end.map(|(log, ends)| (log.clone(), ends)));
         for (token, reply) in effects.replies {
             if let Some(waiter) = loaded.waiting.remove(&token) {
                 // Its client may have gone.
@@ -179,6 +212,7 @@ impl<S: Kept> Slot<S> {
     async fn keep_time(self: Arc<Self>, node: Weak<Node>) {
         let (mut next_expiry, mut retry) = (None, RETRIES.0);
         while let Some(node) = node.upgrade() {
+            let mut changes = node.changes();
             let (now, interval) =
                 (node.coordinators.now(), S::keeping(&node.settings).expiry_interval);
             let expires = next_expiry.take_if(|due| *due <= now).is_some();
@@ -192,6 +226,7 @@ impl<S: Kept> Slot<S> {
             });
             let (deadline, next_retry) = match ticked.await {
                 Ok((deadline, _)) => (deadline, RETRIES.0),
+                Err(Code::NotCoordinator) if node.member.lease().holds() => (None, RETRIES.0),
                 Err(_) => (Some(now.plus(retry)), RETRIES.1.min(2 * retry)),
             };
             retry = next_retry;
@@ -200,6 +235,7 @@ impl<S: Kept> Slot<S> {
             drop(node);
             tokio::select! {
                 () = sleep(pause) => {}
+                _ = changes.changed() => {}
                 // Loading the shard for a tick that then fails counts as rescheduling too.
                 () = self.rescheduled.notified(), if retry == RETRIES.0 => {}
             }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use chiplog_cluster::{Command, Refusal};
+use chiplog_cluster::{Command, Layout, Refusal};
 use chiplog_coordinator::{Incarnation, Record, Shard};
 use chiplog_log::{
     Cleanup, Durability, End, Error, Fetch, Id, Log, LogConfig, Patience, Sequencing, Timestamp,
 };
 use chiplog_record::{Batch, BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
+use tokio::time::timeout;
 
+use super::Keeping;
+use super::slot::COMMIT_PATIENCE;
 use crate::api::on_disk_thread;
 use crate::failure::Failure;
 use crate::node::Node;
@@ -34,7 +37,7 @@ pub(crate) fn check_internal_config(topic: &str, config: &LogConfig) -> Result<(
     Err(Failure::new(Code::InvalidConfig, rule))
 }
 
-pub(super) async fn create_topic(node: &Node, name: &str, partitions: u32) -> Result<(), Code> {
+pub(super) async fn create_topic(node: &Node, name: &str, keeping: &Keeping) -> Result<(), Code> {
     let size = LARGEST_BATCH.to_string();
     let configs = [
         ("cleanup.policy", "compact"),
@@ -44,8 +47,12 @@ pub(super) async fn create_topic(node: &Node, name: &str, partitions: u32) -> Re
         ("max.message.bytes", &size),
     ];
     let configs = configs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    let create = Command::CreateTopic { name: name.into(), id: Id::random(), partitions, configs };
-    match node.controller.submit(vec![create], false).await.pop() {
+    let layout = Layout::Even {
+        partitions: keeping.partitions,
+        replicas: node.factor_or_default(keeping.factor),
+    };
+    let create = Command::CreateTopic { name: name.into(), id: Id::random(), layout, configs };
+    match node.member.submit(vec![create], false).await.pop() {
         Some(Err(chiplog_cluster::Error::Refused(Refusal::Exists)) | Ok(_)) | None => Ok(()),
         Some(Err(error)) => {
             tracing::error!("cannot create {name}: {error}");
@@ -63,8 +70,9 @@ pub(super) async fn load<S: Shard>(
         // What can be read of it would hand out older offsets, without a word.
         return Err(damage.into());
     }
-    // What an earlier shard wrote may still be on its way to the disk.
-    log.reach(End::HighWatermark, log.ends().end).await?;
+    // What an earlier shard wrote may still be on its way to the disk, or to the replicas.
+    let committed = timeout(COMMIT_PATIENCE, log.reach(End::HighWatermark, log.ends().end));
+    committed.await.or(Err(Code::RequestTimedOut))??;
     on_disk_thread(move || replay(&log, now).map_err(|error| partition.failure(error))).await
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct Listener {
 
 impl Address {
     /// An empty host means every interface, as in Kafka.
-    pub(super) fn parse(setting: &str, text: &str) -> Result<Self, ConfigError> {
+    pub fn parse(setting: &str, text: &str) -> Result<Self, ConfigError> {
         let parts =
             text.trim().rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let legal = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
@@ -42,7 +42,7 @@ impl Address {
         }
     }
 
-    pub(super) fn reachable(self, setting: &str) -> Result<Self, ConfigError> {
+    pub fn reachable(self, setting: &str) -> Result<Self, ConfigError> {
         if self.port == 0 || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified())
         {
             return Err(ConfigError::invalid(

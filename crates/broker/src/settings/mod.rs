@@ -1,5 +1,6 @@
 //! How a broker is set up.
 
+mod cluster;
 mod foreign;
 mod listeners;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use chiplog_log::{ConfigError, LogConfig, Setting, StoreOptions};
 
+use self::cluster::{Cluster, Secret};
 use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, PROTOCOLS};
 pub(crate) use self::listeners::{Address, Listener};
 use self::table::COARSE;
@@ -26,6 +28,7 @@ pub struct Settings {
     pub(crate) data_dir: PathBuf,
     listen: Option<Address>,
     advertise: Option<Address>,
+    pub(crate) cluster: Cluster,
     pub(crate) auto_create: bool,
     pub(crate) allow_deletion: bool,
     pub(crate) partitions: u32,
@@ -69,6 +72,7 @@ impl Default for Settings {
             data_dir: "./chiplog-data".into(),
             listen: None,
             advertise: None,
+            cluster: Cluster::default(),
             auto_create: true,
             allow_deletion: true,
             partitions: 1,
@@ -79,8 +83,16 @@ impl Default for Settings {
             connections: i32::MAX as usize,
             idle_limit: Duration::from_mins(10),
             limits: Default::default(),
-            groups: Keeping { partitions: 50, expiry_interval: Duration::from_mins(10) },
-            transactions: Keeping { partitions: 50, expiry_interval: Duration::from_hours(1) },
+            groups: Keeping {
+                partitions: 50,
+                factor: -1,
+                expiry_interval: Duration::from_mins(10),
+            },
+            transactions: Keeping {
+                partitions: 50,
+                factor: -1,
+                expiry_interval: Duration::from_hours(1),
+            },
             retention_interval: Duration::from_mins(5),
             compacts: true,
             compaction_interval: Duration::from_secs(15),
@@ -94,8 +106,19 @@ impl Default for Settings {
 }
 
 /// The settings that are not in a table.
-const SPECIAL: [&str; 8] =
-    ["log.dirs", "log.dir", "node.id", "broker.id", LISTENERS, ADVERTISED, PROTOCOLS, CONTROLLERS];
+const SPECIAL: [&str; 11] = [
+    "log.dirs",
+    "log.dir",
+    "node.id",
+    "broker.id",
+    LISTENERS,
+    ADVERTISED,
+    PROTOCOLS,
+    CONTROLLERS,
+    cluster::NODES,
+    cluster::SECRET,
+    cluster::LISTEN,
+];
 
 impl Settings {
     /// Keeps the data in `dir`. The default is `./chiplog-data`.
@@ -140,6 +163,10 @@ impl Settings {
             {
                 self.log = log;
             }
+        } else if name == cluster::SECRET {
+            // It is kept nowhere that could be shown.
+            self.cluster.secret = Secret(value.into());
+            return Ok(Effect::Honoured);
         } else if SPECIAL.contains(&name) {
             self.set_special(name, value).map_err(invalid)?;
         } else {
@@ -163,6 +190,10 @@ impl Settings {
             "log.dirs" | "log.dir" => self.data_dir = value.into(),
             "node.id" | "broker.id" => {
                 self.store.node_id = Some(table::number(value, 0..=i32::MAX.into())?)
+            }
+            cluster::NODES => self.cluster.set_nodes(value)?,
+            cluster::LISTEN => {
+                self.cluster.listen = Some(Address::parse(name, value).or(Err("HOST:PORT"))?)
             }
             LISTENERS => self.listen = None,
             ADVERTISED => self.advertise = None,
@@ -254,6 +285,7 @@ mod tests {
             .iter()
             .try_for_each(|(name, value)| settings.set(name, value).map(drop))
             .map_err(|e| e.to_string())?;
+        settings.peer_address().map_err(|e| e.to_string())?;
         settings.listener().map(|listener| (settings.clone(), listener)).map_err(|e| e.to_string())
     }
 
@@ -286,6 +318,7 @@ mod tests {
             (LISTENERS, "SSL://:9093"),
             ("default.replication.factor", "3"),
             ("authorizer.class.name", "x"),
+            ("cluster", "1=127.0.0.1:9093"),
         ] {
             assert!(with(&[pair]).is_err(), "{pair:?}");
         }

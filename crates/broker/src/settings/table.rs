@@ -27,7 +27,15 @@ pub(super) fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) ->
     number.and_then(|number: i64| number.try_into().ok()).ok_or_else(expected)
 }
 
+fn factor(text: &str) -> Result<i16, String> {
+    let factor = text.parse().ok().filter(|&factor| factor == -1 || factor > 0);
+    factor.ok_or(format!("-1, or a whole number from 1 to {}", i16::MAX))
+}
+
 macro_rules! key {
+    (factor $name:literal, $($field:ident).+, $doc:literal) => {
+        key!(@ $name, $($field).+, $doc, Int, ToString::to_string, factor)
+    };
     ($name:literal, $($field:ident).+: bool, $doc:literal) => {
         key!(@ $name, $($field).+, $doc, Boolean, ToString::to_string,
             |text: &str| text.to_lowercase().parse().map_err(|_| "true or false".to_string()))
@@ -70,6 +78,16 @@ pub(crate) const KEYS: &[Key] = &[
     key!("auto.create.topics.enable", auto_create: bool, "Whether a topic is created when a producer first asks for it."),
     key!("delete.topic.enable", allow_deletion: bool, "Whether topics can be deleted."),
     key!("num.partitions", partitions: Int 1..=MAX_PARTITIONS as i64, "The partitions of a topic that is created without a number."),
+    key!(factor "default.replication.factor", cluster.factor, "The replicas of a topic that is created without a number. -1 is 3, or as many as there are nodes."),
+    key!(factor "offsets.topic.replication.factor", groups.factor, "The same for __consumer_offsets."),
+    key!(factor "transaction.state.log.replication.factor", transactions.factor, "The same for __transaction_state."),
+    key!("broker.session.timeout.ms", cluster.session: millis 200..=3_600_000,
+        "How long a node may be silent before others lead for it. One that is cut off serves for twice as long."),
+    key!("replica.lag.time.max.ms", cluster.tolerance.lag: millis 1..=INT, "How long a follower may be behind before it is no longer in sync."),
+    key!("replica.compaction.wait.ms", cluster.tolerance.absence: millis 1..=LONG,
+        "How long compaction waits for a replica whose node is away. After that, the replica is copied afresh when it returns."),
+    key!("auto.leader.rebalance.enable", cluster.rebalances: bool, "Whether leadership goes back to the first replica once that is in sync."),
+    key!("leader.imbalance.check.interval.seconds", cluster.rebalance_seconds: Long 1..=INT, "How often that happens."),
     key!("socket.request.max.bytes", largest_request: Int 1..=INT, "The largest request. A larger one closes its connection."),
     key!("queued.max.request.bytes", request_memory: Long -1..=LONG,
         "The memory for requests over 128 KiB, on all connections together. More wait their turn. -1 is no limit."),

@@ -45,7 +45,7 @@ impl Settings {
                 Some(off) if value.trim().eq_ignore_ascii_case(off) => {}
                 Some(off) => {
                     let expected = format!(
-                        "\"{off}\", because chiplog has neither tiered storage nor replicas"
+                        "\"{off}\", because chiplog has neither tiered storage nor throttled replication"
                     );
                     return Err(ConfigError::invalid(name, value, &expected));
                 }

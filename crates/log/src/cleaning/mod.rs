@@ -28,6 +28,8 @@ pub(crate) struct Survey {
     pub ends: Ends,
     /// Below this offset, no key comes twice.
     pub cleaned: Offset,
+    /// How far compaction may go: no transaction is open before it, and every replica has come that far.
+    pub compactable: Offset,
     pub config: Arc<LogConfig>,
     pub now: Timestamp,
 }

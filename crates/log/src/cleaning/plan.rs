@@ -34,6 +34,8 @@ pub enum Compaction {
     },
     /// Not all of it is below the last stable offset.
     Unstable,
+    /// Not every replica has all of it.
+    Unreplicated,
     /// It is the active segment.
     #[non_exhaustive]
     Active {
@@ -145,6 +147,8 @@ impl Survey {
             Some(Compaction::Active { until: self.roll_deadline(span)? })
         } else if span.end > self.ends.last_stable {
             Some(Compaction::Unstable)
+        } else if span.end > self.compactable {
+            Some(Compaction::Unreplicated)
         } else if lag.is_zero() || self.is_clean(span) {
             None
         } else {

@@ -53,7 +53,7 @@ impl Sieve {
     ) -> std::io::Result<Self> {
         let start = survey.dirty_start().min(end);
         // Without the batch that ends what they can read, consumers could never reach that end.
-        landmarks.last_offsets.extend(survey.ends.last_stable.0.checked_sub(1).map(Offset));
+        landmarks.last_offsets.extend(survey.compactable.0.checked_sub(1).map(Offset));
         Ok(Self {
             config: survey.config.clone(),
             now: survey.now,

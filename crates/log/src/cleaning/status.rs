@@ -116,6 +116,7 @@ fn describe_compaction(compaction: Compaction) -> Option<String> {
             format!("min.compaction.lag.ms keeps it from compaction until {}", date(until))
         }
         Compaction::Unstable => "compaction waits for the last stable offset to pass it".into(),
+        Compaction::Unreplicated => "compaction waits for every replica to have it".into(),
         Compaction::Active { until } => format!("rolls for compaction on {}", date(until?)),
     })
 }

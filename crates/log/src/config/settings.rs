@@ -115,9 +115,9 @@ impl Setting {
         "validation", "log.validation", validation: VALIDATION,
             "With header, producers are trusted: only a batch's header and CRC are checked.";
         "min.insync.replicas", "min.insync.replicas", min_insync_replicas: Int(1, MAX),
-            "How many replicas an acks=all write needs. As in Kafka, at most all of them.";
+            "How many replicas an acks=all write needs. At most all of them. A broker's default is a majority.";
         "unclean.leader.election.enable", "unclean.leader.election.enable", unclean_election: Boolean,
-            "Whether a replica that is behind may lead. With one broker, none is.";
+            "Whether a replica that lacks records may lead when no other is up.";
     };
 
     /// The topic config with this name.

@@ -3,7 +3,8 @@
 //! [`Fs`] and [`RawFile`] are what a file system must offer. The engine uses them through [`Disk`]
 //! and [`File`], which put the path into every error, and draw on the reserve if the disk is full.
 
-#[cfg(test)]
+#[cfg(any(test, feature = "simulation"))]
+#[cfg_attr(not(test), allow(dead_code, reason = "the engine's own tests use the rest"))]
 pub(crate) mod memory;
 mod os;
 mod reserve;

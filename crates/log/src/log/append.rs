@@ -1,4 +1,4 @@
-//! Appending, as a leader and as a follower, and rolling to a new segment.
+//! Appending, and rolling to a new segment.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use chiplog_record::{Batch, BatchBuilder, Batches, Header, Marker};
+use chiplog_record::{BatchBuilder, Header, Marker};
 
 use super::flush::Snapshots;
 use super::view::Mark;
@@ -17,8 +17,7 @@ use crate::fs::Draw;
 use crate::producers::Producers;
 use crate::segment::Segment;
 use crate::{
-    BatchError, Durability, Error, LeaderEpoch, LogConfig, Offset, Record, Result, Timestamp,
-    TimestampType,
+    Durability, Error, LeaderEpoch, LogConfig, Offset, Record, Result, Timestamp, TimestampType,
 };
 
 /// What only the appender touches.
@@ -133,67 +132,6 @@ impl Log {
         }
         Ok(core.ticket(end..batch.header().next_offset(), stamped(now), generation))
     }
-
-    /// Appends batches from a leader, as a follower does: byte for byte, with their offsets and
-    /// epochs, gaps included. Only their CRCs and their order are checked, before any is stored.
-    pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
-        let core = &self.core;
-        let (config, now) = (core.home.config.load(), core.env().now());
-        let check = |batch: Batch<'_>| batch.verify().and_then(|()| batch.marker());
-        let batches: Vec<_> = Batches(batches).collect::<Result<_, _>>()?;
-        let markers: Vec<_> = batches.iter().copied().map(check).collect::<Result<_, _>>()?;
-
-        let mut writer = core.writer.lock();
-        let (ends, mut epoch) = {
-            let view = core.view.lock();
-            view.check_writable()?;
-            (view.ends(), view.epochs.latest())
-        };
-        let mut end = ends.end;
-        for Batch { header, .. } in &batches {
-            if header.base_offset < end {
-                return Err(
-                    BatchError::Invalid("the batch starts before the end of the log").into()
-                );
-            }
-            if header.base_offset > end && header.magic == 2 && !config.replicated {
-                return Err(BatchError::Invalid(
-                    "only a replicated log takes batches with a gap before them",
-                )
-                .into());
-            }
-            if let Some((got, current)) = header.leader_epoch.zip(epoch).filter(|(a, b)| a < b) {
-                return Err(Error::StaleLeader { got, current });
-            }
-            (end, epoch) = (header.next_offset(), header.leader_epoch.or(epoch));
-        }
-        for (batch, marker) in batches.iter().zip(markers) {
-            if core.write(&mut writer, &config, now, &batch.header, marker, [batch.bytes(), &[]])? {
-                core.request_commit();
-            }
-        }
-        Ok(core.ticket(ends.end..end, None, ends.generation))
-    }
-
-    /// For a caller that knows that no leader came after `latest`: derives the log's epochs afresh
-    /// from its batches, and fails with the place of any batch that claims a later one.
-    pub fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
-        let _held = (self.core.upkeep.lock(), self.core.writer.lock());
-        self.core.rebuild_epochs(latest)
-    }
-
-    /// Stamps appends with `epoch` from now on. A log that is never told uses its latest, or 0.
-    pub fn lead(&self, epoch: LeaderEpoch) -> Result<()> {
-        let _writer = self.core.writer.lock();
-        let mut view = self.core.view.lock();
-        let current = view.epochs.latest().unwrap_or_default();
-        if epoch < current {
-            return Err(Error::StaleLeader { got: epoch, current });
-        }
-        let end = view.end.offset;
-        view.epochs.observe(Some(epoch), end);
-        Ok(())
-    }
 }
 
 impl Core {
@@ -201,20 +139,10 @@ impl Core {
     pub(super) fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
         let view = self.view.lock();
         view.check_writable()?;
+        if view.is_following {
+            return Err(Error::NotLeader(self.home.name.clone()));
+        }
         Ok((view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation))
-    }
-
-    /// The caller holds both the upkeep lock and the writer's.
-    pub(super) fn rebuild_epochs(&self, latest: LeaderEpoch) -> Result<()> {
-        let view = self.view.lock();
-        let (segments, start) = (view.segments.clone(), view.start);
-        drop(view);
-        let mut epochs = super::replay::derive_epochs(&segments, start, latest)?;
-        self.update(|view| {
-            epochs.trim(view.start);
-            view.epochs = epochs;
-        });
-        Ok(())
     }
 
     pub(super) fn ticket(
@@ -251,17 +179,8 @@ impl Core {
             self.roll(writer, writer.active.end()?)?;
         }
         if !fits(&writer.active, batch) {
-            // A follower met a gap too wide for one segment. Recovery takes a gap between segments
-            // for lost data, unless a snapshot vouches for it.
-            self.end_runways()?;
-            writer.active.end_runway()?;
-            self.sync_to_end()?;
-            let vouched = self.write_snapshot(batch.base_offset, &writer.producers.snapshot());
-            let rolled = vouched
-                .and_then(|()| env.disk.sync_dir(&self.home.dir))
-                .and_then(|()| self.roll(writer, batch.base_offset));
-            // Otherwise other batches could come to lie before the snapshot.
-            rolled.map_err(|error| self.fail(error))?;
+            // A follower met a gap too wide for one segment.
+            self.leap(writer, batch.base_offset)?;
         }
 
         let (segment, position) = (&writer.active, writer.active.size());

@@ -180,7 +180,11 @@ impl Core {
     /// Fails if the log has stopped, or has been told to keep what a pass on `survey` would drop.
     pub(super) fn check_still_wanted(&self, survey: &Survey) -> Result<()> {
         let (planned, config) = (&survey.config, self.home.config.load());
-        if !config.cleanup.compact || config.min_compaction_lag > planned.min_compaction_lag {
+        let is_held_back = config.replicated && self.view.lock().compactable < survey.compactable;
+        if !config.cleanup.compact
+            || config.min_compaction_lag > planned.min_compaction_lag
+            || is_held_back
+        {
             // To this pass the log is as good as closed, which is no failure to report.
             return Err(Error::Closed(self.home.name.clone()));
         }

@@ -19,6 +19,7 @@ mod read;
 mod reader;
 mod recovery;
 mod replay;
+mod replica;
 mod retain;
 mod rewrite;
 mod scrub;
@@ -150,12 +151,6 @@ impl Log {
     /// Why the log takes no writes, if it does not.
     pub fn failure(&self) -> Option<Error> {
         self.core.view.lock().stopped.clone()
-    }
-
-    /// Lets the high watermark of a [replicated](LogConfig::replicated) log rise to `offset`. It
-    /// never passes what is committed here, and never falls.
-    pub fn set_high_watermark(&self, offset: Offset) {
-        self.core.update(|view| view.replicated = offset.min(view.end.offset).max(view.replicated));
     }
 
     /// The epoch of the leader that wrote `offset`, or that will.

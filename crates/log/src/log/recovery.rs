@@ -134,6 +134,7 @@ impl Recovery<'_> {
         let (mut unsynced, mut has_markers) = (None, false);
         let (start, safe, gapless_from) =
             (self.recorded.start, self.recorded.safe(), self.gapless_from(active));
+        let is_replicated = self.home.config.load().replicated;
         let recovered = segment.recover(resumed, |batch, scan, expected| {
             scan.verify(batch)?;
             // No CRC covers the offset, so a torn write can zero it alone. One that jumped ahead would
@@ -146,6 +147,12 @@ impl Recovery<'_> {
                 unsynced.get_or_insert(scan.position());
             }
             has_markers |= batch.control;
+            // It may have led an epoch without writing, and then followed an older leader's batches.
+            if is_replicated
+                && batch.leader_epoch.is_some_and(|e| Some(e) < self.epochs.at(batch.base_offset))
+            {
+                self.epochs.truncate(batch.base_offset);
+            }
             // The epochs of deleted batches are forgotten, so later ones may be lower.
             self.epochs.observe(
                 batch.leader_epoch.filter(|_| batch.last_offset >= start),

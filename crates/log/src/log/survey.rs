@@ -60,7 +60,10 @@ impl Core {
         let view = self.view.lock();
         let (segments, ends, cleaned, end) =
             (view.segments.clone(), view.ends(), view.cleaned.unwrap_or_default(), view.end);
+        let (config, allowed) = (self.home.config.load_full(), view.compactable);
         drop(view);
+        let compactable =
+            if config.replicated { allowed.min(ends.last_stable) } else { ends.last_stable };
         let spans =
             segments.iter().enumerate().map(|(index, segment)| match segments.get(index + 1) {
                 Some(next) => Span {
@@ -76,13 +79,7 @@ impl Core {
                     active: true,
                 },
             });
-        Survey {
-            spans: spans.collect(),
-            ends,
-            cleaned,
-            config: self.home.config.load_full(),
-            now: self.env().now(),
-        }
+        Survey { spans: spans.collect(), ends, cleaned, compactable, config, now: self.env().now() }
     }
 
     /// Runs `look` on a survey, and again on a new one if it fails because a segment left the log.

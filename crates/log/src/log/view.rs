@@ -105,6 +105,12 @@ pub(super) struct View {
     pub must_sync: Offset,
     /// How far the caller says that the other replicas have come.
     pub replicated: Offset,
+    /// Whether the caller says that there is no other replica to wait for.
+    pub is_alone: bool,
+    /// Whether it takes only a leader's batches.
+    pub is_following: bool,
+    /// How far the caller lets compaction go, if the log is replicated.
+    pub compactable: Offset,
     /// The first offset of each transaction that readers cannot see the end of, and its marker's.
     pub transactions: BTreeMap<Offset, Option<Offset>>,
     /// Below this offset, compaction has left no key twice. `None` if it has never begun.
@@ -137,6 +143,9 @@ impl View {
             high_watermark: start,
             must_sync: end.offset,
             replicated: recorded.high_watermark.unwrap_or(start).min(end.offset),
+            is_alone: false,
+            is_following: false,
+            compactable: Offset(0),
             transactions: BTreeMap::new(),
             cleaned: recorded
                 .cleaned
@@ -172,7 +181,7 @@ impl View {
     pub fn settle(&mut self, replicated: bool) {
         let waits = self.durable.offset < self.must_sync;
         self.committed = self.committed.max(if waits { self.durable } else { self.end });
-        let bound = if replicated { self.replicated } else { self.end.offset };
+        let bound = if replicated && !self.is_alone { self.replicated } else { self.end.offset };
         self.high_watermark = self.high_watermark.max(bound.min(self.committed.offset));
         if !self.transactions.is_empty() {
             let visible = self.high_watermark;

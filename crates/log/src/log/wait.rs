@@ -11,7 +11,8 @@ use super::{Core, End, Log};
 use crate::{Error, Offset, Result};
 
 /// Something that a log is going to reach. [`wait`](Self::wait) for it, or `.await` it under any
-/// runtime. It fails if the log fails, is truncated or is closed first.
+/// runtime. It fails if the log fails, is truncated or is closed first, and a wait for what
+/// readers see fails while the log [follows](Log::follow).
 #[must_use = "this does nothing unless it is waited for or awaited"]
 pub struct Wait {
     core: Arc<Core>,
@@ -46,6 +47,8 @@ impl Wait {
         }
         if view.ends().get(self.end) >= self.goal {
             Some(Ok(()))
+        } else if view.is_following && matches!(self.end, End::HighWatermark | End::LastStable) {
+            Some(Err(Error::NotLeader(self.core.home.name.clone())))
         } else {
             view.stopped.clone().map(Err)
         }

@@ -99,7 +99,7 @@ impl Shared {
             logs: Mutex::new(names.into_iter().map(slot).collect()),
             env: Arc::new(env),
             options,
-            meta,
+            meta: Mutex::new(meta),
             was_clean,
             compacting: Mutex::default(),
             group: Mutex::default(),

@@ -27,7 +27,7 @@ use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
 use crate::journal::Group;
 use crate::log::Core;
-use crate::{Error, LogName, Result, Timestamp, parallel};
+use crate::{Error, Id, LogName, Result, Timestamp, layout, parallel};
 
 /// A directory of logs, which only one store at a time can have open.
 ///
@@ -51,7 +51,7 @@ struct Running {
 pub(crate) struct Shared {
     pub env: Arc<Env>,
     options: StoreOptions,
-    meta: Meta,
+    meta: Mutex<Meta>,
     was_clean: bool,
     /// Every log that has a directory.
     logs: Mutex<BTreeMap<LogName, Slot>>,
@@ -104,13 +104,38 @@ impl Store {
     }
 
     /// The cluster that the directory belongs to.
-    pub fn cluster_id(&self) -> &str {
-        &self.shared().meta.cluster_id
+    pub fn cluster_id(&self) -> String {
+        self.shared().meta.lock().cluster_id.clone()
     }
 
     /// The node that the directory belongs to.
     pub fn node_id(&self) -> i32 {
-        self.shared().meta.node_id
+        self.shared().meta.lock().node_id
+    }
+
+    /// What tells the directory from another of the same node. If it has none, it is given one.
+    pub fn directory_id(&self) -> Result<Id> {
+        let known = self.shared().meta.lock().directory_id;
+        let id = known.unwrap_or_else(Id::random);
+        if known.is_none() {
+            self.set_identity(&self.cluster_id(), id).map(|()| id)
+        } else {
+            Ok(id)
+        }
+    }
+
+    /// Gives the directory to another cluster, or another id, durably.
+    pub fn set_identity(&self, cluster_id: &str, directory_id: Id) -> Result<()> {
+        let (env, mut meta) = (&self.shared().env, self.shared().meta.lock());
+        let path = env.dir.join(layout::META);
+        if !cluster_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+            return Err(Error::malformed(&path, "a cluster id has only letters, digits, - and _"));
+        }
+        let new = Meta::new(cluster_id.into(), meta.node_id, directory_id);
+        env.disk.replace(&path, &new.bytes)?;
+        env.checkpoints.change_table(|table| table.meta.clone_from(&new.bytes));
+        *meta = new;
+        env.checkpoints.save_table()
     }
 
     /// Whether the last run closed the store. False for a new directory.

@@ -95,10 +95,12 @@ impl Shared {
         if env.checkpoints.check()?.into_iter().map(&mut note).count() > 0 {
             env.checkpoints.save()?;
         }
-        if let (_, Some(flaw)) = Meta::read(disk, &env.dir, &self.meta.bytes)? {
+        let meta = self.meta.lock();
+        if let (_, Some(flaw)) = Meta::read(disk, &env.dir, &meta.bytes)? {
             note(flaw);
-            disk.replace(&env.dir.join(layout::META), &self.meta.bytes)?;
+            disk.replace(&env.dir.join(layout::META), &meta.bytes)?;
         }
+        drop(meta);
         found.extend(
             env.journal.check_side_files(disk)?.into_iter().inspect(|fault| env.report(fault)),
         );

@@ -1,6 +1,7 @@
 //! A client for any broker that speaks Kafka's protocol.
 
 mod admin;
+mod cluster;
 mod connection;
 mod consumer;
 mod error;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 pub use self::admin::{ConfigValue, NewTopic};
+pub use self::cluster::{ClusterStatus, NodeStatus, Placement};
 pub use self::connection::{Connection, Pending};
 pub use self::consumer::Consumer;
 pub use self::error::{Error, Result, check};

@@ -28,6 +28,7 @@ pub async fn list_groups(
     for slot in node.slots::<Groups>() {
         match slot.call(node, |shard, _| shard.list().collect::<Vec<_>>()).await {
             Ok(groups) => response.groups.extend(groups),
+            Err(Code::NotCoordinator) if node.member.lease().holds() => {}
             Err(code) => response.error_code = code.code(),
         }
     }

@@ -11,7 +11,7 @@ use chiplog_wire::messages::*;
 
 use super::codes_of;
 use crate::api::Call;
-use crate::api::transactions::{incarnation, unfenced, vouch};
+use crate::api::transactions::{incarnation, unfenced};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::topics::OFFSETS;
@@ -106,7 +106,7 @@ async fn commit_in_transaction(
     let slot = node.slot::<Groups>(by.group).await?;
     let (partition, place) = (slot.partition(node)?, [(OFFSETS.into(), slot.index)]);
     let check = async || {
-        vouch(node, &request.transactional_id, writer, &place, version)
+        node.vouch(&request.transactional_id, writer, &place, version)
             .await
             .into_iter()
             .collect::<Result<(), _>>()

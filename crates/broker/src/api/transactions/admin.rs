@@ -31,6 +31,7 @@ pub async fn list_transactions(
     for slot in node.slots::<Transactions>() {
         match slot.call(node, |shard, effects| shard.list(older_than, effects)).await {
             Ok(listed) => response.transaction_states.extend(listed),
+            Err(Code::NotCoordinator) if node.member.lease().holds() => {}
             Err(code) => response.error_code = code.code(),
         }
     }
@@ -119,7 +120,10 @@ pub async fn write_txn_markers(
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
                     }
-                    Ok(node.mark((&name, index), producer, marker).await?.await?)
+                    node.mark_all(&[((name.to_string(), index), producer, marker)])
+                        .await
+                        .into_iter()
+                        .collect::<Result<(), _>>()
                 };
                 let answer =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);

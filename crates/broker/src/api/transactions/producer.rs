@@ -9,7 +9,7 @@ use chiplog_wire::messages::add_partitions_to_txn_request::AddPartitionsToTxnTra
 use chiplog_wire::messages::add_partitions_to_txn_response::*;
 use chiplog_wire::messages::*;
 
-use super::{incarnation, unfenced, vouch};
+use super::{incarnation, unfenced};
 use crate::api::{Call, code_of};
 use crate::node::Node;
 use crate::topics::OFFSETS;
@@ -85,8 +85,7 @@ async fn add_partitions(
         };
         places.iter().map(code).map(Err).collect()
     } else if version > 3 {
-        vouch(
-            node,
+        node.vouch(
             id,
             producer,
             &places,

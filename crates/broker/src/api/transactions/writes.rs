@@ -9,7 +9,7 @@ use chiplog_record::Header;
 use chiplog_wire::Code;
 use chiplog_wire::messages::ProduceRequest;
 
-use super::{unfenced, vouch};
+use super::unfenced;
 use crate::api::produce::find;
 use crate::failure::Failure;
 use crate::node::Node;
@@ -64,7 +64,7 @@ pub async fn guards(
     }
     let Some(producer) = sender.filter(|_| !unknown.0.is_empty()) else { return guards };
     for (place, outcome) in
-        unknown.0.into_iter().zip(vouch(node, id, producer, &unknown.1, protocol).await)
+        unknown.0.into_iter().zip(node.vouch(id, producer, &unknown.1, protocol).await)
     {
         let failure = match outcome {
             Ok(()) => continue,

@@ -1,0 +1,107 @@
+//! DescribeQuorum, AddRaftVoter and UnregisterBroker. Every node is both a broker and a voter.
+
+use std::collections::BTreeMap;
+
+use chiplog_cluster::{Command, NodeId, Quorum, Voter};
+use chiplog_wire::messages::describe_quorum_response as described;
+use chiplog_wire::messages::*;
+use chiplog_wire::{Code, QUORUM_TOPIC, text};
+use uuid::Uuid;
+
+use super::Call;
+use super::topics::submit;
+use crate::failure::Failure;
+use crate::node::Node;
+use crate::settings::Address;
+
+pub(super) async fn describe_quorum(
+    Call { node, version, .. }: Call<'_>,
+    request: DescribeQuorumRequest,
+) -> DescribeQuorumResponse {
+    let quorum = match &request.topics[..] {
+        [log]
+            if log.topic_name.as_str() == QUORUM_TOPIC
+                && log.partitions == [Default::default()] =>
+        {
+            node.member.quorum().await.map_err(Failure::from)
+        }
+        _ => Err(Code::UnknownTopicOrPartition.into()),
+    };
+    let (code, message) = Failure::fields(&quorum);
+    let mut response = DescribeQuorumResponse::default().with_error_code(code);
+    response.error_message = message.filter(|_| version >= 2).or(response.error_message);
+    let Ok(Quorum { leader, term, committed, voters, learners }) = quorum else { return response };
+    let states = |all: BTreeMap<Voter, Option<u64>>| {
+        let state = |(voter, end): (Voter, Option<u64>)| {
+            described::ReplicaState::default()
+                .with_replica_id(BrokerId(voter.node.0))
+                .with_replica_directory_id(Uuid::from_bytes(if version >= 2 {
+                    voter.directory.0
+                } else {
+                    [0; 16]
+                }))
+                .with_log_end_offset(end.map_or(-1, |end| end as i64))
+        };
+        all.into_iter().map(state).collect()
+    };
+    let partition = described::PartitionData::default()
+        .with_leader_id(BrokerId(leader.0))
+        .with_leader_epoch(term as i32)
+        .with_high_watermark(committed as i64)
+        .with_current_voters(states(voters))
+        .with_observers(states(learners));
+    let topic = described::TopicData::default().with_topic_name(text(QUORUM_TOPIC).into());
+    let known = node.topics.load();
+    let nodes = known.metadata.nodes.0.iter().filter(|_| version >= 2).map(|(id, known)| {
+        let listener = Address::parse("", &known.peer).map(|Address { host, port }| {
+            described::Listener::default()
+                .with_name(text("PEER"))
+                .with_host(text(host))
+                .with_port(port)
+        });
+        described::Node::default()
+            .with_node_id(BrokerId(id.0))
+            .with_listeners(listener.into_iter().collect())
+    });
+    response.with_topics(vec![topic.with_partitions(vec![partition])]).with_nodes(nodes.collect())
+}
+
+/// It admits the node, which becomes a voter by itself once it has started and caught up.
+pub(super) async fn add_raft_voter(
+    Call { node, .. }: Call<'_>,
+    request: AddRaftVoterRequest,
+) -> AddRaftVoterResponse {
+    let refuse = |code, reason| Err(Failure::new(code, reason));
+    let plan = match &request.listeners[..] {
+        _ if request.cluster_id.is_some_and(|id| *id != *node.store.cluster_id()) => {
+            refuse(Code::InconsistentClusterId, "this is another cluster")
+        }
+        _ if node.settings.cluster.nodes.is_empty() => refuse(
+            Code::InvalidRequest,
+            "this is a single broker; start it with --node-id and --cluster first",
+        ),
+        [listener] if request.voter_id >= 0 => {
+            let peer = Address { host: listener.host.to_string(), port: listener.port }.to_string();
+            let checked = Address::parse("the peer address", &peer)
+                .and_then(|a| a.reachable("the peer address"));
+            let admit = Command::Admit { node: NodeId(request.voter_id), peer };
+            checked.map(|_| admit).map_err(|error| Failure::new(Code::InvalidRequest, error))
+        }
+        _ => refuse(Code::InvalidRequest, "a node needs an id from 0 up, and one peer address"),
+    };
+    let (code, message) = Failure::fields(&submit_one(node, plan).await);
+    AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
+}
+
+pub(super) async fn unregister_broker(
+    Call { node, .. }: Call<'_>,
+    request: UnregisterBrokerRequest,
+) -> UnregisterBrokerResponse {
+    let removed = submit_one(node, Ok(Command::Remove(NodeId(request.broker_id.0)))).await;
+    let (code, message) = Failure::fields(&removed);
+    UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
+}
+
+async fn submit_one(node: &Node, plan: Result<Command, Failure>) -> Result<(), Failure> {
+    submit(node, vec![plan.map(|command| (command, ()))], false).await.into_iter().collect()
+}

@@ -1,0 +1,135 @@
+//! ElectLeaders, AlterPartitionReassignments and ListPartitionReassignments.
+
+use chiplog_cluster::{Change, Command, NodeId, PartitionId};
+use chiplog_wire::Code;
+use chiplog_wire::messages::alter_partition_reassignments_response::*;
+use chiplog_wire::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
+use chiplog_wire::messages::list_partition_reassignments_response::*;
+use chiplog_wire::messages::*;
+use indexmap::{IndexMap, IndexSet};
+
+use super::cluster::{broker_ids, node_ids};
+use super::topics::submit;
+use super::{Call, by_topic};
+use crate::failure::Failure;
+use crate::topics::Topics;
+
+fn find<'a>(
+    known: &'a Topics,
+    name: &str,
+    index: i32,
+) -> Result<(PartitionId, &'a chiplog_cluster::Partition), Failure> {
+    let topic = known.named(name)?;
+    topic.partition(index)?;
+    let id = PartitionId { topic: topic.metadata.id, index: index as u32 };
+    Ok((id, &topic.metadata.partitions[index as usize]))
+}
+
+/// The partitions that are named, or else all.
+fn named_or_all(
+    known: &Topics,
+    named: Option<impl Iterator<Item = (TopicName, Vec<i32>)>>,
+) -> IndexMap<TopicName, IndexSet<i32>> {
+    let all = known.iter().map(|t| (t.name.clone(), (0..t.partitions.len() as i32).collect()));
+    named.map_or_else(|| by_topic(all), by_topic)
+}
+
+pub(super) async fn elect_leaders(
+    Call { node, .. }: Call<'_>,
+    request: ElectLeadersRequest,
+) -> ElectLeadersResponse {
+    let (change, unavailable) = match request.election_type {
+        0 => (Change::ElectPreferred, Code::PreferredLeaderNotAvailable),
+        1 => (Change::ElectUnclean, Code::EligibleLeadersNotAvailable),
+        _ => return ElectLeadersResponse::default().with_error_code(Code::InvalidRequest.code()),
+    };
+    let (known, is_for_all) = (node.topics.load_full(), request.topic_partitions.is_none());
+    let named =
+        request.topic_partitions.map(|all| all.into_iter().map(|t| (t.topic, t.partitions)));
+    let asked = named_or_all(&known, named);
+    let places = asked.iter().flat_map(|(name, all)| all.iter().map(move |&index| (name, index)));
+    let plans = places.map(|(name, index)| {
+        Ok((Command::Change(find(&known, name, index)?.0, change.clone()), ()))
+    });
+    let mut outcomes = submit(node, plans.collect(), false).await.into_iter();
+    let results = asked.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
+            let (code, message) = Failure::fields(&outcome);
+            let is_unavailable = code == Code::EligibleLeadersNotAvailable.code();
+            PartitionResult::default()
+                .with_partition_id(index)
+                .with_error_code(if is_unavailable { unavailable.code() } else { code })
+                .with_error_message(message)
+        });
+        let is_news = |result: &PartitionResult| {
+            !is_for_all || result.error_code != Code::ElectionNotNeeded.code()
+        };
+        ReplicaElectionResult::default()
+            .with_topic(name)
+            .with_partition_result(partitions.filter(is_news).collect())
+    });
+    ElectLeadersResponse::default().with_replica_election_results(results.collect())
+}
+
+pub(super) async fn alter_partition_reassignments(
+    Call { node, .. }: Call<'_>,
+    request: AlterPartitionReassignmentsRequest,
+) -> AlterPartitionReassignmentsResponse {
+    let (known, may_resize) = (node.topics.load_full(), request.allow_replication_factor_change);
+    let asked = request.topics.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p)));
+    let plans = asked.map(|(name, asked)| {
+        let (id, placed) = find(&known, name, asked.partition_index)?;
+        let (to, factor) = (asked.replicas.as_deref().map(node_ids), placed.replication_factor());
+        if !may_resize && to.as_ref().is_some_and(|to| to.len() != factor) {
+            let rule =
+                format!("the request forbids changing the replication factor, which is {factor}");
+            return Err(Failure::new(Code::InvalidReplicationFactor, rule));
+        }
+        Ok((Command::Change(id, Change::Reassign(to)), ()))
+    });
+    let mut outcomes = submit(node, plans.collect(), false).await.into_iter();
+    let responses = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
+            let (code, message) = Failure::fields(&outcome);
+            ReassignablePartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        ReassignableTopicResponse::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    AlterPartitionReassignmentsResponse::default()
+        .with_allow_replication_factor_change(may_resize)
+        .with_error_message(None)
+        .with_responses(responses.collect())
+}
+
+pub(super) async fn list_partition_reassignments(
+    Call { node, .. }: Call<'_>,
+    request: ListPartitionReassignmentsRequest,
+) -> ListPartitionReassignmentsResponse {
+    let known = node.topics.load();
+    let named = request.topics.map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)));
+    let topics = named_or_all(&known, named).into_iter().filter_map(|(name, partitions)| {
+        let moves = partitions.into_iter().filter_map(|index| {
+            let (_, placed) = find(&known, &name, index).ok()?;
+            let moving = placed.moving.as_ref()?;
+            let but = |these: &[NodeId]| {
+                broker_ids(placed.replicas.iter().filter(|n| !these.contains(n)))
+            };
+            let ongoing = OngoingPartitionReassignment::default()
+                .with_partition_index(index)
+                .with_replicas(but(&[]))
+                .with_adding_replicas(but(&moving.from))
+                .with_removing_replicas(but(&moving.to));
+            Some(ongoing)
+        });
+        let topic = OngoingTopicReassignment::default().with_partitions(moves.collect());
+        (!topic.partitions.is_empty()).then(|| topic.with_name(name))
+    });
+    ListPartitionReassignmentsResponse::default()
+        .with_error_message(None)
+        .with_topics(topics.collect())
+}

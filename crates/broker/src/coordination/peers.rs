@@ -1,0 +1,138 @@
+//! What a transaction needs of other nodes: a coordinator's word, and markers in their partitions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_cluster::NodeId;
+use chiplog_cluster::peers::{self, answer};
+use chiplog_coordinator::{Incarnation, Place, Transactions, Version};
+use chiplog_log::{Marker, ProducerEpoch, ProducerId};
+use chiplog_wire::Code;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+
+use super::markers::Marking;
+use crate::failure::Failure;
+use crate::node::Node;
+
+/// Longer than the other node waits for its own logs.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// Each is answered with one of Kafka's error codes for each partition.
+#[derive(Serialize, Deserialize)]
+enum Ask {
+    Vouch { id: String, producer: (i64, i16), partitions: Vec<Place>, adds: bool },
+    Mark(Vec<(Place, (i64, i16), bool, i32)>),
+}
+
+fn incarnation((id, epoch): (i64, i16)) -> Incarnation {
+    Incarnation { id: ProducerId(id), epoch: ProducerEpoch(epoch) }
+}
+
+pub(crate) async fn serve_peer(node: Arc<Node>, stream: TcpStream) {
+    let node = &node;
+    let handle = |ask| async move {
+        let outcomes = match ask {
+            Ask::Vouch { id, producer, partitions, adds } => {
+                let version = if adds { Version::Two } else { Version::One };
+                node.vouch_here(&id, incarnation(producer), &partitions, version).await
+            }
+            Ask::Mark(markers) => {
+                let markers =
+                    markers.into_iter().map(|(place, by, committed, coordinator_epoch)| {
+                        (place, incarnation(by), Marker { committed, coordinator_epoch })
+                    });
+                let written = node.mark_all(&Vec::from_iter(markers)).await;
+                written.into_iter().map(|outcome| outcome.map_err(|failure| failure.code)).collect()
+            }
+        };
+        let code = |outcome: Result<(), Code>| outcome.err().map_or(0, |code| code.code());
+        answer(Ok::<Vec<_>, Code>(outcomes.into_iter().map(code).collect()))
+    };
+    peers::serve(stream, handle).await
+}
+
+impl Node {
+    /// Makes sure that each partition will get a marker for what `producer` is about to write there.
+    /// In the newer protocol, that adds them to its transaction.
+    pub async fn vouch(
+        self: &Arc<Self>,
+        id: &str,
+        producer: Incarnation,
+        partitions: &[Place],
+        version: Version,
+    ) -> Vec<Result<(), Code>> {
+        match self.coordinator::<Transactions>(id).await {
+            Ok(node) if node == self.id => self.vouch_here(id, producer, partitions, version).await,
+            Ok(node) => {
+                let (id, producer) = (id.into(), (producer.id.0, producer.epoch.0));
+                let adds = version == Version::Two;
+                let ask = Ask::Vouch { id, producer, partitions: partitions.into(), adds };
+                self.ask(node, &ask, partitions.len(), Code::CoordinatorNotAvailable).await
+            }
+            Err(code) => vec![Err(code); partitions.len()],
+        }
+    }
+
+    async fn vouch_here(
+        self: &Arc<Self>,
+        id: &str,
+        producer: Incarnation,
+        partitions: &[Place],
+        version: Version,
+    ) -> Vec<Result<(), Code>> {
+        let found = self.with_transaction(id, |shard, effects| {
+            if version == Version::Two {
+                shard.add(id, producer, partitions, version, effects)?;
+            }
+            shard.verify(id, producer, partitions)
+        });
+        match found.await {
+            Ok(found) => found
+                .iter()
+                .map(|is_in| is_in.then_some(()).ok_or(Code::TransactionAbortable))
+                .collect(),
+            Err(code) => vec![Err(code); partitions.len()],
+        }
+    }
+
+    /// Has `node` write these markers.
+    pub(super) async fn mark_there(
+        &self,
+        node: NodeId,
+        markers: &[Marking],
+    ) -> Vec<Result<(), Failure>> {
+        let plain = |(place, by, marker): &Marking| {
+            (place.clone(), (by.id.0, by.epoch.0), marker.committed, marker.coordinator_epoch)
+        };
+        let ask = Ask::Mark(markers.iter().map(plain).collect());
+        let outcomes = self.ask(node, &ask, markers.len(), Code::NotLeaderOrFollower).await;
+        outcomes.into_iter().map(|outcome| outcome.map_err(Failure::from)).collect()
+    }
+
+    /// It gives up as soon as the node is known to be away.
+    async fn ask(
+        &self,
+        node: NodeId,
+        ask: &Ask,
+        count: usize,
+        otherwise: Code,
+    ) -> Vec<Result<(), Code>> {
+        let mut changes = self.changes();
+        let is_away = async {
+            while self.topics.load().metadata.nodes.is_live(node) && changes.changed().await.is_ok()
+            {
+            }
+        };
+        let codes = tokio::select! {
+            codes = self.calls.call::<Vec<i16>>(node, ask, PATIENCE) => codes.ok(),
+            () = is_away => None,
+        };
+        match codes.filter(|codes| codes.len() == count) {
+            Some(codes) => {
+                codes.into_iter().map(|c| Code::try_from_code(c).map_or(Ok(()), Err)).collect()
+            }
+            None => vec![Err(otherwise); count],
+        }
+    }
+}

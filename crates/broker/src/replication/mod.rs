@@ -1,0 +1,106 @@
+//! The sockets and the clock of replication. What is said and decided is in `chiplog_cluster::replica`.
+//!
+//! A node has one connection to each node that leads partitions for it. For each of those it keeps
+//! one fetch standing there, so the cost goes with what is written, not with how many there are.
+//! An empty frame at each beat shows that the connection lives.
+
+mod feed;
+mod follow;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use chiplog_cluster::peers::Purpose;
+use chiplog_cluster::{Command, Guest, Replica};
+use chiplog_log::End;
+use chiplog_wire::{Budget, Frames};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::api::on_disk_thread;
+use crate::coordination;
+use crate::node::Node;
+use crate::topics::Topics;
+
+/// Runs all that a node does with other nodes, until it is dropped.
+pub(crate) async fn run(node: Arc<Node>, guests: mpsc::UnboundedReceiver<Guest>) {
+    tokio::join!(receive(&node, guests), follow_leaders(&node), tend(&node));
+}
+
+/// A leader's batch can be as large as a topic allows.
+fn frames() -> Frames {
+    Frames::new(Budget::new(i32::MAX as usize, usize::MAX))
+}
+
+async fn receive(node: &Arc<Node>, mut guests: mpsc::UnboundedReceiver<Guest>) {
+    while let Some((stream, hello)) = guests.recv().await {
+        let (Ok(stream), node) = (TcpStream::from_std(stream), node.clone()) else { continue };
+        match hello.purpose {
+            Purpose::Follow(run) => {
+                _ = tokio::spawn(feed::serve(node, stream, (hello.voter.node, run)))
+            }
+            _ => _ = tokio::spawn(coordination::serve_peer(node, stream)),
+        }
+    }
+}
+
+/// Keeps a task for each other node.
+async fn follow_leaders(node: &Arc<Node>) {
+    let (mut changes, mut tasks, mut known) = (node.changes(), JoinSet::new(), BTreeMap::new());
+    loop {
+        let nodes = node.topics.load().metadata.nodes.0.clone();
+        for &leader in nodes.keys().filter(|&&other| other != node.id) {
+            known.entry(leader).or_insert_with(|| tasks.spawn(follow::run(node.clone(), leader)));
+        }
+        known.extract_if(.., |id, _| !nodes.contains_key(id)).for_each(|(_, task)| task.abort());
+        while tasks.try_join_next().is_some() {}
+        let Ok(()) = changes.changed().await else { return };
+    }
+}
+
+/// At each beat, proposes what the replicas ask for.
+async fn tend(node: &Arc<Node>) {
+    let (mut changes, tolerance) = (node.changes(), node.settings.cluster.tolerance);
+    loop {
+        sleep(node.settings.cluster.timing().beat()).await;
+        let (topics, me) = (node.topics.load_full(), node.id);
+        if topics.shared().next().is_none() {
+            let Ok(()) = changes.changed().await else { return };
+            continue;
+        }
+        let commands: Vec<_> = on_disk_thread(move || {
+            let (nodes, now) = (&topics.metadata.nodes, Instant::now());
+            let changes = topics.shared().filter_map(|(id, placed, replica)| {
+                let change = match replica {
+                    Ok(replica) => replica.tend(nodes, tolerance, now),
+                    Err(_) => Replica::plead(me, placed, nodes, true),
+                };
+                Some(Command::Change(id, change?))
+            });
+            changes.collect()
+        })
+        .await;
+        if !commands.is_empty() {
+            // Whatever does not come of it is asked for again.
+            let _ = node.member.propose(commands).await;
+        }
+    }
+}
+
+/// Stops taking writes, lets the followers get the last ones, and hands the partitions over.
+pub(crate) async fn leave(node: &Node) {
+    let topics: Arc<Topics> = node.topics.load_full();
+    if topics.metadata.nodes.0.len() > 1 {
+        node.refuse_writes();
+        let replicated = async {
+            for log in topics.shared().filter_map(|(.., replica)| Some(replica.ok()?.log())) {
+                let _ = log.reach(End::HighWatermark, log.ends().end).await;
+            }
+        };
+        let _ = timeout(node.settings.cluster.timing().session / 2, replicated).await;
+    }
+    node.member.leave().await;
+}

@@ -1,0 +1,116 @@
+//! The settings that make a broker a node of a cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use chiplog_cluster::replica::Tolerance;
+use chiplog_cluster::{Defaults, NodeId, Timing};
+use chiplog_log::ConfigError;
+
+use super::{Address, Settings};
+
+pub(super) const NODES: &str = "cluster";
+pub(super) const SECRET: &str = "cluster.secret";
+pub(super) const LISTEN: &str = "cluster.listen";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cluster {
+    /// With their peer addresses. Empty for a single broker.
+    pub nodes: BTreeMap<NodeId, Address>,
+    pub secret: Secret,
+    pub listen: Option<Address>,
+    pub session: Duration,
+    pub rebalances: bool,
+    pub rebalance_seconds: u64,
+    pub tolerance: Tolerance,
+    /// That of a topic that is created without one. -1 leaves it to the number of nodes.
+    pub factor: i16,
+}
+
+/// It does not show in a debug print.
+#[derive(Clone, Default)]
+pub(crate) struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            nodes: BTreeMap::new(),
+            secret: Secret::default(),
+            listen: None,
+            session: Duration::from_secs(2),
+            rebalances: true,
+            rebalance_seconds: 30,
+            tolerance: Tolerance { lag: Duration::from_secs(10), absence: Duration::from_hours(1) },
+            factor: -1,
+        }
+    }
+}
+
+impl Cluster {
+    pub fn timing(&self) -> Timing {
+        let rebalance = self.rebalances.then(|| Duration::from_secs(self.rebalance_seconds));
+        Timing { session: self.session, rebalance }
+    }
+
+    /// Fails with what the list must be.
+    pub(super) fn set_nodes(&mut self, list: &str) -> Result<(), String> {
+        let mut nodes = BTreeMap::new();
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+            let parse = |(id, address): (&str, &str)| {
+                let address = Address::parse(NODES, address).and_then(|a| a.reachable(NODES));
+                Some((NodeId(id.trim().parse().ok().filter(|&id| id >= 0)?), address.ok()?))
+            };
+            let form = "a list of ID=HOST:PORT, such as 1=10.0.0.1:9093,2=10.0.0.2:9093";
+            let (id, address) = entry.split_once('=').and_then(parse).ok_or(form)?;
+            if nodes.values().any(|other| *other == address) || nodes.insert(id, address).is_some()
+            {
+                return Err("a list in which each id and each address comes once".into());
+            }
+        }
+        self.nodes = nodes;
+        Ok(())
+    }
+}
+
+impl Settings {
+    /// Where to listen for peers, unless this is a single broker.
+    pub(crate) fn peer_address(&self) -> Result<Option<&Address>, ConfigError> {
+        let Cluster { nodes, secret, listen, factor, .. } = &self.cluster;
+        if nodes.is_empty() {
+            let factors = [*factor, self.groups.factor, self.transactions.factor];
+            let rule = "a replication factor above 1 needs a cluster; give --node-id and --cluster";
+            return if factors.iter().any(|&f| f > 1) {
+                Err(ConfigError::new(rule))
+            } else {
+                Ok(None)
+            };
+        }
+        let own = self.store.node_id.and_then(|id| nodes.get(&NodeId(id)));
+        let own = own.ok_or(ConfigError::new("--node-id must be one of the ids in --cluster"))?;
+        let is_loopback = |Address { host, .. }: &Address| {
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        if secret.0.is_empty() && !nodes.values().chain(listen).all(is_loopback) {
+            return Err(ConfigError::new(
+                "nodes that are not on loopback need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
+            ));
+        }
+        Ok(Some(listen.as_ref().unwrap_or(own)))
+    }
+
+    pub(crate) fn cluster_defaults(&self) -> Defaults {
+        let min_in_sync = self.log.min_insync_replicas as usize;
+        Defaults {
+            min_in_sync: self.is_given("min.insync.replicas").then_some(min_in_sync),
+            unclean_election: self.log.unclean_election,
+        }
+    }
+}

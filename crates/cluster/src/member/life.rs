@@ -1,0 +1,151 @@
+//! The thread: opening what is stored, running the tasks, and stopping in good order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_log::Store;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::{Error, Guest, Lease, Node, Options, Phase, Request};
+use crate::consensus::{self, LogStore, Machine, Network, Raft};
+use crate::peers::{self, Calls, Peers, Purpose};
+use crate::{Applied, NodeId, Voter};
+
+/// How long a stop waits for the disk.
+const LAST_WRITE: Duration = Duration::from_secs(10);
+
+pub(super) fn live(
+    store: Store,
+    mut options: Options,
+    guests: mpsc::UnboundedSender<Guest>,
+    opened: &std::sync::mpsc::Sender<Result<(Arc<Node>, Handle), Error>>,
+    stopped: oneshot::Receiver<()>,
+) {
+    let broken = |error: std::io::Error| Error::CannotJoin(format!("cannot start: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let lived = runtime.map_err(broken).and_then(|runtime| {
+        runtime.block_on(async {
+            let socket = options.socket.take().map(TcpListener::from_std).transpose();
+            let (socket, node) = (socket.map_err(broken)?, Node::open(store, options).await?);
+            let _ = opened.send(Ok((node.clone(), Handle::current())));
+            socket.map(|socket| tokio::spawn(node.clone().listen(socket, guests)));
+            tokio::spawn(node.clone().shorten_log());
+            tokio::spawn(node.clone().allow_elections());
+            tokio::spawn(node.clone().control());
+            let session = tokio::spawn(node.clone().hold_session());
+            let _ = stopped.await;
+            session.abort();
+            node.close().await;
+            Ok(())
+        })
+    });
+    let _ = lived.map_err(|error| opened.send(Err(error)));
+}
+
+impl Node {
+    async fn open(store: Store, options: Options) -> Result<Arc<Self>, Error> {
+        let (publisher, applied) = watch::channel(Applied::default());
+        let has_peers = options.listed.len() > 1;
+        let (log, machine) = match consensus::open(&store, &publisher) {
+            Ok(Some(opened)) => opened,
+            Ok(None) if !has_peers => (LogStore::open(&store)?, Machine::open(&store, publisher)?),
+            Err(error) if !(has_peers && matches!(error, chiplog_log::Error::Malformed { .. })) => {
+                return Err(error.into());
+            }
+            // Its old self may have voted, so it must never be taken for that.
+            blank_or_damaged => {
+                if let Err(error) = blank_or_damaged {
+                    tracing::error!("{error}; this node gets the metadata from the others");
+                }
+                consensus::forget_everything(&store)?;
+                (LogStore::open(&store)?, Machine::open(&store, publisher)?)
+            }
+        };
+        let me = Voter { node: NodeId(store.node_id()), directory: store.directory_id()? };
+        let timing = options.timing;
+        let peers = Peers::new(me, &options.listed, options.secret.clone(), timing.session);
+        let calls = Arc::new(Calls::new(Arc::new(peers), Purpose::Control));
+        let network = Network { calls: calls.clone(), timing };
+        log.abdicate(me);
+        let config = Arc::new(consensus::config(timing, !options.listed.is_empty()));
+        let raft = Raft::new(me, config, network, log.clone(), machine).await;
+        let raft = raft.map_err(|error| Error::CannotJoin(error.to_string()))?;
+        let node = Self {
+            me,
+            options,
+            store,
+            log,
+            raft,
+            calls,
+            applied,
+            progress: Default::default(),
+            phase: watch::Sender::new(Phase::Joining),
+            lease: Arc::new(Lease::new()),
+            controller: Default::default(),
+            news: Default::default(),
+            last_answer: Default::default(),
+            last_append: Default::default(),
+            regrouping: Default::default(),
+        };
+        if !node.is_blank() {
+            node.calls.peers.enter(node.store.cluster_id());
+        }
+        Ok(Arc::new(node))
+    }
+
+    async fn listen(self: Arc<Self>, socket: TcpListener, guests: mpsc::UnboundedSender<Guest>) {
+        loop {
+            match socket.accept().await {
+                Ok((stream, _)) => _ = tokio::spawn(self.clone().receive(stream, guests.clone())),
+                Err(error) => {
+                    tracing::warn!("cannot accept a peer's connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn receive(self: Arc<Self>, mut stream: TcpStream, guests: mpsc::UnboundedSender<Guest>) {
+        let Ok(hello) = self.calls.peers.accept(&mut stream).await else { return };
+        let (caller, mut has_beaten) = (hello.voter.node, false);
+        match hello.purpose {
+            Purpose::Probe => {}
+            Purpose::Broker | Purpose::Follow(_) => {
+                // Until the broker serves, nobody would answer it.
+                let is_serving = !matches!(*self.phase.borrow(), Phase::Joining);
+                let stream = stream.into_std().ok().filter(|_| is_serving);
+                stream.map(|stream| guests.send((stream, hello)));
+            }
+            Purpose::Control => {
+                let handle = |request| {
+                    has_beaten |= matches!(request, Request::Beat(_));
+                    self.clone().answer(caller, request)
+                };
+                peers::serve(stream, handle).await;
+                if let Some(controller) = self.controller.lock().as_mut().filter(|_| has_beaten) {
+                    controller.miss(caller, std::time::Instant::now());
+                }
+            }
+        }
+    }
+
+    async fn shorten_log(self: Arc<Self>) {
+        loop {
+            self.log.is_long.notified().await;
+            let _ = self.raft.trigger().snapshot().await;
+        }
+    }
+
+    /// A run counts as stopped cleanly only if it was registered. Otherwise the doubts about the
+    /// run before it still stand.
+    async fn close(&self) {
+        let _ = timeout(LAST_WRITE, self.raft.shutdown()).await;
+        let run = self.phase.send_replace(Phase::Leaving(None)).run();
+        if let Some(run) = run {
+            let _ = timeout(LAST_WRITE, self.log.note_stop(run)).await;
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A run of a node as the cluster sees it: registering, beating, and leaving.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use chiplog_log::Id;
+use tokio::time::{sleep_until, timeout, timeout_at};
+
+use super::formation::Waiting;
+use super::{Error, Node, Phase, Request};
+use crate::{Command, Refusal, Registration, Run, Standing, VERSION};
+
+impl Phase {
+    pub(super) fn run(&self) -> Option<Run> {
+        match *self {
+            Self::Registered(run) | Self::Serving(run) => Some(run),
+            Self::Leaving(run) => run,
+            Self::Joining | Self::Failed(_) => None,
+        }
+    }
+}
+
+impl Node {
+    pub(super) async fn hold_session(self: Arc<Self>) {
+        let mut trouble = self.log.trouble.clone();
+        let started = tokio::select! {
+            started = self.begin() => started,
+            Ok(trouble) = trouble.wait_for(Option::is_some) => {
+                Err(trouble.clone().map_or(Error::Stopped, Error::Storage))
+            }
+            Err(fatal) = self.consensus_fails() => Err(fatal),
+        };
+        match started {
+            Ok(run) => {
+                let report = async {
+                    self.consensus_fails()
+                        .await
+                        .inspect_err(|error| tracing::error!("{error}; restart this node"))
+                };
+                let _ = tokio::join!(self.beat(run), report);
+            }
+            Err(error) => _ = self.phase.send_replace(Phase::Failed(error)),
+        }
+    }
+
+    async fn consensus_fails(&self) -> Result<(), Error> {
+        let mut metrics = self.raft.metrics();
+        loop {
+            let state = metrics.borrow().running_state.clone();
+            state.map_err(|fatal| Error::CannotJoin(fatal.to_string()))?;
+            metrics.changed().await.or(Err(Error::Stopped))?;
+        }
+    }
+
+    async fn begin(self: &Arc<Self>) -> Result<Run, Error> {
+        self.join().await?;
+        let stopped = self.log.stopped_run().filter(|_| self.store.was_closed_cleanly());
+        let (run, was_clean) = self.register(stopped).await?;
+        if was_clean && self.progress.borrow().has_lost {
+            return self.register(None).await.map(|(run, _)| run);
+        }
+        Ok(run)
+    }
+
+    /// Tells the cluster what this node may have lost since the run that `stopped`, before any
+    /// directory is made again. Returns once the broker has opened its logs.
+    async fn register(self: &Arc<Self>, stopped: Option<Run>) -> Result<(Run, bool), Error> {
+        let run = Run(u128::from_be_bytes(Id::random().0) as u64);
+        let (mut waiting, options) = (Waiting::new(), &self.options);
+        loop {
+            let registered = async {
+                let index = self.insist(|| Request::Beat(None)).await?;
+                timeout(options.timing.lease(), self.apply(index))
+                    .await
+                    .or(Err(Error::NoQuorum))?;
+                let metadata = self.metadata();
+                let replaces = metadata.nodes.run_of(self.me.node);
+                let was_clean = stopped.is_some() && stopped == replaces;
+                let has_same_disk = self.log.note_run(run, replaces);
+                if !self.is_single() {
+                    self.log.save().await.or(Err(Error::Stopped))?;
+                }
+                let registration = Registration {
+                    node: self.me.node,
+                    run,
+                    replaces,
+                    was_clean,
+                    has_same_disk,
+                    missing: metadata.missing(
+                        self.me.node,
+                        &self.store.log_names(),
+                        options.dormant_topics,
+                    ),
+                    endpoint: options.endpoint.clone(),
+                    listed: options.listed.clone(),
+                    caches: options.caches,
+                    defaults: options.defaults,
+                    version: VERSION,
+                };
+                let (index, mut outcomes) =
+                    self.propose(vec![Command::Register(Box::new(registration))]).await?;
+                outcomes.pop().transpose()?;
+                Ok((index, was_clean))
+            };
+            match registered.await {
+                Ok((index, was_clean)) => {
+                    self.apply(index).await;
+                    self.phase.send_replace(Phase::Registered(run));
+                    self.settle(index).await;
+                    return Ok((run, was_clean));
+                }
+                Err(Error::NoQuorum | Error::Refused(Refusal::Stale)) => {
+                    let reason = "waiting for a majority of the nodes".into();
+                    waiting.pause(reason, options.timing.beat()).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Each answer renews the lease from when it was asked for, once the broker has followed all
+    /// that was committed by then. A single broker stops beating as soon as it is live.
+    async fn beat(self: &Arc<Self>, run: Run) {
+        let (timing, me) = (self.options.timing, self.me.node);
+        let (mut answers, mut progress) = (VecDeque::new(), self.progress.subscribe());
+        let (mut is_first, mut was_held) = (true, true);
+        while !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
+            let (asked, is_ready) = (Instant::now(), self.lease.holds());
+            let next = tokio::time::Instant::from_std(asked + timing.beat());
+            let request = Request::Beat(Some(run).filter(|_| is_ready || is_first));
+            if let Ok((controller, index)) =
+                self.ask_controller::<u64>(request, timing.session / 2).await
+            {
+                *self.last_answer.lock() = Some((controller, asked));
+                answers.push_back((asked, index));
+                is_first = false;
+                let _ = timeout_at(next, progress.wait_for(|p| p.followed >= index)).await;
+            }
+            let (followed, nodes) = (progress.borrow().followed, self.metadata().nodes.clone());
+            nodes.0.iter().for_each(|(&id, node)| self.calls.peers.suggest(id, &node.peer));
+            if nodes.run_of(me) != Some(run) {
+                self.lease.renew(Some(asked));
+                return tracing::error!("node {me} was removed or replaced, and serves nothing");
+            }
+            while let Some((asked, _)) = answers.pop_front_if(|(_, index)| *index <= followed) {
+                if !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
+                    self.lease.renew((!self.is_single()).then_some(asked + timing.lease()));
+                }
+            }
+            answers.retain(|(asked, _)| asked.elapsed() < timing.lease());
+
+            if matches!(*self.phase.borrow(), Phase::Registered(_)) {
+                let _ = timeout_at(next, self.go_live(run)).await;
+                continue;
+            }
+            match (std::mem::replace(&mut was_held, self.lease.holds()), was_held) {
+                _ if self.is_single() => return,
+                (true, false) => {
+                    tracing::error!("no controller answers, so this node stops serving")
+                }
+                (false, true) => tracing::info!("a controller answers, and this node serves again"),
+                _ => {}
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    async fn go_live(&self, run: Run) {
+        let mut applied = self.applied.clone();
+        let live = applied.wait_for(|applied| applied.metadata.nodes.is_live(self.me.node)).await;
+        let index = live.map_or(u64::MAX, |applied| applied.index);
+        self.settle(index).await;
+        if !self.lease.holds() {
+            return std::future::pending().await;
+        }
+        self.phase.send_if_modified(|phase| {
+            let is_due = matches!(phase, Phase::Registered(_));
+            is_due.then(|| *phase = Phase::Serving(run)).is_some()
+        });
+    }
+
+    pub(super) async fn leave(self: &Arc<Self>) {
+        let run = self.phase.borrow().run();
+        self.phase.send_replace(Phase::Leaving(run));
+        let (me, session) = (self.me.node, self.options.timing.session);
+        let nodes = self.metadata().nodes.clone();
+        let has_heirs = nodes.0.keys().any(|&node| node != me && nodes.is_live(node));
+        let Some(run) = run.filter(|_| has_heirs && self.lease.holds()) else { return };
+        let hand_over = async {
+            let stand = Command::Stand { node: me, run, standing: Standing::Stopped };
+            let Ok((index, _)) = self.propose(vec![stand]).await else { return };
+            tokio::join!(self.settle(index), self.have_others_settle(index));
+        };
+        if timeout(session, hand_over).await.is_err() {
+            tracing::warn!("no majority of the nodes answers, so nothing is handed over");
+        }
+    }
+}

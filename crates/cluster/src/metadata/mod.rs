@@ -1,0 +1,119 @@
+//! The state machine. No I/O, no clock, no randomness: new ids come in the commands.
+
+mod command;
+mod nodes;
+mod partition;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chiplog_log::Id;
+use serde::{Deserialize, Serialize};
+
+pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration, VERSION};
+pub use self::nodes::{Defaults, Endpoint, Node, NodeId, Nodes, Run, Standing};
+use self::partition::Rules;
+pub use self::partition::{Move, Partition, PartitionId, Reach};
+pub use self::topics::{Configs, MAX_PARTITIONS, Topic};
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// The whole state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metadata {
+    /// The members of the cluster.
+    pub nodes: Nodes,
+    /// Nodes that were taken out. Being in someone's list does not bring them back.
+    pub removed: BTreeSet<NodeId>,
+    /// Those of the node that started last.
+    pub defaults: Defaults,
+    /// By id.
+    pub topics: BTreeMap<Id, Arc<Topic>>,
+    /// Deleted topics, each with the nodes that may still have directories of it.
+    pub deleted: BTreeMap<Id, BTreeSet<NodeId>>,
+    next_producer_id: i64,
+}
+
+impl Metadata {
+    /// Carries out `command`, or refuses it and changes nothing.
+    pub fn apply(&mut self, command: Command) -> Result<Outcome, Refusal> {
+        match command {
+            Command::CreateTopic { name, id, layout, configs } => {
+                self.create_topic(name, id, layout, configs)?
+            }
+            Command::SetConfigs { id, before, after } => self.set_configs(id, &before, after)?,
+            Command::Grow { id, partitions, replicas } => self.grow(id, partitions, replicas)?,
+            Command::DeleteTopic(id) => self.delete_topic(id)?,
+            Command::FinishDeletions { node, topics } => {
+                self.finish_deletions(node, |id| topics.contains(id))
+            }
+            Command::AllocateProducerIds => {
+                let first = self.next_producer_id;
+                self.next_producer_id += PRODUCER_ID_BLOCK;
+                return Ok(Outcome::ProducerIds(first..self.next_producer_id));
+            }
+            Command::Admit { node, peer } => self.admit(node, peer)?,
+            Command::Remove(node) => self.remove(node)?,
+            Command::Register(registration) => self.register(*registration)?,
+            Command::Stand { node, run, standing } => self.stand(node, run, standing)?,
+            Command::Change(id, change) => self.change(id, change)?,
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Every partition, with its id and its topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Topic, &Partition)> {
+        self.topics.iter().flat_map(|(&id, topic)| {
+            let numbered = (0..).zip(&topic.partitions);
+            numbered.map(move |(index, p)| (PartitionId { topic: id, index }, &**topic, p))
+        })
+    }
+
+    /// One partition, with its topic.
+    pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.topics.get(&id.topic)?;
+        Some((topic, topic.partitions.get(id.index as usize)?))
+    }
+
+    /// How many replicas must be in sync for the partition's high watermark to move.
+    pub fn min_in_sync(&self, topic: &Topic, partition: &Partition) -> usize {
+        Rules::new(&self.nodes, self.defaults, topic).min_in_sync(partition.replication_factor())
+    }
+
+    fn change(&mut self, id: PartitionId, change: Change) -> Result<(), Refusal> {
+        let topic = self.topics.get_mut(&id.topic).ok_or(Refusal::Unknown)?;
+        let rules = Rules::new(&self.nodes, self.defaults, topic);
+        let mut partition =
+            topic.partitions.get(id.index as usize).ok_or(Refusal::Unknown)?.clone();
+        partition.change(change, &rules)?;
+        partition.settle(&rules);
+        partition.version += 1;
+        Arc::make_mut(topic).partitions[id.index as usize] = partition;
+        Ok(())
+    }
+
+    /// Does `edit` to each partition of the topics that are `wanted`, and draws the consequences of
+    /// that and of how the nodes stand. A topic in which nothing changes stays the same `Arc`.
+    fn revise(
+        &mut self,
+        wanted: impl Fn(&Id) -> bool,
+        mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),
+    ) {
+        for (&id, topic) in self.topics.iter_mut().filter(|(id, _)| wanted(id)) {
+            let rules = Rules::new(&self.nodes, self.defaults, topic);
+            for index in 0..topic.partitions.len() {
+                let mut partition = topic.partitions[index].clone();
+                edit(PartitionId { topic: id, index: index as u32 }, topic, &mut partition);
+                partition.settle(&rules);
+                if partition != topic.partitions[index] {
+                    partition.version += 1;
+                    Arc::make_mut(topic).partitions[index] = partition;
+                }
+            }
+        }
+    }
+}

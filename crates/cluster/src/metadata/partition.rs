@@ -1,0 +1,334 @@
+//! One partition: where it lives, which replicas are complete, and who leads.
+//!
+//! A replica is *complete* if it has every record below the high watermark. Those that are
+//! `in_sync` or `eligible` are, and only they are elected while one of them may still exist.
+//!
+//! | The leader is not live, and | Elected is |
+//! |---|---|
+//! | A complete replica is live | The first such, in the order of `replicas` |
+//! | One is complete, but away | Nobody |
+//! | None is, but some were until they crashed | Once all of those have claimed, the one that reaches furthest |
+//! | All that were complete have lost their directories | The same, among all replicas |
+//! | The topic allows unclean elections | Any live replica, in place of waiting |
+
+use std::collections::BTreeMap;
+
+use chiplog_log::Id;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Defaults, NodeId, Nodes, Refusal, Run, Topic};
+use crate::sabotage::{Rule, is_broken};
+
+/// Names a partition for good, whatever topics come and go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct PartitionId {
+    pub topic: Id,
+    pub index: u32,
+}
+
+/// One partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Partition {
+    /// Its nodes, the preferred leader first. During a move, both the new and the old.
+    pub replicas: Vec<NodeId>,
+    /// It is in sync. It may be away, if no other can take over: see [`live_leader`](Self::live_leader).
+    pub leader: Option<NodeId>,
+    /// Rises with each election, and whenever offsets may come to be used again or a copy begins.
+    pub epoch: i32,
+    /// Rises with every change.
+    pub version: u64,
+    /// The replicas that the high watermark waits for.
+    pub in_sync: Vec<NodeId>,
+    /// Those that left when too few remained for the high watermark to move.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub eligible: Vec<NodeId>,
+    /// Those that were complete until a crash that may have cost them records, with their claims.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub crashed: BTreeMap<NodeId, Option<Reach>>,
+    /// Those that are being copied from nothing, until they are in sync.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copying: Vec<NodeId>,
+    /// Whether it has ever had more than one replica, so that its log may have been a follower's.
+    pub shared: bool,
+    /// The move that is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moving: Option<Box<Move>>,
+}
+
+/// A reassignment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Move {
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+}
+
+/// How far a replica's log goes. The greater has all that the lesser can vouch for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Reach {
+    Damaged,
+    To { last_epoch: Option<i32>, end: u64 },
+}
+
+/// What decisions about a partition depend on, besides itself.
+pub(super) struct Rules<'a> {
+    nodes: &'a Nodes,
+    min_in_sync: Option<usize>,
+    unclean_election: bool,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(nodes: &'a Nodes, defaults: Defaults, topic: &Topic) -> Self {
+        let min_in_sync = topic.configs.get("min.insync.replicas").and_then(|n| n.parse().ok());
+        let unclean = topic.configs.get("unclean.leader.election.enable");
+        Self {
+            nodes,
+            min_in_sync: min_in_sync.or(defaults.min_in_sync),
+            unclean_election: unclean.map_or(defaults.unclean_election, |flag| flag == "true"),
+        }
+    }
+
+    pub fn min_in_sync(&self, factor: usize) -> usize {
+        self.min_in_sync.map_or(factor / 2 + 1, |wanted| wanted.min(factor))
+    }
+}
+
+impl Partition {
+    /// `None` if none of the nodes is live.
+    pub(super) fn new(replicas: Vec<NodeId>, nodes: &Nodes) -> Option<Self> {
+        let in_sync: Vec<_> = replicas.iter().copied().filter(|&n| nodes.is_live(n)).collect();
+        let (leader, shared) = (Some(*in_sync.first()?), replicas.len() > 1);
+        Some(Self { leader, shared, replicas, in_sync, ..Self::default() })
+    }
+
+    /// The node that serves it, if any does.
+    pub fn live_leader(&self, nodes: &Nodes) -> Option<NodeId> {
+        self.leader.filter(|&leader| nodes.is_live(leader))
+    }
+
+    /// How many replicas it has, not counting those that a move is adding.
+    pub fn replication_factor(&self) -> usize {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.from).len()
+    }
+
+    /// Whether the replica on `node` has every record below the high watermark.
+    pub fn is_complete(&self, node: NodeId) -> bool {
+        self.in_sync.contains(&node) || self.eligible.contains(&node)
+    }
+
+    /// Whether the replica on `node` may be discarded: another is complete.
+    pub fn can_spare(&self, node: NodeId) -> bool {
+        self.in_sync.iter().chain(&self.eligible).any(|&other| other != node)
+    }
+
+    /// Whether it waits for the claims of the replicas that crashed.
+    pub fn awaits_claims(&self) -> bool {
+        self.in_sync.is_empty() && self.eligible.is_empty()
+    }
+
+    pub(super) fn change(&mut self, change: Change, rules: &Rules<'_>) -> Result<(), Refusal> {
+        let nodes = rules.nodes;
+        match change {
+            Change::InSync { version, members } if version == self.version => {
+                self.set_in_sync(&members, nodes)?;
+                if self.in_sync.len() >= rules.min_in_sync(self.replication_factor()) {
+                    // Enough are complete and alive, so their logs are of no more interest.
+                    self.crashed.clear();
+                }
+            }
+            Change::Discard { epoch, node }
+                if epoch == self.epoch && self.replicas.contains(&node) && self.can_spare(node) =>
+            {
+                self.lose(node)
+            }
+            Change::Claim { epoch, node, run, reach }
+                if epoch == self.epoch
+                    && self.awaits_claims()
+                    && nodes.run_of(node) == Some(run) =>
+            {
+                *self.crashed.get_mut(&node).ok_or(Refusal::Stale)? = Some(reach)
+            }
+            Change::InSync { .. } | Change::Discard { .. } | Change::Claim { .. } => {
+                return Err(Refusal::Stale);
+            }
+            Change::ElectPreferred => match self.replicas[0] {
+                first if self.live_leader(nodes) == Some(first) => {
+                    return Err(Refusal::ElectionNotNeeded);
+                }
+                first if self.in_sync.contains(&first) && nodes.is_live(first) => self.elect(first),
+                _ => return Err(Refusal::NoCandidate),
+            },
+            Change::ElectUnclean if self.live_leader(nodes).is_some() => {
+                return Err(Refusal::ElectionNotNeeded);
+            }
+            Change::ElectUnclean => self.elect_alone(self.best(nodes).ok_or(Refusal::NoCandidate)?),
+            Change::Reassign(Some(to)) => nodes.check(&to).and_then(|()| self.begin_move(to))?,
+            Change::Reassign(None) => {
+                let from = self.moving.as_ref().ok_or(Refusal::NotMoving)?.from.clone();
+                self.check_kept(&from)?;
+                self.end_move(from);
+            }
+        }
+        Ok(())
+    }
+
+    /// A newcomer that has died or restarted since the leader saw it is left out. The version
+    /// rises all the same, which is how the leader learns that no copy of its proposal can still apply.
+    fn set_in_sync(&mut self, members: &[(NodeId, Run)], nodes: &Nodes) -> Result<(), Refusal> {
+        let is_current =
+            |node| nodes.run_of(node).is_some_and(|run| members.contains(&(node, run)));
+        if !self.leader.is_some_and(is_current) {
+            return Err(Refusal::Stale);
+        }
+        let stays = |node| members.iter().any(|&(member, _)| member == node);
+        let is_member = |&node: &NodeId| match self.in_sync.contains(&node) {
+            true => stays(node),
+            false => is_current(node) && nodes.is_live(node),
+        };
+        let in_sync = self.replicas.iter().copied().filter(is_member).collect();
+        self.eligible.extend(std::mem::replace(&mut self.in_sync, in_sync));
+        self.eligible.retain(|node| !self.in_sync.contains(node));
+        self.copying.retain(|node| !self.in_sync.contains(node));
+        self.crashed.retain(|node, _| !self.in_sync.contains(node));
+        Ok(())
+    }
+
+    fn begin_move(&mut self, to: Vec<NodeId>) -> Result<(), Refusal> {
+        let from = self.moving.as_ref().map_or(&self.replicas, |moving| &moving.from).clone();
+        let leaving = from.iter().filter(|node| !to.contains(node));
+        let both: Vec<_> = to.iter().chain(leaving).copied().collect();
+        self.check_kept(&both)?;
+        let added: Vec<_> = both.iter().filter(|node| !self.replicas.contains(node)).collect();
+        self.epoch += i32::from(!added.is_empty());
+        self.shared |= both.len() > 1;
+        self.copying.extend(added);
+        self.end_move(both);
+        self.moving = Some(Box::new(Move { from, to }));
+        Ok(())
+    }
+
+    fn check_kept(&self, kept: &[NodeId]) -> Result<(), Refusal> {
+        let drops = self.replicas.iter().any(|node| !kept.contains(node));
+        if drops && !kept.iter().any(|&node| self.is_complete(node)) {
+            return Err(Refusal::Assignment(
+                "that would drop every replica that is in sync".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn end_move(&mut self, replicas: Vec<NodeId>) {
+        for node in std::mem::replace(&mut self.replicas, replicas) {
+            if !self.replicas.contains(&node) {
+                self.forget(node);
+            }
+        }
+        self.moving = None;
+    }
+
+    fn forget(&mut self, node: NodeId) {
+        for set in [&mut self.in_sync, &mut self.eligible, &mut self.copying] {
+            set.retain(|&other| other != node);
+        }
+        self.crashed.remove(&node);
+        self.leader.take_if(|leader| *leader == node);
+    }
+
+    /// The replica on `node` has nothing that can be trusted.
+    pub(super) fn lose(&mut self, node: NodeId) {
+        if !self.replicas.contains(&node) {
+            return;
+        }
+        if is_broken(Rule::BlankIsIncomplete) {
+            return;
+        }
+        self.forget(node);
+        self.copying.push(node);
+        // What the leader knows of its progress is void in a new epoch.
+        self.epoch += i32::from(self.leader.is_some());
+        if self.awaits_claims() && self.crashed.is_empty() {
+            self.crashed = self.replicas.iter().map(|&node| (node, None)).collect();
+        }
+    }
+
+    /// `node` was not stopped cleanly. If it was `caching`, it may lack records that it vouched for.
+    pub(super) fn crash(&mut self, node: NodeId, caching: bool) {
+        if caching && self.is_complete(node) && !is_broken(Rule::CachedCrashIsDoubtful) {
+            self.forget(node);
+            self.crashed.insert(node, None);
+        } else if self.leader == Some(node) && !is_broken(Rule::CrashRaisesEpoch) {
+            // Followers may have what it had not synced.
+            self.epoch += 1;
+        }
+    }
+
+    pub(super) fn withdraw_claim(&mut self, node: NodeId) {
+        self.crashed.entry(node).and_modify(|claim| *claim = None);
+    }
+
+    /// Draws the consequences of how the nodes stand.
+    pub(super) fn settle(&mut self, rules: &Rules<'_>) {
+        let nodes = rules.nodes;
+        if let Some(Move { from, to }) = self.moving.as_deref() {
+            let is_ready = |node: &&NodeId| self.in_sync.contains(node) && nodes.is_live(**node);
+            if to.iter().all(|node| from.contains(node) || is_ready(&node))
+                && to.iter().filter(is_ready).count() >= rules.min_in_sync(to.len())
+            {
+                self.end_move(to.clone());
+            }
+        }
+        if self.live_leader(nodes).is_none() {
+            self.find_leader(rules);
+        }
+        let is_away = |node: &mut NodeId| !nodes.is_live(*node) && self.leader != Some(*node);
+        self.eligible.extend(self.in_sync.extract_if(.., is_away));
+        if self.in_sync.len() >= rules.min_in_sync(self.replication_factor()) {
+            self.eligible.clear();
+        }
+    }
+
+    fn find_leader(&mut self, rules: &Rules<'_>) {
+        let nodes = rules.nodes;
+        let first_of = |set: &[NodeId]| {
+            self.replicas.iter().copied().find(|node| set.contains(node) && nodes.is_live(*node))
+        };
+        let complete = first_of(&self.in_sync).or_else(|| first_of(&self.eligible));
+        let furthest =
+            self.crashed.iter().max_by_key(|&(&node, claim)| (claim, nodes.is_live(node)));
+        let all_have_claimed = self.crashed.len() == 1
+            || self.crashed.values().all(Option::is_some)
+            || is_broken(Rule::WaitForAllClaims);
+        let furthest = furthest.map(|(&node, _)| node).filter(|&node| nodes.is_live(node));
+        if let Some(node) = complete {
+            self.elect(node);
+        } else if let Some(node) = furthest.filter(|_| self.awaits_claims() && all_have_claimed) {
+            self.elect_alone(node);
+        } else if (rules.unclean_election || is_broken(Rule::ElectOnlyComplete))
+            && let Some(node) = self.best(nodes)
+        {
+            self.elect_alone(node);
+        }
+    }
+
+    /// The live replica that probably has most.
+    fn best(&self, nodes: &Nodes) -> Option<NodeId> {
+        let live = self.replicas.iter().copied().rev().filter(|&node| nodes.is_live(node));
+        live.max_by_key(|node| (!self.copying.contains(node), self.crashed.get(node)))
+    }
+
+    fn elect(&mut self, node: NodeId) {
+        self.in_sync.extend(self.eligible.extract_if(.., |other| *other == node));
+        (self.leader, self.epoch) = (Some(node), self.epoch + 1);
+    }
+
+    /// From now on, the partition is what this replica has.
+    fn elect_alone(&mut self, node: NodeId) {
+        self.forget(node);
+        (self.in_sync, self.eligible) = (vec![node], Vec::new());
+        self.crashed.clear();
+        self.elect(node);
+    }
+}

@@ -1,0 +1,206 @@
+//! One node's copy of one partition: its log, and what it does as leader or follower.
+//!
+//! There are no sockets and no clock here. A follower tells its leader its [`Position`], and gets a
+//! [`Delivery`]. Either may be lost, late or repeated.
+
+mod follower;
+mod leader;
+mod message;
+
+use std::time::{Duration, Instant};
+
+use chiplog_log::{Error, LeaderEpoch, Log, Offset};
+use parking_lot::{Mutex, RwLock};
+
+use self::follower::Follower;
+pub use self::follower::Received;
+use self::leader::Leader;
+pub use self::message::{Delivery, Marks, News, Position, Tip};
+use crate::{Change, Metadata, NodeId, Nodes, Partition, PartitionId, Reach, Run};
+
+/// A partition's log on this node, in the role that the metadata gives it.
+pub struct Replica {
+    id: PartitionId,
+    me: NodeId,
+    log: Log,
+    state: Mutex<State>,
+    /// The epoch that it leads in. Whoever holds this for reading keeps it so.
+    reign: RwLock<Option<i32>>,
+}
+
+struct State {
+    partition: Partition,
+    min_in_sync: usize,
+    role: Role,
+}
+
+impl State {
+    fn idle() -> Self {
+        Self { partition: Partition::default(), min_in_sync: 1, role: Role::Idle }
+    }
+}
+
+enum Role {
+    Idle,
+    Leader(Leader),
+    Follower(Follower),
+}
+
+/// How long a leader waits for a follower.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance {
+    /// Before it is no longer in sync.
+    pub lag: Duration,
+    /// Before compaction goes on without one that is away, which is then copied afresh.
+    pub absence: Duration,
+}
+
+impl Replica {
+    /// It neither leads nor follows until it has [assumed](Self::assume) a role.
+    pub fn new(id: PartitionId, me: NodeId, log: Log) -> Self {
+        Self { id, me, log, state: Mutex::new(State::idle()), reign: RwLock::new(None) }
+    }
+
+    /// Which partition it is of.
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    /// Its log.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// Takes the role that `metadata` gives it. Versions of that may be skipped, but not go back.
+    pub fn assume(&self, metadata: &Metadata, now: Instant) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        let found = metadata.partition(self.id).filter(|(_, p)| p.replicas.contains(&self.me));
+        let Some((topic, partition)) = found else {
+            (*self.reign.write(), *state) = (None, State::idle());
+            self.log.follow();
+            return Ok(());
+        };
+        let before = std::mem::replace(&mut state.partition, partition.clone());
+        state.min_in_sync = metadata.min_in_sync(topic, partition);
+        if (before.epoch, before.leader) != (partition.epoch, partition.leader) {
+            // The new role must find the log as the old one left it, so appends stop first.
+            let mut reign = self.reign.write();
+            let was_hopeless = matches!(&state.role, Role::Follower(f) if f.is_hopeless);
+            (*reign, state.role) = (None, Role::Idle);
+            if partition.leader != Some(self.me) {
+                self.log.follow();
+            }
+            // A replica may be about to be copied from this one.
+            self.log.limit_compaction(Offset(0));
+            state.role = match partition.leader {
+                None => Role::Idle,
+                Some(leader) if leader != self.me => {
+                    let is_copying = partition.copying.contains(&self.me);
+                    Role::Follower(Follower::new(leader, &self.log, is_copying, was_hopeless))
+                }
+                Some(_) => {
+                    self.lead(partition)?;
+                    *reign = Some(partition.epoch);
+                    Role::Leader(Leader::new(self.me, self.log.ends()))
+                }
+            };
+        }
+        let State { partition, min_in_sync, role } = &mut *state;
+        if let Role::Leader(leader) = role {
+            leader.revise(partition, before.version != partition.version, self.log.ends(), now);
+            leader.release(&self.log, partition, *min_in_sync);
+        }
+        Ok(())
+    }
+
+    fn lead(&self, partition: &Partition) -> Result<(), Error> {
+        let (log, epoch) = (&self.log, LeaderEpoch(partition.epoch));
+        if let Err(stale) = log.lead(epoch) {
+            // No leader came after this one, so the epoch checkpoint or a batch is wrong.
+            log.rebuild_epochs(epoch).and_then(|()| log.lead(epoch))?;
+            tracing::warn!("{}: {stale}; rebuilt its epoch checkpoint from the log", log.name());
+        }
+        Ok(())
+    }
+
+    /// Runs `work` if it leads in `epoch`, and keeps it so meanwhile.
+    pub fn while_leading<T>(&self, epoch: LeaderEpoch, work: impl FnOnce() -> T) -> Option<T> {
+        let reign = self.reign.read();
+        (*reign == Some(epoch.0)).then(work)
+    }
+
+    /// What should be done now and then. Returns what to propose; that may be lost, and is then
+    /// returned again. It may wait for the disk.
+    pub fn tend(&self, nodes: &Nodes, tolerance: Tolerance, now: Instant) -> Option<Change> {
+        let mut state = self.state.lock();
+        let State { partition, min_in_sync, role } = &mut *state;
+        let log = self.log.failure().is_none().then_some(&self.log);
+        let (is_untouched, start) = match role {
+            Role::Leader(leader) if log.is_some() => {
+                return leader.tend(&self.log, partition, *min_in_sync, nodes, tolerance, now);
+            }
+            Role::Follower(follower) if log.is_some() && !follower.is_hopeless => {
+                let start = follower.leaders_start.min(self.log.ends().high_watermark);
+                (None, Some(start).filter(|&start| start > self.log.ends().start))
+            }
+            Role::Follower(follower) => (Some(!follower.has_spoken), None),
+            Role::Leader(_) => (Some(false), None),
+            Role::Idle => (log.is_none().then_some(true), None),
+        };
+        let change = match is_untouched {
+            Some(is_untouched) => Self::plead(self.me, partition, nodes, is_untouched),
+            None => claim(self.me, partition, nodes, || self.reach()),
+        };
+        drop(state);
+        if let Some(Err(error)) = start.map(|start| self.log.trim(start)) {
+            tracing::warn!("{} cannot delete what its leader has: {error}", self.log.name());
+        }
+        change
+    }
+
+    /// What to propose for a replica that cannot go on, or cannot be opened at all. It
+    /// `is_untouched` if the leader has heard nothing of it in this epoch and run.
+    pub fn plead(
+        me: NodeId,
+        partition: &Partition,
+        nodes: &Nodes,
+        is_untouched: bool,
+    ) -> Option<Change> {
+        let is_discarded = is_untouched && partition.copying.contains(&me);
+        let discard = Change::Discard { epoch: partition.epoch, node: me };
+        (partition.can_spare(me) && !is_discarded)
+            .then_some(discard)
+            .or_else(|| claim(me, partition, nodes, || Reach::Damaged))
+    }
+
+    /// Whether the log should be replaced by an empty one now. Nobody counts on it then.
+    pub fn is_to_be_replaced(&self, nodes: &Nodes) -> bool {
+        let state = self.state.lock();
+        let Role::Follower(follower) = &state.role else { return false };
+        (follower.is_hopeless || self.log.failure().is_some())
+            && !follower.has_spoken
+            && Self::may_be_replaced(self.me, &state.partition, nodes)
+    }
+
+    /// Whether a replica that is untouched, as in [`plead`](Self::plead), can be copied afresh now.
+    pub fn may_be_replaced(me: NodeId, partition: &Partition, nodes: &Nodes) -> bool {
+        partition.copying.contains(&me) && partition.live_leader(nodes).is_some_and(|n| n != me)
+    }
+
+    fn reach(&self) -> Reach {
+        let Tip { last_epoch, end } = Tip::of(&self.log, self.log.ends());
+        Reach::To { last_epoch: last_epoch.map(|epoch| epoch.0), end: end.0 }
+    }
+}
+
+/// The claim that the partition waits for from this node, if it does.
+fn claim(
+    me: NodeId,
+    partition: &Partition,
+    nodes: &Nodes,
+    reach: impl FnOnce() -> Reach,
+) -> Option<Change> {
+    let is_due = partition.awaits_claims() && partition.crashed.get(&me) == Some(&None);
+    let run: Run = nodes.run_of(me).filter(|_| is_due)?;
+    Some(Change::Claim { epoch: partition.epoch, node: me, run, reach: reach() })
+}

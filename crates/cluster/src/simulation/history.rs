@@ -1,0 +1,63 @@
+//! What clients have been told of one partition, and holding the replicas to it.
+
+use std::collections::BTreeMap;
+
+use chiplog_log::{Log, Offset, Start, StoredRecord};
+
+#[derive(Debug, PartialEq)]
+pub enum Flaw {
+    Record(String),
+    Stuck(String),
+}
+
+/// A key, and a value unless it is a tombstone.
+pub type Entry = (Vec<u8>, Option<Vec<u8>>);
+
+#[derive(Default)]
+pub struct History {
+    /// All that was acknowledged, or was below the high watermark of any replica.
+    shown: BTreeMap<Offset, Entry>,
+    pub acknowledged: usize,
+    /// A client has asked for all before this to be deleted.
+    pub trimmed: Offset,
+}
+
+fn entry(record: StoredRecord) -> (Offset, Entry) {
+    (record.offset, (record.key.unwrap(), record.value))
+}
+
+impl History {
+    pub fn show(&mut self, offset: Offset, entry: Entry) -> Result<(), Flaw> {
+        match self.shown.entry(offset).or_insert(entry.clone()) {
+            known if *known == entry => Ok(()),
+            known => Err(Flaw::Record(format!("offset {offset} shows {known:?} and {entry:?}"))),
+        }
+    }
+
+    /// Reads a replica from `next` to its high watermark.
+    pub fn read(&mut self, log: &Log, next: &mut Offset) -> Result<(), Flaw> {
+        let ends = log.ends();
+        let from = std::mem::replace(next, ends.high_watermark).max(ends.start);
+        let records = (from < ends.high_watermark).then(|| log.read(from).map_while(Result::ok));
+        records.into_iter().flatten().map(entry).try_for_each(|(at, entry)| self.show(at, entry))
+    }
+
+    /// For a replica that has caught up: it has all that was shown, or what compaction leaves of that.
+    pub fn check(&mut self, log: &Log) -> Result<(), Flaw> {
+        self.read(log, &mut Offset(0))?;
+        let held: BTreeMap<_, _> = log.read(Start::Oldest).map(|r| entry(r.unwrap())).collect();
+        let table = |all: &BTreeMap<Offset, Entry>| {
+            let mut table: BTreeMap<_, _> = all.values().cloned().collect();
+            table.retain(|_, value| value.is_some());
+            table
+        };
+        let is_whole = match log.config().cleanup.compact {
+            true => table(&held) == table(&self.shown),
+            false => held.range(self.trimmed..).eq(self.shown.range(self.trimmed..)),
+        };
+        let flaw = || {
+            Flaw::Record(format!("a replica of {} has other records than were shown", log.name()))
+        };
+        is_whole.then_some(()).ok_or_else(flaw)
+    }
+}

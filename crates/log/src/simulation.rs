@@ -1,0 +1,78 @@
+//! A store without threads, on a disk in memory that loses power. Internal to chiplog.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+use fastrand::Rng;
+
+use crate::fs::Disk;
+use crate::fs::memory::{Faults, Memory};
+use crate::{Result, Store, StoreOptions, Timestamp};
+
+/// A disk and a clock.
+pub struct Machine {
+    disk: Memory,
+    time: Arc<AtomicI64>,
+}
+
+impl Machine {
+    /// Its disk is blank.
+    pub fn new(now: Timestamp) -> Self {
+        let machine = Self { disk: Memory::new(), time: Arc::default() };
+        machine.set_time(now);
+        machine
+    }
+
+    /// Moves the clock.
+    pub fn set_time(&self, now: Timestamp) {
+        self.time.store(now.0, SeqCst);
+        self.disk.set_time(now);
+    }
+
+    /// Opens its store, whose steps the caller runs.
+    pub fn open(&self, options: StoreOptions) -> Result<Store> {
+        let (disk, time) = (Disk::new(self.disk.clone()), self.time.clone());
+        let clock = Arc::new(move || Timestamp(time.load(SeqCst)));
+        Store::open_without_threads(disk, clock, Path::new("/data"), options)
+    }
+
+    /// Has the power fail after so many more changes to the disk.
+    pub fn fail_after(&self, changes: usize) {
+        self.disk.fail_after(changes);
+    }
+
+    /// Has the first sync of a segment fail that `work` makes.
+    pub fn fail_a_sync_in(&self, work: impl FnOnce()) {
+        let is_segment = |path: &Path| path.extension().is_some_and(|ending| ending == "log");
+        let before =
+            self.disk.set_faults(Faults { failing_sync: Some(is_segment), ..Faults::default() });
+        work();
+        self.disk.set_faults(before);
+    }
+
+    /// Whether it has not failed yet.
+    pub fn has_power(&self) -> bool {
+        self.disk.has_power()
+    }
+
+    /// The machine as it is found after a power cut now, or else after `kill -9`.
+    pub fn after_crash(&self, loses_power: bool, rng: &mut Rng) -> Self {
+        let disk =
+            if loses_power { self.disk.after_power_cut(rng) } else { self.disk.after_kill(rng) };
+        Self { disk, time: self.time.clone() }
+    }
+}
+
+/// Syncs what waits for that.
+pub fn commit(store: &Store) {
+    store.shared().commit();
+}
+
+/// Does the rest of what is due, but for retention and compaction.
+pub fn do_chores(store: &Store) {
+    let shared = store.shared();
+    shared.release();
+    shared.do_deletions(shared.env.now());
+    shared.do_chores();
+}

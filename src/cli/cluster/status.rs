@@ -1,0 +1,96 @@
+//! `chiplog cluster status`.
+
+use chiplog_wire::client::{Client, ClusterStatus, Partition, Placement, Topic};
+use serde_json::json;
+
+use crate::cli::Result;
+use crate::cli::output::{Output, counted};
+
+pub struct Status {
+    pub cluster: ClusterStatus,
+    topics: Vec<Topic>,
+    moving: Placement,
+}
+
+impl Status {
+    pub async fn of(client: &mut Client) -> Result<Self> {
+        let (cluster, moving) = (client.cluster().await?, client.reassignments().await?);
+        Ok(Self { cluster, moving, topics: client.topics().await? })
+    }
+
+    fn partitions(&self) -> impl Iterator<Item = ((String, i32), &Partition)> {
+        let topics = self.topics.iter();
+        topics.flat_map(|t| {
+            (0..).zip(&t.partitions).map(|(index, p)| ((t.name.to_string(), index), p))
+        })
+    }
+
+    /// Where each partition is, or is on its way to.
+    pub fn placement(&self) -> Placement {
+        let present = self.partitions().map(|(id, partition)| (id, partition.replicas.clone()));
+        present.chain(self.moving.clone()).collect()
+    }
+
+    fn count(&self, is_counted: impl Fn(&Partition) -> bool) -> usize {
+        self.topics.iter().flat_map(|topic| &topic.partitions).filter(|p| is_counted(p)).count()
+    }
+
+    /// What is wrong or unfinished. Without any, one node can be stopped.
+    pub fn troubles(&self) -> Vec<String> {
+        let nodes =
+            self.cluster.nodes.iter().filter(|(_, node)| node.address.is_some() && !node.is_live);
+        let awaited =
+            self.cluster.nodes.iter().filter(|(_, node)| node.address.is_none() && !node.is_voter);
+        let partitions = [
+            (self.count(|p| p.leader.is_none()), "without a leader"),
+            (
+                self.count(|p| p.in_sync.len() < p.replicas.len()),
+                "with replicas that are not in sync",
+            ),
+            (self.moving.len(), "being moved"),
+        ];
+        let partitions = partitions.into_iter().filter(|&(count, _)| count > 0);
+        (self.cluster.controller.clone().err().into_iter())
+            .chain(nodes.map(|(id, _)| format!("node {id} is down")))
+            .chain(awaited.map(|(id, _)| format!("node {id} has not joined")))
+            .chain(
+                partitions.map(|(count, what)| format!("{} {what}", counted(count, "partition"))),
+            )
+            .collect()
+    }
+
+    pub fn print(&self, as_json: bool, out: &mut Output) -> Result<()> {
+        let ClusterStatus { id, controller, nodes } = &self.cluster;
+        let rows = nodes.iter().map(|(&id, node)| {
+            let state = match (&node.address, node.is_live) {
+                (None, _) if node.is_voter => "voter",
+                (None, _) => "awaited",
+                (_, true) => "up",
+                (_, false) => "down",
+            };
+            let held = self.count(|p| p.replicas.contains(&id));
+            let behind = self.count(|p| p.replicas.contains(&id) && !p.in_sync.contains(&id));
+            (id, node, state, [self.count(|p| p.leader == Some(id)), held, behind])
+        });
+        if as_json {
+            let nodes = rows.map(|(id, node, state, [leads, replicas, behind])| {
+                json!({ "node": id, "state": state, "address": node.address, "peer_address": node.peer_address,
+                    "voter": node.is_voter, "leads": leads, "replicas": replicas, "behind": behind })
+            });
+            let (nodes, controller) = (Vec::from_iter(nodes), controller.as_ref().ok());
+            return Ok(out.json(&json!({ "cluster_id": id, "controller": controller, "nodes": nodes, "troubles": self.troubles() }))?);
+        }
+        let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));
+        out.line(format!("Cluster {id}, controller: {controller}"))?;
+        let rows = rows.map(|(id, node, state, counts)| {
+            let [address, peer] =
+                [&node.address, &node.peer_address].map(|a| a.clone().unwrap_or("-".into()));
+            let [leads, replicas, behind] = counts.map(|count| count.to_string());
+            [id.to_string(), state.into(), address, peer, leads, replicas, behind]
+        });
+        Ok(out.table(
+            ["NODE", "STATE", "ADDRESS", "PEER ADDRESS", "LEADS", "REPLICAS", "BEHIND"],
+            rows,
+        )?)
+    }
+}
