@@ -45,16 +45,16 @@ class Outcome:
 
 def bench(broker: Broker, *arguments: str) -> Outcome:
     """The load fails by itself unless all that it writes or reads is there."""
-    before = proc.cpu_seconds(broker.process.pid)
+    before = _cpu_seconds(broker)
     printed = json.loads(run(_command(broker, *arguments)).stdout)
-    return Outcome(**printed, cpu_seconds=proc.cpu_seconds(broker.process.pid) - before)
+    return Outcome(**printed, cpu_seconds=_cpu_seconds(broker) - before)
 
 
 @contextmanager
 def beside(broker: Broker, *arguments: str) -> Iterator[list[Outcome]]:
     """Runs a load for as long as the block does. Its outcome is in the list afterwards."""
     outcomes: list[Outcome] = []
-    before = proc.cpu_seconds(broker.process.pid)
+    before = _cpu_seconds(broker)
     command = _command(broker, *arguments, "--duration=30m")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
@@ -64,7 +64,7 @@ def beside(broker: Broker, *arguments: str) -> Iterator[list[Outcome]]:
             printed, _ = process.communicate(timeout=PATIENCE)
     if process.returncode != 0:
         raise LostDataError(f"the load {arguments} ended with {process.returncode}")
-    cpu_seconds = proc.cpu_seconds(broker.process.pid) - before
+    cpu_seconds = _cpu_seconds(broker) - before
     outcomes.append(Outcome(**json.loads(printed), cpu_seconds=cpu_seconds))
 
 
@@ -80,6 +80,10 @@ def has_begun(broker: Broker, topic: str) -> bool:
 
 def segments(broker: Broker, topic: str) -> list[Path]:
     return list(broker.data_dir.glob(f"{topic}-*/*.log"))
+
+
+def _cpu_seconds(broker: Broker) -> float:
+    return sum(map(proc.cpu_seconds, broker.pids))
 
 
 def _command(broker: Broker, *arguments: str) -> Command:

@@ -37,6 +37,8 @@ class Broker(ABC):
         "log.cleaner.backoff.ms": 100,
     }
     CLEAN_EXIT: ClassVar[int]
+    # What a topic gets by default.
+    REPLICAS: ClassVar[int] = 1
 
     def __init__(self, home: Path, settings: Settings | None = None, wrapper: Command = ()) -> None:
         """`wrapper` goes before the command, and must leave the broker as our direct child."""
@@ -48,6 +50,7 @@ class Broker(ABC):
         self.address = "127.0.0.1:0"
         # From exec to the first ApiVersions answer, for the latest start.
         self.start_seconds = 0.0
+        self._launched = 0.0
         self._wrapper = wrapper
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -60,19 +63,25 @@ class Broker(ABC):
         """Sets `address` for the process that was just launched."""
 
     def start(self) -> None:
+        self.launch()
+        self.await_start()
+
+    def launch(self) -> None:
         command = [*self._wrapper, *self._prepare()]
         with self.log.open("ab") as log:
-            launched = time.perf_counter()
+            self._launched = time.perf_counter()
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
             )
+
+    def await_start(self) -> None:
         try:
             self._learn_address()
             wait_until(self._answers, f"the broker answers on {self.address}")
         except BaseException:
             self._end(signal.SIGKILL)
             raise
-        self.start_seconds = time.perf_counter() - launched
+        self.start_seconds = time.perf_counter() - self._launched
 
     def stop(self) -> None:
         """Stops the broker with SIGTERM, which it must take cleanly."""
@@ -87,6 +96,19 @@ class Broker(ABC):
         if self._process is None:
             raise BrokerError("the broker is not running")
         return self._process
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
+    @property
+    def pids(self) -> list[int]:
+        return [self.process.pid]
+
+    @property
+    def addresses(self) -> dict[int, str]:
+        """Of each node, by its id."""
+        return {1: self.address}
 
     @property
     def cluster_id(self) -> str:

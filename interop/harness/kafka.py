@@ -26,22 +26,24 @@ class Kafka(Broker):
     PROMPT_UNLINK: ClassVar[Settings] = {}
     PROMPT_CLEANING: ClassVar[Settings] = {**Broker.PROMPT_CLEANING, "log.initial.task.delay.ms": 0}
     CLEAN_EXIT = 128 + signal.SIGTERM
+    # The id of the cluster that it is to be part of, if not one of its own.
+    format_with = ""
 
     def _prepare(self) -> Command:
         properties = self.home / "server.properties"
         settings = {**self._single_node(), **self.settings}
         properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         if not self.data_dir.exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).rstrip(b"=").decode()
+            cluster_id = self.format_with or new_cluster_id()
             options: Command = ["--config", properties, f"--cluster-id={cluster_id}"]
             run([*java("kafka.tools.StorageTool"), "format", *options])
         return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *STOCK_FLAGS]), properties]
 
     def _learn_address(self) -> None:
-        self.address, _ = self._listeners
+        self.address, _ = self.listeners
 
     def _single_node(self) -> Settings:
-        broker, controller = self._listeners
+        broker, controller = self.listeners
         return {
             "node.id": 1,
             "process.roles": "broker,controller",
@@ -56,11 +58,15 @@ class Kafka(Broker):
         }
 
     @cached_property
-    def _listeners(self) -> tuple[str, str]:
+    def listeners(self) -> tuple[str, str]:
         """Two free addresses. Both are held at once, so that they differ."""
         any_port = ("127.0.0.1", 0)
         with socket.create_server(any_port) as first, socket.create_server(any_port) as second:
             return f"127.0.0.1:{first.getsockname()[1]}", f"127.0.0.1:{second.getsockname()[1]}"
+
+
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).rstrip(b"=").decode()
 
 
 def version() -> str:

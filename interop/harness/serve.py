@@ -8,10 +8,16 @@ from pathlib import Path
 
 from harness.broker import Broker
 from harness.chiplog import Chiplog
+from harness.cluster import ChiplogCluster, KafkaCluster
 from harness.kafka import Kafka
 from harness.process import unwind_on_sigterm
 
-BROKERS: dict[str, type[Broker]] = {"chiplog": Chiplog, "kafka": Kafka}
+BROKERS: dict[str, type[Broker]] = {
+    "chiplog": Chiplog,
+    "kafka": Kafka,
+    "cluster": ChiplogCluster,
+    "kafka-cluster": KafkaCluster,
+}
 
 
 def main() -> None:

@@ -30,7 +30,9 @@ def create(
     """Creates a topic and returns its name once all its partitions serve."""
     name = name or unused_name()
     strings = {key: str(value) for key, value in (config or {}).items()}
-    topic = NewTopic(name, num_partitions=partitions, replication_factor=1, config=strings)
+    topic = NewTopic(
+        name, num_partitions=partitions, replication_factor=broker.REPLICAS, config=strings
+    )
     with _admin(broker) as admin:
         admin.create_topics([topic])[name].result(PATIENCE)
     wait_until_served(broker, name, partitions)
@@ -42,8 +44,9 @@ def wait_until_served(broker: Broker, topic: str, partitions: int = 1) -> None:
 
     def served() -> bool:
         try:
-            for partition in range(partitions):
-                _offset(admin, TopicPartition(topic, partition), OffsetSpec.latest())
+            asked = {TopicPartition(topic, n): OffsetSpec.latest() for n in range(partitions)}
+            for answer in admin.list_offsets(asked).values():
+                answer.result(PATIENCE)
         except KafkaException:
             return False
         return True
@@ -106,6 +109,12 @@ def offset_at(broker: Broker, topic: str, timestamp: int) -> int:
     """The first offset of partition 0 whose record is no older than `timestamp`."""
     with _admin(broker) as admin:
         return _offset(admin, TopicPartition(topic, 0), OffsetSpec.for_timestamp(timestamp))
+
+
+def leader(broker: Broker, topic: str) -> int:
+    """Of partition 0."""
+    with _admin(broker) as admin:
+        return int(admin.list_topics(topic, timeout=PATIENCE).topics[topic].partitions[0].leader)
 
 
 def partition_counts(broker: Broker) -> dict[str, int]:

@@ -7,6 +7,7 @@ import pytest
 from harness import corpus, groups
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
+from harness.cluster import Cluster
 from harness.kafka import Kafka
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -22,16 +23,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--broker",
         choices=BROKERS,
         default="chiplog",
-        help="the broker under test; kafka shows whether the tests are fair",
+        help="the broker under test; cluster is three nodes, and kafka shows that tests are fair",
     )
     parser.addoption("--text-mib", type=int, default=2, help="size of the round-trip text")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     unwind_on_sigterm()
-    if config.getoption("--broker") == "kafka":
-        chosen = config.option.markexpr
-        config.option.markexpr = f"not chiplog and ({chosen})" if chosen else "not chiplog"
+    broker, chosen = config.getoption("--broker"), config.option.markexpr
+    marks = [f"({chosen})"] if chosen else []
+    marks += ["not chiplog"] if "kafka" in broker else []
+    marks += ["not single"] if "cluster" in broker else []
+    config.option.markexpr = " and ".join(marks)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -43,7 +46,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     # Built here, so that no test's time limit has to cover the build.
-    if session.config.getoption("--broker") == "chiplog" and not session.config.option.collectonly:
+    if session.config.getoption("--broker") != "kafka" and not session.config.option.collectonly:
         binary()
 
 
@@ -56,7 +59,18 @@ def broker_type(pytestconfig: pytest.Config) -> type[Broker]:
 @pytest.fixture(scope="session")
 def broker(request: pytest.FixtureRequest, broker_type: type[Broker]) -> Broker:
     """The broker under test. Tests share it, each with its own topics."""
+    if issubclass(broker_type, Cluster):
+        return request.getfixturevalue("three_nodes")
     return request.getfixturevalue(broker_type.__name__.lower())
+
+
+@pytest.fixture(scope="session")
+def three_nodes(
+    broker_type: type[Broker], tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Broker]:
+    with broker_type(tmp_path_factory.mktemp("cluster"), broker_type.PROMPT_CLEANING) as cluster:
+        yield cluster
+        cluster.stop()
 
 
 @pytest.fixture(scope="session")

@@ -56,7 +56,8 @@ def timed_topic(broker):
 
 def test_describe_cluster(broker, cluster):
     assert cluster["id"] == broker.cluster_id
-    assert cluster["nodes"] == {str(cluster["controller"]): broker.address}
+    assert cluster["nodes"] == {str(id_): address for id_, address in broker.addresses.items()}
+    assert cluster["controller"] in broker.addresses
 
 
 def test_the_calls_that_consoles_and_connectors_begin_with(broker, timed_topic):
@@ -68,7 +69,7 @@ def test_the_calls_that_consoles_and_connectors_begin_with(broker, timed_topic):
 
     assert {"DESCRIBE", "DESCRIBE_CONFIGS", "CREATE"} <= set(survey["allowed"])
     assert survey["features"].items() >= {"transaction.version": 2, "group.version": 1}.items()
-    assert survey["settings"]["default.replication.factor"] == "1"
+    assert survey["settings"]["default.replication.factor"] == str(broker.REPLICAS)
     assert survey["logDirs"] == [str(broker.data_dir)]
     internal = {name for name, is_internal in survey["internal"].items() if is_internal}
     assert internal == {"__consumer_offsets", "__transaction_state"}
@@ -77,19 +78,18 @@ def test_the_calls_that_consoles_and_connectors_begin_with(broker, timed_topic):
     assert survey["acls"] == "SecurityDisabledException"
 
 
-def test_create_describe_and_delete_a_topic(broker, cluster):
-    topic, node = topics.unused_name(), cluster["controller"]
+def test_create_describe_and_delete_a_topic(broker):
+    topic, nodes = topics.unused_name(), sorted(broker.addresses)
     created = admin(broker, "create", topic, 3)
     assert created["partitions"] == 3
     topics.wait_until_served(broker, topic, partitions=3)
 
-    assert admin(broker, "describe", topic) == {
-        "id": created["id"],
-        "partitions": [
-            {"index": index, "leader": node, "replicas": [node], "isr": [node]}
-            for index in range(3)
-        ],
-    }
+    found = admin(broker, "describe", topic)
+    assert found["id"] == created["id"]
+    assert [each["index"] for each in found["partitions"]] == [0, 1, 2]
+    for each in found["partitions"]:
+        assert each["leader"] == each["replicas"][0]
+        assert sorted(each["replicas"]) == sorted(each["isr"]) == nodes
     on_disk = (broker.partition_dir(topic) / "partition.metadata").read_text()
     assert on_disk == f"version: 0\ntopic_id: {created['id']}"
     assert topic in admin(broker, "list")
@@ -145,20 +145,24 @@ def test_list_offsets(broker, timed_topic):
     assert admin(broker, "offsets", timed_topic, *expected) == expected
 
 
-def test_kafka_topics_tool(broker, cluster):
+def test_kafka_topics_tool(broker):
     def kafka_topics(*arguments):
         return tool(broker, "TopicCommand", *arguments)
 
-    topic, node = topics.unused_name(), cluster["controller"]
+    topic = topics.unused_name()
     kafka_topics("--create", "--topic", topic, "--partitions", 2, "--config", "segment.ms=60000")
     topics.wait_until_served(broker, topic, partitions=2)
     assert topic in kafka_topics("--list").splitlines()
 
     summary, *partitions = kafka_topics("--describe", "--topic", topic).splitlines()
-    assert re.search(r"PartitionCount: 2\s+ReplicationFactor: 1\s.*segment\.ms=60000", summary)
+    assert re.search(
+        rf"PartitionCount: 2\s+ReplicationFactor: {broker.REPLICAS}\s.*segment\.ms=60000", summary
+    )
     assert len(partitions) == 2
     for index, line in enumerate(partitions):
-        assert f"Partition: {index}\tLeader: {node}\tReplicas: {node}\tIsr: {node}" in line
+        assert re.search(
+            rf"Partition: {index}\tLeader: (\d)\tReplicas: (\1[\d,]*)\tIsr: \2\b", line
+        )
 
     kafka_topics("--alter", "--topic", topic, "--partitions", 3)
     topics.wait_until_served(broker, topic, partitions=3)
@@ -206,7 +210,7 @@ def test_kafka_configs_tool_on_a_topic(broker):
 def test_kafka_configs_tool_on_the_broker(broker, cluster):
     options = ["--broker", cluster["controller"], "--describe", "--all"]
     expected = {
-        "default.replication.factor": "1",
+        "default.replication.factor": str(broker.REPLICAS),
         "num.partitions": "1",
         "delete.topic.enable": "true",
         "log.cleaner.backoff.ms": str(broker.settings["log.cleaner.backoff.ms"]),

@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.admin.Admin;
@@ -79,7 +80,7 @@ final class AdminCall {
 
     private Created create(String name, int partitions, List<String> settings) throws Exception {
         var configs = settings.stream().map(s -> s.split("=", 2)).collect(toMap(s -> s[0], s -> s[1]));
-        var result = admin.createTopics(List.of(new NewTopic(name, partitions, (short) 1).configs(configs)));
+        var result = admin.createTopics(List.of(new NewTopic(name, Optional.of(partitions), Optional.empty()).configs(configs)));
         return new Created(result.topicId(name).get().toString(), result.numPartitions(name).get());
     }
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.faults import full, kill, power
+from harness.faults import cluster, full, kill, power
 from harness.faults.checks import BrokenPromiseError
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -16,7 +16,7 @@ from harness.serve import BROKERS
 
 def main() -> None:
     options = parse_arguments()
-    if options.fault != "kill" and os.geteuid() != 0:
+    if options.fault in ("full", "power") and os.geteuid() != 0:
         sys.exit(f"`{options.fault}` mounts a file system, so it needs root")
     unwind_on_sigterm()
     rng, started = random.Random(options.seed), time.monotonic()
@@ -25,6 +25,8 @@ def main() -> None:
         try:
             if options.fault == "kill":
                 kill.run(home, rng, options.rounds)
+            elif options.fault == "cluster":
+                cluster.run(home, rng, options.rounds)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -50,7 +52,9 @@ def parse_arguments() -> argparse.Namespace:
     killing = faults.add_parser("kill", help=kill.__doc__)
     filling = faults.add_parser("full", help=full.__doc__)
     cutting = faults.add_parser("power", help=power.__doc__)
-    for each in (killing, filling, cutting):
+    splitting = faults.add_parser("cluster", help=cluster.__doc__)
+    splitting.add_argument("--rounds", type=positive, default=200, help="faults (default 200)")
+    for each in (killing, filling, cutting, splitting):
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
     cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")
