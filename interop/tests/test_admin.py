@@ -251,12 +251,12 @@ def test_kafka_delete_records_tool(broker, tmp_path):
     assert confluent.read(broker.address, topic, 3) == sorted(left)
 
 
-def test_kafka_log_dirs_tool(broker, cluster, timed_topic):
+def test_kafka_log_dirs_tool(broker, timed_topic):
     printed = tool(broker, "LogDirsCommand", "--describe", "--topic-list", timed_topic)
 
-    (node,) = json.loads(printed.splitlines()[-1])["brokers"]
-    (directory,) = node["logDirs"]
-    assert node["broker"] == cluster["controller"]
+    nodes = {node["broker"]: node for node in json.loads(printed.splitlines()[-1])["brokers"]}
+    assert nodes.keys() == broker.addresses.keys()
+    (directory,) = nodes[1]["logDirs"]
     assert (directory["logDir"], directory["error"]) == (str(broker.data_dir), None)
     assert {each["partition"]: each["size"] for each in directory["partitions"]} == {
         f"{timed_topic}-0": segments.total_size(broker.partition_dir(timed_topic)),

@@ -74,11 +74,13 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_stops_serving(tmp_pat
         topic = topics.create(cluster)
         leader = topics.leader(cluster, topic)
         others = [id_ for id_ in cluster.nodes if id_ != leader]
-        with Connection(cluster.nodes[leader].address) as connection:
-            assert connection.produce(topic, [b"before"])[0].error == 0
+        address = cluster.nodes[leader].address
+        with Connection(address) as connection, confluent.Sender(address) as sender:
+            sender.send(topic, Record(None, b"before"))
+            sender.flush()
             network.cut(leader, others)
             assert connection.produce(topic, [b"cut off"])[0].error == NOT_LEADER
-        with confluent.Sender(cluster.nodes[others[0]].address) as sender:
+            # Its only connection is to that node, and it must find another.
             sender.send(topic, Record(None, b"after"))
         network.heal()
         cluster.start()

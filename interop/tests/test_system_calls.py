@@ -10,6 +10,8 @@ import pytest
 from harness import segments, strace, topics, wire
 from harness.clients import confluent
 
+pytestmark = pytest.mark.single
+
 ONE_AT_A_TIME = 20
 PIPELINED = 500
 # Above the size under which a fetched range may be copied instead.

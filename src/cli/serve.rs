@@ -69,7 +69,7 @@ impl Args {
 
         let broker = tokio::select! {
             broker = Broker::begin(settings)? => broker?,
-            _ = &mut stop => return Ok(say("Stopped before it served.")),
+            () = &mut stop => { say("Stopped before it served."); return Ok(()); }
         };
         self.announce(&broker)?;
         stop.await;

@@ -211,9 +211,6 @@ fn a_single_broker_grows_into_a_cluster_and_nodes_come_and_go() {
     assert_eq!(cluster.settle(), [4, 4, 4]);
 
     // Two of three are a majority only if node 1 has lost its vote.
-    until("it has no vote", || {
-        cluster.run("cluster status --json", "").json()[0]["nodes"].as_array().unwrap().len() == 3
-    });
     cluster.stop(2, Signal::KILL);
     cluster.run("produce t", "c\n").ok();
     assert_eq!(cluster.run("consume t --group g --to end", "").ok(), b"c\n");
@@ -291,10 +288,43 @@ fn no_deleted_key_returns_from_a_replica_that_was_away() {
         cluster.run("cluster remove 1 --fewer-replicas", "").ok();
         cluster.stop(1, Signal::TERM);
         cluster.run("cluster remove 2 --fewer-replicas", "").ok();
-        until("node 3 is alone", || cluster.settle() == [1]);
         cluster.stop(2, Signal::TERM);
         until("node 3 has compacted", || cluster.read("t") == "new\n");
     }
+}
+
+#[test]
+fn a_copy_of_a_compacted_partition_has_gaps_that_are_no_damage() {
+    let mut cluster = Cluster::of_three(&["log.cleaner.backoff.ms=20"]);
+    cluster.run("topic create t -c cleanup.policy=compact -c max.compaction.lag.ms=1", "").ok();
+    ["a:1\n", "b:1\n", "b:2\n", "c:1\n"]
+        .iter()
+        .for_each(|line| _ = cluster.run("produce t --key-separator :", line).ok());
+    until("it is compacted", || cluster.read("t") == "1\n2\n1\n");
+    cluster.settings.push("log.cleaner.enable=false");
+    for signal in [Signal::KILL, Signal::TERM] {
+        cluster.stop(3, Signal::TERM);
+        fs::remove_dir_all(cluster.path(3)).unwrap();
+        cluster.launch(3);
+        cluster.settle();
+        cluster.stop(3, signal);
+        run(chiplog(&["verify"]).arg(cluster.path(3)), b"").ok();
+        cluster.launch(3);
+        cluster.settle();
+    }
+}
+
+#[test]
+fn a_replica_that_has_lost_a_segment_is_copied_afresh() {
+    let mut cluster = Cluster::of_three(&["log.scrub.interval.ms=100"]);
+    cluster.run("topic create t -c segment.bytes=1024", "").ok();
+    (0..3).for_each(|_| _ = cluster.run("produce t", &"x".repeat(600)).ok());
+    cluster.stop(1, Signal::TERM);
+    let middle = cluster.path("1/t-0/00000000000000000001.log");
+    fs::remove_file(&middle).unwrap();
+    cluster.launch(1);
+    cluster.await_log(1, "t-0 is copied afresh");
+    until("it is back", || middle.exists());
 }
 
 #[test]
@@ -308,10 +338,9 @@ fn a_replica_that_retention_has_left_behind_starts_where_its_leader_does() {
     cluster.settle();
     for node in [1, 2] {
         cluster.run(&format!("cluster remove {node} --fewer-replicas"), "").ok();
+        cluster.stop(node, Signal::TERM);
     }
-    let read =
-        run(&mut chiplog(&["consume", "t", "--to", "end", "-b", &cluster.addresses[2][0]]), b"");
-    assert_eq!(read.ok(), b"c\nd\n");
+    assert_eq!(cluster.read("t"), "c\nd\n");
 }
 
 #[test]

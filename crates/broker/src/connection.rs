@@ -13,7 +13,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chiplog_wire::messages::ProduceRequest;
+use chiplog_wire::messages::{MetadataRequest, ProduceRequest};
 use chiplog_wire::{Code, Frames, Malformed, Replies, Request, RequestHead, Transport};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -39,6 +39,8 @@ pub(crate) enum Close {
     Unacknowledged(Code),
     #[error("it stalled in the middle of a large request")]
     Stalled,
+    #[error("it asked for metadata, and must find a node that is not cut off")]
+    CutOff,
 }
 
 struct Connection {
@@ -76,8 +78,8 @@ pub(crate) async fn serve(
     match connection.run().await {
         // Clients vanish all the time.
         Err(Close::Io(error)) => return tracing::debug!("lost {}: {error}", connection.caller),
+        Ok(()) | Err(Close::CutOff) => {}
         Err(reason) => tracing::warn!("closing the connection of {}: {reason}", connection.caller),
-        Ok(()) => {}
     }
     // What came before the end was good, and is owed its answer. A half-read frame is owed nothing.
     connection.frames = Frames::new(connection.node.budget.clone());
@@ -159,7 +161,10 @@ impl Connection {
                 _ = stopping.wait_for(|stop| *stop) => {}
             }
         });
-        Ok(api::dispatch(Exchange { node, caller, head, replies, interrupt }, frame).await?)
+        api::dispatch(Exchange { node, caller, head, replies, interrupt }, frame).await?;
+        // A client goes on asking whichever node it has a connection to.
+        let is_stale = head.key == MetadataRequest::KEY && !node.member.lease().holds();
+        if is_stale { Err(Close::CutOff) } else { Ok(()) }
     }
 
     /// Answers every Produce that has been read.

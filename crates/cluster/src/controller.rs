@@ -69,11 +69,9 @@ impl Controller {
         self.watched.insert(node, Watch { run: Some(run), deadline: now + self.timing.session });
     }
 
-    /// A node's connection has closed. If it lives, it is back with its next beat.
+    /// Nothing listens at a node's address, so there is no need to wait for it.
     pub fn miss(&mut self, node: NodeId, now: Instant) {
-        if let Some(watch) = self.watched.get_mut(&node) {
-            watch.deadline = watch.deadline.min(now + 3 * self.timing.beat());
-        }
+        self.watched.insert(node, Watch { run: None, deadline: now });
     }
 
     /// What to propose now. It may be lost, and is then returned again.

@@ -77,7 +77,9 @@ class Workload:
     def _send(self, producer: Producer, unit: Unit, on_success: Callable[[], None]) -> None:
         def answered(error: KafkaError | None, message: Message) -> None:
             if error is None:
-                self.history.acknowledged[value] = (partition, message.offset() or 0)
+                # There is none if the answer was lost, and a later one vouched for it.
+                if (offset := message.offset()) is not None:
+                    self.history.acknowledged[value] = (partition, offset)
                 on_success()
             else:
                 self.failed_sends += 1

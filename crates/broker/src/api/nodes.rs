@@ -97,7 +97,12 @@ pub(super) async fn unregister_broker(
     Call { node, .. }: Call<'_>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
-    let removed = submit_one(node, Ok(Command::Remove(NodeId(request.broker_id.0)))).await;
+    let id = NodeId(request.broker_id.0);
+    let removed = async {
+        submit_one(node, Ok(Command::Remove(id))).await?;
+        Ok(node.member.await_dismissal(id).await?)
+    }
+    .await;
     let (code, message) = Failure::fields(&removed);
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
 }

@@ -89,14 +89,14 @@ fn failed(error: impl std::error::Error + 'static) -> openraft::StorageError<Vot
     openraft::StorageIOError::write(&error).into()
 }
 
-/// A dead leader is replaced within 0.7 of a session: its lease, and then an election timeout.
+/// A dead leader is replaced within half a session: its lease, and then an election timeout.
 pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
     // A single broker has nobody to wake up for.
     let session = if has_peers { timing.session.as_millis() as u64 } else { 3_600_000 };
     Config {
         heartbeat_interval: session / 20,
-        election_timeout_min: session * 3 / 20,
-        election_timeout_max: session * 6 / 20,
+        election_timeout_min: session / 10,
+        election_timeout_max: session / 5,
         enable_elect: false,
         install_snapshot_timeout: 4 * session,
         // Each append writes the whole log, so it is kept short.

@@ -20,6 +20,8 @@ use crate::peers::{Answer, Calls, answer};
 use crate::{Metadata, Timing};
 
 type RpcError = openraft::error::RPCError<Voter, String, RaftError<Voter>>;
+/// The entry before those of an append, and the last.
+type Span = [Option<LogId<Voter>>; 2];
 type Appended = io::Result<AppendEntriesResponse<Voter>>;
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +57,7 @@ pub(crate) struct Line {
     matched: Option<u64>,
     /// openraft gives an append one heartbeat, which a slow sync or a new connection can outlast.
     /// So the call goes on by itself, and the retry waits for that.
-    under_way: Option<([Option<LogId<Voter>>; 2], JoinHandle<Appended>)>,
+    under_way: Option<(Span, JoinHandle<Appended>)>,
 }
 
 impl RaftNetworkFactory<Types> for Network {

@@ -1,6 +1,8 @@
 //! Answering other nodes, and the work of the one that leads the consensus.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, UnexpectedEof};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{Error, Node, Outcomes, Phase, Request};
 use crate::consensus::{Message, Proposal};
-use crate::peers::{Answer, answer};
+use crate::peers::{Answer, Purpose, answer};
 use crate::{Command, Controller, NodeId, Run, Standing, VERSION, Voter};
 
 /// How the consensus stands.
@@ -48,7 +50,10 @@ impl Node {
             Request::Beat(run) => answer(self.hear(caller, run).await),
             Request::Propose(commands) => answer(self.write(commands).await),
             Request::Quorum => answer(self.describe().await),
-            Request::Settle(index) => answer(Ok::<_, Failure>(self.settle(index).await)),
+            Request::Settle(index) => {
+                self.settle(index).await;
+                answer(Ok::<_, Failure>(()))
+            }
         }
     }
 
@@ -71,7 +76,7 @@ impl Node {
         Ok(confirmed.or(Err("no majority of the nodes is up"))?.map_or(0, |id| id.index))
     }
 
-    async fn hear(&self, node: NodeId, run: Option<Run>) -> Result<u64, Failure> {
+    async fn hear(self: &Arc<Self>, node: NodeId, run: Option<Run>) -> Result<u64, Failure> {
         if let Some(run) = run.filter(|_| self.is_leader()) {
             self.with_controller(|controller| controller.hear(node, run, Instant::now()));
             if !self.metadata().nodes.is_live(node) {
@@ -89,6 +94,9 @@ impl Node {
     async fn describe(&self) -> Result<Quorum, Failure> {
         let committed = self.confirm().await? + 1;
         let metrics = self.raft.metrics().borrow().clone();
+        if metrics.membership_config.log_id().is_some_and(|id| id.index >= committed) {
+            return Err("the voters are changing".into());
+        }
         let end = |voter| Some((*metrics.replication.as_ref()?.get(&voter)?)?.index + 1);
         let with_end = |voter| (voter, end(voter));
         Ok(Quorum {
@@ -131,7 +139,8 @@ impl Node {
         timeout(patience, self.raft.add_learner(voter, address, true)).await??;
         let others = self.voters().into_iter().filter(|other| other.node != id);
         self.regroup(others.chain([voter]).collect()).await?;
-        Ok(tracing::info!("node {id} has joined"))
+        tracing::info!("node {id} has joined");
+        Ok(())
     }
 
     async fn regroup(&self, voters: BTreeSet<Voter>) -> Result<(), Failure> {
@@ -162,14 +171,26 @@ impl Node {
         Ok(())
     }
 
-    fn with_controller<T>(&self, work: impl FnOnce(&mut Controller) -> T) -> T {
+    /// A process that has died shows at once, by the connections that it refuses.
+    pub(super) async fn check_on(self: Arc<Self>, node: NodeId) {
+        let probed = self.calls.peers.connect(node, Purpose::Probe).await;
+        let is_dead = |error: io::Error| {
+            matches!(error.kind(), ConnectionRefused | ConnectionReset | UnexpectedEof)
+        };
+        if probed.is_err_and(is_dead) && self.is_leader() {
+            self.with_controller(|controller| controller.miss(node, Instant::now()));
+            self.news.notify_one();
+        }
+    }
+
+    fn with_controller<T>(self: &Arc<Self>, work: impl FnOnce(&mut Controller) -> T) -> T {
         let (me, timing) = (self.me.node, self.options.timing);
         let predecessor = self.last_answer.lock().filter(|&(node, _)| node != me);
         let mut controller = self.controller.lock();
-        work(
-            controller
-                .get_or_insert_with(|| Controller::new(me, timing, predecessor, Instant::now())),
-        )
+        work(controller.get_or_insert_with(|| {
+            predecessor.map(|(node, _)| tokio::spawn(self.clone().check_on(node)));
+            Controller::new(me, timing, predecessor, Instant::now())
+        }))
     }
 
     /// Runs the controller whenever this node leads. That of a single broker has only to let it serve.

@@ -28,7 +28,7 @@ impl Node {
             }
             false => self.last_append.lock().map_or(u128::MAX, |heard| heard.elapsed().as_millis()),
         };
-        silence > (self.options.timing.session / 5).as_millis()
+        silence > (self.options.timing.session * 3 / 20).as_millis()
     }
 
     async fn majority_agrees(&self) -> bool {

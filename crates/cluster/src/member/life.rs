@@ -42,7 +42,9 @@ pub(super) fn live(
             Ok(())
         })
     });
-    let _ = lived.map_err(|error| opened.send(Err(error)));
+    if let Err(error) = lived {
+        let _ = opened.send(Err(error));
+    }
 }
 
 impl Node {
@@ -125,8 +127,8 @@ impl Node {
                     self.clone().answer(caller, request)
                 };
                 peers::serve(stream, handle).await;
-                if let Some(controller) = self.controller.lock().as_mut().filter(|_| has_beaten) {
-                    controller.miss(caller, std::time::Instant::now());
+                if has_beaten {
+                    self.check_on(caller).await;
                 }
             }
         }

@@ -228,12 +228,29 @@ impl Member {
 
     /// How the consensus stands, by the word of its leader.
     pub async fn quorum(&self) -> Result<Quorum, Error> {
-        self.on_own_thread(async |node| node.insist(|| Request::Quorum).await).await
+        self.on_own_thread(async |node| {
+            let asked = timeout(node.options.timing.lease(), node.insist(|| Request::Quorum));
+            asked.await.unwrap_or(Err(Error::NoQuorum))
+        })
+        .await
+    }
+
+    /// Waits until a node that was removed has lost its vote. Until then, stopping it could cost the majority.
+    pub async fn await_dismissal(&self, node: NodeId) -> Result<(), Error> {
+        let timing = self.node.options.timing;
+        let dismissed = async {
+            while self.quorum().await?.voters.keys().any(|voter| voter.node == node) {
+                tokio::time::sleep(timing.beat() / 4).await;
+            }
+            Ok(())
+        };
+        timeout(2 * timing.lease(), dismissed).await.unwrap_or(Err(Error::NoQuorum))
     }
 
     /// Hands its partitions to other nodes, if they can be reached.
     pub async fn leave(&self) {
-        let _ = self.on_own_thread(async |node| Ok(node.leave().await)).await;
+        let node = self.node.clone();
+        let _ = self.runtime.spawn(async move { node.leave().await }).await;
     }
 
     async fn on_own_thread<T: Send + 'static, F>(

@@ -113,6 +113,9 @@ impl Metadata {
     }
 
     pub(super) fn delete_topic(&mut self, id: Id) -> Result<(), Refusal> {
+        if self.deleted.contains_key(&id) {
+            return Ok(());
+        }
         self.topics.remove(&id).ok_or(Refusal::Unknown)?;
         // One that has lost its replicas to a move may not have deleted them yet.
         let joined = self.nodes.0.iter().filter(|(_, node)| node.run.is_some());

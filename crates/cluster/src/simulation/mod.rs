@@ -39,7 +39,7 @@ fn notices(rule: Rule) {
     BROKEN.set(Some(rule));
     let is_harmed = |&seed: &u64| matches!(World::new(seed).run(), Err(history::Flaw::Record(_)));
     let seed = (0..400).find(is_harmed);
-    println!("{rule:?} is missed from seed {seed:?}");
+    println!("breaking {rule:?} first does harm with seed {seed:?}");
     assert!(seed.is_some(), "nothing came of breaking {rule:?}");
 }
 

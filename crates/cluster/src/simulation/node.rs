@@ -150,8 +150,8 @@ impl Node {
             self.end(Ending::PowerCut, world);
         }
         match &mut self.process {
-            _ if world.step < self.paused_until => Ok(()),
-            None => Ok(self.start(world)),
+            _ if world.step < self.paused_until => {}
+            None => self.start(world),
             Some(process) => {
                 let mut outbox = Vec::new();
                 process.catch_up(self.id, world);
@@ -160,9 +160,10 @@ impl Node {
                 } else if world.hears_controller(self.id) && world.once_in(3) {
                     outbox.push(self.registration(world));
                 }
-                Ok(self.post(outbox, world))
+                self.post(outbox, world);
             }
         }
+        Ok(())
     }
 
     fn registration(&self, world: &World) -> Message {
@@ -219,7 +220,8 @@ impl Node {
             }
             _ => {}
         }
-        Ok(self.post(outbox, world))
+        self.post(outbox, world);
+        Ok(())
     }
 }
 

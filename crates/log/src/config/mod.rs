@@ -172,11 +172,6 @@ impl LogConfig {
         Setting::ALL.iter().try_for_each(|setting| setting.set(&mut copy, &setting.get(self)))
     }
 
-    /// Whether offsets may be missing from a log that this store has never compacted.
-    pub(crate) fn allows_gaps(&self) -> bool {
-        self.replicated || self.cleanup.compact
-    }
-
     /// The span of record time after which a segment rolls.
     pub(crate) fn longest_span(&self) -> Duration {
         self.segment_span.min(if self.cleanup.compact {

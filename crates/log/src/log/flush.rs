@@ -195,7 +195,8 @@ impl Core {
         let (ends, cleaned, place) = (view.ends(), view.cleaned, view.place);
         drop(view);
         self.env().checkpoints.change(&self.home.name, |log| {
-            (log.generation, log.start, log.cleaned) = (ends.generation, ends.start, cleaned);
+            (log.generation, log.start, log.cleaned) =
+                (ends.generation, ends.start, cleaned.or(log.cleaned));
             (log.flushed, log.place) = (Some(ends.flushed), place);
             (log.durable, log.high_watermark) = (Some(ends.durable), Some(ends.high_watermark));
         });

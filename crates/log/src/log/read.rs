@@ -207,7 +207,7 @@ impl Core {
     fn notice_gap(&self, segment: &Segment, missing: Range<Offset>) {
         let compacted = self.view.lock().cleaned.is_some();
         if !compacted
-            && !self.home.config.load().allows_gaps()
+            && !self.home.config.load().cleanup.compact
             && !segment.gap_reported.swap(true, SeqCst)
         {
             self.env().report(&Error::Lost { path: segment.data.path.clone(), missing });

@@ -213,7 +213,9 @@ impl Recovery<'_> {
     fn gapless_from(&self, active: bool) -> Option<Offset> {
         let (config, cleaned) = (self.home.config.load(), self.recorded.cleaned);
         let compacted = config.cleanup.compact || cleaned.is_some();
-        (!config.replicated && self.recorded.flushed.is_some() && (active || !compacted))
+        (!(config.replicated && cleaned.is_some())
+            && self.recorded.flushed.is_some()
+            && (active || !compacted))
             .then_some(cleaned.unwrap_or_default())
     }
 

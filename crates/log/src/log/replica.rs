@@ -24,14 +24,15 @@ impl Log {
             view.check_writable()?;
             (view.ends(), view.epochs.latest())
         };
-        let mut end = ends.end;
+        let (mut end, mut has_gap) = (ends.end, false);
         for Batch { header, .. } in &batches {
             if header.base_offset < end {
                 return Err(
                     BatchError::Invalid("the batch starts before the end of the log").into()
                 );
             }
-            if header.base_offset > end && header.magic == 2 && !config.replicated {
+            has_gap |= header.base_offset > end && header.magic == 2;
+            if has_gap && !config.replicated {
                 return Err(BatchError::Invalid(
                     "only a replicated log takes batches with a gap before them",
                 )
@@ -41,6 +42,9 @@ impl Log {
                 return Err(Error::StaleLeader { got, current });
             }
             (end, epoch) = (header.next_offset(), header.leader_epoch.or(epoch));
+        }
+        if has_gap {
+            core.expect_gaps()?;
         }
         for (batch, marker) in batches.iter().zip(markers) {
             if core.write(&mut writer, &config, now, &batch.header, marker, [batch.bytes(), &[]])? {
@@ -132,6 +136,17 @@ impl Core {
             epochs.trim(view.start);
             view.epochs = epochs;
         });
+        Ok(())
+    }
+
+    /// Records, durably, that the log counts as compacted. Until then a gap in it is damage.
+    fn expect_gaps(&self) -> Result<()> {
+        if self.view.lock().cleaned.is_none() {
+            let checkpoints = &self.env().checkpoints;
+            checkpoints.change(&self.home.name, |log| _ = log.cleaned.get_or_insert_default());
+            checkpoints.save()?;
+            self.view.lock().cleaned.get_or_insert_default();
+        }
         Ok(())
     }
 

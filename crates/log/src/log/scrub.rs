@@ -99,7 +99,7 @@ impl Core {
                 Some(place) if segment.base == place.segment => Indexed::Until(place),
                 _ => Indexed::Nothing,
             },
-            compacted: view.cleaned.is_some() || self.home.config.load().allows_gaps(),
+            compacted: view.cleaned.is_some() || self.home.config.load().cleanup.compact,
             has_shrunk: false,
             foreign: false,
         };

@@ -113,7 +113,8 @@ pub(super) struct View {
     pub compactable: Offset,
     /// The first offset of each transaction that readers cannot see the end of, and its marker's.
     pub transactions: BTreeMap<Offset, Option<Offset>>,
-    /// Below this offset, compaction has left no key twice. `None` if it has never begun.
+    /// Below this offset, compaction has left no key twice. `None` if it has never begun, here or
+    /// on a leader whose gaps were copied.
     pub cleaned: Option<Offset>,
     pub generation: u64,
     /// Set once the log has failed or is closed.

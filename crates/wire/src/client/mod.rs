@@ -40,6 +40,8 @@ pub struct Client {
     pub committed_only: bool,
     bootstrap: Vec<String>,
     brokers: BTreeMap<i32, String>,
+    /// The last that hung up. A node that is cut off from its cluster does, after each Metadata.
+    shunned: Option<String>,
     connections: HashMap<String, Connection>,
 }
 
@@ -75,15 +77,24 @@ impl Client {
             committed_only: false,
             bootstrap,
             brokers: BTreeMap::new(),
+            shunned: None,
             connections: HashMap::new(),
         };
         client.any_broker().await?;
         Ok(client)
     }
 
-    /// Sends `request` to whichever broker is at hand.
+    /// Sends `request` to whichever broker is at hand, and to another if that one hangs up.
     pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        self.any_broker().await?.call(request).await
+        let broker = self.any_broker().await?;
+        match (broker.call(request).await, broker.address.clone()) {
+            (Err(Error::Disconnected { .. }), lost) if self.brokers.len() > 1 => {
+                self.connections.remove(&lost);
+                self.shunned = Some(lost);
+                self.any_broker().await?.call(request).await
+            }
+            (response, _) => response,
+        }
     }
 
     /// Every topic, in order of name.
@@ -127,8 +138,11 @@ impl Client {
 
     async fn any_broker(&mut self) -> Result<&mut Connection> {
         let mut failure = None;
-        let addresses: Vec<_> =
+        let closed = self.connections.extract_if(|_, connection| !connection.is_open());
+        self.shunned = closed.last().map(|(address, _)| address).or(self.shunned.take());
+        let mut addresses: Vec<_> =
             self.bootstrap.iter().chain(self.brokers.values()).cloned().collect();
+        addresses.sort_by_key(|address| Some(address) == self.shunned.as_ref());
         for address in addresses {
             match self.connection(address.clone()).await {
                 Ok(_) => return self.connection(address).await,
