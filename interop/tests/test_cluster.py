@@ -1,28 +1,32 @@
 """Three chiplog processes under real clients, real faults and Kafka's tools."""
 
 import json
+import os
 import random
 import re
+import struct
+import subprocess
 
 import pytest
 
-from harness import topics
+from harness import chiplog, topics, wire
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent import Stored
-from harness.cluster import ChiplogCluster
+from harness.cluster import ChiplogCluster, free_addresses
 from harness.faults import cluster as faults
 from harness.faults.checks import BrokenPromiseError
 from harness.faults.clients import Workload
 from harness.faults.history import History, Unit
 from harness.faults.network import Network
 from harness.java import kafka_tool
+from harness.paths import REPOSITORY
 from harness.process import run, wait_until
 from harness.wire import Connection
 
 pytestmark = pytest.mark.chiplog
 
-NOT_LEADER = 6
+NOT_LEADER, NOT_ENOUGH_REPLICAS = 6, 19
 
 
 @pytest.mark.timeout(400)
@@ -68,6 +72,40 @@ def test_a_rolling_restart_under_load_fails_no_send(tmp_path):
             assert "unknown" not in {unit.outcome for unit in load.history.units}
 
 
+def latest_offset(connection, topic):
+    """With the error before it."""
+    list_offsets, consumer, latest = 2, struct.pack(">i", -1), struct.pack(">iq", 0, -1)
+    body = connection.call(
+        wire.frame(list_offsets, 1, consumer + wire.one_topic(topic, [latest]))
+    ).body
+    ((_, error, offset),) = wire.entries_of_one_topic(body, struct.Struct(">ih8xq"))
+    return error, offset
+
+
+def test_too_few_replicas_take_no_write_with_acks_all(tmp_path):
+    with ChiplogCluster(tmp_path) as cluster:
+        topic = topics.create(cluster, config={"min.insync.replicas": 3})
+        leader = topics.leader(cluster, topic)
+        cluster.nodes[leader % 3 + 1].stop()
+        with Connection(cluster.nodes[leader].address) as connection:
+            assert connection.produce(topic, [b"refused"])[0].error == NOT_ENOUGH_REPLICAS
+            cluster.start()
+            assert connection.produce(topic, [b"taken"])[0][1:3] == (0, 0)
+
+
+def test_the_script_starts_three_nodes_and_stops_them(tmp_path):
+    port = free_addresses(1)[0].split(":")[1]
+    env = {**os.environ, "CHIPLOG_BIN": str(chiplog.binary()), "FIRST_PORT": port}
+    command = [REPOSITORY / "scripts/local-cluster", tmp_path]
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as script:
+        assert b"Ctrl-C stops them" in script.stderr.readline()
+        script.terminate()
+        assert len(re.findall(rb"^\d +up ", script.stdout.read(), re.MULTILINE)) == 3
+    assert all("Stopped cleanly" in (tmp_path / f"{n}.log").read_text() for n in (1, 2, 3))
+
+
 def test_a_leader_that_is_cut_off_acknowledges_nothing_and_stops_serving(tmp_path):
     cluster = ChiplogCluster(tmp_path, faults.SETTINGS)
     with Network(cluster) as network, cluster:
@@ -78,8 +116,10 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_stops_serving(tmp_pat
         with Connection(address) as connection, confluent.Sender(address) as sender:
             sender.send(topic, Record(None, b"before"))
             sender.flush()
+            assert latest_offset(connection, topic) == (0, 1)
             network.cut(leader, others)
             assert connection.produce(topic, [b"cut off"])[0].error == NOT_LEADER
+            assert latest_offset(connection, topic) == (NOT_LEADER, -1)
             # Its only connection is to that node, and it must find another.
             sender.send(topic, Record(None, b"after"))
         network.heal()

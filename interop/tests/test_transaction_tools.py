@@ -64,6 +64,7 @@ def test_the_tool_shows_an_open_transaction_and_terminates_it(broker):
             session.end("producer", "commit")
 
 
+@pytest.mark.single
 def test_the_tool_finds_a_hanging_transaction_and_aborts_it(broker_type, tmp_path):
     with broker_type(tmp_path) as broker:
         topic = topics.create(broker)

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -128,6 +128,12 @@ impl Cluster {
         self.path(node).join("t-0/00000000000000000000.log")
     }
 
+    fn damage(&self, node: usize) {
+        let flipped = fs::read(self.first_segment(node)).unwrap()[65] ^ 1;
+        let file = fs::File::options().write(true).open(self.first_segment(node)).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, &[flipped], 65).unwrap();
+    }
+
     #[track_caller]
     fn assert_same_bytes(&self) {
         self.settle();
@@ -150,7 +156,7 @@ impl Drop for Cluster {
 fn a_cluster_forms_only_once_every_listed_node_is_there() {
     let mut cluster = Cluster::new(3);
     [3, 1].into_iter().for_each(|node| cluster.launch(node));
-    cluster.await_log(1, "waiting for these nodes to start: 2");
+    cluster.await_log(1, "waiting for these nodes: 2");
     cluster.run("topic list", "").fails(1, &["cannot reach"]);
     cluster.stop(3, Signal::TERM);
     [2, 3].into_iter().for_each(|node| cluster.launch(node));
@@ -223,10 +229,7 @@ fn a_damaged_replica_and_damaged_metadata_are_copied_from_the_others() {
     let mut cluster = Cluster::of_three(&["log.scrub.interval.ms=100"]);
     cluster.run("produce t", "a\nb\n").ok();
     for node in 1..=3 {
-        let mut bytes = fs::read(cluster.first_segment(node)).unwrap();
-        bytes[65] ^= 1;
-        let file = fs::File::options().write(true).open(cluster.first_segment(node)).unwrap();
-        std::os::unix::fs::FileExt::write_all_at(&file, &bytes, 0).unwrap();
+        cluster.damage(node);
         cluster.await_log(node, "t-0 is copied afresh; what it had is kept as");
         cluster.assert_same_bytes();
 
@@ -238,6 +241,63 @@ fn a_damaged_replica_and_damaged_metadata_are_copied_from_the_others() {
         cluster.settle();
     }
     assert_eq!(cluster.read("t"), "a\nb\n");
+}
+
+#[test]
+fn status_waits_for_a_wiped_controller_to_have_its_copy() {
+    let mut cluster = Cluster::of_three(&[]);
+    cluster.run("produce t", "a\n").ok();
+    let node =
+        cluster.run("cluster status --json", "").json()[0]["controller"].as_u64().unwrap() as usize;
+    cluster.stop(node, Signal::KILL);
+    fs::remove_dir_all(cluster.path(node)).unwrap();
+    cluster.launch(node);
+    let other = &cluster.addresses[node % 3][0];
+    run(&mut chiplog(&["cluster", "status", "--wait", "90s", "-b", other]), b"").ok();
+    assert!(cluster.first_segment(node).metadata().unwrap().len() > 0);
+}
+
+#[test]
+fn a_node_can_move_and_an_impostor_cannot_take_its_address() {
+    let mut cluster = Cluster::of_three(&[]);
+    let (old, unchanged) = (cluster.addresses[2].clone(), cluster.serve(2));
+    cluster.stop(3, Signal::TERM);
+    cluster.addresses[2] = [free_address(), free_address()];
+    cluster.launch(3);
+    cluster.settle();
+    cluster.stop(2, Signal::TERM);
+    cluster.children[1] = Some({ unchanged }.stderr(Stdio::null()).spawn().unwrap());
+
+    let mut impostor = Cluster::new(3);
+    impostor.addresses = [&cluster.addresses[..2], &[old]].concat();
+    impostor.launch(3);
+    impostor.await_log(3, "another node 3 is up");
+    impostor.stop(3, Signal::TERM);
+    cluster.settle();
+    cluster.run("topic create t --partitions 3", "").ok();
+    (0..3).for_each(|index| _ = cluster.run(&format!("produce t --partition {index}"), "a\n").ok());
+    assert_eq!(cluster.settle(), [3, 3, 3]);
+}
+
+#[test]
+fn damage_on_the_leader_shows_when_a_follower_cannot_take_it() {
+    let mut cluster = Cluster::of_three(&["log.scrub.enable=false"]);
+    cluster.run("produce t", "a\nb\n").ok();
+    cluster.damage(1);
+    cluster.stop(3, Signal::TERM);
+    fs::remove_dir_all(cluster.path(3)).unwrap();
+    cluster.launch(3);
+    cluster.await_log(1, "t-0 is copied afresh");
+    cluster.assert_same_bytes();
+    assert_eq!(cluster.read("t"), "a\nb\n");
+}
+
+#[test]
+fn a_node_that_is_down_with_an_only_replica_is_not_removed() {
+    let mut cluster = Cluster::of_three(&[]);
+    cluster.run("topic create t --partitions 3 --replication-factor 1", "").ok();
+    cluster.stop(3, Signal::TERM);
+    cluster.run("cluster remove 3", "").fails(1, &["t-2", "no leader to copy from"]);
 }
 
 #[test]

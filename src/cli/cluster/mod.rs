@@ -199,6 +199,12 @@ fn evacuation(status: &Status, node: i32, fewer_replicas: bool) -> Result<Placem
     } else if hosts.is_empty() {
         return Err(Failure::new("the last node cannot be removed"));
     }
+    if let [first, rest @ ..] = &status.offline_on(node)[..] {
+        return Err(Failure::new(format!(
+            "{first} and {} more have no leader to copy from; start node {node} again, on an empty directory if their records are lost",
+            rest.len()
+        )));
+    }
     let reduced = present.values().filter(|replicas| replicas.len() > hosts.len()).count();
     if reduced > 0 && !fewer_replicas {
         let (reduced, left) = (counted(reduced, "partition"), counted(hosts.len(), "replica"));

@@ -31,6 +31,15 @@ impl Status {
         present.chain(self.moving.clone()).collect()
     }
 
+    /// The partitions that have a replica on `node`, and no leader to copy from.
+    pub fn offline_on(&self, node: i32) -> Vec<String> {
+        let is_up = |id: i32| self.cluster.nodes.get(&id).is_some_and(|node| node.is_live);
+        let held = self
+            .partitions()
+            .filter(|(_, p)| p.replicas.contains(&node) && !p.leader.is_some_and(is_up));
+        held.map(|((topic, index), _)| format!("{topic}-{index}")).collect()
+    }
+
     fn count(&self, is_counted: impl Fn(&Partition) -> bool) -> usize {
         self.topics.iter().flat_map(|topic| &topic.partitions).filter(|p| is_counted(p)).count()
     }

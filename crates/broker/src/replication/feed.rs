@@ -13,8 +13,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use indexmap::IndexSet;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::timeout;
 
+use super::Pulse;
 use crate::api::on_disk_thread;
 use crate::node::Node;
 use crate::topics::Topics;
@@ -23,6 +24,9 @@ use crate::topics::Topics;
 const DELIVERY_BYTES: usize = 1 << 20;
 /// After so many bytes or deliveries, the follower is listened to again.
 const ROUND: (usize, usize) = (4 << 20, 256);
+
+/// After so many, this replica may be damaged there. If it is, another takes over.
+const SUSPICIOUS_TRIES: u32 = 3;
 
 struct Feed {
     follower: (NodeId, Run),
@@ -43,6 +47,8 @@ struct Fetch {
     /// The offset that an arrival waits for.
     awaited: Option<Offset>,
     told: Marks,
+    /// How many deliveries in a row have failed, or not moved the follower.
+    tries: u32,
 }
 
 pub(super) async fn serve(node: Arc<Node>, stream: TcpStream, follower: (NodeId, Run)) {
@@ -62,16 +68,11 @@ impl Feed {
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let (timing, mut changes) = (node.settings.cluster.timing(), node.changes());
         let (mut transport, mut frames) = (Transport::plain(stream)?, super::frames());
-        let (mut beats, mut heard, mut has_spoken) =
-            (interval(timing.beat()), Instant::now(), true);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut pulse = Pulse::new(timing);
         self.review(node.topics.load_full());
         loop {
-            while let Some(frame) = frames.take()? {
-                has_spoken = true;
-                if !frame.is_empty() {
-                    self.hear(Position::parse(frame)?);
-                }
+            while let Some(frame) = pulse.take(&mut frames)? {
+                self.hear(Position::parse(frame)?);
             }
             while let Some(Some(id)) = self.arrivals.next().now_or_never() {
                 self.wake(id);
@@ -82,11 +83,8 @@ impl Feed {
             }
             tokio::select! {
                 biased;
-                now = beats.tick() => {
-                    heard = if std::mem::take(&mut has_spoken) { now } else { heard };
-                    if now > heard + timing.lease() {
-                        return Err("it is silent".into());
-                    }
+                beat = pulse.beat() => {
+                    beat?;
                     self.tell_marks();
                 }
                 changed = changes.changed() => changed.map(|()| self.review(node.topics.load_full()))?,
@@ -99,11 +97,13 @@ impl Feed {
 
     fn hear(&mut self, position: Position) {
         let (id, told) = (position.partition, Marks::default());
-        let new = || Fetch { position, replica: None, is_open: false, awaited: None, told };
+        let new =
+            || Fetch { position, replica: None, is_open: false, awaited: None, told, tries: 0 };
         let fetch = self.fetches.entry(id).or_insert_with(new);
         if fetch.position.epoch != position.epoch {
             *fetch = new();
         }
+        fetch.tries *= u32::from(fetch.position.tip == position.tip);
         (fetch.position, fetch.is_open) = (position, fetch.is_open || position.wants_more);
         let replica = fetch.replica.take().or_else(|| self.topics.replica(id).cloned());
         let nodes = &self.topics.metadata.nodes;
@@ -143,7 +143,18 @@ impl Feed {
             };
             let Some(replica) = &fetch.replica else { continue };
             let end = replica.log().ends().end;
-            match deliver(&self.topics, replica, self.follower, fetch.position).await {
+            let delivery = deliver(&self.topics, replica, self.follower, fetch.position).await;
+            if delivery
+                .as_ref()
+                .map_or(true, |found| found.as_ref().is_some_and(Delivery::is_answer))
+            {
+                fetch.tries = fetch.tries.saturating_add(1);
+                if fetch.tries == SUSPICIOUS_TRIES {
+                    let (log, from) = (replica.log().clone(), fetch.position.tip.end);
+                    tokio::task::spawn_blocking(move || log.check_segment(from));
+                }
+            }
+            match delivery {
                 Ok(Some(delivery)) if delivery.is_answer() => {
                     bytes += delivery.batches.as_ref().map_or(0, FileRange::size);
                     (fetch.is_open, fetch.told) = (false, delivery.marks);

@@ -14,11 +14,15 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::timeout;
 
+use super::Pulse;
 use crate::api::on_disk_thread;
 use crate::node::Node;
 use crate::topics::Topics;
+
+/// So many connections fail in the time that it takes to notice that a node is away.
+const QUIET_FAILURES: u64 = 20;
 
 struct Line {
     leader: NodeId,
@@ -41,6 +45,7 @@ struct Followed {
 /// Follows `leader` in whatever it leads, and connects again whenever that ends.
 pub(super) async fn run(node: Arc<Node>, leader: NodeId) {
     let (mut changes, pause) = (node.changes(), node.settings.cluster.timing().beat() / 2);
+    let mut failures = 0;
     loop {
         let topics = node.topics.load_full();
         let is_needed = topics.shared().any(|(_, placed, _)| placed.leader == Some(leader));
@@ -51,8 +56,14 @@ pub(super) async fn run(node: Arc<Node>, leader: NodeId) {
         drop(topics);
         let (followed, commits, unsent) = Default::default();
         let mut line = Line { leader, followed, commits, unsent };
-        if let Err(error) = line.run(&node, run, &mut changes).await {
-            tracing::debug!("lost leader {leader}: {error}");
+        let ended = line.run(&node, run, &mut changes).await;
+        let is_in_vain =
+            line.followed.is_empty() && node.topics.load().metadata.nodes.is_live(leader);
+        failures = if is_in_vain { failures + 1 } else { 0 };
+        if let Some(error) = ended.err().filter(|_| failures == QUIET_FAILURES) {
+            tracing::warn!(
+                "cannot reach node {leader}, which is up and leads for this one: {error}"
+            );
         }
         let _ = timeout(pause, changes.changed()).await;
     }
@@ -69,16 +80,11 @@ impl Line {
         let (mut stream, _) =
             node.member.peers().connect(self.leader, Purpose::Follow(run)).await?;
         let ((mut reader, mut writer), mut frames) = (stream.split(), super::frames());
-        let (mut beats, mut heard, mut has_spoken) =
-            (interval(timing.beat()), Instant::now(), true);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut pulse = Pulse::new(timing);
         self.review(&node.topics.load());
         loop {
-            while let Some(frame) = frames.take()? {
-                has_spoken = true;
-                if !frame.is_empty() {
-                    self.receive(Delivery::parse(frame)?).await;
-                }
+            while let Some(frame) = pulse.take(&mut frames)? {
+                self.receive(Delivery::parse(frame)?).await;
             }
             while let Some(Some(id)) = self.commits.next().now_or_never() {
                 self.committed(id);
@@ -86,11 +92,8 @@ impl Line {
             // It never waits to write without reading too, since the leader does.
             tokio::select! {
                 biased;
-                now = beats.tick() => {
-                    heard = if std::mem::take(&mut has_spoken) { now } else { heard };
-                    if now > heard + timing.lease() {
-                        return Err("it is silent".into());
-                    }
+                beat = pulse.beat() => {
+                    beat?;
                     self.unsent.put_u32(0);
                     let ids: Vec<_> = self.followed.keys().copied().collect();
                     ids.into_iter().for_each(|id| self.speak(id));

@@ -9,16 +9,17 @@ mod follow;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use chiplog_cluster::peers::Purpose;
-use chiplog_cluster::{Command, Guest, Replica};
+use chiplog_cluster::{Command, Guest, Replica, Timing};
 use chiplog_log::End;
-use chiplog_wire::{Budget, Frames};
+use chiplog_wire::{Budget, Frames, Malformed};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use crate::api::on_disk_thread;
 use crate::coordination;
@@ -28,6 +29,42 @@ use crate::topics::Topics;
 /// Runs all that a node does with other nodes, until it is dropped.
 pub(crate) async fn run(node: Arc<Node>, guests: mpsc::UnboundedReceiver<Guest>) {
     tokio::join!(receive(&node, guests), follow_leaders(&node), tend(&node));
+}
+
+/// The beats of one connection, and whether its other end lives.
+struct Pulse {
+    beats: Interval,
+    patience: Duration,
+    heard: Instant,
+    has_spoken: bool,
+}
+
+impl Pulse {
+    fn new(timing: Timing) -> Self {
+        let mut beats = interval(timing.beat());
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { beats, patience: timing.lease(), heard: Instant::now(), has_spoken: true }
+    }
+
+    /// The next frame that has arrived and says something.
+    fn take(&mut self, frames: &mut Frames) -> Result<Option<Bytes>, Malformed> {
+        while let Some(frame) = frames.take()? {
+            self.has_spoken = true;
+            if !frame.is_empty() {
+                return Ok(Some(frame));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for the next beat. Fails if the other end has been silent for too long.
+    async fn beat(&mut self) -> Result<(), &'static str> {
+        let now = self.beats.tick().await.into_std();
+        if std::mem::take(&mut self.has_spoken) {
+            self.heard = now;
+        }
+        if now > self.heard + self.patience { Err("it is silent") } else { Ok(()) }
+    }
 }
 
 /// A leader's batch can be as large as a topic allows.

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::{Error, Node, Outcomes, Phase, Request};
 use crate::consensus::{Message, Proposal};
 use crate::peers::{Answer, Purpose, answer};
-use crate::{Command, Controller, NodeId, Run, Standing, VERSION, Voter};
+use crate::{Command, Controller, NodeId, Run, Standing, Voter};
 
 /// How the consensus stands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,7 +87,12 @@ impl Node {
     }
 
     async fn write(&self, commands: Vec<Command>) -> Result<(u64, Outcomes), Failure> {
-        let written = self.raft.client_write(Proposal { version: VERSION, commands }).await?;
+        let version = commands.iter().map(Command::version).max().unwrap_or_default();
+        let is_older = |node: &crate::Node| node.run.is_some() && node.version < version;
+        if self.metadata().nodes.0.values().any(is_older) {
+            return Err("a node must be upgraded first".into());
+        }
+        let written = self.raft.client_write(Proposal { version, commands }).await?;
         Ok((written.log_id.index, written.data))
     }
 
@@ -171,13 +176,15 @@ impl Node {
         Ok(())
     }
 
-    /// A process that has died shows at once, by the connections that it refuses.
+    /// A process that has died shows at once, by the connections that it refuses or by a blank successor.
     pub(super) async fn check_on(self: Arc<Self>, node: NodeId) {
         let probed = self.calls.peers.connect(node, Purpose::Probe).await;
         let is_dead = |error: io::Error| {
             matches!(error.kind(), ConnectionRefused | ConnectionReset | UnexpectedEof)
         };
-        if probed.is_err_and(is_dead) && self.is_leader() {
+        let is_gone =
+            probed.map_or_else(is_dead, |(_, hello)| !self.voters().contains(&hello.voter));
+        if is_gone && self.is_leader() {
             self.with_controller(|controller| controller.miss(node, Instant::now()));
             self.news.notify_one();
         }

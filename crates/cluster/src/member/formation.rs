@@ -106,13 +106,14 @@ impl Node {
         match Vec::from_iter(clusters).as_slice() {
             [theirs] => self.store.set_identity(theirs, self.me.directory)?,
             [] if !absent.is_empty() => {
-                return Ok(Some(format!(
-                    "waiting for these nodes to start: {}",
-                    absent.join(", ")
-                )));
+                return Ok(Some(format!("waiting for these nodes: {}", absent.join(", "))));
             }
-            [] if found.iter().any(|hello| hello.listed != listed) => {
-                return Ok(Some("waiting, because the nodes' --cluster lists differ".into()));
+            [] if let Some(other) = found.iter().find(|hello| hello.listed != listed) => {
+                let (node, ids) =
+                    (other.voter.node, Vec::from_iter(other.listed.iter().map(|id| id.0)));
+                return Ok(Some(format!(
+                    "waiting, because node {node} has the ids {ids:?} in --cluster"
+                )));
             }
             [] if self.others().any(|node| node < self.me.node) => {
                 return Ok(Some("waiting for the first node to found the cluster".into()));

@@ -113,6 +113,9 @@ impl Node {
     async fn receive(self: Arc<Self>, mut stream: TcpStream, guests: mpsc::UnboundedSender<Guest>) {
         let Ok(hello) = self.calls.peers.accept(&mut stream).await else { return };
         let (caller, mut has_beaten) = (hello.voter.node, false);
+        if self.voters().contains(&hello.voter) {
+            self.calls.peers.learn(caller, &hello.address);
+        }
         match hello.purpose {
             Purpose::Probe => {}
             Purpose::Broker | Purpose::Follow(_) => {

@@ -5,25 +5,25 @@ mod election;
 mod formation;
 mod lease;
 mod life;
+mod requests;
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chiplog_log::Store;
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 pub use self::control::Quorum;
 pub use self::lease::Lease;
-use crate::consensus::{LogStore, Message, Raft};
+use self::requests::Outcomes;
+pub(crate) use self::requests::Request;
+use crate::consensus::{LogStore, Raft};
 use crate::peers::{Calls, Hello, Peers};
 use crate::{
     Applied, Command, Controller, Defaults, Endpoint, NodeId, Outcome, Refusal, Run, Timing, Voter,
@@ -121,29 +121,6 @@ enum Phase {
     Failed(Error),
 }
 
-/// What one node asks of another.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// For this voter, and no other at its address.
-    Consensus(Voter, Box<Message>),
-    /// This voter's log has lost entries, so it must become another.
-    Reverted(Voter),
-    /// Whether the node has heard no leader for a while.
-    MissesLeader,
-    /// For the controller, and passed on to it: make this node a voter.
-    Join(Voter, String),
-    /// For the controller. With a run, the node can serve. The answer is the committed index.
-    Beat(Option<Run>),
-    /// For the controller. The answer is the entry's index and the outcomes.
-    Propose(Vec<Command>),
-    /// For the controller.
-    Quorum,
-    /// Answered once the node has settled this index.
-    Settle(u64),
-}
-
-type Outcomes = Vec<Result<Outcome, Refusal>>;
-
 impl Member {
     /// Loads what is stored, and begins to join. Connections for the broker go to `guests`.
     pub fn start(
@@ -226,11 +203,13 @@ impl Member {
         self.on_own_thread(async move |node| Ok(node.propose(commands).await?.1)).await
     }
 
-    /// How the consensus stands, by the word of its leader.
+    /// How the consensus stands, by the word of its leader. This node's metadata is then as current.
     pub async fn quorum(&self) -> Result<Quorum, Error> {
         self.on_own_thread(async |node| {
             let asked = timeout(node.options.timing.lease(), node.insist(|| Request::Quorum));
-            asked.await.unwrap_or(Err(Error::NoQuorum))
+            let quorum: Quorum = asked.await.unwrap_or(Err(Error::NoQuorum))?;
+            let _ = timeout(node.options.timing.lease(), node.settle(quorum.committed - 1)).await;
+            Ok(quorum)
         })
         .await
     }
@@ -290,89 +269,5 @@ impl Node {
 
     fn metadata(&self) -> Arc<crate::Metadata> {
         self.applied.borrow().metadata.clone()
-    }
-
-    /// One try.
-    async fn ask_controller<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        request: Request,
-        patience: Duration,
-    ) -> std::io::Result<(NodeId, T)> {
-        let leader = self.raft.server_metrics().borrow().current_leader;
-        let leader = leader.ok_or_else(|| std::io::Error::other("there is no controller"))?;
-        let ask = async {
-            match leader == self.me {
-                true => timeout(patience, self.clone().answer(self.me.node, request)).await?.open(),
-                false => self.calls.call(leader.node, &request, patience).await,
-            }
-        };
-        tokio::select! {
-            biased;
-            answer = ask => Ok((leader.node, answer?)),
-            () = self.controller_is_not(Some(leader)) => Err(std::io::Error::other("the controller has changed")),
-        }
-    }
-
-    async fn controller_is_not(&self, leader: Option<Voter>) {
-        if self.raft.server_metrics().wait_for(|now| now.current_leader != leader).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
-    /// Tries for as long as a few elections take. A single broker waits for its disk.
-    async fn insist<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        request: impl Fn() -> Request,
-    ) -> Result<T, Error> {
-        let timing = self.options.timing;
-        let patience = if self.is_single() { Duration::from_hours(1) } else { 5 * timing.session };
-        let tries = async {
-            loop {
-                let leader = self.raft.server_metrics().borrow().current_leader;
-                match self.ask_controller(request(), patience).await {
-                    Ok((_, answer)) => return answer,
-                    Err(_) => _ = timeout(timing.beat() / 2, self.controller_is_not(leader)).await,
-                }
-            }
-        };
-        let mut trouble = self.log.trouble.clone();
-        trouble.mark_unchanged();
-        let failure = async {
-            loop {
-                trouble.changed().await.ok()?;
-                if let Some(error) = trouble.borrow().clone() {
-                    return Some(error);
-                }
-            }
-        };
-        tokio::select! {
-            answer = timeout(patience, tries) => answer.or(Err(Error::NoQuorum)),
-            error = failure => Err(error.map_or(Error::Stopped, Error::Storage)),
-        }
-    }
-
-    /// Returns the entry's index too, once this node has applied it.
-    async fn propose(self: &Arc<Self>, commands: Vec<Command>) -> Result<(u64, Outcomes), Error> {
-        let (index, outcomes) = self.insist(|| Request::Propose(commands.clone())).await?;
-        let _ = timeout(self.options.timing.lease(), self.apply(index)).await;
-        Ok((index, outcomes))
-    }
-
-    async fn apply(&self, index: u64) {
-        let _ = self.applied.clone().wait_for(|applied| applied.index >= index).await;
-    }
-
-    /// Opening logs takes as long as it takes, but a node that is cut off never gets to it.
-    async fn settle(&self, index: u64) {
-        if timeout(self.options.timing.session, self.apply(index)).await.is_ok() {
-            let _ = self.progress.subscribe().wait_for(|progress| progress.settled >= index).await;
-        }
-    }
-
-    async fn have_others_settle(&self, index: u64) {
-        let (nodes, request) = (self.metadata().nodes.clone(), Request::Settle(index));
-        let others = nodes.0.keys().filter(|&&node| node != self.me.node && nodes.is_live(node));
-        let patience = self.options.timing.session;
-        join_all(others.map(|&node| self.calls.call::<()>(node, &request, patience))).await;
     }
 }

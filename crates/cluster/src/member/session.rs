@@ -9,6 +9,7 @@ use tokio::time::{sleep_until, timeout, timeout_at};
 
 use super::formation::Waiting;
 use super::{Error, Node, Phase, Request};
+use crate::peers::Peers;
 use crate::{Command, Refusal, Registration, Run, Standing, VERSION};
 
 impl Phase {
@@ -138,7 +139,11 @@ impl Node {
                 let _ = timeout_at(next, progress.wait_for(|p| p.followed >= index)).await;
             }
             let (followed, nodes) = (progress.borrow().followed, self.metadata().nodes.clone());
-            nodes.0.iter().for_each(|(&id, node)| self.calls.peers.suggest(id, &node.peer));
+            for (&id, node) in &nodes.0 {
+                // One that is away may have moved, and have said so.
+                let note = if nodes.is_live(id) { Peers::learn } else { Peers::suggest };
+                note(&self.calls.peers, id, &node.peer);
+            }
             if nodes.run_of(me) != Some(run) {
                 self.lease.renew(Some(asked));
                 return tracing::error!("node {me} was removed or replaced, and serves nothing");

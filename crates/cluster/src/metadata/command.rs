@@ -44,6 +44,13 @@ pub enum Command {
     Change(PartitionId, Change),
 }
 
+impl Command {
+    /// The [`VERSION`] that brought it in.
+    pub(crate) fn version(&self) -> u32 {
+        1
+    }
+}
+
 /// Where a new topic's replicas go.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]

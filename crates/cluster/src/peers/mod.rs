@@ -52,7 +52,7 @@ impl Peers {
         }
     }
 
-    /// The address that a node has given for itself.
+    /// The address that a voter has given for itself.
     pub(crate) fn learn(&self, node: NodeId, address: &str) {
         if !address.is_empty() {
             self.addresses.lock().insert(node, address.into());
@@ -74,11 +74,7 @@ impl Peers {
     pub(crate) async fn accept(&self, stream: &mut TcpStream) -> io::Result<Hello> {
         let from = stream.peer_addr()?.ip().to_string();
         let theirs = self.greet(stream, Side::Callee).await;
-        let theirs = theirs.inspect_err(|error| self.complain(None, &from, error))?;
-        if theirs.cluster.is_some() {
-            self.learn(theirs.voter.node, &theirs.address);
-        }
-        Ok(theirs)
+        theirs.inspect_err(|error| self.complain(None, &from, error))
     }
 
     async fn greet(&self, stream: &mut TcpStream, side: Side) -> io::Result<Hello> {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Core;
 use super::inventory::Inventory;
 use super::replay::{derive_aborts, load_producers};
 use super::view::locate;
+use super::{Core, Log};
 use crate::audit::{Audit, Indexed, Subject};
 use crate::epochs::Epochs;
 use crate::error::if_found;
@@ -27,6 +27,18 @@ impl Scrubbing {
     /// The base of the segment to go on with.
     pub fn next(&self) -> Option<Offset> {
         self.audit.subject().next
+    }
+}
+
+impl Log {
+    /// Checks the segment that `offset` falls in now, as the scrub would. Damage stops the log.
+    pub fn check_segment(&self, offset: Offset) -> Result<()> {
+        let found = &mut Vec::new();
+        let mut scrubbing = self.core.begin_scrub(offset, found)?;
+        while !scrubbing.is_done() {
+            self.core.scrub(&mut scrubbing, 1 << 20, found)?;
+        }
+        Ok(())
     }
 }
 

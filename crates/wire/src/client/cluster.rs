@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::admin::TIMEOUT_MS;
-use super::{Client, Error, Result, address, check};
+use super::{Client, Connection, Error, Result, address, check};
 use crate::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
@@ -31,7 +31,7 @@ pub struct NodeStatus {
     pub address: Option<String>,
     /// For the other nodes.
     pub peer_address: Option<String>,
-    /// Whether it may lead and be in sync.
+    /// Whether it may lead and be in sync, and answers.
     pub is_live: bool,
     /// Whether it votes.
     pub is_voter: bool,
@@ -48,7 +48,13 @@ impl Client {
             let (address, is_live) = (Some(address(&broker.host, broker.port)), !broker.is_fenced);
             (broker.broker_id.0, NodeStatus { address, is_live, ..NodeStatus::default() })
         });
-        let mut nodes: BTreeMap<_, _> = brokers.collect();
+        let mut nodes: BTreeMap<_, NodeStatus> = brokers.collect();
+        // The others may not have noticed yet that a node has died. Its successor takes no clients
+        // until they know, and DescribeQuorum then brings the node that is asked up to date.
+        for node in nodes.values_mut().filter(|node| node.is_live) {
+            node.is_live =
+                Connection::open(node.address.as_deref().unwrap_or_default()).await.is_ok();
+        }
 
         let log = describe_quorum_request::TopicData::default()
             .with_topic_name(text(QUORUM_TOPIC).into())
