@@ -106,6 +106,10 @@ class Broker(ABC):
         return [self.process.pid]
 
     @property
+    def data_dirs(self) -> list[Path]:
+        return [self.data_dir]
+
+    @property
     def addresses(self) -> dict[int, str]:
         """Of each node, by its id."""
         return {1: self.address}

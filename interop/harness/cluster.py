@@ -91,6 +91,10 @@ class Cluster(Broker):
         return json.loads(printed.stdout.splitlines()[-1])
 
     @property
+    def data_dirs(self) -> list[Path]:
+        return [node.data_dir for node in self.nodes.values()]
+
+    @property
     def addresses(self) -> dict[int, str]:
         return {id_: node.address for id_, node in self.nodes.items()}
 

@@ -70,7 +70,7 @@ def test_the_calls_that_consoles_and_connectors_begin_with(broker, timed_topic):
     assert {"DESCRIBE", "DESCRIBE_CONFIGS", "CREATE"} <= set(survey["allowed"])
     assert survey["features"].items() >= {"transaction.version": 2, "group.version": 1}.items()
     assert survey["settings"]["default.replication.factor"] == str(broker.REPLICAS)
-    assert survey["logDirs"] == [str(broker.data_dir)]
+    assert survey["logDirs"] in [[str(each)] for each in broker.data_dirs]
     internal = {name for name, is_internal in survey["internal"].items() if is_internal}
     assert internal == {"__consumer_offsets", "__transaction_state"}
     assert timed_topic in survey["internal"]

@@ -18,6 +18,8 @@ impl Log {
     pub fn truncate(&self, offset: Offset) -> Result<()> {
         let core = &self.core;
         let (mut upkeep, mut writer) = (core.upkeep.lock(), core.writer.lock());
+        // The cut forgets where the flushed end lies, and so which closed segments may have zeros.
+        core.end_runways()?;
         core.sync_to_end()?;
         let mut view = core.view.lock();
         let ends = view.ends();

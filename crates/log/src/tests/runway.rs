@@ -54,6 +54,17 @@ fn a_segment_that_is_closed_and_flushed_has_none_after_any_power_cut() {
 }
 
 #[test]
+fn a_segment_that_was_flushed_just_before_it_closed_has_none_after_a_truncation() {
+    let (rig, log) = open(Memory::new());
+    append(&rig, &log, 40);
+    checkpoint(&rig);
+    append(&rig, &log, 2);
+    assert_eq!((log.ends().flushed, rig.read(FIRST).len()), (Offset(40), 14 * STRIDE));
+    log.truncate(Offset(41)).unwrap();
+    assert_eq!(rig.after_power_cut(0).read(FIRST).len(), 40 * BATCH);
+}
+
+#[test]
 fn a_clean_stop_leaves_none_and_a_start_drops_those_of_a_crash_as_no_loss() {
     let (rig, log) = open(Memory::new());
     append(&rig, &log, 60);
