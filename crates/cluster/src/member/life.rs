@@ -121,8 +121,9 @@ impl Node {
             Purpose::Broker | Purpose::Follow(_) => {
                 // Until the broker serves, nobody would answer it.
                 let is_serving = !matches!(*self.phase.borrow(), Phase::Joining);
-                let stream = stream.into_std().ok().filter(|_| is_serving);
-                stream.map(|stream| guests.send((stream, hello)));
+                if let Some(stream) = stream.into_std().ok().filter(|_| is_serving) {
+                    let _ = guests.send((stream, hello));
+                }
             }
             Purpose::Control => {
                 let handle = |request| {
