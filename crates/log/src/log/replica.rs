@@ -103,8 +103,8 @@ impl Log {
         self.trim(offset).map(drop)
     }
 
-    /// Lets the high watermark of a [replicated](LogConfig::replicated) log rise to `offset`. It
-    /// never passes what is committed here, and never falls.
+    /// Lets the high watermark of a [replicated](crate::LogConfig::replicated) log rise to `offset`.
+    /// It never passes what is committed here, and never falls.
     pub fn set_high_watermark(&self, offset: Offset) {
         self.core.update(|view| view.replicated = offset.min(view.end.offset).max(view.replicated));
     }
