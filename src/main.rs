@@ -6,7 +6,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{bench, cluster, consume, dump, group, produce, repair, serve, topic, verify};
+use crate::cli::{
+    adopt, backup, bench, cluster, consume, dump, export, group, produce, repair, serve, topic,
+    verify,
+};
 
 /// Apache Kafka's log storage as one small, durable broker.
 #[derive(Parser)]
@@ -32,6 +35,12 @@ enum Command {
     Verify(verify::Args),
     /// Rebuild what is damaged in a data directory, and say which offsets are gone
     Repair(repair::Args),
+    /// Take over a stopped Kafka broker's log directory, in place
+    Adopt(adopt::Args),
+    /// Give all partitions and committed offsets to a stopped Kafka broker
+    Export(export::Args),
+    /// Copy a data directory, also while its broker runs, or bring an earlier copy up to date
+    Backup(backup::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +55,9 @@ fn main() -> ExitCode {
         Command::Dump(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Repair(args) => args.run(),
+        Command::Adopt(args) => args.run(),
+        Command::Export(args) => args.run(),
+        Command::Backup(args) => args.run(),
     };
     outcome.map_or_else(cli::Failure::report, |()| ExitCode::SUCCESS)
 }

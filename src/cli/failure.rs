@@ -60,7 +60,17 @@ impl From<io::Error> for Failure {
 
 impl From<chiplog_log::Error> for Failure {
     fn from(error: chiplog_log::Error) -> Self {
-        Self::new(error)
+        let is_locked = matches!(error, chiplog_log::Error::Locked(_));
+        Self::with_cure(error, is_locked.then_some("stop that first"))
+    }
+}
+
+impl From<chiplog_transfer::Error> for Failure {
+    fn from(error: chiplog_transfer::Error) -> Self {
+        match error {
+            chiplog_transfer::Error::Storage(error) => error.into(),
+            refused => Self::new(refused),
+        }
     }
 }
 
@@ -94,7 +104,9 @@ impl From<chiplog::Error> for Failure {
                 "stop what has that port, or pick another with --listen"
             }
             Listen { .. } => "give --listen an address of this machine, with a port above 1023",
-            Foreign(_) => "nothing was changed there; pick another with --data-dir",
+            Foreign(_) => {
+                "if it is Kafka's, take it over with `chiplog adopt`, or else pick another with --data-dir"
+            }
             Storage(Locked(_)) => "stop that one, or pick another directory with --data-dir",
             Storage(OtherNode { .. }) => {
                 "leave node.id out, or pick another directory with --data-dir"

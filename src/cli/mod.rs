@@ -1,9 +1,12 @@
 //! The commands: their arguments, their input and their output.
 
+pub mod adopt;
+pub mod backup;
 pub mod bench;
 pub mod cluster;
 pub mod consume;
 pub mod dump;
+pub mod export;
 mod failure;
 pub mod group;
 mod input;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+use chiplog_log::inspect::Progress;
 use chiplog_record::Escaped;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -20,6 +21,20 @@ pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> Strin
 pub fn progress_bar(total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}");
     style.map_or_else(|_| ProgressBar::hidden(), |style| ProgressBar::new(total).with_style(style))
+}
+
+/// Has `work` move a progress bar.
+pub fn with_progress<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
+    let bar = progress_bar(0);
+    let outcome = work(&|done, total| {
+        bar.update(|state| _ = (state.set_len(total), state.set_pos(done)));
+        // What comes next may be printed before the work is over.
+        if done == total {
+            bar.finish_and_clear();
+        }
+    });
+    bar.finish_and_clear();
+    outcome
 }
 
 pub struct Output {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use chiplog_log::inspect::{self, Change, Repaired};
 use serde_json::json;
 
-use super::output::{Output, counted};
-use super::verify::{offsets, print_finding, with_progress};
+use super::output::{Output, counted, with_progress};
+use super::verify::{offsets, print_finding};
 use super::{Failure, Result};
 
 #[derive(clap::Args)]
@@ -32,10 +32,7 @@ impl Args {
         let repaired = with_progress(|progress| {
             inspect::repair(&self.dir, self.dry_run, progress, &mut announce)
         });
-        let repaired = repaired.map_err(|error| match error {
-            chiplog_log::Error::Locked(_) => Failure::new(format!("{error}; stop that first")),
-            _ => error.into(),
-        })?;
+        let repaired = repaired?;
         let printed = printed.and_then(|()| self.print_totals(&repaired));
         match repaired.left.len() {
             0 => printed,

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_log::inspect::{self, Finding, Harm, Progress, Report};
+use chiplog_log::inspect::{self, Finding, Harm, Report};
 use serde_json::{Value, json};
 
-use super::output::{Output, counted, progress_bar};
+use super::output::{Output, counted, with_progress};
 use super::{Failure, Result};
 
 #[derive(clap::Args)]
@@ -48,19 +48,6 @@ impl Args {
         }
         Ok(out.flush()?)
     }
-}
-
-pub(super) fn with_progress<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
-    let bar = progress_bar(0);
-    let outcome = work(&|done, total| {
-        bar.update(|state| _ = (state.set_len(total), state.set_pos(done)));
-        // What comes next may be printed before the work is over.
-        if done == total {
-            bar.finish_and_clear();
-        }
-    });
-    bar.finish_and_clear();
-    outcome
 }
 
 pub(super) fn print_finding(out: &mut Output, finding: &Finding, as_json: bool) -> Result<()> {

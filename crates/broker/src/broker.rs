@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::thread::{self, JoinHandle};
 
+use chiplog_log::transfer::{ADOPTION, KRAFT};
 use chiplog_log::{ConfigError, LogName, Store};
+use chiplog_transfer::adopt::Takeover;
 use tokio::net::TcpSocket;
 use tokio::sync::{oneshot, watch};
 
@@ -44,6 +46,8 @@ pub enum Error {
     Runtime(io::Error),
     #[error("{0}")]
     Cluster(String),
+    #[error("{0}")]
+    Adoption(String),
 }
 
 /// A broker that is on its way. Await it under any runtime, or drop it to give up.
@@ -59,6 +63,15 @@ impl From<chiplog_cluster::Error> for Error {
         match error {
             chiplog_cluster::Error::Storage(error) => Self::Storage(error),
             other => Self::Cluster(other.to_string()),
+        }
+    }
+}
+
+impl From<chiplog_transfer::Error> for Error {
+    fn from(error: chiplog_transfer::Error) -> Self {
+        match error {
+            chiplog_transfer::Error::Storage(error) => Self::Storage(error),
+            refused => Self::Adoption(refused.to_string()),
         }
     }
 }
@@ -101,7 +114,9 @@ impl Broker {
             server::listen_early(&socket).map_err(cannot_listen(&listener.bind))?;
         }
 
+        let takeover = Takeover::begin(&settings.data_dir, settings.store.node_id)?;
         let store = Store::open_with(&settings.data_dir, settings.store_options())?;
+        takeover.map(|takeover| takeover.finish(&store)).transpose()?;
         let endpoint = node::endpoint(&settings, &listener, address);
         let (node, guests) = Node::open(settings, store.clone(), endpoint, peers)?;
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
@@ -169,10 +184,10 @@ pub(crate) fn cannot_listen(address: &Address) -> impl FnOnce(io::Error) -> Erro
 /// Without metadata, every partition there would look like a stray. Kafka's own log counts too. A
 /// node that has only lost its metadata gets it from the others.
 fn is_foreign(dir: &Path, has_peers: bool) -> bool {
-    let is_partition =
-        |name: &str| LogName::from_dir_name(name).is_some() || name == "__cluster_metadata-0";
+    let is_partition = |name: &str| LogName::from_dir_name(name).is_some() || name == KRAFT;
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
     let is_ours = chiplog_cluster::has_metadata(dir)
+        || Store::state_path(dir, ADOPTION).exists()
         || (has_peers && Store::state_path(dir, "ends").exists());
     !is_ours
         && entries.any(|entry| {

@@ -6,6 +6,7 @@ mod api;
 mod broker;
 mod connection;
 mod coordination;
+mod cuts;
 mod failure;
 mod node;
 mod reconcile;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use chiplog_cluster::peers::{Calls, Purpose};
-use chiplog_cluster::{Endpoint, Error, Guest, Member, NodeId, Options};
-use chiplog_log::{Durability, Store};
+use chiplog_cluster::{Configs, Endpoint, Error, Guest, Member, NodeId, Options};
+use chiplog_log::{ConfigError, Durability, LogConfig, Store};
 use chiplog_wire::Budget;
 use tokio::sync::{mpsc, watch};
 
@@ -96,6 +96,11 @@ impl Node {
 
     pub fn takes_writes(&self) -> bool {
         !self.is_leaving.load(Relaxed)
+    }
+
+    /// The settings of a topic that has these configs of its `own`.
+    pub fn log_config(&self, own: &Configs) -> Result<LogConfig, ConfigError> {
+        self.settings.log_config(&self.topics.load().metadata.configs_with(own))
     }
 
     /// The replication factor that is `set`, or else the default for a cluster of this size.

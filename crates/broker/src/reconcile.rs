@@ -110,8 +110,8 @@ impl Reconciler {
     }
 
     fn assume_roles(&mut self, before: &Metadata, metadata: &Metadata) {
-        let has_regrouped =
-            (&before.nodes, before.defaults) != (&metadata.nodes, metadata.defaults);
+        let has_regrouped = (&before.nodes, before.defaults, &before.configs)
+            != (&metadata.nodes, metadata.defaults, &metadata.configs);
         let is_same = |id, topic| before.topics.get(id).is_some_and(|old| Arc::ptr_eq(old, topic));
         let changed =
             metadata.topics.iter().filter(|(id, topic)| has_regrouped || !is_same(id, topic));
@@ -126,7 +126,8 @@ impl Reconciler {
             *local.is_sealed.lock() = true;
             if let Some(Ok(replica)) = local.opened.get().cloned() {
                 let configured = found.map_or(Ok(()), |(topic, placed)| {
-                    let config = configs.entry(id.topic).or_insert_with(|| config_of(node, topic));
+                    let config =
+                        configs.entry(id.topic).or_insert_with(|| config_of(node, metadata, topic));
                     replica.log().configure(for_partition(config.clone()?, placed))
                 });
                 if let Err(error) = replica.assume(metadata, now).and(configured) {
@@ -177,7 +178,11 @@ impl Reconciler {
             let Some((topic, placed)) = metadata.partition(id) else { continue };
             let planned = LogName::new(&topic.name, id.index).and_then(|name| {
                 is_replaced.then(|| self.make_way(id, &name)).transpose()?;
-                Ok((name, Some(id.topic), for_partition(config_of(&node, topic)?, placed)))
+                Ok((
+                    name,
+                    Some(id.topic),
+                    for_partition(config_of(&node, metadata, topic)?, placed),
+                ))
             });
             match planned {
                 Ok(planned) => _ = (ids.push(id), wanted.push(planned)),
@@ -267,7 +272,8 @@ impl Reconciler {
         Box::new(move || {
             let node = node.upgrade().ok_or(Code::NotLeaderOrFollower)?;
             let name = LogName::new(&topic.name, id.index)?;
-            let log = node.store.log_with(&name, Some(id.topic), config_of(&node, &topic)?);
+            let log =
+                node.store.log_with(&name, Some(id.topic), config_of(&node, &metadata, &topic)?);
             begin(&node, id, &name, log, &metadata)
         })
     }
@@ -323,8 +329,12 @@ fn clear(node: &Node, name: &LogName, metadata: &Metadata) -> Result<(), Error> 
     Ok(())
 }
 
-fn config_of(node: &Node, topic: &chiplog_cluster::Topic) -> Result<LogConfig, Error> {
-    let mut config = node.settings.log_config(&topic.configs)?;
+fn config_of(
+    node: &Node,
+    metadata: &Metadata,
+    topic: &chiplog_cluster::Topic,
+) -> Result<LogConfig, Error> {
+    let mut config = node.settings.log_config(&metadata.configs_with(&topic.configs))?;
     // Consumers must be able to commit, and transactions to end, on a full disk.
     config.essential = INTERNAL.contains(&&*topic.name);
     Ok(config)

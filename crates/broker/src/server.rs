@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use crate::broker::cannot_listen;
 use crate::node::Node;
 use crate::settings::Listener;
-use crate::{Error, connection, reconcile, replication};
+use crate::{Error, connection, cuts, reconcile, replication};
 
 /// How long connections get to finish when the broker stops.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -77,6 +77,7 @@ impl Server {
             Err(error) => return drop(ready.send(Err(error))),
         };
         tokio::spawn(node.clone().run_coordinators());
+        tokio::spawn(cuts::serve(node.clone()));
         let _ = ready.send(Ok(()));
         // Clients are served during the hand-over, and so learn where to go.
         let (closed, closing) = watch::channel(false);

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use chiplog_cluster::{Lease, Metadata, NodeId, PartitionId, Replica};
 use chiplog_coordinator::Catalog;
+pub(crate) use chiplog_coordinator::{INTERNAL, OFFSETS, TRANSACTIONS};
 use chiplog_log::{Error, LeaderEpoch, Log};
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
@@ -12,11 +13,6 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::failure::Failure;
-
-pub(crate) const OFFSETS: &str = "__consumer_offsets";
-pub(crate) const TRANSACTIONS: &str = "__transaction_state";
-/// The topics that Kafka keeps for its coordinators.
-pub(crate) const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
 
 #[derive(Default)]
 pub(crate) struct Topics {

@@ -24,9 +24,28 @@ use chiplog_wire::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
 pub use self::config::{Assignor, Config, Migration};
-pub use self::groups::{Commit, Committer, Groups, Joiner, Position, Refusal, Sender};
+pub use self::groups::{
+    Commit, Committer, Groups, Joiner, Position, Refusal, Sender, translate_offset,
+};
 pub use self::pattern::Pattern;
-pub use self::transactions::{Decision, Place, STATES, Transactions, Version};
+pub use self::transactions::{
+    Decision, Place, STATES, Transactions, Version, translate_transaction,
+};
+
+/// The topic that [`Groups`] are kept in.
+pub const OFFSETS: &str = "__consumer_offsets";
+/// The topic that [`Transactions`] are kept in.
+pub const TRANSACTIONS: &str = "__transaction_state";
+/// Both.
+pub const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
+/// Their configs. A group's record can have 100 MiB, and their segments are no smaller.
+pub const INTERNAL_CONFIGS: [(&str, &str); 5] = [
+    ("cleanup.policy", "compact"),
+    ("compression.type", "producer"),
+    ("durability", "synced"),
+    ("segment.bytes", "104857600"),
+    ("max.message.bytes", "104857600"),
+];
 
 /// The partition, of `count`, that a group or a transactional id belongs to: Java's
 /// `String.hashCode`, made positive.

@@ -47,6 +47,7 @@ pub(crate) struct Meta {
     pub node_id: i32,
     /// Older versions of Kafka wrote none.
     pub directory_id: Option<Id>,
+    pub is_from_zookeeper: bool,
     pub bytes: Vec<u8>,
 }
 
@@ -82,7 +83,8 @@ impl Meta {
         let text = format!(
             "version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n"
         );
-        Self { cluster_id, node_id, directory_id: Some(directory_id), bytes: text.into() }
+        let directory_id = Some(directory_id);
+        Self { cluster_id, node_id, directory_id, is_from_zookeeper: false, bytes: text.into() }
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
@@ -94,6 +96,7 @@ impl Meta {
             cluster_id: fields.remove("cluster.id")?,
             node_id,
             directory_id,
+            is_from_zookeeper: !fields.contains_key("node.id"),
             bytes: bytes.into(),
         })
     }

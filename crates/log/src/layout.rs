@@ -20,6 +20,9 @@ pub(crate) const TOPIC_ID: &str = "partition.metadata";
 pub(crate) const OWN: &str = "chiplog.";
 pub(crate) const ENDS: &str = "chiplog.ends";
 pub(crate) const RESERVE: &str = "chiplog.reserve";
+pub(crate) const ADOPTION: &str = "chiplog.adoption";
+pub(crate) const BACKUP: &str = "chiplog.backup";
+pub(crate) const SOCKET: &str = "chiplog.socket";
 pub(crate) const JOURNAL: [&str; 2] = ["chiplog.journal.0", "chiplog.journal.1"];
 
 pub(crate) const LOG: &str = "log";
@@ -120,8 +123,11 @@ pub(crate) fn is_journal_side(name: &str) -> bool {
 
 /// Whether a file of this name holds state of the store's owner.
 pub(crate) fn holds_state(name: &str) -> bool {
-    let is_stores = [ENDS, RESERVE].contains(&name) || name.starts_with("chiplog.journal");
-    name.starts_with(OWN) && !is_stores && !name.ends_with(".tmp")
+    let is_known = [ENDS, RESERVE, ADOPTION, BACKUP, SOCKET].contains(&name);
+    name.starts_with(OWN)
+        && !is_known
+        && !name.starts_with("chiplog.journal")
+        && !name.ends_with(".tmp")
 }
 
 /// The file in `dir` that is named after `offset`.

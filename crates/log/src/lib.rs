@@ -53,6 +53,8 @@ pub mod simulation;
 mod snapshot;
 mod space;
 mod store;
+#[doc(hidden)]
+pub mod transfer;
 
 #[cfg(test)]
 mod tests;

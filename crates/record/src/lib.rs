@@ -13,6 +13,7 @@ mod legacy;
 mod mend;
 mod numbers;
 mod record;
+mod rewrite;
 mod text;
 mod thinned;
 mod transaction;

@@ -92,6 +92,11 @@ impl<'a> Fields<'a> {
         Ok((version, Self { rest, flexible: version >= flexible }))
     }
 
+    /// For a struct in the compact encoding that does not begin with its version.
+    pub fn compact(rest: &'a [u8]) -> Self {
+        Self { rest, flexible: true }
+    }
+
     /// A number or an id.
     pub fn get<T: Fixed>(&mut self) -> Result<T> {
         T::take(&mut self.rest).ok_or(Unreadable)
@@ -132,7 +137,8 @@ impl<'a> Fields<'a> {
         (0..count).map(|_| tagged()).collect::<Result<_>>().map(Tags)
     }
 
-    fn varint(&mut self) -> Result<u32> {
+    /// An unsigned varint.
+    pub fn varint(&mut self) -> Result<u32> {
         take_varint(&mut self.rest).ok_or(Unreadable)
     }
 

@@ -38,6 +38,8 @@ pub mod configs {
 
     /// The value was set on the topic.
     pub const FROM_TOPIC: i8 = 1;
+    /// The value was set for the whole cluster.
+    pub const FROM_CLUSTER: i8 = 3;
     /// The value was set when the broker started.
     pub const FROM_BROKER: i8 = 4;
     /// The value was never set.

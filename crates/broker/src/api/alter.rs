@@ -14,15 +14,40 @@ use crate::failure::Failure;
 use crate::node::Node;
 use crate::topics::INTERNAL;
 
+/// What configs are set on. Those of the cluster go by the names of a broker's settings.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    Topic,
+    Cluster,
+}
+
+impl Scope {
+    /// The topic config that `name` stands for.
+    fn config(self, name: &str) -> Result<&str, Failure> {
+        // Elections must know how each node was started.
+        let is_meant = |s: &&Setting| s.broker_name == name && s.name != "durability";
+        match self {
+            Self::Topic => Ok(name),
+            Self::Cluster => Setting::ALL.iter().find(is_meant).map(|s| s.name).ok_or_else(|| {
+                Failure::new(
+                    Code::InvalidRequest,
+                    format!("{name} changes only when a broker starts"),
+                )
+            }),
+        }
+    }
+}
+
 pub(super) async fn alter_configs(
     Call { node, .. }: Call<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |index: usize, _: &Configs| {
+    let edit = |index: usize, scope, _: &Configs| {
         replacing(
-            &node.settings,
+            node,
+            scope,
             request.resources[index].configs.iter().map(|config| (&config.name, &config.value)),
         )
     };
@@ -45,8 +70,8 @@ pub(super) async fn incremental_alter_configs(
 ) -> IncrementalAlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |index: usize, present: &Configs| {
-        editing(&node.settings, present, &request.resources[index].configs)
+    let edit = |index: usize, scope, present: &Configs| {
+        editing(node, scope, present, &request.resources[index].configs)
     };
     let only_deletes = |index: usize| {
         request.resources[index].configs.iter().all(|c| c.config_operation == DELETE)
@@ -68,7 +93,7 @@ pub(super) async fn incremental_alter_configs(
 async fn alter(
     node: &Node,
     resources: &[(i8, &StrBytes)],
-    edit: impl Fn(usize, &Configs) -> Result<Configs, Failure>,
+    edit: impl Fn(usize, Scope, &Configs) -> Result<Configs, Failure>,
     only_deletes: impl Fn(usize) -> bool,
     dry_run: bool,
 ) -> Vec<Result<(), Failure>> {
@@ -80,7 +105,7 @@ async fn alter(
         }
         (TOPIC, name) => {
             let topic = &known.named(name)?.metadata;
-            let configs = edit(index, &topic.configs)?;
+            let configs = edit(index, Scope::Topic, &topic.configs)?;
             if INTERNAL.contains(&name.as_str()) {
                 check_internal_config(name, &node.settings.log_config(&configs)?)?;
             }
@@ -93,14 +118,24 @@ async fn alter(
                 (),
             ))
         }
+        (BROKER, name) if name.is_empty() => {
+            let before = known.metadata.configs.clone();
+            let after = edit(index, Scope::Cluster, &before)?;
+            for topic in known.iter() {
+                let mut configs = after.clone();
+                configs.extend(topic.metadata.configs.clone());
+                node.settings.log_config(&configs)?;
+            }
+            Ok(((before != after).then_some(Command::SetClusterConfigs { before, after }), ()))
+        }
         // Kafka's reassignment tool takes away throttles that were never set.
         (BROKER, _) if only_deletes(index) => Ok((None, ())),
         (BROKER, _) => Err(Failure::new(
             Code::InvalidRequest,
-            "a broker's settings change only when it starts; set the config on the topic",
+            "a broker's settings change only when it starts; set the config on the topic, or for the whole cluster",
         )),
         _ => {
-            Err(Failure::new(Code::InvalidRequest, "only topics have configs that can be changed"))
+            Err(Failure::new(Code::InvalidRequest, "only topics and the cluster have configs that can be changed"))
         }
     });
     topics::submit(node, plans.collect(), dry_run).await
@@ -108,18 +143,28 @@ async fn alter(
 
 /// The configs of a topic that is to have exactly those `given`.
 pub(super) fn replacing<'a>(
-    settings: &Settings,
+    node: &Node,
+    scope: Scope,
     given: impl Iterator<Item = (&'a StrBytes, &'a Option<StrBytes>)>,
 ) -> Result<Configs, Failure> {
     let null = |name: &str| Failure::new(Code::InvalidConfig, format!("{name} has a null value"));
     let configs = given.map(|(name, value)| {
-        Ok((name.to_string(), value.as_ref().ok_or_else(|| null(name))?.to_string()))
+        Ok((scope.config(name)?.into(), value.as_ref().ok_or_else(|| null(name))?.to_string()))
     });
-    Ok(settings.normalized(configs.collect::<Result<_, Failure>>()?)?)
+    checked(node, scope, configs.collect::<Result<_, Failure>>()?)
+}
+
+fn checked(node: &Node, scope: Scope, configs: Configs) -> Result<Configs, Failure> {
+    let configs = node.settings.normalized(configs)?;
+    if scope == Scope::Topic {
+        node.log_config(&configs)?;
+    }
+    Ok(configs)
 }
 
 fn editing(
-    settings: &Settings,
+    node: &Node,
+    scope: Scope,
     present: &Configs,
     changes: &[AlterableConfig],
 ) -> Result<Configs, Failure> {
@@ -131,31 +176,35 @@ fn editing(
     }
     let mut configs = present.clone();
     for AlterableConfig { name, config_operation, value, .. } in changes {
+        let name = match scope.config(name) {
+            // It cannot have been set.
+            Err(_) if *config_operation == DELETE => continue,
+            name => name?,
+        };
         let value = match (*config_operation, value) {
             (DELETE, _) => {
                 Settings::check_topic_config(name)?;
-                configs.remove(name.as_str());
+                configs.remove(name);
                 continue;
             }
             (SET, Some(value)) => value.to_string(),
             (operation @ (APPEND | SUBTRACT), Some(words)) => {
                 let list = Setting::named(name).filter(|setting| setting.kind == ValueKind::List);
-                let not_a_list = || {
-                    Failure::new(Code::InvalidConfig, format!("{} is not a list", name.as_str()))
-                };
-                let before = list.ok_or_else(not_a_list)?.get(&settings.log_config(present)?);
+                let not_a_list =
+                    || Failure::new(Code::InvalidConfig, format!("{name} is not a list"));
+                let before = list.ok_or_else(not_a_list)?.get(&node.log_config(present)?);
                 edit_list(&before, operation, words)
             }
             _ => {
                 return Err(Failure::new(
                     Code::InvalidRequest,
-                    format!("the change to {} needs a known operation and a value", name.as_str()),
+                    format!("the change to {name} needs a known operation and a value"),
                 ));
             }
         };
         configs.insert(name.to_string(), value);
     }
-    Ok(settings.normalized(configs)?)
+    checked(node, scope, configs)
 }
 
 fn edit_list(before: &str, operation: i8, words: &str) -> String {

@@ -2,7 +2,7 @@
 
 use chiplog_cluster::Configs;
 use chiplog_log::{LogName, Setting, ValueKind};
-use chiplog_wire::configs::{BROKER, FROM_BROKER, FROM_DEFAULT, FROM_TOPIC, TOPIC};
+use chiplog_wire::configs::{BROKER, FROM_BROKER, FROM_CLUSTER, FROM_DEFAULT, FROM_TOPIC, TOPIC};
 use chiplog_wire::messages::describe_configs_request::DescribeConfigsResource;
 use chiplog_wire::messages::describe_configs_response::*;
 use chiplog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
@@ -33,16 +33,19 @@ impl Described {
 
 /// For a topic with this replication `factor`.
 pub(super) fn of_topic(
-    settings: &Settings,
+    node: &Node,
     own: &Configs,
     factor: usize,
 ) -> impl Iterator<Item = Described> {
+    let (settings, metadata) = (&node.settings, node.topics.load().metadata.clone());
     let mut defaults = Settings::default().log;
     defaults.min_insync_replicas = factor as u32 / 2 + 1;
     let honoured = Setting::ALL.iter().map(move |setting| {
         let given = Settings::names_for(setting.name).any(|name| settings.is_given(name));
         let layers = [
             own.get(setting.name).map(|value| (setting.name, text(value), FROM_TOPIC)),
+            (metadata.configs.get(setting.name))
+                .map(|v| (setting.broker_name, text(v), FROM_CLUSTER)),
             given.then(|| (setting.broker_name, text(setting.get(&settings.log)), FROM_BROKER)),
             Some((setting.broker_name, text(setting.get(&defaults)), FROM_DEFAULT)),
         ];
@@ -65,6 +68,13 @@ pub(super) fn of_topic(
             synonyms,
         }
     }))
+}
+
+/// By the names of the broker's settings.
+fn topic_defaults(node: &Node, factor: u16) -> Vec<Described> {
+    let (none, names) = (Configs::new(), Setting::ALL.iter().map(|setting| setting.broker_name));
+    let configs = of_topic(node, &none, factor.into()).zip(names);
+    configs.map(|(config, name)| Described { name, ..config }).collect()
 }
 
 fn of_broker(node: &Node) -> Vec<Described> {
@@ -94,17 +104,11 @@ fn of_broker(node: &Node) -> Vec<Described> {
         };
         plain(key.name, key.kind, key.doc, value)
     }));
-    let (none, names) = (Configs::new(), Setting::ALL.iter().map(|setting| setting.broker_name));
-    described.extend(
-        of_topic(settings, &none, factor.into())
-            .zip(names)
-            .map(|(config, name)| Described { name, ..config }),
-    );
+    described.extend(topic_defaults(node, factor));
     // Tools read the retention in hours when they find no finer setting.
-    let hours = settings
-        .log
-        .retention
-        .map_or(-1, |span| (span.as_secs() / 3600).min(i32::MAX as u64) as i64);
+    let hours =
+        (node.log_config(&Configs::new()).map_or(settings.log.retention, |log| log.retention))
+            .map_or(-1, |span| (span.as_secs() / 3600).min(i32::MAX as u64) as i64);
     described.push(plain(
         "log.retention.hours",
         ValueKind::Int,
@@ -149,14 +153,14 @@ pub(super) async fn describe_configs(
         let wanted =
             |config: &Described| keys.is_empty() || keys.iter().any(|key| key == config.name);
         let configs = described.into_iter().flatten().filter(wanted);
+        let is_of_one_broker =
+            resource.resource_type == BROKER && !resource.resource_name.is_empty();
         DescribeConfigsResult::default()
             .with_error_code(code)
             .with_error_message(message)
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone())
-            .with_configs(
-                configs.map(|config| entry(config, resource.resource_type == BROKER)).collect(),
-            )
+            .with_configs(configs.map(|config| entry(config, is_of_one_broker)).collect())
     });
     DescribeConfigsResponse::default().with_results(results.collect())
 }
@@ -167,11 +171,13 @@ fn describe(node: &Node, resource: &DescribeConfigsResource) -> Result<Vec<Descr
         TOPIC => {
             LogName::new(name, 0)?;
             let topic = node.topics.load().named(name)?.metadata.clone();
-            Ok(of_topic(&node.settings, &topic.configs, topic.partitions[0].replication_factor())
-                .collect())
+            Ok(of_topic(node, &topic.configs, topic.partitions[0].replication_factor()).collect())
         }
-        // No name asks for what has been set on all brokers while they run, and nothing can be.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        // No name asks for what has been set for the whole cluster.
+        BROKER if name.is_empty() => {
+            let all = topic_defaults(node, 1).into_iter();
+            Ok(all.filter(|config| config.source() == FROM_CLUSTER).collect())
+        }
         BROKER if name.parse() == Ok(node.id.0) => Ok(of_broker(node)),
         BROKER => Err(Failure::new(Code::InvalidRequest, format!("this is broker {}", node.id.0))),
         _ => Err(Failure::new(Code::InvalidRequest, "only topics and brokers have configs")),

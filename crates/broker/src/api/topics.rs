@@ -63,7 +63,7 @@ pub(super) async fn create_topics(
             .with_num_partitions(partitions as i32)
             .with_replication_factor(factor as i16)
             .with_configs(Some(
-                configs::of_topic(&node.settings, &created.configs, factor).map(entry).collect(),
+                configs::of_topic(node, &created.configs, factor).map(entry).collect(),
             ))
     });
     CreateTopicsResponse::default().with_topics(results.collect())
@@ -143,10 +143,8 @@ fn plan(node: &Node, topic: &CreatableTopic) -> Result<Created, Failure> {
             "another topic differs only in case, which this disk ignores",
         ));
     }
-    let configs = alter::replacing(
-        &node.settings,
-        topic.configs.iter().map(|config| (&config.name, &config.value)),
-    )?;
+    let given = topic.configs.iter().map(|config| (&config.name, &config.value));
+    let configs = alter::replacing(node, alter::Scope::Topic, given)?;
     Ok(Created { id: Id::random(), layout: layout(node, topic)?, configs })
 }
 

@@ -60,6 +60,9 @@ pub(crate) trait Kept: Shard {
 
     fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>>;
     fn keeping(settings: &Settings) -> &Keeping;
+    fn may_expire(_: &Node) -> bool {
+        true
+    }
     /// Starts what it needs besides its timers.
     fn start(_: &Arc<Node>, _: &Arc<Slot<Self>>) {}
 }
@@ -73,6 +76,12 @@ impl Kept for Groups {
 
     fn keeping(settings: &Settings) -> &Keeping {
         &settings.groups
+    }
+
+    /// Kafka may have kept offsets for longer, so those that were adopted count from then.
+    fn may_expire(node: &Node) -> bool {
+        let began = node.topics.load().metadata.origin.map_or(0, |origin| origin.time);
+        Timestamp(began).plus(node.settings.limits.offset_retention) <= Timestamp::now()
     }
 }
 

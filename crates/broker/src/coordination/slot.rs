@@ -219,7 +219,7 @@ impl<S: Kept> Slot<S> {
             let expiry = *next_expiry.get_or_insert(now.plus(interval));
             let ticked = self.run(&node, |shard, effects| {
                 shard.tick(effects);
-                if expires {
+                if expires && S::may_expire(&node) {
                     shard.expire(effects);
                 }
                 shard.next_deadline()

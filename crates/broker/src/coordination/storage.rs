@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chiplog_cluster::{Command, Layout, Refusal};
-use chiplog_coordinator::{Incarnation, Record, Shard};
+use chiplog_coordinator::{INTERNAL_CONFIGS, Incarnation, Record, Shard};
 use chiplog_log::{
     Cleanup, Durability, End, Error, Fetch, Id, Log, LogConfig, Patience, Sequencing, Timestamp,
 };
@@ -38,15 +38,7 @@ pub(crate) fn check_internal_config(topic: &str, config: &LogConfig) -> Result<(
 }
 
 pub(super) async fn create_topic(node: &Node, name: &str, keeping: &Keeping) -> Result<(), Code> {
-    let size = LARGEST_BATCH.to_string();
-    let configs = [
-        ("cleanup.policy", "compact"),
-        ("compression.type", "producer"),
-        ("durability", "synced"),
-        ("segment.bytes", &size),
-        ("max.message.bytes", &size),
-    ];
-    let configs = configs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let configs = INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())).into();
     let layout = Layout::Even {
         partitions: keeping.partitions,
         replicas: node.factor_or_default(keeping.factor),

@@ -23,14 +23,21 @@ const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Contents {
+pub(super) struct Contents {
     vote: Option<Vote<Voter>>,
-    purged: Option<LogId<Voter>>,
-    entries: VecDeque<Entry<Types>>,
+    pub purged: Option<LogId<Voter>>,
+    pub entries: VecDeque<Entry<Types>>,
     /// The runs in this directory that the cluster may have as the node's latest.
     runs: Vec<Run>,
     /// The last run that was stopped in good order.
     stopped: Option<Run>,
+}
+
+impl Contents {
+    /// A log with nothing after what a snapshot covers.
+    pub fn after(purged: Option<LogId<Voter>>, vote: Vote<Voter>) -> Self {
+        Self { vote: Some(vote), purged, ..Self::default() }
+    }
 }
 
 /// Told once all that came before it is on stable storage.

@@ -14,7 +14,9 @@ pub(super) const STATE: &str = "metadata";
 const RETRY: std::time::Duration = std::time::Duration::from_millis(500);
 
 type Snapshot = openraft::Snapshot<Types>;
-type Meta = openraft::SnapshotMeta<Voter, String>;
+pub(super) type Meta = openraft::SnapshotMeta<Voter, String>;
+/// What the file holds, unless that is `null`.
+pub(super) type Saved = (Meta, Arc<Metadata>);
 
 /// The metadata as far as this node has applied it.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +39,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub fn open(store: &Store, applied: watch::Sender<Applied>) -> Result<Self, Error> {
-        let stored: Option<(Meta, Arc<Metadata>)> = read(store, STATE)?.flatten();
+        let stored: Option<Saved> = read(store, STATE)?.flatten();
         let saved =
             stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot: Box::new(snapshot) });
         let ((meta, metadata), saved) = (stored.unwrap_or_default(), Arc::new(Mutex::new(saved)));

@@ -6,10 +6,12 @@
 mod log;
 mod machine;
 mod network;
+mod offline;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use chiplog_log::{Error, Id, Store};
@@ -22,6 +24,7 @@ pub(crate) use self::log::LogStore;
 pub use self::machine::Applied;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::{Message, Network};
+pub use self::offline::{read_metadata, seed};
 use crate::{Command, Metadata, NodeId, Outcome, Refusal, Timing};
 
 /// The format of both files.
@@ -109,13 +112,22 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
 }
 
 fn read<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>, Error> {
-    let parse = |json: Vec<u8>| {
-        serde_json::from_slice(&json).map_err(|error| Error::Malformed {
-            path: Store::state_path(store.dir(), name),
-            reason: error.to_string(),
-        })
-    };
-    store.read_state(name, FORMAT)?.map(parse).transpose()
+    parse(store.dir(), name, store.read_state(name, FORMAT)?)
+}
+
+fn parse<T: DeserializeOwned>(
+    dir: &Path,
+    name: &str,
+    json: Option<Vec<u8>>,
+) -> Result<Option<T>, Error> {
+    json.map(|json| serde_json::from_slice(&json)).transpose().map_err(|error| Error::Malformed {
+        path: Store::state_path(dir, name),
+        reason: error.to_string(),
+    })
+}
+
+fn missing(dir: &Path, name: &str) -> Error {
+    Error::Malformed { path: Store::state_path(dir, name), reason: "it is missing".into() }
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
@@ -123,7 +135,7 @@ pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// Whether `dir` has a broker's metadata. This touches nothing.
-pub fn has_metadata(dir: &std::path::Path) -> bool {
+pub fn has_metadata(dir: &Path) -> bool {
     [log::STATE, machine::STATE].iter().any(|name| Store::state_path(dir, name).exists())
 }
 
@@ -139,9 +151,8 @@ pub(crate) fn open(
     store: &Store,
     applied: &watch::Sender<Applied>,
 ) -> Result<Option<(LogStore, Machine)>, Error> {
-    let path = |name| Store::state_path(store.dir(), name);
-    let missing = |name| Error::Malformed { path: path(name), reason: "it is missing".into() };
-    if !path(log::STATE).exists() {
+    let missing = |name| missing(store.dir(), name);
+    if !Store::state_path(store.dir(), log::STATE).exists() {
         let is_new = !has_metadata(store.dir()) && store.log_names().is_empty();
         return if is_new { Ok(None) } else { Err(missing(log::STATE)) };
     }

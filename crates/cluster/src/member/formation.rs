@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chiplog_log::Id;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
@@ -44,6 +45,16 @@ impl Node {
     /// One with partitions is never blank, or founding a cluster would make them strays.
     pub(super) fn is_blank(&self) -> bool {
         self.log.is_empty() && self.applied.borrow().index == 0 && self.store.log_names().is_empty()
+    }
+
+    /// Tells other nodes from now on which cluster this one belongs to.
+    pub(super) fn enter(&self) {
+        self.calls.peers.enter(self.store.cluster_id(), self.origin());
+    }
+
+    fn origin(&self) -> Option<Id> {
+        let has_metadata = !self.log.is_empty() || self.applied.borrow().index > 0;
+        has_metadata.then(|| self.metadata().origin.map_or(Id([0; 16]), |origin| origin.directory))
     }
 
     fn others(&self) -> impl Iterator<Item = NodeId> {
@@ -99,6 +110,14 @@ impl Node {
                     self.store.dir()
                 )));
             }
+            let other = found.iter().find(|hello| hello.has_other_origin(self.origin()));
+            if let Some(other) = other.filter(|_| self.voters().len() == 1) {
+                return Err(Error::CannotJoin(format!(
+                    "{:?} was adopted or restored apart from node {}; a cluster grows from one directory, and other nodes join with empty ones",
+                    self.store.dir(),
+                    other.voter.node
+                )));
+            }
             return Ok(None);
         }
 
@@ -125,7 +144,7 @@ impl Node {
                 ));
             }
         }
-        self.calls.peers.enter(self.store.cluster_id());
+        self.enter();
         Ok(None)
     }
 

@@ -93,7 +93,7 @@ impl Node {
             regrouping: Default::default(),
         };
         if !node.is_blank() {
-            node.calls.peers.enter(node.store.cluster_id());
+            node.enter();
         }
         Ok(Arc::new(node))
     }

@@ -107,6 +107,7 @@ impl Node {
             match registered.await {
                 Ok((index, was_clean)) => {
                     self.apply(index).await;
+                    self.enter();
                     self.phase.send_replace(Phase::Registered(run));
                     self.settle(index).await;
                     return Ok((run, was_clean));

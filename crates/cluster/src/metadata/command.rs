@@ -24,6 +24,8 @@ pub enum Command {
     CreateTopic { name: String, id: Id, layout: Layout, configs: Configs },
     /// Replaces a topic's configs, if they are still as they were `before`.
     SetConfigs { id: Id, before: Configs, after: Configs },
+    /// The same for the configs of the whole cluster.
+    SetClusterConfigs { before: Configs, after: Configs },
     /// Adds partitions to a topic, so that it has this many. The new ones may come with their nodes.
     Grow { id: Id, partitions: u32, replicas: Option<Vec<Vec<NodeId>>> },
     /// Removes a topic, and remembers that its directories must go.

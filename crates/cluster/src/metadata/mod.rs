@@ -4,6 +4,7 @@ mod command;
 mod nodes;
 mod partition;
 mod placement;
+mod seed;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -18,6 +19,7 @@ pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration,
 pub use self::nodes::{Defaults, Endpoint, Node, NodeId, Nodes, Run, Standing};
 use self::partition::Rules;
 pub use self::partition::{Move, Partition, PartitionId, Reach};
+pub use self::seed::Origin;
 pub use self::topics::{Configs, MAX_PARTITIONS, Topic};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -31,10 +33,14 @@ pub struct Metadata {
     pub removed: BTreeSet<NodeId>,
     /// Those of the node that started last.
     pub defaults: Defaults,
+    /// The topic configs that hold for every topic which lacks its own. They beat the nodes' settings.
+    pub configs: Configs,
     /// By id.
     pub topics: BTreeMap<Id, Arc<Topic>>,
     /// Deleted topics, each with the nodes that may still have directories of it.
     pub deleted: BTreeMap<Id, BTreeSet<NodeId>>,
+    /// Set if the cluster began with data.
+    pub origin: Option<Origin>,
     next_producer_id: i64,
 }
 
@@ -46,6 +52,9 @@ impl Metadata {
                 self.create_topic(name, id, layout, configs)?
             }
             Command::SetConfigs { id, before, after } => self.set_configs(id, &before, after)?,
+            Command::SetClusterConfigs { before, after } => {
+                self.set_cluster_configs(&before, after)?
+            }
             Command::Grow { id, partitions, replicas } => self.grow(id, partitions, replicas)?,
             Command::DeleteTopic(id) => self.delete_topic(id)?,
             Command::FinishDeletions { node, topics } => {
@@ -81,12 +90,13 @@ impl Metadata {
 
     /// How many replicas must be in sync for the partition's high watermark to move.
     pub fn min_in_sync(&self, topic: &Topic, partition: &Partition) -> usize {
-        Rules::new(&self.nodes, self.defaults, topic).min_in_sync(partition.replication_factor())
+        let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
+        rules.min_in_sync(partition.replication_factor())
     }
 
     fn change(&mut self, id: PartitionId, change: Change) -> Result<(), Refusal> {
         let topic = self.topics.get_mut(&id.topic).ok_or(Refusal::Unknown)?;
-        let rules = Rules::new(&self.nodes, self.defaults, topic);
+        let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
         let mut partition =
             topic.partitions.get(id.index as usize).ok_or(Refusal::Unknown)?.clone();
         partition.change(change, &rules)?;
@@ -104,7 +114,7 @@ impl Metadata {
         mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),
     ) {
         for (&id, topic) in self.topics.iter_mut().filter(|(id, _)| wanted(id)) {
-            let rules = Rules::new(&self.nodes, self.defaults, topic);
+            let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
             for index in 0..topic.partitions.len() {
                 let mut partition = topic.partitions[index].clone();
                 edit(PartitionId { topic: id, index: index as u32 }, topic, &mut partition);

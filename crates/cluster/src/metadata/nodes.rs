@@ -183,6 +183,8 @@ impl Metadata {
             return Err(Refusal::Stale);
         }
         let returns = std::mem::replace(&mut node.standing, new) != new && new == Standing::Live;
+        let live = self.nodes.0.keys().copied().filter(|&node| self.nodes.is_live(node));
+        let (live, mut turn) = (Vec::from_iter(live), 0);
         self.revise(
             |_| true,
             |_, _, partition| {
@@ -190,6 +192,7 @@ impl Metadata {
                 if returns && partition.copying.contains(&id) && partition.leader.is_some() {
                     partition.epoch += 1;
                 }
+                partition.regrow(&live, &mut turn);
             },
         );
         Ok(())

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use chiplog_log::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Defaults, NodeId, Nodes, Refusal, Run, Topic};
+use super::{Change, Configs, Defaults, NodeId, Nodes, Refusal, Run, Topic};
 use crate::sabotage::{Rule, is_broken};
 
 /// Names a partition for good, whatever topics come and go.
@@ -52,9 +52,16 @@ pub struct Partition {
     pub copying: Vec<NodeId>,
     /// Whether it has ever had more than one replica, so that its log may have been a follower's.
     pub shared: bool,
+    /// How many replicas it had where it came from, until it is first moved. Otherwise 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub wanted: usize,
     /// The move that is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moving: Option<Box<Move>>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// A reassignment.
@@ -81,9 +88,10 @@ pub(super) struct Rules<'a> {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(nodes: &'a Nodes, defaults: Defaults, topic: &Topic) -> Self {
-        let min_in_sync = topic.configs.get("min.insync.replicas").and_then(|n| n.parse().ok());
-        let unclean = topic.configs.get("unclean.leader.election.enable");
+    pub fn new(nodes: &'a Nodes, defaults: Defaults, cluster: &Configs, topic: &Topic) -> Self {
+        let config = |name| topic.configs.get(name).or(cluster.get(name));
+        let min_in_sync = config("min.insync.replicas").and_then(|n| n.parse().ok());
+        let unclean = config("unclean.leader.election.enable");
         Self {
             nodes,
             min_in_sync: min_in_sync.or(defaults.min_in_sync),
@@ -196,14 +204,14 @@ impl Partition {
         Ok(())
     }
 
-    fn begin_move(&mut self, to: Vec<NodeId>) -> Result<(), Refusal> {
+    pub(super) fn begin_move(&mut self, to: Vec<NodeId>) -> Result<(), Refusal> {
         let from = self.moving.as_ref().map_or(&self.replicas, |moving| &moving.from).clone();
         let leaving = from.iter().filter(|node| !to.contains(node));
         let both: Vec<_> = to.iter().chain(leaving).copied().collect();
         self.check_kept(&both)?;
         let added: Vec<_> = both.iter().filter(|node| !self.replicas.contains(node)).collect();
         self.epoch += i32::from(!added.is_empty());
-        self.shared |= both.len() > 1;
+        (self.shared, self.wanted) = (self.shared || both.len() > 1, 0);
         self.copying.extend(added);
         self.end_move(both);
         self.moving = Some(Box::new(Move { from, to }));

@@ -47,6 +47,10 @@ impl Durability {
 }
 
 impl Topic {
+    pub(super) fn new(name: String, id: Id, configs: Configs, partitions: Vec<Partition>) -> Self {
+        Self { name, id, weakest: Durability::of(&configs), configs, partitions }
+    }
+
     /// Whether a node may have vouched for records of it that it had not synced.
     pub(super) fn may_have_cached(&self, node_caches: bool) -> bool {
         match self.weakest {
@@ -58,6 +62,11 @@ impl Topic {
 }
 
 impl Metadata {
+    /// The configs that hold for a topic which has its `own`.
+    pub fn configs_with(&self, own: &Configs) -> Configs {
+        self.configs.iter().chain(own).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     pub(super) fn create_topic(
         &mut self,
         name: String,
@@ -69,9 +78,7 @@ impl Metadata {
             return Ok(());
         }
         self.check_name(&name)?;
-        let (partitions, weakest) = (self.lay_out(layout)?, Durability::of(&configs));
-        self.topics.insert(id, Arc::new(Topic { name, id, configs, partitions, weakest }));
-        Ok(())
+        self.lay_out(layout).map(|partitions| self.add(name, id, configs, partitions))
     }
 
     pub(super) fn set_configs(
@@ -87,6 +94,19 @@ impl Metadata {
         let topic = Arc::make_mut(topic);
         (topic.weakest, topic.configs) = (topic.weakest.min(Durability::of(&after)), after);
         self.revise(|other| *other == id, |_, _, _| ());
+        Ok(())
+    }
+
+    pub(super) fn set_cluster_configs(
+        &mut self,
+        before: &Configs,
+        after: Configs,
+    ) -> Result<(), Refusal> {
+        if ![before, &after].contains(&&self.configs) {
+            return Err(Refusal::Stale);
+        }
+        self.configs = after;
+        self.revise(|_| true, |_, _, _| ());
         Ok(())
     }
 

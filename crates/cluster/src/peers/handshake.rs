@@ -33,6 +33,8 @@ pub struct Hello {
     pub purpose: Purpose,
     /// None while it is blank.
     pub(crate) cluster: Option<String>,
+    /// The directory that its cluster began with, or zeros. None until it has metadata.
+    pub(crate) origin: Option<Id>,
     pub(crate) address: String,
     pub(crate) listed: BTreeSet<NodeId>,
 }
@@ -65,9 +67,15 @@ impl Hello {
             voter,
             purpose: Purpose::Probe,
             cluster: None,
+            origin: None,
             address: listed.get(&voter.node).cloned().unwrap_or_default(),
             listed: listed.keys().copied().collect(),
         }
+    }
+
+    /// Whether its cluster is another than that with this `origin`, whatever their ids.
+    pub(crate) fn has_other_origin(&self, origin: Option<Id>) -> bool {
+        self.origin.zip(origin).is_some_and(|(its, ours)| its != ours)
     }
 }
 
@@ -135,6 +143,9 @@ fn check(mine: &Hello, theirs: &Hello, side: Side) -> Result<(), String> {
         (Side::Caller(_, Purpose::Probe), _) => Ok(()),
         (_, Some((ours, their))) if ours != their => {
             Err(format!("it belongs to cluster {}, and this is {ours}", Escaped(their)))
+        }
+        _ if theirs.has_other_origin(mine.origin) => {
+            Err("it was adopted or restored apart from this node".into())
         }
         _ => Ok(()),
     }

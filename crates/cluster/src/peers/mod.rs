@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use chiplog_log::Id;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -41,8 +42,9 @@ impl Peers {
         Self { secret, patience, me, addresses, complaints: Mutex::default() }
     }
 
-    pub(crate) fn enter(&self, cluster: String) {
-        self.me.lock().cluster = Some(cluster);
+    pub(crate) fn enter(&self, cluster: String, origin: Option<Id>) {
+        let mut me = self.me.lock();
+        (me.cluster, me.origin) = (Some(cluster), origin);
     }
 
     /// An address that is used unless another is known.

@@ -125,6 +125,19 @@ pub(super) fn parse_group(bytes: &[u8], now: Timestamp) -> Result<Classic, Unrea
     Ok(Classic::restored(protocol_type, generation, protocol, leader, since, members))
 }
 
+/// The value of a committed offset for another cluster, which has other topic ids and leader
+/// epochs. `translate` is told the topic and the partition, and changes both. `None` for other records.
+pub fn translate_offset(
+    key: &[u8],
+    value: &[u8],
+    translate: impl FnOnce(&str, i32, &mut Option<Uuid>, &mut i32),
+) -> Option<Vec<u8>> {
+    let (_, Key::Offset(topic, partition)) = parse_key(key).ok()?? else { return None };
+    let (before, mut after) = (parse_offset(value).ok()?, parse_offset(value).ok()?);
+    translate(&topic, partition, &mut after.topic_id, &mut after.position.leader_epoch);
+    (after != before).then(|| offset_value(&after))
+}
+
 fn versioned(bytes: &[u8]) -> Result<(i16, Fields<'_>), Unreadable> {
     Some(Fields::versioned(bytes, FLEXIBLE)?)
         .filter(|(version, _)| *version <= FLEXIBLE)

@@ -16,6 +16,7 @@ use chiplog_wire::Code;
 use self::classic::{Classic, State};
 use self::consumer::Consumers;
 use self::format::Key;
+pub use self::format::translate_offset;
 use self::ledger::Ledger;
 pub use self::ledger::Position;
 pub use self::offsets::{Commit, Committer};

@@ -96,3 +96,19 @@ pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, Unreadabl
         },
     }))
 }
+
+/// The value of a transactional id for another cluster, in which producers have other numbers.
+/// `None` for other records.
+pub fn translate_transaction(
+    key: &[u8],
+    bytes: &[u8],
+    renumber: impl Fn(ProducerId) -> ProducerId,
+) -> Option<Vec<u8>> {
+    parse_key(key).ok()??;
+    let mut transaction = parse_value(bytes).ok()??;
+    let Transaction { producer, previous_id, next_id, .. } = &mut transaction;
+    for id in [&mut producer.id].into_iter().chain(previous_id).chain(next_id) {
+        *id = renumber(*id);
+    }
+    Some(value(&transaction))
+}

@@ -21,6 +21,7 @@ use chiplog_wire::Code;
 
 pub use self::describe::STATES;
 pub use self::end::Decision;
+pub use self::format::translate_transaction;
 use crate::agenda::Agenda;
 use crate::{Effects, Incarnation, MAX_ID_BYTES, Shard, Unreadable, millis};
 

@@ -91,11 +91,7 @@ pub(crate) struct Stored {
 impl Stored {
     /// Reads the directory that has these `entries`, and changes nothing.
     pub fn read(disk: &Disk, dir: &Path, entries: &[Entry]) -> Result<Self> {
-        let subdirs = entries.iter().filter(|entry| entry.is_dir);
-        let mut names: Vec<_> =
-            subdirs.filter_map(|entry| LogName::from_dir_name(&entry.name)).collect();
-        names.sort();
-        let mut flaws = Vec::new();
+        let (names, mut flaws) = (log_names(entries), Vec::new());
         let own = Table::read(disk, dir, &mut flaws)?;
         let states = entries.iter().filter(|entry| layout::holds_state(&entry.name));
         // None of those is written before the table.
@@ -126,6 +122,21 @@ impl Stored {
         }
         Ok(Self { table, is_own, was_clean, names, vanished: Vec::new(), flaws })
     }
+
+    /// The same by Kafka's files alone.
+    pub fn by_kafka(disk: &Disk, dir: &Path, entries: &[Entry]) -> Result<Self> {
+        let (names, mut flaws) = (log_names(entries), Vec::new());
+        let table = Table { logs: text::load(disk, dir, &names, &mut flaws)?, ..Table::default() };
+        let was_clean = entries.iter().any(|entry| entry.name == layout::CLEAN_MARKER);
+        Ok(Self { table, is_own: false, was_clean, names, vanished: Vec::new(), flaws })
+    }
+}
+
+fn log_names(entries: &[Entry]) -> Vec<LogName> {
+    let subdirs = entries.iter().filter(|entry| entry.is_dir);
+    let mut names: Vec<_> = subdirs.filter_map(|e| LogName::from_dir_name(&e.name)).collect();
+    names.sort();
+    names
 }
 
 impl Table {
@@ -149,7 +160,7 @@ impl Table {
         Ok(table)
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![self.closed.into()];
         out.put_u64(self.lap);
         out.put_u64(self.next_generation);
@@ -175,7 +186,7 @@ impl Table {
         out
     }
 
-    fn decode(mut rest: &[u8]) -> Option<Self> {
+    pub fn decode(mut rest: &[u8]) -> Option<Self> {
         let mut table = Self {
             closed: rest.array()? == [1],
             lap: rest.counter()?,

@@ -36,7 +36,7 @@ pub(crate) fn encode(lines: impl ExactSizeIterator<Item = String>) -> String {
 
 /// The offset checkpoints of a data directory, each with what it says of a log.
 #[allow(clippy::type_complexity, reason = "it is a table")]
-pub(super) const FILES: [(&str, fn(&Recorded) -> Option<Offset>, fn(&mut Recorded, Offset)); 4] = [
+pub(crate) const FILES: [(&str, fn(&Recorded) -> Option<Offset>, fn(&mut Recorded, Offset)); 4] = [
     (layout::RECOVERY_POINTS, |log| log.flushed, |log, at| log.flushed = Some(at)),
     // Kafka leaves out a start that is the first segment's base. But an older file may have
     // survived its deletion, and its records would then come back.
@@ -54,7 +54,7 @@ pub(super) const FILES: [(&str, fn(&Recorded) -> Option<Offset>, fn(&mut Recorde
 ];
 
 /// What each of the [`FILES`] should hold.
-pub(super) fn render(logs: &Logs) -> [String; 4] {
+pub(crate) fn render(logs: &Logs) -> [String; 4] {
     FILES.map(|(_, get, _)| {
         let line = |(name, log): (&LogName, _)| {
             Some(format!("{} {} {}", name.topic(), name.partition(), get(log)?))

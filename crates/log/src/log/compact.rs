@@ -28,7 +28,7 @@ pub(crate) struct Compacted {
 impl Core {
     /// How much of the log is dirty, if a pass is due.
     pub(crate) fn compaction_due(self: &Arc<Self>) -> Result<Option<f64>> {
-        if !self.home.config.load().cleanup.compact {
+        if !self.home.config.load().cleanup.compact || self.is_pinned() {
             return Ok(None);
         }
         if self.surveying(Survey::is_roll_overdue)? {
@@ -184,6 +184,7 @@ impl Core {
         if !config.cleanup.compact
             || config.min_compaction_lag > planned.min_compaction_lag
             || is_held_back
+            || self.is_pinned()
         {
             // To this pass the log is as good as closed, which is no failure to report.
             return Err(Error::Closed(self.home.name.clone()));

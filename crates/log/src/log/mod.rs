@@ -5,7 +5,7 @@
 //! | Lock | Held by | For |
 //! |---|---|---|
 //! | `upkeep` | flush, truncation, retention, a swap, closing | as long as the disk takes |
-//! | `writer` | one append | one write to the page cache |
+//! | `writer` | one append, or a cut | one write to the page cache |
 //! | `view` | everyone | a few loads and stores, never I/O |
 
 mod append;
@@ -15,6 +15,7 @@ mod compact;
 mod flush;
 mod inventory;
 mod open;
+mod pin;
 mod read;
 mod reader;
 mod recovery;
@@ -33,7 +34,7 @@ mod wait;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use event_listener::Event;
 use parking_lot::Mutex;
@@ -45,6 +46,7 @@ pub(crate) use commit::Pending;
 pub(crate) use compact::{Allowance, Compacted};
 use flush::Upkeep;
 pub(crate) use inventory::Inventory;
+pub(crate) use pin::Pinned;
 pub use read::{Fetch, Fetched, Found};
 pub use reader::{Reader, Start};
 pub use recovery::Cut;
@@ -86,6 +88,8 @@ pub(crate) struct Core {
     appended: Event,
     /// Any other end moved, or the log stopped.
     settled: Event,
+    /// How many backups need its segments to stay.
+    pins: AtomicUsize,
     commit_requested: AtomicBool,
     commit_scheduled: AtomicBool,
     flush_requested: AtomicBool,

@@ -125,6 +125,7 @@ impl Core {
             trouble: Mutex::default(),
             appended: Default::default(),
             settled: Default::default(),
+            pins: 0.into(),
             commit_requested: false.into(),
             commit_scheduled: false.into(),
             flush_requested: false.into(),

@@ -73,7 +73,9 @@ impl Core {
         let (start, count) = (view.start, locate(&view.segments, view.start));
         let is_flushed = count <= locate(&view.segments, view.unflushed_from().0);
         drop(view);
-        if !is_flushed {
+        if self.is_pinned() && !self.env().is_full() {
+            return Ok(0);
+        } else if !is_flushed {
             // Or replay would bring their files back.
             self.flush_with(&mut upkeep)?;
         }

@@ -15,7 +15,7 @@ use crate::identity::Meta;
 use crate::journal::{Contents, Journal};
 use crate::log::Core;
 use crate::space::{LOG_COVER, Space};
-use crate::{Error, LogName, Result, layout};
+use crate::{Error, LogName, Result, layout, transfer};
 
 impl Shared {
     /// Replays the journal, and records that the store is open. The caller holds the directory.
@@ -26,6 +26,9 @@ impl Shared {
         options: StoreOptions,
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
+        if entries.iter().any(|entry| entry.name == layout::BACKUP) {
+            transfer::restore(&disk, dir)?;
+        }
         let mut stored = Stored::read(&disk, dir, &entries)?;
         let mut contents = Contents::read(&disk, dir, &mut stored)?;
         let space = Space::open(&disk, dir, &options)?;

@@ -73,6 +73,16 @@ impl Store {
         self.shared().logs.lock().keys().cloned().collect()
     }
 
+    /// Hands `work` every log, while none is made or removed. Fails if one is not open.
+    pub(crate) fn with_every_log<T>(&self, work: impl FnOnce(Vec<Arc<Core>>) -> T) -> Result<T> {
+        let _running = self.0.running.lock();
+        let open = |name: LogName| {
+            self.shared().check_replayed(&name)?;
+            self.shared().logs.lock().get(&name).and_then(Slot::core).ok_or(Error::Closed(name))
+        };
+        self.log_names().into_iter().map(open).collect::<Result<_>>().map(work)
+    }
+
     /// The topic id that a log's directory has, if there is one.
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
         self.shared().read_topic_id(name).map(|(id, _)| id)

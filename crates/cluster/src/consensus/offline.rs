@@ -1,0 +1,53 @@
+//! The two files, in a directory that no broker has open.
+
+use std::path::Path;
+
+use chiplog_log::{Error, Id, Timestamp, transfer};
+use openraft::{CommittedLeaderId, EntryPayload, LogId, Membership, StoredMembership, Vote};
+
+use super::machine::{Meta, Saved};
+use super::{FORMAT, Voter, json, log, machine, parse};
+use crate::{Metadata, NodeId, Origin, VERSION};
+
+/// The metadata after all the entries that the node has, committed or not.
+pub fn read_metadata(dir: &Path) -> Result<Metadata, Error> {
+    let read = |name| transfer::read_state(dir, name, FORMAT);
+    let saved: Option<Saved> = parse(dir, machine::STATE, read(machine::STATE)?)?.flatten();
+    let (meta, metadata) = saved.unwrap_or_default();
+    let contents: Option<log::Contents> = parse(dir, log::STATE, read(log::STATE)?)?;
+    let contents = contents.ok_or_else(|| super::missing(dir, log::STATE))?;
+    let (mut metadata, applied) = ((*metadata).clone(), meta.last_log_id.map(|id| id.index));
+    if contents.purged.map(|id| id.index) > applied {
+        return Err(super::missing(dir, machine::STATE));
+    }
+    for entry in contents.entries.into_iter().filter(|entry| Some(entry.log_id.index) > applied) {
+        match entry.payload {
+            EntryPayload::Normal(proposal) if proposal.version > VERSION => {
+                let reason = "a later version of chiplog has written it".into();
+                return Err(Error::Malformed { path: dir.into(), reason });
+            }
+            EntryPayload::Normal(proposal) => {
+                proposal.commands.into_iter().for_each(|command| _ = metadata.apply(command))
+            }
+            EntryPayload::Blank | EntryPayload::Membership(_) => {}
+        }
+    }
+    Ok(metadata)
+}
+
+/// The states that make a directory the only voter of a cluster with this metadata, each with its
+/// name and version. The log has no entry that led there, so every other node begins with a snapshot.
+pub fn seed(
+    mut metadata: Metadata,
+    node: NodeId,
+    directory: Id,
+) -> [(&'static str, u32, Vec<u8>); 2] {
+    metadata.origin = Some(Origin { directory, time: Timestamp::now().0 });
+    let me = Voter { node, directory };
+    let last = Some(LogId::new(CommittedLeaderId::new(1, me), 1));
+    let voters = Membership::from(std::collections::BTreeMap::from([(me, String::new())]));
+    let last_membership = StoredMembership::new(last, voters);
+    let meta = Meta { last_log_id: last, last_membership, snapshot_id: "1".into() };
+    let log = log::Contents::after(last, Vote::new(1, me));
+    [(machine::STATE, FORMAT, json(&(meta, metadata))), (log::STATE, FORMAT, json(&log))]
+}

@@ -1,0 +1,204 @@
+//! Carrying configs over, so that nothing is deleted here which Kafka would have kept.
+//!
+//! Whatever decides about deletion is written on each topic, because the broker may be started
+//! with other settings than Kafka had.
+
+use std::collections::BTreeMap;
+
+use chiplog_cluster::Configs;
+use chiplog_coordinator::{INTERNAL, INTERNAL_CONFIGS};
+use chiplog_log::{ConfigError, LogConfig, Setting};
+
+use super::Findings;
+use crate::kraft::Image;
+use crate::{Error, Result, some_of};
+
+const POLICY: &str = "cleanup.policy";
+const BY_AGE: &str = "retention.ms";
+const BY_SIZE: &str = "retention.bytes";
+const DELETING: [&str; 5] =
+    [POLICY, BY_AGE, BY_SIZE, "delete.retention.ms", "min.compaction.lag.ms"];
+const KAFKAS_RETENTION: i64 = 7 * 24 * 3_600_000;
+
+pub(super) struct Carrier {
+    /// What holds for every topic without its own.
+    pub cluster: Configs,
+    /// Those of [`DELETING`] that `server.properties` gives, if that is known.
+    broker: Option<Configs>,
+    /// The topics that keep everything, for want of knowing better.
+    unlimited: Vec<String>,
+    /// Those that have been compacted, but that nothing says to compact.
+    uncompacted: Vec<String>,
+    /// For each config that is left behind, the topics that had it.
+    dropped: BTreeMap<String, Vec<String>>,
+}
+
+pub(crate) fn log_config(configs: &Configs) -> Result<LogConfig, chiplog_log::Error> {
+    let mut config = LogConfig::default();
+    configs.iter().try_for_each(|(name, value)| config.set(name, value))?;
+    Ok(config)
+}
+
+/// Adds a config in its usual spelling, if it is valid beside those `beneath` and those there are.
+fn admit(to: &mut Configs, beneath: &Configs, name: &str, value: &str) -> Result<(), ConfigError> {
+    // To Kafka, any size below zero is none.
+    let value = if name == BY_SIZE && value.trim().starts_with('-') { "-1" } else { value };
+    let mut config = LogConfig::default();
+    let earlier = beneath.iter().chain(&*to).map(|(name, value)| (name.as_str(), value.as_str()));
+    earlier.chain([(name, value)]).try_for_each(|(name, value)| config.set(name, value))?;
+    config.check()?;
+    to.extend(Setting::named(name).map(|setting| (name.into(), setting.get(&config))));
+    Ok(())
+}
+
+/// Adds to a topic's `own` configs what keeps a broker's unknown settings from deleting any of it.
+/// Returns whether it has no retention by age for that reason.
+pub(crate) fn keep_everything(own: &mut Configs, cluster: &Configs, was_compacted: bool) -> bool {
+    let get = |own: &Configs, name: &str| own.get(name).or(cluster.get(name)).cloned();
+    let has_limit = [BY_AGE, BY_SIZE].iter().any(|name| get(own, name).is_some_and(|v| v != "-1"));
+    if get(own, POLICY).is_none() && was_compacted && has_limit {
+        // The broker's policy may have been to compact alone, under which the limit meant nothing.
+        own.insert(POLICY.into(), String::new());
+    }
+    if get(own, POLICY).is_some_and(|policy| !policy.contains("delete")) {
+        return false;
+    }
+    let unset =
+        Vec::from_iter([BY_AGE, BY_SIZE].into_iter().filter(|name| get(own, name).is_none()));
+    own.extend(unset.iter().map(|&name| (name.into(), "-1".into())));
+    unset.contains(&BY_AGE)
+}
+
+impl Carrier {
+    pub fn new(
+        image: &Image,
+        node: i32,
+        settings: Option<&Configs>,
+        findings: &mut Findings,
+    ) -> Result<Self> {
+        let set_on = |broker: &str| image.broker_configs.get(broker).into_iter().flatten();
+        let dynamic = BTreeMap::from_iter(set_on("").chain(set_on(&node.to_string())));
+        let (mut cluster, mut others) = (Configs::new(), Vec::new());
+        for (name, value) in dynamic {
+            let setting = Setting::ALL.iter().find(|setting| setting.broker_name == name);
+            // Kafka writes its default there by itself, and ours is safer.
+            let is_default = (name.as_str(), value.as_str()) == ("min.insync.replicas", "1");
+            let is_taken =
+                |s: &Setting| admit(&mut cluster, &Configs::new(), s.name, value).is_ok();
+            if !is_default && !setting.is_some_and(is_taken) {
+                // Not the value, which may be a password.
+                others.push(name.as_str());
+            }
+        }
+        if !others.is_empty() {
+            let names = others.join(", ");
+            findings
+                .not_carried
+                .push(format!("broker settings that were changed while Kafka ran: {names}"));
+        }
+        let broker = settings.map(deleting_settings).transpose()?;
+        let (unlimited, uncompacted, dropped) = Default::default();
+        Ok(Self { cluster, broker, unlimited, uncompacted, dropped })
+    }
+
+    pub fn of_topic(
+        &mut self,
+        topic: &str,
+        image: &Image,
+        was_compacted: bool,
+        findings: &mut Findings,
+    ) -> Configs {
+        let (mut own, given) = (Configs::new(), image.topic_configs.get(topic));
+        for (name, value) in given.into_iter().flatten() {
+            let is_on = value.trim().eq_ignore_ascii_case("true");
+            match name.strip_prefix("internal.").unwrap_or(name) {
+                "remote.storage.enable" if is_on => {
+                    findings.lives_elsewhere(topic, "(in remote storage)")
+                }
+                "remote.storage.enable" => {}
+                // The one for tests, which comes first, wins.
+                name if own.contains_key(name) => {}
+                name if admit(&mut own, &self.cluster, name, value).is_ok() => {}
+                _ => self.dropped.entry(format!("{name}={value}")).or_default().push(topic.into()),
+            }
+        }
+        if INTERNAL.contains(&topic) {
+            own.extend(INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())));
+        }
+        match &self.broker {
+            Some(broker) => {
+                for (name, value) in
+                    broker.iter().filter(|(name, _)| !self.cluster.contains_key(*name))
+                {
+                    if !own.contains_key(name) {
+                        // Only a lag beyond the topic's greatest is refused, which Kafka would not keep to.
+                        let _ = admit(&mut own, &self.cluster, name, value);
+                    }
+                }
+            }
+            None => {
+                if was_compacted && !own.contains_key(POLICY) && !self.cluster.contains_key(POLICY)
+                {
+                    self.uncompacted.push(topic.into());
+                }
+                if keep_everything(&mut own, &self.cluster, was_compacted) {
+                    self.unlimited.push(topic.into());
+                }
+            }
+        }
+        own
+    }
+
+    /// `has_configs` says that Kafka's metadata was found.
+    pub fn conclude(mut self, has_configs: bool, findings: &mut Findings) {
+        for (config, mut topics) in self.dropped {
+            topics.sort();
+            findings.not_carried.push(format!("{config} on {}", some_of(&topics)));
+        }
+        [&mut self.unlimited, &mut self.uncompacted].into_iter().for_each(|topics| topics.sort());
+        let (cause, cure) = match has_configs {
+            true => (
+                "no retention of their own",
+                "Adopt again with --config server.properties, or set it",
+            ),
+            false => ("their configs in ZooKeeper", "Set their retention"),
+        };
+        if !self.unlimited.is_empty() {
+            findings.notes.push(format!(
+                "Topics with {cause} keep everything: {}. {cure} with `chiplog topic alter`.",
+                some_of(&self.unlimited)
+            ));
+        }
+        if !self.uncompacted.is_empty() {
+            findings.notes.push(format!(
+                "Kafka compacted these, and chiplog will not until they get cleanup.policy=compact: {}.",
+                some_of(&self.uncompacted)
+            ));
+        }
+    }
+}
+
+/// What `server.properties` says about deletion, by the names of topic configs.
+fn deleting_settings(settings: &Configs) -> Result<Configs> {
+    let wrong =
+        |name: &str, fault: &dyn std::fmt::Display| Error::Refused(format!("{name}: {fault}"));
+    let units = [
+        ("log.retention.ms", 1),
+        ("log.retention.minutes", 60_000),
+        ("log.retention.hours", 3_600_000),
+    ];
+    let finest = units.into_iter().find_map(|(name, unit)| Some((name, unit, settings.get(name)?)));
+    let millis = finest.map_or(Ok(KAFKAS_RETENTION), |(name, unit, text)| {
+        let count = text.trim().parse().map_err(|_| wrong(name, &format!("{text:?} is no number")));
+        count.map(|count: i64| count.saturating_mul(unit).max(-1))
+    })?;
+
+    let mut configs = Configs::from([(BY_AGE.into(), millis.to_string())]);
+    for setting in DELETING.into_iter().filter(|&name| name != BY_AGE).filter_map(Setting::named) {
+        if let Some(value) = settings.get(setting.broker_name) {
+            admit(&mut configs, &Configs::new(), setting.name, value)
+                .map_err(|fault| wrong(setting.broker_name, &fault))?;
+        }
+    }
+    Ok(configs)
+}

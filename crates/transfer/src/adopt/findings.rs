@@ -1,0 +1,126 @@
+//! What stands in the way of an adoption, and what the operator should know of one.
+
+use std::collections::BTreeMap;
+
+use chiplog_log::transfer::{Directory, KRAFT};
+
+use super::Options;
+use crate::kraft::{Image, Other};
+use crate::{Error, Result, some_of};
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// What keeps clients out under Kafka.
+    access_control: Vec<String>,
+    /// The partitions or topics that have records which are not here, by the reason for that.
+    elsewhere: BTreeMap<String, Vec<String>>,
+    pub not_carried: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// Each with its name, and whether it is access control.
+const OTHERS: [(Other, &str, bool); 7] = [
+    (Other::AccessRule, "ACL", true),
+    (Other::Password, "SCRAM credential", true),
+    (Other::DelegationToken, "delegation token", true),
+    (Other::Quota, "client quota", false),
+    (Other::GroupConfig, "group config", false),
+    (Other::MetricsSubscription, "client metrics config", false),
+    (Other::UnknownRecord, "unknown kind of metadata record", false),
+];
+
+impl Findings {
+    /// `reason` goes on from the names of the partitions or topics.
+    pub fn lives_elsewhere(&mut self, what: impl ToString, reason: impl ToString) {
+        self.elsewhere.entry(reason.to_string()).or_default().push(what.to_string());
+    }
+
+    /// Notes all that is not about one topic.
+    pub fn look_at(
+        &mut self,
+        image: &Image,
+        directory: &Directory,
+        options: &Options,
+    ) -> Result<()> {
+        for (kind, name, is_access_control) in OTHERS {
+            let list =
+                if is_access_control { &mut self.access_control } else { &mut self.not_carried };
+            match image.count(kind) {
+                0 => {}
+                1 => list.push(format!("1 {name}")),
+                count => list.push(format!("{count} {name}s")),
+            }
+        }
+        let listeners = image.brokers.get(&directory.node_id()).into_iter().flatten();
+        let secured = listeners.filter(|listener| listener.is_secured);
+        self.access_control
+            .extend(secured.map(|l| format!("TLS or logins on listener {}", l.name)));
+        let is_security = |(name, value): &(&String, &String)| match name.as_str() {
+            "authorizer.class.name" => !value.trim().is_empty(),
+            // The registration has told of these, if there is one.
+            "listeners" if image.brokers.is_empty() => value.split(',').any(|listener| {
+                let name = listener.split("://").next().unwrap_or_default().trim();
+                is_secured(name, options)
+            }),
+            _ => false,
+        };
+        let settings = options.settings.iter().flatten().filter(is_security);
+        self.access_control.extend(settings.map(|(name, _)| format!("what {name} sets up")));
+
+        if image.brokers.len() > 1 {
+            self.notes.push(
+                "Whether this broker was in sync is judged by the metadata as it was found. If other brokers ran on after this one, adopt the one that stopped last.".into(),
+            );
+        }
+        let mut others = directory.other_directories()?;
+        let deleted = others.extract_if(.., |name| name.ends_with("-delete")).count();
+        if deleted > 0 {
+            self.notes.push(format!(
+                "Directories that Kafka was deleting go at the first start: {deleted}."
+            ));
+        }
+        others.retain(|name| name != KRAFT);
+        if !others.is_empty() {
+            self.notes
+                .push(format!("These stay on the disk, and are not served: {}.", some_of(&others)));
+        }
+        Ok(())
+    }
+
+    /// What is not carried over, and the notes. Fails if there is something that `options` do not allow.
+    pub fn conclude(self, options: &Options) -> Result<(Vec<String>, Vec<String>)> {
+        let Self { access_control, elsewhere, not_carried, notes } = self;
+        let elsewhere =
+            Vec::from_iter(elsewhere.iter().map(|(why, all)| format!("{} {why}", some_of(all))));
+        let mut refusals = Vec::new();
+        if !access_control.is_empty() && !options.drop_access_control {
+            refusals.push(format!(
+                "Kafka controls access with {}, and chiplog would let every client in; pass --drop-access-control to allow that",
+                access_control.join(", ")
+            ));
+        }
+        if !elsewhere.is_empty() && !options.take_what_is_here {
+            refusals.push(format!(
+                "not all records are in this directory: {}; bring them here with Kafka, or pass --take-what-is-here to do without them",
+                elsewhere.join("; ")
+            ));
+        }
+        if !refusals.is_empty() {
+            return Err(Error::Refused(refusals.join("; also, ")));
+        }
+        let access_control =
+            access_control.into_iter().map(|what| format!("access control: {what}"));
+        let elsewhere =
+            elsewhere.into_iter().map(|what| format!("records that are not here: {what}"));
+        Ok((access_control.chain(elsewhere).chain(not_carried).collect(), notes))
+    }
+}
+
+fn is_secured(listener: &str, options: &Options) -> bool {
+    let map = options.settings.as_ref().and_then(|all| all.get("listener.security.protocol.map"));
+    let pairs =
+        map.into_iter().flat_map(|map| map.split(',')).filter_map(|pair| pair.split_once(':'));
+    let mapped = pairs.into_iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
+    let protocol = mapped.map_or(listener, |(_, protocol)| protocol.trim()).to_uppercase();
+    protocol.contains("SSL") || protocol.contains("SASL")
+}

@@ -1,0 +1,173 @@
+//! `chiplog.adoption`, and what a broker does about it when it starts.
+//!
+//! | Stage | Kafka can be started again | A start of chiplog |
+//! |---|---|---|
+//! | `Adopted` | Yes | Checks that it was not, and readies Kafka's files |
+//! | `Begun` | Not safely | Opens the store, and writes the metadata |
+//! | `Served` | Not safely | Only checks that Kafka's metadata log has not grown |
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use chiplog_cluster::{Metadata, NodeId};
+use chiplog_log::transfer::{self, ADOPTION, Directory, KRAFT};
+use chiplog_log::{LogName, Store};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Logs;
+use super::partitions::belongs;
+use crate::{Error, Result, failed, kraft, malformed};
+
+const FORMAT: u32 = 1;
+
+type Files = BTreeMap<String, u64>;
+
+#[derive(Serialize, Deserialize)]
+struct Adoption {
+    stage: Stage,
+    /// The files of the metadata log in the directory itself, if it has one. Each run of Kafka adds to them.
+    kraft: Option<Files>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Stage {
+    Adopted { logs: [u8; 32], elsewhere: Option<(PathBuf, Files)>, metadata: Metadata },
+    Begun(Metadata),
+    Served,
+}
+
+/// What Kafka changes when it runs, and a copy of the directory does not.
+pub(super) struct State {
+    logs: [u8; 32],
+    kraft: Option<Files>,
+    elsewhere: Option<(PathBuf, Files)>,
+}
+
+impl State {
+    pub fn of(directory: &Directory, logs: &Logs, kraft: Option<&Path>) -> Result<Self> {
+        let inside = directory.path().join(KRAFT);
+        let elsewhere = kraft.filter(|&kraft| kraft != inside).map(|kraft| {
+            let whole = kraft.canonicalize().map_err(failed("find", kraft))?;
+            kraft::files(kraft).map(|files| (whole, files))
+        });
+        // JSON has no other paths, and the logs themselves show most of what Kafka does.
+        let elsewhere = elsewhere.transpose()?.filter(|(path, _)| path.to_str().is_some());
+        Ok(Self { logs: digest(directory, logs)?, kraft: files_if_any(&inside)?, elsewhere })
+    }
+}
+
+fn digest(directory: &Directory, logs: &Logs) -> Result<[u8; 32]> {
+    let mut digest = Sha256::new();
+    digest.update(directory.clean_marker()?.map_or(vec![0], |bytes| [&[1], &bytes[..]].concat()));
+    for (name, log) in logs {
+        digest.update(format!("\n{name} {} {}", log.start, log.flushed));
+        log.segments.iter().for_each(|(base, size)| digest.update(format!(" {base}:{size}")));
+    }
+    Ok(digest.finalize().into())
+}
+
+fn files_if_any(dir: &Path) -> Result<Option<Files>> {
+    dir.is_dir().then(|| kraft::files(dir)).transpose()
+}
+
+pub(super) fn record(dir: &Path, state: State, metadata: Metadata) -> Result<()> {
+    let State { logs, kraft, elsewhere } = state;
+    Adoption { stage: Stage::Adopted { logs, elsewhere, metadata }, kraft }.write(dir)
+}
+
+/// Whether the directory was adopted, and Kafka has had it since chiplog last did.
+pub(crate) fn is_kafkas(dir: &Path) -> Result<bool> {
+    let Some(adoption) = Adoption::read(dir)? else { return Ok(false) };
+    Ok(matches!(adoption.stage, Stage::Adopted { .. }) || adoption.has_kraft_changed(dir)?)
+}
+
+impl Adoption {
+    fn read(dir: &Path) -> Result<Option<Self>> {
+        let json = transfer::read_state(dir, ADOPTION, FORMAT)?;
+        let adoption = json.map(|json| serde_json::from_slice(&json)).transpose();
+        adoption.map_err(|error| malformed(&Store::state_path(dir, ADOPTION), error))
+    }
+
+    fn write(&self, dir: &Path) -> Result<()> {
+        let json = serde_json::to_vec(self).map_err(|error| malformed(dir, error))?;
+        Ok(transfer::write_state(dir, ADOPTION, FORMAT, &json)?)
+    }
+
+    /// Having been removed is no change.
+    fn has_kraft_changed(&self, dir: &Path) -> Result<bool> {
+        Ok(files_if_any(&dir.join(KRAFT))?.is_some_and(|now| Some(now) != self.kraft))
+    }
+}
+
+/// The first start on an adopted directory, between readying its files and having metadata.
+pub struct Takeover {
+    metadata: Metadata,
+    kraft: Option<Files>,
+}
+
+impl Takeover {
+    /// Comes before the store is opened. `None` if there is nothing to do. Fails if Kafka has had
+    /// the directory since it was adopted, or if it is not that of `node`.
+    pub fn begin(dir: &Path, node: Option<i32>) -> Result<Option<Self>> {
+        let Some(adoption) = Adoption::read(dir)? else { return Ok(None) };
+        let (has_changed, Adoption { stage, kraft }) = (adoption.has_kraft_changed(dir)?, adoption);
+        let metadata = match stage {
+            Stage::Served if !has_changed => return Ok(None),
+            Stage::Begun(metadata) if !has_changed => metadata,
+            Stage::Served | Stage::Begun(_) => {
+                drop(Directory::kafkas(dir)?);
+                return Err(Error::Refused(format!(
+                    "Kafka has run on {dir:?} since chiplog served it; `chiplog adopt` takes it as Kafka has left it, without the topics and configs that were made under chiplog"
+                )));
+            }
+            Stage::Adopted { logs: then, elsewhere, metadata } => {
+                let directory = Directory::kafkas(dir)?;
+                let (logs, found) = (directory.logs()?, directory.node_id());
+                let has_grown = |(path, then): (PathBuf, Files)| {
+                    files_if_any(&path).map(|now| now.is_some_and(|now| now != then))
+                };
+                if has_changed
+                    || then != digest(&directory, &logs)?
+                    || elsewhere.map_or(Ok(false), has_grown)?
+                {
+                    return Err(Error::Refused(format!(
+                        "Kafka has run on {dir:?} since it was adopted; run `chiplog adopt` again"
+                    )));
+                } else if let Some(wanted) = node.filter(|&wanted| wanted != found) {
+                    return Err(
+                        chiplog_log::Error::OtherNode { path: dir.into(), found, wanted }.into()
+                    );
+                }
+                ready(directory, &logs, &metadata)?;
+                Adoption { stage: Stage::Begun(metadata.clone()), kraft: kraft.clone() }
+                    .write(dir)?;
+                metadata
+            }
+        };
+        Ok(Some(Self { metadata, kraft }))
+    }
+
+    /// Comes once the store is open, and before anything reads its metadata.
+    pub fn finish(self, store: &Store) -> Result<()> {
+        let (node, directory) = (NodeId(store.node_id()), store.directory_id()?);
+        for (name, version, state) in chiplog_cluster::seed(self.metadata, node, directory) {
+            store.write_state(name, version, &state)?;
+        }
+        Adoption { stage: Stage::Served, kraft: self.kraft }.write(store.dir())
+    }
+}
+
+fn ready(directory: Directory, logs: &Logs, metadata: &Metadata) -> Result<()> {
+    let (mut unnamed, mut compacted) = (Vec::new(), Vec::new());
+    for topic in metadata.topics.values() {
+        let config = super::configs::log_config(&metadata.configs_with(&topic.configs))?;
+        for index in 0..topic.partitions.len() as u32 {
+            let name = LogName::new(&topic.name, index)?;
+            let Some(log) = logs.get(&name).filter(|log| belongs(log, topic.id)) else { continue };
+            unnamed.extend(log.topic_id.is_none().then(|| (name.clone(), topic.id)));
+            compacted.extend(config.cleanup.compact.then_some(name));
+        }
+    }
+    Ok(directory.take_over(&unnamed, &compacted)?)
+}

@@ -1,0 +1,129 @@
+//! Backing up a directory, whether its broker runs or not.
+
+pub mod socket;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use chiplog_cluster::{Metadata, NodeId};
+use chiplog_log::inspect::Progress;
+pub use chiplog_log::transfer::Copied;
+use chiplog_log::transfer::{Backup, Cut, Directory};
+use chiplog_log::{Id, LogName, Store};
+
+use self::socket::Caller;
+use crate::source::{check_complete, check_ours};
+use crate::{Error, Result, failed};
+
+/// A cut is spoilt if one of its logs is deleted or truncated before that is copied. The next goes
+/// on from what was.
+const TRIES: usize = 5;
+
+/// What a backup is made from.
+struct Source {
+    cut: Cut,
+    cluster_id: String,
+    node: NodeId,
+    /// An embedded store has none.
+    metadata: Option<Metadata>,
+}
+
+/// Makes `destination` a copy of `dir`, which a broker can serve. With `dry_run`, only says what that would take.
+pub fn backup(
+    dir: &Path,
+    destination: &Path,
+    dry_run: bool,
+    progress: Progress<'_>,
+) -> Result<Copied> {
+    check_apart(dir, destination)?;
+    check_ours(dir)?;
+    let mut job = Job { destination, dry_run, progress, backup: None };
+    match Directory::ours(dir) {
+        Ok(directory) => job.run(stopped(&directory)?, &|_| Ok(())),
+        Err(locked @ chiplog_log::Error::Locked(_)) => {
+            let mut tries = 1..;
+            loop {
+                let caller = Caller::connect(dir, &locked)?;
+                let done =
+                    caller.cut().and_then(|source| job.run(source, &|log| caller.release(log)));
+                if !done.as_ref().is_err_and(is_passing) || tries.next() >= Some(TRIES) {
+                    return done;
+                }
+            }
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Whether another cut may fare better.
+fn is_passing(error: &Error) -> bool {
+    use chiplog_log::Error::{Closed, Damaged, Truncated};
+    use std::io::ErrorKind::{NotFound, UnexpectedEof};
+    // What is read of a log while it is truncated looks damaged.
+    matches!(error, Error::Storage(error) if matches!(error, Closed(_) | Truncated(_) | Damaged { .. })
+        || matches!(error.io_kind(), Some(NotFound | UnexpectedEof)))
+}
+
+fn check_apart(dir: &Path, destination: &Path) -> Result<()> {
+    let whole = std::path::absolute(destination).map_err(failed("find", destination))?;
+    let existing =
+        whole.ancestors().find_map(|above| above.canonicalize().ok()).unwrap_or_default();
+    match existing.starts_with(dir.canonicalize().map_err(failed("open", dir))?) {
+        true => Err(Error::Refused(format!("{destination:?} must lie outside {dir:?}"))),
+        false => Ok(()),
+    }
+}
+
+fn stopped(directory: &Directory) -> Result<Source> {
+    let dir = directory.path();
+    if Store::state_path(dir, "backup").exists() {
+        return Err(Error::Refused(format!("{dir:?} is a backup itself; copy it with cp")));
+    } else if !directory.is_ours() {
+        return Err(Error::Refused(format!("{dir:?} was last used by Kafka, not by chiplog")));
+    }
+    let metadata = chiplog_cluster::has_metadata(dir).then(|| chiplog_cluster::read_metadata(dir));
+    let (metadata, node) = (metadata.transpose()?, NodeId(directory.node_id()));
+    metadata.iter().try_for_each(|metadata| check_complete(metadata, node))?;
+    Ok(Source { cut: directory.cut()?, cluster_id: directory.cluster_id().into(), node, metadata })
+}
+
+struct Job<'a> {
+    destination: &'a Path,
+    dry_run: bool,
+    progress: Progress<'a>,
+    backup: Option<Backup>,
+}
+
+impl Job<'_> {
+    fn run(
+        &mut self,
+        Source { mut cut, cluster_id, node, metadata }: Source,
+        release: &(dyn Fn(&LogName) -> chiplog_log::Result<()> + Sync),
+    ) -> Result<Copied> {
+        if let Some(metadata) = &metadata {
+            let ids =
+                BTreeMap::from_iter(metadata.topics.values().map(|t| (t.name.as_str(), t.id)));
+            cut.retain(|log, id| {
+                ids.get(log.topic()).is_some_and(|&ours| id.is_none_or(|id| id == ours))
+            });
+        }
+        let begin = || Backup::begin(self.destination, &cluster_id, self.dry_run);
+        let mut backup = self.backup.take().map_or_else(begin, Ok)?;
+        if self.dry_run {
+            return Ok(backup.estimate(&cut)?);
+        }
+        let copied = match backup.copy(&cut, self.progress, release) {
+            Ok(copied) => copied,
+            Err(error) => {
+                self.backup = Some(backup);
+                return Err(error.into());
+            }
+        };
+        // The copy must never be taken for the voter that it was made from.
+        let directory = Id::random();
+        let states =
+            metadata.map(|all| chiplog_cluster::seed(all.for_backup(node), node, directory));
+        backup.finish(node.0, directory, states.as_ref().map_or(&[], |states| states))?;
+        Ok(copied)
+    }
+}

@@ -1,0 +1,191 @@
+//! How a backup asks a running broker for a cut: lines of JSON on `chiplog.socket`, which only the
+//! broker's own user can reach. The cut is held for as long as the connection is.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use chiplog_cluster::{Metadata, NodeId};
+use chiplog_log::transfer::{Cut, Hold, SOCKET};
+use chiplog_log::{LogName, Store};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Source;
+use crate::source::check_complete;
+use crate::{Error, Result, failed, malformed};
+
+/// What a backup asks. A later version adds others, and changes none.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with a [`Granted`].
+    Cut,
+    /// The log with this directory has been copied.
+    Release(String),
+}
+
+/// A cut, and the metadata from after it.
+#[derive(Serialize, Deserialize)]
+pub struct Granted {
+    cut: Vec<u8>,
+    cluster_id: String,
+    node: NodeId,
+    metadata: Metadata,
+}
+
+/// Why a request came to nothing.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The log with this directory has changed, and another cut may do.
+    Changed(String),
+    /// For the operator.
+    Other(String),
+}
+
+impl<E: Into<Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        use chiplog_log::Error::{Closed, Truncated};
+        match error.into() {
+            Error::Storage(Closed(log) | Truncated(log)) => Self::Changed(log.to_string()),
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+impl Granted {
+    /// The metadata is from `before` and `after` the cut, and was current both times.
+    ///
+    /// A node that is in sync has all that any client had been told of. So if it has been in sync
+    /// all along, no record of the cut can follow from one that the cut lacks.
+    pub fn new(
+        store: &Store,
+        cut: &Cut,
+        before: &Metadata,
+        after: &Metadata,
+    ) -> Result<Self, Refusal> {
+        let node = NodeId(store.node_id());
+        check_complete(after, node)?;
+        for (id, topic, now) in after.partitions().filter(|(.., now)| now.replicas.len() > 1) {
+            if before.partition(id).is_some_and(|(_, then)| then.version != now.version) {
+                return Err(Refusal::Changed(format!("{}-{}", topic.name, id.index)));
+            }
+        }
+        Ok(Self {
+            cut: cut.encode(),
+            cluster_id: store.cluster_id(),
+            node,
+            metadata: after.clone(),
+        })
+    }
+}
+
+/// Answers [`Request::Release`].
+pub fn release(hold: Option<&mut Hold>, log: &str) -> Result<(), Refusal> {
+    let held = hold.zip(LogName::from_dir_name(log));
+    let (hold, log) = held.ok_or(Refusal::Other("the cut has no such log".into()))?;
+    Ok(hold.release(&log)?)
+}
+
+/// A message as it is sent.
+pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// The reverse.
+pub fn parse<T: DeserializeOwned>(line: &str) -> io::Result<T> {
+    Ok(serde_json::from_str(line)?)
+}
+
+/// A socket's path can have about a hundred bytes. On Linux, one through a descriptor is always short.
+fn at<T>(dir: &Path, open: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    open(dir.join(SOCKET)).or_else(|error| match error.kind() {
+        io::ErrorKind::InvalidInput if cfg!(target_os = "linux") => {
+            let dir = File::open(dir)?;
+            open(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()).into())
+        }
+        _ => Err(error),
+    })
+}
+
+/// The socket's file, which goes when this is dropped.
+pub struct Bound(PathBuf);
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // One that is left behind does no harm.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+/// For the broker that holds `dir`.
+pub fn listen(dir: &Path) -> io::Result<(UnixListener, Bound)> {
+    drop(Bound(dir.join(SOCKET)));
+    let (listener, bound) = (at(dir, UnixListener::bind)?, Bound(dir.join(SOCKET)));
+    std::fs::set_permissions(&bound.0, PermissionsExt::from_mode(0o600))?;
+    Ok((listener, bound))
+}
+
+/// The backup's end of a connection.
+pub(super) struct Caller<'a> {
+    dir: &'a Path,
+    stream: Mutex<BufReader<UnixStream>>,
+}
+
+impl<'a> Caller<'a> {
+    /// `locked` says that somebody has the directory.
+    pub fn connect(dir: &'a Path, locked: &chiplog_log::Error) -> Result<Self> {
+        use io::ErrorKind::{ConnectionRefused, NotFound};
+        match at(dir, UnixStream::connect) {
+            Ok(stream) => Ok(Self { dir, stream: Mutex::new(BufReader::new(stream)) }),
+            Err(error) if [NotFound, ConnectionRefused].contains(&error.kind()) => {
+                Err(Error::Refused(format!(
+                    "{locked}, and no chiplog broker answers there; wait until it serves, or stop it"
+                )))
+            }
+            Err(error) => Err(failed("connect to", &dir.join(SOCKET))(error).into()),
+        }
+    }
+
+    pub fn cut(&self) -> Result<Source> {
+        let Granted { cut, cluster_id, node, metadata } = self.call(&Request::Cut)?;
+        let cut = Cut::decode(self.dir, &cut);
+        let cut =
+            cut.ok_or_else(|| malformed(self.dir, "its broker is another version of chiplog"))?;
+        Ok(Source { cut, cluster_id, node, metadata: Some(metadata) })
+    }
+
+    pub fn release(&self, log: &LogName) -> chiplog_log::Result<()> {
+        self.call(&Request::Release(log.to_string())).map_err(|error| match error {
+            Error::Storage(error) => error,
+            Error::Refused(reason) => {
+                chiplog_log::Error::Malformed { path: self.dir.into(), reason }
+            }
+        })
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let exchange = || {
+            let (mut stream, mut answer) = (self.stream.lock(), String::new());
+            stream.get_mut().write_all(&line(request)?)?;
+            match stream.read_line(&mut answer)? {
+                0 => Err(io::Error::other("it has stopped")),
+                _ => parse::<Result<T, Refusal>>(&answer),
+            }
+        };
+        exchange().map_err(failed("ask the broker of", self.dir))?.map_err(
+            |refusal| match refusal {
+                Refusal::Changed(log) => match LogName::from_dir_name(&log) {
+                    Some(log) => chiplog_log::Error::Closed(log).into(),
+                    None => Error::Refused(format!("{log} has changed")),
+                },
+                Refusal::Other(reason) => Error::Refused(reason),
+            },
+        )
+    }
+}

@@ -1,0 +1,130 @@
+//! What Kafka must know before it is given partitions, and the commands that tell it.
+
+use std::fmt;
+
+use chiplog_cluster::{Configs, Metadata, Topic};
+use chiplog_log::transfer::Directory;
+
+use super::Logs;
+use crate::adopt::keep_everything;
+use crate::kraft::{self, Image};
+use crate::{Error, Result, some_of};
+
+/// The least that Kafka 4 takes for `segment.bytes`.
+const SMALLEST_SEGMENT: u64 = 1 << 20;
+/// Without these, Kafka's defaults would delete what we kept.
+const VITAL: [&str; 3] = ["cleanup.policy", "retention.ms", "retention.bytes"];
+
+/// A call of one of Kafka's scripts. It prints as a shell takes it.
+#[derive(Debug)]
+pub struct Command(pub Vec<String>);
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Names and values have been checked, and brackets are all that a shell would read.
+        let quoted =
+            |word: &String| if word.contains('[') { format!("'{word}'") } else { word.clone() };
+        f.write_str(&Vec::from_iter(self.0.iter().map(quoted)).join(" "))
+    }
+}
+
+pub(super) fn needed(
+    metadata: &Metadata,
+    logs: &Logs,
+    image: &Image,
+    target: &Directory,
+) -> Result<Vec<Command>> {
+    let (node, mut commands, mut misfits) = (target.node_id(), Vec::new(), Vec::new());
+    let call = |script: &str, rest: String| {
+        let words = format!("{script} --bootstrap-server {} {rest}", address(image, node));
+        Command(words.split(' ').map(Into::into).collect())
+    };
+    let mut topics = Vec::from_iter(metadata.topics.values());
+    topics.sort_by_key(|topic| &topic.name);
+    for topic in topics {
+        let (name, count, configs) =
+            (&topic.name, topic.partitions.len(), for_kafka(metadata, topic, logs));
+        let Some((_, theirs)) = image.topic_named(name) else {
+            let placement = match image.brokers.len() {
+                ..=1 => format!("--partitions {count} --replication-factor 1"),
+                _ => format!("--replica-assignment {}", vec![node.to_string(); count].join(",")),
+            };
+            let configs: String =
+                configs.iter().map(|(k, v)| format!(" --config {k}={v}")).collect();
+            commands.push(call(
+                "kafka-topics.sh",
+                format!("--create --topic={name} {placement}{configs}"),
+            ));
+            continue;
+        };
+        misfits.extend(misfit(theirs, count, target).map(|reason| format!("{name} {reason}")));
+        let is_unset =
+            |key: &str| image.topic_configs.get(name).is_none_or(|set| !set.contains_key(key));
+        for (key, value) in
+            configs.iter().filter(|(key, _)| VITAL.contains(&key.as_str()) && is_unset(key))
+        {
+            // Only in brackets can a value have commas.
+            let value = if value.contains(',') { format!("[{value}]") } else { value.clone() };
+            let rest = format!("--alter --topic={name} --add-config {key}={value}");
+            commands.push(call("kafka-configs.sh", rest));
+        }
+    }
+    if !misfits.is_empty() {
+        return Err(Error::Refused(format!(
+            "in Kafka, {}; delete those topics there, and run this again for the commands that create them",
+            some_of(&misfits)
+        )));
+    }
+    Ok(commands)
+}
+
+/// Why Kafka's topic cannot take ours, if it cannot.
+fn misfit(theirs: &kraft::Topic, count: usize, target: &Directory) -> Option<String> {
+    let (node, all) = (target.node_id(), || theirs.partitions.values());
+    let is_elsewhere = |partition: &kraft::Partition| {
+        partition
+            .directory_on(node)
+            .zip(target.directory_id())
+            .is_some_and(|(its, this)| its != this)
+    };
+    if theirs.partitions.len() != count {
+        Some(format!("has {} partitions and not {count}", theirs.partitions.len()))
+    } else if all().any(|partition| partition.replicas != [node]) {
+        // An empty replica could lead, and have this one truncated.
+        Some(format!("has replicas on other brokers than {node}"))
+    } else {
+        all().any(is_elsewhere).then(|| "has partitions in another log directory".into())
+    }
+}
+
+/// The topic's configs, as far as Kafka has them, and such that its defaults delete nothing.
+fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
+    let mut configs = metadata.configs_with(&topic.configs);
+    let was_compacted =
+        logs.iter().any(|(name, log)| name.topic() == topic.name && log.was_compacted);
+    keep_everything(&mut configs, &Configs::new(), was_compacted);
+    if configs.get(VITAL[0]).is_some_and(String::is_empty) {
+        // Kafka takes an empty policy only from 4.2 on.
+        configs.extend(
+            VITAL.into_iter().zip(["delete", "-1", "-1"]).map(|(k, v)| (k.into(), v.into())),
+        );
+    }
+    if let Some(size) = configs.get_mut("segment.bytes") {
+        *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
+    }
+    configs.retain(|name, _| {
+        chiplog_log::Setting::named(name).is_some()
+            && !["durability", "validation"].contains(&name.as_str())
+    });
+    configs
+}
+
+fn address(image: &Image, node: i32) -> String {
+    let is_plain = |host: &str| {
+        !host.is_empty()
+            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
+    };
+    let listener = image.brokers.get(&node).and_then(|all| all.iter().find(|l| is_plain(&l.host)));
+    listener
+        .map_or("localhost:9092".into(), |listener| format!("{}:{}", listener.host, listener.port))
+}

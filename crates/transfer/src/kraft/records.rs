@@ -1,0 +1,225 @@
+//! The records of Kafka's metadata. Each is three varints (frame version, type, version) and a struct
+//! in the compact encoding.
+
+use chiplog_cluster::Configs;
+use chiplog_log::Id;
+use chiplog_wire::configs::{BROKER, TOPIC};
+use chiplog_wire::fields::{Fields, Tags, Unreadable};
+use uuid::Uuid;
+
+use super::{Image, Listener, Other, Partition, Topic};
+
+type Read<T = ()> = Result<T, Unreadable>;
+/// Is told the record's version.
+type Apply = fn(&mut Image, u32, &mut Fields<'_>) -> Read;
+
+/// Each type that matters here, with the newest version that is understood.
+const TYPES: [(u32, u32, Apply); 16] = [
+    (0, 4, register_broker),
+    (1, 0, |image, _, body| body.get().map(|id| _ = image.brokers.remove(&id))),
+    (2, 0, topic),
+    (3, 2, partition),
+    (4, 0, config),
+    (5, 2, change_partition),
+    (9, 0, remove_topic),
+    (10, 0, delegation_token),
+    (11, 0, |image, _, body| password(body).map(|key| _ = image.others.insert(key))),
+    (14, 0, quota),
+    (15, 0, producer_ids),
+    (18, 0, |image, _, body| access_rule(body).map(|key| _ = image.others.insert(key))),
+    (19, 0, |image, _, body| access_rule(body).map(|key| _ = image.others.remove(&key))),
+    (22, 0, |image, _, body| password(body).map(|key| _ = image.others.remove(&key))),
+    (26, 0, |image, _, body| {
+        body.text().map(|id| _ = image.others.remove(&(Other::DelegationToken, id)))
+    }),
+    (28, 0, clear_eligible),
+];
+/// Those about fencing, features and controllers.
+const PASSED_OVER: [u32; 8] = [7, 8, 12, 17, 20, 21, 27, 29];
+const BEGIN: u32 = 23;
+const END: u32 = 24;
+const ABORT: u32 = 25;
+
+/// Builds an image, record by record.
+#[derive(Default)]
+pub(super) struct Replay {
+    image: Image,
+    /// What to go back to, while one of the controller's transactions is open.
+    before: Option<Image>,
+}
+
+impl Replay {
+    pub fn take(&mut self, value: &[u8]) -> Result<(), String> {
+        let body = &mut Fields::compact(value);
+        let (Ok(1), Ok(kind), Ok(version)) = (body.varint(), body.varint(), body.varint()) else {
+            return Err(Unreadable.to_string());
+        };
+        match (kind, TYPES.iter().find(|(known, ..)| *known == kind)) {
+            (_, Some(&(_, newest, apply))) if version <= newest => {
+                apply(&mut self.image, version, body).map_err(|fault| fault.to_string())?
+            }
+            (_, Some(_)) => {
+                return Err(format!(
+                    "a record of type {kind} has version {version}, which is from a Kafka after 4.4"
+                ));
+            }
+            (BEGIN, _) => self.before = Some(self.image.clone()),
+            (END, _) => self.before = None,
+            (ABORT, _) => self.image = std::mem::take(self).finish(),
+            _ if PASSED_OVER.contains(&kind) => {}
+            _ => _ = self.image.others.insert((Other::UnknownRecord, kind.to_string())),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Image {
+        self.before.unwrap_or(self.image)
+    }
+}
+
+fn id(body: &mut Fields<'_>) -> Read<Id> {
+    body.get().map(|id: Uuid| Id(id.into_bytes()))
+}
+
+fn nodes(body: &mut Fields<'_>) -> Read<Vec<i32>> {
+    body.array(Fields::get)
+}
+
+fn index(body: &mut Fields<'_>) -> Read<u32> {
+    body.get::<i32>()?.try_into().or(Err(Unreadable))
+}
+
+fn register_broker(image: &mut Image, version: u32, body: &mut Fields<'_>) -> Read {
+    let broker = body.get()?;
+    let _is_migrating = if version >= 2 { body.get::<i8>()? } else { 0 };
+    let (_incarnation, _epoch) = (id(body)?, body.get::<i64>()?);
+    let listeners = body.array(|listener| {
+        let (name, host, port) =
+            (listener.text()?, listener.text()?, listener.get::<i16>()? as u16);
+        let is_secured = listener.get::<i16>()? != 0;
+        listener.tags().map(|_| Listener { name, host, port, is_secured })
+    })?;
+    image.brokers.insert(broker, listeners);
+    Ok(())
+}
+
+fn topic(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let name = body.text()?;
+    image.topics.insert(id(body)?, Topic { name, ..Topic::default() });
+    Ok(())
+}
+
+fn remove_topic(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    image.topics.remove(&id(body)?).map(|topic| image.topic_configs.remove(&topic.name));
+    Ok(())
+}
+
+fn partition(image: &mut Image, version: u32, body: &mut Fields<'_>) -> Read {
+    let (index, topic) = (index(body)?, id(body)?);
+    let (replicas, in_sync, _removing, adding) =
+        (nodes(body)?, nodes(body)?, nodes(body)?, nodes(body)?);
+    let (_leader, epoch, _version) = (body.get::<i32>()?, body.get()?, body.get::<i32>()?);
+    let directories = if version >= 1 { body.array(id)? } else { Vec::new() };
+    let tags = body.tags()?;
+    let set = |tag| tags.get(tag, nodes).map(Option::unwrap_or_default);
+    let (eligible, last_eligible) = (set(1)?, set(2)?);
+    let partition =
+        Partition { replicas, directories, in_sync, adding, eligible, last_eligible, epoch };
+    image.topics.get_mut(&topic).ok_or(Unreadable)?.partitions.insert(index, partition);
+    Ok(())
+}
+
+fn change_partition(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    const SAME_LEADER: i32 = -2;
+    fn change<T>(
+        tags: &Tags<'_>,
+        tag: u32,
+        to: &mut Vec<T>,
+        one: fn(&mut Fields<'_>) -> Read<T>,
+    ) -> Read {
+        // A field that does not change is left out.
+        tags.get(tag, |field| field.array(one)).map(|new| new.into_iter().for_each(|new| *to = new))
+    }
+    let (index, topic, tags) = (index(body)?, id(body)?, body.tags()?);
+    let partition = image.topics.get_mut(&topic).and_then(|t| t.partitions.get_mut(&index));
+    let Partition { replicas, directories, in_sync, adding, eligible, last_eligible, epoch } =
+        partition.ok_or(Unreadable)?;
+    for (tag, set) in [(0, in_sync), (2, replicas), (4, adding), (6, eligible), (7, last_eligible)]
+    {
+        change(&tags, tag, set, |field| field.get())?;
+    }
+    change(&tags, 8, directories, id)?;
+    let leader = tags.get(1, Fields::get)?.unwrap_or(SAME_LEADER);
+    *epoch = epoch.saturating_add((leader != SAME_LEADER).into());
+    Ok(())
+}
+
+/// For one topic, or without a name for all.
+fn clear_eligible(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let name = body.text()?;
+    for topic in image.topics.values_mut().filter(|topic| name.is_empty() || topic.name == name) {
+        for partition in topic.partitions.values_mut() {
+            (partition.eligible, partition.last_eligible) = Default::default();
+        }
+    }
+    Ok(())
+}
+
+fn config(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    const METRICS: i8 = 16;
+    let (kind, resource, name) = (body.get()?, body.text()?, body.text()?);
+    let value = body.nullable_text()?;
+    let configs: &mut Configs = match kind {
+        TOPIC => image.topic_configs.entry(resource).or_default(),
+        BROKER => image.broker_configs.entry(resource).or_default(),
+        _ => {
+            let kind =
+                if kind == METRICS { Other::MetricsSubscription } else { Other::GroupConfig };
+            note(image, (kind, format!("{resource:?} {name}")), value.is_some());
+            return Ok(());
+        }
+    };
+    match value {
+        Some(value) => configs.insert(name, value),
+        None => configs.remove(&name),
+    };
+    Ok(())
+}
+
+fn producer_ids(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let (_broker, _epoch, next) = (body.get::<i32>()?, body.get::<i64>()?, body.get()?);
+    image.next_producer_id = image.next_producer_id.max(next);
+    Ok(())
+}
+
+fn note(image: &mut Image, key: (Other, String), exists: bool) {
+    if exists {
+        image.others.insert(key)
+    } else {
+        image.others.remove(&key)
+    };
+}
+
+fn access_rule(body: &mut Fields<'_>) -> Read<(Other, String)> {
+    Ok((Other::AccessRule, id(body)?.to_string()))
+}
+
+fn password(body: &mut Fields<'_>) -> Read<(Other, String)> {
+    Ok((Other::Password, format!("{:?} {}", body.text()?, body.get::<i8>()?)))
+}
+
+fn delegation_token(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let (_owner, _requester) = (body.text()?, body.text()?);
+    let _renewers: Vec<_> = body.array(Fields::text)?;
+    let _times: [i64; 3] = [body.get()?, body.get()?, body.get()?];
+    body.text().map(|id| note(image, (Other::DelegationToken, id), true))
+}
+
+fn quota(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let mut entity: Vec<_> =
+        body.array(|part| Ok(((part.text()?, part.nullable_text()?), part.tags()?).0))?;
+    entity.sort();
+    let (name, _value, is_removed) = (body.text()?, body.get::<i64>()?, body.get::<i8>()? != 0);
+    note(image, (Other::Quota, format!("{entity:?} {name}")), !is_removed);
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Moving a broker's data: from Kafka in place, back to Kafka, and into a backup.
+//!
+//! This crate is internal to chiplog and may change in any release.
+
+pub mod adopt;
+pub mod backup;
+pub mod export;
+mod kraft;
+mod source;
+
+use std::fmt::Display;
+use std::path::Path;
+
+/// Why something was not done.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// A file could not be read or written.
+    #[error(transparent)]
+    Storage(#[from] chiplog_log::Error),
+    /// It would not have been safe. The message has the cause and the cure.
+    #[error("{0}")]
+    Refused(String),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn malformed(path: &Path, reason: impl ToString) -> Error {
+    chiplog_log::Error::Malformed { path: path.into(), reason: reason.to_string() }.into()
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> chiplog_log::Error {
+    let path = path.into();
+    move |error| chiplog_log::Error::Io { action, path, source: error.into() }
+}
+
+/// The first few of `all`, and how many more there are.
+fn some_of(all: &[impl Display]) -> String {
+    const SHOWN: usize = 3;
+    let shown = Vec::from_iter(all.iter().take(SHOWN).map(ToString::to_string)).join(", ");
+    match all.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

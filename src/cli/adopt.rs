@@ -1,0 +1,134 @@
+//! `chiplog adopt`.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use chiplog_transfer::adopt::{self, Options, Report, Topic};
+use serde_json::json;
+
+use super::output::{Output, counted};
+use super::{Failure, Result, properties};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Until chiplog first serves the directory, Kafka can simply be started again."
+)]
+pub struct Args {
+    /// The log directory of a Kafka broker that is stopped
+    dir: PathBuf,
+    /// Kafka's server.properties, for its retention. Without it, topics that have none keep everything
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory that has __cluster_metadata-0, if that is another
+    #[arg(long, value_name = "DIR")]
+    metadata_dir: Option<PathBuf>,
+    /// Go on although partitions are elsewhere, or were out of sync here
+    #[arg(long)]
+    take_what_is_here: bool,
+    /// Go on although Kafka has ACLs, logins or TLS, and chiplog will let every client in
+    #[arg(long)]
+    drop_access_control: bool,
+    /// Print the report, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let settings = self.config.as_deref().map(properties::read).transpose();
+        let settings = settings.map_err(Failure::Usage)?;
+        let options = Options {
+            metadata_dir: self.metadata_dir.clone(),
+            settings: settings.map(|all| all.into_iter().map(|p| (p.name, p.value)).collect()),
+            take_what_is_here: self.take_what_is_here,
+            drop_access_control: self.drop_access_control,
+            dry_run: self.dry_run,
+        };
+        let report = adopt::adopt(&self.dir, &options);
+        let report = report.map_err(|error| Failure::from(error).and("nothing was changed"))?;
+        let mut out = Output::new();
+        match (report, self.json) {
+            (None, true) => out.json(&json!({ "adopted": false, "is_ours": true }))?,
+            (None, false) => out.line(format!("{} is chiplog's already.", self.dir.display()))?,
+            (Some(report), true) => out.json(&self.as_json(&report))?,
+            (Some(report), false) => self.print(&report, &mut out)?,
+        }
+        Ok(out.flush()?)
+    }
+
+    fn print(&self, report: &Report, out: &mut Output) -> Result<()> {
+        let Report { cluster_id, node_id, topics, .. } = report;
+        let end = if report.was_clean { "stopped cleanly" } else { "was killed" };
+        out.line(format!("Broker {node_id} of cluster {cluster_id} {end}, and has:"))?;
+        let row = |topic: &Topic| {
+            let (name, size) = (topic.name.clone(), ByteSize(topic.bytes).to_string());
+            let (partitions, replicas) = (topic.partitions.to_string(), topic.replicas.to_string());
+            [name, partitions, replicas, size, pairs(&topic.configs)]
+        };
+        out.table(["TOPIC", "PARTITIONS", "REPLICAS", "SIZE", "CONFIGS"], topics.iter().map(row))?;
+        if !report.cluster_configs.is_empty() {
+            out.line(format!("For all topics: {}", pairs(&report.cluster_configs)))?;
+        }
+
+        let expired = report.expired.iter().map(|(log, expired)| {
+            let (segments, size) = (counted(expired.segments, "segment"), ByteSize(expired.bytes));
+            let which =
+                expired.start.map_or("all of it".into(), |at| format!("all before offset {at}"));
+            format!("{log}: {which} ({segments}, {size})")
+        });
+        section(out, "Not carried over:", "Everything is carried over.", &report.not_carried)?;
+        let (some, none) =
+            ("Retention will delete:", "Retention will delete nothing at the first start.");
+        section(out, some, none, &Vec::from_iter(expired))?;
+        for note in &report.notes {
+            out.end_line()?;
+            out.line(note)?;
+        }
+        out.end_line()?;
+        let dir = self.dir.display();
+        Ok(out.line(match self.dry_run {
+            true => "Nothing was changed.".into(),
+            false => format!("Adopted. Start it with: chiplog serve --data-dir {dir}"),
+        })?)
+    }
+
+    fn as_json(&self, report: &Report) -> serde_json::Value {
+        let topics = report.topics.iter().map(|topic| {
+            let Topic { name, id, partitions, replicas, bytes, configs } = topic;
+            json!({
+                "name": name, "id": id.to_string(), "partitions": partitions, "replicas": replicas,
+                "bytes": bytes, "configs": configs,
+            })
+        });
+        let expired = report.expired.iter().map(|(log, expired)| {
+            json!({
+                "topic": log.topic(), "partition": log.partition(), "segments": expired.segments,
+                "bytes": expired.bytes, "before_offset": expired.start.map(|at| at.0),
+            })
+        });
+        json!({
+            "adopted": !self.dry_run,
+            "cluster_id": report.cluster_id,
+            "node_id": report.node_id,
+            "stopped_cleanly": report.was_clean,
+            "topics": Vec::from_iter(topics),
+            "cluster_configs": report.cluster_configs,
+            "not_carried_over": report.not_carried,
+            "retention_will_delete": Vec::from_iter(expired),
+            "notes": report.notes,
+        })
+    }
+}
+
+fn pairs(configs: &std::collections::BTreeMap<String, String>) -> String {
+    Vec::from_iter(configs.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+}
+
+fn section(out: &mut Output, title: &str, otherwise: &str, items: &[String]) -> Result<()> {
+    out.end_line()?;
+    out.line(if items.is_empty() { otherwise } else { title })?;
+    Ok(items.iter().try_for_each(|item| out.line(format!("  {item}")))?)
+}
