@@ -12,6 +12,7 @@ from pathlib import Path
 from harness import chiplog, kafka
 from harness.process import unwind_on_sigterm
 from sidebyside import (
+    adoption,
     bare,
     chart,
     cold,
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "restart": restart.benchmark,
     "restart-large": lambda mib: restart.large_benchmark(10 * mib),
     "replicated": replicated.benchmark,
+    "adoption": lambda mib: adoption.benchmark(10 * mib),
     "stalls": stalls.benchmark,
     "cold": cold.benchmark,
     "partitions": growth.partitions_benchmark,

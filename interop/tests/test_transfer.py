@@ -11,9 +11,6 @@ from confluent_kafka.admin import (
     AclOperation,
     AclPermissionType,
     AdminClient,
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
     NewTopic,
     ResourcePatternType,
     ResourceType,
@@ -31,8 +28,9 @@ from harness.clients.driver import JAVA
 from harness.cluster import ChiplogCluster, KafkaCluster
 from harness.faults.clients import PARTITIONS, Workload
 from harness.faults.history import number
+from harness.java import kafka_tool
 from harness.kafka import Kafka
-from harness.process import PATIENCE, CommandError, wait_until
+from harness.process import PATIENCE, CommandError, run, wait_until
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single, pytest.mark.timeout(420)]
 
@@ -172,7 +170,7 @@ def test_clients_go_on_from_a_killed_kafka_and_a_new_kafka_takes_it_all_back(tmp
             topics.wait_until_served(kafka, name, count)
             assert confluent.read(kafka.address, name, count) == before[name]
 
-        # Each has an id that a producer of the first Kafka had, and begins at sequence 0 as that did.
+        # Each gets an id that a producer of the first Kafka had, and begins at sequence 0.
         for topic, _ in itertools.product((plain.topic, changelog.topic), range(3)):
             with confluent.Sender(kafka.address) as sender:
                 sender.send(topic, Record(b"key", b"new"), partition=0)
@@ -256,10 +254,9 @@ def restrict(admin):
     admin.alter_user_scram_credentials([upsertion])["ada"].result(PATIENCE)
 
 
-def configure_cluster(admin, name, value):
-    entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource(ResourceType.BROKER, "", incremental_configs=[entry])
-    admin.incremental_alter_configs([resource])[resource].result(PATIENCE)
+def cluster_configs(broker, *action):
+    tool = [*kafka_tool("ConfigCommand"), "--bootstrap-server", broker.address]
+    return run([*tool, "--entity-type", "brokers", "--entity-default", *action]).stdout.decode()
 
 
 def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path):
@@ -287,8 +284,9 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
                 sender.flush()
         with AdminClient({"bootstrap.servers": kafka.address}) as admin:
             restrict(admin)
-            configure_cluster(admin, "message.max.bytes", "5000000")
-            configure_cluster(admin, "log.cleaner.threads", "2")
+        cluster_configs(
+            kafka, "--alter", "--add-config=message.max.bytes=5000000,log.cleaner.threads=2"
+        )
         wait_until(lambda: list(elsewhere.glob("*/*[1-9]*-*.checkpoint")), "Kafka has a snapshot")
         with pytest.raises(CommandError, match="in use by another chiplog or by Kafka"):
             adopt()
@@ -296,7 +294,7 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
 
         with pytest.raises(CommandError, match="--metadata-dir"):
             adopt()
-        with pytest.raises(CommandError, match="1 ACL, 1 SCRAM credential.*--drop-access-control"):
+        with pytest.raises(CommandError, match=r"1 ACL, 1 SCRAM credential.*--drop-access-control"):
             adopt("--metadata-dir", elsewhere)
         assert not list(kafka.data_dir.glob("chiplog*"))
         report = adopt("--metadata-dir", elsewhere, "--drop-access-control")
@@ -323,6 +321,11 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
             assert topics.overrides(chiplog, "later") == {"retention.ms": "86400000"}
             with confluent.Sender(chiplog.address, {"message.max.bytes": 9_000_000}) as sender:
                 sender.send(topics.create(chiplog, name="large"), Record(None, bytes(3_000_000)))
+            assert "message.max.bytes=5000000" in cluster_configs(chiplog, "--describe")
+            change = ("--delete-config=message.max.bytes", "--add-config=log.retention.ms=1")
+            cluster_configs(chiplog, "--alter", *change)
+            wait_until(lambda: topics.start_offset(chiplog, "large") == 1, "that has expired")
+            assert topics.start_offset(chiplog, "old") == 2
             chiplog.stop()
         assert not any("-delete" in path.name for path in chiplog.data_dir.iterdir())
 

@@ -440,3 +440,33 @@ fn a_wrong_list_of_nodes_stops_the_start() {
     }
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn a_backup_of_a_node_with_every_partition_is_restored_alone_and_grows_again() {
+    let mut cluster = Cluster::of_three(&[]);
+    cluster.run("produce t", "a\nb\n").ok();
+    assert_eq!(cluster.run("consume t --group g --to end", "").ok(), b"a\nb\n");
+    let back_up = |cluster: &Cluster, node: usize| {
+        run(chiplog(&["backup"]).args([cluster.path(node), cluster.path("backup")]), b"")
+    };
+    cluster.run("topic create u --partitions 3 --replication-factor 1", "").ok();
+    back_up(&cluster, 2).fails(1, &["node 2 lacks u-", "--replication-factor"]);
+    cluster.run("topic delete u", "").ok();
+    cluster.settle();
+    back_up(&cluster, 2).ok();
+    cluster.stop(2, Signal::TERM);
+    back_up(&cluster, 2).fails(1, &["node 2 is not in sync"]);
+
+    fs::remove_dir_all(cluster.path(2)).unwrap();
+    fs::rename(cluster.path("backup"), cluster.path(2)).unwrap();
+    run(&mut cluster.serve(2), b"").fails(1, &["restored apart from node"]);
+    for node in [1, 3] {
+        cluster.stop(node, Signal::KILL);
+        fs::remove_dir_all(cluster.path(node)).unwrap();
+    }
+    (1..=3).for_each(|node| cluster.launch(node));
+    until("every node has t and the offsets", || cluster.settle() == [4, 4, 4]);
+    cluster.stop(2, Signal::KILL);
+    cluster.run("produce t", "c\n").ok();
+    assert_eq!(cluster.run("consume t --group g --to end", "").ok(), b"c\n");
+}

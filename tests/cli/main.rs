@@ -1,8 +1,11 @@
 //! The `chiplog` binary, as a user runs it.
 
+mod adopt;
+mod backup;
 mod bench;
 mod cluster;
 mod dump;
+mod export;
 mod group;
 mod records;
 mod serve;
@@ -89,10 +92,19 @@ impl Server {
     }
 
     fn start_with(prepare: impl FnOnce(&mut Command)) -> Self {
-        let mut server =
-            Self { child: None, address: "127.0.0.1:0".into(), dir: TempDir::new().unwrap() };
+        let mut server = Self::on(TempDir::new().unwrap());
         server.launch(prepare);
         server
+    }
+
+    /// One that has yet to be launched.
+    fn on(dir: TempDir) -> Self {
+        Self { child: None, address: "127.0.0.1:0".into(), dir }
+    }
+
+    /// Runs a command on its files, with the directory as the first argument.
+    fn on_files(&self, command: &str, rest: &[&str]) -> Ran {
+        run(chiplog(&[command, self.dir()]).args(rest), b"")
     }
 
     fn launch(&mut self, prepare: impl FnOnce(&mut Command)) {

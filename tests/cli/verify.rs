@@ -10,10 +10,6 @@ use crate::{Ran, Server, chiplog, run};
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
 impl Server {
-    fn on_files(&self, command: &str, flags: &[&str]) -> Ran {
-        run(chiplog(&[command, self.dir()]).args(flags), b"")
-    }
-
     /// Three batches of 69 bytes.
     fn with_abc() -> Self {
         let server = Self::start();

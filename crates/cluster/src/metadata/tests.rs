@@ -184,3 +184,22 @@ fn a_move_ends_once_the_new_replicas_are_in_sync() {
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(4), &ids(&[4, 2, 3])));
     assert_eq!(metadata.apply(Command::Remove(NodeId(1))), Ok(Outcome::Done));
 }
+
+#[test]
+fn adopted_partitions_get_their_old_replica_counts_as_nodes_come() {
+    let mut metadata = Metadata::of_one(NodeId(2), Configs::new(), 0);
+    let factors = [[3; 6], [2; 6], [1; 6]].concat();
+    let partitions = factors.iter().map(|&factor| Partition::alone(NodeId(2), 7, factor));
+    metadata.add("t".into(), TOPIC, Configs::new(), partitions.collect());
+    let counts = |all: &Metadata| Vec::from_iter(all.partitions().map(|(.., p)| p.replicas.len()));
+    metadata.restart(2, |new| new.has_same_disk = false);
+    assert_eq!((metadata.serves(), metadata.first().epoch), (Some(2), 8));
+    metadata.restart(1, |_| ());
+    assert_eq!(counts(&metadata), [[1; 6], [2; 6], [1; 6]].concat());
+    metadata.restart(3, |_| ());
+    assert_eq!(counts(&metadata), factors);
+    assert!(metadata.partitions().all(|(.., p)| p.replicas.contains(&NodeId(2)) && p.wanted == 0));
+    let mut firsts = Vec::from_iter(metadata.partitions().take(6).map(|(.., p)| p.replicas[0].0));
+    firsts.sort();
+    assert_eq!(firsts, [1, 1, 2, 2, 3, 3]);
+}

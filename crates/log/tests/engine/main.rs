@@ -1,5 +1,6 @@
 //! The engine through its public API, on real files and threads.
 
+mod backup;
 mod cleaning;
 mod fixtures;
 #[cfg(target_os = "linux")]

@@ -109,6 +109,8 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
             VITAL.into_iter().zip(["delete", "-1", "-1"]).map(|(k, v)| (k.into(), v.into())),
         );
     }
+    // Hardly a broker has a limit on size, and Kafka's default is none.
+    configs.retain(|name, value| (name.as_str(), value.as_str()) != (VITAL[2], "-1"));
     if let Some(size) = configs.get_mut("segment.bytes") {
         *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
     }

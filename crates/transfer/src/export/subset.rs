@@ -2,46 +2,58 @@
 
 use std::collections::BTreeSet;
 
-use chiplog_log::transfer::{Directory, Listing};
+use chiplog_log::transfer::{Directory, Listing, Reading};
 use chiplog_log::{LogName, Offset, Timestamp};
 use chiplog_record::{Batch, RecordRef};
 
-use super::Translation;
-use crate::Result;
+use super::{Exported, Logs, Translation};
+use crate::{Error, Result, some_of};
 
 type Bytes = Option<Vec<u8>>;
 type Owned = (Offset, Option<Timestamp>, Bytes, Bytes, Vec<(Vec<u8>, Bytes)>);
 
-/// The offset of the first record that only Kafka has. One that an earlier export has put there is ours.
-pub(super) fn first_stranger(
+/// Fails unless that is so for all `logs`. What an earlier export has put there is ours.
+pub(super) fn check(
+    logs: &[Exported<'_>],
+    source: &Directory,
+    (kafka, theirs): (&Directory, &Logs),
+    translation: &Translation,
+) -> Result<()> {
+    let mut strange = Vec::new();
+    for Exported { name, listing, .. } in logs {
+        let Some(theirs) = theirs.get(name) else { continue };
+        let ours = listing.map(|listing| (source, listing));
+        let first = first_stranger(name, (kafka, theirs), ours, translation)?;
+        strange.extend(first.map(|offset| format!("{name} at offset {offset}")));
+    }
+    match strange.is_empty() {
+        true => Ok(()),
+        false => Err(Error::Refused(format!(
+            "Kafka has records that chiplog has not, in {}; delete those topics there, or export to a freshly formatted Kafka",
+            some_of(&strange)
+        ))),
+    }
+}
+
+/// The offset of the first record that only Kafka has.
+fn first_stranger(
     name: &LogName,
     (kafka, theirs): (&Directory, &Listing),
     ours: Option<(&Directory, &Listing)>,
     translation: &Translation,
 ) -> Result<Option<Offset>> {
     let start = ours.map_or(Offset(0), |(_, log)| log.start);
-    let (mut theirs_read, mut ours) =
-        (kafka.read(name, theirs), ours.map(|(dir, log)| dir.read(name, log)));
-    // What our current batch has, as it is and translated, and the offset after it.
-    let (mut known, mut end) = (BTreeSet::new(), Offset(0));
-    while let Some(batch) = theirs_read.advance()? {
+    let reading = ours.map_or(Reading::of(Vec::new()), |(dir, log)| dir.read(name, log));
+    let mut ours = Ours { name, translation, reading, translated: Vec::new(), records: None };
+    let mut reading = kafka.read(name, theirs);
+    while let Some(batch) = reading.advance()? {
+        let is_plain = batch.header.magic == 2 && batch.header.base_offset >= start;
+        if batch.header.last_offset < theirs.start || (is_plain && ours.has_batch(batch)?) {
+            continue;
+        }
+        // Compaction may have thinned it here or there.
         for record in records(batch)?.into_iter().filter(|record| record.0 >= theirs.start) {
-            while record.0 >= end {
-                let Some(own) = ours.as_mut().map(|own| own.advance()).transpose()?.flatten()
-                else {
-                    return Ok(Some(record.0));
-                };
-                end = own.header.next_offset();
-                if record.0 < end {
-                    let mut translated = Vec::new();
-                    translation.write(name, own, &mut translated)?;
-                    known = records(own)?;
-                    known.extend(records(
-                        Batch::parse(&translated).map_err(chiplog_log::Error::from)?,
-                    )?);
-                }
-            }
-            if record.0 < start || !known.contains(&record) {
+            if record.0 < start || !ours.has_record(&record)? {
                 return Ok(Some(record.0));
             }
         }
@@ -49,7 +61,54 @@ pub(super) fn first_stranger(
     Ok(None)
 }
 
-fn records(batch: Batch<'_>) -> Result<BTreeSet<Owned>, chiplog_log::Error> {
+/// A walk over our log, which is asked about rising offsets.
+struct Ours<'a> {
+    name: &'a LogName,
+    translation: &'a Translation,
+    reading: Reading,
+    /// The current batch as an export writes it.
+    translated: Vec<u8>,
+    /// What it has in either form, once that is needed.
+    records: Option<BTreeSet<Owned>>,
+}
+
+impl Ours<'_> {
+    fn has_batch(&mut self, batch: Batch<'_>) -> Result<bool> {
+        // The leader epoch lies before this, and is no part of a record.
+        const CHECKED_FROM: usize = 16;
+        let is_same = |own: &Batch<'_>| {
+            own.header.base_offset == batch.header.base_offset
+                && own.bytes()[CHECKED_FROM..] == batch.bytes()[CHECKED_FROM..]
+        };
+        self.reach(batch.header.base_offset).map(|()| self.forms().any(|own| is_same(&own)))
+    }
+
+    fn has_record(&mut self, record: &Owned) -> Result<bool> {
+        self.reach(record.0)?;
+        if self.records.is_none() {
+            let forms = self.forms().map(records).collect::<Result<Vec<_>, _>>()?;
+            self.records = Some(forms.into_iter().flatten().collect());
+        }
+        Ok(self.records.as_ref().is_some_and(|records| records.contains(record)))
+    }
+
+    fn forms(&self) -> impl Iterator<Item = Batch<'_>> {
+        self.reading.current().into_iter().chain(Batch::parse(&self.translated))
+    }
+
+    /// Steps on to the first batch that reaches `offset`.
+    fn reach(&mut self, offset: Offset) -> Result<()> {
+        while self.reading.current().is_none_or(|batch| batch.header.last_offset < offset) {
+            self.translated.clear();
+            self.records = None;
+            let Some(batch) = self.reading.advance()? else { break };
+            self.translation.write(self.name, batch, &mut self.translated)?;
+        }
+        Ok(())
+    }
+}
+
+fn records(batch: Batch<'_>) -> Result<Vec<Owned>, chiplog_log::Error> {
     let own = |bytes: Option<&[u8]>| bytes.map(Vec::from);
     let owned = |record: RecordRef<'_>| {
         let headers = record.headers.map(|(name, value)| (name.into(), own(value))).collect();

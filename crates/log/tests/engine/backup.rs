@@ -1,0 +1,227 @@
+//! Cuts, and backups of them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use chiplog_log::inspect::verify;
+use chiplog_log::transfer::{Backup, Copied, Cut, Directory};
+use chiplog_log::{Error, Id, Log, Offset, Record, Result, Start, Store};
+use tempfile::TempDir;
+
+use crate::{BATCH, edit, files, fill, numbers, open};
+
+const SMALL: (&str, &str) = ("segment.bytes", "1024");
+
+struct Scene {
+    temp: TempDir,
+    source: PathBuf,
+    backup: PathBuf,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let temp = TempDir::new().unwrap();
+        Self { source: temp.path().join("data"), backup: temp.path().join("backup"), temp }
+    }
+
+    fn copy(&self, cut: &Cut) -> Result<Copied> {
+        let mut backup = Backup::begin(&self.backup, "cluster", false)?;
+        let copied = backup.copy(cut, &|_, _| (), &|_| Ok(()))?;
+        backup.finish(1, Id::random(), &[]).map(|()| copied)
+    }
+
+    fn back_up(&self, log: &Log) -> Copied {
+        let (cut, _hold) = log.store().cut().unwrap();
+        self.copy(&Cut::decode(&self.source, &cut.encode()).unwrap()).unwrap()
+    }
+
+    /// A copy of the backup, which must be without fault.
+    #[track_caller]
+    fn restored(&self) -> PathBuf {
+        assert_eq!(verify(&self.backup, &|_, _| ()).unwrap().damage().next(), None);
+        copy_of(&self.backup, &self.temp.path().join("restored"))
+    }
+
+    #[track_caller]
+    fn assert_has(&self, wanted: std::ops::Range<u64>) {
+        assert_eq!(numbers(&open(&self.restored(), &[])), Vec::from_iter(wanted));
+    }
+}
+
+fn copy_of(dir: &Path, to: &Path) -> PathBuf {
+    let _ = fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-Rp").args([dir, to]).status().unwrap().success());
+    to.into()
+}
+
+#[test]
+fn no_record_of_a_cut_was_appended_after_one_that_it_lacks() {
+    let (scene, is_over) = (Scene::new(), AtomicBool::new(false));
+    let store = Store::open(&scene.source).unwrap();
+    let logs = Vec::from_iter((0..40).map(|index| store.log("t", index).unwrap()));
+    let cuts = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for log in logs.iter().rev().cycle().take_while(|_| !is_over.load(SeqCst)) {
+                log.append(["x"]).map(drop).unwrap();
+            }
+        });
+        let cuts = Vec::from_iter((0..8).map(|_| store.cut()));
+        is_over.store(true, SeqCst);
+        cuts
+    });
+    for cut in cuts {
+        scene.copy(&cut.unwrap().0).unwrap();
+        let restored = Store::open(scene.restored()).unwrap();
+        let ends = Vec::from_iter((0..40).map(|i| restored.log("t", i).unwrap().ends().end.0));
+        assert!(ends.is_sorted() && ends[39] - ends[0] <= 1, "{ends:?}");
+    }
+}
+
+#[test]
+fn retention_waits_for_a_cut_to_be_copied() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[SMALL, ("retention.bytes", "0")]);
+    fill(&log, 0..30);
+    let (cut, mut hold) = log.store().cut().unwrap();
+    fill(&log, 30..40);
+    assert_eq!(log.store().clean().deleted_bytes, 0);
+    scene.copy(&cut).unwrap();
+    scene.assert_has(0..30);
+    hold.release(log.name()).unwrap();
+    assert_eq!(log.store().clean().deleted_bytes, 40 * BATCH as u64);
+    scene.back_up(&log);
+    assert_eq!(open(&scene.restored(), &[]).ends().start, Offset(40));
+}
+
+#[test]
+fn a_second_backup_copies_only_what_is_new() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[("segment.bytes", "100000")]);
+    fill(&log, 0..1000);
+    let first = scene.back_up(&log);
+    assert_eq!(first.written, first.bytes);
+    let inodes =
+        || Vec::from_iter(files(&scene.backup, "log").iter().map(|f| f.metadata().unwrap().ino()));
+    let before = inodes();
+    fill(&log, 1000..1010);
+    // Indexes, a snapshot and epochs may have been flushed meanwhile.
+    assert!((10 * BATCH as u64..5000).contains(&scene.back_up(&log).written));
+    assert_eq!((inodes(), before.len()), (before, 2));
+    scene.assert_has(0..1010);
+}
+
+#[test]
+fn compaction_waits_for_a_cut_and_the_next_backup_has_what_it_left() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[SMALL, ("cleanup.policy", "compact")]);
+    let append =
+        |value: u8| log.append([Record::new([value; 600]).key("k")]).unwrap().wait().unwrap();
+    (0..3).for_each(|value| _ = append(value));
+    let (cut, hold) = log.store().cut().unwrap();
+    assert_eq!(log.store().clean().passes, 0);
+    scene.copy(&cut).unwrap();
+    drop(hold);
+
+    assert_eq!(log.store().clean().passes, 1);
+    scene.back_up(&log);
+    let restored = open(&scene.restored(), &[]);
+    let values = restored.read(Start::Oldest).map(|record| record.unwrap().value.unwrap()[0]);
+    assert_eq!(Vec::from_iter(values), [1, 2]);
+}
+
+#[test]
+fn a_segment_that_was_replaced_is_copied_although_its_name_size_time_and_end_are_the_same() {
+    let (scene, other) = (Scene::new(), Scene::new());
+    for (dir, first) in [(&scene.source, 7), (&other.source, 0)] {
+        let log = open(dir, &[]);
+        fill(&log, first..first + 1);
+        fill(&log, 1..1000);
+        log.store().close().unwrap();
+    }
+    let back_up = || scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap()).unwrap();
+    back_up();
+    assert_eq!(back_up().written, 0);
+    let (old, new) = (&files(&scene.source, "log")[0], &files(&other.source, "log")[0]);
+    fs::File::open(new).unwrap().set_modified(old.metadata().unwrap().modified().unwrap()).unwrap();
+    fs::rename(new, old).unwrap();
+    assert_eq!(back_up().written, 1000 * BATCH as u64);
+    let restored = open(&scene.restored(), &[]);
+    assert_eq!(numbers(&restored), Vec::from_iter(0..1000));
+}
+
+#[test]
+fn an_interrupted_backup_leaves_the_one_before_as_it_was() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[SMALL]);
+    fill(&log, 0..8);
+    scene.back_up(&log);
+    fill(&log, 8..20);
+    let mut backup = Backup::begin(&scene.backup, "cluster", false).unwrap();
+    assert!(matches!(Backup::begin(&scene.backup, "cluster", false), Err(Error::Locked(_))));
+    backup.copy(&log.store().cut().unwrap().0, &|_, _| (), &|_| Ok(())).unwrap();
+    // It has appended to a file that both have.
+    assert_eq!(files(&scene.backup, "log")[1].metadata().unwrap().len(), 6 * BATCH as u64);
+    scene.assert_has(0..8);
+
+    let partial = scene.temp.path().join("backup.chiplog-partial");
+    let kept = copy_of(&partial, &scene.temp.path().join("kept"));
+    drop(backup);
+    fs::rename(kept, &partial).unwrap();
+    scene.back_up(&log);
+    scene.assert_has(0..20);
+    assert!(!partial.exists());
+}
+
+#[test]
+fn a_truncation_spoils_a_cut_and_the_next_has_the_new_records() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[]);
+    fill(&log, 0..5);
+    fill(&log, 100..105);
+    scene.back_up(&log);
+    let (_, mut hold) = log.store().cut().unwrap();
+    log.truncate(Offset(5)).unwrap();
+    assert!(matches!(hold.release(log.name()), Err(Error::Truncated(_))));
+    fill(&log, 5..12);
+    scene.back_up(&log);
+    scene.assert_has(0..12);
+}
+
+#[test]
+fn damage_does_not_take_the_place_of_a_good_copy() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[SMALL]);
+    fill(&log, 0..6);
+    scene.back_up(&log);
+    fill(&log, 6..20);
+    log.store().close().unwrap();
+    edit(&files(&scene.source, "log")[1], |bytes| bytes[BATCH + 100] ^= 1);
+    let refused = scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap());
+    assert!(matches!(refused, Err(Error::Damaged { position, .. }) if position.0 == BATCH as u64));
+    scene.assert_has(0..6);
+}
+
+#[test]
+fn a_directory_that_crashed_is_copied_with_what_only_its_journal_has() {
+    let mut scene = Scene::new();
+    let log = open(&scene.source, &[]);
+    fill(&log, 0..10);
+    scene.source = copy_of(&scene.source, &scene.temp.path().join("crashed"));
+    edit(&files(&scene.source, "log")[0], |bytes| bytes.truncate(3 * BATCH + 7));
+    scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap()).unwrap();
+    scene.assert_has(0..10);
+}
+
+#[test]
+fn only_a_backup_of_the_same_cluster_is_replaced() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[]);
+    scene.back_up(&log);
+    let refusal = |id| Backup::begin(&scene.backup, id, false).err().unwrap().to_string();
+    assert!(refusal("other").ends_with("it is the backup of another cluster"));
+    Store::open(&scene.backup).unwrap().close().unwrap();
+    assert!(refusal("cluster").ends_with("or one that has been served since"));
+}

@@ -1,0 +1,99 @@
+//! Translating every log into a store in a subdirectory of Kafka's, where the engine derives its
+//! indexes and producer state. Only when all are there do they take their places.
+
+use std::path::{Path, PathBuf};
+
+use chiplog_cluster::Configs;
+use chiplog_log::transfer::{Directory, Listing};
+use chiplog_log::{Durability, Log, LogConfig, Store, StoreOptions};
+
+use super::{Exported, Translation};
+use crate::{Result, failed};
+
+/// Kafka does not start beside a subdirectory that it does not know, so not on half an export.
+const STAGING: &str = "chiplog.export";
+const APPENDED_TOGETHER: usize = 1 << 20;
+
+/// Returns the store's directory. `progress` hears how many bytes have been read.
+pub(super) fn stage(
+    logs: &[Exported<'_>],
+    source: &Directory,
+    into: &Path,
+    translation: &Translation,
+    progress: &dyn Fn(u64),
+) -> Result<PathBuf> {
+    let (staging, mut done) = (into.join(STAGING), 0);
+    let mut count = |bytes| {
+        done += bytes;
+        progress(done);
+    };
+    // An earlier export may have placed some logs, and then the directory must stay.
+    let is_new = !staging.exists();
+    let staged = open_staging(&staging).and_then(|store| {
+        for Exported { name, listing, configs } in logs {
+            let log = store.log_with(name, translation.topic_id(name), staged_config(configs)?)?;
+            listing.map(|own| fill(&log, source, own, translation, &mut count)).transpose()?;
+        }
+        Ok(store.close()?)
+    });
+    if staged.is_err() && is_new {
+        let _ = std::fs::remove_dir_all(&staging);
+    }
+    staged.map(|()| staging)
+}
+
+fn open_staging(staging: &Path) -> Result<Store> {
+    for entry in staging.read_dir().into_iter().flatten() {
+        let path = entry.map_err(failed("list", staging))?.path();
+        let remove = if path.is_dir() { std::fs::remove_dir_all } else { std::fs::remove_file };
+        remove(path.clone()).map_err(failed("remove", &path))?;
+    }
+    let mut options = StoreOptions::default();
+    (options.journal_bytes, options.reserve_bytes) = (1 << 20, 0);
+    (options.cleaner.retention_interval, options.cleaner.compaction_interval) = (None, None);
+    options.scrub.interval = None;
+    Ok(Store::open_with(staging, options)?)
+}
+
+fn staged_config(configs: &Configs) -> Result<LogConfig> {
+    let mut config = crate::adopt::log_config(configs)?;
+    (config.durability, config.replicated, config.preallocate) = (Durability::Cached, true, false);
+    Ok(config)
+}
+
+/// Appends our log to `log`, which is empty, as a follower would.
+fn fill(
+    log: &Log,
+    source: &Directory,
+    own: &Listing,
+    translation: &Translation,
+    count: &mut dyn FnMut(u64),
+) -> Result<()> {
+    let (name, mut bytes, mut has_begun) = (log.name(), Vec::new(), false);
+    log.set_alone(true);
+    let mut reading = source.read(name, own);
+    while let Some(batch) = reading.advance()? {
+        count(batch.header.size as u64);
+        if batch.header.last_offset < own.start {
+            continue;
+        } else if !std::mem::replace(&mut has_begun, true) {
+            log.skip_to(own.start.min(batch.header.base_offset))?;
+        }
+        translation.write(name, batch, &mut bytes)?;
+        if bytes.len() >= APPENDED_TOGETHER {
+            log.append_replicated(&std::mem::take(&mut bytes)).map(drop)?;
+        }
+    }
+    if !has_begun {
+        log.skip_to(own.start)?;
+    }
+    log.append_replicated(&bytes).map(drop)?;
+    // A replica's last segment can be empty, and begin after a gap.
+    let gap = log.ends().end..own.flushed;
+    if !gap.is_empty() {
+        let epoch = log.epoch_at(gap.start);
+        log.append_replicated(&chiplog_record::filler(gap, epoch)).map(drop)?;
+    }
+    log.sync().wait()?;
+    Ok(log.trim(own.start).map(drop)?)
+}
