@@ -89,9 +89,11 @@ impl Args {
         }
         out.end_line()?;
         let dir = self.dir.display();
+        let config = self.config.iter().map(|file| format!(" --config {}", file.display()));
+        let config = String::from_iter(config);
         Ok(out.line(match self.dry_run {
             true => "Nothing was changed.".into(),
-            false => format!("Adopted. Start it with: chiplog serve --data-dir {dir}"),
+            false => format!("Adopted. Start it with: chiplog serve --data-dir {dir}{config}"),
         })?)
     }
 

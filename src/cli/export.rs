@@ -50,11 +50,17 @@ impl Args {
                     counted(commands.len(), "command")
                 )))
             }
-            Outcome::Exported { topics, partitions, bytes } => {
+            Outcome::Exported { topics, partitions, bytes, others } => {
                 let (size, of) = (ByteSize(bytes), counted(topics, "topic"));
                 let what = format!("{size} in {} of {of}", counted(partitions, "partition"));
+                if !json && !others.is_empty() {
+                    out.line(format!(
+                        "Only Kafka has these, and keeps them: {}.",
+                        others.join(", ")
+                    ))?;
+                }
                 match (json, dry_run) {
-                    (true, _) => out.json(&json!({"exported": !dry_run, "topics": topics, "partitions": partitions, "bytes": bytes}))?,
+                    (true, _) => out.json(&json!({"exported": !dry_run, "topics": topics, "partitions": partitions, "bytes": bytes, "only_in_kafka": others}))?,
                     (_, true) => out.line(format!("Would export {what}. Nothing was changed."))?,
                     (_, false) => out.line(format!("Exported {what}. Start Kafka, and then its clients."))?,
                 }

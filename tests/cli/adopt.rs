@@ -211,3 +211,19 @@ fn a_kafka_that_has_run_since_is_noticed_before_and_after_the_first_start() {
     server.launch(|_| ());
     assert_eq!(server.records(), records);
 }
+
+#[test]
+fn records_that_the_metadata_has_forgotten_are_set_aside_only_on_request() {
+    let server = Server::of_kafka("kraft-clean");
+    fs::write(server.path("__cluster_metadata-0/00000000000000000000.log"), []).unwrap();
+    server.on_files("adopt", &[]).fails(1, &["does not know", "lost its end"]);
+    let report = server.on_files("adopt", &["--take-what-is-here", "--json"]).json().remove(0);
+    assert!(report["not_carried_over"].to_string().contains("orders-2"));
+}
+
+#[test]
+fn the_settings_of_another_broker_are_refused() {
+    let (server, file) = (Server::of_kafka("kraft-clean"), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, "node.id=77").unwrap();
+    server.on_files("adopt", &["--config", file.path().to_str().unwrap()]).fails(1, &["node 77"]);
+}

@@ -85,6 +85,8 @@ fn a_place_that_is_not_for_a_backup_is_left_alone() {
     server
         .on_files("backup", &[&format!("{}/inside", server.dir())])
         .fails(1, &["must lie outside"]);
+    let above = server.dir.path().parent().unwrap().to_str().unwrap();
+    server.on_files("backup", &[above, "--dry-run"]).fails(1, &["must lie outside"]);
     fs::write(place.path().join("precious"), "x").unwrap();
     server.on_files("backup", &[path]).fails(1, &["is not empty, and is no backup"]);
     assert_eq!(place.path().read_dir().unwrap().count(), 1);

@@ -10,12 +10,20 @@ fn export(source: &Server, kafka: &Server, flags: &[&str]) -> Ran {
     source.on_files("export", &[&["--into", kafka.dir()], flags].concat())
 }
 
+/// Adopting has said that there are none, which only a running Kafka could be told.
+fn forget_size_limits(server: &Server) {
+    for topic in String::from_utf8(server.run("topic list", b"").ok()).unwrap().lines() {
+        server.run(&format!("topic alter {topic} --unset retention.bytes"), b"").ok();
+    }
+}
+
 #[test]
 fn the_kafka_that_the_data_came_from_takes_it_back_with_what_is_new() {
     for archive in ["kraft-clean", "kraft-killed"] {
         let (mut source, mut kafka) = (Server::of_kafka(archive), Server::of_kafka(archive));
         source.adopt_and_launch();
         source.run("produce trimmed", b"new\n").ok();
+        forget_size_limits(&source);
         let records = source.records();
         export(&source, &kafka, &[]).fails(1, &["in use", "stop that first"]);
         source.stop(Signal::KILL);
@@ -46,6 +54,7 @@ fn nothing_is_changed_while_kafka_lacks_a_topic_or_has_other_records() {
     let before = kafka.contents();
     let mut after = |commands: &[&str]| {
         source.adopt_and_launch();
+        forget_size_limits(&source);
         commands.iter().for_each(|line| _ = source.run(line, b"other\n").ok());
         source.stop(Signal::TERM).ok();
         export(&source, &kafka, &[])
@@ -53,11 +62,13 @@ fn nothing_is_changed_while_kafka_lacks_a_topic_or_has_other_records() {
     let needs = after(&[
         "topic create new --partitions 2 --config durability=cached --config segment.bytes=2048",
         "topic alter stamped --config cleanup.policy=compact,delete",
+        "topic alter profiles --config cleanup.policy=delete --config retention.bytes=-1",
     ]);
-    needs.fails(1, &["run the 2 commands above"]);
+    needs.fails(1, &["run the 3 commands above"]);
     let printed = String::from_utf8(needs.stdout).unwrap();
     let endings = [
-        "--create --topic=new --partitions 2 --replication-factor 1 --config retention.ms=-1 --config segment.bytes=1048576",
+        "--create --topic=new --partitions 2 --replication-factor 1 --config cleanup.policy=delete --config retention.bytes=-1 --config retention.ms=-1 --config segment.bytes=1048576",
+        "--alter --topic=profiles --add-config cleanup.policy=delete,retention.bytes=-1",
         "--alter --topic=stamped --add-config 'cleanup.policy=[compact,delete]'",
     ];
     assert!(printed.lines().zip(endings).all(|(line, end)| line.ends_with(end)), "{printed}");

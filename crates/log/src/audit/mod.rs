@@ -84,15 +84,22 @@ pub(crate) struct Verdict {
 impl Verdict {
     /// The offsets between the segment's last batch and where it should end, unless a wound has them.
     pub fn shortfall(&self, subject: &Subject) -> Option<Range<Offset>> {
-        /// A follower leaves a gap between segments if one cannot span it. No lost file is that long.
-        const WIDEST: u64 = 1 << 30;
         let is_wounded = self.wounds.last().is_some_and(|wound| wound.is_last);
-        let gap = self.end..subject.end;
-        (!is_wounded
-            && !gap.is_empty()
-            && (subject.next.is_none() || gap.end.0 - gap.start.0 < WIDEST))
-            .then_some(gap)
+        loss(self.end..subject.end, subject.next.is_none()).filter(|_| !is_wounded)
     }
+}
+
+/// The `gap` after a segment's last batch, if in a log that is not compacted it means lost records.
+pub(crate) fn loss(gap: Range<Offset>, is_last: bool) -> Option<Range<Offset>> {
+    /// A follower leaves a gap between segments if one cannot span it. No lost file is that long.
+    const WIDEST: u64 = 1 << 30;
+    (!gap.is_empty() && (is_last || gap.end.0 - gap.start.0 < WIDEST)).then_some(gap)
+}
+
+/// Whether compaction has been at a batch, or at what lay between it and the `end` of the one before.
+pub(crate) fn shows_compaction(header: &chiplog_record::Header, end: Offset) -> bool {
+    let is_thinned = header.count > 0 && header.count <= header.last_offset_delta();
+    is_thinned || header.delete_horizon || (header.magic == 2 && header.base_offset > end)
 }
 
 pub(crate) struct Audit {
@@ -126,9 +133,7 @@ impl Audit {
         while start.until(self.walk.position) < bytes {
             match self.walk.next()? {
                 Some(Step::Batch { header, position, marker }) => {
-                    let is_thinned = header.count > 0 && header.count <= header.last_offset_delta();
-                    let has_gap = header.magic == 2 && header.base_offset > verdict.end;
-                    verdict.shows_compaction |= has_gap || is_thinned || header.delete_horizon;
+                    verdict.shows_compaction |= shows_compaction(&header, verdict.end);
                     verdict.has_transactions |= header.transactional;
                     verdict.epoch = header.leader_epoch;
                     self.indexes

@@ -14,7 +14,7 @@ use crate::binary::{Decode, Encode};
 use crate::envelope::{self, State};
 use crate::error::if_found;
 use crate::fs::{Disk, Mode};
-use crate::{Error, LogName, Position, Result, layout};
+use crate::{Error, LogName, Offset, Position, Result, layout};
 
 const FORMAT: u32 = 1;
 
@@ -30,6 +30,15 @@ pub(super) struct Copy {
     pub size: u64,
     /// `None` if the original may have torn writes, which recovery changes.
     pub original: Option<Original>,
+    /// For a segment that has an `original`.
+    pub reach: Option<Reach>,
+}
+
+/// What a segment's batches say about the one that should follow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Reach {
+    pub end: Offset,
+    pub shows_compaction: bool,
 }
 
 /// What tells a file from another of the same name, size and modification time, which is what
@@ -71,13 +80,15 @@ impl Manifest {
         for (name, files) in &self.0 {
             out.put_name(name);
             out.put_u32(files.len() as u32);
-            for (file, Copy { size, original }) in files {
+            for (file, Copy { size, original, reach }) in files {
                 out.put_bytes_of(file.as_bytes());
                 out.put_u64(*size);
                 out.put_u8(original.is_some().into());
                 let numbers =
                     original.iter().flat_map(|o| o.identity.into_iter().chain([o.changed]));
                 numbers.for_each(|number| out.put_u64(number));
+                out.put_offset(reach.map(|reach| reach.end));
+                out.put_u8(reach.is_some_and(|reach| reach.shows_compaction).into());
             }
         }
         State::write(disk, &dir.join(layout::BACKUP), FORMAT, &out)
@@ -102,7 +113,9 @@ fn decode_file(rest: &mut &[u8]) -> Option<(String, Copy)> {
         true => Some(Original { identity: [number()?, number()?, number()?], changed: number()? }),
         false => None,
     };
-    Some((name.into(), Copy { size, original }))
+    let (end, shows_compaction) = (rest.offset()?, rest.array()? == [1]);
+    let reach = end.map(|end| Reach { end, shows_compaction });
+    Some((name.into(), Copy { size, original, reach }))
 }
 
 /// Turns a backup into a directory that has crashed at its cut, and is a backup no more.

@@ -1,7 +1,7 @@
 //! Cuts, and backups of them.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -224,4 +224,46 @@ fn only_a_backup_of_the_same_cluster_is_replaced() {
     assert!(refusal("other").ends_with("it is the backup of another cluster"));
     Store::open(&scene.backup).unwrap().close().unwrap();
     assert!(refusal("cluster").ends_with("or one that has been served since"));
+}
+
+#[test]
+fn a_lost_segment_stays_in_the_backup_that_has_it() {
+    for (lost, is_running) in [(0, false), (1, false), (1, true), (3, false)] {
+        let scene = Scene::new();
+        let log = open(&scene.source, &[SMALL]);
+        fill(&log, 0..20);
+        log.store().close().unwrap();
+        let stopped = || Directory::ours(&scene.source).unwrap().cut().unwrap();
+        scene.copy(&stopped()).unwrap();
+        let segments = files(&scene.source, "log");
+        assert_eq!(segments.len(), 4);
+        fs::remove_file(&segments[lost]).unwrap();
+        let refused = match is_running {
+            true => {
+                open(&scene.source, &[SMALL]).store().cut().and_then(|(cut, _)| scene.copy(&cut))
+            }
+            false => scene.copy(&stopped()),
+        };
+        assert!(matches!(refused, Err(Error::Lost { .. })), "{lost} {refused:?}");
+        scene.assert_has(0..20);
+    }
+}
+
+#[test]
+fn the_destination_keeps_its_mode_and_whatever_else_was_put_there() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[]);
+    let mode = || scene.backup.metadata().unwrap().mode() & 0o777;
+    scene.back_up(&log);
+    assert_eq!(mode(), 0o700);
+    fs::set_permissions(&scene.backup, PermissionsExt::from_mode(0o750)).unwrap();
+    scene.back_up(&log);
+    assert_eq!(mode(), 0o750);
+
+    let refusal = |dir| Backup::begin(dir, "cluster", false).err().unwrap().to_string();
+    fs::create_dir(scene.backup.join("photos-2")).unwrap();
+    assert!(refusal(&scene.backup).contains("\"photos-2\" in it is no part of the backup"));
+    let link = scene.temp.path().join("link");
+    std::os::unix::fs::symlink("unmounted", &link).unwrap();
+    assert!(refusal(&link).ends_with("a link to something that is not there"));
 }

@@ -153,7 +153,7 @@ impl Carrier {
     pub fn conclude(mut self, has_configs: bool, findings: &mut Findings) {
         for (config, mut topics) in self.dropped {
             topics.sort();
-            findings.not_carried.push(format!("{config} on {}", some_of(&topics)));
+            findings.not_carried.push(format!("{config} on {}", topics.join(", ")));
         }
         [&mut self.unlimited, &mut self.uncompacted].into_iter().for_each(|topics| topics.sort());
         let (cause, cure) = match has_configs {
@@ -172,7 +172,7 @@ impl Carrier {
         if !self.uncompacted.is_empty() {
             findings.notes.push(format!(
                 "Kafka compacted these, and chiplog will not until they get cleanup.policy=compact: {}.",
-                some_of(&self.uncompacted)
+                self.uncompacted.join(", ")
             ));
         }
     }

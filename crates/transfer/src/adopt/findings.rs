@@ -14,6 +14,8 @@ pub(super) struct Findings {
     access_control: Vec<String>,
     /// The partitions or topics that have records which are not here, by the reason for that.
     elsewhere: BTreeMap<String, Vec<String>>,
+    /// The partitions with records that the metadata does not know.
+    unknown: Vec<String>,
     pub not_carried: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -35,6 +37,10 @@ impl Findings {
         self.elsewhere.entry(reason.to_string()).or_default().push(what.to_string());
     }
 
+    pub fn is_unknown(&mut self, partition: impl ToString) {
+        self.unknown.push(partition.to_string());
+    }
+
     /// Notes all that is not about one topic.
     pub fn look_at(
         &mut self,
@@ -42,6 +48,19 @@ impl Findings {
         directory: &Directory,
         options: &Options,
     ) -> Result<()> {
+        let setting = |name| options.settings.as_ref()?.get(name).map(|value| value.trim());
+        let (node, named) = (directory.node_id(), setting("node.id").or(setting("broker.id")));
+        if let Some(other) =
+            named.filter(|id| id.parse().is_ok_and(|id: i32| id >= 0 && id != node))
+        {
+            return Err(Error::Refused(format!(
+                "--config has the settings of node {other}, and this is the directory of node {node}"
+            )));
+        } else if setting("log.cleaner.enable").is_some_and(|on| on.eq_ignore_ascii_case("false")) {
+            self.notes.push(
+                "Kafka had log.cleaner.enable=false. Without that, chiplog compacts every topic with cleanup.policy=compact.".into(),
+            );
+        }
         for (kind, name, is_access_control) in OTHERS {
             let list =
                 if is_access_control { &mut self.access_control } else { &mut self.not_carried };
@@ -89,7 +108,7 @@ impl Findings {
 
     /// What is not carried over, and the notes. Fails if there is something that `options` do not allow.
     pub fn conclude(self, options: &Options) -> Result<(Vec<String>, Vec<String>)> {
-        let Self { access_control, elsewhere, not_carried, notes } = self;
+        let Self { access_control, elsewhere, unknown, mut not_carried, notes } = self;
         let elsewhere =
             Vec::from_iter(elsewhere.iter().map(|(why, all)| format!("{} {why}", some_of(all))));
         let mut refusals = Vec::new();
@@ -104,6 +123,15 @@ impl Findings {
                 "not all records are in this directory: {}; bring them here with Kafka, or pass --take-what-is-here to do without them",
                 elsewhere.join("; ")
             ));
+        }
+        if !unknown.is_empty() && !options.take_what_is_here {
+            refusals.push(format!(
+                "Kafka's metadata does not know {}, so they were just deleted, or its log has lost its end; name a whole one with --metadata-dir, or pass --take-what-is-here to set them aside",
+                some_of(&unknown)
+            ));
+        } else if !unknown.is_empty() {
+            let names = unknown.join(", ");
+            not_carried.push(format!("records of no known topic, which are set aside: {names}"));
         }
         if !refusals.is_empty() {
             return Err(Error::Refused(refusals.join("; also, ")));

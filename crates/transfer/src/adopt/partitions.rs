@@ -50,7 +50,9 @@ pub(super) fn take(
         metadata.add(topic.name.clone(), id, own, partitions.collect());
     }
 
-    let strays = Vec::from_iter(logs.keys().filter(|name| !taken.contains_key(name)));
+    let strays = logs.keys().filter(|name| !taken.contains_key(name));
+    let (strays, full): (Vec<_>, Vec<_>) = strays.partition(|name| logs[name].bytes() == 0);
+    full.into_iter().for_each(|name| findings.is_unknown(name));
     if !strays.is_empty() {
         findings.notes.push(format!(
             "These belong to no topic of Kafka's, and the first start sets them aside: {}.",
@@ -71,8 +73,10 @@ fn lack(partition: &kraft::Partition, is_here: bool, directory: &Directory) -> O
     let assigned = partition.directory_on(node).zip(directory.directory_id());
     if !partition.replicas.contains(&node) {
         Some("(on other brokers)".into())
-    } else if !is_here || assigned.is_some_and(|(assigned, this)| assigned != this) {
+    } else if !is_here {
         Some("(in another log directory of this broker, or lost)".into())
+    } else if assigned.is_some_and(|(assigned, this)| assigned != this) {
+        Some("(here, but Kafka's metadata has them in another log directory)".into())
     } else if partition.replicas.len() > 1 && !partition.complete().contains(&node) {
         Some(format!("(out of sync here, and complete on brokers {:?})", partition.complete()))
     } else {

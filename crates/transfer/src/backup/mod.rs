@@ -68,10 +68,13 @@ fn check_apart(dir: &Path, destination: &Path) -> Result<()> {
     let whole = std::path::absolute(destination).map_err(failed("find", destination))?;
     let existing =
         whole.ancestors().find_map(|above| above.canonicalize().ok()).unwrap_or_default();
-    match existing.starts_with(dir.canonicalize().map_err(failed("open", dir))?) {
-        true => Err(Error::Refused(format!("{destination:?} must lie outside {dir:?}"))),
-        false => Ok(()),
-    }
+    let source = dir.canonicalize().map_err(failed("open", dir))?;
+    let (inner, outer) = match destination.canonicalize() {
+        _ if existing.starts_with(&source) => (destination, dir),
+        Ok(destination) if source.starts_with(&destination) => (dir, whole.as_path()),
+        _ => return Ok(()),
+    };
+    Err(Error::Refused(format!("{inner:?} must lie outside {outer:?}")))
 }
 
 fn stopped(directory: &Directory) -> Result<Source> {

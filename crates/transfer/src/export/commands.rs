@@ -6,7 +6,7 @@ use chiplog_cluster::{Configs, Metadata, Topic};
 use chiplog_log::transfer::Directory;
 
 use super::Logs;
-use crate::adopt::keep_everything;
+use crate::adopt::{keep_everything, log_config};
 use crate::kraft::{self, Image};
 use crate::{Error, Result, some_of};
 
@@ -14,6 +14,8 @@ use crate::{Error, Result, some_of};
 const SMALLEST_SEGMENT: u64 = 1 << 20;
 /// Without these, Kafka's defaults would delete what we kept.
 const VITAL: [&str; 3] = ["cleanup.policy", "retention.ms", "retention.bytes"];
+/// Those of Kafka's defaults for them that delete nothing.
+const DEFAULTS: [(&str, &str); 2] = [(VITAL[0], "delete"), (VITAL[2], "-1")];
 
 /// A call of one of Kafka's scripts. It prints as a shell takes it.
 #[derive(Debug)]
@@ -58,14 +60,10 @@ pub(super) fn needed(
             continue;
         };
         misfits.extend(misfit(theirs, count, target).map(|reason| format!("{name} {reason}")));
-        let is_unset =
-            |key: &str| image.topic_configs.get(name).is_none_or(|set| !set.contains_key(key));
-        for (key, value) in
-            configs.iter().filter(|(key, _)| VITAL.contains(&key.as_str()) && is_unset(key))
-        {
-            // Only in brackets can a value have commas.
-            let value = if value.contains(',') { format!("[{value}]") } else { value.clone() };
-            let rest = format!("--alter --topic={name} --add-config {key}={value}");
+        let given = metadata.configs_with(&topic.configs);
+        let changes = changes(&configs, &given, image.topic_configs.get(name));
+        if !changes.is_empty() {
+            let rest = format!("--alter --topic={name} --add-config {}", changes.join(","));
             commands.push(call("kafka-configs.sh", rest));
         }
     }
@@ -76,6 +74,25 @@ pub(super) fn needed(
         )));
     }
     Ok(commands)
+}
+
+/// What a topic that Kafka has, with `theirs`, must be told so that it deletes nothing which we
+/// keep. `given` are those of `ours` that somebody has set.
+fn changes(ours: &Configs, given: &Configs, theirs: Option<&Configs>) -> Vec<String> {
+    let meaning = |key: &str, value: &str| log_config(&[(key.into(), value.into())].into()).ok();
+    let is_needed = |key: &str, value: &str| match theirs.and_then(|theirs| theirs.get(key)) {
+        Some(theirs) => meaning(key, theirs) != meaning(key, value),
+        // Whatever the broker has for these, the topic has had under it before.
+        None => given.contains_key(key) || !DEFAULTS.contains(&(key, value)),
+    };
+    let vital =
+        ours.iter().filter(|(key, value)| VITAL.contains(&key.as_str()) && is_needed(key, value));
+    // Only in brackets can a value have commas.
+    let pair = |(key, value): (&String, &String)| match value.contains(',') {
+        true => format!("{key}=[{value}]"),
+        false => format!("{key}={value}"),
+    };
+    vital.map(pair).collect()
 }
 
 /// Why Kafka's topic cannot take ours, if it cannot.
@@ -109,8 +126,7 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
             VITAL.into_iter().zip(["delete", "-1", "-1"]).map(|(k, v)| (k.into(), v.into())),
         );
     }
-    // Hardly a broker has a limit on size, and Kafka's default is none.
-    configs.retain(|name, value| (name.as_str(), value.as_str()) != (VITAL[2], "-1"));
+    configs.entry(VITAL[0].into()).or_insert(DEFAULTS[0].1.into());
     if let Some(size) = configs.get_mut("segment.bytes") {
         *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
     }

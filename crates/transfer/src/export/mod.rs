@@ -5,7 +5,7 @@ mod staging;
 mod subset;
 mod translate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use chiplog_cluster::{Configs, Metadata, NodeId};
@@ -19,6 +19,9 @@ use crate::kraft::Image;
 use crate::source::{check_complete, check_ours};
 use crate::{Error, Result, failed};
 
+/// The last `metadata.version` whose brokers fail on records of internal topics that they do not know.
+const KAFKA_3_4: i16 = 8;
+
 /// What came of an export.
 #[derive(Debug)]
 pub enum Outcome {
@@ -26,7 +29,13 @@ pub enum Outcome {
     Needs(Vec<Command>),
     /// Kafka has all.
     #[allow(missing_docs, reason = "the names say it")]
-    Exported { topics: usize, partitions: usize, bytes: u64 },
+    Exported {
+        topics: usize,
+        partitions: usize,
+        bytes: u64,
+        /// The topics that only Kafka has, and keeps.
+        others: Vec<String>,
+    },
 }
 
 type Logs = BTreeMap<LogName, Listing>;
@@ -50,6 +59,11 @@ pub fn export(
     let (source, metadata) = open_source(dir, into)?;
     let target = if dry_run { Directory::kafkas(into) } else { Directory::kafkas_to_change(into) }?;
     let (_held, image) = read_kafkas_metadata(&target, metadata_dir)?;
+    if image.levels.get(&target.node_id()).is_some_and(|&level| level <= KAFKA_3_4) {
+        return Err(Error::Refused(format!(
+            "{into:?} was last run by a Kafka before 3.5, which cannot read all offsets and transactions that chiplog writes; start a later one on it first"
+        )));
+    }
     let (ours, theirs) = (source.logs()?, target.logs()?);
     let commands = commands::needed(&metadata, &ours, &image, &target)?;
     let (translation, mut logs) = (Translation::new(&metadata, &image), Vec::new());
@@ -73,7 +87,10 @@ pub fn export(
         let progress = |done| progress(bytes + done, 2 * bytes);
         target.receive(&staging::stage(&logs, &source, into, &translation, &progress)?)?;
     }
-    Ok(Outcome::Exported { topics: metadata.topics.len(), partitions: logs.len(), bytes })
+    let mut others = BTreeSet::from_iter(image.topics.values().map(|topic| &topic.name));
+    metadata.topics.values().for_each(|topic| _ = others.remove(&topic.name));
+    let others = others.into_iter().cloned().collect();
+    Ok(Outcome::Exported { topics: metadata.topics.len(), partitions: logs.len(), bytes, others })
 }
 
 fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {

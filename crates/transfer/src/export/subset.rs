@@ -29,7 +29,7 @@ pub(super) fn check(
     match strange.is_empty() {
         true => Ok(()),
         false => Err(Error::Refused(format!(
-            "Kafka has records that chiplog has not, in {}; delete those topics there, or export to a freshly formatted Kafka",
+            "Kafka has records that chiplog has not, in {}; if retention or compaction has removed them here, export to a freshly formatted Kafka",
             some_of(&strange)
         ))),
     }

@@ -26,6 +26,8 @@ pub(crate) struct Image {
     /// By the broker's id. Those under the empty name hold for all.
     pub broker_configs: BTreeMap<String, Configs>,
     pub brokers: BTreeMap<i32, Vec<Listener>>,
+    /// The newest `metadata.version` that each broker knows, which tells its release.
+    pub levels: BTreeMap<i32, i16>,
     pub next_producer_id: i64,
     /// What chiplog has no use for, each with what tells it from others of its kind.
     pub others: BTreeSet<(Other, String)>,

@@ -99,6 +99,11 @@ fn register_broker(image: &mut Image, version: u32, body: &mut Fields<'_>) -> Re
         let is_secured = listener.get::<i16>()? != 0;
         listener.tags().map(|_| Listener { name, host, port, is_secured })
     })?;
+    let features: Vec<_> = body.array(|feature| {
+        let (name, _oldest, newest) = (feature.text()?, feature.get::<i16>()?, feature.get()?);
+        feature.tags().map(|_| (name == "metadata.version").then_some((broker, newest)))
+    })?;
+    image.levels.extend(features.into_iter().flatten());
     image.brokers.insert(broker, listeners);
     Ok(())
 }

@@ -9,8 +9,8 @@ use super::plan::Part;
 use crate::error::if_found;
 use crate::fs::{Disk, File, Mode, sys};
 use crate::segment::Scan;
-use crate::transfer::manifest::Copy;
-use crate::{Error, Offset, Patience, Position, Result};
+use crate::transfer::manifest::{Copy, Reach};
+use crate::{Error, Offset, Patience, Position, Result, audit};
 
 const PIECE: u64 = 1 << 20;
 /// So much is written between syncs, which keeps the page cache and the disk free for the broker.
@@ -32,22 +32,22 @@ pub(super) fn copy(
             earlier.as_ref().is_some_and(|(earlier, _)| fs::hard_link(earlier, to).is_ok())
         }
     };
-    let (kept, original) = (if is_linked { part.kept() } else { 0 }, part.original);
-    let is_done = is_linked && kept == part.size && disk.stat(to)?.size == kept;
-    let size = match part.segment {
-        _ if is_done => Some(kept),
+    let kept = part.earlier.as_ref().map(|(_, copy)| *copy).filter(|_| is_linked);
+    let is_done = is_linked && part.kept() == part.size && disk.stat(to)?.size == part.size;
+    let (size, reach) = match part.segment {
+        _ if is_done => (Some(part.size), kept.and_then(|kept| kept.reach)),
         Some(base) => {
             let target = disk.open(to, if is_linked { Mode::Write } else { Mode::Create })?;
-            Some(copy_segment(from, part, base, &target, kept, count)?)
+            (Some(part.size), copy_segment(from, part, base, &target, kept, count)?)
         }
         None => {
             disk.remove(to)?;
             let size =
                 if_found(copy_other(part, to).map_err(|e| Error::io("copy", &part.source, e)))?;
-            size.inspect(|_| count(part.size - part.kept()))
+            (size.inspect(|_| count(part.size - part.kept())), None)
         }
     };
-    Ok(size.map(|size| Copy { size, original }))
+    Ok(size.map(|size| Copy { size, original: part.original, reach }))
 }
 
 fn copy_segment(
@@ -55,9 +55,12 @@ fn copy_segment(
     part: &Part,
     base: Offset,
     target: &File,
-    kept: u64,
+    kept: Option<Copy>,
     count: &dyn Fn(u64),
-) -> Result<u64> {
+) -> Result<Option<Reach>> {
+    let empty = Reach { end: base, shows_compaction: false };
+    let mut reach = kept.and_then(|kept| kept.reach).unwrap_or(empty);
+    let kept = kept.map_or(0, |kept| kept.size);
     let source = Arc::new(from.open(&part.source, Mode::Read)?);
     // A backup that was interrupted may have appended to it.
     target.truncate(Position(kept))?;
@@ -71,7 +74,10 @@ fn copy_segment(
         source.read_at(Position(at), &mut buffer, Patience::Wait)?;
         target.write_at(Position(at), [&buffer, &[]])?;
         while let Some(scan) = scan.as_mut().filter(|scan| scan.position().0 < end) {
-            scan.next()?.map_or(Ok(()), |header| scan.verify(&header))?;
+            let Some(header) = scan.next()? else { break };
+            scan.verify(&header)?;
+            reach.shows_compaction |= audit::shows_compaction(&header, reach.end);
+            reach.end = header.next_offset();
         }
         if end - synced >= SYNCED_TOGETHER {
             target.sync()?;
@@ -82,7 +88,7 @@ fn copy_segment(
     }
     // Retention goes by this where records have no times.
     target.set_modified(from.stat(&part.source)?.modified)?;
-    target.sync().map(|()| part.size)
+    target.sync().map(|()| scan.map(|_| reach))
 }
 
 /// The file may be replaced at any moment, so its size is that of what has been opened.

@@ -3,10 +3,11 @@
 //! The new one is built beside the old, with hard links to what has not changed, and the two then
 //! exchange their names. So at every moment the destination is one whole backup.
 
+mod destination;
 mod file;
 mod plan;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -17,12 +18,12 @@ use rustix::io::Errno;
 use self::plan::Part;
 use super::Cut;
 use super::manifest::{Files, Manifest};
-use crate::checkpoint::{Checkpoints, Logs, Table};
+use crate::checkpoint::{Checkpoints, Logs, Recorded, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
 use crate::inspect::Progress;
-use crate::{Error, Id, LogName, Result, layout, parallel};
+use crate::{Error, Id, LogName, Result, audit, layout, parallel};
 
 /// What is added to the destination's name for the backup that is being built, and for the one
 /// before it on a file system that cannot exchange two names.
@@ -59,16 +60,17 @@ impl Backup {
     /// Begins one of the cluster with this id. `destination` must be missing, empty, or an earlier
     /// backup of that cluster. With `dry_run`, it is only good for [`estimate`](Self::estimate).
     pub fn begin(destination: &Path, cluster_id: &str, dry_run: bool) -> Result<Self> {
-        let (disk, destination) = (Disk::os(), resolve(destination)?);
+        let (disk, destination) = (Disk::os(), destination::resolve(destination)?);
         let (partial, mut locks) = (destination.with_added_extension(PARTIAL), Vec::new());
         let previous = destination.with_added_extension(PREVIOUS);
         if !dry_run && previous.exists() && !destination.exists() {
             disk.rename(&previous, &destination)?;
         }
-        check_destination(&disk, &destination, cluster_id)?;
+        destination::check(&disk, &destination, cluster_id)?;
         if !dry_run {
             disk.create_dir(&partial)?;
             locks.push(disk.lock(&partial)?);
+            destination::pass_on_rights(&destination, &partial)?;
             locks.extend(destination.exists().then(|| disk.lock(&destination)).transpose()?);
             let leftovers = disk.list(&partial)?.into_iter().filter(|e| e.name != layout::LOCK);
             let mut leftovers = leftovers.map(|entry| partial.join(entry.name)).chain([previous]);
@@ -100,6 +102,7 @@ impl Backup {
             self.built.lock().0.remove(name);
             let files = self.copy_log(cut, name, parts, &count)?;
             done(name)?;
+            check_whole(&cut.dir.join(name.to_string()), &cut.logs[name], parts, &files)?;
             self.built.lock().0.insert(name.clone(), files);
             Ok(())
         };
@@ -196,26 +199,24 @@ fn sum(plan: &[(LogName, Vec<Part>)]) -> Copied {
     Copied { logs: plan.len(), bytes, written: bytes - kept }
 }
 
-/// The path without links, so that it is the directory that is replaced, and no link to it.
-fn resolve(path: &Path) -> Result<PathBuf> {
-    let whole = path.canonicalize().or_else(|_| std::path::absolute(path));
-    Ok(whole.map_err(|error| Error::io("find", path, error))?.components().collect())
-}
-
-fn check_destination(disk: &Disk, dir: &Path, cluster_id: &str) -> Result<()> {
-    use std::os::unix::fs::MetadataExt;
-    let Some(entries) = if_found(disk.list(dir))? else { return Ok(()) };
-    let device = |dir: &Path| dir.metadata().ok().map(|metadata| metadata.dev());
-    let reason = if dir.parent().is_none_or(|parent| device(parent) != device(dir)) {
-        "a backup replaces its directory, and this is a mount point; name a directory in it"
-    } else if entries.iter().all(|entry| entry.name == layout::LOCK) {
-        return Ok(());
-    } else if entries.iter().all(|entry| entry.name != layout::BACKUP) {
-        "it is not empty, and is no backup, or one that has been served since"
-    } else if Meta::read(disk, dir, &[])?.0.is_some_and(|meta| meta.cluster_id != cluster_id) {
-        "it is the backup of another cluster"
-    } else {
-        return Ok(());
-    };
-    Err(Error::malformed(dir, reason))
+/// Fails if a segment has been lost, which an earlier backup may still have.
+fn check_whole(dir: &Path, recorded: &Recorded, parts: &[Part], files: &Files) -> Result<()> {
+    let segment = |part: &Part| Some((part.segment?, files.get(&part.name)?.reach));
+    let segments = BTreeMap::from_iter(parts.iter().filter_map(segment));
+    let lost = |base, missing| Error::Lost { path: layout::file(dir, base, layout::LOG), missing };
+    let first = segments.keys().next().copied().unwrap_or(recorded.safe());
+    if recorded.has_known_start() && recorded.start < first {
+        return Err(lost(first, recorded.start..first));
+    }
+    let has_gaps = recorded.cleaned.is_some()
+        || segments.values().flatten().any(|reach| reach.shows_compaction);
+    let followers = segments.keys().skip(1).copied().map(Some).chain([None]);
+    for ((&base, reach), next) in segments.iter().zip(followers).filter(|_| !has_gaps) {
+        let end = next.unwrap_or(recorded.safe());
+        let gap = reach.map(|reach| reach.end.max(recorded.start)..end);
+        if let Some(missing) = gap.and_then(|gap| audit::loss(gap, next.is_none())) {
+            return Err(lost(base, missing));
+        }
+    }
+    Ok(())
 }

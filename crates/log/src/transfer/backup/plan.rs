@@ -25,13 +25,13 @@ pub(super) struct Part {
     /// Whether `size` is that of the whole file, whatever it is when it is read.
     pub is_whole: bool,
     pub original: Option<Original>,
-    /// A copy, and how many of its first bytes are right.
-    pub earlier: Option<(PathBuf, u64)>,
+    /// A copy of its first bytes.
+    pub earlier: Option<(PathBuf, Copy)>,
 }
 
 impl Part {
     pub fn kept(&self) -> u64 {
-        self.earlier.as_ref().map_or(0, |(_, size)| *size)
+        self.earlier.as_ref().map_or(0, |(_, copy)| copy.size)
     }
 
     /// Whether `copy`, which is at `path`, has what this file begins with.
@@ -67,7 +67,7 @@ impl Backup {
                 if let Some(copy) = copies.and_then(|copies| copies.get(&part.name))
                     && part.goes_on_from(&cut.disk, copy, &path)?
                 {
-                    part.earlier = Some((path, copy.size));
+                    part.earlier = Some((path, *copy));
                 }
             }
             Ok((name.clone(), parts))
