@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::cli::{
-    adopt, backup, bench, cluster, consume, dump, export, group, produce, repair, serve, topic,
-    verify,
+    acl, adopt, backup, bench, cluster, consume, dump, export, group, produce, repair, serve,
+    topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.
@@ -27,6 +27,10 @@ enum Command {
     Group(group::Args),
     /// Show a cluster's nodes, add and remove them, and spread partitions over them
     Cluster(cluster::Args),
+    /// List users, set their passwords, and delete them
+    User(user::Args),
+    /// Allow, deny, list and remove access to topics, groups and the cluster
+    Acl(acl::Args),
     /// Measure a broker, chiplog or Kafka
     Bench(bench::Args),
     /// Print what is in a segment, an index or a snapshot, chiplog's or Kafka's
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
         Command::Topic(args) => cli::block_on(args.run()),
         Command::Group(args) => cli::block_on(args.run()),
         Command::Cluster(args) => cli::block_on(args.run()),
+        Command::User(args) => cli::block_on(args.run()),
+        Command::Acl(args) => cli::block_on(args.run()),
         Command::Bench(args) => cli::block_on(args.run()),
         Command::Dump(args) => args.run(),
         Command::Verify(args) => args.run(),

@@ -35,6 +35,7 @@ fn check(bencher: Bencher, codec: Codec) {
     let batch = build(&values(BATCH), codec);
     let rules = Rules {
         max_bytes: usize::MAX,
+        max_expanded: usize::MAX,
         compression: None,
         timestamp_type: Default::default(),
         max_before: Duration::MAX,

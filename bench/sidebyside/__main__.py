@@ -26,6 +26,7 @@ from sidebyside import (
     synced,
     targets,
     throughput,
+    tls,
 )
 from sidebyside.trial import Benchmark
 
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "restart-large": lambda mib: restart.large_benchmark(10 * mib),
     "replicated": replicated.benchmark,
     "adoption": lambda mib: adoption.benchmark(10 * mib),
+    "tls": tls.benchmark,
     "stalls": stalls.benchmark,
     "cold": cold.benchmark,
     "partitions": growth.partitions_benchmark,

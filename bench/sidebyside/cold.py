@@ -1,16 +1,15 @@
 """Under a memory cap, one consumer replays old data from the disk while others follow the tail."""
 
 import os
-import re
 from pathlib import Path
 
 from harness import topics
 from harness.broker import Broker
-from harness.chiplog import Chiplog
-from harness.process import Command, run, wait_until
+from harness.capped import Capped
+from harness.process import run, wait_until
 from sidebyside import load, memory
 from sidebyside.trial import Benchmark, Figures, in_one_turn
-from sidebyside.workloads import MIB, LostDataError
+from sidebyside.workloads import LostDataError
 
 CAP_MIB = 256
 TAIL_MIB = 96
@@ -22,30 +21,14 @@ def benchmark(mib: int) -> Benchmark:
     return Benchmark(
         f"Replaying {history} MiB from the disk, in {CAP_MIB} MiB of memory with the page cache",
         {"mib": history, "cap_mib": CAP_MIB, "tail_mib": TAIL_MIB},
-        {"chiplog": _Capped},
+        {"chiplog": _capped},
         in_one_turn(lambda broker: _measure(broker, history)),
     )
 
 
-class _Capped(Chiplog):
+def _capped(home: Path) -> Broker:
     """With one network thread, so that every client would feel it if that waited for the disk."""
-
-    def __init__(self, home: Path) -> None:
-        cap: Command = ["systemd-run", "--quiet", "--scope", f"--property=MemoryMax={CAP_MIB}M"]
-        self._group: Path | None = None
-        if ours := re.search(r"^\d+:memory:/(.*)$", Path("/proc/self/cgroup").read_text(), re.M):
-            # The first version of cgroups. Below our own group, whatever limits we have still hold.
-            self._group = Path("/sys/fs/cgroup/memory", ours[1], home.name)
-            self._group.mkdir()
-            (self._group / "memory.limit_in_bytes").write_text(str(CAP_MIB * MIB))
-            cap = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', self._group / "cgroup.procs"]
-        wrapper = [*cap, "env", "TOKIO_WORKER_THREADS=1"]
-        super().__init__(home, {"log.durability": "cached"}, wrapper)
-
-    def __exit__(self, *details: object) -> None:
-        super().__exit__(*details)
-        if self._group:
-            self._group.rmdir()
+    return Capped(home, CAP_MIB, 1, {"log.durability": "cached"})
 
 
 def _measure(broker: Broker, mib: int) -> Figures:

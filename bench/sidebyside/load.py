@@ -43,10 +43,10 @@ class Outcome:
         return 1e6 * self.cpu_seconds / self.requests
 
 
-def bench(broker: Broker, *arguments: str) -> Outcome:
+def bench(broker: Broker, *arguments: str, address: str = "") -> Outcome:
     """The load fails by itself unless all that it writes or reads is there."""
     before = _cpu_seconds(broker)
-    printed = json.loads(run(_command(broker, *arguments)).stdout)
+    printed = json.loads(run(_command(address or broker.address, *arguments)).stdout)
     return Outcome(**printed, cpu_seconds=_cpu_seconds(broker) - before)
 
 
@@ -55,7 +55,7 @@ def beside(broker: Broker, *arguments: str) -> Iterator[list[Outcome]]:
     """Runs a load for as long as the block does. Its outcome is in the list afterwards."""
     outcomes: list[Outcome] = []
     before = _cpu_seconds(broker)
-    command = _command(broker, *arguments, "--duration=30m")
+    command = _command(broker.address, *arguments, "--duration=30m")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield outcomes
@@ -86,5 +86,5 @@ def _cpu_seconds(broker: Broker) -> float:
     return sum(map(proc.cpu_seconds, broker.pids))
 
 
-def _command(broker: Broker, *arguments: str) -> Command:
-    return [chiplog.binary(), "bench", *arguments, "--json", "--bootstrap", broker.address]
+def _command(address: str, *arguments: str) -> Command:
+    return [chiplog.binary(), "bench", *arguments, "--json", "--bootstrap", address]

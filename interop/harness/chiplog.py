@@ -19,11 +19,15 @@ class Chiplog(Broker):
     CACHED: ClassVar[Settings] = {"durability": "cached"}
     PROMPT_UNLINK: ClassVar[Settings] = {"file.delete.delay.ms": 0}
     CLEAN_EXIT = 0
+    # Their addresses, by name.
+    listeners: dict[str, str]
 
     def _prepare(self) -> Command:
         place: Command = ["--data-dir", self.data_dir, "--listen", self.address]
-        settings = (f"--set={key}={value}" for key, value in self.settings.items())
-        return [binary(), "serve", *place, *settings, "--json"]
+        # Not as arguments, which may have no secrets.
+        properties = self.home / "chiplog.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        return [binary(), "serve", *place, "--config", properties, "--json"]
 
     def _learn_address(self) -> None:
         stdout = self.process.stdout
@@ -31,7 +35,8 @@ class Chiplog(Broker):
         readable, _, _ = select.select([stdout], [], [], PATIENCE)
         if not readable or not (line := stdout.readline()):
             raise self._failure("printed no address")
-        self.address = json.loads(line)["address"]
+        started = json.loads(line)
+        self.address, self.listeners = started["address"], started.get("listeners", {})
 
 
 @cache

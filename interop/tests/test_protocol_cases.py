@@ -5,13 +5,14 @@ import re
 import pytest
 
 from harness import topics
+from harness.cluster import free_addresses
 from harness.kafka import Kafka
 from harness.paths import REPOSITORY
 from harness.process import run
 
 
 @pytest.fixture
-def kafka(tmp_path):
+def kafka(tmp_path, monkeypatch):
     """The cases wait for cleaning, assignments and timeouts, and use old timestamps."""
     settings = {
         **Kafka.PROMPT_CLEANING,
@@ -19,7 +20,22 @@ def kafka(tmp_path):
         "group.consumer.assignment.interval.ms": 0,
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 100,
     }
-    with Kafka(tmp_path, settings) as kafka:
+    kafka, (logins,) = Kafka(tmp_path), free_addresses(1)
+    broker, controller = kafka.listeners
+    module = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    kafka.settings = {
+        **settings,
+        "listeners": f"PLAINTEXT://{broker},SASL_PLAINTEXT://{logins},CONTROLLER://{controller}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,"
+        "SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms": "SCRAM-SHA-256,SCRAM-SHA-512",
+        "listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config": module,
+        "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": module,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
+    }
+    monkeypatch.setenv("CHIPLOG_TEST_KAFKA_SASL", logins)
+    with kafka:
         yield kafka
 
 

@@ -25,6 +25,7 @@ from harness.chiplog import Chiplog
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.driver import JAVA
+from harness.clients.secured import Way, cli
 from harness.cluster import ChiplogCluster, KafkaCluster
 from harness.faults.clients import PARTITIONS, Workload
 from harness.faults.history import number
@@ -294,8 +295,6 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
 
         with pytest.raises(CommandError, match="--metadata-dir"):
             adopt()
-        with pytest.raises(CommandError, match=r"1 ACL, 1 SCRAM credential.*--drop-access-control"):
-            adopt("--metadata-dir", elsewhere)
         assert not list(kafka.data_dir.glob("chiplog*"))
         report = adopt("--metadata-dir", elsewhere, "--drop-access-control")
         assert report["topics"][0]["configs"]["retention.ms"] == "-1"
@@ -312,12 +311,23 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
         transfer.in_place_of(kafka, chiplog)
         with pytest.raises(BrokerError, match="run `chiplog adopt` again"):
             chiplog.start()
-        report = adopt("--config", kafka.home / "server.properties", "--drop-access-control")
+        report = adopt("--config", kafka.home / "server.properties")
+        with pytest.raises(BrokerError, match="there are access rules"):
+            chiplog.start()
+        chiplog.settings = {
+            **chiplog.settings,
+            **{name: settings[name] for name in ("authorizer.class.name", "super.users")},
+            "listeners": "PLAINTEXT://:0,SASL_PLAINTEXT://127.0.0.1:0",
+        }
         (doomed,) = report["retention_will_delete"]
         assert (doomed["topic"], doomed["segments"], doomed["before_offset"]) == ("old", 2, 2)
 
         with chiplog:
             wait_until(lambda: topics.start_offset(chiplog, "old") == 2, "retention has run")
+            ada = Way(
+                chiplog.listeners["SASL_PLAINTEXT"], None, None, "SCRAM-SHA-256", "ada", "secret"
+            )
+            assert cli(ada, "topic", "list") == b"old\n"
             assert topics.overrides(chiplog, "later") == {"retention.ms": "86400000"}
             with confluent.Sender(chiplog.address, {"message.max.bytes": 9_000_000}) as sender:
                 sender.send(topics.create(chiplog, name="large"), Record(None, bytes(3_000_000)))

@@ -25,7 +25,7 @@ pub struct Args {
     /// Go on although partitions are elsewhere, or were out of sync here
     #[arg(long)]
     take_what_is_here: bool,
-    /// Go on although Kafka has ACLs, logins or TLS, and chiplog will let every client in
+    /// Leave Kafka's users and ACLs behind, and go on although its listeners had TLS or logins
     #[arg(long)]
     drop_access_control: bool,
     /// Print the report, and change nothing

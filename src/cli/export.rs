@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use chiplog_transfer::export::{self, Outcome};
 use serde_json::json;
 
-use super::output::{Output, counted, with_progress};
+use super::output::{Output, counted, say, with_progress};
 use super::{Failure, Result};
 
 #[derive(clap::Args)]
@@ -50,7 +50,12 @@ impl Args {
                     counted(commands.len(), "command")
                 )))
             }
-            Outcome::Exported { topics, partitions, bytes, others } => {
+            Outcome::Exported { topics, partitions, bytes, others, has_access_control } => {
+                if has_access_control {
+                    say(
+                        "Users and access rules are not exported. Set them up in Kafka before clients come.",
+                    );
+                }
                 let (size, of) = (ByteSize(bytes), counted(topics, "topic"));
                 let what = format!("{size} in {} of {of}", counted(partitions, "partition"));
                 if !json && !others.is_empty() {

@@ -82,6 +82,14 @@ impl From<client::Error> for Failure {
             {
                 Some("an address is HOST:PORT")
             }
+            (client::Error::Unreachable { source, .. }, _)
+                if source.kind() == ErrorKind::InvalidData =>
+            {
+                Some("see --tls-ca and --command-config")
+            }
+            (client::Error::Disconnected { reason, .. }, _) if reason.contains("login") => {
+                Some("see --user")
+            }
             (client::Error::Unreachable { .. }, _) => {
                 Some("start one with `chiplog serve`, or name another with -b HOST:PORT")
             }

@@ -1,5 +1,6 @@
 //! The commands: their arguments, their input and their output.
 
+pub mod acl;
 pub mod adopt;
 pub mod backup;
 pub mod bench;
@@ -14,37 +15,18 @@ mod json;
 mod output;
 pub mod produce;
 mod properties;
+mod remote;
 pub mod repair;
 pub mod serve;
 pub mod topic;
 mod units;
+pub mod user;
 pub mod verify;
 
-use chiplog_wire::client::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::failure::{Failure, Result};
-
-/// Which broker to talk to.
-#[derive(clap::Args)]
-struct Remote {
-    /// A broker, chiplog or Kafka; separate several with commas
-    #[arg(
-        short,
-        long,
-        value_name = "HOST:PORT",
-        env = "CHIPLOG_BOOTSTRAP",
-        default_value = "127.0.0.1:9092",
-        global = true
-    )]
-    bootstrap: String,
-}
-
-impl Remote {
-    async fn connect(&self) -> Result<Client> {
-        Ok(Client::connect(&self.bootstrap).await?)
-    }
-}
+use self::remote::Remote;
 
 /// Takes over SIGTERM and SIGINT now, and completes when one has come.
 fn stop_signal() -> Result<impl Future<Output = ()>> {

@@ -1,6 +1,6 @@
 //! `chiplog serve`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::output::{Output, say};
-use super::{Failure, Result, properties, units};
+use super::{Failure, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
 
@@ -109,7 +109,7 @@ impl Args {
                 value.to_string_lossy(),
             );
             match name.as_str() {
-                "config" | "bootstrap" => {}
+                name if name == "config" || remote::VARIABLES.contains(&name) => {}
                 "data.dir" => _ = layers.settings.data_dir(&value),
                 "listen" => _ = layers.settings.listen(&text).map_err(wrong(&variable))?,
                 "advertise" => _ = layers.settings.advertise(&text).map_err(wrong(&variable))?,
@@ -118,9 +118,15 @@ impl Args {
                 _ => tracing::warn!("{variable:?} names no setting, and is ignored"),
             }
         }
-        self.settings
-            .iter()
-            .try_for_each(|(name, value)| layers.set(name.trim(), value, "--set"))?;
+        for (name, value) in self.settings.iter().map(|(name, value)| (name.trim(), value)) {
+            if chiplog_security::is_secret(name) {
+                let variable = format!("{PREFIX}{}", name.to_uppercase().replace(['.', '-'], "_"));
+                return Err(Failure::Usage(format!(
+                    "every user of this machine can see arguments; put {name} in {variable}, or in the file of --config"
+                )));
+            }
+            layers.set(name, value, "--set")?;
+        }
 
         self.node_id.iter().try_for_each(|id| layers.set("node.id", id, "--node-id"))?;
         self.cluster.iter().try_for_each(|nodes| layers.set("cluster", nodes, "--cluster"))?;
@@ -142,13 +148,20 @@ impl Args {
     fn announce(&self, broker: &Broker) -> Result<()> {
         let (address, dir, version) =
             (broker.address(), broker.data_dir(), env!("CARGO_PKG_VERSION"));
-        if !address.ip().is_loopback() {
-            tracing::warn!("anyone who can reach {address} can read, write and delete every topic");
-        }
+        let listeners = BTreeMap::from_iter(broker.listeners());
         if self.json {
             let (mut out, data_dir) = (Output::new(), dir.to_string_lossy());
-            out.json(&serde_json::json!({ "address": address, "data_dir": data_dir, "cluster_id": broker.cluster_id(), "version": version }))?;
+            out.json(&serde_json::json!({ "address": address, "listeners": listeners, "data_dir": data_dir, "cluster_id": broker.cluster_id(), "version": version }))?;
             return Ok(out.flush()?);
+        }
+        if !listeners.keys().eq(&["PLAINTEXT"]) {
+            let all = Vec::from_iter(broker.listeners().map(|(name, at)| format!("{name}://{at}")))
+                .join(" and ");
+            say(format!(
+                "chiplog {version} is listening on {all}, with its data in {}",
+                dir.display()
+            ));
+            return Ok(());
         }
         let local = if address.ip().is_unspecified() {
             (Ipv4Addr::LOCALHOST, address.port()).into()

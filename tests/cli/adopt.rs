@@ -168,15 +168,11 @@ fn partitions_that_are_not_here_are_done_without_only_on_request() {
 }
 
 #[test]
-fn security_in_the_settings_is_not_dropped_without_a_word() {
+fn users_and_rules_in_zookeeper_are_not_dropped_without_a_word() {
     let server = Server::of_kafka("zookeeper-legacy");
     let file = tempfile::NamedTempFile::new().unwrap();
     let config = ["--config", file.path().to_str().unwrap()];
-    for settings in [
-        "authorizer.class.name=x",
-        "listeners=PLAINTEXT://:1, SASL_SSL://:2",
-        "listeners=IN://:1\nlistener.security.protocol.map=IN:SSL",
-    ] {
+    for settings in ["authorizer.class.name=x", "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512"] {
         fs::write(&file, settings).unwrap();
         server.on_files("adopt", &config).fails(1, &["--drop-access-control"]);
     }

@@ -71,7 +71,12 @@ impl Cluster {
         let (id, peers) = (node.to_string(), Vec::from_iter(peers).join(","));
         let mut command = chiplog(&["serve", "--node-id", &id, "--cluster", &peers]);
         command.args(["--listen", &self.addresses[node - 1][0], "--data-dir"]).arg(self.path(node));
-        command.args(self.settings.iter().map(|setting| format!("--set={setting}")));
+        for setting in &self.settings {
+            match setting.strip_prefix("cluster.secret=") {
+                Some(secret) => command.env("CHIPLOG_CLUSTER_SECRET", secret),
+                None => command.arg(format!("--set={setting}")),
+            };
+        }
         command
     }
 
@@ -459,7 +464,12 @@ fn a_backup_of_a_node_with_every_partition_is_restored_alone_and_grows_again() {
 
     fs::remove_dir_all(cluster.path(2)).unwrap();
     fs::rename(cluster.path("backup"), cluster.path(2)).unwrap();
-    run(&mut cluster.serve(2), b"").fails(1, &["restored apart from node"]);
+    // It may also have logged that it turned a peer away.
+    let refused = run(&mut cluster.serve(2), b"");
+    assert!(
+        refused.status == Some(1) && refused.stderr.contains("restored apart from node"),
+        "{refused:?}"
+    );
     for node in [1, 3] {
         cluster.stop(node, Signal::KILL);
         fs::remove_dir_all(cluster.path(node)).unwrap();

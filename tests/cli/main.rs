@@ -1,5 +1,6 @@
 //! The `chiplog` binary, as a user runs it.
 
+mod access;
 mod adopt;
 mod backup;
 mod bench;

@@ -38,7 +38,7 @@ fn a_start_that_cannot_work_names_the_cause_and_the_cure() {
     serve(&unused, &["--set", "num.partition=3"]).fails(2, &["did you mean num.partitions?"]);
     serve(&unused, &["--set", "num.partitions=0"]).fails(2, &["num.partitions", "from 1 to"]);
     serve(&unused, &["--set", "segment.bytes=1MiB"]).fails(2, &["log.segment.bytes"]);
-    serve(&unused, &["--set", "listeners=SSL://:1"]).fails(2, &["PLAINTEXT"]);
+    serve(&unused, &["--set", "listeners=SSL://:1"]).fails(2, &["ssl.key.location"]);
     serve(&unused, &["--set", "group.consumer.heartbeat.interval.ms=1h"])
         .fails(2, &["less than group.consumer.session.timeout.ms"]);
     serve(&unused, &["--advertise", "0.0.0.0:1"]).fails(2, &["--advertise"]);

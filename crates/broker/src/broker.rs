@@ -1,27 +1,28 @@
 //! Starting and stopping a broker.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::thread::{self, JoinHandle};
 
+use chiplog_cluster::Metadata;
 use chiplog_log::transfer::{ADOPTION, KRAFT};
 use chiplog_log::{ConfigError, LogName, Store};
 use chiplog_transfer::adopt::Takeover;
-use tokio::net::TcpSocket;
 use tokio::sync::{oneshot, watch};
 
 use crate::node::{self, Node};
-use crate::settings::Address;
+use crate::port::{Port, cannot_listen};
 use crate::{Settings, server};
 
 /// A running broker. It has its own threads, and stops when it is dropped.
 #[derive(Debug)]
 pub struct Broker {
-    address: SocketAddr,
+    /// Never empty.
+    listeners: Vec<(String, SocketAddr)>,
     store: Store,
     stop: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
@@ -96,14 +97,14 @@ impl Broker {
 
     /// Like [`start`](Self::start), but without that wait.
     pub fn begin(settings: Settings) -> Result<Starting, Error> {
-        let (listener, peer_address) = (settings.listener()?, settings.peer_address()?);
+        let (listeners, peer_address) = (settings.listeners()?, settings.peer_address()?);
+        let protection = settings.protection(&listeners)?;
         settings.check()?;
         if is_foreign(&settings.data_dir, peer_address.is_some()) {
             return Err(Error::Foreign(settings.data_dir));
         }
         // The ports come first, so that a start which cannot work leaves nothing behind.
-        let socket = bind(&listener.bind).map_err(cannot_listen(&listener.bind))?;
-        let address = socket.local_addr().map_err(cannot_listen(&listener.bind))?;
+        let ports = listeners.into_iter().map(Port::bind).collect::<Result<Vec<_>, _>>()?;
         let peers = peer_address.map(|peers| {
             let socket = TcpListener::bind((peers.host.as_str(), peers.port));
             socket.and_then(|s| s.set_nonblocking(true).map(|()| s)).map_err(cannot_listen(peers))
@@ -111,26 +112,35 @@ impl Broker {
         let peers = peers.transpose()?;
         // A node that has yet to join refuses clients, which then try another.
         if peers.is_none() {
-            server::listen_early(&socket).map_err(cannot_listen(&listener.bind))?;
+            ports.iter().try_for_each(Port::listen_early)?;
         }
 
-        let takeover = Takeover::begin(&settings.data_dir, settings.store.node_id)?;
+        let check = |metadata: &Metadata| settings.mind_rules(metadata);
+        let takeover = Takeover::begin(&settings.data_dir, settings.store.node_id, check)?;
         let store = Store::open_with(&settings.data_dir, settings.store_options())?;
         takeover.map(|takeover| takeover.finish(&store)).transpose()?;
-        let endpoint = node::endpoint(&settings, &listener, address);
-        let (node, guests) = Node::open(settings, store.clone(), endpoint, peers)?;
+        let listeners = Vec::from_iter(ports.iter().map(|p| (p.listener.name.clone(), p.address)));
+        let endpoint =
+            |p: &Port| (p.listener.name.clone(), node::endpoint(&settings, &p.listener, p.address));
+        let endpoints = ports.iter().map(endpoint).collect();
+        let (node, guests) = Node::open(settings, store.clone(), endpoints, protection, peers)?;
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
-        let server = server::Server { node: Arc::new(node), socket, listener, guests };
+        let server = server::Server { node: Arc::new(node), ports, guests };
         // A runtime cannot be dropped inside another, and the caller may be in one.
         let run = move || server.run(stopping, started);
         let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(run);
-        let broker = Self { address, store, stop, thread: Some(thread.map_err(Error::Runtime)?) };
+        let broker = Self { listeners, store, stop, thread: Some(thread.map_err(Error::Runtime)?) };
         Ok(Starting { broker: Some(broker), ready })
     }
 
-    /// The address that it listens on.
+    /// The address of its first listener.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listeners[0].1
+    }
+
+    /// The name and the address of each listener.
+    pub fn listeners(&self) -> impl Iterator<Item = (&str, SocketAddr)> {
+        self.listeners.iter().map(|(name, address)| (name.as_str(), *address))
     }
 
     /// Its data directory.
@@ -161,24 +171,6 @@ impl Drop for Broker {
             tracing::error!("{error}");
         }
     }
-}
-
-fn bind(Address { host, port }: &Address) -> io::Result<TcpSocket> {
-    let mut last = Err(io::Error::other("the name has no address"));
-    for address in (host.as_str(), *port).to_socket_addrs()? {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-        last =
-            socket.and_then(|s| s.set_reuseaddr(true).and_then(|()| s.bind(address)).map(|()| s));
-        if last.is_ok() {
-            break;
-        }
-    }
-    last
-}
-
-pub(crate) fn cannot_listen(address: &Address) -> impl FnOnce(io::Error) -> Error {
-    let address = address.to_string();
-    |source| Error::Listen { address, source }
 }
 
 /// Without metadata, every partition there would look like a stray. Kafka's own log counts too. A

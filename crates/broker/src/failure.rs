@@ -42,7 +42,7 @@ impl From<Error> for Failure {
             Error::Batch(BatchError::Checksum { .. } | BatchError::Header(_)) => {
                 Code::CorruptMessage
             }
-            Error::Batch(BatchError::TooLarge { .. } | BatchError::Expands) => {
+            Error::Batch(BatchError::TooLarge { .. } | BatchError::Expands { .. }) => {
                 Code::MessageTooLarge
             }
             Error::Batch(BatchError::Timestamp { .. } | BatchError::TimestampType) => {
@@ -88,7 +88,7 @@ impl From<chiplog_cluster::Error> for Failure {
             Refused(Refusal::Collides(_)) => Code::InvalidTopicException,
             Refused(Refusal::Unknown) => Code::UnknownTopicOrPartition,
             Refused(Refusal::NotMore(_)) => Code::InvalidPartitions,
-            Refused(Refusal::TooManyPartitions) => Code::PolicyViolation,
+            Refused(Refusal::TooMany(..)) => Code::PolicyViolation,
             Refused(Refusal::ReplicationFactor(_)) => Code::InvalidReplicationFactor,
             Refused(Refusal::Assignment(_)) => Code::InvalidReplicaAssignment,
             Refused(Refusal::NoSuchNode(_)) => Code::BrokerIdNotRegistered,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use chiplog_cluster::peers::{Calls, Purpose};
-use chiplog_cluster::{Configs, Endpoint, Error, Guest, Member, NodeId, Options};
+use chiplog_cluster::peers::{Calls, Protection, Purpose};
+use chiplog_cluster::{Configs, Endpoint, Endpoints, Error, Guest, Member, NodeId, Options};
 use chiplog_log::{ConfigError, Durability, LogConfig, Store};
 use chiplog_wire::Budget;
 use tokio::sync::{mpsc, watch};
@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 use crate::Settings;
 use crate::api::Sessions;
 use crate::coordination::Coordinators;
+use crate::limits::{Backlog, Complaints, Turns};
 use crate::settings::{Address, Listener};
 use crate::topics::{INTERNAL, Topics};
 
@@ -29,6 +30,9 @@ pub(crate) struct Node {
     published: watch::Sender<()>,
     is_leaving: AtomicBool,
     pub budget: Arc<Budget>,
+    pub backlog: Backlog,
+    pub turns: Turns,
+    pub complaints: Arc<Complaints>,
     pub sessions: Sessions,
     pub coordinators: Coordinators,
     /// What is left of the latest block.
@@ -44,23 +48,24 @@ impl Node {
     pub fn open(
         settings: Settings,
         store: Store,
-        endpoint: Endpoint,
+        endpoints: Endpoints,
+        protection: Protection,
         socket: Option<TcpListener>,
     ) -> Result<(Self, mpsc::UnboundedReceiver<Guest>), Error> {
         let cluster = &settings.cluster;
         let options = Options {
             listed: cluster.nodes.iter().map(|(&id, address)| (id, address.to_string())).collect(),
             socket,
-            secret: cluster.secret.0.clone(),
+            protection: Arc::new(protection),
             timing: cluster.timing(),
             defaults: settings.cluster_defaults(),
-            endpoint,
+            endpoints,
             caches: settings.log.durability != Durability::Synced,
             dormant_topics: &INTERNAL,
         };
         let (host, guests) = mpsc::unbounded_channel();
         let member = Member::start(store.clone(), options, host)?;
-        let memory = usize::try_from(settings.request_memory).ok().filter(|&bytes| bytes > 0);
+        let bounds = &settings.bounds;
         let node = Self {
             id: NodeId(store.node_id()),
             calls: Calls::new(member.peers().clone(), Purpose::Broker),
@@ -68,8 +73,11 @@ impl Node {
             topics: ArcSwap::default(),
             published: watch::Sender::default(),
             is_leaving: false.into(),
-            budget: Budget::new(settings.largest_request, memory.unwrap_or(usize::MAX)),
-            sessions: Sessions::new(settings.fetch_sessions),
+            budget: Budget::new(bounds.request_bytes, bounds.request_memory()),
+            backlog: Backlog::new(bounds.response_memory),
+            turns: Turns::new(),
+            complaints: Arc::default(),
+            sessions: Sessions::new(bounds.fetch_sessions, bounds.fetch_partitions),
             coordinators: Coordinators::new(),
             producer_ids: Default::default(),
             altering: Default::default(),

@@ -1,40 +1,24 @@
-//! The network threads, and accepting connections.
+//! The network threads, and what runs on them.
 
-use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
-use chiplog_cluster::Guest;
-use rustix::process::{Resource, getrlimit};
-use tokio::net::{TcpListener, TcpSocket};
+use chiplog_cluster::{Guest, Refusal};
+use chiplog_log::ConfigError;
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinSet;
 
-use crate::broker::cannot_listen;
+use crate::limits::Door;
 use crate::node::Node;
-use crate::settings::Listener;
-use crate::{Error, connection, cuts, reconcile, replication};
+use crate::port::Port;
+use crate::{Error, cuts, reconcile, replication};
 
-/// How long connections get to finish when the broker stops.
-const DRAIN: Duration = Duration::from_secs(5);
-/// Descriptors that stay free for the small files and directories that are open for a moment.
-const SPARE_DESCRIPTORS: usize = 128;
 /// Threads that wait for the disk on behalf of fetches and lookups.
 const DISK_THREADS: usize = 16;
 
-/// The standard backlog of 128 drops connections when many clients return at once.
-const BACKLOG: u16 = 4096;
-
-/// Has clients wait in the backlog until the broker serves.
-pub(crate) fn listen_early(socket: &TcpSocket) -> io::Result<()> {
-    Ok(rustix::net::listen(socket, BACKLOG.into())?)
-}
-
 pub(crate) struct Server {
     pub node: Arc<Node>,
-    pub socket: TcpSocket,
-    pub listener: Listener,
+    pub ports: Vec<Port>,
     pub guests: mpsc::UnboundedReceiver<Guest>,
 }
 
@@ -65,19 +49,25 @@ impl Server {
         mut stopping: watch::Receiver<bool>,
         ready: oneshot::Sender<Result<(), Error>>,
     ) {
-        let Self { node, socket, listener, guests } = self;
+        let Self { node, ports, guests } = self;
         tokio::spawn(replication::run(node.clone(), guests));
         let started = tokio::select! {
-            started = node.member.serving() => started.map_err(Error::from),
+            started = start(&node) => started,
             _ = stopping.changed() => return,
         };
-        let listen = |()| socket.listen(BACKLOG.into()).map_err(cannot_listen(&listener.bind));
-        let socket = match started.and_then(listen) {
-            Ok(socket) => socket,
-            Err(error) => return drop(ready.send(Err(error))),
-        };
+        let ports: Vec<_> =
+            match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
+                Ok(ports) => ports,
+                Err(error) => return drop(ready.send(Err(error))),
+            };
         tokio::spawn(node.clone().run_coordinators());
         tokio::spawn(cuts::serve(node.clone()));
+        let has_rules = node.settings.security.has_authorizer();
+        for warning in
+            ports.iter().filter_map(|port| port.listener.warning(port.address, has_rules))
+        {
+            tracing::warn!("{warning}");
+        }
         let _ = ready.send(Ok(()));
         // Clients are served during the hand-over, and so learn where to go.
         let (closed, closing) = watch::channel(false);
@@ -86,58 +76,21 @@ impl Server {
             replication::leave(&node).await;
             closed.send_replace(true);
         };
-        tokio::join!(leave, accept(&node, socket, Arc::new(listener), closing));
+        let door = Door::new(&node.settings);
+        let accepting = ports.into_iter().map(|port| port.accept(&node, &door, closing.clone()));
+        tokio::join!(leave, join_all(accepting));
     }
 }
 
-async fn accept(
-    node: &Arc<Node>,
-    socket: TcpListener,
-    listener: Arc<Listener>,
-    mut stopping: watch::Receiver<bool>,
-) {
-    // A log that cannot open its directory to sync it must stop, so sockets may not take them all.
-    let descriptors =
-        getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    let room = descriptors
-        .saturating_sub(node.settings.store.max_open_files + SPARE_DESCRIPTORS.min(descriptors / 4))
-        .max(1);
-    let most = node.settings.connections.min(room);
-
-    let (mut connections, notice) = (JoinSet::new(), stopping.clone());
-    let mut warned = false;
-    loop {
-        if connections.len() >= most && !std::mem::replace(&mut warned, true) {
-            let cure = if most == room {
-                "the limit on open files (ulimit -n)"
-            } else {
-                "max.connections"
-            };
-            tracing::warn!(
-                "{most} connections are open, and more must wait; to serve more, raise {cure}"
-            );
-        }
-        let accepted = tokio::select! {
-            accepted = socket.accept(), if connections.len() < most => accepted,
-            Some(_) = connections.join_next() => continue,
-            _ = stopping.changed() => break,
-        };
-        match accepted {
-            Ok((stream, _)) => {
-                _ = connections.spawn(connection::serve(
-                    node.clone(),
-                    listener.clone(),
-                    stream,
-                    notice.clone(),
-                ))
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
+/// Waits until the node can serve, and sees to what the settings say about access.
+async fn start(node: &Node) -> Result<(), Error> {
+    let metadata = node.member.metadata().await?.borrow().metadata.clone();
+    node.settings.mind_rules(&metadata).map_err(ConfigError::new)?;
+    node.member.serving().await?;
+    let commands = Vec::from_iter(node.settings.security.missing_user(&metadata));
+    match node.member.submit(commands, false).await.pop() {
+        // Another node was quicker.
+        None | Some(Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale))) => Ok(()),
+        Some(Err(error)) => Err(error.into()),
     }
-    drop(socket);
-    let _ = tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} })
-        .await;
 }

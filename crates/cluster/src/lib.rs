@@ -20,8 +20,8 @@ pub use consensus::{Applied, Voter, has_metadata, read_metadata, seed};
 pub use controller::{Controller, Timing};
 pub use member::{Error, Guest, Lease, Member, Options, Progress, Quorum};
 pub use metadata::{
-    Change, Command, Configs, Defaults, Endpoint, Layout, MAX_PARTITIONS, Metadata, Move, Node,
-    NodeId, Nodes, Origin, Outcome, Partition, PartitionId, Reach, Refusal, Registration, Run,
-    Standing, Topic, VERSION,
+    Change, Command, Configs, Defaults, Endpoint, Endpoints, Layout, MAX_PARTITIONS, Metadata,
+    Move, Node, NodeId, Nodes, Origin, Outcome, Partition, PartitionId, Reach, Refusal,
+    Registration, Run, Standing, Topic, VERSION,
 };
 pub use replica::Replica;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use crate::agenda::{AT_ONCE, Agenda};
 use crate::cache::Cache;
+use crate::census::Census;
 use crate::checkpoint::Checkpoints;
 use crate::fs::{Disk, File, Map};
 use crate::journal::Journal;
@@ -37,6 +38,7 @@ pub(crate) struct Env {
     /// How many more segments file ranges may hold open. The cache cannot close those.
     pub pins_left: AtomicIsize,
     pub history: History,
+    pub census: Arc<Census>,
     pub checkpoints: Checkpoints,
     pub journal: Journal,
     pub space: Space,

@@ -29,6 +29,7 @@ mod agenda;
 mod audit;
 mod binary;
 mod cache;
+mod census;
 mod checkpoint;
 mod cleaning;
 mod config;

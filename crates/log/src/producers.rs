@@ -20,6 +20,8 @@ pub(crate) struct Producers {
     states: BTreeMap<ProducerId, State>,
     /// Where each open transaction begins.
     open: BTreeSet<Offset>,
+    /// Whether it remembers only the producers that have a transaction open.
+    is_for_aborts: bool,
 }
 
 #[derive(Debug)]
@@ -79,7 +81,7 @@ impl Landmarks {
 
 impl State {
     fn new(epoch: ProducerEpoch) -> Self {
-        let (recent, timestamp) = (VecDeque::new(), Timestamp(-1));
+        let (recent, timestamp) = (VecDeque::with_capacity(1), Timestamp(-1));
         Self {
             epoch,
             recent,
@@ -100,6 +102,28 @@ impl State {
 }
 
 impl Producers {
+    /// One that is only good for finding out which transactions were aborted, and needs little memory.
+    pub fn for_aborts(mut self) -> Self {
+        self.states.retain(|_, state| state.transaction.is_some());
+        Self { is_for_aborts: true, ..self }
+    }
+
+    pub fn count(&self) -> usize {
+        self.states.len()
+    }
+
+    /// Forgets up to so many: first those that have written only once, and the oldest of them first.
+    pub fn shed(&mut self, count: usize) {
+        let rank = |state: &State| {
+            let last = state.recent.back().map(|batch| batch.last_offset).max(state.marker);
+            state.transaction.is_none().then_some((state.recent.len() > 1, last))
+        };
+        let mut ranks = Vec::from_iter(self.states.values().filter_map(rank));
+        let Some(last) = count.min(ranks.len()).checked_sub(1) else { return };
+        let limit = *ranks.select_nth_unstable(last).1;
+        self.states.retain(|_, state| rank(state).is_none_or(|rank| rank > limit));
+    }
+
     /// Decides whether a leader may append `batch` at `log_end`. Returns the original of a retry.
     pub fn check(
         &self,
@@ -177,7 +201,7 @@ impl Producers {
         marker: Option<Marker>,
         seen: Option<Timestamp>,
     ) -> Option<Transaction> {
-        let sent = batch.producer?;
+        let sent = batch.producer.filter(|_| batch.transactional || !self.is_for_aborts)?;
         let state = self.states.entry(sent.id).or_insert_with(|| State::new(sent.epoch));
         if state.epoch != sent.epoch {
             state.epoch = sent.epoch;
@@ -188,7 +212,11 @@ impl Producers {
         if batch.control {
             let (Marker { committed, coordinator_epoch }, at) = (marker?, batch.last_offset);
             (state.coordinator_epoch, state.marker) = (coordinator_epoch, Some(at));
-            let first = state.transaction.take()?;
+            let first = state.transaction.take();
+            if self.is_for_aborts {
+                self.states.remove(&sent.id);
+            }
+            let first = first?;
             self.open.remove(&first);
             let stable = self.open.first().copied().unwrap_or(at.next());
             let aborted = Aborted { producer: sent.id, first, marker: at, stable };
@@ -224,14 +252,12 @@ impl Producers {
     }
 
     /// Forgets producers that have been silent for `limit`, in a log that was `opened` then.
-    /// Returns how many are left.
-    pub fn expire(&mut self, now: Timestamp, opened: Timestamp, limit: Duration) -> usize {
+    pub fn expire(&mut self, now: Timestamp, opened: Timestamp, limit: Duration) {
         self.states.retain(|_, state| {
             let loaded = || state.timestamp.plus(limit).max(opened.plus(GRACE.min(limit)));
             state.transaction.is_some()
                 || now < state.seen.map_or_else(loaded, |seen| seen.plus(limit))
         });
-        self.states.len()
     }
 
     /// One entry for each remembered batch, oldest first.

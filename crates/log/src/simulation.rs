@@ -6,9 +6,12 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use fastrand::Rng;
 
+use crate::audit::{Scope, repair_on, verify_on};
 use crate::fs::Disk;
 use crate::fs::memory::{Faults, Memory};
 use crate::{Result, Store, StoreOptions, Timestamp};
+
+const DIR: &str = "/data";
 
 /// A disk and a clock.
 pub struct Machine {
@@ -34,7 +37,37 @@ impl Machine {
     pub fn open(&self, options: StoreOptions) -> Result<Store> {
         let (disk, time) = (Disk::new(self.disk.clone()), self.time.clone());
         let clock = Arc::new(move || Timestamp(time.load(SeqCst)));
-        Store::open_without_threads(disk, clock, Path::new("/data"), options)
+        Store::open_without_threads(disk, clock, Path::new(DIR), options)
+    }
+
+    /// The paths of its files, from the store's directory on.
+    pub fn files(&self) -> Result<Vec<String>> {
+        let (disk, mut files) = (Disk::new(self.disk.clone()), Vec::new());
+        for entry in disk.list(Path::new(DIR))? {
+            let inner =
+                entry.is_dir.then(|| disk.list(&Path::new(DIR).join(&entry.name))).transpose()?;
+            files
+                .extend(inner.iter().flatten().map(|file| format!("{}/{}", entry.name, file.name)));
+            files.extend(inner.is_none().then_some(entry.name));
+        }
+        Ok(files)
+    }
+
+    /// One of those.
+    pub fn read(&self, file: &str) -> Result<Vec<u8>> {
+        Disk::new(self.disk.clone()).read(&Path::new(DIR).join(file))
+    }
+
+    /// Replaces one.
+    pub fn write(&self, file: &str, bytes: &[u8]) -> Result<()> {
+        Disk::new(self.disk.clone()).replace(&Path::new(DIR).join(file), bytes)
+    }
+
+    /// Does what `chiplog verify` and then `chiplog repair` do.
+    pub fn mend(&self) -> Result<()> {
+        let (disk, scope) = (Disk::new(self.disk.clone()), Scope { dir: DIR.into(), only: None });
+        verify_on(&disk, &scope, &|_, _| ())?;
+        repair_on(&disk, &scope, false, &|_, _| (), &mut |_| ()).map(drop)
     }
 
     /// Has the power fail after so many more changes to the disk.

@@ -73,7 +73,7 @@ pub(crate) fn encode(
     compression: Compression,
 ) -> Result<Vec<u8>, Error> {
     if bytes.len() - HEADER_BYTES > MAX_UNCOMPRESSED_BYTES {
-        return Err(Error::Expands);
+        return Err(Error::Expands { limit: MAX_UNCOMPRESSED_BYTES });
     }
     if compression.codec != Codec::None {
         let mut encoder = Encoder::new(compression, vec![0; HEADER_BYTES])?;

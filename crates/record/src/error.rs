@@ -41,8 +41,11 @@ pub enum Error {
         limit: usize,
     },
     /// The batch decompresses to more than chiplog takes.
-    #[error("the batch decompresses to more than {} bytes", crate::MAX_UNCOMPRESSED_BYTES)]
-    Expands,
+    #[error("the batch decompresses to more than {limit} bytes")]
+    Expands {
+        /// The most that is allowed.
+        limit: usize,
+    },
     /// A record for a compacted topic has no key.
     #[error("a record has no key, which a compacted topic needs")]
     MissingKey {

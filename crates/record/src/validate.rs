@@ -17,6 +17,8 @@ use crate::{
 pub struct Rules {
     /// The largest batch, as sent and as stored.
     pub max_bytes: usize,
+    /// The most that it may decompress to.
+    pub max_expanded: usize,
     /// How to store batches. `None` keeps the producer's codec.
     pub compression: Option<Compression>,
     /// Whose clock counts.
@@ -86,7 +88,8 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, now: Timestamp) -> Result<Ac
     let newest = match (sent.max_timestamp, sent.codec) {
         (Some(claimed), _) if trusted => checker.check_time(sent.count - 1, claimed.0)?,
         (_, Codec::None) => checker.check_records(batch.payload())?,
-        (_, codec) => checker.check_records(Stream::new(codec, batch.payload(), 2)?)?,
+        (_, codec) => checker
+            .check_records(Stream::new(codec, batch.payload(), 2)?.within(rules.max_expanded))?,
     };
 
     let mut header = Header { timestamp_type: rules.timestamp_type, ..sent };

@@ -8,6 +8,7 @@ use chiplog_record::*;
 const NOW: Timestamp = Timestamp(1_000_000);
 const RULES: Rules = Rules {
     max_bytes: 8 << 20,
+    max_expanded: usize::MAX,
     compression: None,
     timestamp_type: TimestampType::CreateTime,
     max_before: Duration::MAX,
@@ -188,7 +189,9 @@ fn bombs_are_refused() {
         let start = zstd::encode_all(&[&gigabyte[..], &[0; 3], &gigabyte].concat()[..], 1).unwrap();
         [start, zstd::encode_all(&vec![0; 1 << 20][..], 1).unwrap().repeat(257)].concat()
     });
-    assert_eq!(stored(&endless, &RULES), Err(Error::Expands));
+    assert_eq!(stored(&endless, &RULES), Err(Error::Expands { limit: 256 << 20 }));
+    let strict = Rules { max_expanded: 1000, ..RULES };
+    assert_eq!(stored(&endless, &strict), Err(Error::Expands { limit: 1000 }));
 
     let small = build(&one(1, &vec![0; 4 << 20]), Codec::Zstd);
     let inflate = Rules { max_bytes: 1000, compression: Some(Codec::None.into()), ..RULES };

@@ -11,6 +11,9 @@ mod source;
 use std::fmt::Display;
 use std::path::Path;
 
+#[doc(hidden)]
+pub use kraft::replays;
+
 /// Why something was not done.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

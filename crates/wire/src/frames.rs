@@ -4,42 +4,21 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Malformed;
+use crate::budget::{Budget, Claim};
 
 /// A connection's own buffer. A frame that does not fit in it draws on the budget.
 const OWN_BYTES: usize = 128 << 10;
 /// What is read at first after a large frame, since the next is likely to be one too.
 const PROBE_BYTES: usize = 512;
-/// How many buffers for larger frames are kept for reuse, and up to what size.
-const SPARE_BUFFERS: usize = 4;
-const SPARE_BYTES: usize = 4 << 20;
-
-/// The memory that all connections together may hold in large frames.
-#[derive(Debug)]
-pub struct Budget {
-    largest_frame: usize,
-    bytes: Arc<Semaphore>,
-    spare: Mutex<Vec<Vec<u8>>>,
-}
-
-impl Budget {
-    /// At least one frame of the largest size always fits.
-    pub fn new(largest_frame: usize, total: usize) -> Arc<Self> {
-        let bytes = Semaphore::new(total.max(largest_frame).min(Semaphore::MAX_PERMITS));
-        Arc::new(Self { largest_frame, bytes: Arc::new(bytes), spare: Mutex::default() })
-    }
-}
 
 /// A large frame, which gives back its buffer and its share of the budget when it is dropped.
 struct Large {
+    /// Empty until the claim is granted.
     buffer: Vec<u8>,
-    size: usize,
-    budget: Arc<Budget>,
-    _share: OwnedSemaphorePermit,
+    claim: Claim,
 }
 
 impl AsRef<[u8]> for Large {
@@ -50,33 +29,39 @@ impl AsRef<[u8]> for Large {
 
 impl Drop for Large {
     fn drop(&mut self) {
-        let mut spare = self.budget.spare.lock();
-        if spare.len() < SPARE_BUFFERS && self.buffer.capacity() <= SPARE_BYTES {
-            self.buffer.clear();
-            spare.push(std::mem::take(&mut self.buffer));
-        }
+        self.claim.give_back(std::mem::take(&mut self.buffer));
     }
 }
 
 /// The frames that one connection has received.
 pub struct Frames {
+    /// The largest that is taken.
+    pub largest: usize,
     own: BytesMut,
     large: Option<Large>,
     /// Whether the last frame was large. Filling `own` first would then only mean copying it.
     was_large: bool,
+    /// Whether any was.
+    is_proven: bool,
     budget: Arc<Budget>,
 }
 
 impl Frames {
     /// A connection that has received nothing yet.
-    pub fn new(budget: Arc<Budget>) -> Self {
-        Self { own: BytesMut::new(), large: None, was_large: false, budget }
+    pub fn new(budget: Arc<Budget>, largest: usize) -> Self {
+        let (was_large, is_proven) = (false, false);
+        Self { largest, own: BytesMut::new(), large: None, was_large, is_proven, budget }
+    }
+
+    /// One whose peer is trusted with memory.
+    pub fn up_to(largest: usize) -> Self {
+        Self::new(Budget::new(largest, usize::MAX), largest)
     }
 
     /// The next frame, without its size, if all of it has arrived.
     pub fn take(&mut self) -> Result<Option<Bytes>, Malformed> {
-        if let Some(large) = self.large.take_if(|large| large.buffer.len() == large.size) {
-            self.was_large = true;
+        if let Some(large) = self.large.take_if(|large| large.buffer.len() == large.claim.size) {
+            (self.was_large, self.is_proven) = (true, true);
             return Ok(Some(Bytes::from_owner(large)));
         }
         let size = self.next_size()?.filter(|size| 4 + size <= self.own.len());
@@ -87,9 +72,14 @@ impl Frames {
         }))
     }
 
-    /// Whether a frame that is still arriving holds some of the budget.
-    pub fn holds_budget(&self) -> bool {
-        self.large.is_some()
+    /// How many bytes have arrived and are not taken.
+    pub fn arrived(&self) -> usize {
+        self.own.len() + self.large.as_ref().map_or(0, |large| large.buffer.len())
+    }
+
+    /// Whether a frame that is still arriving holds some of the budget that others wait for.
+    pub fn holds_up_others(&self) -> bool {
+        self.large.as_ref().is_some_and(|large| large.claim.is_wanted())
     }
 
     /// Whether reading on would draw on the budget.
@@ -113,18 +103,16 @@ impl Frames {
         // have sent as much in the frame before.
         if self.is_full() {
             match self.next_size() {
-                Ok(Some(size)) if 4 + size > OWN_BYTES => {
-                    self.large = Some(self.outgrow(size).await?)
-                }
+                Ok(Some(size)) if 4 + size > OWN_BYTES => self.outgrow(size).await,
                 _ => return std::future::pending().await,
             }
         }
         let read = match &mut self.large {
-            Some(Large { buffer, size, .. }) if buffer.len() == *size => {
+            Some(Large { buffer, claim }) if buffer.len() == claim.size => {
                 return std::future::pending().await;
             }
-            Some(Large { buffer, size, .. }) => {
-                let missing = *size - buffer.len();
+            Some(Large { buffer, claim }) => {
+                let missing = claim.size - buffer.len();
                 if buffer.capacity() == buffer.len() {
                     buffer.reserve_exact(missing.min(8 * buffer.len()));
                 }
@@ -150,14 +138,14 @@ impl Frames {
         Ok(read > 0)
     }
 
-    async fn outgrow(&mut self, size: usize) -> io::Result<Large> {
-        let budget = self.budget.clone();
-        let share =
-            budget.bytes.clone().acquire_many_owned(size as u32).await.map_err(io::Error::other)?;
-        let mut buffer = budget.spare.lock().pop().unwrap_or_default();
-        buffer.extend_from_slice(&self.own[4..]);
+    /// If it is cancelled, the claim keeps its place.
+    async fn outgrow(&mut self, size: usize) {
+        let claim = || Large { buffer: Vec::new(), claim: self.budget.claim(size, self.is_proven) };
+        let large = self.large.get_or_insert_with(claim);
+        large.claim.granted().await;
+        large.buffer = self.budget.buffer();
+        large.buffer.extend_from_slice(&self.own[4..]);
         self.own.clear();
-        Ok(Large { buffer, size, budget, _share: share })
     }
 
     /// What has yet to arrive of the first frame in the connection's own buffer, if anything.
@@ -169,7 +157,7 @@ impl Frames {
         let Some(size) = self.own.first_chunk().copied().map(i32::from_be_bytes) else {
             return Ok(None);
         };
-        let limit = self.budget.largest_frame;
+        let limit = self.largest;
         usize::try_from(size)
             .ok()
             .filter(|&size| size <= limit)
@@ -222,7 +210,7 @@ mod tests {
         ];
         let stream = sizes.map(frame).concat();
         for step in [3, 1001, 65_536, usize::MAX] {
-            let (mut frames, mut input) = (Frames::new(Budget::new(3 << 20, 0)), &stream[..]);
+            let (mut frames, mut input) = (Frames::up_to(3 << 20), &stream[..]);
             for size in sizes {
                 assert!(
                     next(&mut frames, &mut input, step).unwrap() == frame(size)[4..],
@@ -237,16 +225,17 @@ mod tests {
         for (before, is_early) in [(&[OWN_BYTES][..], true), (&[OWN_BYTES, 9], false)] {
             let mut stream: Vec<_> = before.iter().flat_map(|&size| frame(size)).collect();
             stream.extend(&frame(1 << 20)[..1000]);
-            let (mut frames, mut input) = (Frames::new(Budget::new(1 << 20, 0)), &stream[..]);
+            let (mut frames, mut input) = (Frames::up_to(1 << 20), &stream[..]);
             let count = std::iter::from_fn(|| next(&mut frames, &mut input, usize::MAX)).count();
-            assert_eq!((count, frames.holds_budget()), (before.len(), is_early));
+            assert_eq!((count, frames.large.is_some()), (before.len(), is_early));
         }
     }
 
     #[test]
     fn a_large_frame_waits_for_the_budget_and_a_mere_claim_takes_none() {
-        let (budget, large) = (Budget::new(1 << 20, 1 << 20), frame(1 << 20));
-        let [mut claimant, mut first, mut second] = [(); 3].map(|()| Frames::new(budget.clone()));
+        let (budget, large) = (Budget::new(2 << 20, 0), frame(2 << 20));
+        let [mut claimant, mut first, mut second] =
+            [(); 3].map(|()| Frames::new(budget.clone(), 2 << 20));
         assert_eq!(next(&mut claimant, &mut &large[..1000], usize::MAX), None);
 
         let held = next(&mut first, &mut &large[..], usize::MAX).unwrap();

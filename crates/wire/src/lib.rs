@@ -3,6 +3,7 @@
 //! This crate is internal to chiplog and may change in any release.
 
 pub mod assignment;
+mod budget;
 pub mod client;
 pub mod fetch;
 pub mod fields;
@@ -12,7 +13,8 @@ mod replies;
 mod shape;
 mod transport;
 
-pub use frames::{Budget, Frames};
+pub use budget::Budget;
+pub use frames::Frames;
 pub use kafka_protocol::ResponseError as Code;
 pub use kafka_protocol::messages;
 pub use kafka_protocol::protocol::{Message, Request, StrBytes};

@@ -24,8 +24,8 @@ pub enum Malformed {
     Version { key: i16, version: i16 },
     #[error("a message is malformed: {0}")]
     Layout(&'static str),
-    #[error("a message has more than {MAX_ELEMENTS} elements")]
-    Elements,
+    #[error("a message has more than {0} elements")]
+    Elements(usize),
     #[error("a message is malformed: {0}")]
     Content(String),
 }
@@ -59,14 +59,14 @@ impl RequestHead {
     }
 
     /// Decodes the `rest` of the frame. The result's strings and records are slices of it.
-    pub fn decode<R: Request>(&self, rest: Bytes) -> Result<R, Malformed> {
+    pub fn decode<R: Request>(&self, rest: Bytes, most_elements: usize) -> Result<R, Malformed> {
         let &Self { key, version, .. } = self;
         if !(R::VERSIONS.min..=R::VERSIONS.max).contains(&version) {
             return Err(Malformed::Version { key, version });
         }
         let mut walk = Walk::new(
             &rest,
-            Side::Request,
+            most_elements,
             version,
             R::header_version(version) == FLEXIBLE_REQUEST,
         );
@@ -110,9 +110,10 @@ impl RequestHead {
     /// Decodes the response to this request.
     pub fn decode_response<R: Request>(&self, frame: Bytes) -> Result<R::Response, Malformed> {
         let version = self.version;
+        // One request can ask about every partition of a cluster.
         let mut walk = Walk::new(
             &frame,
-            Side::Response,
+            40 * MAX_ELEMENTS,
             version,
             R::header_version(version) == FLEXIBLE_REQUEST,
         );

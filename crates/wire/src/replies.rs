@@ -50,9 +50,41 @@ impl Replies {
         range.map(|range| self.push_range(range));
     }
 
+    /// Adds a frame of these bytes alone.
+    pub fn push_bare(&mut self, bytes: &[u8]) {
+        self.push_frame(|out| out.put_slice(bytes), None);
+    }
+
     /// Whether all has been sent.
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty() && self.ranges.is_empty()
+    }
+
+    /// The memory that it takes beyond what any connection may keep.
+    pub fn excess(&self) -> usize {
+        self.bytes.len().saturating_sub(ROOMY_BYTES)
+    }
+
+    /// Moves the first bytes into `buffer`, reading those of ranges. Returns how many.
+    pub(crate) fn take_into(&mut self, buffer: &mut [u8]) -> chiplog_log::Result<usize> {
+        let mut filled = 0;
+        while let Some(part) = self.front().filter(|_| filled < buffer.len()) {
+            let room = &mut buffer[filled..];
+            let count = match part {
+                Part::Bytes(bytes) | Part::Head(bytes) => {
+                    let count = room.len().min(bytes.len());
+                    room[..count].copy_from_slice(&bytes[..count]);
+                    count
+                }
+                Part::Range(range) => {
+                    let count = room.len().min(range.size());
+                    range.read(&mut room[..count], Patience::Wait).map(|()| count)?
+                }
+            };
+            self.advance(count);
+            filled += count;
+        }
+        Ok(filled)
     }
 
     /// Returns how many of the range's bytes are not in `self.bytes`.

@@ -1,8 +1,10 @@
 //! A connection's bytes, in both directions.
 
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::AsFd;
 
+use chiplog_security::tls::Stream;
 use rustix::net::SendFlags;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
@@ -15,38 +17,69 @@ use crate::{Frames, Replies};
 const MORE_FOLLOWS: SendFlags = SendFlags::MORE.union(SendFlags::NOSIGNAL);
 #[cfg(not(target_os = "linux"))]
 const MORE_FOLLOWS: SendFlags = SendFlags::empty();
+/// So much is read from a file and encrypted at a time. It stays in the processor's cache.
+const SEALED_BYTES: usize = 128 << 10;
+
+thread_local! {
+    static UNSEALED: RefCell<Vec<u8>> = RefCell::new(vec![0; SEALED_BYTES]);
+}
 
 /// The only code that knows what a connection is made of, and so whether it can use `sendfile`.
 #[derive(Debug)]
-pub struct Transport(TcpStream);
+pub struct Transport {
+    stream: Stream,
+    sent: usize,
+}
 
 impl Transport {
-    /// Unencrypted TCP.
-    pub fn plain(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self(stream))
+    /// Its socket should have `TCP_NODELAY`.
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, sent: 0 }
+    }
+
+    /// A count that grows with the bytes that are sent.
+    pub fn sent(&self) -> usize {
+        self.sent
     }
 
     /// See [`Frames::receive`].
     pub async fn receive(&mut self, frames: &mut Frames) -> io::Result<bool> {
-        frames.receive(&mut self.0).await
+        frames.receive(&mut self.stream).await
     }
 
-    /// Sends all of `replies`.
+    /// Sends all of `replies`. If it is cancelled, the next call goes on where it was.
     pub async fn send(&mut self, replies: &mut Replies) -> io::Result<()> {
-        while let Some(part) = replies.front() {
-            let sent = match part {
-                Part::Bytes(bytes) => self.0.write(bytes).await?,
-                Part::Head(bytes) => {
-                    let send = || Ok(rustix::net::send(&self.0, bytes, MORE_FOLLOWS)?);
-                    self.0.async_io(Interest::WRITABLE, send).await?
+        loop {
+            self.stream.flush().await?;
+            let Some(part) = replies.front() else { return Ok(()) };
+            let sent = match &mut self.stream {
+                Stream::Plain(socket) => {
+                    send_plain(socket, part).await.inspect(|&sent| replies.advance(sent))
                 }
-                Part::Range(range) => {
-                    self.0.async_io(Interest::WRITABLE, || range.send(self.0.as_fd())).await?
-                }
+                Stream::Tls(stream) => UNSEALED.with_borrow_mut(|buffer| {
+                    let count = replies.take_into(buffer).map_err(io::Error::other)?;
+                    stream.seal(&buffer[..count]).map(|()| count)
+                }),
             };
-            replies.advance(sent);
+            self.sent = self.sent.wrapping_add(sent?);
         }
-        Ok(())
+    }
+
+    /// Tells the peer that nothing more comes.
+    pub async fn close(&mut self) -> io::Result<()> {
+        self.stream.shutdown().await
+    }
+}
+
+async fn send_plain(socket: &mut TcpStream, part: Part<'_>) -> io::Result<usize> {
+    match part {
+        Part::Bytes(bytes) => socket.write(bytes).await,
+        Part::Head(bytes) => {
+            let send = || Ok(rustix::net::send(&*socket, bytes, MORE_FOLLOWS)?);
+            socket.async_io(Interest::WRITABLE, send).await
+        }
+        Part::Range(range) => {
+            socket.async_io(Interest::WRITABLE, || range.send(socket.as_fd())).await
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Our Fetch encoder against `kafka-protocol`'s, byte for byte, through a real socket.
 
 use chiplog_log::{Fetch, FileRange, LeaderEpoch, Offset, Patience, Record, Store};
+use chiplog_security::tls::Stream;
 use chiplog_wire::fetch::{Bounds, Partition, Response, TopicKey};
 use chiplog_wire::messages::fetch_response::*;
 use chiplog_wire::messages::{FetchRequest, ProducerId};
@@ -12,9 +13,8 @@ use uuid::Uuid;
 
 async fn sent(mut replies: Replies) -> Vec<u8> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut near =
-        Transport::plain(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap())
-            .unwrap();
+    let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let mut near = Transport::new(Stream::Plain(socket));
     let (mut far, mut bytes) = (listener.accept().await.unwrap().0, Vec::new());
     let (written, read) =
         tokio::join!(async move { near.send(&mut replies).await }, far.read_to_end(&mut bytes));

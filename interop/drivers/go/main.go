@@ -4,6 +4,7 @@
 //	driver franz-go|sarama consume ADDRESS TOPIC
 //	driver franz-go|sarama member ADDRESS TOPIC GROUP
 //	driver franz-go|sarama session ADDRESS
+//	driver franz-go secured ADDRESS TOPIC
 //
 // harness/clients/driver.py describes the commands and the line format.
 package main
@@ -66,6 +67,8 @@ func run(args []string) error {
 		out := bufio.NewWriter(os.Stdout)
 		err := client.consume(address, topic, func(r record) { fmt.Fprintln(out, r) })
 		return errors.Join(err, out.Flush())
+	case command == "secured" && args[0] == "franz-go":
+		return securedRoundTrip(address, topic)
 	case command == "member" && len(args) == 5:
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		defer stop()

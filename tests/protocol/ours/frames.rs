@@ -16,11 +16,11 @@ use crate::support::batch::{dated, offsets, sized};
 use crate::support::{Server, Topic, Writer, fetch_of, produce_of};
 use crate::versions::all;
 
-fn framed(body: &[u8]) -> Vec<u8> {
+pub fn framed(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32).to_be_bytes(), body].concat()
 }
 
-fn encoded<R: Request>(version: i16, request: &R) -> Vec<u8> {
+pub fn encoded<R: Request>(version: i16, request: &R) -> Vec<u8> {
     let header =
         RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
     let mut bytes = BytesMut::new();

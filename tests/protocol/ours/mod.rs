@@ -2,5 +2,6 @@
 
 mod coordinators;
 mod frames;
+mod limits;
 mod refusals;
 mod restarts;

@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod requests;
+mod users;
 mod writer;
 
 use std::path::Path;
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 pub use self::requests::{fetch_of, produce_of};
+pub use self::users::{GUARDED, security};
 pub use self::writer::Writer;
 
 /// Cleaning, groups and timeouts act at once, and cleaning leaves the old timestamps of other cases alone.
@@ -49,6 +51,11 @@ pub struct Topic {
 impl Server {
     /// The Kafka that the environment names, or else a new chiplog.
     pub async fn any() -> Self {
+        Self::any_with(&[]).await
+    }
+
+    /// The same, if chiplog needs `more` settings to be like that Kafka.
+    pub async fn any_with(more: &[(&str, &str)]) -> Self {
         match std::env::var("CHIPLOG_TEST_KAFKA") {
             Ok(address) => {
                 let connection = Connection::open(&address).await.unwrap();
@@ -60,7 +67,7 @@ impl Server {
                     settings: Settings::default(),
                 }
             }
-            Err(_) => Self::ours(&EAGER).await,
+            Err(_) => Self::ours(&[&EAGER, more].concat()).await,
         }
     }
 
@@ -97,7 +104,7 @@ impl Server {
     }
 
     pub async fn client(&self) -> Client {
-        Client::connect(&self.address).await.unwrap()
+        Client::connect(&self.address, Default::default()).await.unwrap()
     }
 
     pub async fn call<R: Request>(&mut self, request: &R) -> R::Response {

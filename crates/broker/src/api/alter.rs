@@ -2,12 +2,15 @@
 
 use chiplog_cluster::{Command, Configs};
 use chiplog_log::{Setting, ValueKind};
+use chiplog_security::rules::Operation::AlterConfigs;
 use chiplog_wire::configs::{APPEND, BROKER, DELETE, SET, SUBTRACT, TOPIC};
 use chiplog_wire::messages::incremental_alter_configs_request::AlterableConfig;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes};
+use futures_util::future::OptionFuture;
 
-use super::{Call, repeated, topics};
+use super::submit::submit;
+use super::{Call, repeated};
 use crate::Settings;
 use crate::coordination::check_internal_config;
 use crate::failure::Failure;
@@ -39,19 +42,19 @@ impl Scope {
 }
 
 pub(super) async fn alter_configs(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |index: usize, scope, _: &Configs| {
+    let edit = |node: &Node, index: usize, scope, _: &Configs| {
         replacing(
             node,
             scope,
             request.resources[index].configs.iter().map(|config| (&config.name, &config.value)),
         )
     };
-    let outcomes = alter(node, &resources, edit, |_| false, request.validate_only).await;
+    let outcomes = alter(call, &resources, edit, |_| false, request.validate_only).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
         let (code, message) = Failure::fields(&outcome);
         let response = alter_configs_response::AlterConfigsResourceResponse::default();
@@ -65,18 +68,18 @@ pub(super) async fn alter_configs(
 }
 
 pub(super) async fn incremental_alter_configs(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |index: usize, scope, present: &Configs| {
+    let edit = |node: &Node, index: usize, scope, present: &Configs| {
         editing(node, scope, present, &request.resources[index].configs)
     };
     let only_deletes = |index: usize| {
         request.resources[index].configs.iter().all(|c| c.config_operation == DELETE)
     };
-    let outcomes = alter(node, &resources, edit, only_deletes, request.validate_only).await;
+    let outcomes = alter(call, &resources, edit, only_deletes, request.validate_only).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
         let (code, message) = Failure::fields(&outcome);
         let response = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
@@ -91,54 +94,58 @@ pub(super) async fn incremental_alter_configs(
 
 /// `edit` is given a resource's index and its configs, and returns the new ones.
 async fn alter(
-    node: &Node,
+    call: Call<'_>,
     resources: &[(i8, &StrBytes)],
-    edit: impl Fn(usize, Scope, &Configs) -> Result<Configs, Failure>,
+    edit: impl Fn(&Node, usize, Scope, &Configs) -> Result<Configs, Failure>,
     only_deletes: impl Fn(usize) -> bool,
     dry_run: bool,
 ) -> Vec<Result<(), Failure>> {
-    let _turn = node.altering.lock().await;
-    let (known, twice) = (node.topics.load_full(), repeated(resources));
-    let plans = resources.iter().enumerate().map(|(index, resource)| match resource {
-        _ if twice.contains(resource) => {
-            Err(Failure::new(Code::InvalidRequest, "the request names it more than once"))
-        }
-        (TOPIC, name) => {
-            let topic = &known.named(name)?.metadata;
-            let configs = edit(index, Scope::Topic, &topic.configs)?;
-            if INTERNAL.contains(&name.as_str()) {
-                check_internal_config(name, &node.settings.log_config(&configs)?)?;
-            }
-            Ok((
-                Some(Command::SetConfigs {
-                    id: topic.id,
-                    before: topic.configs.clone(),
-                    after: configs,
-                }),
-                (),
-            ))
-        }
-        (BROKER, name) if name.is_empty() => {
-            let before = known.metadata.configs.clone();
-            let after = edit(index, Scope::Cluster, &before)?;
-            for topic in known.iter() {
-                let mut configs = after.clone();
-                configs.extend(topic.metadata.configs.clone());
-                node.settings.log_config(&configs)?;
-            }
-            Ok(((before != after).then_some(Command::SetClusterConfigs { before, after }), ()))
-        }
-        // Kafka's reassignment tool takes away throttles that were never set.
-        (BROKER, _) if only_deletes(index) => Ok((None, ())),
-        (BROKER, _) => Err(Failure::new(
+    let permits = Vec::from_iter(resources.iter().map(|&(kind, name)| match kind {
+        TOPIC => Ok(call.topic(AlterConfigs, name)?),
+        BROKER => Ok(call.cluster(AlterConfigs)?),
+        _ => Err(Failure::new(
             Code::InvalidRequest,
-            "a broker's settings change only when it starts; set the config on the topic, or for the whole cluster",
+            "only topics and the cluster have configs that can be changed",
         )),
-        _ => {
-            Err(Failure::new(Code::InvalidRequest, "only topics and the cluster have configs that can be changed"))
-        }
+    }));
+    let _turn =
+        OptionFuture::from(permits.iter().flatten().next().map(|node| node.altering.lock())).await;
+    let twice = repeated(resources);
+    let plans = resources.iter().zip(&permits).enumerate().map(|(index, (resource, permit))| {
+        let node: &Node = permit.clone()?;
+        let known = node.topics.load();
+        let command = match resource {
+            _ if twice.contains(resource) => {
+                return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
+            }
+            (TOPIC, name) => {
+                let topic = &known.named(name)?.metadata;
+                let after = edit(node, index, Scope::Topic, &topic.configs)?;
+                if INTERNAL.contains(&name.as_str()) {
+                    check_internal_config(name, &node.settings.log_config(&after)?)?;
+                }
+                Some(Command::SetConfigs { id: topic.id, before: topic.configs.clone(), after })
+            }
+            (_, name) if name.is_empty() => {
+                let before = known.metadata.configs.clone();
+                let after = edit(node, index, Scope::Cluster, &before)?;
+                for topic in known.iter() {
+                    let mut configs = after.clone();
+                    configs.extend(topic.metadata.configs.clone());
+                    node.settings.log_config(&configs)?;
+                }
+                (before != after).then_some(Command::SetClusterConfigs { before, after })
+            }
+            // Kafka's reassignment tool takes away throttles that were never set.
+            _ if only_deletes(index) => None,
+            _ => {
+                let rule = "a broker's settings change only when it starts; set the config on the topic, or for the whole cluster";
+                return Err(Failure::new(Code::InvalidRequest, rule));
+            }
+        };
+        Ok((node, command, ()))
     });
-    topics::submit(node, plans.collect(), dry_run).await
+    submit(plans.collect(), dry_run).await
 }
 
 /// The configs of a topic that is to have exactly those `given`.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use chiplog_cluster::NodeId;
 use chiplog_log::LogName;
+use chiplog_security::rules::Operation::Describe;
+use chiplog_security::rules::{CLUSTER, Kind};
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
 use chiplog_wire::messages::describe_cluster_response::DescribeClusterBroker;
 use chiplog_wire::messages::describe_topic_partitions_response::*;
@@ -14,20 +16,15 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
-use super::{Call, topics};
+use super::{Call, Permitted, topics};
 use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::{INTERNAL, Topic, Topics};
+use crate::topics::{INTERNAL, Topic};
 
-/// Kafka's bit for each operation that applies. Without access rules, all are allowed.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-const NOT_ASKED: i32 = i32::MIN;
 /// The most partitions in one page of DescribeTopicPartitions, as in Kafka.
 const PAGE_PARTITIONS: i32 = 2000;
 
 pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> MetadataResponse {
-    let Call { node, version, .. } = call;
+    let version = call.head.version;
     // Version 0 cannot say null, so there an empty list means all.
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let key = |topic: MetadataRequestTopic| {
@@ -36,15 +33,16 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
     let asked = asked.map(|topics| topics.into_iter().map(key).collect::<IndexSet<_>>());
 
     let mut refused = HashMap::new();
-    if request.allow_auto_topic_creation && node.settings.auto_create {
+    if request.allow_auto_topic_creation && call.settings().auto_create {
         refused =
             auto_create(call, asked.iter().flatten().filter_map(|(name, _)| name.as_ref())).await;
     }
-    let known = node.topics.load();
-    let operations =
-        if request.include_topic_authorized_operations { TOPIC_OPERATIONS } else { NOT_ASKED };
-    let describe =
-        |topic: &Topic| describe(node, &known, topic).with_topic_authorized_operations(operations);
+    let known = call.topics(Describe);
+    let describe = |topic: &Topic| {
+        let operations =
+            call.operations(request.include_topic_authorized_operations, Kind::Topic, &topic.name);
+        describe(call, &known, topic).with_topic_authorized_operations(operations)
+    };
     let answer = |(name, id): (Option<TopicName>, _)| {
         let found = match &name {
             Some(name) => find(&known, name),
@@ -66,11 +64,11 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
         MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port)
     });
     let operations =
-        if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { NOT_ASKED };
+        call.operations(request.include_cluster_authorized_operations, Kind::Cluster, CLUSTER);
     MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(text(node.store.cluster_id())))
-        .with_controller_id(controller(node, &known))
+        .with_cluster_id(Some(text(call.cluster_id())))
+        .with_controller_id(controller(call, &known))
         .with_cluster_authorized_operations(operations)
         .with_topics(topics)
 }
@@ -80,9 +78,10 @@ async fn auto_create<'a>(
     call: Call<'_>,
     names: impl Iterator<Item = &'a TopicName>,
 ) -> HashMap<TopicName, Code> {
-    let known = call.node.topics.load_full();
-    let missing =
-        names.filter(|name| known.named(name).is_err() && !INTERNAL.contains(&name.as_str()));
+    let known = call.topics(Describe);
+    let is_missing =
+        |name: &str| call.may(Describe, Kind::Topic, name) && known.named(name).is_err();
+    let missing = names.filter(|name| is_missing(name) && !INTERNAL.contains(&name.as_str()));
     let plain = |name: &TopicName| {
         CreatableTopic::default()
             .with_name(name.clone())
@@ -90,7 +89,7 @@ async fn auto_create<'a>(
             .with_replication_factor(-1)
     };
     let missing: Vec<_> = missing.map(plain).collect();
-    let outcomes = topics::create(call.node, &missing, false).await;
+    let outcomes = topics::create(call, &missing, false).await;
     missing
         .into_iter()
         .zip(outcomes)
@@ -109,25 +108,25 @@ pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
 /// The nodes that are live, or `all` that have joined: each with its address, and whether it is live.
 fn brokers(
     call: Call<'_>,
-    known: &Topics,
+    known: &Permitted,
     all: bool,
 ) -> impl Iterator<Item = (BrokerId, (StrBytes, i32), bool)> {
-    let (metadata, nodes) = (&known.metadata, &known.metadata.nodes);
+    let nodes = known.nodes();
     let wanted = nodes.0.keys().filter(move |&&id| all || nodes.is_live(id));
     wanted.filter_map(move |&id| {
-        Some((BrokerId(id.0), call.address_of(metadata, id)?, nodes.is_live(id)))
+        Some((BrokerId(id.0), call.caller.address_of(nodes, id)?, nodes.is_live(id)))
     })
 }
 
 /// Where admin requests are to go. Any node takes them, so this one does unless it is leaving or cut off.
-fn controller(node: &Node, known: &Topics) -> BrokerId {
-    let (nodes, is_sure) = (&known.metadata.nodes, node.member.lease().holds());
-    let live = nodes.0.keys().filter(|&&id| nodes.is_live(id));
-    BrokerId(live.min_by_key(|&&id| (id == node.id) != is_sure).map_or(-1, |id| id.0))
+fn controller(call: Call<'_>, known: &Permitted) -> BrokerId {
+    let (nodes, is_sure) = (known.nodes(), call.lease().holds());
+    let live = nodes.0.keys().filter(|&&id| nodes.is_live(id) && call.caller.reaches(nodes, id));
+    BrokerId(live.min_by_key(|&&id| (id == call.node_id()) != is_sure).map_or(-1, |id| id.0))
 }
 
-fn describe(node: &Node, known: &Topics, topic: &Topic) -> MetadataResponseTopic {
-    let partitions = (0..topic.partitions.len()).map(|index| place(node, known, topic, index));
+fn describe(call: Call<'_>, known: &Permitted, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..topic.partitions.len()).map(|index| place(call, known, topic, index));
     MetadataResponseTopic::default()
         .with_name(Some(topic.name.clone()))
         .with_topic_id(topic.id)
@@ -136,16 +135,22 @@ fn describe(node: &Node, known: &Topics, topic: &Topic) -> MetadataResponseTopic
 }
 
 /// Where a partition lives.
-fn place(node: &Node, known: &Topics, topic: &Topic, index: usize) -> MetadataResponsePartition {
+fn place(
+    call: Call<'_>,
+    known: &Permitted,
+    topic: &Topic,
+    index: usize,
+) -> MetadataResponsePartition {
     let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
     let is_offline = |&id: &NodeId| {
-        !known.metadata.nodes.is_live(id)
-            || (id == node.id && matches!(partition.opened(), Some(Err(_))))
+        !known.nodes().is_live(id)
+            || (id == call.node_id() && matches!(partition.opened(), Some(Err(_))))
     };
     // A node that is cut off cannot say that it still leads.
     let leader = partition
         .leader
-        .filter(|id| !is_offline(id) && (*id != node.id || node.member.lease().holds()));
+        .filter(|&id| call.caller.reaches(known.nodes(), id))
+        .filter(|id| !is_offline(id) && (*id != call.node_id() || call.lease().holds()));
     MetadataResponsePartition::default()
         .with_error_code(leader.map_or(Code::LeaderNotAvailable.code(), |_| 0))
         .with_partition_index(index as i32)
@@ -158,10 +163,10 @@ fn place(node: &Node, known: &Topics, topic: &Topic, index: usize) -> MetadataRe
 
 /// Like Metadata, but a page at a time, in order of topic name and partition.
 pub(super) async fn describe_topic_partitions(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let known = node.topics.load();
+    let known = call.topics(Describe);
     let mut names: BTreeSet<_> = request.topics.iter().map(|topic| &topic.name).collect();
     if names.is_empty() {
         names.extend(known.iter().map(|topic| &topic.name));
@@ -192,7 +197,7 @@ pub(super) async fn describe_topic_partitions(
         let start = if *name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
         let partitions = (start..end).map(|index| {
-            let placed = place(node, &known, topic, index as usize);
+            let placed = place(call, &known, topic, index as usize);
             let spare = &topic.metadata.partitions[index as usize];
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index)
@@ -207,7 +212,7 @@ pub(super) async fn describe_topic_partitions(
         let answer = answer
             .with_topic_id(topic.id)
             .with_is_internal(topic.is_internal())
-            .with_topic_authorized_operations(TOPIC_OPERATIONS);
+            .with_topic_authorized_operations(call.operations(true, Kind::Topic, name));
         response.topics.push(answer.with_partitions(partitions.collect()));
         room -= end - start;
         if end < count {
@@ -218,13 +223,15 @@ pub(super) async fn describe_topic_partitions(
 }
 
 /// Tells a name that no topic could have from one that none has.
-fn find<'a>(known: &'a Topics, name: &str) -> Result<&'a Arc<Topic>, Failure> {
-    LogName::new(name, 0)?;
-    known.named(name)
+fn find<'a>(known: &'a Permitted, name: &str) -> Result<&'a Arc<Topic>, Failure> {
+    known.named(name).map_err(|failure| match LogName::new(name, 0) {
+        Err(illegal) if failure.code == Code::UnknownTopicOrPartition => illegal.into(),
+        _ => failure,
+    })
 }
 
 pub(super) async fn describe_cluster(
-    call @ Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     const BROKERS: i8 = 1;
@@ -240,7 +247,7 @@ pub(super) async fn describe_cluster(
             .with_error_code(code.code())
             .with_error_message(message);
     }
-    let known = node.topics.load();
+    let known = call.topics(Describe);
     let brokers =
         brokers(call, &known, request.include_fenced_brokers).map(|(id, (host, port), is_live)| {
             DescribeClusterBroker::default()
@@ -250,16 +257,10 @@ pub(super) async fn describe_cluster(
                 .with_is_fenced(!is_live)
         });
     let operations =
-        if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { NOT_ASKED };
+        call.operations(request.include_cluster_authorized_operations, Kind::Cluster, CLUSTER);
     DescribeClusterResponse::default()
-        .with_cluster_id(text(node.store.cluster_id()))
-        .with_controller_id(controller(node, &known))
+        .with_cluster_id(text(call.cluster_id()))
+        .with_controller_id(controller(call, &known))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
-}
-
-/// Kafka's tools and consoles ask this as they start, and take this answer to mean "no access rules".
-pub(super) async fn describe_acls(_: Call<'_>, _: DescribeAclsRequest) -> DescribeAclsResponse {
-    let response = DescribeAclsResponse::default().with_error_code(Code::SecurityDisabled.code());
-    response.with_error_message(Some(text("this broker has no access rules")))
 }

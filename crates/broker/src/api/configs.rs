@@ -2,6 +2,7 @@
 
 use chiplog_cluster::Configs;
 use chiplog_log::{LogName, Setting, ValueKind};
+use chiplog_security::rules::Operation::DescribeConfigs;
 use chiplog_wire::configs::{BROKER, FROM_BROKER, FROM_CLUSTER, FROM_DEFAULT, FROM_TOPIC, TOPIC};
 use chiplog_wire::messages::describe_configs_request::DescribeConfigsResource;
 use chiplog_wire::messages::describe_configs_response::*;
@@ -13,7 +14,7 @@ use super::Call;
 use crate::Settings;
 use crate::failure::Failure;
 use crate::node::Node;
-use crate::settings::{KEYS, OFF};
+use crate::settings::{OFF, keys};
 
 /// One config, and where its value comes from.
 pub(super) struct Described {
@@ -94,7 +95,7 @@ fn of_broker(node: &Node) -> Vec<Described> {
         ),
     ];
     let factor = node.factor_or_default(settings.cluster.factor);
-    described.extend(KEYS.iter().map(|key| {
+    described.extend(keys().map(|key| {
         // Tools want a number that they can create a topic with.
         let value = match (key.get)(settings) {
             value if key.name.ends_with(".replication.factor") && value == "-1" => {
@@ -119,7 +120,7 @@ fn of_broker(node: &Node) -> Vec<Described> {
 }
 
 pub(super) async fn describe_configs(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let entry = |config: Described, read_only| {
@@ -147,7 +148,7 @@ pub(super) async fn describe_configs(
         .iter()
         .filter(|r| answered.insert((r.resource_type, r.resource_name.clone())));
     let results = resources.map(|resource| {
-        let described = describe(node, resource);
+        let described = describe(call, resource);
         let (code, message) = Failure::fields(&described);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
         let wanted =
@@ -165,8 +166,15 @@ pub(super) async fn describe_configs(
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-fn describe(node: &Node, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
+fn describe(call: Call<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
     let name = resource.resource_name.as_str();
+    let node = match resource.resource_type {
+        TOPIC => call.topic(DescribeConfigs, name)?,
+        BROKER => call.cluster(DescribeConfigs)?,
+        _ => {
+            return Err(Failure::new(Code::InvalidRequest, "only topics and brokers have configs"));
+        }
+    };
     match resource.resource_type {
         TOPIC => {
             LogName::new(name, 0)?;
@@ -174,13 +182,12 @@ fn describe(node: &Node, resource: &DescribeConfigsResource) -> Result<Vec<Descr
             Ok(of_topic(node, &topic.configs, topic.partitions[0].replication_factor()).collect())
         }
         // No name asks for what has been set for the whole cluster.
-        BROKER if name.is_empty() => {
+        _ if name.is_empty() => {
             let all = topic_defaults(node, 1).into_iter();
             Ok(all.filter(|config| config.source() == FROM_CLUSTER).collect())
         }
-        BROKER if name.parse() == Ok(node.id.0) => Ok(of_broker(node)),
-        BROKER => Err(Failure::new(Code::InvalidRequest, format!("this is broker {}", node.id.0))),
-        _ => Err(Failure::new(Code::InvalidRequest, "only topics and brokers have configs")),
+        _ if name.parse() == Ok(node.id.0) => Ok(of_broker(node)),
+        _ => Err(Failure::new(Code::InvalidRequest, format!("this is broker {}", node.id.0))),
     }
 }
 

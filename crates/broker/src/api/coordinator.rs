@@ -1,6 +1,7 @@
 //! FindCoordinator.
 
 use chiplog_coordinator::{Groups, Transactions};
+use chiplog_security::rules::Operation::Describe;
 use chiplog_wire::messages::find_coordinator_response::Coordinator;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes};
@@ -16,7 +17,7 @@ pub(super) async fn find_coordinator(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let mut response = FindCoordinatorResponse::default();
-    if call.version < 4 {
+    if call.head.version < 4 {
         let Coordinator { error_code, error_message, node_id, host, port, .. } =
             locate(call, request.key_type, request.key).await;
         return response
@@ -32,19 +33,22 @@ pub(super) async fn find_coordinator(
     response
 }
 
-async fn locate(call @ Call { node, .. }: Call<'_>, kind: i8, key: StrBytes) -> Coordinator {
-    let found = match kind {
-        GROUP => node.coordinator::<Groups>(&key).await.map_err(Failure::from),
-        TRANSACTION => node.coordinator::<Transactions>(&key).await.map_err(Failure::from),
-        _ => Err(Failure::new(
-            Code::CoordinatorNotAvailable,
-            "chiplog coordinates only groups and transactions",
-        )),
-    };
-    let found = found.and_then(|id| {
-        let address = call.address_of(&node.topics.load().metadata, id);
+async fn locate(call: Call<'_>, kind: i8, key: StrBytes) -> Coordinator {
+    let found = async {
+        let id = match kind {
+            GROUP => call.group(Describe, &key)?.coordinator::<Groups>(&key).await?,
+            TRANSACTION => {
+                call.transaction(Describe, &key)?.coordinator::<Transactions>(&key).await?
+            }
+            _ => {
+                let reason = "chiplog coordinates only groups and transactions";
+                return Err(Failure::new(Code::CoordinatorNotAvailable, reason));
+            }
+        };
+        let address = call.caller.address_of(call.topics(Describe).nodes(), id);
         Ok((id, address.ok_or(Code::CoordinatorNotAvailable)?))
-    });
+    }
+    .await;
     let (code, message) = Failure::fields(&found);
     let coordinator =
         Coordinator::default().with_key(key).with_error_code(code).with_error_message(message);

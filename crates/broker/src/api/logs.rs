@@ -1,9 +1,11 @@
 //! DeleteRecords and DescribeLogDirs: the room that logs take.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Offset;
+use chiplog_security::rules::Operation::{Delete, Describe};
 use chiplog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -20,7 +22,7 @@ pub(super) async fn delete_records(
     call: Call<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
-    let known = call.node.topics.load_full();
+    let known = Arc::new(call.topics(Delete));
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let (topics, asked) = (known.clone(), request.topics.clone());
     let trimmed = on_disk_thread(move || {
@@ -80,9 +82,13 @@ fn trim(topic: &Topic, index: i32, offset: i64) -> Result<Offset, Failure> {
 }
 
 pub(super) async fn describe_log_dirs(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    let node = match call.cluster(Describe) {
+        Ok(node) => node,
+        Err(code) => return DescribeLogDirsResponse::default().with_error_code(code.code()),
+    };
     let mut asked = HashMap::<_, HashSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         asked.entry(&topic.topic).or_default().extend(&topic.partitions);

@@ -1,6 +1,9 @@
 //! The requests that the broker answers: one file for each family.
 
+mod acls;
 mod alter;
+mod call;
+mod caller;
 mod cluster;
 mod configs;
 mod coordinator;
@@ -11,73 +14,30 @@ mod nodes;
 mod offsets;
 mod produce;
 mod reassign;
+mod submit;
 mod topics;
 mod transactions;
+mod users;
 mod versions;
 
 use std::collections::HashSet;
 use std::hash::Hash;
-use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::{fmt, io};
 
 use bytes::Bytes;
-use chiplog_cluster::{Metadata, NodeId};
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, Malformed, Message, Replies, Request, RequestHead, StrBytes, text};
+use chiplog_wire::{Code, Malformed, Message, Replies, Request};
 use indexmap::{IndexMap, IndexSet};
-use tokio::net::TcpStream;
 
+pub(crate) use self::call::Call;
+use self::call::Permitted;
+pub(crate) use self::caller::Caller;
 pub(crate) use self::fetch::Sessions;
 pub(crate) use self::produce::{Appended, produce};
-use crate::node::Node;
-use crate::settings::Listener;
-
-/// Who is asking, and by which way.
-pub(crate) struct Caller {
-    listener: Arc<Listener>,
-    /// In Kafka's form. Nobody logs in, so it is always the same.
-    principal: &'static str,
-    from: SocketAddr,
-    /// The address that this client is told for this broker.
-    host: StrBytes,
-    port: i32,
-}
-
-impl Caller {
-    pub fn new(listener: Arc<Listener>, stream: &TcpStream) -> io::Result<Self> {
-        let local = stream.local_addr()?;
-        let (host, port) = match &listener.advertise {
-            Some(address) => (address.host.clone(), address.port),
-            None => (local.ip().to_canonical().to_string(), local.port()),
-        };
-        Ok(Self {
-            listener,
-            principal: "User:ANONYMOUS",
-            from: stream.peer_addr()?,
-            host: text(host),
-            port: port.into(),
-        })
-    }
-
-    /// Where it connects from, as Kafka shows that of a group's member.
-    fn origin(&self) -> String {
-        format!("/{}", self.from.ip().to_canonical())
-    }
-}
-
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({} on {})", self.from, self.principal, self.listener.name)
-    }
-}
 
 /// One request, and all that its handler may use.
 pub(crate) struct Exchange<'a> {
-    pub node: &'a Arc<Node>,
-    pub caller: &'a Caller,
-    pub head: RequestHead,
+    pub call: Call<'a>,
     pub replies: &'a mut Replies,
     /// Completes when the handler should stop waiting and answer with what it has.
     pub interrupt: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
@@ -91,6 +51,8 @@ macro_rules! apis {
             // Versions 0 to 2 are refused, as in Kafka. But unless they are listed, librdkafka
             // silently stops compressing.
             (ProduceRequest::KEY, 0, ProduceRequest::VERSIONS.max),
+            range::<SaslHandshakeRequest>(),
+            range::<SaslAuthenticateRequest>(),
             range::<FetchRequest>(),
             range::<ApiVersionsRequest>(),
             range::<JoinGroupRequest>(),
@@ -99,9 +61,9 @@ macro_rules! apis {
             $(range::<$request>()),*
         ];
 
-        /// Answers any request but Produce, which the connection pipelines.
+        /// Answers any request but Produce, which the connection pipelines, and those of a login.
         pub(crate) async fn dispatch(exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-            let head = exchange.head;
+            let (call, head) = (exchange.call, exchange.call.head);
             match head.key {
                 FetchRequest::KEY => fetch::fetch(exchange, frame).await,
                 ApiVersionsRequest::KEY => versions::api_versions(exchange, frame),
@@ -111,9 +73,9 @@ macro_rules! apis {
                     Box::pin(groups::membership::consumer_group_heartbeat(exchange, frame)).await
                 }
                 $(<$request>::KEY => {
-                    let call = Call { node: exchange.node, caller: exchange.caller, version: head.version };
+                    let _turn = call.turns().for_request(frame.len()).await;
                     // Boxed, so that a connection is not as large as the largest handler.
-                    let response = Box::pin($handler(call, head.decode::<$request>(frame)?)).await;
+                    let response = Box::pin($handler(call, call.decode::<$request>(frame)?)).await;
                     exchange.replies.push(&head, &response)
                 })*
                 key => Err(Malformed::Api(key)),
@@ -153,7 +115,11 @@ apis! {
     DescribeTransactionsRequest => transactions::admin::describe_transactions,
     DescribeProducersRequest => transactions::admin::describe_producers,
     WriteTxnMarkersRequest => transactions::admin::write_txn_markers,
-    DescribeAclsRequest => cluster::describe_acls,
+    DescribeAclsRequest => acls::describe_acls,
+    CreateAclsRequest => acls::create_acls,
+    DeleteAclsRequest => acls::delete_acls,
+    DescribeUserScramCredentialsRequest => users::describe_user_scram_credentials,
+    AlterUserScramCredentialsRequest => users::alter_user_scram_credentials,
     DeleteRecordsRequest => logs::delete_records,
     DescribeLogDirsRequest => logs::describe_log_dirs,
     ElectLeadersRequest => reassign::elect_leaders,
@@ -166,25 +132,6 @@ apis! {
 
 const fn range<R: Request>() -> (i16, i16, i16) {
     (R::KEY, R::VERSIONS.min, R::VERSIONS.max)
-}
-
-/// What a handler that simply returns its response may use.
-#[derive(Clone, Copy)]
-struct Call<'a> {
-    node: &'a Arc<Node>,
-    caller: &'a Caller,
-    version: i16,
-}
-
-impl Call<'_> {
-    /// The host and the port that this client is told for a node, once that has joined.
-    fn address_of(&self, metadata: &Metadata, id: NodeId) -> Option<(StrBytes, i32)> {
-        if id == self.node.id {
-            return Some((self.caller.host.clone(), self.caller.port));
-        }
-        let endpoint = metadata.nodes.0.get(&id)?.endpoint.as_ref()?;
-        Some((text(&endpoint.host), endpoint.port.into()))
-    }
 }
 
 /// Runs work that may wait for the disk off the network threads.

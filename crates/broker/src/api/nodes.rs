@@ -3,21 +3,26 @@
 use std::collections::BTreeMap;
 
 use chiplog_cluster::{Command, NodeId, Quorum, Voter};
+use chiplog_security::rules::Operation::{Alter, Describe};
 use chiplog_wire::messages::describe_quorum_response as described;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, QUORUM_TOPIC, text};
 use uuid::Uuid;
 
 use super::Call;
-use super::topics::submit;
+use super::submit::submit_one;
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::settings::Address;
 
 pub(super) async fn describe_quorum(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
+    let (node, version) = match call.cluster(Describe) {
+        Ok(node) => (node, call.head.version),
+        Err(code) => return DescribeQuorumResponse::default().with_error_code(code.code()),
+    };
     let quorum = match &request.topics[..] {
         [log]
             if log.topic_name.as_str() == QUORUM_TOPIC
@@ -68,11 +73,20 @@ pub(super) async fn describe_quorum(
 
 /// It admits the node, which becomes a voter by itself once it has started and caught up.
 pub(super) async fn add_raft_voter(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: AddRaftVoterRequest,
 ) -> AddRaftVoterResponse {
+    let added = async {
+        let node = call.cluster(Alter)?;
+        submit_one(node, admission(node, request)?).await
+    };
+    let (code, message) = Failure::fields(&added.await);
+    AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
+}
+
+fn admission(node: &Node, request: AddRaftVoterRequest) -> Result<Command, Failure> {
     let refuse = |code, reason| Err(Failure::new(code, reason));
-    let plan = match &request.listeners[..] {
+    match &request.listeners[..] {
         _ if request.cluster_id.is_some_and(|id| *id != *node.store.cluster_id()) => {
             refuse(Code::InconsistentClusterId, "this is another cluster")
         }
@@ -88,25 +102,20 @@ pub(super) async fn add_raft_voter(
             checked.map(|_| admit).map_err(|error| Failure::new(Code::InvalidRequest, error))
         }
         _ => refuse(Code::InvalidRequest, "a node needs an id from 0 up, and one peer address"),
-    };
-    let (code, message) = Failure::fields(&submit_one(node, plan).await);
-    AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
+    }
 }
 
 pub(super) async fn unregister_broker(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
     let id = NodeId(request.broker_id.0);
     let removed = async {
-        submit_one(node, Ok(Command::Remove(id))).await?;
+        let node = call.cluster(Alter)?;
+        submit_one(node, Command::Remove(id)).await?;
         Ok(node.member.await_dismissal(id).await?)
     }
     .await;
     let (code, message) = Failure::fields(&removed);
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
-}
-
-async fn submit_one(node: &Node, plan: Result<Command, Failure>) -> Result<(), Failure> {
-    submit(node, vec![plan.map(|command| (command, ()))], false).await.into_iter().collect()
 }

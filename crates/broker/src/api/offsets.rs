@@ -1,6 +1,7 @@
 //! ListOffsets and OffsetForLeaderEpoch: questions about where things are in a log.
 
 use chiplog_log::{End, Found, LeaderEpoch, Timestamp};
+use chiplog_security::rules::Operation::{ClusterAction, Describe};
 use chiplog_wire::messages::list_offsets_request::ListOffsetsPartition;
 use chiplog_wire::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
@@ -11,9 +12,9 @@ use chiplog_wire::messages::offset_for_leader_epoch_response::{
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, times};
 
-use super::{Call, on_disk_thread, repeated};
+use super::{Call, Permitted, on_disk_thread, repeated};
 use crate::failure::Failure;
-use crate::topics::{Partition, Topics};
+use crate::topics::Partition;
 
 /// How far a consumer at this isolation level may read.
 pub(super) fn visible_end(isolation_level: i8) -> End {
@@ -21,10 +22,10 @@ pub(super) fn visible_end(isolation_level: i8) -> End {
 }
 
 pub(super) async fn list_offsets(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let topics = node.topics.load_full();
+    let (topics, version) = (call.topics(Describe), call.head.version);
     let mut asked = request.topics.iter().flat_map(|topic| &topic.partitions);
     if asked.all(|partition| matches!(partition.timestamp, times::EARLIEST | times::LATEST)) {
         return answer(&topics, &request, version);
@@ -32,7 +33,7 @@ pub(super) async fn list_offsets(
     on_disk_thread(move || answer(&topics, &request, version)).await
 }
 
-fn answer(topics: &Topics, request: &ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
+fn answer(topics: &Permitted, request: &ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
     let keys = request
         .topics
         .iter()
@@ -105,7 +106,7 @@ pub(super) async fn offset_for_leader_epoch(
     call: Call<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let topics = call.node.topics.load();
+    let topics = call.topics_or_all(Describe, ClusterAction);
     let answers = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             let partition = topics.partition(&topic.topic, asked.partition);

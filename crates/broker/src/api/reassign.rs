@@ -1,6 +1,7 @@
 //! ElectLeaders, AlterPartitionReassignments and ListPartitionReassignments.
 
 use chiplog_cluster::{Change, Command, NodeId, PartitionId};
+use chiplog_security::rules::Operation::{Alter, Describe};
 use chiplog_wire::Code;
 use chiplog_wire::messages::alter_partition_reassignments_response::*;
 use chiplog_wire::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
@@ -9,8 +10,8 @@ use chiplog_wire::messages::*;
 use indexmap::{IndexMap, IndexSet};
 
 use super::cluster::{broker_ids, node_ids};
-use super::topics::submit;
-use super::{Call, by_topic};
+use super::submit::submit;
+use super::{Call, by_topic, code_of};
 use crate::failure::Failure;
 use crate::topics::Topics;
 
@@ -35,9 +36,13 @@ fn named_or_all(
 }
 
 pub(super) async fn elect_leaders(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
+    let node = match call.cluster(Alter) {
+        Ok(node) => node,
+        Err(code) => return refuse_elections(request, code, call.head.version),
+    };
     let (change, unavailable) = match request.election_type {
         0 => (Change::ElectPreferred, Code::PreferredLeaderNotAvailable),
         1 => (Change::ElectUnclean, Code::EligibleLeadersNotAvailable),
@@ -49,9 +54,9 @@ pub(super) async fn elect_leaders(
     let asked = named_or_all(&known, named);
     let places = asked.iter().flat_map(|(name, all)| all.iter().map(move |&index| (name, index)));
     let plans = places.map(|(name, index)| {
-        Ok((Command::Change(find(&known, name, index)?.0, change.clone()), ()))
+        Ok((&**node, Some(Command::Change(find(&known, name, index)?.0, change.clone())), ()))
     });
-    let mut outcomes = submit(node, plans.collect(), false).await.into_iter();
+    let mut outcomes = submit(plans.collect(), false).await.into_iter();
     let results = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
             let (code, message) = Failure::fields(&outcome);
@@ -71,13 +76,30 @@ pub(super) async fn elect_leaders(
     ElectLeadersResponse::default().with_replica_election_results(results.collect())
 }
 
+/// Version 0 has no code for the whole request.
+fn refuse_elections(
+    request: ElectLeadersRequest,
+    code: Code,
+    version: i16,
+) -> ElectLeadersResponse {
+    let partition =
+        |index| PartitionResult::default().with_partition_id(index).with_error_code(code.code());
+    let topics = request.topic_partitions.into_iter().flatten().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(partition).collect();
+        ReplicaElectionResult::default().with_topic(topic.topic).with_partition_result(partitions)
+    });
+    let response = ElectLeadersResponse::default().with_replica_election_results(topics.collect());
+    response.with_error_code(if version == 0 { 0 } else { code.code() })
+}
+
 pub(super) async fn alter_partition_reassignments(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    let (known, may_resize) = (node.topics.load_full(), request.allow_replication_factor_change);
+    let (permit, may_resize) = (call.cluster(Alter), request.allow_replication_factor_change);
     let asked = request.topics.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p)));
     let plans = asked.map(|(name, asked)| {
+        let (node, known) = (permit?, permit?.topics.load());
         let (id, placed) = find(&known, name, asked.partition_index)?;
         let (to, factor) = (asked.replicas.as_deref().map(node_ids), placed.replication_factor());
         if !may_resize && to.as_ref().is_some_and(|to| to.len() != factor) {
@@ -85,9 +107,9 @@ pub(super) async fn alter_partition_reassignments(
                 format!("the request forbids changing the replication factor, which is {factor}");
             return Err(Failure::new(Code::InvalidReplicationFactor, rule));
         }
-        Ok((Command::Change(id, Change::Reassign(to)), ()))
+        Ok((&**node, Some(Command::Change(id, Change::Reassign(to))), ()))
     });
-    let mut outcomes = submit(node, plans.collect(), false).await.into_iter();
+    let mut outcomes = submit(plans.collect(), false).await.into_iter();
     let responses = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
             let (code, message) = Failure::fields(&outcome);
@@ -102,15 +124,21 @@ pub(super) async fn alter_partition_reassignments(
     });
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_resize)
+        .with_error_code(code_of(&permit))
         .with_error_message(None)
         .with_responses(responses.collect())
 }
 
 pub(super) async fn list_partition_reassignments(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let known = node.topics.load();
+    let known = match call.cluster(Describe) {
+        Ok(node) => node.topics.load(),
+        Err(code) => {
+            return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
+        }
+    };
     let named = request.topics.map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)));
     let topics = named_or_all(&known, named).into_iter().filter_map(|(name, partitions)| {
         let moves = partitions.into_iter().filter_map(|index| {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use chiplog_cluster::{Command, Configs, Layout};
 use chiplog_log::{Id, LogName};
+use chiplog_security::rules::Kind;
+use chiplog_security::rules::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
 use chiplog_wire::Code;
 use chiplog_wire::messages::create_partitions_response::CreatePartitionsTopicResult;
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
@@ -14,6 +16,7 @@ use indexmap::IndexSet;
 use uuid::Uuid;
 
 use super::cluster::node_ids;
+use super::submit::submit;
 use super::{Call, alter, configs, repeated};
 use crate::failure::Failure;
 use crate::node::Node;
@@ -30,10 +33,10 @@ pub(super) struct Created {
 }
 
 pub(super) async fn create_topics(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
-    let outcomes = create(node, &request.topics, request.validate_only).await;
+    let outcomes = create(call, &request.topics, request.validate_only).await;
     let mut answered = IndexSet::new();
     let results = request
         .topics
@@ -43,10 +46,15 @@ pub(super) async fn create_topics(
     let results = results.map(|(topic, outcome)| {
         let (code, message) = Failure::fields(&outcome);
         let result = CreatableTopicResult::default()
-            .with_name(topic.name)
+            .with_name(topic.name.clone())
             .with_error_code(code)
             .with_error_message(message);
-        let Some(created) = outcome.ok().filter(|_| version >= 5) else { return result };
+        let Some(created) = outcome.ok().filter(|_| call.head.version >= 5) else { return result };
+        let result = result.with_topic_id(Uuid::from_bytes(created.id.0));
+        let may_know = call.may(DescribeConfigs, Kind::Topic, &topic.name);
+        let Some(Ok(node)) = may_know.then(|| call.topic(DescribeConfigs, &topic.name)) else {
+            return result.with_topic_config_error_code(Code::TopicAuthorizationFailed.code());
+        };
         let (partitions, factor) = match &created.layout {
             Layout::Even { partitions, replicas } => (*partitions as usize, usize::from(*replicas)),
             Layout::Given(all) => (all.len(), all[0].len()),
@@ -59,7 +67,6 @@ pub(super) async fn create_topics(
                 .with_config_source(source)
         };
         result
-            .with_topic_id(Uuid::from_bytes(created.id.0))
             .with_num_partitions(partitions as i32)
             .with_replication_factor(factor as i16)
             .with_configs(Some(
@@ -71,7 +78,7 @@ pub(super) async fn create_topics(
 
 /// Creates each topic that is in order, and returns once all can be written to.
 pub(super) async fn create(
-    node: &Node,
+    call: Call<'_>,
     topics: &[CreatableTopic],
     dry_run: bool,
 ) -> Vec<Result<Created, Failure>> {
@@ -86,44 +93,13 @@ pub(super) async fn create(
         if twice.contains(&topic.name) {
             return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
         }
+        let node = call.cluster_or(Create, || call.topic(Create, &topic.name))?;
         let created = plan(node, topic)?;
-        let (id, layout) = (created.id, created.layout.clone());
-        Ok((
-            Command::CreateTopic {
-                name: topic.name.to_string(),
-                id,
-                layout,
-                configs: created.configs.clone(),
-            },
-            created,
-        ))
+        let (name, id) = (topic.name.to_string(), created.id);
+        let (layout, configs) = (created.layout.clone(), created.configs.clone());
+        Ok((&**node, Some(Command::CreateTopic { name, id, layout, configs }), created))
     });
-    submit(node, plans.collect(), dry_run).await
-}
-
-/// Submits the commands of the entries that have one, and answers for every entry in order.
-pub(super) async fn submit<T>(
-    node: &Node,
-    plans: Vec<Result<(impl Into<Option<Command>>, T), Failure>>,
-    dry_run: bool,
-) -> Vec<Result<T, Failure>> {
-    let mut plans =
-        Vec::from_iter(plans.into_iter().map(|plan| plan.map(|(c, value)| (c.into(), value))));
-    // New partitions would use up the room that is kept for deleting old ones.
-    let grows = |plan: &&mut _| {
-        matches!(plan, Ok((Some(Command::CreateTopic { .. } | Command::Grow { .. }), _)))
-    };
-    if plans.iter_mut().any(|plan| grows(&plan))
-        && let Err(full) = node.store.check_room()
-    {
-        plans.iter_mut().filter(grows).for_each(|plan| *plan = Err(full.clone().into()));
-    }
-    let commands = plans.iter().flatten().filter_map(|(command, _)| command.clone()).collect();
-    let mut outcomes = node.member.submit(commands, dry_run).await.into_iter();
-    let mut conclude = |(command, value): (Option<_>, _)| {
-        command.and_then(|_| outcomes.next()).transpose().map(|_| value).map_err(Failure::from)
-    };
-    plans.into_iter().map(|plan| plan.and_then(&mut conclude)).collect()
+    submit(plans.collect(), dry_run).await
 }
 
 fn plan(node: &Node, topic: &CreatableTopic) -> Result<Created, Failure> {
@@ -176,23 +152,24 @@ fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
 }
 
 pub(super) async fn create_partitions(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let (known, twice) =
-        (node.topics.load_full(), repeated(request.topics.iter().map(|topic| &topic.name)));
+    let twice = repeated(request.topics.iter().map(|topic| &topic.name));
     let plans = request.topics.iter().map(|asked| {
         if twice.contains(&asked.name) {
             return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
         }
+        let node = call.topic(Alter, &asked.name)?;
+        let known = node.topics.load();
         let (topic, partitions) =
             (known.named(&asked.name).and_then(not_internal)?, asked.count.max(0) as u32);
         let given = asked.assignments.as_ref();
         let replicas =
             given.map(|all| all.iter().map(|given| node_ids(&given.broker_ids)).collect());
-        Ok((Command::Grow { id: topic.metadata.id, partitions, replicas }, ()))
+        Ok((&**node, Some(Command::Grow { id: topic.metadata.id, partitions, replicas }), ()))
     });
-    let outcomes = submit(node, plans.collect(), request.validate_only).await;
+    let outcomes = submit(plans.collect(), request.validate_only).await;
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {
         let (code, message) = Failure::fields(&outcome);
         CreatePartitionsTopicResult::default()
@@ -204,7 +181,7 @@ pub(super) async fn create_partitions(
 }
 
 pub(super) async fn delete_topics(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
@@ -214,10 +191,10 @@ pub(super) async fn delete_topics(
     let twice = repeated(asked.clone());
     let asked: IndexSet<_> = asked.into_iter().collect();
 
-    let known = node.topics.load_full();
+    let (known, version) = (call.topics_or_all(Describe, Delete), call.head.version);
     let plans = asked.iter().map(|key| {
         let topic = match key {
-            _ if !node.settings.allow_deletion => {
+            _ if !call.settings().allow_deletion => {
                 let code =
                     if version < 3 { Code::InvalidRequest } else { Code::TopicDeletionDisabled };
                 Err(Failure::new(code, "delete.topic.enable is false"))
@@ -228,17 +205,17 @@ pub(super) async fn delete_topics(
             (Some(name), id) if id.is_nil() => known.named(name),
             (None, id) if !id.is_nil() => known.with_id(*id),
             _ => Err(Failure::new(Code::InvalidRequest, "give either a topic's name or its id")),
-        }
-        .and_then(not_internal)?;
-        Ok((Command::DeleteTopic(topic.metadata.id), (Some(topic.name.clone()), topic.id)))
+        }?;
+        let node = call.cluster_or(Delete, || call.topic(Delete, &topic.name))?;
+        Ok((&**node, Some(Command::DeleteTopic(not_internal(topic)?.metadata.id)), (node, topic)))
     });
-    let outcomes = submit(node, plans.collect(), false).await;
-    if outcomes.iter().any(Result::is_ok) {
+    let outcomes = submit(plans.collect(), false).await;
+    if let Some((node, _)) = outcomes.iter().flatten().next() {
         node.forget_deleted_topics().await;
     }
     let results = asked.into_iter().zip(outcomes).map(|(key, outcome)| {
         let (code, message) = Failure::fields(&outcome);
-        let (name, id) = outcome.unwrap_or(key);
+        let (name, id) = outcome.map_or(key, |(_, topic)| (Some(topic.name.clone()), topic.id));
         DeletableTopicResult::default()
             .with_name(name)
             .with_topic_id(id)

@@ -11,10 +11,11 @@ use super::{Exchange, SUPPORTED, range};
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) fn api_versions(
-    Exchange { mut head, replies, .. }: Exchange<'_>,
+    Exchange { call, replies, .. }: Exchange<'_>,
     frame: Bytes,
 ) -> Result<(), Malformed> {
-    let (error, apis) = match head.decode::<ApiVersionsRequest>(frame) {
+    let mut head = call.head;
+    let (error, apis) = match call.decode::<ApiVersionsRequest>(frame) {
         // A newer client gets an answer in the version that all can read, and asks again.
         Err(Malformed::Version { .. }) => {
             head = RequestHead { version: 0, ..head };

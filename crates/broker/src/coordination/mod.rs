@@ -140,17 +140,8 @@ impl Node {
         slot.map(|slot| &**slot).ok_or(Code::CoordinatorNotAvailable)
     }
 
-    /// Makes a call on the shard of `group`, and returns its answer once that may be sent.
-    pub async fn with_group<T>(
-        self: &Arc<Self>,
-        group: &str,
-        call: impl FnOnce(&mut Groups, &mut Effects<'_>) -> Result<T, Code>,
-    ) -> Result<T, Code> {
-        self.slot(group).await?.call(self, call).await?
-    }
-
-    /// The same for a transactional id. The call is made again if it only lacks a new producer id,
-    /// or came before the last transaction had its markers.
+    /// Makes a call on the shard of a transactional id, and returns its answer once that may be sent.
+    /// The call is made again if it only lacks a new producer id, or came before the last transaction had its markers.
     pub async fn with_transaction<T>(
         self: &Arc<Self>,
         id: &str,

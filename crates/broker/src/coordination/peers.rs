@@ -7,9 +7,9 @@ use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::{self, answer};
 use chiplog_coordinator::{Incarnation, Place, Transactions, Version};
 use chiplog_log::{Marker, ProducerEpoch, ProducerId};
+use chiplog_security::tls::Stream;
 use chiplog_wire::Code;
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpStream;
 
 use super::markers::Marking;
 use crate::failure::Failure;
@@ -29,7 +29,7 @@ fn incarnation((id, epoch): (i64, i16)) -> Incarnation {
     Incarnation { id: ProducerId(id), epoch: ProducerEpoch(epoch) }
 }
 
-pub(crate) async fn serve_peer(node: Arc<Node>, stream: TcpStream) {
+pub(crate) async fn serve_peer(node: Arc<Node>, stream: Stream) {
     let node = &node;
     let handle = |ask| async move {
         let outcomes = match ask {

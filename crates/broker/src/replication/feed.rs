@@ -7,12 +7,12 @@ use std::sync::Arc;
 use chiplog_cluster::replica::{Delivery, Marks, Position};
 use chiplog_cluster::{NodeId, PartitionId, Replica, Run};
 use chiplog_log::{End, FileRange, Offset, Patience, Wait};
+use chiplog_security::tls::Stream;
 use chiplog_wire::{Replies, Transport};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use indexmap::IndexSet;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Pulse;
@@ -51,7 +51,7 @@ struct Fetch {
     tries: u32,
 }
 
-pub(super) async fn serve(node: Arc<Node>, stream: TcpStream, follower: (NodeId, Run)) {
+pub(super) async fn serve(node: Arc<Node>, stream: Stream, follower: (NodeId, Run)) {
     let (fetches, due, arrivals, replies) = Default::default();
     let mut feed =
         Feed { follower, topics: node.topics.load_full(), fetches, due, arrivals, replies };
@@ -64,10 +64,10 @@ impl Feed {
     async fn run(
         &mut self,
         node: &Node,
-        stream: TcpStream,
+        stream: Stream,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let (timing, mut changes) = (node.settings.cluster.timing(), node.changes());
-        let (mut transport, mut frames) = (Transport::plain(stream)?, super::frames());
+        let (mut transport, mut frames) = (Transport::new(stream), super::frames());
         let mut pulse = Pulse::new(timing);
         self.review(node.topics.load_full());
         loop {

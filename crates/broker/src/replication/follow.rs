@@ -12,7 +12,7 @@ use chiplog_log::End;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -77,10 +77,9 @@ impl Line {
         changes: &mut watch::Receiver<()>,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let timing = node.settings.cluster.timing();
-        let (mut stream, _) =
-            node.member.peers().connect(self.leader, Purpose::Follow(run)).await?;
-        let ((mut reader, mut writer), mut frames) = (stream.split(), super::frames());
-        let mut pulse = Pulse::new(timing);
+        let (stream, _) = node.member.peers().connect(self.leader, Purpose::Follow(run)).await?;
+        let ((mut reader, mut writer), mut frames) = (tokio::io::split(stream), super::frames());
+        let (mut pulse, mut is_flushed) = (Pulse::new(timing), true);
         self.review(&node.topics.load());
         loop {
             while let Some(frame) = pulse.take(&mut frames)? {
@@ -89,6 +88,7 @@ impl Line {
             while let Some(Some(id)) = self.commits.next().now_or_never() {
                 self.committed(id);
             }
+            is_flushed &= self.unsent.is_empty();
             // It never waits to write without reading too, since the leader does.
             tokio::select! {
                 biased;
@@ -105,7 +105,7 @@ impl Line {
                     }
                     self.review(&topics);
                 }
-                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => { written?; }
+                sent = send(&mut writer, &mut self.unsent), if !is_flushed => is_flushed = sent.map(|()| true)?,
                 open = frames.receive(&mut reader) => { if !open? { return Ok(()) } }
                 Some(id) = self.commits.next() => { self.committed(id) }
             }
@@ -191,4 +191,10 @@ impl Line {
             }
         }
     }
+}
+
+/// Safe to cancel.
+async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &mut BytesMut) -> std::io::Result<()> {
+    to.write_all_buf(bytes).await?;
+    to.flush().await
 }

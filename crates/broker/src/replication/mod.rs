@@ -15,8 +15,7 @@ use bytes::Bytes;
 use chiplog_cluster::peers::Purpose;
 use chiplog_cluster::{Command, Guest, Replica, Timing};
 use chiplog_log::End;
-use chiplog_wire::{Budget, Frames, Malformed};
-use tokio::net::TcpStream;
+use chiplog_wire::{Frames, Malformed};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
@@ -69,12 +68,12 @@ impl Pulse {
 
 /// A leader's batch can be as large as a topic allows.
 fn frames() -> Frames {
-    Frames::new(Budget::new(i32::MAX as usize, usize::MAX))
+    Frames::up_to(i32::MAX as usize)
 }
 
 async fn receive(node: &Arc<Node>, mut guests: mpsc::UnboundedReceiver<Guest>) {
-    while let Some((stream, hello)) = guests.recv().await {
-        let (Ok(stream), node) = (TcpStream::from_std(stream), node.clone()) else { continue };
+    while let Some((mut stream, hello)) = guests.recv().await {
+        let (Ok(()), node) = (stream.rehome(), node.clone()) else { continue };
         match hello.purpose {
             Purpose::Follow(run) => {
                 _ = tokio::spawn(feed::serve(node, stream, (hello.voter.node, run)))

@@ -1,13 +1,13 @@
 //! The settings that make a broker a node of a cluster.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use chiplog_cluster::replica::Tolerance;
 use chiplog_cluster::{Defaults, NodeId, Timing};
 use chiplog_log::ConfigError;
+use chiplog_security::Secret;
 
 use super::{Address, Settings};
 
@@ -27,16 +27,6 @@ pub(crate) struct Cluster {
     pub tolerance: Tolerance,
     /// That of a topic that is created without one. -1 leaves it to the number of nodes.
     pub factor: i16,
-}
-
-/// It does not show in a debug print.
-#[derive(Clone, Default)]
-pub(crate) struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
 }
 
 impl Default for Cluster {
@@ -111,6 +101,7 @@ impl Settings {
         Defaults {
             min_in_sync: self.is_given("min.insync.replicas").then_some(min_in_sync),
             unclean_election: self.log.unclean_election,
+            max_partitions: Some(self.bounds.partitions),
         }
     }
 }

@@ -23,11 +23,10 @@ pub(super) fn all() -> impl Iterator<Item = Foreign> {
     })
 }
 
+/// The longest pattern that fits decides.
 pub(super) fn find(name: &str) -> Option<Foreign> {
-    all().find(|known| {
-        known
-            .pattern
-            .strip_suffix('*')
-            .map_or(name == known.pattern, |family| name.starts_with(family))
-    })
+    let fits = |Foreign { pattern, .. }: &Foreign| {
+        pattern.strip_suffix('*').map_or(name == *pattern, |family| name.starts_with(family))
+    };
+    all().filter(fits).max_by_key(|known| known.pattern.len())
 }

@@ -1,10 +1,14 @@
 //! Where to listen and what to tell clients, from flags or from Kafka's listener settings.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 use chiplog_log::ConfigError;
+use chiplog_security::Protocol;
+use chiplog_security::rules::ANONYMOUS;
+use chiplog_security::tls::Acceptor;
 
-use super::Settings;
+use super::{Logins, Settings};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
 pub(super) const LISTENERS: &str = "listeners";
@@ -20,12 +24,14 @@ pub(crate) struct Address {
 }
 
 /// Where clients connect.
-#[derive(Clone, Debug)]
 pub(crate) struct Listener {
     pub name: String,
     pub bind: Address,
     /// `None` tells each client the address that it connected to.
     pub advertise: Option<Address>,
+    pub protocol: Protocol,
+    pub tls: Option<Acceptor>,
+    pub logins: Option<Logins>,
 }
 
 impl Address {
@@ -62,56 +68,82 @@ impl fmt::Display for Address {
     }
 }
 
+impl Listener {
+    /// What its operator must know, if it is bound to `address`.
+    pub fn warning(&self, address: SocketAddr, has_rules: bool) -> Option<String> {
+        let knows_clients =
+            self.logins.is_some() || self.tls.as_ref().is_some_and(Acceptor::requires_certificates);
+        Some(match knows_clients {
+            _ if address.ip().is_loopback() => return None,
+            false if has_rules => format!("anyone who can reach {address} gets in as {ANONYMOUS}"),
+            false => {
+                format!("anyone who can reach {address} can read, write and delete every topic")
+            }
+            true if self.tls.is_none() => format!(
+                "{address} has no TLS, so the network sees records, and passwords under PLAIN"
+            ),
+            true => return None,
+        })
+    }
+}
+
 impl Settings {
-    /// Puts the listener settings together, which can only be done once all are known.
-    pub(crate) fn listener(&self) -> Result<Listener, ConfigError> {
-        let (name, bind) = self.client_listener(LISTENERS)?.unzip();
-        let advertised =
-            self.client_listener(ADVERTISED)?.map(|(_, address)| address.reachable(ADVERTISED));
-        Ok(Listener {
-            name: name.unwrap_or("PLAINTEXT").into(),
-            bind: self
-                .listen
-                .clone()
-                .or(bind)
-                .map_or_else(|| Address::parse(LISTENERS, DEFAULT_LISTEN), Ok)?,
-            advertise: self.advertise.clone().map(Ok).or(advertised).transpose()?,
+    /// Puts the listener settings together, which can only be done once all are known. It reads
+    /// their keys. The flags stand for the addresses of the first.
+    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+        let (mut bound, mut advertised) = (self.entries(LISTENERS)?, self.entries(ADVERTISED)?);
+        if bound.is_empty() {
+            let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
+            bound.push((name.into(), Address::parse(LISTENERS, DEFAULT_LISTEN)?));
+        }
+        let (mut listen, mut advertise) = (self.listen.clone(), self.advertise.clone());
+        let listeners = bound.into_iter().map(|(name, bind)| {
+            let wrong = |fault: String| ConfigError::new(format!("listener {name}: {fault}"));
+            let unknown = format!("{PROTOCOLS} must say whether it is {}", Protocol::EXPECTED);
+            let protocol = self.protocol_of(&name).ok_or_else(|| wrong(unknown))?;
+            let told = advertised.extract_if(.., |(other, _)| *other == name).last();
+            let told = told.map(|(_, address)| address.reachable(ADVERTISED));
+            let tls = protocol.has_tls.then(|| self.security.acceptor(&name, protocol));
+            let logins = protocol.has_sasl.then(|| self.security.logins(&name));
+            Ok(Listener {
+                bind: listen.take().unwrap_or(bind),
+                advertise: advertise.take().map(Ok).or(told).transpose()?,
+                tls: tls.transpose().map_err(wrong)?,
+                logins: logins.transpose().map_err(wrong)?,
+                protocol,
+                name,
+            })
+        });
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        advertised.first().map_or(Ok(listeners), |(name, _)| {
+            Err(ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}")))
         })
     }
 
-    /// The one entry of `setting` that is not for Kafka's controller.
-    fn client_listener(&self, setting: &str) -> Result<Option<(&str, Address)>, ConfigError> {
-        let invalid = |entry, expected| ConfigError::invalid(setting, entry, expected);
-        let mut found = None;
+    pub(super) fn protocol_of(&self, listener: &str) -> Option<Protocol> {
+        let mut pairs = self.list(PROTOCOLS).filter_map(|pair| pair.split_once(':'));
+        let mapped = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
+        Protocol::named(mapped.map_or(listener, |(_, protocol)| protocol))
+    }
+
+    /// Those of `setting` that are not for Kafka's controller, with their names in upper case.
+    fn entries(&self, setting: &str) -> Result<Vec<(String, Address)>, ConfigError> {
+        let mut found = Vec::<(String, _)>::new();
         for entry in self.list(setting) {
-            let (name, address) =
-                entry.split_once("://").ok_or(invalid(entry, "NAME://HOST:PORT"))?;
-            let is_named = |other: &str| other.trim().eq_ignore_ascii_case(name);
-            if self.list(CONTROLLERS).any(is_named) {
-                continue;
-            }
-            let mapped = self
-                .list(PROTOCOLS)
-                .filter_map(|pair| pair.split_once(':'))
-                .find(|(key, _)| is_named(key));
-            if !mapped
-                .map_or(name, |(_, protocol)| protocol.trim())
-                .eq_ignore_ascii_case("PLAINTEXT")
-            {
-                return Err(invalid(
-                    entry,
-                    "a PLAINTEXT listener, because chiplog has neither TLS nor SASL",
-                ));
-            }
-            if found.replace((name, Address::parse(setting, address)?)).is_some() {
-                return Err(invalid(entry, "a single listener for clients"));
+            let invalid = |expected| ConfigError::invalid(setting, entry, expected);
+            let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+            let parts = entry.split_once("://").filter(|(name, _)| name.chars().all(is_legal));
+            let (name, address) = parts.ok_or(invalid("NAME://HOST:PORT"))?;
+            if found.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+                return Err(invalid("a list in which each name comes once"));
+            } else if !self.list(CONTROLLERS).any(|other| other.eq_ignore_ascii_case(name)) {
+                found.push((name.to_uppercase(), Address::parse(setting, address)?));
             }
         }
         Ok(found)
     }
 
     fn list(&self, setting: &str) -> impl Iterator<Item = &str> {
-        let entries = self.given.get(setting).into_iter().flat_map(|list| list.split(','));
-        entries.map(str::trim).filter(|entry| !entry.is_empty())
+        self.given.get(setting).into_iter().flat_map(|list| chiplog_security::entries(list))
     }
 }

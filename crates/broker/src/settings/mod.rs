@@ -1,10 +1,12 @@
 //! How a broker is set up.
 
+mod bounds;
 mod cluster;
 mod foreign;
 mod listeners;
 #[cfg(test)]
 mod reference;
+mod security;
 mod table;
 mod topic;
 
@@ -13,12 +15,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chiplog_log::{ConfigError, LogConfig, Setting, StoreOptions};
+use chiplog_security::Secret;
 
-use self::cluster::{Cluster, Secret};
+pub(crate) use self::bounds::Bounds;
+use self::cluster::Cluster;
 use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, PROTOCOLS};
 pub(crate) use self::listeners::{Address, Listener};
+pub(crate) use self::security::Logins;
+use self::security::Security;
 use self::table::COARSE;
-pub(crate) use self::table::KEYS;
+pub(crate) use self::table::keys;
 pub(crate) use self::topic::OFF;
 use crate::coordination::Keeping;
 
@@ -32,12 +38,8 @@ pub struct Settings {
     pub(crate) auto_create: bool,
     pub(crate) allow_deletion: bool,
     pub(crate) partitions: u32,
-    pub(crate) largest_request: usize,
-    pub(crate) request_memory: i64,
-    pub(crate) largest_fetch: usize,
-    pub(crate) fetch_sessions: usize,
-    pub(crate) connections: usize,
-    pub(crate) idle_limit: Duration,
+    pub(crate) bounds: Bounds,
+    pub(crate) security: Security,
     pub(crate) limits: chiplog_coordinator::Config,
     pub(crate) groups: Keeping,
     pub(crate) transactions: Keeping,
@@ -76,12 +78,8 @@ impl Default for Settings {
             auto_create: true,
             allow_deletion: true,
             partitions: 1,
-            largest_request: 100 << 20,
-            request_memory: 256 << 20,
-            largest_fetch: 55 << 20,
-            fetch_sessions: 1000,
-            connections: i32::MAX as usize,
-            idle_limit: Duration::from_mins(10),
+            bounds: Bounds::default(),
+            security: Security::default(),
             limits: Default::default(),
             groups: Keeping {
                 partitions: 50,
@@ -145,7 +143,7 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: &str) -> Result<Effect, ConfigError> {
         let value = value.trim();
         let invalid = |expected: String| ConfigError::invalid(name, value, &expected);
-        if let Some(key) = KEYS.iter().find(|key| key.name == name) {
+        if let Some(key) = keys().find(|key| key.name == name) {
             (key.set)(self, value).map_err(invalid)?;
         } else if let Some(setting) =
             Setting::ALL.iter().find(|setting| setting.broker_name == name)
@@ -167,6 +165,9 @@ impl Settings {
             // It is kept nowhere that could be shown.
             self.cluster.secret = Secret(value.into());
             return Ok(Effect::Honoured);
+        } else if security::knows(name) {
+            self.security.set(name, value);
+            return Ok(Effect::Honoured);
         } else if SPECIAL.contains(&name) {
             self.set_special(name, value).map_err(invalid)?;
         } else {
@@ -178,7 +179,7 @@ impl Settings {
 
     /// Whether `name` is a setting of chiplog's or of Kafka's.
     pub fn knows(name: &str) -> bool {
-        own_names().any(|own| own == name) || foreign::find(name).is_some()
+        own_names().any(|own| own == name) || security::knows(name) || foreign::find(name).is_some()
     }
 
     fn set_special(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -215,6 +216,7 @@ impl Settings {
                 "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
             ));
         }
+        self.security.check()?;
         self.log.check()
     }
 
@@ -238,11 +240,9 @@ impl Settings {
 }
 
 fn own_names() -> impl Iterator<Item = &'static str> {
-    let tables = KEYS
-        .iter()
-        .map(|key| key.name)
-        .chain(Setting::ALL.iter().map(|setting| setting.broker_name));
-    tables.chain(COARSE.iter().map(|(name, ..)| *name)).chain(SPECIAL)
+    let tables =
+        keys().map(|key| key.name).chain(Setting::ALL.iter().map(|setting| setting.broker_name));
+    tables.chain(COARSE.iter().map(|(name, ..)| *name)).chain(SPECIAL).chain(security::names())
 }
 
 fn judge_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
@@ -279,14 +279,14 @@ fn judge_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
 mod tests {
     use super::*;
 
-    fn with(pairs: &[(&str, &str)]) -> Result<(Settings, Listener), String> {
+    fn with(pairs: &[(&str, &str)]) -> Result<(Settings, Vec<Listener>), String> {
         let mut settings = Settings::default();
         pairs
             .iter()
             .try_for_each(|(name, value)| settings.set(name, value).map(drop))
             .map_err(|e| e.to_string())?;
         settings.peer_address().map_err(|e| e.to_string())?;
-        settings.listener().map(|listener| (settings.clone(), listener)).map_err(|e| e.to_string())
+        settings.listeners().map(|all| (settings.clone(), all)).map_err(|e| e.to_string())
     }
 
     #[test]
@@ -301,15 +301,16 @@ mod tests {
 
     #[test]
     fn the_controllers_listener_is_passed_over() {
-        let (_, listener) = with(&[
+        let (_, listeners) = with(&[
             (LISTENERS, "INSIDE://:9192, CONTROLLER://:9093"),
             (ADVERTISED, "INSIDE://[::1]:9192,CONTROLLER://localhost:9093"),
             (PROTOCOLS, "CONTROLLER:SSL,INSIDE:PLAINTEXT"),
             (CONTROLLERS, "CONTROLLER"),
         ])
         .unwrap();
+        let [listener] = &listeners[..] else { panic!("there is not exactly one") };
         assert_eq!(listener.bind.to_string(), "0.0.0.0:9192");
-        assert_eq!(listener.advertise.unwrap().to_string(), "[::1]:9192");
+        assert_eq!(listener.advertise.as_ref().unwrap().to_string(), "[::1]:9192");
     }
 
     #[test]
@@ -319,11 +320,25 @@ mod tests {
             ("default.replication.factor", "3"),
             ("authorizer.class.name", "x"),
             ("cluster", "1=127.0.0.1:9093"),
+            ("super.users", "User:a,User:b"),
+            ("listener.name.a.sasl.server.callback.handler.class", "x"),
         ] {
             assert!(with(&[pair]).is_err(), "{pair:?}");
         }
-        let refusal = with(&[("ssl.key.password", "hunter2")]).unwrap_err();
-        assert!(refusal.contains("ssl.key.password") && !refusal.contains("hunter2"), "{refusal}");
+        let sasl = (LISTENERS, "SASL_PLAINTEXT://:1");
+        assert!(with(&[sasl, ("sasl.enabled.mechanisms", "PLAIN,GSSAPI")]).is_err());
+        for name in
+            ["delegation.token.secret.key", "listener.name.sasl_plaintext.plain.sasl.jaas.config"]
+        {
+            let refusal = with(&[sasl, (name, "hunter2")]).err().unwrap();
+            assert!(
+                refusal.contains(&name[name.len() - 10..]) && !refusal.contains("hunter2"),
+                "{refusal}"
+            );
+        }
+        let (settings, _) =
+            with(&[("ssl.key.password", "hunter2"), ("cluster.secret", "hunter2")]).unwrap();
+        assert!(!format!("{settings:?}").contains("hunter2"));
         assert!(
             with(&[("default.replication.factor", "1"), ("authorizer.class.name", "")]).is_ok()
         );

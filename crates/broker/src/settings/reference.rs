@@ -4,7 +4,8 @@ use std::path::Path;
 
 use chiplog_log::Setting;
 
-use super::{KEYS, Settings};
+use super::table::Key;
+use super::{Settings, bounds, security, table};
 
 fn row(cells: &[&str]) -> String {
     format!(
@@ -35,8 +36,8 @@ fn topic_rows(defaults: &Settings) -> String {
     Setting::ALL.iter().map(describe).collect()
 }
 
-fn broker_rows(defaults: &Settings) -> String {
-    KEYS.iter()
+fn broker_rows(keys: &[Key], defaults: &Settings) -> String {
+    keys.iter()
         .map(|key| row(&[&format!("`{}`", key.name), &(key.get)(defaults), key.doc]))
         .collect()
 }
@@ -58,7 +59,9 @@ fn the_manual_lists_the_settings_as_they_are() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/configuration.md");
     let (page, defaults) = (std::fs::read_to_string(&path).unwrap(), Settings::default());
     let current = with_rows(&page, "Topic config", &topic_rows(&defaults));
-    let current = with_rows(&current, "Broker setting", &broker_rows(&defaults));
+    let current = with_rows(&current, "Broker setting", &broker_rows(table::KEYS, &defaults));
+    let current = with_rows(&current, "Security setting", &broker_rows(security::KEYS, &defaults));
+    let current = with_rows(&current, "Limit", &broker_rows(bounds::KEYS, &defaults));
     if current != page && std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, &current).unwrap();
     }

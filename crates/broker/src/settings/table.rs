@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use chiplog_cluster::MAX_PARTITIONS;
 use chiplog_coordinator::{Assignor, Migration};
 use chiplog_log::ValueKind;
 
@@ -18,8 +17,10 @@ pub(crate) struct Key {
     pub set: fn(&mut Settings, &str) -> Result<(), String>,
 }
 
-const INT: i64 = i32::MAX as i64;
-const LONG: i64 = i64::MAX;
+pub(super) const INT: i64 = i32::MAX as i64;
+pub(super) const LONG: i64 = i64::MAX;
+/// The metadata of so many still fits in a message between nodes.
+pub(super) const MOST_PARTITIONS: i64 = 1_000_000;
 
 pub(super) fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, String> {
     let number = text.parse().ok().filter(|number| range.contains(number));
@@ -58,6 +59,13 @@ macro_rules! key {
     };
 }
 
+pub(super) use key;
+
+/// Those of all tables.
+pub(crate) fn keys() -> impl Iterator<Item = &'static Key> {
+    KEYS.iter().chain(super::bounds::KEYS).chain(super::security::KEYS)
+}
+
 const MIGRATIONS: [(&str, Migration); 4] = [
     ("bidirectional", Migration { upgrade: true, downgrade: true }),
     ("upgrade", Migration { upgrade: true, downgrade: false }),
@@ -74,10 +82,10 @@ fn assignor(name: &str) -> Option<Assignor> {
         .find(|known| known.name().eq_ignore_ascii_case(name))
 }
 
-pub(crate) const KEYS: &[Key] = &[
+pub(super) const KEYS: &[Key] = &[
     key!("auto.create.topics.enable", auto_create: bool, "Whether a topic is created when a producer first asks for it."),
     key!("delete.topic.enable", allow_deletion: bool, "Whether topics can be deleted."),
-    key!("num.partitions", partitions: Int 1..=MAX_PARTITIONS as i64, "The partitions of a topic that is created without a number."),
+    key!("num.partitions", partitions: Int 1..=MOST_PARTITIONS, "The partitions of a topic that is created without a number."),
     key!(factor "default.replication.factor", cluster.factor, "The replicas of a topic that is created without a number. -1 is 3, or as many as there are nodes."),
     key!(factor "offsets.topic.replication.factor", groups.factor, "The same for __consumer_offsets."),
     key!(factor "transaction.state.log.replication.factor", transactions.factor, "The same for __transaction_state."),
@@ -88,14 +96,6 @@ pub(crate) const KEYS: &[Key] = &[
         "How long compaction waits for a replica whose node is away. After that, the replica is copied afresh when it returns."),
     key!("auto.leader.rebalance.enable", cluster.rebalances: bool, "Whether leadership goes back to the first replica once that is in sync."),
     key!("leader.imbalance.check.interval.seconds", cluster.rebalance_seconds: Long 1..=INT, "How often that happens."),
-    key!("socket.request.max.bytes", largest_request: Int 1..=INT, "The largest request. A larger one closes its connection."),
-    key!("queued.max.request.bytes", request_memory: Long -1..=LONG,
-        "The memory for requests over 128 KiB, on all connections together. More wait their turn. -1 is no limit."),
-    key!("fetch.max.bytes", largest_fetch: Int 1024..=1 << 30, "The most that one fetch returns, beyond its first batch."),
-    key!("max.incremental.fetch.session.cache.slots", fetch_sessions: Int 0..=INT, "How many incremental fetch sessions are kept."),
-    key!("max.connections", connections: Int 1..=INT,
-        "How many connections are served at once. More wait. The limit on open files may lower it."),
-    key!("connections.max.idle.ms", idle_limit: millis 1..=LONG, "A connection that is silent for this long is closed."),
     key!("log.retention.check.interval.ms", retention_interval: millis 1..=LONG,
         "How often retention runs. The first time is at most 30 seconds after the start."),
     key!("log.cleaner.enable", compacts: bool, "Whether compaction runs at all."),

@@ -1,5 +1,6 @@
 //! The thread: opening what is stored, running the tasks, and stopping in good order.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use crate::{Applied, NodeId, Voter};
 
 /// How long a stop waits for the disk.
 const LAST_WRITE: Duration = Duration::from_secs(10);
+/// How many connections may be in their handshake. Beyond that, the oldest is closed.
+const STRANGERS: usize = 64;
 
 pub(super) fn live(
     store: Store,
@@ -68,7 +71,7 @@ impl Node {
         };
         let me = Voter { node: NodeId(store.node_id()), directory: store.directory_id()? };
         let timing = options.timing;
-        let peers = Peers::new(me, &options.listed, options.secret.clone(), timing.session);
+        let peers = Peers::new(me, &options.listed, options.protection.clone(), timing.session);
         let calls = Arc::new(Calls::new(Arc::new(peers), Purpose::Control));
         let network = Network { calls: calls.clone(), timing };
         log.abdicate(me);
@@ -99,9 +102,17 @@ impl Node {
     }
 
     async fn listen(self: Arc<Self>, socket: TcpListener, guests: mpsc::UnboundedSender<Guest>) {
+        let mut strangers = VecDeque::<oneshot::Sender<()>>::new();
         loop {
             match socket.accept().await {
-                Ok((stream, _)) => _ = tokio::spawn(self.clone().receive(stream, guests.clone())),
+                Ok((stream, _)) => {
+                    let (patience, dismissal) = oneshot::channel();
+                    strangers.retain(|stranger| !stranger.is_closed());
+                    strangers.drain(..usize::from(strangers.len() == STRANGERS));
+                    strangers.push_back(patience);
+                    tokio::spawn(self.clone().receive(stream, dismissal, guests.clone()));
+                    tokio::task::yield_now().await;
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a peer's connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -110,8 +121,17 @@ impl Node {
         }
     }
 
-    async fn receive(self: Arc<Self>, mut stream: TcpStream, guests: mpsc::UnboundedSender<Guest>) {
-        let Ok(hello) = self.calls.peers.accept(&mut stream).await else { return };
+    async fn receive(
+        self: Arc<Self>,
+        socket: TcpStream,
+        dismissal: oneshot::Receiver<()>,
+        guests: mpsc::UnboundedSender<Guest>,
+    ) {
+        let accepted = tokio::select! {
+            accepted = self.calls.peers.accept(socket) => accepted,
+            _ = dismissal => return,
+        };
+        let Ok((stream, hello)) = accepted else { return };
         let (caller, mut has_beaten) = (hello.voter.node, false);
         if self.voters().contains(&hello.voter) {
             self.calls.peers.learn(caller, &hello.address);
@@ -120,8 +140,7 @@ impl Node {
             Purpose::Probe => {}
             Purpose::Broker | Purpose::Follow(_) => {
                 // Until the broker serves, nobody would answer it.
-                let is_serving = !matches!(*self.phase.borrow(), Phase::Joining);
-                if let Some(stream) = stream.into_std().ok().filter(|_| is_serving) {
+                if !matches!(*self.phase.borrow(), Phase::Joining) {
                     let _ = guests.send((stream, hello));
                 }
             }

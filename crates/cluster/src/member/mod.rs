@@ -14,6 +14,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use chiplog_log::Store;
+use chiplog_security::tls::Stream;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -24,9 +25,9 @@ pub use self::lease::Lease;
 use self::requests::Outcomes;
 pub(crate) use self::requests::Request;
 use crate::consensus::{LogStore, Raft};
-use crate::peers::{Calls, Hello, Peers};
+use crate::peers::{Calls, Hello, Peers, Protection};
 use crate::{
-    Applied, Command, Controller, Defaults, Endpoint, NodeId, Outcome, Refusal, Run, Timing, Voter,
+    Applied, Command, Controller, Defaults, Endpoints, NodeId, Outcome, Refusal, Run, Timing, Voter,
 };
 
 /// Why commands came to nothing, or a node did not start.
@@ -51,14 +52,14 @@ pub struct Options {
     pub listed: BTreeMap<NodeId, String>,
     /// Bound to its own peer address.
     pub socket: Option<std::net::TcpListener>,
-    /// What peers must know.
-    pub secret: String,
+    /// What protects the connections to peers.
+    pub protection: Arc<Protection>,
     /// The same on all nodes.
     pub timing: Timing,
     /// The same on all nodes.
     pub defaults: Defaults,
     /// Where clients reach it.
-    pub endpoint: Endpoint,
+    pub endpoints: Endpoints,
     /// Whether a topic without a `durability` of its own is `cached` here.
     pub caches: bool,
     /// The topics whose partitions, unless they are replicated, get directories only when used.
@@ -76,8 +77,8 @@ pub struct Progress {
     pub has_lost: bool,
 }
 
-/// A peer's connection that is for the broker.
-pub type Guest = (std::net::TcpStream, Hello);
+/// A peer's connection that is for the broker, which must [`rehome`](Stream::rehome) it.
+pub type Guest = (Stream, Hello);
 
 /// The handle of a node's part. Dropping it ends the thread.
 pub struct Member {

@@ -93,7 +93,7 @@ impl Node {
                         &self.store.log_names(),
                         options.dormant_topics,
                     ),
-                    endpoint: options.endpoint.clone(),
+                    endpoints: options.endpoints.clone(),
                     listed: options.listed.clone(),
                     caches: options.caches,
                     defaults: options.defaults,

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use chiplog_log::Id;
 use chiplog_record::Escaped;
+use chiplog_security::rules::Rule;
+use chiplog_security::sasl::User;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Configs, Defaults, Endpoint, MAX_PARTITIONS, NodeId, PartitionId, Reach, Run, Standing,
-};
+use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Run, Standing};
 
 /// The newest version of commands that this build applies. Each node registers its own, and a
 /// command of a later version may be proposed only once every node has that version.
@@ -44,6 +44,12 @@ pub enum Command {
     Stand { node: NodeId, run: Run, standing: Standing },
     /// Changes one partition.
     Change(PartitionId, Change),
+    /// Replaces a user's credentials, if they are still as they were `before`. Without any, there is no such user.
+    SetUser { name: String, before: User, after: User, decoy_key: [u8; 16] },
+    /// Adds an access rule.
+    AddRule(Rule),
+    /// Takes out these.
+    RemoveRules(Vec<Rule>),
 }
 
 impl Command {
@@ -79,7 +85,7 @@ pub struct Registration {
     /// For each topic, the partitions that it should have a directory of, and has not.
     pub missing: BTreeMap<Id, BTreeSet<u32>>,
     /// Where clients reach it.
-    pub endpoint: Endpoint,
+    pub endpoints: Endpoints,
     /// The nodes that it was told of, itself included, with their peer addresses.
     pub listed: BTreeMap<NodeId, String>,
     /// Whether a topic without a `durability` of its own is `cached` there.
@@ -129,8 +135,8 @@ pub enum Refusal {
     Unknown,
     #[error("it has {0} partitions already, and can only get more")]
     NotMore(usize),
-    #[error("there can be at most {MAX_PARTITIONS} partitions in all")]
-    TooManyPartitions,
+    #[error("there can be at most {0} {1}")]
+    TooMany(usize, String),
     #[error("the replication factor must be from 1 to {0}, the number of nodes")]
     ReplicationFactor(usize),
     #[error("{0}")]

@@ -1,5 +1,6 @@
 //! The state machine. No I/O, no clock, no randomness: new ids come in the commands.
 
+mod access;
 mod command;
 mod nodes;
 mod partition;
@@ -13,10 +14,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chiplog_log::Id;
+use chiplog_security::Access;
 use serde::{Deserialize, Serialize};
 
 pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration, VERSION};
-pub use self::nodes::{Defaults, Endpoint, Node, NodeId, Nodes, Run, Standing};
+pub use self::nodes::{Defaults, Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
 use self::partition::Rules;
 pub use self::partition::{Move, Partition, PartitionId, Reach};
 pub use self::seed::Origin;
@@ -39,6 +41,8 @@ pub struct Metadata {
     pub topics: BTreeMap<Id, Arc<Topic>>,
     /// Deleted topics, each with the nodes that may still have directories of it.
     pub deleted: BTreeMap<Id, BTreeSet<NodeId>>,
+    /// The users and the access rules.
+    pub access: Arc<Access>,
     /// Set if the cluster began with data.
     pub origin: Option<Origin>,
     next_producer_id: i64,
@@ -70,6 +74,11 @@ impl Metadata {
             Command::Register(registration) => self.register(*registration)?,
             Command::Stand { node, run, standing } => self.stand(node, run, standing)?,
             Command::Change(id, change) => self.change(id, change)?,
+            Command::SetUser { name, before, after, decoy_key } => {
+                self.set_user(name, &before, after, decoy_key)?
+            }
+            Command::AddRule(rule) => self.add_rule(rule)?,
+            Command::RemoveRules(rules) => self.remove_rules(&rules),
         }
         Ok(Outcome::Done)
     }

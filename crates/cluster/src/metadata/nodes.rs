@@ -32,7 +32,7 @@ pub struct Node {
     /// How that run stands.
     pub standing: Standing,
     /// Where clients reach it.
-    pub endpoint: Option<Endpoint>,
+    pub endpoints: Endpoints,
     /// The newest version of commands that it applies.
     pub version: u32,
     caches: bool,
@@ -50,6 +50,9 @@ pub enum Standing {
     Stopped,
 }
 
+/// By the name of the listener.
+pub type Endpoints = BTreeMap<String, Endpoint>;
+
 /// An address for clients.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
@@ -65,6 +68,8 @@ pub struct Defaults {
     pub min_in_sync: Option<usize>,
     /// `unclean.leader.election.enable`.
     pub unclean_election: bool,
+    /// `max.partitions`.
+    pub max_partitions: Option<usize>,
 }
 
 impl fmt::Display for NodeId {
@@ -156,7 +161,7 @@ impl Metadata {
             peer: new.listed.get(&id).cloned().unwrap_or_default(),
             run: Some(new.run),
             standing: Standing::Away,
-            endpoint: Some(new.endpoint),
+            endpoints: new.endpoints,
             version: new.version,
             caches: new.caches,
         };

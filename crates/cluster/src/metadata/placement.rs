@@ -19,8 +19,9 @@ impl Metadata {
             Layout::Even { partitions, .. } => *partitions as usize,
             Layout::Given(all) => all.len(),
         };
-        if present + wanted > MAX_PARTITIONS {
-            return Err(Refusal::TooManyPartitions);
+        let most = self.defaults.max_partitions.unwrap_or(MAX_PARTITIONS);
+        if present + wanted > most {
+            return Err(Refusal::TooMany(most, "partitions in all (max.partitions)".into()));
         }
         let all = match layout {
             Layout::Even { replicas, .. } => self.spread(wanted, replicas.into(), present)?,

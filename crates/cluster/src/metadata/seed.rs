@@ -37,6 +37,7 @@ impl Metadata {
     pub fn for_backup(&self, node: NodeId) -> Self {
         let next_producer_id = self.next_producer_id + PRODUCER_ID_MARGIN;
         let mut alone = Self::of_one(node, self.configs.clone(), next_producer_id);
+        alone.access = self.access.clone();
         for topic in self.topics.values() {
             let partitions = topic.partitions.iter().map(|old| {
                 let factor = old.replication_factor().max(old.wanted);

@@ -42,7 +42,7 @@ impl Metadata {
             was_clean: false,
             has_same_disk: true,
             missing: BTreeMap::new(),
-            endpoint: Endpoint { host: "h".into(), port: 1 },
+            endpoints: Endpoints::new(),
             listed: BTreeMap::new(),
             caches: false,
             defaults: Defaults::default(),
@@ -84,13 +84,16 @@ fn a_refused_command_changes_nothing() {
     for (command, refusal) in [
         (create("a.b", 2, 1, 1), Refusal::Exists),
         (create("a_b", 2, 1, 1), Refusal::Collides("a.b".into())),
-        (create("c", 2, 2, 1), Refusal::TooManyPartitions),
+        (
+            create("c", 2, 2, 1),
+            Refusal::TooMany(MAX_PARTITIONS, "partitions in all (max.partitions)".into()),
+        ),
         (create("c", 2, 1, 3), Refusal::ReplicationFactor(2)),
         (Command::DeleteTopic(Id([2; 16])), Refusal::Unknown),
         (Command::Grow { id: TOPIC, partitions: 99_999, replicas: None }, Refusal::NotMore(99_999)),
         (
             Command::Grow { id: TOPIC, partitions: u32::MAX, replicas: None },
-            Refusal::TooManyPartitions,
+            Refusal::TooMany(MAX_PARTITIONS, "partitions in all (max.partitions)".into()),
         ),
         (Command::Remove(NodeId(2)), Refusal::NodeInUse(NodeId(2), 49_999)),
         (reassign(Some(&[2, 2])), Refusal::Assignment("node 2 comes twice".into())),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layout, Metadata, NodeId, Partition, Refusal};
 
-/// The most partitions in all topics together.
+/// The most partitions in all topics together, unless the nodes are told otherwise.
 pub const MAX_PARTITIONS: usize = 100_000;
 
 /// The configs that are set on a topic, by name.

@@ -6,10 +6,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_security::tls::Stream;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Peers, Purpose, read_frame, write_frame};
@@ -41,7 +41,7 @@ impl Answer {
 pub struct Calls {
     pub(crate) peers: Arc<Peers>,
     purpose: Purpose,
-    idle: Mutex<BTreeMap<NodeId, Vec<TcpStream>>>,
+    idle: Mutex<BTreeMap<NodeId, Vec<Stream>>>,
 }
 
 impl Calls {
@@ -72,7 +72,7 @@ impl Calls {
         answered.await.inspect_err(|_| _ = self.idle.lock().remove(&node))??.open()
     }
 
-    async fn exchange(&self, node: NodeId, mut to: TcpStream, ask: &[u8]) -> io::Result<Answer> {
+    async fn exchange(&self, node: NodeId, mut to: Stream, ask: &[u8]) -> io::Result<Answer> {
         write_frame(&mut to, ask).await?;
         let answer = read_frame(&mut to, LARGEST).await?;
         let mut idle = self.idle.lock();
@@ -84,7 +84,7 @@ impl Calls {
 
 /// Answers the calls on a connection until it closes.
 pub async fn serve<R: DeserializeOwned, F: Future<Output = Answer>>(
-    mut stream: TcpStream,
+    mut stream: Stream,
     mut handle: impl FnMut(R) -> F,
 ) {
     while let Ok(Ok(frame)) = timeout(IDLE, read_frame(&mut stream, LARGEST)).await {

@@ -1,7 +1,8 @@
 //! Each side says who it is, and proves that it knows the secret without showing it.
 //!
 //! Both send a [`Hello`] as JSON, with a random number in it. Then the caller sends an HMAC-SHA-256
-//! of its role and both frames, and the callee its own if that was right. What follows is in plain text.
+//! of its role and both frames, and the callee its own if that was right. Under TLS it covers the
+//! channel's binding too, so that it cannot be passed on by anybody in between.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -9,10 +10,11 @@ use std::ops::RangeInclusive;
 
 use chiplog_log::Id;
 use chiplog_record::Escaped;
+use chiplog_security::Secret;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{read_frame, write_frame};
 use crate::consensus::json;
@@ -20,7 +22,9 @@ use crate::{NodeId, Run, Voter};
 
 /// The versions of messages that this build speaks. A connection uses the newest that both do.
 const VERSIONS: RangeInclusive<u32> = 1..=1;
-const LARGEST: u32 = 16 << 10;
+pub(super) const LARGEST: u32 = 16 << 10;
+/// What a callee says in place of its [`Hello`], if the caller must come again with TLS.
+pub(super) const ONLY_TLS: &[u8] = b"TLS";
 
 /// What a node says of itself. Later versions may add fields, but change none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,12 +83,13 @@ impl Hello {
     }
 }
 
-/// A refusal has the kind `PermissionDenied`.
+/// A refusal has the kind `PermissionDenied`, and the answer [`ONLY_TLS`] the kind `Unsupported`.
 pub(super) async fn shake_hands(
-    stream: &mut TcpStream,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     mut mine: Hello,
     side: Side,
-    secret: &str,
+    Secret(secret): &Secret,
+    binding: &[u8],
 ) -> io::Result<Hello> {
     let refuse = |reason: String| io::Error::new(ErrorKind::PermissionDenied, reason);
     let stranger = || refuse("it is not a chiplog node, or this is not its peer address".into());
@@ -98,12 +103,15 @@ pub(super) async fn shake_hands(
         Err(error) if error.kind() == ErrorKind::InvalidData => return Err(stranger()),
         received => received?,
     };
+    if received == ONLY_TLS {
+        return Err(ErrorKind::Unsupported.into());
+    }
     let theirs: Hello = serde_json::from_slice(&received).map_err(|_| stranger())?;
 
     let frames = if side == Side::Callee { [&received, &sent] } else { [&sent, &received] };
     let proof = |role: &str| {
         let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key is taken");
-        frames.iter().fold(mac.chain_update(role), |mac, frame| {
+        frames.iter().fold(mac.chain_update(role).chain_update(binding), |mac, frame| {
             mac.chain_update((frame.len() as u32).to_be_bytes()).chain_update(frame)
         })
     };

@@ -13,7 +13,7 @@ use super::history::{Entry, Flaw};
 use super::world::{Message, World};
 use crate::replica::{Delivery, Position, Received, Tolerance};
 use crate::{
-    Command, Defaults, Endpoint, Metadata, NodeId, PartitionId, Registration, Replica, Run,
+    Command, Defaults, Endpoints, Metadata, NodeId, PartitionId, Registration, Replica, Run,
     Standing, VERSION,
 };
 
@@ -176,7 +176,7 @@ impl Node {
             was_clean: process.store.was_closed_cleanly() && self.stopped == replaces,
             has_same_disk: replaces.is_some_and(|run| self.runs.contains(&run)),
             missing: latest.missing(self.id, &process.store.log_names(), &[]),
-            endpoint: Endpoint { host: String::new(), port: 0 },
+            endpoints: Endpoints::new(),
             listed: BTreeMap::new(),
             caches: world.caches,
             defaults: Defaults::default(),

@@ -9,16 +9,18 @@ use super::{Groups, Membership};
 use crate::{Effects, Reply, Token};
 
 /// Who sent a request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[allow(missing_docs, reason = "as in the request's header")]
 pub struct Sender<'a> {
     pub version: i16,
     pub client_id: &'a str,
     pub host: &'a str,
+    /// Whether it may know of the topic with this name.
+    pub sees: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 /// A JoinGroup request, and who sent it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[allow(missing_docs, reason = "the types say it")]
 pub struct Joiner<'a> {
     pub request: &'a JoinGroupRequest,

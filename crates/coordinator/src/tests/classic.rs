@@ -33,7 +33,7 @@ impl Rig<Groups> {
             shard.join(
                 Joiner {
                     request: &request,
-                    sender: Sender { version, client_id: "c", host: "/h" },
+                    sender: Sender { version, client_id: "c", host: "/h", sees: &|_| true },
                 },
                 token,
                 effects,

@@ -62,7 +62,7 @@ impl Rig<Groups> {
     /// Returns how many partitions it is told to have.
     fn beat(&mut self, client: &mut Client) -> Result<usize, Code> {
         let (request, sender) =
-            (client.request(), Sender { version: 1, client_id: "c", host: "/h" });
+            (client.request(), Sender { version: 1, client_id: "c", host: "/h", sees: &|_| true });
         let (_, response) =
             self.call(|shard, _, effects| shard.consumer_heartbeat(&request, sender, effects));
         let response = response.map_err(|Refusal(code, _)| code)?;
@@ -160,7 +160,7 @@ fn a_group_takes_only_so_many_members_and_so_much_of_each() {
     assert_eq!(rig.beat(&mut huge), Err(Code::InvalidRegularExpression));
     let names = (0..40_000).map(|number| text(format!("{number:08}")).into()).collect();
     let request = Client::new(4).request().with_subscribed_topic_names(Some(names));
-    let sender = Sender { version: 1, client_id: "c", host: "/h" };
+    let sender = Sender { version: 1, client_id: "c", host: "/h", sees: &|_| true };
     let (_, refused) =
         rig.call(|shard, _, effects| shard.consumer_heartbeat(&request, sender, effects));
     assert_eq!(refused.unwrap_err().0, Code::InvalidRequest);

@@ -95,7 +95,7 @@ impl Indexes {
             end: subject.base,
             awaited: None,
             newest: (None, None),
-            producers: Producers::restore(&open.copied().collect::<Vec<_>>()),
+            producers: Producers::restore(&open.copied().collect::<Vec<_>>()).for_aborts(),
             knows_producers: before.is_some() || subject.base == Offset(0),
             ended: BTreeMap::new(),
             subject: subject.clone(),

@@ -16,10 +16,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::directory::verify;
-#[cfg(test)]
+#[cfg(any(test, feature = "simulation"))]
 pub(crate) use self::directory::{Scope, verify_on};
 use self::indexes::Indexes;
-#[cfg(test)]
+#[cfg(any(test, feature = "simulation"))]
 pub(crate) use self::repair::repair_on;
 pub use self::repair::{Announce, Change, Repaired, repair};
 pub use self::report::{Finding, Harm, Progress, Report};

@@ -192,8 +192,9 @@ impl LogConfig {
         Compression { codec, level }
     }
 
-    pub(crate) fn rules(&self) -> Rules {
+    pub(crate) fn rules(&self, max_expanded: usize) -> Rules {
         Rules {
+            max_expanded,
             max_bytes: self.max_batch_bytes as usize,
             compression: self.compression.map(|codec| self.compression_with(codec)),
             timestamp_type: self.timestamp_type,

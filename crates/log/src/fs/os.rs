@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FlockOperation;
@@ -19,6 +20,11 @@ impl Fs for Os {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn RawFile>> {
         let mut options = File::options();
         options.read(true).write(mode != Mode::Read).create_new(mode == Mode::Create);
+        // The metadata has the hashes of passwords.
+        if path.file_name().is_some_and(|name| name.as_bytes().starts_with(layout::OWN.as_bytes()))
+        {
+            options.mode(0o600);
+        }
         Ok(Box::new(options.open(path)?))
     }
 

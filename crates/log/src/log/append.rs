@@ -12,6 +12,7 @@ use chiplog_record::{BatchBuilder, Header, Marker};
 use super::flush::Snapshots;
 use super::view::Mark;
 use super::{Appends, Core, End, Guard, Log, Wait};
+use crate::census::Tally;
 use crate::config::FOREVER;
 use crate::fs::Draw;
 use crate::producers::Producers;
@@ -26,6 +27,7 @@ pub(super) struct Writer {
     /// When the active segment was created or opened. It stands in for a first batch without a time.
     pub active_since: Timestamp,
     pub producers: Producers,
+    pub tally: Tally,
     /// Producer state as of the latest rolls, until a flush writes it.
     pub snapshots: Snapshots,
 }
@@ -105,7 +107,8 @@ impl Log {
     ) -> Result<Ticket> {
         let core = &self.core;
         let (config, now) = (core.home.config.load(), core.env().now());
-        let mut batch = chiplog_record::validate(batch, &config.rules(), now)?;
+        let rules = config.rules(together.max_expanded.unwrap_or(usize::MAX));
+        let mut batch = chiplog_record::validate(batch, &rules, now)?;
         let size = batch.header().size;
         if size > config.segment_bytes as usize {
             return Err(Error::ExceedsSegment { size, limit: config.segment_bytes });
@@ -200,6 +203,7 @@ impl Core {
         if let Some(abort) = transaction.and_then(|ended| ended.aborted) {
             segment.note_abort(abort);
         }
+        writer.tally.count(&mut writer.producers);
 
         let end = Mark::end_of(segment, batch.next_offset());
         let must_sync = self.update(|view| {

@@ -13,9 +13,15 @@ use crate::agenda::AT_ONCE;
 pub struct Appends {
     /// The logs that want a sync.
     waiting: Vec<Arc<Core>>,
+    pub(super) max_expanded: Option<usize>,
 }
 
 impl Appends {
+    /// From now on refuses batches that decompress to more than so many bytes. None may have more than 256 MiB.
+    pub fn limit_expansion(&mut self, bytes: usize) {
+        self.max_expanded = Some(bytes);
+    }
+
     /// As [`Log::append_batch`], or with a guard as [`Log::append_guarded`].
     pub fn append_batch(
         &mut self,

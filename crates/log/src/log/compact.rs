@@ -151,11 +151,11 @@ impl Core {
         from: Offset,
         throttle: &mut Throttle,
     ) -> Result<Outcomes> {
-        let (mut outcomes, mut producers) = (Outcomes::default(), Producers::default());
+        let (mut outcomes, mut producers) =
+            (Outcomes::default(), Producers::default().for_aborts());
         let left = survey.spans.iter().filter(|span| span.active || !self.has_expired(span));
         replay(&left.map(|span| span.segment.clone()).collect(), from, |batch, scan| {
-            let ended =
-                if batch.transactional { follow(&mut producers, batch, scan)? } else { None };
+            let ended = follow(&mut producers, batch, scan)?;
             ended.and_then(|ended| ended.aborted).into_iter().for_each(|a| outcomes.note(a));
             self.pace(survey, throttle, HEADER_BYTES)
         })?;

@@ -205,7 +205,10 @@ impl Core {
     /// Returns how many are left.
     pub(crate) fn expire_producers(&self, limit: Duration) -> usize {
         let opened = self.upkeep.lock().opened;
-        self.writer.lock().producers.expire(self.env().now(), opened, limit)
+        let Writer { producers, tally, .. } = &mut *self.writer.lock();
+        producers.expire(self.env().now(), opened, limit);
+        tally.count(producers);
+        producers.count()
     }
 
     /// Leaves the files as Kafka leaves them after a clean stop. Waiting tickets complete first.

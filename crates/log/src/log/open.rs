@@ -104,6 +104,7 @@ impl Core {
 
         let mut view = View::new(segments, epochs, start, end, recorded);
         view.transactions = producers.open_transactions().map(|first| (first, None)).collect();
+        let tally = home.env.census.enter(&producers);
         view.settle(home.config.load().replicated);
 
         let (now, snapshots) = (env.now(), snapshot.into_iter().collect());
@@ -119,7 +120,13 @@ impl Core {
                 unsynced_names: false,
                 expired: Vec::new(),
             }),
-            writer: Mutex::new(Writer { active, active_since: now, producers, snapshots: later }),
+            writer: Mutex::new(Writer {
+                active,
+                active_since: now,
+                producers,
+                tally,
+                snapshots: later,
+            }),
             view: Mutex::new(view),
             swapping: Mutex::new(()),
             trouble: Mutex::default(),

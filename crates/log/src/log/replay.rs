@@ -22,13 +22,13 @@ pub(super) fn load_producers(
 ) -> Result<(Producers, Option<Offset>, Snapshots)> {
     let ((mut producers, restored), mut later) =
         (restore(home, files, latest)?, Snapshots::default());
-    let from = restored.unwrap_or_default();
+    let (from, mut tally) = (restored.unwrap_or_default(), home.env.census.enter(&producers));
     for (index, segment) in segments.range(locate(segments, from)..).enumerate() {
         if index > 0 {
             later.take(segment.base, &producers);
         }
         replay(&[segment.clone()].into(), from, |batch, scan| {
-            follow(&mut producers, batch, scan).map(drop)
+            follow(&mut producers, batch, scan).map(|_| tally.count(&mut producers))
         })?;
     }
     Ok((producers, restored, later))
@@ -88,15 +88,15 @@ pub(super) fn derive_aborts(
     segments: &Segments,
     from: Offset,
 ) -> Result<Vec<Aborted>> {
-    let ((mut producers, restored), mut aborts) = (restore(home, files, from)?, Vec::new());
-    let start = restored.unwrap_or_default();
+    let ((producers, restored), mut aborts) = (restore(home, files, from)?, Vec::new());
+    let (mut producers, start) = (producers.for_aborts(), restored.unwrap_or_default());
     for segment in segments.range(locate(segments, start)..) {
         // A snapshot also knows of the batches that compaction or a repair has taken.
         let path = layout::file(&home.dir, segment.base, layout::SNAPSHOT);
         if let Some(Ok(entries)) =
             (segment.base > start).then(|| snapshot::read(&home.env.disk, &path))
         {
-            producers = Producers::restore(&entries);
+            producers = Producers::restore(&entries).for_aborts();
         }
         replay(&[segment.clone()].into(), start, |batch, scan| {
             let aborted = follow(&mut producers, batch, scan)?.and_then(|ended| ended.aborted);

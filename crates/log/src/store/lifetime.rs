@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::{Shared, Slot, StoreOptions};
 use crate::agenda::AT_ONCE;
 use crate::cache::Cache;
+use crate::census::Census;
 use crate::checkpoint::{Checkpoints, Stored};
 use crate::env::{Clock, Env};
 use crate::fs::Disk;
@@ -56,6 +57,7 @@ impl Shared {
             maps: Cache::new(&disk, options.max_maps),
             pins_left: isize::try_from(options.max_open_files / 2).unwrap_or(isize::MAX).into(),
             history: Default::default(),
+            census: Census::new(options.max_producers),
             checkpoints: Checkpoints::new(&disk, dir, table),
             journal,
             space,

@@ -34,8 +34,9 @@ pub struct StoreOptions {
     pub min_free_bytes: u64,
     /// How long a silent idempotent producer is remembered.
     pub producer_expiry: Duration,
-    /// How many producers all logs together remember. At each checkpoint, those beyond it that
-    /// have been silent longest are forgotten early, unless they have a transaction open.
+    /// How many producers all logs together remember. Beyond it, a log with more than its share
+    /// forgets some at once, and each checkpoint those that have been silent longest. None that
+    /// has a transaction open is forgotten.
     pub max_producers: usize,
     /// How retention and compaction run.
     pub cleaner: CleanerOptions,
@@ -69,7 +70,7 @@ impl Default for StoreOptions {
             reserve_bytes: 32 << 20,
             min_free_bytes: 0,
             producer_expiry: Duration::from_hours(24),
-            max_producers: 1_000_000,
+            max_producers: 400_000,
             cleaner: CleanerOptions::default(),
             scrub: ScrubOptions::default(),
             on_failure: None,

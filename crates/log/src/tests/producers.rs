@@ -3,14 +3,19 @@
 use chiplog_record::{BatchBuilder, Producer, ProducerEpoch, ProducerId, Sequence};
 
 use super::Rig;
+use crate::fs::memory::Memory;
 use crate::{Codec, End, Error, Log, Offset, Result, Ticket, Timestamp};
 
 /// Sends two records of 300 bytes, dated 1970.
 fn send(log: &Log, epoch: i16, sequence: i32) -> Result<Ticket> {
+    send_as(log, 7, epoch, sequence)
+}
+
+fn send_as(log: &Log, id: i64, epoch: i16, sequence: i32) -> Result<Ticket> {
     let mut batch = BatchBuilder::default();
     (0..2).for_each(|_| batch.push(Timestamp(5), None, Some(&[0; 300]), []));
     batch.set_producer(Producer {
-        id: ProducerId(7),
+        id: ProducerId(id),
         epoch: ProducerEpoch(epoch),
         sequence: Sequence(sequence),
     });
@@ -87,4 +92,20 @@ fn truncation_takes_back_sequence_numbers() {
     log.truncate(Offset(3)).unwrap();
     assert!(matches!(send(&log, 0, 8), Err(Error::OutOfSequence { expected: Sequence(2), .. })));
     assert_eq!(offset(&log, 0, 2), 2);
+}
+
+#[test]
+fn a_flood_of_new_producers_stays_within_the_limit_and_costs_the_steady_ones_nothing() {
+    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_producers = 100).unwrap();
+    let [flooded, other] = ["t", "u"].map(|name| rig.log(name, &[]));
+    assert_eq!([offset(&flooded, 0, 0), offset(&flooded, 0, 2), offset(&other, 0, 0)], [0, 2, 0]);
+    for id in 1000..3000 {
+        send_as(&flooded, id, 0, 0).map(drop).unwrap();
+        assert!(flooded.producers().len() <= 100);
+    }
+    assert_eq!([offset(&flooded, 0, 2), offset(&other, 0, 0)], [2, 0]);
+    rig.commit();
+    let rig = rig.after_power_cut(1);
+    let flooded = rig.log("t", &[]);
+    assert_eq!(offset(&flooded, 0, 2), 2);
 }

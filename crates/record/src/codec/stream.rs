@@ -51,6 +51,7 @@ pub(crate) struct Stream<'a> {
     at: usize,
     end: usize,
     before: usize,
+    limit: usize,
 }
 
 impl<'a> Stream<'a> {
@@ -64,7 +65,14 @@ impl<'a> Stream<'a> {
             Codec::Lz4 => Box::new(lz4::Blocks::new(payload, magic).map_err(failed)?),
             Codec::Zstd => Box::new(zstd::Frames::new(payload).map_err(failed)?),
         };
-        Ok(Self { codec, decoder, buffer: BUFFER.take(), at: 0, end: 0, before: 0 })
+        let (buffer, limit) = (BUFFER.take(), MAX_UNCOMPRESSED_BYTES);
+        Ok(Self { codec, decoder, buffer, at: 0, end: 0, before: 0, limit })
+    }
+
+    /// Has it fail beyond so many bytes.
+    pub fn within(mut self, limit: usize) -> Self {
+        self.limit = self.limit.min(limit);
+        self
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<&[u8]>, Error> {
@@ -96,7 +104,8 @@ impl<'a> Stream<'a> {
                 Err(error) => return Err(failure(self.codec, &error)),
             }
         }
-        if self.before + self.end > MAX_UNCOMPRESSED_BYTES { Err(Error::Expands) } else { Ok(true) }
+        let limit = self.limit;
+        if self.before + self.end > limit { Err(Error::Expands { limit }) } else { Ok(true) }
     }
 }
 

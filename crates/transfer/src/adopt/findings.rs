@@ -10,7 +10,7 @@ use crate::{Error, Result, some_of};
 
 #[derive(Default)]
 pub(super) struct Findings {
-    /// What keeps clients out under Kafka.
+    /// What keeps clients out under Kafka, and will not here.
     access_control: Vec<String>,
     /// The partitions or topics that have records which are not here, by the reason for that.
     elsewhere: BTreeMap<String, Vec<String>>,
@@ -21,9 +21,7 @@ pub(super) struct Findings {
 }
 
 /// Each with its name, and whether it is access control.
-const OTHERS: [(Other, &str, bool); 7] = [
-    (Other::AccessRule, "ACL", true),
-    (Other::Password, "SCRAM credential", true),
+const OTHERS: [(Other, &str, bool); 5] = [
     (Other::DelegationToken, "delegation token", true),
     (Other::Quota, "client quota", false),
     (Other::GroupConfig, "group config", false),
@@ -70,22 +68,7 @@ impl Findings {
                 count => list.push(format!("{count} {name}s")),
             }
         }
-        let listeners = image.brokers.get(&directory.node_id()).into_iter().flatten();
-        let secured = listeners.filter(|listener| listener.is_secured);
-        self.access_control
-            .extend(secured.map(|l| format!("TLS or logins on listener {}", l.name)));
-        let is_security = |(name, value): &(&String, &String)| match name.as_str() {
-            "authorizer.class.name" => !value.trim().is_empty(),
-            // The registration has told of these, if there is one.
-            "listeners" if image.brokers.is_empty() => value.split(',').any(|listener| {
-                let name = listener.split("://").next().unwrap_or_default().trim();
-                is_secured(name, options)
-            }),
-            _ => false,
-        };
-        let settings = options.settings.iter().flatten().filter(is_security);
-        self.access_control.extend(settings.map(|(name, _)| format!("what {name} sets up")));
-
+        self.look_at_access(image, directory, options);
         if image.brokers.len() > 1 {
             self.notes.push(
                 "Whether this broker was in sync is judged by the metadata as it was found. If other brokers ran on after this one, adopt the one that stopped last.".into(),
@@ -106,6 +89,33 @@ impl Findings {
         Ok(())
     }
 
+    /// Users and rules are carried over, but only `server.properties` puts them to use.
+    fn look_at_access(&mut self, image: &Image, directory: &Directory, options: &Options) {
+        let setting = |name| {
+            Some(options.settings.as_ref()?.get(name)?.trim()).filter(|value| !value.is_empty())
+        };
+        let listeners = image.brokers.get(&directory.node_id()).into_iter().flatten();
+        let secured =
+            listeners.filter(|listener| listener.is_secured && setting("listeners").is_none());
+        self.access_control
+            .extend(secured.map(|l| format!("TLS or logins on listener {}", l.name)));
+        if image.brokers.is_empty() {
+            let has_scram = setting("sasl.enabled.mechanisms")
+                .is_some_and(|all| all.to_uppercase().contains("SCRAM"));
+            self.access_control.extend(has_scram.then(|| "users in ZooKeeper".into()));
+            self.access_control
+                .extend(setting("authorizer.class.name").map(|_| "ACLs in ZooKeeper".into()));
+        }
+        let (users, rules) = (image.users.len(), image.rules.len());
+        if users + rules > 0 && options.drop_access_control {
+            self.access_control.push(format!("the SCRAM users ({users}) and the ACLs ({rules})"));
+        } else if users + rules > 0 {
+            self.notes.push(format!(
+                "The SCRAM users ({users}) and the ACLs ({rules}) are carried over. Serve it with Kafka's listeners, authorizer and super.users."
+            ));
+        }
+    }
+
     /// What is not carried over, and the notes. Fails if there is something that `options` do not allow.
     pub fn conclude(self, options: &Options) -> Result<(Vec<String>, Vec<String>)> {
         let Self { access_control, elsewhere, unknown, mut not_carried, notes } = self;
@@ -114,7 +124,7 @@ impl Findings {
         let mut refusals = Vec::new();
         if !access_control.is_empty() && !options.drop_access_control {
             refusals.push(format!(
-                "Kafka controls access with {}, and chiplog would let every client in; pass --drop-access-control to allow that",
+                "Kafka controls access with {}, and that would be lost; pass --config with its server.properties if that has the listeners, or --drop-access-control to do without",
                 access_control.join(", ")
             ));
         }
@@ -142,13 +152,4 @@ impl Findings {
             elsewhere.into_iter().map(|what| format!("records that are not here: {what}"));
         Ok((access_control.chain(elsewhere).chain(not_carried).collect(), notes))
     }
-}
-
-fn is_secured(listener: &str, options: &Options) -> bool {
-    let map = options.settings.as_ref().and_then(|all| all.get("listener.security.protocol.map"));
-    let pairs =
-        map.into_iter().flat_map(|map| map.split(',')).filter_map(|pair| pair.split_once(':'));
-    let mapped = pairs.into_iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(listener));
-    let protocol = mapped.map_or(listener, |(_, protocol)| protocol.trim()).to_uppercase();
-    protocol.contains("SSL") || protocol.contains("SASL")
 }

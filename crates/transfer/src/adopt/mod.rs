@@ -11,10 +11,12 @@ mod zookeeper;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use chiplog_cluster::{Configs, Metadata, NodeId};
 use chiplog_log::transfer::{Directory, Expired, KRAFT, Listing};
 use chiplog_log::{Id, LogName, Timestamp};
+use chiplog_security::{Access, sasl};
 
 pub(crate) use self::configs::{keep_everything, log_config};
 use self::findings::Findings;
@@ -32,7 +34,7 @@ pub struct Options {
     pub settings: Option<Configs>,
     /// Whether to go on although records live elsewhere.
     pub take_what_is_here: bool,
-    /// Whether to go on although clients will need no login and have every right.
+    /// Whether to leave Kafka's users and ACLs behind, and whatever else kept clients out.
     pub drop_access_control: bool,
     /// Whether to change nothing.
     pub dry_run: bool,
@@ -93,6 +95,9 @@ pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
     let mut configs = configs::Carrier::new(&image, directory.node_id(), settings, &mut findings)?;
     let node = NodeId(directory.node_id());
     let mut metadata = Metadata::of_one(node, configs.cluster.clone(), image.next_producer_id);
+    if !options.drop_access_control {
+        metadata.access = Arc::new(access(&image));
+    }
     let taken =
         partitions::take(&image, &directory, &logs, &mut configs, &mut metadata, &mut findings)?;
     configs.conclude(kraft.is_some(), &mut findings);
@@ -115,6 +120,13 @@ pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
         takeover::record(dir, state, metadata)?;
     }
     Ok(Some(report))
+}
+
+fn access(image: &Image) -> Access {
+    let decoy_key = (!image.users.is_empty()).then(sasl::random);
+    let mut access = Access { users: image.users.clone(), decoy_key, ..Access::default() };
+    image.rules.values().for_each(|rule| access.rules.insert(rule.clone()));
+    access
 }
 
 /// The directory of the metadata log, unless Kafka had ZooKeeper.

@@ -108,8 +108,12 @@ pub struct Takeover {
 
 impl Takeover {
     /// Comes before the store is opened. `None` if there is nothing to do. Fails if Kafka has had
-    /// the directory since it was adopted, or if it is not that of `node`.
-    pub fn begin(dir: &Path, node: Option<i32>) -> Result<Option<Self>> {
+    /// the directory since it was adopted, if it is not that of `node`, or if its metadata fails the `check`.
+    pub fn begin(
+        dir: &Path,
+        node: Option<i32>,
+        check: impl FnOnce(&Metadata) -> Result<(), String>,
+    ) -> Result<Option<Self>> {
         let Some(adoption) = Adoption::read(dir)? else { return Ok(None) };
         let (has_changed, Adoption { stage, kraft }) = (adoption.has_kraft_changed(dir)?, adoption);
         let metadata = match stage {
@@ -139,6 +143,7 @@ impl Takeover {
                         chiplog_log::Error::OtherNode { path: dir.into(), found, wanted }.into()
                     );
                 }
+                check(&metadata).map_err(Error::Refused)?;
                 ready(directory, &logs, &metadata)?;
                 Adoption { stage: Stage::Begun(metadata.clone()), kraft: kraft.clone() }
                     .write(dir)?;

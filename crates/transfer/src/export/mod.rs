@@ -35,6 +35,8 @@ pub enum Outcome {
         bytes: u64,
         /// The topics that only Kafka has, and keeps.
         others: Vec<String>,
+        /// Whether there are users or access rules, which Kafka is not given.
+        has_access_control: bool,
     },
 }
 
@@ -89,8 +91,15 @@ pub fn export(
     }
     let mut others = BTreeSet::from_iter(image.topics.values().map(|topic| &topic.name));
     metadata.topics.values().for_each(|topic| _ = others.remove(&topic.name));
+    let has_access_control = !metadata.access.users.is_empty() || metadata.access.rules.count() > 0;
     let others = others.into_iter().cloned().collect();
-    Ok(Outcome::Exported { topics: metadata.topics.len(), partitions: logs.len(), bytes, others })
+    Ok(Outcome::Exported {
+        topics: metadata.topics.len(),
+        partitions: logs.len(),
+        bytes,
+        others,
+        has_access_control,
+    })
 }
 
 fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {

@@ -12,6 +12,8 @@ use chiplog_cluster::Configs;
 use chiplog_log::transfer::Reading;
 use chiplog_log::{Id, Offset};
 use chiplog_record::Batch;
+use chiplog_security::rules::Rule;
+use chiplog_security::sasl::User;
 
 pub(crate) use self::place::{files, find, hold};
 use self::records::Replay;
@@ -29,6 +31,8 @@ pub(crate) struct Image {
     /// The newest `metadata.version` that each broker knows, which tells its release.
     pub levels: BTreeMap<i32, i16>,
     pub next_producer_id: i64,
+    pub users: BTreeMap<String, User>,
+    pub rules: BTreeMap<Id, Rule>,
     /// What chiplog has no use for, each with what tells it from others of its kind.
     pub others: BTreeSet<(Other, String)>,
 }
@@ -64,8 +68,6 @@ pub(crate) struct Listener {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Other {
-    AccessRule,
-    Password,
     DelegationToken,
     Quota,
     GroupConfig,
@@ -134,6 +136,12 @@ impl Image {
     pub fn count(&self, kind: Other) -> usize {
         self.others.iter().filter(|(other, _)| *other == kind).count()
     }
+}
+
+/// For the fuzzer: whether these are records that Kafka's metadata log could have.
+pub fn replays<'a>(mut values: impl Iterator<Item = &'a [u8]>) -> bool {
+    let mut replay = Replay::default();
+    values.all(|value| replay.take(value).is_ok())
 }
 
 fn take(replay: &mut Replay, batch: Batch<'_>, from: Offset) -> Result<(), String> {

@@ -3,6 +3,8 @@
 
 use chiplog_cluster::Configs;
 use chiplog_log::Id;
+use chiplog_security::rules::Rule;
+use chiplog_security::sasl::{Credential, Hash};
 use chiplog_wire::configs::{BROKER, TOPIC};
 use chiplog_wire::fields::{Fields, Tags, Unreadable};
 use uuid::Uuid;
@@ -23,12 +25,12 @@ const TYPES: [(u32, u32, Apply); 16] = [
     (5, 2, change_partition),
     (9, 0, remove_topic),
     (10, 0, delegation_token),
-    (11, 0, |image, _, body| password(body).map(|key| _ = image.others.insert(key))),
+    (11, 0, credential),
     (14, 0, quota),
     (15, 0, producer_ids),
-    (18, 0, |image, _, body| access_rule(body).map(|key| _ = image.others.insert(key))),
-    (19, 0, |image, _, body| access_rule(body).map(|key| _ = image.others.remove(&key))),
-    (22, 0, |image, _, body| password(body).map(|key| _ = image.others.remove(&key))),
+    (18, 0, access_rule),
+    (19, 0, |image, _, body| id(body).map(|id| _ = image.rules.remove(&id))),
+    (22, 0, remove_credential),
     (26, 0, |image, _, body| {
         body.text().map(|id| _ = image.others.remove(&(Other::DelegationToken, id)))
     }),
@@ -205,12 +207,30 @@ fn note(image: &mut Image, key: (Other, String), exists: bool) {
     };
 }
 
-fn access_rule(body: &mut Fields<'_>) -> Read<(Other, String)> {
-    Ok((Other::AccessRule, id(body)?.to_string()))
+fn access_rule(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let (id, kind, name, pattern) = (id(body)?, body.get()?, body.text()?, body.get()?);
+    let (principal, host, operation, permission) =
+        (body.text()?, body.text()?, body.get()?, body.get()?);
+    let rule = Rule::new([kind, pattern, operation, permission], [&name, &principal, &host]);
+    image.rules.insert(id, rule.or(Err(Unreadable))?);
+    Ok(())
 }
 
-fn password(body: &mut Fields<'_>) -> Read<(Other, String)> {
-    Ok((Other::Password, format!("{:?} {}", body.text()?, body.get::<i8>()?)))
+fn credential(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let (user, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(Unreadable)?);
+    let [salt, stored_key, server_key] =
+        [body.bytes()?, body.bytes()?, body.bytes()?].map(Vec::from);
+    let credential = Credential { salt, stored_key, server_key, iterations: index(body)? };
+    image.users.entry(user).or_default().insert(hash, credential);
+    Ok(())
+}
+
+fn remove_credential(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+    let (name, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(Unreadable)?);
+    let mut user = image.users.remove(&name).unwrap_or_default();
+    user.remove(&hash);
+    image.users.extend((!user.is_empty()).then_some((name, user)));
+    Ok(())
 }
 
 fn delegation_token(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {

@@ -37,7 +37,20 @@ fn history() -> Vec<Vec<u8>> {
         config("segment.ms", Some("6")),
         config("segment.ms", None),
         record(15, 0, body().put(1).put(9i64).put(3000i64).tags([])),
-        record(18, 0, body().put(id)),
+        record(
+            18,
+            0,
+            body()
+                .put(id)
+                .put(2i8)
+                .text("t")
+                .put(3i8)
+                .text("User:a")
+                .text("*")
+                .put(3i8)
+                .put(3i8)
+                .tags([]),
+        ),
         record(19, 0, body().put(id).tags([])),
         record(99, 0, body().tags([])),
     ]
@@ -54,7 +67,7 @@ fn later_records_change_earlier_ones() {
     let partition = &image.topics[&TOPIC].partitions[&0];
     assert_eq!((partition.epoch, partition.complete()), (5, &[2, 1][..]));
     assert_eq!(image.topic_configs["t"], [("retention.ms".into(), "5".into())].into());
-    assert_eq!(image.next_producer_id, 3000);
+    assert_eq!((image.next_producer_id, image.rules.len()), (3000, 0));
     assert_eq!(image.others, [(Other::UnknownRecord, "99".into())].into());
 }
 

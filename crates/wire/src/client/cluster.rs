@@ -52,8 +52,12 @@ impl Client {
         // The others may not have noticed yet that a node has died. Its successor takes no clients
         // until they know, and DescribeQuorum then brings the node that is asked up to date.
         for node in nodes.values_mut().filter(|node| node.is_live) {
-            node.is_live =
-                Connection::open(node.address.as_deref().unwrap_or_default()).await.is_ok();
+            node.is_live = Connection::open_with(
+                node.address.as_deref().unwrap_or_default(),
+                self.security.clone(),
+            )
+            .await
+            .is_ok();
         }
 
         let log = describe_quorum_request::TopicData::default()

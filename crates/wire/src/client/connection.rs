@@ -3,20 +3,22 @@
 use std::collections::HashMap;
 use std::io;
 use std::marker::PhantomData;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use chiplog_security::tls::Stream;
 use kafka_protocol::protocol::VersionRange;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf, split};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use super::{Error, Result, TIMEOUT, check};
+use super::security::{Exchange, log_in};
+use super::{Error, Result, Security, TIMEOUT, check};
 use crate::messages::{ApiKey, ApiVersionsRequest};
-use crate::{Budget, Frames, Request, RequestHead};
+use crate::{Frames, Request, RequestHead};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above Kafka's largest request, since a batch that went in must be able to come out.
@@ -29,7 +31,10 @@ type Answer = oneshot::Sender<Result<Bytes, String>>;
 pub struct Connection {
     pub(super) address: String,
     pub(super) versions: Versions,
-    writer: OwnedWriteHalf,
+    pub(super) security: Arc<Security>,
+    /// When to log in again.
+    renewal: Option<Instant>,
+    writer: WriteHalf<Stream>,
     buffer: BytesMut,
     sent: i32,
     /// To the task that reads responses, so that writing can never wait for reading.
@@ -59,36 +64,70 @@ pub struct Pending<R> {
     head: RequestHead,
     frame: oneshot::Receiver<Result<Bytes, String>>,
     reader: AbortHandle,
+    /// It is the first after ApiVersions, which is where a broker with logins hangs up.
+    may_need_login: bool,
     request: PhantomData<R>,
 }
 
 impl Connection {
-    /// Connects, and asks the broker which versions it speaks.
+    /// Connects in plain text.
     pub async fn open(address: &str) -> Result<Self> {
+        Self::open_with(address, Arc::default()).await
+    }
+
+    /// Connects, asks the broker which versions it speaks, and logs in if it is to.
+    pub async fn open_with(address: &str, security: Arc<Security>) -> Result<Self> {
         let connect = async {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            let ((read, writer), (expected, answers)) =
-                (stream.into_split(), mpsc::unbounded_channel());
-            let reader = tokio::spawn(read_responses(read, answers)).abort_handle();
-            let (address, versions, buffer) =
-                (address.into(), Versions::default(), BytesMut::new());
-            let mut connection =
-                Self { address, versions, writer, buffer, sent: 0, expected, reader };
-            match connection.agree_on_versions().await {
-                Ok(()) => Ok(connection),
-                Err(_) => Err(io::Error::other(
-                    "what listens there does not speak Kafka's protocol in plain text",
-                )),
-            }
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            let stream = match &security.tls {
+                Some(tls) => tls.connect(address, socket).await.map_err(|error| {
+                    io::Error::new(io::ErrorKind::InvalidData, format!("TLS failed: {error}"))
+                })?,
+                None => Stream::Plain(socket),
+            };
+            let ((read, writer), (expected, answers)) = (split(stream), mpsc::unbounded_channel());
+            let mut connection = Self {
+                address: address.into(),
+                security: security.clone(),
+                renewal: None,
+                versions: Versions::default(),
+                writer,
+                buffer: BytesMut::new(),
+                sent: 0,
+                expected,
+                reader: tokio::spawn(read_responses(read, answers)).abort_handle(),
+            };
+            connection
+                .agree_on_versions()
+                .await
+                .map_err(|error| security.explain_silence(error))?;
+            Ok(connection)
         };
         let connected =
             timeout(CONNECT_TIMEOUT, connect).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
-        connected.map_err(|source| Error::Unreachable { address: address.into(), source })
+        let mut connection =
+            connected.map_err(|source| Error::Unreachable { address: address.into(), source })?;
+        connection.log_in().await.map(|()| connection)
+    }
+
+    async fn log_in(&mut self) -> Result<()> {
+        let (security, began) = (self.security.clone(), Instant::now());
+        let Some(login) = &security.login else { return Ok(()) };
+        let lifetime = u32::try_from(log_in(login, self).await?).ok().filter(|&millis| millis > 0);
+        self.renewal = lifetime.map(|millis| began + Duration::from_millis(millis.into()) * 3 / 4);
+        Ok(())
+    }
+
+    async fn renew(&mut self) -> Result<()> {
+        match self.renewal.is_some_and(|due| due <= Instant::now()) {
+            true => Box::pin(self.log_in()).await,
+            false => Ok(()),
+        }
     }
 
     async fn agree_on_versions(&mut self) -> Result<()> {
-        let response = self.send_as(0, &ApiVersionsRequest::default()).await?.response().await?;
+        let response = self.post(0, &ApiVersionsRequest::default()).await?.response().await?;
         let range = |min, max| VersionRange { min, max };
         self.versions.0 = response
             .api_keys
@@ -120,6 +159,11 @@ impl Connection {
 
     /// Sends `request` in this version.
     pub async fn send_as<R: Request>(&mut self, version: i16, request: &R) -> Result<Pending<R>> {
+        self.renew().await?;
+        self.post(version, request).await
+    }
+
+    async fn post<R: Request>(&mut self, version: i16, request: &R) -> Result<Pending<R>> {
         let (answer, frame) = oneshot::channel();
         let head = self.write(version, request, Some(answer)).await?;
         Ok(Pending {
@@ -127,12 +171,14 @@ impl Connection {
             head,
             frame,
             reader: self.reader.clone(),
+            may_need_login: self.sent == 2 && self.security.login.is_none(),
             request: PhantomData,
         })
     }
 
     /// Sends a request that gets no response, which is a Produce with `acks=0`.
     pub async fn send_only<R: Request>(&mut self, request: &R) -> Result<()> {
+        self.renew().await?;
         self.write(self.version::<R>()?, request, None).await.map(drop)
     }
 
@@ -148,7 +194,11 @@ impl Connection {
         head.encode("chiplog", request, &mut self.buffer)?;
         // If the reader has ended, `answer` is dropped, which tells whoever waits for it.
         let _ = answer.map(|answer| self.expected.send(answer));
-        let written = timeout(TIMEOUT, self.writer.write_all(&self.buffer)).await;
+        let written = timeout(TIMEOUT, async {
+            self.writer.write_all(&self.buffer).await?;
+            self.writer.flush().await
+        })
+        .await;
         if let Err(error) = written.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
             self.reader.abort();
             return Err(Error::Disconnected {
@@ -157,6 +207,12 @@ impl Connection {
             });
         }
         Ok(head)
+    }
+}
+
+impl Exchange for Connection {
+    async fn exchange<R: Request + Send + Sync>(&mut self, request: &R) -> Result<R::Response> {
+        self.post(self.version::<R>()?, request).await?.response().await
     }
 }
 
@@ -175,6 +231,7 @@ impl<R: Request> Pending<R> {
     pub(super) async fn response_within(self, patience: Duration) -> Result<R::Response> {
         let reason = match timeout(patience, self.frame).await {
             Ok(Ok(Ok(frame))) => return Ok(self.head.decode_response::<R>(frame)?),
+            Ok(Ok(Err(reason))) if self.may_need_login => format!("{reason}, and may want a login"),
             Ok(Ok(Err(reason))) => reason,
             Ok(Err(_)) => "it is closed".into(),
             Err(_) => format!("no answer came in {} s", patience.as_secs()),
@@ -184,8 +241,8 @@ impl<R: Request> Pending<R> {
     }
 }
 
-async fn read_responses(mut from: OwnedReadHalf, mut answers: mpsc::UnboundedReceiver<Answer>) {
-    let mut frames = Frames::new(Budget::new(LARGEST_RESPONSE, usize::MAX));
+async fn read_responses(mut from: ReadHalf<Stream>, mut answers: mpsc::UnboundedReceiver<Answer>) {
+    let mut frames = Frames::up_to(LARGEST_RESPONSE);
     let reason = loop {
         match frames.take() {
             Ok(Some(frame)) => match answers.try_recv() {

@@ -43,6 +43,10 @@ impl Error {
             Code::InvalidTopicException => {
                 "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'"
             }
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed => "no access rule allows that",
             Code::LeaderNotAvailable => "it is offline; the broker's log says why",
             Code::KafkaStorageError => "the broker's storage failed; its log says why",
             Code::MessageTooLarge => "a batch is larger than the topic's max.message.bytes",

@@ -214,9 +214,10 @@ impl GroupConsumer {
 
         let (bootstrap, request) =
             (self.consumer.client.bootstrap.join(","), self.heartbeat(joined.generation_id));
+        let security = self.consumer.client.security.clone();
         self.keeper = JoinSet::new();
         self.keeper.spawn(async move {
-            let mut client = Client::connect(&bootstrap).await?;
+            let mut client = Client::connect(&bootstrap, security).await?;
             loop {
                 sleep(Duration::from_millis(SESSION_MS as u64 / 6)).await;
                 // Whatever the answer, the next poll gets it too.

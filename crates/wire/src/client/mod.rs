@@ -1,5 +1,6 @@
 //! A client for any broker that speaks Kafka's protocol.
 
+mod access;
 mod admin;
 mod cluster;
 mod connection;
@@ -10,8 +11,10 @@ pub mod load;
 mod membership;
 mod partitions;
 mod producer;
+mod security;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -26,6 +29,7 @@ pub use self::groups::{Group, Member, Positions};
 pub use self::membership::GroupConsumer;
 pub use self::partitions::Point;
 pub use self::producer::{NewRecord, Producer, ProducerOptions};
+pub use self::security::Security;
 use crate::messages::metadata_request::MetadataRequestTopic;
 use crate::messages::metadata_response::MetadataResponseTopic;
 use crate::messages::{MetadataRequest, TopicName};
@@ -39,6 +43,7 @@ pub struct Client {
     /// Whether it reads only what is committed, so that a partition ends at its last stable offset.
     pub committed_only: bool,
     bootstrap: Vec<String>,
+    security: Arc<Security>,
     brokers: BTreeMap<i32, String>,
     /// The last that hung up. A node that is cut off from its cluster does, after each Metadata.
     shunned: Option<String>,
@@ -71,11 +76,12 @@ pub struct Partition {
 
 impl Client {
     /// Connects to the first of the comma-separated addresses that answers.
-    pub async fn connect(bootstrap: &str) -> Result<Self> {
+    pub async fn connect(bootstrap: &str, security: Arc<Security>) -> Result<Self> {
         let bootstrap = bootstrap.split(',').map(|address| address.trim().into()).collect();
         let mut client = Self {
             committed_only: false,
             bootstrap,
+            security,
             brokers: BTreeMap::new(),
             shunned: None,
             connections: HashMap::new(),
@@ -154,8 +160,11 @@ impl Client {
 
     async fn connection(&mut self, address: String) -> Result<&mut Connection> {
         let open = self.connections.remove(&address).filter(Connection::is_open);
-        let connection =
-            if let Some(open) = open { open } else { Connection::open(&address).await? };
+        let connection = if let Some(open) = open {
+            open
+        } else {
+            Connection::open_with(&address, self.security.clone()).await?
+        };
         Ok(self.connections.entry(address).or_insert(connection))
     }
 }

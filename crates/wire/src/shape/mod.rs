@@ -13,8 +13,8 @@ use self::table::{Field, Kind};
 use crate::Malformed;
 use crate::fields::take_varint;
 
-/// The most array elements and tagged fields in a request. Decoded, each takes up to a hundred
-/// times the room that it takes on the wire.
+/// The most array elements and tagged fields in a request, by default. Decoded, each takes up to a
+/// hundred times the room that it takes on the wire.
 pub const MAX_ELEMENTS: usize = 250_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,16 +29,15 @@ pub(crate) struct Walk<'a> {
     version: i16,
     /// Whether this version has compact lengths and tagged fields.
     flexible: bool,
-    elements_left: usize,
+    elements: usize,
+    most_elements: usize,
 }
 
 const SHORT: Malformed = Malformed::Layout("it ends early");
 
 impl<'a> Walk<'a> {
-    pub fn new(rest: &'a [u8], side: Side, version: i16, flexible: bool) -> Self {
-        // One request can ask about every partition of a cluster.
-        let elements_left = if let Side::Request = side { MAX_ELEMENTS } else { 40 * MAX_ELEMENTS };
-        Self { rest, version, flexible, elements_left }
+    pub fn new(rest: &'a [u8], most_elements: usize, version: i16, flexible: bool) -> Self {
+        Self { rest, version, flexible, elements: 0, most_elements }
     }
 
     pub fn message(&mut self, key: i16, side: Side) -> Result<(), Malformed> {
@@ -105,8 +104,10 @@ impl<'a> Walk<'a> {
         if elements > self.rest.len() {
             return Err(SHORT);
         }
-        self.elements_left = self.elements_left.checked_sub(elements).ok_or(Malformed::Elements)?;
-        Ok(())
+        self.elements += elements;
+        (self.elements <= self.most_elements)
+            .then_some(())
+            .ok_or(Malformed::Elements(self.most_elements))
     }
 
     /// A length, which old versions give in `width` bytes. Null counts as empty.

@@ -6,7 +6,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Request};
 
 use super::table::{self, Kind};
-use super::{Side, Walk};
+use super::{MAX_ELEMENTS, Side, Walk};
 use crate::Malformed;
 
 /// Makes up a message of the given shape. Its structs also carry tags that the shape does not know.
@@ -73,7 +73,7 @@ fn agree<R: Request, M: Decodable>(side: Side) {
     for version in R::VERSIONS.min..=R::VERSIONS.max {
         let flexible = R::header_version(version) == 2;
         let left_by = |bytes: &[u8]| {
-            let mut walk = Walk::new(bytes, side, version, flexible);
+            let mut walk = Walk::new(bytes, MAX_ELEMENTS, version, flexible);
             walk.message(R::KEY, side).ok()?;
             let mut rest = Bytes::copy_from_slice(bytes);
             Some((
@@ -154,6 +154,12 @@ fn every_shape_is_the_decoders() {
         ListTransactionsRequest,
         DescribeTransactionsRequest,
         DescribeProducersRequest,
+        SaslHandshakeRequest,
+        SaslAuthenticateRequest,
+        CreateAclsRequest,
+        DeleteAclsRequest,
+        DescribeUserScramCredentialsRequest,
+        AlterUserScramCredentialsRequest,
     ];
     assert_eq!(checked.len(), (0..200).filter_map(table::lookup).count());
 }
@@ -162,9 +168,9 @@ fn every_shape_is_the_decoders() {
 fn counts_are_held_against_the_bytes_and_the_limit() {
     let metadata = |count: i32, present: usize| {
         let bytes = [count.to_be_bytes().to_vec(), vec![0; 2 * present]].concat();
-        Walk::new(&bytes, Side::Request, 1, false).message(MetadataRequest::KEY, Side::Request)
+        Walk::new(&bytes, MAX_ELEMENTS, 1, false).message(MetadataRequest::KEY, Side::Request)
     };
     assert_eq!(metadata(i32::MAX, 3), Err(super::SHORT));
     assert_eq!(metadata(250_000, 250_000), Ok(()));
-    assert_eq!(metadata(250_001, 250_001), Err(Malformed::Elements));
+    assert_eq!(metadata(250_001, 250_001), Err(Malformed::Elements(250_000)));
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_log::{End, Patience, Wait};
+use chiplog_security::rules::Operation::Read;
 use chiplog_wire::Malformed;
 use chiplog_wire::fetch::Response;
 use chiplog_wire::messages::FetchRequest;
@@ -19,13 +20,13 @@ use tokio::time::{Instant, sleep};
 use self::read::{Harvest, Plan};
 pub(crate) use self::sessions::Sessions;
 use super::offsets::visible_end;
-use super::{Exchange, on_disk_thread};
-use crate::topics::Topics;
+use super::{Exchange, Permitted, on_disk_thread};
 
 pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-    let (node, head) = (exchange.node, exchange.head);
-    let request: FetchRequest = head.decode(frame)?;
-    let (session, wanted) = match node.sessions.begin(&request, head.version, Instant::now()) {
+    let (call, head, sessions) = (exchange.call, exchange.call.head, exchange.call.sessions());
+    let request: FetchRequest = call.decode(frame)?;
+    let begun = sessions.begin(&request, head.version, &call.caller.principal, Instant::now());
+    let (session, wanted) = match begun {
         Ok(begun) => begun,
         Err(code) => {
             Response { error: Some(code), ..Response::default() }.push_to(exchange.replies, &head);
@@ -36,7 +37,7 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
         wanted,
         version: head.version,
         until: visible_end(request.isolation_level),
-        max_bytes: node.settings.largest_fetch.min(request.max_bytes.max(0) as usize),
+        max_bytes: call.settings().bounds.fetch_bytes.min(request.max_bytes.max(0) as usize),
         from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
     });
     let (min_bytes, max_wait) =
@@ -50,7 +51,7 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
     // transaction held it back.
     let mut is_fresh = false;
     let partitions = loop {
-        let topics = node.topics.load_full();
+        let topics = Arc::new(call.topics(Read));
         let harvest = harvest(&topics, &plan, is_fresh).await;
         if expired || harvest.urgent || harvest.bytes >= min_bytes {
             break harvest.partitions;
@@ -63,12 +64,12 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
             () = &mut exchange.interrupt => true,
         };
     };
-    node.sessions.finish(session, partitions).push_to(exchange.replies, &head);
+    sessions.finish(session, partitions).push_to(exchange.replies, &head);
     Ok(())
 }
 
 /// Reads on this thread if all is in the page cache, and otherwise on one that may wait.
-async fn harvest(topics: &Arc<Topics>, plan: &Arc<Plan>, is_fresh: bool) -> Harvest {
+async fn harvest(topics: &Arc<Permitted>, plan: &Arc<Plan>, is_fresh: bool) -> Harvest {
     let harvest = plan.read(topics, Patience::CacheOnly, is_fresh);
     if !harvest.cold {
         return harvest;

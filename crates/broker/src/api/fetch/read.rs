@@ -6,8 +6,9 @@ use chiplog_log::{
 use chiplog_wire::Code;
 use chiplog_wire::fetch::{Bounds, Partition, TopicKey};
 
+use crate::api::Permitted;
 use crate::failure::Failure;
-use crate::topics::{self, Topics};
+use crate::topics;
 
 /// What a fetcher wants of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub(super) struct Harvest {
 
 impl Plan {
     /// Batches that are known to be fresh are in the page cache, without a look.
-    pub fn read(&self, topics: &Topics, patience: Patience, is_fresh: bool) -> Harvest {
+    pub fn read(&self, topics: &Permitted, patience: Patience, is_fresh: bool) -> Harvest {
         let mut harvest =
             Harvest { partitions: Vec::with_capacity(self.wanted.len()), ..Harvest::default() };
         for wanted in &self.wanted {
@@ -139,7 +140,7 @@ impl Plan {
     }
 
     /// For each partition, the moment when it has more to show than it had in `seen`.
-    pub fn arrivals(&self, topics: &Topics, seen: &[Partition]) -> Vec<Wait> {
+    pub fn arrivals(&self, topics: &Permitted, seen: &[Partition]) -> Vec<Wait> {
         let arrival = |(wanted, seen): (&Wanted, &Partition)| {
             let log = locate(topics, wanted).ok()?.log().ok()??;
             // A log that has failed will never grow, and waiting for it would end at once.
@@ -156,7 +157,7 @@ impl Plan {
     }
 }
 
-fn locate<'a>(topics: &'a Topics, wanted: &Wanted) -> Result<&'a topics::Partition, Failure> {
+fn locate<'a>(topics: &'a Permitted, wanted: &Wanted) -> Result<&'a topics::Partition, Failure> {
     let topic = match &wanted.topic {
         TopicKey::Name(name) => topics.named(name),
         TopicKey::Id(id) => topics.with_id(*id),

@@ -15,8 +15,6 @@ use uuid::Uuid;
 
 use super::read::Wanted;
 
-/// The most partitions in all sessions together. Beyond it, fetchers go on without a session.
-const MAX_PARTITIONS: usize = 500_000;
 /// A session that has been idle for this long gives way to a new one.
 const STALE: Duration = Duration::from_secs(120);
 /// The request's epoch when it wants a new session, and when it wants none.
@@ -25,11 +23,15 @@ const NONE: i32 = -1;
 
 pub(crate) struct Sessions {
     slots: usize,
+    /// The most partitions in all sessions together. Beyond it, fetchers go on without a session.
+    most_partitions: usize,
     open: RwLock<HashMap<i32, Arc<Mutex<Session>>>>,
     partitions: Arc<AtomicUsize>,
 }
 
 struct Session {
+    /// To anybody else it does not exist.
+    principal: Arc<str>,
     next_epoch: i32,
     uses_ids: bool,
     last_used: Instant,
@@ -48,8 +50,8 @@ pub(super) struct Membership {
 }
 
 impl Sessions {
-    pub fn new(slots: usize) -> Self {
-        Self { slots, open: RwLock::default(), partitions: Arc::default() }
+    pub fn new(slots: usize, most_partitions: usize) -> Self {
+        Self { slots, most_partitions, open: RwLock::default(), partitions: Arc::default() }
     }
 
     /// Works out all that `request` wants, whether it lists it or not.
@@ -57,22 +59,32 @@ impl Sessions {
         &self,
         request: &FetchRequest,
         version: i16,
+        principal: &Arc<str>,
         now: Instant,
     ) -> Result<(Option<Membership>, Vec<Wanted>), Code> {
         let (id, uses_ids) = (request.session_id, version >= 13);
+        let named = (id != 0).then(|| self.open.read().get(&id).cloned()).flatten();
+        let own = named.filter(|session| session.lock().principal == *principal);
         if let NEW | NONE = request.session_epoch {
-            if id != 0 {
+            if own.is_some() {
                 self.open.write().remove(&id);
             }
             let (partitions, total) = (IndexMap::new(), self.partitions.clone());
-            let mut session =
-                Session { next_epoch: 1, uses_ids, last_used: now, partitions, counted: 0, total };
+            let mut session = Session {
+                principal: principal.clone(),
+                next_epoch: 1,
+                uses_ids,
+                last_used: now,
+                partitions,
+                counted: 0,
+                total,
+            };
             let wanted = session.update(request);
             let keep = request.session_epoch == NEW && !wanted.is_empty();
             return Ok((keep.then(|| self.admit(session, now)).flatten(), wanted));
         }
 
-        let shared = self.open.read().get(&id).cloned().ok_or(Code::FetchSessionIdNotFound)?;
+        let shared = own.ok_or(Code::FetchSessionIdNotFound)?;
         let mut session = shared.lock();
         if session.next_epoch != request.session_epoch {
             return Err(Code::InvalidFetchSessionEpoch);
@@ -83,7 +95,7 @@ impl Sessions {
         (session.next_epoch, session.last_used) =
             (session.next_epoch.checked_add(1).unwrap_or(1), now);
         let wanted = session.update(request);
-        let keep = session.recount();
+        let keep = session.recount(self.most_partitions);
         drop(session);
         if keep && !wanted.is_empty() {
             return Ok((Some(Membership { id, session: shared, incremental: true }), wanted));
@@ -94,10 +106,10 @@ impl Sessions {
 
     fn admit(&self, mut session: Session, now: Instant) -> Option<Membership> {
         let mut open = self.open.write();
-        if open.len() >= self.slots || !session.recount() {
+        if open.len() >= self.slots || !session.recount(self.most_partitions) {
             open.retain(|_, other| now.duration_since(other.lock().last_used) < STALE);
         }
-        if open.len() >= self.slots || !session.recount() {
+        if open.len() >= self.slots || !session.recount(self.most_partitions) {
             return None;
         }
         let id = std::iter::repeat_with(|| fastrand::i32(1..)).find(|id| !open.contains_key(id))?;
@@ -175,13 +187,13 @@ impl Session {
     }
 
     /// Brings the shared count up to date. Returns whether it is within the limit.
-    fn recount(&mut self) -> bool {
+    fn recount(&mut self, most: usize) -> bool {
         let (before, now) = (self.counted, self.partitions.len());
         self.counted = now;
         if now != before {
             self.total.fetch_add(now.wrapping_sub(before), Relaxed);
         }
-        self.total.load(Relaxed) <= MAX_PARTITIONS
+        self.total.load(Relaxed) <= most
     }
 }
 

@@ -1,22 +1,19 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
-use chiplog_coordinator::Groups;
+use chiplog_coordinator::{Effects, Groups};
+use chiplog_security::rules::Kind;
+use chiplog_security::rules::Operation::{Delete, Describe};
 use chiplog_wire::messages::delete_groups_response::DeletableGroupResult;
 use chiplog_wire::messages::describe_groups_response::DescribedGroup;
+use chiplog_wire::messages::list_groups_response::ListedGroup;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
-use super::code_of;
+use super::{code_of, with_group};
 use crate::api::Call;
 
-/// Kafka's bits for reading, deleting and describing a group, and for describing and altering its configs.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-
-pub async fn list_groups(
-    Call { node, .. }: Call<'_>,
-    request: ListGroupsRequest,
-) -> ListGroupsResponse {
+pub async fn list_groups(call: Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let words = |filter: &[StrBytes]| {
         filter.iter().map(|word| word.trim().to_lowercase()).collect::<IndexSet<_>>()
     };
@@ -25,13 +22,9 @@ pub async fn list_groups(
         filter.is_empty() || filter.contains(&word.to_lowercase())
     };
     let mut response = ListGroupsResponse::default();
-    for slot in node.slots::<Groups>() {
-        match slot.call(node, |shard, _| shard.list().collect::<Vec<_>>()).await {
-            Ok(groups) => response.groups.extend(groups),
-            Err(Code::NotCoordinator) if node.member.lease().holds() => {}
-            Err(code) => response.error_code = code.code(),
-        }
-    }
+    let list = |shard: &mut Groups, _: &mut Effects<'_>| shard.list().collect();
+    (response.groups, response.error_code) =
+        call.list(list, Kind::Group, |group: &ListedGroup| &group.group_id).await;
     response
         .groups
         .retain(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));
@@ -39,18 +32,19 @@ pub async fn list_groups(
 }
 
 pub async fn describe_groups(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
     for id in request.groups.into_iter().collect::<IndexSet<_>>() {
-        let mut group = match node
-            .with_group(&id, |shard, _| shard.describe(&id).ok_or(Code::GroupIdNotFound))
-            .await
+        let mut group = match with_group(call, Describe, &id, |shard, _| {
+            shard.describe(&id).ok_or(Code::GroupIdNotFound)
+        })
+        .await
         {
             Ok(group) => group,
             // Before version 6, a group that does not exist is only called dead.
-            Err(Code::GroupIdNotFound) if version < 6 => {
+            Err(Code::GroupIdNotFound) if call.head.version < 6 => {
                 DescribedGroup::default().with_group_state(text("Dead"))
             }
             Err(code @ Code::GroupIdNotFound) => DescribedGroup::default()
@@ -58,42 +52,43 @@ pub async fn describe_groups(
                 .with_error_code(code.code()),
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
-        if request.include_authorized_operations {
-            group.authorized_operations = GROUP_OPERATIONS;
-        }
+        group.authorized_operations =
+            call.operations(request.include_authorized_operations, Kind::Group, &id);
         response.groups.push(group.with_group_id(id));
     }
     response
 }
 
 pub async fn consumer_group_describe(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in request.group_ids.into_iter().collect::<IndexSet<_>>() {
         let unknown = if id.is_empty() { Code::InvalidGroupId } else { Code::GroupIdNotFound };
-        let found = node.with_group(&id, |shard, effects| {
-            shard.describe_consumers(&id, effects).ok_or(unknown)
+        let found = with_group(call, Describe, &id, |shard, effects| {
+            let group = shard.describe_consumers(&id, effects).ok_or(unknown)?;
+            let shares = group.members.iter().flat_map(|m| [&m.assignment, &m.target_assignment]);
+            for topic in shares.flat_map(|share| &share.topic_partitions) {
+                call.topic(Describe, &topic.topic_name)?;
+            }
+            Ok(group)
         });
         let mut group = found.await.unwrap_or_else(|code| {
             consumer_group_describe_response::DescribedGroup::default().with_error_code(code.code())
         });
-        if request.include_authorized_operations {
-            group.authorized_operations = GROUP_OPERATIONS;
-        }
+        group.authorized_operations =
+            call.operations(request.include_authorized_operations, Kind::Group, &id);
         response.groups.push(group.with_group_id(id));
     }
     response
 }
 
-pub async fn delete_groups(
-    Call { node, .. }: Call<'_>,
-    request: DeleteGroupsRequest,
-) -> DeleteGroupsResponse {
+pub async fn delete_groups(call: Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
-        let outcome = node.with_group(&id, |shard, effects| shard.delete(&id, effects)).await;
+        let outcome =
+            with_group(call, Delete, &id, |shard, effects| shard.delete(&id, effects)).await;
         response.results.push(
             DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome)),
         );

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_coordinator::{Commit, Committer, Groups, Incarnation, Position, Version};
+use chiplog_security::rules::Operation::{Read, Write};
 use chiplog_wire::Code;
 use chiplog_wire::messages::offset_commit_response::*;
 use chiplog_wire::messages::txn_offset_commit_response::*;
 use chiplog_wire::messages::*;
 
-use super::codes_of;
+use super::{codes_of, refusals};
 use crate::api::Call;
 use crate::api::transactions::{incarnation, unfenced};
 use crate::failure::Failure;
@@ -18,8 +19,9 @@ use crate::topics::OFFSETS;
 
 // The two requests, and their responses, have the same fields under different types.
 macro_rules! commits {
-    ($request:expr) => {{
-        let commits = $request.topics.iter().flat_map(|topic| {
+    ($request:expr, $refusals:expr) => {{
+        let allowed = $request.topics.iter().zip($refusals).filter(|(_, code)| code.is_none());
+        let commits = allowed.flat_map(|(topic, _)| {
             topic.partitions.iter().map(|given| {
                 let metadata = given.committed_metadata.as_deref().unwrap_or_default().into();
                 let (offset, leader_epoch) = (given.committed_offset, given.committed_leader_epoch);
@@ -32,10 +34,11 @@ macro_rules! commits {
 }
 
 macro_rules! answers {
-    ($request:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
+    ($request:expr, $refusals:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
         let mut codes = codes_of($outcome);
-        let topics = $request.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut codes).map(|(given, code)| {
+        let topics = $request.topics.into_iter().zip($refusals).map(|(topic, refusal)| {
+            let partitions = topic.partitions.iter().map(|given| {
+                let code = refusal.map(|code| code.code()).or_else(|| codes.next()).unwrap_or(0);
                 <$partition>::default()
                     .with_partition_index(given.partition_index)
                     .with_error_code(code)
@@ -46,10 +49,9 @@ macro_rules! answers {
     }};
 }
 
-pub async fn offset_commit(
-    Call { node, version, .. }: Call<'_>,
-    request: OffsetCommitRequest,
-) -> OffsetCommitResponse {
+pub async fn offset_commit(call: Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let (permit, version) = (call.group(Read, &request.group_id), call.head.version);
+    let refusals = refusals(call, permit.err(), request.topics.iter().map(|topic| &topic.name));
     let by = Committer {
         group: &request.group_id,
         member: &request.member_id,
@@ -59,38 +61,58 @@ pub async fn offset_commit(
         retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
         writer: None,
     };
-    let commits = commits!(request);
-    let outcome = node.with_group(by.group, |groups, effects| groups.commit(by, commits, effects));
+    let commits = commits!(request, &refusals);
+    let outcome = async {
+        let slot = permit?.slot::<Groups>(by.group).await?;
+        slot.call(permit?, |groups, effects| groups.commit(by, commits, effects)).await?
+    };
     let outcome = outcome.await.map_err(|code| match code {
         Code::GroupIdNotFound if version < 9 => Code::IllegalGeneration,
         other => other,
     });
-    let topics =
-        answers!(request, outcome, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
+    let topics = answers!(
+        request,
+        refusals,
+        outcome,
+        OffsetCommitResponseTopic,
+        OffsetCommitResponsePartition
+    );
     OffsetCommitResponse::default().with_topics(topics)
 }
 
 pub async fn txn_offset_commit(
-    Call { node, version, .. }: Call<'_>,
+    call: Call<'_>,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
+    let (permit, version) = (call.transaction(Write, &request.transactional_id), call.head.version);
+    let permit = permit.and_then(|_| call.group(Read, &request.group_id));
+    let refusals = refusals(call, permit.err(), request.topics.iter().map(|topic| &topic.name));
     let writer = incarnation(request.producer_id, request.producer_epoch);
     let protocol = if version >= 5 { Version::Two } else { Version::One };
-    let outcome =
-        commit_in_transaction(node, &request, writer, protocol).await.map_err(|code| match code {
-            Code::GroupIdNotFound | Code::StaleMemberEpoch => Code::IllegalGeneration,
-            Code::TransactionAbortable if version < 4 => Code::InvalidTxnState,
-            Code::ConcurrentTransactions => Code::CoordinatorLoadInProgress,
-            other => unfenced(other, false),
-        });
-    let topics =
-        answers!(request, outcome, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+    let committed = async {
+        commit_in_transaction(permit?, &request, commits!(request, &refusals), writer, protocol)
+            .await
+    };
+    let outcome = committed.await.map_err(|code| match code {
+        Code::GroupIdNotFound | Code::StaleMemberEpoch => Code::IllegalGeneration,
+        Code::TransactionAbortable if version < 4 => Code::InvalidTxnState,
+        Code::ConcurrentTransactions => Code::CoordinatorLoadInProgress,
+        other => unfenced(other, false),
+    });
+    let topics = answers!(
+        request,
+        refusals,
+        outcome,
+        TxnOffsetCommitResponseTopic,
+        TxnOffsetCommitResponsePartition
+    );
     TxnOffsetCommitResponse::default().with_topics(topics)
 }
 
 async fn commit_in_transaction(
     node: &Arc<Node>,
     request: &TxnOffsetCommitRequest,
+    commits: Vec<Commit<'_>>,
     writer: Incarnation,
     version: Version,
 ) -> Result<Vec<Result<(), Code>>, Code> {
@@ -120,7 +142,6 @@ async fn commit_in_transaction(
     if !guard.is_open {
         check().await?;
     }
-    let commits = commits!(request);
     // This log's markers are written in the shard's turn too, so none can come between.
     let committed = slot.call(node, |groups, effects| {
         log.check_guard(guard).map_err(|error| Failure::from(error).code)?;

@@ -2,23 +2,28 @@
 
 use bytes::Bytes;
 use chiplog_coordinator::{Groups, Joiner, Refusal, Reply, Sender};
+use chiplog_security::rules::Kind;
+use chiplog_security::rules::Operation::{Describe, Read};
 use chiplog_wire::messages::leave_group_response::MemberResponse;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Malformed, RequestHead};
 
-use super::{code_of, codes_of};
+use super::{code_of, codes_of, with_group};
 use crate::api::{Call, Exchange};
 use crate::coordination::Parked;
 use crate::failure::Failure;
 
 pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-    let (node, head, client_id) = (exchange.node, exchange.head, RequestHead::client_id(&frame));
+    let (call, head, client_id) =
+        (exchange.call, exchange.call.head, RequestHead::client_id(&frame));
     // The request, and with it the frame, is dropped before the wait begins.
     let parked = {
-        let (request, host) = (head.decode::<JoinGroupRequest>(frame)?, exchange.caller.origin());
-        let sender = Sender { version: head.version, client_id: &client_id, host: &host };
+        let (request, host) = (call.decode::<JoinGroupRequest>(frame)?, call.caller.origin());
+        let sender =
+            Sender { version: head.version, client_id: &client_id, host: &host, sees: &|_| false };
         let joiner = Joiner { request: &request, sender };
         async {
+            let node = call.group(Read, &request.group_id)?;
             node.slot::<Groups>(&request.group_id)
                 .await?
                 .park(node, |shard, token, effects| shard.join(joiner, token, effects))
@@ -41,15 +46,16 @@ pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
 }
 
 pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-    let (node, head) = (exchange.node, exchange.head);
+    let (call, head) = (exchange.call, exchange.call.head);
     let parked = {
-        let request: SyncGroupRequest = head.decode(frame)?;
+        let request: SyncGroupRequest = call.decode(frame)?;
         async {
             if head.version >= 5
                 && (request.protocol_type.is_none() || request.protocol_name.is_none())
             {
                 return Err(Code::InconsistentGroupProtocol);
             }
+            let node = call.group(Read, &request.group_id)?;
             node.slot::<Groups>(&request.group_id)
                 .await?
                 .park(node, |shard, token, effects| shard.sync(&request, token, effects))
@@ -81,28 +87,25 @@ fn failure_of(unexpected: Result<Reply, Code>) -> i16 {
 }
 
 pub async fn heartbeat(call: Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
-    let outcome = call
-        .node
-        .with_group(&request.group_id, |shard, effects| shard.heartbeat(&request, effects))
-        .await;
+    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+        shard.heartbeat(&request, effects)
+    })
+    .await;
     HeartbeatResponse::default().with_error_code(code_of(&outcome))
 }
 
-pub async fn leave_group(
-    Call { node, version, .. }: Call<'_>,
-    request: LeaveGroupRequest,
-) -> LeaveGroupResponse {
+pub async fn leave_group(call: Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let version = call.head.version;
     let listed = request
         .members
         .iter()
         .map(|member| (member.member_id.as_str(), member.group_instance_id.as_deref()));
     let members: Vec<_> =
         listed.chain((version < 3).then_some((request.member_id.as_str(), None))).collect();
-    let outcome = node
-        .with_group(&request.group_id, |shard, effects| {
-            shard.leave(&request.group_id, &members, effects)
-        })
-        .await;
+    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+        shard.leave(&request.group_id, &members, effects)
+    })
+    .await;
     // That there is no such group is said of each member, and not of the request.
     let whole = if matches!(outcome, Err(Code::UnknownMemberId)) { 0 } else { code_of(&outcome) };
     let mut codes = codes_of(outcome);
@@ -119,13 +122,17 @@ pub async fn leave_group(
 }
 
 pub async fn consumer_group_heartbeat(
-    Exchange { node, caller, head, replies, .. }: Exchange<'_>,
+    Exchange { call, replies, .. }: Exchange<'_>,
     frame: Bytes,
 ) -> Result<(), Malformed> {
-    let (client_id, host) = (RequestHead::client_id(&frame), caller.origin());
-    let request: ConsumerGroupHeartbeatRequest = head.decode(frame)?;
-    let sender = Sender { version: head.version, client_id: &client_id, host: &host };
-    let outcome = node.with_group(&request.group_id, |shard, effects| {
+    let _turn = call.turns().for_request(frame.len()).await;
+    let (client_id, host) = (RequestHead::client_id(&frame), call.caller.origin());
+    let request: ConsumerGroupHeartbeatRequest = call.decode(frame)?;
+    let (head, sees) = (call.head, &|name: &str| call.may(Describe, Kind::Topic, name));
+    let sender = Sender { version: head.version, client_id: &client_id, host: &host, sees };
+    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+        let mut named = request.subscribed_topic_names.iter().flatten();
+        named.try_for_each(|name| call.topic(Describe, name).map(drop))?;
         Ok(shard.consumer_heartbeat(&request, sender, effects))
     });
     let response =

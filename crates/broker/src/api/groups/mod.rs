@@ -5,9 +5,32 @@ pub(super) mod commit;
 pub(super) mod membership;
 pub(super) mod offsets;
 
+use chiplog_coordinator::{Effects, Groups};
+use chiplog_security::rules::Operation;
 use chiplog_wire::Code;
+use chiplog_wire::messages::TopicName;
 
-use super::code_of;
+use super::{Call, code_of};
+
+/// Makes a call on the shard of `group`, if the client may do this `operation` to that.
+async fn with_group<T>(
+    call: Call<'_>,
+    operation: Operation,
+    group: &str,
+    act: impl FnOnce(&mut Groups, &mut Effects<'_>) -> Result<T, Code>,
+) -> Result<T, Code> {
+    let node = call.group(operation, group)?;
+    node.slot(group).await?.call(node, act).await?
+}
+
+/// For each topic of a request, the code of its refusal. If the whole request is refused, there is no other.
+fn refusals<'a>(
+    call: Call<'_>,
+    whole: Option<Code>,
+    names: impl Iterator<Item = &'a TopicName>,
+) -> Vec<Option<Code>> {
+    names.map(|name| whole.or_else(|| call.topic(Operation::Read, name).err())).collect()
+}
 
 /// One code for each item of a request, whether the request failed as a whole or not.
 fn codes_of(outcome: Result<Vec<Result<(), Code>>, Code>) -> impl Iterator<Item = i16> {

@@ -1,17 +1,16 @@
 //! OffsetFetch and OffsetDelete.
 
-use std::sync::Arc;
-
-use chiplog_coordinator::{Catalog, Position};
+use chiplog_coordinator::Position;
+use chiplog_security::rules::Kind;
+use chiplog_security::rules::Operation::{Delete, Describe};
 use chiplog_wire::messages::offset_delete_response::*;
 use chiplog_wire::messages::offset_fetch_response::*;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use indexmap::{IndexMap, IndexSet};
 
-use super::{code_of, codes_of};
+use super::{code_of, codes_of, refusals, with_group};
 use crate::api::{Call, by_topic};
-use crate::node::Node;
 
 /// What an OffsetFetch wants to know of one group.
 struct Question<'a> {
@@ -28,14 +27,16 @@ type Found = Result<Option<Position>, Code>;
 type Positions = Vec<(TopicName, Vec<(i32, Found)>)>;
 
 impl Question<'_> {
-    async fn ask(&self, node: &Arc<Node>) -> Result<Positions, Code> {
-        node.with_group(self.group, |groups, effects| {
+    async fn ask(&self, call: Call<'_>) -> Result<Positions, Code> {
+        with_group(call, Describe, self.group, |groups, effects| {
             groups.admit_fetch(self.group, self.member.0, self.member.1)?;
             let all = || {
                 let all = groups.committed_partitions(self.group, effects.catalog).into_iter();
+                let all = all.filter(|(name, _)| call.may(Describe, Kind::Topic, name));
                 by_topic(all.map(|(name, partitions)| (text(name).into(), partitions)))
             };
             let find = |topic: &str, index| {
+                call.topic(Describe, topic)?;
                 groups
                     .position(self.group, (topic, index), self.stable, effects.catalog)
                     .map(|found| found.cloned())
@@ -57,10 +58,7 @@ fn each(
     topics.collect()
 }
 
-pub async fn offset_fetch(
-    Call { node, version, .. }: Call<'_>,
-    request: OffsetFetchRequest,
-) -> OffsetFetchResponse {
+pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     // The two forms of the response have the same fields under different types.
     macro_rules! topics {
         ($positions:expr, $topic:ty, $partition:ty) => {{
@@ -83,13 +81,14 @@ pub async fn offset_fetch(
         }};
     }
     let (mut response, stable) = (OffsetFetchResponse::default(), request.require_stable);
+    let version = call.head.version;
     if version < 8 {
         let partitions = request
             .topics
             .map(|all| by_topic(all.into_iter().map(|t| (t.name, t.partition_indexes))));
         let question =
             Question { group: &request.group_id, member: (None, -1), partitions, stable };
-        let found = question.ask(node).await;
+        let found = question.ask(call).await;
         response.error_code = code_of(&found);
         // Version 1 has no code for the whole request, so there each partition gets it.
         let refused = |code| {
@@ -109,7 +108,7 @@ pub async fn offset_fetch(
             .topics
             .map(|all| by_topic(all.into_iter().map(|t| (t.name, t.partition_indexes))));
         let member = (group.member_id.as_deref(), group.member_epoch);
-        let found = Question { group: &id, member, partitions, stable }.ask(node).await;
+        let found = Question { group: &id, member, partitions, stable }.ask(call).await;
         let group =
             OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code_of(&found));
         let topics = topics!(
@@ -122,26 +121,29 @@ pub async fn offset_fetch(
     response
 }
 
-pub async fn offset_delete(
-    Call { node, .. }: Call<'_>,
-    request: OffsetDeleteRequest,
-) -> OffsetDeleteResponse {
-    let named = request.topics.iter().flat_map(|topic| {
+pub async fn offset_delete(call: Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let (id, names) = (&request.group_id, request.topics.iter().map(|topic| &topic.name));
+    let refusals = refusals(call, call.group(Delete, id).err(), names);
+    let allowed = request.topics.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
+    let named = Vec::from_iter(allowed.flat_map(|(topic, _)| {
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
-    });
-    let (named, id): (Vec<_>, _) = (named.collect(), &request.group_id);
-    let outcome =
-        node.with_group(id, |shard, effects| shard.delete_offsets(id, &named, effects)).await;
+    }));
+    let outcome = with_group(call, Delete, id, |shard, effects| {
+        let outcomes = shard.delete_offsets(id, &named, effects)?.into_iter().zip(&named);
+        let known = |&(topic, index): &(&str, i32)| effects.catalog.topic_with(topic, index);
+        Ok(outcomes
+            .map(|(done, place)| known(place).map_or(Err(Code::UnknownTopicOrPartition), |_| done))
+            .collect())
+    })
+    .await;
     if let Err(code) = outcome {
         return OffsetDeleteResponse::default().with_error_code(code.code());
     }
-    let (mut codes, known) = (codes_of(outcome), node.topics.load());
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
+    let mut codes = codes_of(outcome);
+    let topics = request.topics.iter().zip(refusals).map(|(topic, refusal)| {
+        let partitions = topic.partitions.iter().map(|partition| {
             let index = partition.partition_index;
-            let code = known
-                .topic_with(&topic.name, index)
-                .map_or(Code::UnknownTopicOrPartition.code(), |_| code);
+            let code = refusal.map(|code| code.code()).or_else(|| codes.next()).unwrap_or(0);
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(index)
                 .with_error_code(code)

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use chiplog_coordinator::{Pattern, STATES, Transactions};
+use chiplog_coordinator::{Effects, Pattern, STATES, Transactions};
 use chiplog_log::{Log, Marker, Offset};
+use chiplog_security::rules::Kind;
+use chiplog_security::rules::Operation::{Alter, ClusterAction, Describe, Read};
 use chiplog_wire::Code;
 use chiplog_wire::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -19,7 +21,7 @@ use crate::api::{Call, by_topic};
 use crate::failure::Failure;
 
 pub async fn list_transactions(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let mut response = ListTransactionsResponse::default();
@@ -28,13 +30,10 @@ pub async fn list_transactions(
         return response.with_error_code(Code::InvalidRegularExpression.code());
     };
     let older_than = request.duration_filter.try_into().ok().map(Duration::from_millis);
-    for slot in node.slots::<Transactions>() {
-        match slot.call(node, |shard, effects| shard.list(older_than, effects)).await {
-            Ok(listed) => response.transaction_states.extend(listed),
-            Err(Code::NotCoordinator) if node.member.lease().holds() => {}
-            Err(code) => response.error_code = code.code(),
-        }
-    }
+    let list =
+        |shard: &mut Transactions, effects: &mut Effects<'_>| shard.list(older_than, effects);
+    (response.transaction_states, response.error_code) =
+        call.list(list, Kind::TransactionalId, |listed| &listed.transactional_id).await;
     let states = IndexSet::<_>::from_iter(request.state_filters);
     let producers = HashSet::<_>::from_iter(request.producer_id_filters);
     response.transaction_states.retain(|listed| {
@@ -48,26 +47,31 @@ pub async fn list_transactions(
 }
 
 pub async fn describe_transactions(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let mut response = DescribeTransactionsResponse::default();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let unknown =
             if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
-        let found = node.with_transaction(&id, |shard, _| shard.describe(&id).ok_or(unknown)).await;
-        let state =
-            found.unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
+        let found = async {
+            let node = call.transaction(Describe, &id)?;
+            node.with_transaction(&id, |shard, _| shard.describe(&id).ok_or(unknown)).await
+        };
+        let mut state = found
+            .await
+            .unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
+        state.topics.retain(|topic| call.may(Describe, Kind::Topic, &topic.topic));
         response.transaction_states.push(state.with_transactional_id(id));
     }
     response
 }
 
 pub async fn describe_producers(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
-    let known = node.topics.load();
+    let known = call.topics(Read);
     let asked =
         by_topic(request.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
     let topics = asked.into_iter().map(|(name, partitions)| {
@@ -100,10 +104,11 @@ fn producers(log: &Log) -> Vec<ProducerState> {
 
 /// This is how an administrator aborts a transaction that no coordinator knows of.
 pub async fn write_txn_markers(
-    Call { node, .. }: Call<'_>,
+    call: Call<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     let mut response = WriteTxnMarkersResponse::default();
+    let permit = call.cluster_or(Alter, || call.cluster(ClusterAction));
     for asked in request.markers {
         let producer = incarnation(asked.producer_id, asked.producer_epoch);
         let marker = Marker {
@@ -117,6 +122,7 @@ pub async fn write_txn_markers(
             let mut topic = WritableTxnMarkerTopicResult::default();
             for index in partitions {
                 let written = async {
+                    let node = permit?;
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
                     }

@@ -1,31 +1,36 @@
 //! Checking a Produce request's batches against their transaction.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use chiplog_coordinator::{Incarnation, Version};
 use chiplog_log::{Guard, Sequencing};
 use chiplog_record::Header;
+use chiplog_security::rules::Operation::Write;
 use chiplog_wire::Code;
 use chiplog_wire::messages::ProduceRequest;
 
 use super::unfenced;
 use crate::api::produce::find;
+use crate::api::{Call, Permitted};
 use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::Topics;
 
 /// For each transactional batch, by its place in the request: what it may be appended under, or why not.
 pub type Guards = HashMap<(usize, usize), Result<Guard, Failure>>;
 
 /// Asks the coordinator, once, about all the partitions in which the request would begin a transaction.
-pub async fn guards(
-    node: &Arc<Node>,
-    topics: &Topics,
+pub(in crate::api) async fn guards(
+    call: Call<'_>,
+    topics: &Permitted,
     id: &str,
     request: &ProduceRequest,
-    version: i16,
-) -> Guards {
+) -> Result<Guards, Code> {
+    let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    if !batches.any(|data| {
+        Header::parse(data.records.as_deref().unwrap_or_default()).is_ok_and(|h| h.transactional)
+    }) {
+        return Ok(Guards::new());
+    }
+    let (node, version) = (call.transaction(Write, id)?, call.head.version);
     let (protocol, sequencing) = match version {
         12.. => (Version::Two, Sequencing::PerTransaction),
         _ => (Version::One, Sequencing::Continuing),
@@ -62,7 +67,7 @@ pub async fn guards(
             guards.insert((topic_place, place), guard);
         }
     }
-    let Some(producer) = sender.filter(|_| !unknown.0.is_empty()) else { return guards };
+    let Some(producer) = sender.filter(|_| !unknown.0.is_empty()) else { return Ok(guards) };
     for (place, outcome) in
         unknown.0.into_iter().zip(node.vouch(id, producer, &unknown.1, protocol).await)
     {
@@ -83,5 +88,5 @@ pub async fn guards(
         };
         guards.insert(place, Err(failure));
     }
-    guards
+    Ok(guards)
 }

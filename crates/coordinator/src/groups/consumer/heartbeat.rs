@@ -181,6 +181,7 @@ impl Consumers {
             }
         }
 
+        self.resolve(id, sender.sees, effects);
         let has_moved = self.reconcile(id, owns.as_ref(), effects);
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
         member.hear(effects);

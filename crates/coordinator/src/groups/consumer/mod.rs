@@ -41,6 +41,8 @@ pub(super) struct Consumers {
     pub members: BTreeMap<String, Member>,
     /// The topics that each member's regular expression matches.
     matches: BTreeMap<String, BTreeSet<String>>,
+    /// For each of those, the version of the catalog that it was held against.
+    matched_at: BTreeMap<String, u64>,
 }
 
 impl Consumers {
@@ -218,22 +220,28 @@ impl Consumers {
         let unused: Vec<_> =
             self.matches.extract_if(.., |regex, _| !used.contains(regex)).collect();
         unused.into_iter().for_each(|(regex, _)| self.write(Key::Matches(regex), effects));
-        for regex in used {
-            if is_new || !self.matches.contains_key(&regex) {
-                let pattern = Pattern::new(&regex).ok();
-                let names = catalog
-                    .names()
-                    .filter(|name| pattern.as_ref().is_some_and(|p| p.matches(name)));
-                let names: BTreeSet<_> = names.map(String::from).collect();
-                if self.matches.insert(regex.clone(), names.clone()) != Some(names) {
-                    self.write(Key::Matches(regex), effects);
-                }
-            }
-        }
+        self.matched_at.retain(|regex, _| used.contains(regex));
         let hash = self.hash_topics(catalog);
         if std::mem::replace(&mut self.topics_hash, hash) != hash || members_changed {
             self.epoch = self.epoch.saturating_add(1);
             self.write(Key::Group, effects);
+        }
+    }
+
+    /// Brings the matches of a member's regular expression up to date. That waits for its
+    /// heartbeat, because only topics that it `sees` may match.
+    fn resolve(&mut self, id: &str, sees: &dyn Fn(&str) -> bool, effects: &mut Effects<'_>) {
+        let (regex, version) =
+            (self.members.get(id).and_then(|m| m.profile.regex.clone()), effects.catalog.version());
+        let is_due =
+            |regex: &String| self.matched_at.insert(regex.clone(), version) != Some(version);
+        let Some(regex) = regex.filter(is_due) else { return };
+        let pattern = Pattern::new(&regex).ok();
+        let fits = |name: &&str| pattern.as_ref().is_some_and(|p| p.matches(name)) && sees(name);
+        let names: BTreeSet<_> = effects.catalog.names().filter(fits).map(String::from).collect();
+        if self.matches.insert(regex.clone(), names.clone()) != Some(names) {
+            self.write(Key::Matches(regex), effects);
+            self.survey(true, effects);
         }
     }
 

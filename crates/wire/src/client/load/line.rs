@@ -1,15 +1,18 @@
 //! A blocking connection that sends frames which are already encoded.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use chiplog_security::tls::Blocking;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::client::connection::{LARGEST_RESPONSE, Versions};
+use crate::client::security::{Exchange, log_in};
 use crate::client::{Connection, Error, Result, TIMEOUT};
+use crate::messages::ApiVersionsRequest;
 use crate::{Malformed, Request, RequestHead};
 
 const FIRST_BUFFER: usize = 16 << 10;
@@ -17,7 +20,7 @@ const FIRST_BUFFER: usize = 16 << 10;
 pub(super) struct Line {
     address: String,
     versions: Versions,
-    stream: TcpStream,
+    stream: Blocking,
     // Invariant: `buffer[taken..filled]` has arrived and is not decoded yet.
     buffer: BytesMut,
     taken: usize,
@@ -47,12 +50,31 @@ impl Line {
             stream.set_nodelay(true)?;
             stream.set_read_timeout(Some(TIMEOUT))?;
             stream.set_write_timeout(Some(TIMEOUT))?;
-            Ok(stream)
+            match &other.security.tls {
+                Some(tls) => tls.connect_blocking(&address, stream),
+                None => Ok(Blocking::plain(stream)),
+            }
         });
         let stream =
             stream.map_err(|source| Error::Unreachable { address: address.clone(), source })?;
         let (buffer, in_flight) = (BytesMut::zeroed(FIRST_BUFFER), VecDeque::new());
-        Ok(Self { address, versions, stream, buffer, taken: 0, filled: 0, sent: 0, in_flight })
+        let mut line =
+            Self { address, versions, stream, buffer, taken: 0, filled: 0, sent: 0, in_flight };
+        // What a server sends after its handshake would otherwise look like a response.
+        line.call(
+            &ApiVersionsRequest::default()
+                .with_client_software_name("chiplog".into())
+                .with_client_software_version("1".into()),
+        )?;
+        if let Some(login) = &other.security.login {
+            pollster::block_on(log_in(login, &mut line))?;
+        }
+        Ok(line)
+    }
+
+    fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        self.send(&mut self.encode(request)?, Instant::now())?;
+        self.receive::<R, _>(|response, _| Ok(response))
     }
 
     pub fn encode<R: Request>(&self, request: &R) -> Result<Frame> {
@@ -72,7 +94,7 @@ impl Line {
         self.sent = self.sent.wrapping_add(1);
         frame.bytes[8..12].copy_from_slice(&self.sent.to_be_bytes());
         self.in_flight.push_back((RequestHead { correlation_id: self.sent, ..frame.head }, since));
-        self.stream.write_all(&frame.bytes).map_err(|error| self.lost(&error))
+        self.stream.send(&frame.bytes).map_err(|error| self.lost(&error))
     }
 
     /// Waits until a response begins to arrive, or until `deadline`. Returns whether one has.
@@ -80,7 +102,8 @@ impl Line {
         let Ok(left) = deadline.saturating_duration_since(Instant::now()).try_into() else {
             return true;
         };
-        let socket = &mut [PollFd::new(&self.stream, PollFlags::IN)];
+        let Some(socket) = self.stream.socket_if_drained() else { return true };
+        let socket = &mut [PollFd::new(socket, PollFlags::IN)];
         self.taken < self.filled || poll(socket, Some(&left)).is_ok_and(|ready| ready > 0)
     }
 
@@ -130,5 +153,11 @@ impl Line {
             _ => error.to_string(),
         };
         Error::Disconnected { address: self.address.clone(), reason }
+    }
+}
+
+impl Exchange for Line {
+    async fn exchange<R: Request + Send + Sync>(&mut self, request: &R) -> Result<R::Response> {
+        self.call(request)
     }
 }

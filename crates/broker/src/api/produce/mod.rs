@@ -1,25 +1,27 @@
 //! Produce: append now, answer after the commit.
 
+mod append;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use chiplog_cluster::Lease;
-use chiplog_log::{Appends, Codec, End, Guard, Timestamp, Wait};
-use chiplog_record::Header;
-use chiplog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use chiplog_log::Wait;
+use chiplog_security::rules::Operation::Write;
+use chiplog_wire::messages::produce_request::TopicProduceData;
 use chiplog_wire::messages::produce_response::*;
 use chiplog_wire::messages::{ProduceRequest, ProduceResponse};
 use chiplog_wire::{Code, Malformed, Replies, RequestHead, text};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::Caller;
+use self::append::Appender;
 use super::transactions::writes::{Guards, guards};
+use super::{Call, Permitted};
 use crate::connection::Close;
 use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::{Topic, Topics};
+use crate::topics::Topic;
 
 /// A request whose batches are in their logs, and whose reply waits for their commits.
 pub(crate) struct Appended {
@@ -62,45 +64,41 @@ impl Limit {
 ///
 /// The connection awaits this before it reads on, so an append that has to wait is not overtaken.
 pub(crate) async fn produce(
-    node: &Arc<Node>,
-    _caller: &Caller,
-    head: RequestHead,
+    call: Call<'_>,
     request: ProduceRequest,
 ) -> Result<Option<Appended>, Close> {
-    let topics = node.topics.load();
+    let (topics, head) = (call.topics(Write), call.head);
     let mut guards = match &request.transactional_id {
-        Some(id) => Box::pin(guards(node, &topics, id, &request, head.version)).await,
-        None => Guards::new(),
+        Some(id) => Box::pin(guards(call, &topics, id, &request)).await,
+        None => Ok(Guards::new()),
     };
     let mut appended =
         Appended { head, response: ProduceResponse::default(), commits: Vec::new(), limit: None };
-    let mut is_shared = false;
-    let mut together = Appends::default();
+    let mut appender = Appender::new(call, request.acks);
     for (topic_place, data) in request.topic_data.iter().enumerate() {
-        let topic = find(&topics, data, head.version);
-        let answers = data.partition_data.iter().enumerate().map(|(place, data)| {
+        let admitted = guards.as_ref().map_err(|&code| Failure::from(code));
+        let topic = admitted.and_then(|_| find(&topics, data, head.version));
+        let mut answers = Vec::with_capacity(data.partition_data.len());
+        for (place, data) in data.partition_data.iter().enumerate() {
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
-            let guard = guards.remove(&(topic_place, place)).transpose();
-            match topic.clone().and_then(|topic| {
-                node.takes_writes().then_some(()).ok_or(Code::NotLeaderOrFollower)?;
-                is_shared |= topic.partition(data.index)?.is_shared;
-                append(topic, data, guard?, request.acks, head.version, &mut together, &mut answer)
-            }) {
+            let guard = guards.as_mut().ok().and_then(|all| all.remove(&(topic_place, place)));
+            let commit = async {
+                appender.append(topic.clone()?, data, guard.transpose()?, &mut answer).await
+            };
+            match commit.await {
                 Ok(commit) => appended.commits.push((commit, topic_place, place)),
                 Err(failure) => refuse(&mut answer, failure),
             }
-            answer
-        });
-        let answers = answers.collect();
+            answers.push(answer);
+        }
         let name =
             topic.map_or_else(|_| text(data.name.as_str()).into(), |topic| topic.name.clone());
         let answer = TopicProduceResponse::default().with_name(name).with_topic_id(data.topic_id);
         appended.response.responses.push(answer.with_partition_responses(answers));
     }
-    drop(together);
-    if is_shared && request.acks == -1 {
+    if appender.finish() && request.acks == -1 {
         let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-        appended.limit = Some(Limit { deadline, lease: node.member.lease().clone(), timer: None });
+        appended.limit = Some(Limit { deadline, lease: call.lease().clone(), timer: None });
     }
     if request.acks != 0 {
         return Ok(Some(appended));
@@ -113,53 +111,11 @@ pub(crate) async fn produce(
 }
 
 pub(super) fn find<'a>(
-    topics: &'a Topics,
+    topics: &'a Permitted,
     data: &TopicProduceData,
     version: i16,
 ) -> Result<&'a Arc<Topic>, Failure> {
     if version >= 13 { topics.with_id(data.topic_id) } else { topics.named(&data.name) }
-}
-
-fn append(
-    topic: &Topic,
-    data: &PartitionProduceData,
-    guard: Option<Guard>,
-    acks: i16,
-    version: i16,
-    together: &mut Appends,
-    answer: &mut PartitionProduceResponse,
-) -> Result<Wait, Failure> {
-    let partition = topic.partition(data.index)?;
-    let batch = data.records.as_deref().unwrap_or_default();
-    let header = Header::parse(batch).ok();
-    if !(-1..=1).contains(&acks) {
-        return Err(Code::InvalidRequiredAcks.into());
-    }
-    if topic.is_internal() {
-        return Err(Failure::new(
-            Code::InvalidTopicException,
-            "only the broker writes to an internal topic",
-        ));
-    }
-    if version < 7 && header.is_some_and(|header| header.codec == Codec::Zstd) {
-        return Err(Failure::new(
-            Code::UnsupportedCompressionType,
-            "zstd needs version 7 of Produce",
-        ));
-    }
-    if guard.is_none()
-        && header.is_some_and(|h| h.transactional && !h.control && h.producer.is_some())
-    {
-        let reason = "a transactional batch needs a transactional id in its request";
-        return Err(Failure::new(Code::TransactionalIdAuthorizationFailed, reason));
-    }
-    let log = if acks == -1 { partition.create_if_enough() } else { partition.create() }?;
-    let ticket =
-        together.append_batch(log, batch, guard).map_err(|error| partition.failure(error))?;
-    answer.base_offset = ticket.offsets().start.raw();
-    answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
-    answer.log_start_offset = log.ends().start.raw();
-    Ok(ticket.until(if acks == -1 { End::HighWatermark } else { End::Committed }))
 }
 
 fn refuse(answer: &mut PartitionProduceResponse, Failure { code, message, record }: Failure) {

@@ -1,0 +1,216 @@
+//! SaslHandshake and SaslAuthenticate, and what a connection may ask before and after them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chiplog_security::sasl::{Challenge, Mechanism, Password, Refused};
+use chiplog_wire::messages::*;
+use chiplog_wire::{Code, Replies, Request, RequestHead, text};
+use tokio::time::{Instant, sleep};
+
+use super::Close;
+use crate::api::{Caller, on_disk_thread};
+use crate::node::Node;
+use crate::settings::Listener;
+
+pub(super) struct Session {
+    listener: Arc<Listener>,
+    stage: Stage,
+    /// After version 0 of the handshake, SASL's messages come in frames without a header.
+    is_bare: bool,
+    /// Who has logged in. Logging in again changes only its `end`.
+    login: Option<Login>,
+}
+
+enum Stage {
+    Greeting,
+    Chosen(Mechanism),
+    Challenged(Box<Challenge>),
+    In,
+}
+
+struct Login {
+    user: String,
+    /// Whether the user is in the metadata, and not in the settings.
+    is_stored: bool,
+    end: Option<Instant>,
+}
+
+/// Why a login fails, and whose.
+struct Failed(Refused, Option<String>);
+
+impl Session {
+    pub fn new(listener: &Arc<Listener>) -> Self {
+        let stage = if listener.logins.is_some() { Stage::Greeting } else { Stage::In };
+        Self { listener: listener.clone(), stage, is_bare: false, login: None }
+    }
+
+    pub fn is_in(&self) -> bool {
+        matches!(self.stage, Stage::In)
+    }
+
+    /// Whether `frame` is part of a login.
+    pub fn wants(&self, frame: &[u8]) -> bool {
+        let key = frame.first_chunk().copied().map(i16::from_be_bytes);
+        self.is_bare
+            || matches!(key, Some(SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY))
+    }
+
+    /// Fails unless it may make any other request, which has this `key`.
+    pub fn admit(&self, node: &Node, key: i16) -> Result<(), Close> {
+        let exists = |user| node.topics.load().metadata.access.users.contains_key(user);
+        Err(Close::Login(
+            match (&self.stage, &self.login) {
+                (Stage::In, Some(Login { end: Some(end), .. })) if *end <= Instant::now() => {
+                    "it did not log in again in time (connections.max.reauth.ms)"
+                }
+                (Stage::In, Some(Login { user, is_stored: true, .. })) if !exists(user) => {
+                    "its user was deleted"
+                }
+                (Stage::In, _) => return Ok(()),
+                (Stage::Greeting, _) if key == ApiVersionsRequest::KEY => return Ok(()),
+                _ => "it has not logged in",
+            }
+            .into(),
+        ))
+    }
+
+    /// Answers a frame that it [wants](Self::wants).
+    pub async fn hear(
+        &mut self,
+        node: &Node,
+        caller: &mut Caller,
+        mut frame: Bytes,
+        replies: &mut Replies,
+    ) -> Result<(), Close> {
+        if self.is_bare {
+            return self.step(node, caller, &frame).await.map(|answer| replies.push_bare(&answer));
+        }
+        let head = RequestHead::parse(&mut frame)?;
+        if head.key == SaslHandshakeRequest::KEY {
+            let (response, outcome) = self.shake_hands(&head.decode(frame, 1)?, head.version);
+            replies.push(&head, &response)?;
+            return outcome;
+        }
+        let (request, response) = (
+            head.decode::<SaslAuthenticateRequest>(frame, 16)?,
+            SaslAuthenticateResponse::default(),
+        );
+        let refusal = |code: Code, reason| {
+            response.clone().with_error_code(code.code()).with_error_message(Some(text(reason)))
+        };
+        if let Stage::Greeting | Stage::In = self.stage {
+            replies.push(&head, &refusal(Code::IllegalSaslState, "no login is under way"))?;
+            return self.admit(node, head.key);
+        }
+        match self.step(node, caller, &request.auth_bytes).await {
+            Ok(answer) => {
+                let lifetime = node.settings.security.session.as_millis() as i64
+                    * i64::from(self.is_in() && head.version >= 1);
+                Ok(replies.push(
+                    &head,
+                    &response.with_auth_bytes(answer.into()).with_session_lifetime_ms(lifetime),
+                )?)
+            }
+            Err(reason) => {
+                let told = "Authentication failed: the user or the password is wrong";
+                replies.push(&head, &refusal(Code::SaslAuthenticationFailed, told))?;
+                Err(reason)
+            }
+        }
+    }
+
+    fn shake_hands(
+        &mut self,
+        request: &SaslHandshakeRequest,
+        version: i16,
+    ) -> (SaslHandshakeResponse, Result<(), Close>) {
+        let refusal = |code: Code| SaslHandshakeResponse::default().with_error_code(code.code());
+        let Some(logins) = &self.listener.logins else {
+            return (refusal(Code::IllegalSaslState), Ok(()));
+        };
+        let offered = logins.mechanisms.iter().map(|mechanism| mechanism.name().into()).collect();
+        let chosen = logins.mechanisms.iter().find(|own| own.name() == request.mechanism.as_str());
+        let (response, outcome) = match (chosen, &self.stage) {
+            (Some(&mechanism), Stage::Greeting | Stage::In) => {
+                (self.stage, self.is_bare) = (Stage::Chosen(mechanism), version == 0);
+                (SaslHandshakeResponse::default(), Ok(()))
+            }
+            (Some(_), _) => {
+                (refusal(Code::IllegalSaslState), Err("it began to log in twice".into()))
+            }
+            (None, _) => {
+                let reason =
+                    format!("it wants to log in by {}, which is not enabled", request.mechanism);
+                (refusal(Code::UnsupportedSaslMechanism), Err(reason))
+            }
+        };
+        (response.with_mechanisms(offered), outcome.map_err(Close::Login))
+    }
+
+    /// Answers one of SASL's messages.
+    async fn step(
+        &mut self,
+        node: &Node,
+        caller: &mut Caller,
+        message: &[u8],
+    ) -> Result<Vec<u8>, Close> {
+        let Failed(refused, user) = match self.advance(node, caller, message).await {
+            Ok(answer) => return Ok(answer),
+            Err(failed) => failed,
+        };
+        sleep(node.settings.security.refusal_delay).await;
+        // A name that nobody has may be a password in the wrong field.
+        let user = user.filter(|user| node.topics.load().metadata.access.users.contains_key(user));
+        Err(Close::Login(match (refused, user) {
+            (Refused::Malformed, _) => "it does not keep to its SASL mechanism".into(),
+            (Refused::Credentials, Some(user)) => format!("it failed to log in as {user}"),
+            (Refused::Credentials, None) => "it failed to log in, as no user that is stored".into(),
+        }))
+    }
+
+    async fn advance(
+        &mut self,
+        node: &Node,
+        caller: &mut Caller,
+        message: &[u8],
+    ) -> Result<Vec<u8>, Failed> {
+        let access = node.topics.load().metadata.access.clone();
+        let malformed = |refused| Failed(refused, None);
+        let (user, is_stored, answer) = match std::mem::replace(&mut self.stage, Stage::Greeting) {
+            Stage::Chosen(Mechanism::Scram(hash)) => {
+                let (challenge, answer) =
+                    Challenge::new(hash, message, &access).map_err(malformed)?;
+                self.stage = Stage::Challenged(Box::new(challenge));
+                return Ok(answer);
+            }
+            Stage::Challenged(challenge) => {
+                let answer = challenge
+                    .finish(message)
+                    .map_err(|refused| Failed(refused, Some(challenge.user.clone())))?;
+                (challenge.user, true, answer)
+            }
+            _ => {
+                let said = Password::parse(message).map_err(malformed)?;
+                let (user, named) = (said.user.clone(), self.listener.logins.as_ref());
+                let is_named =
+                    named.and_then(|all| all.users.get(&user)).is_some_and(|right| said.is(right));
+                if !is_named {
+                    let _turn = node.turns.for_password().await;
+                    let checked = on_disk_thread(move || said.check(&access)).await;
+                    checked.map_err(|refused| Failed(refused, Some(user.clone())))?;
+                }
+                (user, !is_named, Vec::new())
+            }
+        };
+        if self.login.as_ref().is_some_and(|before| before.user != user) {
+            return Err(Failed(Refused::Credentials, Some(user)));
+        }
+        caller.identify(node, &user);
+        let session = Some(node.settings.security.session).filter(|span| !span.is_zero());
+        let end = session.and_then(|span| Instant::now().checked_add(span));
+        (self.stage, self.is_bare, self.login) =
+            (Stage::In, false, Some(Login { user, is_stored, end }));
+        Ok(answer)
+    }
+}

@@ -1,0 +1,318 @@
+//! One client's connection.
+//!
+//! A Produce is appended as soon as it is read, and its reply is queued until its commit. Meanwhile
+//! the connection reads on, so that many requests share one sync. Any other request waits for the
+//! queue to empty, and holds up the connection until it is answered. So replies leave in order.
+
+mod login;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use chiplog_security::tls::Stream;
+use chiplog_wire::messages::{MetadataRequest, ProduceRequest};
+use chiplog_wire::{Code, Frames, Malformed, Replies, Request, RequestHead, Transport};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use self::login::Session;
+use crate::api::{self, Appended, Call, Caller, Exchange};
+use crate::node::Node;
+use crate::settings::Listener;
+
+/// How many partitions' answers may wait for their commit before the connection stops reading.
+const MAX_WAITING: usize = 4096;
+/// A client that holds memory which others want must move so many bytes in so much time.
+const PACE: (usize, Duration) = (64 << 10, Duration::from_secs(1));
+
+/// Why a connection is closed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Close {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("a write with acks=0 failed, and closing is the only way to say so: {0}")]
+    Unacknowledged(Code),
+    #[error("it is too slow with a request (connections.max.request.ms)")]
+    HalfSent,
+    #[error("it has stalled, and holds memory that others need")]
+    Stalled,
+    #[error("too many large replies are unsent (queued.max.response.bytes)")]
+    Backlog,
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
+    #[error("it did not log in in time (connections.max.login.ms)")]
+    Late,
+    #[error("{0}")]
+    Login(String),
+    #[error("it asked for metadata, and must find a node that is not cut off")]
+    CutOff,
+}
+
+struct Connection {
+    node: Arc<Node>,
+    caller: Caller,
+    session: Session,
+    transport: Transport,
+    frames: Frames,
+    /// Produce requests whose commit has not come, oldest first.
+    waiting: VecDeque<Appended>,
+    waiting_partitions: usize,
+    replies: Replies,
+    stopping: watch::Receiver<bool>,
+}
+
+/// A request that had begun to arrive at the last look.
+struct HalfSent {
+    since: Instant,
+    arrived: usize,
+    held_up_others: bool,
+}
+
+pub(crate) async fn serve(
+    node: Arc<Node>,
+    listener: Arc<Listener>,
+    socket: TcpStream,
+    stopping: watch::Receiver<bool>,
+) {
+    let (bounds, began) = (&node.settings.bounds, Instant::now());
+    let Ok(mut caller) = Caller::new(&node, listener.clone(), &socket) else { return };
+    let opening = timeout_at(
+        began + bounds.login_time,
+        Box::pin(open(&node, &listener, socket, &mut caller)),
+    );
+    let transport = match opening.await.unwrap_or(Err(Close::Late)) {
+        Ok(stream) => Transport::new(stream),
+        Err(reason) => return report(&node, &caller, &reason),
+    };
+    let mut connection = Connection {
+        node: node.clone(),
+        caller,
+        session: Session::new(&listener),
+        transport,
+        frames: Frames::new(node.budget.clone(), bounds.login_bytes),
+        waiting: VecDeque::new(),
+        waiting_partitions: 0,
+        replies: Replies::default(),
+        stopping,
+    };
+    let ended = match timeout_at(began + bounds.login_time, connection.log_in()).await {
+        Ok(Ok(())) => connection.run().await,
+        failed => failed.unwrap_or(Err(Close::Late)),
+    };
+    if let Err(reason) = &ended {
+        report(&node, &connection.caller, reason);
+    }
+    if let Err(Close::Io(_) | Close::Stalled | Close::Backlog | Close::Late) = ended {
+        return;
+    }
+    // What came before the end was good, and is owed its answer. A half-read frame is owed nothing.
+    connection.frames = Frames::new(node.budget.clone(), 0);
+    let patience = if connection.session.is_in() { bounds.idle_time } else { PACE.1 };
+    if let Ok(Ok(())) = timeout(patience, connection.drain()).await {
+        let _ = timeout(PACE.1, connection.transport.close()).await;
+    }
+}
+
+async fn open(
+    node: &Node,
+    listener: &Listener,
+    socket: TcpStream,
+    caller: &mut Caller,
+) -> Result<Stream, Close> {
+    socket.set_nodelay(true)?;
+    let Some(tls) = &listener.tls else { return Ok(Stream::Plain(socket)) };
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::InvalidData => Close::Tls(error),
+        _ => Close::Io(error),
+    };
+    let stream = tls.accept(socket).await.map_err(failed)?;
+    if listener.logins.is_none() {
+        tls.user(&stream).map_err(failed)?.inspect(|user| caller.identify(node, user));
+    }
+    Ok(stream)
+}
+
+fn report(node: &Node, caller: &Caller, reason: &Close) {
+    match reason {
+        // Clients vanish all the time.
+        Close::Io(error) => tracing::debug!("lost {caller}: {error}"),
+        Close::CutOff => {}
+        _ => node.complaints.add(format_args!("closing the connection of {caller}: {reason}")),
+    }
+}
+
+impl Connection {
+    /// Returns at once if the listener has no logins.
+    async fn log_in(&mut self) -> Result<(), Close> {
+        while !self.session.is_in() {
+            if let Some(frame) = self.frames.take()? {
+                Box::pin(self.handle(frame)).await?;
+                self.send_finished().await?;
+                continue;
+            }
+            let is_open = tokio::select! {
+                open = self.transport.receive(&mut self.frames) => open?,
+                _ = self.stopping.wait_for(|stop| *stop) => false,
+            };
+            is_open.then_some(()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+        }
+        self.frames.largest = self.node.settings.bounds.request_bytes;
+        Ok(())
+    }
+
+    async fn run(&mut self) -> Result<(), Close> {
+        // Coarse timers cost less than a timeout around every read.
+        let idle_time = self.node.settings.bounds.idle_time;
+        let period = Duration::from_secs(30).min(idle_time / 4);
+        let (mut tick, mut look) = (pin!(sleep(period)), pin!(sleep(PACE.1)));
+        let (mut quiet, mut half_sent) = (Duration::ZERO, None);
+        let mut stopping = self.stopping.clone();
+        let mut stop = pin!(async move { stopping.wait_for(|stop| *stop).await.map(drop) });
+        loop {
+            while let Some(frame) = self.frames.take()? {
+                self.handle(frame).await?;
+                (quiet, half_sent) = (Duration::ZERO, None);
+            }
+            self.send_finished().await?;
+            if *self.stopping.borrow() {
+                return Ok(());
+            }
+            let has_begun = self.frames.arrived() > 0;
+            tokio::select! {
+                biased;
+                open = self.transport.receive(&mut self.frames) => if !open? { return Ok(()) },
+                () = first_commit(&mut self.waiting) => {}
+                _ = &mut stop => return Ok(()),
+                () = &mut look, if has_begun => {
+                    half_sent = Some(self.look_at(half_sent)?);
+                    look.as_mut().reset(Instant::now() + PACE.1);
+                }
+                () = &mut tick => {
+                    if quiet >= idle_time && self.waiting.is_empty() {
+                        return Ok(());
+                    }
+                    quiet += period;
+                    tick.as_mut().reset(Instant::now() + period);
+                }
+            }
+        }
+    }
+
+    fn look_at(&self, before: Option<HalfSent>) -> Result<HalfSent, Close> {
+        let since = before.as_ref().map_or_else(Instant::now, |before| before.since);
+        let now = HalfSent {
+            since,
+            arrived: self.frames.arrived(),
+            held_up_others: self.frames.holds_up_others(),
+        };
+        let is_slow =
+            |before: HalfSent| before.held_up_others && now.arrived < before.arrived + PACE.0;
+        match now.held_up_others && before.is_some_and(is_slow) {
+            true => Err(Close::Stalled),
+            false if since.elapsed() >= self.node.settings.bounds.request_time => {
+                Err(Close::HalfSent)
+            }
+            false => Ok(now),
+        }
+    }
+
+    async fn handle(&mut self, mut frame: Bytes) -> Result<(), Close> {
+        if self.session.wants(&frame) {
+            self.drain().await?;
+            let Self { node, caller, session, replies, .. } = self;
+            return Box::pin(session.hear(node, caller, frame, replies)).await;
+        }
+        let is_large = Frames::is_large(&frame);
+        let head = RequestHead::parse(&mut frame)?;
+        self.session.admit(&self.node, head.key)?;
+        if head.key == ProduceRequest::KEY {
+            let call = Call::new(&self.node, &self.caller, head);
+            if let Some(appended) = api::produce(call, call.decode(frame)?).await? {
+                self.waiting_partitions += appended.weight();
+                self.waiting.push_back(appended);
+            }
+            while self.waiting_partitions > MAX_WAITING {
+                first_commit(&mut self.waiting).await;
+                self.send_finished().await?;
+            }
+            return Ok(());
+        }
+
+        match is_large {
+            true => timeout(self.node.settings.bounds.request_time, self.drain())
+                .await
+                .or(Err(Close::Stalled))??,
+            false => self.drain().await?,
+        }
+        let Self { node, caller, transport, frames, replies, stopping, .. } = self;
+        // A long poll ends early if its client has gone or the broker is stopping.
+        let interrupt = pin!(async {
+            let closed = async {
+                // The next request may not draw on the budget yet, since nothing would time it.
+                while !frames.is_full() {
+                    let Ok(true) = transport.receive(frames).await else { return };
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = closed => {}
+                _ = stopping.wait_for(|stop| *stop) => {}
+            }
+        });
+        api::dispatch(Exchange { call: Call::new(node, caller, head), replies, interrupt }, frame)
+            .await?;
+        // A client goes on asking whichever node it has a connection to.
+        let is_stale = head.key == MetadataRequest::KEY && !node.member.lease().holds();
+        if is_stale { Err(Close::CutOff) } else { Ok(()) }
+    }
+
+    /// Answers every Produce that has been read.
+    async fn drain(&mut self) -> Result<(), Close> {
+        self.send_finished().await?;
+        while !self.waiting.is_empty() {
+            first_commit(&mut self.waiting).await;
+            self.send_finished().await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the replies that are ready, several to a write.
+    async fn send_finished(&mut self) -> Result<(), Close> {
+        while let Some(appended) = self.waiting.pop_front_if(Appended::is_finished) {
+            self.waiting_partitions -= appended.weight();
+            appended.push_to(&mut self.replies)?;
+        }
+        if self.replies.is_empty() {
+            return Ok(());
+        }
+        let unsent = self.node.backlog.add(self.replies.excess()).ok_or(Close::Backlog)?;
+        let mut still = Duration::ZERO;
+        loop {
+            let before = self.transport.sent();
+            if let Ok(sent) = timeout(PACE.1, self.transport.send(&mut self.replies)).await {
+                return Ok(sent?);
+            }
+            let sent = self.transport.sent().wrapping_sub(before);
+            still = if sent == 0 { still + PACE.1 } else { Duration::ZERO };
+            if sent < PACE.0 && (unsent.is_wanted() || self.frames.holds_up_others()) {
+                return Err(Close::Stalled);
+            } else if still >= self.node.settings.bounds.idle_time {
+                return Err(io::Error::from(io::ErrorKind::TimedOut).into());
+            }
+        }
+    }
+}
+
+/// Completes when the oldest waiting request can be answered, and never if there is none.
+fn first_commit(waiting: &mut VecDeque<Appended>) -> impl Future<Output = ()> {
+    poll_fn(|context| waiting.front_mut().map_or(Poll::Pending, |first| first.poll(context)))
+}

@@ -1,0 +1,268 @@
+//! The settings of TLS, logins and access rules, and what is made of them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use chiplog_cluster::peers::Protection;
+use chiplog_cluster::{Command, Metadata};
+use chiplog_log::{ConfigError, ValueKind};
+use chiplog_security::rules::Asker;
+use chiplog_security::sasl::{Credential, Hash, Mechanism, User, jaas};
+use chiplog_security::tls::{self, Acceptor, Connector};
+use chiplog_security::{Protocol, Secret, entries};
+
+use super::table::{INT, Key, LONG, key, number};
+use super::{Listener, Settings};
+
+const MECHANISMS: &str = "sasl.enabled.mechanisms";
+const JAAS: &str = "sasl.jaas.config";
+const FIRST_USER: &str = "sasl.initial.user";
+const FIRST_PASSWORD: &str = "sasl.initial.password";
+const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
+const PEER_LISTENER: &str = "inter.broker.listener.name";
+const AUTHORIZER: &str = "authorizer.class.name";
+/// Kafka's own, with KRaft and with ZooKeeper.
+const AUTHORIZERS: [&str; 2] = [
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "kafka.security.authorizer.AclAuthorizer",
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Security {
+    /// Those that are not in the table, by their [`plain`] names. Any may be a secret.
+    values: BTreeMap<String, Secret>,
+    has_authorizer: bool,
+    super_users: Vec<String>,
+    allows_the_unruled: bool,
+    pub refusal_delay: Duration,
+    /// Zero for no limit.
+    pub session: Duration,
+}
+
+/// What a listener with SASL takes.
+pub(crate) struct Logins {
+    pub mechanisms: Vec<Mechanism>,
+    /// Those that the settings name, for PLAIN.
+    pub users: BTreeMap<String, Secret>,
+}
+
+impl Default for Security {
+    fn default() -> Self {
+        Self {
+            values: BTreeMap::new(),
+            has_authorizer: false,
+            super_users: Vec::new(),
+            allows_the_unruled: false,
+            refusal_delay: Duration::from_millis(100),
+            session: Duration::ZERO,
+        }
+    }
+}
+
+pub(super) const KEYS: &[Key] = &[
+    Key {
+        name: AUTHORIZER,
+        doc: "StandardAuthorizer, with Kafka's package or without, turns the access rules on.",
+        kind: ValueKind::Word,
+        get: |settings| if settings.security.has_authorizer { AUTHORIZERS[0] } else { "" }.into(),
+        set: |settings, text| {
+            let is_known = ["", "StandardAuthorizer"]
+                .iter()
+                .chain(&AUTHORIZERS)
+                .any(|known| known.eq_ignore_ascii_case(text));
+            settings.security.has_authorizer = !text.is_empty();
+            is_known.then_some(()).ok_or("StandardAuthorizer, or empty".into())
+        },
+    },
+    Key {
+        name: "super.users",
+        doc: "Those whom no rule binds, such as User:admin;User:ops.",
+        kind: ValueKind::Word,
+        get: |settings| settings.security.super_users.join(";"),
+        set: |settings, text| {
+            let all = text.split(';').map(str::trim).filter(|entry| !entry.is_empty());
+            settings.security.super_users = all.map(String::from).collect();
+            let is_valid = |entry: &String| entry.starts_with("User:") && !entry.contains(",User:");
+            settings
+                .security
+                .super_users
+                .iter()
+                .all(is_valid)
+                .then_some(())
+                .ok_or("a list like User:admin;User:ops".into())
+        },
+    },
+    key!("allow.everyone.if.no.acl.found", security.allows_the_unruled: bool, "Whether all may do anything to a resource that no rule is about."),
+    key!("connection.failed.authentication.delay.ms", security.refusal_delay: millis 0..=INT, "How long the answer to a failed login waits."),
+    key!("connections.max.reauth.ms", security.session: millis 0..=LONG,
+        "How long a login holds before the client must repeat it, or 0 for as long as the connection."),
+];
+
+/// The names that are not in the table, without a listener's prefix.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    tls::SETTINGS.into_iter().chain([
+        MECHANISMS,
+        FIRST_USER,
+        FIRST_PASSWORD,
+        PEER_PROTOCOL,
+        PEER_LISTENER,
+    ])
+}
+
+/// Whether it is one of those, or one for a single listener.
+pub(super) fn knows(name: &str) -> bool {
+    let for_one = tls::SETTINGS.into_iter().chain([MECHANISMS, JAAS]);
+    let ends_in = |known: &str| name.strip_suffix(known).is_some_and(|rest| rest.ends_with('.'));
+    names().any(|known| known == name)
+        || (name.starts_with("listener.name.") && for_one.into_iter().any(ends_in))
+}
+
+/// A variable's name cannot tell these characters apart.
+fn plain(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-'], ".")
+}
+
+impl Security {
+    pub(super) fn set(&mut self, name: &str, value: &str) {
+        self.values.insert(plain(name), Secret(value.into()));
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        self.values.get(&plain(name)).map(|value| value.0.clone())
+    }
+
+    fn own(&self, listener: &str, name: &str) -> Option<String> {
+        self.get(&format!("listener.name.{listener}.{name}"))
+    }
+
+    fn of(&self, listener: &str, name: &str) -> Option<String> {
+        self.own(listener, name).or_else(|| self.get(name))
+    }
+
+    pub(super) fn acceptor(&self, listener: &str, protocol: Protocol) -> Result<Acceptor, String> {
+        let (general, own) = (self.get(tls::CLIENT_AUTH), self.own(listener, tls::CLIENT_AUTH));
+        if protocol.has_sasl
+            && own.is_none()
+            && general.is_some_and(|asks| !asks.eq_ignore_ascii_case("none"))
+        {
+            let own = format!("listener.name.{}.{}", listener.to_lowercase(), tls::CLIENT_AUTH);
+            tracing::warn!(
+                "as in Kafka, {listener} has SASL and so asks for certificates only by {own}"
+            );
+        }
+        Acceptor::new(&|name| match name {
+            tls::CLIENT_AUTH if protocol.has_sasl => own.clone(),
+            _ => self.of(listener, name),
+        })
+    }
+
+    pub(super) fn logins(&self, listener: &str) -> Result<Logins, String> {
+        let named = self
+            .of(listener, MECHANISMS)
+            .map(|list| entries(&list).map(Mechanism::named).collect());
+        let mechanisms =
+            named.unwrap_or(Some(Mechanism::ALL.to_vec())).filter(|all: &Vec<_>| !all.is_empty());
+        let mechanisms =
+            mechanisms.ok_or(format!("{MECHANISMS} must list only {}", Mechanism::EXPECTED))?;
+        let options = self.own(listener, &format!("plain.{JAAS}")).map(|text| jaas::options(&text));
+        let options = options.transpose().map_err(|form| format!("{JAAS} must be {form}"))?;
+        let user =
+            |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
+        Ok(Logins { mechanisms, users: options.into_iter().flatten().filter_map(user).collect() })
+    }
+
+    /// `None` if no rule binds it.
+    pub fn asker(&self, principal: &str, host: IpAddr) -> Option<Asker> {
+        let is_bound =
+            self.has_authorizer && !self.super_users.iter().any(|user| user == principal);
+        is_bound.then(|| Asker {
+            principal: principal.into(),
+            host,
+            takes_the_unruled: self.allows_the_unruled,
+        })
+    }
+
+    pub fn has_authorizer(&self) -> bool {
+        self.has_authorizer
+    }
+
+    fn first_user(&self) -> Result<Option<(String, String)>, ConfigError> {
+        match [FIRST_USER, FIRST_PASSWORD]
+            .map(|name| self.get(name).filter(|value| !value.is_empty()))
+        {
+            [Some(user), Some(password)] => Ok(Some((user, password))),
+            [None, None] => Ok(None),
+            _ => Err(ConfigError::new(format!(
+                "{FIRST_USER} and {FIRST_PASSWORD} must be given together"
+            ))),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        self.first_user().map(drop)
+    }
+
+    /// What creates the user that the settings name, if that is missing.
+    pub fn missing_user(&self, metadata: &Metadata) -> Option<Command> {
+        let (name, password) = self
+            .first_user()
+            .ok()?
+            .filter(|(name, _)| !metadata.access.users.contains_key(name))?;
+        let credentials = Hash::ALL.map(|hash| (hash, Credential::new(hash, &password)));
+        Some(Command::set_user(&name, User::new(), credentials.into()))
+    }
+}
+
+impl Settings {
+    /// Fails if there are access rules, and the settings look as if they had forgotten them.
+    pub(crate) fn mind_rules(&self, metadata: &Metadata) -> Result<(), String> {
+        match metadata.access.rules.count() > 0 && !self.is_given(AUTHORIZER) {
+            true => Err(format!(
+                "there are access rules; set {AUTHORIZER}=StandardAuthorizer, or set it to nothing to let every client do everything"
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// For the connections between nodes. They have TLS if all `listeners` have, unless the settings say otherwise.
+    pub(crate) fn protection(&self, listeners: &[Listener]) -> Result<Protection, ConfigError> {
+        let (security, secret) = (&self.security, self.cluster.secret.clone());
+        if self.cluster.nodes.is_empty() {
+            return Ok(Protection::default());
+        }
+        let is_guarded = listeners.iter().any(|listener| listener.protocol != Protocol::default());
+        if secret.0.is_empty() && (is_guarded || security.has_authorizer) {
+            return Err(ConfigError::new(
+                "a peer may do everything, so nodes with TLS, logins or access rules need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
+            ));
+        }
+        let given = [PEER_LISTENER, PEER_PROTOCOL]
+            .into_iter()
+            .find_map(|name| Some((name, security.get(name).filter(|v| !v.is_empty())?)));
+        let (listener, insists) = match given {
+            Some((name, value)) => {
+                let unknown = ConfigError::invalid(
+                    name,
+                    &value,
+                    &format!("a listener's name, or {}", Protocol::EXPECTED),
+                );
+                (value.clone(), self.protocol_of(&value).ok_or(unknown)?.has_tls)
+            }
+            None => {
+                let first = listeners.iter().find(|listener| listener.protocol.has_tls);
+                (
+                    first.map_or("SSL", |first| &first.name).into(),
+                    listeners.iter().all(|l| l.protocol.has_tls),
+                )
+            }
+        };
+        // A peer proves itself with the secret.
+        let lookup = |name: &str| security.of(&listener, name).filter(|_| name != tls::CLIENT_AUTH);
+        let ends = || Ok((Acceptor::new(&lookup)?, Connector::new(&lookup)?));
+        let tls = (insists || tls::has_key(&lookup)).then(ends).transpose();
+        let tls =
+            tls.map_err(|fault: String| ConfigError::new(format!("between nodes, {fault}")))?;
+        Ok(Protection { secret, tls, insists })
+    }
+}

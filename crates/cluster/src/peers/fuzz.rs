@@ -1,0 +1,45 @@
+//! For the fuzzer: what is done with a peer's bytes, without a socket.
+
+use std::collections::BTreeMap;
+
+use chiplog_log::Id;
+use chiplog_security::Secret;
+use futures_util::FutureExt;
+
+use super::handshake::{Hello, Side, shake_hands};
+use crate::consensus::json;
+use crate::member::Request;
+use crate::{Command, Metadata, NodeId, Voter};
+
+fn hello(node: i32) -> Hello {
+    Hello::new(Voter { node: NodeId(node), directory: Id([7; 16]) }, &BTreeMap::new())
+}
+
+/// What a caller sends, if it does not know the secret.
+pub fn greeting() -> Vec<u8> {
+    let frame = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    [frame(&json(&hello(2))), frame(&[0; 32])].concat()
+}
+
+/// Whether a caller that sends these gets in.
+pub fn is_let_in(bytes: &[u8]) -> bool {
+    let (mut stream, secret) = (tokio::io::join(bytes, tokio::io::sink()), Secret("secret".into()));
+    matches!(
+        shake_hands(&mut stream, hello(1), Side::Callee, &secret, &[]).now_or_never(),
+        Some(Ok(_))
+    )
+}
+
+/// A call that proposes these.
+pub fn proposal(commands: Vec<Command>) -> Vec<u8> {
+    json(&Request::Propose(commands))
+}
+
+/// Reads a call, and applies what it proposes. Returns whether it is one.
+pub fn hear(bytes: &[u8], metadata: &mut Metadata) -> bool {
+    let request = serde_json::from_slice(bytes).ok();
+    if let Some(Request::Propose(commands)) = &request {
+        commands.iter().for_each(|command| _ = metadata.apply(command.clone()));
+    }
+    request.is_some()
+}

@@ -1,0 +1,83 @@
+//! PLAIN and SCRAM (RFC 4616 and 5802), as state machines for both ends.
+
+mod client;
+mod credential;
+pub mod jaas;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+pub use self::client::{Login, Proving};
+pub use self::credential::{Credential, Hash, ITERATIONS, User};
+pub use self::server::{Challenge, Password, Refused};
+
+/// A way to log in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// The client sends its password.
+    Plain,
+    /// Each side proves that it knows it.
+    Scram(Hash),
+}
+
+impl Mechanism {
+    /// All that chiplog has.
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
+    /// What a name must be.
+    pub const EXPECTED: &str = "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+
+    /// SASL's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+        }
+    }
+
+    /// The reverse.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|own| own.name().eq_ignore_ascii_case(name.trim()))
+    }
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Bytes that nobody can guess.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system has random numbers");
+    bytes
+}
+
+fn nonce() -> String {
+    random::<16>().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn encode(bytes: impl AsRef<[u8]>) -> String {
+    BASE64_STANDARD.encode(bytes)
+}
+
+fn decode(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text).ok()
+}
+
+fn xor(a: &[u8], b: &[u8]) -> Vec<u8> {
+    a.iter().zip(b).map(|(a, b)| a ^ b).collect()
+}
+
+/// The values of the attributes that a SCRAM message must begin with.
+fn attributes<'a, const N: usize>(message: &'a str, keys: [&str; N]) -> Option<[&'a str; N]> {
+    let values = message.split(',').zip(keys).map(|(part, key)| part.strip_prefix(key));
+    values.collect::<Option<Vec<_>>>()?.try_into().ok()
+}

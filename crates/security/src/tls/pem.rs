@@ -1,0 +1,187 @@
+//! Finding keys and certificates, in files or in the settings themselves.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::RootCertStore;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use crate::{Lookup, Secret};
+
+// Kafka's names, and librdkafka's for a key and a chain in files of their own.
+pub(super) const KEYSTORE: &str = "ssl.keystore.location";
+pub(super) const KEY: &str = "ssl.key.location";
+pub(super) const KEY_TEXT: &str = "ssl.keystore.key";
+pub(super) const CHAIN: &str = "ssl.certificate.location";
+pub(super) const CHAIN_TEXT: &str = "ssl.keystore.certificate.chain";
+pub(super) const TRUSTSTORE: &str = "ssl.truststore.location";
+pub(super) const CA: &str = "ssl.ca.location";
+pub(super) const CA_TEXT: &str = "ssl.truststore.certificates";
+
+/// For the key, its chain and what is trusted: the setting that gives it, and that setting's value.
+pub(super) struct Sources([Option<(&'static str, Secret)>; 3]);
+
+/// The same, with what each holds.
+#[derive(PartialEq)]
+pub(super) struct Material([Option<Pem>; 3]);
+
+#[derive(PartialEq)]
+struct Pem {
+    /// For messages.
+    origin: String,
+    /// Each with its label.
+    blocks: Vec<(String, Vec<u8>)>,
+}
+
+pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+impl Sources {
+    pub fn new(lookup: Lookup<'_>) -> Self {
+        let given = |name| Some((name, Secret(lookup(name).filter(|value| !value.is_empty())?)));
+        let all =
+            [[KEY, KEY_TEXT, KEYSTORE], [CHAIN, CHAIN_TEXT, KEYSTORE], [CA, CA_TEXT, TRUSTSTORE]];
+        Self(all.map(|names| names.into_iter().find_map(given)))
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.0[0].is_some()
+    }
+
+    pub fn read(&self) -> Result<Material, String> {
+        let [key, chain, trusted] = self.0.each_ref().map(|source| {
+            source.as_ref().map(|(setting, Secret(value))| Pem::read(setting, value)).transpose()
+        });
+        Ok(Material([key?, chain?, trusted?]))
+    }
+}
+
+impl Pem {
+    fn read(setting: &str, value: &str) -> Result<Self, String> {
+        // A key that was pasted in place of a path must not be shown as one.
+        if !setting.ends_with(".location") || value.contains("-----") {
+            return Self::parse(setting.into(), value);
+        }
+        let origin = format!("{value:?} ({setting})");
+        let bytes =
+            std::fs::read(value).map_err(|error| format!("cannot read {origin}: {error}"))?;
+        let what = if [TRUSTSTORE, CA].contains(&setting) {
+            "-nokeys -out ca.pem"
+        } else {
+            "-nodes -out key.pem"
+        };
+        let file = format!("'{}'", value.replace('\'', r"'\''"));
+        let (format, command) = match bytes[..] {
+            [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => (
+                "a JKS keystore",
+                format!(
+                    "keytool -importkeystore -srckeystore {file} -destkeystore store.p12 -deststoretype PKCS12 && openssl pkcs12 -in store.p12 {what}"
+                ),
+            ),
+            // A sequence that begins with version 3.
+            [0x30, 0x80, 2, 1, 3, ..]
+            | [0x30, 0x81, _, 2, 1, 3, ..]
+            | [0x30, 0x82, _, _, 2, 1, 3, ..]
+            | [0x30, 0x83, _, _, _, 2, 1, 3, ..] => {
+                ("a PKCS12 keystore", format!("openssl pkcs12 -in {file} {what}"))
+            }
+            _ => {
+                let text = String::from_utf8_lossy(&bytes);
+                if !text.contains("ENCRYPTED PRIVATE KEY") && !text.contains("4,ENCRYPTED") {
+                    return Self::parse(origin, &text);
+                }
+                (
+                    "an encrypted key",
+                    format!(
+                        "(openssl pkey -in {file}; sed -n '/BEGIN CERT/,/END CERT/p' {file}) > key.pem"
+                    ),
+                )
+            }
+        };
+        Err(format!(
+            "{origin} is {format}, and chiplog reads plain PEM; convert it with: {command}"
+        ))
+    }
+
+    /// A properties file loses the line breaks, so none is needed.
+    fn parse(origin: String, text: &str) -> Result<Self, String> {
+        let block = |block: &str| {
+            let (label, rest) = block.split_once("-----")?;
+            let body = String::from_iter(rest.split_once("-----END")?.0.split_whitespace());
+            Some((label.into(), BASE64_STANDARD.decode(body).ok()?))
+        };
+        match text.split("-----BEGIN ").skip(1).map(block).collect::<Option<Vec<_>>>() {
+            Some(blocks) if !blocks.is_empty() => Ok(Self { origin, blocks }),
+            _ => Err(format!("{origin} is not PEM, or is cut short")),
+        }
+    }
+
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        let all = self.blocks.iter().filter(|(label, _)| label == "CERTIFICATE");
+        Some(Vec::from_iter(all.map(|(_, der)| der.clone().into())))
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| format!("{} has no certificate", self.origin))
+    }
+
+    fn key(&self) -> Result<PrivateKeyDer<'static>, String> {
+        let key = self.blocks.iter().find(|(label, _)| label.ends_with("PRIVATE KEY"));
+        key.and_then(|(_, der)| der.clone().try_into().ok())
+            .ok_or_else(|| format!("{} has no private key that is not encrypted", self.origin))
+    }
+}
+
+impl Material {
+    /// Hands `take` this end's own chain and key, if it has any.
+    pub fn with_identity<T>(
+        &self,
+        take: impl FnOnce(Option<Identity>) -> Result<T, rustls::Error>,
+    ) -> Result<T, String> {
+        let (key, chain) = match &self.0 {
+            [Some(key), Some(chain), _] => (key, chain),
+            [None, None, _] => return take(None).map_err(|error| error.to_string()),
+            _ => return Err(format!("{KEY} and {CHAIN} must be given together")),
+        };
+        take(Some((chain.certificates()?, key.key()?))).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => {
+                format!(
+                    "the key in {} is not that of the first certificate in {}",
+                    key.origin, chain.origin
+                )
+            }
+            rustls::Error::InvalidCertificate(fault) => {
+                format!("{} has no usable X.509 certificate of version 3: {fault}", chain.origin)
+            }
+            _ => format!(
+                "the key in {} must be RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519",
+                key.origin
+            ),
+        })
+    }
+
+    /// The first of its chain.
+    pub fn own_certificate(&self) -> Option<CertificateDer<'static>> {
+        self.0[1].as_ref()?.certificates().ok()?.into_iter().next()
+    }
+
+    /// `None` if no setting says.
+    pub fn trusted(&self) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
+        self.0[2].as_ref().map(Pem::certificates).transpose()
+    }
+}
+
+pub(super) fn roots(trusted: &[CertificateDer<'static>]) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted.iter().cloned());
+    roots
+}
+
+/// Whether the time in which the certificate holds has begun, and is not over.
+pub(super) fn is_current(certificate: &[u8]) -> bool {
+    Certificate::from_der(certificate).is_ok_and(|certificate| {
+        let validity = certificate.tbs_certificate().validity();
+        let [from, to] = [validity.not_before, validity.not_after].map(|at| at.to_system_time());
+        (from..=to).contains(&SystemTime::now())
+    })
+}

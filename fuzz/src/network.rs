@@ -1,0 +1,207 @@
+//! What comes from a socket: frames, logins, and a peer's messages.
+
+use std::sync::LazyLock;
+
+use bytes::{Bytes, BytesMut};
+use chiplog_cluster::peers::fuzz as peer;
+use chiplog_cluster::replica::{Delivery, Position};
+use chiplog_cluster::*;
+use chiplog_log::Id;
+use chiplog_security::rules::Rule;
+use chiplog_security::sasl::{Challenge, Credential, Hash, Login, Mechanism, Password, jaas};
+use chiplog_security::{Access, Secret};
+use chiplog_wire::messages::*;
+use chiplog_wire::{Frames, MAX_ELEMENTS, Message, Request, RequestHead, assignment};
+use futures_util::FutureExt;
+use kafka_protocol::protocol::encode_request_header_into_buffer;
+
+use crate::{joined, pieces};
+
+fn framed<R: Request + Default>(version: i16) -> Option<Vec<u8>> {
+    let (header, mut bytes) =
+        (RequestHeader::default().with_request_api_key(R::KEY), BytesMut::new());
+    encode_request_header_into_buffer(&mut bytes, &header.with_request_api_version(version))
+        .ok()?;
+    R::default().encode(&mut bytes, version).ok()?;
+    Some([&(bytes.len() as u32).to_be_bytes(), &bytes[..]].concat())
+}
+
+macro_rules! apis {
+    ($($request:ty),* $(,)?) => {
+        pub fn frame_seeds() -> Vec<Vec<u8>> {
+            let all = [$([<$request>::VERSIONS.min, <$request>::VERSIONS.max].map(framed::<$request>)),*];
+            all.into_iter().flatten().flatten().collect()
+        }
+
+        fn decodes(head: RequestHead, rest: Bytes) -> bool {
+            match head.key {
+                $(<$request>::KEY => {
+                    let _ = head.decode_response::<$request>([&head.correlation_id.to_be_bytes(), &rest[..]].concat().into());
+                    head.decode::<$request>(rest, MAX_ELEMENTS).is_ok()
+                })*
+                _ => false,
+            }
+        }
+    };
+}
+
+apis![
+    ApiVersionsRequest,
+    MetadataRequest,
+    ProduceRequest,
+    FetchRequest,
+    ListOffsetsRequest,
+    ElectLeadersRequest,
+    AlterPartitionReassignmentsRequest,
+    ListPartitionReassignmentsRequest,
+    DescribeQuorumRequest,
+    UnregisterBrokerRequest,
+    AddRaftVoterRequest,
+    OffsetForLeaderEpochRequest,
+    InitProducerIdRequest,
+    FindCoordinatorRequest,
+    CreateTopicsRequest,
+    DeleteTopicsRequest,
+    DescribeConfigsRequest,
+    DescribeClusterRequest,
+    JoinGroupRequest,
+    SyncGroupRequest,
+    HeartbeatRequest,
+    LeaveGroupRequest,
+    OffsetCommitRequest,
+    OffsetFetchRequest,
+    OffsetDeleteRequest,
+    ListGroupsRequest,
+    DescribeGroupsRequest,
+    DeleteGroupsRequest,
+    DescribeAclsRequest,
+    AlterConfigsRequest,
+    IncrementalAlterConfigsRequest,
+    CreatePartitionsRequest,
+    DeleteRecordsRequest,
+    DescribeLogDirsRequest,
+    DescribeTopicPartitionsRequest,
+    ConsumerGroupHeartbeatRequest,
+    ConsumerGroupDescribeRequest,
+    AddPartitionsToTxnRequest,
+    AddOffsetsToTxnRequest,
+    EndTxnRequest,
+    TxnOffsetCommitRequest,
+    WriteTxnMarkersRequest,
+    ListTransactionsRequest,
+    DescribeTransactionsRequest,
+    DescribeProducersRequest,
+    SaslHandshakeRequest,
+    SaslAuthenticateRequest,
+    CreateAclsRequest,
+    DeleteAclsRequest,
+    DescribeUserScramCredentialsRequest,
+    AlterUserScramCredentialsRequest,
+];
+
+pub fn frames(mut input: &[u8]) -> bool {
+    let _ = (assignment::parse_share(input), assignment::Subscription::parse(input));
+    let (mut frames, mut is_good) = (Frames::up_to(1 << 20), false);
+    loop {
+        match frames.take() {
+            Ok(Some(mut frame)) => {
+                is_good |= RequestHead::parse(&mut frame).is_ok_and(|head| decodes(head, frame))
+            }
+            Ok(None) if matches!(frames.receive(&mut input).now_or_never(), Some(Ok(true))) => {}
+            _ => return is_good,
+        }
+    }
+}
+
+static ACCESS: LazyLock<Access> = LazyLock::new(|| {
+    let user =
+        Hash::ALL.map(|hash| (hash, Credential::of_salted(hash, b"not in any seed", b"salt", 1)));
+    Access { users: [("a,da".into(), user.into())].into(), ..Access::default() }
+});
+
+pub fn login_seeds() -> Vec<Vec<u8>> {
+    let proof = format!("c=biws,r=abNONCE,p={}=", "A".repeat(43));
+    vec![
+        joined(["n,,n=a=2Cda,r=ab", &proof, "r=NONCE1,s=c2FsdA==,i=4096"]),
+        joined(["a,da\0a,da\0pw", "a.PlainLoginModule required user_a=\"b\\\"\" c='d';", "v=AAAA"]),
+    ]
+}
+
+pub fn logins(input: &[u8]) -> bool {
+    let mut pieces = pieces(input).map(String::from_utf8_lossy);
+    let [first, second, answer] = [(); 3].map(|()| pieces.next().unwrap_or_default());
+    // Each side's nonce is random, and the other must repeat it.
+    let nonce_in = |message: &[u8]| {
+        let (_, rest) = str::from_utf8(message).unwrap().split_once("r=").unwrap();
+        let nonce = rest.split(',').next().unwrap();
+        nonce[nonce.len() - 32..].to_owned()
+    };
+    let login = Login {
+        mechanism: Mechanism::Scram(Hash::Sha256),
+        user: "a".into(),
+        password: Secret::default(),
+    };
+    let (mut proving, asked) = login.begin();
+    assert_ne!(proving.hear(answer.replace("NONCE", &nonce_in(&asked)).as_bytes()), Ok(None));
+    let _ = jaas::options(&second);
+    if let Ok(said) = Password::parse(first.as_bytes()) {
+        assert!(said.check(&ACCESS).is_err());
+    }
+    Challenge::new(Hash::Sha256, first.as_bytes(), &ACCESS).is_ok_and(|(challenge, answer)| {
+        challenge
+            .finish(second.replace("NONCE", &nonce_in(&answer)).as_bytes())
+            .map_or(true, |_| panic!("it got in"))
+    })
+}
+
+pub fn peer_seeds() -> Vec<Vec<u8>> {
+    let (id, nodes, run) = (Id([7; 16]), [NodeId(1), NodeId(2), NodeId(3)], Run(1));
+    let mut commands = Vec::new();
+    for node in nodes {
+        let (missing, endpoints, listed, defaults) = Default::default();
+        let (replaces, has_same_disk, was_clean, caches) = (None, true, false, true);
+        let new = Registration {
+            node,
+            run,
+            replaces,
+            has_same_disk,
+            was_clean,
+            missing,
+            endpoints,
+            listed,
+            caches,
+            defaults,
+            version: 1,
+        };
+        commands.extend([
+            Command::Register(Box::new(new)),
+            Command::Stand { node, run, standing: Standing::Live },
+        ]);
+    }
+    let change = |change| Command::Change(PartitionId { topic: id, index: 1 }, change);
+    commands.extend([
+        Command::CreateTopic {
+            name: "t".into(),
+            id,
+            layout: Layout::Even { partitions: 2, replicas: 2 },
+            configs: Configs::new(),
+        },
+        Command::Grow { id, partitions: 3, replicas: Some(vec![nodes[..2].into()]) },
+        change(Change::Reassign(Some(nodes.into()))),
+        change(Change::InSync { version: 1, members: nodes.map(|node| (node, run)).into() }),
+        change(Change::Discard { epoch: 0, node: nodes[1] }),
+        change(Change::ElectUnclean),
+        Command::AddRule(Rule::new([2, 3, 3, 3], ["t", "User:a", "*"]).unwrap()),
+        Command::AllocateProducerIds,
+        Command::DeleteTopic(id),
+        Command::Remove(nodes[2]),
+    ]);
+    vec![peer::greeting(), peer::proposal(commands), vec![0; 100]]
+}
+
+pub fn peers(input: &[u8]) -> bool {
+    assert!(!peer::is_let_in(input));
+    let bytes = Bytes::copy_from_slice(input);
+    let _ = (Position::parse(bytes.clone()), Delivery::parse(bytes));
+    peer::hear(input, &mut Metadata::default())
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// securedRoundTrip writes a record and reads one back. The lines of its input are the fields of
+// Way in harness/clients/secured.py, after the address.
+func securedRoundTrip(address, topic string) error {
+	input, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	way := strings.Split(string(input), "\n")
+	options := []kgo.Opt{kgo.SeedBrokers(address), kgo.ConsumeTopics(topic), kgo.RequestRetries(0)}
+	if way[0] != "" {
+		config, err := tlsConfig(way[0], way[1])
+		if err != nil {
+			return err
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	}
+	login := scram.Auth{User: way[3], Pass: way[4]}
+	mechanisms := map[string]sasl.Mechanism{
+		"PLAIN":         plain.Auth{User: login.User, Pass: login.Pass}.AsMechanism(),
+		"SCRAM-SHA-256": login.AsSha256Mechanism(),
+		"SCRAM-SHA-512": login.AsSha512Mechanism(),
+	}
+	if way[2] != "" {
+		options = append(options, kgo.SASL(mechanisms[way[2]]))
+	}
+	client, err := kgo.NewClient(options...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	ctx := context.Background()
+	if err := client.Ping(ctx); err != nil {
+		return err
+	}
+	if err := client.ProduceSync(ctx, &kgo.Record{Topic: topic, Value: []byte("hello")}).FirstErr(); err != nil {
+		return err
+	}
+	if read := client.PollFetches(ctx); read.Err() != nil || string(read.Records()[0].Value) != "hello" {
+		return errors.Join(read.Err(), errors.New("it was not read back"))
+	}
+	return nil
+}
+
+func tlsConfig(trusted, own string) (*tls.Config, error) {
+	pem, err := os.ReadFile(trusted)
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	config.RootCAs.AppendCertsFromPEM(pem)
+	if err == nil && own != "" {
+		config.Certificates = make([]tls.Certificate, 1)
+		config.Certificates[0], err = tls.LoadX509KeyPair(own, own)
+	}
+	return config, err
+}

@@ -1,0 +1,103 @@
+//! Which broker to talk to, and how.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use chiplog_security::Protocol;
+use chiplog_wire::client::{Client, Security};
+
+use super::{Failure, Result, properties};
+
+const PASSWORD: &str = "CHIPLOG_PASSWORD";
+/// What follows `CHIPLOG_` in the variables that are read here, spelt as a setting.
+pub const VARIABLES: [&str; 6] =
+    ["bootstrap", "command.config", "tls.ca", "user", "password", "mechanism"];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Remote {
+    /// A broker, chiplog or Kafka; separate several with commas
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        env = "CHIPLOG_BOOTSTRAP",
+        default_value = "127.0.0.1:9092",
+        global = true
+    )]
+    bootstrap: String,
+    /// Kafka's client.properties, for its settings of TLS and SASL
+    #[arg(long, value_name = "FILE", env = "CHIPLOG_COMMAND_CONFIG", global = true)]
+    command_config: Option<PathBuf>,
+    /// Use TLS, and trust whom the system trusts
+    #[arg(long, global = true)]
+    tls: bool,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE", env = "CHIPLOG_TLS_CA", global = true)]
+    tls_ca: Option<String>,
+    /// Log in as this user. The password is asked for, unless it is in CHIPLOG_PASSWORD
+    #[arg(long, value_name = "NAME", env = "CHIPLOG_USER", global = true)]
+    user: Option<String>,
+    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
+    #[arg(long, value_name = "NAME", env = "CHIPLOG_MECHANISM", global = true)]
+    mechanism: Option<String>,
+    /// So that a command which connects twice asks once.
+    #[arg(skip)]
+    security: OnceLock<Arc<Security>>,
+}
+
+impl Remote {
+    pub async fn connect(&self) -> Result<Client> {
+        let security = self.security.get().cloned().map_or_else(|| self.read_security(), Ok)?;
+        Ok(Client::connect(&self.bootstrap, self.security.get_or_init(|| security).clone()).await?)
+    }
+
+    /// Flags and variables beat the file.
+    fn read_security(&self) -> Result<Arc<Security>> {
+        let file = self
+            .command_config
+            .as_deref()
+            .map(properties::read)
+            .transpose()
+            .map_err(Failure::Usage)?;
+        let mut all = BTreeMap::from_iter(
+            file.into_iter().flatten().map(|p| (p.name, p.value.trim().to_owned())),
+        );
+        let named = all
+            .get("security.protocol")
+            .map_or(Some(Protocol::default()), |name| Protocol::named(name));
+        let protocol = named.map(|Protocol { has_tls, has_sasl }| Protocol {
+            has_tls: has_tls || self.tls || self.tls_ca.is_some(),
+            has_sasl: has_sasl || self.user.is_some(),
+        });
+        let has_mechanism =
+            ["sasl.mechanism", "sasl.mechanisms"].iter().any(|name| all.contains_key(*name));
+        let password = |user| {
+            std::env::var(PASSWORD).or_else(|_| ask(&format!("Password of {user}: "), PASSWORD))
+        };
+        let flags = [
+            ("security.protocol", protocol.map(|protocol| protocol.to_string())),
+            ("ssl.ca.location", self.tls_ca.clone()),
+            (
+                "sasl.mechanism",
+                self.mechanism.clone().or((!has_mechanism).then(|| "SCRAM-SHA-512".into())),
+            ),
+            ("sasl.username", self.user.clone()),
+            ("sasl.password", self.user.as_ref().map(password).transpose()?),
+        ];
+        all.extend(flags.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        Security::new(&|name| all.get(name).cloned()).map(Arc::new).map_err(Failure::Usage)
+    }
+}
+
+/// Reads a password without showing it. `otherwise` is where it must be if nobody can be asked.
+pub fn ask(prompt: &str, otherwise: &str) -> Result<String> {
+    let typed = std::io::stderr()
+        .is_terminal()
+        .then(|| rpassword::prompt_password(chiplog_record::Escaped(prompt)).ok());
+    typed.flatten().ok_or_else(|| {
+        Failure::Usage(format!("there is no terminal to ask for a password; put it in {otherwise}"))
+    })
+}

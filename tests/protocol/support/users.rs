@@ -1,0 +1,73 @@
+//! Users, and their rights.
+
+use std::sync::Arc;
+
+use chiplog_security::Secret;
+use chiplog_security::rules::{Grant, Kind, Operation, Pattern, Permission, Rule};
+use chiplog_security::sasl::{Hash, Login, Mechanism};
+use chiplog_wire::client::{Connection, Security};
+
+use super::{Server, eventually, unused_name};
+
+/// Whoever comes to the first listener may do everything. On the second, users log in.
+pub const GUARDED: [(&str, &str); 3] = [
+    ("listeners", "PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0"),
+    ("authorizer.class.name", "StandardAuthorizer"),
+    ("super.users", "User:ANONYMOUS"),
+];
+
+/// Its password is its name.
+pub struct User {
+    pub name: String,
+    pub connection: Connection,
+}
+
+pub fn security(mechanism: Mechanism, user: &str, password: &str) -> Arc<Security> {
+    let login = Login { mechanism, user: user.into(), password: Secret(password.into()) };
+    Arc::new(Security { tls: None, login: Some(login) })
+}
+
+impl Server {
+    /// That of its second listener.
+    pub fn login_address(&self) -> String {
+        let own =
+            self.broker.as_ref().map(|broker| broker.listeners().last().unwrap().1.to_string());
+        own.unwrap_or_else(|| std::env::var("CHIPLOG_TEST_KAFKA_SASL").unwrap())
+    }
+
+    /// A new one, who is logged in and has no rights.
+    pub async fn user(&self) -> User {
+        let (name, mut client, address) =
+            (unused_name(), self.client().await, self.login_address());
+        for hash in Hash::ALL {
+            client.set_password(&name, hash, Some(&name)).await.unwrap();
+        }
+        let security = security(Mechanism::Scram(Hash::Sha512), &name, &name);
+        let log_in = async || Connection::open_with(&address, security.clone()).await.ok();
+        User { connection: eventually("the user can log in", log_in).await, name }
+    }
+
+    /// Returns once the rule holds.
+    pub async fn allow(&self, user: &str, operation: Operation, kind: Kind, name: &str) {
+        self.rule(Permission::Allow, user, operation, (kind, Pattern::Literal, name)).await
+    }
+
+    pub async fn rule(
+        &self,
+        permission: Permission,
+        user: &str,
+        operation: Operation,
+        (kind, pattern, name): (Kind, Pattern, &str),
+    ) {
+        let grant =
+            Grant { principal: format!("User:{user}"), host: "*".into(), operation, permission };
+        let (rule, mut client) =
+            (Rule { kind, pattern, name: name.into(), grant }, self.client().await);
+        client.add_rules(std::slice::from_ref(&rule)).await.unwrap();
+        let all = chiplog_security::rules::Filter::ALL;
+        eventually("the rule is known", async || {
+            client.rules(&all).await.unwrap().contains(&rule).then_some(())
+        })
+        .await
+    }
+}
