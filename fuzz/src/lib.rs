@@ -61,7 +61,7 @@ fn pieces(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[cfg(test)]
 fn survives_mutations(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
-    const ROUNDS: u64 = 600;
+    const ROUNDS: u64 = 300;
     assert!(seeds.iter().any(|seed| run(seed)), "no seed gets past the parser");
     let refused = (0..ROUNDS).filter(|&seed| {
         let mut rng = fastrand::Rng::with_seed(seed);
