@@ -47,7 +47,8 @@ def test_kafka_passes_the_protocol_cases(kafka, monkeypatch):
     monkeypatch.setenv("CHIPLOG_TEST_KAFKA", kafka.address)
     topics_before = set(topics.partition_counts(kafka))
 
-    output = run(["cargo", "test", "--locked", "--test", "protocol"]).stdout.decode()
+    # With the workspace's features, so that what its tests have compiled will do.
+    output = run(["cargo", "test", "--locked", "--workspace", "--test=protocol"]).stdout.decode()
 
     (passed,) = re.findall(r"^test result: .*\. (\d+) passed; 0 failed", output, re.MULTILINE)
     assert int(passed) > 0

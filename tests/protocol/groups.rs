@@ -333,7 +333,7 @@ async fn without_access_rules_asking_for_them_says_so() {
         .with_pattern_type_filter(1)
         .with_operation(1)
         .with_permission_type(1);
-    let mut server = Server::any().await;
+    let mut server = Server::ours(&[]).await;
     for version in all::<DescribeAclsRequest>() {
         assert_eq!(server.call_as(version, &request).await.error_code, 54);
     }

@@ -149,7 +149,7 @@ pub fn all(writer: &Writer, group: &GroupId) -> Vec<Step> {
         step(CLUSTER, DescribeAclsRequest::default().with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1).with_permission_type(1)),
         step(CLUSTER, CreateAclsRequest::default().with_creations(one!(create_acls_request::AclCreation, resource_type: 2, resource_name: text("x"), principal: text("User:*"), host: text("*"), operation: 2, permission_type: 3))),
         step(CLUSTER, DeleteAclsRequest::default().with_filters(one!(delete_acls_request::DeleteAclsFilter, resource_type_filter: 1, operation: 1, permission_type: 1))),
-        step(CLUSTER, DescribeUserScramCredentialsRequest::default().with_users(None)),
+        step(CLUSTER, DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::new()))),
         step(CLUSTER, AlterUserScramCredentialsRequest::default().with_deletions(one!(alter_user_scram_credentials_request::ScramCredentialDeletion, name: text("x"), mechanism: 1))),
         step(FILTERED, MetadataRequest::default().with_topics(None)),
         step(FILTERED, DescribeTopicPartitionsRequest::default()),

@@ -21,8 +21,9 @@ fn the_rules() -> String {
 impl Client {
     /// Each user, with the hashes that are stored for it and their iterations.
     pub async fn users(&mut self) -> Result<BTreeMap<String, Vec<(Hash, i32)>>> {
-        let all =
-            self.call(&DescribeUserScramCredentialsRequest::default().with_users(None)).await?;
+        // Null means all too, but Kafka then never sends its refusal.
+        let request = DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::new()));
+        let all = self.call(&request).await?;
         check(all.error_code, all.error_message.as_ref(), || "the users".into())?;
         let users = all.results.into_iter().map(|user| {
             let known = user
