@@ -3,6 +3,7 @@
 //! `kafka-protocol` reserves memory for as many elements as an array claims, so ten bytes could
 //! abort the process. Walking the message first proves that every element is really there.
 
+mod requests;
 mod table;
 #[cfg(test)]
 mod tests;
