@@ -155,9 +155,10 @@ def test_a_java_keystore_is_refused_with_a_command_that_converts_it(tmp_path, ki
         Chiplog(tmp_path / "a", {**settings, "ssl.keystore.location": store}).start()
     command = str(refusal.value).split("convert it with: ")[1]
     command = command.replace(" &&", " -srcstorepass secret -deststorepass secret &&")
+    converted = tmp_path / "converted.pem"
     run(["sh", "-c", f"cd {tmp_path} && {command} -passin pass:secret"])
-    with Chiplog(tmp_path / "b", {**settings, "ssl.keystore.location": tmp_path / "key.pem"}) as b:
-        assert shown_by(b.listeners["SSL"]) in (tmp_path / "key.pem").read_text()
+    with Chiplog(tmp_path / "b", {**settings, "ssl.keystore.location": converted}) as b:
+        assert shown_by(b.listeners["SSL"]) in (converted).read_text()
 
 
 def test_nodes_change_over_to_tls_one_by_one_and_then_speak_nothing_else(

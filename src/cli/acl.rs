@@ -36,7 +36,7 @@ enum Action {
         #[command(flatten)]
         resources: Resources,
     },
-    /// Remove a user's rules: all, or those about exactly these resources and operations
+    /// Remove what a user is allowed: all of it, or the rules about exactly these resources and operations
     Remove {
         /// A user's name, or a principal such as User:ada
         #[arg(value_name = "USER")]
@@ -45,6 +45,9 @@ enum Action {
         resources: Resources,
         #[command(flatten)]
         operations: Operations,
+        /// Remove rules that deny, in place of those that allow
+        #[arg(long)]
+        deny: bool,
         /// Only those for this host
         #[arg(long)]
         host: Option<String>,
@@ -69,6 +72,7 @@ struct New {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("names").args(["topics", "groups", "transactional_ids"]).multiple(true))]
 struct Resources {
     /// A topic, or * for all; may be repeated
     #[arg(short, long = "topic", value_name = "TOPIC")]
@@ -83,7 +87,7 @@ struct Resources {
     #[arg(long)]
     cluster: bool,
     /// Each name stands for all that begin with it
-    #[arg(long)]
+    #[arg(long, requires = "names")]
     prefix: bool,
 }
 
@@ -92,10 +96,10 @@ struct Operations {
     /// Separate several with commas. Each goes with the resources that it means something for
     #[arg(short = 'o', long = "operation", value_name = "OPERATION", value_delimiter = ',', value_parser = operation(), ignore_case = true)]
     named: Vec<Operation>,
-    /// What a producer needs: write, describe and create
+    /// What a producer needs: write, describe and create. To deny, only write
     #[arg(long)]
     producer: bool,
-    /// What a consumer needs: read and describe
+    /// What a consumer needs: read and describe. To deny, only read
     #[arg(long)]
     consumer: bool,
 }
@@ -149,16 +153,20 @@ impl Operations {
         self.named.is_empty() && !self.producer && !self.consumer
     }
 
-    fn on(&self, kind: Kind) -> Vec<Operation> {
-        let mut all = self.named.clone();
+    fn on(&self, kind: Kind, permission: Permission) -> Vec<Operation> {
+        // Denying the rest would take away more than producing or consuming.
+        let (mut all, most) =
+            (self.named.clone(), if permission == Permission::Deny { 1 } else { 3 });
         all.extend(
             [Write, Describe, Create]
                 .iter()
+                .take(most)
                 .filter(|_| self.producer && [Kind::Topic, Kind::TransactionalId].contains(&kind)),
         );
         all.extend(
             [Read, Describe]
                 .iter()
+                .take(most)
                 .filter(|_| self.consumer && [Kind::Topic, Kind::Group].contains(&kind)),
         );
         all.retain(|operation| {
@@ -172,19 +180,29 @@ impl New {
     fn rules(&self, permission: Permission) -> Result<Vec<Rule>> {
         let (resources, mut rules) = (self.resources.all(), Vec::new());
         let usage = |text: &str| Failure::Usage(text.into());
-        if resources.is_empty() {
+        if principal(&self.who) == "User:"
+            || self.who.to_lowercase().starts_with("user:") != self.who.starts_with("User:")
+        {
+            return Err(usage("a user is NAME or User:NAME"));
+        } else if resources.is_empty() {
             return Err(usage("name a --topic, a --group, a --transactional-id or the --cluster"));
         }
         for (kind, pattern, name) in resources {
-            let operations = self.operations.on(kind);
+            let operations = self.operations.on(kind, permission);
             if operations.is_empty() {
                 let known =
                     Vec::from_iter(kind.operations().iter().map(|known| known.word())).join(", ");
                 return Err(usage(&format!("name an --operation for the {kind}: all, {known}")));
-            } else if name != WILDCARD && name.ends_with(WILDCARD) && kind == Kind::Topic {
+            } else if name.ends_with(WILDCARD) && (name != WILDCARD || pattern == Pattern::Prefixed)
+            {
                 return Err(usage(
-                    "* stands for all only by itself; for names that begin alike, use --prefix",
+                    "* stands for all only by itself, and without --prefix; for names that begin alike, use --prefix",
                 ));
+            } else if kind == Kind::Topic
+                && name != WILDCARD
+                && !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+            {
+                return Err(usage("no topic can have that name; for several, repeat --topic"));
             }
             for operation in operations {
                 let grant = Grant {
@@ -217,16 +235,20 @@ impl Args {
                 let base = Filter { principal: who.as_deref().map(principal), ..Filter::ALL };
                 (self.find(&resources.filters(true, &base)).await?, None)
             }
-            Action::Remove { who, resources, operations, host, dry_run } => {
+            Action::Remove { who, resources, operations, deny, host, dry_run } => {
+                let permission = if *deny { Permission::Deny } else { Permission::Allow };
                 let base =
                     Filter { principal: Some(principal(who)), host: host.clone(), ..Filter::ALL };
                 let mut rules = self.find(&resources.filters(false, &base)).await?;
                 rules.retain(|rule| {
-                    operations.is_empty()
-                        || operations.on(rule.kind).contains(&rule.grant.operation)
+                    rule.grant.permission == permission
+                        && (operations.is_empty()
+                            || operations.on(rule.kind, permission).contains(&rule.grant.operation))
                 });
                 if rules.is_empty() {
-                    return Err(Failure::new("there is no such rule; see `chiplog acl list`"));
+                    return Err(Failure::new(
+                        "there is no such rule; see `chiplog acl list`, and --deny",
+                    ));
                 } else if !dry_run {
                     self.remote.connect().await?.remove_rules(&rules).await?;
                 }

@@ -23,6 +23,13 @@ pub fn read(path: &Path) -> Result<Vec<Property>, String> {
         let line = line.map_err(|error| format!("{}: {error}", path.display()))?;
         let number = line.line_number();
         if let LineContent::KVPair(name, value) = line.consume_content() {
+            // Its next line would be taken for a name, and shown as one.
+            if value.matches("-----BEGIN").count() > value.matches("-----END").count() {
+                return Err(format!(
+                    "{}, line {number}: each line of PEM but the last must end in \\",
+                    path.display()
+                ));
+            }
             properties.push(Property { line: number, name, value });
         }
     }

@@ -65,12 +65,15 @@ impl Remote {
         let mut all = BTreeMap::from_iter(
             file.into_iter().flatten().map(|p| (p.name, p.value.trim().to_owned())),
         );
+        // A variable that is empty is not set.
+        let [user, tls_ca, mechanism] = [&self.user, &self.tls_ca, &self.mechanism]
+            .map(|flag| flag.clone().filter(|text| !text.is_empty()));
         let named = all
             .get("security.protocol")
             .map_or(Some(Protocol::default()), |name| Protocol::named(name));
         let protocol = named.map(|Protocol { has_tls, has_sasl }| Protocol {
-            has_tls: has_tls || self.tls || self.tls_ca.is_some(),
-            has_sasl: has_sasl || self.user.is_some(),
+            has_tls: has_tls || self.tls || tls_ca.is_some(),
+            has_sasl: has_sasl || user.is_some(),
         });
         let has_mechanism =
             ["sasl.mechanism", "sasl.mechanisms"].iter().any(|name| all.contains_key(*name));
@@ -79,13 +82,10 @@ impl Remote {
         };
         let flags = [
             ("security.protocol", protocol.map(|protocol| protocol.to_string())),
-            ("ssl.ca.location", self.tls_ca.clone()),
-            (
-                "sasl.mechanism",
-                self.mechanism.clone().or((!has_mechanism).then(|| "SCRAM-SHA-512".into())),
-            ),
-            ("sasl.username", self.user.clone()),
-            ("sasl.password", self.user.as_ref().map(password).transpose()?),
+            ("ssl.ca.location", tls_ca),
+            ("sasl.mechanism", mechanism.or((!has_mechanism).then(|| "SCRAM-SHA-512".into()))),
+            ("sasl.username", user.clone()),
+            ("sasl.password", user.as_ref().map(password).transpose()?),
         ];
         all.extend(flags.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
         Security::new(&|name| all.get(name).cloned()).map(Arc::new).map_err(Failure::Usage)

@@ -22,11 +22,12 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print all users, and the hashes that are stored for each
+    /// Print all users, and the mechanisms of SCRAM that each has
     List,
     /// Create a user or change its password, which is asked for or is the first line of the input
     Set {
         /// Its name
+        #[arg(value_parser = new_name)]
         name: String,
     },
     /// Delete a user. Its access rules stay
@@ -81,6 +82,14 @@ impl Args {
             false => say(format!("User {name} is {done}.")),
         }
         Ok(out.flush()?)
+    }
+}
+
+fn new_name(text: &str) -> std::result::Result<String, &'static str> {
+    match text {
+        "*" | "ANONYMOUS" => Err("in access rules, that name stands for others"),
+        _ if text.starts_with("User:") => Err("a user's name is what comes after User:"),
+        _ => Ok(text.into()),
     }
 }
 

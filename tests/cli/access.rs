@@ -71,11 +71,13 @@ fn a_user_does_what_the_rules_allow_and_no_more() {
     ] {
         server.run_as(ADA, line, "x\n").fails(1, &["no access rule allows that"]);
     }
+    let described = server.run_as(ADA, "topic describe orders.eu --json", "").json().remove(0);
+    assert!(described["partitions"][0]["end"] == 1 && described["bytes"].is_null());
     server.run_as(("ada", "wrong"), "topic list", "").fails(1, &["cannot log in as ada"]);
     server.run("topic list", b"").fails(1, &["login", "--user"]);
     server.run("topic list --user ada", b"").fails(2, &["CHIPLOG_PASSWORD"]);
 
-    assert_eq!(server.rules("deny * -o Write --topic orders.eu"), ["deny write orders.eu"]);
+    assert_eq!(server.rules("deny ada --producer --topic orders.eu"), ["deny write orders.eu"]);
     server.run_as(ADA, "produce orders.eu", "chair\n").fails(1, &["no access rule allows that"]);
     assert_eq!(server.rules("list --topic orders.eu").len(), 5);
     assert_eq!(
@@ -83,6 +85,7 @@ fn a_user_does_what_the_rules_allow_and_no_more() {
         ["allow read orders", "allow describe orders"]
     );
     assert_eq!([server.rules("remove ada").len(), server.rules("list").len()], [6, 1]);
+    assert_eq!(server.rules("remove ada --deny -o Write"), ["deny write orders.eu"]);
     assert_eq!(server.run_as(ADA, "topic list", "").ok(), b"");
     server.run_as(ADMIN, "user delete ada", "").ok();
     assert_eq!(server.run_as(ADMIN, "user list --json", "").json().len(), 1);
@@ -95,7 +98,9 @@ fn a_rule_that_cannot_be_what_was_meant_is_refused() {
         ("-o read", "--topic"),
         ("--topic t", "--operation"),
         ("-o read,write --group g", "write means nothing"),
-        ("-o read --topic t*", "--prefix"),
+        ("-o read --group g*", "--prefix"),
+        ("-o read --topic * --prefix", "without --prefix"),
+        ("-o read --topic a,b", "repeat --topic"),
         ("-o read --topic t --host example.com", "IP address"),
     ] {
         server.run(&format!("acl allow ada {line}"), b"").fails(2, &[word]);
@@ -124,6 +129,7 @@ fn client_properties_are_read_in_javas_form_and_in_librdkafkas() {
     server.run_as(ADA, "topic create orders", "").ok();
     with(&format!("sasl.mechanism=SCRAM-SHA-256\n{jaas}")).ok();
     with("sasl.mechanisms=PLAIN\nsasl.username=ada\nsasl.password=second secret").ok();
+    with("ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIGH").fails(2, &["line 3", "must end in"]);
     with("sasl.mechanism=GSSAPI").fails(2, &["SCRAM-SHA-512"]);
 }
 

@@ -85,7 +85,7 @@ impl From<chiplog_cluster::Error> for Failure {
         use chiplog_cluster::Error::{CannotJoin, NoQuorum, Refused, Stopped, Storage};
         let code = match &error {
             Refused(Refusal::Exists) => Code::TopicAlreadyExists,
-            Refused(Refusal::Collides(_)) => Code::InvalidTopicException,
+            Refused(Refusal::Collides) => Code::InvalidTopicException,
             Refused(Refusal::Unknown) => Code::UnknownTopicOrPartition,
             Refused(Refusal::NotMore(_)) => Code::InvalidPartitions,
             Refused(Refusal::TooMany(..)) => Code::PolicyViolation,

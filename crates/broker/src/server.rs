@@ -62,12 +62,13 @@ impl Server {
             };
         tokio::spawn(node.clone().run_coordinators());
         tokio::spawn(cuts::serve(node.clone()));
-        let has_rules = node.settings.security.has_authorizer();
-        for warning in
-            ports.iter().filter_map(|port| port.listener.warning(port.address, has_rules))
-        {
-            tracing::warn!("{warning}");
-        }
+        let (security, listeners) =
+            (&node.settings.security, Vec::from_iter(ports.iter().map(|port| &*port.listener)));
+        let open = ports
+            .iter()
+            .filter_map(|port| port.listener.warning(port.address, security.has_authorizer()));
+        let shut = security.deadlocks(&listeners, &node.topics.load().metadata);
+        open.chain(shut).for_each(|warning| tracing::warn!("{warning}"));
         let _ = ready.send(Ok(()));
         // Clients are served during the hand-over, and so learn where to go.
         let (closed, closing) = watch::channel(false);

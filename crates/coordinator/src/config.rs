@@ -27,6 +27,8 @@ pub struct Config {
     pub migration: Migration,
     /// The longest metadata string of a committed offset.
     pub max_offset_metadata: usize,
+    /// The most that all groups may take, with their members and their offsets.
+    pub max_group_memory: usize,
     /// How long unused offsets are kept.
     pub offset_retention: Duration,
     /// The longest timeout that a transactional producer may ask for.
@@ -49,6 +51,7 @@ impl Default for Config {
             assignors: vec![Assignor::Uniform, Assignor::Range],
             migration: Migration { upgrade: true, downgrade: true },
             max_offset_metadata: 4096,
+            max_group_memory: 256 << 20,
             offset_retention: Duration::from_hours(7 * 24),
             max_transaction_timeout: Duration::from_mins(15),
             transactional_id_retention: Duration::from_hours(7 * 24),

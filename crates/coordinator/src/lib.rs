@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 pub use self::config::{Assignor, Config, Migration};
 pub use self::groups::{
-    Commit, Committer, Groups, Joiner, Position, Refusal, Sender, translate_offset,
+    Commit, Committer, GroupMemory, Groups, Joiner, Position, Refusal, Sender, translate_offset,
 };
 pub use self::pattern::Pattern;
 pub use self::transactions::{
@@ -127,6 +127,8 @@ pub struct Effects<'a> {
     config: &'a Config,
     /// The topics as they are during the call.
     pub catalog: &'a dyn Catalog,
+    /// Without it, only a single request is held against the limit on that.
+    pub memory: Option<&'a GroupMemory>,
     /// By a clock that nobody sets. Deadlines go by it.
     now: Timestamp,
     /// By the wall clock. What is stored, and so is compared across a restart, goes by it.
@@ -152,7 +154,18 @@ impl<'a> Effects<'a> {
         nonce: Uuid,
     ) -> Self {
         let (records, replies) = (Vec::new(), Vec::new());
-        Self { config, catalog, now, date, nonce, records, writer: None, replies, decided: false }
+        Self {
+            config,
+            catalog,
+            memory: None,
+            now,
+            date,
+            nonce,
+            records,
+            writer: None,
+            replies,
+            decided: false,
+        }
     }
 }
 

@@ -104,10 +104,13 @@ impl Claim {
         }
     }
 
+    pub fn is_granted(&self) -> bool {
+        self.waits.as_ref().is_none_or(|waits| !waits.is_empty())
+    }
+
     /// Whether it is granted, and others wait for it.
     pub fn is_wanted(&self) -> bool {
-        let is_granted = self.waits.as_ref().is_none_or(|waits| !waits.is_empty());
-        is_granted && !self.budget.lanes.lock()[self.lane].waiting.is_empty()
+        self.is_granted() && !self.budget.lanes.lock()[self.lane].waiting.is_empty()
     }
 
     pub fn give_back(&self, mut buffer: Vec<u8>) {
@@ -133,7 +136,7 @@ impl Drop for Claim {
 #[test]
 fn those_who_stall_hold_up_only_their_own_kind_and_the_newest_of_those_goes_first() {
     let budget = Budget::new(8 << 20, 0);
-    let is_granted = |claim: &Claim| claim.waits.as_ref().is_none_or(|waits| !waits.is_empty());
+    let is_granted = Claim::is_granted;
     let [vast, modest, older, newer] = [8, 2, 2, 2].map(|mib| budget.claim(mib << 20, false));
     assert!(is_granted(&vast) && !vast.is_wanted() && modest.is_wanted() && !older.is_wanted());
     assert!(is_granted(&budget.claim(2 << 20, true)));

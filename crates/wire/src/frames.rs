@@ -77,9 +77,17 @@ impl Frames {
         self.own.len() + self.large.as_ref().map_or(0, |large| large.buffer.len())
     }
 
-    /// Whether a frame that is still arriving holds some of the budget that others wait for.
-    pub fn holds_up_others(&self) -> bool {
-        self.large.as_ref().is_some_and(|large| large.claim.is_wanted())
+    /// How much of the budget a frame that is still arriving holds, if others wait for that.
+    pub fn wanted(&self) -> usize {
+        self.large
+            .as_ref()
+            .filter(|large| large.claim.is_wanted())
+            .map_or(0, |large| large.claim.size)
+    }
+
+    /// Whether the next frame waits for its share of the budget.
+    pub fn awaits_budget(&self) -> bool {
+        self.large.as_ref().is_some_and(|large| !large.claim.is_granted())
     }
 
     /// Whether reading on would draw on the budget.

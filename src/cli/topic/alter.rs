@@ -125,10 +125,14 @@ async fn losses(
         ));
     }
     if let Some(floor) = tighter(before.bytes, after.bytes) {
+        let sizes = super::unless_denied(client.sizes(topic, &online).await)?;
+        let excess = sizes.map(|sizes| sizes.values().map(|size| (size - floor).max(0)).sum());
         let excess =
-            client.sizes(topic, &online).await?.values().map(|size| (size - floor).max(0)).sum();
-        let (floor, excess) = (units::show_size(floor), units::show_size(excess));
-        losses.push(format!("each partition's oldest records beyond {floor} will be deleted, which is up to {excess} now"));
+            excess.map(|bytes| format!(", which is up to {} now", units::show_size(bytes)));
+        let (floor, excess) = (units::show_size(floor), excess.unwrap_or_default());
+        losses.push(format!(
+            "each partition's oldest records beyond {floor} will be deleted{excess}"
+        ));
     }
     Ok(losses)
 }

@@ -5,6 +5,7 @@ use chiplog_wire::client::{Client, Point};
 use serde_json::{Map, json};
 
 use super::policy::Policy;
+use super::unless_denied;
 use crate::cli::Result;
 use crate::cli::output::Output;
 use crate::cli::units::{show_size, show_span};
@@ -24,8 +25,10 @@ impl Args {
         let online = topic.online();
         let starts = client.resolve(&mut topic, &online, Point::Start).await?;
         let ends = client.resolve(&mut topic, &online, Point::End).await?;
-        let sizes = client.sizes(&topic, &online).await?;
-        let mut configs = client.topic_configs(name).await?;
+        let sizes = unless_denied(client.sizes(&topic, &online).await)?;
+        let configs = unless_denied(client.topic_configs(name).await)?;
+        let (knows_configs, knows_use) = (configs.is_some(), configs.is_some() && sizes.is_some());
+        let (sizes, mut configs) = (sizes.unwrap_or_default(), configs.unwrap_or_default());
         let policy = Policy::of(&configs, &[]);
         configs.retain(|_, config| self.all || config.overridden);
 
@@ -57,19 +60,28 @@ impl Args {
             return Ok(out.json(&json!({
                 "topic": name,
                 "id": id,
-                "bytes": bytes,
-                "worst_case_bytes": worst_case,
+                "bytes": knows_use.then_some(bytes),
+                "worst_case_bytes": worst_case.filter(|_| knows_use),
                 "partitions": partitions.collect::<Vec<_>>(),
                 "configs": configs,
             }))?);
         }
 
         out.line(format!("Topic {name}, id {id}"))?;
-        out.line(format!("Keeps: {}", keeps(&policy)))?;
+        let kept = knows_configs.then(|| keeps(&policy));
         out.line(format!(
-            "Disk use: {} now; {}",
-            show_size(bytes),
-            outlook(&policy, replicas, worst_case)
+            "Keeps: {}",
+            kept.unwrap_or("not shown without describe-configs on the topic".into())
+        ))?;
+        let used = knows_use.then(|| {
+            format!("{} now; {}", show_size(bytes), outlook(&policy, replicas, worst_case))
+        });
+        out.line(format!(
+            "Disk use: {}",
+            used.unwrap_or(
+                "not shown without describe-configs on the topic and describe on the cluster"
+                    .into()
+            )
         ))?;
         out.end_line()?;
         let list =

@@ -112,3 +112,12 @@ impl Args {
         Ok(out.flush()?)
     }
 }
+
+/// `None` in place of what the user has no right to know.
+fn unless_denied<T>(answer: chiplog_wire::client::Result<T>) -> Result<Option<T>> {
+    use chiplog_wire::Code::{ClusterAuthorizationFailed, TopicAuthorizationFailed};
+    match answer.as_ref().err().and_then(|error| error.code()) {
+        Some(ClusterAuthorizationFailed | TopicAuthorizationFailed) => Ok(None),
+        _ => Ok(Some(answer?)),
+    }
+}

@@ -77,18 +77,20 @@ async fn a_client_that_stalls_with_memory_loses_it_to_one_that_wants_it() {
 }
 
 #[tokio::test]
-async fn a_client_that_does_not_take_a_large_reply_loses_it() {
+async fn a_client_that_does_not_take_a_large_reply_loses_it_to_a_smaller_one() {
     let mut server = Server::ours(&[("queued.max.response.bytes", "1")]).await;
     let names = (0..1000).map(|n| {
         metadata_request::MetadataRequestTopic::default()
             .with_name(Some(text(format!("{n:030000}")).into()))
     });
-    let request = MetadataRequest::default()
+    let mut request = MetadataRequest::default()
         .with_topics(Some(names.collect()))
         .with_allow_auto_topic_creation(false);
     let mut socket = send(&server.address, &framed(&encoded(4, &request))).await;
-    eventually("it is closed", async || socket.write_all(&[0]).await.err()).await;
-    assert_eq!(server.call(&request).await.topics.len(), 1000);
+    let size = socket.read_u32().await.unwrap() as usize;
+    request.topics.iter_mut().for_each(|topics| topics.truncate(500));
+    assert_eq!(server.call(&request).await.topics.len(), 500);
+    assert!(closed(socket).await < size);
 }
 
 #[tokio::test]
@@ -122,4 +124,30 @@ async fn partitions_and_those_in_fetch_sessions_have_limits() {
             (from.len(), has_session)
         );
     }
+}
+
+#[tokio::test]
+async fn when_groups_have_taken_their_memory_none_grows_until_one_has_gone() {
+    let mut server = Server::ours(&[("group.coordinator.max.bytes", "250000")]).await;
+    let (topic, [old, new]) = (server.topic(&[]).await, ["old", "new"].map(|id| GroupId(text(id))));
+    let commit = async |server: &mut Server, group: &GroupId| {
+        server.call(&crate::offsets::commit_of(group, &topic, 1)).await.topics[0].partitions[0]
+            .error_code
+    };
+    let join = async |server: &mut Server, group: &str, bytes: usize| {
+        let mut request = crate::groups::join_of(&text(group).into(), "", &["range"]);
+        request.protocols[0].metadata = vec![0; bytes].into();
+        server.call_as(3, &request).await
+    };
+    assert_eq!(commit(&mut server, &old).await, 0);
+    let first = join(&mut server, "a", 200_000).await;
+    assert_eq!([first.error_code, join(&mut server, "b", 200_000).await.error_code], [0, 15]);
+    assert_eq!(join(&mut server, "c", 46_000).await.error_code, 0);
+    assert_eq!([commit(&mut server, &old).await, commit(&mut server, &new).await], [0, 15]);
+
+    let leave = LeaveGroupRequest::default()
+        .with_group_id(text("a").into())
+        .with_member_id(first.member_id);
+    assert_eq!(server.call_as(2, &leave).await.error_code, 0);
+    assert_eq!(commit(&mut server, &new).await, 0);
 }

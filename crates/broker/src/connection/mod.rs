@@ -29,8 +29,10 @@ use crate::settings::Listener;
 
 /// How many partitions' answers may wait for their commit before the connection stops reading.
 const MAX_WAITING: usize = 4096;
-/// A client that holds memory which others want must move so many bytes in so much time.
+/// A client that holds memory which others want must move so many bytes in so much time, and
+/// such a part of its request.
 const PACE: (usize, Duration) = (64 << 10, Duration::from_secs(1));
+const PACE_PARTS: usize = 16;
 
 /// Why a connection is closed.
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +47,7 @@ pub(crate) enum Close {
     HalfSent,
     #[error("it has stalled, and holds memory that others need")]
     Stalled,
-    #[error("too many large replies are unsent (queued.max.response.bytes)")]
+    #[error("its reply is the largest of too many that are unsent (queued.max.response.bytes)")]
     Backlog,
     #[error("TLS failed: {0}")]
     Tls(io::Error),
@@ -208,20 +210,17 @@ impl Connection {
     }
 
     fn look_at(&self, before: Option<HalfSent>) -> Result<HalfSent, Close> {
+        let (arrived, wanted) = (self.frames.arrived(), self.frames.wanted());
+        let before = before.filter(|_| !self.frames.awaits_budget());
         let since = before.as_ref().map_or_else(Instant::now, |before| before.since);
-        let now = HalfSent {
-            since,
-            arrived: self.frames.arrived(),
-            held_up_others: self.frames.holds_up_others(),
-        };
-        let is_slow =
-            |before: HalfSent| before.held_up_others && now.arrived < before.arrived + PACE.0;
-        match now.held_up_others && before.is_some_and(is_slow) {
+        let due = PACE.0.max(wanted / PACE_PARTS);
+        let is_slow = |before: HalfSent| before.held_up_others && arrived < before.arrived + due;
+        match wanted > 0 && before.is_some_and(is_slow) {
             true => Err(Close::Stalled),
             false if since.elapsed() >= self.node.settings.bounds.request_time => {
                 Err(Close::HalfSent)
             }
-            false => Ok(now),
+            false => Ok(HalfSent { since, arrived, held_up_others: wanted > 0 }),
         }
     }
 
@@ -294,16 +293,19 @@ impl Connection {
         if self.replies.is_empty() {
             return Ok(());
         }
-        let unsent = self.node.backlog.add(self.replies.excess()).ok_or(Close::Backlog)?;
+        let mut unsent = self.node.backlog.add(self.replies.excess());
         let mut still = Duration::ZERO;
         loop {
             let before = self.transport.sent();
-            if let Ok(sent) = timeout(PACE.1, self.transport.send(&mut self.replies)).await {
-                return Ok(sent?);
+            tokio::select! {
+                biased;
+                sent = self.transport.send(&mut self.replies) => return Ok(sent?),
+                () = unsent.evicted() => return Err(Close::Backlog),
+                () = sleep(PACE.1) => {}
             }
             let sent = self.transport.sent().wrapping_sub(before);
             still = if sent == 0 { still + PACE.1 } else { Duration::ZERO };
-            if sent < PACE.0 && (unsent.is_wanted() || self.frames.holds_up_others()) {
+            if self.frames.wanted() > 0 && sent < PACE.0 {
                 return Err(Close::Stalled);
             } else if still >= self.node.settings.bounds.idle_time {
                 return Err(io::Error::from(io::ErrorKind::TimedOut).into());

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use chiplog_cluster::{Command, NodeId, Outcome};
-use chiplog_coordinator::{Effects, Groups, Shard, Transactions, partition_for};
+use chiplog_coordinator::{Effects, GroupMemory, Groups, Shard, Transactions, partition_for};
 use chiplog_log::{ProducerId, Timestamp};
 use chiplog_wire::Code;
 use tokio::time::{Instant, timeout_at};
@@ -29,6 +29,7 @@ pub(crate) struct Coordinators {
     /// One for each partition of the topic, once that exists.
     groups: OnceLock<Vec<Arc<Slot<Groups>>>>,
     transactions: OnceLock<Vec<Arc<Slot<Transactions>>>>,
+    memory: GroupMemory,
     /// The wall clock at one moment. Time goes on from there steadily, so that setting the clock ends no session.
     origin: (Timestamp, Instant),
 }
@@ -36,7 +37,12 @@ pub(crate) struct Coordinators {
 impl Coordinators {
     pub fn new() -> Self {
         let origin = (Timestamp::now(), Instant::now());
-        Self { groups: OnceLock::new(), transactions: OnceLock::new(), origin }
+        Self {
+            groups: OnceLock::new(),
+            transactions: OnceLock::new(),
+            memory: GroupMemory::default(),
+            origin,
+        }
     }
 
     fn now(&self) -> Timestamp {

@@ -185,6 +185,7 @@ impl<S: Kept> Slot<S> {
             (node.coordinators.now(), Timestamp::now()),
             nonce,
         );
+        effects.memory = Some(&node.coordinators.memory);
         let deadline = loaded.shard.next_deadline();
         let answer = call(loaded, &mut effects);
         let log = storage::append(partition, &effects.records, effects.writer)

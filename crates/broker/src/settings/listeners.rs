@@ -96,6 +96,9 @@ impl Settings {
             let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
             bound.push((name.into(), Address::parse(LISTENERS, DEFAULT_LISTEN)?));
         }
+        self.security.check_listeners(
+            bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS)),
+        )?;
         let (mut listen, mut advertise) = (self.listen.clone(), self.advertise.clone());
         let listeners = bound.into_iter().map(|(name, bind)| {
             let wrong = |fault: String| ConfigError::new(format!("listener {name}: {fault}"));

@@ -260,6 +260,7 @@ fn judge_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
     };
     match known.harmless {
         Some(harmless) if !value.is_empty() && !value.eq_ignore_ascii_case(harmless) => {
+            security::near_miss(name).map_or(Ok(()), Err)?;
             // The value is not shown, since it may be a password.
             let cure = if harmless.is_empty() {
                 "remove it".into()
@@ -321,10 +322,17 @@ mod tests {
             ("authorizer.class.name", "x"),
             ("cluster", "1=127.0.0.1:9093"),
             ("super.users", "User:a,User:b"),
+            ("listener.name.missing.ssl.client.auth", "required"),
             ("listener.name.a.sasl.server.callback.handler.class", "x"),
         ] {
             assert!(with(&[pair]).is_err(), "{pair:?}");
         }
+        assert!(
+            with(&[("ssl.client.auht", "required")])
+                .err()
+                .unwrap()
+                .ends_with("mean ssl.client.auth?")
+        );
         let sasl = (LISTENERS, "SASL_PLAINTEXT://:1");
         assert!(with(&[sasl, ("sasl.enabled.mechanisms", "PLAIN,GSSAPI")]).is_err());
         for name in

@@ -118,6 +118,23 @@ pub(super) fn knows(name: &str) -> bool {
         || (name.starts_with("listener.name.") && for_one.into_iter().any(ends_in))
 }
 
+/// What to say of a name that is nearly one of ours.
+pub(super) fn near_miss(name: &str) -> Option<ConfigError> {
+    let is_near = |known: &&str| {
+        let end = name.rsplitn(known.split('.').count() + 1, '.').take(known.split('.').count());
+        strsim::damerau_levenshtein(
+            &Vec::from_iter(Vec::from_iter(end).into_iter().rev()).join("."),
+            known,
+        ) <= 2
+    };
+    Some(ConfigError::new(match names().chain([JAAS]).find(is_near)? {
+        JAAS if name == JAAS => format!(
+            "{JAAS} is a client's; a broker's users for PLAIN are in listener.name.NAME.plain.{JAAS}"
+        ),
+        known => format!("there is no setting {name:?}; did you mean {known}?"),
+    }))
+}
+
 /// A variable's name cannot tell these characters apart.
 fn plain(name: &str) -> String {
     name.to_lowercase().replace(['_', '-'], ".")
@@ -197,6 +214,44 @@ impl Security {
                 "{FIRST_USER} and {FIRST_PASSWORD} must be given together"
             ))),
         }
+    }
+
+    /// Fails if a setting is for a listener other than these, because the one that it was meant for would lack it.
+    pub(super) fn check_listeners<'a>(
+        &self,
+        known: impl Iterator<Item = &'a str>,
+    ) -> Result<(), ConfigError> {
+        let peers = [PEER_LISTENER, PEER_PROTOCOL].into_iter().filter_map(|name| self.get(name));
+        let prefixes = Vec::from_iter(
+            known
+                .map(String::from)
+                .chain(peers)
+                .map(|name| plain(&format!("listener.name.{name}."))),
+        );
+        let is_stray = |name: &&String| {
+            name.starts_with("listener.name.")
+                && !prefixes.iter().any(|prefix| name.starts_with(prefix))
+        };
+        self.values.keys().find(is_stray).map_or(Ok(()), |name| {
+            Err(ConfigError::new(format!("{name:?} is for no listener that is in listeners")))
+        })
+    }
+
+    /// Why nobody can do anything, if that is so.
+    pub fn deadlocks(&self, listeners: &[&Listener], metadata: &Metadata) -> Vec<String> {
+        let has_users = !metadata.access.users.is_empty() || self.get(FIRST_USER).is_some();
+        let shut = listeners.iter().filter(|l| {
+            !has_users && l.logins.as_ref().is_some_and(|logins| logins.users.is_empty())
+        });
+        let shut = shut.map(|l| format!("there is no user to log in on {}; create one with {FIRST_USER} and {FIRST_PASSWORD}", l.name));
+        let has_rights = !self.super_users.is_empty()
+            || self.allows_the_unruled
+            || metadata.access.rules.count() > 0;
+        shut.chain(
+            (self.has_authorizer && !has_rights)
+                .then(|| "nobody may do anything, not even add a rule; set super.users".into()),
+        )
+        .collect()
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use chiplog_log::Id;
-use chiplog_record::Escaped;
 use chiplog_security::rules::Rule;
 use chiplog_security::sasl::User;
 use serde::{Deserialize, Serialize};
@@ -129,8 +128,8 @@ pub enum Outcome {
 pub enum Refusal {
     #[error("it already exists")]
     Exists,
-    #[error("it collides with topic {}, because '.' and '_' look the same in metrics", Escaped(.0))]
-    Collides(String),
+    #[error("another topic differs from it only in '.' and '_', which look the same in metrics")]
+    Collides,
     #[error("it does not exist")]
     Unknown,
     #[error("it has {0} partitions already, and can only get more")]

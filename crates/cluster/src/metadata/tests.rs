@@ -83,7 +83,7 @@ fn a_refused_command_changes_nothing() {
     let reassign = |to: Option<&[i32]>| Command::Change(FIRST, Change::Reassign(to.map(ids)));
     for (command, refusal) in [
         (create("a.b", 2, 1, 1), Refusal::Exists),
-        (create("a_b", 2, 1, 1), Refusal::Collides("a.b".into())),
+        (create("a_b", 2, 1, 1), Refusal::Collides),
         (
             create("c", 2, 2, 1),
             Refusal::TooMany(MAX_PARTITIONS, "partitions in all (max.partitions)".into()),

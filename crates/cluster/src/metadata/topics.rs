@@ -154,7 +154,7 @@ impl Metadata {
         };
         match self.topics.values().map(|topic| &topic.name).find(alike) {
             Some(other) if other == name => Err(Refusal::Exists),
-            Some(other) => Err(Refusal::Collides(other.clone())),
+            Some(_) => Err(Refusal::Collides),
             None => Ok(()),
         }
     }

@@ -45,18 +45,41 @@ pub(super) struct Entry {
     pub pending: Vec<(ProducerId, Committed)>,
 }
 
+impl Position {
+    pub(super) fn weight(&self) -> Weight {
+        2 * size_of::<Entry>() + self.metadata.len()
+    }
+}
+
 impl Entry {
+    pub fn weight(&self) -> Weight {
+        let pending = self.pending.iter().map(|(_, pending)| pending);
+        self.committed.iter().chain(pending).map(|each| each.position.weight()).sum()
+    }
+
     fn latest(&self) -> Option<&Committed> {
         self.pending.last().map(|(_, pending)| pending).or(self.committed.as_ref())
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger(pub BTreeMap<String, BTreeMap<i32, Entry>>);
+pub(super) struct Ledger(pub BTreeMap<String, BTreeMap<i32, Entry>>, Weight);
+
+/// Roughly the bytes that something takes.
+type Weight = usize;
 
 impl Ledger {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn weight(&self) -> Weight {
+        self.1
+    }
+
+    /// That of one partition's offsets.
+    pub fn weight_of(&self, topic: &str, partition: i32) -> Weight {
+        self.0.get(topic).and_then(|all| all.get(&partition)).map_or(0, Entry::weight)
     }
 
     /// Takes in a record, which is part of `writer`'s transaction if there is one.
@@ -67,6 +90,7 @@ impl Ledger {
         value: Option<Committed>,
         writer: Option<ProducerId>,
     ) {
+        self.1 -= self.weight_of(topic, partition);
         let partitions = self.0.entry(topic.into()).or_default();
         match (value, writer) {
             (None, _) => _ = partitions.remove(&partition),
@@ -79,6 +103,7 @@ impl Ledger {
                 pending.push((writer, value));
             }
         }
+        self.1 += partitions.get(&partition).map_or(0, Entry::weight);
         if partitions.is_empty() {
             self.0.remove(topic);
         }
@@ -119,5 +144,6 @@ impl Ledger {
             partitions.retain(|&partition, entry| stays(topic, partition, entry));
             !partitions.is_empty()
         });
+        self.1 = self.0.values().flat_map(BTreeMap::values).map(Entry::weight).sum();
     }
 }

@@ -5,6 +5,7 @@ mod consumer;
 mod describe;
 mod format;
 mod ledger;
+mod memory;
 mod offsets;
 mod requests;
 
@@ -19,6 +20,8 @@ use self::format::Key;
 pub use self::format::translate_offset;
 use self::ledger::Ledger;
 pub use self::ledger::Position;
+pub use self::memory::GroupMemory;
+use self::memory::{Held, MEMBER_BYTES};
 pub use self::offsets::{Commit, Committer};
 pub use self::requests::{Joiner, Refusal, Sender};
 use crate::agenda::Agenda;
@@ -46,6 +49,7 @@ pub struct Groups {
 struct Group {
     membership: Membership,
     offsets: Ledger,
+    held: Held,
 }
 
 /// A group that has only ever stored offsets counts as classic.
@@ -138,6 +142,7 @@ impl Groups {
             }
         };
         self.agenda.set(id, due);
+        self.groups.get_mut(id).into_iter().for_each(|group| group.weigh_members(id, effects));
         self.drop_if_blank(id);
     }
 
@@ -157,7 +162,7 @@ impl Shard for Groups {
         now: Timestamp,
     ) -> Result<(), Unreadable> {
         let Some((id, key)) = format::parse_key(key)? else { return Ok(()) };
-        let Group { membership, offsets } = self.groups.entry(id.clone()).or_default();
+        let Group { membership, offsets, .. } = self.groups.entry(id.clone()).or_default();
         // A group that changes its protocol deletes the records of the old one. Compaction can
         // leave those tombstones anywhere among the records of the new.
         match (key, value, &mut *membership) {
@@ -220,6 +225,7 @@ impl Shard for Groups {
         let mut spent = Vec::new();
         for (id, group) in &mut self.groups {
             group.expire_offsets(id, effects);
+            group.weigh_offsets(effects);
             spent.extend(
                 (group.offsets.is_empty() && group.membership.is_deserted()).then(|| id.clone()),
             );

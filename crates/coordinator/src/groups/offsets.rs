@@ -113,13 +113,16 @@ impl Groups {
             self.groups.get_mut(by.group).ok_or(Code::GroupIdNotFound)?
         };
         group.membership.admit(by, &commits, effects)?;
-        let mut accepted = BTreeMap::new();
+        let (mut accepted, mut before, mut after) = (BTreeMap::new(), 0, 0);
         let store = |Commit { topic, partition, position }| {
             let topic_id = effects.catalog.topic_with(topic, partition);
             let topic_id = Some(topic_id.ok_or(Code::UnknownTopicOrPartition)?);
             if position.metadata.len() > effects.config.max_offset_metadata {
                 return Err(Code::OffsetMetadataTooLarge);
             }
+            before += group.offsets.weight_of(topic, partition);
+            after += position.weight();
+            effects.check_growth(before, after)?;
             let expiry = by.retention.map(|span| effects.date.plus(span));
             accepted.insert(
                 (topic, partition),
@@ -135,6 +138,7 @@ impl Groups {
             effects.records.push((key, Some(format::offset_value(&committed))));
             group.offsets.set(topic, partition, Some(committed), writer);
         }
+        group.weigh_offsets(effects);
         if let Some(writer) = writer {
             effects.writer = by.writer;
             self.writers.entry(writer).or_default().insert(by.group.into());
@@ -194,7 +198,8 @@ impl Groups {
         partitions: &[(&str, i32)],
         effects: &mut Effects<'_>,
     ) -> Result<Vec<Result<(), Code>>, Code> {
-        let Group { membership, offsets } = self.groups.get_mut(id).ok_or(Code::GroupIdNotFound)?;
+        let group = self.groups.get_mut(id).ok_or(Code::GroupIdNotFound)?;
+        let Group { membership, offsets, .. } = group;
         if matches!(membership, Membership::Classic(group) if !group.members.is_empty() && group.protocol_type != CONSUMER)
         {
             return Err(Code::NonEmptyGroup);
@@ -206,6 +211,7 @@ impl Groups {
             |topic, index, _| is_free(topic) && named.contains(&(topic, index)),
             effects,
         );
+        group.weigh_offsets(effects);
         self.drop_if_blank(id);
         let outcome =
             |&(topic, _)| is_free(topic).then_some(()).ok_or(Code::GroupSubscribedToTopic);
@@ -221,6 +227,7 @@ impl Groups {
                 |topic, index, latest| !latest.is_current(topic, index, catalog),
                 effects,
             );
+            group.weigh_offsets(effects);
         }
     }
 }

@@ -68,9 +68,9 @@ impl Pem {
         let bytes =
             std::fs::read(value).map_err(|error| format!("cannot read {origin}: {error}"))?;
         let what = if [TRUSTSTORE, CA].contains(&setting) {
-            "-nokeys -out ca.pem"
+            "-nokeys -out converted-ca.pem"
         } else {
-            "-nodes -out key.pem"
+            "-nodes -out converted.pem"
         };
         let file = format!("'{}'", value.replace('\'', r"'\''"));
         let (format, command) = match bytes[..] {
@@ -95,7 +95,7 @@ impl Pem {
                 (
                     "an encrypted key",
                     format!(
-                        "(openssl pkey -in {file}; sed -n '/BEGIN CERT/,/END CERT/p' {file}) > key.pem"
+                        "(openssl pkey -in {file}; sed -n '/BEGIN CERT/,/END CERT/p' {file}) > converted.pem"
                     ),
                 )
             }

@@ -6,7 +6,7 @@ use chiplog_wire::messages::{JoinGroupRequest, JoinGroupResponse};
 use chiplog_wire::{Code, text};
 
 use super::{Classic, Member, State};
-use crate::groups::{Joiner, MAX_GROUP_BYTES, MAX_MEMBER_BYTES};
+use crate::groups::{Joiner, MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
 use crate::{Config, Effects, Reply, Token, millis};
 
 const MAX_PROTOCOLS: usize = 32;
@@ -32,7 +32,7 @@ impl Member {
         }
     }
 
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         let protocols: usize =
             self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len()).sum();
         protocols + self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len)
@@ -135,6 +135,8 @@ impl Classic {
         let shares_a_protocol =
             || member.protocols.iter().any(|(name, _)| others().all(|other| other.supports(name)));
         member.check(config)?;
+        let before = self.members.get(known).map_or(0, |before| MEMBER_BYTES + before.weight());
+        effects.check_growth(before, MEMBER_BYTES + member.weight())?;
         if (is_new && self.members.len() + self.invited.len() >= config.max_members)
             || others().chain([member]).map(Member::weight).sum::<usize>() > MAX_GROUP_BYTES
         {

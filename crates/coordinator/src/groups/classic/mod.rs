@@ -92,6 +92,12 @@ impl Member {
 }
 
 impl Classic {
+    /// Roughly the bytes that its members take.
+    pub fn weight(&self) -> usize {
+        let said = self.members.values().map(|member| member.weight() + member.assignment.len());
+        (self.members.len() + self.invited.len()) * super::MEMBER_BYTES + said.sum::<usize>()
+    }
+
     /// The group as its record has it.
     pub fn restored(
         protocol_type: String,

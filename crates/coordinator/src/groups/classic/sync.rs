@@ -72,11 +72,11 @@ impl Classic {
         request: &SyncGroupRequest,
         effects: &mut Effects<'_>,
     ) -> Result<(), Code> {
-        if request.assignments.iter().map(|given| given.assignment.len()).sum::<usize>()
-            > MAX_ASSIGNMENT_BYTES
-        {
+        let bytes = request.assignments.iter().map(|given| given.assignment.len()).sum();
+        if bytes > MAX_ASSIGNMENT_BYTES {
             return Err(Code::InvalidRequest);
         }
+        effects.check_growth(self.members.len() * crate::groups::MEMBER_BYTES, bytes)?;
         let given: HashMap<_, _> = request
             .assignments
             .iter()

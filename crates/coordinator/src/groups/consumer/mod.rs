@@ -24,7 +24,7 @@ pub(super) use self::format::Key;
 pub(super) use self::heartbeat::check;
 pub(super) use self::member::{Member, Partition, Progress, by_topic};
 use self::member::{Profile, Share};
-use super::{Commit, Committer, MAX_GROUP_BYTES, MAX_MEMBER_BYTES};
+use super::{Commit, Committer, MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
 use crate::{Assignor, Catalog, Config, Effects, Pattern};
 
 #[derive(Debug, Default)]
@@ -54,6 +54,18 @@ impl Consumers {
     pub fn topics(&self) -> BTreeSet<&str> {
         let named = self.members.values().flat_map(|member| &member.profile.topics);
         named.chain(self.matches.values().flatten()).map(String::as_str).collect()
+    }
+
+    /// Roughly the bytes that its members take.
+    pub fn weight(&self) -> usize {
+        let share = |member: &Member| 4 * size_of::<Partition>() * member.target.len();
+        let matched =
+            self.matches.values().flatten().map(|name| 2 * size_of::<String>() + name.len());
+        self.members
+            .values()
+            .map(|m| MEMBER_BYTES + m.profile.weight() + share(m))
+            .chain(matched)
+            .sum()
     }
 
     /// The assignor that most members ask for.
@@ -176,6 +188,8 @@ impl Consumers {
         {
             return Err(Code::GroupMaxSizeReached);
         }
+        let had = before.map_or(0, |before| MEMBER_BYTES + before.weight());
+        effects.check_growth(had, MEMBER_BYTES + profile.weight())?;
         let wants_the_same = before.is_some_and(|before| before.wants_the_same_as(&profile));
         let mut member = Member { profile, ..self.members.remove(known).unwrap_or_default() };
         if known != id {
