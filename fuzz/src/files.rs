@@ -23,6 +23,8 @@ fn open(machine: &Machine) -> Result<Log> {
 /// A store with transactions in several segments, once stopped and once killed.
 static STORES: LazyLock<[Machine; 2]> = LazyLock::new(|| {
     let machine = Machine::new(NOW);
+    // An entry of the journal can name any position, and files in memory have no holes.
+    machine.set_capacity(1 << 20);
     let log = open(&machine).unwrap();
     for number in 0..COUNT as i64 {
         let (mut batch, id, epoch) =

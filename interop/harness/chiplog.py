@@ -21,12 +21,15 @@ class Chiplog(Broker):
     CLEAN_EXIT = 0
     # Their addresses, by name.
     listeners: dict[str, str]
+    # Its address, with the scheme.
+    console: str
 
     def _prepare(self) -> Command:
         place: Command = ["--data-dir", self.data_dir, "--listen", self.address]
         # Not as arguments, which may have no secrets.
         properties = self.home / "chiplog.properties"
-        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        settings = {"console": "127.0.0.1:0", **self.settings}
+        properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         return [binary(), "serve", *place, "--config", properties, "--json"]
 
     def _learn_address(self) -> None:
@@ -37,6 +40,7 @@ class Chiplog(Broker):
             raise self._failure("printed no address")
         started = json.loads(line)
         self.address, self.listeners = started["address"], started.get("listeners", {})
+        self.console = started["console"]
 
 
 @cache

@@ -96,6 +96,7 @@ def test_too_few_replicas_take_no_write_with_acks_all(tmp_path):
 def test_the_script_starts_three_nodes_and_stops_them(tmp_path):
     port = free_addresses(1)[0].split(":")[1]
     env = {**os.environ, "CHIPLOG_BIN": str(chiplog.binary()), "FIRST_PORT": port}
+    env["CHIPLOG_CONSOLE"] = "127.0.0.1:0"
     command = [REPOSITORY / "scripts/local-cluster", tmp_path]
     with subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE

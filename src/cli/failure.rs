@@ -43,7 +43,10 @@ impl Failure {
             Self::Usage(message) => (message, 2),
             Self::PipeClosed => return ExitCode::SUCCESS,
         };
-        say(format!("chiplog: {message}"));
+        match super::logging::is_json() {
+            true => tracing::error!("{}", chiplog_record::Escaped(message)),
+            false => say(format!("chiplog: {message}")),
+        }
         status.into()
     }
 }
@@ -62,6 +65,15 @@ impl From<chiplog_log::Error> for Failure {
     fn from(error: chiplog_log::Error) -> Self {
         let is_locked = matches!(error, chiplog_log::Error::Locked(_));
         Self::with_cure(error, is_locked.then_some("stop that first"))
+    }
+}
+
+impl From<chiplog_console::Error> for Failure {
+    fn from(error: chiplog_console::Error) -> Self {
+        match error {
+            chiplog_console::Error::Tls(_) => Self::Usage(error.to_string()),
+            _ => Self::with_cure(error, Some("give --console another address, or off")),
+        }
     }
 }
 

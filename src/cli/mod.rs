@@ -12,6 +12,7 @@ mod failure;
 pub mod group;
 mod input;
 mod json;
+mod logging;
 mod output;
 pub mod produce;
 mod properties;

@@ -9,7 +9,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 /// Tells the user something. If nobody listens, that is no reason to stop.
 pub fn say(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", Escaped(message.to_string()));
+    let message = Escaped(message.to_string());
+    if super::logging::is_json() {
+        tracing::info!("{message}");
+    } else {
+        let _ = writeln!(io::stderr(), "{message}");
+    }
 }
 
 /// `count` and `noun`, in the plural unless there is one.

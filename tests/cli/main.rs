@@ -25,6 +25,7 @@ fn chiplog(args: &[&str]) -> Command {
     command
         .args(args)
         .env_clear()
+        .env("CHIPLOG_CONSOLE", "off")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

@@ -15,6 +15,7 @@ use chiplog_transfer::adopt::Takeover;
 use tokio::sync::{oneshot, watch};
 
 use crate::node::{self, Node};
+use crate::observe::Observer;
 use crate::port::{Port, cannot_listen};
 use crate::{Settings, server};
 
@@ -57,6 +58,7 @@ pub enum Error {
 pub struct Starting {
     broker: Option<Broker>,
     ready: oneshot::Receiver<Result<(), Error>>,
+    pub(crate) observer: Observer,
 }
 
 impl From<chiplog_cluster::Error> for Error {
@@ -125,12 +127,14 @@ impl Broker {
         let endpoints = ports.iter().map(endpoint).collect();
         let (node, guests) = Node::open(settings, store.clone(), endpoints, protection, peers)?;
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
-        let server = server::Server { node: Arc::new(node), ports, guests };
+        let node = Arc::new(node);
+        let observer = Observer::new(&node, ports.iter().map(|p| p.listener.clone()).collect());
+        let server = server::Server { node, ports, guests };
         // A runtime cannot be dropped inside another, and the caller may be in one.
         let run = move || server.run(stopping, started);
         let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(run);
         let broker = Self { listeners, store, stop, thread: Some(thread.map_err(Error::Runtime)?) };
-        Ok(Starting { broker: Some(broker), ready })
+        Ok(Starting { broker: Some(broker), ready, observer })
     }
 
     /// The address of its first listener.

@@ -2,20 +2,22 @@
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use chiplog_cluster::peers::{Calls, Protection, Purpose};
 use chiplog_cluster::{Configs, Endpoint, Endpoints, Error, Guest, Member, NodeId, Options};
 use chiplog_log::{ConfigError, Durability, LogConfig, Store};
 use chiplog_wire::Budget;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
 use crate::Settings;
 use crate::api::Sessions;
 use crate::coordination::Coordinators;
 use crate::limits::{Backlog, Complaints, Turns};
+use crate::meters::Meters;
 use crate::settings::{Address, Listener};
 use crate::topics::{INTERNAL, Topics};
 
@@ -41,6 +43,9 @@ pub(crate) struct Node {
     pub altering: tokio::sync::Mutex<()>,
     /// Whether the disk takes `Orders-0` and `orders-0` for one directory.
     pub ignores_case: bool,
+    pub meters: Meters,
+    /// The network threads, from when they take clients.
+    pub serving: OnceLock<Handle>,
 }
 
 impl Node {
@@ -82,6 +87,8 @@ impl Node {
             producer_ids: Default::default(),
             altering: Default::default(),
             ignores_case: store.dir().join("META.PROPERTIES").exists(),
+            meters: Meters::new(),
+            serving: OnceLock::new(),
             settings,
             store,
         };

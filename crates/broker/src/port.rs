@@ -68,7 +68,12 @@ impl Port<TcpListener> {
                         socket,
                         notice.clone(),
                     );
-                    connections.spawn(served.map(|()| drop(pass)));
+                    let node = node.clone();
+                    node.meters.opened_connections.add(1);
+                    connections.spawn(served.map(move |()| {
+                        node.meters.closed_connections.add(1);
+                        drop(pass);
+                    }));
                 }
                 Ok((Err(limit), _, from)) => {
                     node.complaints.add(format_args!("turning {from} away: {limit}"))

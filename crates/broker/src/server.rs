@@ -69,6 +69,7 @@ impl Server {
             .filter_map(|port| port.listener.warning(port.address, security.has_authorizer()));
         let shut = security.deadlocks(&listeners, &node.topics.load().metadata);
         open.chain(shut).for_each(|warning| tracing::warn!("{warning}"));
+        node.serving.get_or_init(tokio::runtime::Handle::current);
         let _ = ready.send(Ok(()));
         // Clients are served during the hand-over, and so learn where to go.
         let (closed, closing) = watch::channel(false);

@@ -12,6 +12,7 @@ use crate::checkpoint::Checkpoints;
 use crate::fs::{Disk, File, Map};
 use crate::journal::Journal;
 use crate::log::Core;
+use crate::meters::Meters;
 use crate::segment::History;
 use crate::space::Space;
 use crate::{Error, Timestamp};
@@ -58,6 +59,7 @@ pub(crate) struct Env {
     /// When to look for logs to compact. A pass can take hours, so nothing else waits here either.
     pub compactions: Agenda<()>,
     pub on_failure: Option<Listener>,
+    pub meters: Meters,
 }
 
 /// Slow work that no append waits for.

@@ -44,6 +44,8 @@ pub mod inspect;
 mod journal;
 mod layout;
 mod log;
+#[doc(hidden)]
+pub mod meters;
 mod parallel;
 mod producers;
 mod record;
@@ -70,6 +72,8 @@ pub use error::Error;
 pub use fs::{Patience, Position};
 pub use id::Id;
 pub use layout::LogName;
+#[doc(hidden)]
+pub use log::explore;
 pub use log::{
     Appends, Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Sequencing, Start, Ticket,
     Wait,

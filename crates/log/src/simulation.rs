@@ -9,6 +9,7 @@ use fastrand::Rng;
 use crate::audit::{Scope, repair_on, verify_on};
 use crate::fs::Disk;
 use crate::fs::memory::{Faults, Memory};
+use crate::log::Job;
 use crate::{Result, Store, StoreOptions, Timestamp};
 
 const DIR: &str = "/data";
@@ -70,6 +71,11 @@ impl Machine {
         repair_on(&disk, &scope, false, &|_, _| (), &mut |_| ()).map(drop)
     }
 
+    /// Has its disk, and what that becomes after a crash, hold no more.
+    pub fn set_capacity(&self, bytes: usize) {
+        self.disk.set_capacity(bytes);
+    }
+
     /// Has the power fail after so many more changes to the disk.
     pub fn fail_after(&self, changes: usize) {
         self.disk.fail_after(changes);
@@ -82,6 +88,11 @@ impl Machine {
             self.disk.set_faults(Faults { failing_sync: Some(is_segment), ..Faults::default() });
         work();
         self.disk.set_faults(before);
+    }
+
+    /// About the memory that its disk takes. Only a crash frees that of deleted files.
+    pub fn footprint(&self) -> usize {
+        self.disk.footprint()
     }
 
     /// Whether it has not failed yet.
@@ -108,4 +119,9 @@ pub fn do_chores(store: &Store) {
     shared.release();
     shared.do_deletions(shared.env.now());
     shared.do_chores();
+}
+
+/// Applies retention to every log.
+pub fn retain(store: &Store) {
+    store.shared().clean_routinely(Job::Retention, store.shared().open_logs());
 }

@@ -54,6 +54,21 @@ impl<'a> Batch<'a> {
         Ok(Records(Format::V2 { header: self.header, rest, left: self.header.count }))
     }
 
+    /// Its size without compression. It keeps nothing in memory, and fails beyond `limit`.
+    pub fn expanded_size(&self, limit: usize) -> Result<usize, Error> {
+        let Header { codec, magic, size, .. } = self.header;
+        let (payload, mut total) = match (codec, magic) {
+            (Codec::None, _) => return Ok(size),
+            (_, 2) => (self.payload(), HEADER_BYTES),
+            _ => (legacy::key_and_value(self)?[1].unwrap_or_default(), 0),
+        };
+        let mut stream = Stream::new(codec, payload, magic)?.within(limit);
+        while let Some(chunk) = stream.next_chunk()? {
+            total += chunk.len();
+        }
+        Ok(total)
+    }
+
     /// The offset and time of the first record that `wanted` accepts. It keeps no record in memory.
     pub fn find(
         &self,

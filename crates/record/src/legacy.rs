@@ -63,7 +63,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-fn key_and_value<'a>(entry: &Batch<'a>) -> Result<[Option<&'a [u8]>; 2], Error> {
+pub(crate) fn key_and_value<'a>(entry: &Batch<'a>) -> Result<[Option<&'a [u8]>; 2], Error> {
     let timestamp_bytes = if entry.header.magic == 1 { 8 } else { 0 };
     let mut rest = &entry.bytes()[MAGIC_AT + 2 + timestamp_bytes..];
     let mut field = || match usize::try_from(i32::from_be_bytes(array(&mut rest).ok_or(OVERRUN)?)) {

@@ -34,7 +34,9 @@ impl fmt::Debug for Secret {
 
 /// Whether the value of the setting with this name is a secret.
 pub fn is_secret(setting: &str) -> bool {
-    ["password", "secret", "jaas.config", "keystore.key"].iter().any(|end| setting.ends_with(end))
+    ["password", "secret", "jaas.config", "keystore.key", "console.token"]
+        .iter()
+        .any(|end| setting.ends_with(end))
 }
 
 /// Gives the value of a setting, by Kafka's name for it.

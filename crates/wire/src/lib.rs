@@ -12,6 +12,7 @@ mod message;
 mod replies;
 mod shape;
 mod transport;
+pub mod why;
 
 pub use budget::Budget;
 pub use frames::Frames;
@@ -21,7 +22,7 @@ pub use kafka_protocol::protocol::{Message, Request, StrBytes};
 pub use message::{Malformed, RequestHead};
 pub use replies::Replies;
 pub use shape::MAX_ELEMENTS;
-pub use transport::Transport;
+pub use transport::{Traffic, Transport};
 
 /// What DescribeQuorum calls the log of the metadata.
 pub const QUORUM_TOPIC: &str = "__cluster_metadata";

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
+use chiplog_log::meters::Counter;
 use chiplog_security::tls::Stream;
 use rustix::net::SendFlags;
 use tokio::io::{AsyncWriteExt, Interest};
@@ -29,12 +31,22 @@ thread_local! {
 pub struct Transport {
     stream: Stream,
     sent: usize,
+    traffic: Arc<Traffic>,
+}
+
+/// The bytes that some transports have sent, by the way that they took.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    /// From the page cache to the socket, by `sendfile`.
+    pub direct: Counter,
+    /// Through this process's memory.
+    pub copied: Counter,
 }
 
 impl Transport {
     /// Its socket should have `TCP_NODELAY`.
-    pub fn new(stream: Stream) -> Self {
-        Self { stream, sent: 0 }
+    pub fn new(stream: Stream, traffic: Arc<Traffic>) -> Self {
+        Self { stream, sent: 0, traffic }
     }
 
     /// A count that grows with the bytes that are sent.
@@ -52,6 +64,8 @@ impl Transport {
         loop {
             self.stream.flush().await?;
             let Some(part) = replies.front() else { return Ok(()) };
+            let is_direct = cfg!(target_os = "linux")
+                && matches!((&self.stream, &part), (Stream::Plain(_), Part::Range(_)));
             let sent = match &mut self.stream {
                 Stream::Plain(socket) => {
                     send_plain(socket, part).await.inspect(|&sent| replies.advance(sent))
@@ -60,8 +74,10 @@ impl Transport {
                     let count = replies.take_into(buffer).map_err(io::Error::other)?;
                     stream.seal(&buffer[..count]).map(|()| count)
                 }),
-            };
-            self.sent = self.sent.wrapping_add(sent?);
+            }?;
+            self.sent = self.sent.wrapping_add(sent);
+            let way = if is_direct { &self.traffic.direct } else { &self.traffic.copied };
+            way.add(sent as u64);
         }
     }
 

@@ -14,7 +14,7 @@ use uuid::Uuid;
 async fn sent(mut replies: Replies) -> Vec<u8> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let mut near = Transport::new(Stream::Plain(socket));
+    let mut near = Transport::new(Stream::Plain(socket), Default::default());
     let (mut far, mut bytes) = (listener.accept().await.unwrap().0, Vec::new());
     let (written, read) =
         tokio::join!(async move { near.send(&mut replies).await }, far.read_to_end(&mut bytes));

@@ -17,11 +17,20 @@ pub struct Args {
     /// Also print the configs that have their default value
     #[arg(long)]
     all: bool,
+    /// Print each segment in place of that, with what keeps it and until when
+    #[arg(long, conflicts_with = "all")]
+    why: bool,
+    /// With --why, only this partition; may be given more than once
+    #[arg(short, long = "partition", value_name = "N", requires = "why")]
+    partitions: Vec<i32>,
 }
 
 impl Args {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
+        if self.why {
+            return super::why::print(client, topic, &self.partitions, as_json, out).await;
+        }
         let online = topic.online();
         let starts = client.resolve(&mut topic, &online, Point::Start).await?;
         let ends = client.resolve(&mut topic, &online, Point::End).await?;

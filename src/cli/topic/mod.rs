@@ -4,6 +4,7 @@ mod alter;
 mod describe;
 mod policy;
 mod trim;
+mod why;
 
 use chiplog_wire::client::NewTopic;
 use serde_json::json;

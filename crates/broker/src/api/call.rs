@@ -16,6 +16,7 @@ use crate::Settings;
 use crate::coordination::Kept;
 use crate::failure::Failure;
 use crate::limits::Turns;
+use crate::meters::Coded;
 use crate::node::Node;
 use crate::topics::{Partition, Topic, Topics};
 
@@ -143,6 +144,12 @@ impl<'a> Call<'a> {
 
     pub fn decode<R: Request>(self, frame: Bytes) -> Result<R, Malformed> {
         self.head.decode(frame, self.settings().bounds.elements)
+    }
+
+    /// Tells the meters of the errors in its response, and passes that on.
+    pub(super) fn count_errors<R: Coded>(self, response: &R) -> &R {
+        self.node.meters.count_errors(self.head.key, response);
+        response
     }
 
     pub(super) fn settings(self) -> &'a Settings {

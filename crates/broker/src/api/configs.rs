@@ -7,10 +7,11 @@ use chiplog_wire::configs::{BROKER, FROM_BROKER, FROM_CLUSTER, FROM_DEFAULT, FRO
 use chiplog_wire::messages::describe_configs_request::DescribeConfigsResource;
 use chiplog_wire::messages::describe_configs_response::*;
 use chiplog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use chiplog_wire::why::Question;
 use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
-use super::Call;
+use super::{Call, why};
 use crate::Settings;
 use crate::failure::Failure;
 use crate::node::Node;
@@ -163,7 +164,13 @@ pub(super) async fn describe_configs(
             .with_resource_name(resource.resource_name.clone())
             .with_configs(configs.map(|config| entry(config, is_of_one_broker)).collect())
     });
-    DescribeConfigsResponse::default().with_results(results.collect())
+    let mut response = DescribeConfigsResponse::default().with_results(results.collect());
+    let asked = Question::among(&request.unknown_tagged_fields);
+    if let Some((question, topic)) = asked.zip(request.resources.first()) {
+        let answer = why::explain(call, &topic.resource_name, question).await;
+        response.unknown_tagged_fields = answer.to_tags();
+    }
+    response
 }
 
 fn describe(call: Call<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {

@@ -19,6 +19,7 @@ mod topics;
 mod transactions;
 mod users;
 mod versions;
+mod why;
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -76,7 +77,7 @@ macro_rules! apis {
                     let _turn = call.turns().for_request(frame.len()).await;
                     // Boxed, so that a connection is not as large as the largest handler.
                     let response = Box::pin($handler(call, call.decode::<$request>(frame)?)).await;
-                    exchange.replies.push(&head, &response)
+                    exchange.replies.push(&head, call.count_errors(&response))
                 })*
                 key => Err(Malformed::Api(key)),
             }

@@ -43,7 +43,7 @@ pub(super) fn api_versions(
             .push(finalized.with_min_version_level(level).with_max_version_level(level));
         response.finalized_features_epoch = 1;
     }
-    replies.push(&head, &response.with_api_keys(apis))
+    replies.push(&head, call.count_errors(&response.with_api_keys(apis)))
 }
 
 fn names_itself(request: &ApiVersionsRequest) -> bool {

@@ -159,6 +159,7 @@ impl Session {
             Ok(answer) => return Ok(answer),
             Err(failed) => failed,
         };
+        node.meters.count_errors(SaslAuthenticateRequest::KEY, &Code::SaslAuthenticationFailed);
         sleep(node.settings.security.refusal_delay).await;
         // A name that nobody has may be a password in the wrong field.
         let user = user.filter(|user| node.topics.load().metadata.access.users.contains_key(user));

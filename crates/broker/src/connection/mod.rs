@@ -65,12 +65,14 @@ struct Connection {
     session: Session,
     transport: Transport,
     frames: Frames,
-    /// Produce requests whose commit has not come, oldest first.
-    waiting: VecDeque<Appended>,
+    waiting: Waiting,
     waiting_partitions: usize,
     replies: Replies,
     stopping: watch::Receiver<bool>,
 }
+
+/// Produce requests whose commit has not come, oldest first, and when each was read.
+type Waiting = VecDeque<(Appended, std::time::Instant)>;
 
 /// A request that had begun to arrive at the last look.
 struct HalfSent {
@@ -92,7 +94,7 @@ pub(crate) async fn serve(
         Box::pin(open(&node, &listener, socket, &mut caller)),
     );
     let transport = match opening.await.unwrap_or(Err(Close::Late)) {
-        Ok(stream) => Transport::new(stream),
+        Ok(stream) => Transport::new(stream, node.meters.traffic.clone()),
         Err(reason) => return report(&node, &caller, &reason),
     };
     let mut connection = Connection {
@@ -230,14 +232,16 @@ impl Connection {
             let Self { node, caller, session, replies, .. } = self;
             return Box::pin(session.hear(node, caller, frame, replies)).await;
         }
-        let is_large = Frames::is_large(&frame);
+        let (is_large, began) = (Frames::is_large(&frame), std::time::Instant::now());
         let head = RequestHead::parse(&mut frame)?;
         self.session.admit(&self.node, head.key)?;
         if head.key == ProduceRequest::KEY {
             let call = Call::new(&self.node, &self.caller, head);
             if let Some(appended) = api::produce(call, call.decode(frame)?).await? {
                 self.waiting_partitions += appended.weight();
-                self.waiting.push_back(appended);
+                self.waiting.push_back((appended, began));
+            } else {
+                self.node.meters.count_request(head.key, began);
             }
             while self.waiting_partitions > MAX_WAITING {
                 first_commit(&mut self.waiting).await;
@@ -269,6 +273,7 @@ impl Connection {
         });
         api::dispatch(Exchange { call: Call::new(node, caller, head), replies, interrupt }, frame)
             .await?;
+        node.meters.count_request(head.key, began);
         // A client goes on asking whichever node it has a connection to.
         let is_stale = head.key == MetadataRequest::KEY && !node.member.lease().holds();
         if is_stale { Err(Close::CutOff) } else { Ok(()) }
@@ -286,9 +291,11 @@ impl Connection {
 
     /// Sends the replies that are ready, several to a write.
     async fn send_finished(&mut self) -> Result<(), Close> {
-        while let Some(appended) = self.waiting.pop_front_if(Appended::is_finished) {
+        while let Some((appended, began)) = self.waiting.pop_front_if(|first| first.0.is_finished())
+        {
             self.waiting_partitions -= appended.weight();
-            appended.push_to(&mut self.replies)?;
+            self.node.meters.count_request(ProduceRequest::KEY, began);
+            appended.push_to(&mut self.replies, &self.node.meters)?;
         }
         if self.replies.is_empty() {
             return Ok(());
@@ -315,6 +322,6 @@ impl Connection {
 }
 
 /// Completes when the oldest waiting request can be answered, and never if there is none.
-fn first_commit(waiting: &mut VecDeque<Appended>) -> impl Future<Output = ()> {
-    poll_fn(|context| waiting.front_mut().map_or(Poll::Pending, |first| first.poll(context)))
+fn first_commit(waiting: &mut Waiting) -> impl Future<Output = ()> {
+    poll_fn(|context| waiting.front_mut().map_or(Poll::Pending, |first| first.0.poll(context)))
 }

@@ -14,7 +14,7 @@ use chiplog_log::{ProducerId, Timestamp};
 use chiplog_wire::Code;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::peers::serve_peer;
+pub(crate) use self::peers::{Ask, serve_peer};
 pub(crate) use self::slot::{Parked, Slot};
 pub(crate) use self::storage::check_internal_config;
 use crate::Settings;

@@ -1,4 +1,5 @@
 //! What a transaction needs of other nodes: a coordinator's word, and markers in their partitions.
+//! The console's questions come the same way.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +15,17 @@ use serde::{Deserialize, Serialize};
 use super::markers::Marking;
 use crate::failure::Failure;
 use crate::node::Node;
+use crate::observe::Inquiry;
 
 /// Longer than the other node waits for its own logs.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// Each is answered with one of Kafka's error codes for each partition.
+/// The first two are answered with one of Kafka's error codes for each partition.
 #[derive(Serialize, Deserialize)]
-enum Ask {
+pub(crate) enum Ask {
     Vouch { id: String, producer: (i64, i16), partitions: Vec<Place>, adds: bool },
     Mark(Vec<(Place, (i64, i16), bool, i32)>),
+    Observe(Inquiry),
 }
 
 fn incarnation((id, epoch): (i64, i16)) -> Incarnation {
@@ -33,6 +36,7 @@ pub(crate) async fn serve_peer(node: Arc<Node>, stream: Stream) {
     let node = &node;
     let handle = |ask| async move {
         let outcomes = match ask {
+            Ask::Observe(inquiry) => return inquiry.answer(node).await,
             Ask::Vouch { id, producer, partitions, adds } => {
                 let version = if adds { Version::Two } else { Version::One };
                 node.vouch_here(&id, incarnation(producer), &partitions, version).await

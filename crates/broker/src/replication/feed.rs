@@ -67,7 +67,8 @@ impl Feed {
         stream: Stream,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let (timing, mut changes) = (node.settings.cluster.timing(), node.changes());
-        let (mut transport, mut frames) = (Transport::new(stream), super::frames());
+        let (mut transport, mut frames) =
+            (Transport::new(stream, node.meters.traffic.clone()), super::frames());
         let mut pulse = Pulse::new(timing);
         self.review(node.topics.load_full());
         loop {

@@ -69,11 +69,14 @@ impl fmt::Display for Address {
 }
 
 impl Listener {
+    /// Whether every client must say who it is.
+    pub fn knows_clients(&self) -> bool {
+        self.logins.is_some() || self.tls.as_ref().is_some_and(Acceptor::requires_certificates)
+    }
+
     /// What its operator must know, if it is bound to `address`.
     pub fn warning(&self, address: SocketAddr, has_rules: bool) -> Option<String> {
-        let knows_clients =
-            self.logins.is_some() || self.tls.as_ref().is_some_and(Acceptor::requires_certificates);
-        Some(match knows_clients {
+        Some(match self.knows_clients() {
             _ if address.ip().is_loopback() => return None,
             false if has_rules => format!("anyone who can reach {address} gets in as {ANONYMOUS}"),
             false => {

@@ -174,6 +174,17 @@ impl Security {
         })
     }
 
+    /// With a listener's key. Nobody must show a certificate, so that probes of health get in.
+    pub fn lenient_acceptor(&self, listener: &str) -> Result<Acceptor, String> {
+        let asks = |value: String| {
+            if value.eq_ignore_ascii_case("required") { "requested".into() } else { value }
+        };
+        Acceptor::new(&|name| match self.of(listener, name) {
+            value if name == tls::CLIENT_AUTH => value.map(asks),
+            value => value,
+        })
+    }
+
     pub(super) fn logins(&self, listener: &str) -> Result<Logins, String> {
         let named = self
             .of(listener, MECHANISMS)

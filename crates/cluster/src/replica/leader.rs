@@ -113,6 +113,12 @@ impl Replica {
         matches!(&state.role, Role::Leader(l) if state.partition.shared && shown < l.inherited)
     }
 
+    /// How far a follower has come, if this one leads and has heard from it.
+    pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
+        let Role::Leader(leader) = &self.state.lock().role else { return None };
+        leader.followers.get(&follower).filter(|p| p.run.is_some()).map(|p| p.committed)
+    }
+
     /// The lowest start among the replicas that are in sync, if this one leads.
     pub fn common_start(&self) -> Option<Offset> {
         let state = self.state.lock();

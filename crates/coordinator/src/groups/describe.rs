@@ -1,5 +1,7 @@
 //! Groups as ListGroups, DescribeGroups and ConsumerGroupDescribe show them.
 
+use std::ops::Bound;
+
 use chiplog_wire::assignment::CONSUMER;
 use chiplog_wire::messages::consumer_group_describe_response as consumer;
 use chiplog_wire::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
@@ -44,6 +46,17 @@ impl Groups {
                 .with_protocol_type(text(protocol_type))
                 .with_group_state(group.membership.state())
                 .with_group_type(kind.into())
+        })
+    }
+
+    /// The id, the state and the number of members of each group whose id is `from` or later.
+    pub fn summaries(&self, from: &str) -> impl Iterator<Item = (&str, StrBytes, usize)> {
+        self.groups.range::<str, _>((Bound::Included(from), Bound::Unbounded)).map(|(id, group)| {
+            let members = match &group.membership {
+                Membership::Classic(group) => group.members.len(),
+                Membership::Consumer(group) => group.members.len(),
+            };
+            (id.as_str(), group.membership.state(), members)
         })
     }
 

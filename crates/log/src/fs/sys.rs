@@ -53,6 +53,27 @@ mod linux {
         status == 0 && (1..bytes.end.div_ceil(page) - bytes.start / page).contains(&pages[0])
     }
 
+    /// How much of the first `size` bytes the page cache has. Of a large file, it takes samples.
+    #[allow(unsafe_code)]
+    pub fn cached_share(file: BorrowedFd, size: usize) -> Option<f64> {
+        const SAMPLES: usize = 64;
+        const SAMPLE_PAGES: usize = 16;
+        let page = rustix::param::page_size();
+        let pages = NonZero::new(size.div_ceil(page))?.get();
+        let map = memmap2::MmapOptions::new().len(size).map_raw_read_only(&file).ok()?;
+        let (mut cached, mut seen) = (0, 0);
+        for first in (0..pages).step_by(SAMPLE_PAGES.max(pages.div_ceil(SAMPLES))) {
+            let (mut flags, count) = ([0u8; SAMPLE_PAGES], SAMPLE_PAGES.min(pages - first));
+            let start = map.as_mut_ptr().wrapping_add(first * page).cast();
+            // SAFETY: the pages lie in the map and are not touched, and `flags` has a byte for each.
+            (unsafe { libc::mincore(start, count * page, flags.as_mut_ptr()) } == 0)
+                .then_some(())?;
+            cached += flags.iter().filter(|&flag| flag & 1 != 0).count();
+            seen += count;
+        }
+        Some(cached as f64 / seen as f64)
+    }
+
     /// Lets the page cache drop what it has of `bytes`, which is only a hint.
     pub fn forget(file: BorrowedFd, bytes: Range<u64>) {
         if let Some(size) = NonZero::new(bytes.end - bytes.start) {
@@ -139,6 +160,11 @@ mod portable {
     #[cfg(not(target_os = "linux"))]
     pub fn has_gaps(_file: BorrowedFd, _bytes: Range<u64>) -> bool {
         false
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn cached_share(_file: BorrowedFd, _size: usize) -> Option<f64> {
+        None
     }
 
     #[cfg(not(target_os = "linux"))]

@@ -137,7 +137,7 @@ impl Journal {
         }
         holders.retain(|generation, _| !state.holders.contains_key(generation));
         state.holders.extend(std::mem::take(holders));
-        self.sync(&mut state)?;
+        env.meters.syncs.time(|| self.sync(&mut state))?;
         std::mem::swap(&mut state.echo, echo);
         state.settle_later(env);
         Ok(true)

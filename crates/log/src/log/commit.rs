@@ -76,7 +76,8 @@ impl Pending {
 
     pub fn sync(&self) {
         // Any other failure stops the log, which reports it to everyone who waits.
-        if self.log.sync_to_end().is_err_and(|error| error.is_out_of_descriptors()) {
+        let synced = self.log.env().meters.syncs.time(|| self.log.sync_to_end());
+        if synced.is_err_and(|error| error.is_out_of_descriptors()) {
             self.log.schedule_commit(Duration::from_millis(100));
         }
     }

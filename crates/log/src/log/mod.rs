@@ -12,6 +12,7 @@ mod append;
 mod appends;
 mod commit;
 mod compact;
+pub mod explore;
 mod flush;
 mod inventory;
 mod open;
@@ -182,6 +183,11 @@ impl Core {
         let result = change(&mut view);
         view.settle(self.home.config.load().replicated);
         let (after, stopped) = (view.ends(), view.stopped.is_some());
+        if after.last_stable == after.high_watermark {
+            view.held_since = None;
+        } else if view.held_since.is_none() || before.last_stable != after.last_stable {
+            view.held_since = Some(self.env().now());
+        }
         drop(view);
         let broken = stopped || before.generation != after.generation;
         if broken || before.end != after.end {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Core, Log};
 use crate::cleaning::{SegmentStatus, Span, Survey};
-use crate::{Error, Patience, Result, Timestamp};
+use crate::{Compaction, Error, Patience, Result, Retention, Timestamp};
 
 /// However often a log has failed, it is tried again after this long.
 const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
@@ -29,33 +29,40 @@ impl Log {
         self.core.surveying(|survey| {
             let compaction =
                 survey.config.cleanup.compact.then(|| survey.compaction()).transpose()?;
-            let failure = self
-                .core
-                .trouble
-                .lock()
-                .iter()
-                .flatten()
-                .next()
-                .map(|trouble| trouble.error.clone());
-            let mut statuses = Vec::new();
-            for (span, retention) in survey.spans.iter().zip(survey.retention()) {
-                statuses.push(SegmentStatus {
-                    base: span.segment.base,
-                    end: span.end,
-                    bytes: span.size,
-                    active: span.active,
-                    retention: retention?,
-                    compaction: compaction.as_ref().map(|verdicts| verdicts[statuses.len()]),
-                    failure: failure.clone(),
-                    as_of: survey.now,
-                });
-            }
-            Ok(statuses)
+            let status = |(place, retention): (usize, Result<_>)| {
+                let compaction = compaction.as_ref().map(|verdicts| verdicts[place]);
+                Ok(self.core.status(survey, &survey.spans[place], retention?, compaction))
+            };
+            survey.retention().enumerate().map(status).collect()
         })
     }
 }
 
 impl Core {
+    pub(super) fn status(
+        &self,
+        survey: &Survey,
+        span: &Span,
+        retention: Retention,
+        compaction: Option<Compaction>,
+    ) -> SegmentStatus {
+        SegmentStatus {
+            base: span.segment.base,
+            end: span.end,
+            bytes: span.size,
+            active: span.active,
+            retention,
+            compaction,
+            failure: self.cleaning_failure(),
+            as_of: survey.now,
+        }
+    }
+
+    /// Why the latest retention or compaction failed, if it did.
+    pub(super) fn cleaning_failure(&self) -> Option<Error> {
+        self.trouble.lock().iter().flatten().next().map(|trouble| trouble.error.clone())
+    }
+
     pub(super) fn survey(&self) -> Survey {
         let view = self.view.lock();
         let (segments, ends, cleaned, end) =
@@ -123,6 +130,7 @@ impl Core {
             Err(cause) => cause.into(),
             done => return done,
         };
+        self.env().meters.cleaning_failures.add(1);
         let job_name = ["retention", "compaction"][job as usize];
         let error = Error::Cleaning { log: self.home.name.clone(), job: job_name, cause };
         let backoff = before.map_or(interval, |before| 2 * before.backoff).min(LONGEST_BACKOFF);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::segment::{Place, Segment};
-use crate::{Error, Offset, Position, Result};
+use crate::{Error, Offset, Position, Result, Timestamp};
 
 /// A log's bounds at one moment. Each end is the offset after the last record that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,20 @@ pub(super) type Segments = VecDeque<Arc<Segment>>;
 
 /// The index of the segment that `offset` falls in.
 pub(super) fn locate(segments: &Segments, offset: Offset) -> usize {
-    segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    locate_watched(segments, offset, |_| ())
+}
+
+/// The same, and tells `watch` each base that it compares.
+pub(super) fn locate_watched(
+    segments: &Segments,
+    offset: Offset,
+    mut watch: impl FnMut(Offset),
+) -> usize {
+    let early = |segment: &Arc<Segment>| {
+        watch(segment.base);
+        segment.base <= offset
+    };
+    segments.partition_point(early).saturating_sub(1)
 }
 
 pub(super) struct View {
@@ -113,6 +126,8 @@ pub(super) struct View {
     pub compactable: Offset,
     /// The first offset of each transaction that readers cannot see the end of, and its marker's.
     pub transactions: BTreeMap<Offset, Option<Offset>>,
+    /// Since when the first of those has kept the last stable offset where it is.
+    pub held_since: Option<Timestamp>,
     /// Below this offset, compaction has left no key twice. `None` if it has never begun, here or
     /// on a leader whose gaps were copied.
     pub cleaned: Option<Offset>,
@@ -148,6 +163,7 @@ impl View {
             is_following: false,
             compactable: Offset(0),
             transactions: BTreeMap::new(),
+            held_since: None,
             cleaned: recorded
                 .cleaned
                 .map(|cleaned| if cleaned <= end.offset { cleaned } else { Offset(0) }),

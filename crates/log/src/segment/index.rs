@@ -138,10 +138,12 @@ impl<E: Entry> Index<E> {
 
     /// Starts a search for the last entry that is `early`, which holds for a prefix of them.
     pub fn search(&self, early: impl Fn(&E) -> bool) -> Search<E> {
-        match (self.last, self.tail.partition_point(&early), self.stored) {
-            (Some(last), ..) if early(&last) => Search::Done(Some(last)),
-            (_, 0, Some(count @ 1..)) => Search::InFile(self.in_file(count)),
-            (_, count, _) => Search::Done(self.tail[..count].last().copied()),
+        if self.last.as_ref().is_some_and(&early) {
+            return Search::Done(self.last);
+        }
+        match (self.tail.partition_point(&early), self.stored) {
+            (0, Some(count @ 1..)) => Search::InFile(self.in_file(count)),
+            (count, _) => Search::Done(self.tail[..count].last().copied()),
         }
     }
 

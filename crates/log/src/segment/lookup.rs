@@ -11,11 +11,36 @@ use crate::{Error, Offset, Patience, Position, Result, Timestamp};
 /// A scan that stands on a batch, and that batch's header.
 pub(crate) type Hit = (Scan, Header);
 
+/// Something that a lookup compares with its target.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Probe {
+    Offsets(OffsetEntry),
+    Times(TimeEntry),
+    Batch(Header, Position),
+}
+
 impl Segment {
     /// The first batch before `stop` that reaches `target`.
     pub fn seek(&self, target: Offset, stop: Position, patience: Patience) -> Result<Option<Hit>> {
-        let early = |entry: &OffsetEntry| entry.offset <= target && entry.position < stop;
-        let wanted = |header: &Header, _| header.last_offset >= target;
+        self.seek_watched(target, stop, patience, |_| ())
+    }
+
+    /// The same, and tells `watch` of each probe.
+    pub fn seek_watched(
+        &self,
+        target: Offset,
+        stop: Position,
+        patience: Patience,
+        watch: impl Fn(Probe),
+    ) -> Result<Option<Hit>> {
+        let early = |entry: &OffsetEntry| {
+            watch(Probe::Offsets(*entry));
+            entry.offset <= target && entry.position < stop
+        };
+        let wanted = |header: &Header, at| {
+            watch(Probe::Batch(*header, at));
+            header.last_offset >= target
+        };
         self.repairing(patience, || {
             self.walk(self.nearest(early, patience)?, stop, patience, wanted)
         })
@@ -42,10 +67,23 @@ impl Segment {
         target: Timestamp,
         from: Offset,
     ) -> Result<Option<(Offset, Timestamp)>> {
+        self.find_time_watched(target, from, |_| ())
+    }
+
+    /// The same, and tells `watch` of each probe of the time index, and of the scan that follows.
+    pub fn find_time_watched(
+        &self,
+        target: Timestamp,
+        from: Offset,
+        watch: impl Fn(Probe),
+    ) -> Result<Option<(Offset, Timestamp)>> {
         if self.newest()?.is_none_or(|newest| newest.timestamp < target) {
             return Ok(None);
         }
-        let early = |entry: &TimeEntry| entry.timestamp <= target;
+        let early = |entry: &TimeEntry| {
+            watch(Probe::Times(*entry));
+            entry.timestamp <= target
+        };
         let start = self.repairing(Patience::Wait, || {
             let search = self.outline()?.times.search(early);
             let Some(entry) = search.finish(early)? else { return Ok(from) };
@@ -57,6 +95,7 @@ impl Segment {
         })?;
         let mut next = self.seek(start, self.size(), Patience::Wait)?;
         while let Some((mut scan, header)) = next {
+            watch(Probe::Batch(header, scan.position()));
             if header.max_timestamp >= Some(target) {
                 let found = scan.with_batch(|batch| {
                     batch.find(|offset, time| offset >= from && time >= target)

@@ -58,7 +58,7 @@ impl Store {
 
 impl Shared {
     /// Runs `job` in the background's way: logs that failed lately wait, and failures are reported.
-    pub(super) fn clean_routinely(&self, job: Job, mut logs: Vec<Arc<Core>>) {
+    pub(crate) fn clean_routinely(&self, job: Job, mut logs: Vec<Arc<Core>>) {
         logs.retain(|log| !log.is_backing_off(job));
         let mut cleaned = Cleaned::default();
         match job {
@@ -74,6 +74,7 @@ impl Shared {
         for (log, expired) in logs.iter().zip(expired) {
             let dropped = log.drop_expired().map(|bytes| {
                 cleaned.deleted_bytes += bytes;
+                self.env.meters.deleted_bytes.add(bytes);
                 if bytes > 0 {
                     tracing::info!("retention deleted {bytes} bytes of {}", log.home.name);
                 }
@@ -110,6 +111,9 @@ impl Shared {
                     cleaned.passes += passes;
                     cleaned.replaced_bytes += replaced;
                     cleaned.written_bytes += written;
+                    self.env.meters.compactions.add(passes.into());
+                    self.env.meters.replaced_bytes.add(replaced);
+                    self.env.meters.rewritten_bytes.add(written);
                     if replaced > 0 {
                         let took = self.env.now().since(began);
                         tracing::info!(

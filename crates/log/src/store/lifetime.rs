@@ -70,6 +70,7 @@ impl Shared {
             deletions: Default::default(),
             compactions: Default::default(),
             on_failure: options.on_failure.clone(),
+            meters: Default::default(),
             disk,
             clock,
         };

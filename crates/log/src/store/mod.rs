@@ -191,7 +191,7 @@ impl Drop for Owner {
 }
 
 impl Shared {
-    fn open_logs(&self) -> Vec<Arc<Core>> {
+    pub(crate) fn open_logs(&self) -> Vec<Arc<Core>> {
         self.logs.lock().values().filter_map(Slot::core).collect()
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Pass {
     segment: Option<Scrubbing>,
     bytes: u64,
     found: Vec<Error>,
+    /// How many of those bytes and faults the meters have.
+    counted: (u64, u64),
 }
 
 impl Store {
@@ -62,10 +64,15 @@ impl Shared {
         while done < slice && !pass.logs.is_empty() {
             done += self.go_on(pass, (slice - done) as usize) as u64;
         }
+        let (meters, counted) = (&self.env.meters, pass.counted);
+        pass.counted = (pass.bytes, pass.found.len() as u64);
+        meters.scrubbed_bytes.add(pass.counted.0 - counted.0);
+        meters.scrub_faults.add(pass.counted.1 - counted.1);
         let Some(Pass { bytes, found, .. }) = slot.take_if(|pass| pass.logs.is_empty()) else {
             return self.schedule(Duration::from_secs_f64(done as f64 / rate as f64), Chore::Scrub);
         };
         tracing::info!("the scrub checked {bytes} bytes, and found {} at fault", found.len());
+        meters.scrubs.add(1);
         self.schedule_scrub(Duration::MAX);
     }
 
@@ -79,7 +86,7 @@ impl Shared {
             self.env.report(&error);
             found.push(error);
         }
-        Pass { logs, from: None, segment: None, bytes: 0, found }
+        Pass { logs, from: None, segment: None, bytes: 0, found, counted: (0, 0) }
     }
 
     fn scrub_own_files(&self, found: &mut Vec<Error>) -> Result<()> {

@@ -63,7 +63,8 @@ impl Hash {
         self.mac(salted, "Client Key")
     }
 
-    fn digest(self, bytes: &[u8]) -> Vec<u8> {
+    /// The plain hash.
+    pub fn digest(self, bytes: &[u8]) -> Vec<u8> {
         digest::digest(self.algorithms().0.digest_algorithm(), bytes).as_ref().into()
     }
 

@@ -12,6 +12,7 @@ mod membership;
 mod partitions;
 mod producer;
 mod security;
+mod why;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

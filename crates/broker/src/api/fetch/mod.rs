@@ -29,6 +29,7 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
     let (session, wanted) = match begun {
         Ok(begun) => begun,
         Err(code) => {
+            call.count_errors(&code);
             Response { error: Some(code), ..Response::default() }.push_to(exchange.replies, &head);
             return Ok(());
         }
@@ -64,7 +65,9 @@ pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<()
             () = &mut exchange.interrupt => true,
         };
     };
-    sessions.finish(session, partitions).push_to(exchange.replies, &head);
+    let response = sessions.finish(session, partitions);
+    call.count_errors(&response);
+    response.push_to(exchange.replies, &head);
     Ok(())
 }
 

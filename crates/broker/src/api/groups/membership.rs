@@ -42,7 +42,7 @@ pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
     } else if response.error_code != 0 {
         response.protocol_name = None;
     }
-    exchange.replies.push(&head, &response)
+    exchange.replies.push(&head, call.count_errors(&response))
 }
 
 pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
@@ -67,7 +67,7 @@ pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
         Ok(Reply::Sync(response)) => response,
         other => SyncGroupResponse::default().with_error_code(failure_of(other)),
     };
-    exchange.replies.push(&head, &response)
+    exchange.replies.push(&head, call.count_errors(&response))
 }
 
 /// If the broker stops first, the client is sent to look for its coordinator again.
@@ -142,5 +142,5 @@ pub async fn consumer_group_heartbeat(
                 .with_error_code(code.code())
                 .with_error_message(message)
         });
-    replies.push(&head, &response)
+    replies.push(&head, call.count_errors(&response))
 }

@@ -21,6 +21,7 @@ use super::transactions::writes::{Guards, guards};
 use super::{Call, Permitted};
 use crate::connection::Close;
 use crate::failure::Failure;
+use crate::meters::Meters;
 use crate::topics::Topic;
 
 /// A request whose batches are in their logs, and whose reply waits for their commits.
@@ -103,6 +104,7 @@ pub(crate) async fn produce(
     if request.acks != 0 {
         return Ok(Some(appended));
     }
+    call.count_errors(&appended.response);
     let mut answers =
         appended.response.responses.iter().flat_map(|topic| &topic.partition_responses);
     answers
@@ -173,7 +175,8 @@ impl Appended {
         Poll::Ready(())
     }
 
-    pub fn push_to(self, replies: &mut Replies) -> Result<(), Malformed> {
+    pub fn push_to(self, replies: &mut Replies, meters: &Meters) -> Result<(), Malformed> {
+        meters.count_errors(self.head.key, &self.response);
         replies.push(&self.head, &self.response)
     }
 }

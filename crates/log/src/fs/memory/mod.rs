@@ -95,6 +95,11 @@ impl Memory {
         self.0.lock().now = now;
     }
 
+    /// About the memory that it takes, which includes every file that it has ever had.
+    pub fn footprint(&self) -> usize {
+        self.0.lock().nodes.iter().map(Node::footprint).sum()
+    }
+
     pub fn counts(&self) -> Counts {
         self.0.lock().counts
     }

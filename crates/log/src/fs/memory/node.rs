@@ -48,6 +48,11 @@ impl Node {
         self.bytes.len().max(self.allocated)
     }
 
+    pub fn footprint(&self) -> usize {
+        let versions: usize = self.sectors.values().map(Vec::len).sum();
+        size_of::<Self>() + self.bytes.len() + self.stored.len() + versions * SECTOR
+    }
+
     pub fn write(&mut self, at: usize, bytes: &[u8]) {
         let end = at + bytes.len();
         self.bytes.resize(self.bytes.len().max(end), 0);

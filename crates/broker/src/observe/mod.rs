@@ -1,0 +1,152 @@
+//! What the console may know of a broker. It changes nothing.
+//!
+//! A [`View`] is one user's, and shows what Kafka's requests would show that user:
+//!
+//! | Right | Shows |
+//! |---|---|
+//! | Describe on a topic | Its partitions, replicas and offsets |
+//! | DescribeConfigs on a topic | Its retention, its sizes and its segments |
+//! | Read on a topic | Its batches, its records and lookups in it |
+//! | Describe on a group | Its state, and its lag in the topics that are shown |
+//! | Describe on the cluster | The disk and the throughput |
+
+#![allow(missing_docs, reason = "docs/console.md describes the fields, which become its JSON")]
+
+mod entry;
+mod groups;
+mod inquiry;
+mod metrics;
+mod overview;
+mod topics;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+
+use chiplog_security::rules::{ANONYMOUS, Asker, Kind, Operation};
+use serde::Serialize;
+
+pub use self::entry::{Identity, Tls};
+pub use self::groups::{GroupDetail, GroupFacts, GroupPage};
+pub(crate) use self::inquiry::Inquiry;
+pub use self::metrics::{Metrics, Totals};
+pub use self::overview::Overview;
+pub use self::topics::{Fault, PartitionFacts, TopicDetail, TopicFacts};
+use crate::Starting;
+use crate::node::Node;
+use crate::settings::Listener;
+use crate::topics::Topics;
+
+/// The most items in a page of any listing.
+const PAGE: usize = 50;
+
+/// A way to look at a broker, which does not keep it running.
+#[derive(Clone)]
+pub struct Observer {
+    node: Weak<Node>,
+    listeners: Vec<Arc<Listener>>,
+}
+
+/// Why something is not shown.
+#[derive(Debug, thiserror::Error)]
+pub enum Unseen {
+    #[error("{0}")]
+    Unready(&'static str),
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    Missing(String),
+}
+
+/// What one user sees at one moment.
+#[derive(Clone)]
+pub struct View {
+    node: Arc<Node>,
+    topics: Arc<Topics>,
+    /// Set if the access rules bind the user.
+    asker: Option<Asker>,
+}
+
+#[derive(Serialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub skipped: usize,
+    pub total: usize,
+    pub size: usize,
+}
+
+impl Observer {
+    pub(crate) fn new(node: &Arc<Node>, listeners: Vec<Arc<Listener>>) -> Self {
+        Self { node: Arc::downgrade(node), listeners }
+    }
+
+    pub fn of(starting: &Starting) -> Self {
+        starting.observer.clone()
+    }
+
+    /// Fails unless clients are served.
+    pub fn readiness(&self) -> Result<(), Unseen> {
+        readiness(&*self.node()?)
+    }
+
+    /// For a user, or else for a client that has not said who it is.
+    pub fn view(&self, user: Option<&str>, from: IpAddr) -> Result<View, Unseen> {
+        let node = self.node()?;
+        let principal = user.map_or(ANONYMOUS.into(), |user| format!("User:{user}"));
+        let asker = node.settings.security.asker(&principal, from.to_canonical());
+        Ok(View::new(node, asker))
+    }
+
+    fn node(&self) -> Result<Arc<Node>, Unseen> {
+        self.node.upgrade().ok_or(Unseen::Unready("the broker has stopped"))
+    }
+}
+
+fn readiness(node: &Node) -> Result<(), Unseen> {
+    Err(Unseen::Unready(match node.serving.get() {
+        None => "this node is starting, or waits for the others",
+        Some(_) if !node.takes_writes() => "this node is stopping",
+        Some(_) if !node.member.lease().holds() => "this node is cut off from its cluster",
+        Some(_) => return Ok(()),
+    }))
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
+impl View {
+    fn new(node: Arc<Node>, asker: Option<Asker>) -> Self {
+        Self { topics: node.topics.load_full(), node, asker }
+    }
+
+    fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
+        let rules = &self.topics.metadata.access.rules;
+        self.asker.as_ref().is_none_or(|asker| rules.allow(asker, operation, kind, name))
+    }
+
+    fn check(&self, operation: Operation, kind: Kind, name: &str) -> Result<(), Unseen> {
+        match &self.asker {
+            Some(Asker { principal, .. }) if !self.may(operation, kind, name) => {
+                Err(Unseen::Denied(format!("{principal} may not {operation} {kind} {name}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<T> Page<T> {
+    /// Only the items that are in it get described.
+    fn of<I>(all: impl Iterator<Item = I>, skip: usize, mut describe: impl FnMut(I) -> T) -> Self {
+        let mut page = Self { items: Vec::new(), skipped: skip, total: 0, size: PAGE };
+        for item in all {
+            if page.total >= skip && page.items.len() < PAGE {
+                page.items.push(describe(item));
+            }
+            page.total += 1;
+        }
+        page
+    }
+}

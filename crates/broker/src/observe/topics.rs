@@ -1,0 +1,272 @@
+//! Topics and partitions, and what is wrong with them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_cluster::Configs;
+use chiplog_log::explore::{self, Health};
+use chiplog_log::{Log, LogConfig, Timestamp};
+use chiplog_security::rules::Operation::{Describe, DescribeConfigs};
+use chiplog_security::rules::{Kind, Operation};
+use serde::Serialize;
+
+use super::{Page, Unseen, View};
+use crate::topics::{Partition, Topic};
+
+/// A transaction that holds readers back for this long is reported. It is the clients' default timeout.
+const LONG_OPEN: Duration = Duration::from_mins(1);
+
+#[derive(Serialize)]
+pub struct TopicFacts {
+    pub name: String,
+    pub internal: bool,
+    pub partitions: usize,
+    pub replicas: usize,
+    /// The fewest replicas that any partition has in sync.
+    pub in_sync: usize,
+    /// The partitions with anything wrong.
+    pub troubled: usize,
+    pub usage: Option<Usage>,
+}
+
+/// What a topic takes on this node, and what its settings allow it.
+#[derive(Serialize)]
+pub struct Usage {
+    pub bytes: u64,
+    pub segments: usize,
+    pub compacted: bool,
+    pub retention_ms: Option<u64>,
+    pub retention_bytes: Option<u64>,
+    pub segment_bytes: u32,
+    /// What `retention.bytes` lets it grow to.
+    pub bound: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct TopicDetail {
+    pub topic: TopicFacts,
+    /// Those that are set on the topic.
+    pub configs: Option<Configs>,
+    pub partitions: Page<PartitionFacts>,
+}
+
+#[derive(Serialize)]
+pub struct PartitionFacts {
+    pub index: usize,
+    pub leader: Option<i32>,
+    pub epoch: i32,
+    pub replicas: Vec<ReplicaFacts>,
+    /// Whether this node has a replica. One that has never had a record has no files, and no ends.
+    pub here: bool,
+    pub ends: Option<Health>,
+    pub bytes: Option<u64>,
+    pub segments: Option<usize>,
+    pub troubles: Vec<Trouble>,
+}
+
+#[derive(Serialize)]
+pub struct ReplicaFacts {
+    pub node: i32,
+    pub in_sync: bool,
+    /// How far it has come, if this node knows.
+    pub end: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Trouble {
+    pub fault: Fault,
+    pub text: String,
+}
+
+/// The gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Failed,
+    Offline,
+    BelowMinInSync,
+    UnderReplicated,
+    CleanerFailing,
+    LongTransaction,
+}
+
+impl View {
+    /// Those whose names have `filter` in them, in order of name but the internal ones last.
+    pub fn topics(&self, filter: &str, skip: usize) -> Page<TopicFacts> {
+        let filter = filter.to_lowercase();
+        let fits = |topic: &&Arc<Topic>| topic.name.to_lowercase().contains(&filter);
+        let (internal, others): (Vec<_>, Vec<_>) =
+            self.visible().filter(fits).partition(|topic| topic.is_internal());
+        Page::of(others.into_iter().chain(internal), skip, |topic| self.sum_up(topic, |_| ()))
+    }
+
+    pub fn topic(&self, name: &str, skip: usize) -> Result<TopicDetail, Unseen> {
+        let topic = self.find(Describe, name)?;
+        let shows_storage = self.may(DescribeConfigs, Kind::Topic, name);
+        let describe = |index| self.describe(topic, index, shows_storage);
+        Ok(TopicDetail {
+            topic: self.sum_up(topic, |_| ()),
+            configs: shows_storage.then(|| topic.metadata.configs.clone()),
+            partitions: Page::of(0..topic.partitions.len(), skip, describe),
+        })
+    }
+
+    pub fn partition(&self, name: &str, index: usize) -> Result<PartitionFacts, Unseen> {
+        let topic = self.find(Describe, name)?;
+        find_partition(topic, index)?;
+        Ok(self.describe(topic, index, self.may(DescribeConfigs, Kind::Topic, name)))
+    }
+
+    /// This node's replica, for one who wants to do this to it. `None` if it has no files yet.
+    pub fn log(
+        &self,
+        operation: Operation,
+        name: &str,
+        index: usize,
+    ) -> Result<Option<Log>, Unseen> {
+        let partition = find_partition(self.find(operation, name)?, index)?;
+        match partition.opened().transpose() {
+            _ if partition.local.is_none() => Err(Unseen::Missing(format!(
+                "node {} has no replica of this partition; use the console of one that has",
+                self.node.id.0
+            ))),
+            Ok(replica) => Ok(replica.map(|replica| replica.log().clone())),
+            Err(_) => Err(Unseen::Unready("this node's replica cannot be opened")),
+        }
+    }
+
+    pub(super) fn visible(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.iter().filter(|topic| self.may(Describe, Kind::Topic, &topic.name))
+    }
+
+    /// The check comes first, so that a refusal does not tell whether the topic exists.
+    fn find(&self, operation: Operation, name: &str) -> Result<&Arc<Topic>, Unseen> {
+        self.check(operation, Kind::Topic, name)?;
+        self.topics.named(name).map_err(|_| Unseen::Missing(format!("there is no topic {name}")))
+    }
+
+    /// Goes through its partitions, and hands each to `visit`.
+    pub(super) fn sum_up(
+        &self,
+        topic: &Topic,
+        mut visit: impl FnMut(PartitionFacts),
+    ) -> TopicFacts {
+        let shows_storage = self.may(DescribeConfigs, Kind::Topic, &topic.name);
+        let placed = &topic.metadata.partitions;
+        let mut facts = TopicFacts {
+            name: topic.name.to_string(),
+            internal: topic.is_internal(),
+            partitions: placed.len(),
+            replicas: placed.first().map_or(0, |first| first.replication_factor()),
+            in_sync: placed.iter().map(|p| p.in_sync.len()).min().unwrap_or(0),
+            troubled: 0,
+            usage: self
+                .config_of(topic)
+                .filter(|_| shows_storage)
+                .map(|config| Usage::new(&config)),
+        };
+        for index in 0..topic.partitions.len() {
+            let partition = self.describe(topic, index, shows_storage);
+            facts.troubled += usize::from(!partition.troubles.is_empty());
+            facts.usage.iter_mut().for_each(|usage| usage.add(&partition));
+            visit(partition);
+        }
+        facts
+    }
+
+    fn config_of(&self, topic: &Topic) -> Option<Arc<LogConfig>> {
+        let opened = topic.partitions.first().and_then(|first| first.opened()?.ok());
+        let made = || self.node.log_config(&topic.metadata.configs).ok().map(Arc::new);
+        opened.map(|replica| replica.log().config()).or_else(made)
+    }
+
+    fn describe(&self, topic: &Topic, index: usize, shows_storage: bool) -> PartitionFacts {
+        let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
+        let replica = partition.opened().and_then(Result::ok);
+        let ends = replica.map(|replica| explore::health(replica.log()));
+        let replicas = placed.replicas.iter().map(|&node| ReplicaFacts {
+            node: node.0,
+            in_sync: placed.in_sync.contains(&node),
+            end: match node == self.node.id {
+                true => ends.as_ref().map(|ends| ends.end),
+                false => replica.and_then(|replica| replica.end_of(node)).map(|end| end.0),
+            },
+        });
+        let is_measured = shows_storage && partition.local.is_some();
+        PartitionFacts {
+            index,
+            leader: partition.leader.map(|leader| leader.0),
+            epoch: placed.epoch,
+            replicas: replicas.collect(),
+            here: partition.local.is_some(),
+            bytes: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.bytes)),
+            segments: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.segments)),
+            troubles: self.troubles(topic, index, ends.as_ref()),
+            ends,
+        }
+    }
+
+    fn troubles(&self, topic: &Topic, index: usize, health: Option<&Health>) -> Vec<Trouble> {
+        let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
+        let (in_sync, factor) = (placed.in_sync.len(), placed.replication_factor());
+        let unopened = partition.opened().and_then(Result::err).map(|failure| {
+            failure.message.as_deref().unwrap_or("this node's replica cannot be opened").into()
+        });
+        let replication = if partition.leader.is_none() {
+            Some((Fault::Offline, "it has no leader, so it takes no reads or writes".into()))
+        } else if in_sync >= factor {
+            None
+        } else if in_sync < self.topics.metadata.min_in_sync(&topic.metadata, placed) {
+            let text = format!("{in_sync} of {factor} replicas in sync, too few for acks=all");
+            Some((Fault::BelowMinInSync, text))
+        } else {
+            Some((Fault::UnderReplicated, format!("{in_sync} of {factor} replicas in sync")))
+        };
+        let held = health.and_then(|health| {
+            let span = Timestamp::now().since(Timestamp(health.held_since?));
+            let (offset, minutes) = (health.last_stable, span.as_secs() / 60);
+            (span >= LONG_OPEN).then(|| {
+                format!("an open transaction has kept read_committed consumers at offset {offset} for {minutes} min")
+            })
+        });
+        let all = [
+            unopened.or(health.and_then(|h| h.failure.clone())).map(|text| (Fault::Failed, text)),
+            replication,
+            health.and_then(|h| h.cleaning_failure.clone()).map(|t| (Fault::CleanerFailing, t)),
+            held.map(|text| (Fault::LongTransaction, text)),
+        ];
+        all.into_iter().flatten().map(|(fault, text)| Trouble { fault, text }).collect()
+    }
+}
+
+fn find_partition(topic: &Topic, index: usize) -> Result<&Arc<Partition>, Unseen> {
+    let missing = || Unseen::Missing(format!("{} has no partition {index}", topic.name.as_str()));
+    topic.partitions.get(index).ok_or_else(missing)
+}
+
+impl Usage {
+    fn new(config: &LogConfig) -> Self {
+        let deletes = config.cleanup.delete;
+        let retention_bytes = config.retention_bytes.filter(|_| deletes);
+        Self {
+            bytes: 0,
+            segments: 0,
+            compacted: config.cleanup.compact,
+            retention_ms: config.retention.filter(|_| deletes).map(|span| span.as_millis() as u64),
+            retention_bytes,
+            segment_bytes: config.segment_bytes,
+            bound: retention_bytes.map(|_| 0),
+        }
+    }
+
+    fn add(&mut self, partition: &PartitionFacts) {
+        self.bytes += partition.bytes.unwrap_or(0);
+        self.segments += partition.segments.unwrap_or(0);
+        if let Some((bound, floor)) =
+            self.bound.zip(self.retention_bytes).filter(|_| partition.here)
+        {
+            self.bound =
+                Some(bound.saturating_add(floor).saturating_add(self.segment_bytes.into()));
+        }
+    }
+}

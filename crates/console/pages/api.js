@@ -1,0 +1,67 @@
+// Asking the broker.
+
+import { address } from "./route.js";
+
+const TOKEN = "chiplog-token";
+
+export class Refusal extends Error {
+  /**
+   * @param {number} status 0 if the broker did not answer.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {string | null} token */
+export function keepToken(token) {
+  if (token) localStorage.setItem(TOKEN, token);
+  else localStorage.removeItem(TOKEN);
+}
+
+/**
+ * @template T
+ * @param {(string | number)[]} path
+ * @param {import("./route.js").Query} query
+ * @returns {Promise<T>}
+ */
+export function get(path, query = {}) {
+  return send("GET", address(path, query));
+}
+
+/**
+ * @template T
+ * @param {string} method
+ * @param {string} path
+ * @param {unknown} [body]
+ * @returns {Promise<T>}
+ */
+export async function send(method, path, body) {
+  const headers = new Headers(body === undefined ? {} : { "Content-Type": "application/json" });
+  const token = localStorage.getItem(TOKEN);
+  if (token) headers.set("Authorization", `Bearer ${token.replace(/[^!-~]/g, "")}`);
+  let response, answer;
+  try {
+    response = await fetch(`api/v1${path}`, { method, headers, body: JSON.stringify(body) });
+    answer = await response.json();
+  } catch {
+    throw new Refusal(0, "the broker does not answer");
+  }
+  if (!response.ok) throw new Refusal(response.status, answer.error);
+  return answer;
+}
+
+/**
+ * For a part that a page can do without. Returns the refusal in its place.
+ * @template T
+ * @param {Promise<T>} asked
+ * @returns {Promise<T | Refusal>}
+ */
+export function optional(asked) {
+  return asked.catch((error) => {
+    if (error instanceof Refusal && error.status > 0 && error.status !== 401) return error;
+    throw error;
+  });
+}

@@ -1,0 +1,298 @@
+// The console's JSON, as docs/console.md lists it, and what its pages hand to each other.
+
+type Child = Node | string | number | null | undefined | false | Child[];
+
+interface Route {
+  path: string[];
+  query: URLSearchParams;
+}
+
+/** What a page shows. It is asked again after `refresh` milliseconds. */
+interface Sheet {
+  title: string;
+  body: Child;
+  refresh?: number;
+}
+
+interface Session {
+  proof: "nothing" | "token" | "password" | "certificate";
+  admitted: boolean;
+  user?: string | null;
+  version?: string;
+}
+
+interface Listing<T> {
+  items: T[];
+  skipped: number;
+  total: number;
+  size: number;
+}
+
+interface Usage {
+  bytes: number;
+  segments: number;
+  compacted: boolean;
+  retention_ms: number | null;
+  retention_bytes: number | null;
+  segment_bytes: number;
+  bound: number | null;
+}
+
+interface Topic {
+  name: string;
+  internal: boolean;
+  partitions: number;
+  replicas: number;
+  troubled: number;
+  usage: Usage | null;
+}
+
+interface TopicDetail {
+  topic: Topic;
+  configs: Record<string, string> | null;
+  partitions: Listing<Partition>;
+}
+
+interface Ends {
+  start: number;
+  end: number;
+  durable: number;
+  high_watermark: number;
+  last_stable: number;
+}
+
+interface Trouble {
+  fault: string;
+  text: string;
+}
+
+interface Partition {
+  index: number;
+  leader: number | null;
+  epoch: number;
+  replicas: { node: number; in_sync: boolean; end: number | null }[];
+  here: boolean;
+  ends: Ends | null;
+  bytes: number | null;
+  segments: number | null;
+  troubles: Trouble[];
+}
+
+/** A partition, as its pages know it. */
+interface Place {
+  topic: string;
+  partition: Partition;
+  path: string[];
+  query: URLSearchParams;
+}
+
+interface Activity {
+  written: number[];
+  sent: number[];
+  period_ms: number;
+  disk_bytes: number;
+  free_bytes: number;
+  filling: number | null;
+  full_in_seconds: number | null;
+}
+
+interface Overview {
+  node: number;
+  cluster_id: string;
+  nodes: {
+    id: number;
+    standing: string;
+    listeners: Record<string, string>;
+    leads: number;
+    replicas: number;
+  }[];
+  topics: number;
+  partitions: number;
+  alarms: string[];
+  problems: (Trouble & { topic: string; partition: number })[];
+  problem_count: number;
+  data_dir: string | null;
+  bytes: number;
+  bound: number;
+  unbounded_topics: number;
+  largest: Topic[];
+  activity: Activity | null;
+}
+
+interface Segment {
+  base: number;
+  end: number;
+  bytes: number;
+  active: boolean;
+  why: string;
+  due: boolean;
+  damaged: boolean;
+  first_time: number | null;
+  last_time: number | null;
+  index_entries: number;
+  cached: number | null;
+  bands: number[];
+  estimated: boolean;
+}
+
+interface Strip {
+  segments: Segment[];
+  skipped: number;
+  total: number;
+  earlier: number | null;
+  later: number | null;
+}
+
+interface Batch {
+  position: number;
+  bytes: number;
+  base_offset: number;
+  last_offset: number;
+  records: number;
+  codec: string;
+  expanded: number | null;
+  time: number | null;
+  magic: number;
+  epoch: number | null;
+  producer: number | null;
+  transactional: boolean;
+  control: boolean;
+  fault: string | null;
+  indexed: number | null;
+  time_indexed: number | null;
+}
+
+interface BatchPage {
+  batches: Batch[];
+  next: number | null;
+  damage: string | null;
+}
+
+interface Excerpt {
+  size: number;
+  base64: string;
+}
+
+interface LogRecord {
+  offset: number;
+  time: number | null;
+  key: Excerpt | null;
+  value: Excerpt | null;
+  headers: [Excerpt, Excerpt | null][];
+  header_count: number;
+  transaction: string | null;
+}
+
+interface RecordPage {
+  records: LogRecord[];
+  next: number;
+  more: boolean;
+  omission: string | null;
+}
+
+interface SegmentProbe {
+  place: number;
+  base: number;
+  last_time: number | null;
+}
+
+interface Search {
+  segment: number;
+  segment_end: number;
+  segment_bytes: number;
+  entries: number;
+  probes: { offset: number; position: number | null; time: number | null }[];
+  scan_start: number;
+  position: number;
+  header_count: number;
+  headers: {
+    position: number;
+    bytes: number;
+    base_offset: number;
+    last_offset: number;
+    time: number | null;
+  }[];
+}
+
+interface Trace {
+  offset: number;
+  segment_count: number;
+  segments: SegmentProbe[];
+  search: Search | null;
+  remembered: boolean;
+  sent: [number, number] | null;
+}
+
+interface TimeTrace {
+  time: number;
+  segment_count: number;
+  segments: SegmentProbe[];
+  search: Search | null;
+  found: [number, number] | null;
+}
+
+interface Lookup {
+  by_time: TimeTrace | null;
+  by_offset: Trace | null;
+}
+
+interface Group {
+  id: string;
+  state: string;
+  members: number;
+  topics: string[];
+  topic_count: number;
+  offset: number | null;
+  lag: number | null;
+}
+
+interface GroupPage {
+  groups: Group[];
+  next: string | null;
+  partial: boolean;
+}
+
+interface GroupDetail {
+  group: Group;
+  positions: Listing<{
+    topic: string;
+    partition: number;
+    offset: number;
+    end: number | null;
+    lag: number | null;
+  }>;
+}
+
+type Settings = Record<string, string | number>;
+type Action = { do: string } & Record<string, unknown>;
+
+interface Chip {
+  offset: number | null;
+  key: string;
+  value: string | null;
+}
+
+interface Curve {
+  log_bytes: number;
+  lookups: number;
+  points: { interval: number; index_bytes: number; scanned: number; probes: number }[];
+}
+
+interface Picture {
+  id: string;
+  settings: Settings;
+  now: number;
+  busy: boolean;
+  full: boolean;
+  waiting: Chip[];
+  waiting_bytes: number;
+  waited_ms: number;
+  ends: Ends;
+  segments: (Segment & { batches: Batch[] })[];
+  records: Chip[];
+  consumer: number;
+  read: Chip[];
+  notes: [number, string][];
+  trace: Trace | null;
+  curves: Record<string, Curve>;
+}

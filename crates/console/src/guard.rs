@@ -1,0 +1,110 @@
+//! Keeping other sites out.
+//!
+//! A page of another site can have a browser send requests here, which then carry its `Origin`. It
+//! can also point its own name at this address, and its requests then carry that name as `Host`.
+
+use std::net::Ipv4Addr;
+
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{self, HeaderMap, HeaderValue};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use chiplog_broker::observe::Observer;
+
+use crate::Options;
+use crate::app::Shared;
+use crate::options::HOSTS;
+use crate::refusal::Refusal;
+
+/// Only the console's own files run, and no script can turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+const HEADERS: [(&str, &str); 5] = [
+    ("content-security-policy", POLICY),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// The names by which the console may be asked for, in lower case.
+pub(crate) struct Hosts(Vec<String>);
+
+impl Hosts {
+    pub fn new(options: &Options, observer: &Observer) -> Self {
+        let own = options.address().map(|address| without_port(address).into());
+        let all = observer.hosts().into_iter().chain(own).chain(options.hosts.clone());
+        Self(all.map(|host| host.to_lowercase()).collect())
+    }
+
+    /// Nobody can point an address elsewhere, nor `localhost`.
+    pub fn allow(&self, headers: &HeaderMap) -> bool {
+        let host = without_port(text(headers, header::HOST)).to_lowercase();
+        host == "localhost"
+            || host.starts_with('[')
+            || host.parse::<Ipv4Addr>().is_ok()
+            || self.0.iter().any(|allowed| allowed == "*" || *allowed == host)
+    }
+}
+
+pub(crate) async fn check_host(State(app): Shared, request: Request, next: Next) -> Response {
+    if app.hosts.allow(request.headers()) {
+        return next.run(request).await;
+    }
+    let host = without_port(text(request.headers(), header::HOST));
+    Refusal::new(StatusCode::FORBIDDEN, format!("the host {host:?} is not in {HOSTS}"))
+        .into_response()
+}
+
+pub(crate) async fn check_origin(request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let origin = headers.contains_key(header::ORIGIN).then(|| text(headers, header::ORIGIN));
+    let is_host = |origin: &str| {
+        origin
+            .split_once("://")
+            .is_some_and(|(_, at)| at.eq_ignore_ascii_case(text(headers, header::HOST)))
+    };
+    // A browser that says so knows better than `Host`, which a proxy may have changed.
+    let is_own = match text(headers, "sec-fetch-site") {
+        "" => origin.is_none_or(is_host),
+        site => site == "same-origin" || site == "none",
+    };
+    match is_own {
+        true => next.run(request).await,
+        false => Refusal::new(StatusCode::FORBIDDEN, "another site may not use the console")
+            .into_response(),
+    }
+}
+
+/// Gives every response the same headers, and axum's own refusals the form of ours.
+pub(crate) async fn finish(mut response: Response) -> Response {
+    let status = response.status();
+    if status.is_client_error()
+        && text(response.headers(), header::CONTENT_TYPE) != "application/json"
+    {
+        let said =
+            to_bytes(response.into_body(), 1 << 10).await.ok().filter(|said| !said.is_empty());
+        let said = said.map_or(status.to_string(), |said| String::from_utf8_lossy(&said).into());
+        response = Refusal::new(status, said).into_response();
+    }
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Empty if there is no such header, or it is not text.
+pub(crate) fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn without_port(authority: &str) -> &str {
+    authority
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .map_or(authority, |(host, _)| host)
+}
