@@ -17,6 +17,7 @@ from sidebyside import (
     chart,
     cold,
     compaction,
+    console,
     growth,
     paths,
     replicated,
@@ -49,6 +50,8 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "connections": growth.connections_benchmark,
     "lookups": growth.lookups_benchmark,
     "cores": growth.cores_benchmark,
+    "pages": lambda mib: console.pages_benchmark(10 * mib),
+    "watched": console.watched_benchmark,
 }
 
 

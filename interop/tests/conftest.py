@@ -3,8 +3,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Browser, Page
 
-from harness import corpus, groups
+from harness import browser, corpus, groups
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
@@ -115,3 +116,16 @@ def text_file(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFact
     file = tmp_path_factory.mktemp("corpus") / "text"
     file.write_bytes(corpus.text(pytestconfig.getoption("--text-mib") << 20))
     return file
+
+
+@pytest.fixture(scope="module")
+def chromium() -> Iterator[Browser]:
+    with browser.chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(chromium: Browser) -> Iterator[Page]:
+    """The test fails if a script in it does."""
+    with browser.tab(chromium, viewport={"width": 1280, "height": 900}) as opened:
+        yield opened

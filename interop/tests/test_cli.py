@@ -24,6 +24,11 @@ def server(request):
     return request.getfixturevalue(request.param)
 
 
+def test_kafka_cannot_say_why_it_keeps_a_segment(kafka):
+    with pytest.raises(CommandError, match="only chiplog does"):
+        chiplog("topic", "describe", topics.create(kafka), "--why", "-b", kafka.address)
+
+
 def test_topic_is_created_listed_described_and_deleted(server):
     def topic_command(*arguments):
         return chiplog("topic", *arguments, "-b", server.address).decode()

@@ -1,10 +1,11 @@
 //! Starting, stopping, and being set up.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Server, chiplog, run};
@@ -43,6 +44,31 @@ fn a_start_that_cannot_work_names_the_cause_and_the_cure() {
         .fails(2, &["less than group.consumer.session.timeout.ms"]);
     serve(&unused, &["--advertise", "0.0.0.0:1"]).fails(2, &["--advertise"]);
     assert!(!unused.exists());
+}
+
+#[test]
+fn only_a_console_address_that_was_given_must_be_free() {
+    // If this fails, something else has the port, which does as well.
+    let _usual = TcpListener::bind("127.0.0.1:9080");
+    let mut server = Server::start_with(|command| _ = command.env_remove("CHIPLOG_CONSOLE"));
+    server.run("produce t", b"x").ok();
+    let dir = TempDir::new().unwrap();
+    serve(dir.path(), &["--console", &server.address]).fails(1, &["console", "in use"]);
+    serve(dir.path(), &["--console", "9080"]).fails(2, &["HOST:PORT"]);
+    let log = server.stop(Signal::TERM).stderr;
+    assert!(log.contains("cannot serve the console on 127.0.0.1:9080"), "{log}");
+}
+
+#[test]
+fn a_log_of_json_has_no_other_line() {
+    let mut server = Server::start_with(|command| {
+        command.args(["--log-format", "json", "--set", "num.io.threads=8"]);
+    });
+    let log = server.stop(Signal::TERM).stderr;
+    let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
+    let said = Vec::from_iter(lines.map(|line| format!("{} {}", line["level"], line["message"])));
+    assert!(said[0].starts_with("\"WARN\"") && said[0].contains("num.io.threads"), "{log}");
+    assert_eq!(said.last().unwrap(), r#""INFO" "Stopped cleanly.""#);
 }
 
 #[test]

@@ -90,6 +90,19 @@ fn describe_shows_sizes_and_the_worst_case() {
 }
 
 #[test]
+fn describe_says_why_each_of_many_segments_is_kept() {
+    let server = Server::start();
+    server.run("topic create t --partitions 2 --config segment.bytes=1KiB", b"").ok();
+    let lines = format!("{:600}\n", "").repeat(300);
+    server.run("produce t --partition 1 --batch-size 700", lines.as_bytes()).ok();
+    let kept = server.run("topic describe t --why -p 1 --json", b"").json();
+    assert!(kept.iter().map(|segment| segment["base"].as_u64().unwrap()).eq(0..300));
+    assert!(kept[0]["why"].as_str().unwrap().contains("old; goes on"));
+    assert!(kept[299]["why"].as_str().unwrap().starts_with("active segment"));
+    server.run("topic describe t --why -p 2", b"").fails(1, &["partition 2"]);
+}
+
+#[test]
 fn trim_does_all_that_was_asked_or_nothing() {
     let server = Server::start();
     server.run("topic create t --partitions 2", b"").ok();

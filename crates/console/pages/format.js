@@ -48,7 +48,10 @@ export function time(millis, precise = false) {
   if (millis === null) return "–";
   const date = new Date(millis);
   if (Number.isNaN(date.getTime())) return `${millis} ms`;
-  return date.toISOString().replace("T", " ").slice(0, precise ? -1 : -5);
+  return date
+    .toISOString()
+    .replace("T", " ")
+    .slice(0, precise ? -1 : -5);
 }
 
 /** @param {number} share */

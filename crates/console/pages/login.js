@@ -16,10 +16,15 @@ export function loginPage({ proof }) {
   const password = { type: "password", required: true, autocomplete: "current-password" };
   const ways = {
     nothing: "The broker is starting or stopping.",
-    certificate: "This broker knows its users by their certificates. Give your browser yours, and come by HTTPS.",
+    certificate:
+      "This broker knows its users by their certificates. Give your browser yours, and come by HTTPS.",
     token: [
       el("p", {}, "The broker printed an access token when it started."),
-      form(useToken, field("Access token", { name: "token", ...password }), el("button.primary", {}, "Log in")),
+      form(
+        useToken,
+        field("Access token", { name: "token", ...password }),
+        el("button.primary", {}, "Log in"),
+      ),
     ],
     password: form(
       logIn,

@@ -54,7 +54,8 @@ async function draw(isAsked = true) {
   clearTimeout(timer);
   let sheet, stale;
   try {
-    if (!session?.admitted || (isAsked && session.proof !== "nothing")) session = await get(["session"]);
+    if (!session?.admitted || (isAsked && session.proof !== "nothing"))
+      session = await get(["session"]);
     const known = /** @type {Session} */ (session);
     if (!known.admitted) path = "?";
     sheet = known.admitted ? await sheetFor(route) : loginPage(known);
@@ -66,7 +67,8 @@ async function draw(isAsked = true) {
     }
     sheet = refused(error);
     // What was there is still worth reading while the broker restarts.
-    if (sheet.refresh && shown === path && !isAsked) stale = `${error.message}, so this page is out of date`;
+    if (sheet.refresh && shown === path && !isAsked)
+      stale = `${error.message}, so this page is out of date`;
   }
   if (mine !== turn) return;
   update(footer, stale && notice(stale));
@@ -96,7 +98,8 @@ function present(route, path, sheet) {
 /** @param {string} current */
 function bar(current) {
   const links = Object.entries(SECTIONS).map(
-    ([section, name]) => /** @type {[string, string, boolean]} */ ([name, href([section]), section === current]),
+    ([section, name]) =>
+      /** @type {[string, string, boolean]} */ ([name, href([section]), section === current]),
   );
   const canLeave = session?.admitted && (session.proof === "password" || session.proof === "token");
   return [

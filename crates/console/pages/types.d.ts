@@ -1,4 +1,4 @@
-// The console's JSON, as docs/console.md lists it, and what its pages hand to each other.
+// The console's JSON, and what its pages hand to each other.
 
 type Child = Node | string | number | null | undefined | false | Child[];
 

@@ -1,7 +1,7 @@
 // The parts that several pages are made of.
 
 import { el } from "./dom.js";
-import { count, sentence } from "./format.js";
+import { count, sentence, size, time } from "./format.js";
 import { href, varied } from "./route.js";
 
 /** @type {Record<string, string>} */
@@ -66,6 +66,20 @@ export function notice(message) {
   return el("p.notice", { role: "status" }, sentence(message));
 }
 
+/**
+ * What keeps a segment, in the broker's words but with sizes and times as everywhere else here.
+ * @param {string} why
+ * @returns {Child}
+ */
+export function reason(why) {
+  const parts = sentence(why).split(/(\d{4}-\d\d-\d\dT[\d:]+Z|\d+ more bytes)/);
+  return parts.map((part, place) => {
+    if (place % 2 === 0) return part;
+    if (part.endsWith("bytes")) return `another ${size(parseInt(part))}`;
+    return el("time", { datetime: part }, time(Date.parse(part)));
+  });
+}
+
 /** @param {...Child} content */
 export function empty(...content) {
   return el("div.empty", {}, content);
@@ -77,21 +91,29 @@ export function meter(share) {
 }
 
 /**
- * A column whose name begins with `#` has numbers, and one with `~` may wrap.
+ * A column whose name begins with `#` has numbers, and one with `~` may wrap. On a narrow screen,
+ * each row of a wide table becomes a block in which the cells have their own labels.
  * @param {string} label
  * @param {string[]} columns
  * @param {(Child[] | HTMLElement)[]} rows
  */
 export function table(label, columns, rows) {
   const kinds = columns.map((name) => ({ "#": ".number", "~": ".prose" })[name.charAt(0)] ?? "");
-  const head = columns.map((name, n) => el(`th${kinds[n]}`, {}, name.replace(/^[#~]/, "")));
-  const body = rows.map((row) =>
-    Array.isArray(row) ? el("tr", {}, row.map((cell, n) => el(`td${kinds[n]}`, {}, cell))) : row,
-  );
+  const names = columns.map((name) => name.replace(/^[#~]/, ""));
+  const head = names.map((name, n) => el(`th${kinds[n]}`, {}, name));
+  /** @param {Child} content @param {number} n */
+  const cell = (content, n) => el(`td${kinds[n]}`, { "data-label": names[n] }, content);
+  const body = rows.map((row) => (Array.isArray(row) ? el("tr", {}, row.map(cell)) : row));
+  const isWide = kinds.includes(".prose") || kinds.filter((kind) => !kind).length > 1;
   return el(
     "div.scroll",
     { role: "region", "aria-label": label },
-    el("table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)),
+    el(
+      isWide ? "table.wide" : "table",
+      {},
+      el("thead", {}, el("tr", {}, head)),
+      el("tbody", {}, body),
+    ),
   );
 }
 
@@ -104,17 +126,19 @@ export function pager(summary, links) {
     el("a.button", to ? { href: to } : { "aria-disabled": "true" }, name),
   );
   const isNeeded = links.some(([, to]) => to);
-  return isNeeded && el("nav.pager", { "aria-label": "Pages" }, el("span.quiet", {}, summary), shown);
+  return (
+    isNeeded && el("nav.pager", { "aria-label": "Pages" }, el("span.quiet", {}, summary), shown)
+  );
 }
 
 /** @param {Listing<unknown>} listing */
-export function listingPager({ items, skipped, total, size }) {
+export function listingPager({ items, skipped, total, size: step }) {
   const shown = items.length ? `${count(skipped + 1)}–${count(skipped + items.length)}` : "None";
-  const last = Math.floor((total - 1) / size) * size;
+  const last = Math.floor((total - 1) / step) * step;
   return pager(`${shown} of ${count(total)}`, [
-    ["Previous", skipped > 0 && varied({ skip: Math.max(0, skipped - size) || null })],
-    ["Next", skipped + size < total && varied({ skip: skipped + size })],
-    ["Last", skipped + size < total && varied({ skip: last })],
+    ["Previous", skipped > 0 && varied({ skip: Math.max(0, skipped - step) || null })],
+    ["Next", skipped + step < total && varied({ skip: skipped + step })],
+    ["Last", skipped + step < total && varied({ skip: last })],
   ]);
 }
 
@@ -123,7 +147,9 @@ export function listingPager({ items, skipped, total, size }) {
  * @param {[string, string, boolean][]} links Each with its address, and whether it is the current one.
  */
 export function tabs(label, links, kind = "tabs") {
-  const link = links.map(([name, to, is]) => el("a", { href: to, "aria-current": is && "page" }, name));
+  const link = links.map(([name, to, is]) =>
+    el("a", { href: to, "aria-current": is && "page" }, name),
+  );
   return el(`nav.${kind}`, { "aria-label": label }, link);
 }
 
@@ -163,4 +189,9 @@ export function filterForm(path, query) {
 }
 
 /** For a field that takes an offset. */
-export const OFFSET = { inputmode: "numeric", pattern: "[0-9]{1,19}", title: "A whole number", size: 12 };
+export const OFFSET = {
+  inputmode: "numeric",
+  pattern: "[0-9]{1,19}",
+  title: "A whole number",
+  size: 12,
+};

@@ -1,16 +1,9 @@
 //! What the console may know of a broker. It changes nothing.
 //!
-//! A [`View`] is one user's, and shows what Kafka's requests would show that user:
-//!
-//! | Right | Shows |
-//! |---|---|
-//! | Describe on a topic | Its partitions, replicas and offsets |
-//! | DescribeConfigs on a topic | Its retention, its sizes and its segments |
-//! | Read on a topic | Its batches, its records and lookups in it |
-//! | Describe on a group | Its state, and its lag in the topics that are shown |
-//! | Describe on the cluster | The disk and the throughput |
+//! A [`View`] is one user's, and shows what Kafka's requests would show that user. `docs/console.md`
+//! lists the rights.
 
-#![allow(missing_docs, reason = "docs/console.md describes the fields, which become its JSON")]
+#![allow(missing_docs, reason = "the fields become the console's JSON, under the same names")]
 
 mod entry;
 mod groups;

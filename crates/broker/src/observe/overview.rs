@@ -73,8 +73,9 @@ impl View {
             ..Overview::default()
         };
         for topic in self.visible() {
+            let is_counted = !topic.is_internal();
             let facts = self.sum_up(topic, |partition| {
-                for replica in &partition.replicas {
+                for replica in partition.replicas.iter().filter(|_| is_counted) {
                     nodes.entry(replica.node).and_modify(|node| {
                         node.replicas += 1;
                         node.leads += usize::from(partition.leader == Some(node.id));

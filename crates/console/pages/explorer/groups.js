@@ -4,7 +4,19 @@ import { get } from "../api.js";
 import { el } from "../dom.js";
 import { count } from "../format.js";
 import { href, varied } from "../route.js";
-import { badge, card, empty, filterForm, heading, listingPager, meter, notice, pager, stat, table } from "../widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  filterForm,
+  heading,
+  listingPager,
+  meter,
+  notice,
+  pager,
+  stat,
+  table,
+} from "../widgets.js";
 
 /**
  * @param {Route} route
@@ -12,25 +24,38 @@ import { badge, card, empty, filterForm, heading, listingPager, meter, notice, p
  */
 export async function groupsPage({ query }) {
   const [filter, from] = [query.get("filter"), query.get("from")];
-  const { groups, next, partial } = /** @type {GroupPage} */ (await get(["groups"], { filter, from }));
+  const { groups, next, partial } = /** @type {GroupPage} */ (
+    await get(["groups"], { filter, from })
+  );
   const greatest = Math.max(...groups.map(({ lag }) => lag ?? 0));
   const rows = groups.map(({ id, state, members, topics, topic_count, lag }) => [
     el("a", { href: id ? href(["groups"], { id }) : "#/groups?id=" }, id || "(no name)"),
     stateBadge(state),
     count(members),
     [
-      topics.map((name, place) => [place > 0 && ", ", el("a", { href: href(["topics", name]) }, name)]),
+      topics.map((name, place) => [
+        place > 0 && ", ",
+        el("a", { href: href(["topics", name]) }, name),
+      ]),
       topic_count > topics.length && ` and ${count(topic_count - topics.length)} more`,
     ],
     [count(lag), meter((lag ?? 0) / greatest)],
   ]);
-  const none = filter ? "No group has that in its name." : "There is no group to show. One appears when a consumer joins it or commits an offset.";
+  const none = filter
+    ? "No group has that in its name."
+    : "There is no group to show. One appears when a consumer joins it or commits an offset.";
   const body = [
-    heading([], "Groups", "Lag is the offsets between what a group has committed and the high watermark."),
+    heading(
+      [],
+      "Groups",
+      "Lag is the offsets between what a group has committed and the high watermark.",
+    ),
     card(
       "",
       filterForm("groups", query),
-      rows.length ? table("Groups", ["~Group", "State", "#Members", "~Topics", "#Lag"], rows) : empty(none),
+      rows.length
+        ? table("Groups", ["~Group", "State", "#Members", "~Topics", "#Lag"], rows)
+        : empty(none),
       partial && notice("a coordinator did not answer, so groups may be missing"),
       pager("", [
         ["First", from !== null && varied({ from: null })],
@@ -46,20 +71,37 @@ export async function groupsPage({ query }) {
  * @returns {Promise<Sheet>}
  */
 export async function groupPage({ query }) {
-  const { group, positions } = /** @type {GroupDetail} */ (await get(["group"], { id: query.get("id"), skip: query.get("skip") }));
+  const { group, positions } = /** @type {GroupDetail} */ (
+    await get(["group"], { id: query.get("id"), skip: query.get("skip") })
+  );
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
   const rows = positions.items.map(({ topic, partition, offset, end, lag }) => [
     el("a", { href: href(["topics", topic, partition]) }, `${topic}-${partition}`),
-    el("a", { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) }, offset),
+    el(
+      "a",
+      { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) },
+      offset,
+    ),
     end ?? "–",
     [count(lag), meter((lag ?? 0) / greatest)],
   ]);
   const body = [
     heading([["Groups", href(["groups"])]], group.id || "(no name)"),
-    card("", el("dl.stats", {}, stat("Lag", count(group.lag)), stat("Members", count(group.members)), stat("State", group.state))),
+    card(
+      "",
+      el(
+        "dl.stats",
+        {},
+        stat("Lag", count(group.lag)),
+        stat("Members", count(group.members)),
+        stat("State", group.state),
+      ),
+    ),
     card(
       "Committed offsets",
-      rows.length ? table("Offsets", ["Partition", "#Committed", "#High watermark", "#Lag"], rows) : empty("It has committed none."),
+      rows.length
+        ? table("Offsets", ["Partition", "#Committed", "#High watermark", "#Lag"], rows)
+        : empty("It has committed none."),
       listingPager(positions),
     ),
   ];

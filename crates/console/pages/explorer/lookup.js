@@ -15,15 +15,37 @@ export async function lookupView({ path, query, partition: { ends } }) {
   const [offset, when] = [query.get("offset"), query.get("time")];
   const here = [...path, "trace"];
   const controls = form(
-    ({ target }) => location.assign(href(here, /^\s*\d*\s*$/.test(target) ? { offset: target.trim() } : { time: target.trim() })),
-    field("Offset or time", { name: "target", size: 28, value: offset ?? when ?? "", placeholder: "1200, or 2027-01-31 08:00" }),
+    ({ target }) =>
+      location.assign(
+        href(
+          here,
+          /^\s*\d*\s*$/.test(target) ? { offset: target.trim() } : { time: target.trim() },
+        ),
+      ),
+    field("Offset or time", {
+      name: "target",
+      size: 28,
+      value: offset ?? when ?? "",
+      placeholder: "1200, or 2027-01-31 08:00",
+    }),
     el("button.primary", {}, "Trace"),
-    el("span.quiet", {}, `Offsets here: ${ends ? offsets(ends.start, ends.end - 1) : "none"}. Times are in UTC.`),
+    el(
+      "span.quiet",
+      {},
+      `Offsets here: ${ends ? offsets(ends.start, ends.end - 1) : "none"}. Times are in UTC.`,
+    ),
   );
   if (offset === null && when === null) {
     const middle = ends && ends.end > ends.start && Math.floor((ends.start + ends.end) / 2);
-    const example = middle !== false && middle !== null && el("a", { href: href(here, { offset: middle }) }, `Try offset ${middle}`);
-    return card("", controls, empty(el("p", {}, "See each step that the broker takes to answer a fetch."), example));
+    const example =
+      middle !== false &&
+      middle !== null &&
+      el("a", { href: href(here, { offset: middle }) }, `Try offset ${middle}`);
+    return card(
+      "",
+      controls,
+      empty(el("p", {}, "See each step that the broker takes to answer a fetch."), example),
+    );
   }
   const time = when === null ? null : parseTime(when);
   const lookup = Number.isNaN(time)
@@ -32,8 +54,17 @@ export async function lookupView({ path, query, partition: { ends } }) {
   if (lookup instanceof Refusal) return card("", controls, notice(lookup.message));
   /** @param {number} base @param {number} batch */
   const link = (base, batch) => href([...path, "segments", base], { from: batch, batch });
-  const steps = [lookup.by_time && timeSteps(lookup.by_time), lookup.by_offset && offsetSteps(lookup.by_offset, link)];
-  return card("", controls, steps.some(Boolean) ? el("ol.steps", {}, steps) : empty("This partition has had no record yet."));
+  const steps = [
+    lookup.by_time && timeSteps(lookup.by_time),
+    lookup.by_offset && offsetSteps(lookup.by_offset, link),
+  ];
+  return card(
+    "",
+    controls,
+    steps.some(Boolean)
+      ? el("ol.steps", {}, steps)
+      : empty("This partition has had no record yet."),
+  );
 }
 
 /**
@@ -42,6 +73,7 @@ export async function lookupView({ path, query, partition: { ends } }) {
  */
 function parseTime(text) {
   if (/^\d{1,15} ?ms$/.test(text)) return parseInt(text);
-  const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-]\d\d:\d\d)?$/i.exec(text);
+  const parts =
+    /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-]\d\d:\d\d)?$/i.exec(text);
   return parts ? Date.parse(`${parts[1]}T${parts[2] ?? "00:00"}${parts[3] ?? "Z"}`) : NaN;
 }

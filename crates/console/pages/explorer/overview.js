@@ -30,18 +30,29 @@ export async function overviewPage() {
 /** @param {Overview} all */
 function health({ alarms, problems, problem_count }) {
   if (alarms.length + problem_count === 0) {
-    return el("p.verdict", {}, badge("good", "healthy"), "No partition is offline, behind or damaged.");
+    return el(
+      "p.verdict",
+      {},
+      badge("good", "healthy"),
+      "No partition is offline, behind or damaged.",
+    );
   }
   const rows = problems.map((problem) => [
     faultBadge(problem),
-    el("a", { href: href(["topics", problem.topic, problem.partition]) }, `${problem.topic}-${problem.partition}`),
+    el(
+      "a",
+      { href: href(["topics", problem.topic, problem.partition]) },
+      `${problem.topic}-${problem.partition}`,
+    ),
     sentence(problem.text),
   ]);
   return card(
     "Needs attention",
     alarms.map((alarm) => el("p.verdict", {}, badge("bad", "node"), sentence(alarm))),
-    rows.length > 0 && el("div.short", {}, table("Problems", ["Fault", "Partition", "~What it means"], rows)),
-    problem_count > rows.length && el("p.quiet", {}, `And ${count(problem_count - rows.length)} more.`),
+    rows.length > 0 &&
+      el("div.short", {}, table("Problems", ["Fault", "Partition", "~What it means"], rows)),
+    problem_count > rows.length &&
+      el("p.quiet", {}, `And ${count(problem_count - rows.length)} more.`),
   );
 }
 
@@ -55,7 +66,12 @@ function throughput({ written, sent, period_ms }) {
   const area = `${periods - written.length},100 ${points(written)} ${periods - 1},100`;
   const chart = svg(
     "svg.rates",
-    { viewBox: `0 0 ${periods - 1} 100`, preserveAspectRatio: "none", role: "img", "aria-label": "Throughput" },
+    {
+      viewBox: `0 0 ${periods - 1} 100`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": "Throughput",
+    },
     svg("polygon.written", { points: area }),
     svg("polyline.sent", { points: points(sent) }),
     svg("polyline.written", { points: points(written) }),
@@ -70,7 +86,12 @@ function throughput({ written, sent, period_ms }) {
     ),
     el("div.axis", {}, el("span", {}, `${size(top)}/s`)),
     chart,
-    el("div.axis", {}, el("span", {}, `${span((periods - 1) * period_ms)} ago`), el("span", {}, "now")),
+    el(
+      "div.axis",
+      {},
+      el("span", {}, `${span((periods - 1) * period_ms)} ago`),
+      el("span", {}, "now"),
+    ),
   );
 }
 
@@ -101,10 +122,25 @@ function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds }) {
     el(
       "div.disk",
       { role: "img", "aria-label": `${percent(free_bytes / disk_bytes)} of the disk is free` },
-      parts.map(([kind, , bytes]) => bytes > 0 && el(`i.${kind}`, { "--share": bytes / disk_bytes })),
+      parts.map(
+        ([kind, , bytes]) => bytes > 0 && el(`i.${kind}`, { "--share": bytes / disk_bytes }),
+      ),
     ),
-    el("ul.legend", {}, parts.map(([kind, name, bytes]) => el("li", {}, el(`i.key.${kind}`), `${name}: ${size(bytes)}`))),
-    el("p.quiet", {}, outlook.filter(Boolean).join(" "), " The data is in ", el("code", {}, all.data_dir), "."),
+    el(
+      "ul.legend",
+      {},
+      parts.map(([kind, name, bytes]) =>
+        el("li", {}, el(`i.key.${kind}`), `${name}: ${size(bytes)}`),
+      ),
+    ),
+    el(
+      "p.quiet",
+      {},
+      outlook.filter(Boolean).join(" "),
+      " The data is in ",
+      el("code", {}, all.data_dir),
+      ".",
+    ),
   );
 }
 
@@ -114,14 +150,25 @@ function largest({ largest }) {
     return empty(
       el("p", {}, "No records yet. Point a Kafka client at this node, or try"),
       el("pre", {}, "echo hello | chiplog produce greetings"),
-      el("p", {}, "The ", el("a", { href: href(["sandbox"]) }, "sandbox"), " shows how a log works, and needs no data."),
+      el(
+        "p",
+        {},
+        "The ",
+        el("a", { href: href(["sandbox"]) }, "sandbox"),
+        " shows how a log works, and needs no data.",
+      ),
     );
   }
   const rows = largest.map(({ name, usage }) => [
     el("a", { href: href(["topics", name]) }, name),
     size(usage?.bytes),
     keeps(usage),
-    usage?.bound ? [meter(usage.bytes / usage.bound), `${percent(usage.bytes / usage.bound)} of ${size(usage.bound)}`] : "no size limit",
+    usage?.bound
+      ? [
+          meter(usage.bytes / usage.bound),
+          `${percent(usage.bytes / usage.bound)} of ${size(usage.bound)}`,
+        ]
+      : "no size limit",
   ]);
   return table("Largest topics", ["Topic", "#Size", "Keeps", "Of what retention allows"], rows);
 }

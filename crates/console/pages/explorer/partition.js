@@ -26,8 +26,19 @@ export async function partitionPage({ path: [section, topic, index, tab = "", ba
     replicaBadges(partition),
   ];
   const body = [
-    heading([["Topics", href([section])], [topic, href([section, topic])]], title, summary),
-    el("div", {}, troubles.map((trouble) => el("p.verdict", {}, faultBadge(trouble), sentence(trouble.text)))),
+    heading(
+      [
+        ["Topics", href([section])],
+        [topic, href([section, topic])],
+      ],
+      title,
+      summary,
+    ),
+    el(
+      "div",
+      {},
+      troubles.map((trouble) => el("p.verdict", {}, faultBadge(trouble), sentence(trouble.text))),
+    ),
     tabs("Views of the partition", [
       ["Segments", href(path), tab === "" || tab === "segments"],
       ["Records", href([...path, "records"]), tab === "records"],
@@ -35,7 +46,11 @@ export async function partitionPage({ path: [section, topic, index, tab = "", ba
     ]),
     await view(place, tab, base),
   ];
-  return { title, body, refresh: { records: query.has("tail") ? 1000 : 0, trace: 0, segments: 0 }[tab] ?? 2000 };
+  return {
+    title,
+    body,
+    refresh: { records: query.has("tail") ? 1000 : 0, trace: 0, segments: 0 }[tab] ?? 2000,
+  };
 }
 
 /**

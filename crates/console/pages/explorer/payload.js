@@ -17,8 +17,11 @@ export function payload(excerpt, format) {
   const text = new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
   const shown = format === "hex" ? hex(bytes) : format === "json" ? indented(text) : text;
   return [
-    bytes.length ? el("bdi.payload", { class: format === "hex" ? "hex" : null }, shown) : el("span.quiet", {}, "empty"),
-    bytes.length < excerpt.size && el("div.quiet", {}, `The first ${size(bytes.length)} of ${size(excerpt.size)}.`),
+    bytes.length
+      ? el("bdi.payload", { class: format === "hex" ? "hex" : null }, shown)
+      : el("span.quiet", {}, "empty"),
+    bytes.length < excerpt.size &&
+      el("div.quiet", {}, `The first ${size(bytes.length)} of ${size(excerpt.size)}.`),
   ];
 }
 
@@ -28,8 +31,14 @@ function hex(bytes) {
   for (let at = 0; at < bytes.length; at += 16) {
     const line = [...bytes.subarray(at, at + 16)];
     const digits = line.map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
-    const letters = line.map((byte) => (byte >= 32 && byte < 127 ? String.fromCharCode(byte) : "·")).join("");
-    lines.push(bytes.length > 16 ? `${at.toString(16).padStart(4, "0")}  ${digits.padEnd(47)}  ${letters}` : digits);
+    const letters = line
+      .map((byte) => (byte >= 32 && byte < 127 ? String.fromCharCode(byte) : "·"))
+      .join("");
+    lines.push(
+      bytes.length > 16
+        ? `${at.toString(16).padStart(4, "0")}  ${digits.padEnd(47)}  ${letters}`
+        : digits,
+    );
   }
   return lines.join("\n");
 }

@@ -17,7 +17,9 @@ const PAGE = 50;
 export async function recordsView({ path, query, partition: { ends } }) {
   const [isLive, start] = [query.has("tail"), ends?.start ?? 0];
   const from = isLive ? null : (query.get("from") ?? start);
-  const page = await optional(/** @type {Promise<RecordPage>} */ (get([...path, "records"], { from })));
+  const page = await optional(
+    /** @type {Promise<RecordPage>} */ (get([...path, "records"], { from })),
+  );
   if (page instanceof Refusal) return card("", empty(notice(page.message)));
   const first = page.records[0]?.offset ?? page.next;
   const controls = form(
@@ -34,12 +36,18 @@ export async function recordsView({ path, query, partition: { ends } }) {
   return card(
     "",
     controls,
-    records.length ? recordTable(records, query, trace) : empty(isLive ? "Waiting for records…" : "There is no record from here on."),
+    records.length
+      ? recordTable(records, query, trace)
+      : empty(isLive ? "Waiting for records…" : "There is no record from here on."),
     page.omission && notice(page.omission),
     !isLive &&
       pager("", [
         ["First", Number(from) > start && varied({ from: null })],
-        ["Previous", Number(from) > start && varied({ from: Math.max(start, Math.min(first, Number(from)) - PAGE) })],
+        [
+          "Previous",
+          Number(from) > start &&
+            varied({ from: Math.max(start, Math.min(first, Number(from)) - PAGE) }),
+        ],
         ["Next", page.more && varied({ from: page.next })],
       ]),
   );
@@ -49,7 +57,8 @@ export async function recordsView({ path, query, partition: { ends } }) {
 export function formatChoice(query) {
   const chosen = query.get("as") ?? "text";
   const links = Object.entries(FORMATS).map(
-    ([format, name]) => /** @type {[string, string, boolean]} */ ([name, varied({ as: format }), format === chosen]),
+    ([format, name]) =>
+      /** @type {[string, string, boolean]} */ ([name, varied({ as: format }), format === chosen]),
   );
   return tabs("Show records as", links, "choice");
 }
@@ -61,23 +70,43 @@ export function formatChoice(query) {
  */
 export function recordTable(records, query, trace) {
   const format = query.get("as") ?? "text";
-  const rows = records.map(({ offset, time: when, key, value, headers, header_count, transaction }) => {
-    const isMarker = transaction === "commit" || transaction === "abort";
-    const named = headers.map(([name, content]) => el("div.header", {}, payload(name, "text"), ": ", content ? payload(content, format) : "null"));
-    const cells = [
-      el("td.number", {}, trace ? el("a", { href: trace(offset), title: "Trace its lookup" }, offset) : offset),
-      el("td.quiet", {}, time(when, true)),
-      el("td.key", {}, key && !isMarker ? payload(key, format) : el("span.quiet", {}, "–")),
-      el(
-        "td.prose",
-        {},
-        transaction && badge(isMarker ? "plain" : "warn", isMarker ? `${transaction} marker` : transaction),
-        !isMarker && (value ? payload(value, format) : badge("plain", "tombstone")),
-        named,
-        header_count > headers.length && el("div.header", {}, `and ${header_count - headers.length} more headers`),
-      ),
-    ];
-    return el("tr", { "data-key": offset }, cells);
-  });
-  return el("div.records", {}, table("Records", ["#Offset", "Time (UTC)", "Key", "~Value and headers"], rows));
+  const rows = records.map(
+    ({ offset, time: when, key, value, headers, header_count, transaction }) => {
+      const isMarker = transaction === "commit" || transaction === "abort";
+      const named = headers.map(([name, content]) =>
+        el(
+          "div.header",
+          {},
+          payload(name, "text"),
+          ": ",
+          content ? payload(content, format) : "null",
+        ),
+      );
+      const cells = [
+        el(
+          "td.number",
+          {},
+          trace ? el("a", { href: trace(offset), title: "Trace its lookup" }, offset) : offset,
+        ),
+        el("td.quiet", {}, time(when, true)),
+        el("td.key", {}, key && !isMarker ? payload(key, format) : el("span.quiet", {}, "–")),
+        el(
+          "td.prose",
+          {},
+          transaction &&
+            badge(isMarker ? "plain" : "warn", isMarker ? `${transaction} marker` : transaction),
+          !isMarker && (value ? payload(value, format) : badge("plain", "tombstone")),
+          named,
+          header_count > headers.length &&
+            el("div.header", {}, `and ${header_count - headers.length} more headers`),
+        ),
+      ];
+      return el("tr", { "data-key": offset }, cells);
+    },
+  );
+  return el(
+    "div.records",
+    {},
+    table("Records", ["#Offset", "Time (UTC)", "Key", "~Value and headers"], rows),
+  );
 }

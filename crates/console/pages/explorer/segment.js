@@ -2,13 +2,35 @@
 
 import { get, optional, Refusal } from "../api.js";
 import { el } from "../dom.js";
-import { count, fileName, offsets, percent, sentence, size, time } from "../format.js";
+import { count, fileName, offsets, percent, size, time } from "../format.js";
 import { href, varied } from "../route.js";
-import { badge, card, empty, field, form, notice, OFFSET, pager, stat, table } from "../widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  field,
+  form,
+  notice,
+  OFFSET,
+  pager,
+  reason,
+  stat,
+  table,
+} from "../widgets.js";
 import { formatChoice, recordTable } from "./records.js";
 import { remaining, timeRange } from "./strip.js";
 
-const COLUMNS = ["Index entry", "#Position", "Offsets", "#Records", "#Size", "Codec", "#Ratio", "Latest time (UTC)", "~Notes"];
+const COLUMNS = [
+  "Index entry",
+  "#Position",
+  "Offsets",
+  "#Records",
+  "#Size",
+  "Codec",
+  "#Ratio",
+  "Latest time (UTC)",
+  "~Notes",
+];
 /** So many of a batch's records are shown under it. */
 const SHOWN = 10;
 
@@ -22,11 +44,16 @@ export async function segmentView(place, base) {
   const strip = /** @type {Strip} */ (await get([...path, "segments"], { from: base, count: 1 }));
   const segment = strip.segments.find((found) => found.base === Number(base));
   if (!segment) {
-    return card("", empty(`There is no segment ${base}. Retention or compaction may have taken it.`));
+    return card(
+      "",
+      empty(`There is no segment ${base}. Retention or compaction may have taken it.`),
+    );
   }
   const asked = Number(query.get("from")) || 0;
   const from = Math.max(segment.base, Math.min(segment.end - 1, asked));
-  const page = await optional(/** @type {Promise<BatchPage>} */ (get([...path, "batches"], { from })));
+  const page = await optional(
+    /** @type {Promise<BatchPage>} */ (get([...path, "batches"], { from })),
+  );
   return [
     card(
       fileName(segment.base),
@@ -39,9 +66,12 @@ export async function segmentView(place, base) {
         stat("In page cache", segment.cached === null ? "–" : percent(segment.cached)),
         stat("Times (UTC)", timeRange(segment)),
       ),
-      el("p.quiet", {}, sentence(segment.why)),
+      el("p.quiet", {}, reason(segment.why)),
     ),
-    card("Batches", page instanceof Refusal ? empty(notice(page.message)) : await batches(place, segment, page)),
+    card(
+      "Batches",
+      page instanceof Refusal ? empty(notice(page.message)) : await batches(place, segment, page),
+    ),
   ];
 }
 
@@ -51,11 +81,20 @@ export async function segmentView(place, base) {
  * @param {BatchPage} page
  */
 async function batches(place, segment, { batches, next, damage }) {
-  const opened = batches.find(({ base_offset }) => String(base_offset) === place.query.get("batch"));
+  const opened = batches.find(
+    ({ base_offset }) => String(base_offset) === place.query.get("batch"),
+  );
   const inside = opened && (await contents(place, opened));
-  const rows = batches.flatMap((batch) => [row(batch, batch === opened), ...(batch === opened && inside ? [inside] : [])]);
+  const rows = batches.flatMap((batch) => [
+    row(batch, batch === opened),
+    ...(batch === opened && inside ? [inside] : []),
+  ]);
   const bars = batches.map(({ position, bytes, indexed }) =>
-    el("i", { "--from": position / segment.bytes, "--share": bytes / segment.bytes, class: indexed === null ? null : "indexed" }),
+    el("i", {
+      "--from": position / segment.bytes,
+      "--share": bytes / segment.bytes,
+      class: indexed === null ? null : "indexed",
+    }),
   );
   const goTo = form(
     ({ from }) => location.assign(varied({ from, batch: null })),
@@ -86,17 +125,24 @@ function row(batch, isOpen) {
     batch.fault && badge("bad", batch.fault),
     batch.control ? badge("plain", "marker") : batch.transactional && badge("plain", "transaction"),
     batch.magic < 2 && badge("plain", `format v${batch.magic}`),
-    batch.time_indexed !== null && el("span.badge.plain", { title: time(batch.time_indexed, true) }, "in time index"),
+    batch.time_indexed !== null &&
+      el("span.badge.plain", { title: time(batch.time_indexed, true) }, "in time index"),
     batch.producer !== null && el("span.quiet", {}, ` producer\u00a0${batch.producer}`),
   ];
   return [
     batch.indexed !== null && el("span.entry", {}, `${batch.indexed} → ${batch.position}`),
     batch.position,
-    el("a.opener", { href: to, "aria-expanded": String(isOpen) }, offsets(batch.base_offset, batch.last_offset)),
+    el(
+      "a.opener",
+      { href: to, "aria-expanded": String(isOpen) },
+      offsets(batch.base_offset, batch.last_offset),
+    ),
     count(batch.records),
     size(batch.bytes),
     batch.codec,
-    batch.expanded === null || batch.codec === "none" ? "–" : `${(batch.expanded / batch.bytes).toFixed(1)}×`,
+    batch.expanded === null || batch.codec === "none"
+      ? "–"
+      : `${(batch.expanded / batch.bytes).toFixed(1)}×`,
     time(batch.time, true),
     notes,
   ];
@@ -110,10 +156,21 @@ async function contents({ path, query }, batch) {
   const from = batch.base_offset;
   const page = /** @type {RecordPage} */ (await get([...path, "records"], { from, count: SHOWN }));
   const records = page.records.filter(({ offset }) => offset <= batch.last_offset);
-  const all = el("a", { href: href([...path, "records"], { from, as: query.get("as") }) }, "All records from here on");
+  const all = el(
+    "a",
+    { href: href([...path, "records"], { from, as: query.get("as") }) },
+    "All records from here on",
+  );
   const content = [
     records.length > 0 && recordTable(records, query),
-    page.omission ? notice(page.omission) : records.length === 0 && el("p.quiet", {}, "None of its records lies between the log's start and the high watermark."),
+    page.omission
+      ? notice(page.omission)
+      : records.length === 0 &&
+        el(
+          "p.quiet",
+          {},
+          "None of its records lies between the log's start and the high watermark.",
+        ),
     el("p", {}, all),
   ];
   return el("tr.inside", { "data-key": from }, el("td", { colspan: COLUMNS.length }, content));

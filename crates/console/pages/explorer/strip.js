@@ -2,9 +2,9 @@
 
 import { get, optional, Refusal } from "../api.js";
 import { el } from "../dom.js";
-import { count, offsets, percent, sentence, size, time } from "../format.js";
+import { count, offsets, percent, size, time } from "../format.js";
 import { href, varied } from "../route.js";
-import { badge, card, empty, meter, notice, pager, table } from "../widgets.js";
+import { badge, card, empty, meter, notice, pager, reason, table } from "../widgets.js";
 
 /**
  * @param {Place} place
@@ -13,11 +13,16 @@ import { badge, card, empty, meter, notice, pager, table } from "../widgets.js";
 export async function stripView(place) {
   const { path, query, partition } = place;
   const [strip, groups] = await Promise.all([
-    optional(/** @type {Promise<Strip>} */ (get([...path, "segments"], { from: query.get("from") }))),
-    optional(/** @type {Promise<GroupPage>} */ (get([...path, "groups"], { from: query.get("groups") }))),
+    optional(
+      /** @type {Promise<Strip>} */ (get([...path, "segments"], { from: query.get("from") })),
+    ),
+    optional(
+      /** @type {Promise<GroupPage>} */ (get([...path, "groups"], { from: query.get("groups") })),
+    ),
   ]);
   if (strip instanceof Refusal) return card("", empty(notice(strip.message)));
-  if (!partition.ends || strip.total === 0) return card("", empty("This partition has had no record yet, so it has no files."));
+  if (!partition.ends || strip.total === 0)
+    return card("", empty("This partition has had no record yet, so it has no files."));
   const { segments, skipped, total, earlier, later } = strip;
   const largest = Math.max(1, ...segments.map(({ bytes }) => bytes));
   const blocks = segments.map((segment) => block(place, segment, largest));
@@ -25,7 +30,9 @@ export async function stripView(place) {
     "div.lanes",
     { class: segments.length > 12 ? "dense" : null },
     el("div.lane", {}, el("span.quiet", {}, "Segments"), el("div.strip", {}, blocks), el("span")),
-    lanes(partition, partition.ends, groups instanceof Refusal ? [] : groups.groups).map((mark) => lane(mark, segments)),
+    lanes(partition, partition.ends, groups instanceof Refusal ? [] : groups.groups).map((mark) =>
+      lane(mark, segments),
+    ),
   );
   const next = groups instanceof Refusal ? null : groups.next;
   return [
@@ -33,12 +40,15 @@ export async function stripView(place) {
       "",
       drawing,
       legend(segments),
-      pager(`Segments ${count(skipped + 1)}–${count(skipped + segments.length)} of ${count(total)}`, [
-        ["Oldest", earlier !== null && varied({ from: 0 })],
-        ["Older", earlier !== null && varied({ from: earlier })],
-        ["Newer", later !== null && varied({ from: later })],
-        ["Newest", later !== null && varied({ from: null })],
-      ]),
+      pager(
+        `Segments ${count(skipped + 1)}–${count(skipped + segments.length)} of ${count(total)}`,
+        [
+          ["Oldest", earlier !== null && varied({ from: 0 })],
+          ["Older", earlier !== null && varied({ from: earlier })],
+          ["Newer", later !== null && varied({ from: later })],
+          ["Newest", later !== null && varied({ from: null })],
+        ],
+      ),
       pager("Groups", [
         ["First", query.has("groups") && varied({ groups: null })],
         ["More", next !== null && varied({ groups: next })],
@@ -60,7 +70,13 @@ function block({ path }, segment, largest) {
   // The table has the same links, so the keyboard need not pass through both.
   return el(
     `a.block.${kindOf(segment)}`,
-    { href: href([...path, "segments", base]), title, "aria-label": title, tabindex: -1, "data-key": base },
+    {
+      href: href([...path, "segments", base]),
+      title,
+      "aria-label": title,
+      tabindex: -1,
+      "data-key": base,
+    },
     el("span.well", {}, el("span.fill", { "--share": bytes / largest }, shades)),
     el("span.cache", { "--share": cached ?? 0 }),
     el("span.base", {}, base),
@@ -85,7 +101,11 @@ function lanes({ replicas }, ends, groups) {
     ["Log start", ends.start, "The first offset that can be read"],
     ["Log end", ends.end, "The offset that the next record gets"],
     ["Durable end", ends.durable, "Everything before it is on this node's disk"],
-    ["High watermark", ends.high_watermark, "Everything before it is committed, and consumers may read it"],
+    [
+      "High watermark",
+      ends.high_watermark,
+      "Everything before it is committed, and consumers may read it",
+    ],
     ["Last stable", ends.last_stable, "No transaction before it is undecided"],
   ]);
   return [
@@ -112,7 +132,9 @@ function lanes({ replicas }, ends, groups) {
 function lane({ kind, label, offset, remark, hint }, segments) {
   const share = offset === null ? null : shareOf(offset, segments);
   const outside = share !== null && (share < 0 || share > 1);
-  const dot = share !== null && el("i", { "--share": Math.max(0, Math.min(1, share)), class: outside ? "outside" : null });
+  const dot =
+    share !== null &&
+    el("i", { "--share": Math.max(0, Math.min(1, share)), class: outside ? "outside" : null });
   return el(
     `div.lane.${kind}`,
     { title: hint },
@@ -143,10 +165,17 @@ function legend(segments) {
     kinds.has("active") && ["active", "Active"],
     kinds.has("due") && ["due", "Due to go"],
     kinds.has("damaged") && ["damaged", "Damaged"],
-    segments.some(({ bands }) => bands.some((share) => share < 1)) && ["gap", "Gaps that compaction left"],
+    segments.some(({ bands }) => bands.some((share) => share < 1)) && [
+      "gap",
+      "Gaps that compaction left",
+    ],
     segments.some(({ cached }) => cached !== null) && ["cached", "Share in the page cache"],
   ];
-  return el("ul.legend", {}, keys.map((key) => key && el("li", {}, el(`i.key.${key[0]}`), key[1])));
+  return el(
+    "ul.legend",
+    {},
+    keys.map((key) => key && el("li", {}, el(`i.key.${key[0]}`), key[1])),
+  );
 }
 
 /**
@@ -155,14 +184,21 @@ function legend(segments) {
  */
 function segmentTable({ path }, segments) {
   const rows = segments.map((segment) => [
-    [el("a", { href: href([...path, "segments", segment.base]) }, segment.base), segment.damaged && badge("bad", "damaged")],
+    [
+      el("a", { href: href([...path, "segments", segment.base]) }, segment.base),
+      segment.damaged && badge("bad", "damaged"),
+    ],
     [offsets(segment.base, segment.end - 1), el("div.quiet", {}, remaining(segment))],
     size(segment.bytes),
     timeRange(segment),
     segment.cached === null ? "–" : [percent(segment.cached), meter(segment.cached)],
-    sentence(segment.why),
+    reason(segment.why),
   ]);
-  return table("Segments", ["Segment", "Offsets", "#Size", "Times (UTC)", "#In page cache", "~Why it is here"], rows);
+  return table(
+    "Segments",
+    ["Segment", "Offsets", "#Size", "Times (UTC)", "#In page cache", "~Why it is here"],
+    rows,
+  );
 }
 
 /** @param {Segment} segment */
@@ -176,5 +212,7 @@ export function remaining({ base, end, bands, estimated }) {
 export function timeRange({ first_time, last_time }) {
   const [first, last] = [time(first_time), time(last_time)];
   if (first === last) return first;
-  return first.slice(0, 10) === last.slice(0, 10) ? `${first} – ${last.slice(11)}` : `${first} – ${last}`;
+  return first.slice(0, 10) === last.slice(0, 10)
+    ? `${first} – ${last.slice(11)}`
+    : `${first} – ${last}`;
 }

@@ -4,7 +4,18 @@ import { get } from "../api.js";
 import { el } from "../dom.js";
 import { count, counted, keeps, offsets, size } from "../format.js";
 import { href } from "../route.js";
-import { badge, card, empty, faultBadge, filterForm, heading, listingPager, meter, stat, table } from "../widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  faultBadge,
+  filterForm,
+  heading,
+  listingPager,
+  meter,
+  stat,
+  table,
+} from "../widgets.js";
 
 /**
  * @param {Route} route
@@ -12,7 +23,9 @@ import { badge, card, empty, faultBadge, filterForm, heading, listingPager, mete
  */
 export async function topicsPage({ query }) {
   const filter = query.get("filter");
-  const topics = /** @type {Listing<Topic>} */ (await get(["topics"], { filter, skip: query.get("skip") }));
+  const topics = /** @type {Listing<Topic>} */ (
+    await get(["topics"], { filter, skip: query.get("skip") })
+  );
   const rows = topics.items.map(({ name, internal, partitions, replicas, troubled, usage }) => [
     [el("a", { href: href(["topics", name]) }, name), internal && badge("plain", "internal")],
     count(partitions),
@@ -20,13 +33,22 @@ export async function topicsPage({ query }) {
     count(usage?.segments),
     size(usage?.bytes),
     keeps(usage),
-    troubled ? badge("warn", `${counted(troubled, "partition")} in trouble`) : badge("good", "healthy"),
+    troubled
+      ? badge("warn", `${counted(troubled, "partition")} in trouble`)
+      : badge("good", "healthy"),
   ]);
   const columns = ["Topic", "#Partitions", "#Replicas", "#Segments", "#Size", "Keeps", "State"];
-  const none = filter ? "No topic has that in its name." : "There is no topic to show. A producer's first record creates one.";
+  const none = filter
+    ? "No topic has that in its name."
+    : "There is no topic to show. A producer's first record creates one.";
   const body = [
     heading([], "Topics", "Segments and sizes are those on this node."),
-    card("", filterForm("topics", query), rows.length ? table("Topics", columns, rows) : empty(none), listingPager(topics)),
+    card(
+      "",
+      filterForm("topics", query),
+      rows.length ? table("Topics", columns, rows) : empty(none),
+      listingPager(topics),
+    ),
   ];
   return { title: "Topics", body, refresh: 3000 };
 }
@@ -36,7 +58,9 @@ export async function topicsPage({ query }) {
  * @returns {Promise<Sheet>}
  */
 export async function topicPage({ path, query }) {
-  const { topic, configs, partitions } = /** @type {TopicDetail} */ (await get(path, { skip: query.get("skip") }));
+  const { topic, configs, partitions } = /** @type {TopicDetail} */ (
+    await get(path, { skip: query.get("skip") })
+  );
   const { name, usage } = topic;
   const largest = Math.max(...partitions.items.map(({ bytes }) => bytes ?? 0));
   const rows = partitions.items.map((partition) => {
@@ -52,21 +76,33 @@ export async function topicPage({ path, query }) {
   });
   const set = Object.entries(configs ?? {}).map((pair) => pair.map((text) => el("code", {}, text)));
   const body = [
-    heading([["Topics", href(["topics"])]], name, `${counted(topic.partitions, "partition")} · ${counted(topic.replicas, "replica")} of each`),
+    heading(
+      [["Topics", href(["topics"])]],
+      name,
+      `${counted(topic.partitions, "partition")} · ${counted(topic.replicas, "replica")} of each`,
+    ),
     usage &&
       card(
         "",
         el(
           "dl.stats",
           {},
-          stat("On this node", size(usage.bytes), usage.bound !== null && `of ${size(usage.bound)} at most`),
+          stat(
+            "On this node",
+            size(usage.bytes),
+            usage.bound !== null && `of ${size(usage.bound)} at most`,
+          ),
           stat("Keeps", keeps(usage)),
           stat("Segments", count(usage.segments), `of up to ${size(usage.segment_bytes)}`),
         ),
       ),
     card(
       "Partitions",
-      table("Partitions", ["Partition", "Replicas", "Offsets", "#Segments", "#Size", "State"], rows),
+      table(
+        "Partitions",
+        ["Partition", "Replicas", "Offsets", "#Segments", "#Size", "State"],
+        rows,
+      ),
       listingPager(partitions),
     ),
     set.length > 0 && card("Configs set on this topic", table("Configs", ["Config", "Value"], set)),
@@ -77,6 +113,10 @@ export async function topicPage({ path, query }) {
 /** @param {Partition} partition */
 export function replicaBadges({ replicas, leader }) {
   return replicas.map(({ node, in_sync }) =>
-    node === leader ? badge("lead", `${node} leads`) : in_sync ? badge("plain", node) : badge("warn", `${node} behind`),
+    node === leader
+      ? badge("lead", `${node} leads`)
+      : in_sync
+        ? badge("plain", node)
+        : badge("warn", `${node} behind`),
   );
 }

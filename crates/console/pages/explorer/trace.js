@@ -22,8 +22,16 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
   const first = step(
     "Find the segment",
     `Each segment is named after its first offset, so a binary search over ${counted(segment_count, "name")} needs no file.`,
-    narrowing(segments.map(({ base, place }) => ({ label: `segment ${base}`, from: place / segment_count, ...compare(base) }))),
-    search ? ["It is in ", el("code", {}, fileName(search.segment)), "."] : "No record has reached that offset, so a fetch would wait for one.",
+    narrowing(
+      segments.map(({ base, place }) => ({
+        label: `segment ${base}`,
+        from: place / segment_count,
+        ...compare(base),
+      })),
+    ),
+    search
+      ? ["It is in ", el("code", {}, fileName(search.segment)), "."]
+      : "No record has reached that offset, so a fetch would wait for one.",
   );
   if (!search) return first;
   const probes = search.probes.map((probe) => ({
@@ -43,18 +51,33 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
       narrowing(probes),
       `The scan begins at byte ${search.scan_start}.`,
     ),
-    step("Scan the headers", "From there, each batch's header says which offsets it has and where the next begins.", scan(search, "offsets"), [
-      `After ${counted(search.header_count, "header")} and ${size(search.position - search.scan_start)}, the batch is at `,
-      link ? el("a", { href: link(search.segment, found.base_offset) }, position) : position,
-      ".",
-    ]),
+    step(
+      "Scan the headers",
+      "From there, each batch's header says which offsets it has and where the next begins.",
+      scan(search, "offsets"),
+      [
+        `After ${counted(search.header_count, "header")} and ${size(search.position - search.scan_start)}, the batch is at `,
+        link ? el("a", { href: link(search.segment, found.base_offset) }, position) : position,
+        ".",
+      ],
+    ),
     step(
       "Send the bytes",
       remembered
         ? "Here a fetch skips the search, because the log remembers where its latest batches begin."
         : "Whole batches go from the page cache to the socket as they are stored, up to the fetch's limit.",
-      sent && row("the file", el("i.range", { "--from": sent[0] / search.segment_bytes, "--share": (sent[1] - sent[0]) / search.segment_bytes }), size(search.segment_bytes)),
-      sent ? `Bytes ${sent[0]} to ${sent[1]} would be sent: ${size(sent[1] - sent[0])}.` : "Nothing would be sent yet, because that batch is beyond the high watermark.",
+      sent &&
+        row(
+          "the file",
+          el("i.range", {
+            "--from": sent[0] / search.segment_bytes,
+            "--share": (sent[1] - sent[0]) / search.segment_bytes,
+          }),
+          size(search.segment_bytes),
+        ),
+      sent
+        ? `Bytes ${sent[0]} to ${sent[1]} would be sent: ${size(sent[1] - sent[0])}.`
+        : "Nothing would be sent yet, because that batch is beyond the high watermark.",
     ),
   ];
 }
@@ -67,15 +90,24 @@ export function timeSteps({ time: target, segments, segment_count, search, found
   const asked = segments.map(({ base, place, last_time }) =>
     row(
       `segment ${base}`,
-      el("i.range", { "--from": place / segment_count, "--share": 1 / segment_count, class: base === search?.segment ? null : "passed" }),
+      el("i.range", {
+        "--from": place / segment_count,
+        "--share": 1 / segment_count,
+        class: base === search?.segment ? null : "passed",
+      }),
       last_time === null ? "has no time" : `ends ${time(last_time, true)}`,
     ),
   );
   const first = step(
     "Find the segment by time",
     `Producers set the times, in any order. So segments are asked oldest first whether they reach ${time(target, true)}.`,
-    [segments[0]?.place > 0 && row(`${counted(segments[0].place, "segment")} before`, null, ""), asked],
-    search ? ["It is in ", el("code", {}, fileName(search.segment)), "."] : "No record is that late.",
+    [
+      segments[0]?.place > 0 && row(`${counted(segments[0].place, "segment")} before`, null, ""),
+      asked,
+    ],
+    search
+      ? ["It is in ", el("code", {}, fileName(search.segment)), "."]
+      : "No record is that late.",
   );
   if (!search) return first;
   const probes = search.probes.map(({ offset, time: when }) => ({
@@ -96,7 +128,9 @@ export function timeSteps({ time: target, segments, segment_count, search, found
       "Scan for the time",
       "Each header has its batch's latest time. Only the batch that is late enough is opened.",
       scan(search, "time"),
-      found ? `The record has offset ${found[0]} and the time ${time(found[1], true)}. A consumer now fetches that offset.` : "The record is beyond the high watermark.",
+      found
+        ? `The record has offset ${found[0]} and the time ${time(found[1], true)}. A consumer now fetches that offset.`
+        : "The record is beyond the high watermark.",
     ),
   ];
 }
@@ -108,7 +142,14 @@ export function timeSteps({ time: target, segments, segment_count, search, found
  * @param {Child} outcome
  */
 function step(title, reason, rows, outcome) {
-  return el("li", {}, el("h3", {}, title), el("p.quiet", {}, reason), el("div.probes", {}, rows), el("p", {}, outcome));
+  return el(
+    "li",
+    {},
+    el("h3", {}, title),
+    el("p.quiet", {}, reason),
+    el("div.probes", {}, rows),
+    el("p", {}, outcome),
+  );
 }
 
 /**
@@ -117,7 +158,13 @@ function step(title, reason, rows, outcome) {
  * @param {string} verdict
  */
 function row(label, marks, verdict) {
-  return el("div.probe", {}, el("code", {}, label), el("span.bar", {}, marks), el("span.quiet", {}, verdict));
+  return el(
+    "div.probe",
+    {},
+    el("code", {}, label),
+    el("span.bar", {}, marks),
+    el("span.quiet", {}, verdict),
+  );
 }
 
 /**
@@ -129,7 +176,11 @@ function narrowing(probes) {
   return probes.map(({ label, verdict, from, isEarly }) => {
     if (isEarly) low = Math.max(low, from);
     else high = Math.min(high, from);
-    return row(label, [el("i.left", { "--from": low, "--share": high - low }), el("i.pin", { "--from": from })], verdict);
+    return row(
+      label,
+      [el("i.left", { "--from": low, "--share": high - low }), el("i.pin", { "--from": from })],
+      verdict,
+    );
   });
 }
 
@@ -142,9 +193,19 @@ function scan({ headers, header_count, scan_start, position }, by) {
   const rows = headers.map((header) =>
     row(
       `byte ${header.position}`,
-      el("i.range", { "--from": (header.position - scan_start) / length, "--share": header.bytes / length, class: header.position === position ? null : "passed" }),
-      by === "time" ? time(header.time, true) : `offsets ${offsets(header.base_offset, header.last_offset)}`,
+      el("i.range", {
+        "--from": (header.position - scan_start) / length,
+        "--share": header.bytes / length,
+        class: header.position === position ? null : "passed",
+      }),
+      by === "time"
+        ? time(header.time, true)
+        : `${header.last_offset > header.base_offset ? "offsets" : "offset"} ${offsets(header.base_offset, header.last_offset)}`,
     ),
   );
-  return [header_count > headers.length && row(`${count(header_count - headers.length)} before`, null, ""), rows];
+  return [
+    header_count > headers.length &&
+      row(`${count(header_count - headers.length)} before`, null, ""),
+    rows,
+  ];
 }

@@ -93,7 +93,9 @@ async function exchange(actions) {
   } catch (error) {
     if (!(error instanceof Refusal && error.status === 404)) throw error;
   }
-  const made = /** @type {Picture} */ (await send("POST", "/sandboxes", state.picture?.settings ?? {}));
+  const made = /** @type {Picture} */ (
+    await send("POST", "/sandboxes", state.picture?.settings ?? {})
+  );
   sessionStorage.setItem(ID, made.id);
   return actions.length ? send("POST", `/sandboxes/${made.id}`, actions) : made;
 }
@@ -103,7 +105,11 @@ function keepTicking() {
   const isWanted = () => {
     const { picture, isProducing, isFollowing } = state;
     const isBehind = picture && isFollowing && picture.consumer < picture.ends.high_watermark;
-    return currentRoute().path[0] === "sandbox" && !document.hidden && (isProducing || isBehind || picture?.busy);
+    return (
+      currentRoute().path[0] === "sandbox" &&
+      !document.hidden &&
+      (isProducing || isBehind || picture?.busy)
+    );
   };
   if (timer || !isWanted()) return;
   timer = setTimeout(() => {

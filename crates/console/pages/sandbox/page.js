@@ -17,7 +17,11 @@ export async function sandboxPage({ query }) {
   const picture = await attach(settingsIn(query));
   const [latest, ...earlier] = picture.notes.map(([, text]) => text);
   const body = [
-    heading([], "Sandbox", "A scratch partition in memory, run by the same engine as your data, which it never touches."),
+    heading(
+      [],
+      "Sandbox",
+      "A scratch partition in memory, run by the same engine as your data, which it never touches.",
+    ),
     walkthrough(),
     stage(picture),
     el(
@@ -26,7 +30,12 @@ export async function sandboxPage({ query }) {
       card("Settings", settingsForm(picture.settings)),
       card(
         "What happened",
-        el("ol.notes", {}, el("li", {}, latest ?? "Nothing yet. Produce a record."), earlier.map((text) => el("li.quiet", {}, text))),
+        el(
+          "ol.notes",
+          {},
+          el("li", {}, latest ?? "Nothing yet. Produce a record."),
+          earlier.map((text) => el("li.quiet", {}, text)),
+        ),
       ),
     ),
     card("Trace a lookup", lookup(picture)),
@@ -44,6 +53,8 @@ function lookup({ trace }) {
       field("Offset", { name: "offset", required: true, ...OFFSET, value: trace?.offset ?? "" }),
       el("button", {}, "Trace"),
     ),
-    trace ? el("ol.steps", {}, offsetSteps(trace)) : empty("Enter an offset, or click a record in the broker, to see how it is found."),
+    trace
+      ? el("ol.steps", {}, offsetSteps(trace))
+      : empty("Enter an offset, or click a record in the broker, to see how it is found."),
   ];
 }

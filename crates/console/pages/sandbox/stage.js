@@ -1,9 +1,9 @@
 // The producer, the broker and the consumer, and the records on their way between them.
 
 import { el } from "../dom.js";
-import { counted, fileName, sentence, size, time } from "../format.js";
+import { counted, fileName, size, time } from "../format.js";
 import { redraw } from "../route.js";
-import { badge, field, form, meter } from "../widgets.js";
+import { badge, field, form, meter, reason } from "../widgets.js";
 import { act, state } from "./driver.js";
 
 /** The log's end and the consumer's place when the stage was last shown. */
@@ -16,7 +16,12 @@ export function stage(picture) {
     "div.stage",
     {},
     actor("Producer", "producer", producer(picture)),
-    actor("Broker", "broker", broker(picture), el("p.latest", { role: state.isProducing ? null : "status" }, latest ?? "The log is empty.")),
+    actor(
+      "Broker",
+      "broker",
+      broker(picture),
+      el("p.latest", { role: state.isProducing ? null : "status" }, latest ?? "The log is empty."),
+    ),
     actor("Consumer", "consumer", consumer(picture)),
   );
 }
@@ -57,7 +62,12 @@ function toggle(label, name) {
 function chip({ offset, key, value }, attributes = {}) {
   const hue = [...key].reduce((sum, letter) => sum + 57 * (letter.codePointAt(0) ?? 0), 0) % 360;
   const title = `${key}: ${value ?? "tombstone"}`;
-  return el(`span.chip${value === null ? ".tombstone" : ""}`, { "--hue": hue, title, ...attributes }, el("b", {}, key), offset);
+  return el(
+    `span.chip${value === null ? ".tombstone" : ""}`,
+    { "--hue": hue, title, ...attributes },
+    el("b", {}, key),
+    offset,
+  );
 }
 
 /** @param {Picture} picture */
@@ -68,20 +78,38 @@ function producer({ waiting, waiting_bytes, waited_ms, settings }) {
     const own = /** @type {HTMLButtonElement} */ (event.target).form;
     if (own?.reportValidity()) act({ do: "write", key: new FormData(own).get("key"), value: null });
   };
-  const rates = [1, 3, 10].map((rate) => el("option", { value: rate, selected: rate === state.rate }, `${rate * 2.5} records/s`));
+  const rates = [1, 3, 10].map((rate) =>
+    el("option", { value: rate, selected: rate === state.rate }, `${rate * 2.5} records/s`),
+  );
   /** @param {Event} event */
-  const onchange = (event) => (state.rate = Number(/** @type {HTMLSelectElement} */ (event.target).value));
+  const onchange = (event) =>
+    (state.rate = Number(/** @type {HTMLSelectElement} */ (event.target).value));
   return [
     el("p.quiet", {}, "Its batch leaves when it is full, or has lingered."),
-    el("div.tray", {}, waiting.map((record) => chip(record))),
+    el(
+      "div.tray",
+      {},
+      waiting.map((record) => chip(record)),
+    ),
     el(
       "div.gauges",
       {},
       [meter(waiting_bytes / limit), `${waiting_bytes} of ${limit} B`],
       [meter(waited_ms / linger), `${(waited_ms / 1000).toFixed(1)} of ${linger / 1000} s`],
     ),
-    el("div.controls", {}, button("Produce 1", { do: "produce", count: 1 }), button("Produce 20", { do: "produce", count: 20 }), button("Send now", { do: "send" })),
-    el("div.controls", {}, toggle("Keep producing", "isProducing"), el("select", { "aria-label": "Rate", onchange }, rates)),
+    el(
+      "div.controls",
+      {},
+      button("Produce 1", { do: "produce", count: 1 }),
+      button("Produce 20", { do: "produce", count: 20 }),
+      button("Send now", { do: "send" }),
+    ),
+    el(
+      "div.controls",
+      {},
+      toggle("Keep producing", "isProducing"),
+      el("select", { "aria-label": "Rate", onchange }, rates),
+    ),
     form(
       ({ key, value }) => act({ do: "write", key, value }),
       field("Key", { name: "key", required: true, maxlength: 8, size: 2, value: "A" }),
@@ -96,10 +124,22 @@ function producer({ waiting, waiting_bytes, waited_ms, settings }) {
 function broker(picture) {
   const { ends, segments, now } = picture;
   const records = new Map(picture.records.map((record) => [record.offset, record]));
-  const advances = Object.entries({ "+1 minute": 60_000, "+1 hour": 3_600_000, "+1 day": 86_400_000 });
+  const advances = Object.entries({
+    "+1 minute": 60_000,
+    "+1 hour": 3_600_000,
+    "+1 day": 86_400_000,
+  });
   return [
-    el("p.quiet.ends", {}, `Log start ${ends.start} · durable end ${ends.durable} · high watermark ${ends.high_watermark} · log end ${ends.end}`),
-    el("div.files", { tabindex: 0, role: "group", "aria-label": "Segments" }, segments.map((own) => segment(picture, own, records))),
+    el(
+      "p.quiet.ends",
+      {},
+      `Log start ${ends.start} · durable end ${ends.durable} · high watermark ${ends.high_watermark} · log end ${ends.end}`,
+    ),
+    el(
+      "div.files",
+      { tabindex: 0, role: "group", "aria-label": "Segments" },
+      segments.map((own) => segment(picture, own, records)),
+    ),
     el(
       "ul.legend",
       {},
@@ -108,8 +148,19 @@ function broker(picture) {
       el("li", {}, el("i.key.gone"), "Compacted away"),
       el("li", {}, el("i.key.reader"), "Consumer"),
     ),
-    el("div.controls", {}, el("span.clock", {}, `${time(now)} UTC`), advances.map(([label, ms]) => button(label, { do: "advance", ms }))),
-    el("div.controls", {}, button("Compact", { do: "compact" }), button("Cut the power", { do: "cut_power" }), button("Start over", { do: "reset" })),
+    el(
+      "div.controls",
+      {},
+      el("span.clock", {}, `${time(now)} UTC`),
+      advances.map(([label, ms]) => button(label, { do: "advance", ms })),
+    ),
+    el(
+      "div.controls",
+      {},
+      button("Compact", { do: "compact" }),
+      button("Cut the power", { do: "cut_power" }),
+      button("Start over", { do: "reset" }),
+    ),
   ];
 }
 
@@ -123,7 +174,10 @@ function segment(picture, own, records) {
   const batches = own.batches.map((batch) => {
     const before = gap(next, batch.base_offset);
     next = batch.last_offset + 1;
-    return [before, drawBatch(picture, batch, records, picture.trace?.search?.segment === own.base)];
+    return [
+      before,
+      drawBatch(picture, batch, records, picture.trace?.search?.segment === own.base),
+    ];
   });
   const entries = own.batches.filter(({ indexed }) => indexed !== null).length;
   return el(
@@ -134,10 +188,20 @@ function segment(picture, own, records) {
       {},
       el("code", {}, fileName(own.base)),
       badge(own.active ? "warn" : "plain", own.active ? "active" : "closed"),
-      el("span.quiet", {}, `${size(own.bytes)}, ${counted(entries, "index entry", "index entries")}`),
+      el(
+        "span.quiet",
+        {},
+        `${size(own.bytes)}, ${counted(entries, "index entry", "index entries")}`,
+      ),
     ),
-    el("div.batches", {}, batches, gap(next, own.end), own.active && picture.consumer >= own.end && el("span.cursor")),
-    el("div.why.quiet", {}, sentence(own.why)),
+    el(
+      "div.batches",
+      {},
+      batches,
+      gap(next, own.end),
+      own.active && picture.consumer >= own.end && el("span.cursor"),
+    ),
+    el("div.why.quiet", {}, reason(own.why)),
   );
 }
 
@@ -146,7 +210,14 @@ function segment(picture, own, records) {
  * @param {number} to
  */
 function gap(from, to) {
-  return to > from && el("span.gone", { title: `Offsets ${from} to ${to - 1} were compacted away` }, to - from > 1 ? `${from}–${to - 1}` : from);
+  return (
+    to > from &&
+    el(
+      "span.gone",
+      { title: `Offsets ${from} to ${to - 1} were compacted away` },
+      to - from > 1 ? `${from}–${to - 1}` : from,
+    )
+  );
 }
 
 /**
@@ -156,11 +227,15 @@ function gap(from, to) {
  * @param {boolean} isTraced
  */
 function drawBatch({ ends, consumer, trace }, batch, records, isTraced) {
+  /** @type {Child[]} */
   const chips = [];
   for (let offset = batch.base_offset; offset <= batch.last_offset; offset++) {
     const record = records.get(offset);
     const onclick = () => act({ do: "trace", offset });
-    chips.push(offset === consumer && el("span.cursor"), record ? chip(record, { onclick, "data-offset": offset }) : el("span.chip.gone", {}, offset));
+    chips.push(
+      offset === consumer && el("span.cursor"),
+      record ? chip(record, { onclick, "data-offset": offset }) : el("span.chip.gone", {}, offset),
+    );
   }
   const search = isTraced ? trace?.search : null;
   const kinds = [
@@ -169,7 +244,11 @@ function drawBatch({ ends, consumer, trace }, batch, records, isTraced) {
   ];
   return el(
     "span.batch",
-    { class: kinds.filter(Boolean).join(" "), "data-key": batch.base_offset, title: `${batch.bytes} bytes at byte ${batch.position}, codec ${batch.codec}` },
+    {
+      class: kinds.filter(Boolean).join(" "),
+      "data-key": batch.base_offset,
+      title: `${batch.bytes} bytes at byte ${batch.position}, codec ${batch.codec}`,
+    },
     batch.indexed !== null && el("span.entry", {}, `${batch.indexed} → ${batch.position}`),
     chips,
   );
@@ -177,11 +256,24 @@ function drawBatch({ ends, consumer, trace }, batch, records, isTraced) {
 
 /** @param {Picture} picture */
 function consumer({ consumer, ends, read }) {
-  const lines = read.map((record) => el("li", {}, chip(record), el("bdi", {}, record.value ?? "tombstone")));
+  const lines = read.map((record) =>
+    el("li", {}, chip(record), el("bdi", {}, record.value ?? "tombstone")),
+  );
   return [
     el("p.quiet", {}, "It keeps only a number: the next offset to read."),
-    el("p.position", {}, el("b", {}, consumer), ` lag ${Math.max(0, ends.high_watermark - consumer)}`),
-    el("div.controls", {}, button("Step", { do: "read", count: 1 }), toggle("Follow", "isFollowing"), button("Rewind", { do: "seek", offset: 0 })),
+    el(
+      "p.position",
+      {},
+      el("b", {}, consumer),
+      ` lag ${Math.max(0, ends.high_watermark - consumer)}`,
+    ),
+    el(
+      "div.controls",
+      {},
+      button("Step", { do: "read", count: 1 }),
+      toggle("Follow", "isFollowing"),
+      button("Rewind", { do: "seek", offset: 0 }),
+    ),
     el("ol.read", { "aria-label": "Read last" }, lines),
   ];
 }
@@ -207,11 +299,16 @@ function fly(element, origin) {
 addEventListener("drawn", () => {
   const [files, { picture }] = [document.querySelector("main .files"), state];
   if (!files || !picture) return;
-  const arrived = [...files.querySelectorAll(".batch")].filter((batch) => Number(batch.getAttribute("data-key")) >= shown.end);
+  const arrived = [...files.querySelectorAll(".batch")].filter(
+    (batch) => Number(batch.getAttribute("data-key")) >= shown.end,
+  );
   if (arrived.length) files.scrollTop = files.scrollHeight;
   for (const batch of arrived.slice(-4)) fly(batch, document.querySelector("main .tray"));
   if (picture.consumer > shown.consumer) {
-    fly(document.querySelector("main .read .chip"), files.querySelector(`[data-offset="${picture.read[0]?.offset}"]`));
+    fly(
+      document.querySelector("main .read .chip"),
+      files.querySelector(`[data-offset="${picture.read[0]?.offset}"]`),
+    );
   }
   shown = { end: picture.ends.end, consumer: picture.consumer };
 });

@@ -11,7 +11,8 @@ const SYNC = { do: "tick", ms: 0 };
  * Enough records for there to be closed segments.
  * @param {Picture} picture
  */
-const stock = ({ records }) => (records.length < 50 ? [{ do: "produce", count: 50 }, SEND, SYNC] : []);
+const stock = ({ segments }) =>
+  segments.length < 2 ? [{ do: "produce", count: 50 }, SEND, SYNC] : [];
 
 /** @type {{title: string, text: string, show: string, plans: ((picture: Picture) => Action[])[]}[]} */
 const STEPS = [
@@ -31,7 +32,12 @@ const STEPS = [
     title: "A sparse index finds an offset",
     text: "Only now and then does a batch get an index entry, which says at which byte it lies. A lookup picks the segment by its name, jumps to the nearest entry, and scans the few batches after it. Those are outlined, and the steps are under “Trace a lookup”.",
     show: "Look up an offset",
-    plans: [stock, ({ segments: [first] }) => [{ do: "trace", offset: first.batches.at(-2)?.last_offset ?? first.base }]],
+    plans: [
+      stock,
+      ({ segments: [first] }) => [
+        { do: "trace", offset: first.batches.at(-2)?.last_offset ?? first.base },
+      ],
+    ],
   },
   {
     title: "Reading takes nothing away",
@@ -47,7 +53,14 @@ const STEPS = [
       stock,
       (picture) => [
         withSettings(picture, { policy: "compact" }),
-        ...["A", ..."BCDEF".repeat(2)].map((key) => ({ do: "write", key, value: key === "A" ? null : "a newer value, long enough to fill the segment before long".padEnd(64, ".") })),
+        ...["A", ..."BCDEF".repeat(2)].map((key) => ({
+          do: "write",
+          key,
+          value:
+            key === "A"
+              ? null
+              : "a newer value, long enough to fill the segment before long".padEnd(64, "."),
+        })),
         SEND,
         { do: "compact" },
       ],
@@ -58,8 +71,15 @@ const STEPS = [
     text: "Once a segment's newest record is older than the retention time, the file goes, whether or not anyone has read it. The log's start moves up, and offsets go on counting from where they were.",
     show: "Let a day pass",
     plans: [
-      (picture) => [withSettings(picture, { policy: "delete", retention_ms: 86_400_000 }), ...stock(picture), { do: "advance", ms: 43_200_000 }],
-      () => [{ do: "produce", count: 40 }, { do: "advance", ms: 43_260_000 }],
+      (picture) => [
+        withSettings(picture, { policy: "delete", retention_ms: 86_400_000 }),
+        ...stock(picture),
+        { do: "advance", ms: 43_200_000 },
+      ],
+      () => [
+        { do: "produce", count: 40 },
+        { do: "advance", ms: 43_260_000 },
+      ],
     ],
   },
   {
@@ -67,7 +87,11 @@ const STEPS = [
     text: "By default chiplog answers a producer only once its batch is on disk, so a crash loses nothing that was acknowledged. With durability cached, which is how Kafka runs, it answers sooner and can lose the end of the log. Recovery finds where the whole batches stop.",
     show: "Write cached, and cut the power",
     plans: [
-      (picture) => [withSettings(picture, { durability: "cached" }), { do: "produce", count: 18 }, SEND],
+      (picture) => [
+        withSettings(picture, { durability: "cached" }),
+        { do: "produce", count: 18 },
+        SEND,
+      ],
       () => [{ do: "cut_power" }],
       (picture) => [withSettings(picture, { durability: "synced" })],
     ],
@@ -90,7 +114,12 @@ export function walkthrough() {
   return el(
     "section.card.walkthrough",
     { "aria-label": "Walkthrough" },
-    el("div", { "aria-live": "polite" }, el("h2", {}, el("span.quiet", {}, `${current + 1} of ${STEPS.length}`), title), el("p", {}, text)),
+    el(
+      "div",
+      { "aria-live": "polite" },
+      el("h2", {}, el("span.quiet", {}, `${current + 1} of ${STEPS.length}`), title),
+      el("p", {}, text),
+    ),
     el(
       "div.controls",
       {},

@@ -6,6 +6,8 @@ mod picture;
 mod producer;
 mod session;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};

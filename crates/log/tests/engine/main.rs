@@ -2,6 +2,7 @@
 
 mod backup;
 mod cleaning;
+mod explore;
 mod fixtures;
 #[cfg(target_os = "linux")]
 mod page_cache;

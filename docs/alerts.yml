@@ -1,0 +1,76 @@
+# Example alerts for Prometheus. monitoring.md has the metrics. They expect a job called chiplog.
+groups:
+  - name: chiplog
+    rules:
+      - alert: ChiplogNotServing
+        expr: up{job="chiplog"} == 0 or chiplog_ready == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is down, starting, or cut off from its cluster."
+
+      - alert: ChiplogPartitionsRefuseWrites
+        expr: >
+          chiplog_troubled_partitions{fault="failed"} > 0
+          or chiplog_troubled_partitions{fault="offline"} > 0
+          or chiplog_troubled_partitions{fault="below_min_in_sync"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions are {{ $labels.fault }}. The console's overview names them."
+
+      - alert: ChiplogDamage
+        expr: increase(chiplog_scrub_faults_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The scrub found a fault on {{ $labels.instance }}. Its log names the file."
+
+      - alert: ChiplogDiskFull
+        expr: chiplog_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes until there is room."
+
+      - alert: ChiplogDiskFilling
+        expr: >
+          predict_linear(chiplog_disk_free_bytes[6h], 24 * 3600) < 0
+          and chiplog_disk_free_bytes / chiplog_disk_bytes < 0.4
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate the disk of {{ $labels.instance }} is full within a day."
+
+      - alert: ChiplogUnderReplicated
+        expr: chiplog_troubled_partitions{fault="under_replicated"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} partitions have a replica that is out of sync."
+
+      - alert: ChiplogCleanerFailing
+        expr: chiplog_troubled_partitions{fault="cleaner_failing"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Retention or compaction keeps failing on {{ $labels.instance }}."
+
+      - alert: ChiplogLongTransaction
+        expr: chiplog_troubled_partitions{fault="long_transaction"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "An open transaction holds back read_committed consumers on {{ $labels.instance }}."
+
+      - alert: ChiplogSlowSyncs
+        expr: histogram_quantile(0.99, rate(chiplog_sync_duration_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Producers on {{ $labels.instance }} wait long for its disk."
+
+      - alert: ChiplogGroupFallingBehind
+        expr: chiplog_group_lag_records > 10000 and deriv(chiplog_group_lag_records[15m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} is {{ $value }} behind in {{ $labels.topic }}, and losing ground."

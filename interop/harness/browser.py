@@ -1,0 +1,45 @@
+"""Chromium, driven by Playwright."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_playwright
+
+from harness.process import PATIENCE
+
+
+class ScriptError(Exception):
+    """A page threw, broke its content security policy, or opened a dialog."""
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    if not (program := shutil.which("chromium")):
+        raise FileNotFoundError("chromium is not installed")
+    expect.set_options(timeout=1000 * PATIENCE)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as it:
+        yield it
+
+
+@contextmanager
+def tab(browser: Browser, **options: Any) -> Iterator[Page]:
+    """With a profile of its own. Leaving `with` fails if a script did."""
+    errors: list[str] = []
+
+    def logged(message: ConsoleMessage) -> None:
+        # A request that is refused is no fault of a script, but one for a file of the pages is.
+        is_refusal = "Failed to load" in message.text and "/api/" in message.location["url"]
+        if message.type == "error" and not is_refusal:
+            errors.append(message.text)
+
+    with browser.new_context(**options) as context:
+        context.set_default_timeout(1000 * PATIENCE)
+        page = context.new_page()
+        page.on("console", logged)
+        page.on("pageerror", lambda error: errors.append(f"{error}\n{error.stack}"))
+        page.on("dialog", lambda dialog: errors.append(f"a dialog: {dialog.message}"))
+        yield page
+    if errors:
+        raise ScriptError("\n".join(errors))

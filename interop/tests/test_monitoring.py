@@ -1,0 +1,99 @@
+"""Metrics, probes of health and the example alerts."""
+
+import re
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+
+from harness import topics, wire
+from harness.chiplog import Chiplog
+from harness.clients.cli import chiplog
+from harness.cluster import ChiplogCluster
+from harness.console import Console
+from harness.paths import PROMTOOL, REPOSITORY
+from harness.process import CommandError, run, wait_until
+
+pytestmark = [pytest.mark.chiplog, pytest.mark.single]
+
+ALERTS = REPOSITORY / "docs" / "alerts.yml"
+GROUP = 'a "group"\\\nwith all that needs escaping'
+
+
+def commit(broker, group, topic, offsets):
+    with Consumer({"bootstrap.servers": broker.address, "group.id": group}) as consumer:
+        places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
+        consumer.commit(offsets=places, asynchronous=False)
+
+
+@pytest.fixture(scope="module")
+def used(tmp_path_factory):
+    """A broker that has taken ten batches, and has a group that is seven behind."""
+    with Chiplog(tmp_path_factory.mktemp("used")) as broker:
+        topics.create(broker, name="t")
+        with wire.Connection(broker.address) as connection:
+            connection.produce("t", [bytes(50_000)] * 10)
+            connection.produce("t", [b"lost"], [1])
+        commit(broker, GROUP, "t", [3])
+        yield broker
+
+
+def test_promtool_accepts_the_metrics_and_the_alerts(used):
+    text = Console(used.console).ask("/metrics").text
+    run([PROMTOOL, "check", "metrics"], text.encode())
+    with pytest.raises(CommandError):
+        run([PROMTOOL, "check", "metrics"], text.replace('\\"', '"').encode())
+    run([PROMTOOL, "check", "rules", "--lint-fatal", ALERTS])
+
+
+def test_the_manual_has_each_metric_and_the_alerts_have_no_other(used):
+    text = Console(used.console).ask("/metrics").text
+    families = set(re.findall(r"^# TYPE chiplog_(\w+)", text, re.M))
+    manual = (REPOSITORY / "docs" / "monitoring.md").read_text()
+    listed = " ".join(re.findall(r"^\| (`\w.*?) \|", manual, re.M))
+    assert set(re.findall(r"`(\w+)", listed)) == families
+    alerts = ALERTS.read_text()
+    assert set(re.findall(r"chiplog_(\w+?)(?:_bucket)?\b", alerts)) <= families
+    assert all(label in text for label in re.findall(r'fault="\w+"', alerts))
+
+
+def test_the_figures_are_those_of_the_work(used):
+    before, size = Console(used.console).metrics(), (used.data_dir / "t-0" / f"{0:020}.log").stat()
+    assert 500_000 < before['topic_bytes{topic="t"}'] <= size.st_size
+    assert before["appended_bytes_total"] == before["log_bytes"]
+    assert before['requests_total{api="Produce"}'] == 11
+    assert before['request_duration_seconds_bucket{api="Produce",le="+Inf"}'] == 11
+    assert before['request_errors_total{api="Produce",error="UnknownTopicOrPartition"}'] == 1
+    assert before["sync_duration_seconds_count"] > 0
+    assert before["greatest_lag_records"] == 7
+    assert 0 < before["disk_free_bytes"] < before["disk_bytes"]
+
+    chiplog("consume", "t", "--to=end", "-b", used.address)
+    by, after = 'sent_bytes_total{by="%s"}', Console(used.console).metrics()
+    assert after[by % "sendfile"] - before[by % "sendfile"] == before['topic_bytes{topic="t"}']
+    assert 0 < after[by % "copy"] - before[by % "copy"] < 50_000
+
+
+def test_each_node_shows_the_clusters_lag_and_what_is_wrong_with_it(tmp_path):
+    with ChiplogCluster(tmp_path, {"offsets.topic.num.partitions": 3}) as cluster:
+        consoles = {id_: Console(node.console) for id_, node in cluster.nodes.items()}
+        topics.create(cluster, 3, name="t")
+        for partition in range(3):
+            chiplog("produce", "t", f"-p{partition}", "-b", cluster.address, stdin=b"x\n" * 10)
+        for group in "abc":
+            commit(cluster, group, "t", [1, 2, 3])
+        for console in consoles.values():
+            lags = [(group["id"], group["lag"]) for group in console.api("/groups")["groups"]]
+            assert lags == [("a", 24), ("b", 24), ("c", 24)]
+        scraped = [name for console in consoles.values() for name in console.metrics()]
+        assert scraped.count('group_lag_records{group="a",topic="t"}') == 1
+
+        cluster.nodes[3].kill()
+        in_sync = 'topic_in_sync_replicas{topic="t"}'
+        wait_until(lambda: consoles[1].metrics()[in_sync] == 2, "node 3 is out of sync")
+        overview = consoles[1].api("/overview")
+        assert "node 3 is away" in overview["alarms"]
+        assert "under_replicated" in {problem["fault"] for problem in overview["problems"]}
+        assert consoles[1].ask("/readyz").status == 200
+        cluster.nodes[2].kill()
+        wait_until(lambda: consoles[1].ask("/readyz").status == 503, "node 1 is not ready")
+        assert (consoles[1].ask("/healthz").status, consoles[1].metrics()["ready"]) == (200, 0)
