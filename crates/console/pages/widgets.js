@@ -104,7 +104,7 @@ export function table(label, columns, rows) {
   /** @param {Child} content @param {number} n */
   const cell = (content, n) => el(`td${kinds[n]}`, { "data-label": names[n] }, content);
   const body = rows.map((row) => (Array.isArray(row) ? el("tr", {}, row.map(cell)) : row));
-  const isWide = kinds.includes(".prose") || kinds.filter((kind) => !kind).length > 1;
+  const isWide = columns.length > 2;
   return el(
     "div.scroll",
     { role: "region", "aria-label": label },

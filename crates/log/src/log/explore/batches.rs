@@ -71,9 +71,7 @@ impl BatchPage {
                 self.next = Some(header.base_offset.0);
                 break;
             }
-            let facts = BatchFacts::new(&mut scan, &header)?;
-            spent += facts.expanded.unwrap_or(BUDGET).max(facts.bytes);
-            self.batches.push(facts);
+            self.batches.push(BatchFacts::new(&mut scan, &header, &mut spent)?);
             next = scan.next()?.map(|header| (scan, header));
         }
         Ok(())
@@ -97,13 +95,18 @@ impl BatchPage {
 }
 
 impl BatchFacts {
-    fn new(scan: &mut Scan, header: &Header) -> Result<Self> {
+    /// Adds what it reads and decompresses to `spent`.
+    fn new(scan: &mut Scan, header: &Header, spent: &mut usize) -> Result<Self> {
+        let mut cost = 0;
         let measured = match header.size {
             ..=BUDGET => scan.with_unchecked_batch(|batch| {
-                Ok(batch.verify().and_then(|()| batch.expanded_size(BUDGET)))
+                let expanded = batch.verify().map(|()| batch.expanded_size(BUDGET));
+                cost = expanded.as_ref().map_or(0, |size| *size.as_ref().unwrap_or(&BUDGET));
+                Ok(expanded.flatten())
             })?,
             _ => Err(BatchError::Expands { limit: BUDGET }),
         };
+        *spent += cost.max(header.size);
         let fault = measured.as_ref().err().filter(|e| !matches!(e, BatchError::Expands { .. }));
         Ok(Self {
             position: scan.position().0,
