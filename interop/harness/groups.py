@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
 from harness.broker import Broker, Settings
@@ -149,6 +149,13 @@ def wait_for_shares(broker: Broker, group: str, shares: list[int]) -> None:
 
     with AdminClient({"bootstrap.servers": broker.address}) as admin:
         wait_until(shared, f"the members of {group} have {shares} partitions")
+
+
+def commit(broker: Broker, group: str, topic: str, *offsets: int) -> None:
+    """Commits an offset for each of the topic's first partitions, without joining the group."""
+    with Consumer({"bootstrap.servers": broker.address, "group.id": group}) as consumer:
+        places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
+        consumer.commit(offsets=places, asynchronous=False)
 
 
 def wait_for_commits(broker: Broker, group: str, total: int) -> None:

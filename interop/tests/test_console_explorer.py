@@ -7,10 +7,10 @@ import time
 from urllib.parse import quote
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 from playwright.sync_api import expect
 
-from harness import browser, damage, segments, topics
+from harness import browser, damage, groups, segments, topics
 from harness.chiplog import Chiplog
 from harness.clients.base import Record
 from harness.clients.cli import chiplog_json
@@ -30,11 +30,6 @@ def order(number):
     return Record(b"customer-%d" % (number % 9), json.dumps(value).encode())
 
 
-def commit(broker, group, topic, offset):
-    with Consumer({"bootstrap.servers": broker.address, "group.id": group}) as consumer:
-        consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
-
-
 def send(broker, topic, records, config=None):
     """Each is a second later than the one before."""
     with Sender(broker.address, config) as sender:
@@ -50,7 +45,7 @@ def shop(tmp_path_factory):
         small = {"segment.bytes": 16384, "index.interval.bytes": 1024}
         topics.create(broker, 2, small, "orders")
         send(broker, "orders", map(order, range(ORDERS)), {"compression.type": "zstd"})
-        commit(broker, "billing", "orders", COMMITTED)
+        groups.commit(broker, "billing", "orders", COMMITTED)
         topics.create(broker, 1, {"segment.bytes": 4096, "cleanup.policy": "compact"}, "latest")
         send(broker, "latest", map(order, range(200)))
         wait_until(lambda: broker.cleaned_offset("latest") > 0, "compaction has run")
@@ -59,7 +54,7 @@ def shop(tmp_path_factory):
         send(
             broker, "odd", [Record(marked, marked, ((MARKUP, marked),)), Record(b"\x1b\xff", None)]
         )
-        commit(broker, MARKUP, "odd", 1)
+        groups.commit(broker, MARKUP, "odd", 1)
         yield broker
         broker.stop()
 

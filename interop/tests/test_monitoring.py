@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 
-from harness import topics, wire
+from harness import groups, topics, wire
 from harness.chiplog import Chiplog
 from harness.clients.cli import chiplog
 from harness.cluster import ChiplogCluster
@@ -19,12 +18,6 @@ ALERTS = REPOSITORY / "docs" / "alerts.yml"
 GROUP = 'a "group"\\\nwith all that needs escaping'
 
 
-def commit(broker, group, topic, offsets):
-    with Consumer({"bootstrap.servers": broker.address, "group.id": group}) as consumer:
-        places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
-        consumer.commit(offsets=places, asynchronous=False)
-
-
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
     """A broker that has taken ten batches, and has a group that is seven behind."""
@@ -33,7 +26,7 @@ def used(tmp_path_factory):
         with wire.Connection(broker.address) as connection:
             connection.produce("t", [bytes(50_000)] * 10)
             connection.produce("t", [b"lost"], [1])
-        commit(broker, GROUP, "t", [3])
+        groups.commit(broker, GROUP, "t", 3)
         yield broker
 
 
@@ -80,7 +73,7 @@ def test_each_node_shows_the_clusters_lag_and_what_is_wrong_with_it(tmp_path):
         for partition in range(3):
             chiplog("produce", "t", f"-p{partition}", "-b", cluster.address, stdin=b"x\n" * 10)
         for group in "abc":
-            commit(cluster, group, "t", [1, 2, 3])
+            groups.commit(cluster, group, "t", 1, 2, 3)
         for console in consoles.values():
             lags = [(group["id"], group["lag"]) for group in console.api("/groups")["groups"]]
             assert lags == [("a", 24), ("b", 24), ("c", 24)]

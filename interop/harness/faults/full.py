@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaException
 
 from harness import calls, groups, topics, wire
 from harness.broker import Broker, Settings
@@ -125,6 +125,5 @@ def _wait_until_writable(writer: Writer) -> None:
 
 
 def _commit(broker: Broker, topic: str, offset: int) -> None:
-    with closing(Consumer({"bootstrap.servers": broker.address, "group.id": GROUP})) as consumer:
-        consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
+    groups.commit(broker, GROUP, topic, offset)
     groups.wait_for_commits(broker, GROUP, offset)
