@@ -51,7 +51,7 @@ impl Core {
             recorded,
             outcome: Outcome::default(),
         };
-        let Outcome { cuts, damage, mut doubtful } = if is_new {
+        let Outcome { cuts, damage, mut doubtful, has_unflushed_gap } = if is_new {
             Outcome::default()
         } else {
             recovery.run(&mut segments, clean && recorded.damaged.is_none())?
@@ -96,6 +96,8 @@ impl Core {
             may_change && Some(at) != snapshot && !is_base(at)
         })?;
 
+        // Between the flushed end and the durable end, a gap would be taken for a loss.
+        let must_flush = epochs_overstated || (has_unflushed_gap && recorded.durable.is_none());
         let is_tidy = clean
             && recorded.place.is_some()
             && saved_epochs.as_ref() == Some(&epochs)
@@ -139,7 +141,7 @@ impl Core {
         });
         match damage {
             Some(damage) => _ = core.fail(damage),
-            None => core.enter_service(recorded, epochs_overstated, is_tidy)?,
+            None => core.enter_service(recorded, must_flush, is_tidy)?,
         }
         Ok(core)
     }
@@ -149,7 +151,7 @@ impl Core {
     fn enter_service(
         self: &Arc<Self>,
         recorded: Recorded,
-        epochs_overstated: bool,
+        must_flush: bool,
         is_tidy: bool,
     ) -> Result<()> {
         let (env, view) = (self.env(), self.view.lock());
@@ -173,7 +175,7 @@ impl Core {
         }
         // What the files claim beyond the log's end would come to be believed of new records.
         if recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default()) > ends.end
-            || epochs_overstated
+            || must_flush
         {
             self.flush()?;
             return env.checkpoints.save();

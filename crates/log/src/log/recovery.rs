@@ -48,6 +48,8 @@ pub(super) struct Outcome {
     /// The bases of the segments whose `.txnindex` may lack aborts, or have too many. Each comes
     /// with the offset from which that is so.
     pub doubtful: BTreeMap<Offset, Offset>,
+    /// Whether a segment past the flushed end rightly ends short of the next.
+    pub has_unflushed_gap: bool,
 }
 
 /// What reading one segment found.
@@ -110,6 +112,7 @@ impl Recovery<'_> {
             }
             self.keep(&segment, unsynced, fault.is_some(), clean)?;
             if index < segments.len() {
+                self.outcome.has_unflushed_gap |= next != Some(end) && next > flushed;
                 segment.seal();
             }
         }
@@ -221,9 +224,12 @@ impl Recovery<'_> {
 
     /// A power cut can take whole batches off a segment and still leave the next one. Compaction
     /// leaves such gaps too, but only in segments that were flushed, and a follower leaves a snapshot.
+    /// Kafka compacts whatever its recovery point is, and has a snapshot at each segment's base.
     fn explains_gap(&self, gap: Range<Offset>) -> bool {
-        let is_lost = self.recorded.place.is_some() && !self.home.config.load().replicated;
-        self.recorded.flushed.is_none_or(|point| point >= gap.end)
+        let Recorded { flushed, place, durable, cleaned, .. } = self.recorded;
+        let is_lost = place.is_some() && !self.home.config.load().replicated;
+        flushed.is_none_or(|point| point >= gap.end)
+            || (durable.is_none() && cleaned >= Some(gap.end))
             || (!is_lost && self.files.offsets(layout::SNAPSHOT).last() >= Some(&gap.end))
     }
 

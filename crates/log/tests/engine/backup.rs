@@ -11,7 +11,7 @@ use chiplog_log::transfer::{Backup, Copied, Cut, Directory};
 use chiplog_log::{Error, Id, Log, Offset, Record, Result, Start, Store};
 use tempfile::TempDir;
 
-use crate::{BATCH, edit, files, fill, numbers, open};
+use crate::{BATCH, crash, edit, files, fill, numbers, open};
 
 const SMALL: (&str, &str) = ("segment.bytes", "1024");
 
@@ -130,6 +130,29 @@ fn compaction_waits_for_a_cut_and_the_next_backup_has_what_it_left() {
     let restored = open(&scene.restored(), &[]);
     let values = restored.read(Start::Oldest).map(|record| record.unwrap().value.unwrap()[0]);
     assert_eq!(Vec::from_iter(values), [1, 2]);
+}
+
+#[test]
+fn what_kafka_compacted_past_its_recovery_point_is_no_loss_in_an_immediate_backup() {
+    for keeps_snapshots in [true, false] {
+        let scene = Scene::new();
+        fill(&open(&scene.source, &[SMALL]), 0..20);
+        crash(&scene.source, 0);
+        edit(&files(&scene.source, "log")[0], Vec::clear);
+        edit(&files(&scene.source, "log")[1], |bytes| bytes.truncate(BATCH));
+        // Either alone must do, because Kafka may be killed before it has written the other.
+        if !keeps_snapshots {
+            files(&scene.source, "snapshot").iter().for_each(|file| fs::remove_file(file).unwrap());
+            fs::write(scene.source.join("cleaner-offset-checkpoint"), "0\n1\nt 0 18\n").unwrap();
+        }
+        let compacted = [SMALL, ("cleanup.policy", "compact")];
+        let log = open(&scene.source, &compacted);
+        scene.back_up(&log);
+        for log in [log, open(&scene.restored(), &compacted)] {
+            assert!(log.failure().is_none());
+            assert_eq!(numbers(&log), Vec::from_iter([6].into_iter().chain(12..20)));
+        }
+    }
 }
 
 #[test]

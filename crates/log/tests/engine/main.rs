@@ -52,6 +52,13 @@ fn files(dir: &Path, extension: &str) -> Vec<PathBuf> {
     paths
 }
 
+/// Makes it look as if Kafka had had the directory, and died with `flushed` as its recovery point.
+fn crash(dir: &Path, flushed: u64) {
+    std::fs::remove_file(dir.join(".kafka_cleanshutdown")).unwrap();
+    std::fs::write(dir.join("recovery-point-offset-checkpoint"), format!("0\n1\nt 0 {flushed}\n"))
+        .unwrap();
+}
+
 fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = std::fs::read(path).unwrap();
     change(&mut bytes);

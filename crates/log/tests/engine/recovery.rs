@@ -8,7 +8,7 @@ use chiplog_log::{
 };
 use tempfile::TempDir;
 
-use crate::{BATCH, edit, files, fill, numbers, open};
+use crate::{BATCH, crash, edit, files, fill, numbers, open};
 
 const SMALL: &[(&str, &str)] = &[("segment.bytes", "1700"), ("index.interval.bytes", "200")];
 
@@ -17,13 +17,6 @@ fn closed() -> TempDir {
     let dir = TempDir::new().unwrap();
     fill(&open(dir.path(), SMALL), 0..25);
     dir
-}
-
-/// Makes it look as if Kafka had had the directory, and died with `flushed` as its recovery point.
-fn crash(dir: &Path, flushed: u64) {
-    fs::remove_file(dir.join(".kafka_cleanshutdown")).unwrap();
-    fs::write(dir.join("recovery-point-offset-checkpoint"), format!("0\n1\nt 0 {flushed}\n"))
-        .unwrap();
 }
 
 fn assert_whole(log: &Log, count: u64) {
