@@ -40,7 +40,7 @@ class Chiplog(Broker):
             raise self._failure("printed no address")
         started = json.loads(line)
         self.address, self.listeners = started["address"], started.get("listeners", {})
-        self.console = started["console"]
+        self.console = started.get("console", "")
 
 
 @cache

@@ -18,7 +18,8 @@ STOCK_FLAGS = (
 )
 QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 # A program that lives for a second never repays the optimising compiler.
-SHORT_LIVED_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", QUIET)
+QUICK_START_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+SHORT_LIVED_FLAGS = (*QUICK_START_FLAGS, QUIET)
 
 
 def java(main: str, flags: Sequence[str] = SHORT_LIVED_FLAGS, jars: Path = KAFKA_JARS) -> Command:

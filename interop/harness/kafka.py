@@ -4,6 +4,7 @@ import base64
 import signal
 import socket
 import uuid
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -28,6 +29,7 @@ class Kafka(Broker):
     CLEAN_EXIT = 128 + signal.SIGTERM
     # The id of the cluster that it is to be part of, if not one of its own.
     format_with = ""
+    JVM_FLAGS: ClassVar[Sequence[str]] = STOCK_FLAGS
 
     def _prepare(self) -> Command:
         properties = self.home / "server.properties"
@@ -37,7 +39,7 @@ class Kafka(Broker):
             cluster_id = self.format_with or new_cluster_id()
             options: Command = ["--config", properties, f"--cluster-id={cluster_id}"]
             run([*java("kafka.tools.StorageTool"), "format", *options])
-        return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *STOCK_FLAGS]), properties]
+        return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *self.JVM_FLAGS]), properties]
 
     def _learn_address(self) -> None:
         self.address, _ = self.listeners

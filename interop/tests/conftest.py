@@ -9,6 +9,7 @@ from harness import browser, corpus, groups
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
+from harness.java import QUICK_START_FLAGS
 from harness.kafka import Kafka
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -31,6 +32,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     unwind_on_sigterm()
+    # No test times Kafka, and it starts on half the CPU.
+    Kafka.JVM_FLAGS = QUICK_START_FLAGS
     broker, chosen = config.getoption("--broker"), config.option.markexpr
     marks = [f"({chosen})"] if chosen else []
     marks += ["not chiplog"] if "kafka" in broker else []

@@ -143,10 +143,14 @@ def test_a_power_cut_takes_only_what_was_not_synced(box):
     box.fill(1)
     box.press("Cut the power")
     expect(box.notes).to_contain_text("Nothing was lost")
-    box.choose(durability="cached")
-    box.press("Produce 20", "Send now", "Cut the power")
+    # A roll or a recovery is followed by a flush, which would save the records.
+    box.choose(durability="cached", segment_bytes=16384)
+    box.press("Start over")
+    expect(box.stored).to_have_count(0)
+    box.fill(1)
+    box.press("Cut the power")
     expect(box.notes).to_contain_text("lost, although acknowledged")
-    assert 20 <= box.stored.count() < 40
+    assert box.stored.count() < 20
 
 
 def test_a_lookup_is_traced_by_click_or_by_number(box, page):

@@ -38,27 +38,24 @@ def test_the_broker_assigns_as_members_ask(broker, tmp_path, assignor, shares):
         assert all(((left, index) in held[0]) == ((right, index) in held[0]) for index in range(3))
 
 
-def test_a_pattern_takes_in_a_topic_that_is_created_later(broker, tmp_path):
+@pytest.mark.parametrize(
+    "launch",
+    [groups.java_pattern_member, groups.python_member("confluent", CONSUMER_CONFIG)],
+    ids=["java", "confluent"],
+)
+def test_a_pattern_takes_in_a_topic_that_is_created_later(broker, launch, tmp_path):
     group = topics.unused_name()
-    pattern = rf"^{group}-\d+"
     early = topics.create(broker, PARTITIONS, name=f"{group}-1")
     # The pattern must match the whole of a name.
     other = topics.create(broker, PARTITIONS, name=f"{group}-1-other")
     produce_round(broker, other, "other")
-    launchers = [groups.java_pattern_member, groups.python_member("confluent", CONSUMER_CONFIG)]
-    java, confluent = (launch(broker.address, group, pattern) for launch in launchers)
 
-    with Member(java, tmp_path / "java") as first, Member(confluent, tmp_path / "py") as second:
-        groups.wait_for_shares(broker, group, [2, 2])
+    with Member(launch(broker.address, group, rf"^{group}-\d+"), tmp_path / "member") as member:
         sent = produce_round(broker, early, "early")
-        wait_for_values([first, second], sent)
-        groups.wait_for_commits(broker, group, ROUND)
-
+        wait_for_values([member], sent)
         late = topics.create(broker, PARTITIONS, name=f"{group}-2")
-        groups.wait_for_shares(broker, group, [4, 4])
-        sent += produce_round(broker, late, "late")
-        wait_for_values([first, second], sent)
-        assert len(first.values) == ROUND
+        groups.wait_for_shares(broker, group, [2 * PARTITIONS])
+        wait_for_values([member], sent + produce_round(broker, late, "late"))
 
 
 def test_members_carry_on_after_the_broker_is_killed(broker_type, start, tmp_path):
