@@ -25,7 +25,7 @@ impl Core {
     pub(crate) fn open(home: Home, topic_id: Id, clean: bool) -> Result<Arc<Self>> {
         let home = Arc::new(home);
         let (env, dir) = (&*home.env, &home.dir);
-        let recorded = env.checkpoints.enlist(&home.name, topic_id);
+        let mut recorded = env.checkpoints.enlist(&home.name, topic_id);
         if !clean {
             // After `kill -9`, names may be only in the page cache. Nothing may be built on those.
             env.disk.sync_dir(dir)?;
@@ -56,6 +56,11 @@ impl Core {
         } else {
             recovery.run(&mut segments, clean && recorded.damaged.is_none())?
         };
+        // Kafka may have been killed between compacting and saying so, and a backup has no configs.
+        if recorded.durable.is_none() && home.config.load().cleanup.compact && segments.len() > 1 {
+            env.checkpoints.change(&home.name, |log| _ = log.cleaned.get_or_insert_default());
+            recorded.cleaned.get_or_insert_default();
+        }
         if saved_epochs.is_none() {
             epochs = derive_epochs(&segments, recorded.start, LeaderEpoch(i32::MAX))?;
         }
