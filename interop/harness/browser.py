@@ -30,9 +30,12 @@ def tab(browser: Browser, **options: Any) -> Iterator[Page]:
 
     def logged(message: ConsoleMessage) -> None:
         # A request that is refused is no fault of a script, but one for a file of the pages is.
-        is_refusal = "Failed to load" in message.text and "/api/" in message.location["url"]
-        if message.type == "error" and not is_refusal:
-            errors.append(message.text)
+        text, url = message.text, message.location["url"]
+        is_refusal = "Failed to load" in text and "/api/" in url
+        # Chromium asks for the icon after each change of address, when the broker may be gone.
+        is_too_late = "net::ERR_" in text and url.endswith("/icon.svg")
+        if message.type == "error" and not (is_refusal or is_too_late):
+            errors.append(f"{text} ({url})")
 
     with browser.new_context(**options) as context:
         context.set_default_timeout(1000 * PATIENCE)
