@@ -152,9 +152,30 @@ def test_a_traced_position_is_the_one_that_dump_prints(shop, page):
             expect(page.locator("[data-position]")).to_have_text(f"byte {batch['position']}")
             sent = f"Bytes {batch['position']} to {file.stat().st_size} would be sent"
             expect(page.locator(".steps")).to_contain_text(sent)
-    page.get_by_label("Offset or time").fill("yesterday")
+
+
+@pytest.mark.parametrize(
+    ("target", "outcome"),
+    [
+        (str(BEGINNING + 7000), "offset 7"),
+        (time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(BEGINNING // 1000 + 7)), "offset 7"),
+        *((wrong, "neither an offset nor a time") for wrong in ("today", "2026-02-31", "9" * 25)),
+    ],
+    ids=["milliseconds", "utc", "word", "no such day", "too long"],
+)
+def test_a_time_is_read_as_people_give_it(shop, page, target, outcome):
+    page.goto(f"{shop.console}/#/topics/orders/0/trace")
+    page.get_by_label("Offset or time").fill(target)
     page.keyboard.press("Enter")
-    expect(page.locator("main .notice")).to_contain_text("neither an offset nor a time")
+    expect(page.locator("main")).to_contain_text(re.compile(rf"{outcome}\b", re.IGNORECASE))
+
+
+def test_a_wrong_address_is_told_in_plain_words(shop, page):
+    for n, rest in enumerate(
+        ["?skip=", "/orders/", "/orders/0/segments/", "/orders/0/records?from="]
+    ):
+        page.goto(f"{shop.console}/#/topics{rest}x{n}")
+        expect(page.locator("main .notice")).to_contain_text(f"“x{n}” is not a whole number")
 
 
 def test_markup_stays_text(shop, page):
@@ -196,6 +217,7 @@ def test_records_are_paged_and_the_tail_is_live(shop, page):
     expect(offsets).to_have_text([str(offset) for offset in range(50)])
     link(page, "Next").click()
     expect(offsets).to_have_text([str(offset) for offset in range(50, 100)])
+    expect(offsets.first).to_be_in_viewport()
 
     page.goto(f"{shop.console}/#/topics/orders/1/records")
     link(page, "Live tail").click()
@@ -248,9 +270,10 @@ def test_an_empty_broker_says_what_to_do_and_listings_are_paged(tmp_path, page):
         for path, words in [("", "No records yet"), ("topics", "no topic"), ("groups", "no group")]:
             page.goto(f"{broker.console}/#/{path}")
             expect(page.locator(".empty")).to_contain_text(words)
-        topics.create(broker, 120, name="wide")
-        page.goto(f"{broker.console}/#/topics/wide")
+        topics.create(broker, 120, name="wide" * 60)
+        page.goto(f"{broker.console}/#/topics/{'wide' * 60}")
         expect(rows(page, "Partitions")).to_have_count(50)
+        expect(column(page, "Partitions", "State").first).to_be_in_viewport()
         link(page, "Last").click()
         expect(rows(page, "Partitions")).to_have_count(20)
         broker.stop()

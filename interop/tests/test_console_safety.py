@@ -156,6 +156,31 @@ def test_the_login_page_leads_to_the_page_that_was_asked_for(guarded, page):
     expect(page.locator("h1")).to_have_text("Log in")
 
 
+def test_a_consumers_rights_show_segments_but_not_what_keeps_them(guarded, page):
+    page.goto(guarded.console)
+    page.get_by_label("User").fill("ada")
+    page.get_by_label("Password").fill("right")
+    page.keyboard.press("Enter")
+    expect(page.locator(".empty")).to_contain_text("you lack describe-configs")
+    page.goto(f"{guarded.console}/#/topics/hers/0")
+    expect(page.locator("td.prose")).to_have_text("What keeps it needs describe-configs.")
+    page.locator(".block").click()
+    expect(page.locator(".opener")).to_have_text("0")
+    page.goto(f"{guarded.console}/#/topics/listed/0")
+    expect(page.locator("main .notice")).to_have_text("User:ada may not read topic listed.")
+    expect(page.locator(".lane .value")).to_have_text(["0", "1", "1", "1", "1"])
+
+
+def test_a_token_that_was_chosen_guards_the_names_in_metrics(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHIPLOG_CONSOLE_TOKEN", token := "sixteen-letters!")
+    with Chiplog(tmp_path) as broker:
+        cli(Way(broker.address), "produce", "payroll", stdin=b"x")
+        stranger = Console(broker.console).ask("/metrics")
+        assert (stranger.status, "payroll" in stranger.text) == (200, False)
+        scraper = Console(broker.console, {"Authorization": f"Bearer {token}"})
+        assert 'topic_bytes{topic="payroll"}' in scraper.metrics()
+
+
 def test_off_loopback_it_needs_the_token_that_it_prints(tmp_path, page):
     with Chiplog(tmp_path, {"console": "0.0.0.0:0"}) as broker:
         assert statuses(Console(broker.console)) == {401}

@@ -163,6 +163,7 @@ def test_a_lookup_is_traced_by_click_or_by_number(box, page):
             page.get_by_label("Offset", exact=True).fill(str(offset))
             box.press("Trace")
         expect(page.locator(".steps")).to_contain_text(f"≤ {offset}")
+        expect(box.notes).to_contain_text(f"Looking for offset {offset},")
         batch = chip.locator("..")
         expect(batch).to_have_class(re.compile("scanned"))
         assert f"at {page.locator('[data-position]').text_content()}," in batch.get_attribute(
@@ -197,9 +198,13 @@ def test_each_step_of_the_walkthrough_does_what_it_says(box, page):
         expect(outcome).to_have_count(0)
         page.locator(".walkthrough .primary").click()
         expect(outcome).to_be_attached()
-        box.press("Next")
-    box.press("Back")
-    expect(page.locator(".walkthrough h2")).to_contain_text("power cut")
+        box.press("Next" if number < len(outcomes) else "Back")
+    page.reload()
+    expect(page.locator(".walkthrough h2")).to_contain_text("Retention")
+    page.get_by_text("Other words on this page").click()
+    box.press("Next", "From the top")
+    expect(page.locator(".walkthrough h2")).to_contain_text("1 of 7")
+    expect(page.get_by_text("A checksum of each batch")).to_be_visible()
 
 
 def test_an_address_shares_the_settings_but_not_the_records(box, page, chromium):

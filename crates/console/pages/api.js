@@ -22,6 +22,15 @@ export function keepToken(token) {
 }
 
 /**
+ * Passes on a part of an address that is missing or a number.
+ * @param {string | null | undefined} text
+ */
+export function whole(text, digits = 19) {
+  if (!text || (/^\d+$/.test(text) && text.length <= digits)) return text;
+  throw new Refusal(404, `“${text}” is not a whole number of up to ${digits} digits`);
+}
+
+/**
  * @template T
  * @param {(string | number)[]} path
  * @param {import("./route.js").Query} query

@@ -64,7 +64,7 @@ export function visible(text) {
 
 /**
  * Gives `parent` this content. What is the same stays, and so do the focus, the selection and
- * what has been typed. Elements with different `data-key` are never taken for the same.
+ * what has been typed or opened. Elements with different `data-key` are never taken for the same.
  * @param {Node} parent
  * @param {Child} content
  */
@@ -96,7 +96,7 @@ function adopt(old, node) {
     return;
   }
   for (const { name } of [...old.attributes])
-    if (!node.hasAttribute(name)) old.removeAttribute(name);
+    if (!node.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const { name, value } of node.attributes) {
     if (old.getAttribute(name) === value) continue;
     // The content security policy forbids the attribute, but not the property.

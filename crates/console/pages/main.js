@@ -87,11 +87,11 @@ function present(route, path, sheet) {
   document.title = visible(`${sheet.title} · chiplog`);
   update(top, bar(route.path[0] ?? ""));
   if (isNew) main.replaceChildren();
+  const focused = document.activeElement;
   update(main, sheet.body);
-  if (isNew && !isFirst) {
-    scrollTo(0, 0);
-    main.querySelector("h1")?.focus({ preventScroll: true });
-  }
+  const hasMoved = isNew && !isFirst;
+  if (hasMoved) scrollTo(0, 0);
+  if (hasMoved || !focused?.isConnected) main.querySelector("h1")?.focus({ preventScroll: true });
   dispatchEvent(new Event("drawn"));
 }
 

@@ -122,8 +122,13 @@ export function table(label, columns, rows) {
  * @param {[string, string | false][]} links Each with its address, if it leads anywhere.
  */
 export function pager(summary, links) {
+  /** The next page is read from its top. @param {Event} event */
+  const onclick = (event) => {
+    const own = /** @type {Element} */ (event.target).closest(".card");
+    if (own && own.getBoundingClientRect().top < 0) own.scrollIntoView();
+  };
   const shown = links.map(([name, to]) =>
-    el("a.button", to ? { href: to } : { "aria-disabled": "true" }, name),
+    el("a.button", to ? { href: to, onclick } : { "aria-disabled": "true" }, name),
   );
   const isNeeded = links.some(([, to]) => to);
   return (

@@ -25,8 +25,7 @@ pub(crate) struct App {
     pub observer: Observer,
     pub access: Access,
     pub hosts: Hosts,
-    /// Whether it listens on loopback.
-    pub is_local: bool,
+    pub is_token_made_up: bool,
     pub history: Mutex<History>,
     pub sandboxes: Sandboxes,
     /// Held while metrics are collected, which anyone can ask for.
@@ -37,10 +36,10 @@ pub(crate) struct App {
 pub(crate) type Shared = State<Arc<App>>;
 
 impl App {
-    pub fn new(observer: Observer, access: Access, hosts: Hosts, is_local: bool) -> Self {
+    pub fn new(observer: Observer, access: Access, hosts: Hosts, is_token_made_up: bool) -> Self {
         let (history, sandboxes, scraping) = Default::default();
         let workers = Arc::new(Semaphore::new(WORKERS));
-        Self { observer, access, hosts, is_local, history, sandboxes, scraping, workers }
+        Self { observer, access, hosts, is_token_made_up, history, sandboxes, scraping, workers }
     }
 
     /// Runs what may wait for the disk, so that probes of health do not wait behind it.

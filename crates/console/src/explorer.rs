@@ -91,8 +91,15 @@ pub(crate) async fn segments(
     place: Place,
     Query(part): Query<Extent>,
 ) -> Reply<Strip> {
-    with_log(&app, visitor, DescribeConfigs, place, move |log| {
-        explore::strip(log, part.from.map(Offset), part.count(SEGMENTS), Detail::Full)
+    // One who may read the batches can tell where they lie, but not how long they are kept.
+    let shows_why = visitor.view.shows_storage(&place.0.0);
+    with_log(&app, visitor, if shows_why { DescribeConfigs } else { Read }, place, move |log| {
+        let mut strip =
+            explore::strip(log, part.from.map(Offset), part.count(SEGMENTS), Detail::Full)?;
+        for segment in strip.segments.iter_mut().filter(|_| !shows_why) {
+            (segment.why, segment.due) = ("what keeps it needs describe-configs".into(), false);
+        }
+        Ok(strip)
     })
     .await
 }

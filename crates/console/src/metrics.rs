@@ -29,9 +29,11 @@ pub(crate) async fn serve(
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
+    let anonymous = || app.observer.view(None, peer.from);
     let reader = match app.access.proof {
-        Proof::Nothing | Proof::Token if app.is_local && !app.hosts.allow(&headers) => None,
-        Proof::Nothing | Proof::Token => Some(app.observer.view(None, peer.from)?),
+        Proof::Nothing => app.hosts.allow(&headers).then(anonymous).transpose()?,
+        // No scraper could know it.
+        Proof::Token if app.is_token_made_up => Some(anonymous()?),
         _ => match Visitor::admit(&app, &headers, &peer).await {
             Err(refusal) if headers.contains_key(header::AUTHORIZATION) => return Err(refusal),
             admitted => admitted.ok().map(|visitor| visitor.view),

@@ -96,7 +96,7 @@ impl Port {
 
         let url = url_of(address, tls.is_some());
         let hosts = Hosts::new(&options, &observer);
-        let app = Arc::new(App::new(observer, access, hosts, is_local));
+        let app = Arc::new(App::new(observer, access, hosts, needs_token));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name("chiplog-console")

@@ -102,7 +102,7 @@ impl View {
 
     pub fn topic(&self, name: &str, skip: usize) -> Result<TopicDetail, Unseen> {
         let topic = self.find(Describe, name)?;
-        let shows_storage = self.may(DescribeConfigs, Kind::Topic, name);
+        let shows_storage = self.shows_storage(name);
         let describe = |index| self.describe(topic, index, shows_storage);
         Ok(TopicDetail {
             topic: self.sum_up(topic, |_| ()),
@@ -114,7 +114,12 @@ impl View {
     pub fn partition(&self, name: &str, index: usize) -> Result<PartitionFacts, Unseen> {
         let topic = self.find(Describe, name)?;
         find_partition(topic, index)?;
-        Ok(self.describe(topic, index, self.may(DescribeConfigs, Kind::Topic, name)))
+        Ok(self.describe(topic, index, self.shows_storage(name)))
+    }
+
+    /// Whether the topic's sizes and retention may be told.
+    pub fn shows_storage(&self, name: &str) -> bool {
+        self.may(DescribeConfigs, Kind::Topic, name)
     }
 
     /// This node's replica, for one who wants to do this to it. `None` if it has no files yet.
@@ -151,7 +156,7 @@ impl View {
         topic: &Topic,
         mut visit: impl FnMut(PartitionFacts),
     ) -> TopicFacts {
-        let shows_storage = self.may(DescribeConfigs, Kind::Topic, &topic.name);
+        let shows_storage = self.shows_storage(&topic.name);
         let placed = &topic.metadata.partitions;
         let mut facts = TopicFacts {
             name: topic.name.to_string(),
@@ -240,7 +245,8 @@ impl View {
 }
 
 fn find_partition(topic: &Topic, index: usize) -> Result<&Arc<Partition>, Unseen> {
-    let missing = || Unseen::Missing(format!("{} has no partition {index}", topic.name.as_str()));
+    let missing =
+        || Unseen::Missing(format!("there is no partition {}-{index}", topic.name.as_str()));
     topic.partitions.get(index).ok_or_else(missing)
 }
 

@@ -1,6 +1,6 @@
 // Consumer groups, and how far each is behind.
 
-import { get } from "../api.js";
+import { get, whole } from "../api.js";
 import { el } from "../dom.js";
 import { count } from "../format.js";
 import { href, varied } from "../route.js";
@@ -72,7 +72,7 @@ export async function groupsPage({ query }) {
  */
 export async function groupPage({ query }) {
   const { group, positions } = /** @type {GroupDetail} */ (
-    await get(["group"], { id: query.get("id"), skip: query.get("skip") })
+    await get(["group"], { id: query.get("id"), skip: whole(query.get("skip")) })
   );
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
   const rows = positions.items.map(({ topic, partition, offset, end, lag }) => [
@@ -82,7 +82,7 @@ export async function groupPage({ query }) {
       { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) },
       offset,
     ),
-    end ?? "–",
+    [end ?? "–", offset > (end ?? offset) && badge("warn", "the commit is past it")],
     [count(lag), meter((lag ?? 0) / greatest)],
   ]);
   const body = [
@@ -100,7 +100,7 @@ export async function groupPage({ query }) {
     card(
       "Committed offsets",
       rows.length
-        ? table("Offsets", ["Partition", "#Committed", "#High watermark", "#Lag"], rows)
+        ? table("Offsets", ["~Partition", "#Committed", "#High watermark", "#Lag"], rows)
         : empty("It has committed none."),
       listingPager(positions),
     ),

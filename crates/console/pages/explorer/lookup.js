@@ -19,7 +19,9 @@ export async function lookupView({ path, query, partition: { ends } }) {
       location.assign(
         href(
           here,
-          /^\s*\d*\s*$/.test(target) ? { offset: target.trim() } : { time: target.trim() },
+          isOffset(target.trim(), ends?.end ?? 0)
+            ? { offset: target.trim() }
+            : { time: target.trim() },
         ),
       ),
     field("Offset or time", {
@@ -68,12 +70,24 @@ export async function lookupView({ path, query, partition: { ends } }) {
 }
 
 /**
- * A date with or without a time and a zone, or milliseconds since 1970 with `ms` after them.
+ * Thirteen digits that are no offset here are a time in milliseconds.
+ * @param {string} text
+ * @param {number} end
+ */
+function isOffset(text, end) {
+  return /^\d{0,19}$/.test(text) && (text.length !== 13 || Number(text) <= end);
+}
+
+/**
+ * A date with or without a time and a zone, or milliseconds since 1970.
  * @param {string} text
  */
 function parseTime(text) {
-  if (/^\d{1,15} ?ms$/.test(text)) return parseInt(text);
-  const parts =
-    /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|[+-]\d\d:\d\d)?$/i.exec(text);
-  return parts ? Date.parse(`${parts[1]}T${parts[2] ?? "00:00"}${parts[3] ?? "Z"}`) : NaN;
+  if (/^\d{1,15} ?(ms)?$/.test(text)) return parseInt(text);
+  const [, day, hour = "00:00", zone = "Z"] =
+    /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(?:UTC|(Z|[+-]\d\d:\d\d))?$/i.exec(
+      text,
+    ) ?? [];
+  // The browser would take the 31st of February for a day in March.
+  return new Date(day).toJSON()?.startsWith(day) ? Date.parse(`${day}T${hour}${zone}`) : NaN;
 }

@@ -50,7 +50,7 @@ function health({ alarms, problems, problem_count }) {
     "Needs attention",
     alarms.map((alarm) => el("p.verdict", {}, badge("bad", "node"), sentence(alarm))),
     rows.length > 0 &&
-      el("div.short", {}, table("Problems", ["Fault", "Partition", "~What it means"], rows)),
+      el("div.short", {}, table("Problems", ["Fault", "~Partition", "~What it means"], rows)),
     problem_count > rows.length &&
       el("p.quiet", {}, `And ${count(problem_count - rows.length)} more.`),
   );
@@ -99,22 +99,25 @@ function throughput({ written, sent, period_ms }) {
  * @param {Overview} all
  * @param {Activity} activity
  */
-function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds }) {
+function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds, written }) {
   const allowed = all.bound - all.bytes;
   const parts = /** @type {const} */ ([
     ["other", "Other files and reserved", Math.max(0, disk_bytes - free_bytes - all.bytes)],
     ["closed", "Segments", all.bytes],
-    ["allowed", "More that retention.bytes allows", Math.min(allowed, free_bytes)],
+    ["allowed", "Room to grow within retention.bytes", Math.min(allowed, free_bytes)],
   ]);
+  const own = written.reduce((sum, rate) => sum + rate, 0) / written.length;
+  const cause = own < (filling ?? 0) / 2 ? ", mostly by other files" : "";
   const forecast =
     filling === null
       ? stat("Full", "measuring…")
       : full_in_seconds === null || full_in_seconds > 3.2e8
         ? stat("Full", "not at this rate")
-        : stat("Full in", span(1000 * full_in_seconds), `at ${size(filling)}/s`);
+        : stat("Full in", span(1000 * full_in_seconds), `at ${size(filling)}/s${cause}`);
   const outlook = [
     allowed > free_bytes && "The retention.bytes of the topics allow more than the disk has free.",
-    all.unbounded_topics > 0 && `No size limit bounds ${counted(all.unbounded_topics, "topic")}.`,
+    all.unbounded_topics > 0 &&
+      `${counted(all.unbounded_topics, "topic has", "topics have")} no size limit.`,
   ];
   return card(
     "Disk",
@@ -145,11 +148,15 @@ function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds }) {
 }
 
 /** @param {Overview} all */
-function largest({ largest }) {
+function largest({ largest, topics, nodes, node }) {
+  if (largest.length === 0 && topics > 0) {
+    return empty("No topic has records here, or you lack describe-configs, which shows sizes.");
+  }
   if (largest.length === 0) {
+    const [address] = Object.values(nodes.find(({ id }) => id === node)?.listeners ?? {});
     return empty(
       el("p", {}, "No records yet. Point a Kafka client at this node, or try"),
-      el("pre", {}, "echo hello | chiplog produce greetings"),
+      el("pre", {}, "echo hello | chiplog produce greetings", address && ` -b ${address}`),
       el(
         "p",
         {},
@@ -170,7 +177,7 @@ function largest({ largest }) {
         ]
       : "no size limit",
   ]);
-  return table("Largest topics", ["Topic", "#Size", "Keeps", "Of what retention allows"], rows);
+  return table("Largest topics", ["~Topic", "#Size", "Keeps", "Of what retention allows"], rows);
 }
 
 /** @param {Overview} all */

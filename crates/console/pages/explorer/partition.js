@@ -1,6 +1,6 @@
 // What the pages of one partition have in common.
 
-import { get, Refusal } from "../api.js";
+import { get, Refusal, whole } from "../api.js";
 import { el } from "../dom.js";
 import { counted, sentence, size } from "../format.js";
 import { href } from "../route.js";
@@ -16,13 +16,15 @@ import { replicaBadges } from "./topics.js";
  * @returns {Promise<Sheet>}
  */
 export async function partitionPage({ path: [section, topic, index, tab = "", base], query }) {
+  whole(index, 9);
+  [base, query.get("from"), query.get("offset")].forEach((text) => whole(text));
   const path = [section, topic, index];
   const partition = /** @type {Partition} */ (await get(path));
   const [place, title] = [{ topic, partition, path, query }, `${topic}-${partition.index}`];
   const { bytes, segments, epoch, troubles } = partition;
   const summary = [
     bytes !== null && `${size(bytes)} in ${counted(segments ?? 0, "segment")} · `,
-    `leader epoch ${epoch} · replicas `,
+    `leader epoch ${epoch} · on ${partition.replicas.length > 1 ? "nodes" : "node"} `,
     replicaBadges(partition),
   ];
   const body = [

@@ -31,6 +31,8 @@ const COLUMNS = [
   "Latest time (UTC)",
   "~Notes",
 ];
+/** As many as the broker puts in a page. */
+const PAGE = 25;
 /** So many of a batch's records are shown under it. */
 const SHOWN = 10;
 
@@ -96,6 +98,10 @@ async function batches(place, segment, { batches, next, damage }) {
       class: indexed === null ? null : "indexed",
     }),
   );
+  const hasEarlier = (batches[0]?.position ?? segment.bytes) > 0;
+  const first = batches[0]?.base_offset ?? segment.end;
+  // As many offsets as a full page of such batches has.
+  const reach = Math.ceil((((next ?? segment.end) - first) / batches.length || 1) * PAGE);
   const goTo = form(
     ({ from }) => location.assign(varied({ from, batch: null })),
     field("From offset", { name: "from", ...OFFSET, value: place.query.get("from") ?? "" }),
@@ -109,7 +115,11 @@ async function batches(place, segment, { batches, next, damage }) {
     rows.length ? table("Batches", COLUMNS, rows) : empty("There is no batch from here on."),
     damage && notice(damage),
     pager("", [
-      ["First", (batches[0]?.position ?? segment.bytes) > 0 && varied({ from: null, batch: null })],
+      ["First", hasEarlier && varied({ from: null, batch: null })],
+      [
+        "Earlier",
+        hasEarlier && varied({ from: Math.max(segment.base, first - reach), batch: null }),
+      ],
       ["Next", next !== null && varied({ from: next, batch: null })],
     ]),
   ];

@@ -20,7 +20,9 @@ export async function stripView(place) {
       /** @type {Promise<GroupPage>} */ (get([...path, "groups"], { from: query.get("groups") })),
     ),
   ]);
-  if (strip instanceof Refusal) return card("", empty(notice(strip.message)));
+  const readers = groups instanceof Refusal ? [] : groups.groups;
+  if (strip instanceof Refusal)
+    return card("", unsegmented(partition, readers), notice(strip.message));
   if (!partition.ends || strip.total === 0)
     return card("", empty("This partition has had no record yet, so it has no files."));
   const { segments, skipped, total, earlier, later } = strip;
@@ -30,9 +32,7 @@ export async function stripView(place) {
     "div.lanes",
     { class: segments.length > 12 ? "dense" : null },
     el("div.lane", {}, el("span.quiet", {}, "Segments"), el("div.strip", {}, blocks), el("span")),
-    lanes(partition, partition.ends, groups instanceof Refusal ? [] : groups.groups).map((mark) =>
-      lane(mark, segments),
-    ),
+    lanes(partition, partition.ends, readers).map((mark) => lane(mark, segments)),
   );
   const next = groups instanceof Refusal ? null : groups.next;
   return [
@@ -56,6 +56,22 @@ export async function stripView(place) {
     ),
     card("What keeps each segment", segmentTable(place, segments)),
   ];
+}
+
+/**
+ * The ends and the groups, for one who may not see the segments.
+ * @param {Partition} partition
+ * @param {Group[]} readers
+ */
+function unsegmented(partition, readers) {
+  const { ends } = partition;
+  if (!ends) return null;
+  const whole = [{ base: ends.start, end: ends.end, active: true }];
+  return el(
+    "div.lanes",
+    {},
+    lanes(partition, ends, readers).map((mark) => lane(mark, whole)),
+  );
 }
 
 /**
@@ -89,6 +105,7 @@ function kindOf({ damaged, due, active }) {
 }
 
 /** @typedef {{kind: string, label: Child, offset: number | null, remark?: string, hint?: string}} Mark */
+/** @typedef {Pick<Segment, "base" | "end" | "active">} Span */
 
 /**
  * @param {Partition} partition
@@ -120,14 +137,14 @@ function lanes({ replicas }, ends, groups) {
       kind: "reader",
       label: el("a", { href: href(["groups"], { id }), title: id }, id),
       offset,
-      remark: `lag ${count(lag)}`,
+      remark: (offset ?? 0) > ends.end && lag === 0 ? "past the end" : `lag ${count(lag)}`,
     })),
   ];
 }
 
 /**
  * @param {Mark} mark
- * @param {Segment[]} segments
+ * @param {Span[]} segments
  */
 function lane({ kind, label, offset, remark, hint }, segments) {
   const share = offset === null ? null : shareOf(offset, segments);
@@ -147,7 +164,7 @@ function lane({ kind, label, offset, remark, hint }, segments) {
 /**
  * Where an offset lies in the strip, in which each segment has the same width.
  * @param {number} offset
- * @param {Segment[]} segments
+ * @param {Span[]} segments
  */
 function shareOf(offset, segments) {
   const place = segments.findLastIndex(({ base }) => base <= offset);

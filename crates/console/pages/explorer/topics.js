@@ -1,6 +1,6 @@
 // The list of topics, and one topic's partitions.
 
-import { get } from "../api.js";
+import { get, whole } from "../api.js";
 import { el } from "../dom.js";
 import { count, counted, keeps, offsets, size } from "../format.js";
 import { href } from "../route.js";
@@ -24,7 +24,7 @@ import {
 export async function topicsPage({ query }) {
   const filter = query.get("filter");
   const topics = /** @type {Listing<Topic>} */ (
-    await get(["topics"], { filter, skip: query.get("skip") })
+    await get(["topics"], { filter, skip: whole(query.get("skip")) })
   );
   const rows = topics.items.map(({ name, internal, partitions, replicas, troubled, usage }) => [
     [el("a", { href: href(["topics", name]) }, name), internal && badge("plain", "internal")],
@@ -37,10 +37,13 @@ export async function topicsPage({ query }) {
       ? badge("warn", `${counted(troubled, "partition")} in trouble`)
       : badge("good", "healthy"),
   ]);
-  const columns = ["Topic", "#Partitions", "#Replicas", "#Segments", "#Size", "Keeps", "State"];
-  const none = filter
-    ? "No topic has that in its name."
-    : "There is no topic to show. A producer's first record creates one.";
+  const columns = ["~Topic", "#Partitions", "#Replicas", "#Segments", "#Size", "Keeps", "State"];
+  const none =
+    topics.total > 0
+      ? "The list has ended before this page."
+      : filter
+        ? "No topic has that in its name."
+        : "There is no topic to show. A producer's first record creates one.";
   const body = [
     heading([], "Topics", "Segments and sizes are those on this node."),
     card(
@@ -59,7 +62,7 @@ export async function topicsPage({ query }) {
  */
 export async function topicPage({ path, query }) {
   const { topic, configs, partitions } = /** @type {TopicDetail} */ (
-    await get(path, { skip: query.get("skip") })
+    await get(path, { skip: whole(query.get("skip")) })
   );
   const { name, usage } = topic;
   const largest = Math.max(...partitions.items.map(({ bytes }) => bytes ?? 0));
@@ -100,7 +103,7 @@ export async function topicPage({ path, query }) {
       "Partitions",
       table(
         "Partitions",
-        ["Partition", "Replicas", "Offsets", "#Segments", "#Size", "State"],
+        ["~Partition", "Replicas", "Offsets", "#Segments", "#Size", "State"],
         rows,
       ),
       listingPager(partitions),

@@ -145,6 +145,7 @@ function broker(picture) {
       {},
       el("li", {}, el("i.key.pin"), "Index entry: offset → byte"),
       el("li", {}, el("i.key.unsynced"), "Not on disk yet"),
+      el("li", {}, el("span.chip.tombstone", {}, el("b", {}, "A")), "Tombstone"),
       el("li", {}, el("i.key.gone"), "Compacted away"),
       el("li", {}, el("i.key.reader"), "Consumer"),
     ),
@@ -265,8 +266,10 @@ function consumer({ consumer, ends, read }) {
       "p.position",
       {},
       el("b", {}, consumer),
-      ` lag ${Math.max(0, ends.high_watermark - consumer)}`,
+      ` lag ${Math.max(0, ends.high_watermark - Math.max(consumer, ends.start))}`,
     ),
+    consumer < ends.start &&
+      el("p.quiet", {}, `That is deleted, so it will skip to ${ends.start}.`),
     el(
       "div.controls",
       {},

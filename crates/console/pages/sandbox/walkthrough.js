@@ -1,7 +1,7 @@
 // Kafka's storage in seven steps, each of which can be done in the sandbox with one click.
 
 import { el } from "../dom.js";
-import { redraw } from "../route.js";
+import { href, redraw } from "../route.js";
 import { inTurn, state, withSettings } from "./driver.js";
 
 const SEND = { do: "send" };
@@ -18,7 +18,7 @@ const stock = ({ segments }) =>
 const STEPS = [
   {
     title: "A log only grows at its end",
-    text: "A producer collects records into a batch. The broker adds the batch to the end of a file, just as it came, and numbers its records. That number is a record's offset, and it never changes. The letter is its key.",
+    text: "A record is a small message: a value, under a key such as a customer's name. Here each key is a letter. A producer is a program that sends records, in batches, to the server, which is called a broker. That adds each batch to the end of a file, just as it came, and numbers its records. The number is a record's offset, and it never changes.",
     show: "Produce 10 records",
     plans: [() => [{ do: "produce", count: 10 }]],
   },
@@ -41,13 +41,13 @@ const STEPS = [
   },
   {
     title: "Reading takes nothing away",
-    text: "A consumer is only a place in the log. Any number of them can read the same records, each at its own pace, and one that rewinds reads them again.",
+    text: "A consumer is a program that reads records, and to the log it is only a place. Any number of them can read the same records, each at its own pace, and one that rewinds reads them again.",
     show: "Read 5 records",
     plans: [stock, () => [{ do: "read", count: 5 }]],
   },
   {
     title: "Compaction keeps each key's last record",
-    text: "It rewrites closed segments without the records that a later one with the same key has replaced. Offsets stay, so gaps appear. A tombstone, a key with no value, deletes its key and later goes itself: advance the clock by a day to see that.",
+    text: "It rewrites closed segments without the records that a later one with the same key has replaced, and merges small ones. With so few keys, most records go. Offsets stay, so gaps appear. A tombstone, a key with no value, deletes its key and later goes itself: advance the clock by a day to see that.",
     show: "Delete key A, and compact",
     plans: [
       stock,
@@ -98,19 +98,37 @@ const STEPS = [
   },
 ];
 
-let current = 0;
+const WORDS = {
+  Linger: "How long a producer waits for more records before it sends a batch.",
+  "Page cache": "The memory in which the system keeps files. A power cut empties it.",
+  Sync: "Waiting until what was written is on the disk, and not only in the page cache.",
+  "Durable end": "Every record before this offset is on the disk.",
+  "High watermark": "Every record before this offset is safe enough for consumers to read.",
+  Lag: "How many offsets a consumer has still to read.",
+  CRC: "A checksum of each batch, by which a damaged or half-written one is known.",
+};
+const STEP = "chiplog-step";
 
 export function walkthrough() {
+  const kept = Number(sessionStorage.getItem(STEP));
+  const current = kept in STEPS ? kept : 0;
   const { title, text, show, plans } = STEPS[current];
+  const isLast = current === STEPS.length - 1;
   /** @param {number} place */
   const goTo = (place) => () => {
-    current = (place + STEPS.length) % STEPS.length;
+    sessionStorage.setItem(STEP, String(Math.max(0, place) % STEPS.length));
     redraw();
   };
   const onclick = () => {
     state.isProducing = false;
+    const files = document.querySelector("main .files");
+    if (files && files.getBoundingClientRect().top > innerHeight) files.scrollIntoView();
     inTurn(...plans);
   };
+  const explorer = el("a", { href: href(["topics"]) }, "your own topics");
+  const words = Object.entries(WORDS).map(([word, meaning]) =>
+    el("li", {}, el("b", {}, `${word}. `), meaning),
+  );
   return el(
     "section.card.walkthrough",
     { "aria-label": "Walkthrough" },
@@ -119,13 +137,26 @@ export function walkthrough() {
       { "aria-live": "polite" },
       el("h2", {}, el("span.quiet", {}, `${current + 1} of ${STEPS.length}`), title),
       el("p", {}, text),
+      isLast &&
+        el(
+          "p",
+          {},
+          "That is all of it. Change the settings, plot the index below, or see ",
+          explorer,
+          ".",
+        ),
     ),
     el(
       "div.controls",
       {},
       el("button.primary", { onclick }, show),
-      el("button", { onclick: goTo(current - 1) }, "Back"),
-      el("button", { onclick: goTo(current + 1) }, "Next"),
+      el(
+        "button",
+        { onclick: goTo(current - 1), "aria-disabled": current === 0 && "true" },
+        "Back",
+      ),
+      el("button", { onclick: goTo(current + 1) }, isLast ? "From the top" : "Next"),
     ),
+    el("details", {}, el("summary", {}, "Other words on this page"), el("ul", {}, words)),
   );
 }

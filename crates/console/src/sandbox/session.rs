@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use chiplog_log::explore::{self, Detail, SegmentFacts, Trace};
+use chiplog_log::explore::{self, Detail, Search, SegmentFacts, Trace};
 use chiplog_log::{End, Offset, Timestamp};
 use fastrand::Rng;
 use serde::Deserialize;
@@ -121,12 +121,7 @@ impl Sandbox {
                 ));
                 Ok(())
             }
-            Action::Trace { offset } => {
-                self.partition.settle();
-                self.trace =
-                    Some(explore::trace(&self.partition.log, Offset(offset), FETCH_BYTES)?);
-                Ok(())
-            }
+            Action::Trace { offset } => self.look_up(Offset(offset)),
             Action::Measure { pattern } => {
                 measure(&self.settings, pattern).map(|curve| _ = self.curves.insert(pattern, curve))
             }
@@ -191,6 +186,19 @@ impl Sandbox {
         Ok(())
     }
 
+    fn look_up(&mut self, offset: Offset) -> Done {
+        self.partition.settle();
+        let trace = explore::trace(&self.partition.log, offset, FETCH_BYTES)?;
+        if let Some(Search { segment, scan_start, position, .. }) = trace.search {
+            self.note(format!(
+                "Looking for offset {offset}, the broker jumped to byte {scan_start} of segment \
+                 {segment}, and found its batch at byte {position}."
+            ));
+        }
+        self.trace = Some(trace);
+        Ok(())
+    }
+
     fn pass_time(&mut self, ms: u64, compacts: bool) -> Done {
         within("ms", ms, 0..=MONTH_MS)?;
         if compacts {
@@ -252,12 +260,12 @@ impl Sandbox {
         };
         let loss = match span(end, before.end) {
             _ if end == before.end => "Nothing was lost.".into(),
-            lost if end < before.committed => format!(
-                "{lost}: lost, although acknowledged, because only the page cache had that."
-            ),
-            lost => format!(
-                "{lost}: lost, but not yet acknowledged, so a producer would send that again."
-            ),
+            lost if end < before.committed => {
+                format!("{lost}: lost, although acknowledged, before a sync had reached the disk.")
+            }
+            lost => {
+                format!("{lost}: lost, but not yet acknowledged, so a producer would try again.")
+            }
         };
         (self.consumer, self.trace) = (self.consumer.min(end), None);
         self.note(format!("The power failed. {recovery} {loss}"));
@@ -268,7 +276,7 @@ impl Sandbox {
         let start = self.partition.log.ends().start;
         if self.consumer < start {
             self.note(format!(
-                "{} went before the consumer came to that.",
+                "{}: deleted before the consumer got there.",
                 span(self.consumer, start)
             ));
         }

@@ -106,10 +106,15 @@ fn describe_compaction(compaction: Compaction) -> Option<String> {
         Compaction::Due(Trigger::Idle) => {
             "compacted at the next pass: the log is idle, and has new tombstones".into()
         }
+        Compaction::Clean { tombstones_until: None } => {
+            "compacted; compaction keeps a record until its key comes again".into()
+        }
         Compaction::Clean { tombstones_until } => {
             format!("compacted{}", then("tombstones go", tombstones_until))
         }
         Compaction::BelowRatio { ratio, needed, until } => {
+            // Rounded up, it could seem to be enough.
+            let ratio = (100.0 * ratio).floor() / 100.0;
             format!("dirty ratio {ratio:.2} of {needed}{}", then("compacted regardless", until))
         }
         Compaction::TooYoung { until } => {

@@ -9,6 +9,7 @@ use crate::fs::memory::Memory;
 use crate::fs::{Disk, Mode};
 use crate::{Codec, Fetch, Log, Offset, Position, Record, Timestamp, layout};
 
+const CLEAN: &str = "compacted; compaction keeps a record until its key comes again";
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 const SMALL: (&str, &str) = ("segment.bytes", "1024");
 
@@ -61,10 +62,7 @@ fn the_ratio_decides_and_is_shown() {
     rig.clean();
     segment(&log, "a");
     assert_eq!(rig.clean().passes, 0);
-    assert_eq!(
-        reasons(&log),
-        ["compacted", "compacted", "dirty ratio 0.33 of 0.5", "active segment"]
-    );
+    assert_eq!(reasons(&log), [CLEAN, CLEAN, "dirty ratio 0.33 of 0.5", "active segment"]);
     segments(&log, &["d", "e"]);
     assert_eq!((rig.clean().passes, offsets(&log)), (1, vec![1, 2, 3, 4, 5]));
 }
@@ -232,7 +230,7 @@ fn a_log_that_fails_is_reported_and_tried_again_and_the_others_go_on() {
 
     file.write_at(Position(100), [&[0], &[]]).unwrap();
     assert_eq!([tick(), tick(), tick(), tick()], [0; 4]);
-    assert_eq!((offsets(&bad), reasons(&bad)[0].as_str()), (vec![1, 2], "compacted"));
+    assert_eq!((offsets(&bad), reasons(&bad)[0].as_str()), (vec![1, 2], CLEAN));
 }
 
 #[test]
