@@ -46,7 +46,7 @@ pub enum Error {
     #[error("the bytes are not in the page cache")]
     NotCached,
     /// The offset is before the log's start or after its end.
-    #[error("offset {requested} is outside the log, which spans {}..{}", available.start, available.end)]
+    #[error("offset {requested} is outside the log, which starts at {} and ends before {}", available.start, available.end)]
     OutOfRange { requested: Offset, available: Range<Offset> },
     /// The batch was refused, and nothing of it was stored.
     #[error(transparent)]

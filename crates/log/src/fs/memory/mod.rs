@@ -299,7 +299,8 @@ impl RawFile for MemoryFile {
             Ok(()) => bytes.len(),
             // It stopped short before it failed.
             Err(error) if error.raw_os_error().is_some() => {
-                state.rng.usize(..=bytes.len() / 2).min(state.free())
+                let hole = at.saturating_sub(state.nodes[self.node].size());
+                state.rng.usize(..=bytes.len() / 2).min(state.free().saturating_sub(hole))
             }
             Err(_) => 0,
         };
@@ -338,4 +339,14 @@ impl RawFile for MemoryFile {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+}
+
+#[test]
+fn a_write_that_stops_short_does_not_pass_the_capacity() {
+    let (memory, path) = (Memory::new(), Path::new("/file"));
+    memory.set_capacity(1 << 16);
+    let disk = super::Disk::new(memory);
+    let file = disk.open(path, Mode::Create).unwrap();
+    assert!(file.write_at(Position(1 << 20), [&[1; 1000], &[]]).is_err());
+    assert_eq!(disk.stat(path).unwrap().size, 0);
 }

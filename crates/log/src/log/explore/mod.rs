@@ -12,7 +12,7 @@ mod trace;
 pub use self::batches::{BatchFacts, BatchPage, batches};
 pub use self::records::{Excerpt, RecordFacts, RecordPage, records};
 pub use self::segments::{Detail, SegmentFacts, Strip, strip};
-pub use self::trace::{TimeTrace, Trace, trace, trace_time};
+pub use self::trace::{Search, TimeTrace, Trace, trace, trace_time};
 use super::Log;
 
 /// The most that one page reads, and the most that it decompresses.
