@@ -3,9 +3,14 @@
 import random
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from threading import Event
+
+from playwright.sync_api import Browser
 
 from harness import browser, topics
 from harness.broker import Broker
@@ -15,6 +20,7 @@ from harness.console import Console
 from sidebyside import load
 from sidebyside.trial import Benchmark, Figures, in_one_turn
 
+REFRESH_SECONDS = 2
 TRIES = 9
 WIDTH = 100
 # From a change of address until the page that it names has been drawn and painted.
@@ -89,21 +95,20 @@ def _time_pages(broker: Chiplog, end: int) -> Figures:
 
 
 def watched_benchmark(mib: int) -> Benchmark:
-    """The browser shares the cores, so its own work is in the rates, but not in the CPU times."""
-
     def measure(broker: Broker) -> Iterator[Figures]:
         assert isinstance(broker, Chiplog)
         topics.create(broker, 8, name="busy")
-        taken: dict[str, list[load.Outcome]] = {"closed": [], "open": []}
+        shape = ("--topic=busy", "--record-size=100", "--batch-size=100")
+        seconds = f"--duration={max(200, 4 * mib)}ms"
         with browser.chromium() as chromium:
-            for state in ["closed", "open", "open", "closed"] * 2:
-                with ExitStack() as tabs:
-                    for address in ("", "topics/busy/0") if state == "open" else ():
-                        page = tabs.enter_context(browser.tab(chromium))
-                        page.goto(f"{broker.console}/#/{address}")
-                        page.wait_for_selector(".card")
-                    shape = ("--topic=busy", "--record-size=100", "--batch-size=100")
-                    seconds = f"--duration={max(200, 6 * mib)}ms"
+            states: dict[str, Callable[[], AbstractContextManager[None]]] = {
+                "closed": nullcontext,
+                "open elsewhere": partial(_asking, Console(broker.console)),
+                "open here": partial(_showing, chromium, broker.console),
+            }
+            taken: dict[str, list[load.Outcome]] = {state: [] for state in states}
+            for state in [*states, *reversed(states)] * 2:
+                with states[state]():
                     taken[state].append(load.bench(broker, "produce", seconds, *shape))
         for state, loads in taken.items():
             yield {
@@ -113,3 +118,34 @@ def watched_benchmark(mib: int) -> Benchmark:
 
     title = "Small writes to 8 partitions, with two pages of the console open and with none"
     return Benchmark(title, {"mib": mib}, {"chiplog": _cached}, measure)
+
+
+@contextmanager
+def _showing(chromium: Browser, console: str) -> Iterator[None]:
+    with ExitStack() as tabs:
+        for address in ("", "topics/busy/0"):
+            page = tabs.enter_context(browser.tab(chromium))
+            page.goto(f"{console}/#/{address}")
+            page.wait_for_selector(".card")
+        yield
+
+
+@contextmanager
+def _asking(console: Console) -> Iterator[None]:
+    """What the broker gets from those pages, without a browser on its cores."""
+    paths = ["/overview", *(f"/topics/busy/0{rest}" for rest in ("", "/segments", "/groups"))]
+    is_over = Event()
+
+    def ask() -> None:
+        while not is_over.is_set():
+            for path in paths:
+                console.api(path)
+            is_over.wait(REFRESH_SECONDS)
+
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(ask)
+        try:
+            yield
+        finally:
+            is_over.set()
+        asked.result()
