@@ -46,6 +46,9 @@ fn main() -> Result<()> {
 /// Answers all the requests that one read brings with one write.
 fn serve(mut stream: TcpStream, topics: &Topics) -> Result<()> {
     stream.set_nodelay(true)?;
+    // As chiplog does on loopback.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_congestion(&stream, "reno");
     let (mut buffer, mut unread, mut out) = (BytesMut::zeroed(BUFFER_BYTES), 0..0, Vec::new());
     loop {
         let wanted = frame_size(&buffer[unread.clone()]);

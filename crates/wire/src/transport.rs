@@ -44,6 +44,16 @@ pub struct Traffic {
 }
 
 impl Transport {
+    /// Has a client's socket send without waiting.
+    pub fn tune(socket: &TcpStream) -> io::Result<()> {
+        // Loopback has no queue to spare, and the timers of BBR's pacing can cost half the speed.
+        #[cfg(target_os = "linux")]
+        if socket.peer_addr()?.ip().to_canonical().is_loopback() {
+            let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
+        }
+        socket.set_nodelay(true)
+    }
+
     /// Its socket should have `TCP_NODELAY`.
     pub fn new(stream: Stream, traffic: Arc<Traffic>) -> Self {
         Self { stream, sent: 0, traffic }
@@ -98,4 +108,13 @@ async fn send_plain(socket: &mut TcpStream, part: Part<'_>) -> io::Result<usize>
             socket.async_io(Interest::WRITABLE, || range.send(socket.as_fd())).await
         }
     }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[tokio::test]
+async fn a_socket_on_loopback_is_not_paced() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    Transport::tune(&socket).unwrap();
+    assert_eq!(rustix::net::sockopt::tcp_congestion(&socket).unwrap(), "reno");
 }

@@ -132,7 +132,7 @@ async fn open(
     socket: TcpStream,
     caller: &mut Caller,
 ) -> Result<Stream, Close> {
-    socket.set_nodelay(true)?;
+    Transport::tune(&socket)?;
     let Some(tls) = &listener.tls else { return Ok(Stream::Plain(socket)) };
     let failed = |error: io::Error| match error.kind() {
         io::ErrorKind::InvalidData => Close::Tls(error),
