@@ -29,10 +29,7 @@ pub(crate) fn unseal(bytes: &[u8]) -> Option<(u32, &[u8])> {
 }
 
 pub(crate) fn other_version(path: &Path, found: u32, known: u32) -> Error {
-    Error::malformed(
-        path,
-        format!("it has format {found}, and this version of chiplog reads format {known}"),
-    )
+    Error::Format { path: path.into(), found, known }
 }
 
 /// What a state file holds.

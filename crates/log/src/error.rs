@@ -27,6 +27,12 @@ pub enum Error {
     /// One of the small files is not in its format.
     #[error("{} cannot be used: {reason}", shown(path))]
     Malformed { path: PathBuf, reason: String },
+    /// A later version of chiplog has written the file. It is not damaged, and is left as it is.
+    #[error(
+        "{} has format {found}, and this version of chiplog reads format {known}; use the version that wrote it, or a later one",
+        shown(path)
+    )]
+    Format { path: PathBuf, found: u32, known: u32 },
     /// The disk has too little room left. Nothing was stored, and a retry works once there is more.
     #[error("{} takes no writes until there is more room on its disk", shown(.0))]
     Full(PathBuf),
