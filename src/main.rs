@@ -4,11 +4,11 @@ mod cli;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, consume, dump, export, group, produce, repair, serve,
-    topic, user, verify,
+    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair,
+    serve, topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.
@@ -45,6 +45,8 @@ enum Command {
     Export(export::Args),
     /// Copy a data directory, also while its broker runs, or bring an earlier copy up to date
     Backup(backup::Args),
+    /// Print the script with which a shell completes these commands
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Adopt(args) => args.run(),
         Command::Export(args) => args.run(),
         Command::Backup(args) => args.run(),
+        Command::Completions(args) => args.run(Command::command()),
     };
     outcome.map_or_else(cli::Failure::report, |()| ExitCode::SUCCESS)
 }

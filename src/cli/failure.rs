@@ -68,6 +68,7 @@ impl From<chiplog_log::Error> for Failure {
     }
 }
 
+#[cfg(feature = "console")]
 impl From<chiplog_console::Error> for Failure {
     fn from(error: chiplog_console::Error) -> Self {
         match error {
@@ -116,8 +117,8 @@ impl From<client::Error> for Failure {
 
 impl From<chiplog::Error> for Failure {
     fn from(error: chiplog::Error) -> Self {
-        use chiplog::Error::{Foreign, Listen, Setting, Storage};
-        use chiplog_log::Error::{Locked, Malformed, OtherNode};
+        use chiplog::Error::{Foreign, Listen, Setting, Storage, Temporary};
+        use chiplog_log::Error::{Format, Locked, Malformed, OtherNode};
         let cure = match &error {
             Setting(_) => return Self::Usage(error.to_string()),
             Listen { source, .. } if source.kind() == ErrorKind::AddrInUse => {
@@ -127,6 +128,8 @@ impl From<chiplog::Error> for Failure {
             Foreign(_) => {
                 "if it is Kafka's, take it over with `chiplog adopt`, or else pick another with --data-dir"
             }
+            Temporary(_) => "set TMPDIR to a directory that you can write in",
+            Storage(Format { .. }) => return Self::new(error),
             Storage(Locked(_)) => "stop that one, or pick another directory with --data-dir",
             Storage(OtherNode { .. }) => {
                 "leave node.id out, or pick another directory with --data-dir"

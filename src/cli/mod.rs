@@ -5,6 +5,7 @@ pub mod adopt;
 pub mod backup;
 pub mod bench;
 pub mod cluster;
+pub mod completions;
 pub mod consume;
 pub mod dump;
 pub mod export;

@@ -74,6 +74,13 @@ pub fn show_time(time: Option<Timestamp>) -> String {
     time.map_or("none".into(), exact)
 }
 
+/// Splits `NAME:PARTITIONS`. A name alone has one partition.
+pub fn topic(text: &str) -> Result<(String, u32), String> {
+    let (name, count) = text.split_once(':').unwrap_or((text, "1"));
+    let count = count.trim().parse().or(Err("expected NAME:PARTITIONS, such as orders:3"))?;
+    Ok((name.trim().into(), count))
+}
+
 /// Splits `KEY=VALUE`.
 pub fn pair(text: &str) -> Result<(String, String), String> {
     text.split_once('=')

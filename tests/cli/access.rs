@@ -25,7 +25,7 @@ fn guard(command: &mut Command) {
 }
 
 impl Server {
-    fn run_as(&self, (user, password): (&str, &str), line: &str, input: &str) -> Ran {
+    pub fn run_as(&self, (user, password): (&str, &str), line: &str, input: &str) -> Ran {
         run(
             self.command(line).args(["--user", user]).env("CHIPLOG_PASSWORD", password),
             input.as_bytes(),

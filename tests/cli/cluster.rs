@@ -12,18 +12,18 @@ use tempfile::TempDir;
 
 use crate::{Ran, chiplog, run};
 
-struct Cluster {
-    dir: TempDir,
+pub struct Cluster {
+    pub dir: TempDir,
     /// For clients and for peers. Node 1 has the first pair.
     addresses: Vec<[String; 2]>,
     children: [Option<Child>; 4],
     /// How many of them `--cluster` lists.
     listed: usize,
-    settings: Vec<&'static str>,
+    pub settings: Vec<&'static str>,
 }
 
 /// Below the range that outgoing connections use, so none is taken while its node is down.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static TRIED: AtomicU16 = AtomicU16::new(0);
     let next =
         || 10_000 + (std::process::id() as u16 % 50 * 200 + TRIED.fetch_add(1, Relaxed)) % 10_000;
@@ -41,7 +41,7 @@ fn until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 impl Cluster {
-    fn new(listed: usize) -> Self {
+    pub fn new(listed: usize) -> Self {
         let addresses = (0..4).map(|_| [free_address(), free_address()]).collect();
         let settings = vec!["offsets.topic.num.partitions=3"];
         Self {
@@ -80,7 +80,7 @@ impl Cluster {
         command
     }
 
-    fn launch(&mut self, node: usize) {
+    pub fn launch(&mut self, node: usize) {
         let path = self.path(format!("{node}.log"));
         fs::read_to_string(&path).iter().for_each(|log| println!("node {node}, earlier:\n{log}"));
         let log = fs::File::create(path);
@@ -100,7 +100,7 @@ impl Cluster {
         });
     }
 
-    fn run(&self, line: &str, input: &str) -> Ran {
+    pub fn run(&self, line: &str, input: &str) -> Ran {
         let running =
             self.addresses.iter().zip(&self.children).filter(|(_, child)| child.is_some());
         let bootstrap = Vec::from_iter(running.map(|([address, _], _)| address.as_str())).join(",");
@@ -109,7 +109,7 @@ impl Cluster {
 
     /// Waits until every node that runs serves, and all is in sync. Returns the replicas of each.
     #[track_caller]
-    fn settle(&self) -> Vec<u64> {
+    pub fn settle(&self) -> Vec<u64> {
         for ([address, _], _) in
             self.addresses.iter().zip(&self.children).filter(|(_, c)| c.is_some())
         {

@@ -8,8 +8,10 @@ mod cluster;
 mod dump;
 mod export;
 mod group;
+mod kafka_settings;
 mod records;
 mod serve;
+mod temporary;
 mod topic;
 mod verify;
 
@@ -113,12 +115,18 @@ impl Server {
         let mut command =
             chiplog(&["serve", "--json", "--listen", &self.address, "--data-dir", self.dir()]);
         prepare(&mut command);
+        self.spawn(&mut command);
+    }
+
+    /// Returns what it prints once it serves.
+    fn spawn(&mut self, command: &mut Command) -> Value {
         let (mut child, mut line) = (command.spawn().unwrap(), String::new());
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let Ok(started) = serde_json::from_str::<Value>(&line) else {
             panic!("{:?}", finish(child))
         };
         (self.address, self.child) = (started["address"].as_str().unwrap().into(), Some(child));
+        started
     }
 
     fn dir(&self) -> &str {

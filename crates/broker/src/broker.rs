@@ -1,96 +1,48 @@
-//! Starting and stopping a broker.
+//! What a program holds of a broker: starting, halting and stopping it.
 
-use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::thread::{self, JoinHandle};
+use std::task::{Context, Poll};
 
-use chiplog_cluster::Metadata;
-use chiplog_log::transfer::{ADOPTION, KRAFT};
-use chiplog_log::{ConfigError, LogName, Store};
-use chiplog_transfer::adopt::Takeover;
-use tokio::sync::{oneshot, watch};
+use chiplog_cluster::peers::Protection;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
-use crate::node::{self, Node};
 use crate::observe::Observer;
-use crate::port::{Port, cannot_listen};
-use crate::{Settings, server};
+use crate::port::Port;
+use crate::run::Run;
+use crate::{Error, Settings};
 
-/// A running broker. It has its own threads, and stops when it is dropped.
+/// A broker. It has its own threads, and stops when it is dropped.
 #[derive(Debug)]
 pub struct Broker {
+    /// `None` while it is halted. It comes first, so that it ends before its directory goes.
+    run: Option<Run>,
+    settings: Settings,
     /// Never empty.
     listeners: Vec<(String, SocketAddr)>,
-    store: Store,
-    stop: watch::Sender<bool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-/// Why a broker did not start, or did not stop cleanly.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    #[error(transparent)]
-    Setting(#[from] ConfigError),
-    #[error("cannot listen on {address}: {source}")]
-    Listen { address: String, source: io::Error },
-    #[error(
-        "{0:?} has partitions but no chiplog.consensus, so it is not a chiplog broker's directory"
-    )]
-    Foreign(PathBuf),
-    #[error(transparent)]
-    Storage(#[from] chiplog_log::Error),
-    #[error("cannot start the network threads: {0}")]
-    Runtime(io::Error),
-    #[error("{0}")]
-    Cluster(String),
-    #[error("{0}")]
-    Adoption(String),
+    cluster_id: String,
+    _placeholders: Vec<TcpSocket>,
+    _temporary_dir: Option<TempDir>,
 }
 
 /// A broker that is on its way. Await it under any runtime, or drop it to give up.
-#[derive(Debug)]
 #[must_use = "dropping it stops the broker"]
 pub struct Starting {
-    broker: Option<Broker>,
-    ready: oneshot::Receiver<Result<(), Error>>,
+    broker: BoxFuture<'static, Result<Broker, Error>>,
     pub(crate) observer: Observer,
 }
 
-impl From<chiplog_cluster::Error> for Error {
-    fn from(error: chiplog_cluster::Error) -> Self {
-        match error {
-            chiplog_cluster::Error::Storage(error) => Self::Storage(error),
-            other => Self::Cluster(other.to_string()),
-        }
-    }
-}
-
-impl From<chiplog_transfer::Error> for Error {
-    fn from(error: chiplog_transfer::Error) -> Self {
-        match error {
-            chiplog_transfer::Error::Storage(error) => Self::Storage(error),
-            refused => Self::Adoption(refused.to_string()),
-        }
-    }
-}
-
-impl Future for Starting {
-    type Output = Result<Broker, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let ended = || Error::Runtime(io::Error::other("they have ended"));
-        let started = ready!(Pin::new(&mut self.ready).poll(context)).unwrap_or(Err(ended()));
-        let broker = self.broker.take().ok_or_else(ended);
-        Poll::Ready(started.and(broker))
-    }
-}
-
 impl Broker {
+    /// Starts a [throwaway broker](Settings::temporary) on a free port.
+    pub fn temporary() -> Result<Self, Error> {
+        Self::start(Settings::temporary())
+    }
+
     /// Opens the data directory, creating it if need be, and returns once clients can connect. A
     /// node of a cluster waits for the others that it needs.
     pub fn start(settings: Settings) -> Result<Self, Error> {
@@ -98,43 +50,29 @@ impl Broker {
     }
 
     /// Like [`start`](Self::start), but without that wait.
-    pub fn begin(settings: Settings) -> Result<Starting, Error> {
-        let (listeners, peer_address) = (settings.listeners()?, settings.peer_address()?);
-        let protection = settings.protection(&listeners)?;
-        settings.check()?;
-        if is_foreign(&settings.data_dir, peer_address.is_some()) {
-            return Err(Error::Foreign(settings.data_dir));
-        }
+    pub fn begin(mut settings: Settings) -> Result<Starting, Error> {
         // The ports come first, so that a start which cannot work leaves nothing behind.
-        let ports = listeners.into_iter().map(Port::bind).collect::<Result<Vec<_>, _>>()?;
-        let peers = peer_address.map(|peers| {
-            let socket = TcpListener::bind((peers.host.as_str(), peers.port));
-            socket.and_then(|s| s.set_nonblocking(true).map(|()| s)).map_err(cannot_listen(peers))
-        });
-        let peers = peers.transpose()?;
-        // A node that has yet to join refuses clients, which then try another.
-        if peers.is_none() {
-            ports.iter().try_for_each(Port::listen_early)?;
-        }
-
-        let check = |metadata: &Metadata| settings.mind_rules(metadata);
-        let takeover = Takeover::begin(&settings.data_dir, settings.store.node_id, check)?;
-        let store = Store::open_with(&settings.data_dir, settings.store_options())?;
-        takeover.map(|takeover| takeover.finish(&store)).transpose()?;
+        let (ports, protection) = bind(&settings, &[])?;
+        let _placeholders = ports.iter().filter_map(Port::placeholder).collect();
         let listeners = Vec::from_iter(ports.iter().map(|p| (p.listener.name.clone(), p.address)));
-        let endpoint =
-            |p: &Port| (p.listener.name.clone(), node::endpoint(&settings, &p.listener, p.address));
-        let endpoints = ports.iter().map(endpoint).collect();
-        let (node, guests) = Node::open(settings, store.clone(), endpoints, protection, peers)?;
-        let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
-        let node = Arc::new(node);
-        let observer = Observer::new(&node, ports.iter().map(|p| p.listener.clone()).collect());
-        let server = server::Server { node, ports, guests };
-        // A runtime cannot be dropped inside another, and the caller may be in one.
-        let run = move || server.run(stopping, started);
-        let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(run);
-        let broker = Self { listeners, store, stop, thread: Some(thread.map_err(Error::Runtime)?) };
-        Ok(Starting { broker: Some(broker), ready, observer })
+        let dir = settings.is_temporary().then(|| TempDir::with_prefix("chiplog-"));
+        let dir = dir.transpose().map_err(Error::Temporary)?;
+        dir.iter().for_each(|dir| _ = settings.data_dir(dir.path()));
+
+        let (run, ready) = Run::begin(settings.clone(), ports, protection)?;
+        // A restart must not follow the working directory, or bring back a deleted topic.
+        settings.data_dir(run.store.dir()).topics.clear();
+        let (store, observer) = (run.store.clone(), run.observer.clone());
+        let (run, cluster_id) = (Some(run), String::new());
+        let mut broker =
+            Self { run, settings, listeners, cluster_id, _placeholders, _temporary_dir: dir };
+        let broker = async move {
+            ready.await?;
+            // A new node learns it when it joins.
+            broker.cluster_id = store.cluster_id();
+            Ok(broker)
+        };
+        Ok(Starting { broker: broker.boxed(), observer })
     }
 
     /// The address of its first listener.
@@ -149,44 +87,58 @@ impl Broker {
 
     /// Its data directory.
     pub fn data_dir(&self) -> &Path {
-        self.store.dir()
+        &self.settings.data_dir
     }
 
     /// The id of its cluster.
-    pub fn cluster_id(&self) -> String {
-        self.store.cluster_id()
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
     }
 
-    /// Hands its partitions to other nodes if there are any, answers what is under way, closes the connections, and leaves the directory clean.
+    /// Hands its partitions to other nodes if there are any, answers what is under way, closes the
+    /// connections, and leaves the directory clean. A temporary directory is deleted.
     pub fn stop(mut self) -> Result<(), Error> {
-        self.shut_down()
+        self.halt()
     }
 
-    fn shut_down(&mut self) -> Result<(), Error> {
-        self.stop.send_replace(true);
-        self.thread.take().map(JoinHandle::join);
-        Ok(self.store.close()?)
+    /// Stops it until [`restart`](Self::restart), and keeps its data. Clients are refused meanwhile.
+    pub fn halt(&mut self) -> Result<(), Error> {
+        self.run.take().map_or(Ok(()), |mut run| run.end())
+    }
+
+    /// Halts it if it runs, and starts it again with the same addresses and data.
+    pub fn restart(&mut self) -> Result<(), Error> {
+        self.halt()?;
+        let (ports, protection) = bind(&self.settings, &self.listeners)?;
+        let (run, ready) = Run::begin(self.settings.clone(), ports, protection)?;
+        pollster::block_on(ready).map(|()| self.run = Some(run))
     }
 }
 
-impl Drop for Broker {
-    fn drop(&mut self) {
-        if let Err(error) = self.shut_down() {
-            tracing::error!("{error}");
-        }
+/// Checks the settings, and takes the ports: those that it had `before`, if it has run.
+fn bind(
+    settings: &Settings,
+    before: &[(String, SocketAddr)],
+) -> Result<(Vec<Port>, Protection), Error> {
+    let listeners = settings.listeners()?;
+    settings.peer_address()?;
+    let protection = settings.protection(&listeners)?;
+    settings.check()?;
+    let mut before = before.iter().map(|&(_, address)| address);
+    let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
+    Ok((ports.collect::<Result<_, _>>()?, protection))
+}
+
+impl Future for Starting {
+    type Output = Result<Broker, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.broker.poll_unpin(context)
     }
 }
 
-/// Without metadata, every partition there would look like a stray. Kafka's own log counts too. A
-/// node that has only lost its metadata gets it from the others.
-fn is_foreign(dir: &Path, has_peers: bool) -> bool {
-    let is_partition = |name: &str| LogName::from_dir_name(name).is_some() || name == KRAFT;
-    let mut entries = dir.read_dir().into_iter().flatten().flatten();
-    let is_ours = chiplog_cluster::has_metadata(dir)
-        || Store::state_path(dir, ADOPTION).exists()
-        || (has_peers && Store::state_path(dir, "ends").exists());
-    !is_ours
-        && entries.any(|entry| {
-            entry.file_name().to_str().is_some_and(is_partition) && entry.path().is_dir()
-        })
+impl fmt::Debug for Starting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Starting").finish_non_exhaustive()
+    }
 }

@@ -7,17 +7,22 @@ mod broker;
 mod connection;
 mod coordination;
 mod cuts;
+mod error;
 mod failure;
 mod limits;
+#[cfg(test)]
+mod manual;
 mod meters;
 mod node;
 pub mod observe;
 mod port;
 mod reconcile;
 mod replication;
+mod run;
 mod server;
 mod settings;
 mod topics;
 
-pub use broker::{Broker, Error, Starting};
+pub use broker::{Broker, Starting};
+pub use error::Error;
 pub use settings::{Effect, Settings};

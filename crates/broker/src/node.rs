@@ -118,10 +118,12 @@ impl Node {
         self.settings.log_config(&self.topics.load().metadata.configs_with(own))
     }
 
-    /// The replication factor that is `set`, or else the default for a cluster of this size.
+    /// The replication factor that is `set`, or else the default for a cluster of this size. A
+    /// temporary broker takes any for 1.
     pub fn factor_or_default(&self, set: i16) -> u16 {
         let default = || self.topics.load().metadata.nodes.0.len().min(3) as u16;
-        u16::try_from(set).unwrap_or_else(|_| default())
+        let most = if self.settings.is_temporary() { 1 } else { u16::MAX };
+        u16::try_from(set).unwrap_or_else(|_| default()).min(most)
     }
 }
 

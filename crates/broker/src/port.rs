@@ -27,10 +27,18 @@ pub(crate) struct Port<Socket = TcpSocket> {
 }
 
 impl Port {
-    pub fn bind(listener: Listener) -> Result<Self, Error> {
-        let bound = bind(&listener.bind).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    /// A restart binds the address that the listener had `before`.
+    pub fn bind(listener: Listener, before: Option<SocketAddr>) -> Result<Self, Error> {
+        let socket = before.map_or_else(|| bind_any(&listener.bind), bind);
+        let bound = socket.and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (address, socket) = bound.map_err(cannot_listen(&listener.bind))?;
         Ok(Self { listener: Arc::new(listener), address, socket })
+    }
+
+    /// A socket that keeps the system from giving a port that it chose to another, while the broker
+    /// is halted. It never listens. Only Linux allows it, and only before this one listens.
+    pub fn placeholder(&self) -> Option<TcpSocket> {
+        (self.listener.bind.port == 0).then(|| bind(self.address).ok()).flatten()
     }
 
     /// Has clients wait in the backlog until the broker serves.
@@ -84,6 +92,8 @@ impl Port<TcpListener> {
                 }
             }
         }
+        // Closing would not free the port while a child process, forked but not yet started, has a copy.
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Read);
         drop(self);
         let _ =
             tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} })
@@ -91,17 +101,22 @@ impl Port<TcpListener> {
     }
 }
 
-fn bind(Address { host, port }: &Address) -> io::Result<TcpSocket> {
+fn bind_any(Address { host, port }: &Address) -> io::Result<TcpSocket> {
     let mut last = Err(io::Error::other("the name has no address"));
     for address in (host.as_str(), *port).to_socket_addrs()? {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-        last =
-            socket.and_then(|s| s.set_reuseaddr(true).and_then(|()| s.bind(address)).map(|()| s));
+        last = bind(address);
         if last.is_ok() {
             break;
         }
     }
     last
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
 pub(crate) fn cannot_listen(address: &Address) -> impl FnOnce(io::Error) -> Error {

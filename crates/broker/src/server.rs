@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::thread;
 
-use chiplog_cluster::{Guest, Refusal};
-use chiplog_log::ConfigError;
+use chiplog_cluster::{Command, Configs, Guest, Layout, Metadata, Refusal};
+use chiplog_log::{ConfigError, Id};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -15,6 +15,8 @@ use crate::{Error, cuts, reconcile, replication};
 
 /// Threads that wait for the disk on behalf of fetches and lookups.
 const DISK_THREADS: usize = 16;
+/// The network threads of a temporary broker, of which there may be many. Others have one for each core.
+const TEMPORARY_THREADS: usize = 2;
 
 pub(crate) struct Server {
     pub node: Arc<Node>,
@@ -27,6 +29,9 @@ impl Server {
     pub fn run(self, stopping: watch::Receiver<bool>, ready: oneshot::Sender<Result<(), Error>>) {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.enable_all().thread_name("chiplog-net").max_blocking_threads(DISK_THREADS);
+        if self.node.settings.is_temporary() {
+            builder.worker_threads(TEMPORARY_THREADS);
+        }
         let ((reconciling, reconciled), node) = (watch::channel(()), self.node.clone());
         let threads = builder.build().and_then(|runtime| {
             let (node, handle) = (node.clone(), runtime.handle().clone());
@@ -84,15 +89,27 @@ impl Server {
     }
 }
 
-/// Waits until the node can serve, and sees to what the settings say about access.
+/// Waits until the node can serve, and creates the user and the topics that the settings name.
 async fn start(node: &Node) -> Result<(), Error> {
     let metadata = node.member.metadata().await?.borrow().metadata.clone();
     node.settings.mind_rules(&metadata).map_err(ConfigError::new)?;
     node.member.serving().await?;
-    let commands = Vec::from_iter(node.settings.security.missing_user(&metadata));
-    match node.member.submit(commands, false).await.pop() {
+    let user = node.settings.security.missing_user(&metadata);
+    let commands = user.into_iter().chain(missing_topics(node, &metadata)).collect();
+    node.member.submit(commands, false).await.into_iter().try_for_each(|outcome| match outcome {
         // Another node was quicker.
-        None | Some(Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale))) => Ok(()),
-        Some(Err(error)) => Err(error.into()),
-    }
+        Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale)) => Ok(()),
+        Err(error) => Err(error.into()),
+    })
+}
+
+fn missing_topics(node: &Node, metadata: &Metadata) -> impl Iterator<Item = Command> {
+    let is_missing = |name: &str| metadata.topics.values().all(|topic| topic.name != name);
+    let missing = node.settings.topics.iter().filter(move |(name, _)| is_missing(name));
+    missing.map(|(name, &partitions)| Command::CreateTopic {
+        name: name.clone(),
+        id: Id::random(),
+        layout: Layout::Even { partitions, replicas: 1 },
+        configs: Configs::new(),
+    })
 }

@@ -41,7 +41,9 @@ pub(crate) struct Space {
 
 impl Space {
     pub fn open(disk: &Disk, dir: &Path, options: &StoreOptions) -> Result<Self> {
-        disk.open_reserve(&dir.join(layout::RESERVE), &envelope::seal(1, &[]))?;
+        if !options.is_temporary {
+            disk.open_reserve(&dir.join(layout::RESERVE), &envelope::seal(1, &[]))?;
+        }
         let share = disk.room(dir)?.total / 16;
         let base = options.reserve_bytes.min(share);
         Ok(Self {

@@ -1,5 +1,8 @@
 //! `chiplog serve`.
 
+#[cfg_attr(not(feature = "console"), path = "no_console.rs")]
+mod console;
+mod image;
 mod layers;
 
 use std::collections::BTreeMap;
@@ -7,22 +10,28 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use chiplog::Broker;
-use chiplog_broker::observe::Observer;
-use chiplog_console::{Console, Port};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::console::{Console, Planned};
 use super::output::{Output, say};
 use super::{Failure, Result, logging, units};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each flag and setting can also be a variable: CHIPLOG_DATA_DIR, CHIPLOG_LOG_DURABILITY and so on. \
-    Flags beat variables, which beat the file."
+    after_help = "Each flag and setting can also be a variable: CHIPLOG_DATA_DIR, CHIPLOG_LOG_DURABILITY and so on, \
+    but for --temporary, --topic and --json. The KAFKA_* variables of Kafka's image work too. Flags beat variables, which beat the file."
 )]
 pub struct Args {
     /// Where the data is kept [default: ./chiplog-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Run a throwaway broker for tests: on a free port, with --json and no console, and with data
+    /// that is never synced and is deleted at the stop. It takes any replication factor for 1
+    #[arg(long, conflicts_with_all = ["data_dir", "cluster"])]
+    temporary: bool,
+    /// Create this topic, unless it is there
+    #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = units::topic, value_delimiter = ',')]
+    topics: Vec<(String, u32)>,
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -67,22 +76,9 @@ impl Args {
         let mut stop = std::pin::pin!(super::stop_signal()?);
         super::survive_file_size_limit()?;
 
-        let port = match Port::bind(console) {
-            Err(error @ chiplog_console::Error::Listen { was_given: true, .. }) => {
-                return Err(error.into());
-            }
-            port => port,
-        };
+        let console = Planned::new(console)?;
         let mut starting = Broker::begin(settings)?;
-        let port = port.unwrap_or_else(|error| {
-            tracing::warn!("{error}; going on without it, and --console can name another address");
-            None
-        });
-        // It is up while the broker starts, to say how that goes.
-        let console = port.map(|port| port.serve(Observer::of(&starting))).transpose()?;
-        if let Some((console, token)) = console.as_ref().and_then(|c| Some((c, c.token()?))) {
-            say(format!("The console needs its access token: {}/#token={token}", console.url()));
-        }
+        let console = console.serve(&starting)?;
         let broker = tokio::select! {
             broker = &mut starting => broker?,
             () = &mut stop => { say("Stopped before it served."); return Ok(()); }
@@ -103,7 +99,7 @@ impl Args {
         let (address, dir, version) =
             (broker.address(), broker.data_dir(), env!("CARGO_PKG_VERSION"));
         let listeners = BTreeMap::from_iter(broker.listeners());
-        if self.json {
+        if self.json || self.temporary {
             let (mut out, data_dir) = (Output::new(), dir.to_string_lossy());
             out.json(&serde_json::json!({ "address": address, "listeners": listeners, "console": console.map(Console::url), "data_dir": data_dir, "cluster_id": broker.cluster_id(), "version": version }))?;
             return Ok(out.flush()?);

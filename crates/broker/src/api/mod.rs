@@ -165,3 +165,17 @@ fn repeated<K: Eq + Hash + Clone>(keys: impl IntoIterator<Item = K>) -> HashSet<
     let mut seen = HashSet::new();
     keys.into_iter().filter(|key| !seen.insert(key.clone())).collect()
 }
+
+#[test]
+fn the_manual_lists_what_is_advertised() {
+    let mut apis = std::collections::BTreeMap::<_, std::collections::BTreeSet<_>>::new();
+    for &(key, oldest, newest) in SUPPORTED {
+        let name = format!("{:?}", ApiKey::try_from(key).unwrap());
+        apis.entry((oldest, newest)).or_default().insert(name);
+    }
+    let rows = apis.into_iter().map(|((oldest, newest), names)| {
+        let more = if newest > oldest { format!("–{newest}") } else { String::new() };
+        format!("| {oldest}{more} | {} |\n", Vec::from_iter(names).join(", "))
+    });
+    crate::manual::check("compatibility.md", &[("Versions", rows.collect())]);
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chiplog_cluster::{Command, Configs, Layout};
+use chiplog_cluster::{Command, Configs, Layout, NodeId};
 use chiplog_log::{Id, LogName};
 use chiplog_security::rules::Kind;
 use chiplog_security::rules::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
@@ -137,17 +137,25 @@ fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
         } else if !given.iter().map(|given| given.partition_index).eq(0..given.len() as i32) {
             refuse(Code::InvalidReplicaAssignment, "partitions must be numbered 0, 1, 2 and so on")
         } else {
-            Ok(Layout::Given(given.iter().map(|given| node_ids(&given.broker_ids)).collect()))
+            Ok(Layout::Given(given.iter().map(|given| assigned(node, &given.broker_ids)).collect()))
         };
     }
     let replicas = match topic.replication_factor {
         -1 => node.factor_or_default(node.settings.cluster.factor),
-        factor => factor.max(0) as u16,
+        factor => node.factor_or_default(factor.max(0)),
     };
     match topic.num_partitions {
         -1 => Ok(Layout::Even { partitions: node.settings.partitions, replicas }),
         ..=0 => refuse(Code::InvalidPartitions, "a topic needs at least one partition"),
         count => Ok(Layout::Even { partitions: count as u32, replicas }),
+    }
+}
+
+/// A temporary broker stands in for any nodes.
+fn assigned(node: &Node, replicas: &[BrokerId]) -> Vec<NodeId> {
+    match node.settings.is_temporary() && !replicas.is_empty() {
+        true => vec![node.id],
+        false => node_ids(replicas),
     }
 }
 
@@ -166,7 +174,7 @@ pub(super) async fn create_partitions(
             (known.named(&asked.name).and_then(not_internal)?, asked.count.max(0) as u32);
         let given = asked.assignments.as_ref();
         let replicas =
-            given.map(|all| all.iter().map(|given| node_ids(&given.broker_ids)).collect());
+            given.map(|all| all.iter().map(|given| assigned(node, &given.broker_ids)).collect());
         Ok((&**node, Some(Command::Grow { id: topic.metadata.id, partitions, replicas }), ()))
     });
     let outcomes = submit(plans.collect(), request.validate_only).await;

@@ -77,11 +77,20 @@ impl Settings {
         if nodes.is_empty() {
             let factors = [*factor, self.groups.factor, self.transactions.factor];
             let rule = "a replication factor above 1 needs a cluster; give --node-id and --cluster";
-            return if factors.iter().any(|&f| f > 1) {
+            return if factors.iter().any(|&f| f > 1) && !self.is_temporary() {
                 Err(ConfigError::new(rule))
             } else {
                 Ok(None)
             };
+        }
+        if self.is_temporary() {
+            return Err(ConfigError::new("a temporary broker cannot be a node of a cluster"));
+        }
+        // The first node to start would be the only one that could get a replica.
+        if !self.topics.is_empty() {
+            return Err(ConfigError::new(
+                "--topic is for a single broker; in a cluster, use `chiplog topic create`",
+            ));
         }
         let own = self.store.node_id.and_then(|id| nodes.get(&NodeId(id)));
         let own = own.ok_or(ConfigError::new("--node-id must be one of the ids in --cluster"))?;

@@ -10,7 +10,7 @@ use chiplog_security::tls::Acceptor;
 
 use super::{Logins, Settings};
 
-const DEFAULT_LISTEN: &str = "127.0.0.1:9092";
+const DEFAULT_PORT: u16 = 9092;
 pub(super) const LISTENERS: &str = "listeners";
 pub(super) const ADVERTISED: &str = "advertised.listeners";
 pub(super) const PROTOCOLS: &str = "listener.security.protocol.map";
@@ -97,7 +97,8 @@ impl Settings {
         let (mut bound, mut advertised) = (self.entries(LISTENERS)?, self.entries(ADVERTISED)?);
         if bound.is_empty() {
             let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
-            bound.push((name.into(), Address::parse(LISTENERS, DEFAULT_LISTEN)?));
+            let port = if self.is_temporary() { 0 } else { DEFAULT_PORT };
+            bound.push((name.into(), Address { host: "127.0.0.1".into(), port }));
         }
         self.security.check_listeners(
             bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS)),

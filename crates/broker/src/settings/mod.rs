@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_log::{ConfigError, LogConfig, Setting, StoreOptions};
+use chiplog_log::{ConfigError, LogConfig, LogName, Setting, StoreOptions};
 use chiplog_security::Secret;
 
 pub(crate) use self::bounds::Bounds;
@@ -27,6 +27,7 @@ use self::table::COARSE;
 pub(crate) use self::table::keys;
 pub(crate) use self::topic::OFF;
 use crate::coordination::Keeping;
+use crate::topics::INTERNAL;
 
 /// A broker's settings. Later calls override earlier ones.
 #[derive(Clone, Debug)]
@@ -38,6 +39,8 @@ pub struct Settings {
     pub(crate) auto_create: bool,
     pub(crate) allow_deletion: bool,
     pub(crate) partitions: u32,
+    /// Those to create at the start, with their numbers of partitions.
+    pub(crate) topics: BTreeMap<String, u32>,
     pub(crate) bounds: Bounds,
     pub(crate) security: Security,
     pub(crate) limits: chiplog_coordinator::Config,
@@ -78,6 +81,7 @@ impl Default for Settings {
             auto_create: true,
             allow_deletion: true,
             partitions: 1,
+            topics: BTreeMap::new(),
             bounds: Bounds::default(),
             security: Security::default(),
             limits: Default::default(),
@@ -119,7 +123,17 @@ const SPECIAL: [&str; 11] = [
 ];
 
 impl Settings {
-    /// Keeps the data in `dir`. The default is `./chiplog-data`.
+    /// Those of a throwaway broker, for tests. It listens on a free port, and keeps its data in a
+    /// new temporary directory, which goes when the broker does. It syncs nothing, sets no room aside
+    /// on the disk, and takes any replication factor for 1.
+    pub fn temporary() -> Self {
+        let mut settings = Self::default();
+        settings.store.is_temporary = true;
+        (settings.store.reserve_bytes, settings.store.journal_bytes) = (0, 1 << 20);
+        settings
+    }
+
+    /// Keeps the data in `dir`, unless the broker is temporary. The default is `./chiplog-data`.
     pub fn data_dir(&mut self, dir: impl Into<PathBuf>) -> &mut Self {
         self.data_dir = dir.into();
         self
@@ -135,6 +149,20 @@ impl Settings {
     pub fn advertise(&mut self, address: &str) -> Result<&mut Self, ConfigError> {
         const WHAT: &str = "the address to advertise";
         self.advertise = Some(Address::parse(WHAT, address)?.reachable(WHAT)?);
+        Ok(self)
+    }
+
+    /// Has a single broker create a topic when it starts, unless there is one of that name.
+    pub fn topic(&mut self, name: &str, partitions: u32) -> Result<&mut Self, ConfigError> {
+        LogName::new(name, 0).map_err(|error| ConfigError::new(error.to_string()))?;
+        if INTERNAL.contains(&name) {
+            return Err(ConfigError::new(format!("{name} is kept for the broker's own use")));
+        }
+        let text = partitions.to_string();
+        let partitions = table::number(&text, 1..=table::MOST_PARTITIONS);
+        let what = format!("the number of partitions of {name}");
+        let partitions = partitions.map_err(|rule| ConfigError::invalid(&what, &text, &rule))?;
+        self.topics.insert(name.into(), partitions);
         Ok(self)
     }
 
@@ -178,6 +206,7 @@ impl Settings {
     }
 
     /// Whether `name` is a setting of chiplog's or of Kafka's.
+    #[doc(hidden)]
     pub fn knows(name: &str) -> bool {
         own_names().any(|own| own == name) || security::knows(name) || foreign::find(name).is_some()
     }
@@ -218,6 +247,10 @@ impl Settings {
         }
         self.security.check()?;
         self.log.check()
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.store.is_temporary
     }
 
     pub(crate) fn is_given(&self, name: &str) -> bool {

@@ -1,11 +1,10 @@
 //! Keeps the tables in `docs/configuration.md` equal to the code's.
 
-use std::path::Path;
-
 use chiplog_log::Setting;
 
 use super::table::Key;
 use super::{Settings, bounds, security, table};
+use crate::manual;
 
 fn row(cells: &[&str]) -> String {
     format!(
@@ -42,28 +41,14 @@ fn broker_rows(keys: &[Key], defaults: &Settings) -> String {
         .collect()
 }
 
-/// Replaces the rows of the table whose first column is headed `title`.
-fn with_rows(page: &str, title: &str, rows: &str) -> String {
-    let head = page.find(&format!("| {title} |")).unwrap();
-    let start = head + page[head..].find("---|\n").unwrap() + "---|\n".len();
-    let length: usize = page[start..]
-        .split_inclusive('\n')
-        .take_while(|line| line.starts_with('|'))
-        .map(str::len)
-        .sum();
-    [&page[..start], rows, &page[start + length..]].concat()
-}
-
 #[test]
 fn the_manual_lists_the_settings_as_they_are() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/configuration.md");
-    let (page, defaults) = (std::fs::read_to_string(&path).unwrap(), Settings::default());
-    let current = with_rows(&page, "Topic config", &topic_rows(&defaults));
-    let current = with_rows(&current, "Broker setting", &broker_rows(table::KEYS, &defaults));
-    let current = with_rows(&current, "Security setting", &broker_rows(security::KEYS, &defaults));
-    let current = with_rows(&current, "Limit", &broker_rows(bounds::KEYS, &defaults));
-    if current != page && std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &current).unwrap();
-    }
-    assert!(current == page, "docs/configuration.md was out of date; UPDATE_DOCS=1 rewrites it");
+    let defaults = Settings::default();
+    let tables = [
+        ("Topic config", topic_rows(&defaults)),
+        ("Broker setting", broker_rows(table::KEYS, &defaults)),
+        ("Security setting", broker_rows(security::KEYS, &defaults)),
+        ("Limit", broker_rows(bounds::KEYS, &defaults)),
+    ];
+    manual::check("configuration.md", &tables);
 }

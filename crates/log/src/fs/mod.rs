@@ -125,12 +125,14 @@ pub(crate) struct Disk {
     pub fs: Arc<dyn Fs>,
     /// How many syncs are worth asking for at once. A simulated disk is repeatable only with one.
     pub depth: usize,
+    /// Without syncs, what is written outlives the process but not a power cut.
+    pub syncs: bool,
     reserve: Arc<Reserve>,
 }
 
 impl Disk {
     pub fn new(fs: impl Fs + 'static) -> Self {
-        Self { fs: Arc::new(fs), depth: 1, reserve: Arc::default() }
+        Self { fs: Arc::new(fs), depth: 1, syncs: true, reserve: Arc::default() }
     }
 
     pub fn os() -> Self {
@@ -141,7 +143,7 @@ impl Disk {
         let action = if mode == Mode::Create { "create" } else { "open" };
         let raw = self.reserve.cover(0, Draw::ALL, || self.fs.open(path, mode));
         let raw = raw.map_err(|e| Error::io(action, path, e))?;
-        Ok(File { path: path.into(), raw, reserve: self.reserve.clone() })
+        Ok(File { path: path.into(), raw, syncs: self.syncs, reserve: self.reserve.clone() })
     }
 
     pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
@@ -173,7 +175,11 @@ impl Disk {
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
-        self.fs.sync_dir(dir).map_err(|e| Error::io("sync", dir, e))
+        self.sync_names(dir).map_err(|e| Error::io("sync", dir, e))
+    }
+
+    fn sync_names(&self, dir: &Path) -> io::Result<()> {
+        if self.syncs { self.fs.sync_dir(dir) } else { Ok(()) }
     }
 
     pub fn lock(&self, dir: &Path) -> Result<Lock> {
@@ -200,7 +206,7 @@ impl Disk {
     pub fn sync_ancestors(&self, dir: &Path) -> Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         let dir = std::path::absolute(dir).map_err(|e| Error::io("find", dir, e))?;
-        dir.ancestors().skip(1).try_for_each(|above| match self.fs.sync_dir(above) {
+        dir.ancestors().skip(1).try_for_each(|above| match self.sync_names(above) {
             Err(e)
                 if [PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported]
                     .contains(&e.kind()) =>
@@ -251,6 +257,7 @@ pub(crate) const HELPING: usize = 1 << 20;
 pub(crate) struct File {
     pub path: PathBuf,
     raw: Box<dyn RawFile>,
+    syncs: bool,
     reserve: Arc<Reserve>,
 }
 
@@ -321,13 +328,15 @@ impl File {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.raw.sync().map_err(|e| Error::io("sync", &self.path, e))
+        let synced = if self.syncs { self.raw.sync() } else { Ok(()) };
+        synced.map_err(|e| Error::io("sync", &self.path, e))
     }
 
     /// Does a part of the next sync's work now. If this fails, so has that sync.
     pub fn write_back(&self, bytes: Range<Position>) -> Result<()> {
         let written = self
             .descriptor()
+            .filter(|_| self.syncs)
             .map_or(Ok(()), |file| sys::write_back(file, bytes.start.0..bytes.end.0));
         written.map_err(|e| Error::io("sync", &self.path, e))
     }

@@ -76,6 +76,7 @@ impl Store {
         let mut disk = Disk::os();
         // Each thread that waits for the disk holds a few descriptors besides those of the cache.
         disk.depth = disk.depth.min(options.max_open_files / 64).max(1);
+        disk.syncs = !options.is_temporary;
         let store = Self::open_without_threads(disk, Arc::new(Timestamp::now), &dir, options)?;
         if let Some(running) = &mut *store.0.running.lock() {
             store.0.shared.start_threads(&mut running.threads)?;

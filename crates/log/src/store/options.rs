@@ -42,6 +42,9 @@ pub struct StoreOptions {
     pub cleaner: CleanerOptions,
     /// How what is stored is checked in the background.
     pub scrub: ScrubOptions,
+    /// For a directory that is thrown away: nothing is synced, and no room is set aside.
+    #[doc(hidden)]
+    pub is_temporary: bool,
     pub(super) on_failure: Option<Listener>,
     /// Tests make it smaller.
     pub(crate) stride: usize,
@@ -73,6 +76,7 @@ impl Default for StoreOptions {
             max_producers: 400_000,
             cleaner: CleanerOptions::default(),
             scrub: ScrubOptions::default(),
+            is_temporary: false,
             on_failure: None,
             stride: STRIDE,
         }
