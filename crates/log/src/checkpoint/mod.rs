@@ -1,5 +1,6 @@
 //! Where each log starts and ends, as far as the disk knows.
 
+mod stored;
 mod table;
 pub(crate) mod text;
 
@@ -8,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-pub(crate) use self::table::{Logs, Recorded, Stored, Table};
+pub(crate) use self::stored::Stored;
+pub(crate) use self::table::{Logs, Recorded, Table};
 use crate::envelope::State;
-use crate::error::if_found;
 use crate::fs::Disk;
 use crate::{Error, Id, LogName, Result, layout};
 
@@ -123,7 +124,7 @@ impl Checkpoints {
     /// Finds the files that no longer hold what was written to them. The next save writes all again.
     pub fn check(&self) -> Result<Vec<Error>> {
         let (mut written, path) = (self.written.lock(), self.dir.join(layout::ENDS));
-        let mut flaws = stale_texts(&self.disk, &self.dir, &written.texts)?;
+        let mut flaws = text::check(&self.disk, &self.dir, &written.texts)?;
         flaws.extend(match State::read(&self.disk, &path) {
             Ok(Some(state)) => state.flaw,
             Ok(None) => Some(Error::malformed(&path, "it is missing")),
@@ -134,15 +135,4 @@ impl Checkpoints {
         }
         Ok(flaws)
     }
-}
-
-fn stale_texts(disk: &Disk, dir: &Path, texts: &[Option<String>; 4]) -> Result<Vec<Error>> {
-    let mut flaws = Vec::new();
-    for ((file, ..), text) in text::FILES.iter().zip(texts) {
-        let (path, Some(text)) = (dir.join(file), text) else { continue };
-        if if_found(disk.read(&path))?.as_deref() != Some(text.as_bytes()) {
-            flaws.push(Error::malformed(&path, "it is not as it was written"));
-        }
-    }
-    Ok(flaws)
 }

@@ -63,6 +63,18 @@ pub(crate) fn render(logs: &Logs) -> [String; 4] {
     })
 }
 
+/// The faults of the [`FILES`] that do not hold their `texts`, where those are known.
+pub(super) fn check(disk: &Disk, dir: &Path, texts: &[Option<String>; 4]) -> Result<Vec<Error>> {
+    let mut flaws = Vec::new();
+    for ((file, ..), text) in FILES.iter().zip(texts) {
+        let (path, Some(text)) = (dir.join(file), text) else { continue };
+        if if_found(disk.read(&path))?.as_deref() != Some(text.as_bytes()) {
+            flaws.push(Error::malformed(&path, "it is not as it was written"));
+        }
+    }
+    Ok(flaws)
+}
+
 /// What the files say of the logs with these names. Adds to `flaws` those that cannot be used.
 pub(super) fn load(
     disk: &Disk,

@@ -13,7 +13,7 @@ use crate::agenda::AT_ONCE;
 pub struct Appends {
     /// The logs that want a sync.
     waiting: Vec<Arc<Core>>,
-    pub(super) max_expanded: Option<usize>,
+    max_expanded: Option<usize>,
 }
 
 impl Appends {
@@ -29,11 +29,12 @@ impl Appends {
         batch: &[u8],
         guard: Option<Guard>,
     ) -> Result<Ticket> {
-        log.append_checked(batch, guard, self)
-    }
-
-    pub(super) fn add(&mut self, log: &Arc<Core>) {
-        self.waiting.push(log.clone());
+        let max_expanded = self.max_expanded.unwrap_or(usize::MAX);
+        let (ticket, must_commit) = log.core.append(batch, guard, max_expanded)?;
+        if must_commit {
+            self.waiting.push(log.core.clone());
+        }
+        Ok(ticket)
     }
 }
 

@@ -1,10 +1,7 @@
 //! A log as one of several replicas: leading, following, and the bounds that its caller sets.
 
-use std::sync::Arc;
-
 use chiplog_record::{Batch, Batches};
 
-use super::append::Writer;
 use super::{Core, Log, Ticket};
 use crate::{BatchError, Error, LeaderEpoch, Offset, Result};
 
@@ -148,19 +145,5 @@ impl Core {
             self.view.lock().cleaned.get_or_insert_default();
         }
         Ok(())
-    }
-
-    /// Starts a segment at `base`, which lies beyond the log's end. Recovery takes a gap between
-    /// segments for lost data, unless a snapshot vouches for it.
-    pub(super) fn leap(self: &Arc<Self>, writer: &mut Writer, base: Offset) -> Result<()> {
-        self.end_runways()?;
-        writer.active.end_runway()?;
-        self.sync_to_end()?;
-        let vouched = self.write_snapshot(base, &writer.producers.snapshot());
-        let rolled = vouched
-            .and_then(|()| self.env().disk.sync_dir(&self.home.dir))
-            .and_then(|()| self.roll(writer, base));
-        // Otherwise other batches could come to lie before the snapshot.
-        rolled.map_err(|error| self.fail(error))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::view::locate;
 use super::{Core, Log};
-use crate::cleaning::{Retention, Survey};
+use crate::cleaning::Retention;
 use crate::env::Chore;
 use crate::error::if_found;
 use crate::segment::Segment;
@@ -110,16 +110,6 @@ impl Core {
             if env.is_full() { Duration::ZERO } else { self.home.config.load().delete_delay };
         env.deletions.add(env.now().plus(delay), renamed);
         result.and_then(|()| env.disk.sync_dir(dir))
-    }
-
-    /// Rolls the active segment, unless it has grown since `survey`.
-    pub(super) fn roll_if_unchanged(self: &Arc<Self>, survey: &Survey) -> Result<bool> {
-        let mut writer = self.writer.lock();
-        let unchanged = self.view.lock().end.offset == survey.ends.end;
-        if unchanged {
-            self.roll(&mut writer, survey.ends.end)?;
-        }
-        Ok(unchanged)
     }
 
     /// For a start that is durable: what is known of the offsets before it can go.
