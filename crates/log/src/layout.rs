@@ -130,6 +130,12 @@ pub(crate) fn holds_state(name: &str) -> bool {
         && !name.ends_with(".tmp")
 }
 
+/// Whether `path` is one of the [`INDEXES`], whatever has been added to its name.
+pub(crate) fn is_index(path: &Path) -> bool {
+    let parsed = path.file_name().and_then(|name| parse_file(name.to_str()?));
+    parsed.and_then(|(_, rest)| rest.split('.').next()).is_some_and(|kind| INDEXES.contains(&kind))
+}
+
 /// The file in `dir` that is named after `offset`.
 pub(crate) fn file(dir: &Path, offset: Offset, extension: &str) -> PathBuf {
     // A start makes this name for every segment, and padding by `format!` is slow.

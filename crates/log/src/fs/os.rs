@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Entry, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat, sys};
-use crate::{Timestamp, layout};
+use super::{Disk, Entry, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat, sys};
+use crate::error::if_found;
+use crate::{Error, Timestamp, layout};
 
 pub(super) struct Os;
 
@@ -79,8 +80,10 @@ impl Fs for Os {
             }
             return fs::remove_dir(path);
         }
-        let is_large = metadata.is_file() && metadata.len() > 2 * STEP;
-        let file = is_large.then(|| File::options().write(true).open(path).ok()).flatten();
+        // An index may be mapped, and then it must not shrink.
+        let takes_steps =
+            metadata.is_file() && metadata.len() > 2 * STEP && !layout::is_index(path);
+        let file = takes_steps.then(|| File::options().write(true).open(path).ok()).flatten();
         fs::remove_file(path)?;
         // A reply on its way, a backup or a hard link may still need it whole.
         if let Some(file) = file.filter(sys::is_last_hold) {
@@ -98,33 +101,67 @@ impl Fs for Os {
     fn lock(&self, dir: &Path) -> io::Result<Lock> {
         // Kafka sees only a record lock on `.lock`. But that kind does not exclude a second store
         // in this process, whose closing the file would even release it. So `flock` comes first.
-        let directory = File::open(dir)?;
-        directory.try_lock()?;
-        let mut lock = DirectoryLock { directory, marker: None };
+        let directory = Flock::take(dir)?;
         let path = dir.join(layout::LOCK);
         let file = File::options().write(true).create(true).truncate(false).open(&path)?;
-        match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::ACCESS) => return Err(io::ErrorKind::WouldBlock.into()),
-            other => other?,
-        }
-        lock.marker = Some((path, file));
-        Ok(Box::new(lock))
+        lock_record(&file, FlockOperation::NonBlockingLockExclusive)?;
+        Ok(Box::new((LockFile { path, _file: file }, directory)))
     }
 }
 
-struct DirectoryLock {
-    directory: File,
-    marker: Option<(PathBuf, File)>,
+impl Disk {
+    /// Like [`lock`](Self::lock), for a directory of the real file system that must not change.
+    /// It makes no file, so it stops Kafka from starting only if that has left its `.lock`.
+    pub fn lock_to_read(dir: &Path) -> crate::Result<Lock> {
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::WouldBlock => Error::Locked(dir.into()),
+            _ => Error::io("open", dir, error),
+        };
+        let directory = Flock::take(dir).map_err(failed)?;
+        let file = if_found(File::open(dir.join(layout::LOCK)).map_err(failed))?;
+        if let Some(file) = &file {
+            lock_record(file, FlockOperation::NonBlockingLockShared).map_err(failed)?;
+        }
+        Ok(Box::new((file, directory)))
+    }
 }
 
-impl Drop for DirectoryLock {
+/// Fails with `WouldBlock` if another process has a lock that excludes this one.
+fn lock_record(file: &File, operation: FlockOperation) -> io::Result<()> {
+    match rustix::fs::fcntl_lock(file, operation) {
+        Err(Errno::ACCESS) => Err(io::ErrorKind::WouldBlock.into()),
+        locked => Ok(locked?),
+    }
+}
+
+/// A directory under `flock`. It must outlive the `.lock` file: closing that later would release
+/// the record lock of the next holder in this process.
+struct Flock(File);
+
+impl Flock {
+    fn take(dir: &Path) -> io::Result<Self> {
+        let directory = File::open(dir)?;
+        directory.try_lock()?;
+        Ok(Self(directory))
+    }
+}
+
+impl Drop for Flock {
     fn drop(&mut self) {
-        // A marker left behind locks nothing, so failing to remove it does no harm.
-        if let Some((path, _file)) = self.marker.take() {
-            let _ = fs::remove_file(path);
-        }
         // Closing would not do while a child process, forked but not yet started, has a copy.
-        let _ = self.directory.unlock();
+        let _ = self.0.unlock();
+    }
+}
+
+struct LockFile {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        // One that is left behind locks nothing, so failing to remove it does no harm.
+        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -176,9 +213,11 @@ impl RawFile for File {
             let mut bytes = vec![0; size];
             return self.read_exact_at(&mut bytes, 0).map(|()| Box::new(bytes) as Map);
         }
-        // SAFETY: only indexes are mapped, and the directory's lock keeps other writers out. The
-        // engine appends to an index or replaces it with a new file; it never changes or removes
-        // bytes that a map can see.
+        // SAFETY: the file must not shrink, nor its bytes change, while the map is read. Only the
+        // indexes of an open log are mapped, and the directory's lock keeps other stores and Kafka
+        // out. A flush appends to an index, writes the same entries again after a failure, or
+        // renames a new file over it. Deletion unlinks it whole. Only recovery and restoring a
+        // backup shorten one, and they do so before it is mapped.
         let map = unsafe { memmap2::Mmap::map(self)? };
         // Later searches are made by threads that should not wait for the disk.
         let _ = map.advise(memmap2::Advice::WillNeed);
@@ -196,7 +235,7 @@ fn a_large_file_that_is_removed_stays_whole_for_whoever_still_has_it() {
     let dir = tempfile::tempdir().unwrap();
     let (doomed, link) = (dir.path().join("t-0"), dir.path().join("backup"));
     fs::create_dir(&doomed).unwrap();
-    for name in ["open", "linked", "unused"] {
+    for name in ["open", "linked", "unused", "00000000000000000000.index.deleted"] {
         File::create(doomed.join(name)).unwrap().set_len(SIZE).unwrap();
     }
     let reader = File::open(doomed.join("open")).unwrap();

@@ -1,12 +1,7 @@
 //! A data directory that no broker is using, Kafka's or ours.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::FlockOperation;
-use rustix::io::Errno;
 
 use super::Reading;
 use crate::checkpoint::{Recorded, Stored};
@@ -55,7 +50,7 @@ impl Listing {
 impl Directory {
     /// One that chiplog had last. Nothing in it changes, so it may be on a disk that is read-only.
     pub fn ours(path: &Path) -> Result<Self> {
-        let (disk, lock) = (Disk::os(), Self::hold(path)?);
+        let (disk, lock) = (Disk::os(), Disk::lock_to_read(path)?);
         let mut stored = Stored::read(&disk, path, &disk.list(path)?)?;
         let contents = Contents::read(&disk, path, &mut stored)?;
         Self::new(contents.overlay(&disk, path), path, stored, lock)
@@ -63,7 +58,7 @@ impl Directory {
 
     /// One that Kafka had last. Whatever files chiplog has there are out of date.
     pub fn kafkas(path: &Path) -> Result<Self> {
-        let (disk, lock) = (Disk::os(), Self::hold(path)?);
+        let (disk, lock) = (Disk::os(), Disk::lock_to_read(path)?);
         let stored = Stored::by_kafka(&disk, path, &disk.list(path)?)?;
         Self::new(disk, path, stored, lock)
     }
@@ -80,24 +75,6 @@ impl Directory {
         let missing = || Error::malformed(path, "it has no meta.properties, so it is no broker's");
         let meta = Meta::read(&disk, path, &stored.table.meta)?.0.ok_or_else(missing)?;
         Ok(Self { disk, path: path.into(), stored, meta, _lock })
-    }
-
-    /// Fails if a broker has the directory. It makes no file, so it stops Kafka from starting only
-    /// if that has left its `.lock`.
-    fn hold(path: &Path) -> Result<Lock> {
-        let failed = |error: std::io::Error| match error.kind() {
-            ErrorKind::WouldBlock => Error::Locked(path.into()),
-            _ => Error::io("open", path, error),
-        };
-        let directory = File::open(path).map_err(failed)?;
-        directory.try_lock().map_err(|error| failed(error.into()))?;
-        let marker = if_found(File::open(path.join(layout::LOCK)).map_err(failed))?;
-        let lock = |file| rustix::fs::fcntl_lock(file, FlockOperation::NonBlockingLockShared);
-        match marker.as_ref().map_or(Ok(()), lock) {
-            Err(Errno::ACCESS) => Err(Error::Locked(path.into())),
-            Err(error) => Err(failed(error.into())),
-            Ok(()) => Ok(Box::new(Held { directory, _marker: marker })),
-        }
     }
 
     /// Where it is.
@@ -205,17 +182,5 @@ impl Directory {
 
     pub(super) fn recorded(&self, name: &LogName) -> Recorded {
         self.stored.table.logs.get(name).copied().unwrap_or_default()
-    }
-}
-
-struct Held {
-    directory: File,
-    _marker: Option<File>,
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        // Closing would not do while a child process, forked but not yet started, has a copy.
-        let _ = self.directory.unlock();
     }
 }
