@@ -1,4 +1,4 @@
-//! The fields of `chiplog.ends` and of the journal. Numbers are big-endian, and -1 is "none".
+//! The fields of `chiplog.*` files and of snapshots. Numbers are big-endian, and -1 is "none".
 
 use bytes::BufMut;
 

@@ -34,6 +34,11 @@ impl Epochs {
         disk.replace(&dir.join(layout::EPOCHS), text::encode(lines).as_bytes())
     }
 
+    /// The error for the checkpoint in `dir`, if the batches there have other epochs.
+    pub fn contradicted(dir: &Path) -> Error {
+        Error::malformed(&dir.join(layout::EPOCHS), "it disagrees with the batches")
+    }
+
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.starts.last().map(|&(epoch, _)| epoch)
     }

@@ -36,6 +36,8 @@ pub(crate) const INDEXES: [&str; 3] = [INDEX, TIME_INDEX, TXN_INDEX];
 pub(crate) const CLEANED: &str = "cleaned";
 pub(crate) const SWAP: &str = "swap";
 pub(crate) const DELETED: &str = "deleted";
+/// [`LOG`] with [`SWAP`] added.
+pub(crate) const LOG_SWAP: &str = "log.swap";
 
 /// What is added to the name of a file that is to replace another.
 pub(crate) const STAGED: &str = "tmp";
@@ -82,18 +84,19 @@ impl LogName {
         Self::new(topic, partition.parse().ok()?).ok().filter(|log| log.to_string() == name)
     }
 
-    /// A unique name for this log's directory once it is out of use: `fate` is `delete` or `stray`.
-    pub(crate) fn retired(&self, fate: &str) -> String {
-        let tail = format!("-{}.{}-{fate}", self.partition, uuid::Uuid::new_v4().simple());
+    /// A unique name for this log's directory once it is out of use.
+    pub(crate) fn retired(&self, fate: Fate) -> String {
+        let random = uuid::Uuid::new_v4().simple();
+        let tail = format!("-{}.{random}{}", self.partition, fate.suffix());
         format!("{}{tail}", &self.topic[..self.topic.len().min(MAX_FILE_NAME - tail.len())])
     }
 
     /// Whether `name` is one that [`retired`](Self::retired) may have given.
     pub(crate) fn is_retired_as(&self, name: &str) -> bool {
         let stem = |name: &str| name.rsplit_once('.').map(|(stem, _)| stem.to_owned());
-        name.rsplit_once('-').is_some_and(|(_, fate)| {
-            ["delete", "stray"].contains(&fate) && stem(&self.retired(fate)) == stem(name)
-        })
+        [Fate::Delete, Fate::Stray]
+            .into_iter()
+            .any(|fate| name.ends_with(fate.suffix()) && stem(&self.retired(fate)) == stem(name))
     }
 }
 
@@ -103,13 +106,35 @@ impl fmt::Display for LogName {
     }
 }
 
+/// What becomes of a log's directory that is out of use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Delete,
+    /// It is kept for an operator to look at.
+    Stray,
+}
+
+impl Fate {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Delete => "-delete",
+            Self::Stray => "-stray",
+        }
+    }
+}
+
 /// Whether `name` is one that [`LogName::retired`] gives a directory to be deleted.
 pub(crate) fn awaits_deletion(name: &str) -> bool {
-    let parts = name.strip_suffix("-delete").and_then(|rest| rest.rsplit_once('.'));
+    let parts = name.strip_suffix(Fate::Delete.suffix()).and_then(|rest| rest.rsplit_once('.'));
     parts.is_some_and(|(log, hex)| {
         let random = hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
         random && LogName::from_dir_name(log).is_some()
     })
+}
+
+/// Whether `name` is that of any of the journal's files.
+pub(crate) fn is_journal(name: &str) -> bool {
+    name.starts_with("chiplog.journal")
 }
 
 /// The file that keeps what a lap of the journal had of logs that failed.
@@ -124,10 +149,12 @@ pub(crate) fn is_journal_side(name: &str) -> bool {
 /// Whether a file of this name holds state of the store's owner.
 pub(crate) fn holds_state(name: &str) -> bool {
     let is_known = [ENDS, RESERVE, ADOPTION, BACKUP, SOCKET].contains(&name);
-    name.starts_with(OWN)
-        && !is_known
-        && !name.starts_with("chiplog.journal")
-        && !name.ends_with(".tmp")
+    name.starts_with(OWN) && !is_known && !is_journal(name) && !name.ends_with(".tmp")
+}
+
+/// Whether a file of a log whose name ends so counts for nothing, and only waits to be removed.
+pub(crate) fn is_void(name: &str) -> bool {
+    name.ends_with(DELETED) || name.ends_with(STAGED)
 }
 
 /// Whether `path` is one of the [`INDEXES`], whatever has been added to its name.

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use bytes::BufMut;
 use chiplog_record::{ProducerEpoch, ProducerId, Sequence, crc32c};
 
+use crate::binary::{Decode, Encode};
 use crate::fs::Disk;
 use crate::{Error, Offset, Result, Timestamp};
 
@@ -34,17 +36,17 @@ pub struct SnapshotEntry {
 
 /// It is durable once its directory is synced.
 pub(crate) fn write(disk: &Disk, path: &Path, entries: &[SnapshotEntry]) -> Result<()> {
-    let raw = |offset: Option<Offset>| offset.map_or(-1, Offset::raw).to_be_bytes();
-    let mut body = (entries.len() as u32).to_be_bytes().to_vec();
+    let mut body = Vec::new();
+    body.put_u32(entries.len() as u32);
     for entry in entries {
-        body.extend(entry.producer_id.0.to_be_bytes());
-        body.extend(entry.epoch.0.to_be_bytes());
-        body.extend(entry.last_sequence.0.to_be_bytes());
-        body.extend(raw(entry.last_offset));
-        body.extend(entry.offset_delta.to_be_bytes());
-        body.extend(entry.timestamp.0.to_be_bytes());
-        body.extend(entry.coordinator_epoch.to_be_bytes());
-        body.extend(raw(entry.transaction_start));
+        body.put_i64(entry.producer_id.0);
+        body.put_i16(entry.epoch.0);
+        body.put_i32(entry.last_sequence.0);
+        body.put_offset(entry.last_offset);
+        body.put_i32(entry.offset_delta);
+        body.put_i64(entry.timestamp.0);
+        body.put_i32(entry.coordinator_epoch);
+        body.put_offset(entry.transaction_start);
     }
     let head = [&VERSION[..], &crc32c(&body).to_be_bytes()].concat();
     disk.put(path, &[head, body].concat())
@@ -56,26 +58,21 @@ pub(crate) fn read(disk: &Disk, path: &Path) -> Result<Vec<SnapshotEntry>> {
 }
 
 fn decode(mut rest: &[u8]) -> Option<Vec<SnapshotEntry>> {
-    macro_rules! next {
-        ($number:ty) => {
-            <$number>::from_be_bytes(rest.split_off(..size_of::<$number>())?.try_into().ok()?)
-        };
-    }
-    let intact = next!(i16).to_be_bytes() == VERSION && next!(u32) == crc32c(rest);
-    let count = next!(u32) as usize;
+    let intact = rest.array()? == VERSION && rest.number()? == crc32c(rest);
+    let count = rest.number()? as usize;
     if !intact || rest.len() != count.checked_mul(ENTRY_BYTES)? {
         return None;
     }
     let mut entry = || {
         Some(SnapshotEntry {
-            producer_id: ProducerId(next!(i64)),
-            epoch: ProducerEpoch(next!(i16)),
-            last_sequence: Sequence(next!(i32)),
-            last_offset: Offset::from_raw(next!(i64)),
-            offset_delta: next!(i32),
-            timestamp: Timestamp(next!(i64)),
-            coordinator_epoch: next!(i32),
-            transaction_start: Offset::from_raw(next!(i64)),
+            producer_id: ProducerId(i64::from_be_bytes(rest.array()?)),
+            epoch: ProducerEpoch(i16::from_be_bytes(rest.array()?)),
+            last_sequence: Sequence(i32::from_be_bytes(rest.array()?)),
+            last_offset: rest.offset()?,
+            offset_delta: i32::from_be_bytes(rest.array()?),
+            timestamp: Timestamp(i64::from_be_bytes(rest.array()?)),
+            coordinator_epoch: i32::from_be_bytes(rest.array()?),
+            transaction_start: rest.offset()?,
         })
     };
     (0..count).map(|_| entry()).collect()

@@ -9,10 +9,8 @@ use super::{Indexed, Subject};
 use crate::error::if_found;
 use crate::fs::Disk;
 use crate::producers::Producers;
-use crate::segment::{Entry, OffsetEntry, TimeEntry, encode};
+use crate::segment::{DISAGREES, Entry, OffsetEntry, TimeEntry, encode};
 use crate::{Aborted, Error, Offset, Position, Result, Timestamp, layout, snapshot};
-
-const DISAGREES: &str = "it disagrees with its segment";
 
 /// The entries of one file that no batch has accounted for yet.
 struct File<E> {

@@ -118,7 +118,7 @@ impl Partition {
         let swaps = files
             .committed_swaps()
             .into_iter()
-            .map(|base| Ok(Subject { end: base, ..subject(base, "log.swap", None)? }));
+            .map(|base| Ok(Subject { end: base, ..subject(base, layout::LOG_SWAP, None)? }));
         // An old file may have outlived the deletion of those after it.
         let is_needed = |subject: &Result<Subject>| {
             !subject.as_ref().is_ok_and(|s| s.next.is_some_and(|next| next <= recorded.start))
@@ -207,9 +207,7 @@ impl Partition {
             findings.extend(verdict.flaws.iter().map(|flaw| Finding::of(Harm::Derived, flaw)));
         }
         if self.verdicts.iter().any(|verdict| verdict.contradicts_epochs) {
-            let flaw =
-                Error::malformed(&self.dir.join(layout::EPOCHS), "it disagrees with the batches");
-            findings.push(Finding::of(Harm::Derived, &flaw));
+            findings.push(Finding::of(Harm::Derived, &Epochs::contradicted(&self.dir)));
         }
         findings
     }

@@ -140,9 +140,8 @@ fn with_store(
         // It stays Kafka's.
         let added =
             [layout::ENDS, layout::RESERVE, layout::JOURNAL[0], layout::JOURNAL[1], layout::META];
-        let added =
-            added.into_iter().filter(|name| entries.iter().all(|entry| entry.name != *name));
-        added.into_iter().try_for_each(|name| disk.remove(&dir.join(name)))?;
+        let is_new = |name: &&str| entries.iter().all(|entry| entry.name != *name);
+        added.into_iter().filter(is_new).try_for_each(|name| disk.remove(&dir.join(name)))?;
         marker.map_or_else(
             || disk.sync_dir(dir),
             |bytes| disk.replace(&dir.join(layout::CLEAN_MARKER), &bytes),

@@ -6,7 +6,7 @@ use chiplog_record::{HEADER_BYTES, Header, Marker, claims, restamp};
 
 use super::Subject;
 use crate::fs::{Disk, Mode};
-use crate::segment::{STRIDE, Scan, is_runway};
+use crate::segment::{MISPLACED, STRIDE, Scan, is_runway};
 use crate::{BatchError, Error, LeaderEpoch, Offset, Position, Result};
 
 /// The search for a batch reads this much at a time.
@@ -76,9 +76,9 @@ impl Walk {
             Ok((header, marker)) => {
                 let after = header_at(scan, position + header.size)?;
                 match self.misfit(&header, after.as_ref()) {
-                    Some(field) => (scan.damage(BatchError::Header(field)), header.size),
+                    Some(fault) => (scan.damage(fault), header.size),
                     None if self.subject.has_shrunk && header.base_offset > self.expected => {
-                        (scan.damage(BatchError::Header("offset for its place in the log")), 0)
+                        (scan.damage(MISPLACED), 0)
                     }
                     None => {
                         self.accept(&header);
@@ -130,18 +130,19 @@ impl Walk {
         self.subject.next.map_or(widest, |next| next.min(widest))
     }
 
-    /// The field that no CRC covers and that is wrong in `header`, judging by its neighbours.
-    fn misfit(&self, header: &Header, after: Option<&Header>) -> Option<&'static str> {
+    /// What is wrong with the fields of `header` that no CRC covers, judging by its neighbours.
+    fn misfit(&self, header: &Header, after: Option<&Header>) -> Option<BatchError> {
         // One that has jumped ahead overlaps the next, which it would not if it followed on.
         let (following, span) =
             (after.map_or(self.subject.end, |next| next.base_offset), header.last_offset_delta());
         let has_jumped =
             (self.expected.0 + span as u64 + 1..header.next_offset().0).contains(&following.0);
         if has_jumped || header.base_offset < self.expected || header.next_offset() > self.limit() {
-            return Some("offset for its place in the log");
+            return Some(MISPLACED);
         }
         let after = after.filter(|next| next.magic == 2).map(|next| next.leader_epoch);
-        (self.has_epoch(header) && self.is_stray_epoch(header, after)).then_some("leader epoch")
+        (self.has_epoch(header) && self.is_stray_epoch(header, after))
+            .then_some(BatchError::Header("leader epoch"))
     }
 
     fn is_stray_epoch(&self, header: &Header, after: Option<Option<LeaderEpoch>>) -> bool {

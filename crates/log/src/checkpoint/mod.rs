@@ -5,7 +5,6 @@ mod table;
 pub(crate) mod text;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -22,9 +21,9 @@ pub(crate) struct Checkpoints {
     table: Mutex<Table>,
     /// Held while writing, so that older values cannot overwrite newer ones.
     written: Mutex<Written>,
-    /// Whether the files may still list a log that is gone.
-    stale: AtomicBool,
-    removing: Mutex<()>,
+    /// Whether the files may still list a log that is gone. Held while that is put right, so that
+    /// a second caller cannot go on before the first has saved. It is taken before the others.
+    stale: Mutex<bool>,
 }
 
 /// What the files are known to hold.
@@ -37,14 +36,7 @@ struct Written {
 impl Checkpoints {
     pub fn new(disk: &Disk, dir: &Path, table: Table) -> Self {
         let (disk, dir, written) = (disk.clone(), dir.into(), Mutex::default());
-        Self {
-            disk,
-            dir,
-            table: Mutex::new(table),
-            written,
-            stale: true.into(),
-            removing: Mutex::default(),
-        }
+        Self { disk, dir, table: Mutex::new(table), written, stale: Mutex::new(true) }
     }
 
     pub fn get(&self, log: &LogName) -> Option<Recorded> {
@@ -76,17 +68,16 @@ impl Checkpoints {
     }
 
     pub fn forget(&self, log: &LogName) {
-        if self.table.lock().logs.remove(log).is_some() {
-            self.stale.store(true, SeqCst);
-        }
+        let mut stale = self.stale.lock();
+        *stale |= self.table.lock().logs.remove(log).is_some();
     }
 
     /// Makes sure that the files exist, and list no log that is gone.
     pub fn save_removals(&self) -> Result<()> {
-        // A second caller must not go on while the first is still saving.
-        let _turn = self.removing.lock();
-        if self.stale.swap(false, SeqCst) {
-            self.save().inspect_err(|_| self.stale.store(true, SeqCst))?;
+        let mut stale = self.stale.lock();
+        if *stale {
+            self.save()?;
+            *stale = false;
         }
         Ok(())
     }

@@ -83,7 +83,7 @@ pub(super) fn load(
     flaws: &mut Vec<Error>,
 ) -> Result<Logs> {
     let mut logs: Logs = names.iter().map(|name| (name.clone(), Recorded::default())).collect();
-    for (index, (file, _, set)) in FILES.into_iter().enumerate() {
+    for (file, _, set) in FILES {
         let entry = |[topic, partition, offset]: [&str; 3]| {
             let name = LogName::new(topic, partition.parse().ok()?).ok();
             Some((name, Offset::from_raw(offset.parse().ok()?)?))
@@ -96,7 +96,7 @@ pub(super) fn load(
             other => other?,
         };
         // A log too young to be listed has flushed nothing. If the file was lost, nothing is known.
-        if index == 0 && entries.is_some() {
+        if file == layout::RECOVERY_POINTS && entries.is_some() {
             logs.values_mut().for_each(|log| set(log, Offset(0)));
         }
         for (name, offset) in entries.into_iter().flatten() {

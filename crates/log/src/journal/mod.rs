@@ -149,7 +149,7 @@ impl Journal {
         let mut record = vec![0; FRAME_BYTES];
         entry.encode(&mut record);
         let mut state = self.state.lock();
-        self.write(env, &mut state, &mut record, self.limit + self.limit / 4);
+        self.write(env, &mut state, &mut record, self.limit_for_ends());
         state.settle_later(env);
     }
 
@@ -164,13 +164,18 @@ impl Journal {
             return Ok(());
         }
         if !state.echo.is_empty() {
-            self.write(env, &mut state, &mut vec![0; FRAME_BYTES], self.limit + self.limit / 4);
+            self.write(env, &mut state, &mut vec![0; FRAME_BYTES], self.limit_for_ends());
         }
         if state.synced < state.end && self.failure().is_none() {
             self.sync(&mut state)
         } else {
             Ok(())
         }
+    }
+
+    /// Ends are small, and so may go on where a lap is full for batches.
+    fn limit_for_ends(&self) -> u64 {
+        self.limit + self.limit / 4
     }
 
     /// Writes `record` and the echo, unless the lap has reached `limit` and the next cannot begin.

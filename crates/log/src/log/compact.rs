@@ -21,8 +21,9 @@ pub(crate) struct Allowance {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Compacted {
     pub passes: u32,
-    /// The size of the segments that were rewritten, before and after.
-    pub bytes: (u64, u64),
+    /// The size of the segments that were replaced, and of what took their place.
+    pub replaced: u64,
+    pub written: u64,
 }
 
 impl Core {

@@ -63,8 +63,7 @@ impl Core {
     pub(crate) fn flush(&self) -> Result<()> {
         self.flush_requested.store(false, SeqCst);
         let mut upkeep = self.upkeep.lock();
-        let stopped = self.view.lock().stopped.is_some();
-        if stopped { Ok(()) } else { self.flush_with(&mut upkeep) }
+        if self.is_stopped() { Ok(()) } else { self.flush_with(&mut upkeep) }
     }
 
     pub(super) fn flush_with(&self, upkeep: &mut Upkeep) -> Result<()> {
@@ -139,8 +138,7 @@ impl Core {
     /// Gives back the room that lies ahead of the log's end, unless the log is still busy and not `pressed`.
     pub(crate) fn rest(&self, pressed: bool) -> Result<()> {
         let writer = self.writer.lock();
-        let stopped = self.view.lock().stopped.is_some();
-        if stopped { Ok(()) } else { writer.active.rest(pressed) }
+        if self.is_stopped() { Ok(()) } else { writer.active.rest(pressed) }
     }
 
     fn save_derived(&self, upkeep: &mut Upkeep, Snapshots(snapshots): &Snapshots) -> Result<()> {

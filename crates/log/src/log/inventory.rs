@@ -31,7 +31,7 @@ impl Inventory {
     /// The bases of the swaps that are committed: those below every file that is still called `.cleaned`.
     pub fn committed_swaps(&self) -> Vec<Offset> {
         let unfinished = self.first_draft();
-        self.offsets("log.swap")
+        self.offsets(layout::LOG_SWAP)
             .into_iter()
             .filter(|&base| unfinished.is_none_or(|draft| base < draft))
             .collect()
@@ -62,12 +62,11 @@ impl Inventory {
         let unfinished = self.first_draft();
         let undecided = |offset| unfinished.is_some_and(|unfinished| offset >= unfinished);
         self.remove(disk, dir, |offset, rest| {
-            let is_void = rest.ends_with(layout::DELETED) || rest.ends_with(layout::STAGED);
-            is_void || (rest.ends_with(layout::SWAP) && undecided(offset))
+            layout::is_void(rest) || (rest.ends_with(layout::SWAP) && undecided(offset))
         })?;
         self.remove(disk, dir, |_, rest| rest.ends_with(layout::CLEANED))?;
 
-        for base in self.offsets("log.swap") {
+        for base in self.offsets(layout::LOG_SWAP) {
             let replaced = base..end_of_swap(disk, dir, base)?.max(base.next());
             let segment_file = |rest: &str| rest == layout::LOG || layout::INDEXES.contains(&rest);
             self.remove(disk, dir, |offset, rest| {
@@ -117,7 +116,7 @@ impl Inventory {
 }
 
 fn end_of_swap(disk: &Disk, dir: &Path, base: Offset) -> Result<Offset> {
-    let path = layout::file(dir, base, "log.swap");
+    let path = layout::file(dir, base, layout::LOG_SWAP);
     let bytes = Position(0)..Position(disk.stat(&path)?.size);
     let mut scan = Scan::new(disk.open(&path, Mode::Read)?.into(), base, bytes, Patience::Wait);
     let mut end = base;

@@ -180,6 +180,11 @@ impl Core {
         &self.home.env
     }
 
+    /// Whether it has failed or is closed.
+    fn is_stopped(&self) -> bool {
+        self.view.lock().stopped.is_some()
+    }
+
     /// Changes the view, moves the ends that follow from the change, and wakes who waits for them.
     fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {
         let mut view = self.view.lock();
@@ -206,7 +211,7 @@ impl Core {
     /// Stops writes for good, because the files may not hold what was written to them.
     pub(crate) fn fail(&self, cause: Error) -> Error {
         let error = Error::Failed { log: self.home.name.clone(), cause: Arc::new(cause) };
-        if self.view.lock().stopped.is_none() {
+        if !self.is_stopped() {
             self.env().report(&error);
         }
         self.update(|view| view.stopped.get_or_insert(error).clone())

@@ -174,7 +174,7 @@ impl Core {
         }
         if let Some(suspect) = recorded.damaged {
             self.check_again(suspect)?;
-            if self.view.lock().stopped.is_some() {
+            if self.is_stopped() {
                 return Ok(());
             }
         }

@@ -15,8 +15,8 @@ use super::view::{Segments, locate};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::error::shown;
-use crate::segment::{Home, Segment, is_runway, keep_aside, side_path};
-use crate::{BatchError, Error, Offset, Position, Result, layout};
+use crate::segment::{Home, MISPLACED, Segment, is_runway, keep_aside, side_path};
+use crate::{Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
 /// came after such bytes. None of them was known to be durable.
@@ -144,7 +144,7 @@ impl Recovery<'_> {
             // carry the log's end past the durable end, and have the good batches after it cut off.
             let is_gapless = batch.magic == 2 && gapless_from.is_some_and(|from| expected >= from);
             if batch.base_offset < expected || (is_gapless && batch.base_offset > expected) {
-                return Err(scan.damage(BatchError::Header("offset for its place in the log")));
+                return Err(scan.damage(MISPLACED));
             }
             if batch.next_offset() > safe {
                 unsynced.get_or_insert(scan.position());

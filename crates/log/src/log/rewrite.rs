@@ -108,8 +108,8 @@ impl<'a> Rewrite<'a> {
             &group.iter().map(|span| span.segment.clone()).collect::<Vec<_>>(),
             drafts,
         )?;
-        self.done.bytes.0 += group.iter().map(|span| span.size).sum::<u64>();
-        self.done.bytes.1 += after;
+        self.done.replaced += group.iter().map(|span| span.size).sum::<u64>();
+        self.done.written += after;
         self.settled = last.end;
         Ok(())
     }

@@ -169,9 +169,7 @@ impl Core {
                 found,
             )?;
         }
-        if self.view.lock().stopped.is_some()
-            || (verdict.flaws.is_empty() && !verdict.contradicts_epochs)
-        {
+        if self.is_stopped() || (verdict.flaws.is_empty() && !verdict.contradicts_epochs) {
             return Ok(advanced);
         }
 
@@ -185,10 +183,7 @@ impl Core {
             }
         }
         if verdict.contradicts_epochs {
-            let flaw = Error::malformed(
-                &self.home.dir.join(layout::EPOCHS),
-                "it disagrees with the batches",
-            );
+            let flaw = Epochs::contradicted(&self.home.dir);
             tracing::warn!("{flaw}; rebuilding it from the log");
             found.push(flaw);
             let (_writer, latest) = (self.writer.lock(), self.view.lock().epochs.latest());
@@ -201,14 +196,14 @@ impl Core {
     /// Checks the segments in which an earlier run found damage. They may have been restored since.
     pub(super) fn check_again(&self, [first, last]: [Offset; 2]) -> Result<()> {
         let (mut next, mut found) = (Some(first), Vec::new());
-        while let Some(from) = next.filter(|_| self.view.lock().stopped.is_none()) {
+        while let Some(from) = next.filter(|_| !self.is_stopped()) {
             let mut scrubbing = self.begin_scrub(from, &mut found)?;
             while !scrubbing.is_done() {
                 self.scrub(&mut scrubbing, usize::MAX, &mut found)?;
             }
             next = scrubbing.next().filter(|&next| next <= last);
         }
-        if self.view.lock().stopped.is_none() {
+        if !self.is_stopped() {
             self.env().checkpoints.change(&self.home.name, |log| log.damaged = None);
         }
         Ok(())
@@ -223,7 +218,7 @@ impl Core {
         found: &mut Vec<Error>,
     ) -> Result<()> {
         found.push(damage.clone());
-        if self.view.lock().stopped.is_some() && is_news {
+        if self.is_stopped() && is_news {
             self.env().report(&damage);
         }
         self.fail(damage);

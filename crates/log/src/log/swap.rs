@@ -60,16 +60,15 @@ impl Core {
 
         // From here on a failure leaves a swap that only the next start can settle, so the log stops.
         // The first segment goes last, because a `.cleaned` voids every `.swap` from its offset on.
-        let mut commit = new
-            .iter()
-            .rev()
-            .map(|segment| self.rename(segment, Some(layout::CLEANED), Some(layout::SWAP)));
-        commit.try_for_each(|renamed| renamed).map_err(|error| self.fail(error))?;
+        for segment in new.iter().rev() {
+            self.rename(segment, layout::CLEANED, Some(layout::SWAP))
+                .map_err(|error| self.fail(error))?;
+        }
 
         let _swapping = self.swapping.lock();
         old.iter().for_each(|segment| segment.data.retire());
         let finish =
-            |()| new.iter().try_for_each(|segment| self.rename(segment, Some(layout::SWAP), None));
+            |()| new.iter().try_for_each(|segment| self.rename(segment, layout::SWAP, None));
         self.discard(old, Some(old[0].base)).and_then(finish).map_err(|error| self.fail(error))?;
 
         let mut view = self.view.lock();
@@ -81,14 +80,14 @@ impl Core {
         Ok(())
     }
 
-    fn rename(&self, segment: &Segment, from: Option<&str>, to: Option<&str>) -> Result<()> {
+    /// Changes what is added to the names of its files, durably.
+    fn rename(&self, segment: &Segment, from: &str, to: Option<&str>) -> Result<()> {
         let (disk, dir) = (&self.env().disk, &self.home.dir);
         let rename = |extensions: &[&str]| {
             for extension in extensions {
                 let path = layout::file(dir, segment.base, extension);
-                let named =
-                    |suffix: Option<&str>| path.with_added_extension(suffix.unwrap_or_default());
-                disk.rename(&named(from), &named(to))?;
+                let new = path.with_added_extension(to.unwrap_or_default());
+                disk.rename(&path.with_added_extension(from), &new)?;
             }
             disk.sync_dir(dir)
         };

@@ -89,7 +89,7 @@ impl Log {
 }
 
 impl Core {
-    /// The aborted transactions that reach into `offsets`, which are asked for only if there may
+    /// The aborted transactions that reach into `from..end()`. `end` is called only if there may
     /// be any. Only indexes are read, and only until one says that no later abort can matter.
     pub(super) fn find_aborts(
         &self,

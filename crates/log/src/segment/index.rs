@@ -12,6 +12,9 @@ use crate::env::Env;
 use crate::fs::{Disk, Map, Mode};
 use crate::{Error, Offset, Patience, Position, Result, Timestamp};
 
+/// What is said of an index that has an entry which the batches contradict.
+pub(crate) const DISAGREES: &str = "it disagrees with its segment";
+
 pub(crate) trait Entry: Copy {
     const SIZE: usize;
 
@@ -133,7 +136,7 @@ impl<E: Entry> Index<E> {
 
     /// The error for an entry that the log contradicts.
     pub fn contradicted(&self) -> Error {
-        Error::malformed(&self.file.path, "it disagrees with its segment")
+        Error::malformed(&self.file.path, DISAGREES)
     }
 
     /// Starts a search for the last entry that is `early`, which holds for a prefix of them.

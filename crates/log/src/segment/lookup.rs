@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chiplog_record::Header;
 
-use super::index::{OffsetEntry, TimeEntry};
+use super::index::{DISAGREES, OffsetEntry, TimeEntry};
 use super::{Outline, Scan, Segment};
 use crate::{Error, Offset, Patience, Position, Result, Timestamp};
 
@@ -187,7 +187,7 @@ impl Segment {
             (Some(entry), Ok(Some(first))) if first.base_offset <= entry.offset => Some(first),
             (Some(_), Ok(_) | Err(Error::Damaged { .. })) => {
                 let index = self.data.path.with_extension(crate::layout::INDEX);
-                return Err(Error::malformed(&index, "it disagrees with its segment"));
+                return Err(Error::malformed(&index, DISAGREES));
             }
             (Some(_), Err(error)) => return Err(error),
         };

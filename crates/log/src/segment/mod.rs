@@ -29,7 +29,7 @@ pub use aborts::Aborted;
 pub(crate) use draft::Draft;
 pub(crate) use history::History;
 use index::Index;
-pub(crate) use index::{Entry, encode};
+pub(crate) use index::{DISAGREES, Entry, encode};
 pub use index::{OffsetEntry, TimeEntry};
 pub(crate) use lookup::Probe;
 use outline::Outline;
@@ -37,7 +37,7 @@ pub use range::FileRange;
 pub(crate) use resume::{Place, Resumed};
 use runway::Runway;
 pub(crate) use runway::{STRIDE, is_runway};
-pub(crate) use scan::Scan;
+pub(crate) use scan::{MISPLACED, Scan};
 pub(crate) use side::{keep_aside, side_path};
 
 use crate::cache::Lazy;

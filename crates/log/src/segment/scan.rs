@@ -8,11 +8,14 @@ use chiplog_record::{Batch, Checksum, HEADER_BYTES, Header};
 use crate::fs::File;
 use crate::{BatchError, Error, Offset, Patience, Position, Result};
 
-/// Reading ahead starts small, for a lookup, and doubles while a walk goes on.
+/// Reading ahead starts small, for a lookup, and grows while a walk goes on.
 const FIRST_READ: usize = 512;
 const LARGEST_READ: usize = 256 << 10;
 /// Past batches this large, it is cheaper to read each header alone than all that lies between.
 const SPARSE: usize = 4 << 10;
+
+/// The fault of a batch whose offsets do not fit those of its neighbours or its segment.
+pub(crate) const MISPLACED: BatchError = BatchError::Header("offset for its place in the log");
 
 /// Steps from batch to batch, checking that each lies in the file and follows the one before.
 pub(crate) struct Scan {
@@ -85,7 +88,7 @@ impl Scan {
         }
         if let Some(allowed) = &mut self.allowed {
             if header.base_offset < allowed.start || header.last_offset >= allowed.end {
-                return Err(self.damage(BatchError::Header("offset for its place in the log")));
+                return Err(self.damage(MISPLACED));
             }
             allowed.start = header.next_offset();
         }

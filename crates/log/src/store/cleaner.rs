@@ -107,7 +107,7 @@ impl Shared {
                 options.compaction_interval.unwrap_or_default(),
                 outcome,
             ) {
-                Ok(Compacted { passes, bytes: (replaced, written) }) => {
+                Ok(Compacted { passes, replaced, written }) => {
                     cleaned.passes += passes;
                     cleaned.replaced_bytes += replaced;
                     cleaned.written_bytes += written;

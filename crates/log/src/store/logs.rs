@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use super::{Running, Shared, Store};
 use crate::agenda::AT_ONCE;
 use crate::error::if_found;
+use crate::layout::Fate;
 use crate::log::Core;
 use crate::segment::Home;
 use crate::space::LOG_COVER;
@@ -91,7 +92,7 @@ impl Store {
     /// Closes a log and deletes it. It is gone for good when this returns; its space is freed in
     /// the background.
     pub fn remove(&self, name: &LogName) -> Result<()> {
-        if let Some(path) = self.retire(name, "delete")? {
+        if let Some(path) = self.retire(name, Fate::Delete)? {
             self.shared().env.deletions.add(AT_ONCE, vec![path]);
         }
         Ok(())
@@ -100,7 +101,7 @@ impl Store {
     /// Closes a log and renames its directory, which frees the name and deletes nothing. Returns
     /// the new path, if there was such a log.
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
-        let path = self.retire(name, "stray")?;
+        let path = self.retire(name, Fate::Stray)?;
         // Someone may take the directory away, and the log must not be missed then.
         self.shared().env.checkpoints.save_table().map(|()| path)
     }
@@ -152,14 +153,14 @@ impl Store {
         Ok(Log { core, store: self.clone() })
     }
 
-    fn retire(&self, name: &LogName, fate: &str) -> Result<Option<PathBuf>> {
+    fn retire(&self, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {
         let (shared, running) = (self.shared(), self.0.running.lock());
         running.as_ref().ok_or_else(|| Error::Closed(name.clone()))?;
         let Some(slot) = shared.logs.lock().get(name).cloned() else { return Ok(None) };
         shared.logs.lock().insert(name.clone(), Slot::Offline(Error::Closed(name.clone())));
         match slot.core() {
             // It is kept, so it must have what is only in the journal.
-            Some(core) if fate == "stray" => {
+            Some(core) if fate == Fate::Stray => {
                 _ = core.close().inspect_err(|error| shared.env.report(error))
             }
             core => _ = core.inspect(|core| core.abandon()),

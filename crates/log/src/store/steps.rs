@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use crate::env::Chore;
+use crate::env::{Chore, Env};
 use crate::fs::sys;
 use crate::log::{Core, Job};
 use crate::{Error, Result, Timestamp};
@@ -190,30 +190,13 @@ impl Shared {
     }
 
     pub(super) fn start_threads(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
-        type Driver = (&'static str, fn(&Shared) -> bool, fn(&Shared));
-        let drivers: [Driver; 5] = [
-            ("chiplog-commit", |shared| shared.env.commits.wait(shared.env.now()), Self::commit),
-            ("chiplog-release", |shared| shared.env.releases.wait(shared.env.now()), Self::release),
-            ("chiplog-chores", |shared| shared.env.chores.wait(shared.env.now()), Self::do_chores),
-            (
-                "chiplog-delete",
-                |shared| shared.env.deletions.wait(shared.env.now()),
-                |shared| shared.do_deletions(shared.env.now()),
-            ),
-            (
-                "chiplog-compact",
-                |shared| shared.env.compactions.wait(shared.env.now()),
-                Self::do_compactions,
-            ),
-        ];
-        for (name, wait, step) in drivers {
+        for Driver { name, gives_way, wait, step } in DRIVERS {
             let shared = self.clone();
             let thread = thread::Builder::new().name(name.into()).spawn(move || {
-                if name == "chiplog-compact" {
-                    // It is the only one that needs a core for long.
+                if gives_way {
                     sys::give_way();
                 }
-                while wait(&shared) {
+                while wait(&shared.env) {
                     step(&shared);
                 }
             });
@@ -222,3 +205,45 @@ impl Shared {
         Ok(())
     }
 }
+
+/// A thread that runs one step whenever its agenda may have something due.
+struct Driver {
+    name: &'static str,
+    /// Set for a step that needs a core for long.
+    gives_way: bool,
+    wait: fn(&Env) -> bool,
+    step: fn(&Shared),
+}
+
+const DRIVERS: [Driver; 5] = [
+    Driver {
+        name: "chiplog-commit",
+        gives_way: false,
+        wait: |env| env.commits.wait(env.now()),
+        step: Shared::commit,
+    },
+    Driver {
+        name: "chiplog-release",
+        gives_way: false,
+        wait: |env| env.releases.wait(env.now()),
+        step: Shared::release,
+    },
+    Driver {
+        name: "chiplog-chores",
+        gives_way: false,
+        wait: |env| env.chores.wait(env.now()),
+        step: Shared::do_chores,
+    },
+    Driver {
+        name: "chiplog-delete",
+        gives_way: false,
+        wait: |env| env.deletions.wait(env.now()),
+        step: |shared| shared.do_deletions(shared.env.now()),
+    },
+    Driver {
+        name: "chiplog-compact",
+        gives_way: true,
+        wait: |env| env.compactions.wait(env.now()),
+        step: Shared::do_compactions,
+    },
+];

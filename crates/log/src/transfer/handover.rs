@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Directory;
 use crate::checkpoint::{Logs, Stored, text};
+use crate::layout::Fate;
 use crate::{Error, Id, LogName, Offset, Result, identity, layout};
 
 impl Directory {
@@ -16,7 +17,7 @@ impl Directory {
         for entry in disk.list(&self.path)? {
             let path = self.path.join(&entry.name);
             // Replaying it would write over what Kafka has written since.
-            if entry.name.starts_with("chiplog.journal") && disk.stat(&path)?.size > 0 {
+            if layout::is_journal(&entry.name) && disk.stat(&path)?.size > 0 {
                 disk.rename(&path, &self.path.join(format!("before-kafka.{}", entry.name)))?;
             } else if entry.name == layout::ENDS || layout::holds_state(&entry.name) {
                 disk.remove(&path)?;
@@ -48,7 +49,7 @@ impl Directory {
             }
             self.pass_to_owner(&new)?;
             if self.stored.names.binary_search(name).is_ok() {
-                disk.rename(&place, &staging.join(name.retired("delete")))?;
+                disk.rename(&place, &staging.join(name.retired(Fate::Delete)))?;
             }
             disk.rename(&new, &place)?;
         }

@@ -107,8 +107,8 @@ type Names = Vec<(String, Option<u64>)>;
 
 /// All that recovery would not remove at once.
 fn stopped_files(disk: &Disk, dir: &Path) -> Result<Names> {
-    let is_void = |name: &str| name.ends_with(layout::DELETED) || name.ends_with(layout::STAGED);
-    let files = disk.list(dir)?.into_iter().filter(|entry| !entry.is_dir && !is_void(&entry.name));
+    let files =
+        disk.list(dir)?.into_iter().filter(|entry| !entry.is_dir && !layout::is_void(&entry.name));
     Ok(files.map(|entry| (entry.name, None)).collect())
 }
 
