@@ -5,13 +5,11 @@
 //! queue to empty, and holds up the connection until it is answered. So replies leave in order.
 
 mod login;
+mod pipeline;
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,12 +21,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::login::Session;
-use crate::api::{self, Appended, Call, Caller, Exchange};
+use self::pipeline::Pipeline;
+use crate::api::{self, Call, Caller, Exchange};
 use crate::node::Node;
 use crate::settings::Listener;
 
-/// How many partitions' answers may wait for their commit before the connection stops reading.
-const MAX_WAITING: usize = 4096;
 /// A client that holds memory which others want must move so many bytes in so much time, and
 /// such a part of its request.
 const PACE: (usize, Duration) = (64 << 10, Duration::from_secs(1));
@@ -36,7 +33,7 @@ const PACE_PARTS: usize = 16;
 
 /// Why a connection is closed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Close {
+enum Close {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -65,14 +62,10 @@ struct Connection {
     session: Session,
     transport: Transport,
     frames: Frames,
-    waiting: Waiting,
-    waiting_partitions: usize,
+    pipeline: Pipeline,
     replies: Replies,
     stopping: watch::Receiver<bool>,
 }
-
-/// Produce requests whose commit has not come, oldest first, and when each was read.
-type Waiting = VecDeque<(Appended, std::time::Instant)>;
 
 /// A request that had begun to arrive at the last look.
 struct HalfSent {
@@ -103,8 +96,7 @@ pub(crate) async fn serve(
         session: Session::new(&listener),
         transport,
         frames: Frames::new(node.budget.clone(), bounds.login_bytes),
-        waiting: VecDeque::new(),
-        waiting_partitions: 0,
+        pipeline: Pipeline::default(),
         replies: Replies::default(),
         stopping,
     };
@@ -194,14 +186,14 @@ impl Connection {
             tokio::select! {
                 biased;
                 open = self.transport.receive(&mut self.frames) => if !open? { return Ok(()) },
-                () = first_commit(&mut self.waiting) => {}
+                () = self.pipeline.first_commit() => {}
                 _ = &mut stop => return Ok(()),
                 () = &mut look, if has_begun => {
                     half_sent = Some(self.look_at(half_sent)?);
                     look.as_mut().reset(Instant::now() + PACE.1);
                 }
                 () = &mut tick => {
-                    if quiet >= idle_time && self.waiting.is_empty() {
+                    if quiet >= idle_time && self.pipeline.is_empty() {
                         return Ok(());
                     }
                     quiet += period;
@@ -237,14 +229,12 @@ impl Connection {
         self.session.admit(&self.node, head.key)?;
         if head.key == ProduceRequest::KEY {
             let call = Call::new(&self.node, &self.caller, head);
-            if let Some(appended) = api::produce(call, call.decode(frame)?).await? {
-                self.waiting_partitions += appended.weight();
-                self.waiting.push_back((appended, began));
-            } else {
-                self.node.meters.count_request(head.key, began);
+            match api::produce(call, call.decode(frame)?).await.map_err(Close::Unacknowledged)? {
+                Some(appended) => self.pipeline.push(appended, began),
+                None => self.node.meters.count_request(head.key, began),
             }
-            while self.waiting_partitions > MAX_WAITING {
-                first_commit(&mut self.waiting).await;
+            while self.pipeline.is_overfull() {
+                self.pipeline.first_commit().await;
                 self.send_finished().await?;
             }
             return Ok(());
@@ -282,8 +272,8 @@ impl Connection {
     /// Answers every Produce that has been read.
     async fn drain(&mut self) -> Result<(), Close> {
         self.send_finished().await?;
-        while !self.waiting.is_empty() {
-            first_commit(&mut self.waiting).await;
+        while !self.pipeline.is_empty() {
+            self.pipeline.first_commit().await;
             self.send_finished().await?;
         }
         Ok(())
@@ -291,9 +281,7 @@ impl Connection {
 
     /// Sends the replies that are ready, several to a write.
     async fn send_finished(&mut self) -> Result<(), Close> {
-        while let Some((appended, began)) = self.waiting.pop_front_if(|first| first.0.is_finished())
-        {
-            self.waiting_partitions -= appended.weight();
+        while let Some((appended, began)) = self.pipeline.pop_finished() {
             self.node.meters.count_request(ProduceRequest::KEY, began);
             appended.push_to(&mut self.replies, &self.node.meters)?;
         }
@@ -319,9 +307,4 @@ impl Connection {
             }
         }
     }
-}
-
-/// Completes when the oldest waiting request can be answered, and never if there is none.
-fn first_commit(waiting: &mut Waiting) -> impl Future<Output = ()> {
-    poll_fn(|context| waiting.front_mut().map_or(Poll::Pending, |first| first.0.poll(context)))
 }

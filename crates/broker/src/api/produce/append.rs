@@ -67,7 +67,7 @@ impl<'a> Appender<'a> {
         Ok(ticket.until(if self.acks == -1 { End::HighWatermark } else { End::Committed }))
     }
 
-    /// Begins the commit. Returns whether it may have to wait for other nodes.
+    /// Begins the commit, by dropping the appends. Returns whether it may have to wait for other nodes.
     pub fn finish(self) -> bool {
         self.is_shared
     }

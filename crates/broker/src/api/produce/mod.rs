@@ -1,6 +1,7 @@
 //! Produce: append now, answer after the commit.
 
 mod append;
+mod guards;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,9 +18,8 @@ use chiplog_wire::{Code, Malformed, Replies, RequestHead, text};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::append::Appender;
-use super::transactions::writes::{Guards, guards};
+use self::guards::{Guards, guards};
 use super::{Call, Permitted};
-use crate::connection::Close;
 use crate::failure::Failure;
 use crate::meters::Meters;
 use crate::topics::Topic;
@@ -61,13 +61,14 @@ impl Limit {
     }
 }
 
-/// Appends the request's batches. Returns nothing if the producer wants no answer.
+/// Appends the request's batches. If the producer wants no answer, it returns nothing, or fails
+/// with the code of the first batch that was refused.
 ///
 /// The connection awaits this before it reads on, so an append that has to wait is not overtaken.
 pub(crate) async fn produce(
     call: Call<'_>,
     request: ProduceRequest,
-) -> Result<Option<Appended>, Close> {
+) -> Result<Option<Appended>, Code> {
     let (topics, head) = (call.topics(Write), call.head);
     let mut guards = match &request.transactional_id {
         Some(id) => Box::pin(guards(call, &topics, id, &request)).await,
@@ -107,12 +108,10 @@ pub(crate) async fn produce(
     call.count_errors(&appended.response);
     let mut answers =
         appended.response.responses.iter().flat_map(|topic| &topic.partition_responses);
-    answers
-        .find_map(|answer| Code::try_from_code(answer.error_code))
-        .map_or(Ok(None), |code| Err(Close::Unacknowledged(code)))
+    answers.find_map(|answer| Code::try_from_code(answer.error_code)).map_or(Ok(None), Err)
 }
 
-pub(super) fn find<'a>(
+fn find<'a>(
     topics: &'a Permitted,
     data: &TopicProduceData,
     version: i16,
@@ -155,9 +154,10 @@ impl Appended {
         }
         let code = ready!(self.limit.as_mut().map_or(Poll::Pending, |limit| limit.poll(context)));
         self.settle(|commit| {
-            Poll::Ready(
-                commit.outcome().ok_or(code).map_err(Failure::from).and_then(|done| Ok(done?)),
-            )
+            Poll::Ready(match commit.outcome() {
+                Some(outcome) => outcome.map_err(Failure::from),
+                None => Err(code.into()),
+            })
         })
     }
 

@@ -2,7 +2,6 @@
 
 pub(super) mod admin;
 pub(super) mod producer;
-pub(super) mod writes;
 
 use chiplog_coordinator::Incarnation;
 use chiplog_log::{ProducerEpoch, ProducerId};

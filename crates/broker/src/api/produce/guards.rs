@@ -9,16 +9,16 @@ use chiplog_security::rules::Operation::Write;
 use chiplog_wire::Code;
 use chiplog_wire::messages::ProduceRequest;
 
-use super::unfenced;
-use crate::api::produce::find;
+use super::find;
+use crate::api::transactions::unfenced;
 use crate::api::{Call, Permitted};
 use crate::failure::Failure;
 
 /// For each transactional batch, by its place in the request: what it may be appended under, or why not.
-pub type Guards = HashMap<(usize, usize), Result<Guard, Failure>>;
+pub(super) type Guards = HashMap<(usize, usize), Result<Guard, Failure>>;
 
 /// Asks the coordinator, once, about all the partitions in which the request would begin a transaction.
-pub(in crate::api) async fn guards(
+pub(super) async fn guards(
     call: Call<'_>,
     topics: &Permitted,
     id: &str,
@@ -35,7 +35,9 @@ pub(in crate::api) async fn guards(
         12.. => (Version::Two, Sequencing::PerTransaction),
         _ => (Version::One, Sequencing::Continuing),
     };
-    let (mut guards, mut sender, mut unknown) = (Guards::new(), None, (Vec::new(), Vec::new()));
+    let (mut guards, mut sender) = (Guards::new(), None);
+    // The batches that would begin a transaction: their places in the request, and their partitions.
+    let (mut places, mut partitions) = (Vec::new(), Vec::new());
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let Some(topic) = find(topics, data, version).ok().filter(|topic| !topic.is_internal())
         else {
@@ -58,19 +60,18 @@ pub(in crate::api) async fn guards(
                 }
                 let mut guard = partition.create()?.guard(producer.id, producer.epoch);
                 guard.sequencing = sequencing;
-                unknown.extend(
-                    (!guard.is_open)
-                        .then(|| ((topic_place, place), (topic.name.to_string(), data.index))),
-                );
+                if !guard.is_open {
+                    places.push((topic_place, place));
+                    partitions.push((topic.name.to_string(), data.index));
+                }
                 Ok(guard)
             });
             guards.insert((topic_place, place), guard);
         }
     }
-    let Some(producer) = sender.filter(|_| !unknown.0.is_empty()) else { return Ok(guards) };
-    for (place, outcome) in
-        unknown.0.into_iter().zip(node.vouch(id, producer, &unknown.1, protocol).await)
-    {
+    let Some(producer) = sender.filter(|_| !places.is_empty()) else { return Ok(guards) };
+    let outcomes = node.vouch(id, producer, &partitions, protocol).await;
+    for (place, outcome) in places.into_iter().zip(outcomes) {
         let failure = match outcome {
             Ok(()) => continue,
             Err(code @ Code::TransactionAbortable) => {
