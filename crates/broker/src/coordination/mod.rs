@@ -4,15 +4,16 @@ mod markers;
 mod peers;
 mod slot;
 mod storage;
+mod transactions;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use chiplog_cluster::{Command, NodeId, Outcome};
-use chiplog_coordinator::{Effects, GroupMemory, Groups, Shard, Transactions, partition_for};
-use chiplog_log::{ProducerId, Timestamp};
+use chiplog_cluster::NodeId;
+use chiplog_coordinator::{GroupMemory, Groups, Shard, Transactions, partition_for};
+use chiplog_log::Timestamp;
 use chiplog_wire::Code;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 pub(crate) use self::peers::{Ask, serve_peer};
 pub(crate) use self::slot::{Parked, Slot};
@@ -20,10 +21,6 @@ pub(crate) use self::storage::check_internal_config;
 use crate::Settings;
 use crate::node::Node;
 use crate::topics::{OFFSETS, TRANSACTIONS};
-
-/// How long a request waits for the markers of its producer's last transaction. After that, its
-/// client is told to ask again.
-const MARKER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Coordinators {
     /// One for each partition of the topic, once that exists.
@@ -144,66 +141,6 @@ impl Node {
         let slots = self.slots();
         let slot = slots.get(partition_for(id, slots.len()));
         slot.map(|slot| &**slot).ok_or(Code::CoordinatorNotAvailable)
-    }
-
-    /// Makes a call on the shard of a transactional id, and returns its answer once that may be sent.
-    /// The call is made again if it only lacks a new producer id, or came before the last transaction had its markers.
-    pub async fn with_transaction<T>(
-        self: &Arc<Self>,
-        id: &str,
-        mut call: impl FnMut(&mut Transactions, &mut Effects<'_>) -> Result<T, Code>,
-    ) -> Result<T, Code> {
-        let (slot, deadline) =
-            (self.slot::<Transactions>(id).await?, Instant::now() + MARKER_PATIENCE);
-        let mut spare = None;
-        loop {
-            let (answer, gate) = slot
-                .run(self, |shard, effects| {
-                    spare.take().into_iter().for_each(|id| shard.supply(id));
-                    call(shard, effects)
-                })
-                .await?;
-            match answer {
-                Err(Code::CoordinatorLoadInProgress) => spare = Some(self.new_producer_id().await?),
-                Err(Code::ConcurrentTransactions) if self.await_markers(id, deadline).await => {}
-                answer => return gate.pass(answer).await?,
-            }
-        }
-    }
-
-    /// Waits until the id's last transaction is complete, so that whoever ended it can read the outcome.
-    pub async fn await_outcome(self: &Arc<Self>, id: &str) {
-        self.await_markers(id, Instant::now() + MARKER_PATIENCE).await;
-    }
-
-    /// Returns false if the id still lacks markers at `deadline`.
-    async fn await_markers(self: &Arc<Self>, id: &str, deadline: Instant) -> bool {
-        let Ok(slot) = self.slot::<Transactions>(id).await else { return false };
-        loop {
-            let marked = slot.marked.notified();
-            let is_ending = slot.run(self, |shard, _| shard.is_ending(id)).await;
-            match is_ending {
-                Ok((true, _)) if timeout_at(deadline, marked).await.is_ok() => {}
-                other => return matches!(other, Ok((false, _))) && Instant::now() < deadline,
-            }
-        }
-    }
-
-    /// An id that no producer has had.
-    pub async fn new_producer_id(&self) -> Result<ProducerId, Code> {
-        let mut block = self.producer_ids.lock().await;
-        if block.is_empty() {
-            match self
-                .member
-                .propose(vec![Command::AllocateProducerIds])
-                .await
-                .map(|mut all| all.pop())
-            {
-                Ok(Some(Ok(Outcome::ProducerIds(ids)))) => *block = ids,
-                other => tracing::warn!("cannot reserve producer ids: {other:?}"),
-            }
-        }
-        block.next().map(ProducerId).ok_or(Code::CoordinatorLoadInProgress)
     }
 
     /// Deletes the offsets in topics that are gone. Some do not say which topic of that name they

@@ -191,9 +191,9 @@ impl<S: Kept> Slot<S> {
         let log = storage::append(partition, &effects.records, effects.writer)
             .and_then(|()| partition.log());
         let log = log.or(Err(Code::CoordinatorNotAvailable))?;
-        let unsafe_end =
+        let uncommitted =
             log.map(|log| (log, log.ends())).filter(|(_, ends)| ends.high_watermark < ends.end);
-        let gate = Gate(unsafe_end.map(|(log, ends)| (log.clone(), ends)));
+        let gate = Gate(uncommitted.map(|(log, ends)| (log.clone(), ends)));
         for (token, reply) in effects.replies {
             if let Some(waiter) = loaded.waiting.remove(&token) {
                 // Its client may have gone.
