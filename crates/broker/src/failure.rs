@@ -30,6 +30,11 @@ impl Failure {
     }
 }
 
+/// Whether the operator has heard of it: a log that fails says so itself, and so does a store that is full.
+pub(crate) fn is_announced(error: &Error) -> bool {
+    matches!(error, Error::Failed { .. } | Error::Full(_))
+}
+
 impl From<Code> for Failure {
     fn from(code: Code) -> Self {
         Self { code, message: None, record: None }

@@ -1,6 +1,7 @@
-//! Counting requests, their errors and how long they take.
+//! Counting requests, their errors and how long they take, and measuring the disk.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -55,6 +56,12 @@ impl Meters {
         };
         self.errors.lock().iter().filter_map(named).collect()
     }
+}
+
+/// The bytes of the file system that holds `dir`: in all, and those that can still be used.
+pub(crate) fn disk_space(dir: &Path) -> Option<[u64; 2]> {
+    let disk = rustix::fs::statvfs(dir).ok()?;
+    Some([disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
 }
 
 fn name_of(key: i16) -> String {

@@ -12,7 +12,7 @@ use chiplog_wire::messages::TopicName;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, is_announced};
 
 #[derive(Default)]
 pub(crate) struct Topics {
@@ -200,9 +200,7 @@ impl Partition {
 
     /// Turns an error of its log into the client's answer. If storage is at fault, the operator hears too.
     pub fn failure(&self, error: Error) -> Failure {
-        // A log that fails says so itself, and so does a store that is full.
-        let news =
-            (!matches!(error, Error::Failed { .. } | Error::Full(_))).then(|| error.to_string());
+        let news = (!is_announced(&error)).then(|| error.to_string());
         let failure = Failure::from(error);
         let news = news.filter(|_| failure.code == Code::KafkaStorageError);
         if let Some((news, local)) = news.zip(self.local.as_ref()) {

@@ -175,26 +175,26 @@ pub(super) async fn describe_configs(
 
 fn describe(call: Call<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Failure> {
     let name = resource.resource_name.as_str();
-    let node = match resource.resource_type {
-        TOPIC => call.topic(DescribeConfigs, name)?,
-        BROKER => call.cluster(DescribeConfigs)?,
-        _ => {
-            return Err(Failure::new(Code::InvalidRequest, "only topics and brokers have configs"));
-        }
-    };
     match resource.resource_type {
         TOPIC => {
+            let node = call.topic(DescribeConfigs, name)?;
             LogName::new(name, 0)?;
             let topic = node.topics.load().named(name)?.metadata.clone();
             Ok(of_topic(node, &topic.configs, topic.partitions[0].replication_factor()).collect())
         }
-        // No name asks for what has been set for the whole cluster.
-        _ if name.is_empty() => {
-            let all = topic_defaults(node, 1).into_iter();
-            Ok(all.filter(|config| config.source() == FROM_CLUSTER).collect())
+        BROKER => {
+            let node = call.cluster(DescribeConfigs)?;
+            // No name asks for what has been set for the whole cluster.
+            if name.is_empty() {
+                let all = topic_defaults(node, 1).into_iter();
+                Ok(all.filter(|config| config.source() == FROM_CLUSTER).collect())
+            } else if name.parse() == Ok(node.id.0) {
+                Ok(of_broker(node))
+            } else {
+                Err(Failure::new(Code::InvalidRequest, format!("this is broker {}", node.id.0)))
+            }
         }
-        _ if name.parse() == Ok(node.id.0) => Ok(of_broker(node)),
-        _ => Err(Failure::new(Code::InvalidRequest, format!("this is broker {}", node.id.0))),
+        _ => Err(Failure::new(Code::InvalidRequest, "only topics and brokers have configs")),
     }
 }
 

@@ -1,6 +1,5 @@
 //! DeleteRecords and DescribeLogDirs: the room that logs take.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +13,9 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use tokio::time::{Instant, sleep};
 
-use super::{Call, on_disk_thread};
+use super::{Call, by_topic, on_disk_thread};
 use crate::failure::Failure;
+use crate::meters::disk_space;
 use crate::topics::{Partition, Topic};
 
 pub(super) async fn delete_records(
@@ -89,16 +89,15 @@ pub(super) async fn describe_log_dirs(
         Ok(node) => node,
         Err(code) => return DescribeLogDirsResponse::default().with_error_code(code.code()),
     };
-    let mut asked = HashMap::<_, HashSet<i32>>::new();
-    for topic in request.topics.iter().flatten() {
-        asked.entry(&topic.topic).or_default().extend(&topic.partitions);
-    }
+    let asked =
+        request.topics.map(|all| by_topic(all.into_iter().map(|t| (t.topic, t.partitions))));
     let known = node.topics.load();
     let topics = known.iter().filter_map(|topic| {
-        let wanted = asked.get(&topic.name);
-        let is_wanted = |index: &i32| {
-            request.topics.is_none() || wanted.is_some_and(|wanted| wanted.contains(index))
+        let wanted = match &asked {
+            Some(asked) => Some(asked.get(&topic.name)?),
+            None => None,
         };
+        let is_wanted = |index: &i32| wanted.is_none_or(|wanted| wanted.contains(index));
         let partitions = (0..)
             .zip(&topic.partitions)
             .filter(|(index, _)| is_wanted(index))
@@ -117,11 +116,8 @@ pub(super) async fn describe_log_dirs(
             .with_partitions(partitions.collect());
         (!described.partitions.is_empty()).then_some(described)
     });
-    let (dir, unknown) = (node.store.dir(), (-1, -1));
-    let bytes = |disk: rustix::fs::StatVfs| {
-        ((disk.f_blocks * disk.f_frsize) as i64, (disk.f_bavail * disk.f_frsize) as i64)
-    };
-    let (total, usable) = rustix::fs::statvfs(dir).map_or(unknown, bytes);
+    let dir = node.store.dir();
+    let [total, usable] = disk_space(dir).map_or([-1; 2], |space| space.map(|bytes| bytes as i64));
     let result = DescribeLogDirsResult::default()
         .with_log_dir(text(dir.to_string_lossy()))
         .with_topics(topics.collect());

@@ -3,10 +3,9 @@
 use chiplog_security::rules::Kind;
 use chiplog_security::rules::Operation::Describe;
 use serde::Serialize;
-use tokio::task::JoinSet;
 
 use super::inquiry::{ByPartition, Search, Standing, Standings, Wanted};
-use super::{PAGE, Page, Unseen, View, readiness};
+use super::{PAGE, Page, Unseen, View};
 
 /// A page ends early once its groups have so many offsets.
 const PAGE_OFFSETS: usize = 50_000;
@@ -104,20 +103,6 @@ impl View {
             (found, ends)
         })
         .await
-    }
-
-    /// Shards and the connections to peers belong to those. The work ends if its caller gives up.
-    pub(super) async fn on_network_threads<F>(
-        &self,
-        work: impl FnOnce(Self) -> F,
-    ) -> Result<F::Output, Unseen>
-    where
-        F: Future<Output: Send + 'static> + Send + 'static,
-    {
-        readiness(&self.node)?;
-        let mut task = JoinSet::new();
-        self.node.serving.get().map(|threads| task.spawn_on(work(self.clone()), threads));
-        task.join_next().await.and_then(Result::ok).ok_or(Unseen::Unready("this node is stopping"))
     }
 }
 

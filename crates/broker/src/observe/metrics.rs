@@ -10,6 +10,7 @@ use chiplog_security::rules::Operation::{Describe, DescribeConfigs};
 use super::groups::lag;
 use super::inquiry::{Search, Wanted};
 use super::{Fault, Observer, TopicFacts, Unseen, View, readiness};
+use crate::meters::disk_space;
 
 /// Lag is reported for so many groups, with so many offsets together.
 const GROUPS: usize = 10_000;
@@ -53,9 +54,7 @@ pub struct Metrics {
 impl Observer {
     pub fn totals(&self) -> Result<Totals, Unseen> {
         let node = self.node()?;
-        let disk = rustix::fs::statvfs(node.store.dir()).ok();
-        let [disk_bytes, free_bytes] =
-            disk.map_or([0; 2], |d| [d.f_blocks, d.f_bavail].map(|n| n.saturating_mul(d.f_frsize)));
+        let [disk_bytes, free_bytes] = disk_space(node.store.dir()).unwrap_or_default();
         Ok(Totals {
             appended_bytes: meters::appended_bytes(&node.store),
             direct_bytes: node.meters.traffic.direct.get(),

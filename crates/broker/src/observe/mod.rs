@@ -18,6 +18,7 @@ use std::sync::{Arc, Weak};
 
 use chiplog_security::rules::{ANONYMOUS, Asker, Kind, Operation};
 use serde::Serialize;
+use tokio::task::JoinSet;
 
 pub use self::entry::{Identity, Tls};
 pub use self::groups::{GroupDetail, GroupFacts, GroupPage};
@@ -127,6 +128,17 @@ impl View {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Shards and the connections to peers belong to those. The work ends if its caller gives up.
+    async fn on_network_threads<F>(&self, work: impl FnOnce(Self) -> F) -> Result<F::Output, Unseen>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        readiness(&self.node)?;
+        let mut task = JoinSet::new();
+        self.node.serving.get().map(|threads| task.spawn_on(work(self.clone()), threads));
+        task.join_next().await.and_then(Result::ok).ok_or(Unseen::Unready("this node is stopping"))
     }
 }
 

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::Pulse;
 use crate::api::on_disk_thread;
+use crate::failure::is_announced;
 use crate::node::Node;
 use crate::topics::Topics;
 
@@ -179,12 +180,7 @@ impl Line {
             }
             Err(error) => {
                 let (name, failure) = (followed.replica.log().name(), Some(error.to_string()));
-                // A log that fails says so itself, and so does a store that is full.
-                let is_told = matches!(
-                    error,
-                    chiplog_log::Error::Failed { .. } | chiplog_log::Error::Full(_)
-                );
-                if failure != followed.failure && !is_told {
+                if failure != followed.failure && !is_announced(&error) {
                     tracing::warn!("{name} cannot take what node {} sent: {error}", self.leader);
                 }
                 (followed.is_fetching, followed.failure) = (false, failure);

@@ -10,14 +10,14 @@ use chiplog_wire::messages::offset_commit_response::*;
 use chiplog_wire::messages::txn_offset_commit_response::*;
 use chiplog_wire::messages::*;
 
-use super::{codes_of, refusals};
+use super::{answers, refusals};
 use crate::api::Call;
 use crate::api::transactions::{incarnation, unfenced};
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::topics::OFFSETS;
 
-// The two requests, and their responses, have the same fields under different types.
+// The two requests have the same fields under different types.
 macro_rules! commits {
     ($request:expr, $refusals:expr) => {{
         let allowed = $request.topics.iter().zip($refusals).filter(|(_, code)| code.is_none());
@@ -30,22 +30,6 @@ macro_rules! commits {
             })
         });
         commits.collect::<Vec<_>>()
-    }};
-}
-
-macro_rules! answers {
-    ($request:expr, $refusals:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
-        let mut codes = codes_of($outcome);
-        let topics = $request.topics.into_iter().zip($refusals).map(|(topic, refusal)| {
-            let partitions = topic.partitions.iter().map(|given| {
-                let code = refusal.map(|code| code.code()).or_else(|| codes.next()).unwrap_or(0);
-                <$partition>::default()
-                    .with_partition_index(given.partition_index)
-                    .with_error_code(code)
-            });
-            <$topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
-        });
-        topics.collect()
     }};
 }
 

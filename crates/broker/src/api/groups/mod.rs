@@ -37,3 +37,22 @@ fn codes_of(outcome: Result<Vec<Result<(), Code>>, Code>) -> impl Iterator<Item 
     let whole = code_of(&outcome);
     outcome.into_iter().flatten().map(|item| code_of(&item)).chain(std::iter::repeat(whole))
 }
+
+/// The topics of a response that has only a code for each partition: its topic's refusal, or else
+/// the next of the outcome's. Three responses have that form under different types.
+macro_rules! answers {
+    ($request:expr, $refusals:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
+        let mut codes = $crate::api::groups::codes_of($outcome);
+        let topics = $request.topics.into_iter().zip($refusals).map(|(topic, refusal)| {
+            let partitions = topic.partitions.iter().map(|given| {
+                let code = refusal.map(|code| code.code()).or_else(|| codes.next()).unwrap_or(0);
+                <$partition>::default()
+                    .with_partition_index(given.partition_index)
+                    .with_error_code(code)
+            });
+            <$topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        topics.collect()
+    }};
+}
+use answers;

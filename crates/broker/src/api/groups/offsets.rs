@@ -9,7 +9,7 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use indexmap::{IndexMap, IndexSet};
 
-use super::{code_of, codes_of, refusals, with_group};
+use super::{answers, code_of, refusals, with_group};
 use crate::api::{Call, by_topic};
 
 /// What an OffsetFetch wants to know of one group.
@@ -139,18 +139,12 @@ pub async fn offset_delete(call: Call<'_>, request: OffsetDeleteRequest) -> Offs
     if let Err(code) = outcome {
         return OffsetDeleteResponse::default().with_error_code(code.code());
     }
-    let mut codes = codes_of(outcome);
-    let topics = request.topics.iter().zip(refusals).map(|(topic, refusal)| {
-        let partitions = topic.partitions.iter().map(|partition| {
-            let index = partition.partition_index;
-            let code = refusal.map(|code| code.code()).or_else(|| codes.next()).unwrap_or(0);
-            OffsetDeleteResponsePartition::default()
-                .with_partition_index(index)
-                .with_error_code(code)
-        });
-        OffsetDeleteResponseTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    });
-    OffsetDeleteResponse::default().with_topics(topics.collect())
+    let topics = answers!(
+        request,
+        refusals,
+        outcome,
+        OffsetDeleteResponseTopic,
+        OffsetDeleteResponsePartition
+    );
+    OffsetDeleteResponse::default().with_topics(topics)
 }
