@@ -31,7 +31,7 @@ impl Timing {
 }
 
 /// Watches the nodes.
-pub struct Controller {
+pub(crate) struct Controller {
     me: NodeId,
     timing: Timing,
     watched: BTreeMap<NodeId, Watch>,

@@ -17,11 +17,18 @@ mod sabotage;
 mod simulation;
 
 pub use consensus::{Applied, Voter, has_metadata, read_metadata, seed};
-pub use controller::{Controller, Timing};
+use controller::Controller;
+pub use controller::Timing;
 pub use member::{Error, Guest, Lease, Member, Options, Progress, Quorum};
+use metadata::Outcomes;
 pub use metadata::{
     Change, Command, Configs, Defaults, Endpoint, Endpoints, Layout, MAX_PARTITIONS, Metadata,
     Move, Node, NodeId, Nodes, Origin, Outcome, Partition, PartitionId, Reach, Refusal,
     Registration, Run, Standing, Topic, VERSION,
 };
 pub use replica::Replica;
+
+/// The bytes of a state file or of a message.
+fn json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("maps whose keys are strings or numbers are always JSON")
+}

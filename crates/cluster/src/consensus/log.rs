@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::time::Duration;
 
 use chiplog_log::{Error, Store};
 use openraft::storage::{LogFlushed, RaftLogStorage};
@@ -13,13 +12,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::{FORMAT, Stored, Types, Voter, failed, json, read};
-use crate::Run;
+use super::{FORMAT, RETRY, Stored, Types, Voter, failed, read};
+use crate::{Run, json};
 
 pub(super) const STATE: &str = "consensus";
 /// A log of more bytes than this asks for a snapshot.
 const LONG: usize = 256 << 10;
-const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

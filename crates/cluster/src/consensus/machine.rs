@@ -7,11 +7,10 @@ use openraft::storage::RaftStateMachine;
 use openraft::{Entry, EntryPayload, LogId, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
-use super::{FORMAT, Proposal, Stored, Types, Voter, failed, json, read};
-use crate::{Metadata, Outcome, Refusal, VERSION};
+use super::{FORMAT, Proposal, RETRY, Stored, Types, Voter, failed, read};
+use crate::{Metadata, Outcomes, VERSION, json};
 
 pub(super) const STATE: &str = "metadata";
-const RETRY: std::time::Duration = std::time::Duration::from_millis(500);
 
 type Snapshot = openraft::Snapshot<Types>;
 pub(super) type Meta = openraft::SnapshotMeta<Voter, String>;
@@ -84,7 +83,7 @@ impl RaftStateMachine<Types> for Machine {
         Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
     }
 
-    async fn apply<I>(&mut self, entries: I) -> Stored<Vec<Vec<Result<Outcome, Refusal>>>>
+    async fn apply<I>(&mut self, entries: I) -> Stored<Vec<Outcomes>>
     where
         I: IntoIterator<Item = Entry<Types>> + Send,
     {

@@ -13,6 +13,7 @@ mod tests;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chiplog_log::{Error, Id, Store};
 use openraft::{Config, SnapshotPolicy};
@@ -25,15 +26,17 @@ pub use self::machine::Applied;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::{Message, Network};
 pub use self::offline::{read_metadata, seed};
-use crate::{Command, Metadata, NodeId, Outcome, Refusal, Timing};
+use crate::{Command, Metadata, NodeId, Outcomes, Timing};
 
 /// The format of both files.
 const FORMAT: u32 = 1;
+/// The pause before a write of either that has failed is tried again.
+const RETRY: Duration = Duration::from_millis(500);
 
 openraft::declare_raft_types!(
     pub(crate) Types:
         D = Proposal,
-        R = Vec<Result<Outcome, Refusal>>,
+        R = Outcomes,
         NodeId = Voter,
         Node = String,
         SnapshotData = Arc<Metadata>,
@@ -128,10 +131,6 @@ fn parse<T: DeserializeOwned>(
 
 fn missing(dir: &Path, name: &str) -> Error {
     Error::Malformed { path: Store::state_path(dir, name), reason: "it is missing".into() }
-}
-
-pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("maps whose keys are strings or numbers are always JSON")
 }
 
 /// Whether `dir` has a broker's metadata. This touches nothing.

@@ -6,8 +6,8 @@ use chiplog_log::{Error, Id, Timestamp, transfer};
 use openraft::{CommittedLeaderId, EntryPayload, LogId, Membership, StoredMembership, Vote};
 
 use super::machine::{Meta, Saved};
-use super::{FORMAT, Voter, json, log, machine, parse};
-use crate::{Metadata, NodeId, Origin, VERSION};
+use super::{FORMAT, Voter, log, machine, parse};
+use crate::{Metadata, NodeId, Origin, VERSION, json};
 
 /// The metadata after all the entries that the node has, committed or not.
 pub fn read_metadata(dir: &Path) -> Result<Metadata, Error> {

@@ -1,5 +1,6 @@
 //! One node's part in the cluster. It has a thread of its own, so that no load delays a heartbeat.
 
+mod answers;
 mod control;
 mod election;
 mod formation;
@@ -7,6 +8,7 @@ mod lease;
 mod life;
 mod requests;
 mod session;
+mod voters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,14 +22,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-pub use self::control::Quorum;
+pub use self::answers::Quorum;
 pub use self::lease::Lease;
-use self::requests::Outcomes;
 pub(crate) use self::requests::Request;
 use crate::consensus::{LogStore, Raft};
 use crate::peers::{Calls, Hello, Peers, Protection};
 use crate::{
-    Applied, Command, Controller, Defaults, Endpoints, NodeId, Outcome, Refusal, Run, Timing, Voter,
+    Applied, Command, Controller, Defaults, Endpoints, NodeId, Outcome, Outcomes, Refusal, Run,
+    Timing, Voter,
 };
 
 /// Why commands came to nothing, or a node did not start.
@@ -45,6 +47,9 @@ pub enum Error {
     #[error("the broker is stopping")]
     Stopped,
 }
+
+/// Why a request is not granted. The node that asked gets only its text.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a node is told when it starts.
 pub struct Options {
@@ -258,6 +263,10 @@ impl Node {
 
     fn is_leader(&self) -> bool {
         self.raft.server_metrics().borrow().state.is_leader()
+    }
+
+    fn leader(&self) -> Option<Voter> {
+        self.raft.server_metrics().borrow().current_leader
     }
 
     fn members(&self) -> openraft::Membership<Voter, String> {

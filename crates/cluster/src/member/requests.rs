@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Error, Node};
 use crate::consensus::Message;
-use crate::{Command, NodeId, Outcome, Refusal, Run, Voter};
+use crate::{Command, NodeId, Outcomes, Run, Voter};
 
 /// What one node asks of another.
 #[derive(Serialize, Deserialize)]
@@ -33,8 +33,6 @@ pub(crate) enum Request {
     Settle(u64),
 }
 
-pub(super) type Outcomes = Vec<Result<Outcome, Refusal>>;
-
 impl Node {
     /// One try.
     pub(super) async fn ask_controller<T: DeserializeOwned>(
@@ -42,8 +40,8 @@ impl Node {
         request: Request,
         patience: Duration,
     ) -> std::io::Result<(NodeId, T)> {
-        let leader = self.raft.server_metrics().borrow().current_leader;
-        let leader = leader.ok_or_else(|| std::io::Error::other("there is no controller"))?;
+        let leader =
+            self.leader().ok_or_else(|| std::io::Error::other("there is no controller"))?;
         let ask = async {
             match leader == self.me {
                 true => timeout(patience, self.clone().answer(self.me.node, request)).await?.open(),
@@ -72,7 +70,7 @@ impl Node {
         let patience = if self.is_single() { Duration::from_hours(1) } else { 5 * timing.session };
         let tries = async {
             loop {
-                let leader = self.raft.server_metrics().borrow().current_leader;
+                let leader = self.leader();
                 match self.ask_controller(request(), patience).await {
                     Ok((_, answer)) => return answer,
                     Err(_) => _ = timeout(timing.beat() / 2, self.controller_is_not(leader)).await,

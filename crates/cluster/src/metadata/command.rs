@@ -122,6 +122,9 @@ pub enum Outcome {
     ProducerIds(Range<i64>),
 }
 
+/// One for each command of a proposal.
+pub(crate) type Outcomes = Vec<Result<Outcome, Refusal>>;
+
 /// Why a command changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]

@@ -17,6 +17,7 @@ use chiplog_log::Id;
 use chiplog_security::Access;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::command::Outcomes;
 pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration, VERSION};
 pub use self::nodes::{Defaults, Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
 use self::partition::Rules;

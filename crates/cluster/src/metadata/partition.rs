@@ -123,17 +123,17 @@ impl Partition {
     }
 
     /// Whether the replica on `node` has every record below the high watermark.
-    pub fn is_complete(&self, node: NodeId) -> bool {
+    pub(crate) fn is_complete(&self, node: NodeId) -> bool {
         self.in_sync.contains(&node) || self.eligible.contains(&node)
     }
 
     /// Whether the replica on `node` may be discarded: another is complete.
-    pub fn can_spare(&self, node: NodeId) -> bool {
+    pub(crate) fn can_spare(&self, node: NodeId) -> bool {
         self.in_sync.iter().chain(&self.eligible).any(|&other| other != node)
     }
 
     /// Whether it waits for the claims of the replicas that crashed.
-    pub fn awaits_claims(&self) -> bool {
+    pub(crate) fn awaits_claims(&self) -> bool {
         self.in_sync.is_empty() && self.eligible.is_empty()
     }
 

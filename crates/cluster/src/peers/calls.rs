@@ -13,8 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{Peers, Purpose, read_frame, write_frame};
-use crate::NodeId;
-use crate::consensus::json;
+use crate::{NodeId, json};
 
 /// A snapshot of the most partitions fits.
 const LARGEST: u32 = 256 << 20;

@@ -7,9 +7,8 @@ use chiplog_security::Secret;
 use futures_util::FutureExt;
 
 use super::handshake::{Hello, Side, shake_hands};
-use crate::consensus::json;
 use crate::member::Request;
-use crate::{Command, Metadata, NodeId, Voter};
+use crate::{Command, Metadata, NodeId, Voter, json};
 
 fn hello(node: i32) -> Hello {
     Hello::new(Voter { node: NodeId(node), directory: Id([7; 16]) }, &BTreeMap::new())

@@ -17,8 +17,7 @@ use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{read_frame, write_frame};
-use crate::consensus::json;
-use crate::{NodeId, Run, Voter};
+use crate::{NodeId, Run, Voter, json};
 
 /// The versions of messages that this build speaks. A connection uses the newest that both do.
 const VERSIONS: RangeInclusive<u32> = 1..=1;

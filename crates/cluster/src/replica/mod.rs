@@ -134,22 +134,22 @@ impl Replica {
     pub fn tend(&self, nodes: &Nodes, tolerance: Tolerance, now: Instant) -> Option<Change> {
         let mut state = self.state.lock();
         let State { partition, min_in_sync, role } = &mut *state;
-        let log = self.log.failure().is_none().then_some(&self.log);
-        let (is_untouched, start) = match role {
-            Role::Leader(leader) if log.is_some() => {
-                return leader.tend(&self.log, partition, *min_in_sync, nodes, tolerance, now);
+        let (me, has_failed, mut start) = (self.me, self.log.failure().is_some(), None);
+        let change = match role {
+            Role::Leader(_) if has_failed => Self::plead(me, partition, nodes, false),
+            Role::Leader(leader) => {
+                leader.tend(&self.log, partition, *min_in_sync, nodes, tolerance, now)
             }
-            Role::Follower(follower) if log.is_some() && !follower.is_hopeless => {
-                let start = follower.leaders_start.min(self.log.ends().high_watermark);
-                (None, Some(start).filter(|&start| start > self.log.ends().start))
+            Role::Follower(follower) if has_failed || follower.is_hopeless => {
+                Self::plead(me, partition, nodes, !follower.has_spoken)
             }
-            Role::Follower(follower) => (Some(!follower.has_spoken), None),
-            Role::Leader(_) => (Some(false), None),
-            Role::Idle => (log.is_none().then_some(true), None),
-        };
-        let change = match is_untouched {
-            Some(is_untouched) => Self::plead(self.me, partition, nodes, is_untouched),
-            None => claim(self.me, partition, nodes, || self.reach()),
+            Role::Follower(follower) => {
+                let wanted = follower.leaders_start.min(self.log.ends().high_watermark);
+                start = (wanted > self.log.ends().start).then_some(wanted);
+                claim(me, partition, nodes, || self.reach())
+            }
+            Role::Idle if has_failed => Self::plead(me, partition, nodes, true),
+            Role::Idle => claim(me, partition, nodes, || self.reach()),
         };
         drop(state);
         if let Some(Err(error)) = start.map(|start| self.log.trim(start)) {

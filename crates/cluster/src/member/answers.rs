@@ -1,0 +1,85 @@
+//! Answering the requests of other nodes, and this node's own while it leads the consensus.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, Node, Request};
+use crate::consensus::{Message, Proposal};
+use crate::peers::{Answer, answer};
+use crate::{Command, NodeId, Outcomes, Voter};
+
+/// How the consensus stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quorum {
+    /// The node with the controller.
+    pub leader: NodeId,
+    /// openraft's term.
+    pub term: u64,
+    /// The end of what is committed.
+    pub committed: u64,
+    /// Each with the end of its log, if that is known.
+    pub voters: BTreeMap<Voter, Option<u64>>,
+    /// The same for those that are catching up.
+    pub learners: BTreeMap<Voter, Option<u64>>,
+}
+
+impl Node {
+    pub(super) async fn answer(self: Arc<Self>, caller: NodeId, request: Request) -> Answer {
+        match request {
+            Request::Consensus(voter, message) if voter == self.me => {
+                let known = self.raft.server_metrics().borrow().vote;
+                if matches!(&*message, Message::Append(append) if append.vote >= known) {
+                    *self.last_append.lock() = Some(Instant::now());
+                }
+                message.deliver(&self.raft).await
+            }
+            Request::Reverted(voter) => answer(self.retire(voter)),
+            Request::MissesLeader => answer(Ok::<_, Failure>(self.misses_leader())),
+            Request::Consensus(..) => answer::<()>(Err("that voter's directory is gone")),
+            Request::Join(voter, address) => answer(self.seat(caller, voter, address).await),
+            Request::Beat(run) => answer(self.hear(caller, run).await),
+            Request::Propose(commands) => answer(self.write(commands).await),
+            Request::Quorum => answer(self.describe().await),
+            Request::Settle(index) => {
+                self.settle(index).await;
+                answer(Ok::<_, Failure>(()))
+            }
+        }
+    }
+
+    /// The index that is committed, once a majority has confirmed that this node still leads.
+    pub(super) async fn confirm(&self) -> Result<u64, Failure> {
+        let confirmed = self.raft.ensure_linearizable().await;
+        Ok(confirmed.or(Err("no majority of the nodes is up"))?.map_or(0, |id| id.index))
+    }
+
+    pub(super) async fn write(&self, commands: Vec<Command>) -> Result<(u64, Outcomes), Failure> {
+        let version = commands.iter().map(Command::version).max().unwrap_or_default();
+        let is_older = |node: &crate::Node| node.run.is_some() && node.version < version;
+        if self.metadata().nodes.0.values().any(is_older) {
+            return Err("a node must be upgraded first".into());
+        }
+        let written = self.raft.client_write(Proposal { version, commands }).await?;
+        Ok((written.log_id.index, written.data))
+    }
+
+    async fn describe(&self) -> Result<Quorum, Failure> {
+        let committed = self.confirm().await? + 1;
+        let metrics = self.raft.metrics().borrow().clone();
+        if metrics.membership_config.log_id().is_some_and(|id| id.index >= committed) {
+            return Err("the voters are changing".into());
+        }
+        let end = |voter| Some((*metrics.replication.as_ref()?.get(&voter)?)?.index + 1);
+        let with_end = |voter| (voter, end(voter));
+        Ok(Quorum {
+            leader: self.me.node,
+            term: metrics.current_term,
+            committed,
+            voters: self.members().voter_ids().map(with_end).collect(),
+            learners: self.members().learner_ids().map(with_end).collect(),
+        })
+    }
+}
