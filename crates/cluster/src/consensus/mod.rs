@@ -32,6 +32,8 @@ use crate::{Command, Metadata, NodeId, Outcomes, Timing};
 const FORMAT: u32 = 1;
 /// The pause before a write of either that has failed is tried again.
 const RETRY: Duration = Duration::from_millis(500);
+/// What marks an error about an intact file, here and in the store's refusal of another format.
+const THIS_VERSION: &str = "this version of chiplog";
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -125,8 +127,15 @@ fn parse<T: DeserializeOwned>(
 ) -> Result<Option<T>, Error> {
     json.map(|json| serde_json::from_slice(&json)).transpose().map_err(|error| Error::Malformed {
         path: Store::state_path(dir, name),
-        reason: error.to_string(),
+        reason: format!("it is intact, but {THIS_VERSION} does not understand it: {error}"),
     })
+}
+
+/// Whether [`open`] failed on a file that is damaged or missing, so that the node may start afresh.
+/// One that a later version wrote is neither. Were that given up, going back a release on every
+/// node would erase every copy of the metadata.
+pub(crate) fn is_loss(error: &Error) -> bool {
+    matches!(error, Error::Malformed { reason, .. } if !reason.contains(THIS_VERSION))
 }
 
 fn missing(dir: &Path, name: &str) -> Error {

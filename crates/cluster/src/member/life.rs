@@ -57,7 +57,7 @@ impl Node {
         let (log, machine) = match consensus::open(&store, &publisher) {
             Ok(Some(opened)) => opened,
             Ok(None) if !has_peers => (LogStore::open(&store)?, Machine::open(&store, publisher)?),
-            Err(error) if !(has_peers && matches!(error, chiplog_log::Error::Malformed { .. })) => {
+            Err(error) if !(has_peers && consensus::is_loss(&error)) => {
                 return Err(error.into());
             }
             // Its old self may have voted, so it must never be taken for that.
