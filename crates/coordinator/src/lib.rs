@@ -176,3 +176,15 @@ const MAX_ID_BYTES: usize = 1024;
 fn millis(count: i32) -> Duration {
     Duration::from_millis(count.max(0) as u64)
 }
+
+/// Groups partitions that are in order of their topics.
+fn by_topic<K: PartialEq, T>(partitions: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+    let mut topics: Vec<(K, Vec<T>)> = Vec::new();
+    for (topic, partition) in partitions {
+        match topics.last_mut() {
+            Some((last, partitions)) if *last == topic => partitions.push(partition),
+            _ => topics.push((topic, vec![partition])),
+        }
+    }
+    topics
+}

@@ -9,9 +9,9 @@ use chiplog_wire::messages::list_groups_response::ListedGroup;
 use chiplog_wire::{StrBytes, text};
 
 use super::classic::State;
-use super::consumer::{Partition, by_topic};
+use super::consumer::Partition;
 use super::{Groups, Membership};
-use crate::{Catalog, Effects};
+use crate::{Catalog, Effects, by_topic};
 
 impl Membership {
     /// Kafka's name for its state.

@@ -133,7 +133,8 @@ pub fn translate_offset(
     translate: impl FnOnce(&str, i32, &mut Option<Uuid>, &mut i32),
 ) -> Option<Vec<u8>> {
     let (_, Key::Offset(topic, partition)) = parse_key(key).ok()?? else { return None };
-    let (before, mut after) = (parse_offset(value).ok()?, parse_offset(value).ok()?);
+    let before = parse_offset(value).ok()?;
+    let mut after = before.clone();
     translate(&topic, partition, &mut after.topic_id, &mut after.position.leader_epoch);
     (after != before).then(|| offset_value(&after))
 }

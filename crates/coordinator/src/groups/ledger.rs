@@ -63,23 +63,35 @@ impl Entry {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger(pub BTreeMap<String, BTreeMap<i32, Entry>>, Weight);
+pub(super) struct Ledger {
+    topics: BTreeMap<String, BTreeMap<i32, Entry>>,
+    /// Invariant: the sum over all entries.
+    weight: Weight,
+}
 
 /// Roughly the bytes that something takes.
 type Weight = usize;
 
 impl Ledger {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.topics.is_empty()
     }
 
     pub fn weight(&self) -> Weight {
-        self.1
+        self.weight
+    }
+
+    pub fn topics(&self) -> &BTreeMap<String, BTreeMap<i32, Entry>> {
+        &self.topics
+    }
+
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&Entry> {
+        self.topics.get(topic)?.get(&partition)
     }
 
     /// That of one partition's offsets.
     pub fn weight_of(&self, topic: &str, partition: i32) -> Weight {
-        self.0.get(topic).and_then(|all| all.get(&partition)).map_or(0, Entry::weight)
+        self.get(topic, partition).map_or(0, Entry::weight)
     }
 
     /// Takes in a record, which is part of `writer`'s transaction if there is one.
@@ -90,8 +102,8 @@ impl Ledger {
         value: Option<Committed>,
         writer: Option<ProducerId>,
     ) {
-        self.1 -= self.weight_of(topic, partition);
-        let partitions = self.0.entry(topic.into()).or_default();
+        self.weight -= self.weight_of(topic, partition);
+        let partitions = self.topics.entry(topic.into()).or_default();
         match (value, writer) {
             (None, _) => _ = partitions.remove(&partition),
             (committed, None) => {
@@ -103,9 +115,9 @@ impl Ledger {
                 pending.push((writer, value));
             }
         }
-        self.1 += partitions.get(&partition).map_or(0, Entry::weight);
+        self.weight += partitions.get(&partition).map_or(0, Entry::weight);
         if partitions.is_empty() {
-            self.0.remove(topic);
+            self.topics.remove(topic);
         }
     }
 
@@ -140,10 +152,10 @@ impl Ledger {
     }
 
     fn retain(&mut self, mut stays: impl FnMut(&str, i32, &mut Entry) -> bool) {
-        self.0.retain(|topic, partitions| {
+        self.topics.retain(|topic, partitions| {
             partitions.retain(|&partition, entry| stays(topic, partition, entry));
             !partitions.is_empty()
         });
-        self.1 = self.0.values().flat_map(BTreeMap::values).map(Entry::weight).sum();
+        self.weight = self.topics.values().flat_map(BTreeMap::values).map(Entry::weight).sum();
     }
 }

@@ -165,8 +165,8 @@ impl Groups {
         stable: bool,
         catalog: &dyn Catalog,
     ) -> Result<Option<&Position>, Code> {
-        let entry = || self.groups.get(group)?.offsets.0.get(topic)?.get(&partition);
-        let Some(entry) = entry() else { return Ok(None) };
+        let entry = self.groups.get(group).and_then(|group| group.offsets.get(topic, partition));
+        let Some(entry) = entry else { return Ok(None) };
         if stable && !entry.pending.is_empty() {
             return Err(Code::UnstableOffsetCommit);
         }
@@ -181,7 +181,7 @@ impl Groups {
         group: &str,
         catalog: &dyn Catalog,
     ) -> Vec<(&str, Vec<i32>)> {
-        let topics = self.groups.get(group).into_iter().flat_map(|group| &group.offsets.0);
+        let topics = self.groups.get(group).into_iter().flat_map(|group| group.offsets.topics());
         let topics = topics.map(|(topic, partitions)| {
             let has_one = |&index: &i32| {
                 matches!(self.position(group, (topic, index), false, catalog), Ok(Some(_)))
@@ -200,7 +200,9 @@ impl Groups {
     ) -> Result<Vec<Result<(), Code>>, Code> {
         let group = self.groups.get_mut(id).ok_or(Code::GroupIdNotFound)?;
         let Group { membership, offsets, .. } = group;
-        if matches!(membership, Membership::Classic(group) if !group.members.is_empty() && group.protocol_type != CONSUMER)
+        if let Membership::Classic(classic) = membership
+            && !classic.members.is_empty()
+            && classic.protocol_type != CONSUMER
         {
             return Err(Code::NonEmptyGroup);
         }

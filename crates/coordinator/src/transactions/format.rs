@@ -3,8 +3,8 @@
 use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
 use chiplog_wire::fields::{Fields, Unreadable, Writer};
 
-use super::{Place, State, Transaction, Version};
-use crate::{Incarnation, millis};
+use super::{State, Transaction, Version};
+use crate::{Incarnation, by_topic, millis};
 
 const KEY: i16 = 0;
 /// The newest version of the value, and the first with tagged fields.
@@ -30,9 +30,7 @@ impl State {
 impl Transaction {
     /// Its partitions' numbers, by topic.
     pub(super) fn topics(&self) -> Vec<(&str, Vec<i32>)> {
-        let places: Vec<&Place> = self.partitions.iter().collect();
-        let by_topic = places.chunk_by(|a, b| a.0 == b.0);
-        by_topic.map(|run| (run[0].0.as_str(), run.iter().map(|place| place.1).collect())).collect()
+        by_topic(self.partitions.iter().map(|(topic, index)| (topic.as_str(), *index)))
     }
 }
 

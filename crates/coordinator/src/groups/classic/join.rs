@@ -267,23 +267,20 @@ impl Classic {
 
     /// Only the leader is told about the others.
     fn welcome(&self, id: &str) -> JoinGroupResponse {
-        let members = self.members.iter().take(if self.leader.as_deref() == Some(id) {
-            usize::MAX
-        } else {
-            0
-        });
+        let leads = self.leader.as_deref() == Some(id);
         let describe = |(id, member): (&String, &Member)| {
             JoinGroupResponseMember::default()
                 .with_member_id(text(id))
                 .with_group_instance_id(member.instance_id.as_ref().map(text))
                 .with_metadata(self.metadata_of(member))
         };
+        let members = if leads { self.members.iter().map(describe).collect() } else { Vec::new() };
         JoinGroupResponse::default()
             .with_generation_id(self.generation)
             .with_protocol_type(Some(text(&self.protocol_type)))
             .with_protocol_name(self.protocol.as_ref().map(text))
             .with_leader(text(self.leader.as_deref().unwrap_or_default()))
             .with_member_id(text(id))
-            .with_members(members.map(describe).collect())
+            .with_members(members)
     }
 }

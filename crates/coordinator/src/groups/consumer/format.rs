@@ -4,9 +4,9 @@ use chiplog_record::Timestamp;
 use chiplog_wire::fields::{Fields, Unreadable, Writer};
 
 use super::member::{ClassicProfile, Holdings, Profile};
-use super::{Consumers, Member, Progress, by_topic};
+use super::{Consumers, Member, Progress};
 use crate::groups::format::key;
-use crate::{Effects, millis};
+use crate::{Effects, by_topic, millis};
 
 /// What a record is about. Each string is a member's id, or a regular expression.
 #[derive(Clone, Debug)]

@@ -9,9 +9,9 @@ use chiplog_wire::messages::{
 use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{AWAY, Profile, Share};
-use super::{Consumers, Key, Progress, by_topic};
+use super::{Consumers, Key, Progress};
 use crate::groups::{MAX_MEMBER_BYTES, Refusal, Sender};
-use crate::{Config, Effects, MAX_ID_BYTES, Pattern, millis};
+use crate::{Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -138,14 +138,12 @@ impl Consumers {
         });
         match epoch {
             LEAVING => {
-                return Ok(self
-                    .leave(id, instance, effects)
-                    .map(|()| response.with_member_epoch(epoch))?);
+                self.leave(id, instance, effects)?;
+                return Ok(response.with_member_epoch(epoch));
             }
             AWAY => {
-                return Ok(self
-                    .step_away(id, instance, effects)
-                    .map(|()| response.with_member_epoch(epoch))?);
+                self.step_away(id, instance, effects)?;
+                return Ok(response.with_member_epoch(epoch));
             }
             JOINING => {
                 let predecessor = instance.and_then(|instance| self.id_of_instance(instance));

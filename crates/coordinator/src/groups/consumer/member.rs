@@ -18,18 +18,6 @@ pub(crate) type Holdings = BTreeMap<Partition, i32>;
 /// The epoch of a static member that has stopped, and whose partitions wait for it to start again.
 pub(super) const AWAY: i32 = -2;
 
-/// Groups partitions that are in order.
-pub(crate) fn by_topic<T>(partitions: impl IntoIterator<Item = (Uuid, T)>) -> Vec<(Uuid, Vec<T>)> {
-    let mut topics: Vec<(Uuid, Vec<T>)> = Vec::new();
-    for (topic, partition) in partitions {
-        match topics.last_mut() {
-            Some((last, partitions)) if *last == topic => partitions.push(partition),
-            _ => topics.push((topic, vec![partition])),
-        }
-    }
-    topics
-}
-
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {

@@ -8,10 +8,10 @@ use chiplog_wire::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupRespo
 use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{ClassicProfile, Profile, Share};
-use super::{Consumers, Member, Progress, by_topic};
+use super::{Consumers, Member, Progress};
 use crate::groups::Joiner;
 use crate::groups::classic::{self, join};
-use crate::{Catalog, Effects, MAX_ID_BYTES, Reply};
+use crate::{Catalog, Effects, MAX_ID_BYTES, Reply, by_topic};
 
 impl Profile {
     /// Also returns the partitions that the member says it owns.

@@ -12,20 +12,19 @@ mod heartbeat;
 mod member;
 mod migrate;
 mod mixed;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hasher;
 
 use chiplog_record::Timestamp;
 use chiplog_wire::Code;
-use siphasher::sip::SipHasher13;
 
 pub(super) use self::format::Key;
 pub(super) use self::heartbeat::check;
-pub(super) use self::member::{Member, Partition, Progress, by_topic};
-use self::member::{Profile, Share};
+use self::member::Profile;
+pub(super) use self::member::{Member, Partition, Progress};
 use super::{Commit, Committer, MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
-use crate::{Assignor, Catalog, Config, Effects, Pattern};
+use crate::{Assignor, Catalog, Config, Effects};
 
 #[derive(Debug, Default)]
 pub(super) struct Consumers {
@@ -220,109 +219,5 @@ impl Consumers {
                 self.retarget(effects);
             }
         }
-    }
-
-    /// Raises the epoch if the topics have changed, or if the members have.
-    fn survey(&mut self, members_changed: bool, effects: &mut Effects<'_>) {
-        let catalog = effects.catalog;
-        let is_new = self.catalog_version.replace(catalog.version()) != Some(catalog.version());
-        if !(is_new || members_changed) {
-            return;
-        }
-        let used: BTreeSet<_> =
-            self.members.values().filter_map(|m| m.profile.regex.clone()).collect();
-        let unused: Vec<_> =
-            self.matches.extract_if(.., |regex, _| !used.contains(regex)).collect();
-        unused.into_iter().for_each(|(regex, _)| self.write(Key::Matches(regex), effects));
-        self.matched_at.retain(|regex, _| used.contains(regex));
-        let hash = self.hash_topics(catalog);
-        if std::mem::replace(&mut self.topics_hash, hash) != hash || members_changed {
-            self.epoch = self.epoch.saturating_add(1);
-            self.write(Key::Group, effects);
-        }
-    }
-
-    /// Brings the matches of a member's regular expression up to date. That waits for its
-    /// heartbeat, because only topics that it `sees` may match.
-    fn resolve(&mut self, id: &str, sees: &dyn Fn(&str) -> bool, effects: &mut Effects<'_>) {
-        let (regex, version) =
-            (self.members.get(id).and_then(|m| m.profile.regex.clone()), effects.catalog.version());
-        let is_due =
-            |regex: &String| self.matched_at.insert(regex.clone(), version) != Some(version);
-        let Some(regex) = regex.filter(is_due) else { return };
-        let pattern = Pattern::new(&regex).ok();
-        let fits = |name: &&str| pattern.as_ref().is_some_and(|p| p.matches(name)) && sees(name);
-        let names: BTreeSet<_> = effects.catalog.names().filter(fits).map(String::from).collect();
-        if self.matches.insert(regex.clone(), names.clone()) != Some(names) {
-            self.write(Key::Matches(regex), effects);
-            self.survey(true, effects);
-        }
-    }
-
-    fn hash_topics(&self, catalog: &dyn Catalog) -> i64 {
-        let mut hasher = SipHasher13::new();
-        for (id, partitions) in self.topics().into_iter().filter_map(|name| catalog.topic(name)) {
-            hasher.write(id.as_bytes());
-            hasher.write(&partitions.to_be_bytes());
-        }
-        hasher.finish() as i64
-    }
-
-    /// Brings the targets up to the group's epoch.
-    fn retarget(&mut self, effects: &mut Effects<'_>) {
-        if self.target_epoch >= self.epoch {
-            return;
-        }
-        // Static members are ordered by the name that lasts, so that a restart moves nothing.
-        let mut members: Vec<_> = self.members.iter().collect();
-        members.sort_by_key(|(id, member)| member.profile.instance_id.as_ref().unwrap_or(id));
-        let subscribers = members.iter().map(|(_, member)| {
-            let matched = member.profile.regex.as_ref().and_then(|regex| self.matches.get(regex));
-            let names = member.profile.topics.iter().chain(matched.into_iter().flatten());
-            let topics = names.filter_map(|name| effects.catalog.topic(name)).collect();
-            assign::Subscriber { topics, had: &member.target }
-        });
-        let targets = self.assignor(effects.config).assign(&subscribers.collect::<Vec<_>>());
-        let changed =
-            members.into_iter().zip(targets).filter(|((_, member), new)| member.target != *new);
-        for (id, target) in changed.map(|((id, _), new)| (id.clone(), new)).collect::<Vec<_>>() {
-            self.members.entry(id.clone()).and_modify(|member| member.target = target);
-            self.write(Key::Target(id), effects);
-        }
-        (self.target_epoch, self.assigned_at) = (self.epoch, Some(effects.date));
-        self.write(Key::Targets, effects);
-    }
-
-    /// The partitions of a member's target that it lacks, and that nobody else holds.
-    fn free_for(&self, member: &Member) -> Share {
-        let is_free = |partition: &&Partition| {
-            self.members.values().all(|m| m.held_since(**partition).is_none())
-        };
-        let lacking =
-            member.target.iter().filter(|partition| !member.assigned.contains_key(partition));
-        lacking.filter(is_free).copied().collect()
-    }
-
-    /// Moves a member as far towards its target as what it says it `owns` allows. Returns whether
-    /// its partitions have changed.
-    fn reconcile(&mut self, id: &str, owns: Option<&Share>, effects: &mut Effects<'_>) -> bool {
-        self.survey(false, effects);
-        self.retarget(effects);
-        let member = self.members.get(id).filter(|member| member.can_step(self.target_epoch, owns));
-        let Some(free) = member.map(|member| self.free_for(member)) else { return false };
-        let Some(member) = self.members.get_mut(id) else { return false };
-        let before =
-            (member.epoch, member.progress, member.assigned.clone(), member.revoking.clone());
-        member.step(self.target_epoch, free, owns);
-        let has_moved = member.assigned != before.2;
-        if has_moved
-            || (member.epoch, member.progress, &member.revoking) != (before.0, before.1, &before.3)
-        {
-            member.previous_epoch = before.0;
-            member.overdue = None;
-            member.expect_progress(member.progress == Progress::Revoking, effects.now);
-            self.write(Key::Holding(id.into()), effects);
-        }
-        has_moved
     }
 }
