@@ -4,13 +4,17 @@
 
 pub mod adopt;
 pub mod backup;
+mod configs;
 pub mod export;
 mod kraft;
 mod source;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
+use chiplog_log::LogName;
+use chiplog_log::transfer::Listing;
 #[doc(hidden)]
 pub use kraft::replays;
 
@@ -26,6 +30,7 @@ pub enum Error {
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+type Logs = BTreeMap<LogName, Listing>;
 
 fn malformed(path: &Path, reason: impl ToString) -> Error {
     chiplog_log::Error::Malformed { path: path.into(), reason: reason.to_string() }.into()

@@ -10,12 +10,10 @@ use chiplog_coordinator::{INTERNAL, INTERNAL_CONFIGS};
 use chiplog_log::{ConfigError, LogConfig, Setting};
 
 use super::Findings;
+use crate::configs::{BY_AGE, BY_SIZE, POLICY, keep_everything};
 use crate::kraft::Image;
 use crate::{Error, Result, some_of};
 
-const POLICY: &str = "cleanup.policy";
-const BY_AGE: &str = "retention.ms";
-const BY_SIZE: &str = "retention.bytes";
 const DELETING: [&str; 5] =
     [POLICY, BY_AGE, BY_SIZE, "delete.retention.ms", "min.compaction.lag.ms"];
 const KAFKAS_RETENTION: i64 = 7 * 24 * 3_600_000;
@@ -33,12 +31,6 @@ pub(super) struct Carrier {
     dropped: BTreeMap<String, Vec<String>>,
 }
 
-pub(crate) fn log_config(configs: &Configs) -> Result<LogConfig, chiplog_log::Error> {
-    let mut config = LogConfig::default();
-    configs.iter().try_for_each(|(name, value)| config.set(name, value))?;
-    Ok(config)
-}
-
 /// Adds a config in its usual spelling, if it is valid beside those `beneath` and those there are.
 fn admit(to: &mut Configs, beneath: &Configs, name: &str, value: &str) -> Result<(), ConfigError> {
     // To Kafka, any size below zero is none.
@@ -49,24 +41,6 @@ fn admit(to: &mut Configs, beneath: &Configs, name: &str, value: &str) -> Result
     config.check()?;
     to.extend(Setting::named(name).map(|setting| (name.into(), setting.get(&config))));
     Ok(())
-}
-
-/// Adds to a topic's `own` configs what keeps a broker's unknown settings from deleting any of it.
-/// Returns whether it has no retention by age for that reason.
-pub(crate) fn keep_everything(own: &mut Configs, cluster: &Configs, was_compacted: bool) -> bool {
-    let get = |own: &Configs, name: &str| own.get(name).or(cluster.get(name)).cloned();
-    let has_limit = [BY_AGE, BY_SIZE].iter().any(|name| get(own, name).is_some_and(|v| v != "-1"));
-    if get(own, POLICY).is_none() && was_compacted && has_limit {
-        // The broker's policy may have been to compact alone, under which the limit meant nothing.
-        own.insert(POLICY.into(), String::new());
-    }
-    if get(own, POLICY).is_some_and(|policy| !policy.contains("delete")) {
-        return false;
-    }
-    let unset =
-        Vec::from_iter([BY_AGE, BY_SIZE].into_iter().filter(|name| get(own, name).is_none()));
-    own.extend(unset.iter().map(|&name| (name.into(), "-1".into())));
-    unset.contains(&BY_AGE)
 }
 
 impl Carrier {

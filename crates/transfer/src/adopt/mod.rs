@@ -14,16 +14,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chiplog_cluster::{Configs, Metadata, NodeId};
-use chiplog_log::transfer::{Directory, Expired, KRAFT, Listing};
+use chiplog_log::transfer::{Directory, Expired, KRAFT};
 use chiplog_log::{Id, LogName, Timestamp};
 use chiplog_security::{Access, sasl};
 
-pub(crate) use self::configs::{keep_everything, log_config};
 use self::findings::Findings;
 pub use self::takeover::Takeover;
 pub(crate) use self::takeover::is_kafkas;
-use crate::Result;
+use crate::configs::log_config;
 use crate::kraft::{self, Image};
+use crate::{Logs, Result};
 
 /// What to adopt a directory with.
 #[derive(Clone, Debug, Default)]
@@ -71,8 +71,6 @@ pub struct Topic {
     pub bytes: u64,
     pub configs: Configs,
 }
-
-type Logs = BTreeMap<LogName, Listing>;
 
 /// Makes the directory of a stopped Kafka broker one that chiplog serves. `None` if it has served it already.
 pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
@@ -164,7 +162,7 @@ fn forecast(
 ) -> Result<Vec<(LogName, Expired)>> {
     let (mut all, now) = (Vec::new(), Timestamp::now());
     for topic in metadata.topics.values() {
-        let config = configs::log_config(&metadata.configs_with(&topic.configs))?;
+        let config = log_config(&metadata.configs_with(&topic.configs))?;
         for (name, log) in logs.range(LogName::new(&topic.name, 0)?..) {
             if name.topic() != topic.name {
                 break;

@@ -4,10 +4,11 @@ use chiplog_cluster::{MAX_PARTITIONS, Metadata, NodeId, Partition};
 use chiplog_log::transfer::{Directory, Listing};
 use chiplog_log::{Id, LogName};
 
+use super::Findings;
 use super::configs::Carrier;
-use super::{Findings, Logs};
+use crate::configs::log_config;
 use crate::kraft::{self, Image};
-use crate::{Error, Result, malformed, some_of};
+use crate::{Error, Logs, Result, malformed, some_of};
 
 /// Adds Kafka's topics to `metadata`, and returns the logs that belong to them.
 pub(super) fn take(
@@ -39,7 +40,7 @@ pub(super) fn take(
         }
         let was_compacted = found.iter().any(|(_, log)| log.is_some_and(|log| log.was_compacted));
         let own = configs.of_topic(&topic.name, image, was_compacted, findings);
-        let compacts = super::configs::log_config(&metadata.configs_with(&own))?.cleanup.compact;
+        let compacts = log_config(&metadata.configs_with(&own))?.cleanup.compact;
         let partitions = found.into_iter().map(|(partition, log)| {
             let written = log.and_then(|log| log.epoch).map_or(0, |epoch| epoch.0);
             let (epoch, factor) = (partition.epoch.max(written), partition.replication_factor());
@@ -70,12 +71,11 @@ pub(super) fn belongs(log: &Listing, topic: Id) -> bool {
 /// Why the directory may lack records of a partition, if it may.
 fn lack(partition: &kraft::Partition, is_here: bool, directory: &Directory) -> Option<String> {
     let node = directory.node_id();
-    let assigned = partition.directory_on(node).zip(directory.directory_id());
     if !partition.replicas.contains(&node) {
         Some("(on other brokers)".into())
     } else if !is_here {
         Some("(in another log directory of this broker, or lost)".into())
-    } else if assigned.is_some_and(|(assigned, this)| assigned != this) {
+    } else if partition.is_in_other_than(directory) {
         Some("(here, but Kafka's metadata has them in another log directory)".into())
     } else if partition.replicas.len() > 1 && !partition.complete().contains(&node) {
         Some(format!("(out of sync here, and complete on brokers {:?})", partition.complete()))

@@ -15,9 +15,9 @@ use chiplog_log::{LogName, Store};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Logs;
 use super::partitions::belongs;
-use crate::{Error, Result, failed, kraft, malformed};
+use crate::configs::log_config;
+use crate::{Error, Logs, Result, failed, kraft, malformed};
 
 const FORMAT: u32 = 1;
 
@@ -166,7 +166,7 @@ impl Takeover {
 fn ready(directory: Directory, logs: &Logs, metadata: &Metadata) -> Result<()> {
     let (mut unnamed, mut compacted) = (Vec::new(), Vec::new());
     for topic in metadata.topics.values() {
-        let config = super::configs::log_config(&metadata.configs_with(&topic.configs))?;
+        let config = log_config(&metadata.configs_with(&topic.configs))?;
         for index in 0..topic.partitions.len() as u32 {
             let name = LogName::new(&topic.name, index)?;
             let Some(log) = logs.get(&name).filter(|log| belongs(log, topic.id)) else { continue };

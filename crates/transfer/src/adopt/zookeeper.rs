@@ -7,9 +7,9 @@ use chiplog_coordinator::INTERNAL;
 use chiplog_log::Id;
 use chiplog_log::transfer::Directory;
 
-use super::{Findings, Logs, Options};
+use super::{Findings, Options};
 use crate::kraft::{Image, Partition, Topic};
-use crate::{Error, Result};
+use crate::{Error, Logs, Result};
 
 /// No Kafka has given out this many.
 const FIRST_PRODUCER_ID: i64 = 1 << 40;

@@ -5,17 +5,16 @@ use std::fmt;
 use chiplog_cluster::{Configs, Metadata, Topic};
 use chiplog_log::transfer::Directory;
 
-use super::Logs;
-use crate::adopt::{keep_everything, log_config};
+use crate::configs::{BY_AGE, BY_SIZE, POLICY, keep_everything, log_config};
 use crate::kraft::{self, Image};
-use crate::{Error, Result, some_of};
+use crate::{Error, Logs, Result, some_of};
 
 /// The least that Kafka 4 takes for `segment.bytes`.
 const SMALLEST_SEGMENT: u64 = 1 << 20;
 /// Without these, Kafka's defaults would delete what we kept.
-const VITAL: [&str; 3] = ["cleanup.policy", "retention.ms", "retention.bytes"];
+const VITAL: [&str; 3] = [POLICY, BY_AGE, BY_SIZE];
 /// Those of Kafka's defaults for them that delete nothing.
-const DEFAULTS: [(&str, &str); 2] = [(VITAL[0], "delete"), (VITAL[2], "-1")];
+const DEFAULTS: [(&str, &str); 2] = [(POLICY, "delete"), (BY_SIZE, "-1")];
 
 /// A call of one of Kafka's scripts. It prints as a shell takes it.
 #[derive(Debug)]
@@ -46,7 +45,7 @@ pub(super) fn needed(
     for topic in topics {
         let (name, count, configs) =
             (&topic.name, topic.partitions.len(), for_kafka(metadata, topic, logs));
-        let Some((_, theirs)) = image.topic_named(name) else {
+        let Some(theirs) = image.topic_named(name) else {
             let placement = match image.brokers.len() {
                 ..=1 => format!("--partitions {count} --replication-factor 1"),
                 _ => format!("--replica-assignment {}", vec![node.to_string(); count].join(",")),
@@ -98,19 +97,14 @@ fn changes(ours: &Configs, given: &Configs, theirs: Option<&Configs>) -> Vec<Str
 /// Why Kafka's topic cannot take ours, if it cannot.
 fn misfit(theirs: &kraft::Topic, count: usize, target: &Directory) -> Option<String> {
     let (node, all) = (target.node_id(), || theirs.partitions.values());
-    let is_elsewhere = |partition: &kraft::Partition| {
-        partition
-            .directory_on(node)
-            .zip(target.directory_id())
-            .is_some_and(|(its, this)| its != this)
-    };
     if theirs.partitions.len() != count {
         Some(format!("has {} partitions and not {count}", theirs.partitions.len()))
     } else if all().any(|partition| partition.replicas != [node]) {
         // An empty replica could lead, and have this one truncated.
         Some(format!("has replicas on other brokers than {node}"))
     } else {
-        all().any(is_elsewhere).then(|| "has partitions in another log directory".into())
+        let is_elsewhere = all().any(|partition| partition.is_in_other_than(target));
+        is_elsewhere.then(|| "has partitions in another log directory".into())
     }
 }
 
@@ -120,13 +114,14 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
     let was_compacted =
         logs.iter().any(|(name, log)| name.topic() == topic.name && log.was_compacted);
     keep_everything(&mut configs, &Configs::new(), was_compacted);
-    if configs.get(VITAL[0]).is_some_and(String::is_empty) {
+    if configs.get(POLICY).is_some_and(String::is_empty) {
         // Kafka takes an empty policy only from 4.2 on.
         configs.extend(
-            VITAL.into_iter().zip(["delete", "-1", "-1"]).map(|(k, v)| (k.into(), v.into())),
+            [(POLICY, "delete"), (BY_AGE, "-1"), (BY_SIZE, "-1")]
+                .map(|(k, v)| (k.into(), v.into())),
         );
     }
-    configs.entry(VITAL[0].into()).or_insert(DEFAULTS[0].1.into());
+    configs.entry(POLICY.into()).or_insert("delete".into());
     if let Some(size) = configs.get_mut("segment.bytes") {
         *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
     }

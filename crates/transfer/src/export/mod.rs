@@ -5,7 +5,7 @@ mod staging;
 mod subset;
 mod translate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use chiplog_cluster::{Configs, Metadata, NodeId};
@@ -39,8 +39,6 @@ pub enum Outcome {
         has_access_control: bool,
     },
 }
-
-type Logs = BTreeMap<LogName, Listing>;
 
 /// One of our partitions.
 struct Exported<'a> {

@@ -8,6 +8,7 @@ use chiplog_log::transfer::{Directory, Listing};
 use chiplog_log::{Durability, Log, LogConfig, Store, StoreOptions};
 
 use super::{Exported, Translation};
+use crate::configs::log_config;
 use crate::{Result, failed};
 
 /// Kafka does not start beside a subdirectory that it does not know, so not on half an export.
@@ -56,7 +57,7 @@ fn open_staging(staging: &Path) -> Result<Store> {
 }
 
 fn staged_config(configs: &Configs) -> Result<LogConfig> {
-    let mut config = crate::adopt::log_config(configs)?;
+    let mut config = log_config(configs)?;
     (config.durability, config.replicated, config.preallocate) = (Durability::Cached, true, false);
     Ok(config)
 }

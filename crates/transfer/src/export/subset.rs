@@ -6,8 +6,8 @@ use chiplog_log::transfer::{Directory, Listing, Reading};
 use chiplog_log::{LogName, Offset, Timestamp};
 use chiplog_record::{Batch, RecordRef};
 
-use super::{Exported, Logs, Translation};
-use crate::{Error, Result, some_of};
+use super::{Exported, Translation};
+use crate::{Error, Logs, Result, some_of};
 
 type Bytes = Option<Vec<u8>>;
 type Owned = (Offset, Option<Timestamp>, Bytes, Bytes, Vec<(Vec<u8>, Bytes)>);

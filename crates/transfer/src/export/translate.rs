@@ -10,7 +10,7 @@
 use std::collections::HashMap;
 
 use chiplog_cluster::Metadata;
-use chiplog_coordinator::{OFFSETS, TRANSACTIONS, translate_offset, translate_transaction};
+use chiplog_coordinator::{INTERNAL, OFFSETS, translate_offset, translate_transaction};
 use chiplog_log::{Id, LeaderEpoch, LogName, ProducerId};
 use chiplog_record::{Batch, RecordRef};
 use uuid::Uuid;
@@ -59,7 +59,7 @@ impl Translation {
         let latest = LeaderEpoch(self.epoch(topic, log.partition() as usize));
         header.leader_epoch = header.leader_epoch.map(|epoch| epoch.min(latest));
         header.producer.iter_mut().for_each(|producer| producer.id = renumber(producer.id));
-        if !header.control && ![OFFSETS, TRANSACTIONS].contains(&topic) {
+        if !header.control && !INTERNAL.contains(&topic) {
             batch.write_as(header, out);
             return Ok(());
         }

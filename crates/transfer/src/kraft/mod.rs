@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::Configs;
-use chiplog_log::transfer::Reading;
+use chiplog_log::transfer::{Directory, Reading};
 use chiplog_log::{Id, Offset};
 use chiplog_record::Batch;
 use chiplog_security::rules::Rule;
@@ -86,8 +86,14 @@ impl Partition {
         self.replicas.iter().filter(|node| !self.adding.contains(node)).count().max(1)
     }
 
+    /// Whether the metadata has it in another log directory of the same broker.
+    pub fn is_in_other_than(&self, directory: &Directory) -> bool {
+        let assigned = self.directory_on(directory.node_id());
+        assigned.zip(directory.directory_id()).is_some_and(|(assigned, this)| assigned != this)
+    }
+
     /// The log directory of `broker` that has it, if the metadata says.
-    pub fn directory_on(&self, broker: i32) -> Option<Id> {
+    fn directory_on(&self, broker: i32) -> Option<Id> {
         let id = *self.directories.get(self.replicas.iter().position(|&node| node == broker)?)?;
         // The first hundred ids stand for "not assigned yet" and the like.
         (u128::from_be_bytes(id.0) >= 100).then_some(id)
@@ -129,8 +135,8 @@ impl Image {
         Ok(replay.finish())
     }
 
-    pub fn topic_named(&self, name: &str) -> Option<(Id, &Topic)> {
-        self.topics.iter().find(|(_, topic)| topic.name == name).map(|(&id, topic)| (id, topic))
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topics.values().find(|topic| topic.name == name)
     }
 
     pub fn count(&self, kind: Other) -> usize {
