@@ -6,6 +6,8 @@ use bytes::{BufMut, BytesMut};
 use chiplog_log::{FileRange, LeaderEpoch, Offset};
 use uuid::Uuid;
 
+use crate::fields::put_varint;
+use crate::message::{begin_frame, end_frame};
 use crate::{Code, Replies, RequestHead};
 
 /// How a request names a topic.
@@ -61,8 +63,7 @@ impl Response {
     pub fn push_to(self, replies: &mut Replies, request: &RequestHead) {
         let form = Form { version: request.version };
         let out = &mut replies.bytes;
-        let start = out.len();
-        out.put_i32(0);
+        let start = begin_frame(out);
         out.put_i32(request.correlation_id);
         form.no_tags(out);
         let throttle_ms = 0;
@@ -85,10 +86,8 @@ impl Response {
             }
             form.no_tags(&mut replies.bytes);
         }
-        let out = &mut replies.bytes;
-        form.no_tags(out);
-        let size = (out.len() - start - 4 + in_files) as u32;
-        out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+        form.no_tags(&mut replies.bytes);
+        end_frame(&mut replies.bytes, start, in_files);
     }
 }
 
@@ -151,7 +150,7 @@ impl Form {
         if !self.is_flexible() {
             return out.put_int(length.map_or(-1, |length| length as i64), width);
         }
-        crate::fields::put_varint(out, length.map_or(0, |length| length + 1));
+        put_varint(out, length.map_or(0, |length| length + 1));
     }
 
     fn no_tags(self, out: &mut BytesMut) {

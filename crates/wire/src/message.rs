@@ -145,12 +145,23 @@ fn framed(
     out: &mut BytesMut,
     write: impl FnOnce(&mut BytesMut) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
-    let start = out.len();
-    out.put_i32(0);
+    let start = begin_frame(out);
     write(out).inspect_err(|_| out.truncate(start))?;
-    let size = (out.len() - start - 4) as u32;
-    out[start..start + 4].copy_from_slice(&size.to_be_bytes());
+    end_frame(out, start, 0);
     Ok(())
+}
+
+/// Leaves room for a frame's size, and returns where that is.
+pub(crate) fn begin_frame(out: &mut BytesMut) -> usize {
+    let start = out.len();
+    out.put_u32(0);
+    start
+}
+
+/// Fills in the size of the frame at `start`, which has `in_files` bytes besides those in `out`.
+pub(crate) fn end_frame(out: &mut BytesMut, start: usize, in_files: usize) {
+    let size = (out.len() - start - 4 + in_files) as u32;
+    out[start..start + 4].copy_from_slice(&size.to_be_bytes());
 }
 
 fn content(error: impl ToString) -> Malformed {

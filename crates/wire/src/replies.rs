@@ -6,6 +6,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use chiplog_log::{FileRange, Patience};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
+use crate::message::{begin_frame, end_frame};
 use crate::{Malformed, RequestHead};
 
 /// Copying a range this small is cheaper than a system call and a packet of its own.
@@ -42,12 +43,10 @@ impl Replies {
 
     /// Adds a frame of what `head` writes, followed by `range`.
     pub fn push_frame(&mut self, head: impl FnOnce(&mut BytesMut), range: Option<FileRange>) {
-        let start = self.bytes.len();
-        self.bytes.put_u32(0);
+        let start = begin_frame(&mut self.bytes);
         head(&mut self.bytes);
-        let size = self.bytes.len() - start - 4 + range.as_ref().map_or(0, FileRange::size);
-        self.bytes[start..start + 4].copy_from_slice(&(size as u32).to_be_bytes());
-        range.map(|range| self.push_range(range));
+        let in_files = range.map_or(0, |range| self.push_range(range));
+        end_frame(&mut self.bytes, start, in_files);
     }
 
     /// Adds a frame of these bytes alone.
