@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Client, Error, Result, TIMEOUT, check};
+use super::{Client, Error, Result, TIMEOUT_MS, check};
 use crate::messages::create_partitions_request::CreatePartitionsTopic;
 use crate::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use crate::messages::delete_topics_request::DeleteTopicState;
@@ -11,9 +11,6 @@ use crate::messages::incremental_alter_configs_request::{AlterConfigsResource, A
 use crate::messages::{CreatePartitionsRequest, IncrementalAlterConfigsRequest};
 use crate::messages::{CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest};
 use crate::{configs, text};
-
-/// What the broker is told that it has, a little less than the client will wait.
-pub(super) const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32 - 5000;
 
 /// A topic to create.
 #[derive(Clone, Debug, Default)]

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::admin::TIMEOUT_MS;
-use super::{Client, Connection, Error, Result, address, check};
+use super::{Client, Connection, Error, Result, TIMEOUT_MS, address, check};
 use crate::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };

@@ -9,12 +9,9 @@ use chiplog_record::{Batches, Offset, ProducerId, RecordRef, Visibility};
 
 use super::{Client, Error, Point, Result, Retry, TIMEOUT, Topic, check};
 use crate::Code;
-use crate::messages::FetchRequest;
-use crate::messages::fetch_request::{FetchPartition, FetchTopic};
 
 const PARTITION_BYTES: i32 = 4 << 20;
 const RESPONSE_BYTES: i32 = 32 << 20;
-const MAX_WAIT_MS: i32 = 500;
 
 /// Reads partitions from one [`Point`] up to another, or without end.
 pub struct Consumer {
@@ -108,25 +105,17 @@ impl Consumer {
     }
 
     async fn fetch(&mut self) -> Result<Vec<(i32, Bytes, Visibility)>> {
-        let ask = |(&index, range): (&i32, &Range<i64>)| {
-            let partition =
-                FetchPartition::default().with_partition(index).with_fetch_offset(range.start);
-            (index, partition.with_partition_max_bytes(PARTITION_BYTES))
-        };
+        let ask = |(&index, range): (&i32, &Range<i64>)| (index, (index, range.start));
         self.turn = (self.turn + 1) % self.wanted.len();
         let in_turn = self.wanted.iter().cycle().skip(self.turn).take(self.wanted.len());
         let in_turn = in_turn.filter(|(_, range)| !range.is_empty());
         let mut pending = Vec::new();
-        for (leader, partitions) in self.topic.by_leader(in_turn.map(ask))? {
-            let topic = FetchTopic::default()
-                .with_topic(self.topic.name.clone())
-                .with_topic_id(self.topic.id);
-            let request = FetchRequest::default()
-                .with_max_wait_ms(MAX_WAIT_MS)
-                .with_min_bytes(1)
+        for (leader, offsets) in self.topic.by_leader(in_turn.map(ask))? {
+            let request = self
+                .topic
+                .fetch_request(offsets, PARTITION_BYTES)
                 .with_isolation_level(self.client.committed_only.into())
-                .with_max_bytes(RESPONSE_BYTES)
-                .with_topics(vec![topic.with_partitions(partitions)]);
+                .with_max_bytes(RESPONSE_BYTES);
             pending.push(self.client.broker(leader).await?.send(&request).await?);
         }
         let mut fetched = Vec::new();

@@ -1,3 +1,5 @@
+//! The client's errors, and the words for a broker's codes.
+
 use std::io;
 
 use chiplog_record::Escaped;
@@ -73,7 +75,7 @@ impl Error {
 }
 
 /// Turns an error code, and the broker's message if it sent one, into an error about `subject`.
-pub fn check(
+pub(super) fn check(
     code: i16,
     message: Option<&StrBytes>,
     subject: impl FnOnce() -> String,

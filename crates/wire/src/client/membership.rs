@@ -123,11 +123,7 @@ impl GroupConsumer {
             .with_group_id(text(&self.group).into())
             .with_member_id(self.member_id);
         // The last version in which a request is about one member. If it is unknown, it has left.
-        let code_of = |response: &LeaveGroupResponse| {
-            Some(response.error_code)
-                .filter(|&code| code != Code::UnknownMemberId.code())
-                .unwrap_or(0)
-        };
+        let code_of = |r: &LeaveGroupResponse| unless(Code::UnknownMemberId, r.error_code);
         self.consumer
             .client
             .ask_coordinator(&self.group, Some(2), &request, code_of)
@@ -178,19 +174,9 @@ impl GroupConsumer {
             .with_protocol_type(text(CONSUMER))
             .with_protocols(vec![protocol]);
         let joined = loop {
-            let code_of = |response: &JoinGroupResponse| {
-                Some(response.error_code)
-                    .filter(|&code| code != Code::MemberIdRequired.code())
-                    .unwrap_or(0)
-            };
-            let response = client
-                .ask_coordinator(
-                    &self.group,
-                    None,
-                    &request.clone().with_member_id(self.member_id.clone()),
-                    code_of,
-                )
-                .await?;
+            let code_of = |r: &JoinGroupResponse| unless(Code::MemberIdRequired, r.error_code);
+            let request = request.clone().with_member_id(self.member_id.clone());
+            let response = client.ask_coordinator(&self.group, None, &request, code_of).await?;
             self.member_id = response.member_id.clone();
             if response.error_code == 0 {
                 break response;
@@ -263,6 +249,11 @@ impl GroupConsumer {
         *wanted = starts.into_iter().map(left).collect();
         Ok(())
     }
+}
+
+/// `code`, or 0 in place of the one that is `expected`.
+fn unless(expected: Code, code: i16) -> i16 {
+    if code == expected.code() { 0 } else { code }
 }
 
 /// The leader's job. Only the leader is told of the members, so for the others this is empty.

@@ -11,33 +11,37 @@ pub mod load;
 mod membership;
 mod partitions;
 mod producer;
+mod retry;
 mod security;
+mod topic;
 mod why;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-use uuid::Uuid;
-
 pub use self::admin::{ConfigValue, NewTopic};
 pub use self::cluster::{ClusterStatus, NodeStatus, Placement};
 pub use self::connection::{Connection, Pending};
 pub use self::consumer::Consumer;
-pub use self::error::{Error, Result, check};
+use self::error::check;
+pub use self::error::{Error, Result};
 pub use self::groups::{Group, Member, Positions};
 pub use self::membership::GroupConsumer;
 pub use self::partitions::Point;
 pub use self::producer::{NewRecord, Producer, ProducerOptions};
+use self::retry::Retry;
 pub use self::security::Security;
+pub use self::topic::{Partition, Topic};
+use crate::messages::MetadataRequest;
 use crate::messages::metadata_request::MetadataRequestTopic;
 use crate::messages::metadata_response::MetadataResponseTopic;
-use crate::messages::{MetadataRequest, TopicName};
 use crate::{Code, Request, text};
 
 /// How long a request may take, and how long one that fails for a passing reason is tried again.
-pub const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// What the broker is told that it has, a little less than the client will wait.
+const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32 - 5000;
 
 /// Connections to a cluster's brokers, made as they are needed.
 pub struct Client {
@@ -49,30 +53,6 @@ pub struct Client {
     /// The last that hung up. A node that is cut off from its cluster does, after each Metadata.
     shunned: Option<String>,
     connections: HashMap<String, Connection>,
-}
-
-/// A topic, as the cluster last described it.
-#[derive(Clone, Debug)]
-pub struct Topic {
-    /// Its name.
-    pub name: TopicName,
-    /// Its id.
-    pub id: Uuid,
-    /// Whether the brokers keep their own state in it.
-    pub internal: bool,
-    /// Its partitions, each at the index of its number.
-    pub partitions: Vec<Partition>,
-}
-
-/// Where a partition lives.
-#[derive(Clone, Debug)]
-pub struct Partition {
-    /// The broker that takes its reads and writes, unless it is offline.
-    pub leader: Option<i32>,
-    /// The brokers that store it.
-    pub replicas: Vec<i32>,
-    /// Those that are up to date.
-    pub in_sync: Vec<i32>,
 }
 
 impl Client {
@@ -172,121 +152,4 @@ impl Client {
 
 fn address(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
-impl From<MetadataResponseTopic> for Topic {
-    fn from(mut topic: MetadataResponseTopic) -> Self {
-        topic.partitions.sort_by_key(|partition| partition.partition_index);
-        let ids = |brokers: &[crate::messages::BrokerId]| brokers.iter().map(|id| id.0).collect();
-        let partitions = topic.partitions.iter().map(|partition| Partition {
-            leader: Some(partition.leader_id.0).filter(|&id| id >= 0),
-            replicas: ids(&partition.replica_nodes),
-            in_sync: ids(&partition.isr_nodes),
-        });
-        let (name, partitions) = (topic.name.unwrap_or_default(), partitions.collect());
-        Self { name, id: topic.topic_id, internal: topic.is_internal, partitions }
-    }
-}
-
-impl Topic {
-    /// Names one of its partitions in a message.
-    fn subject(&self, partition: i32) -> String {
-        format!("partition {partition} of topic {}", self.name.as_str())
-    }
-
-    /// Fails unless it has this partition.
-    pub fn require(&self, partition: i32) -> Result<&Partition> {
-        let found = usize::try_from(partition).ok().and_then(|index| self.partitions.get(index));
-        found.ok_or_else(|| Error::refused(Code::UnknownTopicOrPartition, self.subject(partition)))
-    }
-
-    /// The partitions that are `named`, each once and in order, or all if none is.
-    pub fn select(&self, named: &[i32]) -> Result<Vec<i32>> {
-        named.iter().try_for_each(|&partition| self.require(partition).map(drop))?;
-        Ok((0..self.partitions.len() as i32)
-            .filter(|index| named.is_empty() || named.contains(index))
-            .collect())
-    }
-
-    /// The partitions that have a leader.
-    pub fn online(&self) -> Vec<i32> {
-        (0..)
-            .zip(&self.partitions)
-            .filter(|(_, partition)| partition.leader.is_some())
-            .map(|(index, _)| index)
-            .collect()
-    }
-
-    fn leader(&self, partition: i32) -> Result<i32> {
-        let offline = || Error::refused(Code::LeaderNotAvailable, self.subject(partition));
-        self.require(partition)?.leader.ok_or_else(offline)
-    }
-
-    /// Groups items, each about one partition, by the broker that must get them.
-    fn by_leader<T>(
-        &self,
-        items: impl IntoIterator<Item = (i32, T)>,
-    ) -> Result<BTreeMap<i32, Vec<T>>> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (partition, item) in items {
-            groups.entry(self.leader(partition)?).or_default().push(item);
-        }
-        Ok(groups)
-    }
-}
-
-/// Paces the attempts at something, and ends them.
-struct Retry {
-    deadline: Instant,
-    pause: Duration,
-}
-
-impl Retry {
-    fn within(limit: Duration) -> Self {
-        Self { deadline: Instant::now() + limit, pause: Duration::from_millis(10) }
-    }
-
-    /// Pauses if `error` may pass and there is time left. Otherwise returns it.
-    async fn after(&mut self, error: Error) -> Result<()> {
-        if error.is_retriable() && self.pause().await { Ok(()) } else { Err(error) }
-    }
-
-    /// Returns false at once if there is no time left.
-    async fn pause(&mut self) -> bool {
-        if Instant::now() >= self.deadline {
-            return false;
-        }
-        tokio::time::sleep(self.pause).await;
-        self.pause = Duration::from_millis(500).min(2 * self.pause);
-        true
-    }
-
-    /// Like `after`, and then looks up where `topic` lives now.
-    async fn relocate(
-        &mut self,
-        mut error: Error,
-        client: &mut Client,
-        topic: &mut Topic,
-    ) -> Result<()> {
-        loop {
-            self.after(error).await?;
-            match client.topic(&topic.name, false).await {
-                // Offsets and sequence numbers mean nothing in a new topic of the same name.
-                Ok(found) if found.id != topic.id => {
-                    return Err(Error::Replaced(topic.name.to_string()));
-                }
-                Ok(found) => {
-                    *topic = found;
-                    return Ok(());
-                }
-                Err(missing)
-                    if missing.code() == Some(Code::UnknownTopicOrPartition)
-                        && self.pause.as_millis() >= 500 =>
-                {
-                    return Err(missing);
-                }
-                Err(other) => error = other,
-            }
-        }
-    }
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use chiplog_record::Timestamp;
 
-use super::admin::TIMEOUT_MS;
-use super::{Client, Error, Result, Retry, TIMEOUT, Topic, check};
+use super::{Client, Error, Result, Retry, TIMEOUT, TIMEOUT_MS, Topic, check};
 use crate::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use crate::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use crate::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};

@@ -6,11 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use chiplog_record::{BatchBuilder, Codec, ProducerEpoch, ProducerId, Sequence, Timestamp};
 
-use super::admin::TIMEOUT_MS;
 use super::{Client, Error, Pending, Result, Retry, TIMEOUT, Topic, check};
-use crate::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use crate::messages::{InitProducerIdRequest, ProduceRequest};
 
+const ACKS_ALL: i16 = -1;
 /// A broker remembers this many batches of a producer, so no more can safely be sent again.
 const MAX_IN_FLIGHT: usize = 5;
 /// When all open batches together reach this size, they are sent, full or not.
@@ -242,19 +241,8 @@ impl Producer {
 
     /// Sends batches that all have one leader.
     async fn request(&mut self, batches: &[Sealed]) -> Result<Pending<ProduceRequest>> {
-        let data = |batch: &Sealed| {
-            PartitionProduceData::default()
-                .with_index(batch.partition)
-                .with_records(Some(batch.bytes.clone()))
-        };
-        let topic = TopicProduceData::default()
-            .with_name(self.topic.name.clone())
-            .with_topic_id(self.topic.id)
-            .with_partition_data(batches.iter().map(data).collect());
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(TIMEOUT_MS)
-            .with_topic_data(vec![topic]);
+        let data = batches.iter().map(|batch| (batch.partition, batch.bytes.clone()));
+        let request = self.topic.produce_request(data, ACKS_ALL);
         self.client.broker(self.topic.leader(batches[0].partition)?).await?.send(&request).await
     }
 

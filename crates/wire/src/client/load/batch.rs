@@ -5,10 +5,8 @@ use std::io::Write;
 use bytes::Bytes;
 use chiplog_record::{BatchBuilder, Codec, Timestamp};
 
-use crate::client::admin::TIMEOUT_MS;
 use crate::client::{Error, Result, Topic};
 use crate::messages::ProduceRequest;
-use crate::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
 /// What a load's batches look like.
 #[derive(Clone, Copy, Debug)]
@@ -29,17 +27,12 @@ impl Shape {
         partitions: &[i32],
         acks: i16,
     ) -> Result<ProduceRequest> {
-        let data = |&index: &i32| {
+        let batch = |&index: &i32| {
             let unusable = |fault| Error::Batch { subject: topic.subject(index), fault };
-            let batch = self.batch(index as u64).map_err(unusable)?;
-            Ok(PartitionProduceData::default().with_index(index).with_records(Some(batch)))
+            self.batch(index as u64).map(|batch| (index, batch)).map_err(unusable)
         };
-        let topic = TopicProduceData::default()
-            .with_name(topic.name.clone())
-            .with_topic_id(topic.id)
-            .with_partition_data(partitions.iter().map(data).collect::<Result<_>>()?);
-        let request = ProduceRequest::default().with_acks(acks).with_timeout_ms(TIMEOUT_MS);
-        Ok(request.with_topic_data(vec![topic]))
+        let batches = partitions.iter().map(batch).collect::<Result<Vec<_>>>()?;
+        Ok(topic.produce_request(batches, acks))
     }
 
     fn batch(&self, seed: u64) -> Result<Bytes, chiplog_record::Error> {

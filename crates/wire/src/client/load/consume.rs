@@ -9,10 +9,7 @@ use chiplog_record::{Batch, Batches};
 use super::line::Line;
 use super::{Limit, Report};
 use crate::client::{Client, Error, Point, Result, Topic, check};
-use crate::messages::fetch_request::{FetchPartition, FetchTopic};
 use crate::messages::{FetchRequest, FetchResponse};
-
-const MAX_WAIT_MS: i32 = 500;
 
 /// A load of reads. Each consumer reads the whole topic, and checks the order of its batches. Their
 /// CRCs cost as much as receiving them, so only the first consumer's first pass checks those.
@@ -84,19 +81,9 @@ impl Reader {
     /// Sends a fetch, with another partition first than the last had.
     pub fn ask(&mut self) -> Result<()> {
         self.wanted.rotate_left(1);
-        let ask = |(index, range): &(i32, Range<i64>)| {
-            let partition = FetchPartition::default().with_partition(*index);
-            partition.with_fetch_offset(range.start).with_partition_max_bytes(self.fetch_bytes)
-        };
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.name.clone())
-            .with_topic_id(self.topic.id)
-            .with_partitions(self.wanted.iter().map(ask).collect());
-        let request = FetchRequest::default()
-            .with_max_wait_ms(MAX_WAIT_MS)
-            .with_min_bytes(1)
-            .with_max_bytes(self.fetch_bytes)
-            .with_topics(vec![topic]);
+        let offsets = self.wanted.iter().map(|(index, range)| (*index, range.start));
+        let request =
+            self.topic.fetch_request(offsets, self.fetch_bytes).with_max_bytes(self.fetch_bytes);
         self.line.send(&mut self.line.encode(&request)?, Instant::now())
     }
 
