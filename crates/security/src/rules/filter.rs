@@ -1,6 +1,6 @@
 //! Choosing rules, to list or to delete them.
 
-use super::{Grant, Kind, Numbers, Operation, Pattern, Permission, Rule, WILDCARD};
+use super::{Grant, Kind, Numbers, Operation, Pattern, Permission, WILDCARD};
 
 /// In place of any of a filter's numbers, it takes all.
 pub const ANY: i8 = 1;
@@ -48,13 +48,5 @@ impl Filter {
             && [ANY, grant.permission as i8].contains(&permissions)
             && self.principal.as_ref().is_none_or(|wanted| *wanted == grant.principal)
             && self.host.as_ref().is_none_or(|wanted| *wanted == grant.host)
-    }
-}
-
-impl Rule {
-    /// The reverse of [`new`](Self::new).
-    pub fn numbers(&self) -> Numbers {
-        let Grant { operation, permission, .. } = self.grant;
-        [self.kind as i8, self.pattern as i8, operation as i8, permission as i8]
     }
 }

@@ -64,6 +64,12 @@ impl Rule {
         })
     }
 
+    /// The reverse of [`new`](Self::new).
+    pub fn numbers(&self) -> Numbers {
+        let Grant { operation, permission, .. } = self.grant;
+        [self.kind as i8, self.pattern as i8, operation as i8, permission as i8]
+    }
+
     /// Fails if it could never apply, and so cannot be what was meant.
     pub fn check(&self) -> Result<(), &'static str> {
         let (name, Grant { principal, host, .. }) = (&self.name, &self.grant);

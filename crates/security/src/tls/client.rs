@@ -16,7 +16,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::pem::{self, Material, Sources};
-use super::{Blocking, Reloaded, Stream, Suites};
+use super::reload::Reloaded;
+use super::suites::Suites;
+use super::{Blocking, Stream};
 use crate::Lookup;
 
 /// Empty, if the certificate need not have the server's name.

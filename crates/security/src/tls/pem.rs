@@ -21,12 +21,23 @@ pub(super) const TRUSTSTORE: &str = "ssl.truststore.location";
 pub(super) const CA: &str = "ssl.ca.location";
 pub(super) const CA_TEXT: &str = "ssl.truststore.certificates";
 
-/// For the key, its chain and what is trusted: the setting that gives it, and that setting's value.
-pub(super) struct Sources([Option<(&'static str, Secret)>; 3]);
+/// Where an end's own key and chain come from, and the certificates that it trusts.
+pub(super) struct Sources {
+    key: Option<Source>,
+    chain: Option<Source>,
+    trusted: Option<Source>,
+}
 
-/// The same, with what each holds.
+/// A setting, and its value.
+type Source = (&'static str, Secret);
+
+/// What the [`Sources`] hold.
 #[derive(PartialEq)]
-pub(super) struct Material([Option<Pem>; 3]);
+pub(super) struct Material {
+    key: Option<Pem>,
+    chain: Option<Pem>,
+    trusted: Option<Pem>,
+}
 
 #[derive(PartialEq)]
 struct Pem {
@@ -41,20 +52,27 @@ pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>
 impl Sources {
     pub fn new(lookup: Lookup<'_>) -> Self {
         let given = |name| Some((name, Secret(lookup(name).filter(|value| !value.is_empty())?)));
-        let all =
-            [[KEY, KEY_TEXT, KEYSTORE], [CHAIN, CHAIN_TEXT, KEYSTORE], [CA, CA_TEXT, TRUSTSTORE]];
-        Self(all.map(|names| names.into_iter().find_map(given)))
+        let first = |names: [&'static str; 3]| names.into_iter().find_map(given);
+        Self {
+            key: first([KEY, KEY_TEXT, KEYSTORE]),
+            chain: first([CHAIN, CHAIN_TEXT, KEYSTORE]),
+            trusted: first([CA, CA_TEXT, TRUSTSTORE]),
+        }
     }
 
     pub fn has_key(&self) -> bool {
-        self.0[0].is_some()
+        self.key.is_some()
     }
 
     pub fn read(&self) -> Result<Material, String> {
-        let [key, chain, trusted] = self.0.each_ref().map(|source| {
+        let read = |source: &Option<Source>| {
             source.as_ref().map(|(setting, Secret(value))| Pem::read(setting, value)).transpose()
-        });
-        Ok(Material([key?, chain?, trusted?]))
+        };
+        Ok(Material {
+            key: read(&self.key)?,
+            chain: read(&self.chain)?,
+            trusted: read(&self.trusted)?,
+        })
     }
 }
 
@@ -138,9 +156,9 @@ impl Material {
         &self,
         take: impl FnOnce(Option<Identity>) -> Result<T, rustls::Error>,
     ) -> Result<T, String> {
-        let (key, chain) = match &self.0 {
-            [Some(key), Some(chain), _] => (key, chain),
-            [None, None, _] => return take(None).map_err(|error| error.to_string()),
+        let (key, chain) = match (&self.key, &self.chain) {
+            (Some(key), Some(chain)) => (key, chain),
+            (None, None) => return take(None).map_err(|error| error.to_string()),
             _ => return Err(format!("{KEY} and {CHAIN} must be given together")),
         };
         take(Some((chain.certificates()?, key.key()?))).map_err(|error| match error {
@@ -162,12 +180,12 @@ impl Material {
 
     /// The first of its chain.
     pub fn own_certificate(&self) -> Option<CertificateDer<'static>> {
-        self.0[1].as_ref()?.certificates().ok()?.into_iter().next()
+        self.chain.as_ref()?.certificates().ok()?.into_iter().next()
     }
 
     /// `None` if no setting says.
     pub fn trusted(&self) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
-        self.0[2].as_ref().map(Pem::certificates).transpose()
+        self.trusted.as_ref().map(Pem::certificates).transpose()
     }
 }
 

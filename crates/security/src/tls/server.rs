@@ -10,7 +10,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::pem::{self, Material, Sources};
 use super::principal::Mapping;
-use super::{CLIENT_AUTH, Reloaded, Stream, Suites};
+use super::reload::Reloaded;
+use super::suites::Suites;
+use super::{CLIENT_AUTH, Stream};
 use crate::Lookup;
 
 /// Takes TLS connections.
