@@ -84,11 +84,15 @@ impl Access {
         sessions.retain(|_, (_, began)| began.elapsed() < SESSION);
         if sessions.len() >= SESSIONS {
             let mut counts = HashMap::<_, usize>::new();
-            sessions.values().for_each(|(own, _)| *counts.entry(&own.user).or_default() += 1);
+            for (own, _) in sessions.values() {
+                *counts.entry(&own.user).or_default() += 1;
+            }
             let oldest = sessions
                 .iter()
                 .max_by_key(|(_, (own, began))| (counts[&own.user], began.elapsed()));
-            oldest.map(|(key, _)| key.clone()).map(|key| sessions.remove(&key));
+            if let Some(key) = oldest.map(|(key, _)| key.clone()) {
+                sessions.remove(&key);
+            }
         }
         sessions.insert(digest(&token), (identity, Instant::now()));
         token
@@ -171,6 +175,8 @@ pub(crate) async fn log_in(
 }
 
 pub(crate) async fn log_out(State(app): Shared, headers: HeaderMap) -> Json<Value> {
-    credentials(&headers, "Bearer").map(|token| app.access.sessions.lock().remove(&digest(token)));
+    if let Some(token) = credentials(&headers, "Bearer") {
+        app.access.sessions.lock().remove(&digest(token));
+    }
     Json(json!({}))
 }

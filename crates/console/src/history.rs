@@ -42,7 +42,9 @@ pub(crate) async fn keep(app: Arc<App>) {
 
 impl History {
     fn add(&mut self, time: Instant, totals: Totals) {
-        self.0.drain(..usize::from(self.0.len() == SAMPLES));
+        if self.0.len() == SAMPLES {
+            self.0.pop_front();
+        }
         self.0.push_back((time, totals));
     }
 

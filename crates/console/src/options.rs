@@ -10,6 +10,7 @@ const ADDRESS: &str = "console";
 pub(crate) const HOSTS: &str = "console.allowed.hosts";
 pub(crate) const TLS: &str = "console.tls";
 const TOKEN: &str = "console.token";
+const NAMES: [&str; 4] = [ADDRESS, HOSTS, TLS, TOKEN];
 
 /// The console's settings. Later calls override earlier ones.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +46,7 @@ impl Options {
 
     /// Whether there is such a setting.
     pub fn knows(name: &str) -> bool {
-        [ADDRESS, HOSTS, TLS, TOKEN].contains(&name)
+        NAMES.contains(&name)
     }
 
     /// Takes one setting.
@@ -82,7 +83,7 @@ impl Options {
                     "{TOKEN} must have {SHORTEST_TOKEN} or more ASCII characters, and no space"
                 )));
             }
-            _ => return Err(ConfigError::unknown(name, [ADDRESS, HOSTS, TLS, TOKEN])),
+            _ => return Err(ConfigError::unknown(name, NAMES)),
         }
         Ok(())
     }

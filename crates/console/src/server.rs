@@ -153,7 +153,11 @@ async fn accept(socket: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        connections.drain(..usize::from(connections.len() == CONNECTIONS)).for_each(|c| c.abort());
+        if connections.len() == CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+        }
         connections.push_back(tokio::spawn(serve(socket, from.ip(), tls.clone(), router.clone())));
     }
 }

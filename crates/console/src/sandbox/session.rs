@@ -23,7 +23,7 @@ const MOST_BYTES: usize = 4 << 20;
 /// How many of the consumer's records and of the notes are remembered.
 const REMEMBERED: usize = 8;
 /// What the consumer asks for in a traced fetch.
-pub(super) const FETCH_BYTES: usize = 512;
+const FETCH_BYTES: usize = 512;
 
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
@@ -242,7 +242,10 @@ impl Sandbox {
         } else if is_asked && !log.config().cleanup.compact {
             self.note("Compaction is off. Choose a cleanup policy that has it.");
         } else if is_asked {
-            self.note("Nothing was dropped. Compaction looks only at closed segments, and keeps each key's last record.");
+            self.note(
+                "Nothing was dropped. Compaction looks only at closed segments, and keeps each \
+                 key's last record.",
+            );
         }
         Ok(())
     }
