@@ -38,9 +38,16 @@ impl Args {
             counted(logs, "partition")
         );
         match (json, dry_run) {
-            (true, _) => out.json(&json!({"backed_up": !dry_run, "partitions": logs, "bytes": bytes, "copied_bytes": written}))?,
+            (true, _) => out.json(&json!({
+                "backed_up": !dry_run,
+                "partitions": logs,
+                "bytes": bytes,
+                "copied_bytes": written,
+            }))?,
             (_, true) => out.line(format!("Would copy {what}. Nothing was changed."))?,
-            (_, false) => out.line(format!("Copied {what}. The backup is {}.", destination.display()))?,
+            (_, false) => {
+                out.line(format!("Copied {what}. The backup is {}.", destination.display()))?
+            }
         }
         Ok(out.flush()?)
     }

@@ -65,9 +65,17 @@ impl Args {
                     ))?;
                 }
                 match (json, dry_run) {
-                    (true, _) => out.json(&json!({"exported": !dry_run, "topics": topics, "partitions": partitions, "bytes": bytes, "only_in_kafka": others}))?,
+                    (true, _) => out.json(&json!({
+                        "exported": !dry_run,
+                        "topics": topics,
+                        "partitions": partitions,
+                        "bytes": bytes,
+                        "only_in_kafka": others,
+                    }))?,
                     (_, true) => out.line(format!("Would export {what}. Nothing was changed."))?,
-                    (_, false) => out.line(format!("Exported {what}. Start Kafka, and then its clients."))?,
+                    (_, false) => {
+                        out.line(format!("Exported {what}. Start Kafka, and then its clients."))?
+                    }
                 }
                 Ok(out.flush()?)
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chiplog_wire::client::{Client, Group, Point};
 use serde_json::json;
 
-use super::output::{Output, counted, say};
+use super::output::{Output, counted};
 use super::{Failure, Remote, Result, units};
 
 #[derive(clap::Args)]
@@ -81,12 +81,11 @@ impl Args {
                     client.delete_group(&group).await?;
                 }
                 let verb = if dry_run { "Would delete" } else { "Deleted" };
-                match self.json {
-                    true => out.json(
-                        &json!({ "group": group, "offsets": offsets, "deleted": !dry_run }),
-                    )?,
-                    false => say(format!("{verb} {group} and its {}.", counted(offsets, "offset"))),
-                }
+                out.conclude(
+                    self.json,
+                    &json!({ "group": group, "offsets": offsets, "deleted": !dry_run }),
+                    format!("{verb} {group} and its {}.", counted(offsets, "offset")),
+                )?;
             }
         }
         Ok(out.flush()?)
@@ -150,10 +149,23 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
             .map(|member| json!({ "id": member.id, "host": member.host }))
             .collect();
         let partitions = rows.iter().map(|((topic, partition), offset, end, lag, reader)| {
-            json!({ "topic": topic, "partition": partition, "offset": offset, "end": end, "lag": lag, "member": reader.map(|r| &r.id) })
+            json!({
+                "topic": topic,
+                "partition": partition,
+                "offset": offset,
+                "end": end,
+                "lag": lag,
+                "member": reader.map(|r| &r.id),
+            })
         });
         let partitions: Vec<_> = partitions.collect();
-        return Ok(out.json(&json!({ "group": name, "state": group.state, "lag": lag, "members": members, "partitions": partitions }))?);
+        return Ok(out.json(&json!({
+            "group": name,
+            "state": group.state,
+            "lag": lag,
+            "members": members,
+            "partitions": partitions,
+        }))?);
     }
     out.line(format!(
         "Group {name} is {}, with {} and a lag of {lag}",
@@ -222,7 +234,14 @@ impl Reset {
             )?);
         }
         for (topic, partition, old, new) in rows {
-            out.json(&json!({ "group": name, "topic": topic, "partition": partition, "old_offset": old, "offset": new, "reset": !self.dry_run }))?;
+            out.json(&json!({
+                "group": name,
+                "topic": topic,
+                "partition": partition,
+                "old_offset": old,
+                "offset": new,
+                "reset": !self.dry_run,
+            }))?;
         }
         Ok(())
     }

@@ -90,6 +90,20 @@ impl Output {
         self.end_line()
     }
 
+    /// Tells what a command has done, either as a result in JSON or as a message.
+    pub fn conclude(
+        &mut self,
+        as_json: bool,
+        result: &serde_json::Value,
+        message: impl Display,
+    ) -> io::Result<()> {
+        if as_json {
+            return self.json(result);
+        }
+        say(message);
+        Ok(())
+    }
+
     /// Rows in columns that are as wide as they need to be.
     pub fn table<const N: usize>(
         &mut self,

@@ -90,12 +90,12 @@ impl Args {
 
         let records = counted(producer.acknowledged(), "record");
         sent.map_err(|failure| failure.and(format!("{records} written")))?;
-        if !self.json {
-            say(format!("Wrote {records} to {}.", self.topic));
-            return Ok(());
-        }
         let mut out = Output::new();
-        out.json(&serde_json::json!({ "topic": self.topic, "records": producer.acknowledged() }))?;
+        out.conclude(
+            self.json,
+            &serde_json::json!({ "topic": self.topic, "records": producer.acknowledged() }),
+            format!("Wrote {records} to {}.", self.topic),
+        )?;
         Ok(out.flush()?)
     }
 }

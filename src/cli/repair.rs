@@ -68,9 +68,16 @@ impl Args {
             .sum();
         let (made, gone) = (counted(changes.len(), "change"), counted(lost, "offset"));
         match (self.json, self.dry_run) {
-            (true, dry_run) => out.json(&json!({"changes": changes.len(), "lost_offsets": lost, "faults_left": left.len(), "dry_run": dry_run}))?,
+            (true, dry_run) => out.json(&json!({
+                "changes": changes.len(),
+                "lost_offsets": lost,
+                "faults_left": left.len(),
+                "dry_run": dry_run,
+            }))?,
             _ if changes.is_empty() && left.is_empty() => out.line("Nothing needs repair.")?,
-            (_, true) => out.line(format!("Would make {made}, with {gone} gone. Nothing was changed."))?,
+            (_, true) => {
+                out.line(format!("Would make {made}, with {gone} gone. Nothing was changed."))?
+            }
             (_, false) => out.line(format!("Made {made}, with {gone} gone."))?,
         }
         Ok(out.flush()?)

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use chiplog_security::sasl::{Hash, Mechanism};
 use serde_json::json;
 
-use super::output::{Output, say};
+use super::output::Output;
 use super::remote::ask;
 use super::{Failure, Remote, Result};
 
@@ -77,10 +77,8 @@ impl Args {
                 (name, "deleted")
             }
         };
-        match self.json {
-            true => out.json(&json!({ "user": name, done: true }))?,
-            false => say(format!("User {name} is {done}.")),
-        }
+        let result = json!({ "user": name, done: true });
+        out.conclude(self.json, &result, format!("User {name} is {done}."))?;
         Ok(out.flush()?)
     }
 }

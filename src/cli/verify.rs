@@ -39,7 +39,13 @@ impl Args {
             print_finding(&mut out, finding, self.json)?;
         }
         if self.json {
-            out.json(&json!({"partitions": logs, "segments": segments, "batches": batches, "bytes": bytes, "faults": damage}))?;
+            out.json(&json!({
+                "partitions": logs,
+                "segments": segments,
+                "batches": batches,
+                "bytes": bytes,
+                "faults": damage,
+            }))?;
         } else {
             let (segments, logs, size) =
                 (counted(*segments, "segment"), counted(*logs, "partition"), ByteSize(*bytes));

@@ -1,5 +1,6 @@
 //! `chiplog cluster`.
 
+mod moves;
 mod plan;
 mod status;
 
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use chiplog_wire::client::{Client, Placement};
 use serde_json::json;
 
+use self::moves::{balance, evacuation};
 use self::status::Status;
 use super::output::{Output, counted, say};
 use super::{Failure, Remote, Result};
@@ -74,27 +76,18 @@ fn node(text: &str) -> std::result::Result<(i32, String, u16), &'static str> {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let mut out = Output::new();
-        if let Action::Status { wait } = self.action {
-            let status = self.await_health(wait.unwrap_or_default()).await?;
-            status.print(self.json, &mut out)?;
-            out.flush()?;
-            let troubles = status.troubles();
-            return if troubles.is_empty() {
-                Ok(())
-            } else {
-                Err(Failure::new(troubles.join("; ")))
-            };
-        }
-        let mut client = self.remote.connect().await?;
         let (result, message) = match self.action {
-            Action::Status { .. } => return Ok(()),
+            Action::Status { wait } => {
+                return self.status(wait.unwrap_or_default(), &mut out).await;
+            }
             Action::Add { node: (id, host, port) } => {
-                client.add_node(id, &host, port).await?;
+                self.remote.connect().await?.add_node(id, &host, port).await?;
                 let next =
                     "Start it with an empty directory, and then run: chiplog cluster rebalance";
                 (json!({ "node": id, "added": true }), format!("Node {id} may join. {next}"))
             }
             Action::Remove { node, fewer_replicas, dry_run } => {
+                let mut client = self.remote.connect().await?;
                 let moves = evacuation(&Status::of(&mut client).await?, node, fewer_replicas)?;
                 self.carry_out(&mut client, &moves, dry_run, &mut out).await?;
                 if !dry_run {
@@ -110,6 +103,7 @@ impl Args {
                 (result, format!("{verb} {moved} off node {node}{fate}."))
             }
             Action::Rebalance { replication_factor, dry_run } => {
+                let mut client = self.remote.connect().await?;
                 let least = replication_factor.unwrap_or(1).into();
                 let moves = balance(&Status::of(&mut client).await?, least)?;
                 self.carry_out(&mut client, &moves, dry_run, &mut out).await?;
@@ -118,12 +112,16 @@ impl Args {
                 (json!({ "moved": moves.len(), "rebalanced": !dry_run }), message)
             }
         };
-        if self.json {
-            out.json(&result)?
-        } else {
-            say(message)
-        }
+        out.conclude(self.json, &result, message)?;
         Ok(out.flush()?)
+    }
+
+    async fn status(&self, patience: Duration, out: &mut Output) -> Result<()> {
+        let status = self.await_health(patience).await?;
+        status.print(self.json, out)?;
+        out.flush()?;
+        let troubles = status.troubles();
+        if troubles.is_empty() { Ok(()) } else { Err(Failure::new(troubles.join("; "))) }
     }
 
     /// The first status without troubles, or the last. The node that is asked may be restarting.
@@ -170,60 +168,4 @@ impl Args {
         }
         Ok(client.elect_preferred().await.map(drop)?)
     }
-}
-
-/// The nodes that can take replicas, but for `leaving`. A move to one that is down would never end.
-fn hosts(status: &Status, leaving: Option<i32>) -> Result<Vec<i32>> {
-    let joined = status
-        .cluster
-        .nodes
-        .iter()
-        .filter(|&(&id, node)| node.address.is_some() && Some(id) != leaving);
-    let host = |(&id, node): (&i32, &chiplog_wire::client::NodeStatus)| {
-        node.is_live
-            .then_some(id)
-            .ok_or(Failure::new(format!("node {id} is down; start it or remove it first")))
-    };
-    joined.map(host).collect()
-}
-
-fn changes(present: &Placement, mut planned: Placement) -> Placement {
-    planned.retain(|id, replicas| present[id] != *replicas);
-    planned
-}
-
-fn evacuation(status: &Status, node: i32, fewer_replicas: bool) -> Result<Placement> {
-    let (hosts, present) = (hosts(status, Some(node))?, status.placement());
-    if !status.cluster.nodes.contains_key(&node) {
-        return Err(Failure::new(format!("the cluster has no node {node}")));
-    } else if hosts.is_empty() {
-        return Err(Failure::new("the last node cannot be removed"));
-    }
-    if let [first, rest @ ..] = &status.offline_on(node)[..] {
-        return Err(Failure::new(format!(
-            "{first} and {} more have no leader to copy from; start node {node} again, on an empty directory if their records are lost",
-            rest.len()
-        )));
-    }
-    let reduced = present.values().filter(|replicas| replicas.len() > hosts.len()).count();
-    if reduced > 0 && !fewer_replicas {
-        let (reduced, left) = (counted(reduced, "partition"), counted(hosts.len(), "replica"));
-        return Err(Failure::new(format!(
-            "{reduced} would have only {left}; add a node first, or pass --fewer-replicas"
-        )));
-    }
-    let mut moves = changes(&present, plan::plan(&present, &hosts, 1));
-    moves.retain(|id, _| present[id].contains(&node));
-    Ok(moves)
-}
-
-fn balance(status: &Status, least: usize) -> Result<Placement> {
-    let (hosts, present) = (hosts(status, None)?, status.placement());
-    if least > hosts.len() {
-        return Err(Failure::new(format!(
-            "{least} replicas need as many nodes, and there are {}",
-            hosts.len()
-        )));
-    }
-    Ok(changes(&present, plan::plan(&present, &hosts, least)))
 }

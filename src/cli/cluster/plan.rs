@@ -19,24 +19,23 @@ pub fn plan(present: &Placement, nodes: &[i32], least: usize) -> Placement {
         }
     }
 
-    while planned
-        .values_mut()
-        .map(|replicas| lighten(replicas, &mut loads))
-        .filter(|&moved| moved)
-        .count()
-        > 0
-    {}
+    settle(&mut planned, |replicas| lighten(replicas, &mut loads));
 
     // Changing which replica is first copies nothing.
     let mut firsts = count(nodes, planned.values().filter_map(|replicas| replicas.first()));
-    while planned
-        .values_mut()
-        .map(|replicas| promote(replicas, &mut firsts))
-        .filter(|&moved| moved)
-        .count()
-        > 0
-    {}
+    settle(&mut planned, |replicas| promote(replicas, &mut firsts));
     planned
+}
+
+/// Has `improve` go over all partitions, again and again, until it changes none.
+fn settle(planned: &mut Placement, mut improve: impl FnMut(&mut [i32]) -> bool) {
+    let mut has_changed = true;
+    while has_changed {
+        has_changed = false;
+        for replicas in planned.values_mut() {
+            has_changed |= improve(replicas);
+        }
+    }
 }
 
 type Loads = BTreeMap<i32, usize>;

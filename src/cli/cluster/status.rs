@@ -83,11 +83,24 @@ impl Status {
         });
         if as_json {
             let nodes = rows.map(|(id, node, state, [leads, replicas, behind])| {
-                json!({ "node": id, "state": state, "address": node.address, "peer_address": node.peer_address,
-                    "voter": node.is_voter, "leads": leads, "replicas": replicas, "behind": behind })
+                json!({
+                    "node": id,
+                    "state": state,
+                    "address": node.address,
+                    "peer_address": node.peer_address,
+                    "voter": node.is_voter,
+                    "leads": leads,
+                    "replicas": replicas,
+                    "behind": behind,
+                })
             });
             let (nodes, controller) = (Vec::from_iter(nodes), controller.as_ref().ok());
-            return Ok(out.json(&json!({ "cluster_id": id, "controller": controller, "nodes": nodes, "troubles": self.troubles() }))?);
+            return Ok(out.json(&json!({
+                "cluster_id": id,
+                "controller": controller,
+                "nodes": nodes,
+                "troubles": self.troubles(),
+            }))?);
         }
         let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));
         out.line(format!("Cluster {id}, controller: {controller}"))?;

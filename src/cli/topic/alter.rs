@@ -60,7 +60,13 @@ impl Args {
             let configs: Map<_, _> =
                 changes.into_iter().map(|(name, value)| (name, value.into())).collect();
             let (partitions, altered) = (self.partitions, !self.dry_run);
-            return Ok(out.json(&json!({ "topic": name, "configs": configs, "partitions": partitions, "warnings": warnings, "altered": altered }))?);
+            return Ok(out.json(&json!({
+                "topic": name,
+                "configs": configs,
+                "partitions": partitions,
+                "warnings": warnings,
+                "altered": altered,
+            }))?);
         }
         let shown = changes.iter().map(|(name, value)| {
             value.as_ref().map_or(format!("{name} to its default"), |v| format!("{name}={v}"))

@@ -9,7 +9,7 @@ mod why;
 use chiplog_wire::client::NewTopic;
 use serde_json::json;
 
-use super::output::{Output, counted, say};
+use super::output::{Output, counted};
 use super::{Remote, Result, units};
 
 #[derive(clap::Args)]
@@ -73,20 +73,21 @@ impl Args {
                 };
                 let partitions = client.create_topic(&new, dry_run).await?;
                 let verb = if dry_run { "Would create" } else { "Created" };
-                match self.json {
-                    true => out.json(
-                        &json!({ "topic": topic, "partitions": partitions, "created": !dry_run }),
-                    )?,
-                    false => {
-                        say(format!("{verb} {topic} with {}.", counted(partitions, "partition")))
-                    }
-                }
+                out.conclude(
+                    self.json,
+                    &json!({ "topic": topic, "partitions": partitions, "created": !dry_run }),
+                    format!("{verb} {topic} with {}.", counted(partitions, "partition")),
+                )?;
             }
             Action::List => {
                 for topic in client.topics().await? {
                     let (name, partitions) = (topic.name.as_str(), topic.partitions.len());
                     match self.json {
-                        true => out.json(&json!({ "topic": name, "partitions": partitions, "internal": topic.internal }))?,
+                        true => out.json(&json!({
+                            "topic": name,
+                            "partitions": partitions,
+                            "internal": topic.internal,
+                        }))?,
                         false => out.line(name)?,
                     }
                 }
@@ -100,14 +101,11 @@ impl Args {
                     client.delete_topic(&topic).await?;
                 }
                 let verb = if dry_run { "Would delete" } else { "Deleted" };
-                match self.json {
-                    true => out.json(
-                        &json!({ "topic": topic, "partitions": partitions, "deleted": !dry_run }),
-                    )?,
-                    false => {
-                        say(format!("{verb} {topic} and its {}.", counted(partitions, "partition")))
-                    }
-                }
+                out.conclude(
+                    self.json,
+                    &json!({ "topic": topic, "partitions": partitions, "deleted": !dry_run }),
+                    format!("{verb} {topic} and its {}.", counted(partitions, "partition")),
+                )?;
             }
         }
         Ok(out.flush()?)

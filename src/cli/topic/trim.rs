@@ -72,7 +72,13 @@ impl Args {
             )?);
         }
         for (partition, old, new) in rows {
-            out.json(&json!({ "topic": name, "partition": partition, "old_start": old, "start": new, "trimmed": !self.dry_run }))?;
+            out.json(&json!({
+                "topic": name,
+                "partition": partition,
+                "old_start": old,
+                "start": new,
+                "trimmed": !self.dry_run,
+            }))?;
         }
         Ok(())
     }

@@ -28,7 +28,13 @@ pub async fn print(
             client.segments(&mut topic, partition).await?.ok_or_else(silent)?
         {
             if as_json {
-                out.json(&json!({ "partition": partition, "base": base, "end": end, "bytes": bytes, "why": why }))?;
+                out.json(&json!({
+                    "partition": partition,
+                    "base": base,
+                    "end": end,
+                    "bytes": bytes,
+                    "why": why,
+                }))?;
             } else {
                 rows.push([
                     partition.to_string(),
