@@ -11,6 +11,7 @@ mod group;
 mod kafka_settings;
 mod records;
 mod serve;
+mod specimens;
 mod temporary;
 mod topic;
 mod verify;
