@@ -96,12 +96,12 @@ impl FileRange {
         const PIECE: usize = 256 << 10;
         let Range { start, end } = self.bytes;
         let has_gaps = |file| self.size() > PAGE && sys::has_gaps(file, start.0..end.0);
-        // That counts pages which are still on their way, and the last is the latest of those.
-        let cached = match self.file.descriptor().is_some_and(has_gaps) {
-            true => Err(Error::NotCached),
-            false => {
-                self.file.read_at(Position(end.0.saturating_sub(1)), &mut [0], Patience::CacheOnly)
-            }
+        // Gaps are looked for second, since a quick disk can deliver the last page during the look
+        // at it. They do not show pages that are still on their way, of which the last is the latest.
+        let last = Position(end.0.saturating_sub(1));
+        let cached = match self.file.read_at(last, &mut [0], Patience::CacheOnly) {
+            Ok(()) if self.file.descriptor().is_some_and(has_gaps) => Err(Error::NotCached),
+            cached => cached,
         };
         if !(patience == Patience::Wait && matches!(cached, Err(Error::NotCached))) {
             return cached;
