@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use chiplog_log::{Cleanup, Log, LogConfig, LogName, Record, Result, Start, Store};
+use chiplog_log::{Cleanup, Log, LogConfig, Record, Result, Start, Store};
 
 struct Table {
     log: Log,
@@ -18,7 +18,7 @@ impl Table {
         config.cleanup = Cleanup::COMPACT;
         // Only closed segments are compacted. Real ones would be far larger.
         config.segment_bytes = 1024;
-        let log = Store::open(dir)?.log_with(&LogName::new("table", 0)?, None, config)?;
+        let log = Store::open(dir)?.log_with("table", 0, config)?;
 
         let mut entries = HashMap::new();
         for record in log.read(Start::Oldest) {

@@ -1,7 +1,7 @@
 //! Appending, scanning and looking up.
 
 use chiplog_log::{
-    Codec, Durability, End, Fetch, Log, LogConfig, LogName, Offset, Record, Store, Timestamp,
+    Codec, Durability, End, Fetch, Log, LogConfig, Offset, Record, Store, Timestamp,
 };
 use commitlog::message::{MessageBuf, MessageSet};
 use commitlog::{CommitLog, LogOptions, ReadLimit};
@@ -17,7 +17,7 @@ const RECORDS: usize = 16_000 * BATCH;
 fn ours(dir: &TempDir) -> Log {
     let mut config = LogConfig::default();
     config.durability = Durability::Cached;
-    Store::open(dir).unwrap().log_with(&LogName::new("bench", 0).unwrap(), None, config).unwrap()
+    Store::open(dir).unwrap().log_with("bench", 0, config).unwrap()
 }
 
 fn theirs(dir: &TempDir) -> CommitLog {

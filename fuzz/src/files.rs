@@ -17,7 +17,7 @@ fn open(machine: &Machine) -> Result<Log> {
     [("segment.bytes", "1024"), ("index.interval.bytes", "0")]
         .iter()
         .try_for_each(|(name, value)| config.set(name, value))?;
-    machine.open(options)?.log_with(&LogName::new("t", 0)?, Some(Id([7; 16])), config)
+    machine.open(options)?.open_log(&LogName::new("t", 0)?, Some(Id([7; 16])), config)
 }
 
 /// A store with transactions in several segments, once stopped and once killed.

@@ -29,7 +29,7 @@ pub(crate) fn unseal(bytes: &[u8]) -> Option<(u32, &[u8])> {
 }
 
 pub(crate) fn other_version(path: &Path, found: u32, known: u32) -> Error {
-    Error::Format { path: path.into(), found, known }
+    Error::Format { path: path.into(), reason: format!("it has format {found}, not {known}") }
 }
 
 /// What a state file holds.
@@ -57,6 +57,14 @@ impl State {
         let flaw = (bytes != Self::encode(version, contents))
             .then(|| Error::malformed(path, "one of its two copies is damaged"));
         Ok(Some(Self { version, contents: contents.into(), flaw }))
+    }
+
+    /// Fails unless the file at `path`, which this is from, has the `known` version.
+    pub fn contents_if(self, known: u32, path: &Path) -> Result<Vec<u8>> {
+        match self.version {
+            version if version == known => Ok(self.contents),
+            version => Err(other_version(path, version, known)),
+        }
     }
 
     pub fn write(disk: &Disk, path: &Path, version: u32, contents: &[u8]) -> Result<()> {

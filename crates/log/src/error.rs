@@ -29,10 +29,10 @@ pub enum Error {
     Malformed { path: PathBuf, reason: String },
     /// A later version of chiplog has written the file. It is not damaged, and is left as it is.
     #[error(
-        "{} has format {found}, and this version of chiplog reads format {known}; use the version that wrote it, or a later one",
+        "{} is intact, but this version of chiplog cannot read it ({reason}); use the version that wrote it, or a later one",
         shown(path)
     )]
-    Format { path: PathBuf, found: u32, known: u32 },
+    Format { path: PathBuf, reason: String },
     /// The disk has too little room left. Nothing was stored, and a retry works once there is more.
     #[error("{} takes no writes until there is more room on its disk", shown(.0))]
     Full(PathBuf),
@@ -47,9 +47,11 @@ pub enum Error {
     Closed(LogName),
     /// What was being read or waited for may have been cut off the log.
     #[error("{0} was truncated")]
+    #[doc(hidden)]
     Truncated(LogName),
     /// A read with [`Patience::CacheOnly`](crate::Patience::CacheOnly) would have waited for the disk.
     #[error("the bytes are not in the page cache")]
+    #[doc(hidden)]
     NotCached,
     /// The offset is before the log's start or after its end.
     #[error("offset {requested} is outside the log, which starts at {} and ends before {}", available.start, available.end)]
@@ -62,27 +64,35 @@ pub enum Error {
     ExceedsSegment { size: usize, limit: u32 },
     /// An idempotent producer skipped or repeated sequence numbers.
     #[error("producer {producer} sent sequence {got}, but {expected} comes next")]
+    #[doc(hidden)]
     OutOfSequence { producer: ProducerId, got: Sequence, expected: Sequence },
     /// A newer incarnation of the producer has written since.
     #[error("producer {producer} sent epoch {got}, but is at epoch {current}")]
+    #[doc(hidden)]
     StaleProducer { producer: ProducerId, got: ProducerEpoch, current: ProducerEpoch },
     /// A producer wrote outside its open transaction.
     #[error("producer {0} has a transaction open, but sent a batch outside it")]
+    #[doc(hidden)]
     OutsideTransaction(ProducerId),
     /// The transaction that a batch was vouched for has ended since.
     #[error("the transaction of producer {0} has ended")]
+    #[doc(hidden)]
     TransactionEnded(ProducerId),
     /// A later coordinator has written a marker for the producer.
     #[error("coordinator epoch {got} is older than {current}, which wrote for producer {producer}")]
+    #[doc(hidden)]
     StaleCoordinator { producer: ProducerId, got: i32, current: i32 },
     /// The log has seen a later leader.
     #[error("leader epoch {got} is older than the log's epoch {current}")]
+    #[doc(hidden)]
     StaleLeader { got: LeaderEpoch, current: LeaderEpoch },
     /// The log [follows](crate::Log::follow) another.
     #[error("{0} follows another replica")]
+    #[doc(hidden)]
     NotLeader(LogName),
     /// The directory with this name belongs to another topic of the same name.
     #[error("{} belongs to topic id {found}, not {wanted}", shown(path))]
+    #[doc(hidden)]
     OtherTopic { path: PathBuf, found: Id, wanted: Id },
     /// The directory is another node's.
     #[error("{} belongs to node {found}, and this is node {wanted}", shown(path))]

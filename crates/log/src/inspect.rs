@@ -11,13 +11,16 @@ use crate::checkpoint::Stored;
 use crate::fs::{Disk, Mode};
 use crate::journal::Contents;
 use crate::segment::{Entry, STRIDE, Scan, is_runway};
+#[doc(hidden)]
 pub use crate::segment::{OffsetEntry, TimeEntry};
+#[doc(hidden)]
 pub use crate::snapshot::SnapshotEntry;
 use crate::{Aborted, Error, Offset, Position, Result, layout, snapshot};
 
 /// Hands each batch of a segment file to `visit`, with its position. CRCs are not checked.
 /// After a crash, that includes those which only the journal has. The zeros after the
 /// batches of a segment that is being written fast are passed over.
+#[doc(hidden)]
 pub fn batches<E: From<Error>>(
     path: &Path,
     mut visit: impl FnMut(Position, Batch<'_>) -> Result<(), E>,
@@ -54,21 +57,25 @@ fn through_journal(path: &Path) -> Result<(Disk, PathBuf)> {
 }
 
 /// The entries of a `.index` file.
+#[doc(hidden)]
 pub fn offset_index(path: &Path) -> Result<Vec<OffsetEntry>> {
     entries(path)
 }
 
 /// The entries of a `.timeindex` file.
+#[doc(hidden)]
 pub fn time_index(path: &Path) -> Result<Vec<TimeEntry>> {
     entries(path)
 }
 
 /// The entries of a `.txnindex` file.
+#[doc(hidden)]
 pub fn transaction_index(path: &Path) -> Result<Vec<Aborted>> {
     entries(path)
 }
 
 /// The entries of a `.snapshot` file.
+#[doc(hidden)]
 pub fn snapshot(path: &Path) -> Result<Vec<SnapshotEntry>> {
     snapshot::read(&Disk::os(), path)
 }

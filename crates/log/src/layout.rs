@@ -79,6 +79,7 @@ impl LogName {
     }
 
     /// The log that a directory's name stands for.
+    #[doc(hidden)]
     pub fn from_dir_name(name: &str) -> Option<Self> {
         let (topic, partition) = name.rsplit_once('-')?;
         Self::new(topic, partition.parse().ok()?).ok().filter(|log| log.to_string() == name)

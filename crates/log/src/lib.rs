@@ -24,6 +24,9 @@
 //!
 //! A log keeps everything unless its [`LogConfig`] sets retention or compaction, which then run in
 //! the background. [`Log::explain`] says what keeps each segment.
+//!
+//! All that this reference shows keeps working in later releases. What it hides is for chiplog's
+//! own broker, and may change in any.
 
 mod agenda;
 mod audit;
@@ -62,25 +65,25 @@ pub mod transfer;
 #[cfg(test)]
 mod tests;
 
-pub use chiplog_record::{
-    Codec, Error as BatchError, LeaderEpoch, Marker, Offset, ProducerEpoch, ProducerId, Timestamp,
-    TimestampType, Validation,
-};
+pub use chiplog_record::{Codec, Error as BatchError, Offset, Timestamp, TimestampType};
 pub use cleaning::{Cause, Compaction, Retention, SegmentStatus, Trigger};
-pub use config::{Cleanup, ConfigError, Durability, LogConfig, Setting, ValueKind};
+pub use config::{Cleanup, ConfigError, Durability, LogConfig};
 pub use error::Error;
-pub use fs::{Patience, Position};
-pub use id::Id;
+pub use fs::Position;
 pub use layout::LogName;
-#[doc(hidden)]
-pub use log::explore;
-pub use log::{
-    Appends, Cut, End, Ends, Fetch, Fetched, Found, Guard, Log, Reader, Sequencing, Start, Ticket,
-    Wait,
-};
+pub use log::{Cut, Ends, Log, Reader, Start, Ticket, Wait};
 pub use record::{Record, StoredRecord};
-pub use segment::{Aborted, FileRange};
 pub use store::{Cleaned, CleanerOptions, ScrubOptions, Store, StoreOptions};
+// What the broker needs besides.
+#[doc(hidden)]
+pub use {
+    chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation},
+    config::{Setting, ValueKind},
+    fs::Patience,
+    id::Id,
+    log::{Appends, End, Fetch, Fetched, Found, Guard, Sequencing, explore},
+    segment::{Aborted, FileRange},
+};
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -12,7 +12,7 @@ use serde_json::json;
 use self::moves::{balance, evacuation};
 use self::status::Status;
 use super::output::{Output, counted, say};
-use super::{Failure, Remote, Result};
+use super::{Failure, Remote, Result, units};
 
 /// How often it looks whether what it waits for has come.
 const POLL: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ enum Action {
     /// Print the nodes, and fail unless all are up and every replica is in sync
     Status {
         /// Wait this long for that, such as 5m
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "SPAN", value_parser = units::span)]
         wait: Option<Duration>,
     },
     /// Let a new node join

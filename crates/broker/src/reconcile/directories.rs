@@ -76,12 +76,12 @@ impl Reconciler {
                 }
             }
         }
-        let logs = node.store.logs_with(&wanted);
+        let logs = node.store.open_logs(&wanted);
         for ((id, (name, topic_id, config)), log) in ids.into_iter().zip(wanted).zip(logs) {
             let log = match log {
                 Err(_) if is_anothers(&node, &name, id) => clear(&node, &name, metadata)
                     .inspect_err(|_| self.has_leftovers = true)
-                    .and_then(|()| node.store.log_with(&name, topic_id, config)),
+                    .and_then(|()| node.store.open_log(&name, topic_id, config)),
                 log => log,
             };
             self.has_lost |= log.as_ref().is_ok_and(|log| log.lost().is_some());

@@ -57,7 +57,7 @@ impl Reconciler {
         Box::new(move || {
             let node = node.upgrade().ok_or(Code::NotLeaderOrFollower)?;
             let (name, config) = log_of(&node, &metadata, &topic, id.index)?;
-            let log = node.store.log_with(&name, Some(id.topic), config);
+            let log = node.store.open_log(&name, Some(id.topic), config);
             begin(&node, id, &name, log, &metadata)
         })
     }

@@ -32,8 +32,6 @@ use crate::{Command, Metadata, NodeId, Outcomes, Timing};
 const FORMAT: u32 = 1;
 /// The pause before a write of either that has failed is tried again.
 const RETRY: Duration = Duration::from_millis(500);
-/// What marks an error about an intact file, here and in the store's refusal of another format.
-const THIS_VERSION: &str = "this version of chiplog";
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -125,9 +123,9 @@ fn parse<T: DeserializeOwned>(
     name: &str,
     json: Option<Vec<u8>>,
 ) -> Result<Option<T>, Error> {
-    json.map(|json| serde_json::from_slice(&json)).transpose().map_err(|error| Error::Malformed {
+    json.map(|json| serde_json::from_slice(&json)).transpose().map_err(|error| Error::Format {
         path: Store::state_path(dir, name),
-        reason: format!("it is intact, but {THIS_VERSION} does not understand it: {error}"),
+        reason: error.to_string(),
     })
 }
 
@@ -135,7 +133,7 @@ fn parse<T: DeserializeOwned>(
 /// One that a later version wrote is neither. Were that given up, going back a release on every
 /// node would erase every copy of the metadata.
 pub(crate) fn is_loss(error: &Error) -> bool {
-    matches!(error, Error::Malformed { reason, .. } if !reason.contains(THIS_VERSION))
+    matches!(error, Error::Malformed { .. })
 }
 
 fn missing(dir: &Path, name: &str) -> Error {

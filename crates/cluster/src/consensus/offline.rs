@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use chiplog_log::{Error, Id, Timestamp, transfer};
+use chiplog_log::{Error, Id, Store, Timestamp, transfer};
 use openraft::{CommittedLeaderId, EntryPayload, LogId, Membership, StoredMembership, Vote};
 
 use super::machine::{Meta, Saved};
@@ -23,8 +23,8 @@ pub fn read_metadata(dir: &Path) -> Result<Metadata, Error> {
     for entry in contents.entries.into_iter().filter(|entry| Some(entry.log_id.index) > applied) {
         match entry.payload {
             EntryPayload::Normal(proposal) if proposal.version > VERSION => {
-                let reason = "a later version of chiplog has written it".into();
-                return Err(Error::Malformed { path: dir.into(), reason });
+                let reason = format!("it has commands of version {}", proposal.version);
+                return Err(Error::Format { path: Store::state_path(dir, log::STATE), reason });
             }
             EntryPayload::Normal(proposal) => {
                 proposal.commands.into_iter().for_each(|command| _ = metadata.apply(command))

@@ -12,6 +12,11 @@ use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Run, Stand
 
 /// The newest version of commands that this build applies. Each node registers its own, and a
 /// command of a later version may be proposed only once every node has that version.
+///
+/// Placement and elections are part of applying a command, so changing them takes a new version, and
+/// so does a new topic config. An older build passes over fields that it does not know. So from
+/// the first such command on, a node must write both of its files in a later format, and refuse
+/// peers that speak only the older versions of the handshake.
 pub const VERSION: u32 = 1;
 
 /// A change. Whoever submits one has checked names and configs; what is checked here is what

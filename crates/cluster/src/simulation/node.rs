@@ -252,7 +252,7 @@ impl Process {
             if placed.replicas.contains(&me)
                 && !self.replicas.contains_key(&id)
                 && let Ok(log) =
-                    self.store.log_with(&name, Some(id.topic), config(&topic.name, world.caches))
+                    self.store.open_log(&name, Some(id.topic), config(&topic.name, world.caches))
             {
                 let replica = Replica::new(id, me, log);
                 replica.assume(&metadata, world.now()).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chiplog_log::simulation::{self, Machine};
-use chiplog_log::{Log, LogConfig, LogName, Result, StoreOptions, Timestamp};
+use chiplog_log::{Log, LogConfig, Result, StoreOptions, Timestamp};
 use fastrand::Rng;
 
 /// How many power cuts are tried for one that shows a torn write.
@@ -26,7 +26,7 @@ impl Partition {
         (options.cleaner.memory, options.scrub.interval) = (64 << 10, None);
         options.checkpoint_interval = Duration::from_mins(30);
         machine.set_time(now);
-        let log = machine.open(options)?.log_with(&LogName::new("sandbox", 0)?, None, config)?;
+        let log = machine.open(options)?.log_with("sandbox", 0, config)?;
         Ok(Self { machine, log, now })
     }
 

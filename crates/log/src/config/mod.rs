@@ -71,16 +71,21 @@ pub struct LogConfig {
     /// `message.timestamp.after.max.ms`: how far in the future a record's time may lie.
     pub max_time_after: Duration,
     /// `validation`: how much of a batch is checked.
+    #[doc(hidden)]
     pub validation: Validation,
     /// `min.insync.replicas`: for the log's caller, who counts the replicas.
+    #[doc(hidden)]
     pub min_insync_replicas: u32,
     /// `unclean.leader.election.enable`: for the log's caller, who elects the leaders.
+    #[doc(hidden)]
     pub unclean_election: bool,
     /// Whether the high watermark waits for [`Log::set_high_watermark`](crate::Log::set_high_watermark).
     /// Otherwise it follows the commits. Only such a log may be given batches with gaps between them.
+    #[doc(hidden)]
     pub replicated: bool,
     /// Whether appends go on when the disk is nearly full, for as long as the store's reserve
     /// allows. It is meant for small logs that reading the others depends on.
+    #[doc(hidden)]
     pub essential: bool,
 }
 
@@ -213,11 +218,13 @@ pub struct ConfigError(String);
 
 impl ConfigError {
     /// An error with this message.
+    #[doc(hidden)]
     pub fn new(message: impl AsRef<str>) -> Self {
         Self(Escaped(message.as_ref()).to_string())
     }
 
     /// There is no setting called `name`. The message suggests the nearest of the `known` names.
+    #[doc(hidden)]
     pub fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let name = excerpt(name);
         let distances = known.into_iter().map(|known| (strsim::levenshtein(&name, known), known));
@@ -227,6 +234,7 @@ impl ConfigError {
     }
 
     /// `value` is not what `name` takes.
+    #[doc(hidden)]
     pub fn invalid(name: &str, value: &str, expected: &str) -> Self {
         Self(format!("{name} cannot be \"{}\": it must be {expected}", excerpt(value)))
     }

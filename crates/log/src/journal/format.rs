@@ -43,7 +43,8 @@ impl Head {
         copy.repeat(2)
     }
 
-    /// The copies that are intact. A torn write can leave them from different laps.
+    /// Later formats must keep a head of this size, or this one would take theirs for torn.
+    /// Returns the copies that are intact. A torn write can leave them from different laps.
     pub fn decode(path: &Path, bytes: &[u8; HEAD_BYTES]) -> Result<Vec<Self>> {
         let copies =
             [0, SECOND_HEAD].map(|at| envelope::unseal(&bytes[at..][..envelope::BYTES + 16]));

@@ -50,6 +50,7 @@ impl Log {
     /// Appends one v2 batch from a producer, as a leader does: checks it, gives it offsets and the
     /// leader's epoch, and otherwise stores it as sent. An idempotent producer's retry is not
     /// stored again.
+    #[doc(hidden)]
     pub fn append_batch(&self, batch: &[u8]) -> Result<Ticket> {
         Appends::default().append_batch(self, batch, None)
     }

@@ -107,6 +107,7 @@ impl Log {
     }
 
     /// What tells its topic from an earlier or later one of the same name.
+    #[doc(hidden)]
     pub fn topic_id(&self) -> Id {
         self.core.topic_id
     }
@@ -163,12 +164,14 @@ impl Log {
     }
 
     /// The epoch of the leader that wrote `offset`, or that will.
+    #[doc(hidden)]
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.core.view.lock().epochs.at(offset)
     }
 
     /// The latest epoch in this log that is not after `epoch`, and the offset where it ends.
     /// `None` if the log has not come as far as `epoch`.
+    #[doc(hidden)]
     pub fn epoch_end(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let view = self.core.view.lock();
         view.epochs.end_of(epoch, view.end.offset)

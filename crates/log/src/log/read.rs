@@ -70,6 +70,7 @@ struct Window {
     next: Option<Offset>,
 }
 
+#[doc(hidden)]
 impl Log {
     /// Finds stored batches without reading them. Fails with [`Error::OutOfRange`] before the
     /// log's start and after its end.

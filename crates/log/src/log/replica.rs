@@ -5,6 +5,7 @@ use chiplog_record::{Batch, Batches};
 use super::{Core, Log, Ticket};
 use crate::{BatchError, Error, LeaderEpoch, Offset, Result};
 
+#[doc(hidden)]
 impl Log {
     /// Appends batches from a leader, as a follower does: byte for byte, with their offsets and
     /// epochs, gaps included. Only their CRCs and their order are checked, before any is stored.

@@ -30,6 +30,7 @@ impl Scrubbing {
     }
 }
 
+#[doc(hidden)]
 impl Log {
     /// Checks the segment that `offset` falls in now, as the scrub would. Damage stops the log.
     pub fn check_segment(&self, offset: Offset) -> Result<()> {

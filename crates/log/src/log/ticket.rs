@@ -35,6 +35,7 @@ impl Ticket {
     }
 
     /// Waits until `end` has passed the records.
+    #[doc(hidden)]
     pub fn until(self, end: End) -> Wait {
         self.commit.for_end(end)
     }

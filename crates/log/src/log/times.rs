@@ -18,6 +18,7 @@ pub struct Found {
     pub epoch: Option<LeaderEpoch>,
 }
 
+#[doc(hidden)]
 impl Log {
     /// The first record before `until` whose time is `time` or later.
     pub fn find_time(&self, time: Timestamp, until: End) -> Result<Option<Found>> {

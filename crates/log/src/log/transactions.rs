@@ -38,6 +38,7 @@ pub enum Sequencing {
     Unnumbered,
 }
 
+#[doc(hidden)]
 impl Log {
     /// The first step of a transactional append. See [`Guard`].
     pub fn guard(&self, producer: ProducerId, epoch: ProducerEpoch) -> Guard {

@@ -12,6 +12,7 @@ use crate::checkpoint::Table;
 use crate::segment::Segment;
 use crate::{Error, Offset, Patience, Result, layout};
 
+#[doc(hidden)]
 impl Log {
     /// Removes every batch that reaches `offset`, durably, and raises the generation. Tickets and
     /// file ranges from before may then fail with [`Error::Truncated`].

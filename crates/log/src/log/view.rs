@@ -28,6 +28,7 @@ pub struct Ends {
     /// What may be read and belongs to no undecided transaction.
     pub last_stable: Offset,
     /// Raised by each truncation. An offset names the same record only within one generation.
+    #[doc(hidden)]
     pub generation: u64,
 }
 
@@ -49,6 +50,7 @@ pub enum End {
 
 impl Ends {
     /// The end that `which` names.
+    #[doc(hidden)]
     pub fn get(&self, which: End) -> Offset {
         match which {
             End::Written => self.end,

@@ -11,8 +11,7 @@ use super::{Core, End, Log};
 use crate::{Error, Offset, Result};
 
 /// Something that a log is going to reach. [`wait`](Self::wait) for it, or `.await` it under any
-/// runtime. It fails if the log fails, is truncated or is closed first, and a wait for what
-/// readers see fails while the log [follows](Log::follow).
+/// runtime. It fails if the log fails or is closed first.
 #[must_use = "this does nothing unless it is waited for or awaited"]
 pub struct Wait {
     core: Arc<Core>,
@@ -22,8 +21,10 @@ pub struct Wait {
     listener: Option<EventListener>,
 }
 
+#[doc(hidden)]
 impl Log {
-    /// Waits until `end` is at least `goal`.
+    /// Waits until `end` is at least `goal`. A truncation makes that fail, and so does
+    /// [following](Log::follow), if `end` is one that readers see.
     pub fn reach(&self, end: End, goal: Offset) -> Wait {
         Wait::new(&self.core, end, goal, self.ends().generation)
     }
@@ -40,6 +41,7 @@ impl Wait {
     }
 
     /// The outcome, if there is one yet.
+    #[doc(hidden)]
     pub fn outcome(&self) -> Option<Result<()>> {
         let view = self.core.view.lock();
         if view.generation != self.generation {

@@ -40,14 +40,20 @@ impl Store {
         self.find_or_open(&self.0.running.lock(), &name, None, LogConfig::default())
     }
 
-    /// Opens a log with these settings, creating it if need be. With a `topic_id`, a directory
-    /// that has another is refused.
-    pub fn log_with(&self, name: &LogName, topic_id: Option<Id>, config: LogConfig) -> Result<Log> {
+    /// Opens a log with these settings, creating it if need be. The store does not remember them.
+    pub fn log_with(&self, topic: &str, partition: u32, config: LogConfig) -> Result<Log> {
+        self.open_log(&LogName::new(topic, partition)?, None, config)
+    }
+
+    /// The same, but with a `topic_id`, a directory that has another is refused.
+    #[doc(hidden)]
+    pub fn open_log(&self, name: &LogName, topic_id: Option<Id>, config: LogConfig) -> Result<Log> {
         self.open_configured(&self.0.running.lock(), name, topic_id, config)
     }
 
-    /// Like [`log_with`](Self::log_with) for each of these, several at a time.
-    pub fn logs_with(&self, logs: &[(LogName, Option<Id>, LogConfig)]) -> Vec<Result<Log>> {
+    /// Like [`open_log`](Self::open_log) for each of these, several at a time.
+    #[doc(hidden)]
+    pub fn open_logs(&self, logs: &[(LogName, Option<Id>, LogConfig)]) -> Vec<Result<Log>> {
         // Other callers get a turn in between.
         logs.chunks(256).flat_map(|logs| self.open_together(logs)).collect()
     }
@@ -85,6 +91,7 @@ impl Store {
     }
 
     /// The topic id that a log's directory has, if there is one.
+    #[doc(hidden)]
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
         self.shared().read_topic_id(name).map(|(id, _)| id)
     }
@@ -100,6 +107,7 @@ impl Store {
 
     /// Closes a log and renames its directory, which frees the name and deletes nothing. Returns
     /// the new path, if there was such a log.
+    #[doc(hidden)]
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
         let path = self.retire(name, Fate::Stray)?;
         // Someone may take the directory away, and the log must not be missed then.

@@ -105,16 +105,19 @@ impl Store {
     }
 
     /// The cluster that the directory belongs to.
+    #[doc(hidden)]
     pub fn cluster_id(&self) -> String {
         self.shared().meta.lock().cluster_id.clone()
     }
 
     /// The node that the directory belongs to.
+    #[doc(hidden)]
     pub fn node_id(&self) -> i32 {
         self.shared().meta.lock().node_id
     }
 
     /// What tells the directory from another of the same node. If it has none, it is given one.
+    #[doc(hidden)]
     pub fn directory_id(&self) -> Result<Id> {
         let known = self.shared().meta.lock().directory_id;
         let id = known.unwrap_or_else(Id::random);
@@ -126,6 +129,7 @@ impl Store {
     }
 
     /// Gives the directory to another cluster, or another id, durably.
+    #[doc(hidden)]
     pub fn set_identity(&self, cluster_id: &str, directory_id: Id) -> Result<()> {
         let (env, mut meta) = (&self.shared().env, self.shared().meta.lock());
         let path = env.dir.join(layout::META);
@@ -145,6 +149,7 @@ impl Store {
     }
 
     /// Fails with [`Error::Full`] if an append would now.
+    #[doc(hidden)]
     pub fn check_room(&self) -> Result<()> {
         self.shared().env.look_for_room(0)
     }

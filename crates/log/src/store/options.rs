@@ -13,6 +13,7 @@ use crate::segment::STRIDE;
 #[non_exhaustive]
 pub struct StoreOptions {
     /// The node that the directory must belong to. If this is not set, a new one gets node 1.
+    #[doc(hidden)]
     pub node_id: Option<i32>,
     /// How many segment files stay open. By default half of the process's limit, and at most 16,384.
     pub max_open_files: usize,
@@ -26,6 +27,7 @@ pub struct StoreOptions {
     /// The size of the journal's two files together. They take no more than a 16th of the disk.
     pub journal_bytes: u64,
     /// The most that one log puts into the journal in one commit. With more, it syncs its own segment.
+    #[doc(hidden)]
     pub journaled_bytes: usize,
     /// The room that is set aside for a full disk, but no more than a 16th of that. Enough to
     /// replay the journal and to flush each log is set aside besides.
@@ -33,10 +35,12 @@ pub struct StoreOptions {
     /// Appends are refused when they would leave less free than this, or than half of the reserve.
     pub min_free_bytes: u64,
     /// How long a silent idempotent producer is remembered.
+    #[doc(hidden)]
     pub producer_expiry: Duration,
     /// How many producers all logs together remember. Beyond it, a log with more than its share
     /// forgets some at once, and each checkpoint those that have been silent longest. None that
     /// has a transaction open is forgotten.
+    #[doc(hidden)]
     pub max_producers: usize,
     /// How retention and compaction run.
     pub cleaner: CleanerOptions,

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Shared;
-use crate::envelope::{self, State};
+use crate::envelope::State;
 use crate::{Error, LogName, Result, Store, layout};
 
+#[doc(hidden)]
 impl Store {
     /// The file in `dir` that holds the state called `name`.
     pub fn state_path(dir: &Path, name: &str) -> PathBuf {
@@ -24,12 +25,7 @@ impl Store {
     /// Reads the state called `name`, which must have this `version`.
     pub fn read_state(&self, name: &str, version: u32) -> Result<Option<Vec<u8>>> {
         let path = self.checked_state_path(name)?;
-        match self.shared().read_state(&path)? {
-            Some(state) if state.version != version => {
-                Err(envelope::other_version(&path, state.version, version))
-            }
-            state => Ok(state.map(|state| state.contents)),
-        }
+        self.shared().read_state(&path)?.map(|state| state.contents_if(version, &path)).transpose()
     }
 
     /// The rule for topic names also keeps these names inside the directory.

@@ -77,7 +77,7 @@ fn a_replicated_log_shows_only_what_is_both_replicated_and_durable() {
     let rig = Rig::new();
     let open = |rig: &Rig| {
         let config = LogConfig { replicated: true, ..LogConfig::default() };
-        rig.store.log_with(&crate::LogName::new("t", 0).unwrap(), None, config).unwrap()
+        rig.store.log_with("t", 0, config).unwrap()
     };
     let log = open(&rig);
     for value in ["a", "b", "c"] {

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use crate::fs::memory::Memory;
 use crate::fs::{Disk, Mode};
-use crate::{Log, LogConfig, LogName, Position, Result, Start, Store, StoreOptions, Timestamp};
+use crate::{Log, LogConfig, Position, Result, Start, Store, StoreOptions, Timestamp};
 
 struct Rig {
     disk: Memory,
@@ -84,7 +84,7 @@ impl Rig {
     fn try_log(&self, topic: &str, settings: &[(&str, &str)]) -> Result<Log> {
         let mut config = LogConfig::default();
         settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
-        self.store.log_with(&LogName::new(topic, 0)?, None, config)
+        self.store.log_with(topic, 0, config)
     }
 
     fn log(&self, topic: &str, settings: &[(&str, &str)]) -> Log {

@@ -1,7 +1,7 @@
 //! What retention deletes, and what it says of the rest.
 
 use super::{Rig, offsets, reasons};
-use crate::{Error, Fetch, Log, LogConfig, LogName, Offset, Patience, Record, Timestamp};
+use crate::{Error, Fetch, Log, LogConfig, Offset, Patience, Record, Timestamp};
 
 const SMALL: (&str, &str) = ("segment.bytes", "1024");
 const DAY: i64 = 86_400_000;
@@ -96,7 +96,7 @@ fn nothing_goes_before_it_is_replicated() {
         segment_bytes: 1024,
         ..LogConfig::default()
     };
-    let log = rig.store.log_with(&LogName::new("t", 0).unwrap(), None, config).unwrap();
+    let log = rig.store.log_with("t", 0, config).unwrap();
     segments(&log, &[1; 3]);
     log.set_high_watermark(Offset(1));
     rig.clean();

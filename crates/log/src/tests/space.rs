@@ -5,9 +5,7 @@ use std::path::Path;
 use super::{Rig, values};
 use crate::fs::memory::Memory;
 use crate::fs::{Fs, Mode};
-use crate::{
-    Error, Log, LogConfig, LogName, Marker, Offset, Position, ProducerEpoch, ProducerId, Record,
-};
+use crate::{Error, Log, LogConfig, Marker, Offset, Position, ProducerEpoch, ProducerId, Record};
 
 const CAPACITY: usize = 16 << 20;
 const SETTINGS: [(&str, &str); 1] = [("segment.bytes", "1048576")];
@@ -24,7 +22,7 @@ fn hog(rig: &Rig) {
 
 fn essential(rig: &Rig) -> Log {
     let config = LogConfig { essential: true, ..LogConfig::default() };
-    rig.store.log_with(&LogName::new("offsets", 0).unwrap(), None, config).unwrap()
+    rig.store.log_with("offsets", 0, config).unwrap()
 }
 
 /// Appends until it is refused.

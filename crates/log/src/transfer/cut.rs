@@ -32,6 +32,7 @@ pub(super) enum Extent {
 /// Keeps retention and compaction away from the files of a cut, until it is dropped.
 pub struct Hold(BTreeMap<LogName, Pinned>);
 
+#[doc(hidden)]
 impl Store {
     /// Stops all appends for a moment, and notes where each log ends. So whatever was appended
     /// before a record of the cut is in it too. Fails unless every log is open and well.

@@ -16,7 +16,7 @@ pub use self::directory::{Directory, Listing};
 pub use self::forecast::Expired;
 pub(crate) use self::manifest::restore;
 pub use self::reading::Reading;
-use crate::envelope::{self, State};
+use crate::envelope::State;
 use crate::fs::Disk;
 use crate::{Result, Store};
 
@@ -30,12 +30,7 @@ pub const SOCKET: &str = crate::layout::SOCKET;
 /// Like [`Store::read_state`], in a directory that is not open. It mends nothing.
 pub fn read_state(dir: &Path, name: &str, version: u32) -> Result<Option<Vec<u8>>> {
     let path = Store::state_path(dir, name);
-    match State::read(&Disk::os(), &path)? {
-        Some(state) if state.version != version => {
-            Err(envelope::other_version(&path, state.version, version))
-        }
-        state => Ok(state.map(|state| state.contents)),
-    }
+    State::read(&Disk::os(), &path)?.map(|state| state.contents_if(version, &path)).transpose()
 }
 
 /// Like [`Store::write_state`], in a directory that the caller holds.

@@ -9,8 +9,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use chiplog_log::{
-    Cleaned, Durability, End, Error, Log, LogConfig, LogName, Offset, Record, Start, Store,
-    StoreOptions, Timestamp,
+    Cleaned, Durability, End, Error, Log, LogConfig, Offset, Record, Start, Store, StoreOptions,
+    Timestamp,
 };
 use tempfile::TempDir;
 
@@ -39,13 +39,7 @@ fn busy(
         ("file.delete.delay.ms", "0"),
     ];
     usual.iter().chain(settings).for_each(|(name, value)| config.set(name, value).unwrap());
-    (
-        Store::open_with(dir, options)
-            .unwrap()
-            .log_with(&LogName::new("t", 0).unwrap(), None, config)
-            .unwrap(),
-        failures,
-    )
+    (Store::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap(), failures)
 }
 
 /// Offset `n` always has this key: a new one now and then, and otherwise one that comes again.
@@ -204,10 +198,7 @@ fn during_a_pass(dir: &Path, mut interfere: impl FnMut(&Log)) -> (Log, Cleaned) 
     options.cleaner.retention_interval = Some(Duration::from_secs(3600));
     (config.segment_bytes, config.cleanup.compact, config.durability) =
         (2048, true, Durability::Cached);
-    let log = Store::open_with(dir, options)
-        .unwrap()
-        .log_with(&LogName::new("t", 0).unwrap(), None, config)
-        .unwrap();
+    let log = Store::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap();
     (0..200).for_each(|_| append(&log));
     let cleaned = thread::scope(|scope| {
         let pass = scope.spawn(|| log.store().clean());

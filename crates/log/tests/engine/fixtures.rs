@@ -148,7 +148,7 @@ fn compaction_rewrites_legacy_entries_as_v2_and_they_read_the_same() {
     (config.cleanup, config.segment_bytes, config.min_dirty_ratio) = (Cleanup::COMPACT, 2048, 0.0);
     config.max_compaction_lag = std::time::Duration::from_millis(1);
     for name in store.log_names().iter().filter(|name| !name.topic().starts_with("__")) {
-        let log = store.log_with(name, None, config.clone()).unwrap();
+        let log = store.open_log(name, None, config.clone()).unwrap();
         let all: Vec<_> = log.read(Start::Oldest).map(Result::unwrap).collect();
         let is_latest = |record: &&StoredRecord| {
             all.iter().rfind(|other| other.key == record.key) == Some(record)

@@ -14,13 +14,13 @@ mod store;
 
 use std::path::{Path, PathBuf};
 
-use chiplog_log::{Log, LogConfig, LogName, Record, Start, Store, Timestamp};
+use chiplog_log::{Log, LogConfig, Record, Start, Store, Timestamp};
 
 /// The log `t-0` in `dir`, with these settings.
 fn try_open(dir: &Path, settings: &[(&str, &str)]) -> chiplog_log::Result<Log> {
     let mut config = LogConfig::default();
     settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
-    Store::open(dir)?.log_with(&LogName::new("t", 0)?, None, config)
+    Store::open(dir)?.log_with("t", 0, config)
 }
 
 fn open(dir: &Path, settings: &[(&str, &str)]) -> Log {

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use chiplog_log::{
-    End, Error, Fetch, LeaderEpoch, Log, LogConfig, LogName, Offset, Patience, Start, Store,
-};
+use chiplog_log::{End, Error, Fetch, LeaderEpoch, Log, LogConfig, Offset, Patience, Start, Store};
 use tempfile::TempDir;
 
 use crate::{BATCH, files, fill, numbers, open};
@@ -45,10 +43,7 @@ fn a_follower_takes_gaps_of_any_width_but_no_overlap_or_damage() {
     let replica = || {
         let mut config = LogConfig::default();
         config.replicated = true;
-        let log = Store::open(&dir)
-            .unwrap()
-            .log_with(&LogName::new("t", 0).unwrap(), None, config)
-            .unwrap();
+        let log = Store::open(&dir).unwrap().log_with("t", 0, config).unwrap();
         log.set_high_watermark(log.ends().end);
         log
     };

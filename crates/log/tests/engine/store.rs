@@ -109,12 +109,12 @@ fn another_topics_directory_is_refused_until_it_is_set_aside() {
     let (store, name, id) =
         (Store::open(&dir).unwrap(), LogName::new("t", 0).unwrap(), Id::random());
     assert!(matches!(
-        store.log_with(&name, Some(id), LogConfig::default()),
+        store.open_log(&name, Some(id), LogConfig::default()),
         Err(Error::OtherTopic { .. })
     ));
     let stray = store.set_aside(&name).unwrap().unwrap();
     assert_eq!(
-        store.log_with(&name, Some(id), LogConfig::default()).unwrap().ends().end,
+        store.open_log(&name, Some(id), LogConfig::default()).unwrap().ends().end,
         Offset(0)
     );
     drop(store);
@@ -180,7 +180,7 @@ fn logs_that_are_opened_together_each_get_their_own_answer() {
         .rev()
         .map(|partition| wanted(partition, id))
         .chain([wanted(7, id), wanted(8, other)]);
-    let mut logs = store.logs_with(&Vec::from_iter(all));
+    let mut logs = store.open_logs(&Vec::from_iter(all));
     assert!(matches!(logs.pop(), Some(Err(Error::OtherTopic { .. }))));
     let ends = logs
         .into_iter()

@@ -32,7 +32,7 @@ pub(super) fn stage(
     let is_new = !staging.exists();
     let staged = open_staging(&staging).and_then(|store| {
         for Exported { name, listing, configs } in logs {
-            let log = store.log_with(name, translation.topic_id(name), staged_config(configs)?)?;
+            let log = store.open_log(name, translation.topic_id(name), staged_config(configs)?)?;
             listing.map(|own| fill(&log, source, own, translation, &mut count)).transpose()?;
         }
         Ok(store.close()?)

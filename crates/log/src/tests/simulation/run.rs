@@ -120,7 +120,7 @@ impl Run {
             if model.may_be_gone && !names.contains(&model.name) {
                 model.forget();
             }
-            let opened = rig.store.log_with(&model.name, Some(model.id), model.config.clone());
+            let opened = rig.store.open_log(&model.name, Some(model.id), model.config.clone());
             // The store is dropped with the error, and must not be closed.
             let log = opened
                 .and_then(|log| log.failure().map_or(Ok(log), Err))
@@ -250,7 +250,7 @@ impl Run {
             model.id = Id(self.rng.u128(1..).to_be_bytes());
         }
         life.logs[which] =
-            life.rig.store.log_with(&model.name, Some(model.id), model.config.clone())?;
+            life.rig.store.open_log(&model.name, Some(model.id), model.config.clone())?;
         Ok(())
     }
 
