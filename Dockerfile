@@ -1,0 +1,22 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo install --locked --path . --root /built
+
+FROM debian:bookworm-slim
+# The user has the id of the one in Kafka's image, and may also write where that keeps its data.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 chiplog \
+    && install -d -o chiplog -g chiplog /var/lib/chiplog /var/lib/kafka/data
+COPY --from=build /built/bin/chiplog /usr/local/bin/chiplog
+COPY packaging/container.properties /etc/chiplog/server.properties
+ENV CHIPLOG_CONFIG=/etc/chiplog/server.properties
+USER 1000:1000
+WORKDIR /var/lib/chiplog
+VOLUME /var/lib/chiplog
+EXPOSE 9092 9080
+HEALTHCHECK --interval=5s --start-period=1m CMD ["curl", "--fail", "--silent", "--show-error", "http://127.0.0.1:9080/readyz"]
+ENTRYPOINT ["chiplog"]
+CMD ["serve"]
