@@ -26,6 +26,7 @@ from sidebyside import (
     stalls,
     synced,
     targets,
+    temporary,
     throughput,
     tls,
 )
@@ -44,6 +45,7 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "replicated": replicated.benchmark,
     "adoption": lambda mib: adoption.benchmark(10 * mib),
     "tls": tls.benchmark,
+    "temporary": temporary.benchmark,
     "stalls": stalls.benchmark,
     "cold": cold.benchmark,
     "partitions": growth.partitions_benchmark,
