@@ -230,11 +230,29 @@ fn damage_does_not_take_the_place_of_a_good_copy() {
 #[test]
 fn a_directory_that_crashed_is_copied_with_what_only_its_journal_has() {
     let mut scene = Scene::new();
+    // A new log is flushed at once, which might take in the records.
+    drop(open(&scene.source, &[]));
     let log = open(&scene.source, &[]);
     fill(&log, 0..10);
     scene.source = copy_of(&scene.source, &scene.temp.path().join("crashed"));
     edit(&files(&scene.source, "log")[0], |bytes| bytes.truncate(3 * BATCH + 7));
     scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap()).unwrap();
+    scene.assert_has(0..10);
+}
+
+#[test]
+fn in_a_directory_that_crashed_a_torn_tail_is_copied_and_damage_is_not() {
+    let mut scene = Scene::new();
+    fill(&open(&scene.source, &[]), 0..10);
+    let _open = open(&scene.source, &[]);
+    scene.source = copy_of(&scene.source, &scene.temp.path().join("crashed"));
+    let copy = || scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap());
+    let segment = &files(&scene.source, "log")[0];
+    edit(segment, |bytes| bytes.extend_from_within(..BATCH / 2));
+    copy().unwrap();
+
+    edit(segment, |bytes| bytes[3 * BATCH + 100] ^= 1);
+    assert!(matches!(copy(), Err(Error::Lost { missing, .. }) if missing.start == Offset(3)));
     scene.assert_has(0..10);
 }
 

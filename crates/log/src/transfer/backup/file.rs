@@ -38,7 +38,7 @@ pub(super) fn copy(
         _ if is_done => (Some(part.size), kept.and_then(|kept| kept.reach)),
         Some(base) => {
             let target = disk.open(to, if is_linked { Mode::Write } else { Mode::Create })?;
-            (Some(part.size), copy_segment(from, part, base, &target, kept, count)?)
+            (Some(part.size), Some(copy_segment(from, part, base, &target, kept, count)?))
         }
         None => {
             disk.remove(to)?;
@@ -57,7 +57,7 @@ fn copy_segment(
     target: &File,
     kept: Option<Copy>,
     count: &dyn Fn(u64),
-) -> Result<Option<Reach>> {
+) -> Result<Reach> {
     let empty = Reach { end: base, shows_compaction: false };
     let mut reach = kept.and_then(|kept| kept.reach).unwrap_or(empty);
     let kept = kept.map_or(0, |kept| kept.size);
@@ -67,15 +67,20 @@ fn copy_segment(
     let (mut buffer, mut synced) = (Vec::new(), kept);
     let new = Position(kept)..Position(part.size);
     // Damage must not take the place of a good copy.
-    let mut scan = part.original.map(|_| Scan::new(source.clone(), base, new, Patience::Wait));
+    let (mut scan, mut is_torn) = (Scan::new(source.clone(), base, new, Patience::Wait), false);
     for at in (kept..part.size).step_by(PIECE as usize) {
         let end = part.size.min(at + PIECE);
         buffer.resize((end - at) as usize, 0);
         source.read_at(Position(at), &mut buffer, Patience::Wait)?;
         target.write_at(Position(at), [&buffer, &[]])?;
-        while let Some(scan) = scan.as_mut().filter(|scan| scan.position().0 < end) {
-            let Some(header) = scan.next()? else { break };
-            scan.verify(&header)?;
+        while !is_torn && scan.position().0 < end {
+            let checked = scan.next().and_then(|header| {
+                header.iter().try_for_each(|header| scan.verify(header))?;
+                Ok(header)
+            });
+            // Whether that is early enough to be a loss is judged once all segments are copied.
+            is_torn = part.may_be_torn() && matches!(checked, Err(Error::Damaged { .. }));
+            let Some(header) = (if is_torn { None } else { checked? }) else { break };
             reach.shows_compaction |= audit::shows_compaction(&header, reach.end);
             reach.end = header.next_offset();
         }
@@ -88,7 +93,7 @@ fn copy_segment(
     }
     // Retention goes by this where records have no times.
     target.set_modified(from.stat(&part.source)?.modified)?;
-    target.sync().map(|()| scan.map(|_| reach))
+    target.sync().map(|()| reach)
 }
 
 /// The file may be replaced at any moment, so its size is that of what has been opened.

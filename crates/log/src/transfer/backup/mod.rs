@@ -199,22 +199,26 @@ fn sum(plan: &[(LogName, Vec<Part>)]) -> Copied {
     Copied { logs: plan.len(), bytes, written: bytes - kept }
 }
 
-/// Fails if a segment has been lost, which an earlier backup may still have.
+/// Fails if records have been lost, which an earlier backup may still have.
 fn check_whole(dir: &Path, recorded: &Recorded, parts: &[Part], files: &Files) -> Result<()> {
-    let segment = |part: &Part| Some((part.segment?, files.get(&part.name)?.reach));
+    let segment =
+        |part: &Part| Some((part.segment?, (files.get(&part.name)?.reach?, part.may_be_torn())));
     let segments = BTreeMap::from_iter(parts.iter().filter_map(segment));
     let lost = |base, missing| Error::Lost { path: layout::file(dir, base, layout::LOG), missing };
     let first = segments.keys().next().copied().unwrap_or(recorded.safe());
     if recorded.has_known_start() && recorded.start < first {
         return Err(lost(first, recorded.start..first));
     }
-    let has_gaps = recorded.cleaned.is_some()
-        || segments.values().flatten().any(|reach| reach.shows_compaction);
+    let has_gaps =
+        recorded.cleaned.is_some() || segments.values().any(|(reach, _)| reach.shows_compaction);
     let followers = segments.keys().skip(1).copied().map(Some).chain([None]);
-    for ((&base, reach), next) in segments.iter().zip(followers).filter(|_| !has_gaps) {
-        let end = next.unwrap_or(recorded.safe());
-        let gap = reach.map(|reach| reach.end.max(recorded.start)..end);
-        if let Some(missing) = gap.and_then(|gap| audit::loss(gap, next.is_none())) {
+    for ((&base, &(reach, may_be_torn)), next) in segments.iter().zip(followers) {
+        let gap = reach.end.max(recorded.start)..next.unwrap_or(recorded.safe());
+        let is_lost = match may_be_torn && (next.is_none() || next > recorded.flushed) {
+            true => gap.start < recorded.safe(),
+            false => !has_gaps,
+        };
+        if let Some(missing) = audit::loss(gap, next.is_none()).filter(|_| is_lost) {
             return Err(lost(base, missing));
         }
     }

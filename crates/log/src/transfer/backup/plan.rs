@@ -34,6 +34,11 @@ impl Part {
         self.earlier.as_ref().map_or(0, |(_, copy)| copy.size)
     }
 
+    /// Whether it is a segment that had not been flushed when its directory crashed.
+    pub fn may_be_torn(&self) -> bool {
+        self.original.is_none()
+    }
+
     /// Whether `copy`, which is at `path`, has what this file begins with.
     fn goes_on_from(&self, disk: &Disk, copy: &Copy, path: &Path) -> Result<bool> {
         let Some((now, then)) = self.original.zip(copy.original) else { return Ok(false) };
