@@ -149,6 +149,12 @@ impl Syntax {
                         .into(),
                 );
             }
+            if !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
+                return Err(
+                    "it has carriage returns and no line feed; save it with LF or CRLF, or use --format raw to send its bytes"
+                        .into(),
+                );
+            }
             line.advance(if line.starts_with(BOM) { BOM.len() } else { 0 });
             if line.is_empty() {
                 return Ok(None);

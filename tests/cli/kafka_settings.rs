@@ -113,10 +113,31 @@ fn without_listeners_the_advertised_ports_are_opened_as_in_the_image() {
 }
 
 #[test]
+fn a_wrong_listener_or_directory_is_named_by_its_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for line in [
+        "listeners=PLAINTEXT://127.0.0.1",
+        "listeners=A://:1,a://:2",
+        "advertised.listeners=PLAINTEXT://0.0.0.0:1",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTXT",
+        "log.dirs=\"data\"",
+        "log.dirs=~/data",
+        "log.dir=data # for now",
+    ] {
+        fs::write(&file, format!("node.id=1\n{line}\n")).unwrap();
+        run(chiplog(&["serve", "--temporary", "--config"]).arg(file.path()), b"")
+            .fails(2, &["line 2", line.split('=').next().unwrap()]);
+    }
+}
+
+#[test]
 fn a_variable_that_cannot_be_honoured_is_named() {
     let serve = |variables: &[(&str, &str)]| {
         run(chiplog(&["serve", "--temporary"]).envs(variables.iter().copied()), b"")
     };
+    let three = ("KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR", "3");
+    run(chiplog(&["serve", "--data-dir=/dev/null"]).envs([three]), b"")
+        .fails(2, &["offsets.topic.replication.factor=3 needs a cluster"]);
     serve(&[("KAFKA_NUM_PARTITIONS", "many")]).fails(2, &["KAFKA_NUM_PARTITIONS", "many"]);
     serve(&[("KAFKA_SASL_KERBEROS_SERVICE_NAME", "kafka")]).fails(2, &["KAFKA_SASL_KERBEROS"]);
     serve(&[("KAFKA_LISTENERS", "SSL://127.0.0.1:0"), ("KAFKA_SSL_KEYSTORE_FILENAME", "none.pem")])

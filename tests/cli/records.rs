@@ -20,6 +20,7 @@ fn lines_are_the_same_however_the_file_was_saved() {
     server.run("produce raw --format raw", inputs[1]).ok();
     assert_eq!(server.run("consume raw --to end", b"").ok(), inputs[1]);
     server.run("produce t", b"\xff\xfea\0\n\0").fails(1, &["UTF-16"]);
+    server.run("produce t", b"a\rb\r").fails(1, &["line 1", "carriage returns", "0 records"]);
 }
 
 #[test]

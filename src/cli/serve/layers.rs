@@ -56,6 +56,7 @@ struct Layers {
     has_cluster: bool,
     /// Whether the settings were written for one of several Kafka nodes.
     has_voters: bool,
+    is_only_controller: bool,
 }
 
 impl Layers {
@@ -125,6 +126,9 @@ impl Layers {
         if effect.map_err(wrong(origin))? == Effect::Ignored {
             self.ignored.insert(name.into());
         }
+        if name == "process.roles" {
+            self.is_only_controller = value.trim().eq_ignore_ascii_case("controller");
+        }
         self.has_cluster |= name == "cluster";
         self.has_voters |= VOTERS.contains(&name) && chiplog_security::entries(value).count() > 1;
         Ok(())
@@ -134,7 +138,11 @@ impl Layers {
         for name in &self.ignored {
             tracing::warn!("{name:?} means nothing to chiplog, and is ignored");
         }
-        if self.has_voters && !self.has_cluster {
+        if self.is_only_controller {
+            tracing::warn!(
+                "the settings are a controller's, and chiplog needs none; this is one more broker"
+            );
+        } else if self.has_voters && !self.has_cluster {
             tracing::warn!(
                 "the settings name several controllers, but this broker runs alone; --cluster or CHIPLOG_CLUSTER makes it a node"
             );

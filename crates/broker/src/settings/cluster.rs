@@ -75,12 +75,16 @@ impl Settings {
     pub(crate) fn peer_address(&self) -> Result<Option<&Address>, ConfigError> {
         let Cluster { nodes, secret, listen, factor, .. } = &self.cluster;
         if nodes.is_empty() {
-            let factors = [*factor, self.groups.factor, self.transactions.factor];
-            let rule = "a replication factor above 1 needs a cluster; give --node-id and --cluster";
-            return if factors.iter().any(|&f| f > 1) && !self.is_temporary() {
-                Err(ConfigError::new(rule))
-            } else {
-                Ok(None)
+            let factors = [
+                ("default", *factor),
+                ("offsets.topic", self.groups.factor),
+                ("transaction.state.log", self.transactions.factor),
+            ];
+            return match factors.into_iter().find(|&(_, factor)| factor > 1) {
+                Some((of, factor)) if !self.is_temporary() => Err(ConfigError::new(format!(
+                    "{of}.replication.factor={factor} needs a cluster; give --node-id and --cluster"
+                ))),
+                _ => Ok(None),
             };
         }
         if self.is_temporary() {

@@ -109,12 +109,11 @@ impl Settings {
             let unknown = format!("{PROTOCOLS} must say whether it is {}", Protocol::EXPECTED);
             let protocol = self.protocol_of(&name).ok_or_else(|| wrong(unknown))?;
             let told = advertised.extract_if(.., |(other, _)| *other == name).last();
-            let told = told.map(|(_, address)| address.reachable(ADVERTISED));
             let tls = protocol.has_tls.then(|| self.security.acceptor(&name, protocol));
             let logins = protocol.has_sasl.then(|| self.security.logins(&name));
             Ok(Listener {
                 bind: listen.take().unwrap_or(bind),
-                advertise: advertise.take().map(Ok).or(told).transpose()?,
+                advertise: advertise.take().or(told.map(|(_, address)| address)),
                 tls: tls.transpose().map_err(wrong)?,
                 logins: logins.transpose().map_err(wrong)?,
                 protocol,
@@ -135,22 +134,46 @@ impl Settings {
 
     /// Those of `setting` that are not for Kafka's controller, with their names in upper case.
     fn entries(&self, setting: &str) -> Result<Vec<(String, Address)>, ConfigError> {
-        let mut found = Vec::<(String, _)>::new();
-        for entry in self.list(setting) {
-            let invalid = |expected| ConfigError::invalid(setting, entry, expected);
-            let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-            let parts = entry.split_once("://").filter(|(name, _)| name.chars().all(is_legal));
-            let (name, address) = parts.ok_or(invalid("NAME://HOST:PORT"))?;
-            if found.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
-                return Err(invalid("a list in which each name comes once"));
-            } else if !self.list(CONTROLLERS).any(|other| other.eq_ignore_ascii_case(name)) {
-                found.push((name.to_uppercase(), Address::parse(setting, address)?));
-            }
-        }
+        let list = self.given.get(setting).map_or("", String::as_str);
+        let mut found =
+            parse(setting, list).map_err(|form| ConfigError::invalid(setting, list, &form))?;
+        found.retain(|(name, _)| !self.list(CONTROLLERS).any(|c| c.eq_ignore_ascii_case(name)));
         Ok(found)
     }
 
     fn list(&self, setting: &str) -> impl Iterator<Item = &str> {
         self.given.get(setting).into_iter().flat_map(|list| chiplog_security::entries(list))
     }
+}
+
+/// The entries of `listeners` or of `advertised.listeners`. Fails with what the list must be.
+pub(super) fn parse(setting: &str, list: &str) -> Result<Vec<(String, Address)>, String> {
+    const FORM: &str = "a list of NAME://HOST:PORT, such as PLAINTEXT://127.0.0.1:9092";
+    let mut found = Vec::<(String, _)>::new();
+    for entry in chiplog_security::entries(list) {
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let parts = entry.split_once("://").filter(|(name, _)| name.chars().all(is_legal));
+        let (name, text) = parts.ok_or(FORM)?;
+        let mut address = Address::parse(setting, text).or(Err(FORM))?;
+        if setting == ADVERTISED {
+            // As in Kafka.
+            if text.starts_with(':') {
+                address.host = rustix::system::uname().nodename().to_string_lossy().into();
+            }
+            address =
+                address.reachable(setting).or(Err("addresses that clients can connect to"))?;
+        }
+        if found.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+            return Err("a list in which each name comes once".into());
+        }
+        found.push((name.to_uppercase(), address));
+    }
+    Ok(found)
+}
+
+/// Fails with what `listener.security.protocol.map` must be.
+pub(super) fn check_protocols(list: &str) -> Result<(), String> {
+    let is_pair = |pair: &str| pair.split_once(':').and_then(|(_, p)| Protocol::named(p)).is_some();
+    let form = || format!("a list of NAME:PROTOCOL, each protocol being {}", Protocol::EXPECTED);
+    chiplog_security::entries(list).all(is_pair).then_some(()).ok_or_else(form)
 }

@@ -216,6 +216,11 @@ impl Settings {
             "log.dirs" | "log.dir" if value.is_empty() || value.contains(',') => {
                 return Err("one directory".into());
             }
+            "log.dirs" | "log.dir"
+                if value.starts_with(['~', '"', '\'']) || value.contains(" #") =>
+            {
+                return Err("a path without quotes, a ~ or a comment after it".into());
+            }
             "log.dir" if self.is_given("log.dirs") => {}
             "log.dirs" | "log.dir" => self.data_dir = value.into(),
             "node.id" | "broker.id" => {
@@ -225,8 +230,9 @@ impl Settings {
             cluster::LISTEN => {
                 self.cluster.listen = Some(Address::parse(name, value).or(Err("HOST:PORT"))?)
             }
-            LISTENERS => self.listen = None,
-            ADVERTISED => self.advertise = None,
+            LISTENERS => self.listen = listeners::parse(name, value).map(|_| None)?,
+            ADVERTISED => self.advertise = listeners::parse(name, value).map(|_| None)?,
+            PROTOCOLS => listeners::check_protocols(value)?,
             _ => {}
         }
         Ok(())
@@ -345,6 +351,13 @@ mod tests {
         let [listener] = &listeners[..] else { panic!("there is not exactly one") };
         assert_eq!(listener.bind.to_string(), "0.0.0.0:9192");
         assert_eq!(listener.advertise.as_ref().unwrap().to_string(), "[::1]:9192");
+    }
+
+    #[test]
+    fn an_advertised_listener_without_a_host_has_the_machines_name() {
+        let (_, listeners) = with(&[(ADVERTISED, "PLAINTEXT://:9192")]).unwrap();
+        let host = listeners[0].advertise.as_ref().unwrap().host.as_bytes();
+        assert_eq!(host, rustix::system::uname().nodename().to_bytes());
     }
 
     #[test]

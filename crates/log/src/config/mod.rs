@@ -91,6 +91,7 @@ pub struct LogConfig {
 
 /// How a log gets rid of records. With neither, it keeps everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Cleanup {
     /// Old segments are deleted, within the retention limits.
     pub delete: bool,
