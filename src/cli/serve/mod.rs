@@ -84,8 +84,11 @@ impl Args {
             () = &mut stop => { say("Stopped before it served."); return Ok(()); }
         };
         self.announce(&broker, console.as_ref())?;
-        stop.await;
-        drop(console);
+        {
+            // It stops before its broker does.
+            let _console = console;
+            stop.await;
+        }
         broker.stop().map_err(|error| {
             Failure::new(format!(
                 "{error}; the stop was not clean, and the next start checks the logs"
