@@ -230,10 +230,10 @@ fn damage_does_not_take_the_place_of_a_good_copy() {
 #[test]
 fn a_directory_that_crashed_is_copied_with_what_only_its_journal_has() {
     let mut scene = Scene::new();
-    // A new log is flushed at once, which might take in the records.
-    drop(open(&scene.source, &[]));
+    // A log's first batch starts a flush, which might take in those after it.
+    fill(&open(&scene.source, &[]), 0..3);
     let log = open(&scene.source, &[]);
-    fill(&log, 0..10);
+    fill(&log, 3..10);
     scene.source = copy_of(&scene.source, &scene.temp.path().join("crashed"));
     edit(&files(&scene.source, "log")[0], |bytes| bytes.truncate(3 * BATCH + 7));
     scene.copy(&Directory::ours(&scene.source).unwrap().cut().unwrap()).unwrap();
