@@ -230,7 +230,7 @@ fn damage_does_not_take_the_place_of_a_good_copy() {
 #[test]
 fn a_directory_that_crashed_is_copied_with_what_only_its_journal_has() {
     let mut scene = Scene::new();
-    // A log's first batch starts a flush, which might take in those after it.
+    // An empty log is flushed when it is opened, which might take in the records.
     fill(&open(&scene.source, &[]), 0..3);
     let log = open(&scene.source, &[]);
     fill(&log, 3..10);
