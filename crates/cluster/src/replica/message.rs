@@ -5,6 +5,16 @@ use chiplog_log::{Ends, Id, LeaderEpoch, Log, Offset};
 
 use crate::PartitionId;
 
+/// Why a message cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Unreadable {
+    #[error("a message is cut short: {0}")]
+    Short(#[from] TryGetError),
+    #[error("a message has news of the unknown kind {0}")]
+    News(u8),
+}
+
 /// The end of a log. Two logs with the same tip hold the same records before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tip {
@@ -98,7 +108,7 @@ impl Position {
     }
 
     /// Reads one.
-    pub fn parse(mut from: Bytes) -> Result<Self, TryGetError> {
+    pub fn parse(mut from: Bytes) -> Result<Self, Unreadable> {
         let from = &mut from;
         let (partition, epoch, tip) = take_subject(from)?;
         let (start, committed, durable) = (offset(from)?, offset(from)?, offset(from)?);
@@ -131,7 +141,7 @@ impl<B> Delivery<B> {
 
 impl Delivery<Bytes> {
     /// Reads one, whose batches are the rest of `from`.
-    pub fn parse(mut rest: Bytes) -> Result<Self, TryGetError> {
+    pub fn parse(mut rest: Bytes) -> Result<Self, Unreadable> {
         let from = &mut rest;
         let (partition, epoch, tip) = take_subject(from)?;
         let marks = Marks {
@@ -142,7 +152,9 @@ impl Delivery<Bytes> {
         let news = match from.try_get_u8()? {
             0 => News::Agrees,
             1 => News::Obsolete,
-            _ => News::Diverges(Tip::take(from)?),
+            2 => News::Diverges(Tip::take(from)?),
+            // To take it for any other could cut a log.
+            other => return Err(Unreadable::News(other)),
         };
         Ok(Self { partition, epoch, tip, marks, news, batches: (!rest.is_empty()).then_some(rest) })
     }
@@ -163,4 +175,16 @@ fn take_subject(from: &mut Bytes) -> Result<(PartitionId, i32, Tip), TryGetError
 /// Kafka's offsets have 63 bits, so that one more never overflows.
 fn offset(from: &mut Bytes) -> Result<Offset, TryGetError> {
     from.try_get_u64().map(|raw| Offset(raw.min(i64::MAX as u64)))
+}
+
+#[test]
+fn news_of_an_unknown_kind_is_refused() {
+    let (partition, tip) =
+        (PartitionId { topic: Id([1; 16]), index: 2 }, Tip { last_epoch: None, end: Offset(3) });
+    let (marks, news, mut bytes) = (Marks::default(), News::Diverges(tip), Vec::new());
+    Delivery::<Bytes> { partition, epoch: 4, tip, marks, news, batches: None }.put_head(&mut bytes);
+    assert_eq!(Delivery::parse(bytes.clone().into()).unwrap().news, news);
+    let kind = bytes.len() - 13;
+    bytes[kind] = 3;
+    assert!(matches!(Delivery::parse(bytes.into()), Err(Unreadable::News(3))));
 }

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use self::follower::Follower;
 pub use self::follower::Received;
 use self::leader::Leader;
-pub use self::message::{Delivery, Marks, News, Position, Tip};
+pub use self::message::{Delivery, Marks, News, Position, Tip, Unreadable};
 use crate::{Change, Metadata, NodeId, Nodes, Partition, PartitionId, Reach, Run};
 
 /// A partition's log on this node, in the role that the metadata gives it.
