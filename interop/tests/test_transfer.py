@@ -220,7 +220,7 @@ def test_one_directory_of_three_grows_to_three_nodes_with_the_old_replica_counts
         transfer.command("adopt", kafka.nodes[1].data_dir)
     report = transfer.command("adopt", kafka.nodes[3].data_dir)
     factors = {"__consumer_offsets": 3, "one": 1, "three": 3, "two": 2}
-    assert {topic["name"]: topic["replicas"] for topic in report["topics"]} == factors
+    assert {topic["topic"]: topic["replicas"] for topic in report["topics"]} == factors
     assert report["cluster_configs"] == {"min.insync.replicas": "2"}
 
     cluster = ChiplogCluster(tmp_path / "chiplog")
@@ -320,7 +320,7 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
             "listeners": "PLAINTEXT://:0,SASL_PLAINTEXT://127.0.0.1:0",
         }
         (doomed,) = report["retention_will_delete"]
-        assert (doomed["topic"], doomed["segments"], doomed["before_offset"]) == ("old", 2, 2)
+        assert (doomed["topic"], doomed["segments"], doomed["start"]) == ("old", 2, 2)
 
         with chiplog:
             wait_until(lambda: topics.start_offset(chiplog, "old") == 2, "retention has run")

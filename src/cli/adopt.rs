@@ -101,14 +101,14 @@ impl Args {
         let topics = report.topics.iter().map(|topic| {
             let Topic { name, id, partitions, replicas, bytes, configs } = topic;
             json!({
-                "name": name, "id": id.to_string(), "partitions": partitions, "replicas": replicas,
+                "topic": name, "id": id.to_string(), "partitions": partitions, "replicas": replicas,
                 "bytes": bytes, "configs": configs,
             })
         });
         let expired = report.expired.iter().map(|(log, expired)| {
             json!({
                 "topic": log.topic(), "partition": log.partition(), "segments": expired.segments,
-                "bytes": expired.bytes, "before_offset": expired.start.map(|at| at.0),
+                "bytes": expired.bytes, "start": expired.start.map(|at| at.0),
             })
         });
         json!({

@@ -72,7 +72,7 @@ impl Args {
                 "changes": changes.len(),
                 "lost_offsets": lost,
                 "faults_left": left.len(),
-                "dry_run": dry_run,
+                "repaired": !dry_run,
             }))?,
             _ if changes.is_empty() && left.is_empty() => out.line("Nothing needs repair.")?,
             (_, true) => {

@@ -29,6 +29,7 @@ pub async fn print(
         {
             if as_json {
                 out.json(&json!({
+                    "topic": topic.name.as_str(),
                     "partition": partition,
                     "base": base,
                     "end": end,
