@@ -1,12 +1,11 @@
 //! `chiplog adopt`, on directories that Kafka 3.9 wrote. `interop/` has Kafka itself.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::{Ran, Server, chiplog, run};
 
@@ -17,11 +16,7 @@ fn fixture(name: &str) -> PathBuf {
 impl Server {
     /// One on a directory of Kafka's.
     pub fn of_kafka(archive: &str) -> Self {
-        let (unpacked, dir) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-        let file = File::open(fixture(&format!("{archive}.tar.gz"))).unwrap();
-        tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(&unpacked).unwrap();
-        fs::rename(unpacked.path().join(archive), &dir).unwrap();
-        Self::on(dir)
+        Self::on_unpacked(&fixture(archive), archive)
     }
 
     pub fn adopt_and_launch(&mut self) {

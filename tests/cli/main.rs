@@ -16,7 +16,9 @@ mod temporary;
 mod topic;
 mod verify;
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -84,6 +86,12 @@ impl Ran {
     }
 }
 
+/// `archive` lacks its `.tar.gz`.
+fn unpack(archive: &Path, into: &Path) {
+    let file = File::open(archive.with_added_extension("tar.gz")).unwrap();
+    tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(into).unwrap();
+}
+
 /// A running `chiplog serve`.
 struct Server {
     child: Option<Child>,
@@ -105,6 +113,14 @@ impl Server {
     /// One that has yet to be launched.
     fn on(dir: TempDir) -> Self {
         Self { child: None, address: "127.0.0.1:0".into(), dir }
+    }
+
+    /// The same, on the directory `inner` of an archive.
+    fn on_unpacked(archive: &Path, inner: &str) -> Self {
+        let (unpacked, dir) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        unpack(archive, unpacked.path());
+        fs::rename(unpacked.path().join(inner), &dir).unwrap();
+        Self::on(dir)
     }
 
     /// Runs a command on its files, with the directory as the first argument.

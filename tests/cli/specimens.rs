@@ -2,16 +2,15 @@
 //! versions, which must be left alone. `interop/specimens` adds those of a release.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use chiplog_record::crc32c;
 use rustix::process::Signal;
 use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::cluster::Cluster;
-use crate::{Ran, Server, adopt, chiplog, run};
+use crate::{Ran, Server, adopt, chiplog, run, unpack};
 
 /// The directories are older than the usual limit on a group's offsets, and have access rules.
 const SETTINGS: [&str; 4] = [
@@ -29,16 +28,8 @@ fn releases() -> Vec<PathBuf> {
 }
 
 /// Each node's directory is named after its id.
-fn unpack(archive: &Path, into: &Path) {
-    let file = File::open(archive.with_added_extension("tar.gz")).unwrap();
-    tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(into).unwrap();
-}
-
 fn single(archive: &Path) -> Server {
-    let (unpacked, dir) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    unpack(archive, unpacked.path());
-    fs::rename(unpacked.path().join("1"), &dir).unwrap();
-    Server::on(dir)
+    Server::on_unpacked(archive, "1")
 }
 
 fn launch(server: &mut Server) {

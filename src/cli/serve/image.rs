@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chiplog::Settings;
 
-const PREFIX: &str = "KAFKA_";
+pub const PREFIX: &str = "KAFKA_";
 const LISTENERS: &str = "KAFKA_LISTENERS";
 const ADVERTISED: &str = "KAFKA_ADVERTISED_LISTENERS";
 /// Where the image looks for the files that `*_FILENAME` names.

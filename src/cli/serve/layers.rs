@@ -39,7 +39,7 @@ impl Args {
 fn variables() -> Result<BTreeMap<String, String>> {
     let all =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    let is_meant = |name: &str| name.starts_with(PREFIX) || name.starts_with("KAFKA_");
+    let is_meant = |name: &str| name.starts_with(PREFIX) || name.starts_with(image::PREFIX);
     let meant = all.filter(|(name, value)| is_meant(name) && !value.is_empty());
     let as_text = |(name, value): (_, std::ffi::OsString)| match value.into_string() {
         Ok(value) => Ok((name, value)),
