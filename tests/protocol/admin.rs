@@ -13,14 +13,14 @@ use crate::support::batch::sized;
 use crate::support::{Server, eventually, unused_name};
 use crate::versions::all;
 
-fn creatable(name: &str) -> CreatableTopic {
+pub fn creatable(name: &str) -> CreatableTopic {
     CreatableTopic::default()
         .with_name(text(name).into())
         .with_num_partitions(2)
         .with_replication_factor(1)
 }
 
-fn create(topics: Vec<CreatableTopic>) -> CreateTopicsRequest {
+pub fn create(topics: Vec<CreatableTopic>) -> CreateTopicsRequest {
     CreateTopicsRequest::default().with_topics(topics)
 }
 

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use chiplog_cluster::peers::Protection;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tempfile::TempDir;
@@ -15,6 +14,7 @@ use tokio::net::TcpSocket;
 use crate::observe::Observer;
 use crate::port::Port;
 use crate::run::Run;
+use crate::sockets::Sockets;
 use crate::{Error, Settings};
 
 /// A broker. It has its own threads, and stops when it is dropped.
@@ -52,14 +52,15 @@ impl Broker {
     /// Like [`start`](Self::start), but without that wait.
     pub fn begin(mut settings: Settings) -> Result<Starting, Error> {
         // The ports come first, so that a start which cannot work leaves nothing behind.
-        let (ports, protection) = bind(&settings, &[])?;
+        let sockets = Sockets::bind(&settings, &[])?;
+        let ports = &sockets.ports;
         let _placeholders = ports.iter().filter_map(Port::placeholder).collect();
         let listeners = Vec::from_iter(ports.iter().map(|p| (p.listener.name.clone(), p.address)));
         let dir = settings.is_temporary().then(|| TempDir::with_prefix("chiplog-"));
         let dir = dir.transpose().map_err(Error::Temporary)?;
         dir.iter().for_each(|dir| _ = settings.data_dir(dir.path()));
 
-        let (run, ready) = Run::begin(settings.clone(), ports, protection)?;
+        let (run, ready) = Run::begin(settings.clone(), sockets)?;
         // A restart must not follow the working directory, or bring back a deleted topic.
         settings.data_dir(run.store.dir()).topics.clear();
         let (store, observer) = (run.store.clone(), run.observer.clone());
@@ -109,24 +110,10 @@ impl Broker {
     /// Halts it if it runs, and starts it again with the same addresses and data.
     pub fn restart(&mut self) -> Result<(), Error> {
         self.halt()?;
-        let (ports, protection) = bind(&self.settings, &self.listeners)?;
-        let (run, ready) = Run::begin(self.settings.clone(), ports, protection)?;
+        let sockets = Sockets::bind(&self.settings, &self.listeners)?;
+        let (run, ready) = Run::begin(self.settings.clone(), sockets)?;
         pollster::block_on(ready).map(|()| self.run = Some(run))
     }
-}
-
-/// Checks the settings, and takes the ports: those that it had `before`, if it has run.
-fn bind(
-    settings: &Settings,
-    before: &[(String, SocketAddr)],
-) -> Result<(Vec<Port>, Protection), Error> {
-    let listeners = settings.listeners()?;
-    settings.peer_address()?;
-    let protection = settings.protection(&listeners)?;
-    settings.check()?;
-    let mut before = before.iter().map(|&(_, address)| address);
-    let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
-    Ok((ports.collect::<Result<_, _>>()?, protection))
 }
 
 impl Future for Starting {

@@ -10,7 +10,7 @@ use chiplog_transfer::backup::socket::{self, Granted, Refusal, Request};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::api::on_disk_thread;
+use crate::disk::on_disk_thread;
 use crate::node::Node;
 
 const LONGEST_REQUEST: u64 = 4096;

@@ -21,6 +21,11 @@ impl Failure {
         Self { code, message: Some(text(message)), record: None }
     }
 
+    /// For something that a request names twice. The APIs differ in their code for that.
+    pub fn repeated(code: Code) -> Self {
+        Self::new(code, "the request names it more than once")
+    }
+
     /// The code and the message that a response has for `result`.
     pub fn fields<T>(result: &Result<T, Self>) -> (i16, Option<StrBytes>) {
         result

@@ -7,6 +7,7 @@ mod broker;
 mod connection;
 mod coordination;
 mod cuts;
+mod disk;
 mod error;
 mod failure;
 mod limits;
@@ -21,6 +22,7 @@ mod replication;
 mod run;
 mod server;
 mod settings;
+mod sockets;
 mod topics;
 
 pub use broker::{Broker, Starting};

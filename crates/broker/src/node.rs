@@ -42,7 +42,7 @@ pub(crate) struct Node {
     /// Held from reading a topic's configs until the changed ones are in place.
     pub altering: tokio::sync::Mutex<()>,
     /// Whether the disk takes `Orders-0` and `orders-0` for one directory.
-    pub ignores_case: bool,
+    ignores_case: bool,
     pub meters: Meters,
     /// The network threads, from when they take clients.
     pub serving: OnceLock<Handle>,
@@ -111,6 +111,21 @@ impl Node {
 
     pub fn takes_writes(&self) -> bool {
         !self.is_leaving.load(Relaxed)
+    }
+
+    /// Fails if the disk would take the directories of a new topic for those of one of the `others`.
+    pub fn check_case<'a>(
+        &self,
+        name: &str,
+        mut others: impl Iterator<Item = &'a str>,
+    ) -> Result<(), String> {
+        let is_twin = |other: &str| other != name && other.eq_ignore_ascii_case(name);
+        match self.ignores_case && others.any(is_twin) {
+            true => Err(format!(
+                "{name} differs from another topic only in case, which this disk ignores"
+            )),
+            false => Ok(()),
+        }
     }
 
     /// The settings of a topic that has these configs of its `own`.

@@ -1,13 +1,11 @@
 //! One run of a broker, from opening its directory to closing it.
 
 use std::io;
-use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use chiplog_cluster::Metadata;
-use chiplog_cluster::peers::Protection;
 use chiplog_log::transfer::{ADOPTION, KRAFT};
 use chiplog_log::{LogName, Store};
 use chiplog_transfer::adopt::Takeover;
@@ -17,8 +15,9 @@ use tokio::sync::{oneshot, watch};
 
 use crate::node::{self, Node};
 use crate::observe::Observer;
-use crate::port::{Port, cannot_listen};
+use crate::port::Port;
 use crate::server::Server;
+use crate::sockets::Sockets;
 use crate::{Error, Settings};
 
 /// It ends when it is dropped.
@@ -34,20 +33,11 @@ pub(crate) struct Run {
 pub(crate) type Ready = BoxFuture<'static, Result<(), Error>>;
 
 impl Run {
-    pub fn begin(
-        settings: Settings,
-        ports: Vec<Port>,
-        protection: Protection,
-    ) -> Result<(Self, Ready), Error> {
-        let peer_address = settings.peer_address()?;
-        if is_foreign(&settings.data_dir, peer_address.is_some()) {
+    pub fn begin(settings: Settings, sockets: Sockets) -> Result<(Self, Ready), Error> {
+        let Sockets { ports, peers, protection } = sockets;
+        if is_foreign(&settings.data_dir, peers.is_some()) {
             return Err(Error::Foreign(settings.data_dir));
         }
-        let peers = peer_address.map(|peers| {
-            let socket = TcpListener::bind((peers.host.as_str(), peers.port));
-            socket.and_then(|s| s.set_nonblocking(true).map(|()| s)).map_err(cannot_listen(peers))
-        });
-        let peers = peers.transpose()?;
         // A node that has yet to join refuses clients, which then try another.
         if peers.is_none() {
             ports.iter().try_for_each(Port::listen_early)?;

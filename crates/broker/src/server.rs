@@ -8,13 +8,12 @@ use chiplog_log::{ConfigError, Id};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::disk::DISK_THREADS;
 use crate::limits::Door;
 use crate::node::Node;
 use crate::port::Port;
 use crate::{Error, cuts, reconcile, replication};
 
-/// Threads that wait for the disk on behalf of fetches and lookups.
-const DISK_THREADS: usize = 16;
 /// The network threads of a temporary broker, of which there may be many. Others have one for each core.
 const TEMPORARY_THREADS: usize = 2;
 
@@ -95,7 +94,7 @@ async fn start(node: &Node) -> Result<(), Error> {
     node.settings.mind_rules(&metadata).map_err(ConfigError::new)?;
     node.member.serving().await?;
     let user = node.settings.security.missing_user(&metadata);
-    let commands = user.into_iter().chain(missing_topics(node, &metadata)).collect();
+    let commands = user.into_iter().chain(missing_topics(node, &metadata)?).collect();
     node.member.submit(commands, false).await.into_iter().try_for_each(|outcome| match outcome {
         // Another node was quicker.
         Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale)) => Ok(()),
@@ -103,13 +102,20 @@ async fn start(node: &Node) -> Result<(), Error> {
     })
 }
 
-fn missing_topics(node: &Node, metadata: &Metadata) -> impl Iterator<Item = Command> {
-    let is_missing = |name: &str| metadata.topics.values().all(|topic| topic.name != name);
-    let missing = node.settings.topics.iter().filter(move |(name, _)| is_missing(name));
-    missing.map(|(name, &partitions)| Command::CreateTopic {
-        name: name.clone(),
-        id: Id::random(),
-        layout: Layout::Even { partitions, replicas: 1 },
-        configs: Configs::new(),
-    })
+fn missing_topics(node: &Node, metadata: &Metadata) -> Result<Vec<Command>, ConfigError> {
+    let (present, wanted) =
+        (metadata.topics.values().map(|topic| &topic.name), &node.settings.topics);
+    let missing = wanted.iter().filter(|(name, _)| !present.clone().any(|other| other == *name));
+    let create = |(name, &partitions): (&String, _)| {
+        let others = present.clone().chain(wanted.keys()).map(String::as_str);
+        node.check_case(name, others).map_err(ConfigError::new)?;
+        let layout = Layout::Even { partitions, replicas: 1 };
+        Ok(Command::CreateTopic {
+            name: name.clone(),
+            id: Id::random(),
+            layout,
+            configs: Configs::new(),
+        })
+    };
+    missing.map(create).collect()
 }

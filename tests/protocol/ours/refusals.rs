@@ -1,10 +1,11 @@
 //! Where chiplog says no and Kafka does not, or says it differently.
 
+use chiplog::Broker;
 use chiplog_record::Codec;
 use chiplog_wire::Code;
 use chiplog_wire::client::NewTopic;
 
-use crate::admin::metadata_of;
+use crate::admin::{creatable, create, metadata_of};
 use crate::support::Server;
 use crate::support::batch::*;
 
@@ -52,6 +53,27 @@ async fn the_offsets_topic_is_the_brokers_own() {
             .await;
         assert_eq!(altered.err().and_then(|error| error.code()), code, "{name}");
     }
+}
+
+#[tokio::test]
+async fn topics_that_would_share_a_directory_are_refused() {
+    async fn codes(server: &mut Server, names: [&str; 3]) -> Vec<i16> {
+        let created = server.call(&create(names.map(creatable).into())).await;
+        created.topics.iter().map(|topic| topic.error_code).collect()
+    }
+    // This file is how a broker finds out that its disk ignores case.
+    let ignore_case =
+        |dir: &std::path::Path| std::fs::write(dir.join("META.PROPERTIES"), "").unwrap();
+    let mut server = Server::ours(&[]).await;
+    server.restart(ignore_case).await;
+    assert_eq!(codes(&mut server, ["a", "b", "B"]).await, [0, 0, 17]);
+    assert_eq!(codes(&mut server, ["A", "b", "c"]).await, [17, 36, 0]);
+
+    let (dir, mut settings) = (tempfile::tempdir().unwrap(), server.settings.clone());
+    ignore_case(dir.path());
+    settings.data_dir(dir.path()).topic("d", 1).unwrap().topic("D", 1).unwrap();
+    let refusal = Broker::start(settings).unwrap_err().to_string();
+    assert!(refusal.contains("only in case") && !dir.path().join("d-0").exists(), "{refusal}");
 }
 
 #[tokio::test]

@@ -116,7 +116,7 @@ async fn alter(
         let known = node.topics.load();
         let command = match resource {
             _ if twice.contains(resource) => {
-                return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
+                return Err(Failure::repeated(Code::InvalidRequest));
             }
             (TOPIC, name) => {
                 let topic = &known.named(name)?.metadata;

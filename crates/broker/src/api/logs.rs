@@ -13,7 +13,8 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use tokio::time::{Instant, sleep};
 
-use super::{Call, by_topic, on_disk_thread};
+use super::{Call, by_topic};
+use crate::disk::on_disk_thread;
 use crate::failure::Failure;
 use crate::meters::disk_space;
 use crate::topics::{Partition, Topic};

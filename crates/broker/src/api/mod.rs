@@ -135,18 +135,6 @@ const fn range<R: Request>() -> (i16, i16, i16) {
     (R::KEY, R::VERSIONS.min, R::VERSIONS.max)
 }
 
-/// Runs work that may wait for the disk off the network threads.
-pub(crate) async fn on_disk_thread<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}
-
 fn code_of<T>(outcome: &Result<T, Code>) -> i16 {
     outcome.as_ref().err().map_or(0, Code::code)
 }

@@ -12,7 +12,8 @@ use chiplog_wire::messages::offset_for_leader_epoch_response::{
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, times};
 
-use super::{Call, Permitted, on_disk_thread, repeated};
+use super::{Call, Permitted, repeated};
+use crate::disk::on_disk_thread;
 use crate::failure::Failure;
 use crate::topics::Partition;
 

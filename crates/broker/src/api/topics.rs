@@ -83,7 +83,7 @@ pub(super) async fn create(
     dry_run: bool,
 ) -> Vec<Result<Created, Failure>> {
     let twice = repeated(topics.iter().map(|topic| &topic.name));
-    let plans = topics.iter().map(|topic| {
+    let plans = topics.iter().enumerate().map(|(index, topic)| {
         if topics.len() > MAX_TOPICS {
             return Err(Failure::new(
                 Code::PolicyViolation,
@@ -91,10 +91,10 @@ pub(super) async fn create(
             ));
         }
         if twice.contains(&topic.name) {
-            return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
+            return Err(Failure::repeated(Code::InvalidRequest));
         }
         let node = call.cluster_or(Create, || call.topic(Create, &topic.name))?;
-        let created = plan(node, topic)?;
+        let created = plan(node, topic, &topics[..index])?;
         let (name, id) = (topic.name.to_string(), created.id);
         let (layout, configs) = (created.layout.clone(), created.configs.clone());
         Ok((&**node, Some(Command::CreateTopic { name, id, layout, configs }), created))
@@ -102,7 +102,12 @@ pub(super) async fn create(
     submit(plans.collect(), dry_run).await
 }
 
-fn plan(node: &Node, topic: &CreatableTopic) -> Result<Created, Failure> {
+/// `earlier` are the topics that come before it in its request.
+fn plan(
+    node: &Node,
+    topic: &CreatableTopic,
+    earlier: &[CreatableTopic],
+) -> Result<Created, Failure> {
     let name = topic.name.as_str();
     LogName::new(name, 0)?;
     if INTERNAL.contains(&name) {
@@ -112,13 +117,10 @@ fn plan(node: &Node, topic: &CreatableTopic) -> Result<Created, Failure> {
         ));
     }
     let known = node.topics.load();
-    let differs_in_case = |other: &str| other != name && other.eq_ignore_ascii_case(name);
-    if node.ignores_case && known.iter().any(|other| differs_in_case(&other.name)) {
-        return Err(Failure::new(
-            Code::InvalidTopicException,
-            "another topic differs only in case, which this disk ignores",
-        ));
-    }
+    let others =
+        known.iter().map(|other| &other.name).chain(earlier.iter().map(|other| &other.name));
+    node.check_case(name, others.map(|other| other.as_str()))
+        .map_err(|clash| Failure::new(Code::InvalidTopicException, clash))?;
     let given = topic.configs.iter().map(|config| (&config.name, &config.value));
     let configs = alter::replacing(node, alter::Scope::Topic, given)?;
     Ok(Created { id: Id::random(), layout: layout(node, topic)?, configs })
@@ -166,7 +168,7 @@ pub(super) async fn create_partitions(
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
     let plans = request.topics.iter().map(|asked| {
         if twice.contains(&asked.name) {
-            return Err(Failure::new(Code::InvalidRequest, "the request names it more than once"));
+            return Err(Failure::repeated(Code::InvalidRequest));
         }
         let node = call.topic(Alter, &asked.name)?;
         let known = node.topics.load();
@@ -207,9 +209,7 @@ pub(super) async fn delete_topics(
                     if version < 3 { Code::InvalidRequest } else { Code::TopicDeletionDisabled };
                 Err(Failure::new(code, "delete.topic.enable is false"))
             }
-            _ if twice.contains(key) => {
-                Err(Failure::new(Code::InvalidRequest, "the request names it more than once"))
-            }
+            _ if twice.contains(key) => Err(Failure::repeated(Code::InvalidRequest)),
             (Some(name), id) if id.is_nil() => known.named(name),
             (None, id) if !id.is_nil() => known.with_id(*id),
             _ => Err(Failure::new(Code::InvalidRequest, "give either a topic's name or its id")),

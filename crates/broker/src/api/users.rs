@@ -18,10 +18,6 @@ use crate::node::Node;
 /// The longest name, and the longest salt.
 const LONGEST: usize = 1024;
 
-fn twice() -> Failure {
-    Failure::new(Code::DuplicateResource, "the request names it more than once")
-}
-
 pub(super) async fn describe_user_scram_credentials(
     call: Call<'_>,
     request: DescribeUserScramCredentialsRequest,
@@ -37,7 +33,11 @@ pub(super) async fn describe_user_scram_credentials(
             let user = access.users.get(name.as_str());
             let user =
                 user.ok_or_else(|| Failure::new(Code::ResourceNotFound, "it does not exist"));
-            if repeated.contains(&name) { Err(twice()) } else { user }
+            if repeated.contains(&name) {
+                Err(Failure::repeated(Code::DuplicateResource))
+            } else {
+                user
+            }
         });
         let (code, message) = Failure::fields(&user);
         let credentials = user.into_iter().flatten().map(|(&hash, credential)| {
@@ -67,7 +67,7 @@ pub(super) async fn alter_user_scram_credentials(
     let plans = changes.iter().map(|(name, &(mechanism, new))| {
         let node: &Node = permit?;
         if repeated.contains(name) {
-            return Err(twice());
+            return Err(Failure::repeated(Code::DuplicateResource));
         }
         Ok((node, Some(change(node, name, mechanism, new)?), ()))
     });

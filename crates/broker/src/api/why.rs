@@ -5,7 +5,8 @@ use chiplog_log::explore::{self, Detail, SegmentFacts};
 use chiplog_security::rules::Operation::DescribeConfigs;
 use chiplog_wire::why::{Answer, Kept, Question};
 
-use super::{Call, on_disk_thread};
+use super::Call;
+use crate::disk::on_disk_thread;
 use crate::failure::Failure;
 
 /// The most segments in one answer.

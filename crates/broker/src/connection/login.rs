@@ -9,7 +9,8 @@ use chiplog_wire::{Code, Replies, Request, RequestHead, text};
 use tokio::time::{Instant, sleep};
 
 use super::Close;
-use crate::api::{Caller, on_disk_thread};
+use crate::api::Caller;
+use crate::disk::on_disk_thread;
 use crate::node::Node;
 use crate::settings::Listener;
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::Keeping;
 use super::slot::COMMIT_PATIENCE;
-use crate::api::on_disk_thread;
+use crate::disk::on_disk_thread;
 use crate::failure::Failure;
 use crate::node::Node;
 use crate::topics::Partition;

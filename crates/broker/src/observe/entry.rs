@@ -6,7 +6,7 @@ use chiplog_security::sasl::{Password, User};
 use chiplog_security::tls::Acceptor;
 
 use super::Observer;
-use crate::api::on_disk_thread;
+use crate::disk::on_disk_thread;
 
 /// Someone who has given the right password.
 #[derive(Clone)]

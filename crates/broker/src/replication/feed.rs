@@ -16,7 +16,7 @@ use indexmap::IndexSet;
 use tokio::time::timeout;
 
 use super::Pulse;
-use crate::api::on_disk_thread;
+use crate::disk::on_disk_thread;
 use crate::node::Node;
 use crate::topics::Topics;
 

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Pulse;
-use crate::api::on_disk_thread;
+use crate::disk::on_disk_thread;
 use crate::failure::is_announced;
 use crate::node::Node;
 use crate::topics::Topics;

@@ -20,8 +20,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
-use crate::api::on_disk_thread;
 use crate::coordination;
+use crate::disk::on_disk_thread;
 use crate::node::Node;
 use crate::topics::Topics;
 

@@ -20,7 +20,8 @@ use tokio::time::{Instant, sleep};
 use self::read::{Harvest, Plan};
 pub(crate) use self::sessions::Sessions;
 use super::offsets::visible_end;
-use super::{Exchange, Permitted, on_disk_thread};
+use super::{Exchange, Permitted};
+use crate::disk::on_disk_thread;
 
 pub(super) async fn fetch(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
     let (call, head, sessions) = (exchange.call, exchange.call.head, exchange.call.sessions());

@@ -1,0 +1,36 @@
+//! What a run takes from the system before it touches its directory.
+
+use std::net::{SocketAddr, TcpListener};
+
+use chiplog_cluster::peers::Protection;
+
+use crate::port::{Port, cannot_listen};
+use crate::settings::Address;
+use crate::{Error, Settings};
+
+pub(crate) struct Sockets {
+    /// For clients. Never empty.
+    pub ports: Vec<Port>,
+    /// For the other nodes, unless this is a single broker.
+    pub peers: Option<TcpListener>,
+    pub protection: Protection,
+}
+
+impl Sockets {
+    /// Checks the settings, and takes the ports: those that the broker had `before`, if it has run.
+    pub fn bind(settings: &Settings, before: &[(String, SocketAddr)]) -> Result<Self, Error> {
+        let listeners = settings.listeners()?;
+        let peer_address = settings.peer_address()?;
+        let protection = settings.protection(&listeners)?;
+        settings.check()?;
+        let mut before = before.iter().map(|&(_, address)| address);
+        let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
+        let ports = ports.collect::<Result<_, _>>()?;
+        Ok(Self { ports, peers: peer_address.map(listen).transpose()?, protection })
+    }
+}
+
+fn listen(address: &Address) -> Result<TcpListener, Error> {
+    let socket = TcpListener::bind((address.host.as_str(), address.port));
+    socket.and_then(|s| s.set_nonblocking(true).map(|()| s)).map_err(cannot_listen(address))
+}
