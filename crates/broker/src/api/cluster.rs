@@ -60,7 +60,9 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
         None => known.iter().map(|topic| describe(topic)).collect(),
     };
 
-    let brokers = brokers(call, &known, false).map(|(id, (host, port), _)| {
+    // A client forgets the brokers that are not listed, and librdkafka never recovers from none.
+    let is_deserted = brokers(call, &known, false).next().is_none();
+    let brokers = brokers(call, &known, is_deserted).map(|(id, (host, port), _)| {
         MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port)
     });
     let operations =
