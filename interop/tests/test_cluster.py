@@ -4,10 +4,14 @@ import json
 import os
 import random
 import re
+import signal
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
+from confluent_kafka import Producer
 
 from harness import chiplog, topics, wire
 from harness.clients import confluent
@@ -21,7 +25,7 @@ from harness.faults.history import History, Unit
 from harness.faults.network import Network
 from harness.java import kafka_tool
 from harness.paths import REPOSITORY
-from harness.process import run, wait_until
+from harness.process import PATIENCE, run, wait_until
 from harness.wire import Connection
 
 pytestmark = pytest.mark.chiplog
@@ -127,6 +131,59 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_stops_serving(tmp_pat
         cluster.start()
         values = [stored.record.value for stored in confluent.read(cluster.address, topic)]
         assert values == [b"before", b"after"]
+
+
+def test_nodes_that_stop_together_never_list_no_broker(tmp_path):
+    """librdkafka would forget every address, and never connect again."""
+    metadata_of_no_topic = wire.frame(3, 1, struct.pack(">i", 0))
+
+    def counts_until_closed(connection):
+        counts = set()
+        with suppress(OSError):
+            while True:
+                counts.update(struct.unpack_from(">i", connection.call(metadata_of_no_topic).body))
+        return counts
+
+    with ThreadPoolExecutor() as threads, ChiplogCluster(tmp_path) as cluster, ExitStack() as held:
+        for _ in range(3):
+            cluster.start()
+            connections = [held.enter_context(Connection(at)) for at in cluster.addresses.values()]
+            counts = threads.map(counts_until_closed, connections)
+            cluster.stop()
+            assert min(set.union(*counts), default=1) > 0
+
+
+def test_a_coordinator_that_was_cut_off_ends_the_transaction_that_it_had_decided(tmp_path):
+    def await_log(words):
+        wait_until(lambda: words in cluster.nodes[coordinator].log.read_text()[start:], words)
+
+    settings = {**faults.SETTINGS, "transaction.state.log.num.partitions": 1}
+    cluster = ChiplogCluster(tmp_path, {**settings, "auto.leader.rebalance.enable": "false"})
+    with Network(cluster) as network, cluster:
+        producer = Producer({"bootstrap.servers": cluster.bootstrap, "transactional.id": "id"})
+        producer.init_transactions(PATIENCE)
+        coordinator = topics.leader(cluster, "__transaction_state")
+        topic = topics.unused_name()
+        one_replica_each = ["--partitions=3", "--replication-factor=1", "-b", cluster.bootstrap]
+        run([chiplog.binary(), "topic", "create", topic, *one_replica_each])
+        producer.begin_transaction()
+        for partition in range(3):
+            producer.produce(topic, b"value", partition=partition)
+        producer.flush(PATIENCE)
+
+        away, other = (id_ for id_ in cluster.nodes if id_ != coordinator)
+        start = len(cluster.nodes[coordinator].log.read_text())
+        network.cut(away, (coordinator, other))
+        producer.commit_transaction(PATIENCE)
+        await_log("waits to end")
+        # Paused, it cannot find the coordinator silent, and have it replaced afterwards.
+        cluster.nodes[other].process.send_signal(signal.SIGSTOP)
+        await_log("stops serving")
+        cluster.nodes[other].process.send_signal(signal.SIGCONT)
+        await_log("serves again")
+        network.heal()
+        cluster.start()
+        wait_until(lambda: len(confluent.read(cluster.address, topic, 3)) == 3, "all is committed")
 
 
 def test_kafkas_reassignment_election_and_quorum_tools(tmp_path):

@@ -1,4 +1,4 @@
-//! The threads that wait for the disk, so that the network threads never do.
+//! The threads that wait for the disk, so that the network threads need not.
 
 /// The most that there are.
 pub(crate) const DISK_THREADS: usize = 16;

@@ -72,11 +72,11 @@ pub(super) async fn complete_transactions(node: Weak<Node>, slot: Arc<Slot<Trans
             slot.decided.notified().await;
         }
         let Some(node) = node.upgrade() else { return };
-        // Whoever loads the shard next hands its decisions out again.
-        is_stuck = !matches!(
-            write_markers(&node, &slot, is_stuck).await,
-            Ok(true) | Err(Code::NotCoordinator)
-        );
+        is_stuck = match write_markers(&node, &slot, is_stuck).await {
+            Ok(are_written) => !are_written,
+            // Otherwise whoever loads the shard next hands its decisions out again.
+            Err(_) => slot.is_assigned(&node),
+        };
         slot.marked.notify_waiters();
     }
 }

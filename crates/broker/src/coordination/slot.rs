@@ -91,6 +91,12 @@ impl<S: Kept> Slot<S> {
         partition.has_enough.then(|| partition.clone()).ok_or(Code::CoordinatorNotAvailable)
     }
 
+    /// Whether the metadata gives it to this node. If so, [`Code::NotCoordinator`] may pass with no
+    /// change to the metadata, and so with nothing to wake a task that waits.
+    pub(super) fn is_assigned(&self, node: &Node) -> bool {
+        node.topics.load().partition(S::TOPIC, self.index).is_ok_and(|p| p.lease.is_some())
+    }
+
     /// Makes a call on the shard, and returns its answer once that may be sent.
     pub async fn call<T>(
         &self,
@@ -227,7 +233,7 @@ impl<S: Kept> Slot<S> {
             });
             let (deadline, next_retry) = match ticked.await {
                 Ok((deadline, _)) => (deadline, RETRIES.0),
-                Err(Code::NotCoordinator) if node.member.lease().holds() => (None, RETRIES.0),
+                Err(Code::NotCoordinator) if !self.is_assigned(&node) => (None, RETRIES.0),
                 Err(_) => (Some(now.plus(retry)), RETRIES.1.min(2 * retry)),
             };
             retry = next_retry;
