@@ -6,6 +6,7 @@ import random
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from harness.faults import cluster, full, kill, power
@@ -31,13 +32,12 @@ def main() -> None:
                 full.run(home, rng)
             else:
                 power.run(home, rng, options.rounds, BROKERS[options.broker], options.cached)
-        except Exception as failure:
+        except Exception:
             for log in home.glob("**/broker.log"):
                 tail = log.read_text(errors="replace").splitlines()[-20:]
                 print(f"{log.relative_to(home)} ends:", *tail, sep="\n", file=sys.stderr)
-            if not isinstance(failure, BrokenPromiseError):
-                raise
-            sys.exit(f"FAIL with seed {options.seed}: {failure}")
+            print(f"FAIL with seed {options.seed}", file=sys.stderr)
+            raise
     print(f"PASS in {time.monotonic() - started:.0f} s")
 
 
@@ -66,5 +66,9 @@ def parse_arguments() -> argparse.Namespace:
 if __name__ == "__main__":
     try:
         main()
-    except KeyboardInterrupt:
-        sys.exit("interrupted")
+    except (Exception, KeyboardInterrupt) as error:
+        is_expected = isinstance(error, BrokenPromiseError | KeyboardInterrupt)
+        traceback.print_exception(error, limit=0 if is_expected else None)
+        sys.stdout.flush()
+        # The brokers are gone, and a client's thread may wait for them for ever.
+        os._exit(1)
