@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from confluent_kafka import Producer
 
-from harness import chiplog, topics, wire
+from harness import batches, chiplog, topics, wire
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent import Stored
@@ -30,7 +30,7 @@ from harness.wire import Connection
 
 pytestmark = pytest.mark.chiplog
 
-NOT_LEADER, NOT_ENOUGH_REPLICAS = 6, 19
+NOT_LEADER, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER = 6, 19, 45
 
 
 @pytest.mark.timeout(400)
@@ -95,6 +95,32 @@ def test_too_few_replicas_take_no_write_with_acks_all(tmp_path):
             assert connection.produce(topic, [b"refused"])[0].error == NOT_ENOUGH_REPLICAS
             cluster.start()
             assert connection.produce(topic, [b"taken"])[0][1:3] == (0, 0)
+
+
+def test_batches_behind_a_refused_one_are_told_its_reason_and_not_that_they_skip(tmp_path):
+    """librdkafka would begin a new epoch, and send other partitions' batches a second time."""
+
+    def error_of(sequence, partition=0):
+        batch = batches.stamp(
+            batches.encode([Record(None, b"")]), batches.Producer(7, 0, None), sequence
+        )
+        return wire.produced(connection.call(wire.produce_request(topic, {partition: batch})))[
+            0
+        ].error
+
+    with ChiplogCluster(tmp_path) as cluster:
+        topic = topics.create(cluster, config={"min.insync.replicas": 3})
+        leader = topics.leader(cluster, topic)
+        with Connection(cluster.nodes[leader].address) as connection:
+            assert error_of(0) == 0
+            assert error_of(1, partition=9) != 0
+            assert error_of(2) == OUT_OF_ORDER
+            cluster.nodes[leader % 3 + 1].stop()
+            assert error_of(1) == NOT_ENOUGH_REPLICAS
+            cluster.start()
+            errors = [error_of(sequence) for sequence in range(2, 7)]
+            assert errors == [NOT_ENOUGH_REPLICAS] * 4 + [OUT_OF_ORDER]
+            assert [error_of(1), error_of(2)] == [0, 0]
 
 
 def test_the_script_starts_three_nodes_and_stops_them(tmp_path):

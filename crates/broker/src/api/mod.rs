@@ -34,7 +34,7 @@ pub(crate) use self::call::Call;
 use self::call::Permitted;
 pub(crate) use self::caller::Caller;
 pub(crate) use self::fetch::Sessions;
-pub(crate) use self::produce::{Appended, produce};
+pub(crate) use self::produce::{Appended, Setbacks, produce};
 
 /// One request, and all that its handler may use.
 pub(crate) struct Exchange<'a> {

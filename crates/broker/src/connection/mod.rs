@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::login::Session;
 use self::pipeline::Pipeline;
-use crate::api::{self, Call, Caller, Exchange};
+use crate::api::{self, Call, Caller, Exchange, Setbacks};
 use crate::node::Node;
 use crate::settings::Listener;
 
@@ -63,6 +63,7 @@ struct Connection {
     transport: Transport,
     frames: Frames,
     pipeline: Pipeline,
+    setbacks: Setbacks,
     replies: Replies,
     stopping: watch::Receiver<bool>,
 }
@@ -97,6 +98,7 @@ pub(crate) async fn serve(
         transport,
         frames: Frames::new(node.budget.clone(), bounds.login_bytes),
         pipeline: Pipeline::default(),
+        setbacks: Setbacks::default(),
         replies: Replies::default(),
         stopping,
     };
@@ -283,7 +285,7 @@ impl Connection {
     async fn send_finished(&mut self) -> Result<(), Close> {
         while let Some((appended, began)) = self.pipeline.pop_finished() {
             self.node.meters.count_request(ProduceRequest::KEY, began);
-            appended.push_to(&mut self.replies, &self.node.meters)?;
+            appended.push_to(&mut self.replies, &mut self.setbacks, &self.node.meters)?;
         }
         if self.replies.is_empty() {
             return Ok(());

@@ -2,6 +2,7 @@
 
 mod append;
 mod guards;
+mod setbacks;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::append::Appender;
 use self::guards::{Guards, guards};
+pub(crate) use self::setbacks::Setbacks;
 use super::{Call, Permitted};
 use crate::failure::Failure;
 use crate::meters::Meters;
@@ -175,7 +177,13 @@ impl Appended {
         Poll::Ready(())
     }
 
-    pub fn push_to(self, replies: &mut Replies, meters: &Meters) -> Result<(), Malformed> {
+    pub fn push_to(
+        mut self,
+        replies: &mut Replies,
+        setbacks: &mut Setbacks,
+        meters: &Meters,
+    ) -> Result<(), Malformed> {
+        setbacks.explain(&mut self.response);
         meters.count_errors(self.head.key, &self.response);
         replies.push(&self.head, &self.response)
     }
