@@ -1,6 +1,7 @@
 """Power cuts: ext4 on a loop device is shut down with nothing flushed."""
 
 import random
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,8 +45,10 @@ def _on_a_disk(
     """A running broker, and what cuts its power and leaves it ready to start again."""
 
     def cut() -> None:
-        # The disk goes first, so that no sync can end after the last answer was sent.
+        # No answer may leave after the cut, because ext4 can report success for a sync that its
+        # shutdown has overtaken. A kill in its place would give syncs time to end.
         try:
+            broker.process.send_signal(signal.SIGSTOP)
             volume.cut_power()
         finally:
             broker.kill()
