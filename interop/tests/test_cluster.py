@@ -101,12 +101,10 @@ def test_batches_behind_a_refused_one_are_told_its_reason_and_not_that_they_skip
     """librdkafka would begin a new epoch, and send other partitions' batches a second time."""
 
     def error_of(sequence, partition=0):
-        batch = batches.stamp(
-            batches.encode([Record(None, b"")]), batches.Producer(7, 0, None), sequence
-        )
-        return wire.produced(connection.call(wire.produce_request(topic, {partition: batch})))[
-            0
-        ].error
+        producer = batches.Producer(7, 0, None)
+        batch = batches.stamp(batches.encode([Record(None, b"")]), producer, sequence)
+        (reply,) = wire.produced(connection.call(wire.produce_request(topic, {partition: batch})))
+        return reply.error
 
     with ChiplogCluster(tmp_path) as cluster:
         topic = topics.create(cluster, config={"min.insync.replicas": 3})
@@ -170,13 +168,15 @@ def test_nodes_that_stop_together_never_list_no_broker(tmp_path):
                 counts.update(struct.unpack_from(">i", connection.call(metadata_of_no_topic).body))
         return counts
 
+    listed = set()
     with ThreadPoolExecutor() as threads, ChiplogCluster(tmp_path) as cluster, ExitStack() as held:
         for _ in range(3):
             cluster.start()
             connections = [held.enter_context(Connection(at)) for at in cluster.addresses.values()]
             counts = threads.map(counts_until_closed, connections)
             cluster.stop()
-            assert min(set.union(*counts), default=1) > 0
+            listed.update(*counts)
+    assert {3} <= listed <= {1, 2, 3}
 
 
 def test_a_coordinator_that_was_cut_off_ends_the_transaction_that_it_had_decided(tmp_path):
