@@ -139,7 +139,7 @@ def test_compaction_leaves_gaps_and_a_tombstone_goes_later(box, page):
     expect(of_z).to_have_count(0)
 
 
-def test_a_power_cut_takes_only_what_was_not_synced(box):
+def test_a_power_cut_takes_only_what_was_not_synced(box, page):
     box.fill(1)
     box.press("Cut the power")
     expect(box.notes).to_contain_text("Nothing was lost")
@@ -147,7 +147,14 @@ def test_a_power_cut_takes_only_what_was_not_synced(box):
     box.choose(durability="cached", segment_bytes=16384)
     box.press("Start over")
     expect(box.stored).to_have_count(0)
-    box.fill(1)
+    # So would a tick. One is due while records linger, and must not come once they are sent.
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    box.press("Produce 20")
+    expect(page.locator(".tray .chip")).to_have_count(5)
+    box.press("Send now")
+    expect(box.stored).to_have_count(20)
+    page.clock.run_for(1000)
     box.press("Cut the power")
     expect(box.notes).to_contain_text("lost, although acknowledged")
     assert box.stored.count() < 20

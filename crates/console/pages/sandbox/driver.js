@@ -67,7 +67,8 @@ export function inTurn(...plans) {
 
 /** @param {Action[]} actions */
 async function perform(actions) {
-  const isTick = actions[0]?.do === "tick";
+  if (actions.length === 0) return;
+  const isTick = actions[0].do === "tick";
   try {
     state.picture = await exchange(actions);
     if (!isTick) state.failure = "";
@@ -115,6 +116,8 @@ function keepTicking() {
   timer = setTimeout(() => {
     inTurn(() => {
       timer = 0;
+      // What it was to wait for may have been done by hand meanwhile.
+      if (!isWanted()) return [];
       return [
         { do: "tick", ms: TICK_MS },
         { do: "produce", count: state.isProducing ? state.rate : 0 },
