@@ -116,7 +116,7 @@ def test_batches_behind_a_refused_one_are_told_its_reason_and_not_that_they_skip
             cluster.nodes[leader % 3 + 1].stop()
             assert error_of(1) == NOT_ENOUGH_REPLICAS
             cluster.start()
-            errors = [error_of(sequence) for sequence in range(2, 7)]
+            errors = [error_of(sequence) for sequence in (2, 3, 4, 5, 2)]
             assert errors == [NOT_ENOUGH_REPLICAS] * 4 + [OUT_OF_ORDER]
             assert [error_of(1), error_of(2)] == [0, 0]
 

@@ -5,3 +5,4 @@ mod frames;
 mod limits;
 mod refusals;
 mod restarts;
+mod setbacks;

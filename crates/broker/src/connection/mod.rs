@@ -231,7 +231,8 @@ impl Connection {
         self.session.admit(&self.node, head.key)?;
         if head.key == ProduceRequest::KEY {
             let call = Call::new(&self.node, &self.caller, head);
-            match api::produce(call, call.decode(frame)?).await.map_err(Close::Unacknowledged)? {
+            let produced = api::produce(call, call.decode(frame)?, &mut self.setbacks).await;
+            match produced.map_err(Close::Unacknowledged)? {
                 Some(appended) => self.pipeline.push(appended, began),
                 None => self.node.meters.count_request(head.key, began),
             }

@@ -32,8 +32,8 @@ pub enum Sequencing {
     /// Each follows the last. A log that has forgotten the producer takes any.
     #[default]
     Continuing,
-    /// Each transaction has an epoch of its own, and so begins at 0.
-    PerTransaction,
+    /// The same, but such a log takes only 0, as when each transaction has an epoch of its own.
+    FromZero,
     /// Not at all: a coordinator writes them on its behalf.
     Unnumbered,
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use chiplog_log::{Appends, BatchError, Codec, End, Error, Guard, Log, Ticket, Timestamp, Wait};
+use chiplog_log::{
+    Appends, BatchError, Codec, End, Error, Guard, Log, Sequencing, Ticket, Timestamp, Wait,
+};
 use chiplog_record::Header;
 use chiplog_wire::Code;
-use chiplog_wire::messages::produce_request::PartitionProduceData;
 use chiplog_wire::messages::produce_response::PartitionProduceResponse;
 use tokio::task::{block_in_place, yield_now};
 use tokio::time::Instant;
@@ -18,6 +19,29 @@ use crate::topics::Topic;
 const USUAL_BYTES: usize = 4 << 20;
 /// After decompressing for so long, a request lets other connections have the thread.
 const STINT: Duration = Duration::from_millis(5);
+
+/// What a request has for one partition.
+#[derive(Clone, Copy)]
+pub(super) struct Batch<'a> {
+    pub index: i32,
+    pub bytes: &'a [u8],
+    pub header: Option<Header>,
+    pub guard: Option<Guard>,
+    /// Why the producer's batch before it was refused, if that is to come again.
+    pub setback: Option<Code>,
+}
+
+impl Batch<'_> {
+    /// Behind a refused batch, a late start is no sign that the log has forgotten the producer.
+    fn guard_in(&self, log: &Log) -> Option<Guard> {
+        let Some(sent) = self.setback.and(self.header).and_then(|header| header.producer) else {
+            return self.guard;
+        };
+        let mut guard = self.guard.unwrap_or_else(|| log.guard(sent.id, sent.epoch));
+        guard.sequencing = Sequencing::FromZero;
+        Some(guard)
+    }
+}
 
 pub(super) struct Appender<'a> {
     call: Call<'a>,
@@ -42,16 +66,13 @@ impl<'a> Appender<'a> {
     pub async fn append(
         &mut self,
         topic: &Topic,
-        data: &PartitionProduceData,
-        guard: Option<Guard>,
+        batch: Batch<'_>,
         answer: &mut PartitionProduceResponse,
     ) -> Result<Wait, Failure> {
         self.call.takes_writes().then_some(()).ok_or(Code::NotLeaderOrFollower)?;
-        let (partition, batch) =
-            (topic.partition(data.index)?, data.records.as_deref().unwrap_or_default());
-        let header = Header::parse(batch).ok();
-        self.check(topic, header, guard)?;
-        if header.is_some_and(|header| header.codec != Codec::None)
+        let partition = topic.partition(batch.index)?;
+        self.check(topic, batch)?;
+        if batch.header.is_some_and(|header| header.codec != Codec::None)
             && self.decompresses_since.get_or_insert_with(Instant::now).elapsed() > STINT
         {
             yield_now().await;
@@ -59,8 +80,13 @@ impl<'a> Appender<'a> {
         }
         self.is_shared |= partition.is_shared;
         let log = if self.acks == -1 { partition.create_if_enough() } else { partition.create() }?;
-        let ticket =
-            self.write(log, batch, guard).await.map_err(|error| partition.failure(error))?;
+        let written = self.write(log, batch.bytes, batch.guard_in(log)).await;
+        let ticket = written.map_err(|error| match (error, batch.setback) {
+            (Error::OutOfSequence { .. }, Some(code)) => {
+                Failure::new(code, "the producer's batch before this one was refused")
+            }
+            (error, _) => partition.failure(error),
+        })?;
         answer.base_offset = ticket.offsets().start.raw();
         answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
         answer.log_start_offset = log.ends().start.raw();
@@ -72,12 +98,7 @@ impl<'a> Appender<'a> {
         self.is_shared
     }
 
-    fn check(
-        &self,
-        topic: &Topic,
-        header: Option<Header>,
-        guard: Option<Guard>,
-    ) -> Result<(), Failure> {
+    fn check(&self, topic: &Topic, Batch { header, guard, .. }: Batch) -> Result<(), Failure> {
         let refuse = |code, reason| Err(Failure::new(code, reason));
         if !(-1..=1).contains(&self.acks) {
             Err(Code::InvalidRequiredAcks.into())

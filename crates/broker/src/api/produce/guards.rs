@@ -32,7 +32,7 @@ pub(super) async fn guards(
     }
     let (node, version) = (call.transaction(Write, id)?, call.head.version);
     let (protocol, sequencing) = match version {
-        12.. => (Version::Two, Sequencing::PerTransaction),
+        12.. => (Version::Two, Sequencing::FromZero),
         _ => (Version::One, Sequencing::Continuing),
     };
     let (mut guards, mut sender) = (Guards::new(), None);

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use chiplog_cluster::Lease;
 use chiplog_log::Wait;
+use chiplog_record::Header;
 use chiplog_security::rules::Operation::Write;
 use chiplog_wire::messages::produce_request::TopicProduceData;
 use chiplog_wire::messages::produce_response::*;
@@ -18,8 +19,9 @@ use chiplog_wire::messages::{ProduceRequest, ProduceResponse};
 use chiplog_wire::{Code, Malformed, Replies, RequestHead, text};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use self::append::Appender;
+use self::append::{Appender, Batch};
 use self::guards::{Guards, guards};
+use self::setbacks::Link;
 pub(crate) use self::setbacks::Setbacks;
 use super::{Call, Permitted};
 use crate::failure::Failure;
@@ -31,10 +33,19 @@ pub(crate) struct Appended {
     head: RequestHead,
     /// As it will be if every commit succeeds. It holds nothing of the request's frame.
     response: ProduceResponse,
-    /// The commits still to come, each with the place of its answer in `response`.
-    commits: Vec<(Wait, usize, usize)>,
+    /// The commits still to come.
+    commits: Vec<Commit>,
     /// Set if any of them is up to other nodes.
     limit: Option<Limit>,
+    /// The idempotent batches whose commits have failed.
+    failed: Vec<(Link, Code)>,
+}
+
+struct Commit {
+    wait: Wait,
+    /// Where its answer is in the response: the topic's place, and the partition's.
+    place: (usize, usize),
+    link: Option<Link>,
 }
 
 /// A wait for replicas ends when the producer says, or when this node may no longer be the leader.
@@ -70,28 +81,40 @@ impl Limit {
 pub(crate) async fn produce(
     call: Call<'_>,
     request: ProduceRequest,
+    setbacks: &mut Setbacks,
 ) -> Result<Option<Appended>, Code> {
+    setbacks.begin_request();
     let (topics, head) = (call.topics(Write), call.head);
     let mut guards = match &request.transactional_id {
         Some(id) => Box::pin(guards(call, &topics, id, &request)).await,
         None => Ok(Guards::new()),
     };
-    let mut appended =
-        Appended { head, response: ProduceResponse::default(), commits: Vec::new(), limit: None };
+    let (response, commits, limit, failed) = Default::default();
+    let mut appended = Appended { head, response, commits, limit, failed };
     let mut appender = Appender::new(call, request.acks);
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let admitted = guards.as_ref().map_err(|&code| Failure::from(code));
         let topic = admitted.and_then(|_| find(&topics, data, head.version));
         let mut answers = Vec::with_capacity(data.partition_data.len());
-        for (place, data) in data.partition_data.iter().enumerate() {
-            let mut answer = PartitionProduceResponse::default().with_index(data.index);
-            let guard = guards.as_mut().ok().and_then(|all| all.remove(&(topic_place, place)));
-            let commit = async {
-                appender.append(topic.clone()?, data, guard.transpose()?, &mut answer).await
+        for (place, sent) in data.partition_data.iter().enumerate() {
+            let (place, index) = ((topic_place, place), sent.index);
+            let bytes = sent.records.as_deref().unwrap_or_default();
+            let header = Header::parse(bytes).ok();
+            let link = header.and_then(|header| setbacks.link(data, index, header));
+            let setback = link.and_then(|link| setbacks.take_before(link));
+            let guard = guards.as_mut().ok().and_then(|all| all.remove(&place));
+            let mut answer = PartitionProduceResponse::default().with_index(index);
+            let outcome = async {
+                let (topic, guard) = (topic.clone()?, guard.transpose()?);
+                let batch = Batch { index, bytes, header, guard, setback };
+                appender.append(topic, batch, &mut answer).await
             };
-            match commit.await {
-                Ok(commit) => appended.commits.push((commit, topic_place, place)),
-                Err(failure) => refuse(&mut answer, failure),
+            match outcome.await {
+                Ok(wait) => appended.commits.push(Commit { wait, place, link }),
+                Err(failure) => {
+                    link.into_iter().for_each(|link| setbacks.note(link, failure.code));
+                    refuse(&mut answer, failure);
+                }
             }
             answers.push(answer);
         }
@@ -165,8 +188,9 @@ impl Appended {
 
     fn settle(&mut self, mut poll: impl FnMut(&mut Wait) -> Poll<Result<(), Failure>>) -> Poll<()> {
         // Logs are synced in the order in which they were written, so the last is the one to wait for.
-        while let Some((commit, topic, partition)) = self.commits.last_mut() {
-            if let Err(failure) = ready!(poll(commit)) {
+        while let Some(Commit { wait, place: (topic, partition), link }) = self.commits.last_mut() {
+            if let Err(failure) = ready!(poll(wait)) {
+                self.failed.extend(link.map(|link| (link, failure.code)));
                 refuse(
                     &mut self.response.responses[*topic].partition_responses[*partition],
                     failure,
@@ -178,12 +202,12 @@ impl Appended {
     }
 
     pub fn push_to(
-        mut self,
+        self,
         replies: &mut Replies,
         setbacks: &mut Setbacks,
         meters: &Meters,
     ) -> Result<(), Malformed> {
-        setbacks.explain(&mut self.response);
+        self.failed.into_iter().for_each(|(link, code)| setbacks.note(link, code));
         meters.count_errors(self.head.key, &self.response);
         replies.push(&self.head, &self.response)
     }

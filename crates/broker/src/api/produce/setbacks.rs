@@ -1,49 +1,64 @@
-//! Explaining the gap in a producer's sequence that a passing refusal leaves.
+//! Keeping a producer's batches from overtaking one that is refused for a passing reason.
 //!
 //! A batch is refused, say because this node is only about to lead, and the next one is on its way
-//! already. Told that this is out of order, librdkafka begins a new epoch, and in it sends again
-//! what other partitions have stored but not acknowledged. That duplicates records.
+//! already. That one must get the same answer. A log that does not know the producer would store
+//! it, and librdkafka would take the first for stored too. A log that does would call it out of
+//! order, and librdkafka would begin a new epoch, and send other partitions' batches a second time.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
+use chiplog_record::{Header, Sequence};
 use chiplog_wire::Code;
-use chiplog_wire::messages::ProduceResponse;
+use chiplog_wire::messages::produce_request::TopicProduceData;
 
-/// The most requests that an idempotent producer has in flight.
-const IN_FLIGHT: u64 = 5;
-/// The most partitions that are remembered.
-const MOST: usize = 4096;
+/// For how many requests a refusal is remembered: more than a producer has in flight.
+const REQUESTS: u64 = 16;
+/// The most that are remembered: more than the batches in a request of 1 MiB.
+const MOST: usize = 16_384;
 
 /// The recent refusals on one connection that its client will try again after.
 #[derive(Default)]
 pub(crate) struct Setbacks {
-    answered: u64,
-    /// By a hash of the partition: its code, and the number of the response that had it.
-    recent: HashMap<u64, (Code, u64)>,
+    requests: u64,
+    /// By the chain and sequence of the batch that would follow: the code, and `requests` at that time.
+    recent: HashMap<(u64, Sequence), (Code, u64)>,
+}
+
+/// A batch's place among those that one producer sends to one partition.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    /// A hash of the partition, the producer and its epoch.
+    chain: u64,
+    first: Sequence,
+    next: Sequence,
 }
 
 impl Setbacks {
-    /// Gives a batch that is out of order the code of the one before it. Takes each response in turn.
-    pub(super) fn explain(&mut self, response: &mut ProduceResponse) {
-        self.answered += 1;
-        self.recent.retain(|_, (_, at)| self.answered - *at < IN_FLIGHT);
-        for topic in &mut response.responses {
-            // A topic that is asked for by its id has no name while it is unknown.
-            let name = topic.topic_id.is_nil().then_some(&topic.name);
-            for answer in &mut topic.partition_responses {
-                let Some(code) = Code::try_from_code(answer.error_code) else { continue };
-                let key = self.recent.hasher().hash_one((name, topic.topic_id, answer.index));
-                if code == Code::OutOfOrderSequenceNumber {
-                    answer.error_code = self.recent.get(&key).map_or(code, |first| first.0).code();
-                } else if is_passing(code) && self.recent.len() < MOST {
-                    self.recent.insert(key, (code, self.answered));
-                }
-            }
+    pub(super) fn begin_request(&mut self) {
+        self.requests += 1;
+        self.recent.retain(|_, (_, at)| self.requests - *at <= REQUESTS);
+        if self.recent.is_empty() {
+            self.recent.shrink_to_fit();
         }
     }
-}
 
-fn is_passing(code: Code) -> bool {
-    code.is_retriable() && code != Code::CorruptMessage
+    /// `None` unless the producer is idempotent.
+    pub(super) fn link(&self, topic: &TopicProduceData, index: i32, batch: Header) -> Option<Link> {
+        let sent = batch.producer?;
+        let chain = (&topic.name, topic.topic_id, index, sent.id, sent.epoch);
+        let next = sent.sequence.plus(batch.last_offset_delta()).plus(1);
+        Some(Link { chain: self.recent.hasher().hash_one(chain), first: sent.sequence, next })
+    }
+
+    /// Why the batch before it was refused. It is told once, since that one may never come again.
+    pub(super) fn take_before(&mut self, link: Link) -> Option<Code> {
+        self.recent.remove(&(link.chain, link.first)).map(|(code, _)| code)
+    }
+
+    pub(super) fn note(&mut self, link: Link, code: Code) {
+        if code.is_retriable() && code != Code::CorruptMessage && self.recent.len() < MOST {
+            self.recent.insert((link.chain, link.next), (code, self.requests));
+        }
+    }
 }
