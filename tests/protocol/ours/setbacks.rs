@@ -3,7 +3,7 @@
 use chiplog_wire::messages::ProduceRequest;
 use chiplog_wire::text;
 
-use crate::support::batch::{idempotent, sized};
+use crate::support::batch::{ATTRIBUTES, idempotent, patched, sized};
 use crate::support::{Server, Topic, Writer, produce_of, unused_name};
 
 const UNKNOWN_TOPIC: i16 = 3;
@@ -42,6 +42,23 @@ async fn none_overtakes_it_in_a_log_that_does_not_know_the_producer() {
             assert_eq!(code_of(&mut server, request).await, 0, "from {first}");
         }
         assert_eq!(server.end(&topic).await, 11);
+    }
+}
+
+#[tokio::test]
+async fn nor_does_one_behind_a_batch_that_is_refused_for_good_or_left_out() {
+    let mut server = Server::ours(&[]).await;
+    for sends_the_second in [true, false] {
+        let (topic, id) = (future_topic(), server.producer_id().await);
+        let request = |batch| produce_of(&topic, [batch]);
+        assert_eq!(code_of(&mut server, &request(idempotent(id, 0, 0, 1))).await, UNKNOWN_TOPIC);
+        let created = create(&mut server, &topic).await;
+        if sends_the_second {
+            let faulty = patched(idempotent(id, 0, 1, 1), ATTRIBUTES, &[4]);
+            assert_eq!(code_of(&mut server, &request(faulty)).await, 87);
+        }
+        assert_eq!(code_of(&mut server, &request(idempotent(id, 0, 2, 1))).await, UNKNOWN_TOPIC);
+        assert_eq!(server.end(&created).await, 1);
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Batch<'a> {
     pub bytes: &'a [u8],
     pub header: Option<Header>,
     pub guard: Option<Guard>,
-    /// Why the producer's batch before it was refused, if that is to come again.
+    /// Why an earlier batch of its producer was refused, if that is to come again.
     pub setback: Option<Code>,
 }
 
@@ -83,7 +83,7 @@ impl<'a> Appender<'a> {
         let written = self.write(log, batch.bytes, batch.guard_in(log)).await;
         let ticket = written.map_err(|error| match (error, batch.setback) {
             (Error::OutOfSequence { .. }, Some(code)) => {
-                Failure::new(code, "the producer's batch before this one was refused")
+                Failure::new(code, "an earlier batch of this producer was refused")
             }
             (error, _) => partition.failure(error),
         })?;

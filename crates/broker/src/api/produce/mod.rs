@@ -101,7 +101,7 @@ pub(crate) async fn produce(
             let bytes = sent.records.as_deref().unwrap_or_default();
             let header = Header::parse(bytes).ok();
             let link = header.and_then(|header| setbacks.link(data, index, header));
-            let setback = link.and_then(|link| setbacks.take_before(link));
+            let setback = link.and_then(|link| setbacks.ahead_of(link));
             let guard = guards.as_mut().ok().and_then(|all| all.remove(&place));
             let mut answer = PartitionProduceResponse::default().with_index(index);
             let outcome = async {

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
-use chiplog_record::{Header, Sequence};
+use chiplog_record::{Header, Producer, Sequence};
 use chiplog_wire::Code;
 use chiplog_wire::messages::produce_request::TopicProduceData;
 
@@ -21,8 +21,15 @@ const MOST: usize = 16_384;
 #[derive(Default)]
 pub(crate) struct Setbacks {
     requests: u64,
-    /// By the chain and sequence of the batch that would follow: the code, and `requests` at that time.
-    recent: HashMap<(u64, Sequence), (Code, u64)>,
+    by_chain: HashMap<u64, Setback>,
+}
+
+struct Setback {
+    code: Code,
+    /// How many requests there had been.
+    at: u64,
+    /// Where the latest batch began: the refused one, or one behind it.
+    latest: Sequence,
 }
 
 /// A batch's place among those that one producer sends to one partition.
@@ -30,35 +37,42 @@ pub(crate) struct Setbacks {
 pub(super) struct Link {
     /// A hash of the partition, the producer and its epoch.
     chain: u64,
-    first: Sequence,
-    next: Sequence,
+    sequence: Sequence,
+}
+
+impl Link {
+    /// Sequences wrap, so later means less than half of the way round.
+    fn is_later_than(self, other: Sequence) -> bool {
+        (1..=i32::MAX / 2).contains(&self.sequence.plus(other.0.wrapping_neg()).0)
+    }
 }
 
 impl Setbacks {
     pub(super) fn begin_request(&mut self) {
         self.requests += 1;
-        self.recent.retain(|_, (_, at)| self.requests - *at <= REQUESTS);
-        if self.recent.is_empty() {
-            self.recent.shrink_to_fit();
+        self.by_chain.retain(|_, setback| self.requests - setback.at <= REQUESTS);
+        if self.by_chain.is_empty() {
+            self.by_chain.shrink_to_fit();
         }
     }
 
     /// `None` unless the producer is idempotent.
     pub(super) fn link(&self, topic: &TopicProduceData, index: i32, batch: Header) -> Option<Link> {
-        let sent = batch.producer?;
-        let chain = (&topic.name, topic.topic_id, index, sent.id, sent.epoch);
-        let next = sent.sequence.plus(batch.last_offset_delta()).plus(1);
-        Some(Link { chain: self.recent.hasher().hash_one(chain), first: sent.sequence, next })
+        let Producer { id, epoch, sequence } = batch.producer?;
+        let chain = (&topic.name, topic.topic_id, index, id, epoch);
+        Some(Link { chain: self.by_chain.hasher().hash_one(chain), sequence })
     }
 
-    /// Why the batch before it was refused. It is told once, since that one may never come again.
-    pub(super) fn take_before(&mut self, link: Link) -> Option<Code> {
-        self.recent.remove(&(link.chain, link.first)).map(|(code, _)| code)
+    /// Why a batch before it was refused. That is forgotten once the producer sends anything again.
+    pub(super) fn ahead_of(&mut self, link: Link) -> Option<Code> {
+        let setback = self.by_chain.remove(&link.chain).filter(|s| link.is_later_than(s.latest))?;
+        self.by_chain.insert(link.chain, Setback { latest: link.sequence, ..setback });
+        Some(setback.code)
     }
 
-    pub(super) fn note(&mut self, link: Link, code: Code) {
-        if code.is_retriable() && code != Code::CorruptMessage && self.recent.len() < MOST {
-            self.recent.insert((link.chain, link.next), (code, self.requests));
+    pub(super) fn note(&mut self, Link { chain, sequence }: Link, code: Code) {
+        if code.is_retriable() && code != Code::CorruptMessage && self.by_chain.len() < MOST {
+            self.by_chain.insert(chain, Setback { code, at: self.requests, latest: sequence });
         }
     }
 }
