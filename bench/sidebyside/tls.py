@@ -7,8 +7,8 @@ from harness import topics
 from harness.broker import Broker
 from harness.certificates import Authority
 from harness.chiplog import Chiplog
-from harness.cluster import free_addresses
 from harness.kafka import Kafka
+from harness.ports import free_addresses
 from sidebyside import load, memory
 from sidebyside.trial import BASELINE, Benchmark, Figures
 from sidebyside.workloads import LostDataError

@@ -3,33 +3,17 @@
 import json
 import shutil
 import signal
-import socket
 import subprocess
-import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
 from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog, binary
 from harness.kafka import Kafka, new_cluster_id
+from harness.ports import free_addresses
 from harness.process import PATIENCE, Command, run
 
 IDS = (1, 2, 3)
-
-
-def free_addresses(count: int) -> list[str]:
-    """They lie below the range that outgoing connections use, so none is taken during a restart."""
-    found: list[str] = []
-    with ExitStack() as held:
-        while len(found) < count:
-            port = 20_000 + time.monotonic_ns() // 1000 % 12_000
-            try:
-                held.enter_context(socket.create_server(("127.0.0.1", port)))
-            except OSError:
-                continue
-            found.append(f"127.0.0.1:{port}")
-    return found
 
 
 class Cluster(Broker):

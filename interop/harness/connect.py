@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import socket
 import subprocess
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +10,7 @@ from harness import topics
 from harness.broker import Broker, Settings
 from harness.java import java
 from harness.paths import CONNECT_JARS
+from harness.ports import free_addresses
 from harness.process import PATIENCE, wait_until
 
 _TEXT = "org.apache.kafka.connect.storage.StringConverter"
@@ -21,8 +21,7 @@ class Worker:
 
     def __init__(self, broker: Broker, home: Path) -> None:
         self.group = topics.unused_name()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port: int = probe.getsockname()[1]
+        self._port = int(free_addresses(1)[0].split(":")[1])
         self._properties = home / "worker.properties"
         settings = self._config(broker).items()
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings))

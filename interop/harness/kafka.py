@@ -2,7 +2,6 @@
 
 import base64
 import signal
-import socket
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import ClassVar
 from harness.broker import Broker, Settings
 from harness.java import STOCK_FLAGS, java
 from harness.paths import KAFKA_JARS
+from harness.ports import free_addresses
 from harness.process import Command, run
 
 
@@ -62,9 +62,8 @@ class Kafka(Broker):
     @cached_property
     def listeners(self) -> tuple[str, str]:
         """Two free addresses. Both are held at once, so that they differ."""
-        any_port = ("127.0.0.1", 0)
-        with socket.create_server(any_port) as first, socket.create_server(any_port) as second:
-            return f"127.0.0.1:{first.getsockname()[1]}", f"127.0.0.1:{second.getsockname()[1]}"
+        broker, controller = free_addresses(2)
+        return broker, controller
 
 
 def new_cluster_id() -> str:

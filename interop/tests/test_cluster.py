@@ -17,7 +17,7 @@ from harness import batches, chiplog, topics, wire
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent import Stored
-from harness.cluster import ChiplogCluster, free_addresses
+from harness.cluster import ChiplogCluster
 from harness.faults import cluster as faults
 from harness.faults.checks import BrokenPromiseError
 from harness.faults.clients import Workload
@@ -25,6 +25,7 @@ from harness.faults.history import History, Unit
 from harness.faults.network import Network
 from harness.java import kafka_tool
 from harness.paths import REPOSITORY
+from harness.ports import free_addresses
 from harness.process import PATIENCE, run, wait_until
 from harness.wire import Connection
 

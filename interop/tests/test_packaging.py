@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from harness.chiplog import binary
-from harness.cluster import free_addresses
 from harness.paths import REPOSITORY
+from harness.ports import free_addresses
 from harness.process import PATIENCE, run
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]

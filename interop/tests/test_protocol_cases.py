@@ -5,9 +5,9 @@ import re
 import pytest
 
 from harness import topics
-from harness.cluster import free_addresses
 from harness.kafka import Kafka
 from harness.paths import REPOSITORY
+from harness.ports import free_addresses
 from harness.process import run
 
 

@@ -16,6 +16,7 @@ from harness.clients.secured import OK, PROBES, Way, cli, write_properties
 from harness.cluster import ChiplogCluster
 from harness.java import kafka_tool
 from harness.paths import REPOSITORY
+from harness.ports import free_addresses
 from harness.process import CommandError, run, wait_until
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
@@ -194,8 +195,7 @@ def test_nodes_change_over_to_tls_one_by_one_and_then_speak_nothing_else(
 
 def test_the_manual_leads_from_nothing_to_tls_a_user_and_a_rule(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/security.md").read_text(), re.S)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"localhost:{free.getsockname()[1]}"
+    address = free_addresses(1)[0].replace("127.0.0.1", "localhost")
     prepare, serve, use = (re.sub(r"(localhost|0\.0\.0\.0):9093", address, b) for b in blocks[:3])
     shutil.copy(binary(), tmp_path / "chiplog")
     shell = ["env", "-C", tmp_path, "sh", "-ec"]
