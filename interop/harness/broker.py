@@ -51,7 +51,7 @@ class Broker(ABC):
         # From exec to the first ApiVersions answer, for the latest start.
         self.start_seconds = 0.0
         self._launched = 0.0
-        self._wrapper = wrapper
+        self.wrapper = wrapper
         self._process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Broker(ABC):
         self.await_start()
 
     def launch(self) -> None:
-        command = [*self._wrapper, *self._prepare()]
+        command = [*self.wrapper, *self._prepare()]
         with self.log.open("ab") as log:
             self._launched = time.perf_counter()
             self._process = subprocess.Popen(

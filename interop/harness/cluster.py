@@ -106,7 +106,7 @@ class ChiplogCluster(Cluster):
 
     def _node(self, home: Path, id_: int, address: str) -> Broker:
         listed = ",".join(f"{other}={peer}" for other, peer in self.peers.items())
-        node = Chiplog(home, {"node.id": id_, "cluster": listed, **self.settings}, self._wrapper)
+        node = Chiplog(home, {"node.id": id_, "cluster": listed, **self.settings}, self.wrapper)
         node.address = address
         return node
 
@@ -132,6 +132,6 @@ class KafkaCluster(Cluster):
             "transaction.state.log.replication.factor": 3,
             "transaction.state.log.min.isr": 2,
         }
-        node = Kafka(home, {**own, **self.settings}, self._wrapper)
+        node = Kafka(home, {**own, **self.settings}, self.wrapper)
         node.listeners, node.format_with = (address, self.peers[id_]), self._id
         return node
