@@ -11,7 +11,7 @@ use chiplog_security::rules::Rule;
 use chiplog_security::sasl::{Challenge, Credential, Hash, Login, Mechanism, Password, jaas};
 use chiplog_security::{Access, Secret};
 use chiplog_wire::messages::*;
-use chiplog_wire::{Frames, MAX_ELEMENTS, Message, Request, RequestHead, assignment};
+use chiplog_wire::{Frames, MAX_ELEMENTS, Request, RequestHead, assignment, versions_of};
 use futures_util::FutureExt;
 use kafka_protocol::protocol::encode_request_header_into_buffer;
 
@@ -29,7 +29,7 @@ fn framed<R: Request + Default>(version: i16) -> Option<Vec<u8>> {
 macro_rules! apis {
     ($($request:ty),* $(,)?) => {
         pub fn frame_seeds() -> Vec<Vec<u8>> {
-            let all = [$([<$request>::VERSIONS.min, <$request>::VERSIONS.max].map(framed::<$request>)),*];
+            let all = [$(<[i16; 2]>::from(versions_of::<$request>().into_inner()).map(framed::<$request>)),*];
             all.into_iter().flatten().flatten().collect()
         }
 

@@ -254,8 +254,10 @@ async fn offsets_count_once_their_transaction_commits() {
     for (id, generation, code) in
         [(&*member.id, 1, 0), (&member.id, 0, 22), ("stranger", 1, 25), ("", -1, 0)]
     {
-        let request =
-            writer.commit_of(&group, 6).with_member_id(text(id)).with_generation_id(generation);
+        let request = writer
+            .commit_of(&group, 6)
+            .with_member_id(text(id))
+            .with_generation_id_or_member_epoch(generation);
         assert_eq!(Writer::commit(&mut server, 5, &request).await, code, "{id} {generation}");
     }
     writer.end(&mut server, false).await;
@@ -336,6 +338,35 @@ async fn an_administrator_finds_an_open_transaction_and_aborts_it() {
         assert_eq!(written.markers[0].topics[0].partitions[0].error_code, code);
     }
     assert_eq!(server.committed_keys(&topic).await, "ab");
+}
+
+#[tokio::test]
+async fn a_late_marker_of_version_2_does_not_end_the_next_transaction() {
+    async fn send(server: &mut Server, writer: &Writer, committed: bool) -> i16 {
+        let topic = WritableTxnMarkerTopic::default().with_name(writer.topic.name.clone());
+        let marker = WritableTxnMarker::default()
+            .with_producer_id(writer.id)
+            .with_producer_epoch(writer.epoch)
+            .with_transaction_result(committed)
+            .with_topics(vec![topic.with_partition_indexes(vec![0])])
+            .with_transaction_version(2);
+        let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
+        server.call_as(2, &request).await.markers[0].topics[0].partitions[0].error_code
+    }
+
+    for (committed, visible) in [(true, "a"), (false, "b")] {
+        let (mut server, topic, mut writer) = setting(true).await;
+        writer.write(&mut server, "a").await;
+        writer.end(&mut server, committed).await;
+        // The marker has the epoch in which the producer goes on.
+        let ended = writer.clone();
+        assert_eq!(send(&mut server, &ended, committed).await, 0, "a plain retry");
+        writer.write(&mut server, "b").await;
+        assert_eq!(send(&mut server, &ended, committed).await, 47);
+        writer.end(&mut server, !committed).await;
+        assert_eq!(send(&mut server, &ended, committed).await, 47);
+        assert_eq!(server.committed_keys(&topic).await, visible);
+    }
 }
 
 #[tokio::test]

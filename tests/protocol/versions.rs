@@ -1,16 +1,13 @@
 //! Agreeing on versions, and every version that is agreed on.
 
 use chiplog_wire::messages::*;
-use chiplog_wire::{Message, Request, RequestHead, text};
+pub use chiplog_wire::versions_of as all;
+use chiplog_wire::{Request, RequestHead, text};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::support::batch::{offsets, sized};
 use crate::support::{Server, fetch_of, produce_of};
-
-pub fn all<R: Message>() -> std::ops::RangeInclusive<i16> {
-    R::VERSIONS.min..=R::VERSIONS.max
-}
 
 #[tokio::test]
 async fn a_version_from_the_future_gets_an_answer_in_version_0() {

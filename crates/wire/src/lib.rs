@@ -12,6 +12,7 @@ mod message;
 mod replies;
 mod shape;
 mod transport;
+mod versions;
 pub mod why;
 
 pub use budget::Budget;
@@ -23,6 +24,7 @@ pub use message::{Malformed, RequestHead};
 pub use replies::Replies;
 pub use shape::MAX_ELEMENTS;
 pub use transport::{Traffic, Transport};
+pub use versions::versions_of;
 
 /// What DescribeQuorum calls the log of the metadata.
 pub const QUORUM_TOPIC: &str = "__cluster_metadata";

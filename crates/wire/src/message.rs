@@ -1,10 +1,11 @@
 //! Headers, and messages to and from frames.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use crate::MAX_ELEMENTS;
-use crate::shape::{Side, Walk};
+use crate::shape::Walk;
+use crate::versions_of;
 
 /// The header version that comes with compact lengths and tagged fields.
 const FLEXIBLE_REQUEST: i16 = 2;
@@ -61,7 +62,7 @@ impl RequestHead {
     /// Decodes the `rest` of the frame. The result's strings and records are slices of it.
     pub fn decode<R: Request>(&self, rest: Bytes, most_elements: usize) -> Result<R, Malformed> {
         let &Self { key, version, .. } = self;
-        if !(R::VERSIONS.min..=R::VERSIONS.max).contains(&version) {
+        if !versions_of::<R>().contains(&version) {
             return Err(Malformed::Version { key, version });
         }
         let mut walk = Walk::new(
@@ -73,7 +74,9 @@ impl RequestHead {
         let client_id_size = walk.skip(2)?.get_i16();
         walk.skip(client_id_size.max(0) as usize)?;
         walk.header_tags()?;
-        decode_body(&rest, walk, R::KEY, Side::Request, version)
+        let mut body = rest.slice_ref(walk.rest);
+        walk.request(R::KEY)?;
+        R::decode(&mut body, version).map_err(content)
     }
 
     /// Appends a request's whole frame to `out`.
@@ -108,36 +111,13 @@ impl RequestHead {
     }
 
     /// Decodes the response to this request.
-    pub fn decode_response<R: Request>(&self, frame: Bytes) -> Result<R::Response, Malformed> {
-        let version = self.version;
-        // One request can ask about every partition of a cluster.
-        let mut walk = Walk::new(
-            &frame,
-            40 * MAX_ELEMENTS,
-            version,
-            R::header_version(version) == FLEXIBLE_REQUEST,
-        );
-        if walk.skip(4)?.get_i32() != self.correlation_id {
+    pub fn decode_response<R: Request>(&self, mut frame: Bytes) -> Result<R::Response, Malformed> {
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(self.version));
+        if header.map_err(content)?.correlation_id != self.correlation_id {
             return Err(Malformed::Layout("it answers another request"));
         }
-        if R::Response::header_version(version) == FLEXIBLE_RESPONSE {
-            walk.header_tags()?;
-        }
-        decode_body(&frame, walk, R::KEY, Side::Response, version)
+        R::Response::decode(&mut frame, self.version).map_err(content)
     }
-}
-
-/// `walk` stands at the start of the body, somewhere in `frame`.
-fn decode_body<M: Decodable>(
-    frame: &Bytes,
-    mut walk: Walk<'_>,
-    key: i16,
-    side: Side,
-    version: i16,
-) -> Result<M, Malformed> {
-    let mut body = frame.slice_ref(walk.rest);
-    walk.message(key, side)?;
-    M::decode(&mut body, version).map_err(content)
 }
 
 /// Puts the size before what `write` writes, or leaves `out` as it was.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use chiplog_wire::client::Connection;
 use chiplog_wire::messages::*;
-use chiplog_wire::{QUORUM_TOPIC, Request, text};
+use chiplog_wire::{QUORUM_TOPIC, Request, text, versions_of};
 use futures_util::future::LocalBoxFuture;
 
 use crate::admin::metadata_of;
@@ -54,7 +54,7 @@ fn step<R: Request + Clone + 'static>(refusal: i16, request: R) -> Step
 where
     R::Response: std::fmt::Debug,
 {
-    step_as(R::VERSIONS.max, refusal, request)
+    step_as(*versions_of::<R>().end(), refusal, request)
 }
 
 /// A list of one struct, with these fields and defaults for the rest.

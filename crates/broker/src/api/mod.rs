@@ -27,7 +27,7 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, Malformed, Message, Replies, Request};
+use chiplog_wire::{Code, Malformed, Replies, Request, versions_of};
 use indexmap::{IndexMap, IndexSet};
 
 pub(crate) use self::call::Call;
@@ -51,7 +51,7 @@ macro_rules! apis {
         const SUPPORTED: &[(i16, i16, i16)] = &[
             // Versions 0 to 2 are refused, as in Kafka. But unless they are listed, librdkafka
             // silently stops compressing.
-            (ProduceRequest::KEY, 0, ProduceRequest::VERSIONS.max),
+            (ProduceRequest::KEY, 0, range::<ProduceRequest>().2),
             range::<SaslHandshakeRequest>(),
             range::<SaslAuthenticateRequest>(),
             range::<FetchRequest>(),
@@ -132,7 +132,8 @@ apis! {
 }
 
 const fn range<R: Request>() -> (i16, i16, i16) {
-    (R::KEY, R::VERSIONS.min, R::VERSIONS.max)
+    let versions = versions_of::<R>();
+    (R::KEY, *versions.start(), *versions.end())
 }
 
 fn code_of<T>(outcome: &Result<T, Code>) -> i16 {

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::security::{Exchange, log_in};
 use super::{Error, Result, Security, TIMEOUT, check};
 use crate::messages::{ApiKey, ApiVersionsRequest};
-use crate::{Frames, Request, RequestHead};
+use crate::{Frames, Request, RequestHead, versions_of};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above Kafka's largest request, since a batch that went in must be able to come out.
@@ -49,7 +49,8 @@ pub(super) struct Versions(HashMap<i16, VersionRange>);
 impl Versions {
     /// The newest version of `R` that both sides speak.
     pub fn of<R: Request>(&self) -> Result<i16> {
-        let common = self.0.get(&R::KEY).map(|theirs| theirs.intersect(&R::VERSIONS));
+        let (min, max) = versions_of::<R>().into_inner();
+        let common = self.0.get(&R::KEY).map(|theirs| theirs.intersect(&VersionRange { min, max }));
         let name = || ApiKey::try_from(R::KEY).map_or(R::KEY.to_string(), |key| format!("{key:?}"));
         common
             .filter(|common| !common.is_empty())

@@ -1,7 +1,8 @@
-//! Checking a message's counts against its bytes, before it is decoded.
+//! Counting a request's elements, before it is decoded.
 //!
-//! `kafka-protocol` reserves memory for as many elements as an array claims, so ten bytes could
-//! abort the process. Walking the message first proves that every element is really there.
+//! `kafka-protocol` refuses an array that claims more elements than there are bytes left. That is
+//! enough for responses, which come from a broker that the user chose. But an element of one byte
+//! can take a hundred in memory, so any client could have a large request cost gigabytes.
 
 mod requests;
 mod table;
@@ -18,13 +19,7 @@ use crate::fields::take_varint;
 /// hundred times the room that it takes on the wire.
 pub const MAX_ELEMENTS: usize = 250_000;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Side {
-    Request = 0,
-    Response = 1,
-}
-
-/// A position in a message.
+/// A position in a request.
 pub(crate) struct Walk<'a> {
     pub rest: &'a [u8],
     version: i16,
@@ -41,8 +36,8 @@ impl<'a> Walk<'a> {
         Self { rest, version, flexible, elements: 0, most_elements }
     }
 
-    pub fn message(&mut self, key: i16, side: Side) -> Result<(), Malformed> {
-        self.value(&table::lookup(key).ok_or(Malformed::Api(key))?[side as usize])
+    pub fn request(&mut self, key: i16) -> Result<(), Malformed> {
+        self.value(table::lookup(key).ok_or(Malformed::Api(key))?)
     }
 
     pub fn skip(&mut self, count: usize) -> Result<&'a [u8], Malformed> {

@@ -24,11 +24,8 @@ pub(super) enum Kind {
     Nullable(Box<Kind>),
 }
 
-/// An API's request and response.
-pub(super) type Shapes = [Kind; 2];
-
 /// Indexed by API key.
-static TABLE: LazyLock<Vec<Option<Shapes>>> = LazyLock::new(|| {
+static TABLE: LazyLock<Vec<Option<Kind>>> = LazyLock::new(|| {
     let lines = include_str!("shapes.txt").lines().filter(|line| !line.starts_with('#'));
     let mut words = lines.flat_map(str::split_whitespace).peekable();
     let mut messages = HashMap::new();
@@ -37,15 +34,14 @@ static TABLE: LazyLock<Vec<Option<Shapes>>> = LazyLock::new(|| {
     }
     let mut table = Vec::new();
     for key in ApiKey::iter() {
-        let mut take = |side| messages.remove(format!("{key:?}{side}").as_str());
         table.resize_with(table.len().max(key as usize + 1), || None);
-        table[key as usize] = take("Request").zip(take("Response")).map(Into::into);
+        table[key as usize] = messages.remove(format!("{key:?}Request").as_str());
     }
     assert!(messages.is_empty(), "shapes.txt has unknown messages: {:?}", messages.keys());
     table
 });
 
-pub(super) fn lookup(key: i16) -> Option<&'static Shapes> {
+pub(super) fn lookup(key: i16) -> Option<&'static Kind> {
     TABLE.get(usize::try_from(key).ok()?)?.as_ref()
 }
 

@@ -3,11 +3,11 @@
 use bytes::{BufMut, Bytes};
 use fastrand::Rng;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Request};
+use kafka_protocol::protocol::Request;
 
 use super::table::{self, Kind};
-use super::{MAX_ELEMENTS, Side, Walk};
-use crate::Malformed;
+use super::{MAX_ELEMENTS, Walk};
+use crate::{Malformed, RequestHead, versions_of};
 
 /// Makes up a message of the given shape. Its structs also carry tags that the shape does not know.
 struct Inventor {
@@ -69,23 +69,23 @@ impl Inventor {
 
 /// Whatever the walk accepts, the decoder reads to the same byte or refuses. So it never meets a
 /// count that the walk has not seen.
-fn agree<R: Request, M: Decodable>(side: Side) {
-    for version in R::VERSIONS.min..=R::VERSIONS.max {
+fn agree<R: Request>() {
+    for version in versions_of::<R>() {
         let flexible = R::header_version(version) == 2;
         let left_by = |bytes: &[u8]| {
             let mut walk = Walk::new(bytes, MAX_ELEMENTS, version, flexible);
-            walk.message(R::KEY, side).ok()?;
+            walk.request(R::KEY).ok()?;
             let mut rest = Bytes::copy_from_slice(bytes);
             Some((
                 walk.rest.len(),
-                M::decode(&mut rest, version).map(|_| rest.len()).map_err(|e| e.to_string()),
+                R::decode(&mut rest, version).map(|_| rest.len()).map_err(|e| e.to_string()),
             ))
         };
         for seed in 0..40 {
-            let context = format!("{} v{version}, seed {seed}", std::any::type_name::<M>());
+            let context = format!("{} v{version}, seed {seed}", std::any::type_name::<R>());
             let (mut inventor, mut bytes) =
                 (Inventor { rng: Rng::with_seed(seed), version, flexible }, Vec::new());
-            inventor.value(&table::lookup(R::KEY).unwrap()[side as usize], &mut bytes);
+            inventor.value(table::lookup(R::KEY).unwrap(), &mut bytes);
             assert_eq!(left_by(&bytes), Some((0, Ok(0))), "{context}");
             for _ in 0..bytes.len().min(20) {
                 let mut damaged = bytes.clone();
@@ -103,8 +103,7 @@ fn agree<R: Request, M: Decodable>(side: Side) {
 fn every_shape_is_the_decoders() {
     macro_rules! check {
         ($($request:ty),* $(,)?) => {[$({
-            agree::<$request, $request>(Side::Request);
-            agree::<$request, <$request as Request>::Response>(Side::Response);
+            agree::<$request>();
             <$request>::KEY
         }),*]};
     }
@@ -116,9 +115,18 @@ fn every_shape_is_the_decoders() {
 fn counts_are_held_against_the_bytes_and_the_limit() {
     let metadata = |count: i32, present: usize| {
         let bytes = [count.to_be_bytes().to_vec(), vec![0; 2 * present]].concat();
-        Walk::new(&bytes, MAX_ELEMENTS, 1, false).message(MetadataRequest::KEY, Side::Request)
+        Walk::new(&bytes, MAX_ELEMENTS, 1, false).request(MetadataRequest::KEY)
     };
     assert_eq!(metadata(i32::MAX, 3), Err(super::SHORT));
     assert_eq!(metadata(250_000, 250_000), Ok(()));
     assert_eq!(metadata(250_001, 250_001), Err(Malformed::Elements(250_000)));
+}
+
+#[test]
+fn the_decoder_holds_a_responses_counts_against_its_bytes() {
+    for (version, body) in [(1, &b"\x7f\xff\xff\xff"[..]), (9, b"\0\0\0\0\0\xff\xff\xff\xff\x0f")] {
+        let head = RequestHead { key: MetadataRequest::KEY, version, correlation_id: 0 };
+        let refused = head.decode_response::<MetadataRequest>([&[0; 4], body].concat().into());
+        assert!(refused.unwrap_err().to_string().contains("exceeds the remaining frame"));
+    }
 }

@@ -104,7 +104,7 @@ async fn commit_in_transaction(
         group: &request.group_id,
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
-        generation: request.generation_id,
+        generation: request.generation_id_or_member_epoch,
         knows_epochs: true,
         retention: None,
         writer: Some(writer),
