@@ -177,9 +177,21 @@ impl Producers {
         }
     }
 
-    /// Decides whether a leader may append `marker`.
-    pub fn check_marker(&self, id: ProducerId, epoch: ProducerEpoch, marker: Marker) -> Result<()> {
+    /// Decides whether a leader may append `marker`. If its epoch `is_bumped`, it ends a transaction
+    /// of an earlier epoch, so one that is open in its own epoch is the producer's next.
+    pub fn check_marker(
+        &self,
+        (id, epoch): (ProducerId, ProducerEpoch),
+        marker: Marker,
+        is_bumped: bool,
+    ) -> Result<()> {
+        // The last epoch cannot be bumped, so Kafka ends a transaction of that epoch in it.
+        let is_bumped = is_bumped && epoch.0 < i16::MAX;
         match self.in_epoch(id, epoch)? {
+            Some(known) if is_bumped && known.epoch == epoch && known.transaction.is_some() => {
+                let got = ProducerEpoch(epoch.0.saturating_sub(1));
+                Err(Error::StaleProducer { producer: id, got, current: epoch })
+            }
             Some(known) if marker.coordinator_epoch < known.coordinator_epoch => {
                 let (got, current) = (marker.coordinator_epoch, known.coordinator_epoch);
                 Err(Error::StaleCoordinator { producer: id, got, current })

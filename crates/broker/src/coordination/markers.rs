@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use chiplog_coordinator::{Groups, Incarnation, Place, Shard, Transactions};
+use chiplog_coordinator::{Groups, Incarnation, Place, Shard, Transactions, Version};
 use chiplog_log::{End, Marker, Wait};
 use chiplog_wire::Code;
 use futures_util::future::join_all;
@@ -19,15 +19,15 @@ use crate::topics::OFFSETS;
 /// How long a marker that could not be written waits for its next try.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// A marker, with its partition and its producer.
-pub(crate) type Marking = (Place, Incarnation, Marker);
+/// A marker, with its partition, its producer and its transaction version.
+pub(crate) type Marking = (Place, Incarnation, Marker, Version);
 
 impl Node {
     /// Writes markers to partitions that this node leads. They share their syncs.
     pub async fn mark_all(self: &Arc<Self>, markers: &[Marking]) -> Vec<Result<(), Failure>> {
         let (mut waits, mut outcomes) = (Vec::new(), Vec::new());
-        for ((topic, index), producer, marker) in markers {
-            waits.push(self.mark((topic, *index), *producer, *marker).await);
+        for ((topic, index), producer, marker, version) in markers {
+            waits.push(self.mark((topic, *index), *producer, *marker, *version).await);
         }
         let deadline = Instant::now() + COMMIT_PATIENCE;
         for wait in waits {
@@ -44,10 +44,15 @@ impl Node {
         (topic, index): (&str, i32),
         Incarnation { id, epoch }: Incarnation,
         marker: Marker,
+        version: Version,
     ) -> Result<Wait, Failure> {
         let partition = self.topics.load().partition(topic, index)?.clone();
         let append = || {
-            let ticket = partition.create_if_enough()?.end_transaction(id, epoch, marker);
+            let log = partition.create_if_enough()?;
+            let ticket = match version {
+                Version::One => log.end_transaction(id, epoch, marker),
+                Version::Two => log.end_transaction_v2(id, epoch, marker),
+            };
             Ok(ticket.map_err(|error| partition.failure(error))?.until(End::HighWatermark))
         };
         let Some(slot) =
@@ -100,7 +105,7 @@ async fn write_markers(
         // Those that stay count as marked. Here they are the ones whose topic is gone.
         decision.partitions.retain(|place| {
             let Ok(partition) = topics.partition(&place.0, place.1) else { return true };
-            let marking = (place.clone(), decision.producer, marker);
+            let marking = (place.clone(), decision.producer, marker, decision.version);
             by_leader
                 .entry(partition.leader.unwrap_or(node.id))
                 .or_default()

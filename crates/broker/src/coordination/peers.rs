@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(8);
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Ask {
     Vouch { id: String, producer: (i64, i16), partitions: Vec<Place>, adds: bool },
-    Mark(Vec<(Place, (i64, i16), bool, i32)>),
+    Mark(Vec<(Place, (i64, i16), bool, i32, bool)>),
     Observe(Inquiry),
 }
 
@@ -43,8 +43,9 @@ pub(crate) async fn serve_peer(node: Arc<Node>, stream: Stream) {
             }
             Ask::Mark(markers) => {
                 let markers =
-                    markers.into_iter().map(|(place, by, committed, coordinator_epoch)| {
-                        (place, incarnation(by), Marker { committed, coordinator_epoch })
+                    markers.into_iter().map(|(place, by, committed, coordinator_epoch, is_v2)| {
+                        let version = if is_v2 { Version::Two } else { Version::One };
+                        (place, incarnation(by), Marker { committed, coordinator_epoch }, version)
                     });
                 let written = node.mark_all(&Vec::from_iter(markers)).await;
                 written.into_iter().map(|outcome| outcome.map_err(|failure| failure.code)).collect()
@@ -106,8 +107,15 @@ impl Node {
         node: NodeId,
         markers: &[Marking],
     ) -> Vec<Result<(), Failure>> {
-        let plain = |(place, by, marker): &Marking| {
-            (place.clone(), (by.id.0, by.epoch.0), marker.committed, marker.coordinator_epoch)
+        let plain = |(place, by, marker, version): &Marking| {
+            let is_v2 = *version == Version::Two;
+            (
+                place.clone(),
+                (by.id.0, by.epoch.0),
+                marker.committed,
+                marker.coordinator_epoch,
+                is_v2,
+            )
         };
         let ask = Ask::Mark(markers.iter().map(plain).collect());
         let outcomes = self.ask(node, &ask, markers.len(), Code::NotLeaderOrFollower).await;

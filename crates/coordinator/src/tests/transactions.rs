@@ -92,6 +92,7 @@ fn a_decision_stands_after_a_crash_and_all_its_markers_are_written_again() {
     rig.add("t", producer).unwrap();
     let next = rig.end(producer, true).unwrap();
     let whole = rig.shard.decisions().remove(0);
+    assert_eq!((whole.producer, whole.version), (next, Version::Two));
     let half = Decision { partitions: whole.partitions[..1].into(), ..whole.clone() };
     rig.ask(|shard, effects| shard.marked(&half, effects));
     assert_eq!(rig.shard.decisions()[0].partitions, whole.partitions[1..]);

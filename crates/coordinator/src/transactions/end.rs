@@ -14,6 +14,8 @@ pub struct Decision {
     pub producer: Incarnation,
     /// Whether it committed.
     pub committed: bool,
+    /// In the newer protocol, the markers' epoch is later than that of the transaction's batches.
+    pub version: Version,
     /// Where they go.
     pub partitions: Vec<Place>,
 }
@@ -97,14 +99,15 @@ impl Transactions {
             let known = self.ids.get(id)?;
             let committed = known.state == State::Decided { committed: true };
             let partitions = known.partitions.iter().cloned().collect();
-            Some(Decision { id: id.clone(), producer: known.producer, committed, partitions })
+            let (producer, version) = (known.producer, known.version);
+            Some(Decision { id: id.clone(), producer, committed, version, partitions })
         };
         self.decided.iter().filter_map(decision).collect()
     }
 
     /// Notes that these markers are committed. With the last of them, the transaction is complete.
     pub fn marked(&mut self, written: &Decision, effects: &mut Effects<'_>) {
-        let Decision { id, producer, committed, partitions } = written;
+        let Decision { id, producer, committed, partitions, .. } = written;
         let expected = (*producer, State::Decided { committed: *committed });
         let Some(known) =
             self.ids.get_mut(id).filter(|known| (known.producer, known.state) == expected)

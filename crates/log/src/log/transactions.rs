@@ -68,12 +68,33 @@ impl Log {
         epoch: ProducerEpoch,
         marker: Marker,
     ) -> Result<Ticket> {
+        self.append_marker((producer, epoch), marker, false)
+    }
+
+    /// The same in transaction version 2, where `epoch` is later than the transaction's. A marker
+    /// that comes when the producer's next transaction is open fails with
+    /// [`Error::StaleProducer`](crate::Error::StaleProducer) (KIP-1228).
+    pub fn end_transaction_v2(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        marker: Marker,
+    ) -> Result<Ticket> {
+        self.append_marker((producer, epoch), marker, true)
+    }
+
+    fn append_marker(
+        &self,
+        (producer, epoch): (ProducerId, ProducerEpoch),
+        marker: Marker,
+        is_bumped: bool,
+    ) -> Result<Ticket> {
         let core = &self.core;
         let (config, now) = (core.home.config.load(), core.env().now());
         let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
         let mut writer = core.writer.lock();
         let (end, leader, generation) = core.next_place()?;
-        writer.producers.check_marker(producer, epoch, marker)?;
+        writer.producers.check_marker((producer, epoch), marker, is_bumped)?;
         batch.place(end, leader);
         let header: &Header = batch.header();
         core.write(&mut writer, &config, now, header, Some(marker), batch.parts())?;

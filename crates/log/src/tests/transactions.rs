@@ -135,6 +135,25 @@ fn a_marker_from_the_past_is_refused() {
 }
 
 #[test]
+fn a_late_marker_of_version_2_is_refused_also_after_a_restart() {
+    let commit = |log: &Log| {
+        let marker = Marker { committed: true, coordinator_epoch: 3 };
+        log.end_transaction_v2(ProducerId(1), ProducerEpoch(1), marker)
+    };
+    let rig = Rig::new();
+    let log = rig.log("t", &[]);
+    play(&log, "1a");
+    (0..2).for_each(|_| _ = commit(&log).unwrap());
+    play(&log, "1b");
+    assert!(matches!(commit(&log), Err(Error::StaleProducer { .. })));
+    let rig = rig.after_power_cut(1);
+    let log = rig.log("t", &[]);
+    assert!(matches!(commit(&log), Err(Error::StaleProducer { .. })));
+    play(&log, "1-");
+    assert_eq!(committed(&log), "a0");
+}
+
+#[test]
 fn an_aborted_record_supersedes_nothing_even_if_its_index_is_lost() {
     let rig = Rig::new();
     play(&rig.log("t", &COMPACT), "1a 1+ 1ab | 1- 1c 1+ |");

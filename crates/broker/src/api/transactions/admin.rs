@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use chiplog_coordinator::{Effects, Pattern, STATES, Transactions};
+use chiplog_coordinator::{Effects, Pattern, STATES, Transactions, Version};
 use chiplog_log::{Log, Marker, Offset};
 use chiplog_security::rules::Kind;
 use chiplog_security::rules::Operation::{Alter, ClusterAction, Describe, Read};
@@ -115,6 +115,7 @@ pub async fn write_txn_markers(
             committed: asked.transaction_result,
             coordinator_epoch: asked.coordinator_epoch,
         };
+        let version = if asked.transaction_version >= 2 { Version::Two } else { Version::One };
         let mut result = WritableTxnMarkerResult::default().with_producer_id(asked.producer_id);
         for (name, partitions) in
             by_topic(asked.topics.into_iter().map(|t| (t.name, t.partition_indexes)))
@@ -126,7 +127,7 @@ pub async fn write_txn_markers(
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
                     }
-                    node.mark_all(&[((name.to_string(), index), producer, marker)])
+                    node.mark_all(&[((name.to_string(), index), producer, marker, version)])
                         .await
                         .into_iter()
                         .collect::<Result<(), _>>()
