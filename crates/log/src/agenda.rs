@@ -9,7 +9,7 @@ use crate::Timestamp;
 /// A time that has always come.
 pub(crate) const AT_ONCE: Timestamp = Timestamp(i64::MIN);
 
-/// Items that each fall due at some time.
+/// Items that each fall due at some time on the steady clock.
 pub(crate) struct Agenda<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
@@ -57,7 +57,7 @@ impl<T> Agenda<T> {
 
     /// Sleeps until something may be due. Returns false once the agenda is stopped.
     pub fn wait(&self, now: Timestamp) -> bool {
-        // Due times are on the wall clock, which can be set forward during the sleep.
+        // Due times count the time for which the machine was suspended, and this sleep does not.
         const LONGEST_SLEEP: Duration = Duration::from_secs(60);
         let mut state = self.state.lock();
         match state.items.iter().map(|(due, _)| due.since(now)).min() {

@@ -9,6 +9,7 @@ use crate::agenda::{AT_ONCE, Agenda};
 use crate::cache::Cache;
 use crate::census::Census;
 use crate::checkpoint::Checkpoints;
+use crate::clock::Clock;
 use crate::fs::{Disk, File, Map};
 use crate::journal::Journal;
 use crate::log::Core;
@@ -16,9 +17,6 @@ use crate::meters::Meters;
 use crate::segment::History;
 use crate::space::Space;
 use crate::{Error, Timestamp};
-
-/// The engine's only source of the time.
-pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 /// The owner's ear for failures in the background.
 #[derive(Clone)]
@@ -81,8 +79,9 @@ pub(crate) enum Chore {
 }
 
 impl Env {
+    /// The steady clock's time, for agendas and durations. Dates come from [`Clock::time`].
     pub fn now(&self) -> Timestamp {
-        (self.clock)()
+        self.clock.steady()
     }
 
     pub fn count_appended(&self, bytes: usize) {

@@ -35,6 +35,7 @@ mod cache;
 mod census;
 mod checkpoint;
 mod cleaning;
+mod clock;
 mod config;
 mod env;
 mod envelope;

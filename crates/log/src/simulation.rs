@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use fastrand::Rng;
 
 use crate::audit::{Scope, repair_on, verify_on};
+use crate::clock::Clocks;
 use crate::fs::Disk;
 use crate::fs::memory::{Faults, Memory};
 use crate::log::Job;
@@ -14,10 +15,26 @@ use crate::{Result, Store, StoreOptions, Timestamp};
 
 const DIR: &str = "/data";
 
-/// A disk and a clock.
+/// A disk and its clocks.
 pub struct Machine {
     disk: Memory,
-    time: Arc<AtomicI64>,
+    time: Arc<Time>,
+}
+
+#[derive(Default)]
+struct Time {
+    steady: AtomicI64,
+    error: AtomicI64,
+}
+
+impl Clocks for Time {
+    fn wall(&self) -> Timestamp {
+        Timestamp(self.steady().0 + self.error.load(SeqCst))
+    }
+
+    fn steady(&self) -> Timestamp {
+        Timestamp(self.steady.load(SeqCst))
+    }
 }
 
 impl Machine {
@@ -28,17 +45,27 @@ impl Machine {
         machine
     }
 
-    /// Moves the clock.
+    /// Moves both clocks. The wall clock keeps its error.
     pub fn set_time(&self, now: Timestamp) {
-        self.time.store(now.0, SeqCst);
-        self.disk.set_time(now);
+        self.time.steady.store(now.0, SeqCst);
+        self.disk.set_time(self.time.wall());
+    }
+
+    /// Has the wall clock be so far ahead, or behind if negative, also after a crash.
+    pub fn set_clock_error(&self, millis: i64) {
+        self.time.error.store(millis, SeqCst);
+        self.disk.set_time(self.time.wall());
+    }
+
+    /// What its wall clock shows.
+    pub fn wall_clock(&self) -> Timestamp {
+        self.time.wall()
     }
 
     /// Opens its store, whose steps the caller runs.
     pub fn open(&self, options: StoreOptions) -> Result<Store> {
         let (disk, time) = (Disk::new(self.disk.clone()), self.time.clone());
-        let clock = Arc::new(move || Timestamp(time.load(SeqCst)));
-        Store::open_without_threads(disk, clock, Path::new(DIR), options)
+        Store::open_without_threads(disk, time, Path::new(DIR), options)
     }
 
     /// The paths of its files, from the store's directory on.

@@ -31,7 +31,12 @@ pub(crate) struct Survey {
     /// How far compaction may go: no transaction is open before it, and every replica has come that far.
     pub compactable: Offset,
     pub config: Arc<LogConfig>,
+    /// Whether retention is for another replica to decide.
+    pub follows: bool,
+    /// The time by which things are old. It can be far behind `time`.
     pub now: Timestamp,
+    /// The date, from which new spans of time are counted.
+    pub time: Timestamp,
 }
 
 /// A segment, and its extent when it was surveyed.

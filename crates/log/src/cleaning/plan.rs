@@ -169,8 +169,7 @@ impl Survey {
         let Some(last_written) = self.spans.iter().rfind(|span| span.size > 0) else {
             return Ok(false);
         };
-        let idle =
-            last_written.segment.modified()?.plus(self.config.tombstone_retention) < self.now;
+        let idle = last_written.segment.written()?.plus(self.config.tombstone_retention) < self.now;
         Ok(idle && span.segment.has_tombstones()?)
     }
 

@@ -35,6 +35,10 @@ pub enum Retention {
         /// How many more bytes must be appended before `retention.bytes` lets both go.
         bytes_to_come: Option<u64>,
     },
+    /// It is older than `retention.ms` by the wall clock, but deletion by age waits.
+    Held,
+    /// The log is a follower, and deletes only what its leader has deleted.
+    Following,
     /// No limit applies to this log.
     Unlimited,
     /// It is the active segment, and has nothing in it.
@@ -71,7 +75,8 @@ impl Survey {
             let verdict = self.judge(span, &before)?;
             before.remaining -= span.size;
             before.all_due &= matches!(verdict, Retention::Due(_));
-            if let Retention::Kept { newest, .. } = verdict {
+            if let Retention::Kept { .. } | Retention::Held = verdict {
+                let newest = span.segment.latest_time()?;
                 before.blocker = before.blocker.max(Some((newest, span.segment.base)));
             }
             Ok(verdict)
@@ -93,10 +98,12 @@ impl Survey {
             return Ok(Retention::Empty);
         } else if span.end <= self.ends.start {
             return Ok(due(Cause::Trimmed));
-        } else if bytes_to_come == Some(0) {
-            return Ok(due(Cause::Size));
         } else if max_age.is_none() && floor.is_none() {
             return Ok(Retention::Unlimited);
+        } else if self.follows {
+            return Ok(Retention::Following);
+        } else if bytes_to_come == Some(0) {
+            return Ok(due(Cause::Size));
         }
 
         let newest = span.segment.latest_time()?;
@@ -106,6 +113,7 @@ impl Survey {
                 Retention::Behind { base, newest: later, until: expiry(later, age), bytes_to_come }
             }
             (Some(age), _) if expiry(newest, age) <= self.now => due(Cause::Age),
+            (Some(age), _) if expiry(newest, age) <= self.time => Retention::Held,
             _ => Retention::Kept {
                 newest,
                 until: max_age.map(|age| expiry(newest, age)),

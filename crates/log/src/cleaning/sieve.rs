@@ -29,6 +29,8 @@ pub(crate) enum Edit {
 pub(crate) struct Sieve {
     config: Arc<LogConfig>,
     now: Timestamp,
+    /// When the tombstones and markers expire that this pass is the first to see.
+    horizon: Timestamp,
     keys: Keys,
     /// The offsets whose keys have been learned. Whatever comes later is left alone.
     learned: Range<Offset>,
@@ -57,6 +59,7 @@ impl Sieve {
         Ok(Self {
             config: survey.config.clone(),
             now: survey.now,
+            horizon: survey.time.max(survey.now).plus(survey.config.tombstone_retention),
             keys: Keys::new(memory - memory / 32, end.0 - start.0)?,
             learned: start..start,
             with_tombstones: Vec::new(),
@@ -149,8 +152,7 @@ impl Sieve {
             Some(horizon) if horizon <= self.now => Ok(self.discard(header)?),
             Some(_) => Ok(Edit::Keep),
             None => scan.with_batch(|batch| {
-                let horizon = self.now.plus(self.config.tombstone_retention);
-                let mut dated = Thinned::new(header, header.base_offset, Some(horizon));
+                let mut dated = Thinned::new(header, header.base_offset, Some(self.horizon));
                 batch.records(&mut Vec::new())?.try_for_each(|record| dated.keep(record?))?;
                 dated.finish(Codec::None.into()).map(Edit::Replace)
             }),
@@ -224,7 +226,7 @@ impl Sieve {
             },
         )?;
 
-        let new_horizon = whole.then(|| self.now.plus(self.config.tombstone_retention));
+        let new_horizon = whole.then_some(self.horizon);
         let horizon = header.horizon().or(new_horizon).filter(|_| has_tombstone);
         let untouched =
             !self.fates.contains(&false) && (horizon.is_none() || header.delete_horizon);

@@ -83,6 +83,8 @@ impl SegmentStatus {
                     goes(Some(until), bytes_to_come)
                 )
             }
+            Retention::Held => "is older than retention.ms, but deletion by age waits".into(),
+            Retention::Following => "goes when the leader deletes it".into(),
             Retention::Unlimited => "no retention limit is set".into(),
             Retention::Empty => return None,
         })

@@ -5,6 +5,23 @@ pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use portable::*;
 
+/// How long the machine has been up, with the time for which it was suspended.
+#[allow(unsafe_code)]
+pub(crate) fn uptime() -> std::time::Duration {
+    // On macOS, the monotonic clock goes on during sleep. On Linux it does not.
+    #[cfg(target_os = "linux")]
+    use libc::CLOCK_BOOTTIME as CLOCK;
+    #[cfg(not(target_os = "linux"))]
+    use libc::CLOCK_MONOTONIC as CLOCK;
+
+    let mut time = std::mem::MaybeUninit::<libc::timespec>::zeroed();
+    // SAFETY: zeros are a valid time, and the call only writes another in their place.
+    let (status, time) =
+        unsafe { (libc::clock_gettime(CLOCK, time.as_mut_ptr()), time.assume_init()) };
+    assert_eq!(status, 0, "the system has no steady clock");
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;

@@ -31,7 +31,7 @@ impl Log {
     /// Appends `records` as one batch: after a crash, all of them are there or none is. Together
     /// they must fit in [`LogConfig::max_batch_bytes`].
     pub fn append(&self, records: impl IntoIterator<Item = impl Into<Record>>) -> Result<Ticket> {
-        let (now, mut batch) = (self.core.env().now(), BatchBuilder::default());
+        let (now, mut batch) = (self.core.env().clock.time(), BatchBuilder::default());
         for record in records {
             let Record { timestamp, key, value, headers } = record.into();
             let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
@@ -64,7 +64,7 @@ impl Core {
         guard: Option<Guard>,
         max_expanded: usize,
     ) -> Result<(Ticket, bool)> {
-        let (config, now) = (self.home.config.load(), self.env().now());
+        let (config, now) = (self.home.config.load(), self.env().clock.time());
         let mut batch = chiplog_record::validate(batch, &config.rules(max_expanded), now)?;
         let size = batch.header().size;
         if size > config.segment_bytes as usize {

@@ -29,7 +29,9 @@ pub(crate) struct Compacted {
 impl Core {
     /// How much of the log is dirty, if a pass is due.
     pub(crate) fn compaction_due(self: &Arc<Self>) -> Result<Option<f64>> {
-        if !self.home.config.load().cleanup.compact || self.is_pinned() {
+        // A pass stamps on each tombstone when it expires.
+        let can_stamp = self.env().clock.knows_time();
+        if !self.home.config.load().cleanup.compact || self.is_pinned() || !can_stamp {
             return Ok(None);
         }
         if self.surveying(Survey::is_roll_overdue)? {

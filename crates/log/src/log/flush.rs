@@ -202,9 +202,10 @@ impl Core {
 
     /// Returns how many are left.
     pub(crate) fn expire_producers(&self, limit: Duration) -> usize {
-        let opened = self.upkeep.lock().opened;
+        let clock = &self.env().clock;
+        let opened = clock.date_of(self.upkeep.lock().opened);
         let Writer { producers, tally, .. } = &mut *self.writer.lock();
-        producers.expire(self.env().now(), opened, limit);
+        producers.expire(clock.age_time().unwrap_or(crate::clock::NEVER), opened, limit);
         tally.count(producers);
         producers.count()
     }

@@ -114,14 +114,14 @@ impl Core {
         let tally = home.env.census.enter(&producers);
         view.settle(home.config.load().replicated);
 
-        let (now, snapshots) = (env.now(), snapshot.into_iter().collect());
+        let (now, snapshots) = (env.clock.time(), snapshot.into_iter().collect());
         let core = Arc::new(Self {
             home: home.clone(),
             topic_id,
             cuts,
             lost: (recorded.safe() > end.offset).then(|| end.offset..recorded.safe()),
             upkeep: Mutex::new(Upkeep {
-                opened: now,
+                opened: env.now(),
                 saved_epochs,
                 snapshots,
                 unsynced_names: false,

@@ -11,7 +11,7 @@ impl Log {
     /// epochs, gaps included. Only their CRCs and their order are checked, before any is stored.
     pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
         let core = &self.core;
-        let (config, now) = (core.home.config.load(), core.env().now());
+        let (config, now) = (core.home.config.load(), core.env().clock.time());
         let check = |batch: Batch<'_>| batch.verify().and_then(|()| batch.marker());
         let batches: Vec<_> = Batches(batches).collect::<Result<_, _>>()?;
         let markers: Vec<_> = batches.iter().copied().map(check).collect::<Result<_, _>>()?;
@@ -68,7 +68,7 @@ impl Log {
             return Err(Error::StaleLeader { got: epoch, current });
         }
         let end = view.end.offset;
-        view.is_following = false;
+        (view.is_following, view.has_led) = (false, true);
         view.epochs.observe(Some(epoch), end);
         Ok(())
     }

@@ -67,7 +67,7 @@ impl Core {
         let segment = Segment::create(&self.home, base)?;
         writer.active.seal();
         writer.active = segment.clone();
-        writer.active_since = self.env().now();
+        writer.active_since = self.env().clock.time();
         writer.snapshots.take(base, &writer.producers);
         self.update(|view| {
             view.end = Mark::start_of(&segment);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Core, Log};
 use crate::cleaning::{SegmentStatus, Span, Survey};
+use crate::clock::NEVER;
 use crate::{Compaction, Error, Patience, Result, Retention, Timestamp};
 
 /// However often a log has failed, it is tried again after this long.
@@ -36,6 +37,13 @@ impl Log {
             survey.retention().enumerate().map(status).collect()
         })
     }
+
+    /// Tells a following log by what time its leader judges age. It expires tombstones and markers
+    /// by no later time than the last one given, and none before the first.
+    #[doc(hidden)]
+    pub fn limit_age(&self, leaders_time: Timestamp) {
+        self.core.view.lock().leaders_time = Some(leaders_time);
+    }
 }
 
 impl Core {
@@ -54,7 +62,7 @@ impl Core {
             retention,
             compaction,
             failure: self.cleaning_failure(),
-            as_of: survey.now,
+            as_of: survey.time,
         }
     }
 
@@ -68,7 +76,13 @@ impl Core {
         let (segments, ends, cleaned, end) =
             (view.segments.clone(), view.ends(), view.cleaned.unwrap_or_default(), view.end);
         let (config, allowed) = (self.home.config.load_full(), view.compactable);
+        let follows = view.is_following || (config.replicated && !view.has_led);
+        let leaders_time = view.leaders_time;
         drop(view);
+        let clock = &self.env().clock;
+        // No time is earlier than any.
+        let now = if follows { clock.age_time().min(leaders_time) } else { clock.age_time() };
+        let (now, time) = (now.unwrap_or(NEVER), clock.time());
         let compactable =
             if config.replicated { allowed.min(ends.last_stable) } else { ends.last_stable };
         let spans =
@@ -86,7 +100,7 @@ impl Core {
                     active: true,
                 },
             });
-        Survey { spans: spans.collect(), ends, cleaned, compactable, config, now: self.env().now() }
+        Survey { spans: spans.collect(), ends, cleaned, compactable, config, follows, now, time }
     }
 
     /// Runs `look` on a survey, and again on a new one if it fails because a segment left the log.

@@ -90,7 +90,7 @@ impl Log {
         is_bumped: bool,
     ) -> Result<Ticket> {
         let core = &self.core;
-        let (config, now) = (core.home.config.load(), core.env().now());
+        let (config, now) = (core.home.config.load(), core.env().clock.time());
         let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
         let mut writer = core.writer.lock();
         let (end, leader, generation) = core.next_place()?;

@@ -124,6 +124,10 @@ pub(super) struct View {
     pub is_alone: bool,
     /// Whether it takes only a leader's batches.
     pub is_following: bool,
+    /// Whether it has been told to lead since it was opened.
+    pub has_led: bool,
+    /// The latest time by which its leader judged age.
+    pub leaders_time: Option<Timestamp>,
     /// How far the caller lets compaction go, if the log is replicated.
     pub compactable: Offset,
     /// The first offset of each transaction that readers cannot see the end of, and its marker's.
@@ -163,6 +167,8 @@ impl View {
             replicated: recorded.high_watermark.unwrap_or(start).min(end.offset),
             is_alone: false,
             is_following: false,
+            has_led: false,
+            leaders_time: None,
             compactable: Offset(0),
             transactions: BTreeMap::new(),
             held_since: None,

@@ -6,13 +6,18 @@ use crate::{Patience, Result, Timestamp};
 impl Segment {
     /// The time of its newest record, or of its file if no record has one.
     pub fn latest_time(&self) -> Result<Timestamp> {
-        self.newest()?.map_or_else(|| self.modified(), |newest| Ok(newest.timestamp))
+        self.newest()?.map_or_else(|| self.written(), |newest| Ok(newest.timestamp))
     }
 
     /// The time of its first batch. A producer's clock cannot make that later than the last write.
     pub fn earliest_time(&self) -> Result<Timestamp> {
-        let (first, modified) = (self.outline()?.first_time, self.modified()?);
+        let (first, modified) = (self.outline()?.first_time, self.written()?);
         Ok(first.map_or(modified, |first| first.min(modified)))
+    }
+
+    /// The date of the last write to it.
+    pub fn written(&self) -> Result<Timestamp> {
+        Ok(self.home.env.clock.date_of_file(self.modified()?))
     }
 
     pub fn modified(&self) -> Result<Timestamp> {

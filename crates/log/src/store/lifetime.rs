@@ -10,7 +10,8 @@ use crate::agenda::AT_ONCE;
 use crate::cache::Cache;
 use crate::census::Census;
 use crate::checkpoint::{Checkpoints, Stored};
-use crate::env::{Clock, Env};
+use crate::clock::{Clock, Clocks};
+use crate::env::Env;
 use crate::fs::Disk;
 use crate::identity::Meta;
 use crate::journal::{Contents, Journal};
@@ -22,7 +23,7 @@ impl Shared {
     /// Replays the journal, and records that the store is open. The caller holds the directory.
     pub(super) fn open(
         disk: Disk,
-        clock: Clock,
+        clocks: Arc<dyn Clocks>,
         dir: &Path,
         options: StoreOptions,
     ) -> Result<Self> {
@@ -72,7 +73,7 @@ impl Shared {
             on_failure: options.on_failure.clone(),
             meters: Default::default(),
             disk,
-            clock,
+            clock: Clock::new(clocks),
         };
         flaws.iter().for_each(|flaw| tracing::warn!("{flaw}; writing it again"));
         let vanished =

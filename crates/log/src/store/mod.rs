@@ -8,6 +8,7 @@ mod options;
 mod scrub;
 mod state;
 mod steps;
+mod time;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,7 +23,8 @@ use self::logs::Slot;
 pub use self::options::StoreOptions;
 use self::scrub::Pass;
 pub use self::scrub::ScrubOptions;
-use crate::env::{Clock, Env};
+use crate::clock::{Clocks, SystemClocks};
+use crate::env::Env;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
 use crate::journal::Group;
@@ -77,7 +79,7 @@ impl Store {
         // Each thread that waits for the disk holds a few descriptors besides those of the cache.
         disk.depth = disk.depth.min(options.max_open_files / 64).max(1);
         disk.syncs = !options.is_temporary;
-        let store = Self::open_without_threads(disk, Arc::new(Timestamp::now), &dir, options)?;
+        let store = Self::open_without_threads(disk, Arc::new(SystemClocks), &dir, options)?;
         if let Some(running) = &mut *store.0.running.lock() {
             store.0.shared.start_threads(&mut running.threads)?;
         }
@@ -87,13 +89,13 @@ impl Store {
     /// The caller runs the steps of [`Shared`].
     pub(crate) fn open_without_threads(
         disk: Disk,
-        clock: Clock,
+        clocks: Arc<dyn Clocks>,
         dir: &Path,
         options: StoreOptions,
     ) -> Result<Self> {
         disk.create_dir(dir)?;
         let lock = disk.lock(dir)?;
-        let shared = Arc::new(Shared::open(disk, clock, dir, options)?);
+        let shared = Arc::new(Shared::open(disk, clocks, dir, options)?);
         shared.schedule_routine();
         let running = Mutex::new(Some(Running { threads: Vec::new(), _lock: lock }));
         Ok(Self(Arc::new(Owner { shared, running })))

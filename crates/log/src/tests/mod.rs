@@ -1,6 +1,7 @@
 //! Tests that run the engine's steps by hand, on a disk that can lose power and a clock that
 //! moves only when told. Tests on real files and threads are in the crate's `tests` directory.
 
+mod clocks;
 mod commit;
 mod compaction;
 mod damage;
@@ -16,7 +17,7 @@ mod transactions;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::fs::memory::Memory;
 use crate::fs::{Disk, Mode};
@@ -24,7 +25,7 @@ use crate::{Log, LogConfig, Position, Result, Start, Store, StoreOptions, Timest
 
 struct Rig {
     disk: Memory,
-    time: Arc<AtomicI64>,
+    time: Arc<clocks::Settable>,
     store: Store,
 }
 
@@ -39,15 +40,14 @@ impl Rig {
 
     fn with(disk: Memory, now: i64, adjust: impl FnOnce(&mut StoreOptions)) -> Result<Self> {
         disk.set_time(Timestamp(now));
-        let time = Arc::new(AtomicI64::new(now));
-        let clock = time.clone();
+        let time = Arc::new(clocks::Settable { steady: now.into(), error: 0.into() });
         // So few that files and maps are closed and opened again all the time.
         let mut options = StoreOptions::default();
         (options.max_open_files, options.max_maps) = (3, 2);
         adjust(&mut options);
         let store = Store::open_without_threads(
             Disk::new(disk.clone()),
-            Arc::new(move || Timestamp(clock.load(SeqCst))),
+            time.clone(),
             Path::new("/data"),
             options,
         )?;
@@ -92,11 +92,17 @@ impl Rig {
     }
 
     fn now(&self) -> i64 {
-        self.time.load(SeqCst)
+        self.time.steady.load(SeqCst)
     }
 
     fn advance(&self, millis: i64) {
-        self.disk.set_time(Timestamp(self.time.fetch_add(millis, SeqCst) + millis));
+        self.time.steady.fetch_add(millis, SeqCst);
+        self.set_clock_error(self.time.error.load(SeqCst));
+    }
+
+    fn set_clock_error(&self, millis: i64) {
+        self.time.error.store(millis, SeqCst);
+        self.disk.set_time(Timestamp(self.now() + millis));
     }
 
     fn commit(&self) {

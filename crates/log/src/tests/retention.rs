@@ -97,6 +97,7 @@ fn nothing_goes_before_it_is_replicated() {
         ..LogConfig::default()
     };
     let log = rig.store.log_with("t", 0, config).unwrap();
+    log.lead(crate::LeaderEpoch(0)).unwrap();
     segments(&log, &[1; 3]);
     log.set_high_watermark(Offset(1));
     rig.clean();

@@ -51,7 +51,7 @@ pub fn health(log: &Log) -> Health {
         durable: ends.durable.0,
         high_watermark: ends.high_watermark.0,
         last_stable: ends.last_stable.0,
-        held_since: held_since.map(|time| time.0),
+        held_since: held_since.map(|moment| log.core.env().clock.date_of(moment).0),
         failure: log.failure().map(|error| error.to_string()),
         cleaning_failure: log.core.cleaning_failure().map(|error| error.to_string()),
         bytes: log.size(),
