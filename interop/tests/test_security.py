@@ -5,11 +5,15 @@ import shutil
 import socket
 import ssl
 import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 from harness import topics
-from harness.broker import BrokerError
+from harness.broker import BrokerError, Settings
 from harness.certificates import Authority
 from harness.chiplog import Chiplog, binary
 from harness.clients.secured import OK, PROBES, Way, cli, write_properties
@@ -191,6 +195,69 @@ def test_nodes_change_over_to_tls_one_by_one_and_then_speak_nothing_else(
             lambda: any("invalid peer certificate" in log.read_text() for log in logs),
             "it is refused",
         )
+
+
+@contextmanager
+def tapped(cluster: ChiplogCluster, host: str) -> Iterator[list[bytearray]]:
+    """Has each node listen on `host`, behind a relay. Yields what crosses in each direction."""
+    seen: list[bytearray] = []
+
+    def copy(source: socket.socket, sink: socket.socket) -> None:
+        seen.append(crossed := bytearray())
+        with suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                crossed += data
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def relay(front: socket.socket, port: int) -> None:
+        with suppress(OSError), front:
+            while True:
+                caller, node = front.accept()[0], socket.socket()
+                node.connect_ex(("127.0.0.1", port))
+                for ends in ((caller, node), (node, caller)):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    fronts = []
+    for id_, node in cluster.nodes.items():
+        front, back = (int(a[id_].split(":")[1]) for a in (cluster.peers, cluster.spare_addresses))
+        node.settings = {**node.settings, "cluster.listen": f"{host}:{back}"}
+        fronts.append(socket.create_server(("127.0.0.1", front)))
+        threading.Thread(target=relay, args=(fronts[-1], back), daemon=True).start()
+    try:
+        yield seen
+    finally:
+        for listener in fronts:
+            listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize(
+    ("host", "settings", "is_readable"),
+    [
+        ("0.0.0.0", {}, False),
+        ("0.0.0.0", {"inter.broker.listener.name": "PLAINTEXT"}, False),
+        ("0.0.0.0", {"listeners": f"PLAINTEXT://{ANY},SASL_SSL://{ANY}"}, False),
+        ("127.0.0.1", {"security.inter.broker.protocol": "SSL"}, False),
+        ("0.0.0.0", {"security.inter.broker.protocol": "PLAINTEXT"}, True),
+    ],
+    ids=["default", "stock file", "beside SASL_SSL", "asked for", "turned off"],
+)
+def test_what_crosses_between_nodes_is_encrypted_unless_that_is_turned_off(
+    tmp_path: Path, authority: Authority, host: str, settings: Settings, is_readable: bool
+) -> None:
+    # The nodes do not trust this certificate. It is for clients alone.
+    key = {"ssl.keystore.location": authority.issue("/CN=b")} if "listeners" in settings else {}
+    cluster = ChiplogCluster(tmp_path, {"cluster.secret": "shared", **settings, **key})
+    record, user = b"a record for the nodes alone", "a-user-of-theirs"
+    with tapped(cluster, host) as seen, cluster:
+        cli(Way(cluster.address), "user", "set", user, stdin=PASSWORD.encode())
+        cli(Way(cluster.address), "produce", "t", stdin=record)
+        cluster.start()
+        assert all(record in next(d.glob("t-0/*.log")).read_bytes() for d in cluster.data_dirs)
+        for part in (record, user.encode()):
+            assert any(part in crossed for crossed in seen) == is_readable
+        assert ("turns off TLS between nodes" in cluster.log.read_text()) == is_readable
 
 
 def test_the_manual_leads_from_nothing_to_tls_a_user_and_a_rule(tmp_path):

@@ -50,6 +50,13 @@ impl Cluster {
         Timing { session: self.session, rebalance }
     }
 
+    /// Whether every peer address is, and the one that this node listens on.
+    pub(super) fn is_on_loopback(&self) -> bool {
+        self.nodes.values().chain(&self.listen).all(|Address { host, .. }| {
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        })
+    }
+
     /// Fails with what the list must be.
     pub(super) fn set_nodes(&mut self, list: &str) -> Result<(), String> {
         let mut nodes = BTreeMap::new();
@@ -98,10 +105,7 @@ impl Settings {
         }
         let own = self.store.node_id.and_then(|id| nodes.get(&NodeId(id)));
         let own = own.ok_or(ConfigError::new("--node-id must be one of the ids in --cluster"))?;
-        let is_loopback = |Address { host, .. }: &Address| {
-            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
-        if secret.0.is_empty() && !nodes.values().chain(listen).all(is_loopback) {
+        if secret.0.is_empty() && !self.cluster.is_on_loopback() {
             return Err(ConfigError::new(
                 "nodes that are not on loopback need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
             ));

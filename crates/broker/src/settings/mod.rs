@@ -4,6 +4,7 @@ mod bounds;
 mod cluster;
 mod foreign;
 mod listeners;
+mod peers;
 #[cfg(test)]
 mod reference;
 mod security;

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use chiplog_cluster::peers::Protection;
 use chiplog_cluster::{Command, Metadata};
 use chiplog_log::{ConfigError, ValueKind};
 use chiplog_security::rules::Asker;
 use chiplog_security::sasl::{Credential, Hash, Mechanism, User, jaas};
-use chiplog_security::tls::{self, Acceptor, Connector};
+use chiplog_security::tls::{self, Acceptor};
 use chiplog_security::{Protocol, Secret, entries};
 
 use super::table::{INT, Key, LONG, key, number};
@@ -19,8 +18,8 @@ const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const JAAS: &str = "sasl.jaas.config";
 const FIRST_USER: &str = "sasl.initial.user";
 const FIRST_PASSWORD: &str = "sasl.initial.password";
-const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
-const PEER_LISTENER: &str = "inter.broker.listener.name";
+pub(super) const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
+pub(super) const PEER_LISTENER: &str = "inter.broker.listener.name";
 const AUTHORIZER: &str = "authorizer.class.name";
 /// Kafka's own, with KRaft and with ZooKeeper.
 const AUTHORIZERS: [&str; 2] = [
@@ -145,7 +144,7 @@ impl Security {
         self.values.insert(plain(name), Secret(value.into()));
     }
 
-    fn get(&self, name: &str) -> Option<String> {
+    pub(super) fn get(&self, name: &str) -> Option<String> {
         self.values.get(&plain(name)).map(|value| value.0.clone())
     }
 
@@ -153,7 +152,7 @@ impl Security {
         self.get(&format!("listener.name.{listener}.{name}"))
     }
 
-    fn of(&self, listener: &str, name: &str) -> Option<String> {
+    pub(super) fn of(&self, listener: &str, name: &str) -> Option<String> {
         self.own(listener, name).or_else(|| self.get(name))
     }
 
@@ -289,46 +288,5 @@ impl Settings {
             )),
             false => Ok(()),
         }
-    }
-
-    /// For the connections between nodes. They have TLS if all `listeners` have, unless the settings say otherwise.
-    pub(crate) fn protection(&self, listeners: &[Listener]) -> Result<Protection, ConfigError> {
-        let (security, secret) = (&self.security, self.cluster.secret.clone());
-        if self.cluster.nodes.is_empty() {
-            return Ok(Protection::default());
-        }
-        let is_guarded = listeners.iter().any(|listener| listener.protocol != Protocol::default());
-        if secret.0.is_empty() && (is_guarded || security.has_authorizer) {
-            return Err(ConfigError::new(
-                "a peer may do everything, so nodes with TLS, logins or access rules need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
-            ));
-        }
-        let given = [PEER_LISTENER, PEER_PROTOCOL]
-            .into_iter()
-            .find_map(|name| Some((name, security.get(name).filter(|v| !v.is_empty())?)));
-        let (listener, insists) = match given {
-            Some((name, value)) => {
-                let unknown = ConfigError::invalid(
-                    name,
-                    &value,
-                    &format!("a listener's name, or {}", Protocol::EXPECTED),
-                );
-                (value.clone(), self.protocol_of(&value).ok_or(unknown)?.has_tls)
-            }
-            None => {
-                let first = listeners.iter().find(|listener| listener.protocol.has_tls);
-                (
-                    first.map_or("SSL", |first| &first.name).into(),
-                    listeners.iter().all(|l| l.protocol.has_tls),
-                )
-            }
-        };
-        // A peer proves itself with the secret.
-        let lookup = |name: &str| security.of(&listener, name).filter(|_| name != tls::CLIENT_AUTH);
-        let ends = || Ok((Acceptor::new(&lookup)?, Connector::new(&lookup)?));
-        let tls = (insists || tls::has_key(&lookup)).then(ends).transpose();
-        let tls =
-            tls.map_err(|fault: String| ConfigError::new(format!("between nodes, {fault}")))?;
-        Ok(Protection { secret, tls, insists })
     }
 }

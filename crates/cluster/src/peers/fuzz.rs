@@ -6,7 +6,8 @@ use chiplog_log::Id;
 use chiplog_security::Secret;
 use futures_util::FutureExt;
 
-use super::handshake::{Hello, Side, shake_hands};
+use super::handshake::{Handshake, Hello, Side};
+use super::protection::Channel;
 use crate::member::Request;
 use crate::{Command, Metadata, NodeId, Voter, json};
 
@@ -17,16 +18,22 @@ fn hello(node: i32) -> Hello {
 /// What a caller sends, if it does not know the secret.
 pub fn greeting() -> Vec<u8> {
     let frame = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-    [frame(&json(&hello(2))), frame(&[0; 32])].concat()
+    let share = [&b"A\x01"[..], &[0; 31]].concat();
+    [frame(&json(&hello(2))), frame(&share), frame(&[0; 32])].concat()
 }
 
 /// Whether a caller that sends these gets in.
 pub fn is_let_in(bytes: &[u8]) -> bool {
-    let (mut stream, secret) = (tokio::io::join(bytes, tokio::io::sink()), Secret("secret".into()));
-    matches!(
-        shake_hands(&mut stream, hello(1), Side::Callee, &secret, &[]).now_or_never(),
-        Some(Ok(_))
-    )
+    let handshake = Handshake {
+        mine: hello(1),
+        side: Side::Callee,
+        channel: Channel::Plain,
+        binding: &[],
+        secret: &Secret("secret".into()),
+        version_1: &Default::default(),
+    };
+    let mut stream = tokio::io::join(bytes, tokio::io::sink());
+    matches!(handshake.run(&mut stream).now_or_never(), Some(Ok(_)))
 }
 
 /// A call that proposes these.

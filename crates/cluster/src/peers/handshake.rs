@@ -1,8 +1,7 @@
 //! Each side says who it is, and proves that it knows the secret without showing it.
 //!
-//! Both send a [`Hello`] as JSON, with a random number in it. Then the caller sends an HMAC-SHA-256
-//! of its role and both frames, and the callee its own if that was right. Under TLS it covers the
-//! channel's binding too, so that it cannot be passed on by anybody in between.
+//! The caller sends its [`Hello`] as JSON, and the callee answers with its own. Every version begins
+//! so. If they have a version in common, [the proofs](super::proof) follow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -11,24 +10,25 @@ use std::ops::RangeInclusive;
 use chiplog_log::Id;
 use chiplog_record::Escaped;
 use chiplog_security::Secret;
-use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::proof::Transcript;
+use super::protection::Channel;
+use super::version_1::{self, Version1};
 use super::{read_frame, write_frame};
 use crate::{NodeId, Run, Voter, json};
 
 /// The versions of messages that this build speaks. A connection uses the newest that both do.
-const VERSIONS: RangeInclusive<u32> = 1..=1;
+const VERSIONS: RangeInclusive<u32> = 2..=2;
 pub(super) const LARGEST: u32 = 16 << 10;
 /// What a callee says in place of its [`Hello`], if the caller must come again with TLS.
-pub(super) const ONLY_TLS: &[u8] = b"TLS";
+const ONLY_TLS: &[u8] = b"TLS";
 
 /// What a node says of itself. Later versions may add fields, but change none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
-    versions: RangeInclusive<u32>,
+    pub(super) versions: RangeInclusive<u32>,
     nonce: Id,
     /// Who it is.
     pub voter: Voter,
@@ -40,6 +40,12 @@ pub struct Hello {
     pub(crate) origin: Option<Id>,
     pub(crate) address: String,
     pub(crate) listed: BTreeSet<NodeId>,
+}
+
+/// The part of a [`Hello`] that is read before it is known whether the rest can be.
+#[derive(Deserialize)]
+struct Spoken {
+    versions: RangeInclusive<u32>,
 }
 
 /// What a connection is for.
@@ -76,70 +82,109 @@ impl Hello {
         }
     }
 
+    /// The version of messages that the connection with this peer uses.
+    pub fn version(&self) -> u32 {
+        *self.versions.end()
+    }
+
     /// Whether its cluster is another than that with this `origin`, whatever their ids.
     pub(crate) fn has_other_origin(&self, origin: Option<Id>) -> bool {
         self.origin.zip(origin).is_some_and(|(its, ours)| its != ours)
     }
 }
 
-/// A refusal has the kind `PermissionDenied`, and the answer [`ONLY_TLS`] the kind `Unsupported`.
-pub(super) async fn shake_hands(
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    mut mine: Hello,
-    side: Side,
-    Secret(secret): &Secret,
-    binding: &[u8],
-) -> io::Result<Hello> {
-    let refuse = |reason: String| io::Error::new(ErrorKind::PermissionDenied, reason);
-    let stranger = || refuse("it is not a chiplog node, or this is not its peer address".into());
-    mine.nonce = Id::random();
-    if let Side::Caller(_, purpose) = side {
-        mine.purpose = purpose;
-    }
-    let sent = json(&mine);
-    write_frame(stream, &sent).await?;
-    let received = match read_frame(stream, LARGEST).await {
-        Err(error) if error.kind() == ErrorKind::InvalidData => return Err(stranger()),
-        received => received?,
-    };
-    if received == ONLY_TLS {
-        return Err(ErrorKind::Unsupported.into());
-    }
-    let theirs: Hello = serde_json::from_slice(&received).map_err(|_| stranger())?;
+/// One end's part in a handshake.
+pub(super) struct Handshake<'a> {
+    pub mine: Hello,
+    pub side: Side,
+    pub channel: Channel,
+    /// That of the TLS session, or empty.
+    pub binding: &'a [u8],
+    pub secret: &'a Secret,
+    pub version_1: &'a Version1,
+}
 
-    let frames = if side == Side::Callee { [&received, &sent] } else { [&sent, &received] };
-    let proof = |role: &str| {
-        let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key is taken");
-        frames.iter().fold(mac.chain_update(role).chain_update(binding), |mac, frame| {
-            mac.chain_update((frame.len() as u32).to_be_bytes()).chain_update(frame)
-        })
-    };
-    let is_proven = if side == Side::Callee {
-        let is_proven = proof("caller").verify_slice(&read_frame(stream, LARGEST).await?).is_ok();
-        // A stranger gets nothing to guess the secret by.
-        let own = proof("callee").finalize().into_bytes();
-        write_frame(stream, if is_proven { &own } else { &[] }).await?;
-        is_proven
-    } else {
-        write_frame(stream, &proof("caller").finalize().into_bytes()).await?;
-        proof("callee").verify_slice(&read_frame(stream, LARGEST).await?).is_ok()
-    };
-    if !is_proven {
-        return Err(refuse("it has another cluster.secret".into()));
+impl Handshake<'_> {
+    /// Returns what the other end has said, with only the version that was agreed on. A refusal has
+    /// the kind `PermissionDenied`, and the need to come again with TLS the kind `Unsupported`.
+    pub async fn run(
+        self,
+        stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    ) -> io::Result<Hello> {
+        let Self { side, channel, binding, secret, version_1, .. } = self;
+        let (mine, is_callee) = (self.hello(), side == Side::Callee);
+        let sent = json(&mine);
+        if !is_callee {
+            write_frame(stream, &sent).await?;
+        }
+        let received = match read_frame(stream, LARGEST).await {
+            Err(error) if error.kind() == ErrorKind::InvalidData => return Err(stranger()),
+            received => received?,
+        };
+        let spoken = serde_json::from_slice(&received).ok().map(|Spoken { versions }| versions);
+        let is_version_1 = spoken == Some(1..=1);
+        let needs_tls = (channel == Channel::Exposed && !is_version_1)
+            || (channel == Channel::Plain && !is_callee && received == ONLY_TLS);
+        if is_callee {
+            write_frame(stream, if needs_tls { ONLY_TLS } else { &sent }).await?;
+        }
+        if needs_tls {
+            return Err(ErrorKind::Unsupported.into());
+        }
+
+        let hellos = if is_callee { [&received[..], &sent] } else { [&sent[..], &received] };
+        let transcript = Transcript { binding, hellos };
+        if is_version_1 {
+            version_1.explain(stream, is_callee, channel, &transcript, secret).await;
+            return Err(refuse(version_1::REFUSAL));
+        }
+        let version = agree(&mine.versions, &spoken.ok_or_else(stranger)?).map_err(refuse)?;
+        let theirs: Hello = serde_json::from_slice(&received).map_err(|_| stranger())?;
+        if !transcript.prove(stream, is_callee, secret).await? {
+            return Err(refuse(
+                "it has another cluster.secret, or something between the nodes alters their traffic",
+            ));
+        }
+        check(&mine, &theirs, side).map_err(refuse)?;
+        let purpose = if is_callee { theirs.purpose } else { mine.purpose };
+        if purpose != Purpose::Probe && mine.cluster != theirs.cluster {
+            return Err(io::Error::other("it has not joined the cluster yet"));
+        }
+        Ok(Hello { versions: version..=version, ..theirs })
     }
-    check(&mine, &theirs, side).map_err(refuse)?;
-    let purpose = if side == Side::Callee { theirs.purpose } else { mine.purpose };
-    if purpose != Purpose::Probe && mine.cluster != theirs.cluster {
-        return Err(io::Error::other("it has not joined the cluster yet"));
+
+    /// What this end says on this connection.
+    fn hello(&self) -> Hello {
+        let voter = Voter { directory: Id([0; 16]), ..self.mine.voter };
+        let hello = match (self.channel, self.side) {
+            (Channel::Exposed, _) => Hello::new(voter, &BTreeMap::new()),
+            (_, Side::Caller(_, purpose)) => Hello { purpose, ..self.mine.clone() },
+            (_, Side::Callee) => self.mine.clone(),
+        };
+        Hello { nonce: Id::random(), ..hello }
     }
-    Ok(theirs)
+}
+
+fn refuse(reason: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, reason.into())
+}
+
+fn stranger() -> io::Error {
+    refuse("it is not a chiplog node, or this is not its peer address")
+}
+
+/// The newest version that both speak.
+fn agree(ours: &RangeInclusive<u32>, theirs: &RangeInclusive<u32>) -> Result<u32, String> {
+    let newest = *ours.end().min(theirs.end());
+    match ours.contains(&newest) && theirs.contains(&newest) {
+        true => Ok(newest),
+        false => Err(format!(
+            "it speaks versions {theirs:?} to peers, and this node {ours:?}; follow the upgrade steps in CHANGELOG.md"
+        )),
+    }
 }
 
 fn check(mine: &Hello, theirs: &Hello, side: Side) -> Result<(), String> {
-    let (ours, their) = (&mine.versions, &theirs.versions);
-    if ours.end().min(their.end()) < ours.start().max(their.start()) {
-        return Err(format!("it speaks versions {their:?} to peers, and this node {ours:?}"));
-    }
     let node = theirs.voter.node;
     match (side, mine.cluster.as_ref().zip(theirs.cluster.as_ref())) {
         (Side::Caller(wanted, _), _) if wanted != node => {

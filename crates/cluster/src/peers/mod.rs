@@ -3,9 +3,15 @@
 //! Everything is in frames: a 32-bit length, and that many bytes.
 
 mod calls;
+mod complaints;
 #[doc(hidden)]
 pub mod fuzz;
 mod handshake;
+mod proof;
+mod protection;
+#[cfg(test)]
+mod tests;
+mod version_1;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -13,31 +19,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Id;
-use chiplog_security::Secret;
-use chiplog_security::tls::{Acceptor, Connector, Stream};
+use chiplog_security::tls::Stream;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 pub use self::calls::{Answer, Calls, answer, serve};
+use self::complaints::Complaints;
+use self::handshake::{Handshake, Side};
 pub use self::handshake::{Hello, Purpose};
-use self::handshake::{LARGEST, ONLY_TLS, Side, shake_hands};
+use self::protection::Channel;
+pub use self::protection::{Encryption, Protection};
+use self::version_1::Version1;
 use crate::{NodeId, Voter};
 
 /// The first byte of a connection with TLS. That of a frame is 0.
 const TLS_HANDSHAKE: u8 = 22;
-
-/// What protects the connections between nodes.
-#[derive(Default)]
-pub struct Protection {
-    /// What peers must know.
-    pub secret: Secret,
-    /// With these, it speaks TLS to every peer that wants to. So nodes can change over one by one.
-    pub tls: Option<(Acceptor, Connector)>,
-    /// Whether it speaks nothing else.
-    pub insists: bool,
-}
 
 /// Who this node is to the others, and where they are.
 pub struct Peers {
@@ -46,8 +44,8 @@ pub struct Peers {
     patience: Duration,
     me: Mutex<Hello>,
     addresses: Mutex<BTreeMap<NodeId, String>>,
-    /// The last complaint about each node, so that retries do not fill the log.
-    complaints: Mutex<BTreeMap<Option<NodeId>, String>>,
+    complaints: Complaints,
+    version_1: Version1,
 }
 
 impl Peers {
@@ -58,7 +56,8 @@ impl Peers {
         patience: Duration,
     ) -> Self {
         let (me, addresses) = (Mutex::new(Hello::new(me, listed)), Mutex::new(listed.clone()));
-        Self { protection, patience, me, addresses, complaints: Mutex::default() }
+        let (complaints, version_1) = Default::default();
+        Self { protection, patience, me, addresses, complaints, version_1 }
     }
 
     pub(crate) fn enter(&self, cluster: String, origin: Option<Id>) {
@@ -84,91 +83,90 @@ impl Peers {
     pub async fn connect(&self, node: NodeId, purpose: Purpose) -> io::Result<(Stream, Hello)> {
         let address = self.addresses.lock().get(&node).cloned();
         let address = address.ok_or_else(|| io::Error::other("its address is not known"))?;
-        let call = async |with_tls| {
-            let socket = timeout(self.patience, TcpStream::connect(&address)).await??;
-            timeout(
-                self.patience,
-                self.call(socket, &address, with_tls, Side::Caller(node, purpose)),
-            )
-            .await?
-        };
-        let called = match call(self.protection.insists).await {
-            Err(error) if error.kind() == ErrorKind::Unsupported => call(true).await,
-            called => called,
-        };
-        let called = called.inspect_err(|error| self.complain(Some(node), &address, error))?;
-        self.complaints.lock().remove(&Some(node));
-        Ok(called)
+        let called = self.call(node, &address, purpose).await;
+        called.inspect_err(|error| self.complaints.make(&address, error))
     }
 
     async fn call(
         &self,
-        socket: TcpStream,
+        node: NodeId,
         address: &str,
-        with_tls: bool,
-        side: Side,
+        purpose: Purpose,
     ) -> io::Result<(Stream, Hello)> {
-        socket.set_nodelay(true)?;
-        let stream = match &self.protection.tls {
-            _ if !with_tls => Stream::Plain(socket),
-            Some((_, connector)) => {
-                connector.connect(address, socket).await.map_err(refused_by_tls)?
+        if self.version_1.nodes.lock().contains(&node) {
+            self.refuse_version_1(node, address).await?;
+        }
+        let (side, mut socket) = (Side::Caller(node, purpose), self.dial(address).await?);
+        if !self.protection.insists(&socket)? {
+            let greeted = self.greet(Stream::Plain(socket), Channel::Plain, side);
+            match timeout(self.patience, greeted).await? {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                greeted => return greeted,
             }
-            None => return Err(lacks_key()),
+            socket = self.dial(address).await?;
+        }
+        match timeout(self.patience, self.protection.connect(address, socket)).await? {
+            Ok((stream, channel)) => {
+                timeout(self.patience, self.greet(stream, channel, side)).await?
+            }
+            Err(error) if self.protection.connector.is_some() => Err(error),
+            Err(error) => self.refuse_version_1(node, address).await.and(Err(error)),
+        }
+    }
+
+    /// Fails if `node` speaks version 1. That has no TLS without certificates, so this asks in
+    /// plaintext, on a connection that can serve for nothing else.
+    async fn refuse_version_1(&self, node: NodeId, address: &str) -> io::Result<()> {
+        let ask = async {
+            let stream = Stream::Plain(self.dial(address).await?);
+            self.greet(stream, Channel::Exposed, Side::Caller(node, Purpose::Probe)).await
         };
-        self.greet(stream, side).await
+        match timeout(self.patience, ask).await {
+            Ok(Err(error)) if error.to_string() == version_1::REFUSAL => {
+                self.version_1.nodes.lock().insert(node);
+                Err(error)
+            }
+            _ => {
+                self.version_1.nodes.lock().remove(&node);
+                Ok(())
+            }
+        }
+    }
+
+    async fn dial(&self, address: &str) -> io::Result<TcpStream> {
+        let socket = timeout(self.patience, TcpStream::connect(address)).await??;
+        socket.set_nodelay(true).map(|()| socket)
     }
 
     /// Finds out who has connected.
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<(Stream, Hello)> {
         let from = socket.peer_addr()?.ip().to_string();
         let answered = timeout(self.patience, self.answer(socket)).await?;
-        answered.inspect_err(|error| self.complain(None, &from, error))
+        answered.inspect_err(|error| self.complaints.make(&from, error))
     }
 
-    async fn answer(&self, mut socket: TcpStream) -> io::Result<(Stream, Hello)> {
+    async fn answer(&self, socket: TcpStream) -> io::Result<(Stream, Hello)> {
         let mut first = [0];
         socket.set_nodelay(true)?;
         socket.peek(&mut first).await?;
-        let stream = match (&self.protection.tls, first == [TLS_HANDSHAKE]) {
-            (Some((acceptor, _)), true) => acceptor.accept(socket).await.map_err(refused_by_tls)?,
-            (None, true) => return Err(lacks_key()),
-            (_, false) if !self.protection.insists => Stream::Plain(socket),
-            (_, false) => {
-                read_frame(&mut socket, LARGEST).await?;
-                write_frame(&mut socket, ONLY_TLS).await?;
-                return Err(ErrorKind::Unsupported.into());
-            }
+        let (stream, channel) = match first {
+            [TLS_HANDSHAKE] => self.protection.accept(socket).await?,
+            _ if self.protection.insists(&socket)? => (Stream::Plain(socket), Channel::Exposed),
+            _ => (Stream::Plain(socket), Channel::Plain),
         };
-        self.greet(stream, Side::Callee).await
+        self.greet(stream, channel, Side::Callee).await
     }
 
-    async fn greet(&self, mut stream: Stream, side: Side) -> io::Result<(Stream, Hello)> {
-        let (mine, binding) = (self.me.lock().clone(), stream.binding()?);
-        let theirs =
-            shake_hands(&mut stream, mine, side, &self.protection.secret, &binding).await?;
-        Ok((stream, theirs))
-    }
-
-    /// Only refusals are worth a word. That a node is down, the controller says.
-    fn complain(&self, node: Option<NodeId>, address: &str, error: &io::Error) {
-        let complaint = format!("refusing the peer at {address}: {error}");
-        if error.kind() == ErrorKind::PermissionDenied
-            && self.complaints.lock().insert(node, complaint.clone()).as_ref() != Some(&complaint)
-        {
-            tracing::error!("{complaint}");
-        }
-    }
-}
-
-fn lacks_key() -> io::Error {
-    io::Error::new(ErrorKind::PermissionDenied, "it speaks only TLS, and this node has no key")
-}
-
-fn refused_by_tls(error: io::Error) -> io::Error {
-    match error.kind() {
-        ErrorKind::InvalidData => io::Error::new(ErrorKind::PermissionDenied, error),
-        _ => error,
+    async fn greet(
+        &self,
+        mut stream: Stream,
+        channel: Channel,
+        side: Side,
+    ) -> io::Result<(Stream, Hello)> {
+        let (mine, binding) = (self.me.lock().clone(), &stream.binding()?);
+        let (secret, version_1) = (&self.protection.secret, &self.version_1);
+        let handshake = Handshake { mine, side, channel, binding, secret, version_1 };
+        handshake.run(&mut stream).await.map(|theirs| (stream, theirs))
     }
 }
 

@@ -69,7 +69,7 @@ impl Connector {
     }
 }
 
-fn host(address: &str) -> io::Result<ServerName<'static>> {
+pub(super) fn host(address: &str) -> io::Result<ServerName<'static>> {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     host.to_owned().try_into().map_err(io::Error::other)
 }

@@ -1,5 +1,6 @@
 //! TLS with PEM files, set up by Kafka's settings.
 
+pub mod anonymous;
 mod blocking;
 mod client;
 mod pem;
@@ -40,6 +41,11 @@ pub const SETTINGS: [&str; 18] = [
 ];
 /// Whether clients are asked for a certificate.
 pub const CLIENT_AUTH: &str = "ssl.client.auth";
+
+/// Whether the settings say whose certificates count.
+pub fn has_trust(lookup: Lookup<'_>) -> bool {
+    Sources::new(lookup).has_trust()
+}
 
 /// Whether the settings name a private key.
 pub fn has_key(lookup: Lookup<'_>) -> bool {

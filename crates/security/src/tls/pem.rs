@@ -64,6 +64,10 @@ impl Sources {
         self.key.is_some()
     }
 
+    pub fn has_trust(&self) -> bool {
+        self.trusted.is_some()
+    }
+
     pub fn read(&self) -> Result<Material, String> {
         let read = |source: &Option<Source>| {
             source.as_ref().map(|(setting, Secret(value))| Pem::read(setting, value)).transpose()

@@ -55,9 +55,13 @@ impl Acceptor {
         self.asks == Asks::Required
     }
 
+    pub(super) fn config(&self) -> Arc<ServerConfig> {
+        self.config.get()
+    }
+
     /// Shakes hands.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let stream = TlsAcceptor::from(self.config.get()).accept(Stream::buffered(socket)).await?;
+        let stream = TlsAcceptor::from(self.config()).accept(Stream::buffered(socket)).await?;
         Ok(Stream::secured(stream.into()))
     }
 
