@@ -1,5 +1,7 @@
 """The life of a broker process, whichever broker it is."""
 
+import os
+import shutil
 import signal
 import subprocess
 import time
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from harness import segments, wire
-from harness.process import PATIENCE, Command, wait_until
+from harness.process import PATIENCE, Command, run, wait_until
 
 Settings = Mapping[str, str | int]
 
@@ -91,6 +93,23 @@ class Broker(ABC):
         """Sends SIGKILL. A broker that had already died is an error."""
         self._end_expecting(signal.SIGKILL, -signal.SIGKILL)
 
+    def pause(self) -> None:
+        """Returns once every thread stands still."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def resume(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def copy_disk(self, copy: Path) -> None:
+        """Takes a snapshot, as of a virtual machine. The broker must be paused or stopped."""
+        run(["cp", "--archive", self.data_dir, copy])
+
+    def restore_disk(self, copy: Path) -> None:
+        """The broker must not be running. The copy can be used again."""
+        shutil.rmtree(self.data_dir)
+        run(["cp", "--archive", copy, self.data_dir])
+
     @property
     def process(self) -> subprocess.Popen[bytes]:
         if self._process is None:
@@ -143,6 +162,14 @@ class Broker(ABC):
 
     def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-30:])
+
+    def has_logged(self, *words: str) -> bool:
+        """Whether one line has them all."""
+        lines = self.log.read_text(errors="replace").splitlines()
+        return any(all(word in line for word in words) for line in lines)
+
+    def await_log(self, *words: str) -> None:
+        wait_until(lambda: self.has_logged(*words), f"{self.log} has a line with {words}")
 
     def __enter__(self) -> Self:
         self.start()

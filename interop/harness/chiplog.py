@@ -23,6 +23,8 @@ class Chiplog(Broker):
     listeners: dict[str, str]
     # Its address, with the scheme.
     console: str
+    # What the next start runs, if not the binary under test.
+    program: Path | None = None
 
     def _prepare(self) -> Command:
         place: Command = ["--data-dir", self.data_dir, "--listen", self.address]
@@ -30,13 +32,17 @@ class Chiplog(Broker):
         properties = self.home / "chiplog.properties"
         settings = {"console": "127.0.0.1:0", **self.settings}
         properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        return [binary(), "serve", *place, "--config", properties, "--json"]
+        return [self.program or binary(), "serve", *place, "--config", properties, "--json"]
+
+    def starts_within(self, seconds: float) -> bool:
+        """Between `launch` and `await_start`: whether it prints its address, or exits."""
+        readable, _, _ = select.select([self.process.stdout], [], [], seconds)
+        return bool(readable)
 
     def _learn_address(self) -> None:
         stdout = self.process.stdout
         assert stdout is not None
-        readable, _, _ = select.select([stdout], [], [], PATIENCE)
-        if not readable or not (line := stdout.readline()):
+        if not self.starts_within(PATIENCE) or not (line := stdout.readline()):
             raise self._failure("printed no address")
         started = json.loads(line)
         self.address, self.listeners = started["address"], started.get("listeners", {})

@@ -33,11 +33,18 @@ def run(command: Command, stdin: bytes = b"") -> subprocess.CompletedProcess[byt
 
 
 def wait_until(condition: Callable[[], object], what: str, patience: float = PATIENCE) -> None:
+    if not happens(condition, patience):
+        raise TimeoutError(f"gave up waiting until {what}")
+
+
+def happens(condition: Callable[[], object], patience: float) -> bool:
+    """Waits for something that need not happen."""
     deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"gave up waiting until {what}")
+            return False
         time.sleep(0.01)
+    return True
 
 
 def unwind_on_sigterm() -> None:

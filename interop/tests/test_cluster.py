@@ -4,7 +4,6 @@ import json
 import os
 import random
 import re
-import signal
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from confluent_kafka import Producer
 
-from harness import batches, chiplog, topics, wire
+from harness import batches, chiplog, replicas, topics, wire
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent import Stored
@@ -77,16 +76,6 @@ def test_a_rolling_restart_under_load_fails_no_send(tmp_path):
             assert "unknown" not in {unit.outcome for unit in load.history.units}
 
 
-def latest_offset(connection, topic):
-    """With the error before it."""
-    list_offsets, consumer, latest = 2, struct.pack(">i", -1), struct.pack(">iq", 0, -1)
-    body = connection.call(
-        wire.frame(list_offsets, 1, consumer + wire.one_topic(topic, [latest]))
-    ).body
-    ((_, error, offset),) = wire.entries_of_one_topic(body, struct.Struct(">ih8xq"))
-    return error, offset
-
-
 def test_too_few_replicas_take_no_write_with_acks_all(tmp_path):
     with ChiplogCluster(tmp_path) as cluster:
         topic = topics.create(cluster, config={"min.insync.replicas": 3})
@@ -146,10 +135,10 @@ def test_a_leader_that_is_cut_off_acknowledges_nothing_and_stops_serving(tmp_pat
         with Connection(address) as connection, confluent.Sender(address) as sender:
             sender.send(topic, Record(None, b"before"))
             sender.flush()
-            assert latest_offset(connection, topic) == (0, 1)
+            assert replicas.latest_offset(cluster.nodes[leader], topic) == (0, 1)
             network.cut(leader, others)
             assert connection.produce(topic, [b"cut off"])[0].error == NOT_LEADER
-            assert latest_offset(connection, topic) == (NOT_LEADER, -1)
+            assert replicas.latest_offset(cluster.nodes[leader], topic) == (NOT_LEADER, -1)
             # Its only connection is to that node, and it must find another.
             sender.send(topic, Record(None, b"after"))
         network.heal()
@@ -204,9 +193,9 @@ def test_a_coordinator_that_was_cut_off_ends_the_transaction_that_it_had_decided
         producer.commit_transaction(PATIENCE)
         await_log("waits to end")
         # Paused, it cannot find the coordinator silent, and have it replaced afterwards.
-        cluster.nodes[other].process.send_signal(signal.SIGSTOP)
+        cluster.nodes[other].pause()
         await_log("stops serving")
-        cluster.nodes[other].process.send_signal(signal.SIGCONT)
+        cluster.nodes[other].resume()
         await_log("serves again")
         network.heal()
         cluster.start()
@@ -218,8 +207,8 @@ def test_kafkas_reassignment_election_and_quorum_tools(tmp_path):
         command = [*kafka_tool(name), "--bootstrap-server", cluster.address, *arguments]
         return run(command).stdout.decode()
 
-    def reassign(replicas):
-        move = {"topic": topic, "partition": 0, "replicas": replicas}
+    def reassign(nodes):
+        move = {"topic": topic, "partition": 0, "replicas": nodes}
         (plan := tmp_path / "plan.json").write_text(json.dumps({"partitions": [move]}))
         arguments = ["reassign.ReassignPartitionsCommand", "--reassignment-json-file", plan]
         tool(*arguments, "--execute")

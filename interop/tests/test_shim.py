@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import batches, topics, wire
+from harness import batches, calls, topics, wire
 from harness.chiplog import Chiplog
 from harness.clients import confluent
 from harness.clients.base import Record
@@ -39,7 +39,8 @@ def test_a_write_waits_for_a_delayed_sync(tmp_path):
         syncs = shim.syncs
         connection.send(wire.produce_request(topic, {0: batches.encode([Record(None, b"slow")])}))
         wait_until(lambda: shim.syncs > syncs, "a sync has begun")
-        assert len(confluent.read(broker.address, topic)) == 1
+        with wire.Connection(broker.address) as other:
+            assert calls.end_offsets(other, topic, 1) == [1]
         shim.delay_syncs(0)
         assert wire.produced(connection.receive())[0].error == 0
 

@@ -1,0 +1,118 @@
+"""Where a partition's replicas are, and what each node says of them. Any node may be down."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from confluent_kafka.admin import AdminClient, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from harness import calls, segments, topics, wire
+from harness.broker import Broker, Settings
+from harness.cluster import Cluster
+from harness.process import PATIENCE, wait_until
+
+_METADATA, _DESCRIBE_CONFIGS = 3, 32
+
+
+class View(NamedTuple):
+    """One node's metadata about partition 0 of a topic."""
+
+    live: set[int]
+    # -1 if it has none.
+    leader: int
+    isr: set[int]
+
+
+def create(cluster: Cluster, replicas: Sequence[int], config: Settings | None = None) -> str:
+    """A new topic of one partition on these nodes, once the first of them leads it."""
+    name = topics.unused_name()
+    strings = {key: str(value) for key, value in (config or {}).items()}
+    topic = NewTopic(name, 1, replica_assignment=[list(replicas)], config=strings)
+    with admin(cluster) as client:
+        client.create_topics([topic])[name].result(PATIENCE)
+    for id_ in replicas:
+        await_leader(cluster.nodes[id_], name, replicas[0])
+    leader = cluster.nodes[replicas[0]]
+    wait_until(lambda: latest_offset(leader, name)[0] == 0, f"{name} is served")
+    return name
+
+
+def view(node: Broker, topic: str) -> View:
+    request = wire.frame(_METADATA, 4, struct.pack(">i", 1) + wire.string(topic) + b"\0")
+    fields = _ask(node, request)
+    fields.take("i")
+    live = set()
+    for _ in range(fields.take("i")):
+        live.add(fields.take("i"))
+        _host, _port, _rack = fields.string(), fields.take("i"), fields.string()
+    _cluster, _controller, _topics = fields.string(), fields.take("i"), fields.take("i")
+    _error, _name, _is_internal = fields.take("h"), fields.string(), fields.take("b")
+    if not fields.take("i"):
+        return View(live, -1, set())
+    _error, _index, leader = fields.take("h"), fields.take("i"), fields.take("i")
+    _replicas, isr = fields.numbers(), fields.numbers()
+    return View(live, leader, set(isr))
+
+
+def await_leader(node: Broker, topic: str, leader: int) -> None:
+    wait_until(lambda: view(node, topic).leader == leader, f"node {leader} leads {topic}")
+
+
+def latest_offset(node: Broker, topic: str) -> tuple[int, int]:
+    """Of partition 0, with the error before it."""
+    consumer, latest = struct.pack(">i", -1), struct.pack(">iq", 0, -1)
+    request = wire.frame(calls.LIST_OFFSETS, 1, consumer + wire.one_topic(topic, [latest]))
+    with wire.Connection(node.address) as connection:
+        body = connection.call(request).body
+    ((_, error, offset),) = wire.entries_of_one_topic(body, struct.Struct(">ih8xq"))
+    return error, offset
+
+
+def count_on_disk(node: Broker, topic: str) -> int:
+    """The records in this node's segments of partition 0."""
+    return sum(batch.count for batch in segments.batches(node.partition_dir(topic)))
+
+
+def config(node: Broker, topic: str, name: str) -> str:
+    """What this very node says is in force."""
+    resource = struct.pack(">ib", 1, ResourceType.TOPIC.value) + wire.string(topic)
+    names_without_synonyms = struct.pack(">i", 1) + wire.string(name) + b"\0"
+    fields = _ask(node, wire.frame(_DESCRIBE_CONFIGS, 1, resource + names_without_synonyms))
+    _throttle, _results = fields.take("i"), fields.take("i")
+    if error := fields.take("h"):
+        raise calls.RefusedError(f"DescribeConfigs of {topic}", [error])
+    _message, _kind, _topic = fields.string(), fields.take("b"), fields.string()
+    _configs, _name = fields.take("i"), fields.string()
+    return fields.string()
+
+
+def admin(cluster: Cluster) -> AdminClient:
+    """Use it in `with`."""
+    return AdminClient({"bootstrap.servers": cluster.bootstrap, "log_level": 2})
+
+
+class _Fields:
+    """Reads a reply from its start."""
+
+    def __init__(self, body: bytes) -> None:
+        self._rest = body
+
+    def take(self, kind: str) -> int:
+        (number,) = struct.unpack_from(f">{kind}", self._rest)
+        self._rest = self._rest[struct.calcsize(f">{kind}") :]
+        return int(number)
+
+    def numbers(self) -> list[int]:
+        return [self.take("i") for _ in range(self.take("i"))]
+
+    def string(self) -> str:
+        """Null is empty."""
+        size = max(self.take("h"), 0)
+        text, self._rest = self._rest[:size], self._rest[size:]
+        return text.decode()
+
+
+def _ask(node: Broker, request: bytes) -> _Fields:
+    with wire.Connection(node.address) as connection:
+        return _Fields(connection.call(request).body)
