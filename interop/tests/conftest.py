@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, Page
 
-from harness import browser, corpus, groups
+from harness import browser, corpus, groups, release
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
@@ -52,6 +52,14 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     # Built here, so that no test's time limit has to cover the build.
     if session.config.getoption("--broker") != "kafka" and not session.config.option.collectonly:
         binary()
+        if any("released" in item.fixturenames for item in session.items):
+            release.binary()
+
+
+@pytest.fixture(scope="session")
+def released() -> Path:
+    """The program of the last release."""
+    return release.binary()
 
 
 @pytest.fixture(scope="session")
