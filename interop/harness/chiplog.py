@@ -1,5 +1,6 @@
 """The chiplog binary: building it, and running it as a broker."""
 
+import io
 import json
 import os
 import select
@@ -35,14 +36,26 @@ class Chiplog(Broker):
         return [self.program or binary(), "serve", *place, "--config", properties, "--json"]
 
     def starts_within(self, seconds: float) -> bool:
-        """Between `launch` and `await_start`: whether it prints its address, or exits."""
-        readable, _, _ = select.select([self.process.stdout], [], [], seconds)
-        return bool(readable)
+        """Between `launch` and `await_start`: whether it prints its address, or exits.
+
+        A node that finds its disk rolled back may exit and ask for a restart, and gets one.
+        """
+        for may_restart in (True, False):
+            stdout = self.process.stdout
+            assert isinstance(stdout, io.BufferedReader)
+            if not select.select([stdout], [], [], seconds)[0]:
+                return False
+            last_line = self.log_tail().rpartition("\n")[2]
+            if stdout.peek() or not may_restart or "start it again" not in last_line:
+                break
+            self.process.communicate(timeout=PATIENCE)
+            self.launch()
+        return True
 
     def _learn_address(self) -> None:
-        stdout = self.process.stdout
+        has_started, stdout = self.starts_within(PATIENCE), self.process.stdout
         assert stdout is not None
-        if not self.starts_within(PATIENCE) or not (line := stdout.readline()):
+        if not has_started or not (line := stdout.readline()):
             raise self._failure("printed no address")
         started = json.loads(line)
         self.address, self.listeners = started["address"], started.get("listeners", {})

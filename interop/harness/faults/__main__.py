@@ -1,4 +1,4 @@
-"""Kills a broker, fills its disk or cuts its power, and checks what it had acknowledged."""
+"""Puts a broker or a cluster through real faults, and checks what it had acknowledged."""
 
 import argparse
 import os
@@ -27,7 +27,7 @@ def main() -> None:
             if options.fault == "kill":
                 kill.run(home, rng, options.rounds)
             elif options.fault == "cluster":
-                cluster.run(home, rng, options.rounds)
+                cluster.run(home, rng, options.rounds, options.only or cluster.KINDS)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -36,6 +36,9 @@ def main() -> None:
             for log in home.glob("**/broker.log"):
                 tail = log.read_text(errors="replace").splitlines()[-20:]
                 print(f"{log.relative_to(home)} ends:", *tail, sep="\n", file=sys.stderr)
+            if options.fault == "cluster":
+                kept = home.rename(f"{home}-failed")
+                print(f"The nodes' logs and data are kept in {kept}", file=sys.stderr)
             print(f"FAIL with seed {options.seed}", file=sys.stderr)
             raise
     print(f"PASS in {time.monotonic() - started:.0f} s")
@@ -54,6 +57,9 @@ def parse_arguments() -> argparse.Namespace:
     cutting = faults.add_parser("power", help=power.__doc__)
     splitting = faults.add_parser("cluster", help=cluster.__doc__)
     splitting.add_argument("--rounds", type=positive, default=200, help="faults (default 200)")
+    splitting.add_argument(
+        "--only", action="append", choices=cluster.KINDS, metavar="KIND", help="of: %(choices)s"
+    )
     for each in (killing, filling, cutting, splitting):
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")

@@ -1,9 +1,8 @@
 """librdkafka's producers and consumers, each at work on a thread and keeping a history."""
 
-import itertools
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
@@ -12,8 +11,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from harness import topics
 from harness.broker import Broker, Settings
 from harness.clients import confluent
-from harness.faults.history import History, Unit
-from harness.process import PATIENCE, wait_until
+from harness.faults.checks import require
+from harness.faults.history import History, Unit, number
+from harness.process import PATIENCE, happens
 
 PARTITIONS = 6
 # They come back quickly, and say nothing of the connections that they lose.
@@ -32,7 +32,9 @@ class Workload:
         self.topic = topics.create(broker, PARTITIONS, {broker.SEGMENT_BYTES: 1 << 18, **config})
         self.history, self.failed_sends = History(), 0
         self._bootstrap = ",".join(broker.addresses.values())
-        self._rng, self._values = random.Random(seed), itertools.count()
+        self._rng = random.Random(seed)
+        # Values. The second has one for each partition.
+        self._last_sent, self._last_read = -1, [-1] * PARTITIONS
         self._write = self._transact if transactional else self._stream
         self._stopping, self._threads = threading.Event(), ThreadPoolExecutor()
         self._tasks: list[Future[None]] = []
@@ -48,18 +50,19 @@ class Workload:
         self._threads.shutdown(wait=False)
 
     def await_progress(self) -> None:
-        """Until the reader has got, from every partition, a record that is sent from now on."""
-        first, known = next(self._values), len(self.history.seen)
+        await_progress([self])
 
-        def has_all() -> bool:
+    def watch(self) -> Callable[[], bool]:
+        """Tells whether the reader has got, from every partition, a record sent from now on."""
+        known = self._last_sent
+
+        def has_moved() -> bool:
             for task in self._tasks:
                 if task.done():
                     task.result()
-            recent = self.history.seen[known:]
-            new = {s.partition for s in recent if int(s.record.value or 0) > first}
-            return len(new) == PARTITIONS
+            return min(self._last_read) > known
 
-        wait_until(has_all, f"{self.topic} moves again")
+        return has_moved
 
     def check(self) -> None:
         self.history.check(confluent.read(self._bootstrap, self.topic, PARTITIONS))
@@ -68,7 +71,9 @@ class Workload:
         config = {**EAGER, "fetch.error.backoff.ms": 100, "fetch.wait.max.ms": 100}
         with confluent.Reader(self._bootstrap, self.topic, PARTITIONS, config) as reader:
             while not self._stopping.is_set():
-                self.history.seen += reader.poll()
+                for stored in reader.poll():
+                    self.history.seen.append(stored)
+                    self._last_read[stored.partition] = number(stored)
 
     def _producer(self, **config: Any) -> Producer:
         patient = {"enable.idempotence": True, "request.timeout.ms": 3000, "linger.ms": 2}
@@ -84,7 +89,8 @@ class Workload:
             else:
                 self.failed_sends += 1
 
-        partition, value = self._rng.randrange(PARTITIONS), next(self._values)
+        self._last_sent += 1
+        partition, value = self._rng.randrange(PARTITIONS), self._last_sent
         unit.records.append((partition, value))
         producer.produce(self.topic, b"%0100d" % value, partition=partition, on_delivery=answered)
 
@@ -129,6 +135,17 @@ class Workload:
                 raise
         _insist(producer.abort_transaction)
         unit.outcome = "aborted"
+
+
+def await_progress(loads: Iterable[Workload]) -> None:
+    """Until each has had new records written to all its partitions, and has read them."""
+
+    def stuck() -> list[str]:
+        return [topic for topic, has_moved in watches.items() if not has_moved()]
+
+    watches = {load.topic: load.watch() for load in loads}
+    has_resumed = happens(lambda: not stuck(), PATIENCE)
+    require(has_resumed, f"writes to {stuck()} did not resume within {PATIENCE} s")
 
 
 def _insist(call: Callable[[float], None]) -> None:

@@ -1,16 +1,19 @@
-"""Three nodes go through kills, pauses, network splits and wiped disks under real clients."""
+"""Three nodes go through faults of processes, disks, clocks and the network, under real clients."""
 
 import random
-import signal
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 from harness import segments
-from harness.cluster import IDS, ChiplogCluster
+from harness.cluster import ChiplogCluster
 from harness.faults.checks import require, require_no_damage
-from harness.faults.clients import PARTITIONS, Workload
+from harness.faults.clients import PARTITIONS, Workload, await_progress
+from harness.faults.java_load import JavaWorkload
+from harness.faults.nemesis import CONDITIONS, LOSSES, OUTAGES, Nemesis
 from harness.faults.network import Network
 
 SESSION_SECONDS = 1
@@ -20,70 +23,100 @@ SETTINGS = {
     "leader.imbalance.check.interval.seconds": 3,
     "offsets.topic.num.partitions": 3,
     "transaction.state.log.num.partitions": 3,
+    # So that a wrong clock or setting has its chance to delete something.
+    "log.retention.check.interval.ms": 250,
+    "log.cleaner.backoff.ms": 250,
+    "transaction.remove.expired.transaction.cleanup.interval.ms": 250,
+    # So that a disk is quickly copied.
+    "log.journal.bytes": 4 << 20,
+    "log.reserve.bytes": 1 << 20,
 }
-KINDS = ("kill", "kill two", "kill all", "stop", "pause", "isolate", "cut one link", "wipe")
+# Seconds. Writes must go on with syncs this slow, as with 1 s under the default session.
+BEARABLE_SYNC = SESSION_SECONDS / 2
+# As in Kafka, a leader whose clock is behind would refuse records for being from the future.
+ANY_TIMESTAMP = {"message.timestamp.after.max.ms": 2**63 - 1}
+KINDS = (*OUTAGES, *CONDITIONS)
 
 
-def run(home: Path, rng: random.Random, rounds: int) -> None:
+def run(home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS) -> None:
     cluster, done = ChiplogCluster(home, SETTINGS), Counter[str]()
-    with Network(cluster) as network, cluster:
-        loads = [
-            Workload(cluster, rng.getrandbits(32), config, transactional)
-            for config, transactional in (({}, False), (cluster.CACHED, False), ({}, True))
-        ]
-        with ExitStack() as running:
-            for load in loads:
-                running.enter_context(load)
-            kinds: list[str] = []
-            for _ in range(rounds):
-                kinds = kinds or rng.sample(KINDS, len(KINDS))
-                done[kind := kinds.pop()] += 1
-                strike(kind, cluster, network, rng)
-                # Half of the faults come while the last is still being made up for.
-                for load in loads if rng.random() < 0.5 else []:
-                    load.await_progress()
-            cluster.start()
-            for load in loads:
-                load.await_progress()
-        for load in loads:
-            load.check()
-            outcomes = Counter(unit.outcome for unit in load.history.units)
-            print(f"{load.topic}: {dict(outcomes)}; {len(load.history.seen)} records read live")
-        cluster.start()
-        cluster.stop()
-        require_same_bytes(cluster, [load.topic for load in loads])
-        for node in cluster.nodes.values():
-            require_no_damage(node)
-            require("panicked" not in node.log.read_text(), f"{node.log} shows a panic")
-    print(f"{rounds} faults: {dict(done)}")
+    with Network(cluster) as network:
+        nemesis = Nemesis(cluster, network, rng)
+        with cluster:
+            streams = [
+                Workload(cluster, rng.getrandbits(32), {**ANY_TIMESTAMP, **config}, False)
+                for config in ({}, cluster.CACHED)
+            ]
+            loads = [
+                *streams,
+                Workload(cluster, rng.getrandbits(32), ANY_TIMESTAMP, True),
+                JavaWorkload(cluster, rng.getrandbits(32), ANY_TIMESTAMP),
+            ]
+            with ExitStack() as running:
+                for load in loads:
+                    running.enter_context(load)
+                await_progress(loads)
+                for faults in rounds(rng, count, kinds):
+                    done.update(faults)
+                    go_through(faults, nemesis, rng, streams, loads)
+                cluster.start()
+                await_progress(loads)
+            check(cluster, loads)
+    print(f"{count} faults: {dict(done)}")
 
 
-def strike(kind: str, cluster: ChiplogCluster, network: Network, rng: random.Random) -> None:
-    """The fault lasts for a random time, which is not always enough for the others to notice."""
-    one, other, third = rng.sample(IDS, len(IDS))
-    node = cluster.nodes[one]
-    if kind == "wipe":
-        # Losing a disk is safe only while other disks have everything.
-        cluster.start()
-    if kind in ("kill", "kill two", "wipe"):
-        node.kill()
-    if kind == "kill two":
-        cluster.nodes[other].kill()
-    elif kind == "wipe":
-        cluster.wipe(one)
-    elif kind == "kill all":
-        cluster.kill()
-    elif kind == "stop":
-        node.stop()
-    elif kind == "pause":
-        node.process.send_signal(signal.SIGSTOP)
-    elif kind in ("isolate", "cut one link"):
-        network.cut(one, (other, third) if kind == "isolate" else (other,))
+def rounds(rng: random.Random, count: int, kinds: Sequence[str]) -> Iterator[list[str]]:
+    """Every kind once, then again in another order, in groups of up to three that come together."""
+    faults: list[str] = []
+    while len(faults) < count:
+        faults += rng.sample(kinds, len(kinds))
+    group: list[str] = []
+    for kind in faults[:count]:
+        clashes = kind in group or (kind in OUTAGES and any(each in OUTAGES for each in group))
+        clashes |= {"stall", "kill-all-and-roll-back"} <= {kind, *group}
+        if group and (clashes or len(group) == 3 or rng.random() < 0.2):
+            yield group
+            group = []
+        group.append(kind)
+    yield group
+
+
+def go_through(
+    faults: list[str],
+    nemesis: Nemesis,
+    rng: random.Random,
+    streams: list[Workload],
+    loads: list[Workload],
+) -> None:
+    """The faults last for a random time, which is not always enough for the nodes to notice."""
+    # A loss first waits until all are in sync, which a cut would prevent. A stall needs connections.
+    for kind in sorted(faults, key=lambda kind: (kind not in LOSSES, kind != "stall")):
+        # The time is written as in the nodes' logs.
+        print(f"{datetime.now(UTC):%H:%M:%S.%f} {nemesis.strike(kind)}", flush=True)
     time.sleep(rng.uniform(0, 3 * SESSION_SECONDS))
-    network.heal()
-    if kind == "pause":
-        node.process.send_signal(signal.SIGCONT)
-    cluster.start_nodes()
+    nemesis.relent(BEARABLE_SYNC)
+    # Half of the rounds come while the last is still being made up for.
+    is_awaited = rng.random() < 0.5
+    # A transaction takes many syncs in a row, so under slow ones only the streams are waited for.
+    is_slow = any(kind.startswith("slow") for kind in faults)
+    if is_awaited:
+        await_progress(streams if is_slow else loads)
+    nemesis.end()
+    if is_awaited and is_slow:
+        await_progress(loads)
+
+
+def check(cluster: ChiplogCluster, loads: list[Workload]) -> None:
+    for load in loads:
+        load.check()
+        outcomes = Counter(unit.outcome for unit in load.history.units)
+        print(f"{load.topic}: {dict(outcomes)}; {len(load.history.seen)} records read live")
+    cluster.start()
+    cluster.stop()
+    require_same_bytes(cluster, [load.topic for load in loads])
+    for node in cluster.nodes.values():
+        require_no_damage(node)
+        require("panicked" not in node.log.read_text(), f"{node.log} shows a panic")
 
 
 def require_same_bytes(cluster: ChiplogCluster, topics: list[str]) -> None:
