@@ -89,7 +89,7 @@ def go_through(
     loads: list[Workload],
 ) -> None:
     """The faults last for a random time, which is not always enough for the nodes to notice."""
-    # A loss first waits until all are in sync, which a cut would prevent. A stall needs connections.
+    # A loss waits until all are in sync, which a cut would prevent. A stall needs connections.
     for kind in sorted(faults, key=lambda kind: (kind not in LOSSES, kind != "stall")):
         # The time is written as in the nodes' logs.
         print(f"{datetime.now(UTC):%H:%M:%S.%f} {nemesis.strike(kind)}", flush=True)
