@@ -23,6 +23,7 @@ fn the_kafka_that_the_data_came_from_takes_it_back_with_what_is_new() {
         let (mut source, mut kafka) = (Server::of_kafka(archive), Server::of_kafka(archive));
         source.adopt_and_launch();
         source.run("produce trimmed", b"new\n").ok();
+        source.run("topic alter trimmed --config local.retention.ms=5", b"").ok();
         forget_size_limits(&source);
         let records = source.records();
         export(&source, &kafka, &[]).fails(1, &["in use", "stop that first"]);

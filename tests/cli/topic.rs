@@ -50,6 +50,7 @@ fn alter_warns_of_the_history_that_a_change_discards() {
     server
         .run("topic alter t --partitions 1 --config segment.ms=5", b"")
         .fails(1, &["can only get more"]);
+    server.run("topic alter t --unset retention.m", b"").fails(1, &["did you mean retention.ms"]);
     assert_eq!(describe(&server), before);
     assert_eq!(
         server.run("topic alter t --config segment.ms=1d", b"").stderr,

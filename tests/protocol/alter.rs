@@ -80,13 +80,19 @@ async fn a_bad_change_is_named_and_changes_nothing() {
         (("cleanup.policy", APPEND, Some("shred")), 40),
         (("segment.ms", APPEND, Some("1")), 40),
         (("min.compaction.lag.ms", SET, Some("1001")), 40),
+        (("remote.storage.enable", SET, Some("true")), 40),
+        (("local.retention.ms", SET, Some("-3")), 40),
+        (("errors.deadletterqueue.group.enable", SET, Some("maybe")), 40),
+        (("leader.replication.throttled.replicas", SET, Some("0")), 40),
         (("no.such.config", SET, Some("1")), 40),
         (("segment.ms", SET, None), 42),
         (good, 42),
     ] {
         let response = server.call(&edit_of(&topic.name, &[good, bad])).await.responses.remove(0);
         assert_eq!(response.error_code, code, "{bad:?}");
-        assert!(code != 40 || response.error_message.unwrap().contains(bad.0), "{bad:?}");
+        // Kafka says only that tiered storage is off.
+        let is_named = code == 40 && bad.0 != "remote.storage.enable";
+        assert!(!is_named || response.error_message.unwrap().contains(bad.0), "{bad:?}");
     }
     assert_eq!(
         server.call(&edit_of(&topic.name, &[good]).with_validate_only(true)).await.responses[0]
@@ -96,6 +102,48 @@ async fn a_bad_change_is_named_and_changes_nothing() {
     assert_eq!(server.call(&edit_of(&unused_name(), &[good])).await.responses[0].error_code, 3);
     server.call(&edit_of(&topic.name, &[("segment.ms", SET, Some("7"))])).await;
     await_configs(&server, &topic.name, "max.compaction.lag.ms=1000 segment.ms=7").await;
+}
+
+#[tokio::test]
+async fn configs_that_have_no_effect_are_stored() {
+    let mut server = Server::any().await;
+    let configs = [
+        ("errors.deadletterqueue.group.enable", "true"),
+        ("follower.replication.throttled.replicas", "*"),
+        ("leader.replication.throttled.replicas", "0:1,1:2"),
+        ("local.retention.bytes", "1"),
+        ("local.retention.ms", "86400000"),
+        ("remote.copy.lag.bytes", "5"),
+        ("remote.copy.lag.ms", "-1"),
+        ("remote.log.copy.disable", "true"),
+        ("remote.log.delete.on.disable", "true"),
+        ("remote.storage.enable", "false"),
+        ("retention.ms", "-1"),
+    ];
+    let topic = server.topic(&configs).await;
+    let shown = configs.map(|(name, value)| format!("{name}={value}")).join(" ");
+    await_configs(&server, &topic.name, &shown).await;
+    for (operation, words) in [(APPEND, "2:3"), (SUBTRACT, "0:1")] {
+        let edit = edit_of(&topic.name, &[(configs[2].0, operation, Some(words))]);
+        assert_eq!(server.call(&edit).await.responses[0].error_code, 0);
+    }
+    await_configs(&server, &topic.name, &shown.replace("0:1,1:2", "1:2,2:3")).await;
+    server.topic(&[("retention.bytes", "-2")]).await;
+}
+
+#[tokio::test]
+async fn deleting_a_config_that_is_not_set_succeeds() {
+    let mut server = Server::any().await;
+    let topic = server.topic(&[]).await;
+    let changes = [
+        ("errors.deadletterqueue.group.enable", DELETE, None),
+        ("max.decompressed.message.bytes", DELETE, None),
+        ("message.format.version", DELETE, None),
+        ("no.such.config", DELETE, None),
+        ("retention.ms", SET, Some("5")),
+    ];
+    assert_eq!(server.call(&edit_of(&topic.name, &changes)).await.responses[0].error_code, 0);
+    await_configs(&server, &topic.name, "retention.ms=5").await;
 }
 
 #[tokio::test]

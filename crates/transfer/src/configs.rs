@@ -1,7 +1,7 @@
 //! What adopting and exporting both need to know of topic configs.
 
 use chiplog_cluster::Configs;
-use chiplog_log::LogConfig;
+use chiplog_log::{LogConfig, Setting};
 
 pub(crate) const POLICY: &str = "cleanup.policy";
 pub(crate) const BY_AGE: &str = "retention.ms";
@@ -9,7 +9,9 @@ pub(crate) const BY_SIZE: &str = "retention.bytes";
 
 pub(crate) fn log_config(configs: &Configs) -> Result<LogConfig, chiplog_log::Error> {
     let mut config = LogConfig::default();
-    configs.iter().try_for_each(|(name, value)| config.set(name, value))?;
+    // The others are stored without having any effect.
+    let mut honoured = configs.iter().filter(|(name, _)| Setting::named(name).is_some());
+    honoured.try_for_each(|(name, value)| config.set(name, value))?;
     Ok(config)
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use chiplog_log::ConfigError;
 use chiplog_record::Timestamp;
 use chiplog_wire::client::{Client, Point, Topic};
 use serde_json::{Map, json};
 
 use super::policy::Policy;
 use crate::cli::output::{Output, counted, say};
-use crate::cli::{Result, units};
+use crate::cli::{Failure, Result, units};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -39,6 +40,11 @@ impl Args {
         // Both parts are checked before either is made.
         self.apply(client, &changes, true).await?;
         let configs = client.topic_configs(name).await?;
+        // A broker deletes any name without complaint, also a misspelt one.
+        if let Some(unknown) = self.unset.iter().find(|name| !configs.contains_key(*name)) {
+            let known = configs.keys().map(String::as_str);
+            return Err(Failure::new(ConfigError::unknown(unknown, known)));
+        }
         let mut warnings =
             losses(client, &mut topic, Policy::of(&configs, &[]), Policy::of(&configs, &changes))
                 .await?;

@@ -1,5 +1,7 @@
 //! AlterConfigs and IncrementalAlterConfigs. A resource gets all of its changes or none.
 
+use std::collections::HashSet;
+
 use chiplog_cluster::{Command, Configs};
 use chiplog_log::{Setting, ValueKind};
 use chiplog_security::rules::Operation::AlterConfigs;
@@ -11,10 +13,10 @@ use futures_util::future::OptionFuture;
 
 use super::submit::submit;
 use super::{Call, repeated};
-use crate::Settings;
 use crate::coordination::check_internal_config;
 use crate::failure::Failure;
 use crate::node::Node;
+use crate::settings::OFF;
 use crate::topics::INTERNAL;
 
 /// What configs are set on. Those of the cluster go by the names of a broker's settings.
@@ -190,16 +192,24 @@ fn editing(
         };
         let value = match (*config_operation, value) {
             (DELETE, _) => {
-                Settings::check_topic_config(name)?;
                 configs.remove(name);
                 continue;
             }
             (SET, Some(value)) => value.to_string(),
             (operation @ (APPEND | SUBTRACT), Some(words)) => {
-                let list = Setting::named(name).filter(|setting| setting.kind == ValueKind::List);
-                let not_a_list =
-                    || Failure::new(Code::InvalidConfig, format!("{name} is not a list"));
-                let before = list.ok_or_else(not_a_list)?.get(&node.log_config(present)?);
+                let dormant = OFF.iter().find(|dormant| dormant.name == name);
+                let before = match (Setting::named(name), dormant) {
+                    (Some(list), _) if list.kind == ValueKind::List => {
+                        list.get(&node.log_config(present)?)
+                    }
+                    (_, Some(list)) if list.kind() == ValueKind::List => {
+                        present.get(name).cloned().unwrap_or_default()
+                    }
+                    _ => {
+                        let reason = format!("{name} is not a list");
+                        return Err(Failure::new(Code::InvalidConfig, reason));
+                    }
+                };
                 edit_list(&before, operation, words)
             }
             _ => {
@@ -218,7 +228,7 @@ fn edit_list(before: &str, operation: i8, words: &str) -> String {
     fn split(list: &str) -> impl Iterator<Item = &str> {
         list.split(',').map(str::trim).filter(|word| !word.is_empty())
     }
-    let others =
-        split(before).filter(|word| !split(words).any(|named| named.eq_ignore_ascii_case(word)));
+    let named = HashSet::<_>::from_iter(split(words).map(str::to_ascii_lowercase));
+    let others = split(before).filter(|word| !named.contains(&word.to_ascii_lowercase()));
     others.chain(split(words).filter(|_| operation == APPEND)).collect::<Vec<_>>().join(",")
 }

@@ -60,14 +60,14 @@ pub(super) fn of_topic(
             synonyms,
         }
     });
-    honoured.chain(OFF.iter().map(|&(name, value, kind)| {
-        let synonyms = own.get(name).map(|_| (name, text(value), FROM_TOPIC)).into_iter().collect();
+    honoured.chain(OFF.iter().map(|dormant| {
+        let (name, set) = (dormant.name, own.get(dormant.name));
         Described {
             name,
-            value: text(value),
-            kind,
-            doc: "chiplog lacks this feature, and takes no other value.",
-            synonyms,
+            value: text(set.map_or(dormant.default, String::as_str)),
+            kind: dormant.kind(),
+            doc: "It has no effect, as in Kafka while the feature that it belongs to is off.",
+            synonyms: set.map(|value| (name, text(value), FROM_TOPIC)).into_iter().collect(),
         }
     }))
 }

@@ -1,8 +1,8 @@
 //! The table of topic configs: the one place that ties Kafka's names to [`LogConfig`]'s fields.
 
 use super::value::{
-    Boolean, GzipLevel, Int, Long, Millis, OrUnlimited, Policy, Ratio, Syntax, ValueKind, Word,
-    kind_of,
+    Boolean, GzipLevel, Int, Long, Millis, OrUnlimited, Policy, Ratio, SizeLimit, Syntax,
+    ValueKind, Word, kind_of,
 };
 use super::{ConfigError, Durability, LogConfig};
 use crate::{Codec, TimestampType, Validation};
@@ -72,7 +72,7 @@ impl Setting {
             "Whether old segments are deleted, and whether only the latest record of each key is kept.";
         "retention.ms", "log.retention.ms", retention: OrUnlimited(Millis(0)),
             "A segment is deleted once its newest record is older than this.";
-        "retention.bytes", "log.retention.bytes", retention_bytes: OrUnlimited(Long(0)),
+        "retention.bytes", "log.retention.bytes", retention_bytes: SizeLimit,
             "A segment is deleted if its partition has this much without it. It is a floor, not a cap.";
         "delete.retention.ms", "log.cleaner.delete.retention.ms", tombstone_retention: Millis(0),
             "A tombstone stays for this long after it was first compacted.";

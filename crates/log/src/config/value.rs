@@ -188,6 +188,25 @@ impl<T, S: Syntax<T>> Syntax<Option<T>> for OrUnlimited<S> {
     }
 }
 
+/// A number of bytes. As in Kafka, any below zero is no limit.
+pub(super) struct SizeLimit;
+
+impl Syntax<Option<u64>> for SizeLimit {
+    const KIND: ValueKind = ValueKind::Long;
+
+    fn parse(&self, text: &str) -> Option<Option<u64>> {
+        text.parse::<i64>().ok().map(|number| number.try_into().ok())
+    }
+
+    fn show(&self, value: &Option<u64>) -> String {
+        OrUnlimited(Long(0)).show(value)
+    }
+
+    fn expected(&self) -> String {
+        OrUnlimited(Long(0)).expected()
+    }
+}
+
 /// A list of `compact` and `delete`.
 pub(super) struct Policy;
 
