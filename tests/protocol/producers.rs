@@ -1,7 +1,7 @@
 //! Idempotent producers.
 
-use crate::support::Server;
 use crate::support::batch::{idempotent, sized};
+use crate::support::{Server, eventually};
 
 #[tokio::test]
 async fn a_retry_gets_the_original_offset_and_a_gap_gets_an_error() {
@@ -43,5 +43,20 @@ async fn a_new_epoch_starts_at_zero_and_fences_the_old() {
             server.produce(&topic, idempotent(id, epoch, sequence, 1)).await.error_code,
             code
         );
+    }
+}
+
+#[tokio::test]
+async fn a_producer_outlives_its_topic() {
+    let mut server = Server::any().await;
+    let (old, id) = (server.topic(&[]).await, server.producer_id().await);
+    server.append(&old, idempotent(id, 0, 0, 3)).await;
+    let mut client = server.client().await;
+    client.delete_topic(&old.name).await.unwrap();
+    eventually("it is gone", async || client.topic(&old.name, false).await.err()).await;
+    assert_ne!(server.produce(&old, idempotent(id, 0, 3, 1)).await.error_code, 0);
+    let new = server.topic_named(&old.name, 1, &[]).await;
+    for (sequence, offset) in [(3, 0), (4, 1), (3, 0)] {
+        assert_eq!(server.append(&new, idempotent(id, 0, sequence, 1)).await, offset);
     }
 }

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
 use crate::Settings;
-use crate::api::Sessions;
+use crate::api::{Sessions, Setbacks};
 use crate::coordination::Coordinators;
 use crate::limits::{Backlog, Complaints, Turns};
 use crate::meters::Meters;
@@ -36,6 +36,7 @@ pub(crate) struct Node {
     pub turns: Turns,
     pub complaints: Arc<Complaints>,
     pub sessions: Sessions,
+    pub setbacks: Setbacks,
     pub coordinators: Coordinators,
     /// What is left of the latest block.
     pub producer_ids: tokio::sync::Mutex<Range<i64>>,
@@ -83,6 +84,7 @@ impl Node {
             turns: Turns::new(),
             complaints: Arc::default(),
             sessions: Sessions::new(bounds.fetch_sessions, bounds.fetch_partitions),
+            setbacks: Setbacks::default(),
             coordinators: Coordinators::new(),
             producer_ids: Default::default(),
             altering: Default::default(),

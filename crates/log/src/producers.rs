@@ -112,33 +112,30 @@ impl Producers {
         self.states.len()
     }
 
-    /// Forgets up to so many: first those that have written only once, and the oldest of them first.
+    /// Forgets up to so many, none of them in a transaction. The half that wrote last stays, since
+    /// those may be about to retry. Of the others, those that wrote only once go first, oldest first.
     pub fn shed(&mut self, count: usize) {
-        let rank = |state: &State| {
+        let idle = self.states.iter().filter(|(_, state)| state.transaction.is_none());
+        let mut ranks = Vec::from_iter(idle.map(|(&id, state)| {
             let last = state.recent.back().map(|batch| batch.last_offset).max(state.marker);
-            state.transaction.is_none().then_some((state.recent.len() > 1, last))
-        };
-        let mut ranks = Vec::from_iter(self.states.values().filter_map(rank));
-        let Some(last) = count.min(ranks.len()).checked_sub(1) else { return };
-        let limit = *ranks.select_nth_unstable(last).1;
-        self.states.retain(|_, state| rank(state).is_none_or(|rank| rank > limit));
+            (state.recent.len() > 1, last, id)
+        }));
+        let older = ranks.len() / 2;
+        let Some(final_rank) = count.min(older).checked_sub(1) else { return };
+        let (ranks, ..) = ranks.select_nth_unstable_by_key(older, |&(_, last, _)| last);
+        ranks.select_nth_unstable(final_rank);
+        ranks[..=final_rank].iter().for_each(|(.., id)| _ = self.states.remove(id));
     }
 
-    /// Decides whether a leader may append `batch` at `log_end`. Returns the original of a retry.
-    pub fn check(
-        &self,
-        batch: &Header,
-        log_end: Offset,
-        guard: Option<Guard>,
-    ) -> Result<Option<Written>> {
+    /// Decides whether a leader may append `batch`. Returns the original of a retry.
+    pub fn check(&self, batch: &Header, guard: Option<Guard>) -> Result<Option<Written>> {
         let Some(sent) = batch.producer else { return Ok(None) };
         guard.map_or(Ok(()), |guard| self.check_guard(guard))?;
         let sequencing = guard.map(|guard| guard.sequencing).unwrap_or_default();
         let expected = match self.in_epoch(sent.id, sent.epoch)? {
             _ if sequencing == Sequencing::Unnumbered => sent.sequence,
-            // It may have expired here. But in a log that has never had a record, a late start
-            // can only mean that its first batch raced with the topic's creation and was lost.
-            None if log_end > Offset(0) && sequencing == Sequencing::Continuing => sent.sequence,
+            // It may have expired here, or have written to an earlier topic of this name.
+            None if sequencing == Sequencing::Continuing => sent.sequence,
             None => Sequence(0),
             Some(known) if known.transaction.is_some() && !batch.transactional => {
                 return Err(Error::OutsideTransaction(sent.id));

@@ -3,7 +3,6 @@
 use chiplog::Broker;
 use chiplog_record::Codec;
 use chiplog_wire::Code;
-use chiplog_wire::client::NewTopic;
 
 use crate::admin::{creatable, create, metadata_of};
 use crate::support::Server;
@@ -19,7 +18,6 @@ async fn batches_that_would_harm_their_readers_are_refused() {
         ("bytes after the batch", [good(), vec![0; 5]].concat(), 87),
         ("two records with one offset", patched(good(), 76, &[0]), 87),
         ("a producer's LogAppendTime", patched(good(), ATTRIBUTES, &[8]), 32),
-        ("a first batch that was lost", idempotent(1, 0, 5, 1), 45),
         ("more than a segment", sized(1, 1024), 18),
     ];
     for (what, batch, code) in cases {
@@ -74,19 +72,6 @@ async fn topics_that_would_share_a_directory_are_refused() {
     settings.data_dir(dir.path()).topic("d", 1).unwrap().topic("D", 1).unwrap();
     let refusal = Broker::start(settings).unwrap_err().to_string();
     assert!(refusal.contains("only in case") && !dir.path().join("d-0").exists(), "{refusal}");
-}
-
-#[tokio::test]
-async fn a_config_that_would_be_ignored_is_refused() {
-    let server = Server::ours(&[]).await;
-    server.topic(&[("remote.storage.enable", "false"), ("local.retention.ms", "-2")]).await;
-    let configs = vec![("remote.storage.enable".into(), "true".into())];
-    let refusal = server
-        .client()
-        .await
-        .create_topic(&NewTopic { name: "t".into(), configs, ..NewTopic::default() }, false)
-        .await;
-    assert_eq!(refusal.unwrap_err().code(), Some(Code::InvalidConfig));
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use crate::support::batch::{ATTRIBUTES, idempotent, patched, sized};
 use crate::support::{Server, Topic, Writer, produce_of, unused_name};
 
 const UNKNOWN_TOPIC: i16 = 3;
+const SEND_AGAIN: i16 = 19;
 
 fn future_topic() -> Topic {
     Topic { name: text(unused_name()).into(), id: Default::default() }
@@ -88,5 +89,52 @@ async fn no_other_producer_is_held_back_nor_one_that_has_given_the_batch_up() {
     create(&mut server, &topic).await;
     for (id, code) in [(other, 0), (id, UNKNOWN_TOPIC), (id, 0)] {
         assert_eq!(code_of(&mut server, &request(id, 1)).await, code);
+    }
+}
+
+#[tokio::test]
+async fn none_overtakes_it_on_another_connection() {
+    let mut server = Server::ours(&[]).await;
+    for (first, is_empty) in [(0, true), (0, false), (70, true), (70, false)] {
+        let (topic, id) = (future_topic(), server.producer_id().await);
+        let [a, b] = [0, 1].map(|n| produce_of(&topic, [idempotent(id, 0, first + n, 1)]));
+        assert_eq!(code_of(&mut server, &a).await, UNKNOWN_TOPIC);
+        let topic = match is_empty {
+            true => server.topic_named(&topic.name, 1, &[]).await,
+            false => create(&mut server, &topic).await,
+        };
+        // A copy from a connection that the producer has lost is no sign that it has given up.
+        for _ in 0..2 {
+            server.connection = server.connect().await;
+            assert_eq!(code_of(&mut server, &b).await, UNKNOWN_TOPIC);
+        }
+        assert_eq!([code_of(&mut server, &a).await, code_of(&mut server, &b).await], [0, 0]);
+        assert_eq!(server.end(&topic).await, if is_empty { 2 } else { 3 });
+    }
+}
+
+#[tokio::test]
+async fn none_overtakes_one_that_had_the_id_of_a_deleted_topic() {
+    let mut server = Server::ours(&[]).await;
+    let (old, id) = (server.topic(&[]).await, server.producer_id().await);
+    server.client().await.delete_topic(&old.name).await.unwrap();
+    let new = server.topic_named(&old.name, 1, &[]).await;
+    for (topic, sequence, code) in
+        [(&old, 5, 100), (&new, 6, SEND_AGAIN), (&new, 5, 0), (&new, 6, 0)]
+    {
+        assert_eq!(server.produce(topic, idempotent(id, 0, sequence, 1)).await.error_code, code);
+    }
+    assert_eq!(server.end(&new).await, 2);
+}
+
+#[tokio::test]
+async fn none_overtakes_one_that_was_damaged_on_its_way() {
+    let mut server = Server::ours(&[]).await;
+    let (topic, id) = (server.topic(&[]).await, server.producer_id().await);
+    let [a, b] = [0, 1].map(|sequence| idempotent(id, 0, sequence, 1));
+    let mut damaged = a.clone();
+    *damaged.last_mut().unwrap() ^= 1;
+    for (batch, code) in [(damaged, 2), (b.clone(), SEND_AGAIN), (a, 0), (b, 0)] {
+        assert_eq!(server.produce(&topic, batch).await.error_code, code);
     }
 }

@@ -11,7 +11,7 @@ use chiplog_wire::{Code, Malformed, Request, RequestHead};
 use uuid::Uuid;
 
 use super::caller::Subject;
-use super::{Caller, Sessions};
+use super::{Caller, Sessions, Setbacks};
 use crate::Settings;
 use crate::coordination::Kept;
 use crate::failure::Failure;
@@ -178,6 +178,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn sessions(self) -> &'a Sessions {
         &self.node.sessions
+    }
+
+    pub(super) fn setbacks(self) -> &'a Setbacks {
+        &self.node.setbacks
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) struct Caller {
     pub principal: Arc<str>,
     /// Set if the access rules bind it.
     pub(super) subject: Option<Arc<Subject>>,
-    from: SocketAddr,
+    pub(super) from: SocketAddr,
     /// The address that this client is told for this broker.
     host: StrBytes,
     port: i32,

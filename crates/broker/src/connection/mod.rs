@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::login::Session;
 use self::pipeline::Pipeline;
-use crate::api::{self, Call, Caller, Exchange, Setbacks};
+use crate::api::{self, Call, Caller, Exchange};
 use crate::node::Node;
 use crate::settings::Listener;
 
@@ -63,7 +63,6 @@ struct Connection {
     transport: Transport,
     frames: Frames,
     pipeline: Pipeline,
-    setbacks: Setbacks,
     replies: Replies,
     stopping: watch::Receiver<bool>,
 }
@@ -98,7 +97,6 @@ pub(crate) async fn serve(
         transport,
         frames: Frames::new(node.budget.clone(), bounds.login_bytes),
         pipeline: Pipeline::default(),
-        setbacks: Setbacks::default(),
         replies: Replies::default(),
         stopping,
     };
@@ -231,7 +229,7 @@ impl Connection {
         self.session.admit(&self.node, head.key)?;
         if head.key == ProduceRequest::KEY {
             let call = Call::new(&self.node, &self.caller, head);
-            let produced = api::produce(call, call.decode(frame)?, &mut self.setbacks).await;
+            let produced = api::produce(call, call.decode(frame)?).await;
             match produced.map_err(Close::Unacknowledged)? {
                 Some(appended) => self.pipeline.push(appended, began),
                 None => self.node.meters.count_request(head.key, began),
@@ -286,7 +284,7 @@ impl Connection {
     async fn send_finished(&mut self) -> Result<(), Close> {
         while let Some((appended, began)) = self.pipeline.pop_finished() {
             self.node.meters.count_request(ProduceRequest::KEY, began);
-            appended.push_to(&mut self.replies, &mut self.setbacks, &self.node.meters)?;
+            appended.push_to(&mut self.replies, &self.node.setbacks, &self.node.meters)?;
         }
         if self.replies.is_empty() {
             return Ok(());

@@ -75,14 +75,13 @@ impl Core {
 
         let mut writer = self.writer.lock();
         let (end, epoch, generation) = self.next_place()?;
-        let checked =
-            writer.producers.check(batch.header(), end, guard).map_err(|error| match error {
-                // The batch before it was refused, and its producer is to try both again.
-                Error::OutOfSequence { .. } if self.env().is_full() => {
-                    self.env().look_for_room(0).err().unwrap_or(error)
-                }
-                error => error,
-            });
+        let checked = writer.producers.check(batch.header(), guard).map_err(|error| match error {
+            // The batch before it was refused, and its producer is to try both again.
+            Error::OutOfSequence { .. } if self.env().is_full() => {
+                self.env().look_for_room(0).err().unwrap_or(error)
+            }
+            error => error,
+        });
         if let Some(original) = checked? {
             let ticket = self.ticket(original.offsets(), stamped(original.timestamp), generation);
             return Ok((ticket, false));
@@ -143,6 +142,7 @@ impl Core {
             segment.note_abort(abort);
         }
         writer.tally.count(&mut writer.producers);
+        writer.tally.report(&self.home.name, now);
 
         let end = Mark::end_of(segment, batch.next_offset());
         let must_sync = self.update(|view| {

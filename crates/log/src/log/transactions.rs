@@ -25,6 +25,14 @@ pub struct Guard {
     pub(crate) since: Offset,
 }
 
+impl Guard {
+    /// For a batch outside any transaction, of which only the [`Sequencing`] is to be chosen.
+    pub fn plain(producer: ProducerId, epoch: ProducerEpoch) -> Self {
+        let (sequencing, since) = (Sequencing::default(), Offset(u64::MAX));
+        Self { is_open: false, sequencing, producer: (producer, epoch), since }
+    }
+}
+
 /// How a producer numbers its batches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

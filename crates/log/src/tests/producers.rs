@@ -62,11 +62,7 @@ fn all_five_batches_in_flight_are_known_after_any_restart() {
 #[test]
 fn a_new_epoch_starts_at_zero_and_fences_the_old() {
     let log = Rig::new().log("t", &[]);
-    assert!(
-        matches!(send(&log, 0, 2), Err(Error::OutOfSequence { .. })),
-        "its first batch was lost"
-    );
-    assert_eq!(offset(&log, 0, 0), 0);
+    assert_eq!(offset(&log, 0, 40), 0, "it has outlived an earlier topic");
     assert!(matches!(send(&log, 1, 2), Err(Error::OutOfSequence { .. })));
     assert_eq!(offset(&log, 1, 0), 2);
     assert!(matches!(send(&log, 0, 2), Err(Error::StaleProducer { .. })));
@@ -108,4 +104,36 @@ fn a_flood_of_new_producers_stays_within_the_limit_and_costs_the_steady_ones_not
     let rig = rig.after_power_cut(1);
     let flooded = rig.log("t", &[]);
     assert_eq!(offset(&flooded, 0, 2), 2);
+}
+
+#[test]
+fn the_newest_producers_are_the_last_to_be_forgotten() {
+    for (seed, partitions) in (0..20).zip([1, 2, 5].into_iter().cycle()) {
+        let rig = Rig::with(Memory::new(), 1_000_000, |o| o.max_producers = 100).unwrap();
+        let logs = Vec::from_iter((0..partitions).map(|n| rig.log(&format!("t{n}"), &[])));
+        let (mut rng, mut latest) = (fastrand::Rng::with_seed(seed), vec![Vec::new(); partitions]);
+        for id in 0..400 {
+            let which = rng.usize(..partitions);
+            let (log, latest) = (&logs[which], &mut latest[which]);
+            for batch in 0..if rng.u8(..8) == 0 { 1 } else { 2 } {
+                latest.push((id, 2 * batch, send_as(log, id, 0, 2 * batch).unwrap().offsets()));
+            }
+            for (id, sequence, offsets) in latest.iter().rev().take(8) {
+                let retry = send_as(log, *id, 0, *sequence).unwrap();
+                assert_eq!(retry.offsets(), *offsets, "seed {seed}");
+            }
+        }
+        assert!(logs.iter().map(|log| log.producers().len()).sum::<usize>() < 150, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_log_keeps_its_new_producers_while_another_has_old_ones() {
+    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_producers = 400).unwrap();
+    let logs = Vec::from_iter((0..25).map(|n| rig.log(&format!("t{n}"), &[])));
+    (0..400).for_each(|id| _ = send_as(&logs[0], id, 0, 0).unwrap());
+    rig.advance(3_600_000);
+    (400..440).for_each(|id| _ = send_as(&logs[1], id, 0, 0).unwrap());
+    rig.do_chores();
+    assert_eq!([0, 1].map(|n| logs[n].producers().len()), [0, 40]);
 }

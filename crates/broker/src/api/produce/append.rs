@@ -5,12 +5,13 @@ use std::time::Duration;
 use chiplog_log::{
     Appends, BatchError, Codec, End, Error, Guard, Log, Sequencing, Ticket, Timestamp, Wait,
 };
-use chiplog_record::Header;
+use chiplog_record::{Header, Sequence};
 use chiplog_wire::Code;
 use chiplog_wire::messages::produce_response::PartitionProduceResponse;
 use tokio::task::{block_in_place, yield_now};
 use tokio::time::Instant;
 
+use super::setbacks::{Ahead, SEND_AGAIN};
 use crate::api::Call;
 use crate::failure::Failure;
 use crate::topics::Topic;
@@ -27,17 +28,15 @@ pub(super) struct Batch<'a> {
     pub bytes: &'a [u8],
     pub header: Option<Header>,
     pub guard: Option<Guard>,
-    /// Why an earlier batch of its producer was refused, if that is to come again.
-    pub setback: Option<Code>,
+    pub ahead: Ahead,
 }
 
 impl Batch<'_> {
     /// Behind a refused batch, a late start is no sign that the log has forgotten the producer.
-    fn guard_in(&self, log: &Log) -> Option<Guard> {
-        let Some(sent) = self.setback.and(self.header).and_then(|header| header.producer) else {
-            return self.guard;
-        };
-        let mut guard = self.guard.unwrap_or_else(|| log.guard(sent.id, sent.epoch));
+    fn strict_guard(&self) -> Option<Guard> {
+        let sent = self.header.and_then(|header| header.producer);
+        let Some(sent) = sent.filter(|_| self.ahead != Ahead::Nothing) else { return self.guard };
+        let mut guard = self.guard.unwrap_or_else(|| Guard::plain(sent.id, sent.epoch));
         guard.sequencing = Sequencing::FromZero;
         Some(guard)
     }
@@ -80,11 +79,15 @@ impl<'a> Appender<'a> {
         }
         self.is_shared |= partition.is_shared;
         let log = if self.acks == -1 { partition.create_if_enough() } else { partition.create() }?;
-        let written = self.write(log, batch.bytes, batch.guard_in(log)).await;
-        let ticket = written.map_err(|error| match (error, batch.setback) {
-            (Error::OutOfSequence { .. }, Some(code)) => {
+        let written = self.write(log, batch.bytes, batch.strict_guard()).await;
+        let ticket = written.map_err(|error| match (error, batch.ahead) {
+            (Error::OutOfSequence { .. }, Ahead::Refused(code)) => {
                 Failure::new(code, "an earlier batch of this producer was refused")
             }
+            (Error::OutOfSequence { expected: Sequence(0), .. }, Ahead::Unknown) => Failure::new(
+                SEND_AGAIN,
+                "the partition lacks this producer's earlier batches; send all that are unanswered again",
+            ),
             (error, _) => partition.failure(error),
         })?;
         answer.base_offset = ticket.offsets().start.raw();

@@ -10,6 +10,7 @@ use chiplog_wire::Code;
 use chiplog_wire::messages::ProduceRequest;
 
 use super::find;
+use super::setbacks::SEND_AGAIN;
 use crate::api::transactions::unfenced;
 use crate::api::{Call, Permitted};
 use crate::failure::Failure;
@@ -78,12 +79,8 @@ pub(super) async fn guards(
                 let code = if version >= 11 { code } else { Code::InvalidTxnState };
                 Failure::new(code, "the partition is not part of the producer's transaction")
             }
-            // The one code on which every client sends its batch again.
             Err(code) if code == Code::ConcurrentTransactions || code.is_retriable() => {
-                Failure::new(
-                    Code::NotEnoughReplicas,
-                    format!("the transaction cannot be verified yet: {code}"),
-                )
+                Failure::new(SEND_AGAIN, format!("the transaction cannot be verified yet: {code}"))
             }
             Err(code) => unfenced(code, false).into(),
         };

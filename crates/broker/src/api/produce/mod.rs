@@ -21,8 +21,8 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::append::{Appender, Batch};
 use self::guards::{Guards, guards};
-use self::setbacks::Link;
 pub(crate) use self::setbacks::Setbacks;
+use self::setbacks::{Ahead, Link};
 use super::{Call, Permitted};
 use crate::failure::Failure;
 use crate::meters::Meters;
@@ -81,10 +81,9 @@ impl Limit {
 pub(crate) async fn produce(
     call: Call<'_>,
     request: ProduceRequest,
-    setbacks: &mut Setbacks,
 ) -> Result<Option<Appended>, Code> {
-    setbacks.begin_request();
-    let (topics, head) = (call.topics(Write), call.head);
+    let (topics, head, setbacks) = (call.topics(Write), call.head, call.setbacks());
+    let has_peers = topics.nodes().0.len() > 1;
     let mut guards = match &request.transactional_id {
         Some(id) => Box::pin(guards(call, &topics, id, &request)).await,
         None => Ok(Guards::new()),
@@ -95,24 +94,32 @@ pub(crate) async fn produce(
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let admitted = guards.as_ref().map_err(|&code| Failure::from(code));
         let topic = admitted.and_then(|_| find(&topics, data, head.version));
+        // A client without the right to a topic has no say in what its producers are told.
+        let is_permitted = topic.as_ref().err().is_none_or(|failure| failure.code.is_retriable());
+        let sent_name = (head.version < 13).then_some(data.name.as_str());
+        let name = topic.as_ref().map_or(sent_name, |topic| Some(topic.name.as_str()));
         let mut answers = Vec::with_capacity(data.partition_data.len());
         for (place, sent) in data.partition_data.iter().enumerate() {
             let (place, index) = ((topic_place, place), sent.index);
             let bytes = sent.records.as_deref().unwrap_or_default();
             let header = Header::parse(bytes).ok();
-            let link = header.and_then(|header| setbacks.link(data, index, header));
-            let setback = link.and_then(|link| setbacks.ahead_of(link));
+            let producer = header.and_then(|header| header.producer).filter(|_| is_permitted);
+            let link = producer.map(|by| setbacks.link(call.caller.from, (name, index), by));
+            let ahead = link.map_or(Ahead::Nothing, |link| setbacks.ahead_of(link, has_peers));
             let guard = guards.as_mut().ok().and_then(|all| all.remove(&place));
             let mut answer = PartitionProduceResponse::default().with_index(index);
             let outcome = async {
                 let (topic, guard) = (topic.clone()?, guard.transpose()?);
-                let batch = Batch { index, bytes, header, guard, setback };
+                let batch = Batch { index, bytes, header, guard, ahead };
                 appender.append(topic, batch, &mut answer).await
             };
             match outcome.await {
-                Ok(wait) => appended.commits.push(Commit { wait, place, link }),
+                Ok(wait) => {
+                    link.into_iter().for_each(|link| setbacks.note_append(link));
+                    appended.commits.push(Commit { wait, place, link });
+                }
                 Err(failure) => {
-                    link.into_iter().for_each(|link| setbacks.note(link, failure.code));
+                    link.into_iter().for_each(|link| setbacks.note_refusal(link, failure.code));
                     refuse(&mut answer, failure);
                 }
             }
@@ -204,10 +211,10 @@ impl Appended {
     pub fn push_to(
         self,
         replies: &mut Replies,
-        setbacks: &mut Setbacks,
+        setbacks: &Setbacks,
         meters: &Meters,
     ) -> Result<(), Malformed> {
-        self.failed.into_iter().for_each(|(link, code)| setbacks.note(link, code));
+        self.failed.into_iter().for_each(|(link, code)| setbacks.note_refusal(link, code));
         meters.count_errors(self.head.key, &self.response);
         replies.push(&self.head, &self.response)
     }

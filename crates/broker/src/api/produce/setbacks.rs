@@ -4,75 +4,205 @@
 //! already. That one must get the same answer. A log that does not know the producer would store
 //! it, and librdkafka would take the first for stored too. A log that does would call it out of
 //! order, and librdkafka would begin a new epoch, and send other partitions' batches a second time.
+//!
+//! This node cannot know of every refusal, above all not of another node's. But a producer that
+//! sends a batch again has gone back to the first that it has no answer for. So where there is
+//! doubt, a log that does not know the producer takes a late start only the second time.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
-use chiplog_record::{Header, Producer, Sequence};
+use chiplog_record::{Producer, ProducerEpoch, ProducerId, Sequence};
 use chiplog_wire::Code;
-use chiplog_wire::messages::produce_request::TopicProduceData;
+use parking_lot::{Mutex, MutexGuard};
 
-/// For how many requests a refusal is remembered: more than a producer has in flight.
-const REQUESTS: u64 = 16;
-/// The most that are remembered: more than the batches in a request of 1 MiB.
-const MOST: usize = 16_384;
+/// The one code on which every client sends its batch again.
+pub(super) const SEND_AGAIN: Code = Code::NotEnoughReplicas;
+/// A refusal is remembered for at least this long, which is as long as librdkafka goes on trying.
+const LIFETIME: Duration = Duration::from_mins(5);
+/// So many tables, so that connections seldom meet at a lock.
+const TABLES: usize = 16;
+/// The most refusals in one generation of a table.
+const MOST: usize = 2048;
 
-/// The recent refusals on one connection that its client will try again after.
+/// The recent refusals on this node that their producers will try again after.
 #[derive(Default)]
 pub(crate) struct Setbacks {
-    requests: u64,
-    by_chain: HashMap<u64, Setback>,
-}
-
-struct Setback {
-    code: Code,
-    /// How many requests there had been.
-    at: u64,
-    /// Where the latest batch began: the refused one, or one behind it.
-    latest: Sequence,
+    tables: [Mutex<Table>; TABLES],
+    hasher: RandomState,
 }
 
 /// A batch's place among those that one producer sends to one partition.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
-    /// A hash of the partition, the producer and its epoch.
-    chain: u64,
+    chain: Chain,
     sequence: Sequence,
+    /// A hash of the connection's address.
+    connection: u64,
 }
 
-impl Link {
-    /// Sequences wrap, so later means less than half of the way round.
-    fn is_later_than(self, other: Sequence) -> bool {
-        (1..=i32::MAX / 2).contains(&self.sequence.plus(other.0.wrapping_neg()).0)
-    }
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Chain {
+    producer: (ProducerId, ProducerEpoch),
+    /// A hash of the topic's name, which outlasts its id. `None` for an id that this node does not know.
+    topic: Option<u64>,
+    partition: i32,
+}
+
+/// What may have been refused ahead of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ahead {
+    Nothing,
+    /// Anything, without this node's knowing.
+    Unknown,
+    Refused(Code),
+}
+
+#[derive(Clone, Copy)]
+struct Setback {
+    code: Code,
+    /// Where the earliest refused batch begins.
+    first: Sequence,
+    /// The connection and the start of the batch that came last.
+    latest: (u64, Sequence),
+}
+
+#[derive(Default)]
+struct Table {
+    young: HashMap<Chain, Setback>,
+    old: HashMap<Chain, Setback>,
+    /// When the young generation began. `None` while there is nothing to remember.
+    since: Option<Instant>,
+    /// When refusals last had to make room for others, unless that is a lifetime ago.
+    overflowed: Option<Instant>,
+}
+
+/// Sequences wrap, so later means less than half of the way round.
+fn is_later(one: Sequence, other: Sequence) -> bool {
+    (1..=i32::MAX / 2).contains(&one.plus(other.0.wrapping_neg()).0)
 }
 
 impl Setbacks {
-    pub(super) fn begin_request(&mut self) {
-        self.requests += 1;
-        self.by_chain.retain(|_, setback| self.requests - setback.at <= REQUESTS);
-        if self.by_chain.is_empty() {
-            self.by_chain.shrink_to_fit();
+    pub(super) fn link(
+        &self,
+        from: SocketAddr,
+        (topic, partition): (Option<&str>, i32),
+        Producer { id, epoch, sequence }: Producer,
+    ) -> Link {
+        let topic = topic.map(|name| self.hasher.hash_one(name));
+        let chain = Chain { producer: (id, epoch), topic, partition };
+        Link { chain, sequence, connection: self.hasher.hash_one(from) }
+    }
+
+    /// Notes that a batch has come. `has_peers` says that its producer may have asked another node.
+    pub(super) fn ahead_of(&self, link: Link, has_peers: bool) -> Ahead {
+        let mut table = self.table(link);
+        let known = table.since.and_then(|_| table.ahead_of(link, Instant::now()));
+        known.unwrap_or(if has_peers { Ahead::Unknown } else { Ahead::Nothing })
+    }
+
+    pub(super) fn note_refusal(&self, link: Link, code: Code) {
+        if code.is_retriable() {
+            // Only some clients try again after that, and the batches behind are not corrupt.
+            let code = if code == Code::CorruptMessage { SEND_AGAIN } else { code };
+            self.table(link).note_refusal(link, code, Instant::now());
         }
     }
 
-    /// `None` unless the producer is idempotent.
-    pub(super) fn link(&self, topic: &TopicProduceData, index: i32, batch: Header) -> Option<Link> {
-        let Producer { id, epoch, sequence } = batch.producer?;
-        let chain = (&topic.name, topic.topic_id, index, id, epoch);
-        Some(Link { chain: self.by_chain.hasher().hash_one(chain), sequence })
-    }
-
-    /// Why a batch before it was refused. That is forgotten once the producer sends anything again.
-    pub(super) fn ahead_of(&mut self, link: Link) -> Option<Code> {
-        let setback = self.by_chain.remove(&link.chain).filter(|s| link.is_later_than(s.latest))?;
-        self.by_chain.insert(link.chain, Setback { latest: link.sequence, ..setback });
-        Some(setback.code)
-    }
-
-    pub(super) fn note(&mut self, Link { chain, sequence }: Link, code: Code) {
-        if code.is_retriable() && code != Code::CorruptMessage && self.by_chain.len() < MOST {
-            self.by_chain.insert(chain, Setback { code, at: self.requests, latest: sequence });
+    /// The batch is in its log, which holds the rest to their order from now on.
+    pub(super) fn note_append(&self, link: Link) {
+        let Table { young, old, .. } = &mut *self.table(link);
+        for generation in [young, old] {
+            if generation.get(&link.chain).is_some_and(|s| !is_later(s.first, link.sequence)) {
+                generation.remove(&link.chain);
+            }
         }
+    }
+
+    fn table(&self, Link { chain, .. }: Link) -> MutexGuard<'_, Table> {
+        let number = chain.producer.0.0.wrapping_add(chain.partition.into());
+        self.tables[number as usize % TABLES].lock()
+    }
+}
+
+impl Table {
+    /// `None` if nothing here bears on the batch.
+    fn ahead_of(&mut self, link: Link, now: Instant) -> Option<Ahead> {
+        self.age(now);
+        let Link { chain, sequence, connection } = link;
+        let Some(setback) = self.find(chain) else {
+            let nameless = self.find(Chain { topic: None, ..chain });
+            let may_be_behind = nameless.is_some_and(|setback| is_later(sequence, setback.first));
+            return (may_be_behind || self.overflowed.is_some()).then_some(Ahead::Unknown);
+        };
+        // The producer has gone back, and no further than this: it has given up what was before.
+        // On another connection that proves nothing, since a lost one may still be delivering.
+        let (before, latest) = std::mem::replace(&mut setback.latest, (connection, sequence));
+        let is_again = before == connection && !is_later(sequence, latest);
+        if is_again && chain.topic.is_some() && is_later(sequence, setback.first) {
+            setback.first = sequence;
+        }
+        let is_behind = is_later(sequence, setback.first);
+        Some(if is_behind { Ahead::Refused(setback.code) } else { Ahead::Nothing })
+    }
+
+    fn note_refusal(
+        &mut self,
+        Link { chain, sequence, connection }: Link,
+        code: Code,
+        now: Instant,
+    ) {
+        self.age(now);
+        let new = Setback { code, first: sequence, latest: (connection, sequence) };
+        let known = self.young.remove(&chain).or_else(|| self.old.remove(&chain)).unwrap_or(new);
+        if self.young.len() >= MOST {
+            self.overflowed = (!self.old.is_empty()).then_some(now).or(self.overflowed);
+            (self.old, self.since) = (std::mem::take(&mut self.young), None);
+        }
+        let first = if is_later(known.first, sequence) { sequence } else { known.first };
+        self.young.insert(chain, Setback { code, first, ..known });
+        self.since.get_or_insert(now);
+    }
+
+    fn find(&mut self, chain: Chain) -> Option<&mut Setback> {
+        self.young.get_mut(&chain).or_else(|| self.old.get_mut(&chain))
+    }
+
+    fn age(&mut self, now: Instant) {
+        let is_over = |since: &mut Instant| now.duration_since(*since) >= LIFETIME;
+        self.overflowed.take_if(is_over);
+        if self.since.take_if(is_over).is_some() {
+            self.old = std::mem::take(&mut self.young);
+            self.since = (!self.old.is_empty() || self.overflowed.is_some()).then_some(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn link(producer: i64, sequence: i32) -> Link {
+        let producer = (ProducerId(producer), ProducerEpoch(0));
+        let chain = Chain { producer, topic: Some(0), partition: 0 };
+        Link { chain, sequence: Sequence(sequence), connection: 0 }
+    }
+
+    #[test]
+    fn a_flood_of_refusals_takes_bounded_room_and_leaves_doubt_for_a_while() {
+        let (mut table, now) = (Table::default(), Instant::now());
+        for producer in 0..5 * MOST as i64 {
+            table.note_refusal(link(producer, 0), Code::UnknownTopicOrPartition, now);
+            assert!(table.young.len() + table.old.len() <= 2 * MOST);
+        }
+        assert_eq!(table.ahead_of(link(0, 1), now), Some(Ahead::Unknown));
+        table.note_refusal(link(0, 1), SEND_AGAIN, now);
+        assert_eq!(table.ahead_of(link(0, 1), now), Some(Ahead::Nothing));
+
+        assert_eq!(table.ahead_of(link(0, 2), now + LIFETIME), Some(Ahead::Refused(SEND_AGAIN)));
+        assert_eq!(table.ahead_of(link(0, 3), now + 2 * LIFETIME), None);
+        assert_eq!((table.since, table.young.capacity() + table.old.capacity()), (None, 0));
     }
 }
