@@ -30,6 +30,7 @@ def binary() -> Path:
             # Renamed, so that an interrupted copy is never taken for the program.
             shutil.copy(_build(home / "source"), home / "chiplog.tmp")
             (home / "chiplog.tmp").rename(home / "chiplog")
+            shutil.rmtree(home / "source")
     return home / "chiplog"
 
 
