@@ -1,6 +1,5 @@
 """The chiplog binary: building it, and running it as a broker."""
 
-import io
 import json
 import os
 import select
@@ -26,6 +25,12 @@ class Chiplog(Broker):
     console: str
     # What the next start runs, if not the binary under test.
     program: Path | None = None
+    # Of its output since the latest launch. It is empty if the process exited without any.
+    _first_line: bytes | None = None
+
+    def launch(self) -> None:
+        self._first_line = None
+        super().launch()
 
     def _prepare(self) -> Command:
         place: Command = ["--data-dir", self.data_dir, "--listen", self.address]
@@ -40,24 +45,24 @@ class Chiplog(Broker):
 
         A node that finds its disk rolled back may exit and ask for a restart, and gets one.
         """
-        for may_restart in (True, False):
-            stdout = self.process.stdout
-            assert isinstance(stdout, io.BufferedReader)
-            if not select.select([stdout], [], [], seconds)[0]:
-                return False
-            last_line = self.log_tail().rpartition("\n")[2]
-            if stdout.peek() or not may_restart or "start it again" not in last_line:
-                break
+        if not self._has_printed(seconds):
+            return False
+        if not self._first_line and "start it again" in self.log_tail().rpartition("\n")[2]:
             self.process.communicate(timeout=PATIENCE)
             self.launch()
-        return True
+        return self._has_printed(seconds)
+
+    def _has_printed(self, seconds: float) -> bool:
+        stdout = self.process.stdout
+        assert stdout is not None
+        if self._first_line is None and select.select([stdout], [], [], seconds)[0]:
+            self._first_line = stdout.readline()
+        return self._first_line is not None
 
     def _learn_address(self) -> None:
-        has_started, stdout = self.starts_within(PATIENCE), self.process.stdout
-        assert stdout is not None
-        if not has_started or not (line := stdout.readline()):
+        if not self.starts_within(PATIENCE) or not self._first_line:
             raise self._failure("printed no address")
-        started = json.loads(line)
+        started = json.loads(self._first_line)
         self.address, self.listeners = started["address"], started.get("listeners", {})
         self.console = started.get("console", "")
 
