@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chiplog_record::{Codec, Timestamp};
-use chiplog_wire::client::{Producer, ProducerOptions};
+use chiplog_wire::client::{MaxAge, NewRecord, Producer, ProducerOptions};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -44,6 +44,9 @@ pub struct Args {
     /// Send a partition's batch once it has this much, before compression
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size)]
     batch_size: usize,
+    /// Also write records that are so old that the topic's retention deletes them at once
+    #[arg(long)]
+    allow_expired: bool,
     /// Print the number of records written, as JSON
     #[arg(long)]
     json: bool,
@@ -85,7 +88,9 @@ impl Args {
             key: self.key.map(Into::into),
             headers,
         };
-        let sent = send(&mut producer, read(sources, syntax, progress.clone()), self.linger).await;
+        let max_age = producer.max_age().filter(|_| !self.allow_expired);
+        let chunks = read(sources, syntax, progress.clone());
+        let sent = send(&mut producer, chunks, self.linger, max_age).await;
         progress.finish_and_clear();
 
         let records = counted(producer.acknowledged(), "record");
@@ -121,6 +126,7 @@ async fn send(
     producer: &mut Producer,
     mut chunks: mpsc::Receiver<Chunk>,
     linger: Duration,
+    max_age: Option<MaxAge>,
 ) -> Result<()> {
     // When the oldest record that is not yet sent has waited long enough.
     let mut due = None;
@@ -133,7 +139,7 @@ async fn send(
             Ok(None) => break Ok(()),
             Ok(Some(Err(failure))) => break Err(failure),
             Ok(Some(Ok(lines))) => {
-                push_all(producer, &lines).await?;
+                push_all(producer, &lines, max_age).await?;
                 let now = Instant::now();
                 if due.is_some_and(|due| due <= now) {
                     producer.send_all().await?;
@@ -150,9 +156,13 @@ async fn send(
 }
 
 /// A record that the topic may refuse goes alone, so that the command can stop exactly at its line.
-async fn push_all(producer: &mut Producer, lines: &Lines) -> Result<()> {
+async fn push_all(producer: &mut Producer, lines: &Lines, max_age: Option<MaxAge>) -> Result<()> {
     let now = Timestamp::now();
     for (number, record) in &lines.records {
+        if let Some(reason) = max_age.and_then(|max_age| expiry(record, max_age, now)) {
+            producer.flush().await?;
+            return Err(Failure::new(format!("{}: {reason}", lines.place(*number))));
+        }
         if !producer.doubts(record, now) {
             producer.push(record, now).await?;
             continue;
@@ -162,4 +172,26 @@ async fn push_all(producer: &mut Producer, lines: &Lines) -> Result<()> {
         alone.await.map_err(|error| Failure::new(format!("{}: {error}", lines.place(*number))))?;
     }
     Ok(())
+}
+
+/// Why retention would delete `record` at once, if it would.
+fn expiry(record: &NewRecord, max_age: MaxAge, now: Timestamp) -> Option<String> {
+    /// As seconds, these are the years from 1973 to 2286.
+    const LIKE_SECONDS: std::ops::Range<i64> = 100_000_000..10_000_000_000;
+    let time = Timestamp::from_raw(record.timestamp?.0)?;
+    if now.since(time) <= max_age.span {
+        return None;
+    }
+    let (date, span) = (units::show_time(Some(time)), max_age.span.as_millis() as i64);
+    let retention = match (max_age.is_known, units::show_span(span)) {
+        (true, span) => format!("the topic's retention.ms of {span} would delete it at once"),
+        (false, span) => format!(
+            "the topic's retention.ms cannot be read; the default of {span} would delete it at once"
+        ),
+    };
+    let advice = match LIKE_SECONDS.contains(&time.0) {
+        true => "give the timestamp in milliseconds, not in seconds",
+        false => "raise retention.ms",
+    };
+    Some(format!("the record is dated {date}, and {retention}; {advice}, or pass --allow-expired"))
 }

@@ -15,7 +15,12 @@ fn each_kind_of_file_is_shown_and_damage_is_named() {
     server.run("topic create t --config index.interval.bytes=0", b"").ok();
     for (time, codec) in [(5, "none"), (6, "gzip")] {
         let line = format!(r#"{{"value": "\u001b", "timestamp": {time}}}"#);
-        server.run(&format!("produce t --format json --compression {codec}"), line.as_bytes()).ok();
+        server
+            .run(
+                &format!("produce t --format json --allow-expired --compression {codec}"),
+                line.as_bytes(),
+            )
+            .ok();
     }
     server.stop(Signal::TERM);
     let path = |name: &str| format!("{}/t-0/0000000000000000000{name}", server.dir());

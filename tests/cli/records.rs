@@ -30,10 +30,10 @@ fn json_lines_keep_everything_and_can_be_produced_again() {
 
         {"value": {"base64": "/wA="}, "headers": [["n", 7]], "timestamp": 6}
         {"key": "k", "value": null, "timestamp": 7}"#;
-    server.run("produce a --format json --header from=test", input).ok();
+    server.run("produce a --allow-expired --format json --header from=test", input).ok();
     let copy = server.run("consume a --to end --json", b"").ok();
     assert_eq!(
-        server.run("produce b --format json --json", &copy).json(),
+        server.run("produce b --allow-expired --format json --json", &copy).json(),
         [json!({"topic": "b", "records": 3})]
     );
 
@@ -77,7 +77,7 @@ fn reading_starts_and_stops_at_offsets_and_times() {
     let days: String = (0..5)
         .map(|day| format!("{{\"value\": {day}, \"timestamp\": {}}}\n", day * 86_400_000))
         .collect();
-    server.run("produce t --format json --compression zstd", days.as_bytes()).ok();
+    server.run("produce t --allow-expired --format json --compression zstd", days.as_bytes()).ok();
     for (range, expected) in [
         ("--from 1 --to 3", "1\n2\n"),
         ("--from 1970-01-02T12:00Z --to 1970-01-05T00:00Z", "2\n3\n"),

@@ -29,7 +29,7 @@ pub use self::error::{Error, Result};
 pub use self::groups::{Group, Member, Positions};
 pub use self::membership::GroupConsumer;
 pub use self::partitions::Point;
-pub use self::producer::{NewRecord, Producer, ProducerOptions};
+pub use self::producer::{MaxAge, NewRecord, Producer, ProducerOptions};
 use self::retry::Retry;
 pub use self::security::Security;
 pub use self::topic::{Partition, Topic};

@@ -17,6 +17,18 @@ const MAX_OPEN_BYTES: usize = 16 << 20;
 /// More than a record's lengths and deltas can take.
 const RECORD_OVERHEAD: usize = 32;
 
+/// What a topic keeps by default.
+const USUAL_RETENTION: Duration = Duration::from_hours(7 * 24);
+
+/// The age at which a topic deletes a record, counted from the time that its producer gives it.
+#[derive(Clone, Copy, Debug)]
+pub struct MaxAge {
+    /// Its `retention.ms`.
+    pub span: Duration,
+    /// False if its configs could not be read, so that this is only the default.
+    pub is_known: bool,
+}
+
 /// How a [`Producer`] batches.
 #[derive(Clone, Copy, Debug)]
 pub struct ProducerOptions {
@@ -63,6 +75,7 @@ pub struct Producer {
     topic: Topic,
     options: ProducerOptions,
     welcome: Welcome,
+    max_age: Option<MaxAge>,
     identity: (ProducerId, ProducerEpoch),
     /// For each partition, the batch being filled and the sequence number that it starts at.
     open: Vec<(BatchBuilder, Sequence)>,
@@ -100,6 +113,15 @@ impl Producer {
             before: Duration::from_millis(limit("message.timestamp.before.max.ms")),
             after: Duration::from_millis(limit("message.timestamp.after.max.ms")),
         };
+        let ages = config("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
+            && config("message.timestamp.type") != Some("LogAppendTime");
+        let max_age = match config("retention.ms").and_then(|value| value.parse::<i64>().ok()) {
+            Some(millis) => u64::try_from(millis)
+                .ok()
+                .map(|millis| MaxAge { span: Duration::from_millis(millis), is_known: true }),
+            None => Some(MaxAge { span: USUAL_RETENTION, is_known: false }),
+        };
+        let max_age = max_age.filter(|_| ages);
         options.batch_bytes = options.batch_bytes.min(welcome.bytes);
 
         let request = InitProducerIdRequest::default().with_transactional_id(None);
@@ -123,6 +145,7 @@ impl Producer {
             topic,
             options,
             welcome,
+            max_age,
             identity,
             open,
             open_bytes: 0,
@@ -135,6 +158,11 @@ impl Producer {
     /// How many records the broker has acknowledged.
     pub fn acknowledged(&self) -> u64 {
         self.acknowledged
+    }
+
+    /// `None` if the topic deletes nothing by its producers' timestamps.
+    pub fn max_age(&self) -> Option<MaxAge> {
+        self.max_age
     }
 
     /// Whether the topic's configs give reason to think that it may refuse `record`. A caller that
