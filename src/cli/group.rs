@@ -121,9 +121,17 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
             readers.extend(partitions.iter().map(|&index| ((topic.clone(), index), member)));
         }
     }
-    let keys: Vec<_> =
-        committed.keys().chain(readers.keys()).collect::<BTreeSet<_>>().into_iter().collect();
     let (mut topics, mut rows) = (client.topics().await?, Vec::new());
+    let mut keys = BTreeSet::from_iter(committed.keys().chain(readers.keys()).cloned());
+    let subscribed = group.members.iter().flat_map(|member| &member.topics);
+    let read: BTreeSet<_> =
+        keys.iter().map(|(topic, _)| topic).chain(subscribed).cloned().collect();
+    for topic in topics.iter().filter(|topic| read.contains(topic.name.as_str())) {
+        keys.extend(
+            (0..topic.partitions.len() as i32).map(|index| (topic.name.to_string(), index)),
+        );
+    }
+    let keys = Vec::from_iter(&keys);
     for keys in keys.chunk_by(|a, b| a.0 == b.0) {
         let ends = match topics.iter_mut().find(|topic| topic.name.as_str() == keys[0].0) {
             Some(topic) => client.resolve(topic, &topic.online(), Point::End).await?,
@@ -141,6 +149,17 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
         }
     }
     let lag: i64 = rows.iter().filter_map(|row| row.3).sum();
+    let uncommitted = rows.iter().filter(|row| row.1.is_none()).count();
+    let known = rows.iter().filter(|row| row.3.is_some()).count();
+    let gaps =
+        [(uncommitted, "without a commit"), (rows.len() - known - uncommitted, "without a leader")];
+    let gaps = gaps.into_iter().filter(|&(count, _)| count > 0);
+    let mut gaps =
+        Vec::from_iter(gaps.map(|(n, what)| format!("{} {what}", counted(n, "partition"))));
+    // While a classic group rebalances, its coordinator does not show what the members read.
+    if group.members.iter().any(|member| member.topics.is_empty() && member.partitions.is_empty()) {
+        gaps.push("a member whose topics are not known".into());
+    }
 
     if as_json {
         let members: Vec<_> = group
@@ -163,12 +182,19 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
             "group": name,
             "state": group.state,
             "lag": lag,
+            "lag_complete": gaps.is_empty(),
+            "uncommitted_partitions": uncommitted,
             "members": members,
             "partitions": partitions,
         }))?);
     }
+    let lag = match gaps.join(", ") {
+        gaps if gaps.is_empty() => format!("a lag of {lag}"),
+        gaps if known == 0 => format!("an unknown lag (incomplete: {gaps})"),
+        gaps => format!("a lag of at least {lag} (incomplete: {gaps})"),
+    };
     out.line(format!(
-        "Group {name} is {}, with {} and a lag of {lag}",
+        "Group {name} is {}, with {} and {lag}",
         group.state,
         counted(group.members.len(), "member")
     ))?;
@@ -177,7 +203,7 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
         [
             topic.clone(),
             partition.to_string(),
-            cell(offset),
+            offset.map_or("no commit".into(), |offset| offset.to_string()),
             cell(end),
             cell(lag),
             cell(reader.map(|r| &r.host)),

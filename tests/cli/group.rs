@@ -107,3 +107,23 @@ fn a_signal_ends_a_member_whose_output_nobody_reads() {
     kill_process(Pid::from_child(&consumer), Signal::TERM).unwrap();
     assert_eq!(crate::finish(consumer).status, Some(1));
 }
+
+#[test]
+fn partitions_without_a_commit_are_listed_and_make_the_lag_incomplete() {
+    let server = Server::start();
+    server.run("topic create t --partitions 3", b"").ok();
+    server.run("produce t -p 1", b"a\nb").ok();
+    server.run("group reset g --to start --topic t --partition 0", b"").ok();
+    assert_eq!(lags(&server), json!([0, null, null]));
+    let text = String::from_utf8(server.run("group describe g", b"").ok()).unwrap();
+    assert!(text.contains("at least 0 (incomplete: 2 partitions without a commit)"), "{text}");
+    assert_eq!(text.matches("no commit").count(), 2, "{text}");
+
+    let summary = || {
+        let described = server.run("group describe g --json", b"").json().remove(0);
+        ["lag", "lag_complete", "uncommitted_partitions"].map(|name| described[name].clone())
+    };
+    assert_eq!(summary(), [json!(0), json!(false), json!(2)]);
+    server.run("group reset g --to start", b"").ok();
+    assert_eq!(summary(), [json!(2), json!(true), json!(0)]);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Client, Error, Result, Retry, TIMEOUT, check};
-use crate::assignment::{CONSUMER, Share, parse_share};
+use crate::assignment::{CONSUMER, Share, Subscription, parse_share};
 use crate::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -36,11 +36,13 @@ pub struct Member {
     pub host: String,
     /// The topics and partitions that it reads, if it is a consumer.
     pub partitions: Share,
+    /// The topics that it has asked for by name, as far as the coordinator shows them.
+    pub topics: Vec<String>,
 }
 
 impl Member {
-    fn new(id: &str, host: &str, partitions: Share) -> Self {
-        Self { id: id.into(), host: host.trim_start_matches('/').into(), partitions }
+    fn new(id: &str, host: &str, partitions: Share, topics: Vec<String>) -> Self {
+        Self { id: id.into(), host: host.trim_start_matches('/').into(), partitions, topics }
     }
 }
 
@@ -90,7 +92,13 @@ impl Client {
         let members = described.members.into_iter().map(|member| {
             let topics = member.assignment.topic_partitions.into_iter();
             let partitions = topics.map(|topic| (topic.topic_name.to_string(), topic.partitions));
-            Member::new(&member.member_id, &member.client_host, partitions.collect())
+            let named = member.subscribed_topic_names.iter().map(|name| name.to_string());
+            Member::new(
+                &member.member_id,
+                &member.client_host,
+                partitions.collect(),
+                named.collect(),
+            )
         });
         Ok(Some(Group { state: described.group_state.to_string(), members: members.collect() }))
     }
@@ -107,10 +115,11 @@ impl Client {
             response => response?.groups.pop().ok_or(Error::Unanswered)?,
         };
         let members = described.members.iter().map(|member| {
-            let share = parse_share(&member.member_assignment)
-                .ok()
-                .filter(|_| described.protocol_type == *CONSUMER);
-            Member::new(&member.member_id, &member.client_host, share.unwrap_or_default().0)
+            let consumes = described.protocol_type == *CONSUMER;
+            let share = parse_share(&member.member_assignment).ok().filter(|_| consumes);
+            let topics = Subscription::topics(&member.member_metadata).ok().filter(|_| consumes);
+            let (share, topics) = (share.unwrap_or_default().0, topics.unwrap_or_default());
+            Member::new(&member.member_id, &member.client_host, share, topics)
         });
         Ok(Some(Group { state: described.group_state.to_string(), members: members.collect() })
             .filter(|group| group.state != "Dead"))
