@@ -40,6 +40,22 @@ groups:
         annotations:
           summary: "At this rate the disk of {{ $labels.instance }} is full within a day."
 
+      - alert: ChiplogClockJumped
+        expr: chiplog_alarm{alarm="clock_jumped"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: >
+            The clock of {{ $labels.instance }} has jumped forward, so it judges age by the old time.
+            Set the clock back, or confirm it with `chiplog cluster resume-deletion`.
+
+      - alert: ChiplogRestored
+        expr: chiplog_alarm{alarm="restored"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: >
+            {{ $labels.instance }} was restored from a backup, and deletes nothing for its age
+            until you run `chiplog cluster resume-deletion`.
+
       - alert: ChiplogUnderReplicated
         expr: chiplog_troubled_partitions{fault="under_replicated"} > 0
         for: 10m
@@ -74,3 +90,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.group }} is {{ $value }} behind in {{ $labels.topic }}, and losing ground."
+
+      - alert: ChiplogGroupNotCommitting
+        expr: deriv(chiplog_group_uncommitted_records[15m]) > 0 and chiplog_group_uncommitted_records > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has no commit in some partitions of {{ $labels.topic }} that get records."

@@ -6,7 +6,7 @@ import pytest
 
 from harness import groups, topics, wire
 from harness.chiplog import Chiplog
-from harness.clients.cli import chiplog
+from harness.clients.cli import chiplog, chiplog_json
 from harness.cluster import ChiplogCluster
 from harness.console import Console
 from harness.paths import PROMTOOL, REPOSITORY
@@ -46,7 +46,7 @@ def test_the_manual_has_each_metric_and_the_alerts_have_no_other(used):
     assert set(re.findall(r"`(\w+)", listed)) == families
     alerts = ALERTS.read_text()
     assert set(re.findall(r"chiplog_(\w+?)(?:_bucket)?\b", alerts)) <= families
-    assert all(label in text for label in re.findall(r'fault="\w+"', alerts))
+    assert all(label in text for label in re.findall(r'(?:fault|alarm)="\w+"', alerts))
 
 
 def test_the_figures_are_those_of_the_work(used):
@@ -57,13 +57,40 @@ def test_the_figures_are_those_of_the_work(used):
     assert before['request_duration_seconds_bucket{api="Produce",le="+Inf"}'] == 11
     assert before['request_errors_total{api="Produce",error="UnknownTopicOrPartition"}'] == 1
     assert before["sync_duration_seconds_count"] > 0
-    assert before["greatest_lag_records"] == 7
+    assert (before["greatest_lag_records"], before["greatest_lag_incomplete"]) == (7, 0)
     assert 0 < before["disk_free_bytes"] < before["disk_bytes"]
 
     chiplog("consume", "t", "--to=end", "-b", used.address)
     by, after = 'sent_bytes_total{by="%s"}', Console(used.console).metrics()
     assert after[by % "sendfile"] - before[by % "sendfile"] == before['topic_bytes{topic="t"}']
     assert 0 < after[by % "copy"] - before[by % "copy"] < 50_000
+
+
+@pytest.mark.parametrize("config", [groups.MEMBER_CONFIG, groups.CONSUMER_CONFIG])
+def test_partitions_without_a_commit_make_the_lag_incomplete(tmp_path, config):
+    with Chiplog(tmp_path, groups.QUICK_HEARTBEATS) as broker:
+        console = Console(broker.console)
+        topics.create(broker, 3, name="t")
+        for partition in range(3):
+            chiplog("produce", "t", f"-p{partition}", "-b", broker.address, stdin=b"x\n" * 10)
+        groups.commit(broker, "partly", "t", 10)
+        member = groups.python_member("confluent", {**config, "enable.auto.commit": "false"})
+        with groups.Member(member(broker.address, "stuck", "t"), tmp_path / "read"):
+            groups.wait_for_shares(broker, "stuck", [3])
+            metrics = console.metrics()
+            for group, lag, offsets in [("partly", 0, [10, None, None]), ("stuck", None, [None] * 3)]:
+                shown, missing = console.api(f"/group?id={group}"), offsets.count(None)
+                assert [each["offset"] for each in shown["positions"]["items"]] == offsets
+                assert (shown["group"]["lag"], shown["group"]["uncommitted"]) == (lag, missing)
+                (described,) = chiplog_json("group", "describe", group, "-b", broker.address)
+                assert [each["offset"] for each in described["partitions"]] == offsets
+                assert not described["lag_complete"]
+                labels = f'{{group="{group}",topic="t"}}'
+                assert metrics.get(f"group_lag_records{labels}") == lag
+                assert metrics[f"group_lag_incomplete{labels}"] == 1
+                assert metrics[f"group_uncommitted_partitions{labels}"] == missing
+                assert metrics[f"group_uncommitted_records{labels}"] == 10 * missing
+            assert metrics["greatest_lag_incomplete"] == 1
 
 
 def test_each_node_shows_the_clusters_lag_and_what_is_wrong_with_it(tmp_path):

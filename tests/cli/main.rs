@@ -5,6 +5,7 @@ mod adopt;
 mod backup;
 mod bench;
 mod cluster;
+mod deletion;
 mod dump;
 mod export;
 mod group;

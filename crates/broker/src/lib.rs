@@ -7,6 +7,7 @@ mod broker;
 mod connection;
 mod coordination;
 mod cuts;
+mod deletion;
 mod disk;
 mod error;
 mod failure;

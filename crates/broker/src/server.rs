@@ -65,6 +65,7 @@ impl Server {
                 Err(error) => return drop(ready.send(Err(error))),
             };
         tokio::spawn(node.clone().run_coordinators());
+        tokio::spawn(crate::deletion::watch(node.clone()));
         tokio::spawn(cuts::serve(node.clone()));
         let (security, listeners) =
             (&node.settings.security, Vec::from_iter(ports.iter().map(|port| &*port.listener)));

@@ -24,7 +24,7 @@ use metadata::Outcomes;
 pub use metadata::{
     Change, Command, Configs, Defaults, Endpoint, Endpoints, Layout, MAX_PARTITIONS, Metadata,
     Move, Node, NodeId, Nodes, Origin, Outcome, Partition, PartitionId, Reach, Refusal,
-    Registration, Run, Standing, Topic, VERSION,
+    Registration, Restore, Run, Standing, Topic, VERSION,
 };
 pub use replica::Replica;
 

@@ -244,6 +244,7 @@ interface Group {
   topic_count: number;
   offset: number | null;
   lag: number | null;
+  uncommitted: number;
 }
 
 interface GroupPage {
@@ -257,7 +258,7 @@ interface GroupDetail {
   positions: Listing<{
     topic: string;
     partition: number;
-    offset: number;
+    offset: number | null;
     end: number | null;
     lag: number | null;
   }>;

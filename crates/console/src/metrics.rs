@@ -6,7 +6,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
-use chiplog_broker::observe::{Fault, Metrics};
+use chiplog_broker::observe::{Fault, Lag, Metrics};
 use chiplog_log::meters::{self, Distribution, Meters};
 
 use crate::access::{Peer, Proof, Visitor};
@@ -100,6 +100,12 @@ impl Page {
         }
         let help = "The greatest lag in one topic of a group that this node coordinates.";
         self.gauge("greatest_lag_records", help).one(all.greatest_lag);
+        self.gauge("greatest_lag_incomplete", "Whether that leaves out a group or a partition.")
+            .one(u8::from(!all.is_lag_complete));
+        self.gauge("alarm", "Whether this node needs its operator, for each reason.");
+        for &(name, is_raised) in &all.alarms {
+            self.sample("", &[("alarm", name)], u8::from(is_raised));
+        }
     }
 
     fn of_storage(&mut self, all: &Metrics) {
@@ -164,8 +170,20 @@ impl Page {
             "group_lag_records",
             "Offsets between what a group has committed and a topic's high watermarks.",
         );
+        self.of_lags(all, |lag| lag.records);
+        self.gauge("group_lag_incomplete", "Whether that leaves out a partition of the topic.");
+        self.of_lags(all, |lag| Some((!lag.is_complete()).into()));
+        self.gauge("group_uncommitted_partitions", "Partitions in which a group has no commit.");
+        self.of_lags(all, |lag| lag.uncommitted_partitions.try_into().ok());
+        self.gauge("group_uncommitted_records", "Offsets that those partitions hold.");
+        self.of_lags(all, |lag| Some(lag.uncommitted_records));
+    }
+
+    fn of_lags(&mut self, all: &Metrics, figure: impl Fn(&Lag) -> Option<i64>) {
         for ((group, topic), lag) in &all.lags {
-            self.sample("", &[("group", group), ("topic", topic)], lag);
+            if let Some(figure) = figure(lag) {
+                self.sample("", &[("group", group), ("topic", topic)], figure);
+            }
         }
     }
 

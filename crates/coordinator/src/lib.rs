@@ -167,6 +167,13 @@ impl<'a> Effects<'a> {
             decided: false,
         }
     }
+
+    /// Has `shard` [expire](Shard::expire) what is old by `age_time`, which need not be the date.
+    pub fn expire(&mut self, shard: &mut impl Shard, age_time: Timestamp) {
+        let date = std::mem::replace(&mut self.date, age_time);
+        shard.expire(self);
+        self.date = date;
+    }
 }
 
 /// The longest id of a new group, member or transactional producer.

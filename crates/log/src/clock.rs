@@ -4,21 +4,27 @@
 //! |---|---|---|
 //! | Pacing the background steps | The steady clock | The steady clock |
 //! | Stamping and checking records | The wall clock | The agreed time, advanced by the steady clock |
-//! | Judging age | The wall clock | The last agreed time |
+//! | Judging age | The wall clock, unless it has jumped forward | The last agreed time |
+//!
+//! The wall clock less the steady clock is a constant until someone sets the clock: time servers
+//! slew both. So a jump, or the sum of many, is a change in that *offset*.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::Timestamp;
 use crate::fs::sys;
+use crate::{DeletionWait, Timestamp};
 
 /// By this time, nothing is old.
 pub(crate) const NEVER: Timestamp = Timestamp(i64::MIN);
 /// An agreed time is late by its journey. A wall clock that is this close to it is no worse, and
 /// does not step back and forth with each message.
 const CLOSE_ENOUGH: u64 = 1000;
+/// A wall clock that has jumped further ahead than this is not believed.
+const LONGEST_JUMP: Duration = Duration::from_mins(5);
 const NO_OFFSET: i64 = i64::MIN;
 
 /// A machine's two clocks, which are the engine's only sources of the time.
@@ -54,9 +60,16 @@ impl<F: Fn() -> Timestamp + Send + Sync> Clocks for F {
 
 pub(crate) struct Clock {
     clocks: Arc<dyn Clocks>,
-    /// The latest agreed time less the steady clock's, in milliseconds. Appends take no lock for it.
+    /// The wall clock's offset at the start or the last confirmation, or any lower one by which
+    /// something was written since. So a clock that goes back and returns ages no record.
+    trusted_offset: AtomicI64,
+    /// The offset of the latest agreed time. Appends take no lock for either.
     agreed_offset: AtomicI64,
     authority: Mutex<Authority>,
+    is_restored: AtomicBool,
+    /// The most that the wall clock was behind the agreed time at a write, and the date of the
+    /// latest write at which it was behind.
+    lag: Mutex<(Duration, Timestamp)>,
 }
 
 /// Who says what is old.
@@ -66,9 +79,51 @@ enum Authority {
     Cluster(Option<Timestamp>),
 }
 
+/// The reasons not to go by the wall clock that outlast a restart.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Doubts {
+    pub restored: bool,
+    /// What the wall clock would show if it had not jumped.
+    pub old_time: Option<Timestamp>,
+}
+
+/// Both clocks at one moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    steady: Timestamp,
+    wall: Timestamp,
+}
+
+impl Reading {
+    /// In this order, a pause between the two can only make the offset seem too high, which
+    /// nothing remembers.
+    fn of(clocks: &dyn Clocks) -> Self {
+        let steady = clocks.steady();
+        Self { steady, wall: clocks.wall() }
+    }
+
+    fn offset_of(self, time: Timestamp) -> i64 {
+        time.0.saturating_sub(self.steady.0)
+    }
+
+    fn time_at(self, offset: i64) -> Timestamp {
+        Timestamp(self.steady.0.saturating_add(offset))
+    }
+}
+
 impl Clock {
-    pub fn new(clocks: Arc<dyn Clocks>) -> Self {
-        Self { clocks, agreed_offset: NO_OFFSET.into(), authority: Mutex::new(Authority::Own) }
+    /// An old time goes on from where it was saved, because nothing tells how long ago that was.
+    pub fn new(clocks: Arc<dyn Clocks>, doubts: Doubts) -> Self {
+        let now = Reading::of(&*clocks);
+        let trusted = doubts.old_time.map_or(now.wall, |old| old.min(now.wall));
+        Self {
+            clocks,
+            trusted_offset: now.offset_of(trusted).into(),
+            agreed_offset: NO_OFFSET.into(),
+            authority: Mutex::new(Authority::Own),
+            is_restored: doubts.restored.into(),
+            lag: Mutex::new((Duration::ZERO, NEVER)),
+        }
     }
 
     /// For due times and durations. It is no date.
@@ -76,10 +131,23 @@ impl Clock {
         self.clocks.steady()
     }
 
-    /// The date to stamp on what is written, and to hold producers' timestamps against.
+    /// The date for what is about to be written: to stamp on it, or to hold its timestamps against.
     pub fn time(&self) -> Timestamp {
-        let wall = self.clocks.wall();
-        Timestamp(wall.0.saturating_sub(self.error(wall)))
+        let now = self.read();
+        let (offset, date) = (now.offset_of(now.wall), self.correct(now));
+        if offset < self.trusted_offset.load(Relaxed) {
+            self.trusted_offset.fetch_min(offset, Relaxed);
+        }
+        if date > now.wall {
+            let mut lag = self.lag.lock();
+            *lag = (lag.0.max(date.since(now.wall)), lag.1.max(date));
+        }
+        date
+    }
+
+    /// The same date, for a caller that writes nothing.
+    pub fn date(&self) -> Timestamp {
+        self.correct(self.read())
     }
 
     /// False in a cluster that has not told the time yet.
@@ -90,37 +158,68 @@ impl Clock {
 
     /// The time by which things are old, if any may be.
     pub fn age_time(&self) -> Option<Timestamp> {
-        match *self.authority.lock() {
-            Authority::Own => Some(self.clocks.wall()),
+        let (authority, now) = (*self.authority.lock(), self.read());
+        match authority {
+            _ if self.is_restored.load(Relaxed) => None,
+            Authority::Own => Some(self.old_time(now).unwrap_or(now.wall)),
             Authority::Cluster(agreed) => agreed,
         }
     }
 
     /// The date of a moment on the steady clock.
     pub fn date_of(&self, moment: Timestamp) -> Timestamp {
-        self.time().minus(self.steady().since(moment))
+        self.date().minus(self.steady().since(moment))
     }
 
     /// The latest date that a file's time can stand for. The wall clock gave it, and may have been
-    /// as wrong then as it is now, or right.
+    /// behind then: as far as it is now, or as it was at any write.
     pub fn date_of_file(&self, modified: Timestamp) -> Timestamp {
-        Timestamp(modified.0.saturating_sub(self.error(self.clocks.wall()).min(0)))
+        let (now, (lag, until)) = (self.read(), *self.lag.lock());
+        modified.plus(self.correct(now).since(now.wall)).max(modified.plus(lag).min(until))
     }
 
-    pub fn agree(&self, now: Option<Timestamp>) {
+    pub fn agree(&self, time: Option<Timestamp>) {
         let mut authority = self.authority.lock();
-        if let Some(now) = now {
-            self.agreed_offset.store(now.0.saturating_sub(self.steady().0), Relaxed);
+        if let Some(time) = time {
+            self.agreed_offset.store(self.read().offset_of(time), Relaxed);
         }
-        *authority = Authority::Cluster(now);
+        *authority = Authority::Cluster(time);
     }
 
-    /// By how many milliseconds `wall` is ahead of the agreed time.
-    fn error(&self, wall: Timestamp) -> i64 {
-        let error = match self.agreed_offset.load(Relaxed) {
-            NO_OFFSET => 0,
-            offset => wall.0.saturating_sub(self.steady().0.saturating_add(offset)),
-        };
-        if error.unsigned_abs() < CLOSE_ENOUGH { 0 } else { error }
+    pub fn trust_wall(&self) {
+        let now = self.read();
+        self.trusted_offset.store(now.offset_of(now.wall), Relaxed);
+    }
+
+    pub fn set_restored(&self, is_restored: bool) {
+        self.is_restored.store(is_restored, Relaxed);
+    }
+
+    pub fn doubts(&self) -> Doubts {
+        Doubts { restored: self.is_restored.load(Relaxed), old_time: self.old_time(self.read()) }
+    }
+
+    pub fn waits(&self) -> Vec<DeletionWait> {
+        let now = self.read();
+        let jump = self.old_time(now).map(|old| now.wall.since(old));
+        let restored = self.is_restored.load(Relaxed).then_some(DeletionWait::Restored);
+        restored.into_iter().chain(jump.map(|ahead| DeletionWait::ClockJumped { ahead })).collect()
+    }
+
+    fn read(&self) -> Reading {
+        Reading::of(&*self.clocks)
+    }
+
+    /// Set if age would go by the wall clock, and that has jumped.
+    fn old_time(&self, now: Reading) -> Option<Timestamp> {
+        let old = now.time_at(self.trusted_offset.load(Relaxed));
+        let is_alone = matches!(*self.authority.lock(), Authority::Own);
+        (is_alone && now.wall.since(old) > LONGEST_JUMP).then_some(old)
+    }
+
+    fn correct(&self, now: Reading) -> Timestamp {
+        let offset = Some(self.agreed_offset.load(Relaxed)).filter(|&offset| offset != NO_OFFSET);
+        let agreed = offset.map(|offset| now.time_at(offset));
+        agreed.filter(|agreed| agreed.0.abs_diff(now.wall.0) >= CLOSE_ENOUGH).unwrap_or(now.wall)
     }
 }

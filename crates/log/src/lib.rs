@@ -23,7 +23,8 @@
 //! [`Log::read`] takes an [`Offset`] or a [`Timestamp`]. [`Reader::arrival`] waits for more.
 //!
 //! A log keeps everything unless its [`LogConfig`] sets retention or compaction, which then run in
-//! the background. [`Log::explain`] says what keeps each segment.
+//! the background. [`Log::explain`] says what keeps each segment. After a restore, or a jump of
+//! the clock, deletion by age waits for [`Store::resume_deletion`].
 //!
 //! All that this reference shows keeps working in later releases. What it hides is for chiplog's
 //! own broker, and may change in any.
@@ -74,7 +75,7 @@ pub use fs::Position;
 pub use layout::LogName;
 pub use log::{Cut, Ends, Log, Reader, Start, Ticket, Wait};
 pub use record::{Record, StoredRecord};
-pub use store::{Cleaned, CleanerOptions, ScrubOptions, Store, StoreOptions};
+pub use store::{Cleaned, CleanerOptions, DeletionWait, ScrubOptions, Store, StoreOptions};
 // What the broker needs besides.
 #[doc(hidden)]
 pub use {

@@ -10,6 +10,7 @@ pub mod fields;
 mod frames;
 mod message;
 mod replies;
+pub mod resume;
 mod shape;
 mod transport;
 mod versions;

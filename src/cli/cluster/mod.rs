@@ -6,8 +6,9 @@ mod status;
 
 use std::time::{Duration, Instant};
 
+use chiplog_record::Timestamp;
 use chiplog_wire::client::{Client, Placement};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::moves::{balance, evacuation};
 use self::status::Status;
@@ -62,6 +63,12 @@ enum Action {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Let deletion by age go on, after a restore from a backup or a jump of the broker's clock
+    ResumeDeletion {
+        /// Only say why it waits
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 fn node(text: &str) -> std::result::Result<(i32, String, u16), &'static str> {
@@ -71,6 +78,20 @@ fn node(text: &str) -> std::result::Result<(i32, String, u16), &'static str> {
         Some((id.parse().ok()?, host.trim_matches(['[', ']']).into(), port.parse().ok()?))
     };
     parse().ok_or("it must be ID=HOST:PORT, such as 4=10.0.0.4:9093")
+}
+
+/// Returns the result, and the words for it.
+async fn resume_deletion(client: &mut Client, dry_run: bool) -> Result<(Value, String)> {
+    let answer = client.resume_deletion(dry_run).await?;
+    let answer = answer.ok_or_else(|| Failure::new("this broker never has deletion wait"))?;
+    let (waits, time) = (answer.waits.join("; "), units::show_time(Some(Timestamp(answer.time))));
+    let message = match (waits.is_empty(), dry_run) {
+        (true, _) => "Deletion by age is not waiting.".into(),
+        (false, true) => format!("Would resume deletion by age, as of {time}. Now {waits}."),
+        (false, false) => format!("Resumed deletion by age, as of {time}."),
+    };
+    let resumed = !dry_run && !waits.is_empty();
+    Ok((json!({ "waits": answer.waits, "time": answer.time, "resumed": resumed }), message))
 }
 
 impl Args {
@@ -110,6 +131,9 @@ impl Args {
                 let verb = if dry_run { "Would reassign" } else { "Reassigned" };
                 let message = format!("{verb} {}.", counted(moves.len(), "partition"));
                 (json!({ "moved": moves.len(), "rebalanced": !dry_run }), message)
+            }
+            Action::ResumeDeletion { dry_run } => {
+                resume_deletion(&mut self.remote.connect().await?, dry_run).await?
             }
         };
         out.conclude(self.json, &result, message)?;

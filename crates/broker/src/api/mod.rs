@@ -14,6 +14,7 @@ mod nodes;
 mod offsets;
 mod produce;
 mod reassign;
+mod resume;
 mod submit;
 mod topics;
 mod transactions;
@@ -97,7 +98,7 @@ apis! {
     CreatePartitionsRequest => topics::create_partitions,
     DescribeConfigsRequest => configs::describe_configs,
     AlterConfigsRequest => alter::alter_configs,
-    IncrementalAlterConfigsRequest => alter::incremental_alter_configs,
+    IncrementalAlterConfigsRequest => resume::incremental_alter_configs,
     HeartbeatRequest => groups::membership::heartbeat,
     LeaveGroupRequest => groups::membership::leave_group,
     OffsetCommitRequest => groups::commit::offset_commit,

@@ -63,8 +63,9 @@ pub(crate) trait Kept: Shard {
 
     fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>>;
     fn keeping(settings: &Settings) -> &Keeping;
-    fn may_expire(_: &Node) -> bool {
-        true
+    /// The time by which its entries are old, if any may expire.
+    fn age_time(node: &Node) -> Option<Timestamp> {
+        node.store.age_time()
     }
     /// Starts what it needs besides its timers.
     fn start(_: &Arc<Node>, _: &Arc<Slot<Self>>) {}
@@ -82,9 +83,10 @@ impl Kept for Groups {
     }
 
     /// Kafka may have kept offsets for longer, so those that were adopted count from then.
-    fn may_expire(node: &Node) -> bool {
+    fn age_time(node: &Node) -> Option<Timestamp> {
         let began = node.topics.load().metadata.origin.map_or(0, |origin| origin.time);
-        Timestamp(began).plus(node.settings.limits.offset_retention) <= Timestamp::now()
+        let earliest = Timestamp(began).plus(node.settings.limits.offset_retention);
+        node.store.age_time().filter(|&now| earliest <= now)
     }
 }
 

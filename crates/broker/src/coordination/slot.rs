@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use chiplog_coordinator::{Effects, Reply, Token};
-use chiplog_log::{End, Ends, Error, LeaderEpoch, Log, Timestamp};
+use chiplog_log::{End, Ends, Error, LeaderEpoch, Log};
 use chiplog_wire::Code;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::time::{sleep, timeout};
@@ -188,13 +188,13 @@ impl<S: Kept> Slot<S> {
         let mut effects = Effects::new(
             &node.settings.limits,
             &**topics,
-            (node.coordinators.now(), Timestamp::now()),
+            (node.coordinators.now(), node.store.time()),
             nonce,
         );
         effects.memory = Some(&node.coordinators.memory);
         let deadline = loaded.shard.next_deadline();
         let answer = call(loaded, &mut effects);
-        let log = storage::append(partition, &effects.records, effects.writer)
+        let log = storage::append(partition, &effects.records, effects.writer, node.store.time())
             .and_then(|()| partition.log());
         let log = log.or(Err(Code::CoordinatorNotAvailable))?;
         let uncommitted =
@@ -226,8 +226,8 @@ impl<S: Kept> Slot<S> {
             let expiry = *next_expiry.get_or_insert(now.plus(interval));
             let ticked = self.run(&node, |shard, effects| {
                 shard.tick(effects);
-                if expires && S::may_expire(&node) {
-                    shard.expire(effects);
+                if expires && let Some(age_time) = S::age_time(&node) {
+                    effects.expire(shard, age_time);
                 }
                 shard.next_deadline()
             });

@@ -111,8 +111,9 @@ pub(super) fn append(
     partition: &Partition,
     records: &[Record],
     writer: Option<Incarnation>,
+    now: Timestamp,
 ) -> Result<(), Failure> {
-    let (now, mut batch) = (Timestamp::now(), BatchBuilder::default());
+    let mut batch = BatchBuilder::default();
     for (index, (key, value)) in records.iter().enumerate() {
         batch.push(now, Some(key), value.as_deref(), []);
         if batch.size() >= BATCH_BYTES || index + 1 == records.len() {

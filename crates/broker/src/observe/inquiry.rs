@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,11 +26,14 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Something for each of some partitions, by topic and number.
 pub(super) type ByPartition<T> = BTreeMap<String, BTreeMap<i32, T>>;
 
+/// What can be read of each of some partitions: from its start to its high watermark.
+pub(super) type Extents = ByPartition<Range<i64>>;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Inquiry {
     /// Answered with [`Standings`]. The rest is an [`Asker`].
     Groups(Search, Option<(String, IpAddr, bool)>),
-    /// Answered with the high watermarks of those that the node leads.
+    /// Answered with the [`Extents`] of those that the node leads.
     Ends(BTreeMap<String, BTreeSet<i32>>),
 }
 
@@ -66,7 +70,10 @@ pub(super) struct Standings {
 pub(super) struct Standing {
     pub state: String,
     pub members: usize,
+    /// It has each topic in which the group has committed, or that a member reads.
     pub offsets: ByPartition<i64>,
+    /// The partitions of each of those topics that were asked about.
+    pub partitions: BTreeMap<String, Range<i32>>,
 }
 
 impl Inquiry {
@@ -128,13 +135,17 @@ impl View {
             if found.groups.len() == search.groups || offset_count >= search.offsets {
                 return Standings { next: Some(id), ..found };
             }
-            let read = slot.run(&self.node, |shard, e| self.offsets(search, shard, &id, e.catalog));
-            let Ok((offsets, _)) = read.await else {
+            let read = slot.run(&self.node, |shard, effects| {
+                let offsets = self.offsets(search, shard, &id, effects.catalog);
+                (partitions(search, &offsets, effects.catalog), offsets)
+            });
+            let Ok(((partitions, offsets), _)) = read.await else {
                 found.partial = true;
                 continue;
             };
-            offset_count += offsets.values().map(BTreeMap::len).sum::<usize>();
-            found.groups.insert(id, Standing { state: state.to_string(), members, offsets });
+            offset_count += offsets.values().map(|all| all.len().max(1)).sum::<usize>();
+            let state = state.to_string();
+            found.groups.insert(id, Standing { state, members, offsets, partitions });
         }
         found
     }
@@ -157,26 +168,32 @@ impl View {
         id: &str,
         catalog: &dyn Catalog,
     ) -> ByPartition<i64> {
-        let mut places = match &search.wanted {
-            Wanted::In(topic, index) => vec![(topic.as_str(), vec![*index])],
-            _ => shard.committed_partitions(id, catalog),
+        let (places, subscribed) = match &search.wanted {
+            Wanted::In(topic, index) => (vec![(topic.as_str(), vec![*index])], BTreeSet::new()),
+            _ => (shard.committed_partitions(id, catalog), shard.subscribed_topics(id)),
         };
-        places.retain(|(topic, _)| self.may(Describe, Kind::Topic, topic));
         let of_topic = |(topic, indexes): (&str, Vec<i32>)| {
             let offset = |index| {
                 Some((index, shard.position(id, (topic, index), false, catalog).ok()??.offset))
             };
             (topic.into(), indexes.into_iter().filter_map(offset).collect())
         };
-        places.into_iter().map(of_topic).collect()
+        let mut all = ByPartition::from_iter(places.into_iter().map(of_topic));
+        for topic in subscribed.into_iter().filter(|topic| catalog.topic(topic).is_some()) {
+            all.entry(topic).or_default();
+        }
+        all.retain(|topic, _| self.may(Describe, Kind::Topic, topic));
+        all
     }
 
-    /// The high watermarks of the partitions that these groups read, as far as their leaders answer.
-    pub(super) async fn ends(&self, standings: &Standings) -> ByPartition<i64> {
+    /// The extents of the partitions that these groups read, as far as their leaders answer.
+    pub(super) async fn ends(&self, standings: &Standings) -> Extents {
         let mut by_leader = BTreeMap::<NodeId, BTreeMap<String, BTreeSet<i32>>>::new();
-        for (name, offsets) in standings.groups.values().flat_map(|group| &group.offsets) {
+        let read = standings.groups.values().flat_map(|group| &group.partitions);
+        for (name, first, end) in BTreeSet::from_iter(read.map(|(name, p)| (name, p.start, p.end)))
+        {
             let Ok(topic) = self.topics.named(name) else { continue };
-            for &index in offsets.keys() {
+            for index in first..end {
                 let Some(leader) = topic.partition(index).ok().and_then(|p| p.leader) else {
                     continue;
                 };
@@ -185,18 +202,19 @@ impl View {
         }
         let mut ends = self.ends_here(by_leader.remove(&self.node.id).unwrap_or_default());
         let asked = by_leader.into_iter().map(|(node, all)| self.ask(node, Inquiry::Ends(all)));
-        let theirs: Vec<Option<ByPartition<i64>>> = join_all(asked).await;
+        let theirs: Vec<Option<Extents>> = join_all(asked).await;
         for (topic, found) in theirs.into_iter().flatten().flatten() {
             ends.entry(topic).or_default().extend(found);
         }
         ends
     }
 
-    fn ends_here(&self, wanted: BTreeMap<String, BTreeSet<i32>>) -> ByPartition<i64> {
+    fn ends_here(&self, wanted: BTreeMap<String, BTreeSet<i32>>) -> Extents {
         let of_topic = |(name, indexes): (String, BTreeSet<i32>)| {
             let end = |index| {
                 let log = self.topics.partition(&name, index).ok()?.log().ok()?;
-                Some((index, log.map_or(0, |log| log.ends().high_watermark.raw())))
+                let ends = log.map(|log| log.ends());
+                Some((index, ends.map_or(0..0, |ends| ends.start.raw()..ends.high_watermark.raw())))
             };
             let ends = indexes.into_iter().filter_map(end).collect();
             (name, ends)
@@ -207,4 +225,16 @@ impl View {
     async fn ask<T: DeserializeOwned>(&self, node: NodeId, inquiry: Inquiry) -> Option<T> {
         self.node.calls.call(node, &Ask::Observe(inquiry), PATIENCE).await.ok()
     }
+}
+
+fn partitions(
+    search: &Search,
+    offsets: &ByPartition<i64>,
+    catalog: &dyn Catalog,
+) -> BTreeMap<String, Range<i32>> {
+    let asked = |topic: &str| match search.wanted {
+        Wanted::In(_, index) => index..index.saturating_add(1),
+        _ => 0..catalog.topic(topic).map_or(0, |(_, count)| count),
+    };
+    offsets.keys().map(|topic| (topic.clone(), asked(topic))).collect()
 }

@@ -7,9 +7,9 @@ use chiplog_log::meters::{self, Distribution};
 use chiplog_security::rules::Kind;
 use chiplog_security::rules::Operation::{Describe, DescribeConfigs};
 
-use super::groups::lag;
+use super::groups::{Ends, Lag};
 use super::inquiry::{Search, Wanted};
-use super::{Fault, Observer, TopicFacts, Unseen, View, readiness};
+use super::{Fault, Observer, TopicFacts, Unseen, View, alarms, readiness};
 use crate::meters::disk_space;
 
 /// Lag is reported for so many groups, with so many offsets together.
@@ -45,10 +45,14 @@ pub struct Metrics {
     pub faults: BTreeMap<Fault, usize>,
     /// Of the groups that this node coordinates.
     pub greatest_lag: i64,
+    /// Whether that covers every partition of every such group.
+    pub is_lag_complete: bool,
+    /// Each by name, and whether it is raised.
+    pub alarms: Vec<(&'static str, bool)>,
     /// From here on, only what the reader may see.
     pub topics: Vec<TopicFacts>,
     /// By group and topic.
-    pub lags: BTreeMap<(String, String), i64>,
+    pub lags: BTreeMap<(String, String), Lag>,
 }
 
 impl Observer {
@@ -71,6 +75,7 @@ impl Observer {
         let may =
             |operation, kind, name: &str| reader.is_some_and(|r| r.may(operation, kind, name));
         let closed = node.meters.closed_connections.get();
+        let (lags, has_every_group) = view.on_network_threads(View::lags).await.unwrap_or_default();
         let mut all = Metrics {
             store: node.store.clone(),
             totals: self.totals()?,
@@ -85,9 +90,11 @@ impl Observer {
             bytes: 0,
             segments: 0,
             faults: BTreeMap::new(),
-            greatest_lag: 0,
+            greatest_lag: lags.values().filter_map(|lag| lag.records).max().unwrap_or(0),
+            is_lag_complete: has_every_group && lags.values().all(Lag::is_complete),
+            alarms: alarms::check(node).map(|(name, text)| (name, text.is_some())).collect(),
             topics: Vec::new(),
-            lags: view.on_network_threads(View::lags).await.unwrap_or_default(),
+            lags,
         };
         for topic in view.visible() {
             let mut facts = view.sum_up(topic, |partition| {
@@ -103,7 +110,6 @@ impl Observer {
             facts.usage.take_if(|_| !may(DescribeConfigs, Kind::Topic, &topic.name));
             all.topics.extend(may(Describe, Kind::Topic, &topic.name).then_some(facts));
         }
-        all.greatest_lag = all.lags.values().copied().max().unwrap_or(0);
         all.lags.retain(|(group, topic), _| {
             may(Describe, Kind::Group, group) && may(Describe, Kind::Topic, topic)
         });
@@ -112,19 +118,15 @@ impl Observer {
 }
 
 impl View {
-    async fn lags(self) -> BTreeMap<(String, String), i64> {
+    /// Also returns whether that is every group of this node.
+    async fn lags(self) -> (BTreeMap<(String, String), Lag>, bool) {
         let (from, wanted) = (String::new(), Wanted::Containing(String::new()));
         let found =
             self.search_here(&Search { from, wanted, groups: GROUPS, offsets: OFFSETS }).await;
-        let (ends, mut lags) = (self.ends(&found).await, BTreeMap::new());
+        let (ends, mut lags) = (Ends::new(self.ends(&found).await), BTreeMap::new());
         for (id, group) in &found.groups {
-            let mut sums = BTreeMap::<_, i64>::new();
-            for (topic, _, offset, end) in group.positions(&ends) {
-                let sum = sums.entry(topic).or_default();
-                *sum = sum.saturating_add(lag(offset, end).unwrap_or(0));
-            }
-            lags.extend(sums.into_iter().map(|(topic, sum)| ((id.clone(), topic.into()), sum)));
+            lags.extend(group.lags(&ends).map(|(topic, lag)| ((id.clone(), topic.into()), lag)));
         }
-        lags
+        (lags, !found.partial && found.next.is_none())
     }
 }

@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "the fields become the console's JSON, under the same names")]
 
+mod alarms;
 mod entry;
 mod groups;
 mod inquiry;
@@ -21,7 +22,7 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 
 pub use self::entry::{Identity, Tls};
-pub use self::groups::{GroupDetail, GroupFacts, GroupPage};
+pub use self::groups::{GroupDetail, GroupFacts, GroupPage, Lag};
 pub(crate) use self::inquiry::Inquiry;
 pub use self::metrics::{Metrics, Totals};
 pub use self::overview::Overview;

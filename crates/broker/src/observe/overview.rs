@@ -10,7 +10,7 @@ use chiplog_security::rules::{CLUSTER, Kind};
 use serde::Serialize;
 
 use super::topics::Trouble;
-use super::{PAGE, TopicFacts, View, readiness};
+use super::{PAGE, TopicFacts, View, alarms, readiness};
 
 /// How many of the largest topics are named.
 const LARGEST: usize = 8;
@@ -64,11 +64,12 @@ impl View {
             nodes.values().filter(|node| node.standing != "live" && node.id != self.node.id.0);
         let away = away.map(|node| format!("node {} is {}", node.id, node.standing));
         let unready = readiness(&self.node).err().map(|reason| reason.to_string());
+        let raised = alarms::check(&self.node).filter_map(|(_, text)| text);
         let sees_cluster = self.may(Describe, Kind::Cluster, CLUSTER);
         let mut all = Overview {
             node: self.node.id.0,
             cluster_id: store.cluster_id(),
-            alarms: unready.into_iter().chain(is_full).chain(away).collect(),
+            alarms: unready.into_iter().chain(is_full).chain(raised).chain(away).collect(),
             data_dir: sees_cluster.then(|| store.dir().to_string_lossy().into()),
             ..Overview::default()
         };

@@ -228,7 +228,7 @@ impl View {
             Some((Fault::UnderReplicated, format!("{in_sync} of {factor} replicas in sync")))
         };
         let held = health.and_then(|health| {
-            let span = Timestamp::now().since(Timestamp(health.held_since?));
+            let span = self.node.store.time().since(Timestamp(health.held_since?));
             let (offset, minutes) = (health.last_stable, span.as_secs() / 60);
             (span >= LONG_OPEN).then(|| {
                 format!("an open transaction has kept read_committed consumers at offset {offset} for {minutes} min")

@@ -80,6 +80,7 @@ impl Reconciler {
         let (metadata, index) = (self.applied.metadata.clone(), self.applied.index);
         let is_news = !Arc::ptr_eq(&before, &metadata);
         if is_news {
+            crate::deletion::follow(&self.node, &metadata);
             self.assume_roles(&before, &metadata);
             self.plan(&metadata);
             // A new topic that is small appears with its logs.

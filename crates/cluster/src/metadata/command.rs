@@ -8,7 +8,7 @@ use chiplog_security::rules::Rule;
 use chiplog_security::sasl::User;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Run, Standing};
+use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Restore, Run, Standing};
 
 /// The newest version of commands that this build applies. Each node registers its own, and a
 /// command of a later version may be proposed only once every node has that version.
@@ -50,6 +50,8 @@ pub enum Command {
     Change(PartitionId, Change),
     /// Replaces a user's credentials, if they are still as they were `before`. Without any, there is no such user.
     SetUser { name: String, before: User, after: User, decoy_key: [u8; 16] },
+    /// The restore has come this far. It never goes back.
+    NoteRestore(Restore),
     /// Adds an access rule.
     AddRule(Rule),
     /// Takes out these.

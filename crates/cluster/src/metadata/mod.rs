@@ -22,7 +22,7 @@ pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration,
 pub use self::nodes::{Defaults, Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
 use self::partition::Rules;
 pub use self::partition::{Move, Partition, PartitionId, Reach};
-pub use self::seed::Origin;
+pub use self::seed::{Origin, Restore};
 pub use self::topics::{Configs, MAX_PARTITIONS, Topic};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -46,6 +46,9 @@ pub struct Metadata {
     pub access: Arc<Access>,
     /// Set if the cluster began with data.
     pub origin: Option<Origin>,
+    /// Set if the cluster began as a backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
     next_producer_id: i64,
 }
 
@@ -78,6 +81,7 @@ impl Metadata {
             Command::SetUser { name, before, after, decoy_key } => {
                 self.set_user(name, &before, after, decoy_key)?
             }
+            Command::NoteRestore(stage) => self.restore = self.restore.max(Some(stage)),
             Command::AddRule(rule) => self.add_rule(rule)?,
             Command::RemoveRules(rules) => self.remove_rules(&rules),
         }

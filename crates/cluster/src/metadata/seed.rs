@@ -21,6 +21,15 @@ pub struct Origin {
     pub time: i64,
 }
 
+/// How far a cluster that began as a backup has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Restore {
+    /// No node deletes anything for its age.
+    Waiting,
+    /// The operator has let deletion go on.
+    Resumed,
+}
+
 impl Metadata {
     /// That of `node` alone, without topics.
     pub fn of_one(node: NodeId, configs: Configs, next_producer_id: i64) -> Self {
@@ -37,7 +46,7 @@ impl Metadata {
     pub fn for_backup(&self, node: NodeId) -> Self {
         let next_producer_id = self.next_producer_id + PRODUCER_ID_MARGIN;
         let mut alone = Self::of_one(node, self.configs.clone(), next_producer_id);
-        alone.access = self.access.clone();
+        (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
         for topic in self.topics.values() {
             let partitions = topic.partitions.iter().map(|old| {
                 let factor = old.replication_factor().max(old.wanted);

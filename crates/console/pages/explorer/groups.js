@@ -2,7 +2,7 @@
 
 import { get, whole } from "../api.js";
 import { el } from "../dom.js";
-import { count } from "../format.js";
+import { count, counted } from "../format.js";
 import { href, varied } from "../route.js";
 import {
   badge,
@@ -28,7 +28,7 @@ export async function groupsPage({ query }) {
     await get(["groups"], { filter, from })
   );
   const greatest = Math.max(...groups.map(({ lag }) => lag ?? 0));
-  const rows = groups.map(({ id, state, members, topics, topic_count, lag }) => [
+  const rows = groups.map(({ id, state, members, topics, topic_count, lag, uncommitted }) => [
     el("a", { href: id ? href(["groups"], { id }) : "#/groups?id=" }, id || "(no name)"),
     stateBadge(state),
     count(members),
@@ -39,7 +39,11 @@ export async function groupsPage({ query }) {
       ]),
       topic_count > topics.length && ` and ${count(topic_count - topics.length)} more`,
     ],
-    [count(lag), meter((lag ?? 0) / greatest)],
+    [
+      total(lag, uncommitted),
+      uncommitted > 0 && badge("warn", "incomplete"),
+      meter((lag ?? 0) / greatest),
+    ],
   ]);
   const none = filter
     ? "No group has that in its name."
@@ -77,14 +81,17 @@ export async function groupPage({ query }) {
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
   const rows = positions.items.map(({ topic, partition, offset, end, lag }) => [
     el("a", { href: href(["topics", topic, partition]) }, `${topic}-${partition}`),
-    el(
-      "a",
-      { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) },
-      offset,
-    ),
-    [end ?? "–", offset > (end ?? offset) && badge("warn", "the commit is past it")],
+    offset === null
+      ? badge("warn", "no commit")
+      : el(
+          "a",
+          { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) },
+          offset,
+        ),
+    [end ?? "–", (offset ?? 0) > (end ?? Infinity) && badge("warn", "the commit is past it")],
     [count(lag), meter((lag ?? 0) / greatest)],
   ]);
+  const missing = counted(group.uncommitted, "partition has", "partitions have");
   const body = [
     heading([["Groups", href(["groups"])]], group.id || "(no name)"),
     card(
@@ -92,10 +99,11 @@ export async function groupPage({ query }) {
       el(
         "dl.stats",
         {},
-        stat("Lag", count(group.lag)),
+        stat("Lag", total(group.lag, group.uncommitted)),
         stat("Members", count(group.members)),
         stat("State", group.state),
       ),
+      group.uncommitted > 0 && notice(`the lag is incomplete: ${missing} no commit`),
     ),
     card(
       "Committed offsets",
@@ -106,6 +114,14 @@ export async function groupPage({ query }) {
     ),
   ];
   return { title: group.id, body, refresh: 2000 };
+}
+
+/**
+ * @param {number | null} lag
+ * @param {number} uncommitted The partitions that it leaves out.
+ */
+function total(lag, uncommitted) {
+  return lag !== null && uncommitted > 0 ? `≥ ${count(lag)}` : count(lag);
 }
 
 /** @param {string} state */

@@ -1,8 +1,9 @@
 //! Groups as ListGroups, DescribeGroups and ConsumerGroupDescribe show them.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use chiplog_wire::assignment::CONSUMER;
+use chiplog_wire::assignment::{CONSUMER, Subscription};
 use chiplog_wire::messages::consumer_group_describe_response as consumer;
 use chiplog_wire::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use chiplog_wire::messages::list_groups_response::ListedGroup;
@@ -58,6 +59,20 @@ impl Groups {
             };
             (id.as_str(), group.membership.state(), members)
         })
+    }
+
+    /// The topics that a group's members have asked for, also while it rebalances.
+    pub fn subscribed_topics(&self, id: &str) -> BTreeSet<String> {
+        match self.groups.get(id).map(|group| &group.membership) {
+            Some(Membership::Consumer(group)) => {
+                group.topics().into_iter().map(String::from).collect()
+            }
+            Some(Membership::Classic(group)) if group.protocol_type == CONSUMER => {
+                let said = group.members.values().filter_map(|member| member.protocols.first());
+                said.flat_map(|(_, said)| Subscription::topics(said).unwrap_or_default()).collect()
+            }
+            _ => BTreeSet::new(),
+        }
     }
 
     /// One classic group and its members. What they say and are assigned is shown only once it is settled.

@@ -17,6 +17,7 @@ pub use self::plan::{Compaction, Trigger};
 pub use self::retention::{Cause, Retention};
 pub(crate) use self::sieve::{Edit, Sieve};
 pub use self::status::SegmentStatus;
+pub(crate) use self::status::rough;
 pub(crate) use self::throttle::Throttle;
 use crate::segment::Segment;
 use crate::{Ends, LogConfig, Offset, Timestamp};
@@ -35,7 +36,7 @@ pub(crate) struct Survey {
     pub follows: bool,
     /// The time by which things are old. It can be far behind `time`.
     pub now: Timestamp,
-    /// The date, from which new spans of time are counted.
+    /// The date.
     pub time: Timestamp,
 }
 

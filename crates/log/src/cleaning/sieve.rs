@@ -46,12 +46,13 @@ pub(crate) struct Sieve {
 }
 
 impl Sieve {
-    /// For a pass that will get at most as far as `end`.
+    /// For a pass that will get at most as far as `end`, and begins on this `date`.
     pub fn new(
         survey: &Survey,
         end: Offset,
         memory: usize,
         mut landmarks: Landmarks,
+        date: Timestamp,
     ) -> std::io::Result<Self> {
         let start = survey.dirty_start().min(end);
         // Without the batch that ends what they can read, consumers could never reach that end.
@@ -59,7 +60,7 @@ impl Sieve {
         Ok(Self {
             config: survey.config.clone(),
             now: survey.now,
-            horizon: survey.time.max(survey.now).plus(survey.config.tombstone_retention),
+            horizon: date.max(survey.now).plus(survey.config.tombstone_retention),
             keys: Keys::new(memory - memory / 32, end.0 - start.0)?,
             learned: start..start,
             with_tombstones: Vec::new(),

@@ -77,7 +77,7 @@ impl Core {
         done: &mut Compacted,
     ) -> Result<Offset> {
         let landmarks = self.writer.lock().producers.landmarks();
-        let sieve = Sieve::new(survey, end, allowance.memory, landmarks);
+        let sieve = Sieve::new(survey, end, allowance.memory, landmarks, self.env().clock.time());
         let mut sieve =
             sieve.map_err(|error| Error::io("get memory to compact", &self.home.dir, error))?;
         for span in survey.spans.iter().filter(|span| span.end <= end) {

@@ -82,7 +82,7 @@ impl Core {
         let clock = &self.env().clock;
         // No time is earlier than any.
         let now = if follows { clock.age_time().min(leaders_time) } else { clock.age_time() };
-        let (now, time) = (now.unwrap_or(NEVER), clock.time());
+        let (now, time) = (now.unwrap_or(NEVER), clock.date());
         let compactable =
             if config.replicated { allowed.min(ends.last_stable) } else { ends.last_stable };
         let spans =

@@ -50,6 +50,7 @@ impl Store {
     /// Runs retention, and then compaction where it is due, on every open log. Returns when both are done.
     pub fn clean(&self) -> Cleaned {
         let (shared, mut cleaned) = (self.shared(), Cleaned::default());
+        shared.watch_clock();
         shared.retain(&shared.open_logs(), &mut cleaned);
         shared.compact(shared.open_logs(), &mut cleaned);
         cleaned
@@ -59,6 +60,7 @@ impl Store {
 impl Shared {
     /// Runs `job` in the background's way: logs that failed lately wait, and failures are reported.
     pub(crate) fn clean_routinely(&self, job: Job, mut logs: Vec<Arc<Core>>) {
+        self.watch_clock();
         logs.retain(|log| !log.is_backing_off(job));
         let mut cleaned = Cleaned::default();
         match job {

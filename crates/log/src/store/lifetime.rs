@@ -2,10 +2,11 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Shared, Slot, StoreOptions};
+use super::{Noted, Shared, Slot, StoreOptions, wait};
 use crate::agenda::AT_ONCE;
 use crate::cache::Cache;
 use crate::census::Census;
@@ -29,7 +30,7 @@ impl Shared {
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
         if entries.iter().any(|entry| entry.name == layout::BACKUP) {
-            transfer::restore(&disk, dir)?;
+            transfer::restore(&disk, dir, || wait::mark_restored(&disk, dir))?;
         }
         let mut stored = Stored::read(&disk, dir, &entries)?;
         let mut contents = Contents::read(&disk, dir, &mut stored)?;
@@ -52,6 +53,7 @@ impl Shared {
             disk.sync_dir(dir)?;
         }
         (table.closed, table.meta) = (false, meta.bytes.clone());
+        let doubts = wait::read(&disk, dir)?;
         let env = Env {
             dir: dir.into(),
             files: Cache::new(&disk, options.max_open_files),
@@ -73,7 +75,7 @@ impl Shared {
             on_failure: options.on_failure.clone(),
             meters: Default::default(),
             disk,
-            clock: Clock::new(clocks),
+            clock: Clock::new(clocks, doubts),
         };
         flaws.iter().for_each(|flaw| tracing::warn!("{flaw}; writing it again"));
         let vanished =
@@ -111,6 +113,7 @@ impl Shared {
             compacting: Mutex::default(),
             group: Mutex::default(),
             states: Mutex::default(),
+            noted: Mutex::new(Noted::new(doubts)),
             scrubbing: Mutex::default(),
         })
     }
@@ -119,6 +122,7 @@ impl Shared {
     pub(super) fn close(&self) -> Result<()> {
         let env = &self.env;
         self.scrubbing.lock().take();
+        self.note_doubts(Duration::ZERO).unwrap_or_else(|error| env.report(&error));
         let closed = self.sync_each(&self.open_logs(), Core::close);
         env.checkpoints.save()?;
         closed.into_iter().collect::<Result<()>>()?;

@@ -9,6 +9,7 @@ mod scrub;
 mod state;
 mod steps;
 mod time;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,6 +24,8 @@ use self::logs::Slot;
 pub use self::options::StoreOptions;
 use self::scrub::Pass;
 pub use self::scrub::ScrubOptions;
+pub use self::wait::DeletionWait;
+use self::wait::Noted;
 use crate::clock::{Clocks, SystemClocks};
 use crate::env::Env;
 use crate::fs::{Disk, Lock};
@@ -62,6 +65,7 @@ pub(crate) struct Shared {
     group: Mutex<Group>,
     /// Held while a state file is written.
     states: Mutex<()>,
+    noted: Mutex<Noted>,
     scrubbing: Mutex<Option<Pass>>,
 }
 
@@ -96,6 +100,7 @@ impl Store {
         disk.create_dir(dir)?;
         let lock = disk.lock(dir)?;
         let shared = Arc::new(Shared::open(disk, clocks, dir, options)?);
+        shared.watch_clock();
         shared.schedule_routine();
         let running = Mutex::new(Some(Running { threads: Vec::new(), _lock: lock }));
         Ok(Self(Arc::new(Owner { shared, running })))

@@ -15,7 +15,7 @@ impl Store {
     /// The date that the store stamps: the latest agreed time, advanced by the steady clock. If it
     /// has never had one, or its wall clock is within a second of that, it is the wall clock's.
     pub fn time(&self) -> Timestamp {
-        self.shared().env.clock.time()
+        self.shared().env.clock.date()
     }
 
     /// The time by which the store judges age. With `None`, nothing is old. This is what a leader

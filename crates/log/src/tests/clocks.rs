@@ -139,3 +139,172 @@ fn a_follower_expires_tombstones_by_its_leaders_time() {
     rig.clean();
     assert_eq!(offsets(&log), [1]);
 }
+
+fn is_waiting(rig: &Rig) -> bool {
+    !rig.store.deletion_waits().is_empty()
+}
+
+/// A store with one new record in a log that keeps it for a week.
+fn with_a_record() -> (Rig, Log) {
+    let rig = Rig::after_a_year();
+    let log = rig.log("t", &[WEEK]);
+    log.append(["x"]).unwrap();
+    rig.commit();
+    (rig, log)
+}
+
+#[test]
+fn after_a_jump_age_goes_on_by_the_old_time_and_size_does_not_wait() {
+    let (rig, log) = with_a_record();
+    let sized = rig.log("s", &[("retention.bytes", "0")]);
+    sized.append(["x"]).unwrap();
+    rig.set_clock_error(30 * DAY);
+    rig.advance(7 * DAY);
+    rig.clean();
+    assert_eq!((offsets(&log), offsets(&sized)), (vec![0], vec![]));
+    assert_eq!(
+        [reasons(&log).remove(0), rig.store.deletion_waits()[0].to_string()],
+        [
+            "active segment; is older than retention.ms, but deletion by age waits",
+            "the clock has jumped 30 days ahead, so age is judged by the old time"
+        ]
+    );
+    rig.advance(1);
+    rig.clean();
+    assert_eq!((offsets(&log), is_waiting(&rig)), (vec![], true));
+}
+
+#[test]
+fn small_jumps_add_up_and_the_wait_ends_when_the_clock_returns() {
+    let (rig, _log) = with_a_record();
+    for minutes in (1..10).chain((0..10).rev()) {
+        rig.set_clock_error(minutes * 60_000);
+        rig.advance(DAY);
+        rig.clean();
+        assert_eq!(is_waiting(&rig), minutes > 5, "{minutes}");
+    }
+    assert!(!is_waiting(&rig.after_power_cut(1)));
+}
+
+#[test]
+fn the_wait_outlasts_restarts_until_it_is_confirmed() {
+    let (rig, _log) = with_a_record();
+    rig.set_clock_error(30 * DAY);
+    rig.clean();
+    let restart = |rig: &Rig| {
+        let disk = rig.disk.after_power_cut(&mut fastrand::Rng::with_seed(1));
+        let rig = Rig::on(disk, rig.time.wall().0).unwrap();
+        let log = rig.log("t", &[WEEK]);
+        rig.clean();
+        (rig, log)
+    };
+    let (rig, log) = restart(&restart(&rig).0);
+    assert_eq!((offsets(&log), is_waiting(&rig)), (vec![0], true));
+    rig.store.resume_deletion().unwrap();
+    let (rig, log) = restart(&rig);
+    assert_eq!((offsets(&log), is_waiting(&rig)), (vec![], false));
+}
+
+#[test]
+fn a_clock_that_goes_back_and_returns_ages_nothing_that_was_written_meanwhile() {
+    for writes in [false, true] {
+        let rig = Rig::after_a_year();
+        let log = rig.log("t", &[WEEK]);
+        rig.set_clock_error(-30 * DAY);
+        writes.then(|| log.append(["x"]).unwrap());
+        rig.clean();
+        rig.set_clock_error(0);
+        rig.clean();
+        assert_eq!((offsets(&log).len(), is_waiting(&rig)), (writes.into(), writes));
+    }
+}
+
+#[test]
+fn a_wait_whose_file_is_damaged_goes_on() {
+    let (rig, _log) = with_a_record();
+    rig.set_clock_error(30 * DAY);
+    rig.clean();
+    [20, 4096 + 20].into_iter().for_each(|byte| rig.flip("chiplog.wait", 8 * byte));
+    assert!(is_waiting(&rig.after_power_cut(1).after_power_cut(2)));
+}
+
+#[test]
+fn a_node_whose_clock_was_behind_keeps_records_without_timestamps_for_their_time() {
+    let rig = Rig::after_a_year();
+    rig.set_clock_error(-30 * DAY);
+    rig.agree();
+    let log = rig.log("t", &[WEEK]);
+    log.append([Record::new("x").timestamp(Timestamp(-1))]).unwrap();
+    for (error, days, left) in [(-30, 0, 1), (0, 6, 1), (30, 0, 1), (0, 2, 0)] {
+        rig.set_clock_error(error * DAY);
+        rig.advance(days * DAY);
+        rig.agree();
+        rig.clean();
+        assert_eq!(offsets(&log).len(), left, "{error}, {days}");
+    }
+}
+
+/// Whatever the wall clock does, alone or in a cluster, nothing goes more than five minutes before
+/// its true time is up. Once the clock is right and confirmed, everything goes.
+#[test]
+fn no_wrong_clock_deletes_anything_early() {
+    const MINUTE: i64 = 60_000;
+    const KEPT: i64 = DAY;
+    let errors =
+        [0, 0, 4 * MINUTE, -4 * MINUTE, 6 * MINUTE, 2 * DAY, -2 * DAY, 90 * DAY, -90 * DAY];
+    let (mut waited, mut deleted) = (0, 0);
+    for seed in 0..200 {
+        println!("seed {seed}");
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (is_node, mut rig) = (rng.bool(), Rig::after_a_year());
+        let open = |rig: &Rig| {
+            is_node.then(|| rig.agree());
+            let (kept, small) = (KEPT.to_string(), ("segment.bytes", "1024"));
+            let compact = [("cleanup.policy", "compact"), ("delete.retention.ms", &kept), small];
+            [rig.log("d", &[("retention.ms", &kept), small]), rig.log("c", &compact)]
+        };
+        // For each log, the true time at which each offset was written.
+        let (mut logs, mut written) = (open(&rig), [Vec::new(), Vec::new()]);
+        for step in 0..100 {
+            let error = rig.time.error.load(SeqCst);
+            match rng.u8(..100) {
+                0..35 => {
+                    let which = rng.usize(..2);
+                    logs[which].append([Record::tombstone([step; 400])]).unwrap();
+                    written[which].push(rig.now());
+                    rig.commit();
+                }
+                35..55 => rig.advance(rng.i64(0..DAY / 2)),
+                55..65 => rig.set_clock_error(*rng.choice(&errors).unwrap()),
+                65..70 => rig.set_clock_error(error + 3 * MINUTE),
+                70..80 if is_node => rig.store.agree_on_time(None),
+                80..90 if is_node => rig.agree(),
+                // Alone, a store that has no doubts must believe the clock that it starts with.
+                90.. if is_node || is_waiting(&rig) => {
+                    let disk = rig.disk.after_power_cut(&mut rng);
+                    rig = Rig::with_clock(disk, rig.now(), error, |_| ()).unwrap();
+                    logs = open(&rig);
+                }
+                _ => {}
+            }
+            rig.clean();
+            waited += usize::from(is_waiting(&rig));
+            for (log, written) in logs.iter().zip(&written) {
+                let left = offsets(log);
+                for (_, &time) in (0..).zip(written).filter(|(offset, _)| !left.contains(offset)) {
+                    assert!(rig.now() - time >= KEPT - 5 * MINUTE, "{} at {step}", log.name());
+                    deleted += 1;
+                }
+            }
+        }
+        rig.set_clock_error(0);
+        rig.store.resume_deletion().unwrap();
+        for _ in 0..3 {
+            rig.advance(200 * DAY);
+            is_node.then(|| rig.agree());
+            rig.clean();
+        }
+        assert_eq!(logs.each_ref().map(offsets), [[], []]);
+    }
+    assert!(waited > 1000 && deleted > 1000, "{waited} and {deleted}");
+}

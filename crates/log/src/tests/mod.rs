@@ -39,8 +39,18 @@ impl Rig {
     }
 
     fn with(disk: Memory, now: i64, adjust: impl FnOnce(&mut StoreOptions)) -> Result<Self> {
-        disk.set_time(Timestamp(now));
-        let time = Arc::new(clocks::Settable { steady: now.into(), error: 0.into() });
+        Self::with_clock(disk, now, 0, adjust)
+    }
+
+    /// Its wall clock is ahead of `now` by `error`.
+    fn with_clock(
+        disk: Memory,
+        now: i64,
+        error: i64,
+        adjust: impl FnOnce(&mut StoreOptions),
+    ) -> Result<Self> {
+        disk.set_time(Timestamp(now + error));
+        let time = Arc::new(clocks::Settable { steady: now.into(), error: error.into() });
         // So few that files and maps are closed and opened again all the time.
         let mut options = StoreOptions::default();
         (options.max_open_files, options.max_maps) = (3, 2);

@@ -118,8 +118,9 @@ fn decode_file(rest: &mut &[u8]) -> Option<(String, Copy)> {
     Some((name.into(), Copy { size, original, reach }))
 }
 
-/// Turns a backup into a directory that has crashed at its cut, and is a backup no more.
-pub(crate) fn restore(disk: &Disk, dir: &Path) -> Result<()> {
+/// Turns a backup into a directory that has crashed at its cut, and is a backup no more. No crash
+/// ends its time as a backup before `mark` has succeeded.
+pub(crate) fn restore(disk: &Disk, dir: &Path, mark: impl FnOnce() -> Result<()>) -> Result<()> {
     for (name, files) in Manifest::read(disk, dir)?.unwrap_or_default().0 {
         for (file, Copy { size, .. }) in files {
             let path = dir.join(name.to_string()).join(file);
@@ -129,6 +130,7 @@ pub(crate) fn restore(disk: &Disk, dir: &Path) -> Result<()> {
             }
         }
     }
+    mark()?;
     disk.remove(&dir.join(layout::BACKUP))?;
     disk.sync_dir(dir)
 }

@@ -11,6 +11,7 @@ pub mod load;
 mod membership;
 mod partitions;
 mod producer;
+mod resume;
 mod retry;
 mod security;
 mod topic;
