@@ -13,6 +13,8 @@ RUN apt-get update \
 COPY --from=build /built/bin/chiplog /usr/local/bin/chiplog
 COPY packaging/container.properties /etc/chiplog/server.properties
 ENV CHIPLOG_CONFIG=/etc/chiplog/server.properties
+# The start looks below this for what is mounted where other Kafka images expect it.
+ENV CHIPLOG_IMAGE_ROOT=/
 USER 1000:1000
 WORKDIR /var/lib/chiplog
 VOLUME /var/lib/chiplog

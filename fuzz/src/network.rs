@@ -91,7 +91,7 @@ pub fn logins(input: &[u8]) -> bool {
     };
     let (mut proving, asked) = login.begin();
     assert_ne!(proving.hear(answer.replace("NONCE", &nonce_in(&asked)).as_bytes()), Ok(None));
-    let _ = jaas::options(&second);
+    let _ = (jaas::options(&second), jaas::servers(&second));
     if let Ok(said) = Password::parse(first.as_bytes()) {
         assert!(said.check(&ACCESS).is_err());
     }

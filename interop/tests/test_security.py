@@ -1,5 +1,6 @@
 """Real clients with TLS, logins and access rules."""
 
+import json
 import re
 import shutil
 import socket
@@ -258,6 +259,35 @@ def test_what_crosses_between_nodes_is_encrypted_unless_that_is_turned_off(
         for part in (record, user.encode()):
             assert any(part in crossed for crossed in seen) == is_readable
         assert ("turns off TLS between nodes" in cluster.log.read_text()) == is_readable
+
+
+def test_bitnamis_certificates_are_found_and_clients_need_one_as_in_its_image(
+    tmp_path: Path, authority: Authority
+) -> None:
+    (certs := tmp_path / "bitnami/kafka/config/certs").mkdir(parents=True)
+    key, start, certificate = authority.issue("/CN=broker").read_text().partition("-----BEGIN CERT")
+    (certs / "kafka.keystore.key").write_text(key)
+    (certs / "kafka.keystore.pem").write_text(start + certificate)
+    shutil.copy(authority.certificate, certs / "kafka.truststore.pem")
+    variables = {
+        "CHIPLOG_IMAGE_ROOT": str(tmp_path),
+        "KAFKA_CFG_LISTENERS": f"SSL://{ANY},OPEN://{ANY}",
+        "KAFKA_CFG_LISTENER_SECURITY_PROTOCOL_MAP": "SSL:SSL,OPEN:SSL",
+        "KAFKA_TLS_OPEN_CLIENT_AUTH": "none",
+        "KAFKA_TLS_TYPE": "PEM",
+    }
+    command = [binary(), "serve", "--temporary"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as broker:
+        try:
+            assert broker.stdout is not None
+            listeners = json.loads(broker.stdout.readline())["listeners"]
+            own = authority.issue("/CN=bo")
+            cli(Way(listeners["SSL"], authority.certificate, own), "topic", "list")
+            cli(Way(listeners["OPEN"], authority.certificate), "topic", "list")
+            with pytest.raises(CommandError):
+                cli(Way(listeners["SSL"], authority.certificate), "topic", "list")
+        finally:
+            broker.terminate()
 
 
 def test_the_manual_leads_from_nothing_to_tls_a_user_and_a_rule(tmp_path):

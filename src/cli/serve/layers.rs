@@ -6,8 +6,10 @@ use std::path::Path;
 
 use chiplog::{Effect, Settings};
 
+use super::Args;
 use super::console::Options;
-use super::{Args, image};
+use super::image::{self, Image};
+use super::variables::Variables;
 use crate::cli::{Failure, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
@@ -24,42 +26,72 @@ impl Args {
             layers.set("console", "off", "--temporary")?;
         }
         self.config.iter().try_for_each(|path| layers.add_file(path))?;
-        let variables = variables()?;
-        for image::Translated { variable, name, value } in image::settings(&variables) {
-            layers.set(&name, &value, variable)?;
-        }
-        layers.add_own_variables(&variables)?;
+        let image = Image::add_to(&mut layers)?;
+        layers.add_own_variables()?;
         layers.add_flags(self)?;
+        image.finish(&mut layers, self.config.as_deref())?;
         layers.warn();
         Ok((layers.settings, layers.console))
     }
 }
 
-/// Those that may be settings. One that is empty is not set.
-fn variables() -> Result<BTreeMap<String, String>> {
-    let all =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    let is_meant = |name: &str| name.starts_with(PREFIX) || name.starts_with(image::PREFIX);
-    let meant = all.filter(|(name, value)| is_meant(name) && !value.is_empty());
-    let as_text = |(name, value): (_, std::ffi::OsString)| match value.into_string() {
-        Ok(value) => Ok((name, value)),
-        Err(_) => Err(Failure::Usage(format!("{name} is not UTF-8"))),
-    };
-    meant.map(as_text).collect()
-}
-
 #[derive(Default)]
-struct Layers {
-    settings: Settings,
+pub(super) struct Layers {
+    pub settings: Settings,
     console: Options,
+    /// Where each setting that is not empty came from.
+    origins: BTreeMap<String, String>,
     ignored: BTreeSet<String>,
-    has_cluster: bool,
+    /// The variables that set nothing.
+    unused: BTreeSet<String>,
     /// Whether the settings were written for one of several Kafka nodes.
     has_voters: bool,
     is_only_controller: bool,
 }
 
 impl Layers {
+    pub fn has(&self, name: &str) -> bool {
+        self.origins.contains_key(name)
+    }
+
+    /// Takes a variable that stands for the setting `name`, which may be unknown.
+    pub fn add_variable(&mut self, variable: &str, name: &str, value: &str) -> Result<()> {
+        let is_vital = Settings::is_vital(name);
+        if !Settings::knows(name) && !Options::knows(name) {
+            if !is_vital {
+                self.pass_over(variable);
+                return Ok(());
+            }
+            let reason = "may be about security or retention, so correct it or unset it";
+            return self.set(name, value, format!("{variable:?} {reason}"));
+        }
+        if !value.trim().is_empty() {
+            return self.set(name, value, variable);
+        }
+        // A template leaves a variable empty where it lacks a value.
+        let is_refused = match Options::claims(name) {
+            true => Options::default().set(name, "").is_err(),
+            false => Settings::default().set(name, "").is_err(),
+        };
+        match self.origins.get(name) {
+            // Kafka's image, too, takes these for not set.
+            _ if name == "listeners" || name == "advertised.listeners" => {}
+            _ if is_refused && !is_vital => self.pass_over(variable),
+            Some(origin) if !is_refused && name != "log.cleanup.policy" => {
+                return Err(Failure::Usage(format!(
+                    "{variable} is empty, which would undo {name} from {origin}; remove one of them"
+                )));
+            }
+            _ => self.set(name, "", variable)?,
+        }
+        Ok(())
+    }
+
+    /// Notes that a variable sets nothing.
+    pub fn pass_over(&mut self, variable: &str) {
+        self.unused.insert(variable.into());
+    }
+
     fn add_file(&mut self, path: &Path) -> Result<()> {
         properties::read(path).map_err(Failure::Usage)?.iter().try_for_each(|property| {
             let origin = format!("{}, line {}", path.display(), property.line);
@@ -67,24 +99,25 @@ impl Layers {
         })
     }
 
-    fn add_own_variables(&mut self, variables: &BTreeMap<String, String>) -> Result<()> {
-        let mut own = Vec::from_iter(variables.iter().filter_map(|(variable, value)| {
-            Some((variable.strip_prefix(PREFIX)?.to_lowercase().replace('_', "."), variable, value))
+    fn add_own_variables(&mut self) -> Result<()> {
+        let variables = Variables::read(PREFIX)?;
+        let mut own = Vec::from_iter(variables.iter().map(|(variable, value)| {
+            (variable[PREFIX.len()..].to_lowercase().replace('_', "."), variable, value)
         }));
         // Those that stand for flags go last, as the flags do.
         own.sort_by_key(|(name, ..)| FLAGS.contains(&name.as_str()));
         for (name, variable, value) in own {
             match name.as_str() {
                 "config" | "log.format" => {}
-                name if remote::VARIABLES.contains(&name) => {}
+                name if remote::VARIABLES.contains(&name) || variable == image::ROOT => {}
+                "data.dir" if value.is_empty() => {
+                    return Err(Failure::Usage(format!("{variable} is empty; set it or unset it")));
+                }
+                "listen" | "advertise" if value.is_empty() => self.pass_over(variable),
                 "data.dir" => _ = self.settings.data_dir(value),
                 "listen" => _ = self.settings.listen(value).map_err(wrong(variable))?,
                 "advertise" => _ = self.settings.advertise(value).map_err(wrong(variable))?,
-                name if Settings::knows(name) || Options::knows(name) => {
-                    self.set(name, value, variable)?
-                }
-                // Kubernetes, for one, sets variables that begin with a service's name.
-                _ => tracing::warn!("{variable:?} names no setting, and is ignored"),
+                name => self.add_variable(variable, name, value)?,
             }
         }
         Ok(())
@@ -118,7 +151,11 @@ impl Layers {
         Ok(())
     }
 
-    fn set(&mut self, name: &str, value: &str, origin: impl Display) -> Result<()> {
+    pub fn set(&mut self, name: &str, value: &str, origin: impl Display) -> Result<()> {
+        match value.trim() {
+            "" => self.origins.remove(name),
+            _ => self.origins.insert(name.into(), origin.to_string()),
+        };
         if Options::claims(name) {
             return self.console.set(name, value).map_err(wrong(origin));
         }
@@ -129,7 +166,6 @@ impl Layers {
         if name == "process.roles" {
             self.is_only_controller = value.trim().eq_ignore_ascii_case("controller");
         }
-        self.has_cluster |= name == "cluster";
         self.has_voters |= VOTERS.contains(&name) && chiplog_security::entries(value).count() > 1;
         Ok(())
     }
@@ -138,11 +174,14 @@ impl Layers {
         for name in &self.ignored {
             tracing::warn!("{name:?} means nothing to chiplog, and is ignored");
         }
+        if !self.unused.is_empty() {
+            tracing::warn!("these variables set nothing, and are ignored: {:?}", self.unused);
+        }
         if self.is_only_controller {
             tracing::warn!(
                 "the settings are a controller's, and chiplog needs none; this is one more broker"
             );
-        } else if self.has_voters && !self.has_cluster {
+        } else if self.has_voters && !self.has("cluster") {
             tracing::warn!(
                 "the settings name several controllers, but this broker runs alone; --cluster or CHIPLOG_CLUSTER makes it a node"
             );

@@ -4,6 +4,7 @@
 mod console;
 mod image;
 mod layers;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,7 +20,7 @@ use super::{Failure, Result, logging, units};
 #[derive(clap::Args)]
 #[command(
     after_help = "Each flag and setting can also be a variable: CHIPLOG_DATA_DIR, CHIPLOG_LOG_DURABILITY and so on, \
-    but for --temporary, --topic and --json. The KAFKA_* variables of Kafka's image work too. Flags beat variables, which beat the file."
+    but for --temporary, --topic and --json. The KAFKA_* variables of Kafka's images work too. Flags beat variables, which beat the file."
 )]
 pub struct Args {
     /// Where the data is kept [default: ./chiplog-data]

@@ -179,10 +179,16 @@ impl Session {
     ) -> Result<Vec<u8>, Failed> {
         let access = node.topics.load().metadata.access.clone();
         let malformed = |refused| Failed(refused, None);
+        // Under SCRAM, a stored user beats one that the settings name.
+        let scram = self.listener.logins.as_ref().map(|logins| &logins.scram);
+        let named = |user: &str| {
+            scram.filter(|all| all.users.contains_key(user) && !access.users.contains_key(user))
+        };
         let (user, is_stored, answer) = match std::mem::replace(&mut self.stage, Stage::Greeting) {
             Stage::Chosen(Mechanism::Scram(hash)) => {
-                let (challenge, answer) =
-                    Challenge::new(hash, message, &access).map_err(malformed)?;
+                let challenge = |users| Challenge::new(hash, message, users).map_err(malformed);
+                let stored = challenge(&access)?;
+                let (challenge, answer) = named(&stored.0.user).map_or(Ok(stored), challenge)?;
                 self.stage = Stage::Challenged(Box::new(challenge));
                 return Ok(answer);
             }
@@ -190,7 +196,8 @@ impl Session {
                 let answer = challenge
                     .finish(message)
                     .map_err(|refused| Failed(refused, Some(challenge.user.clone())))?;
-                (challenge.user, true, answer)
+                let is_stored = named(&challenge.user).is_none();
+                (challenge.user, is_stored, answer)
             }
             _ => {
                 let said = Password::parse(message).map_err(malformed)?;

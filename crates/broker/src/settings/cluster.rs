@@ -1,7 +1,6 @@
 //! The settings that make a broker a node of a cluster.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use chiplog_cluster::replica::Tolerance;
@@ -14,6 +13,7 @@ use super::{Address, Settings};
 pub(super) const NODES: &str = "cluster";
 pub(super) const SECRET: &str = "cluster.secret";
 pub(super) const LISTEN: &str = "cluster.listen";
+pub(super) const TRANSACTIONS_MIN_ISR: &str = "transaction.state.log.min.isr";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
@@ -52,9 +52,7 @@ impl Cluster {
 
     /// Whether every peer address is, and the one that this node listens on.
     pub(super) fn is_on_loopback(&self) -> bool {
-        self.nodes.values().chain(&self.listen).all(|Address { host, .. }| {
-            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        })
+        self.nodes.values().chain(&self.listen).all(Address::is_loopback)
     }
 
     /// Fails with what the list must be.
@@ -111,6 +109,21 @@ impl Settings {
             ));
         }
         Ok(Some(listen.as_ref().unwrap_or(own)))
+    }
+
+    /// Fails if `__transaction_state`, which goes by the default of all topics, would have less.
+    pub(super) fn check_transactions_min_isr(&self) -> Result<(), ConfigError> {
+        let asked = self.given.get(TRANSACTIONS_MIN_ISR).and_then(|text| text.parse().ok());
+        let factor = usize::try_from(self.transactions.factor).unwrap_or(3);
+        let factor = factor.min(self.cluster.nodes.len());
+        let given = self.is_given("min.insync.replicas").then_some(self.log.min_insync_replicas);
+        let usual = given.map_or(factor / 2 + 1, |given| given as usize);
+        match asked.filter(|&asked: &usize| asked.min(factor) > usual) {
+            Some(asked) => Err(ConfigError::new(format!(
+                "{TRANSACTIONS_MIN_ISR}={asked} is more than the {usual} that every topic gets; set min.insync.replicas={asked} too, or remove it"
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn cluster_defaults(&self) -> Defaults {

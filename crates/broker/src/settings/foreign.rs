@@ -3,8 +3,35 @@
 /// A line of `kafka.txt`.
 pub(super) struct Foreign {
     pub pattern: &'static str,
-    /// For a security or durability setting, the one value that asks for nothing we lack.
-    pub harmless: Option<&'static str>,
+    /// Only a setting about security, retention or durability has these.
+    pub harmless: Option<Harmless>,
+}
+
+/// The values that ask for nothing we lack: words with `|` between them, `LEAST..` or `..MOST`.
+pub(super) struct Harmless(&'static str);
+
+impl Harmless {
+    pub fn allows(&self, value: &str) -> bool {
+        let number = |text: &str| text.parse::<i64>().ok();
+        let is_within = |(least, most)| {
+            let range = number(least).unwrap_or(0)..=number(most).unwrap_or(i64::MAX);
+            number(value).is_some_and(|number| range.contains(&number))
+        };
+        value.is_empty()
+            || self.0.split_once("..").is_some_and(is_within)
+            || self.0.split('|').any(|word| word.eq_ignore_ascii_case(value))
+    }
+
+    /// What to do about any other value.
+    pub fn cure(&self) -> String {
+        let values = match self.0.split_once("..") {
+            None if self.0.is_empty() => return "remove it".into(),
+            None => self.0.replace('|', " or "),
+            Some(("", most)) => format!("at most {most}"),
+            Some((least, _)) => format!("at least {least}"),
+        };
+        format!("remove it or set it to {values}")
+    }
 }
 
 pub(super) fn all() -> impl Iterator<Item = Foreign> {
@@ -19,7 +46,7 @@ pub(super) fn all() -> impl Iterator<Item = Foreign> {
             _ => {}
         }
         let (pattern, harmless) = line.split_once('=').unwrap_or((line, ""));
-        Some(Foreign { pattern, harmless: refused.then_some(harmless) })
+        Some(Foreign { pattern, harmless: refused.then_some(Harmless(harmless)) })
     })
 }
 

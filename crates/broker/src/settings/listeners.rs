@@ -1,7 +1,8 @@
 //! Where to listen and what to tell clients, from flags or from Kafka's listener settings.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use chiplog_log::ConfigError;
 use chiplog_security::Protocol;
@@ -48,9 +49,12 @@ impl Address {
         }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
     pub fn reachable(self, setting: &str) -> Result<Self, ConfigError> {
-        if self.port == 0 || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified())
-        {
+        if self.port == 0 || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
             return Err(ConfigError::invalid(
                 setting,
                 &self.to_string(),
@@ -94,12 +98,7 @@ impl Settings {
     /// Puts the listener settings together, which can only be done once all are known. It reads
     /// their keys. The flags stand for the addresses of the first.
     pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ConfigError> {
-        let (mut bound, mut advertised) = (self.entries(LISTENERS)?, self.entries(ADVERTISED)?);
-        if bound.is_empty() {
-            let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
-            let port = if self.is_temporary() { 0 } else { DEFAULT_PORT };
-            bound.push((name.into(), Address { host: "127.0.0.1".into(), port }));
-        }
+        let (bound, mut advertised) = (self.bound()?, self.entries(ADVERTISED)?);
         self.security.check_listeners(
             bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS)),
         )?;
@@ -120,10 +119,34 @@ impl Settings {
                 name,
             })
         });
-        let listeners = listeners.collect::<Result<_, _>>()?;
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        self.security.check_jaas_file(&listeners)?;
         advertised.first().map_or(Ok(listeners), |(name, _)| {
             Err(ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}")))
         })
+    }
+
+    /// The protocols of the listeners, as far as the settings give them.
+    #[doc(hidden)]
+    pub fn protocols(&self) -> Vec<Protocol> {
+        let bound = self.bound().unwrap_or_default();
+        bound.iter().filter_map(|(name, _)| self.protocol_of(name)).collect()
+    }
+
+    /// Those of the listeners of Kafka's controller.
+    pub(super) fn controller_protocols(&self) -> impl Iterator<Item = Protocol> {
+        self.list(CONTROLLERS).filter_map(|name| self.protocol_of(name))
+    }
+
+    /// The names and addresses of the listeners. Never empty.
+    fn bound(&self) -> Result<Vec<(String, Address)>, ConfigError> {
+        let (mut bound, advertised) = (self.entries(LISTENERS)?, self.entries(ADVERTISED)?);
+        if bound.is_empty() {
+            let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
+            let port = if self.is_temporary() { 0 } else { DEFAULT_PORT };
+            bound.push((name.into(), Address { host: "127.0.0.1".into(), port }));
+        }
+        Ok(bound)
     }
 
     pub(super) fn protocol_of(&self, listener: &str) -> Option<Protocol> {
@@ -173,7 +196,15 @@ pub(super) fn parse(setting: &str, list: &str) -> Result<Vec<(String, Address)>,
 
 /// Fails with what `listener.security.protocol.map` must be.
 pub(super) fn check_protocols(list: &str) -> Result<(), String> {
-    let is_pair = |pair: &str| pair.split_once(':').and_then(|(_, p)| Protocol::named(p)).is_some();
-    let form = || format!("a list of NAME:PROTOCOL, each protocol being {}", Protocol::EXPECTED);
-    chiplog_security::entries(list).all(is_pair).then_some(()).ok_or_else(form)
+    let mut found = BTreeMap::new();
+    for pair in chiplog_security::entries(list) {
+        let pair = pair.split_once(':').and_then(|(name, p)| Some((name, Protocol::named(p)?)));
+        let form =
+            || format!("a list of NAME:PROTOCOL, each protocol being {}", Protocol::EXPECTED);
+        let (name, protocol) = pair.ok_or_else(form)?;
+        if *found.entry(name.trim().to_uppercase()).or_insert(protocol) != protocol {
+            return Err("a list in which each name has one protocol".into());
+        }
+    }
+    Ok(())
 }

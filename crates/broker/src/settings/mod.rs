@@ -4,15 +4,17 @@ mod bounds;
 mod cluster;
 mod foreign;
 mod listeners;
+mod logins;
 mod peers;
 #[cfg(test)]
 mod reference;
 mod security;
 mod table;
 mod topic;
+mod vital;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chiplog_log::{ConfigError, LogConfig, LogName, Setting, StoreOptions};
@@ -22,7 +24,7 @@ pub(crate) use self::bounds::Bounds;
 use self::cluster::Cluster;
 use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, PROTOCOLS};
 pub(crate) use self::listeners::{Address, Listener};
-pub(crate) use self::security::Logins;
+pub(crate) use self::logins::Logins;
 use self::security::Security;
 use self::table::COARSE;
 pub(crate) use self::table::keys;
@@ -109,7 +111,7 @@ impl Default for Settings {
 }
 
 /// The settings that are not in a table.
-const SPECIAL: [&str; 11] = [
+const SPECIAL: [&str; 12] = [
     "log.dirs",
     "log.dir",
     "node.id",
@@ -121,6 +123,7 @@ const SPECIAL: [&str; 11] = [
     cluster::NODES,
     cluster::SECRET,
     cluster::LISTEN,
+    cluster::TRANSACTIONS_MIN_ISR,
 ];
 
 impl Settings {
@@ -212,6 +215,24 @@ impl Settings {
         own_names().any(|own| own == name) || security::knows(name) || foreign::find(name).is_some()
     }
 
+    /// Whether a setting of this name, known or not, may be about security or about what is kept.
+    #[doc(hidden)]
+    pub fn is_vital(name: &str) -> bool {
+        vital::is_vital(name)
+    }
+
+    /// Lets a user log in on every listener with SASL, without storing the user.
+    #[doc(hidden)]
+    pub fn user(&mut self, name: &str, password: &str) {
+        self.security.users.insert(name.into(), Secret(password.into()));
+    }
+
+    /// The data directory.
+    #[doc(hidden)]
+    pub fn dir(&self) -> &Path {
+        &self.data_dir
+    }
+
     fn set_special(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
             "log.dirs" | "log.dir" if value.is_empty() || value.contains(',') => {
@@ -226,6 +247,9 @@ impl Settings {
             "log.dirs" | "log.dir" => self.data_dir = value.into(),
             "node.id" | "broker.id" => {
                 self.store.node_id = Some(table::number(value, 0..=i32::MAX.into())?)
+            }
+            cluster::TRANSACTIONS_MIN_ISR => {
+                table::number::<u32>(value, 1..=table::INT).map(drop)?
             }
             cluster::NODES => self.cluster.set_nodes(value)?,
             cluster::LISTEN => {
@@ -252,6 +276,7 @@ impl Settings {
                 "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
             ));
         }
+        self.check_transactions_min_isr()?;
         self.security.check()?;
         self.log.check()
     }
@@ -298,22 +323,23 @@ fn judge_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
             ),
         });
     };
-    match known.harmless {
-        Some(harmless) if !value.is_empty() && !value.eq_ignore_ascii_case(harmless) => {
-            security::near_miss(name).map_or(Ok(()), Err)?;
-            // The value is not shown, since it may be a password.
-            let cure = if harmless.is_empty() {
-                "remove it".into()
-            } else {
-                format!("remove it or set it to {harmless}")
-            };
-            Err(ConfigError::new(format!(
-                "{name} asks for security or durability that chiplog cannot give; {cure}"
-            )))
-        }
-        Some(_) => Ok(Effect::Honoured),
-        None => Ok(Effect::Ignored),
+    if known.pattern.ends_with('*')
+        && let Some(own) = vital::misspelt(name)
+    {
+        return Err(ConfigError::unknown(name, [own]));
     }
+    let Some(harmless) = known.harmless else { return Ok(Effect::Ignored) };
+    if harmless.allows(value) {
+        return Ok(Effect::Honoured);
+    }
+    if known.pattern.ends_with('*') {
+        security::near_miss(name).map_or(Ok(()), Err)?;
+    }
+    // The value is not shown, since it may be a password.
+    Err(ConfigError::new(format!(
+        "{name} asks for security or durability that chiplog cannot give; {}",
+        harmless.cure()
+    )))
 }
 
 #[cfg(test)]
@@ -370,6 +396,14 @@ mod tests {
             ("cluster", "1=127.0.0.1:9093"),
             ("super.users", "User:a,User:b"),
             ("listener.name.missing.ssl.client.auth", "required"),
+            ("listener.name.plaintext.typo.ssl.client.auth", "required"),
+            ("listener.name.plaintext.oauthbearer.sasl.jaas.config", "x"),
+            ("listener.name.plaintext.sasl.jaas.config", "x"),
+            (PROTOCOLS, "PLAINTEXT:PLAINTEXT,plaintext:SSL"),
+            ("controller.listener.name", "CONTROLLER"),
+            ("ssl.trustmanager.algorithm", "Spiffe"),
+            ("log.cleaner.threads", "0"),
+            ("log.initial.task.delay.ms", "3600000"),
             ("listener.name.a.sasl.server.callback.handler.class", "x"),
         ] {
             assert!(with(&[pair]).is_err(), "{pair:?}");
@@ -397,6 +431,38 @@ mod tests {
         assert!(
             with(&[("default.replication.factor", "1"), ("authorizer.class.name", "")]).is_ok()
         );
+    }
+
+    #[test]
+    fn a_value_that_asks_for_nothing_more_is_taken() {
+        for pair in [
+            ("ssl.trustmanager.algorithm", "pkix"),
+            ("log.cleaner.threads", "4"),
+            ("log.initial.task.delay.ms", "0"),
+            ("controller.quorum.voters", "1@a:1"),
+        ] {
+            assert!(with(&[pair]).is_ok(), "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn a_listeners_own_truststore_beats_every_setting_for_all() {
+        let mut security = Security::default();
+        security.set("ssl.ca.location", "all.pem");
+        security.set("listener.name.a.ssl.truststore.location", "own.pem");
+        let of = |listener| security.of(listener, "ssl.ca.location");
+        assert_eq!([of("a"), of("b")], [None, Some("all.pem".into())]);
+    }
+
+    #[test]
+    fn transactions_get_the_replicas_that_are_asked_for_or_the_start_stops() {
+        let check = |min_isr, more: &[_]| {
+            let nodes = ("cluster", "1=localhost:1,2=localhost:2,3=localhost:3");
+            let pairs = [nodes, ("node.id", "1"), (cluster::TRANSACTIONS_MIN_ISR, min_isr)];
+            with(&[&pairs, more].concat()).unwrap().0.check().is_ok()
+        };
+        assert!(check("1", &[]) && check("2", &[]) && check("3", &[("min.insync.replicas", "3")]));
+        assert!(!check("3", &[]) && !check("2", &[("min.insync.replicas", "1")]));
     }
 
     #[test]

@@ -24,18 +24,23 @@ impl Settings {
             || (given().next().is_none() && listeners.iter().all(|l| l.protocol.has_tls));
         // Nearly every file of Kafka's names a plain listener for this, so that asks for nothing.
         let wants_plaintext = asked.as_ref().is_some_and(|(_, protocol)| !protocol.has_tls);
+        // The same connections carry what goes to Kafka's controller.
+        let guards_metadata = self.controller_protocols().any(|protocol| protocol.has_tls);
         let encryption = match (wants_tls, wants_plaintext) {
             (true, true) => {
                 return Err(ConfigError::new(format!(
                     "{PEER_LISTENER} asks for TLS, and {PEER_PROTOCOL} for none; remove one of them"
                 )));
             }
+            _ if guards_metadata => Encryption::Always,
             (false, true) => Encryption::Optional,
             (false, false) if self.cluster.is_on_loopback() => Encryption::OffLoopback,
             _ => Encryption::Always,
         };
-        let is_guarded = listeners.iter().any(|listener| listener.protocol != Protocol::default());
-        if secret.0.is_empty() && (is_guarded || wants_tls || security.has_authorizer()) {
+        let protocols = listeners.iter().map(|l| l.protocol).chain(given().map(|&(_, p)| p));
+        let is_guarded =
+            protocols.chain(self.controller_protocols()).any(|p| p != Protocol::default());
+        if secret.0.is_empty() && (is_guarded || security.has_authorizer()) {
             return Err(ConfigError::new(
                 "a peer may do everything, so nodes with TLS, logins or access rules need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
             ));
@@ -52,7 +57,7 @@ impl Settings {
         let acceptor = acceptor.transpose().map_err(wrong)?;
         let connector = checks.then(|| Connector::new(&lookup)).transpose().map_err(wrong)?;
         if !self.cluster.is_on_loopback() {
-            warn(wants_plaintext, &secret.0);
+            warn(encryption, &secret.0);
         }
         Ok(Protection { secret, encryption, acceptor, connector })
     }
@@ -69,8 +74,8 @@ impl Settings {
     }
 }
 
-fn warn(wants_plaintext: bool, secret: &str) {
-    if wants_plaintext {
+fn warn(encryption: Encryption, secret: &str) {
+    if encryption == Encryption::Optional {
         tracing::warn!(
             "{PEER_PROTOCOL} turns off TLS between nodes, so the network can read and alter records and users' keys; remove it to encrypt them"
         );
@@ -104,6 +109,11 @@ mod tests {
             (near, &[("cluster.listen", "0.0.0.0:1")], Encryption::Always),
             (near, &[(PEER_PROTOCOL, "SSL")], Encryption::Always),
             (near, &[(PEER_PROTOCOL, "SSL"), (PEER_LISTENER, "PLAINTEXT")], Encryption::Always),
+            (
+                far,
+                &[(PEER_PROTOCOL, "PLAINTEXT"), ("controller.listener.names", "SSL")],
+                Encryption::Always,
+            ),
             (far, &[], Encryption::Always),
             (far, &[(PEER_PROTOCOL, "")], Encryption::Always),
             (far, &[(PEER_LISTENER, "PLAINTEXT")], Encryption::Always),
@@ -114,6 +124,7 @@ mod tests {
         for pairs in [
             &[(PEER_PROTOCOL, "PLAINTEXT"), (PEER_LISTENER, "SSL")][..],
             &[(PEER_PROTOCOL, "TLS")],
+            &[(PEER_PROTOCOL, "SASL_PLAINTEXT"), ("cluster.secret", "")],
             &[(PEER_PROTOCOL, "SSL"), ("cluster.secret", "")],
             &[(PEER_PROTOCOL, "SSL"), ("ssl.truststore.location", "ca.pem")],
         ] {

@@ -7,15 +7,17 @@ use std::time::Duration;
 use chiplog_cluster::{Command, Metadata};
 use chiplog_log::{ConfigError, ValueKind};
 use chiplog_security::rules::Asker;
-use chiplog_security::sasl::{Credential, Hash, Mechanism, User, jaas};
+use chiplog_security::sasl::{Credential, Hash, User};
 use chiplog_security::tls::{self, Acceptor};
-use chiplog_security::{Protocol, Secret, entries};
+use chiplog_security::{Protocol, Secret};
 
 use super::table::{INT, Key, LONG, key, number};
 use super::{Listener, Settings};
 
-const MECHANISMS: &str = "sasl.enabled.mechanisms";
-const JAAS: &str = "sasl.jaas.config";
+pub(super) const MECHANISMS: &str = "sasl.enabled.mechanisms";
+pub(super) const JAAS: &str = "sasl.jaas.config";
+/// For Kafka, this is a property of the JVM.
+pub(super) const JAAS_FILE: &str = "java.security.auth.login.config";
 const FIRST_USER: &str = "sasl.initial.user";
 const FIRST_PASSWORD: &str = "sasl.initial.password";
 pub(super) const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
@@ -31,6 +33,8 @@ const AUTHORIZERS: [&str; 2] = [
 pub(crate) struct Security {
     /// Those that are not in the table, by their [`plain`] names. Any may be a secret.
     values: BTreeMap<String, Secret>,
+    /// Those for every listener with SASL, with their passwords.
+    pub(super) users: BTreeMap<String, Secret>,
     has_authorizer: bool,
     super_users: Vec<String>,
     allows_the_unruled: bool,
@@ -39,17 +43,11 @@ pub(crate) struct Security {
     pub session: Duration,
 }
 
-/// What a listener with SASL takes.
-pub(crate) struct Logins {
-    pub mechanisms: Vec<Mechanism>,
-    /// Those that the settings name, for PLAIN.
-    pub users: BTreeMap<String, Secret>,
-}
-
 impl Default for Security {
     fn default() -> Self {
         Self {
             values: BTreeMap::new(),
+            users: BTreeMap::new(),
             has_authorizer: false,
             super_users: Vec::new(),
             allows_the_unruled: false,
@@ -102,6 +100,7 @@ pub(super) const KEYS: &[Key] = &[
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
     tls::SETTINGS.into_iter().chain([
         MECHANISMS,
+        JAAS_FILE,
         FIRST_USER,
         FIRST_PASSWORD,
         PEER_PROTOCOL,
@@ -148,12 +147,14 @@ impl Security {
         self.values.get(&plain(name)).map(|value| value.0.clone())
     }
 
-    fn own(&self, listener: &str, name: &str) -> Option<String> {
+    pub(super) fn own(&self, listener: &str, name: &str) -> Option<String> {
         self.get(&format!("listener.name.{listener}.{name}"))
     }
 
     pub(super) fn of(&self, listener: &str, name: &str) -> Option<String> {
-        self.own(listener, name).or_else(|| self.get(name))
+        // A listener's own truststore must not lose to the authorities that are set for all.
+        let has_own_rival = tls::beaten_by(name).any(|rival| self.own(listener, rival).is_some());
+        self.own(listener, name).or_else(|| self.get(name).filter(|_| !has_own_rival))
     }
 
     pub(super) fn acceptor(&self, listener: &str, protocol: Protocol) -> Result<Acceptor, String> {
@@ -184,21 +185,6 @@ impl Security {
         })
     }
 
-    pub(super) fn logins(&self, listener: &str) -> Result<Logins, String> {
-        let named = self
-            .of(listener, MECHANISMS)
-            .map(|list| entries(&list).map(Mechanism::named).collect());
-        let mechanisms =
-            named.unwrap_or(Some(Mechanism::ALL.to_vec())).filter(|all: &Vec<_>| !all.is_empty());
-        let mechanisms =
-            mechanisms.ok_or(format!("{MECHANISMS} must list only {}", Mechanism::EXPECTED))?;
-        let options = self.own(listener, &format!("plain.{JAAS}")).map(|text| jaas::options(&text));
-        let options = options.transpose().map_err(|form| format!("{JAAS} must be {form}"))?;
-        let user =
-            |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
-        Ok(Logins { mechanisms, users: options.into_iter().flatten().filter_map(user).collect() })
-    }
-
     /// `None` if no rule binds it.
     pub fn asker(&self, principal: &str, host: IpAddr) -> Option<Asker> {
         let is_bound =
@@ -226,25 +212,32 @@ impl Security {
         }
     }
 
-    /// Fails if a setting is for a listener other than these, because the one that it was meant for would lack it.
+    /// Fails if a setting for one listener would never be read, because the listener that it was
+    /// meant for would lack it.
     pub(super) fn check_listeners<'a>(
         &self,
         known: impl Iterator<Item = &'a str>,
     ) -> Result<(), ConfigError> {
         let peers = [PEER_LISTENER, PEER_PROTOCOL].into_iter().filter_map(|name| self.get(name));
-        let prefixes = Vec::from_iter(
-            known
-                .map(String::from)
-                .chain(peers)
-                .map(|name| plain(&format!("listener.name.{name}."))),
-        );
-        let is_stray = |name: &&String| {
-            name.starts_with("listener.name.")
-                && !prefixes.iter().any(|prefix| name.starts_with(prefix))
+        let listeners = known.map(String::from).chain(peers);
+        let prefixes =
+            Vec::from_iter(listeners.map(|name| plain(&format!("listener.name.{name}."))));
+        let is_read = |rest: &str| match rest.strip_suffix(JAAS) {
+            Some(of) => ["plain.", "scram.sha.256.", "scram.sha.512."].contains(&of),
+            None => rest == MECHANISMS || tls::SETTINGS.contains(&rest),
         };
-        self.values.keys().find(is_stray).map_or(Ok(()), |name| {
-            Err(ConfigError::new(format!("{name:?} is for no listener that is in listeners")))
-        })
+        for name in self.values.keys().filter(|name| name.starts_with("listener.name.")) {
+            let rests = Vec::from_iter(prefixes.iter().filter_map(|p| name.strip_prefix(p)));
+            let fault = match &rests[..] {
+                _ if rests.iter().any(|rest| is_read(rest)) => continue,
+                [_, ..] if name.ends_with(JAAS) => {
+                    "must have plain, scram-sha-256 or scram-sha-512 after its listener's name"
+                }
+                _ => "is for no listener that is in listeners",
+            };
+            return Err(ConfigError::new(format!("{name:?} {fault}")));
+        }
+        Ok(())
     }
 
     /// Why nobody can do anything, if that is so.

@@ -83,6 +83,13 @@ impl Credential {
         Self::of_salted(hash, &hash.salt(password.as_bytes(), &salt, iterations), &salt, iterations)
     }
 
+    /// For a user that the settings name, whose credential is never stored. It has the salt of a
+    /// user who does not exist, so that nobody can tell them apart.
+    pub fn named(hash: Hash, user: &str, password: &str) -> Self {
+        let Self { salt, iterations, .. } = Self::decoy(hash, user, &[0; 16]);
+        Self::of_salted(hash, &hash.salt(password.as_bytes(), &salt, iterations), &salt, iterations)
+    }
+
     /// For a password that a client has salted.
     pub fn of_salted(hash: Hash, salted: &[u8], salt: &[u8], iterations: u32) -> Self {
         let stored_key = hash.digest(&hash.client_key(salted));

@@ -102,3 +102,26 @@ fn jaas_options_are_read_in_any_quotes() {
         assert!(jaas::options(bad).is_err(), "{bad}");
     }
 }
+
+#[test]
+fn a_jaas_file_gives_the_sections_for_brokers_without_their_comments() {
+    let file = r#"/* For ZooKeeper. */ Client { a.Krb5LoginModule required useKeyTab=true; };
+        KafkaServer{ // user_gone="x"
+            a.PlainLoginModule required user_ada="a//b" /* user_gone="y" */ user_bo=c;
+            a.ScramLoginModule required;
+        };
+        sasl_ssl.KafkaServer { a.PlainLoginModule required user_cy="}"; };"#;
+    let found = jaas::servers(file).unwrap().into_iter().flat_map(|(listener, options)| {
+        options.into_iter().map(move |(name, value)| format!("{listener}:{name}={}", value.0))
+    });
+    assert_eq!(Vec::from_iter(found), [":user_ada=a//b", ":user_bo=c", "sasl_ssl:user_cy=}"]);
+    for bad in [
+        "KafkaServer { a.Krb5LoginModule required; };",
+        "KafkaServer { a.PlainLoginModule required user_ada=\"${password}\"; };",
+        "KafkaServer { a.PlainLoginModule required user_ada=\"a\"",
+        "KafkaServer { a.PlainLoginModule required user_ada=\"a\"; user_bo=\"b\"; };",
+        "a.PlainLoginModule required;",
+    ] {
+        assert!(jaas::servers(bad).is_err(), "{bad}");
+    }
+}

@@ -42,6 +42,12 @@ pub const SETTINGS: [&str; 18] = [
 /// Whether clients are asked for a certificate.
 pub const CLIENT_AUTH: &str = "ssl.client.auth";
 
+/// The settings that are not read if `setting` is set, because it gives the same thing.
+pub fn beaten_by(setting: &str) -> impl Iterator<Item = &'static str> {
+    let rivals = pem::RIVALS.into_iter();
+    rivals.flat_map(move |names| names.into_iter().skip_while(move |name| *name != setting).skip(1))
+}
+
 /// Whether the settings say whose certificates count.
 pub fn has_trust(lookup: Lookup<'_>) -> bool {
     Sources::new(lookup).has_trust()

@@ -21,6 +21,10 @@ pub(super) const TRUSTSTORE: &str = "ssl.truststore.location";
 pub(super) const CA: &str = "ssl.ca.location";
 pub(super) const CA_TEXT: &str = "ssl.truststore.certificates";
 
+/// The settings that can give the key, the chain and whom to trust. The first that is set decides.
+pub(super) const RIVALS: [[&str; 3]; 3] =
+    [[KEY, KEY_TEXT, KEYSTORE], [CHAIN, CHAIN_TEXT, KEYSTORE], [CA, CA_TEXT, TRUSTSTORE]];
+
 /// Where an end's own key and chain come from, and the certificates that it trusts.
 pub(super) struct Sources {
     key: Option<Source>,
@@ -52,12 +56,8 @@ pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>
 impl Sources {
     pub fn new(lookup: Lookup<'_>) -> Self {
         let given = |name| Some((name, Secret(lookup(name).filter(|value| !value.is_empty())?)));
-        let first = |names: [&'static str; 3]| names.into_iter().find_map(given);
-        Self {
-            key: first([KEY, KEY_TEXT, KEYSTORE]),
-            chain: first([CHAIN, CHAIN_TEXT, KEYSTORE]),
-            trusted: first([CA, CA_TEXT, TRUSTSTORE]),
-        }
+        let [key, chain, trusted] = RIVALS.map(|names| names.into_iter().find_map(given));
+        Self { key, chain, trusted }
     }
 
     pub fn has_key(&self) -> bool {

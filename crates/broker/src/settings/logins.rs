@@ -1,0 +1,75 @@
+//! The mechanisms of a listener with SASL, and the users that the settings name for it.
+//!
+//! Those users are never stored, so one that is taken out of the settings is gone at the next start.
+
+use std::collections::BTreeMap;
+
+use chiplog_log::ConfigError;
+use chiplog_security::sasl::{Credential, Hash, Mechanism, jaas};
+use chiplog_security::{Access, Secret, entries};
+
+use super::Listener;
+use super::security::{JAAS, JAAS_FILE, MECHANISMS, Security};
+
+/// What a listener with SASL takes.
+pub(crate) struct Logins {
+    pub mechanisms: Vec<Mechanism>,
+    /// Those that the settings name, for PLAIN.
+    pub users: BTreeMap<String, Secret>,
+    /// Those of them that may use SCRAM too.
+    pub scram: Access,
+}
+
+impl Security {
+    pub(super) fn logins(&self, listener: &str) -> Result<Logins, String> {
+        let named = self
+            .of(listener, MECHANISMS)
+            .map(|list| entries(&list).map(Mechanism::named).collect());
+        let mechanisms =
+            named.unwrap_or(Some(Mechanism::ALL.to_vec())).filter(|all: &Vec<_>| !all.is_empty());
+        let mechanisms =
+            mechanisms.ok_or(format!("{MECHANISMS} must list only {}", Mechanism::EXPECTED))?;
+
+        // The first of these three decides, as in Kafka.
+        let (own, mut file) = (self.own(listener, &format!("plain.{JAAS}")), self.jaas_file()?);
+        let own = own.filter(|text| !text.is_empty()).map(|text| jaas::options(&text));
+        let own = own.transpose().map_err(|form| format!("{JAAS} must be {form}"))?;
+        let options = own.or(file.remove(&listener.to_lowercase())).or(file.remove(""));
+        let user =
+            |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
+        let users = options.into_iter().flatten().filter_map(user).chain(self.users.clone());
+
+        let hashed = |(name, Secret(password)): (&String, &Secret)| {
+            let credentials = Hash::ALL.map(|hash| (hash, Credential::named(hash, name, password)));
+            (name.clone(), credentials.into())
+        };
+        let scram = Access { users: self.users.iter().map(hashed).collect(), ..Access::default() };
+        Ok(Logins { mechanisms, users: users.collect(), scram })
+    }
+
+    /// Fails if a JAAS file has a section for brokers that none of `listeners` goes by.
+    pub(super) fn check_jaas_file(&self, listeners: &[Listener]) -> Result<(), ConfigError> {
+        let is_used = |section: &String| {
+            let mut with_sasl = listeners.iter().filter(|listener| listener.logins.is_some());
+            with_sasl
+                .any(|listener| section.is_empty() || listener.name.eq_ignore_ascii_case(section))
+        };
+        let file = self.jaas_file().map_err(ConfigError::new)?;
+        match file.is_empty() || file.keys().any(is_used) {
+            true => Ok(()),
+            false => Err(ConfigError::new(format!(
+                "the file of {JAAS_FILE} has a KafkaServer section, but no listener uses it; give listeners one with SASL, or remove the section"
+            ))),
+        }
+    }
+
+    fn jaas_file(&self) -> Result<BTreeMap<String, jaas::Options>, String> {
+        let Some(path) = self.get(JAAS_FILE).filter(|path| !path.is_empty()) else {
+            return Ok(BTreeMap::new());
+        };
+        let text = std::fs::read_to_string(&path)
+            .map_err(|error| format!("cannot read {path:?} ({JAAS_FILE}): {error}"))?;
+        jaas::servers(text.trim_start_matches('\u{feff}'))
+            .map_err(|form| format!("{path:?} ({JAAS_FILE}) must be {form}"))
+    }
+}
