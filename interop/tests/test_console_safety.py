@@ -4,15 +4,21 @@ import base64
 import re
 import socket
 import ssl
+from collections.abc import Mapping
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from harness import topics
+from harness.broker import Settings
 from harness.certificates import Authority
 from harness.chiplog import Chiplog
 from harness.clients.secured import Way, cli
 from harness.console import Console
+from harness.process import PATIENCE, run
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
@@ -207,9 +213,62 @@ def test_it_has_the_brokers_certificate_and_knows_users_by_theirs(tmp_path):
     }
     with Chiplog(tmp_path, settings) as broker:
         assert broker.console.startswith("https://")
-        context = ssl.create_default_context(cafile=authority.certificate)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = browser(authority)
         console = Console(broker.console, tls=context)
         assert (statuses(console), console.ask("/readyz").status) == ({401}, 200)
         context.load_cert_chain(authority.issue("/CN=bo"))
         assert console.api("/session")["user"] == "CN=bo"
+
+
+def from_afar(broker: Chiplog, path: str, headers: Mapping[str, str]) -> tuple[int, str]:
+    """Asks without TLS, from the machine's own address to loopback. That looks like another's."""
+    own = next(word for word in run(["hostname", "-I"]).stdout.decode().split() if "." in word)
+    host = broker.console.split("://")[1]
+    with closing(HTTPConnection(host, timeout=PATIENCE, source_address=(own, 0))) as connection:
+        connection.request("GET", path, headers=headers)
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode()
+
+
+def browser(authority: Authority, subject: str = "") -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=authority.certificate)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if subject:
+        context.load_cert_chain(authority.issue(subject))
+    return context
+
+
+def with_sasl_ssl(authority: Authority) -> Settings:
+    return {
+        "listeners": "PLAINTEXT://127.0.0.1:0,SASL_SSL://127.0.0.1:0",
+        "ssl.keystore.location": authority.issue("/CN=broker"),
+        "ssl.truststore.location": authority.certificate,
+        "sasl.initial.user": "ada",
+        "sasl.initial.password": "right",
+    }
+
+
+@pytest.mark.parametrize("is_turned_off", [False, True])
+def test_other_machines_need_tls_if_the_broker_has_it(tmp_path: Path, is_turned_off: bool) -> None:
+    authority, ada = Authority(tmp_path / "tls"), basic("ada", "right")
+    settings = {**with_sasl_ssl(authority), "console": "0.0.0.0:0"}
+    with Chiplog(tmp_path, settings | ({"console.tls": "false"} if is_turned_off else {})) as b:
+        for path in ("/", "/api/v1/topics", "/metrics"):
+            assert from_afar(b, path, ada)[0] == (200 if is_turned_off else 403)
+        assert {from_afar(b, path, {})[0] for path in OPEN_TO_ALL} == {200}
+        assert b.console.startswith("http://" if is_turned_off else "https://")
+        for tls in (None, None if is_turned_off else browser(authority)):
+            assert Console(b.console, ada, tls).api("/session")["user"] == "ada"
+
+
+def test_it_wants_a_certificate_and_a_password_where_the_listener_does(tmp_path: Path) -> None:
+    authority, ada = Authority(tmp_path / "tls"), basic("ada", "right")
+    both = {"listener.name.sasl_ssl.ssl.client.auth": "required", "console.tls": "true"}
+    with Chiplog(tmp_path, {**with_sasl_ssl(authority), **both}) as broker:
+        without, certified = browser(authority), browser(authority, "/CN=laptop")
+        assert statuses(Console(broker.console, ada, without)) == {401}
+        assert statuses(Console(broker.console, {}, certified)) == {401}
+        for tls, status in ((without, 401), (certified, 200)):
+            login = {"user": "ada", "password": "right"}
+            assert Console(broker.console, {}, tls).ask("/api/v1/session", login).status == status
+        assert Console(broker.console, ada, certified).api("/session")["user"] == "ada"

@@ -30,6 +30,10 @@ pub(crate) struct Peer {
     pub from: IpAddr,
     /// The user that its certificate names.
     pub certified: Option<String>,
+    /// Whether it has shown a certificate that the broker trusts.
+    pub has_certificate: bool,
+    /// Whether it lacks TLS, which it needs for all but probes and sums.
+    pub is_exposed: bool,
 }
 
 /// What a visitor must show.
@@ -64,6 +68,13 @@ pub(crate) fn new_token() -> String {
 
 fn digest(token: &str) -> Digest {
     Hash::Sha256.digest(token.as_bytes())
+}
+
+impl Peer {
+    /// Whether no listener would take its password.
+    fn lacks_certificate(&self, observer: &Observer) -> bool {
+        observer.wants_both_proofs() && !self.has_certificate
+    }
 }
 
 impl Access {
@@ -115,13 +126,15 @@ impl Visitor {
             (Proof::Token, ..) => return Err(refusal("its access token")),
             (_, token, password) => {
                 let identity = match password {
+                    _ if peer.lacks_certificate(observer) => None,
                     Some((user, password)) => observer.log_in(&user, &password, peer.from).await,
                     None => {
                         token.and_then(|t| access.session(t)).filter(|id| observer.is_current(id))
                     }
                 };
                 let user = identity.map(|identity| identity.user).or(peer.certified.clone());
-                Some(user.ok_or_else(|| refusal("a login"))?)
+                let both = observer.wants_both_proofs().then_some("a certificate and a login");
+                Some(user.ok_or_else(|| refusal(both.unwrap_or("a login")))?)
             }
         };
         Ok(Self { view: observer.view(user.as_deref(), peer.from)?, user })
@@ -169,6 +182,10 @@ pub(crate) async fn log_in(
     Extension(peer): Extension<Peer>,
     Json(Login { user, password }): Json<Login>,
 ) -> Result<Json<Value>, Refusal> {
+    if peer.lacks_certificate(&app.observer) {
+        let reason = "this console needs a certificate in the browser, as well as a password";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, reason));
+    }
     let wrong = Refusal::new(StatusCode::UNAUTHORIZED, "the user or the password is wrong");
     let identity = app.observer.log_in(&user, &password, peer.from).await.ok_or(wrong)?;
     Ok(Json(json!({ "token": app.access.begin(identity) })))

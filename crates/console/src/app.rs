@@ -77,6 +77,7 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         .route("/metrics", get(metrics::serve))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
+        .layer(middleware::from_fn(guard::check_tls))
         .layer(middleware::map_response(guard::finish))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .with_state(app)

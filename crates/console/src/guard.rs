@@ -14,8 +14,9 @@ use axum::response::{IntoResponse, Response};
 use chiplog_broker::observe::Observer;
 
 use crate::Options;
+use crate::access::Peer;
 use crate::app::Shared;
-use crate::options::HOSTS;
+use crate::options::{HOSTS, TLS};
 use crate::refusal::Refusal;
 
 /// Only the console's own files run, and no script can turn a string into markup.
@@ -58,6 +59,17 @@ pub(crate) async fn check_host(State(app): Shared, request: Request, next: Next)
     let host = without_port(text(request.headers(), header::HOST));
     Refusal::new(StatusCode::FORBIDDEN, format!("the host {host:?} is not in {HOSTS}"))
         .into_response()
+}
+
+/// Keeps logins and records off a connection that the network can read.
+pub(crate) async fn check_tls(request: Request, next: Next) -> Response {
+    let is_open = ["/healthz", "/readyz", "/metrics"].contains(&request.uri().path())
+        && !request.headers().contains_key(header::AUTHORIZATION);
+    if is_open || request.extensions().get().is_some_and(|peer: &Peer| !peer.is_exposed) {
+        return next.run(request).await;
+    }
+    let reason = format!("the broker has TLS, so use https:// on this port, or set {TLS}=false");
+    Refusal::new(StatusCode::FORBIDDEN, reason).into_response()
 }
 
 pub(crate) async fn check_origin(request: Request, next: Next) -> Response {

@@ -4,6 +4,7 @@
 
 mod access;
 mod app;
+mod door;
 mod explorer;
 mod guard;
 mod history;

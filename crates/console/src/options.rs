@@ -32,7 +32,9 @@ pub(crate) enum Place {
 /// Whose key and certificate it has.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Key {
+    /// The broker's, for other machines, if the broker relies on TLS.
     #[default]
+    Usual,
     None,
     Broker,
     Listener(String),
@@ -69,7 +71,8 @@ impl Options {
                     return Err(invalid("a list of host names without ports, or *"));
                 }
             }
-            (TLS, "" | "false") => self.tls = Key::None,
+            (TLS, "") => self.tls = Key::Usual,
+            (TLS, "false") => self.tls = Key::None,
             (TLS, "true") => self.tls = Key::Broker,
             (TLS, _) => self.tls = Key::Listener(value.into()),
             (TOKEN, "") => self.token = None,

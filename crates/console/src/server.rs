@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use axum::Router;
-use chiplog_broker::observe::{Observer, Tls};
-use chiplog_security::tls::Stream;
+use chiplog_broker::observe::Observer;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -18,8 +17,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use crate::access::{Access, Peer, Proof, new_token};
+use crate::access::{Access, Proof, new_token};
 use crate::app::{App, router};
+use crate::door::Door;
 use crate::guard::Hosts;
 use crate::options::{Key, Place, TLS};
 use crate::{Options, history};
@@ -74,12 +74,13 @@ impl Port {
     pub fn serve(self, observer: Observer) -> Result<Console, Error> {
         let Self { socket, options } = self;
         let address = socket.local_addr()?;
+        let is_local = address.ip().is_loopback();
         let tls = match &options.tls {
+            Key::Usual if is_local || !observer.relies_on_tls() => None,
             Key::None => None,
-            Key::Broker => Some(observer.tls(None).map_err(Error::Tls)?),
+            Key::Usual | Key::Broker => Some(observer.tls(None).map_err(Error::Tls)?),
             Key::Listener(name) => Some(observer.tls(Some(name)).map_err(Error::Tls)?),
         };
-        let is_local = address.ip().is_loopback();
         let needs_token = !is_local && !observer.requires_login() && options.token.is_none();
         let token = needs_token.then(new_token);
         let access =
@@ -87,6 +88,10 @@ impl Port {
         if access.proof == Proof::Certificate && !tls.as_ref().is_some_and(|tls| tls.names_users) {
             tracing::warn!(
                 "users have only certificates, so nobody can log in to the console without {TLS}"
+            );
+        } else if observer.wants_both_proofs() && tls.is_none() {
+            tracing::warn!(
+                "users need a certificate with their password, so nobody can log in to the console without {TLS}"
             );
         } else if !is_local && tls.is_none() {
             tracing::warn!(
@@ -108,8 +113,8 @@ impl Port {
         };
         let (stop, stopping) = oneshot::channel();
         runtime.spawn(history::keep(app.clone()));
-        let socket =
-            socket.map(|socket| runtime.spawn(accept(socket, tls.map(Arc::new), router(app))));
+        let door = Arc::new(Door { tls, takes_http: matches!(options.tls, Key::Usual) });
+        let socket = socket.map(|socket| runtime.spawn(accept(socket, door, router(app))));
         // A runtime cannot be dropped inside another, and the caller may be in one.
         let run = move || _ = runtime.block_on(stopping);
         let thread = thread::Builder::new().name("chiplog-console".into()).spawn(run)?;
@@ -145,10 +150,10 @@ fn url_of(mut address: SocketAddr, has_tls: bool) -> String {
     format!("{}://{address}", if has_tls { "https" } else { "http" })
 }
 
-async fn accept(socket: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
+async fn accept(socket: TcpListener, door: Arc<Door>, router: Router) {
     let mut connections = VecDeque::<tokio::task::JoinHandle<_>>::new();
     loop {
-        let Ok((socket, from)) = socket.accept().await else {
+        let Ok((socket, _)) = socket.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
@@ -158,26 +163,13 @@ async fn accept(socket: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(serve(socket, from.ip(), tls.clone(), router.clone())));
+        connections.push_back(tokio::spawn(serve(socket, door.clone(), router.clone())));
     }
 }
 
-async fn serve(
-    socket: TcpStream,
-    from: IpAddr,
-    tls: Option<Arc<Tls>>,
-    router: Router,
-) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let (stream, certified) = match tls {
-        Some(tls) => {
-            let stream = timeout(PATIENCE, tls.acceptor.accept(socket)).await??;
-            let user = if tls.names_users { tls.acceptor.user(&stream)? } else { None };
-            (stream, user)
-        }
-        None => (Stream::Plain(socket), None),
-    };
-    let (peer, router) = (Peer { from, certified }, TowerToHyperService::new(router));
+async fn serve(socket: TcpStream, door: Arc<Door>, router: Router) -> io::Result<()> {
+    let (stream, peer) = timeout(PATIENCE, door.open(socket)).await??;
+    let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(peer.clone());
         router.call(request)

@@ -33,6 +33,25 @@ impl Observer {
         self.listeners.iter().any(|listener| listener.logins.is_some())
     }
 
+    /// Whether every listener that takes passwords wants a certificate too.
+    pub fn wants_both_proofs(&self) -> bool {
+        let mut with_sasl = self.listeners.iter().filter(|listener| listener.logins.is_some());
+        self.takes_passwords()
+            && with_sasl.all(|l| l.tls.as_ref().is_some_and(Acceptor::requires_certificates))
+    }
+
+    /// Whether other machines can reach a listener.
+    pub fn is_off_loopback(&self) -> bool {
+        self.listeners.iter().any(|listener| !listener.bind.is_loopback())
+    }
+
+    /// Whether the listeners keep logins from the network with TLS, or records if there are no logins.
+    pub fn relies_on_tls(&self) -> bool {
+        let all = self.listeners.iter().filter(|l| l.knows_clients() || !self.requires_login());
+        all.clone().any(|listener| listener.tls.is_some())
+            && all.clone().all(|listener| listener.tls.is_some() || listener.bind.is_loopback())
+    }
+
     /// The hosts that listeners are bound to and that clients are told.
     pub fn hosts(&self) -> Vec<String> {
         let addresses = self.listeners.iter().flat_map(|l| l.advertise.iter().chain([&l.bind]));

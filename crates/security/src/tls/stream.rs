@@ -38,7 +38,8 @@ impl Stream {
         Self::Tls(Box::new(Encrypted(stream)))
     }
 
-    pub(super) fn peer_certificate(&self) -> Option<&[u8]> {
+    /// The certificate that the other end has shown.
+    pub fn peer_certificate(&self) -> Option<&[u8]> {
         let Self::Tls(stream) = self else { return None };
         Some(stream.0.get_ref().1.peer_certificates()?.first()?)
     }
