@@ -18,12 +18,13 @@ use crate::api::{Sessions, Setbacks};
 use crate::coordination::Coordinators;
 use crate::limits::{Backlog, Complaints, Turns};
 use crate::meters::Meters;
-use crate::settings::{Address, Listener};
+use crate::settings::{Address, Listener, TopicDefaults};
 use crate::topics::{INTERNAL, Topics};
 
 pub(crate) struct Node {
     pub id: NodeId,
     pub settings: Settings,
+    pub topic_defaults: TopicDefaults,
     pub store: Store,
     pub member: Member,
     /// To the other brokers.
@@ -91,6 +92,7 @@ impl Node {
             ignores_case: store.dir().join("META.PROPERTIES").exists(),
             meters: Meters::new(),
             serving: OnceLock::new(),
+            topic_defaults: TopicDefaults::new(&settings),
             settings,
             store,
         };
@@ -132,7 +134,7 @@ impl Node {
 
     /// The settings of a topic that has these configs of its `own`.
     pub fn log_config(&self, own: &Configs) -> Result<LogConfig, ConfigError> {
-        self.settings.log_config(&self.topics.load().metadata.configs_with(own))
+        self.topic_defaults.log_config(&self.settings, &self.topics.load().metadata, own)
     }
 
     /// The replication factor that is `set`, or else the default for a cluster of this size. A

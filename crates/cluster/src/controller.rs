@@ -74,13 +74,18 @@ impl Controller {
         self.watched.insert(node, Watch { run: None, deadline: now });
     }
 
-    /// What to propose now. It may be lost, and is then returned again.
-    pub fn decide(&mut self, metadata: &Metadata, now: Instant) -> Vec<Command> {
+    /// Shows that it is listening. Call it several times a session.
+    pub fn listen(&mut self, now: Instant) {
         if now > std::mem::replace(&mut self.last_turn, now) + self.timing.session / 2 {
             // It was this node that stood still.
             self.since = now;
             self.watched.retain(|_, watch| now < watch.deadline);
         }
+    }
+
+    /// What to propose now. It may be lost, and is then returned again.
+    pub fn decide(&mut self, metadata: &Metadata, now: Instant) -> Vec<Command> {
+        self.listen(now);
         let mut commands = Vec::new();
         for (&id, node) in &metadata.nodes.0 {
             let (Some(run), watch) = (node.run, self.watched.get(&id)) else { continue };
@@ -100,7 +105,9 @@ impl Controller {
             self.last_rebalance = now;
             let misled = metadata.partitions().filter(|(.., partition)| {
                 let first = partition.replicas[0];
-                partition.leader != Some(first) && partition.in_sync.contains(&first)
+                partition.leader != Some(first)
+                    && partition.successor.is_none()
+                    && partition.in_sync.contains(&first)
             });
             commands.extend(misled.map(|(id, ..)| Command::Change(id, Change::ElectPreferred)));
         }

@@ -6,10 +6,14 @@
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+mod clocks;
 mod consensus;
 mod controller;
+mod host;
 mod member;
 mod metadata;
+mod migration;
+mod pace;
 pub mod peers;
 pub mod replica;
 mod sabotage;
@@ -23,9 +27,10 @@ pub use member::{Error, Guest, Lease, Member, Options, Progress, Quorum};
 use metadata::Outcomes;
 pub use metadata::{
     Change, Command, Configs, Defaults, Endpoint, Endpoints, Layout, MAX_PARTITIONS, Metadata,
-    Move, Node, NodeId, Nodes, Origin, Outcome, Partition, PartitionId, Reach, Refusal,
-    Registration, Restore, Run, Standing, Topic, VERSION,
+    Move, Node, NodeId, Nodes, Origin, Outcome, Outline, Partition, PartitionId, RETENTION, Reach,
+    Refusal, Registration, Restore, Run, Standing, Topic, VERSION,
 };
+pub use pace::Pace;
 pub use replica::Replica;
 
 /// The bytes of a state file or of a message.

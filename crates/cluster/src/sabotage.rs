@@ -11,6 +11,14 @@ pub(crate) enum Rule {
     WaitForFollowersSync,
     StandStillBelowMinimum,
     CompactOnlyWhatAllHave,
+    FenceLateMarkers,
+    AdaptToSlowDisks,
+    VerifyAfterCrash,
+    RefuseToCutCommitted,
+    RecopyAfterMissedCompaction,
+    JudgeAgeByMajority,
+    KeepClusterDefaults,
+    HandOverBeforeElecting,
 }
 
 #[cfg(test)]

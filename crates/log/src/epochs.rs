@@ -70,6 +70,11 @@ impl Epochs {
         }
     }
 
+    /// Those that begin before `end`, each with its first offset.
+    pub fn before(&self, end: Offset) -> &[(LeaderEpoch, Offset)] {
+        &self.starts[..self.starts.partition_point(|&(_, start)| start < end)]
+    }
+
     /// The epoch that wrote `offset`.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let begun = self.starts.partition_point(|&(_, start)| start <= offset);

@@ -134,7 +134,7 @@ async fn alter(
                 for topic in known.iter() {
                     let mut configs = after.clone();
                     configs.extend(topic.metadata.configs.clone());
-                    node.settings.log_config(&configs)?;
+                    node.log_config(&configs)?;
                 }
                 (before != after).then_some(Command::SetClusterConfigs { before, after })
             }

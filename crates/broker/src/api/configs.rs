@@ -1,6 +1,6 @@
 //! DescribeConfigs.
 
-use chiplog_cluster::Configs;
+use chiplog_cluster::{Configs, RETENTION};
 use chiplog_log::{LogName, Setting, ValueKind};
 use chiplog_security::rules::Operation::DescribeConfigs;
 use chiplog_wire::configs::{BROKER, FROM_BROKER, FROM_CLUSTER, FROM_DEFAULT, FROM_TOPIC, TOPIC};
@@ -43,12 +43,19 @@ pub(super) fn of_topic(
     let mut defaults = Settings::default().log;
     defaults.min_insync_replicas = factor as u32 / 2 + 1;
     let honoured = Setting::ALL.iter().map(move |setting| {
-        let given = Settings::names_for(setting.name).any(|name| settings.is_given(name));
+        let given = settings.gives_default(setting.name);
+        let fixed = match setting.name {
+            "durability" => given.then(|| setting.get(&settings.log)),
+            name => metadata.defaults.configs.get(name).cloned(),
+        };
+        let fixed = fixed.filter(|value| {
+            given || *value != setting.get(&defaults) || !RETENTION.contains(&setting.name)
+        });
         let layers = [
             own.get(setting.name).map(|value| (setting.name, text(value), FROM_TOPIC)),
             (metadata.configs.get(setting.name))
                 .map(|v| (setting.broker_name, text(v), FROM_CLUSTER)),
-            given.then(|| (setting.broker_name, text(setting.get(&settings.log)), FROM_BROKER)),
+            fixed.map(|value| (setting.broker_name, text(value), FROM_BROKER)),
             Some((setting.broker_name, text(setting.get(&defaults)), FROM_DEFAULT)),
         ];
         let synonyms: Vec<_> = layers.into_iter().flatten().collect();

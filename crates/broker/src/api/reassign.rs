@@ -1,5 +1,7 @@
 //! ElectLeaders, AlterPartitionReassignments and ListPartitionReassignments.
 
+use std::time::Duration;
+
 use chiplog_cluster::{Change, Command, NodeId, PartitionId};
 use chiplog_security::rules::Operation::{Alter, Describe};
 use chiplog_wire::Code;
@@ -8,11 +10,13 @@ use chiplog_wire::messages::elect_leaders_response::{PartitionResult, ReplicaEle
 use chiplog_wire::messages::list_partition_reassignments_response::*;
 use chiplog_wire::messages::*;
 use indexmap::{IndexMap, IndexSet};
+use tokio::time::{Instant, timeout_at};
 
 use super::cluster::{broker_ids, node_ids};
 use super::submit::submit;
 use super::{Call, by_topic, code_of};
 use crate::failure::Failure;
+use crate::node::Node;
 use crate::topics::Topics;
 
 fn find<'a>(
@@ -53,10 +57,17 @@ pub(super) async fn elect_leaders(
         request.topic_partitions.map(|all| all.into_iter().map(|t| (t.topic, t.partitions)));
     let asked = named_or_all(&known, named);
     let places = asked.iter().flat_map(|(name, all)| all.iter().map(move |&index| (name, index)));
-    let plans = places.map(|(name, index)| {
+    let places = Vec::from_iter(places);
+    let plans = places.iter().map(|&(name, index)| {
         Ok((&**node, Some(Command::Change(find(&known, name, index)?.0, change.clone())), ()))
     });
-    let mut outcomes = submit(plans.collect(), false).await.into_iter();
+    let mut outcomes = submit(plans.collect(), false).await;
+    if change == Change::ElectPreferred {
+        let patience = Duration::from_millis(request.timeout_ms.max(0) as u64);
+        let elections = places.into_iter().zip(&mut outcomes).collect();
+        await_handovers(node, elections, patience).await;
+    }
+    let mut outcomes = outcomes.into_iter();
     let results = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
             let (code, message) = Failure::fields(&outcome);
@@ -74,6 +85,33 @@ pub(super) async fn elect_leaders(
             .with_partition_result(partitions.filter(is_news).collect())
     });
     ElectLeadersResponse::default().with_replica_election_results(results.collect())
+}
+
+type Election<'a> = ((&'a TopicName, i32), &'a mut Result<(), Failure>);
+
+/// An election that has been granted is a handover, and counts only once the first replica leads.
+async fn await_handovers(node: &Node, mut elections: Vec<Election<'_>>, patience: Duration) {
+    elections.retain(|(_, outcome)| outcome.is_ok());
+    let (mut changes, deadline) = (node.changes(), Instant::now() + patience);
+    let mut is_late = false;
+    while !elections.is_empty() {
+        let known = node.topics.load_full();
+        elections.retain_mut(|((name, index), outcome)| {
+            **outcome = match find(&known, name, *index) {
+                Ok((_, placed)) if placed.leader == Some(placed.replicas[0]) => Ok(()),
+                Ok((_, placed)) if placed.successor.is_none() => {
+                    Err(Code::PreferredLeaderNotAvailable.into())
+                }
+                Ok(_) if is_late => {
+                    Err(Failure::new(Code::RequestTimedOut, "the leader is still handing over"))
+                }
+                Ok(_) => return true,
+                Err(failure) => Err(failure),
+            };
+            false
+        });
+        is_late = !elections.is_empty() && timeout_at(deadline, changes.changed()).await.is_err();
+    }
 }
 
 /// Version 0 has no code for the whole request.

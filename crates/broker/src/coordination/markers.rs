@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use chiplog_cluster::replica::MarkerStamp;
 use chiplog_coordinator::{Groups, Incarnation, Place, Shard, Transactions, Version};
 use chiplog_log::{End, Marker, Wait};
 use chiplog_wire::Code;
@@ -19,17 +20,25 @@ use crate::topics::OFFSETS;
 /// How long a marker that could not be written waits for its next try.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// A marker, with its partition, its producer and its transaction version.
-pub(crate) type Marking = (Place, Incarnation, Marker, Version);
+/// A marker on its way to a partition.
+#[derive(Clone)]
+pub(crate) struct Marking {
+    pub place: Place,
+    pub producer: Incarnation,
+    pub marker: Marker,
+    pub version: Version,
+    /// Set if it travels between nodes, and so may come late.
+    pub stamp: Option<MarkerStamp>,
+}
 
 impl Node {
     /// Writes markers to partitions that this node leads. They share their syncs.
     pub async fn mark_all(self: &Arc<Self>, markers: &[Marking]) -> Vec<Result<(), Failure>> {
         let (mut waits, mut outcomes) = (Vec::new(), Vec::new());
-        for ((topic, index), producer, marker, version) in markers {
-            waits.push(self.mark((topic, *index), *producer, *marker, *version).await);
+        for marking in markers {
+            waits.push(self.mark(marking).await);
         }
-        let deadline = Instant::now() + COMMIT_PATIENCE;
+        let deadline = Instant::now() + self.member.pace().stretch(COMMIT_PATIENCE);
         for wait in waits {
             let written =
                 async { Ok(timeout_at(deadline, wait?).await.or(Err(Code::RequestTimedOut))??) };
@@ -39,19 +48,22 @@ impl Node {
     }
 
     /// Appends a marker to one partition. It counts once the wait is over.
-    async fn mark(
-        self: &Arc<Self>,
-        (topic, index): (&str, i32),
-        Incarnation { id, epoch }: Incarnation,
-        marker: Marker,
-        version: Version,
-    ) -> Result<Wait, Failure> {
+    async fn mark(self: &Arc<Self>, marking: &Marking) -> Result<Wait, Failure> {
+        let &Marking { place: (ref topic, index), producer, marker, version, stamp } = marking;
+        let Incarnation { id, epoch } = producer;
         let partition = self.topics.load().partition(topic, index)?.clone();
         let append = || {
             let log = partition.create_if_enough()?;
-            let ticket = match version {
+            let end = || match version {
                 Version::One => log.end_transaction(id, epoch, marker),
                 Version::Two => log.end_transaction_v2(id, epoch, marker),
+            };
+            let current_run = |node| self.topics.load().metadata.nodes.run_of(node);
+            let ticket = match stamp.zip(partition.replica()?) {
+                Some((stamp, replica)) => {
+                    replica.unless_late(stamp, current_run, end).ok_or(Code::NotLeaderOrFollower)?
+                }
+                None => end(),
             };
             Ok(ticket.map_err(|error| partition.failure(error))?.until(End::HighWatermark))
         };
@@ -69,7 +81,7 @@ impl Node {
 
 /// The one task that writes a shard's markers. All that are due share their syncs.
 pub(super) async fn complete_transactions(node: Weak<Node>, slot: Arc<Slot<Transactions>>) {
-    let mut is_stuck = false;
+    let (mut is_stuck, mut sent) = (false, 0);
     loop {
         if is_stuck {
             let _ = timeout(RETRY, slot.decided.notified()).await;
@@ -77,7 +89,7 @@ pub(super) async fn complete_transactions(node: Weak<Node>, slot: Arc<Slot<Trans
             slot.decided.notified().await;
         }
         let Some(node) = node.upgrade() else { return };
-        is_stuck = match write_markers(&node, &slot, is_stuck).await {
+        is_stuck = match write_markers(&node, &slot, &mut sent, is_stuck).await {
             Ok(are_written) => !are_written,
             // Otherwise whoever loads the shard next hands its decisions out again.
             Err(_) => slot.is_assigned(&node),
@@ -86,10 +98,12 @@ pub(super) async fn complete_transactions(node: Weak<Node>, slot: Arc<Slot<Trans
     }
 }
 
-/// Returns whether all were written. Failures are logged unless some `were_known` already.
+/// Returns whether all were written. `sent` counts the markers that the shard has ever sent from
+/// here. Failures are logged unless some `were_known` already.
 async fn write_markers(
     node: &Arc<Node>,
     slot: &Slot<Transactions>,
+    sent: &mut u64,
     were_known: bool,
 ) -> Result<bool, Code> {
     let coordinator_epoch = slot.partition(node)?.epoch.0;
@@ -99,17 +113,21 @@ async fn write_markers(
         return Ok(false);
     }
     let (topics, mut complete) = (node.topics.load_full(), true);
+    let run = topics.metadata.nodes.run_of(node.id).ok_or(Code::NotCoordinator)?;
     let mut by_leader = BTreeMap::<_, (Vec<usize>, Vec<Marking>)>::new();
     for (index, decision) in decisions.iter_mut().enumerate() {
         let marker = Marker { committed: decision.committed, coordinator_epoch };
         // Those that stay count as marked. Here they are the ones whose topic is gone.
         decision.partitions.retain(|place| {
             let Ok(partition) = topics.partition(&place.0, place.1) else { return true };
-            let marking = (place.clone(), decision.producer, marker, decision.version);
-            by_leader
-                .entry(partition.leader.unwrap_or(node.id))
-                .or_default()
-                .extend([(index, marking)]);
+            let (leader, leader_epoch) = (partition.leader.unwrap_or(node.id), partition.epoch.0);
+            *sent += 1;
+            let stamp =
+                MarkerStamp { node: node.id, run, shard: slot.index, number: *sent, leader_epoch };
+            let (place, producer, version) = (place.clone(), decision.producer, decision.version);
+            let stamp = (leader != node.id).then_some(stamp);
+            let marking = Marking { place, producer, marker, version, stamp };
+            by_leader.entry(leader).or_default().extend([(index, marking)]);
             false
         });
     }
@@ -120,7 +138,7 @@ async fn write_markers(
     let written = join_all(Vec::from_iter(written)).await.into_iter().flatten();
     let asked =
         by_leader.into_values().flat_map(|(indexes, markers)| indexes.into_iter().zip(markers));
-    for ((index, (place, ..)), outcome) in asked.zip(written) {
+    for ((index, Marking { place, .. }), outcome) in asked.zip(written) {
         match outcome {
             // A marker from a later epoch has ended the transaction there.
             Ok(()) | Err(Failure { code: Code::InvalidProducerEpoch, .. }) => {

@@ -15,6 +15,7 @@ use chiplog_log::Timestamp;
 use chiplog_wire::Code;
 use tokio::time::Instant;
 
+pub(crate) use self::markers::Marking;
 pub(crate) use self::peers::{Ask, serve_peer};
 pub(crate) use self::slot::{Parked, Slot};
 pub(crate) use self::storage::check_internal_config;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::{self, answer};
+use chiplog_cluster::replica::MarkerStamp;
 use chiplog_coordinator::{Incarnation, Place, Transactions, Version};
 use chiplog_log::{Marker, ProducerEpoch, ProducerId};
 use chiplog_security::tls::Stream;
@@ -24,8 +25,44 @@ const PATIENCE: Duration = Duration::from_secs(8);
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Ask {
     Vouch { id: String, producer: (i64, i16), partitions: Vec<Place>, adds: bool },
-    Mark(Vec<(Place, (i64, i16), bool, i32, bool)>),
+    Mark(Vec<SentMarker>),
     Observe(Inquiry),
+}
+
+/// A [`Marking`] in plain numbers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SentMarker {
+    place: Place,
+    producer: (i64, i16),
+    committed: bool,
+    coordinator_epoch: i32,
+    is_version_2: bool,
+    stamp: Option<MarkerStamp>,
+}
+
+impl From<&Marking> for SentMarker {
+    fn from(Marking { place, producer, marker, version, stamp }: &Marking) -> Self {
+        Self {
+            place: place.clone(),
+            producer: (producer.id.0, producer.epoch.0),
+            committed: marker.committed,
+            coordinator_epoch: marker.coordinator_epoch,
+            is_version_2: *version == Version::Two,
+            stamp: *stamp,
+        }
+    }
+}
+
+impl From<SentMarker> for Marking {
+    fn from(sent: SentMarker) -> Self {
+        Self {
+            place: sent.place,
+            producer: incarnation(sent.producer),
+            marker: Marker { committed: sent.committed, coordinator_epoch: sent.coordinator_epoch },
+            version: if sent.is_version_2 { Version::Two } else { Version::One },
+            stamp: sent.stamp,
+        }
+    }
 }
 
 fn incarnation((id, epoch): (i64, i16)) -> Incarnation {
@@ -42,11 +79,7 @@ pub(crate) async fn serve_peer(node: Arc<Node>, stream: Stream) {
                 node.vouch_here(&id, incarnation(producer), &partitions, version).await
             }
             Ask::Mark(markers) => {
-                let markers =
-                    markers.into_iter().map(|(place, by, committed, coordinator_epoch, is_v2)| {
-                        let version = if is_v2 { Version::Two } else { Version::One };
-                        (place, incarnation(by), Marker { committed, coordinator_epoch }, version)
-                    });
+                let markers = markers.into_iter().map(Marking::from);
                 let written = node.mark_all(&Vec::from_iter(markers)).await;
                 written.into_iter().map(|outcome| outcome.map_err(|failure| failure.code)).collect()
             }
@@ -107,17 +140,7 @@ impl Node {
         node: NodeId,
         markers: &[Marking],
     ) -> Vec<Result<(), Failure>> {
-        let plain = |(place, by, marker, version): &Marking| {
-            let is_v2 = *version == Version::Two;
-            (
-                place.clone(),
-                (by.id.0, by.epoch.0),
-                marker.committed,
-                marker.coordinator_epoch,
-                is_v2,
-            )
-        };
-        let ask = Ask::Mark(markers.iter().map(plain).collect());
+        let ask = Ask::Mark(markers.iter().map(SentMarker::from).collect());
         let outcomes = self.ask(node, &ask, markers.len(), Code::NotLeaderOrFollower).await;
         outcomes.into_iter().map(|outcome| outcome.map_err(Failure::from)).collect()
     }
@@ -137,7 +160,7 @@ impl Node {
             }
         };
         let codes = tokio::select! {
-            codes = self.calls.call::<Vec<i16>>(node, ask, PATIENCE) => codes.ok(),
+            codes = self.calls.call::<Vec<i16>>(node, ask, self.member.pace().stretch(PATIENCE)) => codes.ok(),
             () = is_away => None,
         };
         match codes.filter(|codes| codes.len() == count) {

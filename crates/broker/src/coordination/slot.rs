@@ -19,7 +19,7 @@ use crate::topics::Partition;
 /// A tick whose records could not be written is tried again, less and less often.
 const RETRIES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
-/// How long an answer waits for replicas. After that, its client is told to ask again.
+/// How long an answer waits for replicas with quick disks. After that, its client is told to ask again.
 pub(super) const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Slot<S> {
@@ -45,16 +45,16 @@ struct Loaded<S> {
 /// What must be committed before an answer may leave: all that the shard's log held when it was
 /// given. Even one that only reads waits for it, so that no client sees what a crash could take back.
 #[derive(Clone)]
-pub(crate) struct Gate(Option<(Log, Ends)>);
+pub(crate) struct Gate(Option<(Log, Ends, Duration)>);
 
 impl Gate {
     pub async fn pass<T>(self, answer: T) -> Result<T, Code> {
-        let Some((log, ends)) = self.0 else { return Ok(answer) };
+        let Some((log, ends, patience)) = self.0 else { return Ok(answer) };
         let commit = log.reach(End::HighWatermark, ends.end);
         if log.ends().generation != ends.generation {
             return Err(Code::NotCoordinator);
         }
-        let patience = if log.config().replicated { COMMIT_PATIENCE } else { Duration::MAX };
+        let patience = if log.config().replicated { patience } else { Duration::MAX };
         match timeout(patience, commit).await {
             Ok(Ok(())) => Ok(answer),
             Ok(Err(Error::NotLeader(_) | Error::Truncated(_))) => Err(Code::NotCoordinator),
@@ -199,7 +199,8 @@ impl<S: Kept> Slot<S> {
         let log = log.or(Err(Code::CoordinatorNotAvailable))?;
         let uncommitted =
             log.map(|log| (log, log.ends())).filter(|(_, ends)| ends.high_watermark < ends.end);
-        let gate = Gate(uncommitted.map(|(log, ends)| (log.clone(), ends)));
+        let patience = node.member.pace().stretch(COMMIT_PATIENCE);
+        let gate = Gate(uncommitted.map(|(log, ends)| (log.clone(), ends, patience)));
         for (token, reply) in effects.replies {
             if let Some(waiter) = loaded.waiting.remove(&token) {
                 // Its client may have gone.

@@ -1,16 +1,19 @@
 //! The slow work: opening the logs that this node is to have, and clearing away the others.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
 use chiplog_cluster::{Command, Metadata, PartitionId, Replica};
 use chiplog_log::{Error, LogName};
 
-use super::{Reconciler, begin, log_of, offline};
+use super::{Reconciler, SLICE, begin, log_of, offline};
 use crate::node::Node;
 use crate::topics::{INTERNAL, Local, Opened};
 
-const OPENED_TOGETHER: usize = 128;
+/// Few on a slow disk, since roles wait meanwhile. The store opens eight at a time.
+pub(super) const OPENED_TOGETHER: RangeInclusive<usize> = 8..=128;
 /// Finished deletions are mere bookkeeping, and each report is a write on every node.
 const REPORTED_TOGETHER: usize = 32;
 
@@ -49,9 +52,12 @@ impl Reconciler {
             self.has_leftovers |= cleared.inspect_err(|error| tracing::error!("{error}")).is_err();
             return true;
         }
-        let count = self.unopened.len().min(OPENED_TOGETHER);
+        let (count, began) = (self.unopened.len().min(self.opened_together), Instant::now());
         let next = Vec::from_iter(self.unopened.drain(..count));
         self.open(next, metadata);
+        let (fewest, most) = OPENED_TOGETHER.into_inner();
+        let is_quick = count == self.opened_together && began.elapsed() < 4 * SLICE;
+        self.opened_together = if is_quick { most.min(4 * count) } else { fewest };
         count > 0
     }
 
@@ -89,11 +95,11 @@ impl Reconciler {
         }
     }
 
-    /// A damaged log is kept, since it may be all that is left of some records.
+    /// A log is kept if it may be all that is left of some records.
     fn make_way(&mut self, id: PartitionId, name: &LogName) -> Result<(), Error> {
         let local = self.locals.remove(&id);
         match local.as_ref().and_then(|local| local.opened.get()) {
-            Some(Ok(replica)) if replica.log().failure().is_none() => {
+            Some(Ok(replica)) if !replica.is_evidence() => {
                 tracing::info!("{name} is too far behind its leader, and is copied afresh");
                 self.node.store.remove(name)
             }

@@ -38,6 +38,8 @@ struct Reconciler {
     has_leftovers: bool,
     /// Whether any log was found to have lost records when it was opened.
     has_lost: bool,
+    /// How many logs to open in one go.
+    opened_together: usize,
 }
 
 /// Runs until `stop` closes.
@@ -59,6 +61,7 @@ pub(crate) fn run(node: Arc<Node>, runtime: Handle, mut stop: watch::Receiver<()
         unopened: VecDeque::new(),
         has_leftovers: false,
         has_lost: false,
+        opened_together: *directories::OPENED_TOGETHER.start(),
     };
     while stop.has_changed().is_ok() {
         let applied = source.borrow_and_update().clone();
@@ -81,6 +84,12 @@ impl Reconciler {
         let is_news = !Arc::ptr_eq(&before, &metadata);
         if is_news {
             crate::deletion::follow(&self.node, &metadata);
+            let differences = |metadata| self.node.topic_defaults.differences(metadata);
+            if let Some(news) =
+                differences(&metadata).filter(|now| differences(&before).as_ref() != Some(now))
+            {
+                tracing::warn!("{news}");
+            }
             self.assume_roles(&before, &metadata);
             self.plan(&metadata);
             // A new topic that is small appears with its logs.
@@ -110,8 +119,8 @@ impl Reconciler {
     }
 
     fn assume_roles(&mut self, before: &Metadata, metadata: &Metadata) {
-        let has_regrouped = (&before.nodes, before.defaults, &before.configs)
-            != (&metadata.nodes, metadata.defaults, &metadata.configs);
+        let has_regrouped = (&before.nodes, &before.defaults, &before.configs)
+            != (&metadata.nodes, &metadata.defaults, &metadata.configs);
         let is_same = |id, topic| before.topics.get(id).is_some_and(|old| Arc::ptr_eq(old, topic));
         let changed =
             metadata.topics.iter().filter(|(id, topic)| has_regrouped || !is_same(id, topic));
@@ -173,7 +182,7 @@ fn config_of(
     metadata: &Metadata,
     topic: &chiplog_cluster::Topic,
 ) -> Result<LogConfig, Error> {
-    let mut config = node.settings.log_config(&metadata.configs_with(&topic.configs))?;
+    let mut config = node.topic_defaults.log_config(&node.settings, metadata, &topic.configs)?;
     // Consumers must be able to commit, and transactions to end, on a full disk.
     config.essential = INTERNAL.contains(&&*topic.name);
     Ok(config)

@@ -6,6 +6,7 @@
 
 mod feed;
 mod follow;
+mod handover;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,20 +15,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chiplog_cluster::peers::Purpose;
 use chiplog_cluster::{Command, Guest, Replica, Timing};
-use chiplog_log::End;
 use chiplog_wire::{Frames, Malformed};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
+pub(crate) use self::handover::leave;
 use crate::coordination;
 use crate::disk::on_disk_thread;
 use crate::node::Node;
-use crate::topics::Topics;
 
 /// Runs all that a node does with other nodes, until it is dropped.
 pub(crate) async fn run(node: Arc<Node>, guests: mpsc::UnboundedReceiver<Guest>) {
-    tokio::join!(receive(&node, guests), follow_leaders(&node), tend(&node));
+    tokio::join!(receive(&node, guests), follow_leaders(&node), tend(&node), handover::run(&node));
 }
 
 /// The beats of one connection, and whether its other end lives.
@@ -124,19 +124,4 @@ async fn tend(node: &Arc<Node>) {
             let _ = node.member.propose(commands).await;
         }
     }
-}
-
-/// Stops taking writes, lets the followers get the last ones, and hands the partitions over.
-pub(crate) async fn leave(node: &Node) {
-    let topics: Arc<Topics> = node.topics.load_full();
-    if topics.metadata.nodes.0.len() > 1 {
-        node.refuse_writes();
-        let replicated = async {
-            for log in topics.shared().filter_map(|(.., replica)| Some(replica.ok()?.log())) {
-                let _ = log.reach(End::HighWatermark, log.ends().end).await;
-            }
-        };
-        let _ = timeout(node.settings.cluster.timing().session / 2, replicated).await;
-    }
-    node.member.leave().await;
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chiplog_cluster::replica::Tolerance;
-use chiplog_cluster::{Defaults, NodeId, Timing};
+use chiplog_cluster::{NodeId, Timing};
 use chiplog_log::ConfigError;
 use chiplog_security::Secret;
 
@@ -123,15 +123,6 @@ impl Settings {
                 "{TRANSACTIONS_MIN_ISR}={asked} is more than the {usual} that every topic gets; set min.insync.replicas={asked} too, or remove it"
             ))),
             None => Ok(()),
-        }
-    }
-
-    pub(crate) fn cluster_defaults(&self) -> Defaults {
-        let min_in_sync = self.log.min_insync_replicas as usize;
-        Defaults {
-            min_in_sync: self.is_given("min.insync.replicas").then_some(min_in_sync),
-            unclean_election: self.log.unclean_election,
-            max_partitions: Some(self.bounds.partitions),
         }
     }
 }

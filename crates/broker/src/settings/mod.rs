@@ -2,6 +2,7 @@
 
 mod bounds;
 mod cluster;
+mod defaults;
 mod foreign;
 mod listeners;
 mod logins;
@@ -22,6 +23,7 @@ use chiplog_security::Secret;
 
 pub(crate) use self::bounds::Bounds;
 use self::cluster::Cluster;
+pub(crate) use self::defaults::TopicDefaults;
 use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, PROTOCOLS};
 pub(crate) use self::listeners::{Address, Listener};
 pub(crate) use self::logins::Logins;

@@ -1,18 +1,23 @@
 //! The vote and the entries since the last snapshot: in memory, and whole in `chiplog.consensus`.
+//!
+//! openraft does nothing else while it waits for its log, so it is made to wait as seldom as is safe.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
+use std::io;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use chiplog_log::{Error, Store};
-use openraft::storage::{LogFlushed, RaftLogStorage};
-use openraft::{Entry, LogId, LogState, RaftLogReader, Vote};
+use chiplog_log::Error;
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::Instant;
 
-use super::{FORMAT, RETRY, Stored, Types, Voter, failed, read};
+use super::disk::RETRY;
+use super::{Disk, Entry, FORMAT, LogId, Types, Vote, read};
 use crate::{Run, json};
 
 pub(super) const STATE: &str = "consensus";
@@ -22,9 +27,9 @@ const LONG: usize = 256 << 10;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Contents {
-    vote: Option<Vote<Voter>>,
-    pub purged: Option<LogId<Voter>>,
-    pub entries: VecDeque<Entry<Types>>,
+    vote: Option<Vote>,
+    pub purged: Option<LogId>,
+    pub entries: VecDeque<Entry>,
     /// The runs in this directory that the cluster may have as the node's latest.
     runs: Vec<Run>,
     /// The last run that was stopped in good order.
@@ -33,95 +38,137 @@ pub(super) struct Contents {
 
 impl Contents {
     /// A log with nothing after what a snapshot covers.
-    pub fn after(purged: Option<LogId<Voter>>, vote: Vote<Voter>) -> Self {
+    pub fn after(purged: Option<LogId>, vote: Vote) -> Self {
         Self { vote: Some(vote), purged, ..Self::default() }
     }
 }
 
-/// Told once all that came before it is on stable storage.
-type Saved = oneshot::Sender<()>;
+/// Called once all that came before it is on stable storage.
+type Saved = Box<dyn FnOnce() + Send>;
+
+struct Shared {
+    contents: Mutex<Contents>,
+    /// That of the file. It stays as it was found until a leader of this version sends entries.
+    format: Mutex<u32>,
+    /// The first index of each append that is not on stable storage, oldest first.
+    unsaved: watch::Sender<VecDeque<u64>>,
+    /// When openraft last had to wait for the disk, or `None` while it does.
+    waited: Mutex<Option<Instant>>,
+    /// The index of the last entry that has been applied.
+    applied: Mutex<Option<u64>>,
+    is_long: Notify,
+}
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    stored: Arc<Mutex<Contents>>,
+    shared: Arc<Shared>,
     saves: mpsc::UnboundedSender<Saved>,
     /// Why the last write failed, until one succeeds.
     pub trouble: watch::Receiver<Option<Error>>,
-    pub is_long: Arc<Notify>,
 }
 
 impl LogStore {
     /// It also starts the task that writes.
-    pub fn open(store: &Store) -> Result<Self, Error> {
-        let stored = Arc::new(Mutex::new(read(store, STATE)?.unwrap_or_default()));
+    pub fn open(disk: &Disk) -> Result<Self, Error> {
+        let (format, contents) = read(&disk.store, STATE)?.unwrap_or((FORMAT, Contents::default()));
+        let shared = Arc::new(Shared {
+            contents: Mutex::new(contents),
+            format: Mutex::new(format),
+            unsaved: Default::default(),
+            waited: Mutex::new(Some(Instant::now())),
+            applied: Mutex::default(),
+            is_long: Notify::new(),
+        });
         let ((saves, queue), (report, trouble)) = (mpsc::unbounded_channel(), watch::channel(None));
-        let is_long = Arc::new(Notify::new());
-        tokio::spawn(write(store.clone(), stored.clone(), queue, report, is_long.clone()));
-        Ok(Self { stored, saves, trouble, is_long })
+        tokio::spawn(write(disk.clone(), shared.clone(), queue, report));
+        Ok(Self { shared, saves, trouble })
     }
 
     pub fn is_empty(&self) -> bool {
-        let stored = self.stored.lock();
-        stored.entries.is_empty() && stored.purged.is_none()
+        self.last().is_none()
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        let contents = self.shared.contents.lock();
+        contents.entries.back().map(|entry| entry.log_id).or(contents.purged)
     }
 
     /// The index up to which the snapshot must stand in for it.
     pub fn purged(&self) -> u64 {
-        self.stored.lock().purged.map_or(0, |id| id.index)
+        self.shared.contents.lock().purged.map_or(0, |id| id.index)
     }
 
-    /// openraft has a leader that restarts lead on at once. Not knowing what it had committed, it
-    /// would vouch for old metadata. So it must be elected again.
-    pub fn abdicate(&self, me: Voter) {
-        if let Some(vote) = self.stored.lock().vote.as_mut().filter(|v| v.leader_id.node_id == me) {
-            vote.committed = false;
-        }
+    /// Completes when it should be shortened by a snapshot.
+    pub async fn grown_long(&self) {
+        self.shared.is_long.notified().await
+    }
+
+    /// When openraft last waited for the disk, and so heard nobody.
+    pub fn last_wait(&self) -> Instant {
+        self.shared.waited.lock().unwrap_or_else(Instant::now)
+    }
+
+    /// Waits until the entry at `index` may be applied, which is once it is on this node's disk.
+    /// So all that a replica has acted on outlives the loss of any other node's copy of it.
+    pub(super) async fn admit(&self, index: u64) {
+        let is_saved = |unsaved: &VecDeque<u64>| unsaved.iter().all(|&first| first > index);
+        let _ = self.shared.unsaved.subscribe().wait_for(is_saved).await;
+    }
+
+    /// From now on, entries up to `index` cannot be taken back.
+    pub(super) fn note_applied(&self, index: u64) {
+        *self.shared.applied.lock() = Some(index);
     }
 
     /// Notes that `run` is about to follow `latest`. Returns whether that was in this directory, and
     /// not in another or in a later state of it. The next write saves this.
     pub fn note_run(&self, run: Run, latest: Option<Run>) -> bool {
-        let runs = &mut self.stored.lock().runs;
+        let runs = &mut self.shared.contents.lock().runs;
         runs.retain(|&known| Some(known) == latest && known != run);
         runs.push(run);
         runs.len() > 1
     }
 
     pub fn stopped_run(&self) -> Option<Run> {
-        self.stored.lock().stopped
+        self.shared.contents.lock().stopped
     }
 
-    pub async fn note_stop(&self, run: Run) -> Stored<()> {
-        self.stored.lock().stopped = Some(run);
+    pub async fn note_stop(&self, run: Run) -> io::Result<()> {
+        self.shared.contents.lock().stopped = Some(run);
         self.save().await
     }
 
-    pub async fn save(&self) -> Stored<()> {
+    pub async fn save(&self) -> io::Result<()> {
         let (saved, done) = oneshot::channel();
-        let _ = self.saves.send(saved);
-        done.await.map_err(failed)
+        let _ = self.saves.send(Box::new(|| _ = saved.send(())));
+        done.await.map_err(io::Error::other)
+    }
+
+    async fn save_for_openraft(&self) -> io::Result<()> {
+        *self.shared.waited.lock() = None;
+        let saved = self.save().await;
+        *self.shared.waited.lock() = Some(Instant::now());
+        saved
     }
 }
 
 /// A write replaces the file, so one that has failed can be tried again. openraft would stop for good.
 async fn write(
-    store: Store,
-    stored: Arc<Mutex<Contents>>,
+    disk: Disk,
+    shared: Arc<Shared>,
     mut queue: mpsc::UnboundedReceiver<Saved>,
     trouble: watch::Sender<Option<Error>>,
-    is_long: Arc<Notify>,
 ) {
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, usize::MAX).await > 0 {
-        let (store, bytes) = (store.clone(), json(&*stored.lock()));
+        let (bytes, format) = (json(&*shared.contents.lock()), *shared.format.lock());
         if bytes.len() > LONG {
-            is_long.notify_one();
+            shared.is_long.notify_one();
         }
-        let write = tokio::task::spawn_blocking(move || store.write_state(STATE, FORMAT, &bytes));
-        let Ok(written) = write.await else { return };
+        let written = disk.write(STATE, format, || bytes).await;
         let was_well = trouble.send_replace(written.clone().err()).is_none();
         match written {
-            Ok(()) => waiting.drain(..).for_each(|saved| _ = saved.send(())),
+            Ok(()) => waiting.drain(..).for_each(|saved| saved()),
             Err(error) => {
                 if was_well {
                     tracing::error!("{error}; the metadata cannot change until that works");
@@ -136,52 +183,70 @@ impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> Stored<Vec<Entry<Types>>> {
-        let stored = self.stored.lock();
-        Ok(stored.entries.iter().filter(|e| range.contains(&e.log_id.index)).cloned().collect())
+    ) -> io::Result<Vec<Entry>> {
+        let contents = self.shared.contents.lock();
+        Ok(contents.entries.iter().filter(|e| range.contains(&e.log_id.index)).cloned().collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.shared.contents.lock().vote)
     }
 }
 
 impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> Stored<LogState<Types>> {
-        let stored = self.stored.lock();
-        let last_log_id = stored.entries.back().map(|entry| entry.log_id).or(stored.purged);
-        Ok(LogState { last_purged_log_id: stored.purged, last_log_id })
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let last_purged_log_id = self.shared.contents.lock().purged;
+        Ok(LogState { last_purged_log_id, last_log_id: self.last() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
         self.clone()
     }
 
-    async fn read_vote(&mut self) -> Stored<Option<Vote<Voter>>> {
-        Ok(self.stored.lock().vote)
+    /// That the candidate of the saved vote has won is no new promise, so the next write saves it.
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let before = self.shared.contents.lock().vote.replace(*vote);
+        match before.is_some_and(|before| before.leader_id == vote.leader_id) {
+            true => Ok(()),
+            false => self.save_for_openraft().await,
+        }
     }
 
-    async fn save_vote(&mut self, vote: &Vote<Voter>) -> Stored<()> {
-        self.stored.lock().vote = Some(*vote);
-        self.save().await
-    }
-
-    async fn append<I>(&mut self, entries: I, callback: LogFlushed<Types>) -> Stored<()>
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry<Types>> + Send,
+        I: IntoIterator<Item = Entry> + Send,
     {
-        self.stored.lock().entries.extend(entries);
-        self.save().await.map(|()| callback.log_io_completed(Ok(())))
+        let (shared, entries) = (self.shared.clone(), Vec::from_iter(entries));
+        let first = entries.first().map_or(u64::MAX, |entry| entry.log_id.index);
+        shared.contents.lock().entries.extend(entries);
+        *shared.format.lock() = FORMAT;
+        shared.unsaved.send_modify(|unsaved| unsaved.push_back(first));
+        let saved = move || {
+            shared.unsaved.send_modify(|unsaved| _ = unsaved.pop_front());
+            callback.io_completed(Ok(()));
+        };
+        self.saves.send(Box::new(saved)).map_err(|_| io::Error::other("the node is stopping"))
     }
 
-    async fn truncate(&mut self, first: LogId<Voter>) -> Stored<()> {
-        self.stored.lock().entries.retain(|entry| entry.log_id.index < first.index);
-        self.save().await
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let kept = last.map(|id| id.index);
+        if kept < *self.shared.applied.lock() {
+            return Err(io::Error::other(
+                "the other nodes have lost changes to the metadata that this one has applied",
+            ));
+        }
+        self.shared.contents.lock().entries.retain(|entry| Some(entry.log_id.index) <= kept);
+        // A snapshot may come next, and the file must not contradict it.
+        self.save_for_openraft().await
     }
 
     /// The next write takes them out of the file.
-    async fn purge(&mut self, last: LogId<Voter>) -> Stored<()> {
-        let mut stored = self.stored.lock();
-        stored.entries.retain(|entry| entry.log_id.index > last.index);
-        stored.purged = stored.purged.max(Some(last));
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        let mut contents = self.shared.contents.lock();
+        contents.entries.retain(|entry| entry.log_id.index > last.index);
+        contents.purged = contents.purged.max(Some(last));
         Ok(())
     }
 }

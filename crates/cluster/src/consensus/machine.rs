@@ -1,19 +1,23 @@
 //! Applying committed entries to the metadata, and its snapshot in `chiplog.metadata`.
 
+use std::io;
 use std::sync::Arc;
 
-use chiplog_log::{Error, Store};
-use openraft::storage::RaftStateMachine;
-use openraft::{Entry, EntryPayload, LogId, RaftSnapshotBuilder, StoredMembership};
+use chiplog_log::Error;
+use futures_util::{Stream, TryStreamExt};
+use openraft::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
-use super::{FORMAT, Proposal, RETRY, Stored, Types, Voter, failed, read};
-use crate::{Metadata, Outcomes, VERSION, json};
+use super::disk::RETRY;
+use super::{Disk, Entry, FORMAT, LogId, LogStore, Proposal, Types, read};
+use crate::{Metadata, Outcomes, json};
 
 pub(super) const STATE: &str = "metadata";
 
-type Snapshot = openraft::Snapshot<Types>;
-pub(super) type Meta = openraft::SnapshotMeta<Voter, String>;
+pub(super) type Snapshot = SnapshotOf<Types, Arc<Metadata>>;
+pub(super) type Meta = SnapshotMetaOf<Types>;
 /// What the file holds, unless that is `null`.
 pub(super) type Saved = (Meta, Arc<Metadata>);
 
@@ -28,7 +32,10 @@ pub struct Applied {
 
 #[derive(Clone)]
 pub(crate) struct Machine {
-    store: Store,
+    disk: Disk,
+    log: LogStore,
+    /// The newest version of commands that it can apply.
+    version: u32,
     meta: Meta,
     metadata: Arc<Metadata>,
     /// What the file holds. The lock is held while that is written.
@@ -37,12 +44,17 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub fn open(store: &Store, applied: watch::Sender<Applied>) -> Result<Self, Error> {
-        let stored: Option<Saved> = read(store, STATE)?.flatten();
-        let saved =
-            stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot: Box::new(snapshot) });
+    pub fn open(
+        disk: &Disk,
+        log: &LogStore,
+        version: u32,
+        applied: watch::Sender<Applied>,
+    ) -> Result<Self, Error> {
+        let stored = read::<Option<Saved>>(&disk.store, STATE)?.and_then(|(_, saved)| saved);
+        let saved = stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot });
         let ((meta, metadata), saved) = (stored.unwrap_or_default(), Arc::new(Mutex::new(saved)));
-        let machine = Self { store: store.clone(), meta, metadata, saved, applied };
+        let (disk, log) = (disk.clone(), log.clone());
+        let machine = Self { disk, log, version, meta, metadata, saved, applied };
         machine.publish();
         Ok(machine)
     }
@@ -52,16 +64,36 @@ impl Machine {
         self.applied.send_replace(Applied { index, metadata: self.metadata.clone() });
     }
 
+    fn apply_one(&mut self, entry: Entry) -> io::Result<Outcomes> {
+        let mut outcomes = Vec::new();
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members)
+            }
+            EntryPayload::Normal(Proposal { version, .. }) if version > self.version => {
+                return Err(io::Error::other(format!(
+                    "the cluster uses commands of version {version}; upgrade this node"
+                )));
+            }
+            EntryPayload::Normal(Proposal { commands, .. }) => {
+                let metadata = Arc::make_mut(&mut self.metadata);
+                outcomes.extend(commands.into_iter().map(|command| metadata.apply(command)));
+            }
+        }
+        self.meta.last_log_id = Some(entry.log_id);
+        self.log.note_applied(entry.log_id.index);
+        Ok(outcomes)
+    }
+
     /// Makes the state durable, unless a later one is. As with the log, a failed write is tried again.
-    async fn save(&self) -> Stored<Snapshot> {
-        let snapshot =
-            Snapshot { meta: self.meta.clone(), snapshot: Box::new(self.metadata.clone()) };
+    async fn save(&self) -> Snapshot {
+        let snapshot = Snapshot { meta: self.meta.clone(), snapshot: self.metadata.clone() };
         let mut saved = self.saved.lock().await;
         let mut is_known = false;
         while saved.as_ref().is_none_or(|saved| saved.meta.last_log_id < self.meta.last_log_id) {
-            let (store, state) = (self.store.clone(), (self.meta.clone(), self.metadata.clone()));
-            let write = move || store.write_state(STATE, FORMAT, &json(&state));
-            match tokio::task::spawn_blocking(write).await.map_err(failed)? {
+            let state = (self.meta.clone(), self.metadata.clone());
+            match self.disk.write(STATE, FORMAT, move || json(&state)).await {
                 Ok(()) => *saved = Some(snapshot.clone()),
                 Err(_) if is_known => tokio::time::sleep(RETRY).await,
                 Err(error) => {
@@ -70,71 +102,56 @@ impl Machine {
                 }
             }
         }
-        Ok(snapshot)
+        snapshot
     }
 }
 
 impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Arc<Metadata>;
     type SnapshotBuilder = Self;
 
-    async fn applied_state(
-        &mut self,
-    ) -> Stored<(Option<LogId<Voter>>, StoredMembership<Voter, String>)> {
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
         Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
     }
 
-    async fn apply<I>(&mut self, entries: I) -> Stored<Vec<Outcomes>>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry<Types>> + Send,
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let entries: Vec<_> = entries.try_collect().await?;
+        if let Some((last, _)) = entries.last() {
+            self.log.admit(last.log_id.index).await;
+        }
         let mut answers = Vec::new();
-        for entry in entries {
-            let mut outcomes = Vec::new();
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(members) => {
-                    self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members)
-                }
-                EntryPayload::Normal(Proposal { version, .. }) if version > VERSION => {
-                    let reason = format!(
-                        "the cluster uses commands of version {version}; upgrade this node"
-                    );
-                    return Err(failed(std::io::Error::other(reason)));
-                }
-                EntryPayload::Normal(Proposal { commands, .. }) => {
-                    let metadata = Arc::make_mut(&mut self.metadata);
-                    outcomes.extend(commands.into_iter().map(|command| metadata.apply(command)));
-                }
-            }
-            self.meta.last_log_id = Some(entry.log_id);
-            answers.push(outcomes);
+        for (entry, responder) in entries {
+            let outcomes = self.apply_one(entry)?;
+            answers.extend(responder.map(|responder| (responder, outcomes)));
         }
         self.publish();
-        Ok(answers)
+        answers.into_iter().for_each(|(responder, outcomes)| responder.send(outcomes));
+        Ok(())
     }
 
     async fn get_snapshot_builder(&mut self) -> Self {
         self.clone()
     }
 
-    async fn begin_receiving_snapshot(&mut self) -> Stored<Box<Arc<Metadata>>> {
-        Ok(Box::default())
+    async fn install_snapshot(&mut self, meta: &Meta, metadata: Arc<Metadata>) -> io::Result<()> {
+        (self.meta, self.metadata) = (meta.clone(), metadata);
+        self.save().await;
+        self.publish();
+        Ok(())
     }
 
-    async fn install_snapshot(&mut self, meta: &Meta, metadata: Box<Arc<Metadata>>) -> Stored<()> {
-        (self.meta, self.metadata) = (meta.clone(), *metadata);
-        self.save().await.map(|_| self.publish())
-    }
-
-    async fn get_current_snapshot(&mut self) -> Stored<Option<Snapshot>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         Ok(self.saved.lock().await.clone())
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Machine {
-    async fn build_snapshot(&mut self) -> Stored<Snapshot> {
-        self.meta.snapshot_id =
-            self.meta.last_log_id.map(|id| id.index.to_string()).unwrap_or_default();
-        self.save().await
+    type SnapshotData = Arc<Metadata>;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        Ok(self.save().await)
     }
 }

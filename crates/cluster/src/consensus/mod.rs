@@ -3,6 +3,7 @@
 //! The log and the snapshot are two of the store's state files. So they have its two checked copies,
 //! can be written on a full disk, and are known to `verify` and the scrub.
 
+mod disk;
 mod log;
 mod machine;
 mod network;
@@ -12,8 +13,6 @@ mod tests;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
 
 use chiplog_log::{Error, Id, Store};
 use openraft::{Config, SnapshotPolicy};
@@ -21,17 +20,23 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub(crate) use self::disk::Disk;
 pub(crate) use self::log::LogStore;
 pub use self::machine::Applied;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::{Message, Network};
 pub use self::offline::{read_metadata, seed};
-use crate::{Command, Metadata, NodeId, Outcomes, Timing};
+use crate::{Command, NodeId, Outcomes, Timing, migration};
 
 /// The format of both files.
-const FORMAT: u32 = 1;
-/// The pause before a write of either that has failed is tried again.
-const RETRY: Duration = Duration::from_millis(500);
+const FORMAT: u32 = 2;
+
+#[cfg(not(test))]
+type Runtime = openraft::impls::TokioRuntime;
+/// A simulation seeds openraft's election timeouts.
+#[cfg(test)]
+pub(crate) type Runtime =
+    openraft::rt::deterministic_rng::DeterministicRng<openraft::impls::TokioRuntime>;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -39,11 +44,13 @@ openraft::declare_raft_types!(
         R = Outcomes,
         NodeId = Voter,
         Node = String,
-        SnapshotData = Arc<Metadata>,
+        AsyncRuntime = Runtime,
 );
 
-pub(crate) type Raft = openraft::Raft<Types>;
-type Stored<T> = Result<T, openraft::StorageError<Voter>>;
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
+pub(crate) type LogId = openraft::alias::LogIdOf<Types>;
+type Entry = openraft::alias::EntryOf<Types>;
+type Vote = openraft::alias::VoteOf<Types>;
 
 /// A voter must never lose its log, so a node with another directory is another voter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -60,12 +67,6 @@ pub(crate) struct Proposal {
     /// The [`VERSION`](crate::VERSION) that a node needs to apply it.
     pub version: u32,
     pub commands: Vec<Command>,
-}
-
-impl Default for Voter {
-    fn default() -> Self {
-        Self { node: NodeId(0), directory: Id([0; 16]) }
-    }
 }
 
 impl fmt::Display for Voter {
@@ -91,11 +92,15 @@ impl TryFrom<String> for Voter {
     }
 }
 
-fn failed(error: impl std::error::Error + 'static) -> openraft::StorageError<Voter> {
-    openraft::StorageIOError::write(&error).into()
+impl fmt::Display for Proposal {
+    /// Commands can hold credentials, so openraft's messages only count them.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} commands", self.commands.len())
+    }
 }
 
 /// A dead leader is replaced within half a session: its lease, and then an election timeout.
+/// Slow disks lengthen neither, because `member/election.rs` holds elections back for them.
 pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
     // A single broker has nobody to wake up for.
     let session = if has_peers { timing.session.as_millis() as u64 } else { 3_600_000 };
@@ -104,7 +109,15 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
         election_timeout_min: session / 10,
         election_timeout_max: session / 5,
         enable_elect: false,
-        install_snapshot_timeout: 4 * session,
+        enable_pre_vote: Some(true),
+        // A node that starts may be on an earlier state of its disk, so it has no claim to lead.
+        enable_leader_restore: Some(false),
+        // Such a node gets again what it has lost.
+        allow_log_reversion: Some(true),
+        // The followers' disks work while the leader's does.
+        broadcast_submitted_on_append: Some(true),
+        // Applying waits for the disk, and heartbeats must not.
+        enable_unbounded_state_machine_buffer: Some(true),
         // Each append writes the whole log, so it is kept short.
         snapshot_policy: SnapshotPolicy::LogsSinceLast(64),
         max_in_snapshot_log_to_keep: 0,
@@ -114,19 +127,22 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
     }
 }
 
-fn read<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>, Error> {
-    parse(store.dir(), name, store.read_state(name, FORMAT)?)
+/// The state called `name`, with its format.
+fn read<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<(u32, T)>, Error> {
+    read_with(store.dir(), name, |format| store.read_state(name, format))
 }
 
-fn parse<T: DeserializeOwned>(
+fn read_with<T: DeserializeOwned>(
     dir: &Path,
     name: &str,
-    json: Option<Vec<u8>>,
-) -> Result<Option<T>, Error> {
-    json.map(|json| serde_json::from_slice(&json)).transpose().map_err(|error| Error::Format {
+    read: impl Fn(u32) -> Result<Option<Vec<u8>>, Error>,
+) -> Result<Option<(u32, T)>, Error> {
+    let Some((format, json)) = migration::read_any_format(FORMAT, read)? else { return Ok(None) };
+    let state = serde_json::from_slice(&json).map_err(|error| Error::Format {
         path: Store::state_path(dir, name),
         reason: error.to_string(),
-    })
+    })?;
+    Ok(Some((format, state)))
 }
 
 /// Whether [`open`] failed on a file that is damaged or missing, so that the node may start afresh.
@@ -146,25 +162,31 @@ pub fn has_metadata(dir: &Path) -> bool {
 }
 
 /// Makes the node a new voter that knows nothing. Its partitions stay.
-pub(crate) fn forget_everything(store: &Store) -> Result<(), Error> {
-    store.set_identity(&store.cluster_id(), Id::random())?;
+pub(crate) fn forget_everything(store: &Store, directory: Id) -> Result<(), Error> {
+    store.set_identity(&store.cluster_id(), directory)?;
     store.write_state(log::STATE, FORMAT, b"{}")?;
     store.write_state(machine::STATE, FORMAT, b"null")
 }
 
-/// `None` for a directory that has never had a broker.
+/// Whether the directory has never had a broker.
+pub(crate) fn is_new(store: &Store) -> bool {
+    !store.has_state(log::STATE) && !store.has_state(machine::STATE) && store.log_names().is_empty()
+}
+
+/// For a node that applies commands up to this `version`.
 pub(crate) fn open(
-    store: &Store,
+    disk: &Disk,
+    version: u32,
     applied: &watch::Sender<Applied>,
-) -> Result<Option<(LogStore, Machine)>, Error> {
-    let missing = |name| missing(store.dir(), name);
-    if !Store::state_path(store.dir(), log::STATE).exists() {
-        let is_new = !has_metadata(store.dir()) && store.log_names().is_empty();
-        return if is_new { Ok(None) } else { Err(missing(log::STATE)) };
+) -> Result<(LogStore, Machine), Error> {
+    let missing = |name| missing(disk.store.dir(), name);
+    if !disk.store.has_state(log::STATE) && !is_new(&disk.store) {
+        return Err(missing(log::STATE));
     }
-    let (log, machine) = (LogStore::open(store)?, Machine::open(store, applied.clone())?);
+    let log = LogStore::open(disk)?;
+    let machine = Machine::open(disk, &log, version, applied.clone())?;
     if log.purged() > applied.borrow().index {
         return Err(missing(machine::STATE));
     }
-    Ok(Some((log, machine)))
+    Ok((log, machine))
 }

@@ -4,41 +4,83 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::error::{Fatal, RaftError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::{LogId, RaftNetwork, RaftNetworkFactory, Snapshot, SnapshotMeta, Vote};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
 
-use super::{Raft, Types, Voter};
+use super::machine::{Meta, Snapshot};
+use super::{LogId, Raft, Types, Vote, Voter};
+use crate::host::Transport;
 use crate::member::Request;
-use crate::peers::{Answer, Calls, answer};
-use crate::{Metadata, Timing};
+use crate::peers::{Answer, Peers, answer};
+use crate::{Metadata, Pace, Timing};
 
-type RpcError = openraft::error::RPCError<Voter, String, RaftError<Voter>>;
-/// The entry before those of an append, and the last.
-type Span = [Option<LogId<Voter>>; 2];
-type Appended = io::Result<AppendEntriesResponse<Voter>>;
+type Sent<T> = Result<T, RPCError<Types>>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Message {
     Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Voter>),
-    Snapshot(Vote<Voter>, SnapshotMeta<Voter, String>, Arc<Metadata>),
+    PreVote(VoteRequest<Types>),
+    Vote(VoteRequest<Types>),
+    TransferLeader(TransferLeaderRequest<Types>),
+    Snapshot(Vote, Meta, Arc<Metadata>),
+}
+
+/// The answer to an append.
+#[derive(Serialize, Deserialize)]
+enum Appended {
+    UpTo(Option<LogId>),
+    Conflict { at: LogId, hint: Option<Vec<LogId>> },
+    HigherVote(Vote),
+}
+
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(last) => Self::UpTo(last),
+            Err(AppendError::Conflict { log_id, hint }) => {
+                Self::Conflict { at: log_id, hint: hint.map(|hint| hint.log_ids) }
+            }
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+}
+
+impl From<Appended> for AppendResult<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::UpTo(last) => Ok(last),
+            Appended::Conflict { at, hint } => {
+                Err(AppendError::Conflict { log_id: at, hint: hint.map(ConflictHint::new) })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+        }
+    }
 }
 
 impl Message {
+    /// The end of the candidate's log, if this asks for a vote.
+    pub fn candidacy(&self) -> Option<Option<LogId>> {
+        match self {
+            Self::PreVote(request) | Self::Vote(request) => Some(request.last_log_id),
+            _ => None,
+        }
+    }
+
     pub async fn deliver(self, raft: &Raft) -> Answer {
         match self {
-            Self::Append(request) => answer(raft.append_entries(request).await),
+            Self::Append(request) => answer(raft.append_entries(request).await.map(Appended::from)),
+            Self::PreVote(request) => answer(raft.pre_vote(request).await),
             Self::Vote(request) => answer(raft.vote(request).await),
-            Self::Snapshot(vote, meta, metadata) => {
-                let snapshot = Snapshot { meta, snapshot: Box::new(metadata) };
-                answer(raft.install_full_snapshot(vote, snapshot).await)
+            Self::TransferLeader(request) => answer(raft.handle_transfer_leader(request).await),
+            Self::Snapshot(vote, meta, snapshot) => {
+                answer(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await)
             }
         }
     }
@@ -46,109 +88,120 @@ impl Message {
 
 #[derive(Clone)]
 pub(crate) struct Network {
-    pub calls: Arc<Calls>,
+    pub peers: Arc<Peers>,
+    pub transport: Arc<dyn Transport>,
+    pub pace: Arc<Pace>,
     pub timing: Timing,
 }
 
-pub(crate) struct Line {
+impl Network {
+    /// A call that is answered from memory.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        node: crate::NodeId,
+        request: Request,
+        patience: Duration,
+    ) -> io::Result<T> {
+        self.transport.call(node, request, patience).await?.open()
+    }
+
+    /// A call whose answer waits for a disk.
+    pub async fn call_paced<T: DeserializeOwned>(
+        &self,
+        node: crate::NodeId,
+        request: Request,
+        patience: Duration,
+    ) -> io::Result<T> {
+        let call = self.call(node, request, Pace::longest(patience));
+        self.pace.within(patience, call).await.ok_or(io::ErrorKind::TimedOut)?
+    }
+}
+
+/// The way to one voter. It sets its own time limits, since openraft's are fixed.
+pub(crate) struct Client {
     network: Network,
     target: Voter,
-    /// The last entry that the target has said that it has.
-    matched: Option<u64>,
-    /// openraft gives an append one heartbeat, which a slow sync or a new connection can outlast.
-    /// So the call goes on by itself, and the retry waits for that.
-    under_way: Option<(Span, JoinHandle<Appended>)>,
+    /// Heartbeats wait for no disk, and a stalled one must not hold the next up for long.
+    is_for_heartbeats: bool,
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Line;
+    type Network = Client;
 
-    async fn new_client(&mut self, target: Voter, address: &String) -> Line {
-        self.calls.peers.suggest(target.node, address);
-        Line { network: self.clone(), target, matched: None, under_way: None }
+    async fn new_client(&mut self, target: Voter, address: &String) -> Client {
+        self.peers.suggest(target.node, address);
+        Client { network: self.clone(), target, is_for_heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: Voter, address: &String) -> Client {
+        Client { is_for_heartbeats: true, ..self.new_client(target, address).await }
     }
 }
 
-impl Line {
-    fn call<T: DeserializeOwned>(
-        &self,
-        request: Request,
-        patience: Duration,
-    ) -> impl Future<Output = io::Result<T>> + use<T> {
-        let (calls, node) = (self.network.calls.clone(), self.target.node);
-        async move { calls.call(node, &request, patience).await }
-    }
-
-    fn send<T: DeserializeOwned>(
+impl Client {
+    async fn send<T: DeserializeOwned>(
         &self,
         message: Message,
         patience: Duration,
-    ) -> impl Future<Output = io::Result<T>> + use<T> {
-        self.call(Request::Consensus(self.target, Box::new(message)), patience)
-    }
-
-    async fn append(&mut self, request: AppendEntriesRequest<Types>) -> Appended {
-        let (before, patience) = (request.prev_log_id, self.network.timing.session);
-        let span = [before, request.entries.last().map(|entry| entry.log_id).or(before)];
-        // An old answer to a heartbeat would pass for proof that this node still leads.
-        let is_retry = |(earlier, _): &(_, _)| *earlier == span && !request.entries.is_empty();
-        let earlier = self.under_way.take().filter(is_retry);
-        let call = earlier
-            .unwrap_or_else(|| (span, tokio::spawn(self.send(Message::Append(request), patience))));
-        let response = (&mut self.under_way.insert(call).1).await;
-        self.under_way = None;
-        match response?? {
-            // openraft would panic.
-            AppendEntriesResponse::Conflict
-                if self.matched.is_some() && before.map(|id| id.index) <= self.matched =>
-            {
-                tokio::spawn(self.call::<()>(Request::Reverted(self.target), patience));
-                Err(io::Error::other("it has lost entries that it had"))
-            }
-            AppendEntriesResponse::Success => {
-                self.matched = self.matched.max(span[1].map(|id| id.index));
-                Ok(AppendEntriesResponse::Success)
-            }
-            other => Ok(other),
-        }
+    ) -> Result<T, Unreachable<Types>> {
+        let (node, request) = (self.target.node, Request::Consensus(self.target, message.into()));
+        let answered = match self.is_for_heartbeats {
+            true => self.network.call(node, request, patience / 2).await,
+            false => self.network.call_paced(node, request, patience).await,
+        };
+        answered.map_err(|error| Unreachable::new(&error))
     }
 }
 
-impl RaftNetwork<Types> for Line {
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Arc<Metadata>;
+
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Voter>, RpcError> {
-        Ok(self.append(request).await.map_err(|error| Unreachable::new(&error))?)
+    ) -> Sent<AppendResult<Types>> {
+        let appended = self.send(Message::Append(request), self.network.timing.session);
+        Ok(appended.await.map(|appended: Appended| appended.into())?)
     }
 
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Sent<VoteResponse<Types>> {
+        Ok(self.send(Message::PreVote(request), self.network.timing.session / 2).await?)
+    }
+
+    /// Without a controller, nobody says how slow the voter's disk is. A late vote does no harm.
     async fn vote(
         &mut self,
-        request: VoteRequest<Voter>,
-        option: RPCOption,
-    ) -> Result<VoteResponse<Voter>, RpcError> {
-        let response = self.send(Message::Vote(request), option.hard_ttl()).await;
-        Ok(response.map_err(|error| Unreachable::new(&error))?)
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Sent<VoteResponse<Types>> {
+        Ok(self.send(Message::Vote(request), Pace::longest(self.network.timing.session)).await?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Sent<TransferLeaderResponse<Types>> {
+        Ok(self.send(Message::TransferLeader(request), self.network.timing.session).await?)
     }
 
     async fn full_snapshot(
         &mut self,
-        vote: Vote<Voter>,
-        Snapshot { meta, snapshot }: Snapshot<Types>,
+        vote: Vote,
+        Snapshot { meta, snapshot }: Snapshot,
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
-    ) -> Result<SnapshotResponse<Voter>, StreamingError<Types, Fatal<Voter>>> {
-        let (last, patience) =
-            (meta.last_log_id.map(|id| id.index), 2 * self.network.timing.lease());
-        let response = self.send(Message::Snapshot(vote, meta, *snapshot), patience).await;
-        let response: SnapshotResponse<Voter> =
-            response.map_err(|error| Unreachable::new(&error))?;
-        self.matched = self.matched.max(last.filter(|_| response.vote == vote));
-        Ok(response)
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let patience = 2 * self.network.timing.lease();
+        Ok(self.send(Message::Snapshot(vote, meta, snapshot), patience).await?)
     }
 
-    fn backoff(&self) -> Backoff {
-        Backoff::new(std::iter::repeat(self.network.timing.session / 20))
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(self.network.timing.session / 20)))
     }
 }

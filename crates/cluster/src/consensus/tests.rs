@@ -1,13 +1,17 @@
+use std::sync::Arc;
+
 use chiplog_log::{Id, Store};
 use openraft::StorageError;
-use openraft::testing::{StoreBuilder, Suite};
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::type_config::TypeConfigExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{FORMAT, LogStore, Machine, Types, Voter, is_loss, log, machine, open};
-use crate::{NodeId, json};
+use super::{Disk, FORMAT, LogStore, Machine, Types, Voter, is_loss, log, machine, open};
+use crate::host::System;
+use crate::{NodeId, VERSION, json};
 
 const CONSENSUS: &str = include_str!("formats/consensus-1.json");
 const METADATA: &str = include_str!("formats/metadata-1.json");
@@ -20,27 +24,41 @@ impl From<u64> for Voter {
 
 struct Builder;
 
+fn open_in(store: &Store) -> Result<(LogStore, Machine), chiplog_log::Error> {
+    open(&Disk::new(store.clone(), Arc::new(System)), VERSION, &Default::default())
+}
+
 impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
-    async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Voter>> {
+    async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(&dir).unwrap();
-        let machine = Machine::open(&store, Default::default()).unwrap();
-        Ok((dir, LogStore::open(&store).unwrap(), machine))
+        let (log, machine) = open_in(&Store::open(&dir).unwrap()).unwrap();
+        Ok((dir, log, machine))
     }
 }
 
 #[test]
 fn the_storage_passes_openrafts_own_suite() {
-    Suite::test_all(Builder).unwrap();
+    Types::run(Suite::test_all(Builder)).unwrap();
 }
 
 /// The names of our fields and variants, and of openraft's, are the format of files and of messages.
 #[test]
-fn the_first_format_is_read_and_written_as_it_was() {
+fn all_of_the_first_format_is_read_and_kept() {
+    fn is_kept(old: &Value, new: &Value) -> bool {
+        match (old, new) {
+            (Value::Object(old), Value::Object(new)) => old.iter().all(|(name, old)| {
+                name == "snapshot_id" || new.get(name).is_some_and(|new| is_kept(old, new))
+            }),
+            (Value::Array(old), Value::Array(new)) => {
+                old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_kept(old, new))
+            }
+            _ => old == new,
+        }
+    }
     fn check<T: Serialize + DeserializeOwned>(text: &str) {
         let written = json(&serde_json::from_str::<T>(text).unwrap());
         let value = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
-        assert_eq!(value(&written), value(text.as_bytes()));
+        assert!(is_kept(&value(text.as_bytes()), &value(&written)), "{}", value(&written));
     }
     check::<log::Contents>(CONSENSUS);
     check::<machine::Saved>(METADATA);
@@ -50,7 +68,7 @@ fn the_first_format_is_read_and_written_as_it_was() {
 fn a_log_of_a_later_version_is_refused_and_not_given_up() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(&dir).unwrap();
-    let failure = || open(&store, &Default::default()).err().unwrap();
+    let failure = || open_in(&store).err().unwrap();
     let later = CONSENSUS.replace("AllocateProducerIds", "Unknown");
     store.write_state(log::STATE, FORMAT, later.as_bytes()).unwrap();
     assert!(!is_loss(&failure()));

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Node, Request};
-use crate::consensus::{Message, Proposal};
+use crate::consensus::Proposal;
 use crate::peers::{Answer, answer};
 use crate::{Command, NodeId, Outcomes, Voter};
 
@@ -27,20 +28,20 @@ pub struct Quorum {
 }
 
 impl Node {
-    pub(super) async fn answer(self: Arc<Self>, caller: NodeId, request: Request) -> Answer {
+    pub(crate) async fn answer(self: Arc<Self>, caller: NodeId, request: Request) -> Answer {
         match request {
-            Request::Consensus(voter, message) if voter == self.me => {
-                let known = self.raft.server_metrics().borrow().vote;
-                if matches!(&*message, Message::Append(append) if append.vote >= known) {
-                    *self.last_append.lock() = Some(Instant::now());
-                }
-                message.deliver(&self.raft).await
+            Request::Consensus(voter, _) | Request::LastEntry(voter) if voter != self.me => {
+                answer::<()>(Err("that voter's directory is gone"))
             }
-            Request::Reverted(voter) => answer(self.retire(voter)),
-            Request::MissesLeader => answer(Ok::<_, Failure>(self.misses_leader())),
-            Request::Consensus(..) => answer::<()>(Err("that voter's directory is gone")),
+            Request::Consensus(_, message) => match message.candidacy() {
+                Some(last) if !self.bar.lock().is_met_by(last) => {
+                    answer::<()>(Err("another voter may have a longer log"))
+                }
+                _ => message.deliver(&self.raft).await,
+            },
+            Request::LastEntry(_) => answer(Ok::<_, Failure>(self.log.last())),
             Request::Join(voter, address) => answer(self.seat(caller, voter, address).await),
-            Request::Beat(run) => answer(self.hear(caller, run).await),
+            Request::Beat(beat) => answer(self.hear(caller, beat).await),
             Request::Propose(commands) => answer(self.write(commands).await),
             Request::Quorum => answer(self.describe().await),
             Request::Settle(index) => {
@@ -50,16 +51,16 @@ impl Node {
         }
     }
 
-    /// The index that is committed, once a majority has confirmed that this node still leads.
+    /// The index that covers all that is committed, once a majority has confirmed that this node
+    /// still leads. That waits for no disk.
     pub(super) async fn confirm(&self) -> Result<u64, Failure> {
-        let confirmed = self.raft.ensure_linearizable().await;
-        Ok(confirmed.or(Err("no majority of the nodes is up"))?.map_or(0, |id| id.index))
+        let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
+        Ok(confirmed.or(Err("no majority of the nodes is up"))?.read_log_id().index())
     }
 
     pub(super) async fn write(&self, commands: Vec<Command>) -> Result<(u64, Outcomes), Failure> {
         let version = commands.iter().map(Command::version).max().unwrap_or_default();
-        let is_older = |node: &crate::Node| node.run.is_some() && node.version < version;
-        if self.metadata().nodes.0.values().any(is_older) {
+        if !self.metadata().is_understood(version) {
             return Err("a node must be upgraded first".into());
         }
         let written = self.raft.client_write(Proposal { version, commands }).await?;
@@ -68,7 +69,8 @@ impl Node {
 
     async fn describe(&self) -> Result<Quorum, Failure> {
         let committed = self.confirm().await? + 1;
-        let metrics = self.raft.metrics().borrow().clone();
+        self.apply(committed - 1).await;
+        let metrics = self.raft.metrics().borrow_watched().clone();
         if metrics.membership_config.log_id().is_some_and(|id| id.index >= committed) {
             return Err("the voters are changing".into());
         }
@@ -79,7 +81,7 @@ impl Node {
             term: metrics.current_term,
             committed,
             voters: self.members().voter_ids().map(with_end).collect(),
-            learners: self.members().learner_ids().map(with_end).collect(),
+            learners: self.members().non_write_voter_ids().map(with_end).collect(),
         })
     }
 }

@@ -1,43 +1,107 @@
-//! Keeping a node that is cut off from standing for election.
+//! When this node may stand for election, whom it may vote for, and handing the controller over.
 //!
-//! openraft has no pre-vote, so such a node would raise its term again and again, and depose a good
-//! leader when it returns. Here openraft may call an election only while a majority misses the leader.
-//! That bears on when elections happen, never on who can win.
+//! openraft's timeouts are fixed, and it takes every voter's log to be all that the voter ever had.
+//! What is here bears on when elections happen and who wins them, never on whether they are safe.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::time::sleep;
+use futures_util::future::join_all;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep};
 
-use super::{Node, Request};
+use super::{Node, Phase, Request};
+use crate::consensus::LogId;
+use crate::sabotage::{Rule, is_broken};
+
+/// For so many sessions after its start, a node minds the logs of all voters.
+const WARY_SESSIONS: u32 = 5;
+
+/// The log that a candidate must have to get this node's vote.
+///
+/// A node that starts on an earlier state of its disk has lost entries, and cannot tell. With a voter
+/// that had yet to get them, it would be a majority without them. So at first, it asks all voters.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Bar {
+    /// The voters have not had time to answer.
+    #[default]
+    Unknown,
+    At(Option<LogId>),
+}
+
+impl Bar {
+    pub fn is_met_by(self, last: Option<LogId>) -> bool {
+        matches!(self, Self::At(bar) if last >= bar)
+    }
+}
 
 impl Node {
-    pub(super) async fn allow_elections(self: Arc<Self>) {
-        while !self.is_single() {
-            sleep(self.options.timing.session / 20).await;
-            self.raft.runtime_config().elect(self.misses_leader() && self.majority_agrees().await);
+    pub(super) async fn pace_elections(self: Arc<Self>) {
+        let jitter = || f64::from(self.host.random().0[0]) / 256.0;
+        let mut rounds = 2.0 + 2.0 * jitter();
+        loop {
+            // While openraft waits for the disk it hears no leader, and would then depose a good one.
+            // A candidate's voters need as long again to answer.
+            let is_rested = self.log.last_wait().elapsed() >= self.pace().round().mul_f64(rounds);
+            let is_leaving = matches!(*self.phase.borrow(), Phase::Draining(_) | Phase::Leaving(_));
+            let may_stand = (is_rested || is_broken(Rule::AdaptToSlowDisks))
+                && !is_leaving
+                && self.bar.lock().is_met_by(self.log.last());
+            if may_stand && !self.raft.runtime_config().is_elect_enabled() {
+                rounds = 2.0 + 2.0 * jitter();
+            }
+            self.raft.runtime_config().elect(may_stand);
+            if self.is_single() && self.is_leader() {
+                return;
+            }
+            sleep(self.options.timing.session / 40).await;
         }
     }
 
-    pub(super) fn misses_leader(&self) -> bool {
-        let silence = match self.is_leader() {
-            true => {
-                self.raft.metrics().borrow().millis_since_quorum_ack.map_or(u128::MAX, u128::from)
-            }
-            false => self.last_append.lock().map_or(u128::MAX, |heard| heard.elapsed().as_millis()),
+    /// Keeps the [`Bar`] at the longest log of any voter, until this node has caught up.
+    pub(super) async fn mind_other_logs(self: Arc<Self>) {
+        let (began, timing) = (Instant::now(), self.options.timing);
+        let is_wary = || {
+            matches!(*self.phase.borrow(), Phase::Joining)
+                && began.elapsed() < self.pace().stretch(WARY_SESSIONS * timing.session)
+                && !is_broken(Rule::VerifyAfterCrash)
         };
-        silence > (self.options.timing.session * 3 / 20).as_millis()
+        // A new voter has had nothing to lose.
+        let may_have_lost = !self.is_single() && !self.log.is_empty();
+        while may_have_lost && is_wary() {
+            let others = self.started_voters().await.into_iter().filter(|voter| *voter != self.me);
+            let ask = |voter: crate::Voter| {
+                self.network.call::<Option<LogId>>(
+                    voter.node,
+                    Request::LastEntry(voter),
+                    timing.session / 4,
+                )
+            };
+            let answers = join_all(others.map(ask)).await;
+            if answers.iter().all(Result::is_ok) || began.elapsed() > timing.session {
+                *self.bar.lock() = Bar::At(answers.into_iter().flatten().max().flatten());
+            }
+            sleep(timing.beat() / 2).await;
+        }
+        *self.bar.lock() = Bar::At(None);
     }
 
-    async fn majority_agrees(&self) -> bool {
-        let nodes: BTreeSet<_> = self.voters().into_iter().map(|voter| voter.node).collect();
-        let (request, patience) = (Request::MissesLeader, self.options.timing.session / 4);
-        let others = nodes.iter().filter(|&&node| node != self.me.node);
-        let answers: FuturesUnordered<_> =
-            others.map(|&node| self.calls.call(node, &request, patience)).collect();
-        let agreeing = answers.filter(|answer| std::future::ready(matches!(answer, Ok(true))));
-        agreeing.take(nodes.len() / 2).count().await == nodes.len() / 2
+    /// Has the live voter that has most take over, if this node leads the consensus.
+    pub(super) async fn transfer_leadership(&self) {
+        self.raft.runtime_config().elect(false);
+        let (nodes, voters) = (self.metadata().nodes.clone(), self.voters());
+        let progress = self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
+        let heirs = progress.into_iter().filter(|(voter, _)| {
+            *voter != self.me && voters.contains(voter) && nodes.is_live(voter.node)
+        });
+        let Some((heir, _)) = heirs.max_by_key(|&(_, matched)| matched) else { return };
+        let transferred = async {
+            self.raft.trigger().transfer_leader(heir).await.ok()?;
+            while self.leader().is_none_or(|leader| leader == self.me) {
+                sleep(Duration::from_millis(5)).await;
+            }
+            Some(())
+        };
+        self.pace().within(self.options.timing.session, transferred).await;
     }
 }

@@ -8,15 +8,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chiplog_log::Id;
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Error, Node, Request};
-use crate::NodeId;
-use crate::peers::{Hello, Purpose};
+use crate::peers::Hello;
+use crate::{NodeId, Voter};
 
 /// How long a wait lasts before the log says what it is for.
 const QUIET: Duration = Duration::from_secs(2);
@@ -49,7 +49,7 @@ impl Node {
 
     /// Tells other nodes from now on which cluster this one belongs to.
     pub(super) fn enter(&self) {
-        self.calls.peers.enter(self.store.cluster_id(), self.origin());
+        self.network.peers.enter(self.store.cluster_id(), self.origin());
     }
 
     fn origin(&self) -> Option<Id> {
@@ -61,13 +61,16 @@ impl Node {
         self.options.listed.keys().copied().filter(|&node| node != self.me.node)
     }
 
-    pub(super) async fn join(self: &Arc<Self>) -> Result<(), Error> {
-        // The metrics are published only once openraft has started.
+    /// Unlike [`voters`](Self::voters), this waits until openraft has started.
+    pub(super) async fn started_voters(&self) -> BTreeSet<Voter> {
         let voters = self
             .raft
             .with_raft_state(|state| state.membership_state.effective().voter_ids().collect());
-        let voters: BTreeSet<_> =
-            voters.await.map_err(|fatal| Error::CannotJoin(fatal.to_string()))?;
+        voters.await.unwrap_or_default()
+    }
+
+    pub(super) async fn join(self: &Arc<Self>) -> Result<(), Error> {
+        let voters = self.started_voters().await;
         if self.is_single() && voters.iter().any(|voter| voter.node != self.me.node) {
             let dir = self.store.dir();
             let reason = format!("{dir:?} belongs to a cluster; start the node with --cluster");
@@ -78,8 +81,8 @@ impl Node {
         while let Some(reason) = self.look_around(is_blank).await? {
             waiting.pause(reason, pause).await;
         }
-        if !is_blank && voters == [self.me].into() {
-            let _ = self.raft.trigger().elect().await;
+        if self.started_voters().await == [self.me].into() {
+            let _ = self.raft.trigger().elect(false).await;
         }
         while !self.is_single()
             && let Err(reason) = self.ask_to_join().await
@@ -91,11 +94,11 @@ impl Node {
 
     /// Greets the listed nodes, which also tells them where this one is. Returns what to wait for.
     async fn look_around(&self, is_blank: bool) -> Result<Option<String>, Error> {
-        let probe = async |node| (node, self.calls.peers.connect(node, Purpose::Probe).await);
+        let probe = async |node| (node, self.network.transport.probe(node).await);
         let (mut found, mut absent) = (Vec::<Hello>::new(), Vec::new());
         for (node, answer) in join_all(self.others().map(probe)).await {
             match answer {
-                Ok((_, hello)) => found.push(hello),
+                Ok(hello) => found.push(hello),
                 Err(_) => absent.push(node.to_string()),
             }
         }
@@ -153,8 +156,8 @@ impl Node {
         voters.insert(self.me, self.address());
         let founded = self.raft.initialize(voters).await;
         founded.map_err(|error| Error::CannotJoin(error.to_string()))?;
-        // Others may take the cluster's id only once a restart would not found it again.
-        self.log.save().await.or(Err(Error::Stopped))
+        // It is on the disk by now, so others may take the cluster's id: a restart would not found it again.
+        Ok(())
     }
 
     fn address(&self) -> String {
@@ -172,8 +175,8 @@ impl Node {
         let is_voter = self.voters().contains(&self.me);
         for node in self.others().filter(|_| !is_voter || self.voters().len() > 1) {
             match self
-                .calls
-                .call(node, &request(), if is_voter { session } else { 5 * session })
+                .network
+                .call_paced(node, request(), if is_voter { session } else { 5 * session })
                 .await
             {
                 Ok(()) => return Ok(()),

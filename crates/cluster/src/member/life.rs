@@ -8,11 +8,12 @@ use chiplog_log::Store;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Error, Guest, Lease, Node, Options, Phase, Request};
-use crate::consensus::{self, LogStore, Machine, Network, Raft};
-use crate::peers::{self, Calls, Peers, Purpose};
+use crate::consensus::{self, Disk, Network, Raft};
+use crate::host::{Host, System};
+use crate::peers::{self, Peers, Purpose};
 use crate::{Applied, NodeId, Voter};
 
 /// How long a stop waits for the disk.
@@ -32,16 +33,11 @@ pub(super) fn live(
     let lived = runtime.map_err(broken).and_then(|runtime| {
         runtime.block_on(async {
             let socket = options.socket.take().map(TcpListener::from_std).transpose();
-            let (socket, node) = (socket.map_err(broken)?, Node::open(store, options).await?);
+            let socket = socket.map_err(broken)?;
+            let node = Node::open(store, options, Arc::new(System)).await?;
             let _ = opened.send(Ok((node.clone(), Handle::current())));
             socket.map(|socket| tokio::spawn(node.clone().listen(socket, guests)));
-            tokio::spawn(node.clone().shorten_log());
-            tokio::spawn(node.clone().allow_elections());
-            tokio::spawn(node.clone().control());
-            let session = tokio::spawn(node.clone().hold_session());
-            let _ = stopped.await;
-            session.abort();
-            node.close().await;
+            node.run(stopped).await;
             Ok(())
         })
     });
@@ -51,32 +47,37 @@ pub(super) fn live(
 }
 
 impl Node {
-    async fn open(store: Store, options: Options) -> Result<Arc<Self>, Error> {
+    pub(crate) async fn open(
+        store: Store,
+        options: Options,
+        host: Arc<dyn Host>,
+    ) -> Result<Arc<Self>, Error> {
         let (publisher, applied) = watch::channel(Applied::default());
-        let has_peers = options.listed.len() > 1;
-        let (log, machine) = match consensus::open(&store, &publisher) {
-            Ok(Some(opened)) => opened,
-            Ok(None) if !has_peers => (LogStore::open(&store)?, Machine::open(&store, publisher)?),
-            Err(error) if !(has_peers && consensus::is_loss(&error)) => {
-                return Err(error.into());
+        let (has_peers, disk) = (options.listed.len() > 1, Disk::new(store.clone(), host.clone()));
+        if has_peers {
+            store.agree_on_time(None);
+        }
+        // Its old self may have voted, so it must never be taken for that.
+        let start_afresh = || consensus::forget_everything(&store, host.random());
+        if has_peers && consensus::is_new(&store) {
+            start_afresh()?;
+        }
+        let open = || consensus::open(&disk, host.version(), &publisher);
+        let (log, machine) = match open() {
+            Err(error) if has_peers && consensus::is_loss(&error) => {
+                tracing::error!("{error}; this node gets the metadata from the others");
+                start_afresh().and_then(|()| open())
             }
-            // Its old self may have voted, so it must never be taken for that.
-            blank_or_damaged => {
-                if let Err(error) = blank_or_damaged {
-                    tracing::error!("{error}; this node gets the metadata from the others");
-                }
-                consensus::forget_everything(&store)?;
-                (LogStore::open(&store)?, Machine::open(&store, publisher)?)
-            }
-        };
+            opened => opened,
+        }?;
         let me = Voter { node: NodeId(store.node_id()), directory: store.directory_id()? };
         let timing = options.timing;
         let peers = Peers::new(me, &options.listed, options.protection.clone(), timing.session);
-        let calls = Arc::new(Calls::new(Arc::new(peers), Purpose::Control));
-        let network = Network { calls: calls.clone(), timing };
-        log.abdicate(me);
+        let peers = Arc::new(peers);
+        let transport = host.transport(peers.clone());
+        let network = Network { peers, transport, pace: disk.pace, timing };
         let config = Arc::new(consensus::config(timing, !options.listed.is_empty()));
-        let raft = Raft::new(me, config, network, log.clone(), machine).await;
+        let raft = Raft::new(me, config, network.clone(), log.clone(), machine).await;
         let raft = raft.map_err(|error| Error::CannotJoin(error.to_string()))?;
         let node = Self {
             me,
@@ -84,7 +85,8 @@ impl Node {
             store,
             log,
             raft,
-            calls,
+            network,
+            host,
             applied,
             progress: Default::default(),
             phase: watch::Sender::new(Phase::Joining),
@@ -92,13 +94,26 @@ impl Node {
             controller: Default::default(),
             news: Default::default(),
             last_answer: Default::default(),
-            last_append: Default::default(),
+            reports: Default::default(),
+            bar: Default::default(),
             regrouping: Default::default(),
         };
         if !node.is_blank() {
             node.enter();
         }
         Ok(Arc::new(node))
+    }
+
+    /// Does its part until `stopped` completes.
+    pub(crate) async fn run(self: Arc<Self>, stopped: impl Future) {
+        tokio::spawn(self.clone().shorten_log());
+        tokio::spawn(self.clone().mind_other_logs());
+        tokio::spawn(self.clone().pace_elections());
+        tokio::spawn(self.clone().control());
+        let session = tokio::spawn(self.clone().hold_session());
+        stopped.await;
+        session.abort();
+        self.close().await;
     }
 
     async fn listen(self: Arc<Self>, socket: TcpListener, guests: mpsc::UnboundedSender<Guest>) {
@@ -128,13 +143,13 @@ impl Node {
         guests: mpsc::UnboundedSender<Guest>,
     ) {
         let accepted = tokio::select! {
-            accepted = self.calls.peers.accept(socket) => accepted,
+            accepted = self.network.peers.accept(socket) => accepted,
             _ = dismissal => return,
         };
         let Ok((stream, hello)) = accepted else { return };
         let (caller, mut has_beaten) = (hello.voter.node, false);
         if self.voters().contains(&hello.voter) {
-            self.calls.peers.learn(caller, &hello.address);
+            self.network.peers.learn(caller, &hello.address);
         }
         match hello.purpose {
             Purpose::Probe => {}
@@ -159,7 +174,7 @@ impl Node {
 
     async fn shorten_log(self: Arc<Self>) {
         loop {
-            self.log.is_long.notified().await;
+            self.log.grown_long().await;
             let _ = self.raft.trigger().snapshot().await;
         }
     }
@@ -167,10 +182,10 @@ impl Node {
     /// A run counts as stopped cleanly only if it was registered. Otherwise the doubts about the
     /// run before it still stand.
     async fn close(&self) {
-        let _ = timeout(LAST_WRITE, self.raft.shutdown()).await;
+        let _ = self.pace().within(LAST_WRITE, self.raft.shutdown()).await;
         let run = self.phase.send_replace(Phase::Leaving(None)).run();
         if let Some(run) = run {
-            let _ = timeout(LAST_WRITE, self.log.note_stop(run)).await;
+            let _ = self.pace().within(LAST_WRITE, self.log.note_stop(run)).await;
         }
     }
 }

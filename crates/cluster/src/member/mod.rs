@@ -6,30 +6,35 @@ mod election;
 mod formation;
 mod lease;
 mod life;
+mod reports;
 mod requests;
 mod session;
+mod vitals;
 mod voters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
 use chiplog_log::Store;
 use chiplog_security::tls::Stream;
+use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::Instant;
 
 pub use self::answers::Quorum;
+use self::election::Bar;
 pub use self::lease::Lease;
+use self::reports::Reports;
 pub(crate) use self::requests::Request;
-use crate::consensus::{LogStore, Raft};
-use crate::peers::{Calls, Hello, Peers, Protection};
+use crate::consensus::{LogStore, Network, Raft};
+use crate::host::Host;
+use crate::peers::{Hello, Peers, Protection};
 use crate::{
-    Applied, Command, Controller, Defaults, Endpoints, NodeId, Outcome, Outcomes, Refusal, Run,
-    Timing, Voter,
+    Applied, Command, Controller, Defaults, Endpoints, NodeId, Outcome, Outcomes, Pace, Refusal,
+    Run, Timing, Voter,
 };
 
 /// Why commands came to nothing, or a node did not start.
@@ -61,7 +66,7 @@ pub struct Options {
     pub protection: Arc<Protection>,
     /// The same on all nodes.
     pub timing: Timing,
-    /// The same on all nodes.
+    /// Its settings for topics.
     pub defaults: Defaults,
     /// Where clients reach it.
     pub endpoints: Endpoints,
@@ -94,13 +99,14 @@ pub struct Member {
 }
 
 /// What the thread's tasks share.
-struct Node {
+pub(crate) struct Node {
     me: Voter,
     options: Options,
     store: Store,
     log: LogStore,
     raft: Raft,
-    calls: Arc<Calls>,
+    network: Network,
+    host: Arc<dyn Host>,
     applied: watch::Receiver<Applied>,
     progress: watch::Sender<Progress>,
     phase: watch::Sender<Phase>,
@@ -111,8 +117,9 @@ struct Node {
     news: Notify,
     /// The controller that last answered, and when.
     last_answer: Mutex<Option<(NodeId, Instant)>>,
-    /// When a leader last sent entries or a heartbeat.
-    last_append: Mutex<Option<Instant>>,
+    /// What the nodes have said while it led.
+    reports: Mutex<Reports>,
+    bar: Mutex<Bar>,
     /// Held while the voters change.
     regrouping: tokio::sync::Mutex<()>,
 }
@@ -123,6 +130,8 @@ enum Phase {
     Joining,
     Registered(Run),
     Serving(Run),
+    /// It is handing over, and the cluster counts on it until that is done.
+    Draining(Run),
     Leaving(Option<Run>),
     Failed(Error),
 }
@@ -147,6 +156,18 @@ impl Member {
         }
     }
 
+    /// The handle of a node whose runtime the caller drives.
+    #[cfg(test)]
+    pub(crate) fn on(runtime: Handle, node: Arc<Node>) -> Self {
+        Self { node, runtime, stop: None, thread: None }
+    }
+
+    /// The index of the last entry that it has, and of the last that it has applied.
+    #[cfg(test)]
+    pub(crate) fn indexes(&self) -> (u64, u64) {
+        (self.node.log.last().map_or(0, |id| id.index), self.node.applied.borrow().index)
+    }
+
     /// The metadata, once it is current enough to act on. Fails if the node cannot join.
     pub async fn metadata(&self) -> Result<watch::Receiver<Applied>, Error> {
         self.reach(|phase| !matches!(phase, Phase::Joining)).await?;
@@ -161,7 +182,7 @@ impl Member {
     async fn reach(&self, is_reached: impl FnMut(&Phase) -> bool) -> Result<(), Error> {
         match self.node.phase.subscribe().wait_for(is_reached).await.as_deref() {
             Ok(Phase::Failed(error)) => Err(error.clone()),
-            Ok(Phase::Leaving(_)) | Err(_) => Err(Error::Stopped),
+            Ok(Phase::Draining(_) | Phase::Leaving(_)) | Err(_) => Err(Error::Stopped),
             Ok(_) => Ok(()),
         }
     }
@@ -178,7 +199,12 @@ impl Member {
 
     /// The way to other nodes.
     pub fn peers(&self) -> &Arc<Peers> {
-        &self.node.calls.peers
+        &self.node.network.peers
+    }
+
+    /// How slow the cluster's disks are.
+    pub fn pace(&self) -> &Pace {
+        self.node.pace()
     }
 
     /// Has `commands` applied in order, and answers for each once every live node has acted on
@@ -212,9 +238,10 @@ impl Member {
     /// How the consensus stands, by the word of its leader. This node's metadata is then as current.
     pub async fn quorum(&self) -> Result<Quorum, Error> {
         self.on_own_thread(async |node| {
-            let asked = timeout(node.options.timing.lease(), node.insist(|| Request::Quorum));
+            let (pace, lease) = (node.pace(), node.options.timing.lease());
+            let asked = pace.within(lease, node.insist(|| Request::Quorum));
             let quorum: Quorum = asked.await.unwrap_or(Err(Error::NoQuorum))?;
-            let _ = timeout(node.options.timing.lease(), node.settle(quorum.committed - 1)).await;
+            pace.within(lease, node.settle(quorum.committed - 1)).await;
             Ok(quorum)
         })
         .await
@@ -229,10 +256,16 @@ impl Member {
             }
             Ok(())
         };
-        timeout(2 * timing.lease(), dismissed).await.unwrap_or(Err(Error::NoQuorum))
+        self.pace().within(2 * timing.lease(), dismissed).await.unwrap_or(Err(Error::NoQuorum))
     }
 
-    /// Hands its partitions to other nodes, if they can be reached.
+    /// Has another node take over the controller, if this one has it, and stands for it no more.
+    pub async fn resign(&self) {
+        let node = self.node.clone();
+        let _ = self.runtime.spawn(async move { node.resign().await }).await;
+    }
+
+    /// Has other nodes lead its partitions, if they can be reached. They should be drained by now.
     pub async fn leave(&self) {
         let node = self.node.clone();
         let _ = self.runtime.spawn(async move { node.leave().await }).await;
@@ -257,20 +290,24 @@ impl Drop for Member {
 }
 
 impl Node {
+    fn pace(&self) -> &Pace {
+        &self.network.pace
+    }
+
     fn is_single(&self) -> bool {
         self.options.listed.is_empty()
     }
 
-    fn is_leader(&self) -> bool {
-        self.raft.server_metrics().borrow().state.is_leader()
+    pub(crate) fn is_leader(&self) -> bool {
+        self.raft.server_metrics().borrow_watched().state.is_leader()
     }
 
     fn leader(&self) -> Option<Voter> {
-        self.raft.server_metrics().borrow().current_leader
+        self.raft.server_metrics().borrow_watched().current_leader
     }
 
     fn members(&self) -> openraft::Membership<Voter, String> {
-        self.raft.server_metrics().borrow().membership_config.membership().clone()
+        self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
     }
 
     fn voters(&self) -> BTreeSet<Voter> {

@@ -1,30 +1,31 @@
 //! What a node asks of the controller and of other nodes, and waiting for what comes of it.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use openraft::async_runtime::WatchReceiver;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::reports::Beat;
 use super::{Error, Node};
 use crate::consensus::Message;
-use crate::{Command, NodeId, Outcomes, Run, Voter};
+use crate::{Command, NodeId, Outcomes, Voter};
 
 /// What one node asks of another.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// For this voter, and no other at its address.
     Consensus(Voter, Box<Message>),
-    /// This voter's log has lost entries, so it must become another.
-    Reverted(Voter),
-    /// Whether the node has heard no leader for a while.
-    MissesLeader,
+    /// Answered with the id of this voter's last entry.
+    LastEntry(Voter),
     /// For the controller, and passed on to it: make this node a voter.
     Join(Voter, String),
-    /// For the controller. With a run, the node can serve. The answer is the committed index.
-    Beat(Option<Run>),
+    /// For the controller. The answer is an `Echo`.
+    Beat(Beat),
     /// For the controller. The answer is the entry's index and the outcomes.
     Propose(Vec<Command>),
     /// For the controller.
@@ -42,10 +43,16 @@ impl Node {
     ) -> std::io::Result<(NodeId, T)> {
         let leader =
             self.leader().ok_or_else(|| std::io::Error::other("there is no controller"))?;
+        // A beat waits for no disk, and the next one must not wait for it.
+        let is_beat = matches!(request, Request::Beat(_));
         let ask = async {
             match leader == self.me {
-                true => timeout(patience, self.clone().answer(self.me.node, request)).await?.open(),
-                false => self.calls.call(leader.node, &request, patience).await,
+                true => {
+                    let answer = self.clone().answer(self.me.node, request);
+                    self.pace().within(patience, answer).await.ok_or(ErrorKind::TimedOut)?.open()
+                }
+                false if is_beat => self.network.call(leader.node, request, patience).await,
+                false => self.network.call_paced(leader.node, request, patience).await,
             }
         };
         tokio::select! {
@@ -56,7 +63,8 @@ impl Node {
     }
 
     async fn controller_is_not(&self, leader: Option<Voter>) {
-        if self.raft.server_metrics().wait_for(|now| now.current_leader != leader).await.is_err() {
+        if self.raft.server_metrics().wait_until(|now| now.current_leader != leader).await.is_err()
+        {
             std::future::pending().await
         }
     }
@@ -68,10 +76,12 @@ impl Node {
     ) -> Result<T, Error> {
         let timing = self.options.timing;
         let patience = if self.is_single() { Duration::from_hours(1) } else { 5 * timing.session };
+        // A connection may stall, so one try does not get all the time there is.
+        let each = if self.is_single() { patience } else { 2 * timing.session };
         let tries = async {
             loop {
                 let leader = self.leader();
-                match self.ask_controller(request(), patience).await {
+                match self.ask_controller(request(), each).await {
                     Ok((_, answer)) => return answer,
                     Err(_) => _ = timeout(timing.beat() / 2, self.controller_is_not(leader)).await,
                 }
@@ -88,7 +98,7 @@ impl Node {
             }
         };
         tokio::select! {
-            answer = timeout(patience, tries) => answer.or(Err(Error::NoQuorum)),
+            answer = self.pace().within(patience, tries) => answer.ok_or(Error::NoQuorum),
             error = failure => Err(error.map_or(Error::Stopped, Error::Storage)),
         }
     }
@@ -99,7 +109,7 @@ impl Node {
         commands: Vec<Command>,
     ) -> Result<(u64, Outcomes), Error> {
         let (index, outcomes) = self.insist(|| Request::Propose(commands.clone())).await?;
-        let _ = timeout(self.options.timing.lease(), self.apply(index)).await;
+        self.pace().within(self.options.timing.lease(), self.apply(index)).await;
         Ok((index, outcomes))
     }
 
@@ -109,15 +119,16 @@ impl Node {
 
     /// Opening logs takes as long as it takes, but a node that is cut off never gets to it.
     pub(super) async fn settle(&self, index: u64) {
-        if timeout(self.options.timing.session, self.apply(index)).await.is_ok() {
+        if self.pace().within(self.options.timing.session, self.apply(index)).await.is_some() {
             let _ = self.progress.subscribe().wait_for(|progress| progress.settled >= index).await;
         }
     }
 
     pub(super) async fn have_others_settle(&self, index: u64) {
-        let (nodes, request) = (self.metadata().nodes.clone(), Request::Settle(index));
+        let nodes = self.metadata().nodes.clone();
         let others = nodes.0.keys().filter(|&&node| node != self.me.node && nodes.is_live(node));
         let patience = self.options.timing.session;
-        join_all(others.map(|&node| self.calls.call::<()>(node, &request, patience))).await;
+        let ask = |&node| self.network.call_paced::<()>(node, Request::Settle(index), patience);
+        join_all(others.map(ask)).await;
     }
 }

@@ -1,21 +1,25 @@
 //! A run of a node as the cluster sees it: registering, beating, and leaving.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use chiplog_log::Id;
-use tokio::time::{sleep_until, timeout, timeout_at};
+use chiplog_log::Timestamp;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::formation::Waiting;
+use super::lease::Answers;
+use super::reports::{Beat, Echo};
+use super::vitals::Vitals;
 use super::{Error, Node, Phase, Request};
 use crate::peers::Peers;
-use crate::{Command, Refusal, Registration, Run, Standing, VERSION};
+use crate::sabotage::{Rule, is_broken};
+use crate::{Command, Refusal, Registration, Run, Standing};
 
 impl Phase {
     pub(super) fn run(&self) -> Option<Run> {
         match *self {
-            Self::Registered(run) | Self::Serving(run) => Some(run),
+            Self::Registered(run) | Self::Serving(run) | Self::Draining(run) => Some(run),
             Self::Leaving(run) => run,
             Self::Joining | Self::Failed(_) => None,
         }
@@ -48,7 +52,7 @@ impl Node {
     async fn consensus_fails(&self) -> Result<(), Error> {
         let mut metrics = self.raft.metrics();
         loop {
-            let state = metrics.borrow().running_state.clone();
+            let state = metrics.borrow_watched().running_state.clone();
             state.map_err(|fatal| Error::CannotJoin(fatal.to_string()))?;
             metrics.changed().await.or(Err(Error::Stopped))?;
         }
@@ -67,14 +71,14 @@ impl Node {
     /// Tells the cluster what this node may have lost since the run that `stopped`, before any
     /// directory is made again. Returns once the broker has opened its logs.
     async fn register(self: &Arc<Self>, stopped: Option<Run>) -> Result<(Run, bool), Error> {
-        let run = Run(u128::from_be_bytes(Id::random().0) as u64);
+        let run = Run(u128::from_be_bytes(self.host.random().0) as u64);
         let (mut waiting, options) = (Waiting::new(), &self.options);
         loop {
             let registered = async {
-                let index = self.insist(|| Request::Beat(None)).await?;
-                timeout(options.timing.lease(), self.apply(index))
-                    .await
-                    .or(Err(Error::NoQuorum))?;
+                let Echo { index, slowest, .. } = self.insist(|| self.beat_for(None)).await?;
+                self.pace().hear(slowest);
+                let applied = self.pace().within(options.timing.lease(), self.apply(index));
+                applied.await.ok_or(Error::NoQuorum)?;
                 let metadata = self.metadata();
                 let replaces = metadata.nodes.run_of(self.me.node);
                 let was_clean = stopped.is_some() && stopped == replaces;
@@ -96,8 +100,8 @@ impl Node {
                     endpoints: options.endpoints.clone(),
                     listed: options.listed.clone(),
                     caches: options.caches,
-                    defaults: options.defaults,
-                    version: VERSION,
+                    defaults: options.defaults.clone(),
+                    version: self.host.version(),
                 };
                 let (index, mut outcomes) =
                     self.propose(vec![Command::Register(Box::new(registration))]).await?;
@@ -121,40 +125,50 @@ impl Node {
         }
     }
 
+    fn beat_for(&self, run: Option<Run>) -> Request {
+        Request::Beat(Beat { run, write_time: self.pace().own(), time: self.host.time().0 })
+    }
+
     /// Each answer renews the lease from when it was asked for, once the broker has followed all
     /// that was committed by then. A single broker stops beating as soon as it is live.
     async fn beat(self: &Arc<Self>, run: Run) {
         let (timing, me) = (self.options.timing, self.me.node);
-        let (mut answers, mut progress) = (VecDeque::new(), self.progress.subscribe());
-        let (mut is_first, mut was_held) = (true, true);
+        let (mut answers, mut progress) = (Answers::default(), self.progress.subscribe());
+        let (mut is_first, mut was_held, mut vitals) = (true, true, Vitals::default());
         while !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
             let (asked, is_ready) = (Instant::now(), self.lease.holds());
-            let next = tokio::time::Instant::from_std(asked + timing.beat());
-            let request = Request::Beat(Some(run).filter(|_| is_ready || is_first));
-            if let Ok((controller, index)) =
-                self.ask_controller::<u64>(request, timing.session / 2).await
+            let next = asked + timing.beat();
+            let request = self.beat_for(Some(run).filter(|_| is_ready || is_first));
+            if let Ok((controller, Echo { index, slowest, time })) =
+                self.ask_controller(request, timing.session / 2).await
             {
                 *self.last_answer.lock() = Some((controller, asked));
-                answers.push_back((asked, index));
+                answers.add(asked, index);
                 is_first = false;
+                self.pace().hear(slowest);
+                self.tell_time(time.map(Timestamp), &mut vitals);
                 let _ = timeout_at(next, progress.wait_for(|p| p.followed >= index)).await;
+            }
+            if !self.is_single() {
+                vitals.note_disk(self.store.dir(), self.pace().own());
             }
             let (followed, nodes) = (progress.borrow().followed, self.metadata().nodes.clone());
             for (&id, node) in &nodes.0 {
                 // One that is away may have moved, and have said so.
                 let note = if nodes.is_live(id) { Peers::learn } else { Peers::suggest };
-                note(&self.calls.peers, id, &node.peer);
+                note(&self.network.peers, id, &node.peer);
             }
             if nodes.run_of(me) != Some(run) {
                 self.lease.renew(Some(asked));
                 return tracing::error!("node {me} was removed or replaced, and serves nothing");
             }
-            while let Some((asked, _)) = answers.pop_front_if(|(_, index)| *index <= followed) {
-                if !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
-                    self.lease.renew((!self.is_single()).then_some(asked + timing.lease()));
-                }
+            // Following may wait for a round of the consensus, and then for a few logs to open.
+            let grace = 2 * self.pace().stretch(Duration::ZERO);
+            if let Some(end) = answers.lease_end(followed, timing.lease(), grace)
+                && !matches!(*self.phase.borrow(), Phase::Leaving(_))
+            {
+                self.lease.renew((!self.is_single()).then_some(end));
             }
-            answers.retain(|(asked, _)| asked.elapsed() < timing.lease());
 
             if matches!(*self.phase.borrow(), Phase::Registered(_)) {
                 let _ = timeout_at(next, self.go_live(run)).await;
@@ -172,6 +186,16 @@ impl Node {
         }
     }
 
+    /// The store of a node that is alone minds its own clock.
+    fn tell_time(&self, majority: Option<Timestamp>, vitals: &mut Vitals) {
+        let own = self.host.time();
+        if self.metadata().nodes.0.len() > 1 {
+            vitals.note_clock(own, majority);
+            let is_trusted = is_broken(Rule::JudgeAgeByMajority);
+            self.store.agree_on_time(if is_trusted { Some(own) } else { majority });
+        }
+    }
+
     async fn go_live(&self, run: Run) {
         let mut applied = self.applied.clone();
         let live = applied.wait_for(|applied| applied.metadata.nodes.is_live(self.me.node)).await;
@@ -186,20 +210,36 @@ impl Node {
         });
     }
 
+    /// Whether another node is there to take over.
+    fn has_heirs(&self) -> bool {
+        let nodes = self.metadata().nodes.clone();
+        self.lease.holds()
+            && nodes.0.keys().any(|&node| node != self.me.node && nodes.is_live(node))
+    }
+
+    pub(super) async fn resign(&self) {
+        self.phase.send_modify(|phase| {
+            if let Phase::Serving(run) = *phase {
+                *phase = Phase::Draining(run);
+            }
+        });
+        if self.is_leader() && self.has_heirs() {
+            self.transfer_leadership().await;
+        }
+    }
+
     pub(super) async fn leave(self: &Arc<Self>) {
         let run = self.phase.borrow().run();
-        self.phase.send_replace(Phase::Leaving(run));
-        let (me, session) = (self.me.node, self.options.timing.session);
-        let nodes = self.metadata().nodes.clone();
-        let has_heirs = nodes.0.keys().any(|&node| node != me && nodes.is_live(node));
-        let Some(run) = run.filter(|_| has_heirs && self.lease.holds()) else { return };
-        let hand_over = async {
-            let stand = Command::Stand { node: me, run, standing: Standing::Stopped };
-            let Ok((index, _)) = self.propose(vec![stand]).await else { return };
-            tokio::join!(self.settle(index), self.have_others_settle(index));
-        };
-        if timeout(session, hand_over).await.is_err() {
-            tracing::warn!("no majority of the nodes answers, so nothing is handed over");
+        if let Some(run) = run.filter(|_| self.has_heirs()) {
+            let stop = async {
+                let stand = Command::Stand { node: self.me.node, run, standing: Standing::Stopped };
+                let Ok((index, _)) = self.propose(vec![stand]).await else { return };
+                tokio::join!(self.settle(index), self.have_others_settle(index));
+            };
+            if self.pace().within(self.options.timing.session, stop).await.is_none() {
+                tracing::warn!("no majority of the nodes answers, so nothing is handed over");
+            }
         }
+        self.phase.send_replace(Phase::Leaving(run));
     }
 }

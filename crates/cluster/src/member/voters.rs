@@ -1,12 +1,11 @@
 //! Changing the voters: seating a node, replacing its old self, and dropping one that was removed.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use chiplog_log::Id;
 use openraft::ChangeMembers;
-use tokio::time::timeout;
 
-use super::{Error, Failure, Node, Phase, Request};
+use super::{Failure, Node, Request};
 use crate::{NodeId, Voter};
 
 impl Node {
@@ -23,15 +22,15 @@ impl Node {
             && leader.node != id
         {
             return Ok(self
-                .calls
-                .call(leader.node, &Request::Join(voter, address), patience)
+                .network
+                .call_paced(leader.node, Request::Join(voter, address), patience)
                 .await?);
         }
-        self.confirm().await?;
+        self.apply(self.confirm().await?).await;
         let metadata = self.metadata();
         let is_seated = || self.voters().contains(&voter) && !metadata.removed.contains(&id);
         if is_seated() {
-            self.calls.peers.learn(id, &address);
+            self.network.peers.learn(id, &address);
             return Ok(());
         } else if !metadata.nodes.0.contains_key(&id) {
             return Err(
@@ -41,18 +40,27 @@ impl Node {
             return Err(format!("another node {id} is up").into());
         }
         let _turn = self.regrouping.lock().await;
-        self.calls.peers.learn(id, &address);
-        timeout(patience, self.raft.add_learner(voter, address, true)).await??;
+        self.network.peers.learn(id, &address);
+        self.in_time(patience, self.raft.add_learner(voter, address, true)).await??;
         let others = self.voters().into_iter().filter(|other| other.node != id);
         self.regroup(others.chain([voter]).collect()).await?;
         tracing::info!("node {id} has joined");
         Ok(())
     }
 
+    async fn in_time<T>(
+        &self,
+        span: Duration,
+        change: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        Ok(self.pace().within(span, change).await.ok_or("the voters did not change in time")?)
+    }
+
     async fn regroup(&self, voters: BTreeSet<Voter>) -> Result<(), Failure> {
-        let patience = self.options.timing.lease();
+        // It takes two entries.
+        let patience = self.pace().stretch(self.options.timing.lease());
         let change = ChangeMembers::ReplaceAllVoters(voters);
-        timeout(patience, self.raft.change_membership(change, false)).await??;
+        self.in_time(patience, self.raft.change_membership(change, false)).await??;
         Ok(())
     }
 
@@ -69,23 +77,10 @@ impl Node {
         let is_over = |learner: &Voter| {
             metadata.removed.contains(&learner.node) || metadata.nodes.is_live(learner.node)
         };
-        let over: BTreeSet<_> = self.members().learner_ids().filter(is_over).collect();
+        let over: BTreeSet<_> = self.members().non_write_voter_ids().filter(is_over).collect();
         if !over.is_empty() {
             let removal = self.raft.change_membership(ChangeMembers::RemoveNodes(over), false);
-            timeout(self.options.timing.lease(), removal).await??;
-        }
-        Ok(())
-    }
-
-    /// The next start finds a new directory id, and joins under that.
-    pub(super) fn retire(&self, voter: Voter) -> Result<(), Failure> {
-        if voter == self.me && self.store.directory_id()? == voter.directory {
-            self.store.set_identity(&self.store.cluster_id(), Id::random())?;
-            let dir = self.store.dir();
-            let reason = format!(
-                "{dir:?} is an older copy of this node's directory; start it again, and it catches up"
-            );
-            self.phase.send_replace(Phase::Failed(Error::CannotJoin(reason)));
+            self.in_time(self.options.timing.lease(), removal).await??;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use chiplog_security::rules::Rule;
 use chiplog_security::sasl::User;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Restore, Run, Standing};
+use super::{Configs, Defaults, Endpoints, NodeId, Outline, PartitionId, Reach, Restore, Run, Standing};
 
 /// The newest version of commands that this build applies. Each node registers its own, and a
 /// command of a later version may be proposed only once every node has that version.
@@ -17,7 +17,7 @@ use super::{Configs, Defaults, Endpoints, NodeId, PartitionId, Reach, Restore, R
 /// so does a new topic config. An older build passes over fields that it does not know. So from
 /// the first such command on, a node must write both of its files in a later format, and refuse
 /// peers that speak only the older versions of the handshake.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A change. Whoever submits one has checked names and configs; what is checked here is what
 /// depends on the state. Any of them may arrive late, or twice.
@@ -56,12 +56,19 @@ pub enum Command {
     AddRule(Rule),
     /// Takes out these.
     RemoveRules(Vec<Rule>),
+    /// Stands for what a later release brings.
+    #[cfg(test)]
+    OfTheNextVersion,
 }
 
 impl Command {
-    /// The [`VERSION`] that brought it in.
+    /// The [`VERSION`] that a node needs to apply it.
     pub(crate) fn version(&self) -> u32 {
-        1
+        match self {
+            #[cfg(test)]
+            Self::OfTheNextVersion => VERSION + 1,
+            _ => 2,
+        }
     }
 }
 
@@ -96,7 +103,7 @@ pub struct Registration {
     pub listed: BTreeMap<NodeId, String>,
     /// Whether a topic without a `durability` of its own is `cached` there.
     pub caches: bool,
-    /// Its settings that must be the same on all nodes.
+    /// Its settings for topics.
     pub defaults: Defaults,
     /// Its [`VERSION`].
     pub version: u32,
@@ -112,7 +119,13 @@ pub enum Change {
     Discard { epoch: i32, node: NodeId },
     /// A replica that crashed says how far it reaches, or that it cannot be opened.
     Claim { epoch: i32, node: NodeId, run: Run, reach: Reach },
-    /// Has the first replica lead.
+    /// A replica says how its log stands, so that an unverified one can be compared with it.
+    Outline { epoch: i32, node: NodeId, run: Run, log: Outline },
+    /// This replica has committed records that its leader lacks. That stops the partition.
+    Dispute { epoch: i32, node: NodeId },
+    /// The leader takes no writes, and its followers have all that it took. So its successor leads.
+    HandOver { version: u64 },
+    /// Has the leader hand over to the first replica.
     ElectPreferred,
     /// Has any live replica lead, if none leads. That may lose records.
     ElectUnclean,

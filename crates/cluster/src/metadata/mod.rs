@@ -2,7 +2,10 @@
 
 mod access;
 mod command;
+mod defaults;
+mod election;
 mod nodes;
+mod outline;
 mod partition;
 mod placement;
 mod seed;
@@ -19,9 +22,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::command::Outcomes;
 pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration, VERSION};
-pub use self::nodes::{Defaults, Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
+pub use self::defaults::{Defaults, RETENTION};
+pub use self::nodes::{Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
+pub use self::outline::{Outline, Reach};
 use self::partition::Rules;
-pub use self::partition::{Move, Partition, PartitionId, Reach};
+pub use self::partition::{Move, Partition, PartitionId};
 pub use self::seed::{Origin, Restore};
 pub use self::topics::{Configs, MAX_PARTITIONS, Topic};
 
@@ -34,9 +39,11 @@ pub struct Metadata {
     pub nodes: Nodes,
     /// Nodes that were taken out. Being in someone's list does not bring them back.
     pub removed: BTreeSet<NodeId>,
-    /// Those of the node that started last.
+    /// What the nodes' settings said when the cluster formed.
     pub defaults: Defaults,
-    /// The topic configs that hold for every topic which lacks its own. They beat the nodes' settings.
+    #[serde(default)]
+    has_fixed_defaults: bool,
+    /// The topic configs that hold for every topic which lacks its own. They beat the defaults.
     pub configs: Configs,
     /// By id.
     pub topics: BTreeMap<Id, Arc<Topic>>,
@@ -50,6 +57,9 @@ pub struct Metadata {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
     next_producer_id: i64,
+    /// That of the rules by which commands are applied, unless they are the first.
+    #[serde(default)]
+    pub(crate) version: u32,
 }
 
 impl Metadata {
@@ -84,6 +94,8 @@ impl Metadata {
             Command::NoteRestore(stage) => self.restore = self.restore.max(Some(stage)),
             Command::AddRule(rule) => self.add_rule(rule)?,
             Command::RemoveRules(rules) => self.remove_rules(&rules),
+            #[cfg(test)]
+            Command::OfTheNextVersion => {}
         }
         Ok(Outcome::Done)
     }
@@ -104,20 +116,23 @@ impl Metadata {
 
     /// How many replicas must be in sync for the partition's high watermark to move.
     pub fn min_in_sync(&self, topic: &Topic, partition: &Partition) -> usize {
-        let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
-        rules.min_in_sync(partition.replication_factor())
+        Rules::new(self, topic).min_in_sync(partition.replication_factor())
     }
 
     fn change(&mut self, id: PartitionId, change: Change) -> Result<(), Refusal> {
-        let topic = self.topics.get_mut(&id.topic).ok_or(Refusal::Unknown)?;
-        let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
-        let mut partition =
-            topic.partitions.get(id.index as usize).ok_or(Refusal::Unknown)?.clone();
+        let (topic, partition) = self.partition(id).ok_or(Refusal::Unknown)?;
+        let (rules, mut partition) = (Rules::new(self, topic), partition.clone());
         partition.change(change, &rules)?;
         partition.settle(&rules);
-        partition.version += 1;
-        Arc::make_mut(topic).partitions[id.index as usize] = partition;
+        self.replace(id, partition);
         Ok(())
+    }
+
+    fn replace(&mut self, id: PartitionId, mut partition: Partition) {
+        partition.version += 1;
+        if let Some(topic) = self.topics.get_mut(&id.topic) {
+            Arc::make_mut(topic).partitions[id.index as usize] = partition;
+        }
     }
 
     /// Does `edit` to each partition of the topics that are `wanted`, and draws the consequences of
@@ -127,17 +142,16 @@ impl Metadata {
         wanted: impl Fn(&Id) -> bool,
         mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),
     ) {
-        for (&id, topic) in self.topics.iter_mut().filter(|(id, _)| wanted(id)) {
-            let rules = Rules::new(&self.nodes, self.defaults, &self.configs, topic);
-            for index in 0..topic.partitions.len() {
-                let mut partition = topic.partitions[index].clone();
-                edit(PartitionId { topic: id, index: index as u32 }, topic, &mut partition);
+        let mut changed = Vec::new();
+        for (&id, topic) in self.topics.iter().filter(|(id, _)| wanted(id)) {
+            let rules = Rules::new(self, topic);
+            for (index, before) in (0..).zip(&topic.partitions) {
+                let (id, mut partition) = (PartitionId { topic: id, index }, before.clone());
+                edit(id, topic, &mut partition);
                 partition.settle(&rules);
-                if partition != topic.partitions[index] {
-                    partition.version += 1;
-                    Arc::make_mut(topic).partitions[index] = partition;
-                }
+                changed.extend((partition != *before).then_some((id, partition)));
             }
         }
+        changed.into_iter().for_each(|(id, partition)| self.replace(id, partition));
     }
 }

@@ -6,7 +6,8 @@ use std::fmt;
 use chiplog_log::{Id, LogName};
 use serde::{Deserialize, Serialize};
 
-use super::{Metadata, Refusal, Registration};
+use super::{Defaults, Metadata, Refusal, Registration};
+use crate::migration;
 
 /// A node's number, which is its broker id.
 #[derive(
@@ -35,6 +36,9 @@ pub struct Node {
     pub endpoints: Endpoints,
     /// The newest version of commands that it applies.
     pub version: u32,
+    /// Its own settings for topics, which need not be the cluster's.
+    #[serde(default)]
+    pub defaults: Option<Defaults>,
     caches: bool,
 }
 
@@ -59,17 +63,6 @@ pub type Endpoints = BTreeMap<String, Endpoint>;
 pub struct Endpoint {
     pub host: String,
     pub port: u16,
-}
-
-/// What holds for a topic that does not say. Elections depend on these, so all nodes must agree.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Defaults {
-    /// `min.insync.replicas`. Without it, a majority of the replicas.
-    pub min_in_sync: Option<usize>,
-    /// `unclean.leader.election.enable`.
-    pub unclean_election: bool,
-    /// `max.partitions`.
-    pub max_partitions: Option<usize>,
 }
 
 impl fmt::Display for NodeId {
@@ -116,6 +109,12 @@ impl Metadata {
         missing
     }
 
+    /// Whether every node that has joined applies commands of this `version`.
+    pub(crate) fn is_understood(&self, version: u32) -> bool {
+        let mut joined = self.nodes.0.values().filter(|node| node.run.is_some());
+        joined.all(|node| node.version.max(migration::SECOND) >= version)
+    }
+
     pub(super) fn admit(&mut self, id: NodeId, peer: String) -> Result<(), Refusal> {
         let node = self.nodes.0.entry(id).or_default();
         if node.run.is_some() && node.peer != peer {
@@ -151,6 +150,8 @@ impl Metadata {
             run if run != new.replaces => return Err(Refusal::Stale),
             _ => {}
         }
+        self.migrate(new.version);
+        let is_migrated = self.is_migrated();
         for (&other, peer) in new.listed.iter().filter(|(other, _)| !self.removed.contains(other)) {
             let node = self.nodes.0.entry(other).or_default();
             if node.run.is_none() {
@@ -163,11 +164,12 @@ impl Metadata {
             standing: Standing::Away,
             endpoints: new.endpoints,
             version: new.version,
+            defaults: is_migrated.then(|| new.defaults.clone()),
             caches: new.caches,
         };
         let old = self.nodes.0.insert(id, node).unwrap_or_default();
         let has_moved = !new.has_same_disk;
-        self.defaults = new.defaults;
+        self.weigh_defaults(new.defaults);
         self.revise(
             |_| true,
             |place, topic, partition| {
@@ -175,6 +177,9 @@ impl Metadata {
                     partition.lose(id);
                 } else if has_moved || !new.was_clean {
                     partition.crash(id, has_moved || topic.may_have_cached(old.caches));
+                    if is_migrated {
+                        partition.doubt(id, has_moved);
+                    }
                 }
                 partition.withdraw_claim(id);
             },

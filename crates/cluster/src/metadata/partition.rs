@@ -1,22 +1,14 @@
-//! One partition: where it lives, which replicas are complete, and who leads.
+//! One partition: where it lives, and which replicas are in sync. `election.rs` says who leads.
 //!
-//! A replica is *complete* if it has every record below the high watermark. Those that are
-//! `in_sync` or `eligible` are, and only they are elected while one of them may still exist.
-//!
-//! | The leader is not live, and | Elected is |
-//! |---|---|
-//! | A complete replica is live | The first such, in the order of `replicas` |
-//! | One is complete, but away | Nobody |
-//! | None is, but some were until they crashed | Once all of those have claimed, the one that reaches furthest |
-//! | All that were complete have lost their directories | The same, among all replicas |
-//! | The topic allows unclean elections | Any live replica, in place of waiting |
+//! A leader that is live gives way only by a *handover*: the partition names a `successor`, the
+//! leader stops taking writes, and once its followers have all of them it asks for the election.
 
 use std::collections::BTreeMap;
 
 use chiplog_log::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Configs, Defaults, NodeId, Nodes, Refusal, Run, Topic};
+use super::{Change, Metadata, NodeId, Nodes, Outline, Reach, Refusal, Run, Topic};
 use crate::sabotage::{Rule, is_broken};
 
 /// Names a partition for good, whatever topics come and go.
@@ -47,6 +39,21 @@ pub struct Partition {
     /// Those that were complete until a crash that may have cost them records, with their claims.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub crashed: BTreeMap<NodeId, Option<Reach>>,
+    /// Those that were complete until a crash, and have not been compared with another since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unverified: Vec<NodeId>,
+    /// What replicas have said of their logs in this epoch, for that comparison.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outlines: BTreeMap<NodeId, Outline>,
+    /// The epoch that began with the last unclean election.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unclean_epoch: Option<i32>,
+    /// The replica that has committed records which the last leader lacked. Only an unclean election helps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disputed_by: Option<NodeId>,
+    /// The replica that the leader is handing over to. It is live and in sync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor: Option<NodeId>,
     /// Those that are being copied from nothing, until they are in sync.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copying: Vec<NodeId>,
@@ -72,31 +79,31 @@ pub struct Move {
     pub to: Vec<NodeId>,
 }
 
-/// How far a replica's log goes. The greater has all that the lesser can vouch for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Reach {
-    Damaged,
-    To { last_epoch: Option<i32>, end: u64 },
-}
-
 /// What decisions about a partition depend on, besides itself.
 pub(super) struct Rules<'a> {
-    nodes: &'a Nodes,
+    pub nodes: &'a Nodes,
     min_in_sync: Option<usize>,
-    unclean_election: bool,
+    pub unclean_election: bool,
+    hands_over: bool,
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(nodes: &'a Nodes, defaults: Defaults, cluster: &Configs, topic: &Topic) -> Self {
-        let config = |name| topic.configs.get(name).or(cluster.get(name));
+    pub fn new(metadata: &'a Metadata, topic: &Topic) -> Self {
+        let Metadata { nodes, defaults, configs, .. } = metadata;
+        let config = |name| topic.configs.get(name).or(configs.get(name));
         let min_in_sync = config("min.insync.replicas").and_then(|n| n.parse().ok());
         let unclean = config("unclean.leader.election.enable");
         Self {
             nodes,
             min_in_sync: min_in_sync.or(defaults.min_in_sync),
             unclean_election: unclean.map_or(defaults.unclean_election, |flag| flag == "true"),
+            hands_over: metadata.is_migrated() && !is_broken(Rule::HandOverBeforeElecting),
         }
+    }
+
+    /// The leader that must hand over before another leads.
+    fn incumbent(&self, partition: &Partition) -> Option<NodeId> {
+        partition.live_leader(self.nodes).filter(|_| self.hands_over)
     }
 
     pub fn min_in_sync(&self, factor: usize) -> usize {
@@ -127,6 +134,11 @@ impl Partition {
         self.in_sync.contains(&node) || self.eligible.contains(&node)
     }
 
+    /// Whether the replica on `node` could take over.
+    fn is_ready(&self, node: NodeId, nodes: &Nodes) -> bool {
+        self.in_sync.contains(&node) && nodes.is_live(node)
+    }
+
     /// Whether the replica on `node` may be discarded: another is complete.
     pub(crate) fn can_spare(&self, node: NodeId) -> bool {
         self.in_sync.iter().chain(&self.eligible).any(|&other| other != node)
@@ -145,6 +157,7 @@ impl Partition {
                 if self.in_sync.len() >= rules.min_in_sync(self.replication_factor()) {
                     // Enough are complete and alive, so their logs are of no more interest.
                     self.crashed.clear();
+                    self.unverified.clear();
                 }
             }
             Change::Discard { epoch, node }
@@ -159,25 +172,55 @@ impl Partition {
             {
                 *self.crashed.get_mut(&node).ok_or(Refusal::Stale)? = Some(reach)
             }
-            Change::InSync { .. } | Change::Discard { .. } | Change::Claim { .. } => {
-                return Err(Refusal::Stale);
+            Change::Outline { epoch, node, run, log }
+                if epoch == self.epoch
+                    && self.awaits_outlines(nodes)
+                    && self.replicas.contains(&node)
+                    && nodes.run_of(node) == Some(run) =>
+            {
+                self.outlines.insert(node, log);
             }
+            Change::Dispute { epoch, node }
+                if epoch == self.epoch && self.replicas.contains(&node) =>
+            {
+                (self.disputed_by, self.leader, self.epoch) = (Some(node), None, epoch + 1)
+            }
+            Change::HandOver { version } if version == self.version => {
+                self.elect(self.successor.ok_or(Refusal::Stale)?)
+            }
+            Change::InSync { .. }
+            | Change::Discard { .. }
+            | Change::Claim { .. }
+            | Change::Outline { .. }
+            | Change::Dispute { .. }
+            | Change::HandOver { .. } => return Err(Refusal::Stale),
             Change::ElectPreferred => match self.replicas[0] {
                 first if self.live_leader(nodes) == Some(first) => {
                     return Err(Refusal::ElectionNotNeeded);
                 }
-                first if self.in_sync.contains(&first) && nodes.is_live(first) => self.elect(first),
-                _ => return Err(Refusal::NoCandidate),
+                first if !self.is_ready(first, nodes) || self.disputed_by.is_some() => {
+                    return Err(Refusal::NoCandidate);
+                }
+                first if rules.incumbent(self).is_some() => self.successor = Some(first),
+                first => self.elect(first),
             },
             Change::ElectUnclean if self.live_leader(nodes).is_some() => {
                 return Err(Refusal::ElectionNotNeeded);
             }
-            Change::ElectUnclean => self.elect_alone(self.best(nodes).ok_or(Refusal::NoCandidate)?),
-            Change::Reassign(Some(to)) => nodes.check(&to).and_then(|()| self.begin_move(to))?,
+            Change::ElectUnclean => {
+                self.elect_unclean(self.best(nodes).ok_or(Refusal::NoCandidate)?)
+            }
+            Change::Reassign(Some(to)) => {
+                nodes.check(&to)?;
+                self.begin_move(to, rules.incumbent(self))?
+            }
             Change::Reassign(None) => {
                 let from = self.moving.as_ref().ok_or(Refusal::NotMoving)?.from.clone();
                 self.check_kept(&from)?;
-                self.end_move(from);
+                match rules.incumbent(self).filter(|leader| !from.contains(leader)) {
+                    Some(leader) => self.begin_move(from, Some(leader))?,
+                    None => self.end_move(from),
+                }
             }
         }
         Ok(())
@@ -201,13 +244,20 @@ impl Partition {
         self.eligible.retain(|node| !self.in_sync.contains(node));
         self.copying.retain(|node| !self.in_sync.contains(node));
         self.crashed.retain(|node, _| !self.in_sync.contains(node));
+        self.unverified.retain(|node| !self.in_sync.contains(node));
         Ok(())
     }
 
-    pub(super) fn begin_move(&mut self, to: Vec<NodeId>) -> Result<(), Refusal> {
+    /// The `incumbent` stays until it has handed over, even if an earlier move brought it in.
+    pub(super) fn begin_move(
+        &mut self,
+        to: Vec<NodeId>,
+        incumbent: Option<NodeId>,
+    ) -> Result<(), Refusal> {
         let from = self.moving.as_ref().map_or(&self.replicas, |moving| &moving.from).clone();
         let leaving = from.iter().filter(|node| !to.contains(node));
-        let both: Vec<_> = to.iter().chain(leaving).copied().collect();
+        let mut both: Vec<_> = to.iter().chain(leaving).copied().collect();
+        both.extend(incumbent.filter(|leader| !to.contains(leader) && !from.contains(leader)));
         self.check_kept(&both)?;
         let added: Vec<_> = both.iter().filter(|node| !self.replicas.contains(node)).collect();
         self.epoch += i32::from(!added.is_empty());
@@ -237,11 +287,13 @@ impl Partition {
         self.moving = None;
     }
 
-    fn forget(&mut self, node: NodeId) {
-        for set in [&mut self.in_sync, &mut self.eligible, &mut self.copying] {
+    pub(super) fn forget(&mut self, node: NodeId) {
+        for set in [&mut self.in_sync, &mut self.eligible, &mut self.copying, &mut self.unverified]
+        {
             set.retain(|&other| other != node);
         }
         self.crashed.remove(&node);
+        self.outlines.remove(&node);
         self.leader.take_if(|leader| *leader == node);
     }
 
@@ -258,7 +310,7 @@ impl Partition {
         // What the leader knows of its progress is void in a new epoch.
         self.epoch += i32::from(self.leader.is_some());
         if self.awaits_claims() && self.crashed.is_empty() {
-            self.crashed = self.replicas.iter().map(|&node| (node, None)).collect();
+            self.await_all_claims();
         }
     }
 
@@ -273,7 +325,22 @@ impl Partition {
         }
     }
 
+    /// `node` was not stopped cleanly, so its directory may be an earlier copy. If it `is_known` to
+    /// be one, its [crash](Self::crash) has made it incomplete already.
+    pub(super) fn doubt(&mut self, node: NodeId, is_known: bool) {
+        if self.replicas.len() == 1 || is_broken(Rule::VerifyAfterCrash) {
+            return;
+        }
+        if is_known && self.crashed.contains_key(&node) && self.awaits_claims() {
+            self.await_all_claims();
+        } else if self.is_complete(node) && !self.unverified.contains(&node) {
+            self.unverified.push(node);
+            self.leader.take_if(|leader| *leader == node);
+        }
+    }
+
     pub(super) fn withdraw_claim(&mut self, node: NodeId) {
+        self.outlines.remove(&node);
         self.crashed.entry(node).and_modify(|claim| *claim = None);
     }
 
@@ -281,62 +348,25 @@ impl Partition {
     pub(super) fn settle(&mut self, rules: &Rules<'_>) {
         let nodes = rules.nodes;
         if let Some(Move { from, to }) = self.moving.as_deref() {
-            let is_ready = |node: &&NodeId| self.in_sync.contains(node) && nodes.is_live(**node);
+            let is_ready = |node: &&NodeId| self.is_ready(**node, nodes);
             if to.iter().all(|node| from.contains(node) || is_ready(&node))
                 && to.iter().filter(is_ready).count() >= rules.min_in_sync(to.len())
             {
-                self.end_move(to.clone());
+                match rules.incumbent(self).is_some_and(|leader| !to.contains(&leader)) {
+                    true => self.successor = to.iter().find(is_ready).copied(),
+                    false => self.end_move(to.clone()),
+                }
             }
         }
         if self.live_leader(nodes).is_none() {
             self.find_leader(rules);
         }
+        let has_leader = self.live_leader(nodes).is_some();
+        self.successor = self.successor.filter(|&node| has_leader && self.is_ready(node, nodes));
         let is_away = |node: &mut NodeId| !nodes.is_live(*node) && self.leader != Some(*node);
         self.eligible.extend(self.in_sync.extract_if(.., is_away));
         if self.in_sync.len() >= rules.min_in_sync(self.replication_factor()) {
             self.eligible.clear();
         }
-    }
-
-    fn find_leader(&mut self, rules: &Rules<'_>) {
-        let nodes = rules.nodes;
-        let first_of = |set: &[NodeId]| {
-            self.replicas.iter().copied().find(|node| set.contains(node) && nodes.is_live(*node))
-        };
-        let complete = first_of(&self.in_sync).or_else(|| first_of(&self.eligible));
-        let furthest =
-            self.crashed.iter().max_by_key(|&(&node, claim)| (claim, nodes.is_live(node)));
-        let all_have_claimed = self.crashed.len() == 1
-            || self.crashed.values().all(Option::is_some)
-            || is_broken(Rule::WaitForAllClaims);
-        let furthest = furthest.map(|(&node, _)| node).filter(|&node| nodes.is_live(node));
-        if let Some(node) = complete {
-            self.elect(node);
-        } else if let Some(node) = furthest.filter(|_| self.awaits_claims() && all_have_claimed) {
-            self.elect_alone(node);
-        } else if (rules.unclean_election || is_broken(Rule::ElectOnlyComplete))
-            && let Some(node) = self.best(nodes)
-        {
-            self.elect_alone(node);
-        }
-    }
-
-    /// The live replica that probably has most.
-    fn best(&self, nodes: &Nodes) -> Option<NodeId> {
-        let live = self.replicas.iter().copied().rev().filter(|&node| nodes.is_live(node));
-        live.max_by_key(|node| (!self.copying.contains(node), self.crashed.get(node)))
-    }
-
-    fn elect(&mut self, node: NodeId) {
-        self.in_sync.extend(self.eligible.extract_if(.., |other| *other == node));
-        (self.leader, self.epoch) = (Some(node), self.epoch + 1);
-    }
-
-    /// From now on, the partition is what this replica has.
-    fn elect_alone(&mut self, node: NodeId) {
-        self.forget(node);
-        (self.in_sync, self.eligible) = (vec![node], Vec::new());
-        self.crashed.clear();
-        self.elect(node);
     }
 }

@@ -80,6 +80,6 @@ impl Partition {
         to.rotate_left((*turn / count) % self.wanted);
         *turn += 1;
         // It drops no replica, which is all that a move is refused for.
-        let _ = self.begin_move(to);
+        let _ = self.begin_move(to, None);
     }
 }

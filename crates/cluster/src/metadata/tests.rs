@@ -69,6 +69,27 @@ impl Metadata {
         self.first().live_leader(&self.nodes).map(|node| node.0)
     }
 
+    fn hand_over(&mut self) {
+        self.change(FIRST, Change::HandOver { version: self.first().version }).unwrap();
+    }
+
+    /// Has `node` say that its log has these epochs and this end, of which so much is committed.
+    fn outline(&mut self, node: i32, epochs: &[(i32, u64)], end: u64, high_watermark: u64) {
+        let log = Outline { epochs: epochs.into(), end, high_watermark, is_damaged: false };
+        let (epoch, run) = (self.first().epoch, self.run(node));
+        self.change(FIRST, Change::Outline { epoch, node: NodeId(node), run, log }).unwrap();
+    }
+
+    /// All three were killed, and these start again. The others are found to be away.
+    fn after_all_were_killed(started: &[i32]) -> Self {
+        let mut metadata = Self::replicated(3, false);
+        started.iter().for_each(|&node| metadata.restart(node, |_| ()));
+        (1..=3)
+            .filter(|node| !started.contains(node))
+            .for_each(|node| metadata.set(node, Standing::Away));
+        metadata
+    }
+
     fn in_sync(&self, nodes: &[i32]) -> Change {
         let members = nodes.iter().map(|&node| (NodeId(node), self.run(node))).collect();
         Change::InSync { version: self.first().version, members }
@@ -184,6 +205,8 @@ fn a_move_ends_once_the_new_replicas_are_in_sync() {
     assert_eq!(given_up.first().replicas, ids(&[1, 2, 3]));
 
     metadata.change(FIRST, metadata.in_sync(&[1, 2, 3, 4])).unwrap();
+    assert_eq!((metadata.serves(), metadata.first().successor), (Some(1), Some(NodeId(4))));
+    metadata.hand_over();
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(4), &ids(&[4, 2, 3])));
     assert_eq!(metadata.apply(Command::Remove(NodeId(1))), Ok(Outcome::Done));
 }
@@ -205,4 +228,111 @@ fn adopted_partitions_get_their_old_replica_counts_as_nodes_come() {
     let mut firsts = Vec::from_iter(metadata.partitions().take(6).map(|(.., p)| p.replicas[0].0));
     firsts.sort();
     assert_eq!(firsts, [1, 1, 2, 2, 3, 3]);
+}
+
+#[test]
+fn a_handover_is_given_up_when_the_successor_falls_out_and_a_late_one_does_nothing() {
+    let mut metadata = Metadata::replicated(3, false);
+    [Standing::Away, Standing::Live].into_iter().for_each(|standing| metadata.set(1, standing));
+    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
+    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    assert_eq!((metadata.serves(), metadata.first().successor), (Some(2), Some(NodeId(1))));
+    let late = Change::HandOver { version: metadata.first().version };
+    metadata.change(FIRST, metadata.in_sync(&[2, 3])).unwrap();
+    assert_eq!(
+        (metadata.first().successor, metadata.change(FIRST, late)),
+        (None, Err(Refusal::Stale))
+    );
+}
+
+#[test]
+fn a_leader_that_a_cancelled_move_brought_in_hands_over_too() {
+    let mut metadata = Metadata::replicated(5, false);
+    metadata.change(FIRST, Change::Reassign(Some(ids(&[4, 5, 3])))).unwrap();
+    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3, 4])).unwrap();
+    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    metadata.hand_over();
+    metadata.change(FIRST, Change::Reassign(None)).unwrap();
+    assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(4), &ids(&[1, 2, 3, 4])));
+    metadata.hand_over();
+    assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(1), &ids(&[1, 2, 3])));
+}
+
+#[test]
+fn after_all_were_killed_the_longer_of_two_logs_leads_even_if_it_left_the_isr_first() {
+    let mut metadata = Metadata::after_all_were_killed(&[2, 1]);
+    metadata.outline(1, &[(0, 0)], 100, 90);
+    assert_eq!(metadata.serves(), None);
+    metadata.outline(2, &[(0, 0)], 200, 0);
+    assert_eq!((metadata.serves(), metadata.first().unclean_epoch), (Some(2), None));
+}
+
+#[test]
+fn a_later_epoch_does_not_win_against_what_another_knows_to_be_committed() {
+    let mut metadata = Metadata::after_all_were_killed(&[1, 2, 3]);
+    metadata.outline(1, &[(0, 0)], 20, 15);
+    metadata.outline(2, &[(0, 0)], 20, 20);
+    metadata.outline(3, &[(0, 0), (1, 10)], 30, 10);
+    assert_eq!((metadata.serves(), metadata.first().is_complete(NodeId(3))), (Some(2), false));
+}
+
+#[test]
+fn once_every_complete_replica_has_lost_records_the_election_is_unclean() {
+    let mut metadata = Metadata::after_all_were_killed(&[1, 2, 3]);
+    metadata.outline(1, &[(0, 0), (1, 5)], 50, 50);
+    [2, 3].into_iter().for_each(|node| metadata.outline(node, &[(0, 0)], 10, 0));
+    for (node, last_epoch, end) in [(1, 1, 50), (2, 0, 10), (3, 0, 10)] {
+        let (epoch, run) = (metadata.first().epoch, metadata.run(node));
+        let reach = Reach::To { last_epoch: Some(last_epoch), end };
+        metadata.change(FIRST, Change::Claim { epoch, node: NodeId(node), run, reach }).unwrap();
+    }
+    let placed = metadata.first();
+    assert_eq!((metadata.serves(), placed.unclean_epoch), (Some(1), Some(placed.epoch)));
+}
+
+/// A node of three starts with this `retention.ms`. Returns the cluster's.
+fn start_with_retention(metadata: &mut Metadata, node: i32, retention: &str) -> String {
+    metadata.restart(node, |new| {
+        new.listed = (1..=3).map(|node| (NodeId(node), String::new())).collect();
+        new.defaults.configs = [("retention.ms".into(), retention.into())].into();
+    });
+    metadata.defaults.configs["retention.ms"].clone()
+}
+
+#[test]
+fn a_majority_fixes_the_defaults_and_only_all_nodes_together_lengthen_retention() {
+    let mut metadata = Metadata::default();
+    let starts = [
+        ((1, "1"), "-1"),
+        ((2, "500"), "-1"),
+        ((3, "500"), "500"),
+        ((2, "1"), "500"),
+        ((3, "1"), "500"),
+        ((1, "-1"), "500"),
+        ((2, "900"), "500"),
+        ((3, "700"), "700"),
+    ];
+    for ((node, own), cluster) in starts {
+        assert_eq!(
+            start_with_retention(&mut metadata, node, own),
+            cluster,
+            "node {node} with {own}"
+        );
+    }
+}
+
+/// Otherwise nodes whose snapshots end at different entries would come to different states.
+#[test]
+fn entries_of_the_first_version_are_applied_by_its_rules() {
+    let (mut metadata, first) = (Metadata::default(), |new: &mut Registration| new.version = 1);
+    (1..=3).for_each(|node| metadata.restart(node, first));
+    let (layout, configs) = (Layout::Given(vec![ids(&[1, 2, 3])]), Configs::new());
+    metadata.apply(Command::CreateTopic { name: "t".into(), id: TOPIC, layout, configs }).unwrap();
+    (1..=3).for_each(|node| metadata.restart(node, first));
+    assert_eq!((metadata.serves(), &metadata.first().unverified), (Some(2), &ids(&[])));
+    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
+    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    assert_eq!(metadata.serves(), Some(1));
+    metadata.restart(1, |_| ());
+    assert_eq!(metadata.first().unverified, ids(&[1]));
 }

@@ -56,6 +56,15 @@ impl Calls {
         request: &impl Serialize,
         patience: Duration,
     ) -> io::Result<T> {
+        self.ask(node, request, patience).await?.open()
+    }
+
+    pub(crate) async fn ask(
+        &self,
+        node: NodeId,
+        request: &impl Serialize,
+        patience: Duration,
+    ) -> io::Result<Answer> {
         let request = json(request);
         let answered = timeout(patience, async {
             let kept = self.idle.lock().get_mut(&node).and_then(Vec::pop);
@@ -68,7 +77,7 @@ impl Calls {
             }
             self.exchange(node, self.peers.connect(node, self.purpose).await?.0, &request).await
         });
-        answered.await.inspect_err(|_| _ = self.idle.lock().remove(&node))??.open()
+        answered.await.inspect_err(|_| _ = self.idle.lock().remove(&node))?
     }
 
     async fn exchange(&self, node: NodeId, mut to: Stream, ask: &[u8]) -> io::Result<Answer> {

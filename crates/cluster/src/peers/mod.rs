@@ -60,6 +60,12 @@ impl Peers {
         Self { protection, patience, me, addresses, complaints, version_1 }
     }
 
+    /// What this node would say of itself.
+    #[cfg(test)]
+    pub(crate) fn hello(&self) -> Hello {
+        self.me.lock().clone()
+    }
+
     pub(crate) fn enter(&self, cluster: String, origin: Option<Id>) {
         let mut me = self.me.lock();
         (me.cluster, me.origin) = (Some(cluster), origin);

@@ -3,8 +3,9 @@
 use chiplog_log::{BatchError, Error, LeaderEpoch, Log, Offset};
 use chiplog_record::Batches;
 
-use super::{Delivery, News, Position, Replica, Role, Tip};
-use crate::NodeId;
+use super::{Delivery, News, Position, Replica, Role, State, Tip};
+use crate::sabotage::{Rule, is_broken};
+use crate::{NodeId, Partition};
 
 pub(super) struct Follower {
     leader: NodeId,
@@ -12,6 +13,9 @@ pub(super) struct Follower {
     pub has_spoken: bool,
     /// Whether the log cannot become the leader's, and must be replaced by an empty one.
     pub is_hopeless: bool,
+    /// Whether it has committed records that the leader lacks, although no election was unclean.
+    pub disputes: bool,
+    is_copying: bool,
     pub leaders_start: Offset,
     compactable: Offset,
 }
@@ -32,7 +36,64 @@ impl Follower {
         let is_hopeless = is_copying
             && (was_hopeless || (log.config().cleanup.compact && log.ends().end > Offset(0)));
         let [leaders_start, compactable] = [Offset(0); 2];
-        Self { leader, has_spoken: false, is_hopeless, leaders_start, compactable }
+        Self {
+            leader,
+            has_spoken: false,
+            is_hopeless,
+            disputes: false,
+            is_copying,
+            leaders_start,
+            compactable,
+        }
+    }
+
+    /// Whether it has stopped following, until the metadata changes.
+    fn is_stuck(&self) -> bool {
+        self.is_hopeless || self.disputes
+    }
+
+    /// Cuts the log where it begins to differ from the leader's, which would end at `theirs`.
+    fn cut(&mut self, log: &Log, partition: &Partition, theirs: Tip) -> Result<(), Error> {
+        let (name, ends) = (log.name(), log.ends());
+        let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
+        let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
+        let may_be_lost = |end: Offset| {
+            partition
+                .may_have_lost(log.epoch_at(Offset(end.0.saturating_sub(1))).map(|epoch| epoch.0))
+        };
+        let is_committed = cut < ends.high_watermark;
+        if is_committed
+            && !may_be_lost(ends.high_watermark)
+            && !is_broken(Rule::RefuseToCutCommitted)
+        {
+            self.disputes = true;
+            tracing::error!(
+                "{name} is stopped: node {} leads it, but lacks the committed records from offset {cut} on, which this node has. `kafka-leader-election --election-type unclean` has this node lead",
+                self.leader
+            );
+        } else if cut < ends.start {
+            self.is_hopeless = true;
+        } else if is_committed || may_be_lost(ends.end) {
+            let kept = log.truncate_keeping(cut)?;
+            tracing::error!(
+                "{name} has lost offsets {cut} to {} in an unclean election. They may have been acknowledged, and are kept in {kept:?}",
+                ends.end.0 - 1
+            );
+        } else {
+            tracing::info!("{name} differs from its leader, and is cut at {cut}");
+            log.truncate(cut)?;
+        }
+        Ok(())
+    }
+
+    /// Compaction waits for every replica, so only a copy is sent what it has been through. Any
+    /// other that is has gone back to an earlier state, and may have missed a tombstone since.
+    fn has_missed_compaction(&self, log: &Log, batches: Span) -> bool {
+        let has_gaps = batches.has_gaps || batches.first > log.ends().end;
+        has_gaps
+            && !self.is_copying
+            && log.config().cleanup.compact
+            && !is_broken(Rule::RecopyAfterMissedCompaction)
     }
 }
 
@@ -42,7 +103,7 @@ impl Replica {
         let mut state = self.state.lock();
         let epoch = state.partition.epoch;
         let Role::Follower(follower) = &mut state.role else { return None };
-        if follower.leader != leader || follower.is_hopeless || self.log.failure().is_some() {
+        if follower.leader != leader || follower.is_stuck() || self.log.failure().is_some() {
             return None;
         }
         follower.has_spoken = true;
@@ -55,10 +116,12 @@ impl Replica {
     /// Does as the leader says. Unless the delivery [agrees](News::Agrees), this waits for the disk.
     pub fn receive(&self, delivery: &Delivery<impl AsRef<[u8]>>) -> Result<Received, Error> {
         let (mut state, log) = (self.state.lock(), &self.log);
-        let is_current = state.partition.epoch == delivery.epoch;
-        let Role::Follower(follower) = &mut state.role else { return Ok(Received::Nothing) };
+        let State { partition, role: Role::Follower(follower), .. } = &mut *state else {
+            return Ok(Received::Nothing);
+        };
         let ends = log.ends();
-        if !is_current || follower.is_hopeless || delivery.tip.end != ends.end {
+        if partition.epoch != delivery.epoch || follower.is_stuck() || delivery.tip.end != ends.end
+        {
             return Ok(Received::Nothing);
         }
         // A log whose records have all been deleted meanwhile still agrees, if it did.
@@ -69,23 +132,21 @@ impl Replica {
         }
 
         let (marks, batches) = (delivery.marks, delivery.batches.as_ref().map(AsRef::as_ref));
-        let first = batches.map(|batches| first_offset(batches, delivery.epoch)).transpose()?;
+        let span = batches.map(|batches| Span::of(batches, delivery.epoch)).transpose()?;
+        let first = span.map(|span| span.first);
         match delivery.news {
             News::Diverges(theirs) => {
-                let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
-                let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
-                follower.is_hopeless = cut < ends.start;
-                if !follower.is_hopeless {
-                    tracing::info!("{} differs from its leader, and is cut at {cut}", log.name());
-                    log.truncate(cut)?;
-                }
+                follower.cut(log, partition, theirs)?;
                 return Ok(Received::Progress);
             }
             // The leader's start may lie inside its first batch.
             News::Obsolete if ends.end == Offset(0) => {
                 log.skip_to(first.unwrap_or(marks.start).min(marks.start))?
             }
-            News::Agrees if first.is_none_or(|first| first >= ends.end) => {}
+            News::Agrees
+                if span.is_none_or(|span| {
+                    span.first >= ends.end && !follower.has_missed_compaction(log, span)
+                }) => {}
             // It would never learn what became of its producers and their transactions.
             News::Obsolete | News::Agrees => {
                 follower.is_hopeless = true;
@@ -97,6 +158,7 @@ impl Replica {
         }
         log.set_high_watermark(marks.high_watermark);
         follower.leaders_start = follower.leaders_start.max(marks.start);
+        marks.time.inspect(|&time| log.limit_age(time));
         if marks.compactable > follower.compactable {
             follower.compactable = marks.compactable;
             log.limit_compaction(marks.compactable);
@@ -105,16 +167,32 @@ impl Replica {
     }
 }
 
-/// `sendfile` sends what a page holds when it leaves. If the leader was deposed and its log cut
-/// meanwhile, that can be good batches of its successor.
-fn first_offset(batches: &[u8], epoch: i32) -> Result<Offset, Error> {
-    let mut first = None;
-    for batch in Batches(batches) {
-        let header = batch?.header;
-        if header.leader_epoch > Some(LeaderEpoch(epoch)) {
-            return Err(BatchError::Invalid("the batch is of a later epoch than its sender").into());
+/// The offsets of a delivery's batches.
+#[derive(Clone, Copy)]
+struct Span {
+    first: Offset,
+    /// Whether any offset after the first has no record.
+    has_gaps: bool,
+}
+
+impl Span {
+    /// `sendfile` sends what a page holds when it leaves. If the leader was deposed and its log cut
+    /// meanwhile, that can be good batches of its successor.
+    fn of(batches: &[u8], epoch: i32) -> Result<Self, Error> {
+        let (mut first, mut next, mut has_gaps) = (None, None, false);
+        for batch in Batches(batches) {
+            let header = batch?.header;
+            if header.leader_epoch > Some(LeaderEpoch(epoch)) {
+                return Err(
+                    BatchError::Invalid("the batch is of a later epoch than its sender").into()
+                );
+            }
+            first.get_or_insert(header.base_offset);
+            let from = next.replace(header.next_offset()).unwrap_or(header.base_offset);
+            has_gaps |=
+                header.magic == 2 && header.next_offset().0.abs_diff(from.0) != header.count as u64;
         }
-        first.get_or_insert(header.base_offset);
+        let first = first.ok_or(BatchError::Invalid("there is no whole batch"))?;
+        Ok(Self { first, has_gaps })
     }
-    first.ok_or(BatchError::Invalid("there is no whole batch").into())
 }

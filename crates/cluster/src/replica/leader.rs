@@ -1,9 +1,9 @@
 //! Leading: what the followers have, who is in sync, and how far the high watermark may go.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use chiplog_log::{End, Ends, Error, Fetch, FileRange, Log, Offset, Patience};
+use chiplog_log::{End, Ends, Error, Fetch, FileRange, Log, Offset, Patience, Timestamp};
 
 use super::{Delivery, Marks, News, Position, Replica, Role, State, Tip, Tolerance};
 use crate::sabotage::{Rule, is_broken};
@@ -11,6 +11,8 @@ use crate::{Change, NodeId, Nodes, Partition, Run};
 
 /// For how many turns of `tend` the high watermark waits for a follower that has nearly caught up.
 const TURNS_TO_JOIN: u8 = 4;
+/// How stale the time may be by which followers expire tombstones. Each new one is a message.
+const TIME_STEP: Duration = Duration::from_secs(10);
 
 pub(super) struct Leader {
     me: NodeId,
@@ -22,7 +24,11 @@ pub(super) struct Leader {
     /// The high watermark at the last turn.
     recent: Offset,
     compactable: Offset,
+    /// The time by which followers may expire tombstones.
+    time: Option<Timestamp>,
     is_alone: Option<bool>,
+    /// Whether its log takes no writes, because another is to lead.
+    pub is_sealed: bool,
 }
 
 /// What is known of one follower in this epoch.
@@ -44,7 +50,7 @@ impl Replica {
     pub fn hear(&self, nodes: &Nodes, (node, run): (NodeId, Run), position: &Position) -> bool {
         let mut state = self.state.lock();
         let Some(news) = self.judge(&state, nodes, (node, run), position) else { return false };
-        let State { partition, min_in_sync, role } = &mut *state;
+        let State { partition, min_in_sync, role, .. } = &mut *state;
         if let (Role::Leader(leader), News::Agrees) = (role, news) {
             leader.note(
                 node,
@@ -70,7 +76,8 @@ impl Replica {
             let state = self.state.lock();
             let Role::Leader(leader) = &state.role else { return None };
             let Ends { start, high_watermark, .. } = self.log.ends();
-            let marks = Marks { start, high_watermark, compactable: leader.compactable };
+            let marks =
+                Marks { start, high_watermark, compactable: leader.compactable, time: leader.time };
             Some((self.judge(&state, nodes, follower, position)?, marks))
         };
         let Some((news, marks)) = judge() else { return Ok(None) };
@@ -169,7 +176,9 @@ impl Leader {
             proposed: None,
             recent: ends.high_watermark,
             compactable: Offset(0),
+            time: None,
             is_alone: None,
+            is_sealed: false,
         }
     }
 
@@ -201,12 +210,25 @@ impl Leader {
         }
     }
 
-    /// Lets the high watermark rise to what all have that are in sync, or may come to be.
-    pub fn release(&mut self, log: &Log, partition: &Partition, min_in_sync: usize) {
-        let is_proposed = |node| self.proposed.iter().flatten().any(|&(member, _)| member == node);
-        let counted = self.followers.iter().filter(|&(&node, progress)| {
-            partition.in_sync.contains(&node) || progress.joining > 0 || is_proposed(node)
+    /// Whether a follower is in sync, or may come to be.
+    fn counts(&self, node: NodeId, progress: &Progress, partition: &Partition) -> bool {
+        partition.in_sync.contains(&node)
+            || progress.joining > 0
+            || self.proposed.iter().flatten().any(|&(member, _)| member == node)
+    }
+
+    /// Whether its log ends where it does for good, and all who could be elected have come that far.
+    pub fn is_drained(&self, ends: Ends, partition: &Partition, nodes: &Nodes) -> bool {
+        let mut candidates = self.followers.iter().filter(|&(&node, progress)| {
+            self.counts(node, progress, partition)
+                || (partition.is_complete(node) && nodes.is_live(node))
         });
+        self.is_sealed && ends.committed == ends.end && candidates.all(|(_, p)| p.has(ends.end))
+    }
+
+    /// Lets the high watermark rise to what all have that count.
+    pub fn release(&mut self, log: &Log, partition: &Partition, min_in_sync: usize) {
+        let counted = self.followers.iter().filter(|&(&node, p)| self.counts(node, p, partition));
         let least = counted.map(|(_, progress)| progress.committed).min();
         let may_move =
             partition.in_sync.len() >= min_in_sync || is_broken(Rule::StandStillBelowMinimum);
@@ -245,12 +267,18 @@ impl Leader {
         self.release(log, partition, min_in_sync);
         self.recent = log.ends().high_watermark;
         self.allow_compaction(log, partition, nodes);
+        let time = log.config().cleanup.compact.then(|| log.store().age_time()).flatten();
+        if time.zip(self.time).is_none_or(|(now, told)| now.since(told) >= TIME_STEP) {
+            self.time = time;
+        }
 
         let waited = |progress: &Progress| now.saturating_duration_since(progress.goal.1);
+        // One that joins now may be elected next.
+        let needed = if self.is_sealed { ends.end } else { self.recent.max(self.inherited) };
         let belongs = |node: &NodeId| match self.followers.get(node) {
             None => true,
             Some(progress) if partition.in_sync.contains(node) => waited(progress) <= tolerance.lag,
-            Some(progress) => progress.joining > 0 && progress.has(self.recent.max(self.inherited)),
+            Some(progress) => progress.joining > 0 && progress.has(needed),
         };
         let differs = |node: &NodeId| belongs(node) != partition.in_sync.contains(node);
         if self.proposed.is_none() && partition.replicas.iter().any(differs) {

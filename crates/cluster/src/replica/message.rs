@@ -1,7 +1,7 @@
 //! What a follower and its leader say to each other, and its bytes. Numbers are big-endian.
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use chiplog_log::{Ends, Id, LeaderEpoch, Log, Offset};
+use chiplog_log::{Ends, Id, LeaderEpoch, Log, Offset, Timestamp};
 
 use crate::PartitionId;
 
@@ -51,6 +51,8 @@ pub struct Marks {
     pub high_watermark: Offset,
     /// What every replica has for good, and so may be compacted.
     pub compactable: Offset,
+    /// By when tombstones may be judged, if the log is compacted.
+    pub time: Option<Timestamp>,
 }
 
 /// A leader's answer to a [`Position`].
@@ -126,8 +128,9 @@ impl<B> Delivery<B> {
     /// Appends the bytes that come before the batches to `out`.
     pub fn put_head(&self, out: &mut impl BufMut) {
         put_subject(self.partition, self.epoch, self.tip, out);
-        let Marks { start, high_watermark, compactable } = self.marks;
+        let Marks { start, high_watermark, compactable, time } = self.marks;
         [start, high_watermark, compactable].iter().for_each(|offset| out.put_u64(offset.0));
+        out.put_i64(Timestamp::raw(time));
         match self.news {
             News::Agrees => out.put_u8(0),
             News::Obsolete => out.put_u8(1),
@@ -148,6 +151,7 @@ impl Delivery<Bytes> {
             start: offset(from)?,
             high_watermark: offset(from)?,
             compactable: offset(from)?,
+            time: Timestamp::from_raw(from.try_get_i64()?),
         };
         let news = match from.try_get_u8()? {
             0 => News::Agrees,

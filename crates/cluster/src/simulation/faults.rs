@@ -1,65 +1,197 @@
 //! What goes wrong, and what operators do meanwhile.
 //!
 //! With `synced`, any nodes may lose power at any time. A node loses records that it vouched for
-//! (its disk, or with `cached` its power) only while another that has them all has lost none.
+//! (its disk, or with `cached` its power) only while another that has them all has lost none. It
+//! returns on an earlier state of its disk only if all others were in sync. At most one clock is
+//! wrong by more than seconds.
 
-use super::node::Ending;
-use super::world::World;
+use std::time::Duration;
+
+use super::node::{Ending, Node, usual_defaults};
+use super::world::{World, steps};
 use crate::{Change, Command, NodeId};
+
+const DAY: i64 = 86_400_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// One node from all others, or one direction between two.
+    Cut,
+    /// Connections between two nodes hold messages back, and deliver them late.
+    Stall,
+    /// Single messages are lost, late or repeated.
+    Loss,
+    Crash,
+    CrashAll,
+    /// The power fails in the middle of writing.
+    TornWrite,
+    FailedSync,
+    Wipe,
+    RollBack,
+    Pause,
+    /// Syncs take from 1 ms to 2 s, on one node or on all.
+    SlowDisk,
+    WrongClock,
+    /// A node restarts with settings that keep nothing and promise little.
+    OtherSettings,
+    Stop,
+    Reassign,
+}
+
+use Fault::*;
+
+impl Fault {
+    pub const ALL: [Self; 15] = [
+        Cut,
+        Stall,
+        Loss,
+        Crash,
+        CrashAll,
+        TornWrite,
+        FailedSync,
+        Wipe,
+        RollBack,
+        Pause,
+        SlowDisk,
+        WrongClock,
+        OtherSettings,
+        Stop,
+        Reassign,
+    ];
+    /// These must not lose even a write with `acks=1`.
+    pub const PLANNED: [Self; 5] = [SlowDisk, WrongClock, OtherSettings, Stop, Reassign];
+}
 
 impl World {
     pub fn misbehave(&mut self) {
-        if !self.once_in(25) {
-            return;
+        let one = self.any_node();
+        if self.setup.faults.contains(&RollBack) && self.once_in(60) {
+            self.with_node(one, |node, world| node.copy_disk(&mut world.rng));
         }
-        self.faults += 1;
-        let all: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
-        let (one, other) = (all[self.rng.usize(..all.len())], all[self.rng.usize(..all.len())]);
-        match self.rng.u8(..20) {
-            0..3 => self.cut.extend(
-                all.iter().flat_map(|&node| [(one, node), (node, one)]).filter(|(a, b)| a != b),
-            ),
-            3 if one != other => _ = self.cut.insert((one, other)),
-            3..9 => self.cut.clear(),
-            9..12 => self.strike(one),
-            12..14 => {
-                let mut order = all;
-                self.rng.shuffle(&mut order);
-                order.into_iter().for_each(|node| self.strike(node));
-            }
-            14 => self.with_node(one, |node, world| node.end(Ending::Stop, world)),
-            15 if self.may_lose(one) => {
-                self.with_node(one, |node, world| node.end(Ending::Wipe, world))
-            }
-            16 if self.may_lose(one) => self.with_node(one, |node, _| node.fail_a_sync()),
-            17 if !self.caches => self.nodes[one.0 as usize].fail_power_after(self.rng.usize(..40)),
-            18 => self.nodes[one.0 as usize].paused_until = self.step + self.rng.u64(..80),
-            _ => self.reassign(all),
+        if self.once_in(100) {
+            self.network.cut.clear();
+            self.network.is_lossy = false;
         }
+        if self.once_in(50) {
+            let fault = *self.rng.choice(&self.setup.faults).unwrap();
+            if self.cause(fault, one).is_some() {
+                self.note(format_args!("{fault:?} at node {one}"));
+                self.faults += 1;
+            }
+        }
+    }
+
+    /// Returns `None` if that would be beyond what chiplog promises to outlive.
+    fn cause(&mut self, fault: Fault, one: NodeId) -> Option<()> {
+        let (mut all, other) = (Vec::from_iter(self.ids()), self.any_node());
+        self.rng.shuffle(&mut all);
+        match fault {
+            Cut if self.once_in(3) => {
+                _ = self.network.cut.insert(Some((one, other)).filter(|_| one != other)?)
+            }
+            Cut => self.isolate(one),
+            Stall => {
+                let until = self.step + self.rng.u64(..steps(Duration::from_secs(12)));
+                self.network.stalled.insert(Some((one, other)).filter(|_| one != other)?, until);
+            }
+            Loss => self.network.is_lossy = true,
+            Crash => self.strike(one),
+            CrashAll => all.into_iter().for_each(|node| self.strike(node)),
+            TornWrite if !self.setup.caches => {
+                let changes = self.rng.usize(..40);
+                self.node(one).machine.fail_after(changes)
+            }
+            FailedSync if self.may_lose(one) => self.node(one).fail_a_sync(),
+            Wipe if self.may_lose(one) => self.end(one, Ending::Wipe),
+            RollBack if self.node(one).has_copies() && self.may_lose(one) && self.are_in_sync() => {
+                let kills_all = self.rng.bool();
+                all.into_iter()
+                    .filter(|&node| kills_all && node != one)
+                    .for_each(|node| self.end(node, Ending::Kill));
+                self.end(one, Ending::RollBack);
+            }
+            Pause => {
+                self.node(one).resting_until =
+                    self.step + self.rng.u64(..steps(Duration::from_secs(6)))
+            }
+            SlowDisk => {
+                let millis = self.rng.choice([1, 1, 1, 20, 120, 450, 1000, 2000]).unwrap();
+                let is_everywhere = self.rng.bool() || millis == 1;
+                self.set_sync_time(|node| is_everywhere || node == one, millis);
+            }
+            WrongClock => {
+                let months = self.rng.i64(30 * DAY..200 * DAY);
+                let error = self.rng.choice([months, months, -months, 0]).unwrap();
+                for node in all {
+                    self.node(node).clock_error =
+                        if node == one { error } else { self.rng.i64(-20_000..20_000) };
+                }
+            }
+            OtherSettings if self.may_stop() => {
+                self.nodes.iter_mut().for_each(|node| node.defaults = usual_defaults());
+                let defaults = &mut self.node(one).defaults;
+                (defaults.min_in_sync, defaults.unclean_election) = (Some(1), true);
+                defaults.configs.insert("retention.ms".into(), "1".into());
+                self.node(one).process.as_mut()?.stop();
+            }
+            Stop if self.may_stop() => self.node(one).process.as_mut()?.stop(),
+            // Giving up a move may leave one complete replica, which must not be one that has lost records.
+            Reassign if self.nodes.iter().all(|node| !node.is_doubtful) => {
+                let id = self.rng.choice(Vec::from_iter(self.histories.keys().copied()))?;
+                let change = Change::Reassign((!self.once_in(4)).then(|| all[..3].to_vec()));
+                self.node(one).process.as_ref()?.propose(vec![Command::Change(id, change)]);
+            }
+            TornWrite | FailedSync | Wipe | RollBack | OtherSettings | Stop | Reassign => {
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    fn any_node(&mut self) -> NodeId {
+        NodeId(self.rng.usize(..self.setup.nodes) as i32)
+    }
+
+    pub fn isolate(&mut self, one: NodeId) {
+        let others = self.ids().filter(|&other| other != one);
+        self.network.cut.extend(others.flat_map(|other| [(one, other), (other, one)]));
+    }
+
+    pub fn set_sync_time(&mut self, is_meant: impl Fn(NodeId) -> bool, millis: u64) {
+        let meant = self.nodes.iter_mut().filter(|node| is_meant(node.id));
+        meant.for_each(|node| node.sync_time = Duration::from_millis(millis));
+        self.slowest_sync = self.nodes.iter().map(|node| node.sync_time).max().unwrap();
+    }
+
+    pub fn end(&mut self, id: NodeId, ending: Ending) {
+        self.with_node(id, |node, world| node.end(ending, world))
     }
 
     fn strike(&mut self, id: NodeId) {
-        let loses_power = (!self.caches || self.may_lose(id)) && !self.once_in(4);
-        self.with_node(id, |node, world| {
-            node.end(if loses_power { Ending::PowerCut } else { Ending::Kill }, world)
-        });
+        let loses_power = (!self.setup.caches || self.may_lose(id)) && !self.once_in(4);
+        self.end(id, if loses_power { Ending::PowerCut } else { Ending::Kill });
+    }
+
+    /// The manual has an operator wait until all is well before the next node is stopped.
+    fn may_stop(&self) -> bool {
+        !self.setup.is_all_planned() || self.are_whole()
+    }
+
+    pub fn are_whole(&self) -> bool {
+        self.nodes.iter().all(|node| node.is_whole(&self.latest.metadata))
+    }
+
+    /// Whether all have all records, and all of the metadata.
+    pub fn are_in_sync(&self) -> bool {
+        let indexes = |node: &Node| Some(node.process.as_ref()?.broker.member.indexes());
+        let latest = Some((self.latest.index, self.latest.index));
+        self.are_whole() && self.nodes.iter().all(|node| indexes(node) == latest)
     }
 
     fn may_lose(&mut self, id: NodeId) -> bool {
-        let latest = self.latest();
+        let latest = self.latest.metadata.clone();
         self.nodes.iter_mut().for_each(|node| node.is_doubtful &= !node.is_whole(&latest));
         self.nodes.iter().all(|node| node.id == id || !node.is_doubtful)
             && latest.partitions().all(|(.., partition)| partition.can_spare(id))
-    }
-
-    fn reassign(&mut self, mut all: Vec<NodeId>) {
-        self.rng.shuffle(&mut all);
-        let id = self.rng.choice(Vec::from_iter(self.histories.keys().copied())).unwrap();
-        // Giving up a move may leave one complete replica, which must not be one that has lost records.
-        let is_sound = self.nodes.iter().all(|node| !node.is_doubtful);
-        let to = (!self.once_in(4)).then(|| all[..3].to_vec());
-        if is_sound {
-            self.commit(Command::Change(id, Change::Reassign(to)));
-        }
     }
 }

@@ -6,8 +6,10 @@ use chiplog_log::{Log, Offset, Start, StoredRecord};
 
 #[derive(Debug, PartialEq)]
 pub enum Flaw {
+    /// A record is lost, invented or wrongly shown.
     Record(String),
     Stuck(String),
+    Panic,
 }
 
 /// A key, and a value unless it is a tombstone.

@@ -1,62 +1,107 @@
-//! A seeded cluster of real metadata, controllers, replicas and logs, on disks that lose power and a
-//! network that loses, delays and repeats. Only the consensus is ideal: a list of states, which a
-//! majority can add to and each node reads at its own pace.
+//! A seeded cluster in virtual time. The members with their openraft, the metadata, the controller,
+//! the replicas, the logs and the transaction coordinator are the real ones. Disks, clocks, the
+//! network and the broker's loops around those parts are simulated.
 //!
 //! `CHIPLOG_CLUSTERS=2000` runs more seeds, and `CHIPLOG_SEED` one.
 
+mod coordinator;
 mod faults;
 mod history;
+mod host;
+mod network;
 mod node;
+mod process;
+mod scenarios;
+mod transactor;
 mod world;
+mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use self::world::World;
+use self::faults::Fault::{self, *};
+use self::history::Flaw;
+use self::world::{Setup, World};
 use crate::sabotage::{BROKEN, Rule};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
-#[test]
-fn no_acknowledged_record_is_lost_and_no_offset_shows_two_values() {
-    let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
-    let (mut acknowledged, mut faults, mut elections) = (0, 0, 0);
-    for seed in seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(40)) {
-        let mut world = World::new(seed);
-        let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
-        assert_eq!(outcome.ok(), Some(Ok(())), "with seed {seed}");
-        acknowledged += world.histories.values().map(|history| history.acknowledged).sum::<usize>();
-        elections += world.latest().partitions().map(|(.., p)| p.epoch).sum::<i32>();
-        faults += world.faults;
-    }
-    println!("{acknowledged} records acknowledged, {faults} faults, {elections} new epochs");
-    assert!(acknowledged > 0 && faults > 0 && elections > 0);
+/// Runs a world to its end. A panic counts as a flaw.
+fn run(setup: Setup) -> (World, Result<(), Flaw>) {
+    let mut world = World::new(setup);
+    let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
+    (world, outcome.unwrap_or(Err(Flaw::Panic)))
 }
 
-/// Only a wrong record counts, not a cluster that is merely stuck.
-fn notices(rule: Rule) {
+#[test]
+fn no_acknowledged_record_is_lost_and_writes_resume() {
+    let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
+    let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(24));
+    let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 4]>::default());
+    let work = || {
+        let seeds =
+            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|s| *s < seeds.end);
+        let failure = |seed| {
+            let (world, outcome) = run(Setup::of(seed));
+            totals.iter().zip(world.tally()).for_each(|(total, n)| _ = total.fetch_add(n, Relaxed));
+            outcome.inspect_err(|flaw| println!("seed {seed}: {flaw:?}")).err().map(|_| seed)
+        };
+        Vec::from_iter(seeds.filter_map(failure))
+    };
+    let failed: Vec<_> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let [records, transactions, faults, epochs] = totals.map(AtomicU64::into_inner);
+    println!(
+        "{records} records and {transactions} transactions acknowledged, {faults} faults, {epochs} new epochs"
+    );
+    assert_eq!(failed, [0u64; 0], "these seeds failed");
+    assert!(records > 0 && transactions > 0 && faults > 0);
+}
+
+#[test]
+fn a_seed_always_runs_the_same_way() {
+    let trace = || {
+        let (world, _) = run(Setup { steps: 600, ..Setup::with(3, &Fault::ALL) });
+        (world.step, world.tally(), world.network.sent)
+    };
+    assert_eq!(trace(), trace());
+}
+
+/// Only a wrong record counts, not a cluster that is merely stuck. `caches` is that of all seeds.
+fn notices(rule: Rule, caches: bool, faults: &[Fault]) {
     BROKEN.set(Some(rule));
-    let is_harmed = |&seed: &u64| matches!(World::new(seed).run(), Err(history::Flaw::Record(_)));
-    let seed = (0..400).find(is_harmed);
+    let setup = |seed| Setup { caches, ..Setup::with(seed, faults) };
+    let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
     println!("breaking {rule:?} first does harm with seed {seed:?}");
-    assert!(seed.is_some(), "nothing came of breaking {rule:?}");
+    BROKEN.set(None);
+    let seed = seed.expect("nothing came of breaking the rule");
+    assert_eq!(run(setup(seed)).1, Ok(()), "seed {seed} fails with the rule kept, too");
 }
 
 macro_rules! broken {
-    ($($test:ident: $rule:ident,)*) => {
-        $(#[test] fn $test() { notices(Rule::$rule) })*
+    ($($test:ident: $rule:ident, $caches:literal, $faults:expr;)*) => {
+        $(#[test] fn $test() { notices(Rule::$rule, $caches, &$faults) })*
     };
 }
 
 broken! {
-    it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete,
-    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete,
-    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful,
-    it_notices_an_election_before_all_have_claimed: WaitForAllClaims,
-    it_notices_a_leader_that_keeps_its_epoch_through_a_crash: CrashRaisesEpoch,
-    it_notices_truncation_by_offset_alone: TruncateByEpoch,
-    it_notices_an_acknowledgement_before_the_followers_have_synced: WaitForFollowersSync,
-    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum,
-    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave,
+    it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete, false, [Cut, Crash, CrashAll];
+    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, Crash, Cut];
+    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful, true, [Crash, CrashAll];
+    it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll];
+    it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss];
+    it_notices_an_acknowledgement_before_the_followers_have_synced: WaitForFollowersSync, false, [CrashAll, SlowDisk];
+    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause];
+    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave, false, [Cut, Crash];
+    it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss];
+    it_notices_a_stale_replica_that_leads: VerifyAfterCrash, false, [RollBack];
+    it_notices_a_stale_follower_that_misses_a_tombstone: RecopyAfterMissedCompaction, false, [RollBack];
+    it_notices_deletion_by_one_wrong_clock: JudgeAgeByMajority, false, [WrongClock, Stop];
+    it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut];
+    it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign];
 }

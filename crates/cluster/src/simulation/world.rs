@@ -1,141 +1,261 @@
-//! The nodes, the network between them, the consensus and the controller.
+//! The nodes, their clients and the time, and what must hold at the end.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use chiplog_coordinator::Version;
 use chiplog_log::{Id, Timestamp};
 use fastrand::Rng;
 
+use super::faults::Fault;
 use super::history::{Flaw, History};
+use super::network::{Link, Message, Network};
 use super::node::Node;
-use crate::{Command, Controller, Layout, Metadata, NodeId, PartitionId, Run, Timing};
+use super::transactor::Transactor;
+use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
 
-pub const STEP: Duration = Duration::from_millis(25);
+/// A message takes one.
+pub const STEP: Duration = Duration::from_millis(50);
+/// The default session, but leadership goes back more often.
 pub const TIMING: Timing =
-    Timing { session: Duration::from_millis(400), rebalance: Some(Duration::from_secs(3)) };
-const STEPS: u64 = 1500;
+    Timing { session: Duration::from_secs(2), rebalance: Some(Duration::from_secs(8)) };
+
+const fn partition(topic: u8, index: u32) -> PartitionId {
+    PartitionId { topic: Id([topic; 16]), index }
+}
+
+pub const PLAIN: PartitionId = partition(0, 0);
+pub const COMPACTED: PartitionId = partition(1, 0);
+/// The transaction coordinator's.
+pub const STATES: PartitionId = partition(2, 0);
+pub const ORDERS: [PartitionId; 2] = [partition(3, 0), partition(3, 1)];
+
+pub fn steps(span: Duration) -> u64 {
+    (span.as_millis() / STEP.as_millis()) as u64
+}
 
 #[derive(Clone)]
-pub enum Message {
-    /// To a leader, from this run of a follower.
-    Position(NodeId, Run, Bytes),
-    /// To this run of a follower.
-    Delivery(NodeId, Run, Bytes),
-    Beat(Run),
-    Propose(Command),
+pub struct Setup {
+    pub seed: u64,
+    pub nodes: usize,
+    /// Whether the topics are `cached`.
+    pub caches: bool,
+    pub transactions: Version,
+    pub faults: Vec<Fault>,
+    /// For how long there are faults.
+    pub steps: u64,
+}
+
+impl Setup {
+    pub fn with(seed: u64, faults: &[Fault]) -> Self {
+        let (transactions, faults) = (Version::One, faults.into());
+        Self { seed, nodes: 3, caches: false, transactions, faults, steps: 2000 }
+    }
+
+    /// Each seed has only some kinds of fault, since one kind can hide what another would show.
+    pub fn of(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let kinds: &[_] = if seed % 8 == 7 { &Fault::PLANNED } else { &Fault::ALL };
+        let count = rng.usize(3..=kinds.len());
+        Self {
+            nodes: rng.choice([3, 3, 3, 3, 3, 4, 4, 5]).unwrap(),
+            caches: rng.u8(..3) == 0,
+            transactions: if rng.u8(..3) == 0 { Version::Two } else { Version::One },
+            ..Self::with(seed, &rng.choose_multiple(kinds.iter().copied(), count))
+        }
+    }
+
+    pub fn is_all_planned(&self) -> bool {
+        self.faults.iter().all(|fault| Fault::PLANNED.contains(fault))
+    }
 }
 
 pub struct World {
+    pub setup: Setup,
     pub rng: Rng,
     pub step: u64,
     origin: Instant,
-    /// Whether the topics are `cached`.
-    pub caches: bool,
     pub nodes: Vec<Node>,
-    /// Every state that the metadata has had.
-    pub states: Vec<Arc<Metadata>>,
-    controller: Option<(NodeId, Controller)>,
-    /// By when they arrive, each with its sender.
-    in_flight: BTreeMap<(u64, u64), (NodeId, Message)>,
-    sent: u64,
-    /// From whom to whom nothing gets through.
-    pub cut: BTreeSet<(NodeId, NodeId)>,
+    pub network: Network,
+    /// The latest metadata that any node has followed.
+    pub latest: Applied,
+    pub slowest_sync: Duration,
     pub histories: BTreeMap<PartitionId, History>,
-    pub faults: usize,
-    pub is_calm: bool,
+    pub transactor: Transactor,
+    pub has_clients: bool,
+    pub faults: u64,
+    /// Whether it prints what happens, as it does for a single seed.
+    is_told: bool,
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
-        let count = if seed % 5 == 4 { 4 } else { 3 };
+    pub fn new(setup: Setup) -> Self {
         Self {
-            rng: Rng::with_seed(seed),
+            rng: Rng::with_seed(setup.seed),
             step: 0,
             origin: Instant::now(),
-            caches: seed % 2 == 1,
-            nodes: (0..count).map(|id| Node::new(NodeId(id))).collect(),
-            states: vec![Arc::default()],
-            controller: None,
-            in_flight: BTreeMap::new(),
-            sent: 0,
-            cut: BTreeSet::new(),
+            nodes: (0..setup.nodes).map(|id| Node::new(NodeId(id as i32))).collect(),
+            network: Network::default(),
+            latest: Applied::default(),
+            slowest_sync: Duration::ZERO,
             histories: BTreeMap::new(),
+            transactor: Transactor::new(setup.transactions),
+            has_clients: false,
             faults: 0,
-            is_calm: true,
+            is_told: super::number("CHIPLOG_SEED").is_some(),
+            setup,
         }
     }
 
     pub fn run(&mut self) -> Result<(), Flaw> {
-        let count = self.nodes.len();
-        self.until("every node is live", |world| {
-            (0..count).all(|id| world.latest().nodes.is_live(NodeId(id as i32)))
-        })?;
-        for (index, policy) in (0..).zip(["delete", "compact"]) {
-            let configs = [("cleanup.policy".into(), policy.into())].into();
-            let (id, layout) = (Id([index; 16]), Layout::Even { partitions: 1, replicas: 3 });
-            self.commit(Command::CreateTopic { name: policy.into(), id, layout, configs });
-            self.histories.insert(PartitionId { topic: id, index: 0 }, History::default());
-        }
-        self.is_calm = false;
-        for _ in 0..STEPS {
+        self.form()?;
+        for _ in 0..self.setup.steps {
             self.misbehave();
             self.advance()?;
         }
-        (self.is_calm, self.cut) = (true, BTreeSet::new());
+        // Disks stay as slow as they are, and clocks as wrong.
+        self.network.heal();
         self.nodes.iter_mut().for_each(Node::calm);
-        self.until("every replica has caught up", Self::has_converged)?;
-        let replicas = self.nodes.iter().flat_map(Node::replicas);
-        replicas
-            .into_iter()
-            .try_for_each(|r| self.histories.get_mut(&r.id()).unwrap().check(r.log()))
+        self.await_writes(Duration::from_secs(60) + 120 * self.slowest_sync)?;
+        self.conclude()
     }
 
-    fn until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) -> Result<(), Flaw> {
-        for _ in 0..4 * STEPS {
+    /// Has the nodes form a cluster with the topics, and the clients begin.
+    pub fn form(&mut self) -> Result<(), Flaw> {
+        self.until("the cluster forms", Duration::from_secs(10), Self::are_whole)?;
+        let create = |name: &str, of: PartitionId, partitions, configs: &[(&str, &str)]| {
+            let configs =
+                configs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            let layout = Layout::Even { partitions, replicas: 3 };
+            Command::CreateTopic { name: name.into(), id: of.topic, layout, configs }
+        };
+        let compact = ("cleanup.policy", "compact");
+        self.nodes[0].process.as_ref().unwrap().propose(vec![
+            create("plain", PLAIN, 1, &[]),
+            create("compacted", COMPACTED, 1, &[compact]),
+            create("states", STATES, 1, &[compact, ("durability", "synced")]),
+            create("orders", ORDERS[0], 2, &[]),
+        ]);
+        self.has_clients = true;
+        self.await_writes(Duration::from_secs(30))
+    }
+
+    /// Runs until each kind of client has had a write acknowledged.
+    pub fn await_writes(&mut self, patience: Duration) -> Result<(), Flaw> {
+        let counts = |world: &Self| {
+            let acknowledged =
+                |id| world.histories.get(id).map_or(0, |history| history.acknowledged);
+            [acknowledged(&PLAIN), acknowledged(&COMPACTED), world.transactor.committed()]
+        };
+        let before = counts(self);
+        self.until("writes resume", patience, |world| {
+            counts(world).iter().zip(before).all(|(now, then)| *now > then)
+        })
+    }
+
+    /// Ends the faults and the writes, and holds every replica to what the clients were told.
+    pub fn conclude(&mut self) -> Result<(), Flaw> {
+        self.network.heal();
+        self.nodes.iter_mut().for_each(Node::calm);
+        self.set_sync_time(|_| true, 1);
+        self.has_clients = false;
+        self.until("every replica catches up", Duration::from_secs(120), Self::has_converged)?;
+        let replicas = || self.nodes.iter().flat_map(Node::replicas);
+        replicas().try_for_each(|r| self.histories.get_mut(&r.id()).unwrap().check(r.log()))?;
+        self.transactor.check(replicas().filter(|r| ORDERS.contains(&r.id())).map(|r| r.log()))
+    }
+
+    pub fn until(
+        &mut self,
+        what: &str,
+        patience: Duration,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Result<(), Flaw> {
+        self.note(format_args!("waiting until {what}"));
+        for _ in 0..steps(patience) {
             self.advance()?;
             if is_done(self) {
                 return Ok(());
             }
         }
-        let partitions: Vec<_> = self.latest().partitions().map(|(.., p)| p.clone()).collect();
-        let logs: Vec<_> = self.nodes.iter().flat_map(Node::replicas).map(|r| r.log()).collect();
-        Err(Flaw::Stuck(format!("never: {what}; {partitions:?}; {logs:?}")))
+        for node in &self.nodes {
+            let process = node.process.as_ref();
+            let state =
+                process.map(|p| (p.is_serving(), p.has_controller(), p.broker.member.indexes()));
+            self.note(format_args!(
+                "node {} serves, controls, has and applied: {state:?}",
+                node.id
+            ));
+            node.replicas()
+                .for_each(|r| self.note(format_args!("{}: {:?}", r.log().name(), r.log().ends())));
+        }
+        Err(Flaw::Stuck(format!("never: {what}")))
     }
 
     fn has_converged(&self) -> bool {
-        let latest = self.latest();
-        self.nodes.iter().all(|node| node.has_applied(self.states.len() - 1))
-            && latest.partitions().all(|(id, _, partition)| {
+        self.are_in_sync()
+            && self.transactor.is_idle()
+            && self.latest.metadata.partitions().all(|(id, _, partition)| {
                 let replicas = self.nodes.iter().flat_map(Node::replicas).filter(|r| r.id() == id);
                 let ends: Vec<_> = replicas.map(|replica| replica.log().ends()).collect();
-                partition.in_sync.len() == partition.replicas.len()
-                    && partition.moving.is_none()
+                partition.moving.is_none()
                     && ends.len() == partition.replicas.len()
-                    && ends.iter().all(|e| (e.high_watermark, e.end) == (ends[0].end, ends[0].end))
+                    && ends.iter().all(|e| (e.last_stable, e.end) == (ends[0].end, ends[0].end))
             })
     }
 
-    fn advance(&mut self) -> Result<(), Flaw> {
+    pub fn advance(&mut self) -> Result<(), Flaw> {
         self.step += 1;
-        while let Some(entry) = self.in_flight.first_entry().filter(|e| e.key().0 <= self.step) {
-            let (from, message) = entry.remove();
-            match message {
-                Message::Position(to, ..) | Message::Delivery(to, ..) => {
-                    self.with_node(to, |node, world| node.receive(from, message, world))?
-                }
-                Message::Propose(command) if self.controller.is_some() => self.commit(command),
-                Message::Propose(_) => {}
-                Message::Beat(run) => {
-                    let now = self.now();
-                    self.controller.iter_mut().for_each(|(_, c)| c.hear(from, run, now))
-                }
+        while let Some(((from, to), message)) = self.network.take(self.step) {
+            self.with_node(to, |node, world| node.receive(from, message, world));
+        }
+        self.ids().try_for_each(|id| self.with_node(id, Node::work))?;
+        if self.has_clients || !self.transactor.is_idle() {
+            let (now, asked) = ((self.step, self.clock()), self.rng.usize(..self.nodes.len()));
+            let node = &mut self.nodes[asked];
+            let process = node.process.as_mut().filter(|_| now.0 >= node.resting_until);
+            self.transactor.work(process, now, &mut self.rng);
+        }
+        Ok(())
+    }
+
+    /// A node has followed this.
+    pub fn learn(&mut self, applied: &Applied) {
+        if applied.index <= self.latest.index {
+            return;
+        }
+        let before = std::mem::replace(&mut self.latest, applied.clone()).metadata;
+        for (id, topic, placed) in applied.metadata.partitions().filter(|_| self.is_told) {
+            if before.partition(id).is_none_or(|(_, old)| old != placed) {
+                let placed = serde_json::to_string(placed).unwrap().replace('"', "");
+                self.note(format_args!(
+                    "entry {}: {}-{} {placed}",
+                    applied.index, topic.name, id.index
+                ));
             }
         }
-        self.control();
-        let ids: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
-        ids.into_iter().try_for_each(|id| self.with_node(id, Node::work))
+    }
+
+    /// The records and the transactions that were acknowledged, the faults, and the leader epochs.
+    pub fn tally(&self) -> [u64; 4] {
+        let records: usize = self.histories.values().map(|history| history.acknowledged).sum();
+        let epochs: i32 = self.latest.metadata.partitions().map(|(.., p)| p.epoch).sum();
+        [records as u64, self.transactor.committed() as u64, self.faults, epochs as u64]
+    }
+
+    pub fn note(&self, event: fmt::Arguments<'_>) {
+        if self.is_told {
+            println!("{:7.2} s: {event}", (STEP * self.step as u32).as_secs_f64());
+        }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + Clone + use<> {
+        (0..self.setup.nodes as i32).map(NodeId)
+    }
+
+    pub fn node(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.0 as usize]
     }
 
     pub fn with_node<T>(&mut self, id: NodeId, work: impl FnOnce(&mut Node, &mut Self) -> T) -> T {
@@ -145,73 +265,17 @@ impl World {
         result
     }
 
-    /// The controller is on a node that a majority can talk with.
-    fn control(&mut self) {
-        let up: Vec<_> = self.nodes.iter().filter(|node| node.is_running()).map(|n| n.id).collect();
-        let can_lead = |id: &NodeId| {
-            up.contains(id)
-                && 2 * up.iter().filter(|&&n| self.can_talk(*id, n)).count() > self.nodes.len()
-        };
-        let (now, leader) = (self.now(), self.controller.as_ref().map(|&(id, _)| id));
-        if !leader.as_ref().is_some_and(can_lead) {
-            let heir = up.iter().copied().find(can_lead);
-            self.controller = heir.map(|id| (id, Controller::new(id, TIMING, None, now)));
-        }
-        let latest = self.latest();
-        if let Some((id, controller)) = &mut self.controller {
-            let (id, commands) = (*id, controller.decide(&latest, now));
-            commands.into_iter().for_each(|command| self.send(id, Message::Propose(command)));
-        }
-    }
-
-    fn can_talk(&self, a: NodeId, b: NodeId) -> bool {
-        !self.cut.contains(&(a, b)) && !self.cut.contains(&(b, a))
-    }
-
-    pub fn hears_controller(&self, node: NodeId) -> bool {
-        self.controller.as_ref().is_some_and(|&(leader, _)| self.can_talk(node, leader))
-    }
-
-    pub fn commit(&mut self, command: Command) {
-        let mut next = Metadata::clone(&self.latest());
-        if next.apply(command).is_ok() && next != *self.latest() {
-            self.states.push(Arc::new(next));
-        }
-    }
-
-    pub fn send(&mut self, from: NodeId, message: Message) {
-        let gets_through = match message {
-            Message::Position(to, ..) | Message::Delivery(to, ..) => {
-                !self.cut.contains(&(from, to))
-            }
-            Message::Beat(_) | Message::Propose(_) => self.hears_controller(from),
-        };
-        let copies = match self.rng.u8(..30) {
-            _ if !gets_through => 0,
-            0 if !self.is_calm => 0,
-            1 if !self.is_calm => 2,
-            _ => 1,
-        };
-        for _ in 0..copies {
-            let longest = if !self.is_calm && self.rng.u8(..25) == 0 { 200 } else { 2 };
-            self.sent += 1;
-            self.in_flight.insert(
-                (self.step + self.rng.u64(1..=longest), self.sent),
-                (from, message.clone()),
-            );
-        }
-    }
-
-    pub fn latest(&self) -> Arc<Metadata> {
-        self.states[self.states.len() - 1].clone()
+    pub fn send(&mut self, link: Link, message: Message) {
+        self.network.send(link, message, self.step, &mut self.rng);
     }
 
     pub fn now(&self) -> Instant {
         self.origin + STEP * self.step as u32
     }
 
+    /// The true time.
     pub fn clock(&self) -> Timestamp {
-        Timestamp(1_000_000).plus(STEP * self.step as u32)
+        Timestamp(1_800_000_000_000).plus(STEP * self.step as u32)
     }
 
     /// True once in so many times.

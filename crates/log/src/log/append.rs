@@ -96,7 +96,7 @@ impl Core {
     pub(super) fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
         let view = self.view.lock();
         view.check_writable()?;
-        if view.is_following {
+        if view.is_following || view.is_sealed {
             return Err(Error::NotLeader(self.home.name.clone()));
         }
         Ok((view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation))

@@ -86,6 +86,19 @@ impl Log {
         self.core.settled.notify(usize::MAX);
     }
 
+    /// While a log is sealed, appends fail with [`Error::NotLeader`], but what it has is still
+    /// committed and read. Once this has returned, its end stays where it is.
+    pub fn seal(&self, is_sealed: bool) {
+        let _writer = self.core.writer.lock();
+        self.core.view.lock().is_sealed = is_sealed;
+    }
+
+    /// The leader epochs that its records have, oldest first, each with its first offset.
+    pub fn epochs(&self) -> Vec<(LeaderEpoch, Offset)> {
+        let view = self.core.view.lock();
+        view.epochs.before(view.end.offset).to_vec()
+    }
+
     /// Has a replicated log that has never had a record start at `offset`, durably.
     pub fn skip_to(&self, offset: Offset) -> Result<()> {
         let mut writer = self.core.writer.lock();

@@ -1,5 +1,6 @@
 //! Cutting off the end of a log, as a follower does when its leader has other records there.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -9,14 +10,34 @@ use super::inventory::Inventory;
 use super::view::Mark;
 use super::{Core, Log, replay};
 use crate::checkpoint::Table;
-use crate::segment::Segment;
-use crate::{Error, Offset, Patience, Result, layout};
+use crate::segment::{Segment, keep_aside};
+use crate::{Error, Offset, Patience, Position, Result, layout};
 
 #[doc(hidden)]
 impl Log {
     /// Removes every batch that reaches `offset`, durably, and raises the generation. Tickets and
     /// file ranges from before may then fail with [`Error::Truncated`].
     pub fn truncate(&self, offset: Offset) -> Result<()> {
+        self.cut_at(offset, |_, _| Ok(()))
+    }
+
+    /// The same, but first copies those batches to `.cut` files in the log's directory, and returns
+    /// their paths.
+    pub fn truncate_keeping(&self, offset: Offset) -> Result<Vec<PathBuf>> {
+        let (disk, mut paths) = (&self.core.env().disk, Vec::new());
+        self.cut_at(offset, |segment, from| {
+            paths.extend(keep_aside(disk, &*segment.data.get()?, from..segment.size())?);
+            Ok(())
+        })?;
+        Ok(paths)
+    }
+
+    /// Shows `before` each segment that loses bytes, with the position of the first.
+    fn cut_at(
+        &self,
+        offset: Offset,
+        mut before: impl FnMut(&Segment, Position) -> Result<()>,
+    ) -> Result<()> {
         let core = &self.core;
         let (mut upkeep, mut writer) = (core.upkeep.lock(), core.writer.lock());
         // The cut forgets where the flushed end lies, and so which closed segments may have zeros.
@@ -39,6 +60,8 @@ impl Log {
         let size = old[0].size();
         let kept =
             old[0].seek(offset, size, Patience::Wait)?.map_or(size, |(scan, _)| scan.position());
+        before(&old[0], kept)?;
+        old[1..].iter().try_for_each(|segment| before(segment, Position(0)))?;
         let shortened = Segment::open(&core.home, old[0].base, kept);
         shortened.recover(None, |_, _, _| Ok(()))?;
         let (mut aborts, end) = (Vec::new(), shortened.end()?);

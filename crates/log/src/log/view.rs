@@ -124,6 +124,8 @@ pub(super) struct View {
     pub is_alone: bool,
     /// Whether it takes only a leader's batches.
     pub is_following: bool,
+    /// Whether it takes no appends, because its leader is handing over.
+    pub is_sealed: bool,
     /// Whether it has been told to lead since it was opened.
     pub has_led: bool,
     /// The latest time by which its leader judged age.
@@ -167,6 +169,7 @@ impl View {
             replicated: recorded.high_watermark.unwrap_or(start).min(end.offset),
             is_alone: false,
             is_following: false,
+            is_sealed: false,
             has_led: false,
             leaders_time: None,
             compactable: Offset(0),

@@ -28,6 +28,11 @@ impl Store {
         self.shared().read_state(&path)?.map(|state| state.contents_if(version, &path)).transpose()
     }
 
+    /// Whether the state called `name` has a file, sound or not.
+    pub fn has_state(&self, name: &str) -> bool {
+        self.shared().env.disk.stat(&Self::state_path(self.dir(), name)).is_ok()
+    }
+
     /// The rule for topic names also keeps these names inside the directory.
     fn checked_state_path(&self, name: &str) -> Result<PathBuf> {
         LogName::new(name, 0)?;

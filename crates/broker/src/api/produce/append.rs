@@ -88,6 +88,10 @@ impl<'a> Appender<'a> {
                 SEND_AGAIN,
                 "the partition lacks this producer's earlier batches; send all that are unanswered again",
             ),
+            // In the newer protocol, a marker in the batch's own epoch is that of the transaction before.
+            (Error::TransactionEnded(_), _) if self.call.head.version >= 12 => {
+                Failure::new(SEND_AGAIN, "the producer's last transaction has only just ended here")
+            }
             (error, _) => partition.failure(error),
         })?;
         answer.base_offset = ticket.offsets().start.raw();

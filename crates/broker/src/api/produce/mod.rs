@@ -59,8 +59,7 @@ impl Limit {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Code> {
         loop {
             if self.timer.is_none() {
-                let end =
-                    self.lease.end().map_or(self.deadline, |end| self.deadline.min(end.into()));
+                let end = self.lease.end().map_or(self.deadline, |end| self.deadline.min(end));
                 self.timer = Some(Box::pin(sleep_until(end)));
             }
             ready!(self.timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(context)));

@@ -18,6 +18,7 @@ use indexmap::IndexSet;
 
 use super::incarnation;
 use crate::api::{Call, by_topic};
+use crate::coordination::Marking;
 use crate::failure::Failure;
 
 pub async fn list_transactions(
@@ -127,7 +128,8 @@ pub async fn write_txn_markers(
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
                     }
-                    node.mark_all(&[((name.to_string(), index), producer, marker, version)])
+                    let place = (name.to_string(), index);
+                    node.mark_all(&[Marking { place, producer, marker, version, stamp: None }])
                         .await
                         .into_iter()
                         .collect::<Result<(), _>>()

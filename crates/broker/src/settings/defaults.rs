@@ -1,0 +1,86 @@
+//! The settings that give topics their defaults, which a cluster has only once.
+
+use chiplog_cluster::{Configs, Defaults, Metadata, RETENTION};
+use chiplog_log::{ConfigError, LogConfig, Setting};
+
+use super::Settings;
+
+/// Elections must know whether each node syncs, so that is no matter of the cluster's.
+fn shared_settings() -> impl Iterator<Item = &'static Setting> {
+    Setting::ALL.iter().filter(|setting| setting.name != "durability")
+}
+
+impl Settings {
+    /// Whether any of the names was given that set the default of this topic config.
+    pub(crate) fn gives_default(&self, config: &str) -> bool {
+        Self::names_for(config).any(|name| self.is_given(name))
+    }
+
+    /// What this node would have the cluster's defaults be.
+    pub(crate) fn cluster_defaults(&self) -> Defaults {
+        let min_in_sync = self.log.min_insync_replicas as usize;
+        let given =
+            shared_settings().filter(|s| self.gives_default(s.name) || RETENTION.contains(&s.name));
+        Defaults {
+            min_in_sync: self.is_given("min.insync.replicas").then_some(min_in_sync),
+            unclean_election: self.log.unclean_election,
+            max_partitions: Some(self.bounds.partitions),
+            configs: given.map(|setting| (setting.name.into(), setting.get(&self.log))).collect(),
+        }
+    }
+}
+
+/// This node's settings for topics, to be held against the cluster's.
+pub(crate) struct TopicDefaults {
+    own: Configs,
+    built_in: LogConfig,
+}
+
+impl TopicDefaults {
+    pub fn new(settings: &Settings) -> Self {
+        Self { own: settings.cluster_defaults().configs, built_in: Settings::default().log }
+    }
+
+    /// The value of `setting` among these `configs`, which lack what is as built in.
+    fn value(&self, configs: &Configs, setting: &Setting) -> String {
+        configs.get(setting.name).cloned().unwrap_or_else(|| setting.get(&self.built_in))
+    }
+
+    /// The settings of a topic that has these configs of its `own`.
+    pub fn log_config(
+        &self,
+        settings: &Settings,
+        metadata: &Metadata,
+        own: &Configs,
+    ) -> Result<LogConfig, ConfigError> {
+        let (cluster, mut configs) = (&metadata.defaults.configs, metadata.configs_with(own));
+        for setting in shared_settings().filter(|_| *cluster != self.own) {
+            configs.entry(setting.name.into()).or_insert_with(|| self.value(cluster, setting));
+        }
+        settings.log_config(&configs)
+    }
+
+    /// Says which of this node's settings are not in force, because the cluster has others.
+    pub fn differences(&self, metadata: &Metadata) -> Option<String> {
+        let describe = |setting: &Setting| {
+            let (name, own) = (setting.broker_name, self.own.get(setting.name)?);
+            let fixed = metadata.defaults.configs.get(setting.name);
+            // An admin request is meant to beat the settings.
+            let is_overridden = metadata.configs.contains_key(setting.name);
+            // How many replicas must be in sync is no fixed number, unless it is given.
+            let cluster = match fixed.is_none() && setting.name == "min.insync.replicas" {
+                true => "a majority".into(),
+                false => self.value(&metadata.defaults.configs, setting),
+            };
+            (*own != cluster && !is_overridden)
+                .then(|| format!("{name} is {own} here and {cluster} there"))
+        };
+        let all = Vec::from_iter(shared_settings().filter_map(describe));
+        (metadata.has_fixed_defaults() && !all.is_empty()).then(|| {
+            format!(
+                "this node's settings differ from the cluster's defaults, which stay in force: {}. To change a default, run `kafka-configs --alter --entity-type brokers --entity-default --add-config NAME=VALUE`",
+                all.join(", ")
+            )
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! What holds for a topic that does not say. No single node's settings decide that for a cluster.
+//!
+//! The nodes' settings fix the defaults once, when the cluster forms. From then on an admin
+//! request overrides them, in [`Metadata::configs`].
+
+use serde::{Deserialize, Serialize};
+
+use super::{Configs, Metadata};
+use crate::sabotage::{Rule, is_broken};
+
+/// The limits of retention, in which -1 stands for none. Every node's [`Defaults`] have both.
+pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
+
+/// A node's settings for topics, or those of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Defaults {
+    /// `min.insync.replicas`. Without it, a majority of the replicas.
+    pub min_in_sync: Option<usize>,
+    /// `unclean.leader.election.enable`.
+    pub unclean_election: bool,
+    /// `max.partitions`. A node's start changes it, since it deletes nothing.
+    pub max_partitions: Option<usize>,
+    /// By the names of topic configs, the first two included. The others are as built in.
+    #[serde(default)]
+    pub configs: Configs,
+}
+
+impl Defaults {
+    /// How much one of the [`RETENTION`] configs keeps.
+    fn keeps(&self, name: &str) -> u64 {
+        self.configs.get(name).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX)
+    }
+}
+
+impl Metadata {
+    /// A node has started with these settings, and its entry has them already.
+    pub(super) fn weigh_defaults(&mut self, started: Defaults) {
+        let (count, max_partitions) = (self.nodes.0.len(), started.max_partitions);
+        if count == 1 || !self.is_migrated() || is_broken(Rule::KeepClusterDefaults) {
+            (self.defaults, self.has_fixed_defaults) = (started, self.is_migrated());
+            return;
+        }
+        let all = Vec::from_iter(self.nodes.0.values().filter_map(|node| node.defaults.as_ref()));
+        let support = |one: &Defaults| all.iter().filter(|d| d.configs == one.configs).count();
+        let commonest = all.iter().rev().max_by_key(|one| support(one));
+        if self.has_fixed_defaults {
+            // To go on deleting what every node has been told to keep would lose records.
+            for name in RETENTION.into_iter().filter(|_| all.len() == count) {
+                let least = all.iter().min_by_key(|one| one.keeps(name));
+                let longer = least.filter(|least| least.keeps(name) > self.defaults.keeps(name));
+                let limit = longer.and_then(|longer| longer.configs.get(name));
+                self.defaults.configs.extend(limit.map(|limit| (name.into(), limit.clone())));
+            }
+        } else if let Some(&agreed) =
+            commonest.filter(|one| 2 * support(one) > count || all.len() == count)
+        {
+            (self.defaults, self.has_fixed_defaults) = (agreed.clone(), true);
+        } else {
+            self.defaults.configs = RETENTION.map(|name| (name.into(), "-1".into())).into();
+            self.defaults.unclean_election = false;
+        }
+        self.defaults.max_partitions = max_partitions;
+    }
+
+    /// Whether the defaults are more than a stopgap that keeps everything, until enough nodes have started.
+    pub fn has_fixed_defaults(&self) -> bool {
+        self.has_fixed_defaults
+    }
+}

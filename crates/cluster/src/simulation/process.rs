@@ -1,0 +1,420 @@
+//! One run of a node: a real member on a runtime of its own, and what a broker does around it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_log::{LogConfig, LogName, Patience, Store, Timestamp, simulation};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, advance, sleep_until};
+
+use super::coordinator::Coordinator;
+use super::history::Flaw;
+use super::host::{Simulated, Surroundings};
+use super::network::Message;
+use super::node::Node;
+use super::world::{STEP, TIMING, World, steps};
+use super::writer::Writer;
+use crate::replica::{Delivery, Position, Received, Tolerance};
+use crate::{
+    Applied, Command, Error, Member, Metadata, NodeId, Options, PartitionId, Replica, Run, Topic,
+    consensus, member,
+};
+
+const TOLERANCE: Tolerance =
+    Tolerance { lag: Duration::from_secs(10), absence: Duration::from_secs(12) };
+
+pub type Proposal = JoinHandle<Result<crate::Outcomes, Error>>;
+
+pub struct Process {
+    pub broker: Broker,
+    pub coordinator: Coordinator,
+    writer: Writer,
+    node: Arc<member::Node>,
+    /// The metadata, once the member has registered.
+    source: Option<watch::Receiver<Applied>>,
+    /// The step at which it started, and what its steady clock showed then.
+    origin: (u64, Instant),
+    /// The last position of each follower that has not been answered.
+    fetches: BTreeMap<(NodeId, PartitionId), (Run, Position)>,
+    /// The steps before which its disk is busy with a commit, and with opening logs.
+    busy_until: (u64, u64),
+    proposal: Option<Proposal>,
+    stage: Stage,
+    /// Dropping it has the member stop.
+    stop: Option<oneshot::Sender<()>>,
+    life: JoinHandle<()>,
+    runtime: Runtime,
+}
+
+/// What requests see of a process.
+pub struct Broker {
+    pub id: NodeId,
+    pub member: Arc<Member>,
+    pub host: Simulated,
+    /// As far as the replicas have followed it. Empty until the member has registered.
+    pub applied: Applied,
+    pub replicas: BTreeMap<PartitionId, Replica>,
+    holds_lease: bool,
+    store: Store,
+}
+
+/// How far a stop in good order has come.
+enum Stage {
+    Running,
+    Resigning(JoinHandle<()>),
+    /// Until this step at most.
+    Draining(u64),
+    Leaving(JoinHandle<()>),
+    Closing,
+    Stopped,
+}
+
+impl Broker {
+    pub fn metadata(&self) -> &Metadata {
+        &self.applied.metadata
+    }
+
+    pub fn run(&self) -> Option<Run> {
+        self.metadata().nodes.run_of(self.id)
+    }
+
+    /// The replica, if this node would take a write to it with `acks=all`.
+    pub fn leader_of(&self, id: PartitionId) -> Option<&Replica> {
+        let (metadata, (topic, placed)) = (self.metadata(), self.metadata().partition(id)?);
+        let leads = placed.live_leader(&metadata.nodes) == Some(self.id) && self.holds_lease;
+        self.replicas
+            .get(&id)
+            .filter(|_| leads && placed.in_sync.len() >= metadata.min_in_sync(topic, placed))
+    }
+}
+
+impl Process {
+    pub fn start(on: &Node, store: Store, world: &mut World) -> Result<Self, Error> {
+        let (seed, rng) = (world.rng.u64(..), world.rng.fork());
+        let runtime = Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .rng_seed(RngSeed::from_bytes(&seed.to_be_bytes()))
+            .unhandled_panic(UnhandledPanic::ShutdownRuntime)
+            .build()
+            .unwrap();
+        let (sync_time, wall_clock, version) = (on.sync_time, on.machine.wall_clock(), on.version);
+        let surroundings = Surroundings { sync_time, wall_clock, version, rng, outbox: Vec::new() };
+        let host = Simulated(Arc::new(Mutex::new(surroundings)));
+        let options = Options {
+            listed: world.ids().map(|id| (id, format!("node-{id}"))).collect(),
+            socket: None,
+            protection: Arc::default(),
+            timing: TIMING,
+            defaults: on.defaults.clone(),
+            endpoints: Default::default(),
+            caches: world.setup.caches,
+            dormant_topics: &[],
+        };
+        let open = member::Node::open(store.clone(), options, Arc::new(host.clone()));
+        let node = runtime.block_on(consensus::Runtime::scope(seed, open))?;
+        let (stop, stopped) = oneshot::channel();
+        let member = Arc::new(Member::on(runtime.handle().clone(), node.clone()));
+        let (applied, replicas) = Default::default();
+        Ok(Self {
+            broker: Broker {
+                id: on.id,
+                member,
+                host,
+                applied,
+                replicas,
+                holds_lease: false,
+                store,
+            },
+            coordinator: Coordinator::default(),
+            writer: Writer::default(),
+            origin: (world.step, runtime.block_on(async { Instant::now() })),
+            source: None,
+            fetches: BTreeMap::new(),
+            busy_until: (0, 0),
+            proposal: None,
+            stage: Stage::Running,
+            stop: Some(stop),
+            life: runtime.spawn(node.clone().run(stopped)),
+            node,
+            runtime,
+        })
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.broker.replicas.values()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        matches!(self.stage, Stage::Running)
+            && self.broker.holds_lease
+            && matches!(self.broker.member.serving().now_or_never(), Some(Ok(())))
+    }
+
+    pub fn has_controller(&self) -> bool {
+        self.node.is_leader()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        matches!(self.stage, Stage::Stopped)
+    }
+
+    /// As SIGTERM does.
+    pub fn stop(&mut self) {
+        if self.is_serving() {
+            let member = self.broker.member.clone();
+            self.stage = Stage::Resigning(self.runtime.spawn(async move { member.resign().await }));
+        }
+    }
+
+    pub fn propose(&self, commands: Vec<Command>) -> Proposal {
+        let member = self.broker.member.clone();
+        self.runtime.spawn(async move { member.propose(commands).await })
+    }
+
+    pub fn surround(&self, sync_time: Duration, wall_clock: Timestamp) {
+        let surroundings = &mut *self.broker.host.0.lock();
+        (surroundings.sync_time, surroundings.wall_clock) = (sync_time, wall_clock);
+    }
+
+    pub fn take_outbox(&self) -> Vec<(NodeId, Message)> {
+        std::mem::take(&mut self.broker.host.0.lock().outbox)
+    }
+
+    /// One step. No client is answered unless the machine still `has_power`.
+    pub fn work(
+        &mut self,
+        inbox: impl Iterator<Item = (NodeId, Message)>,
+        world: &mut World,
+        has_power: impl Fn() -> bool,
+    ) -> Result<(), Flaw> {
+        inbox.for_each(|(from, message)| self.receive(from, message));
+        let end = self.origin.1 + STEP * (world.step - self.origin.0) as u32;
+        self.broker.holds_lease = self.runtime.block_on(async {
+            // After a pause, its clock has jumped.
+            advance((end - STEP).saturating_duration_since(Instant::now())).await;
+            sleep_until(end).await;
+            self.broker.member.lease().holds()
+        });
+        self.go_on_stopping(world.step);
+        if matches!(self.stage, Stage::Closing | Stage::Stopped) {
+            return Ok(());
+        }
+        self.follow_metadata(world)?;
+        self.use_disk(world);
+        if has_power() {
+            self.writer.work(&self.broker, world)?;
+        }
+        self.coordinator.work(&self.broker, world);
+        self.tend(world);
+        self.replicate(world);
+        if world.once_in(25) {
+            self.broker.store.clean();
+        }
+        Ok(())
+    }
+
+    fn go_on_stopping(&mut self, step: u64) {
+        let (member, nodes) = (self.broker.member.clone(), &self.broker.metadata().nodes);
+        self.stage = match &self.stage {
+            Stage::Resigning(task) if task.is_finished() => {
+                let _clock = self.runtime.enter();
+                Stage::Draining(step + steps(member.pace().stretch(TOLERANCE.lag + TIMING.session)))
+            }
+            &Stage::Draining(last) => {
+                self.replicas().for_each(Replica::drain);
+                if step < last
+                    && self.broker.holds_lease
+                    && !self.replicas().all(|r| r.is_drained(nodes))
+                {
+                    return;
+                }
+                Stage::Leaving(self.runtime.spawn(async move { member.leave().await }))
+            }
+            Stage::Leaving(task) if task.is_finished() => {
+                self.stop = None;
+                Stage::Closing
+            }
+            Stage::Closing if self.life.is_finished() => {
+                let _ = self.broker.store.close();
+                Stage::Stopped
+            }
+            _ => return,
+        };
+    }
+
+    fn receive(&mut self, from: NodeId, message: Message) {
+        let (broker, node, host) = (&self.broker, self.node.clone(), self.broker.host.clone());
+        match message {
+            Message::Position(run, bytes) => {
+                let position = Position::parse(bytes).unwrap();
+                if let Some(replica) = broker.replicas.get(&position.partition) {
+                    replica.hear(&broker.metadata().nodes, (from, run), &position);
+                }
+                self.fetches.insert((from, position.partition), (run, position));
+            }
+            Message::Delivery(run, bytes) if broker.run() == Some(run) => {
+                let delivery = Delivery::parse(bytes).unwrap();
+                if let Some(replica) = broker.replicas.get(&delivery.partition)
+                    && let Ok(Received::Progress) = replica.receive(&delivery)
+                {
+                    self.fetch(replica);
+                }
+            }
+            Message::Marker(marking) => self.coordinator.mark(broker, marking),
+            Message::Marked(run, number) if broker.run() == Some(run) => {
+                self.coordinator.marked(number)
+            }
+            Message::Delivery(..) | Message::Marked(..) => {}
+            Message::Call { cluster, request, caller } => {
+                let is_admitted = cluster == broker.member.peers().hello().cluster;
+                self.runtime.spawn(async move {
+                    let answer = match is_admitted {
+                        true => Ok(node.answer(from, request).await),
+                        false => Err(io::Error::other("it has not joined the cluster yet")),
+                    };
+                    caller.map(|caller| host.send(from, Message::reply(caller, answer)))
+                });
+            }
+            Message::Probe(caller) => {
+                host.send(from, Message::reply(caller, Ok(broker.member.peers().hello())))
+            }
+            Message::Reply(deliver) => deliver(),
+            Message::HangUp => _ = self.runtime.spawn(node.check_on(from)),
+        }
+    }
+
+    fn sync_steps(&self) -> u64 {
+        steps(self.broker.host.0.lock().sync_time)
+    }
+
+    /// It skips versions, and falls behind while it opens logs.
+    fn follow_metadata(&mut self, world: &mut World) -> Result<(), Flaw> {
+        if self.source.is_none() {
+            let source = self.broker.member.metadata().now_or_never().transpose();
+            self.source =
+                source.map_err(|error| Flaw::Stuck(format!("a node cannot start: {error}")))?;
+        }
+        let applied = self.source.as_ref().map(|source| source.borrow().clone());
+        let is_due = world.step >= self.busy_until.1 && !world.once_in(4);
+        let Some(applied) = applied.filter(|new| is_due && new.index > self.broker.applied.index)
+        else {
+            return Ok(());
+        };
+        world.learn(&applied);
+        let (sync_steps, metadata, index) =
+            (self.sync_steps(), applied.metadata.clone(), applied.index);
+        let Broker { id: me, replicas, store, member, .. } = &mut self.broker;
+        for (id, topic, placed) in metadata.partitions() {
+            let name = LogName::new(&topic.name, id.index).unwrap();
+            let config = config(&metadata, topic, world.setup.caches);
+            let known = replicas.get(&id);
+            known.inspect(|replica| {
+                let _ = replica.log().configure(config.clone());
+                replica.assume(&metadata, world.now()).unwrap()
+            });
+            if !placed.replicas.contains(me)
+                || known.is_some_and(|r| r.is_to_be_replaced(&metadata.nodes))
+            {
+                replicas.remove(&id);
+                let _ = store.remove(&name);
+            }
+            if placed.replicas.contains(me)
+                && !replicas.contains_key(&id)
+                && let Ok(log) = store.open_log(&name, Some(id.topic), config)
+            {
+                let replica = Replica::new(id, *me, log);
+                replica.assume(&metadata, world.now()).unwrap();
+                replicas.insert(id, replica);
+                self.writer.forget(id);
+                self.busy_until.1 = world.step + 4 * sync_steps;
+            }
+        }
+        member
+            .progress()
+            .send_modify(|progress| (progress.followed, progress.settled) = (index, index));
+        self.broker.applied = applied;
+        Ok(())
+    }
+
+    fn use_disk(&mut self, world: &mut World) {
+        if world.step >= self.busy_until.0 && world.once_in(2) {
+            simulation::commit(&self.broker.store);
+            self.busy_until.0 = world.step + self.sync_steps();
+        }
+        if world.once_in(8) {
+            simulation::do_chores(&self.broker.store);
+        }
+    }
+
+    fn tend(&mut self, world: &mut World) {
+        if self.proposal.as_ref().is_some_and(|proposal| !proposal.is_finished()) {
+            return;
+        }
+        let (nodes, is_beat) =
+            (&self.broker.metadata().nodes, world.step.is_multiple_of(steps(TIMING.beat())));
+        let command = |replica: &Replica| {
+            let tended = is_beat.then(|| replica.tend(nodes, TOLERANCE, world.now())).flatten();
+            Some(Command::Change(replica.id(), tended.or_else(|| replica.hand_over(nodes))?))
+        };
+        let commands = Vec::from_iter(self.replicas().filter_map(command));
+        self.proposal = (!commands.is_empty()).then(|| self.propose(commands));
+    }
+
+    fn fetch(&self, replica: &Replica) -> Option<()> {
+        let (leader, mut bytes) =
+            (self.broker.metadata().partition(replica.id())?.1.leader?, Vec::new());
+        replica.position(leader, true)?.put(&mut bytes);
+        self.broker.host.send(leader, Message::Position(self.broker.run()?, bytes.into()));
+        Some(())
+    }
+
+    fn replicate(&mut self, world: &mut World) {
+        for replica in self.replicas().filter(|_| world.once_in(4)) {
+            self.fetch(replica);
+        }
+        let (broker, nodes) = (&self.broker, &self.broker.metadata().nodes);
+        for ((follower, id), (run, position)) in
+            self.fetches.extract_if(.., |_, _| world.rng.u8(..4) > 0)
+        {
+            let Some(replica) = broker.replicas.get(&id) else { continue };
+            let room = [1, 300, 10_000][position.tip.end.0 as usize % 3];
+            if let Ok(Some(delivery)) =
+                replica.deliver(nodes, (follower, run), &position, room, Patience::Wait)
+            {
+                let mut bytes = Vec::new();
+                delivery.put_head(&mut bytes);
+                let (head, batches) = (bytes.len(), delivery.batches.as_ref());
+                bytes.resize(head + batches.map_or(0, |batches| batches.size()), 0);
+                if batches
+                    .is_none_or(|batches| batches.read(&mut bytes[head..], Patience::Wait).is_ok())
+                {
+                    broker.host.send(follower, Message::Delivery(run, bytes.into()));
+                }
+            }
+        }
+    }
+}
+
+fn config(metadata: &Metadata, topic: &Topic, caches: bool) -> LogConfig {
+    let mut config = LogConfig::default();
+    let fixed = [
+        ("durability", if caches { "cached" } else { "synced" }),
+        ("segment.bytes", "1024"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("delete.retention.ms", "100"),
+        ("file.delete.delay.ms", "0"),
+    ];
+    let given = metadata.defaults.configs.iter().chain(&topic.configs);
+    for (name, value) in fixed.into_iter().chain(given.map(|(name, value)| (&**name, &**value))) {
+        config.set(name, value).unwrap();
+    }
+    config.replicated = true;
+    config
+}

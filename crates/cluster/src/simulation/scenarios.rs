@@ -1,0 +1,250 @@
+//! Faults in a fixed order, for the promises that have a number or need a rare coincidence.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::faults::Fault;
+use super::history::Flaw;
+use super::node::Ending;
+use super::world::{PLAIN, Setup, World, steps};
+use crate::sabotage::{BROKEN, Rule};
+use crate::{Change, Command, Configs, NodeId, Partition, VERSION};
+
+const SEEDS: u64 = 2;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+type Script = fn(&mut World) -> Result<(), Flaw>;
+
+fn play(seed: u64, script: Script) -> Result<(), Flaw> {
+    let mut world = World::new(Setup::with(seed, &[Fault::Crash]));
+    world.form()?;
+    script(&mut world)?;
+    world.conclude()
+}
+
+fn holds(script: Script) {
+    (0..SEEDS).for_each(|seed| assert_eq!(play(seed, script), Ok(()), "with seed {seed}"));
+}
+
+fn needs(rule: Rule, script: Script) {
+    holds(script);
+    BROKEN.set(Some(rule));
+    assert!((0..8 * SEEDS).any(|seed| play(seed, script).is_err()), "it holds without {rule:?}");
+}
+
+impl World {
+    fn controller(&self) -> NodeId {
+        let has_it =
+            |node: &&super::node::Node| node.process.as_ref().is_some_and(|p| p.has_controller());
+        self.nodes.iter().find(has_it).unwrap().id
+    }
+
+    fn plain(&self) -> &Partition {
+        self.latest.metadata.partition(PLAIN).unwrap().1
+    }
+
+    fn wait(&mut self, span: Duration) -> Result<(), Flaw> {
+        (0..steps(span)).try_for_each(|_| self.advance())
+    }
+
+    /// Has `node` propose `command`, and returns whether it was applied.
+    fn submit(&mut self, node: NodeId, command: Command) -> Result<bool, Flaw> {
+        let proposal = self.node(node).process.as_ref().unwrap().propose(vec![command]);
+        self.until("a proposal is answered", seconds(60), |_| proposal.is_finished())?;
+        Ok(matches!(proposal.now_or_never(), Some(Ok(Ok(outcomes))) if outcomes[0].is_ok()))
+    }
+
+    fn change_a_config(&mut self, node: NodeId) -> Result<(), Flaw> {
+        let before = self.latest.metadata.topics[&PLAIN.topic].configs.clone();
+        let after = Configs::from([("segment.ms".into(), (1_000_000 + self.step).to_string())]);
+        self.submit(node, Command::SetConfigs { id: PLAIN.topic, before, after: after.clone() })?;
+        let has_changed =
+            |world: &World| world.latest.metadata.topics[&PLAIN.topic].configs == after;
+        self.until("the config has changed", seconds(1), has_changed)
+    }
+
+    fn end_for_good(&mut self, node: NodeId, ending: Ending) {
+        self.end(node, ending);
+        self.node(node).resting_until = u64::MAX;
+    }
+
+    fn await_sync(&mut self) -> Result<(), Flaw> {
+        self.until("all are in sync", seconds(60), Self::are_in_sync)
+    }
+
+    /// Fails unless a write to the plain topic is acknowledged that was made from now on.
+    fn await_failover(&mut self, from: NodeId, patience: Duration) -> Result<(), Flaw> {
+        let began = self.step;
+        self.until("the node is out of sync", patience, |world| {
+            !world.plain().in_sync.contains(&from)
+        })?;
+        let (before, left) = (
+            self.histories[&PLAIN].acknowledged,
+            patience - super::world::STEP * (self.step - began) as u32,
+        );
+        self.until("a write is acknowledged", left, |world| {
+            world.histories[&PLAIN].acknowledged > before
+        })
+    }
+}
+
+#[test]
+fn failover_on_healthy_disks_takes_under_three_seconds() {
+    holds(|world| {
+        let controller = world.controller();
+        world.end_for_good(controller, Ending::Kill);
+        world.await_failover(controller, seconds(3))
+    });
+}
+
+#[test]
+fn a_controller_is_elected_however_slow_the_disks_are() {
+    needs(Rule::AdaptToSlowDisks, |world| {
+        for millis in [120, 450, 1000, 2000] {
+            world.await_sync()?;
+            world.set_sync_time(|_| true, millis);
+            let controller = world.controller();
+            world.end_for_good(controller, Ending::Kill);
+            world.await_failover(controller, seconds(3) + Duration::from_millis(20 * millis))?;
+            world.set_sync_time(|_| true, 1);
+            world.node(controller).calm();
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn three_nodes_keep_serving_with_every_sync_at_a_second() {
+    needs(Rule::AdaptToSlowDisks, |world| {
+        world.set_sync_time(|_| true, 1000);
+        let (controller, epoch) = (world.controller(), world.plain().epoch);
+        for node in world.ids().cycle().take(6) {
+            world.change_a_config(node)?;
+        }
+        world.await_writes(seconds(120))?;
+        match world.are_whole() && (world.controller(), world.plain().epoch) == (controller, epoch)
+        {
+            true => Ok(()),
+            false => Err(Flaw::Stuck("a slow node was taken for dead".into())),
+        }
+    });
+}
+
+#[test]
+fn a_stop_hands_the_controller_over_first() {
+    holds(|world| {
+        let old = world.controller();
+        world.node(old).process.as_mut().unwrap().stop();
+        let has_moved = |world: &World| {
+            world
+                .nodes
+                .iter()
+                .any(|n| n.id != old && n.process.as_ref().is_some_and(|p| p.has_controller()))
+        };
+        // Less than the lease of openraft and its shortest election timeout.
+        world.until("another has the controller", Duration::from_millis(500), has_moved)
+    });
+}
+
+/// Whichever node is the stale one, and whichever of the others stays down.
+#[test]
+fn a_stale_node_erases_nothing_after_all_were_killed() {
+    needs(Rule::VerifyAfterCrash, |world| {
+        for stale in world.ids() {
+            world.await_sync()?;
+            world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
+            world.wait(seconds(3))?;
+            world.await_sync()?;
+            world
+                .ids()
+                .filter(|&node| node != stale)
+                .for_each(|node| world.end(node, Ending::Kill));
+            world.end(stale, Ending::RollBack);
+            let absent = NodeId((stale.0 + world.rng.i32(1..3)) % 3);
+            world.node(absent).resting_until = u64::MAX;
+            world.await_writes(seconds(120))?;
+            world.node(absent).calm();
+        }
+        Ok(())
+    });
+}
+
+/// Only two voters have an entry, and one of them loses it.
+#[test]
+fn a_stale_voter_does_not_elect_one_that_lacks_a_committed_entry() {
+    needs(Rule::VerifyAfterCrash, |world| {
+        let intact = world.controller();
+        let [stale, lagging] = [1, 2].map(|step| NodeId((intact.0 + step) % 3));
+        world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
+        world.isolate(lagging);
+        world.change_a_config(intact)?;
+        let configs = world.latest.metadata.topics[&PLAIN.topic].configs.clone();
+        [intact, lagging].into_iter().for_each(|node| world.end(node, Ending::Kill));
+        world.end(stale, Ending::RollBack);
+        world.network.heal();
+        world.nodes.iter_mut().for_each(|node| node.calm());
+        world.node(intact).resting_until = world.step + steps(Duration::from_millis(1500));
+        world.await_writes(seconds(60))?;
+        match world.latest.metadata.topics[&PLAIN.topic].configs == configs {
+            true => Ok(()),
+            false => Err(Flaw::Record("a change of the metadata is lost".into())),
+        }
+    });
+}
+
+/// Two stale nodes are more than an election can make up for.
+#[test]
+fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
+    needs(Rule::RefuseToCutCommitted, |world| {
+        let (intact, stale) = (NodeId(0), [NodeId(1), NodeId(2)]);
+        world.await_sync()?;
+        stale
+            .into_iter()
+            .for_each(|id| world.with_node(id, |node, world| node.copy_disk(&mut world.rng)));
+        world.wait(seconds(10))?;
+        world.has_clients = false;
+        world.wait(seconds(10))?;
+        world.end_for_good(intact, Ending::Kill);
+        stale.into_iter().for_each(|node| world.end(node, Ending::RollBack));
+        let epoch = world.plain().epoch;
+        let has_stale_leader = |world: &World| {
+            world.plain().epoch > epoch
+                && world.plain().in_sync.len() == 2
+                && !world.plain().in_sync.contains(&intact)
+        };
+        world.until("a stale replica leads", seconds(60), has_stale_leader)?;
+        world.node(intact).calm();
+        world.until("the partition stops", seconds(60), |world| {
+            world.plain().disputed_by == Some(intact)
+        })?;
+        world.wait(seconds(10))?;
+        assert_eq!(world.plain().leader, None);
+        for id in Vec::from_iter(world.histories.keys().copied()) {
+            world.submit(intact, Command::Change(id, Change::ElectUnclean))?;
+        }
+        assert_eq!(world.plain().leader, Some(intact));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_later_version_rolls_through_a_node_at_a_time_and_is_used_only_then() {
+    holds(|world| {
+        for node in world.ids() {
+            world.await_sync()?;
+            assert!(!world.submit(node, Command::OfTheNextVersion)?);
+            world.node(node).version = VERSION + 1;
+            world.node(node).process.as_mut().unwrap().stop();
+            let is_upgraded =
+                |world: &World| world.latest.metadata.nodes.0[&node].version > VERSION;
+            world.until("the node is back", seconds(60), is_upgraded)?;
+        }
+        world.await_sync()?;
+        assert!(world.submit(NodeId(0), Command::OfTheNextVersion)?);
+        world.await_writes(seconds(60))
+    });
+}

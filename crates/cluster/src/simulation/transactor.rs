@@ -1,0 +1,199 @@
+//! A transactional producer. Each of its transactions has one record in each of two partitions.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use chiplog_coordinator::{Incarnation, Place, Version};
+use chiplog_log::{End, Error, Log, ProducerId, Start, Timestamp, Wait};
+use chiplog_record::{BatchBuilder, Codec, Producer, Sequence};
+use chiplog_wire::Code;
+use fastrand::Rng;
+
+use super::history::Flaw;
+use super::process::Process;
+use super::world::{ORDERS, steps};
+
+const ID: &str = "transactor";
+/// After so long, it asks again, perhaps on another node.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn place(index: i32) -> Place {
+    ("orders".into(), index)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    /// Its commit was never asked for.
+    Aborted,
+    /// It was asked for, and not confirmed.
+    Unknown,
+    Committed,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Request {
+    Init,
+    Add(Incarnation),
+    Write(Incarnation, usize),
+    End(Incarnation, bool),
+}
+
+pub struct Transactor {
+    version: Version,
+    next: Request,
+    /// The answer, what must be committed before it counts, and the step at which it is given up on.
+    asked: Option<(Result<Incarnation, Code>, Wait, u64)>,
+    /// Of each transaction, by its number.
+    fates: Vec<Fate>,
+    /// The number of the next batch to either partition.
+    sequence: i32,
+    /// The last producer id that it has supplied.
+    producer_id: i64,
+}
+
+impl Transactor {
+    pub fn new(version: Version) -> Self {
+        Self {
+            version,
+            next: Request::Init,
+            asked: None,
+            fates: Vec::new(),
+            sequence: 0,
+            producer_id: 0,
+        }
+    }
+
+    pub fn committed(&self) -> usize {
+        self.fates.iter().filter(|&&fate| fate == Fate::Committed).count()
+    }
+
+    /// Whether it is between two transactions.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.next, Request::Add(_)) && self.asked.is_none()
+    }
+
+    /// Takes in an answer if there is one, and otherwise tries its next request on `process`.
+    pub fn work(
+        &mut self,
+        process: Option<&mut Process>,
+        (step, now): (u64, Timestamp),
+        rng: &mut Rng,
+    ) {
+        match self.asked.take() {
+            Some((answer, wait, last_step)) => match wait.outcome() {
+                Some(Ok(())) => self.hear(answer, rng),
+                None if step < last_step => self.asked = Some((answer, wait, last_step)),
+                None | Some(Err(_)) => {}
+            },
+            None => {
+                let asked = process.and_then(|process| self.ask(process, now, rng));
+                self.asked = asked.map(|(answer, wait)| (answer, wait, step + steps(PATIENCE)));
+            }
+        }
+    }
+
+    fn ask(
+        &mut self,
+        process: &mut Process,
+        now: Timestamp,
+        rng: &mut Rng,
+    ) -> Option<(Result<Incarnation, Code>, Wait)> {
+        let (Process { broker, coordinator, .. }, version) = (process, self.version);
+        match self.next {
+            Request::Init => {
+                self.producer_id += 1;
+                let timeout_ms = if rng.u8(..4) == 0 { 4_000 } else { 60_000 };
+                coordinator.call(broker, now, |shard, effects| {
+                    shard.supply(ProducerId(self.producer_id));
+                    shard.init(ID, timeout_ms, None, effects)
+                })
+            }
+            Request::Add(me) => coordinator.call(broker, now, |shard, effects| {
+                shard.add(ID, me, &[place(0), place(1)], version, effects).map(|()| me)
+            }),
+            Request::Write(me, index) => {
+                self.write(broker.leader_of(ORDERS[index])?.log(), me, now)
+            }
+            Request::End(me, commits) => coordinator
+                .call(broker, now, |shard, effects| shard.end(ID, me, commits, version, effects)),
+        }
+    }
+
+    fn write(
+        &self,
+        log: &Log,
+        me: Incarnation,
+        now: Timestamp,
+    ) -> Option<(Result<Incarnation, Code>, Wait)> {
+        let (mut batch, number) = (BatchBuilder::default(), (self.fates.len() - 1).to_string());
+        batch.push(now, Some(number.as_bytes()), Some(b"order"), []);
+        batch.set_producer(Producer {
+            id: me.id,
+            epoch: me.epoch,
+            sequence: Sequence(self.sequence),
+        });
+        batch.set_transactional();
+        match log.append_guarded(&batch.finish(Codec::None).unwrap(), log.guard(me.id, me.epoch)) {
+            Ok(ticket) => Some((Ok(me), ticket.until(End::HighWatermark))),
+            Err(Error::StaleProducer { .. } | Error::OutOfSequence { .. }) => {
+                Some((Err(Code::ProducerFenced), log.reach(End::Written, log.ends().end)))
+            }
+            Err(_) => None,
+        }
+    }
+
+    fn hear(&mut self, answer: Result<Incarnation, Code>, rng: &mut Rng) {
+        self.next = match (self.next, answer) {
+            (again, Err(Code::ConcurrentTransactions)) => again,
+            (_, Err(_)) => Request::Init,
+            (Request::Init, Ok(me)) => {
+                self.sequence = 0;
+                Request::Add(me)
+            }
+            (Request::Add(_), Ok(me)) => {
+                self.fates.push(Fate::Aborted);
+                Request::Write(me, 0)
+            }
+            (Request::Write(_, 0), Ok(me)) => Request::Write(me, 1),
+            (Request::Write(..), Ok(me)) => {
+                let commits = rng.bool();
+                self.conclude(commits, Fate::Unknown);
+                Request::End(me, commits)
+            }
+            (Request::End(was, commits), Ok(me)) => {
+                self.conclude(commits, Fate::Committed);
+                self.sequence = if me == was { self.sequence + 1 } else { 0 };
+                Request::Add(me)
+            }
+        };
+    }
+
+    fn conclude(&mut self, commits: bool, fate: Fate) {
+        *self.fates.last_mut().unwrap() = if commits { fate } else { Fate::Aborted };
+    }
+
+    /// For replicas of both partitions that have caught up: each shows the same transactions, once.
+    pub fn check<'a>(&self, logs: impl Iterator<Item = &'a Log>) -> Result<(), Flaw> {
+        let mut first = None;
+        for log in logs {
+            let number = |key: Vec<u8>| String::from_utf8(key).unwrap().parse::<usize>().unwrap();
+            let shown = Vec::from_iter(
+                log.read(Start::Oldest).committed().map(|r| number(r.unwrap().key.unwrap())),
+            );
+            let flaw = |what| Err(Flaw::Record(format!("{} {what}", log.name())));
+            let distinct = BTreeSet::from_iter(shown.iter().copied());
+            for (number, &fate) in self.fates.iter().enumerate() {
+                if fate != Fate::Unknown && distinct.contains(&number) != (fate == Fate::Committed)
+                {
+                    return flaw(format!(
+                        "is wrong about transaction {number}, which was {fate:?}"
+                    ));
+                }
+            }
+            if !shown.iter().eq(&distinct) || *first.get_or_insert(shown.clone()) != shown {
+                return flaw("shows a transaction twice, out of order or in part".into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! A plain producer and a reader on each node.
+
+use std::collections::BTreeMap;
+
+use chiplog_log::{End, Offset, Record, Wait};
+
+use super::history::{Entry, Flaw};
+use super::process::Broker;
+use super::world::{COMPACTED, PLAIN, World};
+use crate::PartitionId;
+
+#[derive(Default)]
+pub struct Writer {
+    /// How far each replica has been read.
+    read: BTreeMap<PartitionId, Offset>,
+    unanswered: Vec<(PartitionId, Offset, Entry, Wait)>,
+}
+
+impl Writer {
+    /// The replica is another from now on.
+    pub fn forget(&mut self, id: PartitionId) {
+        self.read.remove(&id);
+    }
+
+    /// It writes wherever the node believes that it leads, however long it has been cut off.
+    pub fn work(&mut self, broker: &Broker, world: &mut World) -> Result<(), Flaw> {
+        for (&id, replica) in &broker.replicas {
+            let (log, next) = (replica.log(), self.read.entry(id).or_default());
+            let leader = broker.metadata().partition(id).and_then(|(_, placed)| placed.leader);
+            let takes_writes = leader == Some(broker.id) && world.has_clients;
+            if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {
+                // Keys go out of use, so a tombstone that is missed is not made up for.
+                let key = (world.step / 60 + world.rng.u64(..4)).to_string().into_bytes();
+                let value = (id == PLAIN || world.rng.bool())
+                    .then(|| world.rng.u64(..).to_be_bytes().to_vec());
+                let record = value.clone().map_or(Record::tombstone([]), Record::new);
+                if let Ok(ticket) = log.append([record.key(key.clone()).timestamp(world.clock())]) {
+                    let awaited = if world.setup.is_all_planned() {
+                        End::Committed
+                    } else {
+                        End::HighWatermark
+                    };
+                    self.unanswered.push((
+                        id,
+                        ticket.offsets().start,
+                        (key, value),
+                        ticket.until(awaited),
+                    ));
+                }
+            }
+            let trims = takes_writes && id == PLAIN && world.once_in(800);
+            let history = world.histories.entry(id).or_default();
+            history.read(log, next)?;
+            if trims {
+                let offset = Offset(next.0.saturating_sub(world.rng.u64(..200)));
+                history.trimmed = history.trimmed.max(offset);
+                let _ = log.trim(offset);
+            }
+        }
+        for (id, offset, entry, wait) in
+            self.unanswered.extract_if(.., |(.., wait)| wait.outcome().is_some())
+        {
+            if let Some(Ok(())) = wait.outcome() {
+                let history = world.histories.entry(id).or_default();
+                history.acknowledged += 1;
+                history.show(offset, entry)?;
+            }
+        }
+        Ok(())
+    }
+}
