@@ -36,6 +36,7 @@ fn check(bencher: Bencher, codec: Codec) {
     let rules = Rules {
         max_bytes: usize::MAX,
         max_expanded: usize::MAX,
+        max_record_bytes: usize::MAX,
         compression: None,
         timestamp_type: Default::default(),
         max_before: Duration::MAX,

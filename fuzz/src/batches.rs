@@ -9,6 +9,7 @@ use crate::fixtures;
 const RULES: Rules = Rules {
     max_bytes: 1 << 20,
     max_expanded: 1 << 20,
+    max_record_bytes: usize::MAX,
     compression: None,
     timestamp_type: TimestampType::CreateTime,
     max_before: Duration::MAX,

@@ -1,5 +1,6 @@
 //! Changing topics while they are in use.
 
+use chiplog_record::{BatchBuilder, Codec, Timestamp};
 use chiplog_wire::configs::{APPEND, DELETE, SET, SUBTRACT, TOPIC};
 use chiplog_wire::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
@@ -144,6 +145,19 @@ async fn deleting_a_config_that_is_not_set_succeeds() {
     ];
     assert_eq!(server.call(&edit_of(&topic.name, &changes)).await.responses[0].error_code, 0);
     await_configs(&server, &topic.name, "retention.ms=5").await;
+}
+
+#[tokio::test]
+async fn a_compressed_record_may_be_as_large_as_the_topic_allows() {
+    let mut server = Server::any().await;
+    let topic = server.topic(&[("max.decompressed.message.bytes", "50")]).await;
+    // A record has six bytes besides its value.
+    for (codec, size, code) in [(Codec::Lz4, 44, 0), (Codec::Lz4, 45, 87), (Codec::None, 45, 0)] {
+        let mut batch = BatchBuilder::default();
+        (0..2).for_each(|_| batch.push(Timestamp(1), None, Some(&vec![0; size]), []));
+        let answer = server.produce(&topic, batch.finish(codec).unwrap()).await;
+        assert_eq!(answer.error_code, code, "{codec} {size}");
+    }
 }
 
 #[tokio::test]

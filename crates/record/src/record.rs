@@ -50,6 +50,8 @@ impl<'a> RecordRef<'a> {
 
 /// A record as it is encoded, relative to its batch.
 pub(crate) struct Fields<B> {
+    /// The bytes that follow its length.
+    pub length: usize,
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<B>,
@@ -78,7 +80,14 @@ impl<B> Fields<B> {
             return Err(Error::Invalid("a record's length disagrees with its fields"));
         }
         let header_bytes = (input.mark() - headers_start) as usize;
-        Ok(Self { timestamp_delta, offset_delta, key, value, header_bytes })
+        Ok(Self {
+            length: length as usize,
+            timestamp_delta,
+            offset_delta,
+            key,
+            value,
+            header_bytes,
+        })
     }
 
     pub fn offset(&self, batch: &Header) -> Result<Offset, Error> {

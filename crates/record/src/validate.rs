@@ -19,6 +19,8 @@ pub struct Rules {
     pub max_bytes: usize,
     /// The most that it may decompress to.
     pub max_expanded: usize,
+    /// The largest record in a compressed batch.
+    pub max_record_bytes: usize,
     /// How to store batches. `None` keeps the producer's codec.
     pub compression: Option<Compression>,
     /// Whose clock counts.
@@ -135,6 +137,7 @@ struct Checker {
     count: i32,
     base_timestamp: i64,
     keyed: bool,
+    largest: usize,
     earliest: Timestamp,
     latest: Timestamp,
 }
@@ -147,7 +150,8 @@ impl Checker {
             _ => (now.minus(rules.max_before), now.plus(rules.max_after)),
         };
         let &Header { count, base_timestamp, .. } = header;
-        Ok(Self { count, base_timestamp, keyed: rules.keyed, earliest, latest })
+        let largest = if header.codec == Codec::None { usize::MAX } else { rules.max_record_bytes };
+        Ok(Self { count, base_timestamp, keyed: rules.keyed, largest, earliest, latest })
     }
 
     /// Returns the latest time of any record, or -1.
@@ -157,6 +161,11 @@ impl Checker {
             let record = Fields::parse(&mut input)?;
             if record.offset_delta != index {
                 return Err(Error::Invalid("the records are not numbered 0, 1, 2 and so on"));
+            }
+            if record.length > self.largest {
+                return Err(Error::Invalid(
+                    "a record is larger than max.decompressed.message.bytes",
+                ));
             }
             if self.keyed && record.key.is_none() {
                 return Err(Error::MissingKey { index });

@@ -9,6 +9,7 @@ const NOW: Timestamp = Timestamp(1_000_000);
 const RULES: Rules = Rules {
     max_bytes: 8 << 20,
     max_expanded: usize::MAX,
+    max_record_bytes: usize::MAX,
     compression: None,
     timestamp_type: TimestampType::CreateTime,
     max_before: Duration::MAX,

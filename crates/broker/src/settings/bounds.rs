@@ -108,5 +108,5 @@ pub(super) const KEYS: &[Key] = &[
     key!("group.coordinator.max.bytes", limits.max_group_memory: Long 1..=LONG,
         "The memory for the members and offsets of the groups on this node, at about 200 bytes an offset. What would add to it gets COORDINATOR_NOT_AVAILABLE."),
     key!("max.producer.ids", store.max_producers: Int 1..=INT,
-        "The producers that all partitions together remember. Beyond it, a partition with more than its share forgets a quarter, first those that wrote only once, and none in a transaction."),
+        "The producers that all partitions together remember. Beyond it, those that have been silent longest are forgotten, with a warning in the log. None is forgotten in a transaction."),
 ];

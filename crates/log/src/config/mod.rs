@@ -56,6 +56,8 @@ pub struct LogConfig {
     pub index_interval: u32,
     /// `max.message.bytes`: the largest batch.
     pub max_batch_bytes: u32,
+    /// `max.decompressed.message.bytes`: the largest record in a compressed batch.
+    pub max_record_bytes: u32,
     /// `compression.type`: how batches are stored. `None` keeps the producer's choice.
     pub compression: Option<Codec>,
     /// `compression.gzip.level`.
@@ -138,6 +140,7 @@ impl Default for LogConfig {
             index_bytes: 10 << 20,
             index_interval: 4096,
             max_batch_bytes: 1_048_588,
+            max_record_bytes: i32::MAX as u32 - 8,
             compression: None,
             gzip_level: -1,
             lz4_level: 9,
@@ -201,6 +204,7 @@ impl LogConfig {
     pub(crate) fn rules(&self, max_expanded: usize) -> Rules {
         Rules {
             max_expanded,
+            max_record_bytes: self.max_record_bytes as usize,
             max_bytes: self.max_batch_bytes as usize,
             compression: self.compression.map(|codec| self.compression_with(codec)),
             timestamp_type: self.timestamp_type,

@@ -98,6 +98,8 @@ impl Setting {
             "A batch gets an index entry if it starts more than this far after the last one that did.";
         "max.message.bytes", "message.max.bytes", max_batch_bytes: Int(0, MAX),
             "The largest batch, as sent and as stored.";
+        "max.decompressed.message.bytes", "max.decompressed.message.bytes", max_record_bytes: Int(1, MAX - 8),
+            "The largest record in a compressed batch, once it is decompressed.";
         "compression.type", "compression.type", compression: COMPRESSION,
             "The codec that batches are stored in. With producer, they are stored as sent.";
         "compression.gzip.level", "compression.gzip.level", gzip_level: GzipLevel,
