@@ -56,6 +56,32 @@ groups:
             {{ $labels.instance }} was restored from a backup, and deletes nothing for its age
             until you run `chiplog cluster resume-deletion`.
 
+      - alert: ChiplogClocksDiffer
+        expr: chiplog_alarm{alarm="clocks_differ"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is not that of a majority of the nodes."
+
+      - alert: ChiplogSettingsDiffer
+        expr: chiplog_alarm{alarm="settings_differ"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some settings of {{ $labels.instance }} are not in force. Its log names them."
+
+      - alert: ChiplogStaleLeader
+        expr: chiplog_alarm{alarm="stale_leader"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A partition is stopped, because its leader lacked committed records."
+
+      - alert: ChiplogRecordsSetAside
+        expr: chiplog_alarm{alarm="records_set_aside"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "An unclean election has lost records. The log of {{ $labels.instance }} names the files that keep them."
+
       - alert: ChiplogUnderReplicated
         expr: chiplog_troubled_partitions{fault="under_replicated"} > 0
         for: 10m

@@ -7,7 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use chiplog_cluster::peers::{Calls, Protection, Purpose};
-use chiplog_cluster::{Configs, Endpoint, Endpoints, Error, Guest, Member, NodeId, Options};
+use chiplog_cluster::{
+    Configs, Endpoint, Endpoints, Error, Floors, Guest, Member, NodeId, Options,
+};
 use chiplog_log::{ConfigError, Durability, LogConfig, Store};
 use chiplog_wire::Budget;
 use tokio::runtime::Handle;
@@ -135,6 +137,13 @@ impl Node {
     /// The settings of a topic that has these configs of its `own`.
     pub fn log_config(&self, own: &Configs) -> Result<LogConfig, ConfigError> {
         self.topic_defaults.log_config(&self.settings, &self.topics.load().metadata, own)
+    }
+
+    /// The greatest replication factor that any node's settings give, in the one that is `meant`.
+    pub fn default_factor(&self, meant: impl Fn(&Floors) -> i16) -> u16 {
+        let topics = self.topics.load();
+        let all = topics.metadata.floors().map(|floors| self.factor_or_default(meant(floors)));
+        all.max().unwrap_or(1)
     }
 
     /// The replication factor that is `set`, or else the default for a cluster of this size. A

@@ -5,14 +5,14 @@ use std::time::Duration;
 use chiplog_log::Timestamp;
 
 /// Clocks that are no further apart agree.
-pub(crate) const TOLERANCE: Duration = Duration::from_mins(5);
+pub const CLOCK_TOLERANCE: Duration = Duration::from_mins(5);
 
 /// The time by a majority of so many `nodes`, if the clocks that were read have one that agrees.
 /// A majority has reached it, and no minority can move it beyond the tolerance.
 pub(crate) fn majority_time(mut read: Vec<Timestamp>, nodes: usize) -> Option<Timestamp> {
     read.sort();
     let mut majorities = read.windows(nodes / 2 + 1).rev();
-    majorities.find(|all| all[all.len() - 1].since(all[0]) <= TOLERANCE).map(|all| all[0])
+    majorities.find(|all| all[all.len() - 1].since(all[0]) <= CLOCK_TOLERANCE).map(|all| all[0])
 }
 
 #[test]

@@ -20,15 +20,16 @@ mod sabotage;
 #[cfg(test)]
 mod simulation;
 
+pub use clocks::CLOCK_TOLERANCE;
 pub use consensus::{Applied, Voter, has_metadata, read_metadata, seed};
 use controller::Controller;
 pub use controller::Timing;
 pub use member::{Error, Guest, Lease, Member, Options, Progress, Quorum};
 use metadata::Outcomes;
 pub use metadata::{
-    Change, Command, Configs, Defaults, Endpoint, Endpoints, Layout, MAX_PARTITIONS, Metadata,
-    Move, Node, NodeId, Nodes, Origin, Outcome, Outline, Partition, PartitionId, RETENTION, Reach,
-    Refusal, Registration, Restore, Run, Standing, Topic, VERSION,
+    Change, Command, Configs, Defaults, Endpoint, Endpoints, Floors, Layout, MAX_PARTITIONS,
+    Metadata, Move, Node, NodeId, Nodes, Origin, Outcome, Outline, Partition, PartitionId,
+    RETENTION, Reach, Refusal, Registration, Restore, Run, Standing, Topic, VERSION,
 };
 pub use pace::Pace;
 pub use replica::Replica;

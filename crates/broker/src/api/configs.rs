@@ -102,7 +102,7 @@ fn of_broker(node: &Node) -> Vec<Described> {
             node.store.dir().display().to_string(),
         ),
     ];
-    let factor = node.factor_or_default(settings.cluster.factor);
+    let factor = node.default_factor(|floors| floors.topic_factor);
     described.extend(keys().map(|key| {
         // Tools want a number that they can create a topic with.
         let value = match (key.get)(settings) {

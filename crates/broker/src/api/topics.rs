@@ -143,7 +143,7 @@ fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
         };
     }
     let replicas = match topic.replication_factor {
-        -1 => node.factor_or_default(node.settings.cluster.factor),
+        -1 => node.default_factor(|floors| floors.topic_factor),
         factor => node.factor_or_default(factor.max(0)),
     };
     match topic.num_partitions {

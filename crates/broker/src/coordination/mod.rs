@@ -9,7 +9,7 @@ mod transactions;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use chiplog_cluster::NodeId;
+use chiplog_cluster::{Floors, NodeId};
 use chiplog_coordinator::{GroupMemory, Groups, Shard, Transactions, partition_for};
 use chiplog_log::Timestamp;
 use chiplog_wire::Code;
@@ -64,12 +64,21 @@ pub(crate) trait Kept: Shard {
 
     fn slots(coordinators: &Coordinators) -> &OnceLock<Vec<Arc<Slot<Self>>>>;
     fn keeping(settings: &Settings) -> &Keeping;
+    fn factor(floors: &Floors) -> i16;
     /// The time by which its entries are old, if any may expire.
-    fn age_time(node: &Node) -> Option<Timestamp> {
-        node.store.age_time()
-    }
+    fn age_time(node: &Node) -> Option<Timestamp>;
     /// Starts what it needs besides its timers.
     fn start(_: &Arc<Node>, _: &Arc<Slot<Self>>) {}
+}
+
+/// The time by which this node's `own` retention ends where the longest of any node does.
+fn age_time_for(
+    node: &Node,
+    own: Duration,
+    retention: fn(&Floors) -> Duration,
+) -> Option<Timestamp> {
+    let longest = node.topics.load().metadata.floors().map(retention).max().unwrap_or(own);
+    Some(node.store.age_time()?.minus(longest.saturating_sub(own)))
 }
 
 impl Kept for Groups {
@@ -83,11 +92,16 @@ impl Kept for Groups {
         &settings.groups
     }
 
+    fn factor(floors: &Floors) -> i16 {
+        floors.offsets_factor
+    }
+
     /// Kafka may have kept offsets for longer, so those that were adopted count from then.
     fn age_time(node: &Node) -> Option<Timestamp> {
         let began = node.topics.load().metadata.origin.map_or(0, |origin| origin.time);
-        let earliest = Timestamp(began).plus(node.settings.limits.offset_retention);
-        node.store.age_time().filter(|&now| earliest <= now)
+        let own = node.settings.limits.offset_retention;
+        let now = age_time_for(node, own, |floors| floors.offsets_retention);
+        now.filter(|&now| Timestamp(began).plus(own) <= now)
     }
 }
 
@@ -100,6 +114,15 @@ impl Kept for Transactions {
 
     fn keeping(settings: &Settings) -> &Keeping {
         &settings.transactions
+    }
+
+    fn factor(floors: &Floors) -> i16 {
+        floors.transactions_factor
+    }
+
+    fn age_time(node: &Node) -> Option<Timestamp> {
+        let own = node.settings.limits.transactional_id_retention;
+        age_time_for(node, own, |floors| floors.transactional_id_retention)
     }
 
     fn start(node: &Arc<Node>, slot: &Arc<Slot<Self>>) {
@@ -139,7 +162,7 @@ impl Node {
     /// The shard that a group or a transactional id belongs to. Its topic is created if need be.
     pub async fn slot<S: Kept>(self: &Arc<Self>, id: &str) -> Result<&Slot<S>, Code> {
         if self.slots::<S>().is_empty() {
-            storage::create_topic(self, S::TOPIC, S::keeping(&self.settings)).await?;
+            storage::create_topic::<S>(self).await?;
         }
         let slots = self.slots();
         let slot = slots.get(partition_for(id, slots.len()));

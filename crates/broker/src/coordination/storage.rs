@@ -11,7 +11,7 @@ use chiplog_record::{Batch, BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
 use tokio::time::timeout;
 
-use super::Keeping;
+use super::Kept;
 use super::slot::COMMIT_PATIENCE;
 use crate::disk::on_disk_thread;
 use crate::failure::Failure;
@@ -37,12 +37,11 @@ pub(crate) fn check_internal_config(topic: &str, config: &LogConfig) -> Result<(
     Err(Failure::new(Code::InvalidConfig, rule))
 }
 
-pub(super) async fn create_topic(node: &Node, name: &str, keeping: &Keeping) -> Result<(), Code> {
+pub(super) async fn create_topic<S: Kept>(node: &Node) -> Result<(), Code> {
+    let (name, keeping) = (S::TOPIC, S::keeping(&node.settings));
     let configs = INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())).into();
-    let layout = Layout::Even {
-        partitions: keeping.partitions,
-        replicas: node.factor_or_default(keeping.factor),
-    };
+    let layout =
+        Layout::Even { partitions: keeping.partitions, replicas: node.default_factor(S::factor) };
     let create = Command::CreateTopic { name: name.into(), id: Id::random(), layout, configs };
     match node.member.submit(vec![create], false).await.pop() {
         Some(Err(chiplog_cluster::Error::Refused(Refusal::Exists)) | Ok(_)) | None => Ok(()),

@@ -217,7 +217,14 @@ impl View {
         let unopened = partition.opened().and_then(Result::err).map(|failure| {
             failure.message.as_deref().unwrap_or("this node's replica cannot be opened").into()
         });
-        let replication = if partition.leader.is_none() {
+        let replication = if let Some(node) = placed.disputed_by {
+            Some((
+                Fault::Offline,
+                format!(
+                    "it is stopped, because its leader lacked committed records that node {node} has"
+                ),
+            ))
+        } else if partition.leader.is_none() {
             Some((Fault::Offline, "it has no leader, so it takes no reads or writes".into()))
         } else if in_sync >= factor {
             None

@@ -1,6 +1,6 @@
 //! The settings that give topics their defaults, which a cluster has only once.
 
-use chiplog_cluster::{Configs, Defaults, Metadata, RETENTION};
+use chiplog_cluster::{Configs, Defaults, Floors, Metadata, RETENTION};
 use chiplog_log::{ConfigError, LogConfig, Setting};
 
 use super::Settings;
@@ -26,6 +26,13 @@ impl Settings {
             unclean_election: self.log.unclean_election,
             max_partitions: Some(self.bounds.partitions),
             configs: given.map(|setting| (setting.name.into(), setting.get(&self.log))).collect(),
+            floors: Floors {
+                topic_factor: self.cluster.factor,
+                offsets_factor: self.groups.factor,
+                transactions_factor: self.transactions.factor,
+                offsets_retention: self.limits.offset_retention,
+                transactional_id_retention: self.limits.transactional_id_retention,
+            },
         }
     }
 }

@@ -95,6 +95,7 @@ impl Node {
             news: Default::default(),
             last_answer: Default::default(),
             reports: Default::default(),
+            vitals: Default::default(),
             bar: Default::default(),
             regrouping: Default::default(),
         };

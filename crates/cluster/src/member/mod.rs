@@ -29,6 +29,7 @@ use self::election::Bar;
 pub use self::lease::Lease;
 use self::reports::Reports;
 pub(crate) use self::requests::Request;
+use self::vitals::Vitals;
 use crate::consensus::{LogStore, Network, Raft};
 use crate::host::Host;
 use crate::peers::{Hello, Peers, Protection};
@@ -120,6 +121,7 @@ pub(crate) struct Node {
     /// What the nodes have said while it led.
     reports: Mutex<Reports>,
     bar: Mutex<Bar>,
+    vitals: Mutex<Vitals>,
     /// Held while the voters change.
     regrouping: tokio::sync::Mutex<()>,
 }
@@ -200,6 +202,11 @@ impl Member {
     /// The way to other nodes.
     pub fn peers(&self) -> &Arc<Peers> {
         &self.node.network.peers
+    }
+
+    /// Whether a majority of the nodes agreed on the time when the controller last answered.
+    pub fn has_agreed_time(&self) -> bool {
+        self.node.vitals.lock().has_time()
     }
 
     /// How slow the cluster's disks are.

@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::formation::Waiting;
 use super::lease::Answers;
 use super::reports::{Beat, Echo};
-use super::vitals::Vitals;
 use super::{Error, Node, Phase, Request};
 use crate::peers::Peers;
 use crate::sabotage::{Rule, is_broken};
@@ -134,7 +133,7 @@ impl Node {
     async fn beat(self: &Arc<Self>, run: Run) {
         let (timing, me) = (self.options.timing, self.me.node);
         let (mut answers, mut progress) = (Answers::default(), self.progress.subscribe());
-        let (mut is_first, mut was_held, mut vitals) = (true, true, Vitals::default());
+        let (mut is_first, mut was_held) = (true, true);
         while !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
             let (asked, is_ready) = (Instant::now(), self.lease.holds());
             let next = asked + timing.beat();
@@ -146,11 +145,11 @@ impl Node {
                 answers.add(asked, index);
                 is_first = false;
                 self.pace().hear(slowest);
-                self.tell_time(time.map(Timestamp), &mut vitals);
+                self.tell_time(time.map(Timestamp));
                 let _ = timeout_at(next, progress.wait_for(|p| p.followed >= index)).await;
             }
             if !self.is_single() {
-                vitals.note_disk(self.store.dir(), self.pace().own());
+                self.vitals.lock().note_disk(self.store.dir(), self.pace().own());
             }
             let (followed, nodes) = (progress.borrow().followed, self.metadata().nodes.clone());
             for (&id, node) in &nodes.0 {
@@ -187,10 +186,10 @@ impl Node {
     }
 
     /// The store of a node that is alone minds its own clock.
-    fn tell_time(&self, majority: Option<Timestamp>, vitals: &mut Vitals) {
+    fn tell_time(&self, majority: Option<Timestamp>) {
         let own = self.host.time();
         if self.metadata().nodes.0.len() > 1 {
-            vitals.note_clock(own, majority);
+            self.vitals.lock().note_clock(own, majority);
             let is_trusted = is_broken(Rule::JudgeAgeByMajority);
             self.store.agree_on_time(if is_trusted { Some(own) } else { majority });
         }

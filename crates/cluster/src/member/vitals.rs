@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chiplog_log::Timestamp;
 
-use crate::clocks::TOLERANCE;
+use crate::clocks::CLOCK_TOLERANCE;
 
 /// A write of the metadata that takes longer shows a slow disk.
 const SLOW_WRITE: Duration = Duration::from_millis(200);
@@ -33,6 +33,10 @@ impl Vitals {
         }
     }
 
+    pub fn has_time(&self) -> bool {
+        self.beats_without_time < QUIET_BEATS
+    }
+
     pub fn note_clock(&mut self, own: Timestamp, majority: Option<Timestamp>) {
         let Some(majority) = majority else {
             self.beats_without_time = self.beats_without_time.saturating_add(1);
@@ -45,7 +49,7 @@ impl Vitals {
         };
         self.beats_without_time = 0;
         let (ahead, behind) = (own.since(majority), majority.since(own));
-        let is_wrong = ahead.max(behind) > TOLERANCE;
+        let is_wrong = ahead.max(behind) > CLOCK_TOLERANCE;
         match (std::mem::replace(&mut self.is_clock_wrong, is_wrong), is_wrong) {
             (false, true) => tracing::warn!(
                 "this node's clock is {} s {} the majority's, which it goes by; set the clock",

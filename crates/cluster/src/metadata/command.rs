@@ -8,7 +8,9 @@ use chiplog_security::rules::Rule;
 use chiplog_security::sasl::User;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Defaults, Endpoints, NodeId, Outline, PartitionId, Reach, Restore, Run, Standing};
+use super::{
+    Configs, Defaults, Endpoints, NodeId, Outline, PartitionId, Reach, Restore, Run, Standing,
+};
 
 /// The newest version of commands that this build applies. Each node registers its own, and a
 /// command of a later version may be proposed only once every node has that version.

@@ -3,6 +3,8 @@
 //! The nodes' settings fix the defaults once, when the cluster forms. From then on an admin
 //! request overrides them, in [`Metadata::configs`].
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Configs, Metadata};
@@ -23,6 +25,25 @@ pub struct Defaults {
     /// By the names of topic configs, the first two included. The others are as built in.
     #[serde(default)]
     pub configs: Configs,
+    /// Only a node's own count.
+    #[serde(default)]
+    pub floors: Floors,
+}
+
+/// Settings that no admin request changes, and of which less would risk data. The greatest that any
+/// node has holds for all, so a rolling restart changes them and one node cannot lower them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Floors {
+    /// `default.replication.factor`. As in the next two, -1 leaves it to the number of nodes.
+    pub topic_factor: i16,
+    /// `offsets.topic.replication.factor`.
+    pub offsets_factor: i16,
+    /// `transaction.state.log.replication.factor`.
+    pub transactions_factor: i16,
+    /// `offsets.retention.minutes`.
+    pub offsets_retention: Duration,
+    /// `transactional.id.expiration.ms`.
+    pub transactional_id_retention: Duration,
 }
 
 impl Defaults {
@@ -60,6 +81,11 @@ impl Metadata {
             self.defaults.unclean_election = false;
         }
         self.defaults.max_partitions = max_partitions;
+    }
+
+    /// Those of each node that has joined.
+    pub fn floors(&self) -> impl Iterator<Item = &Floors> {
+        self.nodes.0.values().filter_map(|node| Some(&node.defaults.as_ref()?.floors))
     }
 
     /// Whether the defaults are more than a stopgap that keeps everything, until enough nodes have started.

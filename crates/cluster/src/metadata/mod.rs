@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::command::Outcomes;
 pub use self::command::{Change, Command, Layout, Outcome, Refusal, Registration, VERSION};
-pub use self::defaults::{Defaults, RETENTION};
+pub use self::defaults::{Defaults, Floors, RETENTION};
 pub use self::nodes::{Endpoint, Endpoints, Node, NodeId, Nodes, Run, Standing};
 pub use self::outline::{Outline, Reach};
 use self::partition::Rules;

@@ -1,5 +1,7 @@
 //! Following: making the log the same as the leader's.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use chiplog_log::{BatchError, Error, LeaderEpoch, Log, Offset};
 use chiplog_record::Batches;
 
@@ -53,7 +55,8 @@ impl Follower {
     }
 
     /// Cuts the log where it begins to differ from the leader's, which would end at `theirs`.
-    fn cut(&mut self, log: &Log, partition: &Partition, theirs: Tip) -> Result<(), Error> {
+    /// Returns whether records were set aside.
+    fn cut(&mut self, log: &Log, partition: &Partition, theirs: Tip) -> Result<bool, Error> {
         let (name, ends) = (log.name(), log.ends());
         let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
         let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
@@ -79,11 +82,12 @@ impl Follower {
                 "{name} has lost offsets {cut} to {} in an unclean election. They may have been acknowledged, and are kept in {kept:?}",
                 ends.end.0 - 1
             );
+            return Ok(true);
         } else {
             tracing::info!("{name} differs from its leader, and is cut at {cut}");
             log.truncate(cut)?;
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Compaction waits for every replica, so only a copy is sent what it has been through. Any
@@ -136,7 +140,7 @@ impl Replica {
         let first = span.map(|span| span.first);
         match delivery.news {
             News::Diverges(theirs) => {
-                follower.cut(log, partition, theirs)?;
+                self.has_set_aside.fetch_or(follower.cut(log, partition, theirs)?, Relaxed);
                 return Ok(Received::Progress);
             }
             // The leader's start may lie inside its first batch.

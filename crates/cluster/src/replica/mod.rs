@@ -8,6 +8,7 @@ mod leader;
 mod markers;
 mod message;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use chiplog_log::{Error, LeaderEpoch, Log, Offset};
@@ -33,6 +34,7 @@ pub struct Replica {
     /// The epoch that it leads in. Whoever holds this for reading keeps it so.
     reign: RwLock<Option<i32>>,
     stamps: Mutex<Stamps>,
+    has_set_aside: AtomicBool,
 }
 
 struct State {
@@ -80,7 +82,7 @@ impl Replica {
     /// It neither leads nor follows until it has [assumed](Self::assume) a role.
     pub fn new(id: PartitionId, me: NodeId, log: Log) -> Self {
         let (state, reign) = (Mutex::new(State::idle()), RwLock::new(None));
-        Self { id, me, log, state, reign, stamps: Mutex::default() }
+        Self { id, me, log, state, reign, stamps: Mutex::default(), has_set_aside: false.into() }
     }
 
     /// Which partition it is of.
@@ -243,6 +245,11 @@ impl Replica {
     /// Whether a replica that is untouched, as in [`plead`](Self::plead), can be copied afresh now.
     pub fn may_be_replaced(me: NodeId, partition: &Partition, nodes: &Nodes) -> bool {
         partition.copying.contains(&me) && partition.live_leader(nodes).is_some_and(|n| n != me)
+    }
+
+    /// Whether an unclean election has cost it records since it was opened.
+    pub fn has_set_aside(&self) -> bool {
+        self.has_set_aside.load(Relaxed)
     }
 
     /// Whether the log may hold committed records that no other has, and so must never be dropped.
