@@ -1,7 +1,8 @@
 //! The two files that say whose a directory is: `meta.properties` and `partition.metadata`.
 //!
 //! Neither has a checksum, so `chiplog.ends` remembers what they said. A file that is one bit off
-//! that, is missing or has stopped making sense, is damaged. Any other change is taken to be meant.
+//! that, is missing or has stopped making sense, is damaged. So is a topic id with a few other
+//! characters, since ids are random. Any other change is taken to be meant.
 
 use std::path::Path;
 
@@ -21,6 +22,7 @@ fn judge<T>(
     path: &Path,
     remembered: Option<&[u8]>,
     parse: impl Fn(&[u8]) -> Option<T>,
+    is_near: fn(&[u8], &[u8]) -> bool,
     needs: &str,
 ) -> Result<Judged<T>> {
     let Some(bytes) = if_found(disk.read(path))? else {
@@ -29,10 +31,7 @@ fn judge<T>(
         return Ok((before, flaw));
     };
     let found = parse(&bytes);
-    match remembered
-        .filter(|before| found.is_none() || is_one_bit_off(before, &bytes))
-        .and_then(parse)
-    {
+    match remembered.filter(|before| found.is_none() || is_near(before, &bytes)).and_then(parse) {
         Some(before) => {
             Ok((Some(before), Some(Error::malformed(path, "it is not as it was written"))))
         }
@@ -54,7 +53,7 @@ pub(crate) struct Meta {
 impl Meta {
     pub fn read(disk: &Disk, dir: &Path, remembered: &[u8]) -> Result<Judged<Self>> {
         let needs = "it needs a cluster.id and a node.id";
-        judge(disk, &dir.join(layout::META), Some(remembered), Self::parse, needs)
+        judge(disk, &dir.join(layout::META), Some(remembered), Self::parse, is_one_bit_off, needs)
     }
 
     /// Reads the file, mends it, or writes one for a new cluster.
@@ -108,7 +107,10 @@ pub(crate) fn read_topic_id(disk: &Disk, dir: &Path, remembered: Option<Id>) -> 
         _ => None,
     };
     let (path, remembered) = (dir.join(layout::TOPIC_ID), remembered.map(topic_id_file));
-    judge(disk, &path, remembered.as_deref(), parse, "it does not hold a topic id")
+    let is_near = |a: &[u8], b: &[u8]| {
+        a.len() == b.len() && (1..=4).contains(&a.iter().zip(b).filter(|(a, b)| a != b).count())
+    };
+    judge(disk, &path, remembered.as_deref(), parse, is_near, "it does not hold a topic id")
 }
 
 pub(crate) fn write_topic_id(disk: &Disk, dir: &Path, id: Id) -> Result<()> {

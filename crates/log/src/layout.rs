@@ -19,6 +19,8 @@ pub(crate) const TOPIC_ID: &str = "partition.metadata";
 /// What the names of the files that Kafka does not know begin with.
 pub(crate) const OWN: &str = "chiplog.";
 pub(crate) const ENDS: &str = "chiplog.ends";
+/// This one is in a log's directory.
+pub(crate) const SEGMENTS: &str = "chiplog.segments";
 pub(crate) const RESERVE: &str = "chiplog.reserve";
 pub(crate) const ADOPTION: &str = "chiplog.adoption";
 pub(crate) const BACKUP: &str = "chiplog.backup";
@@ -156,6 +158,19 @@ pub(crate) fn holds_state(name: &str) -> bool {
 /// Whether a file of a log whose name ends so counts for nothing, and only waits to be removed.
 pub(crate) fn is_void(name: &str) -> bool {
     name.ends_with(DELETED) || name.ends_with(STAGED)
+}
+
+/// Whether a file of this name is one that a log keeps in its directory, at any time.
+pub(crate) fn belongs_to_log(name: &str) -> bool {
+    let Some((_, rest)) = parse_file(name) else {
+        let name = name.strip_suffix(".tmp").unwrap_or(name);
+        return [EPOCHS, TOPIC_ID, SEGMENTS].contains(&name);
+    };
+    let mut parts = rest.split('.');
+    let is_known = |kind| [LOG, SNAPSHOT].contains(&kind) || INDEXES.contains(&kind);
+    rest.ends_with(".cut")
+        || (parts.next().is_some_and(is_known)
+            && parts.all(|added| [CLEANED, SWAP, DELETED, STAGED].contains(&added)))
 }
 
 /// Whether `path` is one of the [`INDEXES`], whatever has been added to its name.

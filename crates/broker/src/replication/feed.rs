@@ -202,13 +202,7 @@ async fn deliver(
 ) -> chiplog_log::Result<Option<Delivery<FileRange>>> {
     let read = move |topics: &Topics, replica: &Replica, patience| {
         let nodes = &topics.metadata.nodes;
-        let delivery = replica.deliver(nodes, follower, &position, DELIVERY_BYTES, patience)?;
-        // What the high watermark has not passed was written a moment ago.
-        let old =
-            delivery.iter().filter(|delivery| position.tip.end < delivery.marks.high_watermark);
-        old.flat_map(|delivery| &delivery.batches)
-            .try_for_each(|batches| batches.load(patience))?;
-        Ok(delivery)
+        replica.deliver(nodes, follower, &position, DELIVERY_BYTES, patience)
     };
     match read(topics, replica, Patience::CacheOnly) {
         Err(chiplog_log::Error::NotCached) => {

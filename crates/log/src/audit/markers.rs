@@ -2,13 +2,13 @@
 //!
 //! Without its marker a transaction would never end, or would share the fate of its producer's
 //! next. An abort is known from the `.txnindex`. A commit is known where that has no abort for the
-//! transaction, and a snapshot or a later abort shows that it was over. If that
-//! `.txnindex` may be lost as well, a transaction that ended in it is aborted.
+//! transaction, and a snapshot or a later abort shows that it was over. Where the `.txnindex` is
+//! not known to be whole, a transaction is aborted unless something shows that it went on.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use chiplog_record::{Marker, ProducerEpoch, ProducerId};
+use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId};
 
 use super::partition::Partition;
 use super::walk::{Step, Walk};
@@ -16,7 +16,7 @@ use crate::fs::Disk;
 use crate::log::Inventory;
 use crate::segment::Entry;
 use crate::snapshot::{self, SnapshotEntry};
-use crate::{Aborted, Offset, Result, layout};
+use crate::{Aborted, Offset, Position, Result, layout};
 
 #[derive(Default)]
 pub(super) struct Deduced {
@@ -24,8 +24,17 @@ pub(super) struct Deduced {
     pub markers: BTreeMap<Offset, (ProducerId, ProducerEpoch, Marker)>,
     /// Those of them that abort for want of knowing better.
     pub guessed: Vec<Offset>,
-    /// Transactions that may have ended among lost offsets that nothing else tells of, each with its first offset.
-    pub doubtful: Vec<(ProducerId, Offset)>,
+    /// The batches that make way for their own transactions' aborts, for want of a lost offset.
+    pub displaced: Vec<Spot>,
+}
+
+/// An intact batch.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    /// Which of the partition's subjects has it.
+    pub subject: usize,
+    pub position: Position,
+    pub header: Header,
 }
 
 #[derive(Clone)]
@@ -38,6 +47,7 @@ pub(super) struct Hole {
 struct Open {
     first: Offset,
     epoch: ProducerEpoch,
+    latest: Spot,
     /// The lost offsets that it has been open before.
     holes: Vec<Hole>,
 }
@@ -46,8 +56,6 @@ struct Evidence {
     aborts: Vec<Aborted>,
     /// The transactions that were open at each snapshot.
     snapshots: BTreeMap<Offset, Vec<SnapshotEntry>>,
-    /// What the indexes are complete up to.
-    flushed: Offset,
 }
 
 /// `holes` are in order.
@@ -58,10 +66,10 @@ pub(super) fn deduce(disk: &Disk, partition: &Partition, holes: &[Hole]) -> Resu
     }
     let (evidence, mut open, mut holes) =
         (Evidence::gather(disk, partition)?, BTreeMap::<_, Open>::new(), holes.iter().peekable());
-    for subject in &partition.subjects {
+    for (index, subject) in partition.subjects.iter().enumerate() {
         let mut walk = Walk::new(disk, subject.clone())?;
         while let Some(step) = walk.next()? {
-            let Step::Batch { header, .. } = step else { continue };
+            let Step::Batch { header, position, .. } = step else { continue };
             while let Some(hole) = holes.next_if(|hole| hole.offsets.start < header.base_offset) {
                 open.values_mut().for_each(|open| open.holes.push(hole.clone()));
             }
@@ -71,9 +79,10 @@ pub(super) fn deduce(disk: &Disk, partition: &Partition, holes: &[Hole]) -> Resu
                 evidence.settle(producer.id, known, header.base_offset, &mut deduced)
             });
             if !header.control {
-                let begun =
-                    Open { first: header.base_offset, epoch: producer.epoch, holes: Vec::new() };
-                open.insert(producer.id, known.unwrap_or(begun));
+                let (first, latest) =
+                    (header.base_offset, Spot { subject: index, position, header });
+                let begun = Open { first, epoch: producer.epoch, latest, holes: Vec::new() };
+                open.insert(producer.id, Open { latest, ..known.unwrap_or(begun) });
             }
         }
     }
@@ -104,7 +113,7 @@ impl Evidence {
                 snapshots.insert(offset, entries);
             }
         }
-        Ok(Self { aborts, snapshots, flushed })
+        Ok(Self { aborts, snapshots })
     }
 
     /// Returns the transaction unless it ended in a hole before the offset `now`.
@@ -115,7 +124,9 @@ impl Evidence {
         now: Offset,
         deduced: &mut Deduced,
     ) -> Option<Open> {
-        let Some(first_hole) = open.holes.first() else { return Some(open) };
+        if open.holes.is_empty() {
+            return Some(open);
+        }
         let own = || {
             self.aborts.iter().filter(|abort| {
                 (abort.producer == id || abort.first == open.first) && abort.marker > open.first
@@ -128,47 +139,55 @@ impl Evidence {
         });
         let ending = match abort {
             Some(abort) => is_lost(abort.marker).then_some((abort.marker, false)),
-            None => {
-                let moved_on =
-                    self.snapshots.range(first_hole.offsets.end..).find_map(|(&at, entries)| {
-                        let start = entries
-                            .iter()
-                            .find(|entry| entry.producer_id == id)
-                            .and_then(|entry| entry.transaction_start);
-                        start.is_none_or(|start| start > open.first).then(|| start.unwrap_or(at))
-                    });
-                let over_by = own()
-                    .map(|later| later.first)
-                    .take(1)
-                    .chain(moved_on)
-                    .min()
-                    .filter(|&by| by <= now);
-                let hole =
-                    over_by.and_then(|by| open.holes.iter().rfind(|hole| hole.offsets.start < by));
-                let is_free = |offset: &Offset| {
-                    !deduced.markers.contains_key(offset)
-                        && self.aborts.iter().all(|abort| abort.marker != *offset)
-                };
-                let offset = hole.and_then(|hole| {
-                    (hole.offsets.start.0..hole.offsets.end.0).map(Offset).find(is_free)
-                });
-                let is_known = open.holes.iter().all(|hole| hole.is_indexed);
-                deduced.guessed.extend(offset.filter(|_| !is_known));
-                offset.map(|offset| (offset, is_known))
-            }
+            None => self.infer(id, &open, own().next().map(|later| later.first), now, deduced),
         };
-        if let Some((offset, committed)) = ending {
-            deduced
-                .markers
-                .insert(offset, (id, open.epoch, Marker { committed, coordinator_epoch: 0 }));
-            return None;
+        let Some((offset, committed)) = ending else { return Some(open) };
+        deduced
+            .markers
+            .insert(offset, (id, open.epoch, Marker { committed, coordinator_epoch: 0 }));
+        None
+    }
+
+    /// For a transaction of which no index has an abort: where it is to end before the offset
+    /// `now`, and whether it commits. `next_aborted` is where its producer's next aborted one begins.
+    fn infer(
+        &self,
+        id: ProducerId,
+        open: &Open,
+        next_aborted: Option<Offset>,
+        now: Offset,
+        deduced: &mut Deduced,
+    ) -> Option<(Offset, bool)> {
+        let start_in = |entries: &[SnapshotEntry]| {
+            entries.iter().find(|entry| entry.producer_id == id)?.transaction_start
+        };
+        let is_open_in = |entries: &[_]| start_in(entries).is_some_and(|start| start <= open.first);
+        let outlived = self.snapshots.iter().rev().find(|(_, entries)| is_open_in(entries));
+        let may_have_ended = |hole: &&Hole| outlived.is_none_or(|(&at, _)| at < hole.offsets.end);
+        let holes = Vec::from_iter(open.holes.iter().filter(may_have_ended));
+
+        let mut later = self.snapshots.range(holes.first()?.offsets.end..);
+        let moved_on = later.next().map(|(&at, entries)| start_in(entries).unwrap_or(at));
+        let over_by = next_aborted.into_iter().chain(moved_on).min().filter(|&by| by <= now);
+        let is_known = holes.iter().all(|hole| hole.is_indexed);
+        // If it is known to have no abort, it may safely end with its producer's next commit.
+        let by = if is_known { over_by? } else { over_by.unwrap_or(now) };
+
+        let is_free = |offset: &Offset| {
+            !deduced.markers.contains_key(offset)
+                && self.aborts.iter().all(|abort| abort.marker != *offset)
+        };
+        // A marker before its latest batch would leave that batch to the next transaction.
+        let after = open.latest.header.last_offset;
+        let hole = holes.iter().rfind(|hole| (after..by).contains(&hole.offsets.start));
+        let free =
+            hole.and_then(|h| (h.offsets.start.0..h.offsets.end.0).map(Offset).find(is_free));
+        if is_known {
+            return free.map(|offset| (offset, true));
         }
-        if abort.is_none()
-            && open.holes.iter().any(|hole| hole.offsets.end > self.flushed || !hole.is_indexed)
-            && !deduced.doubtful.contains(&(id, open.first))
-        {
-            deduced.doubtful.push((id, open.first));
-        }
-        Some(open)
+        let offset = free.unwrap_or(open.latest.header.base_offset);
+        deduced.displaced.extend(free.is_none().then_some(open.latest));
+        deduced.guessed.push(offset);
+        Some((offset, false))
     }
 }

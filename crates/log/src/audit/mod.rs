@@ -28,7 +28,7 @@ use self::walk::{Step, Walk};
 use crate::epochs::Epochs;
 use crate::fs::Disk;
 use crate::segment::Place;
-use crate::{Error, LeaderEpoch, Offset, Position, Result};
+use crate::{Codec, Error, LeaderEpoch, Offset, Position, Result};
 
 /// A segment, and what is known of it from elsewhere.
 #[derive(Clone)]
@@ -50,6 +50,8 @@ pub(crate) struct Subject {
     pub compacted: bool,
     /// Whether it is shorter than it was when it was flushed, so that a gap in it is a loss.
     pub has_shrunk: bool,
+    /// Whether it has shrunk or lost the next since they were listed, so that a gap after it is a loss.
+    pub is_short: bool,
     /// Whether Kafka wrote its files, which leaves more open about what is in an index.
     pub foreign: bool,
 }
@@ -99,7 +101,9 @@ pub(crate) fn loss(gap: Range<Offset>, is_last: bool) -> Option<Range<Offset>> {
 /// Whether compaction has been at a batch, or at what lay between it and the `end` of the one before.
 pub(crate) fn shows_compaction(header: &chiplog_record::Header, end: Offset) -> bool {
     let is_thinned = header.count > 0 && header.count <= header.last_offset_delta();
-    is_thinned || header.delete_horizon || (header.magic == 2 && header.base_offset > end)
+    // An old wrapper does not state its first offset.
+    let states_base = header.magic == 2 || header.codec == Codec::None;
+    is_thinned || header.delete_horizon || (states_base && header.base_offset > end)
 }
 
 pub(crate) struct Audit {

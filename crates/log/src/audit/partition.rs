@@ -1,15 +1,17 @@
 //! What to check in one partition's directory, and what the verdicts on its segments add up to.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Finding, Harm, Indexed, Subject, Verdict, Wound};
-use crate::checkpoint::Recorded;
+use crate::checkpoint::{Expected, Recorded, SegmentList};
 use crate::epochs::Epochs;
 use crate::error::{Offsets, if_found, shown};
 use crate::fs::Disk;
 use crate::log::Inventory;
+use crate::segment::Shortage;
 use crate::{Error, LogName, Offset, Position, Result, identity, layout, snapshot};
 
 pub(super) struct Partition {
@@ -20,6 +22,8 @@ pub(super) struct Partition {
     /// About its small files, and about what could not be read.
     pub findings: Vec<Finding>,
     pub subjects: Vec<Subject>,
+    /// For each listed segment, whether its `.txnindex` has the aborts that it had.
+    pub has_its_aborts: BTreeMap<Offset, bool>,
     /// One for each subject, once they have been audited.
     pub verdicts: Vec<Verdict>,
 }
@@ -39,6 +43,7 @@ impl Partition {
             recorded,
             findings: Vec::new(),
             subjects: Vec::new(),
+            has_its_aborts: BTreeMap::new(),
             verdicts: Vec::new(),
         };
         if let Err(error) = partition.look(disk, clean) {
@@ -71,6 +76,15 @@ impl Partition {
         };
         let epochs = Arc::new(epochs.ok().flatten().unwrap_or_default());
 
+        let (list, flaw) = SegmentList::read(disk, dir)?;
+        findings.extend(flaw.map(|flaw| Finding::of(Harm::Derived, &flaw)));
+        let expected = Expected::of(list.as_ref(), &recorded);
+        for listed in expected.all().iter().filter(|listed| files.has(listed.base, layout::LOG)) {
+            let index = if_found(disk.read(&layout::file(dir, listed.base, layout::TXN_INDEX)))?;
+            self.has_its_aborts
+                .insert(listed.base, listed.has_aborts_of(&index.unwrap_or_default()));
+        }
+
         let subject = |base, extension, next: Option<Offset>| {
             let indexed = match recorded.place {
                 _ if files.is_swapping() => Indexed::Nothing,
@@ -89,6 +103,9 @@ impl Partition {
                 Position(if files.has(base, extension) { disk.stat(&path)?.size } else { 0 });
             let (end, compacted) = (next.unwrap_or(recorded.safe()), recorded.cleaned.is_some());
             let witnessed = first.map_or(flushed, |first| first.max(recorded.start))..flushed;
+            let shortage = next.and_then(|next| expected.shortage(base, size, next));
+            let has_shrunk = shortage == Some(Shortage::Shrunk)
+                || recorded.place.is_some_and(|at| at.segment == base && size < at.position);
             Ok(Subject {
                 path,
                 base,
@@ -100,10 +117,8 @@ impl Partition {
                 witnessed,
                 indexed,
                 compacted,
-                has_shrunk: !compacted
-                    && recorded
-                        .place
-                        .is_some_and(|place| place.segment == base && size < place.position),
+                has_shrunk: has_shrunk && !compacted,
+                is_short: shortage.is_some(),
                 foreign,
             })
         };
@@ -150,6 +165,7 @@ impl Partition {
         let has_gaps =
             || subject.compacted || self.verdicts.iter().any(|verdict| verdict.shows_compaction);
         let is_lost = match self.recorded.durable {
+            _ if subject.is_short => true,
             Some(durable) if Some(gap.end) > self.recorded.flushed || subject.next.is_none() => {
                 gap.start < durable
             }
@@ -205,6 +221,13 @@ impl Partition {
                 _ => None,
             });
             findings.extend(verdict.flaws.iter().map(|flaw| Finding::of(Harm::Derived, flaw)));
+            let index = subject.path.with_extension(layout::TXN_INDEX);
+            if self.has_its_aborts.get(&subject.base) == Some(&false)
+                && findings.iter().all(|finding| finding.path != index)
+            {
+                let flaw = Error::malformed(&index, "it is missing, or not as it was written");
+                findings.push(Finding::of(Harm::Derived, &flaw));
+            }
         }
         if self.verdicts.iter().any(|verdict| verdict.contradicts_epochs) {
             findings.push(Finding::of(Harm::Derived, &Epochs::contradicted(&self.dir)));

@@ -8,10 +8,11 @@ use std::path::Path;
 
 use chiplog_record::{Header, claims, filler, restamp};
 
-use super::markers::{Deduced, Hole, deduce};
+use super::markers::{Deduced, Hole, Spot, deduce};
 use super::partition::Partition;
 use super::walk::LARGEST_BATCH;
 use super::{Change, Harm, Indexed, Subject, Wound};
+use crate::checkpoint::SegmentList;
 use crate::error::if_found;
 use crate::fs::{Disk, Draw, Mode};
 use crate::log::Core;
@@ -52,11 +53,19 @@ impl<'a> Plan<'a> {
                 Edit { subject, bytes, offsets, epoch, mended: None }
             }));
         }
-        let holes = edits
-            .iter()
-            .filter(|edit| edit.mended.is_none())
-            .map(|edit| Hole { offsets: edit.offsets.clone(), is_indexed: is_indexed(disk, edit) });
+        let holes = edits.iter().filter(|edit| edit.mended.is_none()).map(|edit| Hole {
+            offsets: edit.offsets.clone(),
+            is_indexed: is_indexed(disk, partition, edit),
+        });
         let deduced = deduce(disk, partition, &holes.collect::<Vec<_>>())?;
+        edits.extend(deduced.displaced.iter().map(|Spot { subject, position, header }| Edit {
+            subject: &partition.subjects[*subject],
+            bytes: *position..*position + header.size,
+            offsets: header.base_offset..header.next_offset(),
+            epoch: header.leader_epoch,
+            mended: None,
+        }));
+        edits.sort_by_key(|edit| (edit.subject.base, &edit.subject.path, edit.bytes.start));
         Ok(Self { partition, edits, deduced })
     }
 
@@ -68,6 +77,9 @@ impl<'a> Plan<'a> {
         store.check_replayed(name)?;
         // Positions change, so nothing that speaks of them may be believed from here on.
         let generation = env.checkpoints.change_table(|table| table.new_generation());
+        // But if this repair is interrupted, the next one needs the list of segments.
+        let list = SegmentList::read(&env.disk, dir)?.0.filter(|list| list.is_about(recorded));
+        list.map_or(Ok(()), |list| SegmentList { generation, ..list }.write(&env.disk, dir))?;
         self.remarks().for_each(&mut tell);
         let start = self.lost_start().map_or(recorded.start, |lost| lost.end);
         env.checkpoints
@@ -76,6 +88,17 @@ impl<'a> Plan<'a> {
 
         for edits in self.edits.chunk_by(|a, b| a.subject.path == b.subject.path) {
             self.rewrite(&env.disk, edits, &mut tell)?;
+        }
+        // Without a snapshot, what a later segment says of transactions depends on what is lost.
+        let first_edited = self.edits.first().map(|edit| edit.subject.base);
+        for Subject { path, base, .. } in &self.partition.subjects {
+            let has = |extension| env.disk.stat(&path.with_extension(extension)).is_ok();
+            if first_edited.is_some_and(|first| first < *base)
+                && has(layout::TXN_INDEX)
+                && !has(layout::SNAPSHOT)
+            {
+                remove_indexes(&env.disk, path)?;
+            }
         }
         for finding in
             self.partition.all_findings().iter().filter(|finding| finding.harm == Harm::Derived)
@@ -89,6 +112,7 @@ impl<'a> Plan<'a> {
             }
         }
         env.disk.sync_dir(dir)?;
+        env.disk.remove(&dir.join(layout::SEGMENTS))?;
 
         let id = store
             .mend_topic_id(name)
@@ -98,7 +122,11 @@ impl<'a> Plan<'a> {
             .unwrap_or_else(Id::random);
         // Its settings are not known here, and these allow the most.
         let config = LogConfig { replicated: true, ..LogConfig::default() };
-        env.checkpoints.change(name, |log| log.damaged = None);
+        // The scrub sees only a segment and the next, and must not take the gaps for losses again.
+        let was_compacted = self.partition.verdicts.iter().any(|verdict| verdict.shows_compaction);
+        env.checkpoints.change(name, |log| {
+            (log.damaged, log.cleaned) = (None, log.cleaned.or(was_compacted.then_some(Offset(0))))
+        });
         let log = Core::open(store.home_of(name, config), id, false)?;
         log.scrub_small_files(&mut Vec::new())?;
         log.close()
@@ -120,11 +148,7 @@ impl<'a> Plan<'a> {
             lost: Some(lost),
             ..Change::new(dir, "its first segments are missing".into())
         });
-        first.into_iter().chain(self.deduced.doubtful.iter().map(|(id, first)| {
-            Change::new(dir, format!(
-                "the transaction that producer {id} began at offset {first} may have lost its marker; if so it ends as that producer's next does, or stays open until it is aborted"
-            ))
-        }))
+        first.into_iter()
     }
 
     /// The edit itself, and then the markers that it writes.
@@ -132,6 +156,14 @@ impl<'a> Plan<'a> {
         let what = match (mended, bytes.start.until(bytes.end)) {
             (Some(_), _) => format!("the header of the batch at byte {} is put right", bytes.start),
             (None, 0) => format!("what should follow byte {} is missing", bytes.start),
+            (None, _)
+                if self.deduced.displaced.iter().any(|d| d.header.base_offset == offsets.start) =>
+            {
+                format!(
+                    "the batch at byte {} makes way for the abort of its transaction",
+                    bytes.start
+                )
+            }
             (None, count) => {
                 format!("{count} unreadable bytes at byte {} are taken out", bytes.start)
             }
@@ -185,13 +217,22 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Whether the edit's offsets were all in its segment, and nothing shows that its `.txnindex` has lost entries.
-fn is_indexed(disk: &Disk, Edit { subject, bytes, .. }: &Edit<'_>) -> bool {
-    let Indexed::Until(place) = subject.indexed else { return !bytes.is_empty() };
-    let [.., flushed] = place.index_bytes();
+/// Whether its segment's `.txnindex` is known to have every abort among the edit's offsets.
+fn is_indexed(disk: &Disk, partition: &Partition, edit: &Edit<'_>) -> bool {
+    let Edit { subject, bytes, offsets, .. } = edit;
     let size =
         disk.stat(&subject.path.with_extension(layout::TXN_INDEX)).map_or(0, |stat| stat.size);
-    size >= flushed as u64
+    let is_as_listed = partition.has_its_aborts.get(&subject.base).copied();
+    match subject.indexed {
+        _ if Some(offsets.end) > partition.recorded.flushed => false,
+        Indexed::Until(place) if subject.next.is_none_or(|_| !bytes.is_empty()) => {
+            is_as_listed != Some(false) && size >= place.index_bytes()[2] as u64
+        }
+        // They may have been in a segment that is gone.
+        _ if bytes.is_empty() => false,
+        // Without a list, a file that is lost cannot be told from one that never was.
+        indexed => is_as_listed.unwrap_or(indexed == Indexed::All && size > 0),
+    }
 }
 
 /// The wound as one batch with a new header, if that makes it intact and fit its place.

@@ -12,7 +12,7 @@ use super::{Finding, Harm, Progress, Report};
 use crate::error::{Offsets, if_found, shown};
 use crate::fs::Disk;
 use crate::store::Shared;
-use crate::{Offset, Result, Store, StoreOptions, Timestamp, layout};
+use crate::{LogName, Offset, Result, Store, StoreOptions, Timestamp, layout};
 
 /// What [`repair`] found and did.
 #[derive(Clone, Debug, Default)]
@@ -142,6 +142,9 @@ fn with_store(
             [layout::ENDS, layout::RESERVE, layout::JOURNAL[0], layout::JOURNAL[1], layout::META];
         let is_new = |name: &&str| entries.iter().all(|entry| entry.name != *name);
         added.into_iter().filter(is_new).try_for_each(|name| disk.remove(&dir.join(name)))?;
+        let logs = entries.iter().filter(|e| e.is_dir && LogName::from_dir_name(&e.name).is_some());
+        logs.map(|log| dir.join(&log.name).join(layout::SEGMENTS))
+            .try_for_each(|l| disk.remove(&l))?;
         marker.map_or_else(
             || disk.sync_dir(dir),
             |bytes| disk.replace(&dir.join(layout::CLEAN_MARKER), &bytes),

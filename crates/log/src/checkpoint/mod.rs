@@ -1,5 +1,7 @@
 //! Where each log starts and ends, as far as the disk knows.
 
+mod migration;
+mod segments;
 mod stored;
 mod table;
 pub(crate) mod text;
@@ -8,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::migration::Format;
+pub(crate) use self::segments::{Expected, Listed, SegmentList};
 pub(crate) use self::stored::Stored;
 pub(crate) use self::table::{Logs, Recorded, Table};
 use crate::envelope::State;
@@ -29,7 +33,7 @@ pub(crate) struct Checkpoints {
 /// What the files are known to hold.
 #[derive(Default)]
 struct Written {
-    table: Option<Vec<u8>>,
+    table: Option<(Format, Vec<u8>)>,
     texts: [Option<String>; 4],
 }
 
@@ -86,7 +90,7 @@ impl Checkpoints {
     pub fn save(&self) -> Result<()> {
         let mut written = self.written.lock();
         let table = self.table.lock().clone();
-        self.write_table(&mut written, table.encode())?;
+        self.write_table(&mut written, (table.format, table.encode()))?;
         let texts = text::FILES.iter().zip(text::render(&table.logs));
         for (((file, ..), text), before) in texts.zip(&mut written.texts) {
             if before.take().as_ref() != Some(&text) {
@@ -100,15 +104,15 @@ impl Checkpoints {
     /// Makes every entry durable in `chiplog.ends` alone.
     pub fn save_table(&self) -> Result<()> {
         let mut written = self.written.lock();
-        let bytes = self.table.lock().encode();
-        self.write_table(&mut written, bytes)
+        let encoded = self.change_table(|table| (table.format, table.encode()));
+        self.write_table(&mut written, encoded)
     }
 
-    fn write_table(&self, written: &mut Written, bytes: Vec<u8>) -> Result<()> {
-        if written.table.take().as_ref() != Some(&bytes) {
-            State::write(&self.disk, &self.dir.join(layout::ENDS), table::FORMAT, &bytes)?;
+    fn write_table(&self, written: &mut Written, table: (Format, Vec<u8>)) -> Result<()> {
+        if written.table.take().as_ref() != Some(&table) {
+            State::write(&self.disk, &self.dir.join(layout::ENDS), table.0 as u32, &table.1)?;
         }
-        written.table = Some(bytes);
+        written.table = Some(table);
         Ok(())
     }
 

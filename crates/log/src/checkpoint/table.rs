@@ -5,13 +5,12 @@ use std::path::Path;
 
 use bytes::BufMut;
 
+use super::Format;
 use crate::binary::{Decode, Encode};
-use crate::envelope::{self, State};
+use crate::envelope::State;
 use crate::fs::Disk;
 use crate::segment::Place;
 use crate::{Error, Id, LogName, Offset, Result, layout};
-
-pub(super) const FORMAT: u32 = 1;
 
 /// What is recorded of one log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +53,8 @@ pub(crate) type Logs = BTreeMap<LogName, Recorded>;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Table {
+    /// Its envelope says this.
+    pub format: Format,
     /// Whether the store was closed, with every log flushed.
     pub closed: bool,
     /// Earlier laps of the journal are void.
@@ -79,10 +80,8 @@ impl Table {
             state => state?,
         };
         let Some(State { version, contents, flaw }) = state else { return Ok(None) };
-        if version != FORMAT {
-            return Err(envelope::other_version(&path, version, FORMAT));
-        }
-        let table = Self::decode(&contents);
+        let format = Format::of(&path, version)?;
+        let table = Self::decode(&contents).map(|table| Self { format, ..table });
         flaws.extend(
             flaw.or(table.is_none().then(|| Error::malformed(&path, "it is not a table of logs"))),
         );
@@ -117,6 +116,7 @@ impl Table {
 
     pub fn decode(mut rest: &[u8]) -> Option<Self> {
         let mut table = Self {
+            format: Format::default(),
             closed: rest.array()? == [1],
             lap: rest.counter()?,
             next_generation: rest.counter()?,

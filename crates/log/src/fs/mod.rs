@@ -9,6 +9,7 @@ pub(crate) mod memory;
 mod os;
 mod reserve;
 pub(crate) mod sys;
+mod trust;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -20,6 +21,7 @@ use rustix::io::Errno;
 
 use self::reserve::Reserve;
 pub(crate) use self::reserve::{Draw, is_lack_of_room};
+use self::trust::Trust;
 use crate::error::if_found;
 use crate::{Error, Result, Timestamp, layout};
 
@@ -74,6 +76,8 @@ pub(crate) struct Entry {
 pub(crate) struct Stat {
     pub size: u64,
     pub modified: Timestamp,
+    /// What tells the file from another that is given its name.
+    pub inode: u64,
 }
 
 /// The bytes of a file system.
@@ -118,6 +122,7 @@ pub(crate) trait RawFile: Send + Sync {
     /// Maps the file. The caller promises that it will never shrink.
     fn map(&self) -> io::Result<Map>;
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn inode(&self) -> io::Result<u64>;
 }
 
 #[derive(Clone)]
@@ -143,7 +148,8 @@ impl Disk {
         let action = if mode == Mode::Create { "create" } else { "open" };
         let raw = self.reserve.cover(0, Draw::ALL, || self.fs.open(path, mode));
         let raw = raw.map_err(|e| Error::io(action, path, e))?;
-        Ok(File { path: path.into(), raw, syncs: self.syncs, reserve: self.reserve.clone() })
+        let (reserve, trust) = (self.reserve.clone(), Trust::default());
+        Ok(File { path: path.into(), raw, syncs: self.syncs, reserve, trust })
     }
 
     pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
@@ -152,6 +158,13 @@ impl Disk {
 
     pub fn stat(&self, path: &Path) -> Result<Stat> {
         self.fs.stat(path).map_err(|e| Error::io("look at", path, e))
+    }
+
+    /// What is at `path`. `None` if there is nothing, or another file than the one that is `open`.
+    pub fn find(&self, path: &Path, open: Option<&File>) -> Result<Option<Stat>> {
+        let inode = open.map(|file| file.raw.inode()).transpose();
+        let inode = inode.map_err(|e| Error::io("look at", path, e))?;
+        Ok(if_found(self.stat(path))?.filter(|stat| inode.is_none_or(|own| own == stat.inode)))
     }
 
     pub fn room(&self, dir: &Path) -> Result<Room> {
@@ -259,6 +272,7 @@ pub(crate) struct File {
     raw: Box<dyn RawFile>,
     syncs: bool,
     reserve: Arc<Reserve>,
+    trust: Trust,
 }
 
 impl File {

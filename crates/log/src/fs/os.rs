@@ -1,11 +1,12 @@
 //! The real file system.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FlockOperation;
@@ -40,7 +41,11 @@ impl Fs for Os {
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let metadata = fs::metadata(path)?;
-        Ok(Stat { size: metadata.len(), modified: metadata.modified()?.into() })
+        Ok(Stat {
+            size: metadata.len(),
+            modified: metadata.modified()?.into(),
+            inode: metadata.ino(),
+        })
     }
 
     fn room(&self, dir: &Path) -> io::Result<Room> {
@@ -80,6 +85,10 @@ impl Fs for Os {
             }
             return fs::remove_dir(path);
         }
+        let is_log = path.file_name().and_then(OsStr::to_str).is_some_and(layout::awaits_deletion);
+        if is_log && metadata.is_symlink() && path.is_dir() {
+            self.empty_linked_log(path, between)?;
+        }
         // An index may be mapped, and then it must not shrink.
         let takes_steps =
             metadata.is_file() && metadata.len() > 2 * STEP && !layout::is_index(path);
@@ -106,6 +115,32 @@ impl Fs for Os {
         let file = File::options().write(true).create(true).truncate(false).open(&path)?;
         lock_record(&file, FlockOperation::NonBlockingLockExclusive)?;
         Ok(Box::new((LockFile { path, _file: file }, directory)))
+    }
+}
+
+impl Os {
+    /// Removes the files of a deleted log from the directory that `link` points to. The directory
+    /// stays, with all else that is in it: it may be the root of another disk.
+    fn empty_linked_log(&self, link: &Path, between: &mut dyn FnMut()) -> io::Result<()> {
+        let target = link.canonicalize()?;
+        for other in fs::read_dir(link.parent().unwrap_or(link))? {
+            let other = other?;
+            let is_kept = !other.file_name().to_str().is_some_and(layout::awaits_deletion);
+            let may_lead_there =
+                other.file_type()?.is_symlink() || target.ends_with(other.file_name());
+            if is_kept && may_lead_there && other.path().canonicalize().is_ok_and(|to| to == target)
+            {
+                // The directory has become another log's.
+                return Ok(());
+            }
+        }
+        for entry in self.list(&target)? {
+            if !entry.is_dir && layout::belongs_to_log(&entry.name) {
+                self.remove_in_steps(&target.join(entry.name), between)?;
+            }
+        }
+        // After a power cut, only the link would lead to files that came back.
+        self.sync_dir(&target)
     }
 }
 
@@ -226,6 +261,10 @@ impl RawFile for File {
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.as_fd())
+    }
+
+    fn inode(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.ino())
     }
 }
 

@@ -56,10 +56,10 @@ mod linux {
         }
     }
 
-    /// Whether the page cache is known to have some of `bytes` and to lack others. Linux can tell
-    /// from 6.5 on, but counts no page of a file on overlayfs.
+    /// How many of the pages that have `bytes` the page cache has, and how many there are. Linux
+    /// can tell from 6.5 on, but counts no page of a file on overlayfs.
     #[allow(unsafe_code)]
-    pub fn has_gaps(file: BorrowedFd, bytes: Range<u64>) -> bool {
+    pub fn cached_pages(file: BorrowedFd, bytes: Range<u64>) -> Option<(u64, u64)> {
         const CACHESTAT: libc::c_long = 451;
         let (range, mut pages) = ([bytes.start, bytes.end - bytes.start], [0u64; 5]);
         // SAFETY: the call reads a start and a length, and writes five counts. It keeps no pointer.
@@ -67,7 +67,7 @@ mod linux {
             libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut pages, 0)
         };
         let page = rustix::param::page_size() as u64;
-        status == 0 && (1..bytes.end.div_ceil(page) - bytes.start / page).contains(&pages[0])
+        (status == 0).then(|| (pages[0], bytes.end.div_ceil(page) - bytes.start / page))
     }
 
     /// How much of the first `size` bytes the page cache has. Of a large file, it takes samples.
@@ -175,8 +175,8 @@ mod portable {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn has_gaps(_file: BorrowedFd, _bytes: Range<u64>) -> bool {
-        false
+    pub fn cached_pages(_file: BorrowedFd, _bytes: Range<u64>) -> Option<(u64, u64)> {
+        None
     }
 
     #[cfg(not(target_os = "linux"))]

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::format::{Entry, News, Owner};
-use super::lap::Lap;
+use super::format::{Entry, Head, News, Owner};
+use super::lap::{Headless, Lap, heads_lost};
 use crate::checkpoint::{Recorded, Stored};
 use crate::error::{if_found, shown};
 use crate::fs::{Disk, Mode};
@@ -34,21 +34,25 @@ pub(crate) struct Contents {
     pub patches: BTreeMap<LogName, Vec<Patch>>,
     pub damage: Vec<Error>,
     /// The files that were read, each with the generations that it has batches of.
-    files: Vec<(PathBuf, BTreeSet<u64>)>,
+    files: Vec<(Lap, BTreeSet<u64>)>,
+    /// Those that have lost both heads.
+    headless: Vec<PathBuf>,
 }
 
 impl Contents {
     /// Reads the laps that count, and brings `stored` up to date with them. Afterwards every log
     /// has an entry there, and its lap is one that has not been written. The disk is not changed.
     pub fn read(disk: &Disk, dir: &Path, stored: &mut Stored) -> Result<Self> {
-        let (mut contents, mut laps) = (Self::default(), Vec::new());
+        let (mut contents, mut laps, mut headless) = (Self::default(), Vec::new(), Vec::new());
         let entries = disk.list(dir)?;
         for entry in &entries {
             let is_side = layout::is_journal_side(&entry.name);
             if is_side || layout::JOURNAL.contains(&entry.name.as_str()) {
                 let (path, first) = (dir.join(&entry.name), stored.table.lap);
-                let lap = Lap::open(disk, &path)?.filter(|lap| is_side || lap.head.lap >= first);
-                laps.extend(lap.map(|lap| (path, lap)));
+                match Lap::open(disk, &path)? {
+                    Some(lap) => laps.extend((is_side || lap.head.lap >= first).then_some(lap)),
+                    None => headless.push((path, is_side)),
+                }
             }
         }
         for path in layout::JOURNAL.map(|name| dir.join(name)) {
@@ -57,9 +61,15 @@ impl Contents {
             }
         }
 
-        laps.sort_by_key(|(_, lap)| lap.head);
+        laps.sort_by_key(|lap| lap.head);
+        for (path, is_side) in headless {
+            let number = laps.last().map_or(0, |lap| lap.head.lap + 1).max(stored.table.lap);
+            laps.extend(contents.salvage(disk, path, is_side, number, stored)?);
+        }
+        // So that a mended head can name a lap that is void.
+        stored.table.lap += u64::from(!contents.headless.is_empty() && stored.table.lap == 0);
         let (mut logs, unlisted_from) = (BTreeMap::new(), stored.table.next_generation);
-        for (path, lap) in laps {
+        for lap in laps {
             let (mut generations, next) = (BTreeSet::new(), &mut stored.table.next_generation);
             let walked = lap.walk(|entry| {
                 *next = (entry.owner.generation + 1).max(*next);
@@ -68,8 +78,8 @@ impl Contents {
                 Ok(())
             })?;
             contents.damage.extend(walked.damage);
-            contents.files.push((path, generations));
             stored.table.lap = stored.table.lap.max(lap.head.lap + 1);
+            contents.files.push((lap, generations));
         }
 
         let known = stored.names.iter().chain(stored.table.logs.keys()).chain(logs.keys());
@@ -100,6 +110,41 @@ impl Contents {
         Ok(contents)
     }
 
+    /// Notes the damage if the file at `path` has lost its heads. Returns its lap, under this
+    /// `number`, if that can be replayed. It may be one that was released, which does no harm: only
+    /// entries of a log's present generation count, and only past its flushed end.
+    fn salvage(
+        &mut self,
+        disk: &Disk,
+        path: PathBuf,
+        is_side: bool,
+        number: u64,
+        Stored { table, is_own, was_clean, .. }: &Stored,
+    ) -> Result<Option<Lap>> {
+        if *was_clean && !is_side {
+            return Ok(None);
+        }
+        let (found, mut is_needed) = (Headless::open(disk, &path, number)?, false);
+        let walk = |found: &Headless| {
+            found.lap.walk(|Entry { owner, durable, .. }| {
+                is_needed |= match table.logs.get(&owner.name) {
+                    Some(log) if log.generation == owner.generation => Some(durable) > log.flushed,
+                    Some(log) => log.generation < owner.generation,
+                    None => table.next_generation <= owner.generation,
+                };
+                Ok(())
+            })
+        };
+        let was_synced = found.as_ref().map(walk).transpose()?.is_some_and(|w| w.synced.0 > 0);
+        // A side file gets its name only once it is whole.
+        if is_side || (was_synced && is_needed) || found.as_ref().is_some_and(|f| f.is_overwritten)
+        {
+            self.damage.push(heads_lost(&path));
+            self.headless.push(path);
+        }
+        Ok(found.filter(|found| found.is_salt_sure && is_needed && *is_own).map(|found| found.lap))
+    }
+
     /// Writes every patch to its segment, durably. Returns the logs for which that failed, and why.
     /// Their entries are then in side files.
     pub fn replay(
@@ -117,22 +162,32 @@ impl Contents {
         let failed: BTreeMap<_, _> = failed.into_iter().flatten().collect();
         let stuck = failed.keys().filter_map(|name| stored.table.logs.get(name));
         let stuck: BTreeSet<_> = stuck.map(|log| log.generation).collect();
-        for (path, _) in self.files.extract_if(.., |(_, held)| !held.is_disjoint(&stuck)) {
-            Lap::open(disk, &path)?.map_or(Ok(()), |lap| lap.set_aside(disk, dir, &stuck))?;
+        for (lap, _) in self.files.extract_if(.., |(_, held)| !held.is_disjoint(&stuck)) {
+            lap.set_aside(disk, dir, &stuck)?;
         }
         Ok(failed)
     }
 
-    /// Removes the side files that have been replayed. The table must have been saved since.
+    /// Removes the side files that have been replayed, and sees to it that lost heads are reported
+    /// only once. The table must have been saved since, and the journal not written.
     pub fn discard(self, disk: &Disk) -> Result<()> {
-        let is_side = |path: &&PathBuf| {
+        let is_side = |path: &&Path| {
             layout::is_journal_side(&path.file_name().unwrap_or_default().to_string_lossy())
         };
+        for path in self.headless.iter().map(PathBuf::as_path) {
+            if is_side(&path) {
+                disk.rename(path, &path.with_added_extension("damaged"))?;
+            } else {
+                let file = disk.open(path, Mode::Write)?;
+                file.write_at(Position(0), [&Head::new(0).encode(), &[]])?;
+                file.sync()?;
+            }
+        }
         self.files
             .iter()
-            .map(|(path, _)| path)
+            .map(|(lap, _)| lap.path())
             .filter(is_side)
-            .try_for_each(|path| disk.remove(path))
+            .try_for_each(|p| disk.remove(p))
     }
 }
 
@@ -148,6 +203,8 @@ fn take(logs: &mut BTreeMap<LogName, Journaled>, Entry { owner, durable, news }:
     log.durable = log.durable.max(durable);
     match (news, log.patches.last_mut()) {
         (News::Nothing, _) => {}
+        // A lap without heads is read last, though it may be the earlier.
+        (News::Flushed(_), _) if log.flushed.is_some_and(|(end, _)| end > durable) => {}
         (News::Flushed(place), _) => log.flushed = Some((durable, place)),
         (News::Batches { segment, position, bytes }, Some(last))
             if (last.segment, last.position + last.bytes.len()) == (segment, position) =>

@@ -74,6 +74,16 @@ impl Head {
     }
 }
 
+/// The salt and the size of the record that begins with `frame`, if that can be one at `position`.
+pub(super) fn guess_frame(mut frame: &[u8], position: Position) -> Option<([u8; 8], usize)> {
+    let (salt, _crc) = (frame.array()?, frame.number()?);
+    let (length, synced) = (frame.number()?, u64::from(frame.number()?));
+    // Only the first record is worth a CRC without vouching for anything: zeros are everywhere.
+    let least = if position.0 == HEAD_BYTES as u64 { 0 } else { HEAD_BYTES as u64 };
+    (length > 0 && (least..=position.0).contains(&synced))
+        .then_some((salt, FRAME_BYTES + length as usize))
+}
+
 /// An intact record's entries, and how far its file had been synced when it was written.
 pub(super) fn unframe(record: &[u8]) -> Option<(Position, Vec<Entry<'_>>)> {
     let mut rest = record.get(8..)?;

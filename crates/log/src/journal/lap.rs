@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::format::{Entry, FRAME_BYTES, HEAD_BYTES, Head, News, unframe};
+use super::format::{Entry, FRAME_BYTES, HEAD_BYTES, Head, News, guess_frame, unframe};
 use crate::error::if_found;
-use crate::fs::{Disk, File, Mode};
+use crate::fs::{Disk, File, Mode, PAGE};
 use crate::{Error, Position, Result, layout};
 
 const WINDOW: usize = 1 << 20;
@@ -24,8 +24,43 @@ pub(super) struct Lap {
 pub(super) struct Walked {
     /// Where the last intact record ends.
     pub end: Position,
+    /// How far that record says that the file had been synced.
+    pub synced: Position,
     /// Faults in what a later record says was synced. Any other is a torn write.
     pub damage: Vec<Error>,
+}
+
+pub(super) fn heads_lost(path: &Path) -> Error {
+    Error::malformed(path, "both copies of its head are damaged")
+}
+
+/// A file that has no head. A crash leaves one if it comes before the first sync.
+pub(super) struct Headless {
+    /// It has the salt of the first intact record, if there is one.
+    pub lap: Lap,
+    /// Whether that record is the file's first. Any other may be only the bytes of some batch.
+    pub is_salt_sure: bool,
+    /// Whether both heads have been written over with something.
+    pub is_overwritten: bool,
+}
+
+impl Headless {
+    /// `None` if the file is missing, or too short for a head. The lap is given this `number`.
+    pub fn open(disk: &Disk, path: &Path, number: u64) -> Result<Option<Self>> {
+        let size = if_found(disk.stat(path))?.map_or(0, |stat| stat.size);
+        if size < HEAD_BYTES as u64 {
+            return Ok(None);
+        }
+        let (file, head) = (disk.open(path, Mode::Read)?, Head::new(number));
+        let mut lap = Lap { file, size: Position(size), head, is_head_split: false };
+        let mut window = Window { lap: &lap, start: Position(0), bytes: Vec::new() };
+        let is_written = |copy: &[u8]| copy.iter().any(|&byte| byte != 0);
+        let is_overwritten = window.get(Position(0), HEAD_BYTES)?.chunks(PAGE).all(is_written);
+        let first = window.find_record()?;
+        lap.head.salt = first.map_or(head.salt, |(_, salt)| salt);
+        let is_salt_sure = first.is_some_and(|(at, _)| at == Position(HEAD_BYTES as u64));
+        Ok(Some(Self { lap, is_salt_sure, is_overwritten }))
+    }
 }
 
 impl Lap {
@@ -59,9 +94,14 @@ impl Lap {
             entries.into_iter().try_for_each(&mut visit)?;
             (walked.end, synced, next) = (at + size, was_synced, Some(at + size));
         }
+        walked.synced = synced;
         walked.damage =
             faults.into_iter().filter(|&at| at < synced).map(|at| self.damage(at)).collect();
         Ok(walked)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.path
     }
 
     pub fn damage(&self, at: Position) -> Error {
@@ -117,6 +157,18 @@ impl Window<'_> {
             self.lap.file.salvage(at, &mut self.bytes)?;
         }
         Ok(&self.bytes[self.start.until(at)..][..count])
+    }
+
+    /// The first intact record of any lap, and its salt.
+    fn find_record(&mut self) -> Result<Option<(Position, [u8; 8])>> {
+        let end = self.lap.size.0 - FRAME_BYTES as u64;
+        for at in (HEAD_BYTES as u64..=end).map(Position) {
+            let Some((salt, size)) = guess_frame(self.get(at, FRAME_BYTES)?, at) else { continue };
+            if size <= at.until(self.lap.size) && unframe(self.get(at, size)?).is_some() {
+                return Ok(Some((at, salt)));
+            }
+        }
+        Ok(None)
     }
 
     fn find_salt(&mut self, mut at: Position) -> Result<Option<Position>> {

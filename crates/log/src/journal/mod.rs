@@ -11,6 +11,7 @@ mod overlay;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 pub(crate) use self::contents::Contents;
 pub(crate) use self::format::{Entry, News, Owner};
 use self::format::{FRAME_BYTES, HEAD_BYTES, Head};
-use self::lap::Lap;
+use self::lap::{Lap, heads_lost};
 use crate::agenda::AT_ONCE;
 use crate::env::Env;
 use crate::error::if_found;
@@ -42,8 +43,10 @@ pub(crate) struct Journal {
     limit: u64,
     /// Held while writing and syncing.
     state: Mutex<State>,
-    /// Set once a sync has failed. The journal takes nothing from then on.
+    /// Set once a sync has failed, or a file is gone. The journal takes nothing from then on.
     failure: OnceLock<Error>,
+    /// The second of the latest commit.
+    second: AtomicI64,
 }
 
 struct State {
@@ -121,11 +124,24 @@ impl Journal {
         };
         // Positions in it have 32 bits.
         let limit = bytes.min(space.share).min(1 << 31) / 2;
-        Ok(Self { dir: dir.into(), limit, state: Mutex::new(state), failure: OnceLock::new() })
+        let (state, failure) = (Mutex::new(state), OnceLock::new());
+        Ok(Self { dir: dir.into(), limit, state, failure, second: 0.into() })
     }
 
     pub fn failure(&self) -> Option<&Error> {
         self.failure.get()
+    }
+
+    pub fn is_first_commit_in(&self, second: i64) -> bool {
+        self.second.swap(second, Relaxed) != second
+    }
+
+    /// Fails for good, and says why, if a start would no longer find one of its files.
+    pub fn find_loss(&self, disk: &Disk) -> Option<Error> {
+        let state = self.state.lock();
+        let is_gone = |file: &&File| matches!(disk.find(&file.path, Some(file)), Ok(None));
+        let gone = state.files.iter().map(|(file, _)| file).find(is_gone)?;
+        Some(self.failure.get_or_init(|| Error::malformed(&gone.path, "it is missing")).clone())
     }
 
     /// Makes `group` durable. Returns false if the journal cannot take it now, which does no harm.
@@ -273,9 +289,11 @@ impl Journal {
         for entry in
             disk.list(&self.dir)?.iter().filter(|entry| layout::is_journal_side(&entry.name))
         {
-            let walked =
-                Lap::open(disk, &self.dir.join(&entry.name))?.map(|lap| lap.walk(|_| Ok(())));
-            faults.extend(walked.transpose()?.into_iter().flat_map(|walked| walked.damage));
+            let path = self.dir.join(&entry.name);
+            match Lap::open(disk, &path)? {
+                Some(lap) => faults.extend(lap.walk(|_| Ok(()))?.damage),
+                None => faults.push(heads_lost(&path)),
+            }
         }
         Ok(faults)
     }

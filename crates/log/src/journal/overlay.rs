@@ -68,8 +68,11 @@ impl Fs for Overlay {
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let Some(patches) = self.patches.get(path) else { return self.under.stat(path) };
-        let stat =
-            if_there(self.under.stat(path))?.unwrap_or(Stat { size: 0, modified: Timestamp(0) });
+        let stat = if_there(self.under.stat(path))?.unwrap_or(Stat {
+            size: 0,
+            modified: Timestamp(0),
+            inode: 0,
+        });
         let ends = patches.iter().map(|patch| (patch.position + patch.bytes.len()).0);
         Ok(Stat { size: ends.fold(stat.size, u64::max), ..stat })
     }
@@ -146,5 +149,9 @@ impl RawFile for Patched {
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
+    }
+
+    fn inode(&self) -> io::Result<u64> {
+        self.under.as_ref().map_or(Ok(0), |file| file.inode())
     }
 }

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use super::Core;
 use super::append::Writer;
+use super::listing::Listing;
 use crate::agenda::AT_ONCE;
 use crate::env::Chore;
 use crate::epochs::Epochs;
 use crate::fs::HELPING;
 use crate::journal::News;
 use crate::producers::Producers;
-use crate::segment::{Place, Segment};
+use crate::segment::{AbortsDigest, Place, Segment};
 use crate::snapshot::{self, SnapshotEntry};
 use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
@@ -29,6 +30,7 @@ pub(super) struct Upkeep {
     pub unsynced_names: bool,
     /// Segments that retention took out of the log, and whose files have yet to be renamed.
     pub expired: Vec<Arc<Segment>>,
+    pub listing: Listing,
 }
 
 /// Producer state as of some offsets, oldest first.
@@ -49,6 +51,8 @@ impl Snapshots {
 pub(super) struct Stock {
     end: Offset,
     place: Place,
+    /// Those of the segment that `place` is in.
+    aborts: AbortsDigest,
     snapshots: Snapshots,
 }
 
@@ -103,15 +107,20 @@ impl Core {
         if snapshots.0.back().map_or(saved, |(offset, _)| *offset) < end {
             snapshots.take(end, &writer.producers);
         }
-        Ok(Stock { end, place: writer.active.place()?, snapshots })
+        Ok(Stock {
+            end,
+            place: writer.active.place()?,
+            aborts: writer.active.aborts_digest(),
+            snapshots,
+        })
     }
 
     /// Syncs the batches, then saves indexes, epochs and snapshots. Up to `stock`, the log then needs no recovery.
     pub(super) fn save_stock(&self, upkeep: &mut Upkeep, stock: Stock) -> Result<()> {
+        self.check_presence()?;
         self.end_runways()?;
         self.sync_to_end()?;
-        let saved = self.save_derived(upkeep, &stock.snapshots);
-        saved.map_err(|error| if error.is_failed_sync() { self.fail(error) } else { error })?;
+        self.save_derived(upkeep, &stock.snapshots).map_err(|error| self.fail_if_sync(error))?;
 
         let mut view = self.view.lock();
         let (generation, is_news) = (view.generation, view.flushed < stock.end);
@@ -123,7 +132,12 @@ impl Core {
                 .journal
                 .note(self.env(), &self.entry(generation, stock.end, News::Flushed(stock.place)));
         }
-        Ok(())
+        upkeep.listing.flushed = Some((stock.place.segment, stock.aborts));
+        self.list_segments(&mut upkeep.listing, false).map_err(|error| self.fail_if_sync(error))
+    }
+
+    fn fail_if_sync(&self, error: Error) -> Error {
+        if error.is_failed_sync() { self.fail(error) } else { error }
     }
 
     /// Takes the zeros off the closed segments, which nothing reads for them once they are flushed.
@@ -218,6 +232,7 @@ impl Core {
             writer.active.end_runway()?;
             let stock = self.take_stock(&upkeep, &mut writer)?;
             self.save_stock(&mut upkeep, stock)?;
+            self.list_segments(&mut upkeep.listing, true)?;
             self.drop_old_snapshots(&mut upkeep)
         });
         self.shut();

@@ -10,13 +10,16 @@
 
 mod append;
 mod appends;
+mod checks;
 mod commit;
 mod compact;
 pub mod explore;
 mod flush;
 mod inventory;
+mod listing;
 mod open;
 mod pin;
+mod presence;
 mod read;
 mod reader;
 mod recovery;
@@ -38,7 +41,7 @@ mod wait;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 
 use event_listener::Event;
 use parking_lot::Mutex;
@@ -82,6 +85,10 @@ pub(crate) struct Core {
     pub topic_id: Id,
     cuts: Vec<Cut>,
     lost: Option<Range<Offset>>,
+    /// Transactions that began before this offset may have been aborted by markers that are lost.
+    lost_aborts: Option<Offset>,
+    /// Held, before any other lock, while a reader audits a segment.
+    examination: Mutex<()>,
     upkeep: Mutex<Upkeep>,
     writer: Mutex<Writer>,
     view: Mutex<View>,
@@ -95,6 +102,8 @@ pub(crate) struct Core {
     settled: Event,
     /// How many backups need its segments to stay.
     pins: AtomicUsize,
+    /// The second in which a commit last looked for its files.
+    present_in: AtomicI64,
     commit_requested: AtomicBool,
     commit_scheduled: AtomicBool,
     flush_requested: AtomicBool,

@@ -9,6 +9,7 @@ use super::Core;
 use super::append::Writer;
 use super::flush::Upkeep;
 use super::inventory::Inventory;
+use super::listing::{Differences, Listing};
 use super::recovery::{Outcome, Recovery};
 use super::replay::{derive_epochs, load_aborts, load_producers};
 use super::view::{Mark, Segments, View};
@@ -33,6 +34,9 @@ impl Core {
         let mut files = Inventory::take(&env.disk, dir)?;
         files.tidy(&env.disk, dir)?;
         let mut segments = open_segments(&home, &files, recorded.start)?;
+        let (listing, expected) = Listing::load(&home, &recorded)?;
+        let Differences { short, other_aborts, lost_aborts } =
+            Differences::find(&home, &files, &segments, &expected)?;
 
         let saved_epochs = match Epochs::load(&env.disk, dir) {
             Err(error @ Error::Malformed { .. }) => {
@@ -77,14 +81,21 @@ impl Core {
             }
         }
 
+        let is_kept = |base: &Offset| *base <= segments[segments.len() - 1].base;
+        doubtful.extend(other_aborts.into_iter().filter(is_kept).map(|base| (base, base)));
+        let lost_start = lost_start(&segments[0], &recorded);
+
         let active = segments[segments.len() - 1].clone();
         let end = Mark::end_of(&active, active.end()?);
-        let start = recorded.start.max(segments[0].base).min(end.offset);
+        // Readers of lost offsets must get an error, and not be told that those were deleted.
+        let first = if lost_start.is_some() { recorded.start } else { segments[0].base };
+        let start = recorded.start.max(first).min(end.offset);
         let epochs_overstated =
             saved_epochs.as_ref().is_some_and(|saved| saved.latest() != saved.at(end.offset));
         epochs.truncate(end.offset.next());
         epochs.trim(start);
 
+        let damage = damage.or(lost_start);
         let may_change = damage.is_none();
         if may_change {
             files.remove_snapshots(&env.disk, dir, |offset| offset > end.offset)?;
@@ -107,6 +118,7 @@ impl Core {
             && recorded.place.is_some()
             && saved_epochs.as_ref() == Some(&epochs)
             && snapshot == Some(end.offset)
+            && listing.is_complete(&segments)
             && segments.iter().all(|segment| !segment.has_unsaved_indexes());
 
         let mut view = View::new(segments, epochs, start, end, recorded);
@@ -120,12 +132,15 @@ impl Core {
             topic_id,
             cuts,
             lost: (recorded.safe() > end.offset).then(|| end.offset..recorded.safe()),
+            lost_aborts,
+            examination: Mutex::new(()),
             upkeep: Mutex::new(Upkeep {
                 opened: env.now(),
                 saved_epochs,
                 snapshots,
                 unsynced_names: false,
                 expired: Vec::new(),
+                listing,
             }),
             writer: Mutex::new(Writer {
                 active,
@@ -140,22 +155,24 @@ impl Core {
             appended: Default::default(),
             settled: Default::default(),
             pins: 0.into(),
+            present_in: 0.into(),
             commit_requested: false.into(),
             commit_scheduled: false.into(),
             flush_requested: false.into(),
         });
         match damage {
             Some(damage) => _ = core.fail(damage),
-            None => core.enter_service(recorded, must_flush, is_tidy)?,
+            None => core.enter_service(recorded, &short, must_flush, is_tidy)?,
         }
         Ok(core)
     }
 
-    /// Brings what is `recorded` of the log in line with what was found. If it `is_tidy`, a flush
-    /// would write nothing.
+    /// Brings what is `recorded` of the log in line with what was found. The segments at `short`
+    /// are not as they were listed. If it `is_tidy`, a flush would write nothing.
     fn enter_service(
         self: &Arc<Self>,
         recorded: Recorded,
+        short: &[Offset],
         must_flush: bool,
         is_tidy: bool,
     ) -> Result<()> {
@@ -164,19 +181,15 @@ impl Core {
             (view.ends(), view.segments[0].clone(), view.segments[view.segments.len() - 1].clone());
         drop(view);
         let starts_later = recorded.start < first.base;
-        if starts_later && recorded.has_known_start() {
-            let (path, missing) = (first.data.path.clone(), recorded.start..first.base);
-            self.fail(Error::Lost { path, missing });
-            return Ok(());
-        }
         if let Some(missing) = self.lost.clone() {
             env.report(&Error::Lost { path: last.data.path.clone(), missing });
         }
-        if let Some(suspect) = recorded.damaged {
-            self.check_again(suspect)?;
-            if self.is_stopped() {
-                return Ok(());
-            }
+        recorded.damaged.map_or(Ok(()), |suspect| self.check_again(suspect))?;
+        for &base in short.iter().take_while(|_| !self.is_stopped()) {
+            self.audit_segment(base, &mut Vec::new())?;
+        }
+        if self.is_stopped() {
+            return Ok(());
         }
         // What the files claim beyond the log's end would come to be believed of new records.
         if recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default()) > ends.end
@@ -198,6 +211,16 @@ impl Core {
         }
         Ok(())
     }
+}
+
+/// The damage if segments are missing before the `first`, which then keeps readers from passing over it.
+fn lost_start(first: &Segment, recorded: &Recorded) -> Option<Error> {
+    let missing = recorded.start..first.base;
+    (recorded.has_known_start() && !missing.is_empty()).then(|| {
+        let lost = Error::Lost { path: first.data.path.clone(), missing: missing.clone() };
+        first.wound(Position(0)..Position(0), missing, lost.clone());
+        lost
+    })
 }
 
 fn open_segments(home: &Arc<Home>, files: &Inventory, start: Offset) -> Result<Segments> {

@@ -24,7 +24,10 @@ impl Core {
         // A swap or a deletion that is under way holds this.
         let _upkeep = self.upkeep.lock();
         self.pins.fetch_add(1, SeqCst);
-        self.note_ends();
+        // A damaged log may end before its recorded end, which is the evidence of that.
+        if !self.is_stopped() {
+            self.note_ends();
+        }
         let recorded = self.env().checkpoints.get(&self.home.name).unwrap_or_default();
         Pinned { core: self.clone(), recorded }
     }
@@ -33,12 +36,18 @@ impl Core {
         self.pins.load(SeqCst) > 0
     }
 
-    /// Only one caller at a time may take several writers' locks.
+    /// Only one caller at a time may take several writers' locks. A loss is the same error as when
+    /// the copy finds it.
     pub(crate) fn stop_together(logs: &[Arc<Self>]) -> Result<Vec<Moment>> {
         let _writers: Vec<_> = logs.iter().map(|log| log.writer.lock()).collect();
         let moment = |log: &Arc<Self>| {
             let view = log.view.lock();
-            view.check_writable().map(|()| Moment(view.ends(), view.end))
+            match view.check_writable() {
+                Err(Error::Failed { cause, .. }) if matches!(*cause, Error::Lost { .. }) => {
+                    Err(Error::clone(&cause))
+                }
+                checked => checked.map(|()| Moment(view.ends(), view.end)),
+            }
         };
         logs.iter().map(moment).collect()
     }

@@ -1,8 +1,6 @@
 //! Finding batches by offset.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use super::view::{Mark, locate};
 use super::{Core, End, Ends, Log};
@@ -28,6 +26,10 @@ pub struct Fetch {
     pub skips_empty: bool,
     /// Whether to wait for the disk.
     pub patience: Patience,
+    /// Whether all that can be found was written a moment ago, and so is in the page cache.
+    pub is_fresh: bool,
+    /// Whether to check the batches. If not, the caller does.
+    pub(crate) checks: bool,
 }
 
 impl Fetch {
@@ -40,6 +42,8 @@ impl Fetch {
             at_least_one: true,
             skips_empty: false,
             patience: Patience::Wait,
+            is_fresh: false,
+            checks: true,
         }
     }
 }
@@ -72,8 +76,9 @@ struct Window {
 
 #[doc(hidden)]
 impl Log {
-    /// Finds stored batches without reading them. Fails with [`Error::OutOfRange`] before the
-    /// log's start and after its end.
+    /// Finds stored batches. It reads and checks them unless this process has lately written or
+    /// checked them, and they are in the page cache. Either way, sending them will not wait for the
+    /// disk. Fails with [`Error::OutOfRange`] before the log's start and after its end.
     pub fn fetch(&self, request: Fetch) -> Result<Fetched> {
         let mut from = request.from;
         loop {
@@ -81,8 +86,10 @@ impl Log {
             let Some(window) = window else {
                 return Ok(Fetched { ends, batches: None, more: false, aborted: Vec::new() });
             };
-            match window
-                .fetch(from, &request)
+            // What the high watermark has not passed was written a moment ago.
+            let is_fresh = request.is_fresh || from >= ends.high_watermark;
+            let find = || window.fetch(&self.core, from, &Fetch { is_fresh, ..request });
+            match (self.core.examining(&window.segment, request.patience, find))
                 .and_then(|found| self.complete(found, ends, &window, &request))
             {
                 // The segment left the log meanwhile, so what was read of it may be anything.
@@ -99,13 +106,7 @@ impl Log {
                         _ => return Ok(fetched),
                     }
                 }
-                Ok(None) => {
-                    let next = window.next.unwrap_or(window.limit);
-                    if window.next.is_some() || window.stop == Some(window.segment.size()) {
-                        self.core.notice_gap(&window.segment, from..next);
-                    }
-                    from = next;
-                }
+                Ok(None) => from = window.next.unwrap_or(window.limit),
                 Err(error) => return Err(error),
             }
         }
@@ -121,8 +122,12 @@ impl Log {
         let Some((batches, more)) = found else { return Ok(None) };
         let aborted = match batches.as_ref().filter(|_| request.until == End::LastStable) {
             Some(batches) => {
+                self.core.check_outcomes(request.from, batches, request.patience)?;
                 let end = || window.offset_after(batches, request.patience);
-                self.core.find_aborts(request.from, end, request.patience)?
+                let find = || self.core.find_aborts(request.from, end, request.patience);
+                find().or_else(|flaw| {
+                    self.core.mend_aborts(flaw, request.patience).and_then(|()| find())
+                })?
             }
             None => Vec::new(),
         };
@@ -136,7 +141,7 @@ impl Core {
         let view = self.view.lock();
         view.check_readable()?;
         let ends = view.ends();
-        if request.from > ends.end {
+        if request.from > ends.end || (request.from == ends.end && self.lost.is_some()) {
             // What it lacks may come back, so its readers must not start again elsewhere.
             view.check_writable()?;
         }
@@ -168,22 +173,20 @@ impl Core {
         Ok((ends, Some(Window { segment, limit, start, stop, next })))
     }
 
-    /// Compaction leaves gaps at the ends of segments. In any other log, a file has been lost.
-    fn notice_gap(&self, segment: &Segment, missing: Range<Offset>) {
-        let compacted = self.view.lock().cleaned.is_some();
-        if !compacted
-            && !self.home.config.load().cleanup.compact
-            && !segment.gap_reported.swap(true, SeqCst)
-        {
-            self.env().report(&Error::Lost { path: segment.data.path.clone(), missing });
+    /// Fails if any of `batches`, which begin at `from`, may have been aborted by a marker that is lost.
+    fn check_outcomes(&self, from: Offset, batches: &FileRange, patience: Patience) -> Result<()> {
+        if Some(from) < self.lost_aborts && batches.has_transactions(patience)? {
+            self.view.lock().check_writable()?;
         }
+        Ok(())
     }
 }
 
 impl Window {
     /// An offset that all of `batches` lie before, and no other visible batch of the segment.
     fn offset_after(&self, batches: &FileRange, patience: Patience) -> Result<Offset> {
-        let next = match self.segment.scan(batches.end()..self.segment.size(), patience)?.next() {
+        let rest = batches.end()..self.segment.size();
+        let next = match self.segment.scan_around_wounds(rest, patience)?.next() {
             Err(Error::Damaged { .. }) => None,
             next => next?,
         };
@@ -191,7 +194,12 @@ impl Window {
     }
 
     /// The batches and whether there are more, or `None` if no batch here reaches `from`.
-    fn fetch(&self, from: Offset, request: &Fetch) -> Result<Option<(Option<FileRange>, bool)>> {
+    fn fetch(
+        &self,
+        log: &Core,
+        from: Offset,
+        request: &Fetch,
+    ) -> Result<Option<(Option<FileRange>, bool)>> {
         let (segment, patience) = (&self.segment, request.patience);
         if !request.at_least_one && (request.max_bytes == 0 || !segment.can_be_pinned()) {
             return Ok(Some((None, true)));
@@ -200,19 +208,28 @@ impl Window {
             Some(stop) => stop,
             None => {
                 let size = segment.size();
-                segment.seek(self.limit, size, patience)?.map_or(size, |(scan, _)| scan.position())
+                let beyond = segment.seek_watched(self.limit, size, patience, |_| ())?;
+                beyond.map_or(size, |(scan, _)| scan.position())
             }
         };
         if let Some(start) =
             self.start.filter(|&start| start < stop && stop <= start + request.max_bytes)
             && segment.next_wound(start)?.is_none()
+            && let file = segment.data.get_with(patience)?
+            && file.untrusted(start..stop, request.is_fresh).is_empty()
         {
-            let batches =
-                FileRange::new(segment.clone(), segment.data.get_with(patience)?, start..stop);
+            let batches = FileRange::new(segment.clone(), file, start..stop);
             return Ok(Some((Some(batches), self.next.is_some())));
         }
-        let Some((scan, first)) = segment.seek(from, stop, patience)? else { return Ok(None) };
+        let Some((scan, first)) = segment.seek(from, stop, patience)? else {
+            log.check_gap(segment, from, stop, patience)?;
+            self.next.map_or(Ok(()), |next| log.check_end(segment, from..next))?;
+            return Ok(None);
+        };
         let start = scan.position();
+        if first.base_offset > from {
+            log.check_gap(segment, from, start, patience)?;
+        }
         let wound = segment.next_wound(start)?.filter(|&wound| wound < stop);
         let stop = wound.unwrap_or(stop);
         let end = match request.max_bytes {
@@ -221,6 +238,9 @@ impl Window {
             most if most == first.size || request.at_least_one => start + first.size,
             _ => return Ok(Some((None, true))),
         };
+        if request.checks {
+            log.check_batches(segment, &scan.file, start..end, patience, request.is_fresh)?;
+        }
         let batches = FileRange::new(segment.clone(), scan.file, start..end);
         Ok(Some((Some(batches), end < stop || wound.is_some() || self.next.is_some())))
     }

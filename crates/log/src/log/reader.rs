@@ -5,9 +5,10 @@ use std::fmt;
 
 use chiplog_record::Visibility;
 
+use super::checks::Checker;
 use super::{End, Fetch, Log, Wait};
-use crate::segment::{FileRange, Scan};
-use crate::{Error, Offset, Result, StoredRecord, Timestamp};
+use crate::segment::FileRange;
+use crate::{Error, Offset, Patience, Result, StoredRecord, Timestamp};
 
 /// How much of a segment one lookup claims.
 const STRIDE: usize = 8 << 20;
@@ -49,7 +50,9 @@ pub struct Reader {
     /// Where that end was when the reader last caught up.
     seen: Offset,
     visibility: Visibility,
-    batches: Option<(FileRange, Scan)>,
+    batches: Option<(FileRange, Checker)>,
+    /// Set while a batch that has failed its checks is left to the log, which examines it.
+    has_doubts: bool,
     records: VecDeque<StoredRecord>,
     buffer: Vec<u8>,
     failed: bool,
@@ -66,6 +69,7 @@ impl Log {
             seen: Offset(0),
             visibility: Visibility::default(),
             batches: None,
+            has_doubts: false,
             records,
             buffer: Vec::new(),
             failed: false,
@@ -88,39 +92,54 @@ impl Reader {
 
     /// Loads the next batch's records, of which there may be none. Returns false if caught up.
     fn load(&mut self) -> Result<bool> {
-        let (Some((range, scan)), Start::Offset(from)) = (&mut self.batches, self.next) else {
+        let (Some((range, checker)), Start::Offset(from)) = (&mut self.batches, self.next) else {
             return self.claim();
         };
-        let Some(header) = range.unless_cut(scan.next())? else {
-            self.batches = None;
-            return Ok(true);
-        };
-        let shown = self.visibility.shows(&header);
-        let decoded = scan.with_batch(|batch| {
-            for record in batch.records(&mut self.buffer)? {
-                let record = record?;
-                if record.offset >= from && shown {
-                    self.records.push_back(StoredRecord::copy_of(record));
+        let mut next = from;
+        let decoded = checker.next(|header, scan| {
+            let shown = self.visibility.shows(header);
+            next = header.next_offset();
+            scan.with_batch(|batch| {
+                for record in batch.records(&mut self.buffer)? {
+                    let record = record?;
+                    if record.offset >= from && shown {
+                        self.records.push_back(StoredRecord::copy_of(record));
+                    }
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         });
-        range.unless_cut(decoded)?;
-        self.next = Start::Offset(header.next_offset());
+        let had_doubts = std::mem::take(&mut self.has_doubts);
+        match range.unless_cut(decoded) {
+            Ok(true) => self.next = Start::Offset(next),
+            Ok(false) => self.batches = None,
+            Err(Error::Damaged { .. }) if !had_doubts => {
+                (self.has_doubts, self.batches) = (true, None);
+                self.records.clear();
+            }
+            Err(error) => return Err(error),
+        }
         Ok(true)
     }
 
     /// Finds the next batches. Returns false if there are none yet.
     fn claim(&mut self) -> Result<bool> {
         let Some(from) = self.resolve()? else { return Ok(false) };
-        let fetched = match self.log.fetch(Fetch { until: self.until, ..Fetch::new(from, STRIDE) })
-        {
+        // One batch is enough to have the log examine it.
+        let bytes = if self.has_doubts { 1 } else { STRIDE };
+        let request =
+            Fetch { until: self.until, checks: self.has_doubts, ..Fetch::new(from, bytes) };
+        let fetched = match self.log.fetch(request) {
             // Retention took the place that was just looked up, so it is looked up again.
             Err(Error::OutOfRange { .. }) if self.next != Start::Offset(from) => return Ok(true),
             fetched => fetched?,
         };
         self.visibility = Visibility::new(fetched.aborted.iter().map(|a| (a.producer, a.first)));
-        self.batches = fetched.batches.map(|range| (range.clone(), range.scan()));
+        self.batches = fetched.batches.map(|range| {
+            let (segment, file, bytes) = range.parts();
+            let checker = self.log.core.checker(segment, file, bytes, Patience::Wait);
+            (range, checker)
+        });
         match self.batches {
             Some(_) => self.next = Start::Offset(from),
             None => self.seen = fetched.ends.get(self.until),

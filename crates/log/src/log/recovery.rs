@@ -2,7 +2,7 @@
 //!
 //! | Where | What is known | It is | A fault there |
 //! |---|---|---|---|
-//! | Below the flushed end | It was synced with its indexes | Not read | Is for the scrub to find |
+//! | Below the flushed end | It was synced with its indexes | Not read | Is for its first reader or the scrub to find |
 //! | Below the durable end | It was synced, or has been replayed | Read and indexed | Is damage. The log stops before it, and nothing is changed |
 //! | Beyond | Nothing | Read, written again and synced | Is a torn write. From there on, all moves to side files |
 
@@ -12,10 +12,11 @@ use std::path::PathBuf;
 
 use super::inventory::Inventory;
 use super::view::{Segments, locate};
+use crate::audit::{Audit, Indexed, Subject, Wound};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
-use crate::error::shown;
-use crate::segment::{Home, MISPLACED, Segment, is_runway, keep_aside, side_path};
+use crate::error::{if_found, shown};
+use crate::segment::{Home, MISPLACED, Place, Resumed, Segment, is_runway, keep_aside, side_path};
 use crate::{Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
@@ -77,6 +78,8 @@ impl Recovery<'_> {
             {
                 last
             }
+            // The last segment is gone.
+            None if self.recorded.durable > Some(segments[last].end()?) => last,
             None => return Ok(self.outcome),
         };
         if let Some(before) = first.checked_sub(1).filter(|_| placed.is_none()) {
@@ -95,7 +98,7 @@ impl Recovery<'_> {
             });
             if let Some(damage) = self.damage(&segment, &fault, next, breaks_off)? {
                 segments.truncate(index);
-                self.outcome.damage = Some(damage);
+                self.outcome.damage.get_or_insert(damage);
                 break;
             }
 
@@ -131,7 +134,8 @@ impl Recovery<'_> {
     fn check(&mut self, segment: &Segment, active: bool) -> Result<Checked> {
         let Recorded { flushed, place, .. } = self.recorded;
         let flushed = flushed.zip(place).filter(|(_, place)| place.segment == segment.base);
-        let resumed = flushed.map(|(end, place)| segment.resume(end, place)).transpose()?.flatten();
+        let resumed = flushed.map(|(end, place)| self.resume(segment, end, place));
+        let resumed = resumed.transpose()?.flatten();
         let trusted = flushed.filter(|_| resumed.is_some()).map(|(end, _)| end);
 
         let (mut unsynced, mut has_markers) = (None, false);
@@ -170,6 +174,46 @@ impl Recovery<'_> {
             Err(fault @ Error::Damaged { .. }) => Ok(Checked { fault: Some(fault), unsynced }),
             other => other.map(|()| Checked { fault: None, unsynced }),
         }
+    }
+
+    /// The segment as it was at its flushed `end`. If a batch before that is damaged, the log will
+    /// stop, but the batches after it can be served: what is derived from them is in the small files.
+    fn resume(&mut self, segment: &Segment, end: Offset, place: Place) -> Result<Option<Resumed>> {
+        let (disk, resumed) = (&self.home.env.disk, segment.resume(end, place)?);
+        if resumed.is_some() || segment.size() < place.position {
+            return Ok(resumed);
+        }
+        let aborts = if_found(disk.stat(&segment.aborts_path()))?.map_or(0, |stat| stat.size);
+        let has_small_files = aborts == place.index_bytes()[2] as u64
+            && self.files.has(end, layout::SNAPSHOT)
+            && self.epochs.latest().is_some();
+        if !has_small_files {
+            return Ok(None);
+        }
+        let subject = Subject {
+            path: segment.data.path.clone(),
+            base: segment.base,
+            size: place.position,
+            next: None,
+            end,
+            start: self.recorded.start,
+            epochs: self.epochs.clone().into(),
+            witnessed: self.recorded.start..end,
+            indexed: Indexed::Nothing,
+            compacted: self.recorded.cleaned.is_some(),
+            has_shrunk: false,
+            is_short: false,
+            foreign: false,
+        };
+        let mut audit = Audit::new(disk, subject)?;
+        while !audit.is_done() {
+            audit.advance(usize::MAX)?;
+        }
+        for Wound { bytes, offsets, error, .. } in audit.verdict.wounds {
+            segment.wound(bytes, offsets, error.clone());
+            self.outcome.damage.get_or_insert(error);
+        }
+        segment.is_wounded().then(|| segment.resume_around_wounds(end, place)).transpose()
     }
 
     /// What is wrong, if the log cannot go on after `segment` although it was durable further.

@@ -12,6 +12,9 @@ use crate::producers::{Producers, Transaction};
 use crate::segment::{Home, Scan};
 use crate::{Aborted, BatchError, Error, LeaderEpoch, Offset, Patience, Result, layout, snapshot};
 
+/// A marker's batch has 78 bytes. This leaves room for later versions of it.
+const LARGEST_MARKER: usize = 128;
+
 /// Producer state at the log's end, from the newest good snapshot that is not after `latest` and
 /// the batches after it. Also returns that snapshot's offset, and those that later segments lack.
 pub(super) fn load_producers(
@@ -99,6 +102,10 @@ pub(super) fn derive_aborts(
             producers = Producers::restore(&entries).for_aborts();
         }
         replay(&[segment.clone()].into(), start, |batch, scan| {
+            // Or a marker with a damaged header would pass for a record.
+            if batch.size <= LARGEST_MARKER {
+                scan.verify(batch)?;
+            }
             let aborted = follow(&mut producers, batch, scan)?.and_then(|ended| ended.aborted);
             aborts.extend(aborted.filter(|abort| abort.marker >= from));
             Ok(())

@@ -64,7 +64,10 @@ impl Core {
 
     /// Starts a segment at `base`. This only creates a file: syncs and indexes are left to a flush.
     pub(super) fn roll(self: &Arc<Self>, writer: &mut Writer, base: Offset) -> Result<()> {
-        let segment = Segment::create(&self.home, base)?;
+        // Without its directory, nothing that the log writes would be found again.
+        let segment = Segment::create(&self.home, base).map_err(|error| {
+            if error.is_not_found() { self.check_presence().err().unwrap_or(error) } else { error }
+        })?;
         writer.active.seal();
         writer.active = segment.clone();
         writer.active_since = self.env().clock.time();

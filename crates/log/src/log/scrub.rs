@@ -6,11 +6,11 @@ use super::inventory::Inventory;
 use super::replay::{derive_aborts, load_producers};
 use super::view::locate;
 use super::{Core, Log};
-use crate::audit::{Audit, Indexed, Subject};
+use crate::audit::{Audit, Indexed, Subject, shows_compaction};
 use crate::epochs::Epochs;
 use crate::error::if_found;
-use crate::segment::Segment;
-use crate::{BatchError, Error, Offset, Position, Result, identity, layout, snapshot};
+use crate::segment::{Segment, Shortage};
+use crate::{BatchError, Error, Offset, Patience, Position, Result, identity, layout, snapshot};
 
 /// The audit of one segment.
 pub(crate) struct Scrubbing {
@@ -34,20 +34,35 @@ impl Scrubbing {
 impl Log {
     /// Checks the segment that `offset` falls in now, as the scrub would. Damage stops the log.
     pub fn check_segment(&self, offset: Offset) -> Result<()> {
-        let found = &mut Vec::new();
-        let mut scrubbing = self.core.begin_scrub(offset, found)?;
-        while !scrubbing.is_done() {
-            self.core.scrub(&mut scrubbing, 1 << 20, found)?;
-        }
-        Ok(())
+        self.core.audit_segment(offset, &mut Vec::new()).map(drop)
     }
 }
 
 impl Core {
+    /// Scrubs the whole segment that `offset` falls in. Returns the base of the next.
+    pub(super) fn audit_segment(
+        &self,
+        offset: Offset,
+        found: &mut Vec<Error>,
+    ) -> Result<Option<Offset>> {
+        let mut scrubbing = self.begin_scrub(offset, found)?;
+        while !scrubbing.is_done() {
+            self.scrub(&mut scrubbing, 1 << 20, found)?;
+        }
+        Ok(scrubbing.next())
+    }
+
+    /// Has readers check again what has gone unchecked for a while.
+    pub(crate) fn age_trust(&self) {
+        let segments = self.view.lock().segments.clone();
+        segments.iter().for_each(|segment| segment.age_trust());
+    }
+
     /// Checks the log's small files, and writes again those that are at fault. Adds their faults to `found`.
     pub(crate) fn scrub_small_files(&self, found: &mut Vec<Error>) -> Result<()> {
         let (mut upkeep, disk, dir) = (self.upkeep.lock(), &self.env().disk, &self.home.dir);
         self.view.lock().check_readable()?;
+        self.check_presence()?;
         let mut note = |flaw: Error| {
             tracing::warn!("{flaw}; writing it again");
             found.push(flaw);
@@ -67,6 +82,7 @@ impl Core {
             note(changed(self, layout::EPOCHS));
             upkeep.saved_epochs = None;
         }
+        self.check_list(&mut upkeep.listing)?.into_iter().for_each(&mut note);
         // A later one is a follower's, and may be half written.
         let newest = upkeep.snapshots.last().copied();
         for offset in Inventory::take(disk, dir)?
@@ -98,6 +114,7 @@ impl Core {
         let index = locate(&view.segments, from.max(view.start));
         let (segment, next) =
             (view.segments[index].clone(), view.segments.get(index + 1).map(|next| next.base));
+        let compacted = view.cleaned.is_some() || self.home.config.load().cleanup.compact;
         let subject = Subject {
             path: segment.data.path.clone(),
             base: segment.base,
@@ -112,8 +129,9 @@ impl Core {
                 Some(place) if segment.base == place.segment => Indexed::Until(place),
                 _ => Indexed::Nothing,
             },
-            compacted: view.cleaned.is_some() || self.home.config.load().cleanup.compact,
-            has_shrunk: false,
+            compacted,
+            has_shrunk: !compacted && segment.shortage() == Some(Shortage::Shrunk),
+            is_short: segment.shortage().is_some(),
             foreign: false,
         };
         let generation = view.generation;
@@ -155,20 +173,21 @@ impl Core {
         }
         let (advanced, verdict) = (advanced?, &audit.verdict);
         for wound in &verdict.wounds[known..] {
-            let is_news = segment.wound(wound.bytes.clone(), wound.error.clone());
+            let is_news =
+                segment.wound(wound.bytes.clone(), wound.offsets.clone(), wound.error.clone());
             self.note_damage(segment, wound.error.clone(), is_news, found)?;
         }
         if !audit.is_done() {
             return Ok(advanced);
         }
-        let has_gaps = audit.subject().compacted || verdict.shows_compaction;
-        if let Some(missing) = verdict.shortfall(audit.subject()).filter(|_| !has_gaps) {
-            self.note_damage(
-                segment,
-                Error::Lost { path: segment.data.path.clone(), missing },
-                true,
-                found,
-            )?;
+        let subject = audit.subject();
+        let has_gaps = !subject.is_short && (subject.compacted || verdict.shows_compaction);
+        if let Some(missing) = verdict.shortfall(subject).filter(|_| !has_gaps)
+            && (subject.is_short || !self.shows_compaction(missing.end)?)
+        {
+            let lost = Error::Lost { path: segment.data.path.clone(), missing: missing.clone() };
+            let is_news = segment.wound(subject.size..subject.size, missing, lost.clone());
+            self.note_damage(segment, lost, is_news, found)?;
         }
         if self.is_stopped() || (verdict.flaws.is_empty() && !verdict.contradicts_epochs) {
             return Ok(advanced);
@@ -194,15 +213,26 @@ impl Core {
         self.flush_with(&mut upkeep).map(|()| advanced)
     }
 
+    /// Whether there is a segment at `base`, and compaction has been at it. Kafka forgets that it
+    /// has compacted a log once its topic is no longer set to be compacted.
+    fn shows_compaction(&self, base: Offset) -> Result<bool> {
+        let segments = self.view.lock().segments_from(base);
+        let Some(segment) = segments.first().filter(|s| s.base == base) else { return Ok(false) };
+        let mut end = base;
+        let found = segment.scan_all()?.find(|header, _| {
+            shows_compaction(header, std::mem::replace(&mut end, header.next_offset()))
+        });
+        match found {
+            Err(Error::Damaged { .. }) => Ok(false),
+            found => Ok(found?.is_some()),
+        }
+    }
+
     /// Checks the segments in which an earlier run found damage. They may have been restored since.
     pub(super) fn check_again(&self, [first, last]: [Offset; 2]) -> Result<()> {
         let (mut next, mut found) = (Some(first), Vec::new());
         while let Some(from) = next.filter(|_| !self.is_stopped()) {
-            let mut scrubbing = self.begin_scrub(from, &mut found)?;
-            while !scrubbing.is_done() {
-                self.scrub(&mut scrubbing, usize::MAX, &mut found)?;
-            }
-            next = scrubbing.next().filter(|&next| next <= last);
+            next = self.audit_segment(from, &mut found)?.filter(|&next| next <= last);
         }
         if !self.is_stopped() {
             self.env().checkpoints.change(&self.home.name, |log| log.damaged = None);
@@ -240,6 +270,24 @@ impl Core {
         let mut files = Inventory::take(&self.env().disk, &self.home.dir)?;
         let (producers, ..) = load_producers(&self.home, &mut files, &segments, base)?;
         self.write_snapshot(base, &producers.snapshot())
+    }
+
+    /// Rebuilds the `.txnindex` that a reader has found at fault. Any other `flaw` is passed on.
+    pub(super) fn mend_aborts(&self, flaw: Error, patience: Patience) -> Result<()> {
+        let path = match &flaw {
+            Error::Malformed { path, .. } => path,
+            Error::Io { path, .. } if flaw.is_not_found() => path,
+            _ => return Err(flaw),
+        };
+        if patience == Patience::CacheOnly {
+            return Err(Error::NotCached);
+        }
+        let _upkeep = self.upkeep.lock();
+        let segments = self.view.lock().segments.clone();
+        match segments.iter().find(|s| s.has_aborts() && s.aborts_path() == *path) {
+            Some(segment) => self.rebuild_aborts(segment, &flaw),
+            None => Err(flaw),
+        }
     }
 
     fn rebuild_aborts(&self, segment: &Arc<Segment>, cause: &Error) -> Result<()> {

@@ -22,6 +22,7 @@ impl Core {
     pub(super) fn prepare_for_swaps(&self) -> Result<()> {
         // A leftover `.cleaned` would make the next start discard a swap that was committed.
         self.remove_drafts()?;
+        self.check_last_batches()?;
         // From here on its gaps are no loss, even if the pass ends early.
         self.view.lock().cleaned.get_or_insert_default();
         // Above the flushed end, replay would write to the new segments as if they were the old.
@@ -48,7 +49,7 @@ impl Core {
         old: &[Arc<Segment>],
         drafts: Vec<Draft>,
     ) -> Result<()> {
-        let _upkeep = self.upkeep.lock();
+        let mut upkeep = self.upkeep.lock();
         self.check_still_wanted(survey)?;
         let is_same_log = self.view.lock().generation == survey.ends.generation;
         if !is_same_log || old.iter().any(|segment| segment.data.is_retired()) {
@@ -57,6 +58,7 @@ impl Core {
         }
         let new: Vec<_> = drafts.into_iter().map(Draft::finish).collect::<Result<_>>()?;
         self.env().disk.sync_dir(&self.home.dir)?;
+        self.unlist_segments(&mut upkeep.listing, old[0].base..=old[old.len() - 1].base)?;
 
         // From here on a failure leaves a swap that only the next start can settle, so the log stops.
         // The first segment goes last, because a `.cleaned` voids every `.swap` from its offset on.
@@ -65,7 +67,7 @@ impl Core {
                 .map_err(|error| self.fail(error))?;
         }
 
-        let _swapping = self.swapping.lock();
+        let swapping = self.swapping.lock();
         old.iter().for_each(|segment| segment.data.retire());
         let finish =
             |()| new.iter().try_for_each(|segment| self.rename(segment, layout::SWAP, None));
@@ -77,7 +79,8 @@ impl Core {
         let later = segments.split_off(first + old.len());
         segments.truncate(first);
         segments.extend(new.into_iter().chain(later));
-        Ok(())
+        drop((view, swapping));
+        self.list_segments(&mut upkeep.listing, false)
     }
 
     /// Changes what is added to the names of its files, durably.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use chiplog_record::ProducerId;
+use chiplog_record::{ProducerId, crc32c};
 use parking_lot::Mutex;
 
 use super::Segment;
@@ -45,24 +45,79 @@ impl Entry for Aborted {
     }
 }
 
+/// What tells one list of aborts from another, since a `.txnindex` has no checksum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct AbortsDigest {
+    pub count: u32,
+    /// The wrapping sum of each entry's CRC-32C.
+    pub sum: u32,
+}
+
+impl AbortsDigest {
+    pub fn of_bytes(index: &[u8]) -> Self {
+        index.chunks_exact(Aborted::SIZE).fold(Self::default(), Self::and)
+    }
+
+    fn of(aborts: &[Aborted]) -> Self {
+        Self::of_bytes(&encode(aborts, Offset(0)))
+    }
+
+    fn and(self, entry: &[u8]) -> Self {
+        Self { count: self.count + 1, sum: self.sum.wrapping_add(crc32c(entry)) }
+    }
+
+    /// The size of the file that has them.
+    pub fn bytes(self) -> usize {
+        self.count as usize * Aborted::SIZE
+    }
+}
+
+pub(super) struct Aborts {
+    pub index: Index<Aborted>,
+    digest: AbortsDigest,
+    /// Whether the file has lately been found to agree with the digest.
+    pub is_checked: bool,
+}
+
+impl Aborts {
+    fn new(index: Index<Aborted>, entries: &[Aborted]) -> Self {
+        Self { index, digest: AbortsDigest::of(entries), is_checked: false }
+    }
+}
+
 impl Segment {
     pub fn has_aborts(&self) -> bool {
         self.aborts.get().is_some()
     }
 
+    pub fn aborts_digest(&self) -> AbortsDigest {
+        self.aborts.get().map(|aborts| aborts.lock().digest).unwrap_or_default()
+    }
+
     /// Notes an abort whose marker has been written at the end. A flush saves it.
     pub fn note_abort(&self, abort: Aborted) {
-        let blank = || Index::new(&self.home.env, self.aborts_path(), self.base);
-        self.aborts.get_or_init(|| Box::new(Mutex::new(blank()))).lock().push(abort);
+        let blank = || Aborts::new(Index::new(&self.home.env, self.aborts_path(), self.base), &[]);
+        let mut aborts = self.aborts.get_or_init(|| Box::new(Mutex::new(blank()))).lock();
+        aborts.index.push(abort);
+        aborts.digest = aborts.digest.and(&encode(&[abort], self.base));
     }
 
     /// Adds to `found` the aborts that reach into `offsets`. Returns whether later segments may
-    /// have more.
+    /// have more. Fails if the file has changed.
     pub fn find_aborts(&self, offsets: Range<Offset>, found: &mut Vec<Aborted>) -> Result<bool> {
-        let Some(index) = self.aborts.get() else { return Ok(true) };
+        let Some(shared) = self.aborts.get() else { return Ok(true) };
         let early = |abort: &Aborted| abort.marker < offsets.start;
         let is_last = |abort: &Aborted| abort.stable >= offsets.end;
-        let run = index.lock().run(early, is_last);
+        let known = shared.lock();
+        let (run, digest, never) = (known.index.run(early, is_last), known.digest, |_: &_| false);
+        let all = (run.reads_file() && !known.is_checked).then(|| known.index.run(never, never));
+        drop(known);
+        if let Some(all) = all {
+            if AbortsDigest::of(&all.finish(never, never)?) != digest {
+                return Err(Error::malformed(&self.aborts_path(), "it is not as it was written"));
+            }
+            shared.lock().is_checked = true;
+        }
         let aborts = run.finish(early, is_last)?;
         found.extend(aborts.iter().filter(|abort| abort.first < offsets.end));
         Ok(!aborts.last().is_some_and(is_last))
@@ -106,25 +161,27 @@ impl Segment {
 
     /// Says what the file holds.
     pub fn set_aborts(&self, aborts: &[Aborted]) {
-        let holding = || Index::holding(&self.home.env, self.aborts_path(), self.base, aborts);
+        let (env, path) = (&self.home.env, self.aborts_path());
+        let index = match aborts {
+            [] if !self.has_aborts() => return,
+            [] => Index::new(env, path, self.base),
+            _ => Index::holding(env, path, self.base, aborts),
+        };
         match self.aborts.get() {
-            Some(index) if aborts.is_empty() => {
-                *index.lock() = Index::new(&self.home.env, self.aborts_path(), self.base)
-            }
-            Some(index) => *index.lock() = holding(),
-            None if aborts.is_empty() => {}
-            None => _ = self.aborts.get_or_init(|| Box::new(Mutex::new(holding()))),
+            Some(known) => *known.lock() = Aborts::new(index, aborts),
+            None => _ = self.aborts.set(Box::new(Mutex::new(Aborts::new(index, aborts)))),
         }
     }
 
     pub(super) fn save_aborts(&self, named: &mut bool) -> Result<()> {
-        let Some(index) = self.aborts.get().filter(|index| index.lock().count() > 0) else {
+        let Some(aborts) = self.aborts.get().filter(|aborts| aborts.lock().index.count() > 0)
+        else {
             return Ok(());
         };
-        let Some(unsaved) = index.lock().unsaved() else { return Ok(()) };
+        let Some(unsaved) = aborts.lock().index.unsaved() else { return Ok(()) };
         *named |= unsaved.is_new();
         unsaved.write(&self.home.env.disk)?;
-        index.lock().saved(&unsaved);
+        aborts.lock().index.saved(&unsaved);
         Ok(())
     }
 

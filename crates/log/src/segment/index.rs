@@ -215,6 +215,10 @@ pub(super) struct Run<E> {
 }
 
 impl<E: Entry> Run<E> {
+    pub fn reads_file(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub fn finish(
         self,
         early: impl Fn(&E) -> bool,

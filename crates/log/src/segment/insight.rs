@@ -37,9 +37,4 @@ impl Segment {
     pub fn cached_share(&self) -> Option<f64> {
         sys::cached_share(self.data.get().ok()?.descriptor()?, self.size().0 as usize)
     }
-
-    /// Whether the scrub has found damage in it.
-    pub fn is_wounded(&self) -> bool {
-        !self.wounds.lock().is_empty()
-    }
 }

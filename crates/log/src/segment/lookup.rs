@@ -20,12 +20,14 @@ pub(crate) enum Probe {
 }
 
 impl Segment {
-    /// The first batch before `stop` that reaches `target`.
+    /// The first batch before `stop` that reaches `target`. Fails if that is known to be damaged or lost.
     pub fn seek(&self, target: Offset, stop: Position, patience: Patience) -> Result<Option<Hit>> {
-        self.seek_watched(target, stop, patience, |_| ())
+        let hit = self.seek_watched(target, stop, patience, |_| ())?;
+        self.check_passage(target, hit.as_ref().map_or(stop, |(scan, _)| scan.position()))?;
+        Ok(hit)
     }
 
-    /// The same, and tells `watch` of each probe.
+    /// The same, but it passes over known damage, and tells `watch` of each probe.
     pub fn seek_watched(
         &self,
         target: Offset,
@@ -46,6 +48,20 @@ impl Segment {
         })
     }
 
+    /// The start of a batch before `stop` that the index knows to end before `offset`, or else 0.
+    pub fn well_before(
+        &self,
+        offset: Offset,
+        stop: Position,
+        patience: Patience,
+    ) -> Result<Position> {
+        let early = |entry: &OffsetEntry| entry.offset < offset && entry.position < stop;
+        let hit = self.repairing(patience, || {
+            self.walk(self.nearest(early, patience)?, stop, patience, |_, _| true)
+        })?;
+        Ok(hit.map_or(Position(0), |(scan, _)| scan.position()))
+    }
+
     /// The end of the last batch that lies wholly in `bytes`, which begin with a batch and end before `stop`.
     pub fn boundary(
         &self,
@@ -61,16 +77,8 @@ impl Segment {
         Ok(hit.map_or(stop, |(scan, _)| scan.position()).max(bytes.start))
     }
 
-    /// The first record from offset `from` on whose time is `target` or later.
-    pub fn find_time(
-        &self,
-        target: Timestamp,
-        from: Offset,
-    ) -> Result<Option<(Offset, Timestamp)>> {
-        self.find_time_watched(target, from, |_| ())
-    }
-
-    /// The same, and tells `watch` of each probe of the time index, and of the scan that follows.
+    /// The first record from offset `from` on whose time is `target` or later. Tells `watch` of
+    /// each probe of the time index, and of the scan that follows.
     pub fn find_time_watched(
         &self,
         target: Timestamp,
@@ -171,7 +179,7 @@ impl Segment {
         search.finish(early)
     }
 
-    /// Scans from an index entry, or from the start, to the first batch that is `wanted`.
+    /// Scans from an index entry, or from the start, to the first intact batch that is `wanted`.
     fn walk(
         &self,
         from: Option<OffsetEntry>,
@@ -179,8 +187,8 @@ impl Segment {
         patience: Patience,
         wanted: impl Fn(&Header, Position) -> bool,
     ) -> Result<Option<Hit>> {
-        let mut scan =
-            self.scan(from.map_or(Position(0), |entry| entry.position)..stop, patience)?;
+        let start = from.map_or(Position(0), |entry| entry.position);
+        let mut scan = self.scan_around_wounds(start..stop, patience)?;
         let first = match (from, scan.next()) {
             (None, first) => first?,
             // An entry that is too early only makes the scan longer. One that is too late would skip records.
@@ -195,6 +203,7 @@ impl Segment {
             Some(first) if wanted(&first, scan.position()) => Some(first),
             _ => scan.find(wanted)?,
         };
+        scan.passes_over.clear();
         Ok(found.map(|header| (scan, header)))
     }
 

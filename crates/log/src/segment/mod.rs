@@ -16,6 +16,7 @@ mod resume;
 mod runway;
 mod scan;
 mod side;
+mod wounds;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -26,6 +27,8 @@ use chiplog_record::Header;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 pub use aborts::Aborted;
+use aborts::Aborts;
+pub(crate) use aborts::AbortsDigest;
 pub(crate) use draft::Draft;
 pub(crate) use history::History;
 use index::Index;
@@ -39,6 +42,8 @@ use runway::Runway;
 pub(crate) use runway::{STRIDE, is_runway};
 pub(crate) use scan::{MISPLACED, Scan};
 pub(crate) use side::{keep_aside, side_path};
+pub(crate) use wounds::Shortage;
+use wounds::Wounds;
 
 use crate::cache::Lazy;
 use crate::env::Env;
@@ -68,19 +73,14 @@ pub(crate) struct Segment {
     /// Loaded on first use.
     outline: Mutex<Option<Box<Outline>>>,
     /// Set once the segment is known to have the marker of an abort.
-    aborts: OnceLock<Box<Mutex<Index<Aborted>>>>,
+    aborts: OnceLock<Box<Mutex<Aborts>>>,
     /// Whether the file's name is on stable storage.
     pub named: AtomicBool,
     /// Whether truncation has taken bytes that a reader may still hold a range of.
     pub cut: AtomicBool,
     /// How many file ranges hold the file open.
     pins: AtomicUsize,
-    /// Whether the offsets missing after it have been reported.
-    pub gap_reported: AtomicBool,
-    /// What stopped the indexes from being rebuilt. Each try reads the segment up to there.
-    damage: OnceLock<Error>,
-    /// The bytes that the scrub has found damaged, in order, and what it says of each.
-    wounds: Mutex<Vec<(Range<Position>, Error)>>,
+    wounds: Mutex<Wounds>,
     runway: Mutex<Runway>,
     /// When the first of its tombstones expires, once that is known.
     horizon: Mutex<Option<Option<Timestamp>>>,
@@ -102,8 +102,6 @@ impl Segment {
             named: AtomicBool::new(true),
             cut: AtomicBool::new(false),
             pins: AtomicUsize::new(0),
-            gap_reported: AtomicBool::new(false),
-            damage: OnceLock::new(),
             wounds: Mutex::default(),
             runway: Mutex::new(Runway::after(size)),
             horizon: Mutex::new(None),
@@ -213,19 +211,10 @@ impl Segment {
         Ok(())
     }
 
-    /// Keeps `bytes` from being served. Returns false if they were already.
-    pub fn wound(&self, bytes: Range<Position>, damage: Error) -> bool {
-        let mut wounds = self.wounds.lock();
-        let place = wounds.binary_search_by_key(&bytes.start, |(known, _)| known.start).err();
-        place.map(|place| wounds.insert(place, (bytes, damage))).is_some()
-    }
-
-    /// Where the batches that may be served from `start` on end, if damage ends them.
-    pub fn next_wound(&self, start: Position) -> Result<Option<Position>> {
-        match self.wounds.lock().iter().find(|(bytes, _)| start < bytes.end) {
-            Some((bytes, damage)) if bytes.start <= start => Err(damage.clone()),
-            later => Ok(later.map(|(bytes, _)| bytes.start)),
-        }
+    /// Has readers check again what has gone unchecked for a while.
+    pub fn age_trust(&self) {
+        self.data.if_open().inspect(|file| file.age_trust(self.size()));
+        self.aborts.get().inspect(|aborts| aborts.lock().is_checked = false);
     }
 
     /// Derives the indexes from the batches that `accept` passes, up to the first that is damaged
@@ -255,7 +244,7 @@ impl Segment {
     pub fn has_unsaved_indexes(&self) -> bool {
         let is_unsaved = |o: &Outline| o.offsets.unsaved().is_some() || o.times.unsaved().is_some();
         self.outline.lock().as_deref().is_some_and(is_unsaved)
-            || self.aborts.get().is_some_and(|aborts| aborts.lock().unsaved().is_some())
+            || self.aborts.get().is_some_and(|aborts| aborts.lock().index.unsaved().is_some())
     }
 
     fn outline(&self) -> Result<MappedMutexGuard<'_, Outline>> {
@@ -280,7 +269,8 @@ impl Segment {
     /// The outline from the index files, checked at their last entries and completed from there.
     fn resumed_outline(&self) -> Result<Box<Outline>> {
         let mut outline = Box::new(Outline::load(&self.home.env, &self.home.dir, self.base)?);
-        let mut scan = self.scan(self.resume_position(&outline)?..self.size(), Patience::Wait)?;
+        let rest = self.resume_position(&outline)?..self.size();
+        let mut scan = self.scan(rest, Patience::Wait)?;
         self.observe_all(&mut outline, &mut scan, |_, _, _| Ok(()))?;
         outline.first_time = self.scan_all()?.next()?.and_then(|first| first.max_timestamp);
         Ok(outline)
@@ -293,15 +283,26 @@ impl Segment {
         {
             return Err(cause);
         }
-        self.damage.get().cloned().map_or(Ok(()), Err)?;
-        let mut outline = self.blank_outline();
-        match self.observe_all(&mut outline, &mut self.scan_all()?, |_, _, _| Ok(())) {
+        self.wounds.lock().obstacle.clone().map_or(Ok(()), Err)?;
+        // Where an index and a batch disagree, it may be the batch that has changed.
+        let outline = match self.outline_around_wounds(self.size(), !cause.is_not_found()) {
             Err(damage @ Error::Damaged { .. }) => {
-                return Err(self.damage.get_or_init(|| damage).clone());
+                return Err(self.wounds.lock().obstacle.insert(damage).clone());
             }
-            other => other?,
-        }
+            outline => outline?,
+        };
         tracing::warn!("{cause}; rebuilt the segment's indexes");
+        Ok(outline)
+    }
+
+    /// The outline of the batches before `end` that are not known to be damaged.
+    fn outline_around_wounds(&self, end: Position, checks_crcs: bool) -> Result<Box<Outline>> {
+        let mut outline = self.blank_outline();
+        let mut scan = self.scan_around_wounds(Position(0)..end, Patience::Wait)?;
+        self.wounds.lock().are_unindexed = !scan.passes_over.is_empty();
+        self.observe_all(&mut outline, &mut scan, |header, scan, _| {
+            if checks_crcs { scan.verify(header) } else { Ok(()) }
+        })?;
         Ok(outline)
     }
 

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use chiplog_record::HEADER_BYTES;
 
 use super::{Scan, Segment};
-use crate::fs::{File, PAGE, sys};
+use crate::fs::{File, sys};
 use crate::{Error, Offset, Patience, Position, Result};
 
 /// Whole batches in a segment file. It holds the file open, so deletion cannot pull them away.
@@ -88,29 +88,15 @@ impl FileRange {
         }
     }
 
-    /// Makes sure that sending will not wait for the disk, where the system can tell. With
-    /// [`Patience::Wait`] it loads the range; otherwise it may fail with [`Error::NotCached`].
-    ///
-    /// Of what has to be loaded, a store keeps only the latest 32 MiB in the page cache.
-    pub fn load(&self, patience: Patience) -> Result<()> {
-        const PIECE: usize = 256 << 10;
-        let Range { start, end } = self.bytes;
-        let has_gaps = |file| self.size() > PAGE && sys::has_gaps(file, start.0..end.0);
-        // Gaps are looked for second, since a quick disk can deliver the last page during the look
-        // at it. They do not show pages that are still on their way, of which the last is the latest.
-        let last = Position(end.0.saturating_sub(1));
-        let cached = match self.file.read_at(last, &mut [0], Patience::CacheOnly) {
-            Ok(()) if self.file.descriptor().is_some_and(has_gaps) => Err(Error::NotCached),
-            cached => cached,
-        };
-        if !(patience == Patience::Wait && matches!(cached, Err(Error::NotCached))) {
-            return cached;
-        }
-        self.pin.0.home.env.history.note(&self.pin.0, start..end);
-        let mut buffer = vec![0; PIECE.min(self.size())];
-        (start.0..end.0).step_by(PIECE).map(Position).try_for_each(|at| {
-            self.file.read_at(at, &mut buffer[..PIECE.min(at.until(end))], Patience::Wait)
-        })
+    /// Its segment, the open file, and its place in that.
+    pub(crate) fn parts(&self) -> (&Arc<Segment>, &Arc<File>, Range<Position>) {
+        (&self.pin.0, &self.file, self.bytes.clone())
+    }
+
+    /// Whether any of its batches belongs to a transaction.
+    pub(crate) fn has_transactions(&self, patience: Patience) -> Result<bool> {
+        let mut scan = Scan::new(self.file.clone(), self.pin.0.base, self.bytes.clone(), patience);
+        Ok(scan.find(|header, _| header.transactional)?.is_some())
     }
 
     pub(crate) fn scan(&self) -> Scan {

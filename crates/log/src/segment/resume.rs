@@ -31,7 +31,7 @@ pub(crate) struct Resumed(pub(super) Box<Outline>, pub(super) Position);
 impl Segment {
     /// Where it ends. Nothing may be appending.
     pub fn place(&self) -> Result<Place> {
-        let aborts = self.aborts.get().map_or(0, |index| index.lock().count());
+        let aborts = self.aborts.get().map_or(0, |aborts| aborts.lock().index.count());
         let outline = self.outline()?;
         let entries = [outline.offsets.count(), outline.times.count(), aborts];
         Ok(Place { segment: self.base, position: self.size(), entries, newest: outline.newest })
@@ -47,6 +47,13 @@ impl Segment {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// The same from the batches alone, for a segment whose wounds before `place` are known.
+    pub fn resume_around_wounds(&self, end: Offset, place: Place) -> Result<Resumed> {
+        let mut outline = self.outline_around_wounds(place.position, false)?;
+        outline.end = end;
+        Ok(Resumed(outline, place.position))
     }
 
     fn outline_at(&self, end: Offset, place: Place) -> Result<Box<Outline>> {

@@ -53,7 +53,7 @@ impl Segment {
             // Without them, the batch is only slower to write.
             let _ = self.data.write(file, last, [&ZEROS[..stride], &[]], Draw::Never);
         }
-        self.data.write(file, at, parts, draw)
+        self.data.write(file, at, parts, draw).map(|()| file.trust_written(at))
     }
 
     /// Returns whether the segment is busy, and has blocks up to `end`.

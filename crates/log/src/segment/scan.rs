@@ -30,6 +30,8 @@ pub(crate) struct Scan {
     buffered: Range<Position>,
     read_size: usize,
     salvages: bool,
+    /// Bytes that are known to be no batches, in order.
+    pub(super) passes_over: Vec<Range<Position>>,
 }
 
 impl Scan {
@@ -45,6 +47,7 @@ impl Scan {
             buffered: Position(0)..Position(0),
             read_size: FIRST_READ,
             salvages: false,
+            passes_over: Vec::new(),
         }
     }
 
@@ -71,6 +74,11 @@ impl Scan {
 
     /// Steps to the next batch, and returns its header.
     pub fn next(&mut self) -> Result<Option<Header>> {
+        for wound in &self.passes_over {
+            if wound.contains(&self.current.end) {
+                self.current.end = wound.end;
+            }
+        }
         let at = self.current.end;
         let skipped = self.current.start.until(at) >= SPARSE && self.buffered.end < at;
         self.current.start = at;
@@ -155,7 +163,7 @@ impl Scan {
             match self.salvages {
                 true => self.file.salvage(wanted.start, &mut self.buffer[..read])?,
                 false => {
-                    self.file.read_at(wanted.start, &mut self.buffer[..read], self.patience)?
+                    self.file.read_watched(wanted.start, &mut self.buffer[..read], self.patience)?
                 }
             }
             self.buffered = wanted.start..wanted.start + read;

@@ -1,9 +1,11 @@
 //! The two steps that use the journal: committing, and releasing a full lap.
 
 use std::collections::BTreeSet;
+use std::sync::Weak;
 use std::time::Duration;
 
-use super::Shared;
+use super::{Shared, Store};
+use crate::error::if_found;
 use crate::journal::Group;
 use crate::log::{Core, Pending};
 use crate::{Durability, Error, Result, parallel};
@@ -13,11 +15,25 @@ const LARGEST_GROUP: usize = 4 << 20;
 /// How long a release that failed waits for its next try.
 const RETRY: Duration = Duration::from_secs(10);
 
+#[doc(hidden)]
+impl Store {
+    /// Why no synced log takes writes, if none does: the journal is gone, or its sync has failed.
+    pub fn failure(&self) -> Option<Error> {
+        self.shared().env.journal.failure().cloned()
+    }
+}
+
 impl Shared {
     /// Makes durable what every log that waits for it has appended. Appends that arrive meanwhile
     /// go with the next commit.
     pub fn commit(&self) {
         let due = self.env.commits.take(self.env.now());
+        // Once a second is cheap, and bounds what is acknowledged into files that have no name.
+        let second = self.env.now().0 / 1000;
+        if self.env.journal.is_first_commit_in(second) {
+            self.check_journal_presence();
+        }
+        due.iter().filter_map(Weak::upgrade).for_each(|log| log.check_presence_in(second));
         let (mut group, mut grouped, mut large) = (self.group.lock(), Vec::new(), Vec::new());
         for pending in due.iter().filter_map(|log| log.upgrade()?.take_pending()) {
             let is_small = pending.size() <= self.options.journaled_bytes;
@@ -53,6 +69,22 @@ impl Shared {
                 self.fail_synced_logs(&error);
                 left.append(grouped);
             }
+        }
+    }
+
+    /// Stops the logs that need the journal if one of its files has been taken away.
+    pub(super) fn check_journal_presence(&self) {
+        let journal = &self.env.journal;
+        let Some(loss) =
+            journal.failure().is_none().then(|| journal.find_loss(&self.env.disk)).flatten()
+        else {
+            return;
+        };
+        self.env.report(&loss);
+        self.fail_synced_logs(&loss);
+        for rescued in self.sync_each(&self.open_logs(), Core::rescue_journaled) {
+            // A log whose directory is gone too has nothing to save.
+            let _ = if_found(rescued).inspect_err(|error| self.env.report(error));
         }
     }
 

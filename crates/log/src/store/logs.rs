@@ -226,6 +226,8 @@ impl Shared {
     fn establish(&self, name: &LogName, listed: bool, id: Option<Id>) -> Result<Id> {
         let (env, dir) = (&self.env, self.dir_of(name));
         if !listed {
+            // A data directory that was removed must not be made again, with only this log in it.
+            env.disk.stat(&env.dir)?;
             // Checkpoints go by name, so an earlier log's entries must be gone before this one exists.
             env.checkpoints.forget(name);
             env.checkpoints.save_removals()?;

@@ -1,4 +1,4 @@
-//! Reading all that is stored, slowly and again and again, because `sendfile` checks nothing.
+//! Reading all that is stored, slowly and again and again, to find damage before a reader does.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;

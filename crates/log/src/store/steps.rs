@@ -127,6 +127,8 @@ impl Shared {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
         self.expire_producers();
         let logs = self.open_logs();
+        self.check_journal_presence();
+        logs.iter().for_each(|log| log.age_trust());
         logs.iter().for_each(|log| self.report(log.rest(false)));
         self.flush(&logs);
         self.report(self.env.checkpoints.save());

@@ -118,8 +118,12 @@ fn a_bit_that_flips_in_a_synced_batch_before_a_kill_is_named_and_nothing_is_drop
         let error = log.append(["d"]).unwrap_err().to_string();
         assert!(error.contains(&format!("{SEGMENT} is damaged at byte {position}")), "{error}");
         assert_eq!(
-            (values(&log).len(), log.cuts(), after.read(SEGMENT)),
-            (batch, &[][..], rig.read(SEGMENT))
+            (
+                Vec::from_iter(log.read(Offset(0)).map(|r| r.is_ok())),
+                log.cuts(),
+                after.read(SEGMENT)
+            ),
+            ([vec![true; batch], vec![false]].concat(), &[][..], rig.read(SEGMENT))
         );
         rig.flip(SEGMENT, 8 * (position + 67));
     }

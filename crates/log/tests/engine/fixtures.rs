@@ -123,6 +123,7 @@ fn kafkas_own_indexes_and_snapshots_are_believed() {
             .chain(dir.join("payments-0").read_dir().unwrap());
         let described = files
             .map(|entry| entry.unwrap())
+            .filter(|entry| entry.file_name() != "chiplog.segments")
             .map(|e| (e.path(), e.metadata().unwrap().modified().unwrap()));
         described.collect::<BTreeMap<_, _>>()
     };

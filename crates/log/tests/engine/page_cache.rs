@@ -1,8 +1,9 @@
 //! What the engine does to the page cache, and the files of a log that is written fast.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use chiplog_log::{Error, Fetch, Log, Offset, Patience, Record, inspect};
+use chiplog_log::{Error, Fetch, FileRange, Log, Offset, Patience, Record, inspect};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
@@ -27,17 +28,40 @@ fn a_replay_is_loaded_whole_and_leaves_only_its_end_in_the_cache() {
     fill(&open(dir.path(), &[("durability", "cached")]), 96);
     let log = open(dir.path(), &[]);
     let file = File::open(&files(dir.path(), "log")[0]).unwrap();
-    let range = |mib: u64| log.fetch(Fetch::new(Offset(16 * mib), MIB)).unwrap().batches.unwrap();
-    let ranges: Vec<_> = (0..96).map(range).collect();
+    let fetch = |mib: u64, patience| {
+        let mut request = Fetch::new(Offset(16 * mib), MIB);
+        request.patience = patience;
+        log.fetch(request).map(|fetched| fetched.batches.unwrap())
+    };
     fadvise(&file, 0, None, Advice::DontNeed).unwrap();
 
-    assert!(matches!(ranges[0].load(Patience::CacheOnly), Err(Error::NotCached)));
-    for range in &ranges {
-        range.load(Patience::Wait).unwrap();
-        range.read(&mut vec![0; range.size()], Patience::CacheOnly).unwrap();
+    assert!(matches!(fetch(0, Patience::CacheOnly), Err(Error::NotCached)));
+    let read = |range: &FileRange| range.read(&mut vec![0; range.size()], Patience::CacheOnly);
+    let ranges = (0..96).map(|mib| fetch(mib, Patience::Wait).unwrap());
+    let ranges = Vec::from_iter(ranges.inspect(|range| read(range).unwrap()));
+    assert_eq!([90, 30, 10].map(|mib| read(&ranges[mib]).is_ok()), [true, false, false]);
+}
+
+#[test]
+fn what_this_process_wrote_is_checked_once_it_has_left_the_cache() {
+    // The second reader finds its pages in the cache, because the first has read ahead.
+    for first in [0, 8] {
+        let dir = on_disk();
+        let log = open(dir.path(), &[]);
+        fill(&log, 1);
+        let file = File::options().write(true).open(&files(dir.path(), "log")[0]).unwrap();
+        file.write_all_at(&[8], (MIB / 2 + 1000) as u64).and_then(|()| file.sync_all()).unwrap();
+        fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+
+        let fetch = |offset| log.fetch(Fetch::new(Offset(offset), 1));
+        for offset in first..16 {
+            assert_eq!(
+                matches!(fetch(offset), Err(Error::Damaged { .. })),
+                offset == 8,
+                "{offset}"
+            );
+        }
     }
-    let is_cached = |mib: usize| ranges[mib].load(Patience::CacheOnly).is_ok();
-    assert_eq!([90, 30, 10].map(is_cached), [true, false, false]);
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use chiplog_log::transfer::{Backup, Cut, Directory};
 use chiplog_log::{
-    End, Error, LeaderEpoch, Log, Offset, Position, Start, Store, StoreOptions, Timestamp,
+    End, Error, Id, LeaderEpoch, Log, Offset, Position, Record, Start, Store, StoreOptions,
+    Timestamp,
 };
 use tempfile::TempDir;
 
@@ -90,7 +92,8 @@ fn damage_to_flushed_data_is_reported_and_nothing_is_removed() {
         let log = open(dir.path(), SMALL);
         let error = log.append(["more"]).unwrap_err().to_string();
         assert!(error.contains("00000000000000000020.log is damaged at byte 340"), "{error}");
-        assert_whole(&log, 22);
+        let read = Vec::from_iter(log.read(Start::Oldest));
+        assert!(matches!(read[21..], [Ok(_), Err(Error::Failed { .. })]));
         assert!(matches!(log.read(Offset(23)).next(), Some(Err(Error::Failed { .. }))));
     }
     assert_eq!(fs::read(segment).unwrap(), before);
@@ -182,6 +185,8 @@ fn an_interrupted_swap_is_finished_only_if_it_was_committed() {
             [],
         )
         .unwrap();
+        // A swap begins by taking its segments off this list.
+        fs::remove_file(logs[0].with_file_name("chiplog.segments")).unwrap();
         let survivors = (0..25).filter(|&n| !committed || n == 9 || n >= 19);
         assert_eq!(numbers(&open(dir.path(), SMALL)), survivors.collect::<Vec<_>>());
         assert!(files(dir.path(), "swap").is_empty() && files(dir.path(), "cleaned").is_empty());
@@ -214,10 +219,9 @@ fn flushed_records_that_are_simply_gone_are_reported() {
     let ((sender, failures), mut options) = (std::sync::mpsc::channel(), StoreOptions::default());
     options.on_failure(move |error| sender.send(error.to_string()).unwrap());
     let log = Store::open_with(&dir, options).unwrap().log("t", 0).unwrap();
-    assert_eq!(
-        (log.lost(), numbers(&log).len(), numbers(&log).len()),
-        (Some(Offset(22)..Offset(25)), 12, 12)
-    );
+    let read = |from| Vec::from_iter(log.read(Offset(from)).map(|record| record.is_ok()));
+    assert_eq!(log.lost(), Some(Offset(22)..Offset(25)));
+    assert_eq!([8, 8, 20].map(read), [[true, true, false]; 3]);
     let expected = [
         ("t-0 takes no writes until it is repaired, because: offsets 22 to 24", &logs[2]),
         ("offsets 10 to 19", &logs[0]),
@@ -225,4 +229,38 @@ fn flushed_records_that_are_simply_gone_are_reported() {
     let expected =
         expected.map(|(what, path)| format!("{what} cannot be found next to {}", path.display()));
     assert_eq!(failures.try_iter().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_compacted_log_that_has_lost_a_segment_is_neither_backed_up_nor_restored_as_whole() {
+    let (dir, settings) = (TempDir::new().unwrap(), [SMALL[0], ("cleanup.policy", "compact")]);
+    let (source, copy) = (dir.path().join("data"), dir.path().join("backup"));
+    let log = open(&source, &settings);
+    for key in 0..20 {
+        log.append([Record::new([0; 400]).key(format!("{key}"))]).unwrap().wait().unwrap();
+    }
+    assert!(log.store().clean().failures.is_empty());
+    let back_up = |cut: &Cut| {
+        let mut backup = Backup::begin(&copy, "cluster", false)?;
+        backup.copy(cut, &|_, _| (), &|_| Ok(()))?;
+        backup.finish(1, Id::random(), &[])
+    };
+    back_up(&log.store().cut().unwrap().0).unwrap();
+    log.store().close().unwrap();
+
+    fs::remove_file(&files(&source, "log")[1]).unwrap();
+    let refused = back_up(&Directory::ours(&source).unwrap().cut().unwrap());
+    assert!(matches!(refused, Err(Error::Lost { .. })), "{refused:?}");
+    fs::remove_file(&files(&copy, "log")[1]).unwrap();
+    assert!(open(&copy, &settings).failure().is_some());
+}
+
+#[test]
+fn a_backup_that_is_refused_does_not_make_a_lost_end_forgotten() {
+    let dir = closed();
+    fs::remove_file(&files(dir.path(), "log")[2]).unwrap();
+    for _ in 0..2 {
+        let log = open(dir.path(), SMALL);
+        assert!(log.store().cut().is_err() && log.append(["x"]).is_err());
+    }
 }

@@ -61,13 +61,8 @@ impl Plan {
                     answer.bounds = (wanted.offset == 0).then(Bounds::default);
                     return answer.bounds.map(drop).ok_or(Code::OffsetOutOfRange.into());
                 };
-                let read = self
-                    .read_log(log, wanted, patience, &mut harvest, &mut answer)
-                    .and_then(|()| {
-                        let doubtful = answer.batches.as_ref().filter(|_| !is_fresh);
-                        doubtful.map_or(Ok(()), |batches| batches.load(patience))
-                    });
-                answer.batches.take_if(|_| read.is_err());
+                let read =
+                    self.read_log(log, wanted, (patience, is_fresh), &mut harvest, &mut answer);
                 harvest.cold = matches!(read, Err(Error::NotCached));
                 if harvest.cold { Ok(()) } else { read.map_err(|error| partition.failure(error)) }
             });
@@ -104,7 +99,7 @@ impl Plan {
         &self,
         log: &Log,
         wanted: &Wanted,
-        patience: Patience,
+        (patience, is_fresh): (Patience, bool),
         harvest: &mut Harvest,
         answer: &mut Partition,
     ) -> Result<(), Error> {
@@ -128,7 +123,7 @@ impl Plan {
         // Only the first batch of a reply may break the limits, so that a consumer always advances.
         (request.until, request.patience, request.at_least_one) =
             (self.until, patience, harvest.bytes == 0);
-        request.skips_empty = true;
+        (request.skips_empty, request.is_fresh) = (true, is_fresh);
         let fetched = log.fetch(request)?;
         harvest.bytes += fetched.batches.as_ref().map_or(0, FileRange::size);
         harvest.urgent |= fetched.more;

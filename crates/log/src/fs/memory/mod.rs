@@ -242,8 +242,9 @@ impl Fs for Memory {
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         let state = self.call()?;
-        let node = &state.nodes[state.find(path)?];
-        Ok(Stat { size: node.size() as u64, modified: node.modified })
+        let inode = state.find(path)?;
+        let node = &state.nodes[inode];
+        Ok(Stat { size: node.size() as u64, modified: node.modified, inode: inode as u64 })
     }
 
     fn room(&self, _: &Path) -> io::Result<Room> {
@@ -338,6 +339,10 @@ impl RawFile for MemoryFile {
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
+    }
+
+    fn inode(&self) -> io::Result<u64> {
+        Ok(self.node as u64)
     }
 }
 

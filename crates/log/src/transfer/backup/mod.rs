@@ -18,12 +18,12 @@ use rustix::io::Errno;
 use self::plan::Part;
 use super::Cut;
 use super::manifest::{Files, Manifest};
-use crate::checkpoint::{Checkpoints, Logs, Recorded, Table};
+use crate::checkpoint::{Checkpoints, Expected, Format, Logs, Recorded, SegmentList, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
 use crate::inspect::Progress;
-use crate::{Error, Id, LogName, Result, audit, layout, parallel};
+use crate::{Error, Id, LogName, Position, Result, audit, layout, parallel};
 
 /// What is added to the destination's name for the backup that is being built, and for the one
 /// before it on a file system that cannot exchange two names.
@@ -102,7 +102,9 @@ impl Backup {
             self.built.lock().0.remove(name);
             let files = self.copy_log(cut, name, parts, &count)?;
             done(name)?;
-            check_whole(&cut.dir.join(name.to_string()), &cut.logs[name], parts, &files)?;
+            let (list, _) = SegmentList::read(&self.disk, &self.partial.join(name.to_string()))?;
+            let (dir, recorded) = (cut.dir.join(name.to_string()), &cut.logs[name]);
+            check_whole(&dir, recorded, &Expected::of(list.as_ref(), recorded), parts, &files)?;
             self.built.lock().0.insert(name.clone(), files);
             Ok(())
         };
@@ -156,8 +158,15 @@ impl Backup {
             names.insert(format!("{}{name}", layout::OWN));
         }
         let next_generation = logs.values().map(|log| log.generation + 1).max().unwrap_or(0);
-        let table =
-            Table { next_generation, meta: meta.bytes, states: names, logs, ..Table::default() };
+        let format = Format::WithLists;
+        let table = Table {
+            format,
+            next_generation,
+            meta: meta.bytes,
+            states: names,
+            logs,
+            ..Table::default()
+        };
         Checkpoints::new(disk, dir, table).save()?;
         built.write(disk, dir)?;
 
@@ -200,7 +209,13 @@ fn sum(plan: &[(LogName, Vec<Part>)]) -> Copied {
 }
 
 /// Fails if records have been lost, which an earlier backup may still have.
-fn check_whole(dir: &Path, recorded: &Recorded, parts: &[Part], files: &Files) -> Result<()> {
+fn check_whole(
+    dir: &Path,
+    recorded: &Recorded,
+    expected: &Expected,
+    parts: &[Part],
+    files: &Files,
+) -> Result<()> {
     let segment =
         |part: &Part| Some((part.segment?, (files.get(&part.name)?.reach?, part.may_be_torn())));
     let segments = BTreeMap::from_iter(parts.iter().filter_map(segment));
@@ -216,7 +231,11 @@ fn check_whole(dir: &Path, recorded: &Recorded, parts: &[Part], files: &Files) -
         let gap = reach.end.max(recorded.start)..next.unwrap_or(recorded.safe());
         let is_lost = match may_be_torn && (next.is_none() || next > recorded.flushed) {
             true => gap.start < recorded.safe(),
-            false => !has_gaps,
+            false => {
+                let size =
+                    Position(files.get(&format!("{:020}.log", base.0)).map_or(0, |f| f.size));
+                !has_gaps || next.and_then(|next| expected.shortage(base, size, next)).is_some()
+            }
         };
         if let Some(missing) = audit::loss(gap, next.is_none()).filter(|_| is_lost) {
             return Err(lost(base, missing));

@@ -129,7 +129,9 @@ fn live_files(
     let unflushed = recorded.place.map(|place| place.segment).or(unflushed).unwrap_or_default();
     let limit = |name: &str| {
         let Some((offset, rest)) = layout::parse_file(name) else {
-            return [layout::EPOCHS, layout::TOPIC_ID].contains(&name).then_some(None);
+            return [layout::EPOCHS, layout::TOPIC_ID, layout::SEGMENTS]
+                .contains(&name)
+                .then_some(None);
         };
         let Some(index) = layout::INDEXES.iter().position(|extension| *extension == rest) else {
             return (rest == layout::SNAPSHOT && offset <= flushed).then_some(None);

@@ -1,5 +1,7 @@
 //! `verify` and `repair`.
 
+mod serving;
+
 use std::fs;
 
 use rustix::process::Signal;

@@ -1,5 +1,7 @@
 //! Flipped bits: the scrub, `verify` and `repair`.
 
+mod readers;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -102,7 +104,7 @@ fn bits_of(rig: &Rig, file: &str) -> impl Iterator<Item = usize> + use<> {
     // The first batch is deleted, so nothing knows or needs its epoch.
     let forgotten = if file.ends_with("00000.log") { 8 * 12..8 * 16 } else { 0..0 };
     // Of the zeros that fill a state file's first page, the last stand for all.
-    let filling = if file.starts_with("chiplog.") { 8 * 1024..8 * 4080 } else { 0..0 };
+    let filling = if file.contains("chiplog.") { 8 * 1024..8 * 4080 } else { 0..0 };
     (0..count).filter(move |bit| !forgotten.contains(bit) && !filling.contains(bit)).step_by(
         std::env::var("CHIPLOG_EVERY_BIT").map_or(if count > 2000 { 29 } else { 7 }, |_| 1),
     )
@@ -347,10 +349,52 @@ fn an_abort_stays_one_if_its_marker_and_its_index_entry_are_both_damaged() {
     good.flip(file, marker);
     good.disk.remove(&Path::new("/data").join(index)).unwrap();
     let changes = good.repair().changes;
-    assert!(
-        changes[0].to_string().contains("began at offset 1 may have lost its marker"),
-        "{changes:?}"
-    );
+    assert!(changes[1].to_string().contains("so it is aborted, at offset 2"), "{changes:?}");
+    assert_eq!(committed(&good.after_kill().log("t", &[])), "x0 b3");
+}
+
+#[test]
+fn a_transaction_whose_outcome_is_lost_is_never_committed() {
+    for seed in 0..300 {
+        let (good, mut rng) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let steps = ["1a", "1b", "2c", "3d", "1-", "2-", "3-", "1+", "2+", "3+", "x"];
+        let script = Vec::from_iter((0..30).map(|_| *rng.choice(&steps).unwrap())).join(" ");
+        let log = good.log("t", &SETTINGS);
+        play(&log, &format!("{script} 1+ 2+ 3+"));
+        let records = visible(&log);
+        drop(log);
+        good.store.close().unwrap();
+
+        let rig = good.copy();
+        let mut files = rig.all_files();
+        files.retain(|file| file.ends_with(".txnindex"));
+        let Some(index) = rng.choice(files) else { continue };
+        let file = index.replace("txnindex", "log");
+        let at = rig.batch_positions(&file);
+        rig.flip(&file, 8 * (at[rng.usize(..at.len() - 1)] + 30));
+        rig.lose(&index);
+        // An earlier version kept no list, and Kafka keeps none.
+        let others =
+            rig.all_files().into_iter().filter(|f| f.contains("segments") || f.ends_with("shot"));
+        others.filter(|_| rng.u8(..4) == 0).for_each(|file| rig.lose(&file));
+        rig.repair();
+        let kept = visible(&rig.after_kill().log("t", &SETTINGS));
+        assert!(kept.iter().all(|record| records.contains(record)), "seed {seed}: {script}");
+        let plain =
+            |all: &[StoredRecord]| all.iter().filter(|r| r.key == Some(b"x".into())).count();
+        assert!(plain(&kept) + 1 >= plain(&records), "seed {seed}: {script}");
+    }
+}
+
+#[test]
+fn a_lost_commit_marker_is_written_again_where_the_list_shows_that_nothing_was_aborted() {
+    let rig = Rig::new();
+    play(&rig.log("t", &SETTINGS), "1a 1+ | x");
+    rig.store.close().unwrap();
+    let file = "t-0/00000000000000000000.log";
+    rig.flip(file, 8 * (rig.batch_positions(file)[1] + 30));
+    rig.repair();
+    assert_eq!(committed(&rig.after_kill().log("t", &SETTINGS)), "a0 x3");
 }
 
 #[test]
