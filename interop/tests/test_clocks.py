@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from confluent_kafka import Producer
 
 from harness import groups, topics, wire
 from harness.chiplog import Chiplog
@@ -10,7 +11,7 @@ from harness.clients import confluent
 from harness.clients.cli import chiplog, chiplog_json
 from harness.console import Console
 from harness.faults.shim import DAY, Shim
-from harness.process import wait_until
+from harness.process import PATIENCE, wait_until
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
@@ -100,3 +101,20 @@ def test_cleaning_keeps_its_pace_when_the_clock_goes_back(shimmed):
     shim.shift_clock(0)
     assert_all_kept(broker)
     assert len(confluent.read(broker.address, stamped)) == 1
+
+
+def test_a_jump_does_not_time_an_open_transaction_out(shimmed):
+    broker, shim = shimmed
+    written = [topics.create(broker) for _ in range(2)]
+    with Producer({"bootstrap.servers": broker.address, "transactional.id": "open"}) as producer:
+        producer.init_transactions(PATIENCE)
+        producer.begin_transaction()
+        for topic in written:
+            producer.produce(topic, b"x")
+            producer.flush(PATIENCE)
+            shim.shift_clock(DAY)
+        await_retention(broker)
+        producer.commit_transaction(PATIENCE)
+    for topic in written:
+        topics.wait_for_end_offset(broker, topic, 2)
+        assert len(confluent.read(broker.address, topic)) == 1

@@ -78,7 +78,10 @@ def test_partitions_without_a_commit_make_the_lag_incomplete(tmp_path, config):
         with groups.Member(member(broker.address, "stuck", "t"), tmp_path / "read"):
             groups.wait_for_shares(broker, "stuck", [3])
             metrics = console.metrics()
-            for group, lag, offsets in [("partly", 0, [10, None, None]), ("stuck", None, [None] * 3)]:
+            for group, lag, offsets in [
+                ("partly", 0, [10, None, None]),
+                ("stuck", None, [None] * 3),
+            ]:
                 shown, missing = console.api(f"/group?id={group}"), offsets.count(None)
                 assert [each["offset"] for each in shown["positions"]["items"]] == offsets
                 assert (shown["group"]["lag"], shown["group"]["uncommitted"]) == (lag, missing)

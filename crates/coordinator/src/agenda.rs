@@ -19,6 +19,10 @@ impl Agenda {
         self.by_time.extend(due.map(|due| (due, id.into())));
     }
 
+    pub fn get(&self, id: &str) -> Option<Timestamp> {
+        self.by_id.get(id).copied()
+    }
+
     pub fn next(&self) -> Option<Timestamp> {
         self.by_time.first().map(|&(due, _)| due)
     }

@@ -241,7 +241,9 @@ impl Transactions {
         let left = known
             .timeout
             .saturating_sub(effects.date.since(known.started.unwrap_or(known.updated)));
-        self.agenda.set(id, (known.state == State::Ongoing).then(|| effects.now.plus(left)));
+        // A timer that runs stays as it is, so that setting the clock aborts no transaction.
+        let due = self.agenda.get(id).unwrap_or(effects.now.plus(left));
+        self.agenda.set(id, (known.state == State::Ongoing).then_some(due));
         if let State::Decided { .. } = known.state {
             effects.decided |= self.decided.insert(id.into());
         } else {
