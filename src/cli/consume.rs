@@ -6,7 +6,7 @@ use chiplog_record::RecordRef;
 use chiplog_wire::client::{Client, Consumer, GroupConsumer, Point};
 
 use super::json::Printed;
-use super::output::Output;
+use super::output::{Output, say};
 use super::{Remote, Result, units};
 
 /// How long a member that is ending tries to tell its group.
@@ -69,10 +69,21 @@ impl Args {
             std::process::exit(1);
         });
         let (stop, read) = (super::stop_signal()?, async {
-            while member.poll(|partition, record| self.print(out, partition, record)).await? {
+            loop {
+                let has_more =
+                    member.poll(|partition, record| self.print(out, partition, record)).await?;
                 out.flush()?;
+                for (partition, missed) in member.take_missed() {
+                    say(format!(
+                        "Offsets {} to {} of partition {partition} were deleted before the group had read them.",
+                        missed.start,
+                        missed.end - 1
+                    ));
+                }
+                if !has_more {
+                    return Ok(());
+                }
             }
-            Ok(())
         });
         let outcome: Result<()> = tokio::select! {
             outcome = read => outcome,

@@ -65,7 +65,9 @@ fn a_consumer_goes_on_where_its_group_stopped() {
         );
     }
     server.run("topic trim t --before 4", b"").ok();
-    assert_eq!(server.run("consume t --group g --from 1 --to end", b"").ok(), b"e\n");
+    let ran = server.run("consume t --group g --from 1 --to end", b"");
+    assert!(ran.stderr.contains("Offsets 3 to 3 of partition 0 were deleted"), "{}", ran.stderr);
+    assert_eq!(ran.ok(), b"e\n");
     assert_eq!(lags(&server), json!([0]));
     server.run("group delete g", b"").ok();
     server.run("consume t --group g --from 1", b"").fails(1, &["no offset 1"]);

@@ -36,6 +36,8 @@ pub struct GroupConsumer {
     /// `None` while it has yet to join.
     generation: Option<i32>,
     committed: BTreeMap<i32, i64>,
+    /// For each partition, the offsets that were deleted before the group had read them.
+    missed: BTreeMap<i32, Range<i64>>,
     next_heartbeat: Instant,
     next_growth_check: Instant,
     /// Keeps the session alive while the caller is busy, given a runtime with another thread.
@@ -71,6 +73,7 @@ impl GroupConsumer {
             member_id,
             generation: None,
             committed,
+            missed: BTreeMap::new(),
             next_heartbeat,
             next_growth_check: next_heartbeat,
             keeper: JoinSet::new(),
@@ -98,6 +101,11 @@ impl GroupConsumer {
             sleep(HEARTBEAT).await;
         }
         Ok(!self.stops)
+    }
+
+    /// The offsets that it has passed over since the last call, because they are deleted.
+    pub fn take_missed(&mut self) -> BTreeMap<i32, Range<i64>> {
+        std::mem::take(&mut self.missed)
     }
 
     /// Commits what the last poll handed out.
@@ -234,6 +242,10 @@ impl GroupConsumer {
                     reason,
                 });
             }
+        }
+        for (&partition, &start) in &starts {
+            let behind = self.committed.get(&partition).filter(|&&offset| offset < start);
+            self.missed.extend(behind.map(|&offset| (partition, offset..start)));
         }
         let left = |(partition, start): (i32, i64)| {
             let bounds = self
