@@ -151,7 +151,9 @@ fn no_password_is_stored_or_shown_and_rules_are_not_forgotten_by_accident() {
             );
         }
         let serve = || chiplog(&["serve", "--listen", "127.0.0.1:0", "--data-dir", server.dir()]);
-        run(&mut serve(), b"").fails(2, &["there are access rules"]);
+        // The backup also warns that it was restored.
+        let Ran { status, stderr, .. } = run(&mut serve(), b"");
+        assert!(status == Some(2) && stderr.contains("there are access rules"), "{stderr}");
         let refused = run(serve().arg("--set=cluster.secret=hunter2"), b"");
         refused.fails(2, &["CHIPLOG_CLUSTER_SECRET"]);
         assert!(!refused.stderr.contains("hunter2"));
