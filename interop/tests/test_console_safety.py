@@ -248,6 +248,32 @@ def with_sasl_ssl(authority: Authority) -> Settings:
     }
 
 
+@pytest.mark.parametrize("is_public", [False, True])
+def test_off_loopback_metrics_name_nothing_to_strangers(tmp_path: Path, is_public: bool) -> None:
+    second = "0.0.0.0" if is_public else "127.0.0.1"
+    settings = {
+        "console": "0.0.0.0:0",
+        "console.allowed.hosts": "logs.test",
+        "listeners": f"PLAINTEXT://127.0.0.1:0,SECOND://{second}:0",
+        "listener.security.protocol.map": "SECOND:PLAINTEXT",
+    }
+    with Chiplog(tmp_path, settings) as broker:
+        cli(Way(broker.address), "produce", "payroll", stdin=b"x")
+        cli(Way(broker.address), "consume", "payroll", "--group=payroll-readers", "--to=end")
+        token = broker.log.read_text().split("#token=")[1].split()[0]
+        for headers, has_names in (
+            ({"Host": "rebound.test:9080"}, False),
+            ({"Host": "rebound.test", "Authorization": "Bearer a-guess"}, False),
+            ({"Host": "rebound.test", "Authorization": f"Bearer {token}"}, True),
+            ({"Host": "logs.test"}, True),
+            ({}, True),
+        ):
+            answer = Console(broker.console, headers).ask("/metrics")
+            assert (answer.status, "payroll" in answer.text) == (200, has_names), headers
+        status, text = from_afar(broker, "/metrics", {})
+        assert (status, "payroll" in text) == (200, is_public)
+
+
 @pytest.mark.parametrize("is_turned_off", [False, True])
 def test_other_machines_need_tls_if_the_broker_has_it(tmp_path: Path, is_turned_off: bool) -> None:
     authority, ada = Authority(tmp_path / "tls"), basic("ada", "right")

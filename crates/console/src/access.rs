@@ -32,6 +32,8 @@ pub(crate) struct Peer {
     pub certified: Option<String>,
     /// Whether it has shown a certificate that the broker trusts.
     pub has_certificate: bool,
+    /// Whether it is on this machine.
+    pub is_near: bool,
     /// Whether it lacks TLS, which it needs for all but probes and sums.
     pub is_exposed: bool,
 }
@@ -139,6 +141,30 @@ impl Visitor {
         };
         Ok(Self { view: observer.view(user.as_deref(), peer.from)?, user })
     }
+}
+
+/// What a scraper may see by name. `None` leaves it only the sums.
+pub(crate) async fn scraper(
+    app: &App,
+    headers: &HeaderMap,
+    peer: &Peer,
+) -> Result<Option<View>, Refusal> {
+    if headers.contains_key(header::AUTHORIZATION) && app.access.proof != Proof::Nothing {
+        match Visitor::admit(app, headers, peer).await {
+            // It is left over from an earlier start.
+            Err(_) if app.is_token_made_up => {}
+            admitted => return admitted.map(|visitor| Some(visitor.view)),
+        }
+    }
+    // This may be another site's page, which has pointed its own name here.
+    if !app.hosts.allow(headers) || peer.is_exposed {
+        return Ok(None);
+    }
+    // No scraper could know such a token. So it gets the names if a listener would give them too.
+    if app.is_token_made_up && (peer.is_near || app.observer.is_off_loopback()) {
+        return Ok(Some(app.observer.view(None, peer.from)?));
+    }
+    Ok(Visitor::admit(app, headers, peer).await.ok().map(|visitor| visitor.view))
 }
 
 impl FromRequestParts<Arc<App>> for Visitor {

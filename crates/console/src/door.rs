@@ -22,7 +22,8 @@ impl Door {
         socket.set_nodelay(true)?;
         let (from, mut first) = (socket.peer_addr()?.ip(), [0]);
         let is_near = from.to_canonical().is_loopback() || from == socket.local_addr()?.ip();
-        let peer = Peer { from, certified: None, has_certificate: false, is_exposed: false };
+        let peer =
+            Peer { from, is_near, certified: None, has_certificate: false, is_exposed: false };
         let Some(tls) = &self.tls else { return Ok((Stream::Plain(socket), peer)) };
         socket.peek(&mut first).await?;
         if self.takes_http && first != [TLS_HANDSHAKE] {

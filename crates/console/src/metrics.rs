@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use chiplog_broker::observe::{Fault, Lag, Metrics};
 use chiplog_log::meters::{self, Distribution, Meters};
 
-use crate::access::{Peer, Proof, Visitor};
+use crate::access::{self, Peer};
 use crate::app::Shared;
 use crate::refusal::Refusal;
 
@@ -22,23 +22,13 @@ const FAULTS: [(Fault, &str); 6] = [
     (Fault::LongTransaction, "long_transaction"),
 ];
 
-/// Anyone gets the sums. The names of topics and groups are left out for one who has not logged in
-/// where that is required, and for what may be another site's page.
+/// Anyone gets the sums. The names of topics and groups are only for some.
 pub(crate) async fn serve(
     State(app): Shared,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let anonymous = || app.observer.view(None, peer.from);
-    let reader = match app.access.proof {
-        Proof::Nothing => app.hosts.allow(&headers).then(anonymous).transpose()?,
-        // No scraper could know it.
-        Proof::Token if app.is_token_made_up => Some(anonymous()?),
-        _ => match Visitor::admit(&app, &headers, &peer).await {
-            Err(refusal) if headers.contains_key(header::AUTHORIZATION) => return Err(refusal),
-            admitted => admitted.ok().map(|visitor| visitor.view),
-        },
-    };
+    let reader = access::scraper(&app, &headers, &peer).await?;
     let _turn = app.scraping.lock().await;
     let (all, mut page) = (app.observer.metrics(reader.as_ref()).await?, Page::default());
     page.of_requests(&all);
