@@ -170,3 +170,21 @@ fn a_client_that_keeps_making_up_ids_pushes_out_only_idle_ones() {
     );
     assert_eq!(rig.init(&"x".repeat(1025), None), Err(Code::InvalidRequest));
 }
+
+/// Only a record that gets committed shows that the coordinator has not been replaced.
+#[test]
+fn a_retry_is_confirmed_by_a_record_like_any_other_request() {
+    let mut rig = Rig::<Transactions>::default();
+    let producer = rig.init("t", None).unwrap();
+    for _ in 0..2 {
+        let records = rig.log.len();
+        rig.add("t", producer).unwrap();
+        assert_eq!(rig.log.len(), records + 1);
+    }
+    for is_marked in [false, false, true] {
+        is_marked.then(|| rig.write_markers());
+        let records = rig.log.len();
+        rig.end(producer, true).unwrap();
+        assert_eq!(rig.log.len(), records + 1);
+    }
+}

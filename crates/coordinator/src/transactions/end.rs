@@ -47,7 +47,13 @@ impl Transactions {
                     Err(Code::InvalidTxnState)
                 }
                 _ if known.successor().epoch > LAST_EPOCH => Err(Code::ProducerFenced),
-                _ => Ok(known.successor()),
+                _ => {
+                    // A coordinator that has been replaced would take the next transaction's end
+                    // for this retry. It cannot commit a record, so the answer waits for one.
+                    let successor = known.successor();
+                    self.save(id, effects);
+                    Ok(successor)
+                }
             };
         }
         known.admit(claimed)?;

@@ -180,16 +180,14 @@ impl Transactions {
     ) -> Result<(), Code> {
         let known = self.known(id)?;
         known.admit(producer)?;
-        let before = (known.state, known.partitions.len());
         if known.is_idle() {
             (known.state, known.started, known.heir_of) =
                 (State::Ongoing, Some(effects.date), None);
         }
         known.version = version;
         known.partitions.extend(partitions.iter().cloned());
-        if before != (known.state, known.partitions.len()) {
-            self.save(id, effects);
-        }
+        // Also if nothing has changed, since this coordinator may have been replaced.
+        self.save(id, effects);
         Ok(())
     }
 
