@@ -50,7 +50,7 @@ openraft::declare_raft_types!(
 pub(crate) type Raft = openraft::Raft<Types, Machine>;
 pub(crate) type LogId = openraft::alias::LogIdOf<Types>;
 type Entry = openraft::alias::EntryOf<Types>;
-type Vote = openraft::alias::VoteOf<Types>;
+pub(crate) type Vote = openraft::alias::VoteOf<Types>;
 
 /// A voter must never lose its log, so a node with another directory is another voter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

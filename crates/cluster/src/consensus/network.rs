@@ -73,6 +73,12 @@ impl Message {
         }
     }
 
+    /// The sender's vote, if that shows it to lead.
+    pub fn leadership(&self) -> Option<Vote> {
+        let Self::Append(request) = self else { return None };
+        Some(request.vote)
+    }
+
     pub async fn deliver(self, raft: &Raft) -> Answer {
         match self {
             Self::Append(request) => answer(raft.append_entries(request).await.map(Appended::from)),

@@ -37,7 +37,12 @@ impl Node {
                 Some(last) if !self.bar.lock().is_met_by(last) => {
                     answer::<()>(Err("another voter may have a longer log"))
                 }
-                _ => message.deliver(&self.raft).await,
+                _ => {
+                    let vote = message.leadership();
+                    self.heard_leader
+                        .send_if_modified(|heard| (vote > *heard).then(|| *heard = vote).is_some());
+                    message.deliver(&self.raft).await
+                }
             },
             Request::LastEntry(_) => answer(Ok::<_, Failure>(self.log.last())),
             Request::Join(voter, address) => answer(self.seat(caller, voter, address).await),

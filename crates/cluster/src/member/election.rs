@@ -3,6 +3,7 @@
 //! openraft's timeouts are fixed, and it takes every voter's log to be all that the voter ever had.
 //! What is here bears on when elections happen and who wins them, never on whether they are safe.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep};
 
 use super::{Node, Phase, Request};
+use crate::Voter;
 use crate::consensus::LogId;
 use crate::sabotage::{Rule, is_broken};
 
@@ -70,7 +72,7 @@ impl Node {
         let may_have_lost = !self.is_single() && !self.log.is_empty();
         while may_have_lost && is_wary() {
             let others = self.started_voters().await.into_iter().filter(|voter| *voter != self.me);
-            let ask = |voter: crate::Voter| {
+            let ask = |voter: Voter| {
                 self.network.call::<Option<LogId>>(
                     voter.node,
                     Request::LastEntry(voter),
@@ -86,7 +88,7 @@ impl Node {
         *self.bar.lock() = Bar::At(None);
     }
 
-    /// Has the live voter that has most take over, if this node leads the consensus.
+    /// Has the live voter with the quickest disk take over, if this node leads the consensus.
     pub(super) async fn transfer_leadership(&self) {
         self.raft.runtime_config().elect(false);
         let (nodes, voters) = (self.metadata().nodes.clone(), self.voters());
@@ -94,7 +96,13 @@ impl Node {
         let heirs = progress.into_iter().filter(|(voter, _)| {
             *voter != self.me && voters.contains(voter) && nodes.is_live(voter.node)
         });
-        let Some((heir, _)) = heirs.max_by_key(|&(_, matched)| matched) else { return };
+        // Among disks that are about as quick, the longest log wins.
+        let beats = |voter: Voter| {
+            let write_time = self.reports.lock().write_time(voter.node).unwrap_or(Duration::MAX);
+            write_time.as_millis() / self.options.timing.beat().as_millis().max(1)
+        };
+        let best = heirs.max_by_key(|&(voter, matched)| (Reverse(beats(voter)), matched));
+        let Some((heir, _)) = best else { return };
         let transferred = async {
             self.raft.trigger().transfer_leader(heir).await.ok()?;
             while self.leader().is_none_or(|leader| leader == self.me) {

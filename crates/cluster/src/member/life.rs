@@ -96,6 +96,7 @@ impl Node {
             last_answer: Default::default(),
             reports: Default::default(),
             vitals: Default::default(),
+            heard_leader: Default::default(),
             bar: Default::default(),
             regrouping: Default::default(),
         };

@@ -30,7 +30,7 @@ pub use self::lease::Lease;
 use self::reports::Reports;
 pub(crate) use self::requests::Request;
 use self::vitals::Vitals;
-use crate::consensus::{LogStore, Network, Raft};
+use crate::consensus::{LogStore, Network, Raft, Vote};
 use crate::host::Host;
 use crate::peers::{Hello, Peers, Protection};
 use crate::{
@@ -120,6 +120,8 @@ pub(crate) struct Node {
     last_answer: Mutex<Option<(NodeId, Instant)>>,
     /// What the nodes have said while it led.
     reports: Mutex<Reports>,
+    /// The latest vote that any leader has sent. openraft tells of it only once that is saved.
+    heard_leader: watch::Sender<Option<Vote>>,
     bar: Mutex<Bar>,
     vitals: Mutex<Vitals>,
     /// Held while the voters change.
@@ -310,7 +312,10 @@ impl Node {
     }
 
     fn leader(&self) -> Option<Voter> {
-        self.raft.server_metrics().borrow_watched().current_leader
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let heard = self.heard_leader.borrow().filter(|heard| *heard > metrics.vote);
+        heard.map(|vote| vote.leader_id.node_id).or(metrics.current_leader)
     }
 
     fn members(&self) -> openraft::Membership<Voter, String> {

@@ -43,6 +43,11 @@ impl Reports {
         self.0.insert(node, (Instant::now(), beat));
     }
 
+    /// How long the writes of `node` take, if it has lately said so.
+    pub fn write_time(&self, node: NodeId) -> Option<Duration> {
+        self.0.get(&node).map(|(_, beat)| beat.write_time)
+    }
+
     /// For a cluster of so many `nodes`.
     pub fn echo(&self, index: u64, nodes: usize) -> Echo {
         let clocks =

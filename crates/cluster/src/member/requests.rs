@@ -63,9 +63,12 @@ impl Node {
     }
 
     async fn controller_is_not(&self, leader: Option<Voter>) {
-        if self.raft.server_metrics().wait_until(|now| now.current_leader != leader).await.is_err()
-        {
-            std::future::pending().await
+        let (mut metrics, mut heard) = (self.raft.server_metrics(), self.heard_leader.subscribe());
+        while self.leader() == leader {
+            tokio::select! {
+                Ok(()) = metrics.changed() => {}
+                _ = heard.changed() => {}
+            }
         }
     }
 

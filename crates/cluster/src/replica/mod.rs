@@ -257,6 +257,7 @@ impl Replica {
         let ends = self.log.ends();
         let last_epoch = Tip::of(&self.log, ends).last_epoch.map(|epoch| epoch.0);
         self.log.failure().is_some()
+            || self.has_set_aside()
             || (ends.start < ends.end && self.state.lock().partition.may_have_lost(last_epoch))
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chiplog_coordinator::{Incarnation, Place, Version};
-use chiplog_log::{End, Error, Log, ProducerId, Start, Timestamp, Wait};
-use chiplog_record::{BatchBuilder, Codec, Producer, Sequence};
+use chiplog_log::{End, Error, Fetch, Log, Patience, ProducerId, Start, Timestamp, Wait};
+use chiplog_record::{BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
 use fastrand::Rng;
 
@@ -45,6 +45,7 @@ pub struct Transactor {
     asked: Option<(Result<Incarnation, Code>, Wait, u64)>,
     /// Of each transaction, by its number.
     fates: Vec<Fate>,
+    ended: usize,
     /// The number of the next batch to either partition.
     sequence: i32,
     /// The last producer id that it has supplied.
@@ -58,6 +59,7 @@ impl Transactor {
             next: Request::Init,
             asked: None,
             fates: Vec::new(),
+            ended: 0,
             sequence: 0,
             producer_id: 0,
         }
@@ -65,6 +67,11 @@ impl Transactor {
 
     pub fn committed(&self) -> usize {
         self.fates.iter().filter(|&&fate| fate == Fate::Committed).count()
+    }
+
+    /// How many of its commits and aborts have been confirmed.
+    pub fn ended(&self) -> usize {
+        self.ended
     }
 
     /// Whether it is between two transactions.
@@ -162,6 +169,7 @@ impl Transactor {
             }
             (Request::End(was, commits), Ok(me)) => {
                 self.conclude(commits, Fate::Committed);
+                self.ended += 1;
                 self.sequence = if me == was { self.sequence + 1 } else { 0 };
                 Request::Add(me)
             }
@@ -180,7 +188,7 @@ impl Transactor {
             let shown = Vec::from_iter(
                 log.read(Start::Oldest).committed().map(|r| number(r.unwrap().key.unwrap())),
             );
-            let flaw = |what| Err(Flaw::Record(format!("{} {what}", log.name())));
+            let flaw = |what| Err(Flaw::Record(format!("{} {what}: {}", log.name(), story(log))));
             let distinct = BTreeSet::from_iter(shown.iter().copied());
             for (number, &fate) in self.fates.iter().enumerate() {
                 if fate != Fate::Unknown && distinct.contains(&number) != (fate == Fate::Committed)
@@ -196,4 +204,29 @@ impl Transactor {
         }
         Ok(())
     }
+}
+
+/// Each batch's offset, its producer's epoch, and its transaction's number or its marker.
+fn story(log: &Log) -> String {
+    let (mut story, mut next) = (Vec::new(), log.ends().start);
+    while let Some(range) = log.fetch(Fetch::new(next, 1 << 20)).unwrap().batches {
+        let mut bytes = vec![0; range.size()];
+        range.read(&mut bytes, Patience::Wait).unwrap();
+        for batch in Batches(&bytes).map(Result::unwrap) {
+            let (offset, epoch) =
+                (batch.header.base_offset, batch.header.producer.unwrap().epoch.0);
+            let what = match batch.marker().unwrap() {
+                Some(marker) => format!(
+                    "{} by {}",
+                    if marker.committed { "commit" } else { "abort" },
+                    marker.coordinator_epoch
+                ),
+                None => String::from_utf8(log.read(offset).next().unwrap().unwrap().key.unwrap())
+                    .unwrap(),
+            };
+            story.push(format!("{offset} in {epoch}: {what}"));
+            next = batch.header.next_offset();
+        }
+    }
+    story.join(", ")
 }

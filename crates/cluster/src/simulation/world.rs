@@ -146,7 +146,7 @@ impl World {
         let counts = |world: &Self| {
             let acknowledged =
                 |id| world.histories.get(id).map_or(0, |history| history.acknowledged);
-            [acknowledged(&PLAIN), acknowledged(&COMPACTED), world.transactor.committed()]
+            [acknowledged(&PLAIN), acknowledged(&COMPACTED), world.transactor.ended()]
         };
         let before = counts(self);
         self.until("writes resume", patience, |world| {
