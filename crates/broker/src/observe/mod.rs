@@ -102,6 +102,7 @@ fn readiness(node: &Node) -> Result<(), Unseen> {
         None => "this node is starting, or waits for the others",
         Some(_) if !node.takes_writes() => "this node is stopping",
         Some(_) if !node.member.lease().holds() => "this node is cut off from its cluster",
+        Some(_) if node.store.failure().is_some() => "this node's journal is gone, or has failed",
         Some(_) => return Ok(()),
     }))
 }
