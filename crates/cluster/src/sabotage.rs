@@ -6,7 +6,6 @@ pub(crate) enum Rule {
     BlankIsIncomplete,
     CachedCrashIsDoubtful,
     WaitForAllClaims,
-    CrashRaisesEpoch,
     TruncateByEpoch,
     WaitForFollowersSync,
     StandStillBelowMinimum,
@@ -23,12 +22,12 @@ pub(crate) enum Rule {
 
 #[cfg(test)]
 thread_local! {
-    pub(crate) static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    pub(crate) static BROKEN: std::cell::Cell<&'static [Rule]> = const { std::cell::Cell::new(&[]) };
 }
 
 #[cfg(test)]
 pub(crate) fn is_broken(rule: Rule) -> bool {
-    BROKEN.get() == Some(rule)
+    BROKEN.get().contains(&rule)
 }
 
 #[cfg(not(test))]

@@ -319,7 +319,7 @@ impl Partition {
         if caching && self.is_complete(node) && !is_broken(Rule::CachedCrashIsDoubtful) {
             self.forget(node);
             self.crashed.insert(node, None);
-        } else if self.leader == Some(node) && !is_broken(Rule::CrashRaisesEpoch) {
+        } else if self.leader == Some(node) {
             // Followers may have what it had not synced.
             self.epoch += 1;
         }

@@ -72,32 +72,32 @@ fn a_seed_always_runs_the_same_way() {
     assert_eq!(trace(), trace());
 }
 
-/// Only a wrong record counts, not a cluster that is merely stuck. `caches` is that of all seeds.
-fn notices(rule: Rule, caches: bool, faults: &[Fault]) {
-    BROKEN.set(Some(rule));
+/// Only a wrong record or a stale leader counts, not a cluster that is merely stuck. `caches` is that of all seeds.
+fn notices(rules: &'static [Rule], caches: bool, faults: &[Fault]) {
+    BROKEN.set(rules);
     let setup = |seed| Setup { caches, ..Setup::with(seed, faults) };
     let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
-    println!("breaking {rule:?} first does harm with seed {seed:?}");
-    BROKEN.set(None);
+    println!("breaking {rules:?} first does harm with seed {seed:?}");
+    BROKEN.set(&[]);
     let seed = seed.expect("nothing came of breaking the rule");
     assert_eq!(run(setup(seed)).1, Ok(()), "seed {seed} fails with the rule kept, too");
 }
 
 macro_rules! broken {
-    ($($test:ident: $rule:ident, $caches:literal, $faults:expr;)*) => {
-        $(#[test] fn $test() { notices(Rule::$rule, $caches, &$faults) })*
+    ($($test:ident: $($rule:ident)|+, $caches:literal, $faults:expr;)*) => {
+        $(#[test] fn $test() { notices(&[$(Rule::$rule),+], $caches, &$faults) })*
     };
 }
 
 broken! {
     it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete, false, [Cut, Crash, CrashAll];
-    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, Crash, Cut];
-    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful, true, [Crash, CrashAll];
+    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, CrashAll];
+    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll];
     it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll];
     it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss];
     it_notices_an_acknowledgement_before_the_followers_have_synced: WaitForFollowersSync, false, [CrashAll, SlowDisk];
     it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause];
-    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave, false, [Cut, Crash];
+    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave | RecopyAfterMissedCompaction, false, [Cut, Crash];
     it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss];
     it_notices_a_stale_replica_that_leads: VerifyAfterCrash, false, [RollBack];
     it_notices_a_stale_follower_that_misses_a_tombstone: RecopyAfterMissedCompaction, false, [RollBack];

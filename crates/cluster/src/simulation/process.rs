@@ -307,7 +307,7 @@ impl Process {
         else {
             return Ok(());
         };
-        world.learn(&applied);
+        world.learn(&applied)?;
         let (sync_steps, metadata, index) =
             (self.sync_steps(), applied.metadata.clone(), applied.index);
         let Broker { id: me, replicas, store, member, .. } = &mut self.broker;

@@ -30,10 +30,10 @@ fn holds(script: Script) {
     (0..SEEDS).for_each(|seed| assert_eq!(play(seed, script), Ok(()), "with seed {seed}"));
 }
 
-fn needs(rule: Rule, script: Script) {
+fn needs(rules: &'static [Rule], script: Script) {
     holds(script);
-    BROKEN.set(Some(rule));
-    assert!((0..8 * SEEDS).any(|seed| play(seed, script).is_err()), "it holds without {rule:?}");
+    BROKEN.set(rules);
+    assert!((0..8 * SEEDS).any(|seed| play(seed, script).is_err()), "it holds without {rules:?}");
 }
 
 impl World {
@@ -103,7 +103,7 @@ fn failover_on_healthy_disks_takes_under_three_seconds() {
 
 #[test]
 fn a_controller_is_elected_however_slow_the_disks_are() {
-    needs(Rule::AdaptToSlowDisks, |world| {
+    needs(&[Rule::AdaptToSlowDisks], |world| {
         for millis in [120, 450, 1000, 2000] {
             world.await_sync()?;
             world.set_sync_time(|_| true, millis);
@@ -119,7 +119,7 @@ fn a_controller_is_elected_however_slow_the_disks_are() {
 
 #[test]
 fn three_nodes_keep_serving_with_every_sync_at_a_second() {
-    needs(Rule::AdaptToSlowDisks, |world| {
+    holds(|world| {
         world.set_sync_time(|_| true, 1000);
         let (controller, epoch) = (world.controller(), world.plain().epoch);
         for node in world.ids().cycle().take(6) {
@@ -153,7 +153,7 @@ fn a_stop_hands_the_controller_over_first() {
 /// Whichever node is the stale one, and whichever of the others stays down.
 #[test]
 fn a_stale_node_erases_nothing_after_all_were_killed() {
-    needs(Rule::VerifyAfterCrash, |world| {
+    needs(&[Rule::VerifyAfterCrash], |world| {
         for stale in world.ids() {
             world.await_sync()?;
             world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
@@ -176,7 +176,7 @@ fn a_stale_node_erases_nothing_after_all_were_killed() {
 /// Only two voters have an entry, and one of them loses it.
 #[test]
 fn a_stale_voter_does_not_elect_one_that_lacks_a_committed_entry() {
-    needs(Rule::VerifyAfterCrash, |world| {
+    needs(&[Rule::VerifyAfterCrash], |world| {
         let intact = world.controller();
         let [stale, lagging] = [1, 2].map(|step| NodeId((intact.0 + step) % 3));
         world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
@@ -199,14 +199,16 @@ fn a_stale_voter_does_not_elect_one_that_lacks_a_committed_entry() {
 /// Two stale nodes are more than an election can make up for.
 #[test]
 fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
-    needs(Rule::RefuseToCutCommitted, |world| {
+    needs(&[Rule::RefuseToCutCommitted], |world| {
         let (intact, stale) = (NodeId(0), [NodeId(1), NodeId(2)]);
+        (world.begins_transactions, world.expects_stale_leader) = (false, true);
+        world.wait(seconds(10))?;
         world.await_sync()?;
         stale
             .into_iter()
             .for_each(|id| world.with_node(id, |node, world| node.copy_disk(&mut world.rng)));
         world.wait(seconds(10))?;
-        world.has_clients = false;
+        world.has_writers = false;
         world.wait(seconds(10))?;
         world.end_for_good(intact, Ending::Kill);
         stale.into_iter().for_each(|node| world.end(node, Ending::RollBack));

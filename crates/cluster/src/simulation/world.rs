@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::faults::Fault;
 use super::history::{Flaw, History};
 use super::network::{Link, Message, Network};
-use super::node::Node;
+use super::node::{Ending, Node};
 use super::transactor::Transactor;
 use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
 
@@ -83,7 +83,10 @@ pub struct World {
     pub slowest_sync: Duration,
     pub histories: BTreeMap<PartitionId, History>,
     pub transactor: Transactor,
-    pub has_clients: bool,
+    pub has_writers: bool,
+    pub begins_transactions: bool,
+    /// Whether the faults are such that a replica which lacks committed records may be elected.
+    pub expects_stale_leader: bool,
     pub faults: u64,
     /// Whether it prints what happens, as it does for a single seed.
     is_told: bool,
@@ -101,7 +104,9 @@ impl World {
             slowest_sync: Duration::ZERO,
             histories: BTreeMap::new(),
             transactor: Transactor::new(setup.transactions),
-            has_clients: false,
+            has_writers: false,
+            begins_transactions: false,
+            expects_stale_leader: false,
             faults: 0,
             is_told: super::number("CHIPLOG_SEED").is_some(),
             setup,
@@ -116,6 +121,12 @@ impl World {
         }
         // Disks stay as slow as they are, and clocks as wrong.
         self.network.heal();
+        // The last complete replica waits for a restart if a sync has failed.
+        for id in self.ids() {
+            if self.node(id).replicas().any(|replica| replica.log().failure().is_some()) {
+                self.end(id, Ending::Kill);
+            }
+        }
         self.nodes.iter_mut().for_each(Node::calm);
         self.await_writes(Duration::from_secs(60) + 120 * self.slowest_sync)?;
         self.conclude()
@@ -137,7 +148,7 @@ impl World {
             create("states", STATES, 1, &[compact, ("durability", "synced")]),
             create("orders", ORDERS[0], 2, &[]),
         ]);
-        self.has_clients = true;
+        (self.has_writers, self.begins_transactions) = (true, true);
         self.await_writes(Duration::from_secs(30))
     }
 
@@ -159,7 +170,7 @@ impl World {
         self.network.heal();
         self.nodes.iter_mut().for_each(Node::calm);
         self.set_sync_time(|_| true, 1);
-        self.has_clients = false;
+        (self.has_writers, self.begins_transactions) = (false, false);
         self.until("every replica catches up", Duration::from_secs(120), Self::has_converged)?;
         let replicas = || self.nodes.iter().flat_map(Node::replicas);
         replicas().try_for_each(|r| self.histories.get_mut(&r.id()).unwrap().check(r.log()))?;
@@ -211,7 +222,7 @@ impl World {
             self.with_node(to, |node, world| node.receive(from, message, world));
         }
         self.ids().try_for_each(|id| self.with_node(id, Node::work))?;
-        if self.has_clients || !self.transactor.is_idle() {
+        if self.begins_transactions || !self.transactor.is_idle() {
             let (now, asked) = ((self.step, self.clock()), self.rng.usize(..self.nodes.len()));
             let node = &mut self.nodes[asked];
             let process = node.process.as_mut().filter(|_| now.0 >= node.resting_until);
@@ -221,9 +232,9 @@ impl World {
     }
 
     /// A node has followed this.
-    pub fn learn(&mut self, applied: &Applied) {
+    pub fn learn(&mut self, applied: &Applied) -> Result<(), Flaw> {
         if applied.index <= self.latest.index {
-            return;
+            return Ok(());
         }
         let before = std::mem::replace(&mut self.latest, applied.clone()).metadata;
         for (id, topic, placed) in applied.metadata.partitions().filter(|_| self.is_told) {
@@ -234,6 +245,12 @@ impl World {
                     applied.index, topic.name, id.index
                 ));
             }
+        }
+        match applied.metadata.partitions().find(|(.., placed)| placed.disputed_by.is_some()) {
+            Some((_, topic, _)) if !self.expects_stale_leader => {
+                Err(Flaw::Record(format!("a leader of {} lacked committed records", topic.name)))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -27,7 +27,7 @@ impl Writer {
         for (&id, replica) in &broker.replicas {
             let (log, next) = (replica.log(), self.read.entry(id).or_default());
             let leader = broker.metadata().partition(id).and_then(|(_, placed)| placed.leader);
-            let takes_writes = leader == Some(broker.id) && world.has_clients;
+            let takes_writes = leader == Some(broker.id) && world.has_writers;
             if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {
                 // Keys go out of use, so a tombstone that is missed is not made up for.
                 let key = (world.step / 60 + world.rng.u64(..4)).to_string().into_bytes();
