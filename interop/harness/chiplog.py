@@ -41,18 +41,7 @@ class Chiplog(Broker):
         return [self.program or binary(), "serve", *place, "--config", properties, "--json"]
 
     def starts_within(self, seconds: float) -> bool:
-        """Between `launch` and `await_start`: whether it prints its address, or exits.
-
-        A node that finds its disk rolled back may exit and ask for a restart, and gets one.
-        """
-        if not self._has_printed(seconds):
-            return False
-        if not self._first_line and "start it again" in self.log_tail().rpartition("\n")[2]:
-            self.process.communicate(timeout=PATIENCE)
-            self.launch()
-        return self._has_printed(seconds)
-
-    def _has_printed(self, seconds: float) -> bool:
+        """Between `launch` and `await_start`: whether it prints its address, or exits."""
         stdout = self.process.stdout
         assert stdout is not None
         if self._first_line is None and select.select([stdout], [], [], seconds)[0]:

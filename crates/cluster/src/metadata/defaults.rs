@@ -12,6 +12,9 @@ use crate::sabotage::{Rule, is_broken};
 
 /// The limits of retention, in which -1 stands for none. Every node's [`Defaults`] have both.
 pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
+/// The other configs that are not taken on one node's word.
+const RISKY: [&str; 3] =
+    ["cleanup.policy", "min.insync.replicas", "unclean.leader.election.enable"];
 
 /// A node's settings for topics, or those of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +80,9 @@ impl Metadata {
         {
             (self.defaults, self.has_fixed_defaults) = (agreed.clone(), true);
         } else {
-            self.defaults.configs = RETENTION.map(|name| (name.into(), "-1".into())).into();
+            self.defaults.configs = started.configs;
+            self.defaults.configs.retain(|name, _| !RISKY.contains(&name.as_str()));
+            self.defaults.configs.extend(RETENTION.map(|name| (name.into(), "-1".into())));
             self.defaults.unclean_election = false;
         }
         self.defaults.max_partitions = max_partitions;
