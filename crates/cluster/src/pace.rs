@@ -1,17 +1,21 @@
 //! How long a round of the consensus really takes, so that timeouts can tell slow from dead.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use crate::NodeId;
 use crate::sabotage::{Rule, is_broken};
 
 /// A request may wait for a write that is under way and then for its own, here and on another node.
 const ROUNDS: u32 = 4;
 /// A disk that takes longer over one write counts as hung, and timeouts grow no further.
-pub(crate) const LONGEST_ROUND: Duration = Duration::from_secs(15);
+const LONGEST_ROUND: Duration = Duration::from_secs(15);
+/// What a follower has said of its disk counts for so long, unless it speaks again.
+const MEMORY: Duration = Duration::from_secs(5);
 
 /// A round takes as long as a write of the metadata, which has two syncs.
 #[derive(Debug, Default)]
@@ -25,6 +29,8 @@ struct Measured {
     began: Option<Instant>,
     /// The slowest node's, as the controller last said.
     slowest: Duration,
+    /// What each node has answered this one's heartbeats with, and when.
+    followers: BTreeMap<NodeId, (Instant, Duration)>,
 }
 
 impl Pace {
@@ -40,18 +46,36 @@ impl Pace {
 
     /// How long this node's writes take.
     pub(crate) fn own(&self) -> Duration {
-        let Measured { last, began, .. } = *self.0.lock();
+        let &Measured { last, began, .. } = &*self.0.lock();
         began.map_or(last, |began| last.max(began.elapsed())).min(LONGEST_ROUND)
     }
 
-    pub(crate) fn hear(&self, slowest: Duration) {
+    pub(crate) fn hear_follower(&self, node: NodeId, write_time: Duration) {
+        self.0.lock().followers.insert(node, (Instant::now(), write_time.min(LONGEST_ROUND)));
+    }
+
+    /// How long the writes of a follower take, if it has lately said so.
+    pub(crate) fn of_follower(&self, node: NodeId) -> Option<Duration> {
+        let (heard, write_time) = *self.0.lock().followers.get(&node)?;
+        (heard.elapsed() < MEMORY).then_some(write_time)
+    }
+
+    /// The longest write of this node and its followers, which is what a controller tells all.
+    pub(crate) fn slowest(&self) -> Duration {
+        let own = self.own();
+        let followers = &mut self.0.lock().followers;
+        followers.retain(|_, (heard, _)| heard.elapsed() < MEMORY);
+        followers.values().map(|&(_, write_time)| write_time).fold(own, Duration::max)
+    }
+
+    pub(crate) fn hear_controller(&self, slowest: Duration) {
         self.0.lock().slowest = slowest.min(LONGEST_ROUND);
     }
 
     pub(crate) fn round(&self) -> Duration {
         match is_broken(Rule::AdaptToSlowDisks) {
             true => Duration::ZERO,
-            false => self.own().max(self.0.lock().slowest),
+            false => self.slowest().max(self.0.lock().slowest),
         }
     }
 

@@ -32,7 +32,7 @@ pub(crate) enum Message {
     Snapshot(Vote, Meta, Arc<Metadata>),
 }
 
-/// The answer to an append.
+/// The answer to an append, which comes with how long the follower's writes take.
 #[derive(Serialize, Deserialize)]
 enum Appended {
     UpTo(Option<LogId>),
@@ -79,9 +79,12 @@ impl Message {
         Some(request.vote)
     }
 
-    pub async fn deliver(self, raft: &Raft) -> Answer {
+    pub async fn deliver(self, raft: &Raft, pace: &Pace) -> Answer {
         match self {
-            Self::Append(request) => answer(raft.append_entries(request).await.map(Appended::from)),
+            Self::Append(request) => {
+                let appended = raft.append_entries(request).await;
+                answer(appended.map(|appended| (Appended::from(appended), pace.own())))
+            }
             Self::PreVote(request) => answer(raft.pre_vote(request).await),
             Self::Vote(request) => answer(raft.vote(request).await),
             Self::TransferLeader(request) => answer(raft.handle_transfer_leader(request).await),
@@ -168,7 +171,9 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Sent<AppendResult<Types>> {
         let appended = self.send(Message::Append(request), self.network.timing.session);
-        Ok(appended.await.map(|appended: Appended| appended.into())?)
+        let (appended, write_time): (Appended, _) = appended.await?;
+        self.network.pace.hear_follower(self.target.node, write_time);
+        Ok(appended.into())
     }
 
     async fn pre_vote(

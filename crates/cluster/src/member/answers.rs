@@ -41,7 +41,7 @@ impl Node {
                     let vote = message.leadership();
                     self.heard_leader
                         .send_if_modified(|heard| (vote > *heard).then(|| *heard = vote).is_some());
-                    message.deliver(&self.raft).await
+                    message.deliver(&self.raft, self.pace()).await
                 }
             },
             Request::LastEntry(_) => answer(Ok::<_, Failure>(self.log.last())),

@@ -30,7 +30,8 @@ impl Node {
         let index = self.confirm().await?;
         // One that has never joined has no records to lose, and no say.
         let joined = nodes.0.values().filter(|node| node.run.is_some()).count();
-        Ok(self.reports.lock().echo(index, joined.max(self.voters().len())))
+        let time = self.reports.lock().time(joined.max(self.voters().len()));
+        Ok(Echo { index, slowest: self.pace().slowest(), time: time.map(|time| time.0) })
     }
 
     /// A process that has died shows at once, by the connections that it refuses or by a blank successor.

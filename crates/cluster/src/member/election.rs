@@ -98,7 +98,7 @@ impl Node {
         });
         // Among disks that are about as quick, the longest log wins.
         let beats = |voter: Voter| {
-            let write_time = self.reports.lock().write_time(voter.node).unwrap_or(Duration::MAX);
+            let write_time = self.pace().of_follower(voter.node).unwrap_or(Duration::MAX);
             write_time.as_millis() / self.options.timing.beat().as_millis().max(1)
         };
         let best = heirs.max_by_key(|&(voter, matched)| (Reverse(beats(voter)), matched));

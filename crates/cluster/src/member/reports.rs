@@ -1,4 +1,4 @@
-//! What nodes tell the controller of their disks and clocks, and what it makes of that for all.
+//! What nodes tell the controller at each beat, and what it answers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,8 +15,6 @@ use crate::{NodeId, Run};
 pub(crate) struct Beat {
     /// Set if the node can serve.
     pub run: Option<Run>,
-    /// How long its writes of the metadata take.
-    pub write_time: Duration,
     /// Its wall clock, in milliseconds.
     pub time: i64,
 }
@@ -26,7 +24,7 @@ pub(crate) struct Beat {
 pub(crate) struct Echo {
     /// The index that the node's metadata must reach to be current.
     pub index: u64,
-    /// The longest `write_time` of any node.
+    /// How long the slowest node takes to write the metadata.
     pub slowest: Duration,
     /// The majority's clock, if a majority agrees.
     pub time: Option<i64>,
@@ -43,19 +41,10 @@ impl Reports {
         self.0.insert(node, (Instant::now(), beat));
     }
 
-    /// How long the writes of `node` take, if it has lately said so.
-    pub fn write_time(&self, node: NodeId) -> Option<Duration> {
-        self.0.get(&node).map(|(_, beat)| beat.write_time)
-    }
-
-    /// For a cluster of so many `nodes`.
-    pub fn echo(&self, index: u64, nodes: usize) -> Echo {
+    /// The time by a majority of so many `nodes`.
+    pub fn time(&self, nodes: usize) -> Option<Timestamp> {
         let clocks =
             self.0.values().map(|(heard, beat)| Timestamp(beat.time).plus(heard.elapsed()));
-        Echo {
-            index,
-            slowest: self.0.values().map(|(_, beat)| beat.write_time).max().unwrap_or_default(),
-            time: majority_time(clocks.collect(), nodes).map(|time| time.0),
-        }
+        majority_time(clocks.collect(), nodes)
     }
 }

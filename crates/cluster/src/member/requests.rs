@@ -62,7 +62,7 @@ impl Node {
         }
     }
 
-    async fn controller_is_not(&self, leader: Option<Voter>) {
+    pub(super) async fn controller_is_not(&self, leader: Option<Voter>) {
         let (mut metrics, mut heard) = (self.raft.server_metrics(), self.heard_leader.subscribe());
         while self.leader() == leader {
             tokio::select! {

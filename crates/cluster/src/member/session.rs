@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chiplog_log::Timestamp;
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::formation::Waiting;
 use super::lease::Answers;
@@ -75,7 +75,7 @@ impl Node {
         loop {
             let registered = async {
                 let Echo { index, slowest, .. } = self.insist(|| self.beat_for(None)).await?;
-                self.pace().hear(slowest);
+                self.pace().hear_controller(slowest);
                 let applied = self.pace().within(options.timing.lease(), self.apply(index));
                 applied.await.ok_or(Error::NoQuorum)?;
                 let metadata = self.metadata();
@@ -125,7 +125,7 @@ impl Node {
     }
 
     fn beat_for(&self, run: Option<Run>) -> Request {
-        Request::Beat(Beat { run, write_time: self.pace().own(), time: self.host.time().0 })
+        Request::Beat(Beat { run, time: self.host.time().0 })
     }
 
     /// Each answer renews the lease from when it was asked for, once the broker has followed all
@@ -134,8 +134,14 @@ impl Node {
         let (timing, me) = (self.options.timing, self.me.node);
         let (mut answers, mut progress) = (Answers::default(), self.progress.subscribe());
         let (mut is_first, mut was_held) = (true, true);
+        let mut controller = (self.leader(), Instant::now());
         while !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
-            let (asked, is_ready) = (Instant::now(), self.lease.holds());
+            let asked = Instant::now();
+            if controller.0 != self.leader() {
+                controller = (self.leader(), asked);
+            }
+            // A lease that ran out during a slow election is no fault of this node's.
+            let is_ready = self.lease.holds() || asked < controller.1 + timing.session / 2;
             let next = asked + timing.beat();
             let request = self.beat_for(Some(run).filter(|_| is_ready || is_first));
             if let Ok((controller, Echo { index, slowest, time })) =
@@ -144,7 +150,7 @@ impl Node {
                 *self.last_answer.lock() = Some((controller, asked));
                 answers.add(asked, index);
                 is_first = false;
-                self.pace().hear(slowest);
+                self.pace().hear_controller(slowest);
                 self.tell_time(time.map(Timestamp));
                 let _ = timeout_at(next, progress.wait_for(|p| p.followed >= index)).await;
             }
@@ -181,7 +187,7 @@ impl Node {
                 (false, true) => tracing::info!("a controller answers, and this node serves again"),
                 _ => {}
             }
-            sleep_until(next).await;
+            let _ = timeout_at(next, self.controller_is_not(controller.0)).await;
         }
     }
 

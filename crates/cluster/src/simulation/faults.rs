@@ -97,7 +97,7 @@ impl World {
             Loss => self.network.is_lossy = true,
             Crash => self.strike(one),
             CrashAll => all.into_iter().for_each(|node| self.strike(node)),
-            TornWrite if !self.setup.caches => {
+            TornWrite if !self.setup.caches && self.node(one).machine.has_power() => {
                 let changes = self.rng.usize(..40);
                 self.node(one).machine.fail_after(changes)
             }
@@ -131,7 +131,12 @@ impl World {
                 self.nodes.iter_mut().for_each(|node| node.defaults = usual_defaults());
                 let defaults = &mut self.node(one).defaults;
                 (defaults.min_in_sync, defaults.unclean_election) = (Some(1), true);
-                defaults.configs.insert("retention.ms".into(), "1".into());
+                let odd = [
+                    ("retention.ms", "1"),
+                    ("min.insync.replicas", "1"),
+                    ("unclean.leader.election.enable", "true"),
+                ];
+                defaults.configs.extend(odd.map(|(name, value)| (name.into(), value.into())));
                 self.node(one).process.as_mut()?.stop();
             }
             Stop if self.may_stop() => self.node(one).process.as_mut()?.stop(),
