@@ -80,7 +80,7 @@ groups:
         expr: chiplog_alarm{alarm="records_set_aside"} == 1
         labels: { severity: critical }
         annotations:
-          summary: "An unclean election has lost records. The log of {{ $labels.instance }} names the files that keep them."
+          summary: "A partition has lost records that may have been acknowledged. The log of {{ $labels.instance }} names the files that keep them."
 
       - alert: ChiplogUnderReplicated
         expr: chiplog_troubled_partitions{fault="under_replicated"} > 0

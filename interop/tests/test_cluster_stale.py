@@ -1,17 +1,19 @@
 """What is out of date changes nothing: a marker that arrives late, or a disk that was restored."""
 
 import threading
+from contextlib import contextmanager
 
 import pytest
 
-from harness import replicas, topics
+from harness import replicas, segments, topics
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.clients.confluent_session import ConfluentSession
 from harness.clients.driver import JAVA
 from harness.cluster import IDS, ChiplogCluster
 from harness.faults.network import Network
-from harness.process import happens, wait_until
+from harness.java import kafka_tool
+from harness.process import happens, run, wait_until
 
 pytestmark = pytest.mark.chiplog
 
@@ -106,3 +108,60 @@ def test_a_node_that_returns_on_a_snapshot_after_all_were_killed_erases_nothing(
         cluster.stop()
         for node in cluster.nodes.values():
             assert replicas.count_on_disk(node, topic) == len(records)
+
+
+KEYED = [Record(b"%d" % number, b"value") for number in range(200)]
+
+
+@contextmanager
+def with_a_stale_leader(home, settings, config):
+    """Nodes 2 and 3 are back on snapshots that have half of the records. Node 1 is paused."""
+    with ChiplogCluster(home, settings) as cluster:
+        intact, *stale = cluster.nodes.values()
+        topic = replicas.create(cluster, IDS, config)
+        confluent.Confluent().produce(cluster.bootstrap, topic, KEYED[:100], "none")
+        for node in stale:
+            node.pause()
+            node.copy_disk(node.home / "snapshot")
+            node.resume()
+        cluster.start()
+        confluent.Confluent().produce(cluster.bootstrap, topic, KEYED[100:], "none")
+        intact.pause()
+        for node in stale:
+            node.kill()
+        for node in stale:
+            node.restore_disk(node.home / "snapshot")
+        cluster.start_nodes()
+        wait_until(
+            lambda: any(replicas.latest_offset(node, topic) == (0, 100) for node in stale),
+            "a stale replica leads",
+        )
+        yield cluster, topic
+
+
+def test_a_replica_stops_a_stale_leader_and_the_manuals_election_brings_all_back(tmp_path):
+    with with_a_stale_leader(tmp_path, {}, {}) as (cluster, topic):
+        intact = cluster.nodes[1]
+        intact.resume()
+        intact.await_log(f"{topic}-0 is stopped")
+        wait_until(lambda: replicas.view(intact, topic).leader == -1, "the partition stops")
+        wait_until(lambda: 1 in replicas.view(intact, topic).live, "node 1 is live")
+        election = ["--election-type", "unclean", "--topic", topic, "--partition", "0"]
+        tool = kafka_tool("org.apache.kafka.tools.LeaderElectionCommand")
+        run([*tool, "--bootstrap-server", cluster.bootstrap, *election])
+        cluster.start()
+        assert confluent.Confluent().consume(cluster.bootstrap, topic) == KEYED
+
+
+def test_a_replica_that_compaction_gave_up_is_kept_if_its_leader_may_be_stale(tmp_path):
+    impatient, compact = {"replica.compaction.wait.ms": 1000}, {"cleanup.policy": "compact"}
+    with with_a_stale_leader(tmp_path, impatient, compact) as (cluster, topic):
+        intact, *stale = cluster.nodes.values()
+        wait_until(
+            lambda: any(node.has_logged(f"{topic}-0: node 1 needs a fresh copy") for node in stale),
+            "compaction gives node 1 up",
+        )
+        intact.resume()
+        intact.await_log(f"{topic}-0 is copied afresh")
+        (kept,) = intact.data_dir.glob(f"{topic}-0*-stray")
+        assert sum(batch.count for batch in segments.batches(kept)) == len(KEYED)

@@ -140,10 +140,14 @@ impl Node {
     }
 
     /// The greatest replication factor that any node's settings give, in the one that is `meant`.
+    /// Another node's counts only as far as there are nodes, or it would stop all from creating topics.
     pub fn default_factor(&self, meant: impl Fn(&Floors) -> i16) -> u16 {
-        let topics = self.topics.load();
-        let all = topics.metadata.floors().map(|floors| self.factor_or_default(meant(floors)));
-        all.max().unwrap_or(1)
+        let metadata = &self.topics.load().metadata;
+        let (factor, most) =
+            (|floors| self.factor_or_default(meant(floors)), metadata.nodes.0.len() as u16);
+        let own = metadata.nodes.0.get(&self.id).and_then(|node| node.defaults.as_ref());
+        let all = metadata.floors().map(|floors| factor(floors).min(most));
+        all.chain(own.map(|own| factor(&own.floors))).max().unwrap_or(1)
     }
 
     /// The replication factor that is `set`, or else the default for a cluster of this size. A

@@ -74,6 +74,8 @@ pub(crate) enum Chore {
     Retention,
     /// Free the space of a log whose start was moved.
     Trimmed(Weak<Core>),
+    /// Record the high watermarks of replicated logs, and come again.
+    HighWatermarks,
     /// Record every log's ends, and come again.
     Checkpoint,
 }

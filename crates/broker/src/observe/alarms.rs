@@ -53,7 +53,7 @@ fn records_set_aside(node: &Node) -> Option<String> {
     let count = topics.shared().filter(|(.., r)| r.is_ok_and(|r| r.has_set_aside())).count();
     (count > 0).then(|| {
         format!(
-            "{count} partitions have lost records in an unclean election; this node's log names the files that keep them"
+            "{count} partitions have lost records that may have been acknowledged; this node's log names the files that keep them"
         )
     })
 }

@@ -104,7 +104,7 @@ pub(super) const KEYS: &[Key] = &[
         "Incremental fetch sessions. Further fetchers go on without one."),
     key!("max.incremental.fetch.session.partitions", bounds.fetch_partitions: Int 0..=INT, "The same for the partitions in all of them."),
     key!("max.partitions", bounds.partitions: Int 1..=MOST_PARTITIONS,
-        "The partitions of the cluster. More are a POLICY_VIOLATION. The node that started last decides."),
+        "The partitions of the cluster. More are a POLICY_VIOLATION. The greatest value that any node has counts."),
     key!("group.coordinator.max.bytes", limits.max_group_memory: Long 1..=LONG,
         "The memory for the members and offsets of the groups on this node, at about 200 bytes an offset. What would add to it gets COORDINATOR_NOT_AVAILABLE."),
     key!("max.producer.ids", store.max_producers: Int 1..=INT,

@@ -69,19 +69,21 @@ impl TopicDefaults {
 
     /// Says which of this node's settings are not in force, because the cluster has others.
     pub fn differences(&self, metadata: &Metadata) -> Option<String> {
-        let describe = |setting: &Setting| {
-            let (name, own) = (setting.broker_name, self.own.get(setting.name)?);
-            let fixed = metadata.defaults.configs.get(setting.name);
-            // An admin request is meant to beat the settings.
-            let is_overridden = metadata.configs.contains_key(setting.name);
-            // How many replicas must be in sync is no fixed number, unless it is given.
-            let cluster = match fixed.is_none() && setting.name == "min.insync.replicas" {
-                true => "a majority".into(),
-                false => self.value(&metadata.defaults.configs, setting),
-            };
-            (*own != cluster && !is_overridden)
-                .then(|| format!("{name} is {own} here and {cluster} there"))
+        // How many replicas must be in sync is no fixed number, unless it is given.
+        let shown = |configs: &Configs, setting: &Setting| match setting.name {
+            name @ "min.insync.replicas" if !configs.contains_key(name) => "a majority".into(),
+            _ => format!("{:?}", self.value(configs, setting)),
         };
+        let describe = |setting: &Setting| {
+            let (own, cluster) =
+                (shown(&self.own, setting), shown(&metadata.defaults.configs, setting));
+            // An admin request is meant to beat the settings.
+            let differs = own != cluster && !metadata.configs.contains_key(setting.name);
+            differs.then(|| format!("{} is {own} here and {cluster} there", setting.broker_name))
+        };
+        if self.own == metadata.defaults.configs {
+            return None;
+        }
         let all = Vec::from_iter(shared_settings().filter_map(describe));
         (metadata.has_fixed_defaults() && !all.is_empty()).then(|| {
             format!(

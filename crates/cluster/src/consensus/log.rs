@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use chiplog_log::Error;
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::disk::RETRY;
 use super::{Disk, Entry, FORMAT, LogId, Types, Vote, read};
-use crate::{Run, json};
+use crate::{Command, Run, json};
 
 pub(super) const STATE: &str = "consensus";
 /// A log of more bytes than this asks for a snapshot.
@@ -179,6 +179,13 @@ async fn write(
     }
 }
 
+/// This node does not know whether the change was committed. If it was, two nodes have lost it.
+fn report_lost(change: String) {
+    tracing::error!(
+        "the other nodes do not have a change that this one had, so it is undone: {change}. If it was confirmed, a node has gone back to an old copy of its disk; make the change again"
+    );
+}
+
 impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
@@ -237,7 +244,13 @@ impl RaftLogStorage<Types> for LogStore {
                 "the other nodes have lost changes to the metadata that this one has applied",
             ));
         }
-        self.shared.contents.lock().entries.retain(|entry| Some(entry.log_id.index) <= kept);
+        self.shared.contents.lock().entries.retain(|entry| {
+            let stays = Some(entry.log_id.index) <= kept;
+            if let (false, EntryPayload::Normal(proposal)) = (stays, &entry.payload) {
+                proposal.commands.iter().filter_map(Command::admin_summary).for_each(report_lost);
+            }
+            stays
+        });
         // A snapshot may come next, and the file must not contradict it.
         self.save_for_openraft().await
     }

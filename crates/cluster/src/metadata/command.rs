@@ -64,6 +64,24 @@ pub enum Command {
 }
 
 impl Command {
+    /// What an operator or a client asked for, without any secret. `None` for the nodes' own commands.
+    pub(crate) fn admin_summary(&self) -> Option<String> {
+        Some(match self {
+            Self::CreateTopic { name, .. } => format!("creating the topic {name:?}"),
+            Self::SetConfigs { id, after, .. } => {
+                format!("the configs {after:?} of the topic with id {id}")
+            }
+            Self::SetClusterConfigs { after, .. } => format!("the cluster's configs {after:?}"),
+            Self::Grow { id, .. } => format!("more partitions for the topic with id {id}"),
+            Self::DeleteTopic(id) => format!("deleting the topic with id {id}"),
+            Self::Admit { node, .. } => format!("adding node {node}"),
+            Self::Remove(node) => format!("removing node {node}"),
+            Self::SetUser { name, .. } => format!("a change to the user {name:?}"),
+            Self::AddRule(_) | Self::RemoveRules(_) => "a change to the access rules".into(),
+            _ => return None,
+        })
+    }
+
     /// The [`VERSION`] that a node needs to apply it.
     pub(crate) fn version(&self) -> u32 {
         match self {

@@ -1,20 +1,29 @@
 //! What holds for a topic that does not say. No single node's settings decide that for a cluster.
 //!
 //! The nodes' settings fix the defaults once, when the cluster forms. From then on an admin
-//! request overrides them, in [`Metadata::configs`].
+//! request overrides them, in [`Metadata::configs`]. Each config is voted on by itself.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Metadata};
+use super::{Configs, Metadata, NodeId};
 use crate::sabotage::{Rule, is_broken};
 
 /// The limits of retention, in which -1 stands for none. Every node's [`Defaults`] have both.
 pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
-/// The other configs that are not taken on one node's word.
-const RISKY: [&str; 3] =
-    ["cleanup.policy", "min.insync.replicas", "unclean.leader.election.enable"];
+const POLICY: &str = "cleanup.policy";
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+const UNCLEAN: &str = "unclean.leader.election.enable";
+/// The configs by which records can be lost, each with its value unless a majority gives another.
+const RISKY: [(&str, Option<&str>); 5] = [
+    (RETENTION[0], Some("-1")),
+    (RETENTION[1], Some("-1")),
+    (POLICY, Some("")),
+    (MIN_IN_SYNC, None),
+    (UNCLEAN, None),
+];
 
 /// A node's settings for topics, or those of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +32,7 @@ pub struct Defaults {
     pub min_in_sync: Option<usize>,
     /// `unclean.leader.election.enable`.
     pub unclean_election: bool,
-    /// `max.partitions`. A node's start changes it, since it deletes nothing.
+    /// `max.partitions`. The cluster's is the greatest that any node has.
     pub max_partitions: Option<usize>,
     /// By the names of topic configs, the first two included. The others are as built in.
     #[serde(default)]
@@ -50,42 +59,93 @@ pub struct Floors {
 }
 
 impl Defaults {
-    /// How much one of the [`RETENTION`] configs keeps.
-    fn keeps(&self, name: &str) -> u64 {
-        self.configs.get(name).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX)
+    fn get(&self, name: &str) -> Option<&str> {
+        self.configs.get(name).map(String::as_str)
+    }
+
+    fn set(&mut self, name: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.configs.insert(name.into(), value.into()),
+            None => self.configs.remove(name),
+        };
+        self.min_in_sync = self.get(MIN_IN_SYNC).and_then(|count| count.parse().ok());
+        self.unclean_election = self.get(UNCLEAN) == Some("true");
+    }
+
+    fn policy(&self) -> &str {
+        self.get(POLICY).unwrap_or("delete")
+    }
+
+    /// Takes each config from a majority of so many `nodes`. Returns whether every one has a majority.
+    fn vote(&mut self, started: &[&Self], nodes: usize) -> bool {
+        let given = started.iter().flat_map(|one| one.configs.keys()).map(String::as_str);
+        let mut is_decided = true;
+        self.configs.clear();
+        for name in BTreeSet::from_iter(given.chain(RISKY.map(|(name, _)| name))) {
+            let values = Vec::from_iter(started.iter().map(|one| one.get(name)));
+            let support = |value| values.iter().filter(|&&other| other == value).count();
+            let agreed = values.iter().copied().find(|&value| 2 * support(value) > nodes);
+            let safe = RISKY.into_iter().find(|&(risky, _)| risky == name).map(|(_, safe)| safe);
+            self.set(name, agreed.or(safe).unwrap_or(values[0]));
+            is_decided &= agreed.is_some();
+        }
+        is_decided
+    }
+
+    /// To go on risking what `all` nodes have been told to keep would lose records.
+    fn risk_no_more_than(&mut self, all: &[&Self]) {
+        for name in RETENTION.into_iter().chain([MIN_IN_SYNC, UNCLEAN]) {
+            let least = all.iter().map(|one| one.get(name)).min_by_key(|&v| safety(name, v));
+            if let Some(value) = least.filter(|&v| safety(name, v) > safety(name, self.get(name))) {
+                self.set(name, value);
+            }
+        }
+        let is_wanted = |part: &&str| all.iter().any(|one| one.policy().contains(part));
+        let policy = Vec::from_iter(self.policy().split(',').filter(is_wanted)).join(",");
+        if policy != self.policy() {
+            self.set(POLICY, Some(&policy));
+        }
+    }
+}
+
+/// Ranks the values of a [`RISKY`] limit or flag. The greater loses nothing that the lesser keeps.
+fn safety(name: &str, value: Option<&str>) -> u64 {
+    match name {
+        UNCLEAN => (value != Some("true")).into(),
+        // Without it, a majority must be in sync: two or three.
+        MIN_IN_SYNC => value.and_then(|n| n.parse::<u32>().ok()).map_or(5, |n| 2 * u64::from(n)),
+        _ => value.and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX),
     }
 }
 
 impl Metadata {
     /// A node has started with these settings, and its entry has them already.
     pub(super) fn weigh_defaults(&mut self, started: Defaults) {
-        let (count, max_partitions) = (self.nodes.0.len(), started.max_partitions);
+        let count = self.nodes.0.len();
         if count == 1 || !self.is_migrated() || is_broken(Rule::KeepClusterDefaults) {
             (self.defaults, self.has_fixed_defaults) = (started, self.is_migrated());
             return;
         }
         let all = Vec::from_iter(self.nodes.0.values().filter_map(|node| node.defaults.as_ref()));
-        let support = |one: &Defaults| all.iter().filter(|d| d.configs == one.configs).count();
-        let commonest = all.iter().rev().max_by_key(|one| support(one));
-        if self.has_fixed_defaults {
-            // To go on deleting what every node has been told to keep would lose records.
-            for name in RETENTION.into_iter().filter(|_| all.len() == count) {
-                let least = all.iter().min_by_key(|one| one.keeps(name));
-                let longer = least.filter(|least| least.keeps(name) > self.defaults.keeps(name));
-                let limit = longer.and_then(|longer| longer.configs.get(name));
-                self.defaults.configs.extend(limit.map(|limit| (name.into(), limit.clone())));
-            }
-        } else if let Some(&agreed) =
-            commonest.filter(|one| 2 * support(one) > count || all.len() == count)
-        {
-            (self.defaults, self.has_fixed_defaults) = (agreed.clone(), true);
-        } else {
-            self.defaults.configs = started.configs;
-            self.defaults.configs.retain(|name, _| !RISKY.contains(&name.as_str()));
-            self.defaults.configs.extend(RETENTION.map(|name| (name.into(), "-1".into())));
-            self.defaults.unclean_election = false;
+        self.defaults.max_partitions = all.iter().filter_map(|one| one.max_partitions).max();
+        if !self.has_fixed_defaults {
+            self.has_fixed_defaults = self.defaults.vote(&all, count) || all.len() == count;
+        } else if all.len() == count {
+            self.defaults.risk_no_more_than(&all);
         }
-        self.defaults.max_partitions = max_partitions;
+    }
+
+    /// The defaults about deletion in which `node`'s own settings differ from the cluster's.
+    pub(super) fn deletion_defaults_beyond(&self, node: NodeId) -> Configs {
+        let own = self.nodes.0.get(&node).and_then(|node| node.defaults.as_ref());
+        let own = own.filter(|_| self.has_fixed_defaults).unwrap_or(&self.defaults);
+        let differs = |name: &&str| own.get(name) != self.defaults.get(name);
+        let entry = |name: &str| {
+            let value =
+                if name == POLICY { self.defaults.policy() } else { self.defaults.get(name)? };
+            Some((name.into(), value.into()))
+        };
+        RETENTION.into_iter().chain([POLICY]).filter(differs).filter_map(entry).collect()
     }
 
     /// Those of each node that has joined.
@@ -93,7 +153,7 @@ impl Metadata {
         self.nodes.0.values().filter_map(|node| Some(&node.defaults.as_ref()?.floors))
     }
 
-    /// Whether the defaults are more than a stopgap that keeps everything, until enough nodes have started.
+    /// Whether the defaults are final. Until enough nodes have started, they keep everything.
     pub fn has_fixed_defaults(&self) -> bool {
         self.has_fixed_defaults
     }

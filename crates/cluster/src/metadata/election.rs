@@ -159,6 +159,12 @@ impl Partition {
         };
         let behind = Vec::from_iter(self.eligible.iter().filter(is_behind).copied());
         behind.into_iter().chain([node]).for_each(|node| self.forget(node));
+        let is_unheard = |other: &&NodeId| {
+            let is_empty = self.copying.contains(other);
+            self.unheard.contains(other) || !(is_empty || self.outlines.contains_key(other))
+        };
+        self.unheard = self.replicas.iter().filter(is_unheard).copied().collect();
+        self.unheard.retain(|&other| other != node);
         self.in_sync.push(node);
         self.elect(node);
         self.unclean_epoch = (!is_sure).then_some(self.epoch).or(self.unclean_epoch);

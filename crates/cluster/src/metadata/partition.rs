@@ -45,6 +45,9 @@ pub struct Partition {
     /// What replicas have said of their logs in this epoch, for that comparison.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outlines: BTreeMap<NodeId, Outline>,
+    /// Those that such a comparison went on without, until they are in sync. They may have had more.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unheard: Vec<NodeId>,
     /// The epoch that began with the last unclean election.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unclean_epoch: Option<i32>,
@@ -242,9 +245,10 @@ impl Partition {
         let in_sync = self.replicas.iter().copied().filter(is_member).collect();
         self.eligible.extend(std::mem::replace(&mut self.in_sync, in_sync));
         self.eligible.retain(|node| !self.in_sync.contains(node));
-        self.copying.retain(|node| !self.in_sync.contains(node));
+        for set in [&mut self.copying, &mut self.unverified, &mut self.unheard] {
+            set.retain(|node| !self.in_sync.contains(node));
+        }
         self.crashed.retain(|node, _| !self.in_sync.contains(node));
-        self.unverified.retain(|node| !self.in_sync.contains(node));
         Ok(())
     }
 
@@ -284,6 +288,7 @@ impl Partition {
                 self.forget(node);
             }
         }
+        self.unheard.retain(|node| self.replicas.contains(node));
         self.moving = None;
     }
 

@@ -45,7 +45,10 @@ impl Metadata {
     /// What a backup of `node` is restored with.
     pub fn for_backup(&self, node: NodeId) -> Self {
         let next_producer_id = self.next_producer_id + PRODUCER_ID_MARGIN;
-        let mut alone = Self::of_one(node, self.configs.clone(), next_producer_id);
+        // With the node's own settings, the restored broker would delete what the cluster keeps.
+        let mut configs = self.deletion_defaults_beyond(node);
+        configs.extend(self.configs.clone());
+        let mut alone = Self::of_one(node, configs, next_producer_id);
         (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
         for topic in self.topics.values() {
             let partitions = topic.partitions.iter().map(|old| {

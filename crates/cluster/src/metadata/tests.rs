@@ -336,3 +336,74 @@ fn entries_of_the_first_version_are_applied_by_its_rules() {
     metadata.restart(1, |_| ());
     assert_eq!(metadata.first().unverified, ids(&[1]));
 }
+
+#[test]
+fn each_default_is_voted_on_by_itself_and_one_without_a_majority_loses_nothing() {
+    let mut metadata = Metadata::default();
+    let mut start = |node, given: &[(&str, &str)]| {
+        metadata.restart(node, |new| {
+            new.listed = (1..=3).map(|node| (NodeId(node), String::new())).collect();
+            new.defaults.configs =
+                given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        });
+        let get = |name| metadata.defaults.configs.get(name).cloned();
+        (get("retention.ms").unwrap(), get("cleanup.policy"), metadata.defaults.unclean_election)
+    };
+    let (compact, unclean) =
+        (("cleanup.policy", "compact"), ("unclean.leader.election.enable", "true"));
+    let (short, long) = (("retention.ms", "7"), ("retention.ms", "900"));
+    assert_eq!(start(1, &[short, compact, unclean]), ("-1".into(), Some("".into()), false));
+    assert_eq!(start(2, &[long, compact, unclean]), ("-1".into(), Some("compact".into()), true));
+    let fixed = ("900".into(), Some("compact".into()), true);
+    assert_eq!(start(3, &[long, ("segment.bytes", "9999999")]), fixed);
+    assert_eq!(start(1, &[long, compact]), fixed);
+    assert!(!start(2, &[long, compact]).2, "no node allows unclean elections any more");
+}
+
+#[test]
+fn a_kind_of_cleanup_ends_once_no_node_asks_for_it() {
+    let mut metadata = Metadata::of(3, false);
+    let mut start = |node, policy: &str| {
+        let configs = Configs::from([("cleanup.policy".into(), policy.into())]);
+        metadata.restart(node, |new| new.defaults.configs = configs);
+        metadata.defaults.configs.get("cleanup.policy").cloned()
+    };
+    assert_eq!([start(1, "compact"), start(2, "compact")], [None, None]);
+    assert_eq!(start(3, "compact,delete"), None);
+    assert_eq!(start(3, "compact"), Some("".into()), "neither deletion nor compaction is agreed");
+}
+
+#[test]
+fn one_node_does_not_lower_the_limit_on_partitions() {
+    let mut metadata = Metadata::default();
+    for (node, most) in [(1, 5), (2, 5), (3, 1)] {
+        metadata.restart(node, |new| new.defaults.max_partitions = Some(most));
+    }
+    assert!(metadata.apply(create("five", 1, 5, 1)).is_ok());
+    assert!(matches!(metadata.apply(create("more", 2, 1, 1)), Err(Refusal::TooMany(5, _))));
+}
+
+#[test]
+fn a_backup_has_the_clusters_retention_if_its_node_has_another() {
+    let mut metadata = Metadata::default();
+    for (node, own) in [(1, "500"), (2, "500"), (3, "1")] {
+        start_with_retention(&mut metadata, node, own);
+    }
+    let of = |all: &Metadata, node| all.for_backup(NodeId(node)).configs.remove("retention.ms");
+    assert_eq!([of(&metadata, 1), of(&metadata, 3)], [None, Some("500".into())]);
+    metadata.configs.insert("retention.ms".into(), "900".into());
+    assert_eq!(of(&metadata, 3), Some("900".into()));
+}
+
+#[test]
+fn a_replica_that_an_election_did_not_hear_is_marked_until_it_is_in_sync() {
+    let mut metadata = Metadata::after_all_were_killed(&[2, 1]);
+    [1, 2].into_iter().for_each(|node| metadata.outline(node, &[(0, 0)], 100, 100));
+    metadata.change(FIRST, metadata.in_sync(&[1, 2])).unwrap();
+    let discard = Change::Discard { epoch: metadata.first().epoch, node: NodeId(3) };
+    metadata.change(FIRST, discard).unwrap();
+    metadata.restart(3, |_| ());
+    assert_eq!(metadata.first().unheard, ids(&[3]));
+    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
+    assert_eq!(metadata.first().unheard, ids(&[]));
+}

@@ -55,7 +55,7 @@ impl Follower {
     }
 
     /// Cuts the log where it begins to differ from the leader's, which would end at `theirs`.
-    /// Returns whether records were set aside.
+    /// Returns whether it gives up records that may have been committed.
     fn cut(&mut self, log: &Log, partition: &Partition, theirs: Tip) -> Result<bool, Error> {
         let (name, ends) = (log.name(), log.ends());
         let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
@@ -65,10 +65,17 @@ impl Follower {
                 .may_have_lost(log.epoch_at(Offset(end.0.saturating_sub(1))).map(|epoch| epoch.0))
         };
         let is_committed = cut < ends.high_watermark;
-        if is_committed
+        let must_keep = is_committed
             && !may_be_lost(ends.high_watermark)
-            && !is_broken(Rule::RefuseToCutCommitted)
-        {
+            && !is_broken(Rule::RefuseToCutCommitted);
+        // Compaction can remove all of an epoch. A leader that was copied since then has never heard of it.
+        if must_keep && log.config().cleanup.compact && theirs.end >= ends.high_watermark {
+            self.is_hopeless = true;
+            tracing::error!(
+                "{name} has committed records from offset {cut} on that its leader lacks, perhaps through compaction. It is copied afresh, and its directory is kept"
+            );
+            return Ok(true);
+        } else if must_keep {
             self.disputes = true;
             tracing::error!(
                 "{name} is stopped: node {} leads it, but lacks the committed records from offset {cut} on, which this node has. `kafka-leader-election --election-type unclean` has this node lead",
@@ -76,16 +83,18 @@ impl Follower {
             );
         } else if cut < ends.start {
             self.is_hopeless = true;
-        } else if is_committed || may_be_lost(ends.end) {
-            let kept = log.truncate_keeping(cut)?;
-            tracing::error!(
-                "{name} has lost offsets {cut} to {} in an unclean election. They may have been acknowledged, and are kept in {kept:?}",
-                ends.end.0 - 1
-            );
-            return Ok(true);
         } else {
-            tracing::info!("{name} differs from its leader, and is cut at {cut}");
-            log.truncate(cut)?;
+            // Its high watermark may be old, and a write with `acks=1` is answered before that moves.
+            let (kept, last) = (log.truncate_keeping(cut)?, ends.end.0.saturating_sub(1));
+            if is_committed || may_be_lost(ends.end) {
+                tracing::error!(
+                    "{name} has lost offsets {cut} to {last} in an unclean election. They may have been acknowledged, and are kept in {kept:?}"
+                );
+                return Ok(true);
+            }
+            tracing::warn!(
+                "{name} has offsets {cut} to {last}, which its leader lacks and which it does not know to be committed. They are cut, and kept in {kept:?}"
+            );
         }
         Ok(false)
     }

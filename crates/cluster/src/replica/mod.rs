@@ -139,6 +139,10 @@ impl Replica {
         }
         let State { partition, min_in_sync, role, .. } = &mut *state;
         if let Role::Leader(leader) = role {
+            let had_log = |n: &&NodeId| before.replicas.contains(n) && !before.copying.contains(n);
+            for node in partition.copying.iter().filter(had_log) {
+                tracing::info!("{}: node {node} needs a fresh copy", self.log.name());
+            }
             self.log.seal(is_sealed);
             leader.is_sealed = is_sealed;
             leader.revise(partition, before.version != partition.version, self.log.ends(), now);
@@ -247,7 +251,7 @@ impl Replica {
         partition.copying.contains(&me) && partition.live_leader(nodes).is_some_and(|n| n != me)
     }
 
-    /// Whether an unclean election has cost it records since it was opened.
+    /// Whether it has given up records that may have been committed, since it was opened.
     pub fn has_set_aside(&self) -> bool {
         self.has_set_aside.load(Relaxed)
     }
@@ -256,9 +260,12 @@ impl Replica {
     pub fn is_evidence(&self) -> bool {
         let ends = self.log.ends();
         let last_epoch = Tip::of(&self.log, ends).last_epoch.map(|epoch| epoch.0);
+        let partition = &self.state.lock().partition;
+        let may_have_more =
+            partition.may_have_lost(last_epoch) || partition.unheard.contains(&self.me);
         self.log.failure().is_some()
             || self.has_set_aside()
-            || (ends.start < ends.end && self.state.lock().partition.may_have_lost(last_epoch))
+            || (ends.start < ends.end && may_have_more)
     }
 
     fn outline(&self) -> Outline {

@@ -150,6 +150,27 @@ impl Core {
         Ok(())
     }
 
+    /// Hands a replicated log's ends to the checkpoints, if its high watermark has moved since they
+    /// last had them. Returns whether it has.
+    pub(crate) fn note_high_watermark(&self) -> bool {
+        let is_replicated = self.home.config.load().replicated;
+        // Whoever holds the lock may take long, and notes the ends too.
+        let Some(_upkeep) = is_replicated.then(|| self.upkeep.try_lock()).flatten() else {
+            return false;
+        };
+        let (high_watermark, is_open) = {
+            let view = self.view.lock();
+            (view.high_watermark, view.stopped.is_none())
+        };
+        let recorded =
+            self.env().checkpoints.get(&self.home.name).and_then(|log| log.high_watermark);
+        let has_moved = is_open && Some(high_watermark) != recorded;
+        if has_moved {
+            self.note_ends();
+        }
+        has_moved
+    }
+
     /// Records, durably, that the log counts as compacted. Until then a gap in it is damage.
     fn expect_gaps(&self) -> Result<()> {
         if self.view.lock().cleaned.is_none() {

@@ -19,6 +19,8 @@ const FIRST_SCRUB: Duration = Duration::from_mins(1);
 const LONGEST_PATIENCE: Duration = Duration::from_mins(1);
 /// However many producers there are, none is forgotten sooner than this.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
+/// As Kafka's `replica.high.watermark.checkpoint.interval.ms`.
+const HIGH_WATERMARK_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Shared {
     /// Does the chores that are due. One that fails is reported, and the others go on.
@@ -39,6 +41,7 @@ impl Shared {
                 }
                 Chore::BoundRecovery => self.bound_recovery(),
                 Chore::Checkpoint => self.checkpoint(),
+                Chore::HighWatermarks => self.record_high_watermarks(),
                 Chore::Scrub => self.scrub_a_little(),
                 Chore::MakeRoom => self.make_room(),
                 Chore::Retention => {
@@ -137,6 +140,14 @@ impl Shared {
         let _ = self.env.look_for_room(0);
     }
 
+    /// After a crash, they are all that a replica has to hold against a leader that lacks records.
+    fn record_high_watermarks(&self) {
+        self.schedule(HIGH_WATERMARK_INTERVAL, Chore::HighWatermarks);
+        if self.open_logs().iter().filter(|log| log.note_high_watermark()).count() > 0 {
+            self.report(self.env.checkpoints.save_table());
+        }
+    }
+
     fn expire_producers(&self) {
         let (logs, mut silence) = (self.open_logs(), self.options.producer_expiry);
         let left = |silence| logs.iter().map(|log| log.expire_producers(silence)).sum::<usize>();
@@ -151,6 +162,7 @@ impl Shared {
 
     pub(super) fn schedule_routine(&self) {
         self.schedule(self.options.checkpoint_interval, Chore::Checkpoint);
+        self.schedule(HIGH_WATERMARK_INTERVAL, Chore::HighWatermarks);
         self.schedule_retention(FIRST_RETENTION);
         self.schedule_compaction();
         self.schedule_scrub(FIRST_SCRUB);
