@@ -40,10 +40,9 @@ pub(super) async fn run(node: &Arc<Node>) {
     }
 }
 
-/// Gives up the controller, stops taking writes, lets the followers get the last ones, and has others lead.
+/// Stops taking writes, lets the followers get the last ones, and has others lead.
 pub(crate) async fn leave(node: &Node) {
     if node.topics.load().metadata.nodes.0.len() > 1 {
-        node.member.resign().await;
         node.refuse_writes();
         let drained = async {
             // A node that is cut off has nobody to hand over to.

@@ -108,6 +108,11 @@ impl LogStore {
         self.shared.waited.lock().unwrap_or_else(Instant::now)
     }
 
+    /// Counts this moment as the end of such a wait, unless one is under way.
+    pub fn note_wait(&self) {
+        self.shared.waited.lock().iter_mut().for_each(|ended| *ended = Instant::now());
+    }
+
     /// Waits until the entry at `index` may be applied, which is once it is on this node's disk.
     /// So all that a replica has acted on outlives the loss of any other node's copy of it.
     pub(super) async fn admit(&self, index: u64) {

@@ -7,8 +7,8 @@ use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Node, Request};
-use crate::consensus::Proposal;
+use super::{Failure, Node, Phase, Request};
+use crate::consensus::{Message, Proposal};
 use crate::peers::{Answer, answer};
 use crate::{Command, NodeId, Outcomes, Voter};
 
@@ -38,6 +38,9 @@ impl Node {
                     answer::<()>(Err("another voter may have a longer log"))
                 }
                 _ => {
+                    if matches!(*message, Message::TransferLeader(_)) {
+                        self.stand_back();
+                    }
                     let vote = message.leadership();
                     self.heard_leader
                         .send_if_modified(|heard| (vote > *heard).then(|| *heard = vote).is_some());
@@ -67,6 +70,9 @@ impl Node {
         let version = commands.iter().map(Command::version).max().unwrap_or_default();
         if !self.metadata().is_understood(version) {
             return Err("a node must be upgraded first".into());
+        }
+        if matches!(*self.phase.borrow(), Phase::Resigning(_)) {
+            return Err("the controller is moving to another node".into());
         }
         let written = self.raft.client_write(Proposal { version, commands }).await?;
         Ok((written.log_id.index, written.data))

@@ -18,6 +18,8 @@ use crate::sabotage::{Rule, is_broken};
 
 /// For so many sessions after its start, a node minds the logs of all voters.
 const WARY_SESSIONS: u32 = 5;
+/// How often a leader that resigns looks how far that has come.
+const LOOK: Duration = Duration::from_millis(5);
 
 /// The log that a candidate must have to get this node's vote.
 ///
@@ -45,7 +47,8 @@ impl Node {
             // While openraft waits for the disk it hears no leader, and would then depose a good one.
             // A candidate's voters need as long again to answer.
             let is_rested = self.log.last_wait().elapsed() >= self.pace().round().mul_f64(rounds);
-            let is_leaving = matches!(*self.phase.borrow(), Phase::Draining(_) | Phase::Leaving(_));
+            let is_leaving =
+                matches!(*self.phase.borrow(), Phase::Resigning(_) | Phase::Leaving(_));
             let may_stand = (is_rested || is_broken(Rule::AdaptToSlowDisks))
                 && !is_leaving
                 && self.bar.lock().is_met_by(self.log.last());
@@ -88,6 +91,12 @@ impl Node {
         *self.bar.lock() = Bar::At(None);
     }
 
+    /// Leaves the next election to the heir of a leader, for as long as the disks need for it.
+    pub(super) fn stand_back(&self) {
+        self.log.note_wait();
+        self.raft.runtime_config().elect(false);
+    }
+
     /// Has the live voter with the quickest disk take over, if this node leads the consensus.
     pub(super) async fn transfer_leadership(&self) {
         self.raft.runtime_config().elect(false);
@@ -104,12 +113,21 @@ impl Node {
         let best = heirs.max_by_key(|&(voter, matched)| (Reverse(beats(voter)), matched));
         let Some((heir, _)) = best else { return };
         let transferred = async {
+            // An heir that lacks an entry would decline, and leave all without a leader.
+            while !self.has_whole_log(heir) && self.is_leader() {
+                sleep(LOOK).await;
+            }
             self.raft.trigger().transfer_leader(heir).await.ok()?;
             while self.leader().is_none_or(|leader| leader == self.me) {
-                sleep(Duration::from_millis(5)).await;
+                sleep(LOOK).await;
             }
             Some(())
         };
         self.pace().within(self.options.timing.session, transferred).await;
+    }
+
+    fn has_whole_log(&self, voter: Voter) -> bool {
+        let progress = self.raft.metrics().borrow_watched().replication.clone();
+        progress.is_some_and(|all| all.get(&voter) == Some(&self.log.last()))
     }
 }

@@ -134,8 +134,8 @@ enum Phase {
     Joining,
     Registered(Run),
     Serving(Run),
-    /// It is handing over, and the cluster counts on it until that is done.
-    Draining(Run),
+    /// It is handing the controller over, and takes no proposals.
+    Resigning(Run),
     Leaving(Option<Run>),
     Failed(Error),
 }
@@ -186,7 +186,7 @@ impl Member {
     async fn reach(&self, is_reached: impl FnMut(&Phase) -> bool) -> Result<(), Error> {
         match self.node.phase.subscribe().wait_for(is_reached).await.as_deref() {
             Ok(Phase::Failed(error)) => Err(error.clone()),
-            Ok(Phase::Draining(_) | Phase::Leaving(_)) | Err(_) => Err(Error::Stopped),
+            Ok(Phase::Resigning(_) | Phase::Leaving(_)) | Err(_) => Err(Error::Stopped),
             Ok(_) => Ok(()),
         }
     }
@@ -268,13 +268,8 @@ impl Member {
         self.pace().within(2 * timing.lease(), dismissed).await.unwrap_or(Err(Error::NoQuorum))
     }
 
-    /// Has another node take over the controller, if this one has it, and stands for it no more.
-    pub async fn resign(&self) {
-        let node = self.node.clone();
-        let _ = self.runtime.spawn(async move { node.resign().await }).await;
-    }
-
-    /// Has other nodes lead its partitions, if they can be reached. They should be drained by now.
+    /// Has other nodes take over its partitions and the controller, if they can be reached. The
+    /// partitions should be drained by now.
     pub async fn leave(&self) {
         let node = self.node.clone();
         let _ = self.runtime.spawn(async move { node.leave().await }).await;

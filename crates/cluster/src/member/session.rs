@@ -18,7 +18,7 @@ use crate::{Command, Refusal, Registration, Run, Standing};
 impl Phase {
     pub(super) fn run(&self) -> Option<Run> {
         match *self {
-            Self::Registered(run) | Self::Serving(run) | Self::Draining(run) => Some(run),
+            Self::Registered(run) | Self::Serving(run) | Self::Resigning(run) => Some(run),
             Self::Leaving(run) => run,
             Self::Joining | Self::Failed(_) => None,
         }
@@ -141,7 +141,8 @@ impl Node {
                 controller = (self.leader(), asked);
             }
             // A lease that ran out during a slow election is no fault of this node's.
-            let is_ready = self.lease.holds() || asked < controller.1 + timing.session / 2;
+            let is_ready = self.lease.holds()
+                || asked < controller.1 + self.pace().stretch(timing.session / 2);
             let next = asked + timing.beat();
             let request = self.beat_for(Some(run).filter(|_| is_ready || is_first));
             if let Ok((controller, Echo { index, slowest, time })) =
@@ -169,7 +170,12 @@ impl Node {
             }
             // Following may wait for a round of the consensus, and then for a few logs to open.
             let grace = 2 * self.pace().stretch(Duration::ZERO);
-            if let Some(end) = answers.lease_end(followed, timing.lease(), grace)
+            // It must outlast an election on slow disks too, but only an answer brings it back.
+            let span = match self.lease.holds() {
+                true => self.pace().stretch(timing.lease()),
+                false => timing.lease(),
+            };
+            if let Some(end) = answers.lease_end(followed, span, grace)
                 && !matches!(*self.phase.borrow(), Phase::Leaving(_))
             {
                 self.lease.renew((!self.is_single()).then_some(end));
@@ -222,17 +228,7 @@ impl Node {
             && nodes.0.keys().any(|&node| node != self.me.node && nodes.is_live(node))
     }
 
-    pub(super) async fn resign(&self) {
-        self.phase.send_modify(|phase| {
-            if let Phase::Serving(run) = *phase {
-                *phase = Phase::Draining(run);
-            }
-        });
-        if self.is_leader() && self.has_heirs() {
-            self.transfer_leadership().await;
-        }
-    }
-
+    /// The controller goes last. The metadata cannot change while it moves, which takes long on slow disks.
     pub(super) async fn leave(self: &Arc<Self>) {
         let run = self.phase.borrow().run();
         if let Some(run) = run.filter(|_| self.has_heirs()) {
@@ -243,6 +239,9 @@ impl Node {
             };
             if self.pace().within(self.options.timing.session, stop).await.is_none() {
                 tracing::warn!("no majority of the nodes answers, so nothing is handed over");
+            } else if self.is_leader() {
+                self.phase.send_replace(Phase::Resigning(run));
+                self.transfer_leadership().await;
             }
         }
         self.phase.send_replace(Phase::Leaving(run));

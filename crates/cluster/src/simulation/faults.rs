@@ -137,9 +137,9 @@ impl World {
                     ("unclean.leader.election.enable", "true"),
                 ];
                 defaults.configs.extend(odd.map(|(name, value)| (name.into(), value.into())));
-                self.node(one).process.as_mut()?.stop();
+                self.stop(one)?;
             }
-            Stop if self.may_stop() => self.node(one).process.as_mut()?.stop(),
+            Stop if self.may_stop() => self.stop(one)?,
             // Giving up a move may leave one complete replica, which must not be one that has lost records.
             Reassign if self.nodes.iter().all(|node| !node.is_doubtful) => {
                 let id = self.rng.choice(Vec::from_iter(self.histories.keys().copied()))?;
@@ -165,11 +165,18 @@ impl World {
     pub fn set_sync_time(&mut self, is_meant: impl Fn(NodeId) -> bool, millis: u64) {
         let meant = self.nodes.iter_mut().filter(|node| is_meant(node.id));
         meant.for_each(|node| node.sync_time = Duration::from_millis(millis));
+        let times = Vec::from_iter(self.nodes.iter().map(|node| node.sync_time));
+        self.note(format_args!("syncs take {times:?}"));
         self.slowest_sync = self.nodes.iter().map(|node| node.sync_time).max().unwrap();
     }
 
     pub fn end(&mut self, id: NodeId, ending: Ending) {
         self.with_node(id, |node, world| node.end(ending, world))
+    }
+
+    pub fn stop(&mut self, id: NodeId) -> Option<()> {
+        let step = self.step;
+        self.node(id).process.as_mut().map(|process| process.stop(step))
     }
 
     fn strike(&mut self, id: NodeId) {

@@ -67,8 +67,7 @@ pub struct Broker {
 /// How far a stop in good order has come.
 enum Stage {
     Running,
-    Resigning(JoinHandle<()>),
-    /// Until this step at most.
+    /// Since this step.
     Draining(u64),
     Leaving(JoinHandle<()>),
     Closing,
@@ -166,10 +165,9 @@ impl Process {
     }
 
     /// As SIGTERM does.
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, step: u64) {
         if self.is_serving() {
-            let member = self.broker.member.clone();
-            self.stage = Stage::Resigning(self.runtime.spawn(async move { member.resign().await }));
+            self.stage = Stage::Draining(step);
         }
     }
 
@@ -196,6 +194,7 @@ impl Process {
     ) -> Result<(), Flaw> {
         inbox.for_each(|(from, message)| self.receive(from, message));
         let end = self.origin.1 + STEP * (world.step - self.origin.0) as u32;
+        let before = self.standing();
         self.broker.holds_lease = self.runtime.block_on(async {
             // After a pause, its clock has jumped.
             advance((end - STEP).saturating_duration_since(Instant::now())).await;
@@ -203,6 +202,11 @@ impl Process {
             self.broker.member.lease().holds()
         });
         self.go_on_stopping(world.step);
+        if self.standing() != before {
+            let (id, (lease, controller, stage)) = (self.broker.id, self.standing());
+            world
+                .note(format_args!("node {id} is {stage}; lease: {lease}, controls: {controller}"));
+        }
         if matches!(self.stage, Stage::Closing | Stage::Stopped) {
             return Ok(());
         }
@@ -220,16 +224,22 @@ impl Process {
         Ok(())
     }
 
+    fn standing(&self) -> (bool, bool, &'static str) {
+        let stage = match self.stage {
+            Stage::Running => "running",
+            Stage::Draining(_) => "draining",
+            Stage::Leaving(_) | Stage::Closing | Stage::Stopped => "leaving",
+        };
+        (self.broker.holds_lease, self.has_controller(), stage)
+    }
+
     fn go_on_stopping(&mut self, step: u64) {
         let (member, nodes) = (self.broker.member.clone(), &self.broker.metadata().nodes);
         self.stage = match &self.stage {
-            Stage::Resigning(task) if task.is_finished() => {
+            &Stage::Draining(began) => {
                 let _clock = self.runtime.enter();
-                Stage::Draining(step + steps(member.pace().stretch(TOLERANCE.lag + TIMING.session)))
-            }
-            &Stage::Draining(last) => {
                 self.replicas().for_each(Replica::drain);
-                if step < last
+                if step < began + steps(member.pace().stretch(TOLERANCE.lag + TIMING.session))
                     && self.broker.holds_lease
                     && !self.replicas().all(|r| r.is_drained(nodes))
                 {

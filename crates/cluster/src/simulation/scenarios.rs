@@ -135,18 +135,22 @@ fn three_nodes_keep_serving_with_every_sync_at_a_second() {
 }
 
 #[test]
-fn a_stop_hands_the_controller_over_first() {
+fn a_stop_hands_the_controller_over_and_the_others_keep_serving_however_slow_the_disks_are() {
     holds(|world| {
-        let old = world.controller();
-        world.node(old).process.as_mut().unwrap().stop();
-        let has_moved = |world: &World| {
-            world
-                .nodes
-                .iter()
-                .any(|n| n.id != old && n.process.as_ref().is_some_and(|p| p.has_controller()))
-        };
-        // Less than the lease of openraft and its shortest election timeout.
-        world.until("another has the controller", Duration::from_millis(500), has_moved)
+        for millis in [1, 1000, 2000] {
+            world.await_sync()?;
+            world.set_sync_time(|_| true, millis);
+            let old = world.controller();
+            world.stop(old);
+            while world.node(old).process.is_some() {
+                world.advance()?;
+                let mut others = world.nodes.iter().filter(|node| node.id != old);
+                assert!(others.all(|node| node.process.as_ref().unwrap().is_serving()));
+            }
+            assert_ne!(world.controller(), old);
+            world.set_sync_time(|_| true, 1);
+        }
+        Ok(())
     });
 }
 
@@ -240,7 +244,7 @@ fn a_later_version_rolls_through_a_node_at_a_time_and_is_used_only_then() {
             world.await_sync()?;
             assert!(!world.submit(node, Command::OfTheNextVersion)?);
             world.node(node).version = VERSION + 1;
-            world.node(node).process.as_mut().unwrap().stop();
+            world.stop(node);
             let is_upgraded =
                 |world: &World| world.latest.metadata.nodes.0[&node].version > VERSION;
             world.until("the node is back", seconds(60), is_upgraded)?;

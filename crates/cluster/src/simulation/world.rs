@@ -239,11 +239,8 @@ impl World {
         let before = std::mem::replace(&mut self.latest, applied.clone()).metadata;
         for (id, node) in &applied.metadata.nodes.0 {
             if before.nodes.0.get(id).is_none_or(|old| old.standing != node.standing) {
-                let controls =
-                    |node: &&Node| node.process.as_ref().is_some_and(|p| p.has_controller());
-                let controller = self.nodes.iter().find(controls).map(|node| node.id.0);
                 self.note(format_args!(
-                    "entry {}: node {id} is {:?}, by {controller:?}",
+                    "entry {}: node {id} is {:?}",
                     applied.index, node.standing
                 ));
             }
