@@ -1,4 +1,4 @@
-"""A single broker whose wall clock is set while it runs."""
+"""A single broker whose wall clock is set wrong."""
 
 import time
 
@@ -118,3 +118,12 @@ def test_a_jump_does_not_time_an_open_transaction_out(shimmed):
     for topic in written:
         topics.wait_for_end_offset(broker, topic, 2)
         assert len(confluent.read(broker.address, topic)) == 1
+
+
+def test_a_start_with_a_clock_that_is_a_month_ahead_deletes_nothing(shimmed):
+    broker, shim = shimmed
+    broker.stop()
+    shim.shift_clock(30 * DAY)
+    broker.start()
+    assert_all_kept(broker)
+    assert is_alarmed(broker)

@@ -147,7 +147,7 @@ def test_a_replica_stops_a_stale_leader_and_the_manuals_election_brings_all_back
         wait_until(lambda: replicas.view(intact, topic).leader == -1, "the partition stops")
         wait_until(lambda: 1 in replicas.view(intact, topic).live, "node 1 is live")
         election = ["--election-type", "unclean", "--topic", topic, "--partition", "0"]
-        tool = kafka_tool("org.apache.kafka.tools.LeaderElectionCommand")
+        tool = kafka_tool("LeaderElectionCommand")
         run([*tool, "--bootstrap-server", cluster.bootstrap, *election])
         cluster.start()
         assert confluent.Confluent().consume(cluster.bootstrap, topic) == KEYED

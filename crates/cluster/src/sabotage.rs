@@ -14,6 +14,8 @@ pub(crate) enum Rule {
     AdaptToSlowDisks,
     VerifyAfterCrash,
     RefuseToCutCommitted,
+    NeverReuseEpochs,
+    NeverReuseTerms,
     RecopyAfterMissedCompaction,
     JudgeAgeByMajority,
     KeepClusterDefaults,

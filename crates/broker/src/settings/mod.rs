@@ -75,6 +75,9 @@ pub enum Effect {
 
 impl Default for Settings {
     fn default() -> Self {
+        let mut store = StoreOptions::default();
+        // After a longer stop, the default retention would delete everything at once.
+        store.longest_stop = Some(Duration::from_hours(7 * 24));
         // The engine keeps everything unless it is told otherwise. Kafka does not.
         let mut log = LogConfig::default();
         log.retention = Some(Duration::from_hours(7 * 24));
@@ -105,7 +108,7 @@ impl Default for Settings {
             compaction_interval: Duration::from_secs(15),
             scrubs: true,
             scrub_interval: Duration::from_hours(24),
-            store: StoreOptions::default(),
+            store,
             log,
             given: BTreeMap::new(),
         }

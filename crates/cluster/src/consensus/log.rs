@@ -21,6 +21,8 @@ use super::{Disk, Entry, FORMAT, LogId, Types, Vote, read};
 use crate::{Command, Run, json};
 
 pub(super) const STATE: &str = "consensus";
+pub(crate) const LOST_HISTORY: &str = "the other nodes have lost changes to the metadata that this node has applied. \
+    To give those changes up, stop this node, move chiplog.consensus and chiplog.metadata out of its data directory, and start it again";
 /// A log of more bytes than this asks for a snapshot.
 const LONG: usize = 256 << 10;
 
@@ -54,8 +56,8 @@ struct Shared {
     unsaved: watch::Sender<VecDeque<u64>>,
     /// When openraft last had to wait for the disk, or `None` while it does.
     waited: Mutex<Option<Instant>>,
-    /// The index of the last entry that has been applied.
-    applied: Mutex<Option<u64>>,
+    /// The last entry that has been applied.
+    applied: Mutex<Option<LogId>>,
     is_long: Notify,
 }
 
@@ -120,9 +122,15 @@ impl LogStore {
         let _ = self.shared.unsaved.subscribe().wait_for(is_saved).await;
     }
 
-    /// From now on, entries up to `index` cannot be taken back.
-    pub(super) fn note_applied(&self, index: u64) {
-        *self.shared.applied.lock() = Some(index);
+    /// From now on, entries up to `last` cannot be taken back.
+    pub(super) fn note_applied(&self, last: Option<LogId>) {
+        *self.shared.applied.lock() = last;
+    }
+
+    /// Whether a leader with an entry of this `id` has another history than the one applied here.
+    /// openraft takes that for impossible, and would apply the one on top of the other.
+    pub fn is_contradicted_by(&self, id: LogId) -> bool {
+        self.shared.applied.lock().is_some_and(|last| id.index <= last.index && id > last)
     }
 
     /// Notes that `run` is about to follow `latest`. Returns whether that was in this directory, and
@@ -244,10 +252,8 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let kept = last.map(|id| id.index);
-        if kept < *self.shared.applied.lock() {
-            return Err(io::Error::other(
-                "the other nodes have lost changes to the metadata that this one has applied",
-            ));
+        if kept < self.shared.applied.lock().map(|id| id.index) {
+            return Err(io::Error::other(LOST_HISTORY));
         }
         self.shared.contents.lock().entries.retain(|entry| {
             let stays = Some(entry.log_id.index) <= kept;

@@ -60,6 +60,7 @@ impl Machine {
     }
 
     fn publish(&self) {
+        self.log.note_applied(self.meta.last_log_id);
         let index = self.meta.last_log_id.map_or(0, |id| id.index);
         self.applied.send_replace(Applied { index, metadata: self.metadata.clone() });
     }
@@ -82,7 +83,7 @@ impl Machine {
             }
         }
         self.meta.last_log_id = Some(entry.log_id);
-        self.log.note_applied(entry.log_id.index);
+        self.log.note_applied(self.meta.last_log_id);
         Ok(outcomes)
     }
 

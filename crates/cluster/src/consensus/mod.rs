@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub(crate) use self::disk::Disk;
-pub(crate) use self::log::LogStore;
+pub(crate) use self::log::{LOST_HISTORY, LogStore};
 pub use self::machine::Applied;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::{Message, Network};

@@ -79,6 +79,18 @@ impl Message {
         Some(request.vote)
     }
 
+    /// The ids of entries that this shows a leader to have.
+    pub fn entry_ids(&self) -> Vec<LogId> {
+        match self {
+            Self::Append(request) => {
+                let sent = request.entries.iter().map(|entry| entry.log_id);
+                request.prev_log_id.into_iter().chain(sent).chain(request.leader_commit).collect()
+            }
+            Self::Snapshot(_, meta, _) => meta.last_log_id.into_iter().collect(),
+            Self::PreVote(_) | Self::Vote(_) | Self::TransferLeader(_) => Vec::new(),
+        }
+    }
+
     pub async fn deliver(self, raft: &Raft, pace: &Pace) -> Answer {
         match self {
             Self::Append(request) => {

@@ -7,8 +7,8 @@ use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Node, Phase, Request};
-use crate::consensus::{Message, Proposal};
+use super::{Error, Failure, Node, Phase, Request};
+use crate::consensus::{LOST_HISTORY, Message, Proposal};
 use crate::peers::{Answer, answer};
 use crate::{Command, NodeId, Outcomes, Voter};
 
@@ -32,6 +32,15 @@ impl Node {
         match request {
             Request::Consensus(voter, _) | Request::LastEntry(voter) if voter != self.me => {
                 answer::<()>(Err("that voter's directory is gone"))
+            }
+            Request::Consensus(_, message)
+                if message.entry_ids().into_iter().any(|id| self.log.is_contradicted_by(id)) =>
+            {
+                let failed = Phase::Failed(Error::CannotJoin(LOST_HISTORY.into()));
+                if !matches!(self.phase.send_replace(failed), Phase::Failed(_)) {
+                    tracing::error!("{LOST_HISTORY}");
+                }
+                answer::<()>(Err("this node has applied other changes to the metadata"))
             }
             Request::Consensus(_, message) => match message.candidacy() {
                 Some(last) if !self.bar.lock().is_met_by(last) => {

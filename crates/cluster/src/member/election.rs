@@ -7,17 +7,22 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_log::{Id, Timestamp};
 use futures_util::future::join_all;
 use openraft::async_runtime::WatchReceiver;
+use openraft::raft::VoteRequest;
 use tokio::time::{Instant, sleep};
 
 use super::{Node, Phase, Request};
 use crate::Voter;
-use crate::consensus::LogId;
+use crate::consensus::{LogId, Vote};
 use crate::sabotage::{Rule, is_broken};
 
 /// For so many sessions after its start, a node minds the logs of all voters.
 const WARY_SESSIONS: u32 = 5;
+/// Terms that come from the clock count the seconds since 2026, and leave room in Kafka's 32 bits.
+const FIRST_TERM: Timestamp = Timestamp(1_767_225_600_000);
+const LAST_TERM: u64 = 2_000_000_000;
 /// How often a leader that resigns looks how far that has come.
 const LOOK: Duration = Duration::from_millis(5);
 
@@ -73,6 +78,7 @@ impl Node {
         };
         // A new voter has had nothing to lose.
         let may_have_lost = !self.is_single() && !self.log.is_empty();
+        let mut has_leapt = is_broken(Rule::NeverReuseTerms);
         while may_have_lost && is_wary() {
             let others = self.started_voters().await.into_iter().filter(|voter| *voter != self.me);
             let ask = |voter: Voter| {
@@ -83,12 +89,30 @@ impl Node {
                 )
             };
             let answers = join_all(others.map(ask)).await;
-            if answers.iter().all(Result::is_ok) || began.elapsed() > timing.session {
+            let silent = answers.iter().filter(|answer| answer.is_err()).count();
+            if silent == 0 || began.elapsed() > timing.session {
+                let is_majority = 2 * silent <= answers.len();
+                if silent > 0 && is_majority && !has_leapt && self.heard_leader.borrow().is_none() {
+                    has_leapt = true;
+                    self.leap_to_present().await;
+                }
                 *self.bar.lock() = Bar::At(answers.into_iter().flatten().max().flatten());
             }
             sleep(timing.beat() / 2).await;
         }
         *self.bar.lock() = Bar::At(None);
+    }
+
+    /// Moves to a term that the clock gives, before an election that a voter will miss. If that voter
+    /// has entries which the others have lost, those then neither pass for new ones nor win against them.
+    async fn leap_to_present(&self) {
+        let seconds = self.host.time().since(FIRST_TERM).as_secs();
+        let term = self.raft.metrics().borrow_watched().current_term;
+        let term =
+            seconds.clamp(term, term.max(LAST_TERM)) + u64::from(self.host.random().0[0] % 8);
+        // A vote for nobody changes only the term.
+        let nobody = Voter { node: self.me.node, directory: Id([0; 16]) };
+        let _ = self.raft.vote(VoteRequest::new(Vote::new(term, nobody), self.log.last())).await;
     }
 
     /// Leaves the next election to the heir of a leader, for as long as the disks need for it.

@@ -142,7 +142,8 @@ pub enum Change {
     /// A replica says how its log stands, so that an unverified one can be compared with it.
     Outline { epoch: i32, node: NodeId, run: Run, log: Outline },
     /// This replica has committed records that its leader lacks. That stops the partition.
-    Dispute { epoch: i32, node: NodeId },
+    /// `last_epoch` is that of its last record, which the metadata may have forgotten.
+    Dispute { epoch: i32, node: NodeId, last_epoch: i32 },
     /// The leader takes no writes, and its followers have all that it took. So its successor leads.
     HandOver { version: u64 },
     /// Has the leader hand over to the first replica.

@@ -16,6 +16,9 @@ pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 const UNCLEAN: &str = "unclean.leader.election.enable";
+/// How long compaction spares a record, each with its built-in value. The longer is the safer.
+const SPARING: [(&str, u64); 2] =
+    [("delete.retention.ms", 86_400_000), ("min.compaction.lag.ms", 0)];
 /// The configs by which records can be lost, each with its value unless a majority gives another.
 const RISKY: [(&str, Option<&str>); 5] = [
     (RETENTION[0], Some("-1")),
@@ -86,7 +89,11 @@ impl Defaults {
             let support = |value| values.iter().filter(|&&other| other == value).count();
             let agreed = values.iter().copied().find(|&value| 2 * support(value) > nodes);
             let safe = RISKY.into_iter().find(|&(risky, _)| risky == name).map(|(_, safe)| safe);
-            self.set(name, agreed.or(safe).unwrap_or(values[0]));
+            let undecided = match sparing(name) {
+                Some(_) => values.iter().copied().max_by_key(|&v| safety(name, v)).flatten(),
+                None => values[0].filter(|_| support(values[0]) == values.len()),
+            };
+            self.set(name, agreed.or(safe).unwrap_or(undecided));
             is_decided &= agreed.is_some();
         }
         is_decided
@@ -94,7 +101,9 @@ impl Defaults {
 
     /// To go on risking what `all` nodes have been told to keep would lose records.
     fn risk_no_more_than(&mut self, all: &[&Self]) {
-        for name in RETENTION.into_iter().chain([MIN_IN_SYNC, UNCLEAN]) {
+        for name in
+            RETENTION.into_iter().chain([MIN_IN_SYNC, UNCLEAN]).chain(SPARING.map(|(name, _)| name))
+        {
             let least = all.iter().map(|one| one.get(name)).min_by_key(|&v| safety(name, v));
             if let Some(value) = least.filter(|&v| safety(name, v) > safety(name, self.get(name))) {
                 self.set(name, value);
@@ -108,14 +117,18 @@ impl Defaults {
     }
 }
 
-/// Ranks the values of a [`RISKY`] limit or flag. The greater loses nothing that the lesser keeps.
+/// Ranks the values of a [`RISKY`] or [`SPARING`] config. The greater loses nothing that the lesser keeps.
 fn safety(name: &str, value: Option<&str>) -> u64 {
     match name {
         UNCLEAN => (value != Some("true")).into(),
         // Without it, a majority must be in sync: two or three.
         MIN_IN_SYNC => value.and_then(|n| n.parse::<u32>().ok()).map_or(5, |n| 2 * u64::from(n)),
-        _ => value.and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX),
+        _ => value.and_then(|limit| limit.parse().ok()).or(sparing(name)).unwrap_or(u64::MAX),
     }
+}
+
+fn sparing(name: &str) -> Option<u64> {
+    SPARING.into_iter().find(|&(known, _)| known == name).map(|(_, built_in)| built_in)
 }
 
 impl Metadata {
@@ -141,11 +154,15 @@ impl Metadata {
         let own = own.filter(|_| self.has_fixed_defaults).unwrap_or(&self.defaults);
         let differs = |name: &&str| own.get(name) != self.defaults.get(name);
         let entry = |name: &str| {
-            let value =
-                if name == POLICY { self.defaults.policy() } else { self.defaults.get(name)? };
-            Some((name.into(), value.into()))
+            let value = match self.defaults.get(name) {
+                Some(value) => value.into(),
+                None if name == POLICY => self.defaults.policy().into(),
+                None => sparing(name)?.to_string(),
+            };
+            Some((name.into(), value))
         };
-        RETENTION.into_iter().chain([POLICY]).filter(differs).filter_map(entry).collect()
+        let names = RETENTION.into_iter().chain([POLICY]).chain(SPARING.map(|(name, _)| name));
+        names.filter(differs).filter_map(entry).collect()
     }
 
     /// Those of each node that has joined.

@@ -21,6 +21,9 @@ use super::partition::Rules;
 use super::{NodeId, Nodes, Outline, Partition};
 use crate::sabotage::{Rule, is_broken};
 
+/// An election that has not heard every replica skips between so many leader epochs and twice as many.
+const LEAP: u64 = 10_000;
+
 /// What comes of comparing the replicas.
 enum Verdict {
     Wait,
@@ -58,7 +61,9 @@ impl Partition {
         }
         if self.awaits_outlines(nodes) {
             match self.compare(nodes) {
-                Verdict::Elect { node, is_sure } => return self.elect_verified(node, is_sure),
+                Verdict::Elect { node, is_sure } => {
+                    return self.elect_verified(node, is_sure, nodes);
+                }
                 Verdict::AllAreBehind => self.await_all_claims(),
                 // Even where unclean elections are allowed, those who are up are worth hearing.
                 Verdict::Wait if self.lacks_a_live_outline(nodes) => return,
@@ -153,7 +158,7 @@ impl Partition {
         self.outlines.clear();
     }
 
-    fn elect_verified(&mut self, node: NodeId, is_sure: bool) {
+    fn elect_verified(&mut self, node: NodeId, is_sure: bool, nodes: &Nodes) {
         let is_behind = |other: &&NodeId| {
             **other != node && self.outlines.get(other).is_some_and(|log| self.is_behind(log))
         };
@@ -165,6 +170,12 @@ impl Partition {
         };
         self.unheard = self.replicas.iter().filter(is_unheard).copied().collect();
         self.unheard.retain(|&other| other != node);
+        if !self.unheard.is_empty() && !is_broken(Rule::NeverReuseEpochs) {
+            // If the metadata has gone back too, such a replica has records of the next few epochs,
+            // or of those after another leap. A run is a random number.
+            let chance = nodes.run_of(node).map_or(0, |run| run.0 % LEAP);
+            self.epoch += (LEAP + chance) as i32;
+        }
         self.in_sync.push(node);
         self.elect(node);
         self.unclean_epoch = (!is_sure).then_some(self.epoch).or(self.unclean_epoch);

@@ -183,10 +183,11 @@ impl Partition {
             {
                 self.outlines.insert(node, log);
             }
-            Change::Dispute { epoch, node }
+            Change::Dispute { epoch, node, last_epoch }
                 if epoch == self.epoch && self.replicas.contains(&node) =>
             {
-                (self.disputed_by, self.leader, self.epoch) = (Some(node), None, epoch + 1)
+                (self.disputed_by, self.leader) = (Some(node), None);
+                self.epoch = epoch.max(last_epoch) + 1;
             }
             Change::HandOver { version } if version == self.version => {
                 self.elect(self.successor.ok_or(Refusal::Stale)?)

@@ -407,3 +407,18 @@ fn a_replica_that_an_election_did_not_hear_is_marked_until_it_is_in_sync() {
     metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
     assert_eq!(metadata.first().unheard, ids(&[]));
 }
+
+#[test]
+fn without_a_majority_tombstones_are_kept_longest_and_other_configs_are_as_built_in() {
+    let mut metadata = Metadata::default();
+    for (node, value) in [(1, "0"), (2, "604800000"), (3, "5")] {
+        metadata.restart(node, |new| {
+            new.listed = (1..=3).map(|node| (NodeId(node), String::new())).collect();
+            let names = ["delete.retention.ms", "min.compaction.lag.ms", "segment.ms"];
+            new.defaults.configs = names.map(|name| (name.into(), value.into())).into();
+        });
+    }
+    let get = |name| metadata.defaults.configs.get(name).map(String::as_str);
+    let found = ["delete.retention.ms", "min.compaction.lag.ms", "segment.ms"].map(get);
+    assert_eq!(found, [Some("604800000"), Some("604800000"), None]);
+}

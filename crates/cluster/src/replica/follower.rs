@@ -56,7 +56,13 @@ impl Follower {
 
     /// Cuts the log where it begins to differ from the leader's, which would end at `theirs`.
     /// Returns whether it gives up records that may have been committed.
-    fn cut(&mut self, log: &Log, partition: &Partition, theirs: Tip) -> Result<bool, Error> {
+    fn cut(
+        &mut self,
+        me: NodeId,
+        log: &Log,
+        partition: &Partition,
+        theirs: Tip,
+    ) -> Result<bool, Error> {
         let (name, ends) = (log.name(), log.ends());
         let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
         let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
@@ -86,9 +92,9 @@ impl Follower {
         } else {
             // Its high watermark may be old, and a write with `acks=1` is answered before that moves.
             let (kept, last) = (log.truncate_keeping(cut)?, ends.end.0.saturating_sub(1));
-            if is_committed || may_be_lost(ends.end) {
+            if is_committed || may_be_lost(ends.end) || partition.unheard.contains(&me) {
                 tracing::error!(
-                    "{name} has lost offsets {cut} to {last} in an unclean election. They may have been acknowledged, and are kept in {kept:?}"
+                    "{name} has lost offsets {cut} to {last} in an election that was unclean, or that this node missed. They may have been acknowledged, and are kept in {kept:?}"
                 );
                 return Ok(true);
             }
@@ -149,7 +155,8 @@ impl Replica {
         let first = span.map(|span| span.first);
         match delivery.news {
             News::Diverges(theirs) => {
-                self.has_set_aside.fetch_or(follower.cut(log, partition, theirs)?, Relaxed);
+                self.has_set_aside
+                    .fetch_or(follower.cut(self.me, log, partition, theirs)?, Relaxed);
                 return Ok(Received::Progress);
             }
             // The leader's start may lie inside its first batch.

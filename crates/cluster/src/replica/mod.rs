@@ -202,7 +202,9 @@ impl Replica {
                 leader.tend(&self.log, partition, *min_in_sync, nodes, tolerance, now)
             }
             Role::Follower(follower) if follower.disputes => {
-                Some(Change::Dispute { epoch: partition.epoch, node: me })
+                let last_epoch =
+                    Tip::of(&self.log, self.log.ends()).last_epoch.unwrap_or_default().0;
+                Some(Change::Dispute { epoch: partition.epoch, node: me, last_epoch })
             }
             Role::Follower(follower) if has_failed || follower.is_hopeless => {
                 Self::plead(me, partition, nodes, !follower.has_spoken)

@@ -55,9 +55,9 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
         let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let [records, transactions, faults, epochs] = totals.map(AtomicU64::into_inner);
+    let [records, transactions, faults, changes] = totals.map(AtomicU64::into_inner);
     println!(
-        "{records} records and {transactions} transactions acknowledged, {faults} faults, {epochs} new epochs"
+        "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions"
     );
     assert_eq!(failed, [0u64; 0], "these seeds failed");
     assert!(records > 0 && transactions > 0 && faults > 0);

@@ -1,5 +1,6 @@
 //! Faults in a fixed order, for the promises that have a number or need a rare coincidence.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -235,6 +236,65 @@ fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
         assert_eq!(world.plain().leader, Some(intact));
         Ok(())
     });
+}
+
+/// Two stale nodes have lost changes to the metadata too, and make others in their place.
+#[test]
+fn a_node_with_another_history_is_never_taken_for_in_sync() {
+    let script: Script = |world| {
+        let (intact, stale) = (NodeId(0), [NodeId(1), NodeId(2)]);
+        (world.begins_transactions, world.expects_stale_leader) = (false, true);
+        world.wait(seconds(10))?;
+        world.await_sync()?;
+        for id in stale {
+            world.with_node(id, |node, world| node.copy_disk(&mut world.rng));
+        }
+        let before = (world.latest.clone(), world.plain().epoch);
+        let order = Change::Reassign(Some(vec![stale[0], stale[1], intact]));
+        world.submit(intact, Command::Change(PLAIN, order))?;
+        world.submit(intact, Command::Change(PLAIN, Change::ElectPreferred))?;
+        for _ in 0..world.rng.u8(..3) {
+            world.stop(world.controller());
+            world.wait(seconds(2))?;
+            world.await_sync()?;
+        }
+        world.wait(seconds(10))?;
+        world.has_writers = false;
+        world.wait(seconds(6))?;
+        world.end_for_good(intact, Ending::Kill);
+        stale.into_iter().for_each(|node| world.end(node, Ending::RollBack));
+        // What clients were told is no longer a measure.
+        (world.latest, world.has_writers) = (before.0, true);
+        world.histories.clear();
+        world.until("a stale replica leads", seconds(60), |world| {
+            world.plain().epoch > before.1 && world.plain().in_sync.len() == 2
+        })?;
+        world.wait(seconds(20))?;
+        world.node(intact).calm();
+        world.is_checked = false;
+        world.until("the partition stops", seconds(60), |world| {
+            world.plain().disputed_by == Some(intact)
+        })?;
+        world.submit(intact, Command::Change(PLAIN, Change::ElectUnclean))?;
+        world.until("all follow the intact replica", seconds(60), |world| {
+            world.plain().in_sync.len() == 3
+        })?;
+        let applied = |id: NodeId| &world.nodes[id.0 as usize].process.as_ref().unwrap().broker;
+        let runs =
+            |id| Vec::from_iter(world.ids().map(|of| applied(id).metadata().nodes.run_of(of)));
+        assert_eq!(runs(intact), runs(stale[0]));
+        Ok(())
+    };
+    let play = |seed| {
+        let mut world = World::new(Setup::with(seed, &[Fault::Crash]));
+        catch_unwind(AssertUnwindSafe(|| world.form().and_then(|()| script(&mut world))))
+            .unwrap_or(Err(Flaw::Panic))
+    };
+    (0..2 * SEEDS).for_each(|seed| assert_eq!(play(seed), Ok(()), "with seed {seed}"));
+    for rule in [&[Rule::NeverReuseEpochs], &[Rule::NeverReuseTerms]] {
+        BROKEN.set(rule);
+        assert!((0..16 * SEEDS).any(|seed| play(seed).is_err()), "it holds without {rule:?}");
+    }
 }
 
 #[test]

@@ -87,6 +87,8 @@ pub struct World {
     pub begins_transactions: bool,
     /// Whether the faults are such that a replica which lacks committed records may be elected.
     pub expects_stale_leader: bool,
+    /// Whether replicas are held to what clients were told.
+    pub is_checked: bool,
     pub faults: u64,
     /// Whether it prints what happens, as it does for a single seed.
     is_told: bool,
@@ -107,6 +109,7 @@ impl World {
             has_writers: false,
             begins_transactions: false,
             expects_stale_leader: false,
+            is_checked: true,
             faults: 0,
             is_told: super::number("CHIPLOG_SEED").is_some(),
             setup,
@@ -262,11 +265,11 @@ impl World {
         }
     }
 
-    /// The records and the transactions that were acknowledged, the faults, and the leader epochs.
+    /// The records and the transactions that were acknowledged, the faults, and the changes to partitions.
     pub fn tally(&self) -> [u64; 4] {
         let records: usize = self.histories.values().map(|history| history.acknowledged).sum();
-        let epochs: i32 = self.latest.metadata.partitions().map(|(.., p)| p.epoch).sum();
-        [records as u64, self.transactor.committed() as u64, self.faults, epochs as u64]
+        let changes = self.latest.metadata.partitions().map(|(.., p)| p.version).sum();
+        [records as u64, self.transactor.committed() as u64, self.faults, changes]
     }
 
     pub fn note(&self, event: fmt::Arguments<'_>) {

@@ -24,6 +24,9 @@ impl Writer {
 
     /// It writes wherever the node believes that it leads, however long it has been cut off.
     pub fn work(&mut self, broker: &Broker, world: &mut World) -> Result<(), Flaw> {
+        if !world.is_checked {
+            return Ok(());
+        }
         for (&id, replica) in &broker.replicas {
             let (log, next) = (replica.log(), self.read.entry(id).or_default());
             let leader = broker.metadata().partition(id).and_then(|(_, placed)| placed.leader);

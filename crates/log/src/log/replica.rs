@@ -151,24 +151,21 @@ impl Core {
     }
 
     /// Hands a replicated log's ends to the checkpoints, if its high watermark has moved since they
-    /// last had them. Returns whether it has.
+    /// last had them. Returns whether it is replicated.
     pub(crate) fn note_high_watermark(&self) -> bool {
         let is_replicated = self.home.config.load().replicated;
         // Whoever holds the lock may take long, and notes the ends too.
-        let Some(_upkeep) = is_replicated.then(|| self.upkeep.try_lock()).flatten() else {
-            return false;
-        };
-        let (high_watermark, is_open) = {
+        if let Some(_upkeep) = is_replicated.then(|| self.upkeep.try_lock()).flatten() {
+            let noted = self.env().checkpoints.get(&self.home.name);
             let view = self.view.lock();
-            (view.high_watermark, view.stopped.is_none())
-        };
-        let recorded =
-            self.env().checkpoints.get(&self.home.name).and_then(|log| log.high_watermark);
-        let has_moved = is_open && Some(high_watermark) != recorded;
-        if has_moved {
-            self.note_ends();
+            let has_moved = Some(view.high_watermark) != noted.and_then(|log| log.high_watermark);
+            let is_due = has_moved && view.stopped.is_none();
+            drop(view);
+            if is_due {
+                self.note_ends();
+            }
         }
-        has_moved
+        is_replicated
     }
 
     /// Records, durably, that the log counts as compacted. Until then a gap in it is damage.

@@ -29,6 +29,10 @@ impl Shared {
         options: StoreOptions,
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
+        // Before anything is written, which would make the last run seem recent.
+        if let Some(longest) = options.longest_stop {
+            wait::doubt_long_stop(&disk, dir, clocks.wall().minus(longest))?;
+        }
         if entries.iter().any(|entry| entry.name == layout::BACKUP) {
             transfer::restore(&disk, dir, || wait::mark_restored(&disk, dir))?;
         }

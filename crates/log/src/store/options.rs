@@ -42,6 +42,9 @@ pub struct StoreOptions {
     /// has a transaction open is forgotten.
     #[doc(hidden)]
     pub max_producers: usize,
+    /// If the wall clock is further than this beyond the last run, that counts as a jump.
+    #[doc(hidden)]
+    pub longest_stop: Option<Duration>,
     /// How retention and compaction run.
     pub cleaner: CleanerOptions,
     /// How what is stored is checked in the background.
@@ -78,6 +81,7 @@ impl Default for StoreOptions {
             min_free_bytes: 0,
             producer_expiry: Duration::from_hours(24),
             max_producers: 400_000,
+            longest_stop: None,
             cleaner: CleanerOptions::default(),
             scrub: ScrubOptions::default(),
             is_temporary: false,

@@ -143,6 +143,7 @@ impl Shared {
     /// After a crash, they are all that a replica has to hold against a leader that lacks records.
     fn record_high_watermarks(&self) {
         self.schedule(HIGH_WATERMARK_INTERVAL, Chore::HighWatermarks);
+        // A flush may have noted a mark without saving it. A table that is unchanged is not written.
         if self.open_logs().iter().filter(|log| log.note_high_watermark()).count() > 0 {
             self.report(self.env.checkpoints.save_table());
         }

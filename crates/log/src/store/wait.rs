@@ -10,8 +10,9 @@ use super::{Shared, Store};
 use crate::clock::Doubts;
 use crate::env::Chore;
 use crate::envelope::State;
+use crate::error::if_found;
 use crate::fs::Disk;
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result, Timestamp, layout};
 
 const NAME: &str = "wait";
 const FORMAT: u32 = 1;
@@ -138,6 +139,18 @@ impl Shared {
 /// Has the directory wait as a restored one.
 pub(super) fn mark_restored(disk: &Disk, dir: &Path) -> Result<()> {
     write(disk, dir, Doubts { restored: true, old_time: None })
+}
+
+/// Has age go by the time of the last run, if that was before `earliest`. The clock may be wrong,
+/// or the directory an old copy. A backup has a wait of its own.
+pub(super) fn doubt_long_stop(disk: &Disk, dir: &Path, earliest: Timestamp) -> Result<()> {
+    let stat = |name| if_found(disk.stat(&dir.join(name)));
+    let last_run = stat(layout::ENDS)?.map(|stat| stat.modified).filter(|&time| time < earliest);
+    if last_run.is_none() || stat(layout::BACKUP)?.is_some() {
+        return Ok(());
+    }
+    let doubts = read(disk, dir)?;
+    write(disk, dir, Doubts { old_time: doubts.old_time.or(last_run), ..doubts })
 }
 
 pub(super) fn read(disk: &Disk, dir: &Path) -> Result<Doubts> {

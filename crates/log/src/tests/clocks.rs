@@ -206,6 +206,20 @@ fn the_wait_outlasts_restarts_until_it_is_confirmed() {
 }
 
 #[test]
+fn a_start_long_after_the_last_run_counts_as_a_jump() {
+    let (rig, _log) = with_a_record();
+    rig.store.close().unwrap();
+    for (days, left) in [(6, vec![]), (30, vec![0])] {
+        let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+        let week = Some(std::time::Duration::from_hours(7 * 24));
+        let rig = Rig::with_clock(disk, rig.now(), days * DAY, |o| o.longest_stop = week).unwrap();
+        let log = rig.log("t", &[("retention.ms", "86400000")]);
+        rig.clean();
+        assert_eq!((is_waiting(&rig), offsets(&log)), (!left.is_empty(), left));
+    }
+}
+
+#[test]
 fn a_clock_that_goes_back_and_returns_ages_nothing_that_was_written_meanwhile() {
     for writes in [false, true] {
         let rig = Rig::after_a_year();
