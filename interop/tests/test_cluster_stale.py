@@ -110,6 +110,15 @@ def test_a_node_that_returns_on_a_snapshot_after_all_were_killed_erases_nothing(
             assert replicas.count_on_disk(node, topic) == len(records)
 
 
+def bring_back(intact):
+    """It has a topic that the others have lost, so it asks for a restart."""
+    intact.resume()
+    intact.await_log("have lost changes to the metadata", "Restart this node")
+    intact.stop()
+    intact.start()
+    intact.await_log("so it is undone")
+
+
 KEYED = [Record(b"%d" % number, b"value") for number in range(200)]
 
 
@@ -126,6 +135,7 @@ def with_a_stale_leader(home, settings, config):
             node.resume()
         cluster.start()
         confluent.Confluent().produce(cluster.bootstrap, topic, KEYED[100:], "none")
+        replicas.create(cluster, IDS)
         intact.pause()
         for node in stale:
             node.kill()
@@ -142,7 +152,7 @@ def with_a_stale_leader(home, settings, config):
 def test_a_replica_stops_a_stale_leader_and_the_manuals_election_brings_all_back(tmp_path):
     with with_a_stale_leader(tmp_path, {}, {}) as (cluster, topic):
         intact = cluster.nodes[1]
-        intact.resume()
+        bring_back(intact)
         intact.await_log(f"{topic}-0 is stopped")
         wait_until(lambda: replicas.view(intact, topic).leader == -1, "the partition stops")
         wait_until(lambda: 1 in replicas.view(intact, topic).live, "node 1 is live")
@@ -161,7 +171,7 @@ def test_a_replica_that_compaction_gave_up_is_kept_if_its_leader_may_be_stale(tm
             lambda: any(node.has_logged(f"{topic}-0: node 1 needs a fresh copy") for node in stale),
             "compaction gives node 1 up",
         )
-        intact.resume()
+        bring_back(intact)
         intact.await_log(f"{topic}-0 is copied afresh")
         (kept,) = intact.data_dir.glob(f"{topic}-0*-stray")
         assert sum(batch.count for batch in segments.batches(kept)) == len(KEYED)

@@ -22,7 +22,7 @@ use crate::{Command, Run, json};
 
 pub(super) const STATE: &str = "consensus";
 pub(crate) const LOST_HISTORY: &str = "the other nodes have lost changes to the metadata that this node has applied. \
-    To give those changes up, stop this node, move chiplog.consensus and chiplog.metadata out of its data directory, and start it again";
+    Restart this node to give those changes up. If the start fails with this error, first move chiplog.consensus and chiplog.metadata out of its data directory";
 /// A log of more bytes than this asks for a snapshot.
 const LONG: usize = 256 << 10;
 

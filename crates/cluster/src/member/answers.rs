@@ -6,6 +6,7 @@ use std::sync::Arc;
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Error, Failure, Node, Phase, Request};
 use crate::consensus::{LOST_HISTORY, Message, Proposal};
@@ -36,6 +37,7 @@ impl Node {
             Request::Consensus(_, message)
                 if message.entry_ids().into_iter().any(|id| self.log.is_contradicted_by(id)) =>
             {
+                self.lease.renew(Some(Instant::now()));
                 let failed = Phase::Failed(Error::CannotJoin(LOST_HISTORY.into()));
                 if !matches!(self.phase.send_replace(failed), Phase::Failed(_)) {
                     tracing::error!("{LOST_HISTORY}");

@@ -16,6 +16,10 @@ use crate::sabotage::{Rule, is_broken};
 use crate::{Command, Refusal, Registration, Run, Standing};
 
 impl Phase {
+    fn is_over(&self) -> bool {
+        matches!(self, Self::Leaving(_) | Self::Failed(_))
+    }
+
     pub(super) fn run(&self) -> Option<Run> {
         match *self {
             Self::Registered(run) | Self::Serving(run) | Self::Resigning(run) => Some(run),
@@ -135,7 +139,7 @@ impl Node {
         let (mut answers, mut progress) = (Answers::default(), self.progress.subscribe());
         let (mut is_first, mut was_held) = (true, true);
         let mut controller = (self.leader(), Instant::now());
-        while !matches!(*self.phase.borrow(), Phase::Leaving(_)) {
+        while !self.phase.borrow().is_over() {
             let asked = Instant::now();
             if controller.0 != self.leader() {
                 controller = (self.leader(), asked);
@@ -176,7 +180,7 @@ impl Node {
                 false => timing.lease(),
             };
             if let Some(end) = answers.lease_end(followed, span, grace)
-                && !matches!(*self.phase.borrow(), Phase::Leaving(_))
+                && !self.phase.borrow().is_over()
             {
                 self.lease.renew((!self.is_single()).then_some(end));
             }
