@@ -14,59 +14,64 @@ use crate::cli::{
 /// Apache Kafka's log storage as one small, durable broker.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
-enum Command {
+enum Cli {
     /// Run a broker
-    Serve(serve::Args),
-    /// Write lines from files or standard input to a topic
-    Produce(produce::Args),
+    Serve(serve::ServeArgs),
+    /// Write each line of files or standard input to a topic, as a record
+    Produce(produce::ProduceArgs),
     /// Print a topic's records
-    Consume(consume::Args),
+    Consume(consume::ConsumeArgs),
     /// Create, list, describe, alter, trim and delete topics
-    Topic(topic::Args),
+    Topic(topic::TopicArgs),
     /// List, describe, reset and delete consumer groups
-    Group(group::Args),
-    /// Show a cluster's nodes, add and remove them, and spread partitions over them
-    Cluster(cluster::Args),
-    /// List users, set their passwords, and delete them
-    User(user::Args),
-    /// Allow, deny, list and remove access to topics, groups and the cluster
-    Acl(acl::Args),
-    /// Measure a broker, chiplog or Kafka
-    Bench(bench::Args),
-    /// Print what is in a segment, an index or a snapshot, chiplog's or Kafka's
-    Dump(dump::Args),
-    /// Check every file in a data directory, chiplog's or Kafka's, and change nothing
-    Verify(verify::Args),
-    /// Rebuild what is damaged in a data directory, and say which offsets are gone
-    Repair(repair::Args),
+    Group(group::GroupArgs),
+    /// Show the cluster's status, add and remove nodes, and reassign partitions
+    Cluster(cluster::ClusterArgs),
+    /// List, create and delete SASL users, and change their passwords
+    User(user::UserArgs),
+    /// Add, list and remove ACLs for topics, groups, transactional ids and the cluster
+    Acl(acl::AclArgs),
+    /// Measure the throughput and latency of a chiplog or Kafka broker
+    Bench(bench::BenchArgs),
+    /// Print the contents of a segment, index or producer snapshot from chiplog or Kafka
+    Dump(dump::DumpArgs),
+    /// Check every file in a chiplog or Kafka data directory, without changing anything
+    Verify(verify::VerifyArgs),
+    /// Repair damaged files in a data directory, and report which offsets are lost
+    Repair(repair::RepairArgs),
     /// Take over a stopped Kafka broker's log directory, in place
-    Adopt(adopt::Args),
-    /// Give all partitions and committed offsets to a stopped Kafka broker
-    Export(export::Args),
-    /// Copy a data directory, also while its broker runs, or bring an earlier copy up to date
-    Backup(backup::Args),
-    /// Print the script with which a shell completes these commands
-    Completions(completions::Args),
+    Adopt(adopt::AdoptArgs),
+    /// Copy all partitions and committed offsets to a stopped Kafka broker
+    Export(export::ExportArgs),
+    /// Create or update a backup of a data directory, even while its broker runs
+    Backup(backup::BackupArgs),
+    /// Print a shell completion script
+    Completions(completions::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Serve(args) => cli::block_on(args.run()),
-        Command::Produce(args) => cli::block_on(args.run()),
-        Command::Consume(args) => cli::block_on(args.run()),
-        Command::Topic(args) => cli::block_on(args.run()),
-        Command::Group(args) => cli::block_on(args.run()),
-        Command::Cluster(args) => cli::block_on(args.run()),
-        Command::User(args) => cli::block_on(args.run()),
-        Command::Acl(args) => cli::block_on(args.run()),
-        Command::Bench(args) => cli::block_on(args.run()),
-        Command::Dump(args) => args.run(),
-        Command::Verify(args) => args.run(),
-        Command::Repair(args) => args.run(),
-        Command::Adopt(args) => args.run(),
-        Command::Export(args) => args.run(),
-        Command::Backup(args) => args.run(),
-        Command::Completions(args) => args.run(Command::command()),
+    let outcome = match Cli::parse() {
+        Cli::Serve(args) => cli::block_on(args.run()),
+        Cli::Produce(args) => cli::block_on(args.run()),
+        Cli::Consume(args) => cli::block_on(args.run()),
+        Cli::Topic(args) => cli::block_on(args.run()),
+        Cli::Group(args) => cli::block_on(args.run()),
+        Cli::Cluster(args) => cli::block_on(args.run()),
+        Cli::User(args) => cli::block_on(args.run()),
+        Cli::Acl(args) => cli::block_on(args.run()),
+        Cli::Bench(args) => cli::block_on(args.run()),
+        Cli::Dump(args) => args.run(),
+        Cli::Verify(args) => args.run(),
+        Cli::Repair(args) => args.run(),
+        Cli::Adopt(args) => args.run(),
+        Cli::Export(args) => args.run(),
+        Cli::Backup(args) => args.run(),
+        Cli::Completions(args) => args.run(Cli::command()),
     };
-    outcome.map_or_else(cli::Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(cli::CliError::report, |()| ExitCode::SUCCESS)
+}
+
+#[test]
+fn the_arguments_of_all_commands_are_consistent() {
+    Cli::command().debug_assert();
 }

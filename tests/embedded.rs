@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::TcpStream;
 
 use chiplog::{Broker, Settings};
-use chiplog_wire::client::{Client, Connection};
+use chiplog_client::{BrokerConnection, Client, admin};
 use chiplog_wire::messages::CreateTopicsRequest;
 use chiplog_wire::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 
@@ -30,7 +30,7 @@ async fn a_halted_broker_refuses_clients_and_comes_back_as_it_was() {
     let mut broker = Broker::start(settings).unwrap();
     let (address, mut before) = (broker.address(), client(&broker).await);
     let kept = before.topic("kept", false).await.unwrap();
-    before.delete_topic("deleted").await.unwrap();
+    admin::delete_topic(&mut before, "deleted").await.unwrap();
 
     broker.halt().unwrap();
     assert!(TcpStream::connect(address).is_err());
@@ -55,7 +55,7 @@ async fn replicas_may_be_assigned_to_any_nodes() {
         .with_num_partitions(-1)
         .with_replication_factor(-1)
         .with_assignments(vec![nodes]);
-    let mut connection = Connection::open(&broker.address().to_string()).await.unwrap();
+    let mut connection = BrokerConnection::open(&broker.address().to_string()).await.unwrap();
     let request = CreateTopicsRequest::default().with_topics(vec![topic]);
     let created = &connection.call(&request).await.unwrap().topics[0];
     assert_eq!((created.error_code, created.replication_factor), (0, 1));

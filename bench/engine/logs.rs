@@ -1,8 +1,7 @@
 //! Appending, scanning and looking up.
 
-use chiplog_log::{
-    Codec, Durability, End, Fetch, Log, LogConfig, Offset, Record, Store, Timestamp,
-};
+use chiplog_log::internal::{BrokerStore, End, Fetch, PartitionLog};
+use chiplog_log::{Codec, Durability, LogConfig, Offset, Record, Timestamp};
 use commitlog::message::{MessageBuf, MessageSet};
 use commitlog::{CommitLog, LogOptions, ReadLimit};
 use divan::Bencher;
@@ -14,10 +13,10 @@ use crate::{BATCH, VALUE_BYTES, values};
 /// The records in a log that is read: 256 MB.
 const RECORDS: usize = 16_000 * BATCH;
 
-fn ours(dir: &TempDir) -> Log {
+fn ours(dir: &TempDir) -> PartitionLog {
     let mut config = LogConfig::default();
     config.durability = Durability::Cached;
-    Store::open(dir).unwrap().log_with("bench", 0, config).unwrap()
+    BrokerStore::open(dir).unwrap().log_with("bench", 0, config).unwrap()
 }
 
 fn theirs(dir: &TempDir) -> CommitLog {
@@ -25,7 +24,7 @@ fn theirs(dir: &TempDir) -> CommitLog {
 }
 
 /// Each batch is dated by its number.
-fn ours_filled(dir: &TempDir) -> Log {
+fn ours_filled(dir: &TempDir) -> PartitionLog {
     let (log, values) = (ours(dir), values(BATCH));
     for number in 0..RECORDS / BATCH {
         let record =

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use chiplog_log::simulation::{Machine, commit, do_chores};
+use chiplog_log::internal::simulation::{Machine, commit, run_tasks};
+use chiplog_log::internal::{End, Fetch, Id, Marker, PartitionLog, ProducerEpoch, ProducerId};
 use chiplog_log::*;
 use chiplog_record::{BatchBuilder, Producer, Sequence, crc32c};
 
@@ -11,7 +12,7 @@ const NOW: Timestamp = Timestamp(1_000_000);
 const COUNT: usize = 15;
 const SEALED_AT: usize = 12;
 
-fn open(machine: &Machine) -> Result<Log> {
+fn open(machine: &Machine) -> Result<PartitionLog> {
     let (mut options, mut config) = (StoreOptions::default(), LogConfig::default());
     (options.journal_bytes, options.reserve_bytes) = (1 << 16, 0);
     [("segment.bytes", "1024"), ("index.interval.bytes", "0")]
@@ -39,7 +40,7 @@ static STORES: LazyLock<[Machine; 2]> = LazyLock::new(|| {
         commit(log.store());
         if number == 11 {
             machine.set_time(Timestamp(2 * NOW.0));
-            do_chores(log.store());
+            run_tasks(log.store());
         }
     }
     let killed = copy(&machine);
@@ -81,7 +82,7 @@ fn run(
     let (machine, bytes) = (copy(store), seal(file, &store.read(file).unwrap(), input));
     machine.write(file, &bytes).unwrap();
     let mended = copy(&machine);
-    let is_kept = mended.mend().is_ok() && mended.read(file).is_ok_and(|now| now == bytes);
+    let is_kept = mended.repair().is_ok() && mended.read(file).is_ok_and(|now| now == bytes);
     for machine in [machine, mended] {
         let Ok(log) = open(&machine) else { continue };
         for from in [0, 7, 2 * COUNT as u64 - 2] {

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use bytes::{Bytes, BytesMut};
-use chiplog_cluster::peers::fuzz as peer;
-use chiplog_cluster::replica::{Delivery, Position};
+use chiplog_cluster::fuzz as peer;
+use chiplog_cluster::replica::{Delivery, FollowerPosition};
 use chiplog_cluster::*;
-use chiplog_log::Id;
-use chiplog_security::rules::Rule;
+use chiplog_log::internal::Id;
+use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{Challenge, Credential, Hash, Login, Mechanism, Password, jaas};
 use chiplog_security::{Access, Secret};
 use chiplog_wire::messages::*;
@@ -48,7 +48,7 @@ macro_rules! apis {
 chiplog_wire::with_requests!(apis);
 
 pub fn frames(mut input: &[u8]) -> bool {
-    let _ = (assignment::parse_share(input), assignment::Subscription::parse(input));
+    let _ = (assignment::parse_assignment(input), assignment::Subscription::parse(input));
     let (mut frames, mut is_good) = (Frames::up_to(1 << 20), false);
     loop {
         match frames.take() {
@@ -90,7 +90,7 @@ pub fn logins(input: &[u8]) -> bool {
         password: Secret::default(),
     };
     let (mut proving, asked) = login.begin();
-    assert_ne!(proving.hear(answer.replace("NONCE", &nonce_in(&asked)).as_bytes()), Ok(None));
+    assert_ne!(proving.respond(answer.replace("NONCE", &nonce_in(&asked)).as_bytes()), Ok(None));
     let _ = (jaas::options(&second), jaas::servers(&second));
     if let Ok(said) = Password::parse(first.as_bytes()) {
         assert!(said.check(&ACCESS).is_err());
@@ -103,14 +103,14 @@ pub fn logins(input: &[u8]) -> bool {
 }
 
 pub fn peer_seeds() -> Vec<Vec<u8>> {
-    let (id, nodes, run) = (Id([7; 16]), [NodeId(1), NodeId(2), NodeId(3)], Run(1));
+    let (id, nodes, run) = (Id([7; 16]), [NodeId(1), NodeId(2), NodeId(3)], BrokerEpoch(1));
     let mut commands = Vec::new();
     for node in nodes {
         let (missing, endpoints, listed, defaults) = Default::default();
         let (replaces, has_same_disk, was_clean, caches) = (None, true, false, true);
         let new = Registration {
             node,
-            run,
+            broker_epoch: run,
             replaces,
             has_same_disk,
             was_clean,
@@ -123,7 +123,7 @@ pub fn peer_seeds() -> Vec<Vec<u8>> {
         };
         commands.extend([
             Command::Register(Box::new(new)),
-            Command::Stand { node, run, standing: Standing::Live },
+            Command::SetFencing { node, broker_epoch: run, fencing: Fencing::Unfenced },
         ]);
     }
     let change = |change| Command::Change(PartitionId { topic: id, index: 1 }, change);
@@ -134,15 +134,18 @@ pub fn peer_seeds() -> Vec<Vec<u8>> {
             layout: Layout::Even { partitions: 2, replicas: 2 },
             configs: Configs::new(),
         },
-        Command::Grow { id, partitions: 3, replicas: Some(vec![nodes[..2].into()]) },
-        change(Change::Reassign(Some(nodes.into()))),
-        change(Change::InSync { version: 1, members: nodes.map(|node| (node, run)).into() }),
-        change(Change::Discard { epoch: 0, node: nodes[1] }),
-        change(Change::ElectUnclean),
-        Command::AddRule(Rule::new([2, 3, 3, 3], ["t", "User:a", "*"]).unwrap()),
+        Command::CreatePartitions { id, partitions: 3, replicas: Some(vec![nodes[..2].into()]) },
+        change(PartitionChange::Reassign(Some(nodes.into()))),
+        change(PartitionChange::AlterPartition {
+            partition_epoch: 1,
+            isr: nodes.map(|node| (node, run)).into(),
+        }),
+        change(PartitionChange::Discard { leader_epoch: 0, node: nodes[1] }),
+        change(PartitionChange::ElectUnclean),
+        Command::CreateAcl(Acl::new([2, 3, 3, 3], ["t", "User:a", "*"]).unwrap()),
         Command::AllocateProducerIds,
         Command::DeleteTopic(id),
-        Command::Remove(nodes[2]),
+        Command::RemoveNode(nodes[2]),
     ]);
     vec![peer::greeting(), peer::proposal(commands), vec![0; 100]]
 }
@@ -150,6 +153,6 @@ pub fn peer_seeds() -> Vec<Vec<u8>> {
 pub fn peers(input: &[u8]) -> bool {
     assert!(!peer::is_let_in(input));
     let bytes = Bytes::copy_from_slice(input);
-    let _ = (Position::parse(bytes.clone()), Delivery::parse(bytes));
-    peer::hear(input, &mut Metadata::default())
+    let _ = (FollowerPosition::parse(bytes.clone()), Delivery::parse(bytes));
+    peer::apply_request(input, &mut Metadata::default())
 }

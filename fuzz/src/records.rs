@@ -117,5 +117,5 @@ pub fn kraft_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn kraft(input: &[u8]) -> bool {
-    chiplog_transfer::replays(pieces(input))
+    chiplog_transfer::can_replay_kraft_records(pieces(input))
 }

@@ -122,7 +122,7 @@ def test_the_command_line_says_what_the_page_says_of_each_segment(shop):
         (s["base"], s["end"], s["bytes"], ageless(s["why"])) for s in shown
     ]
     week_later = time.gmtime(BEGINNING // 1000 + said[0]["end"] - 1 + 7 * 86400)
-    assert time.strftime("goes on %Y-%m-%dT%H:%M", week_later) in said[0]["why"]
+    assert time.strftime("is deleted on %Y-%m-%dT%H:%M", week_later) in said[0]["why"]
 
 
 def test_a_traced_position_is_the_one_that_dump_prints(shop, page):

@@ -169,7 +169,9 @@ def test_a_consumers_rights_show_segments_but_not_what_keeps_them(guarded, page)
     page.keyboard.press("Enter")
     expect(page.locator(".empty")).to_contain_text("you lack describe-configs")
     page.goto(f"{guarded.console}/#/topics/hers/0")
-    expect(page.locator("td.prose")).to_have_text("What keeps it needs describe-configs.")
+    expect(page.locator("td.prose")).to_have_text(
+        "Not shown without the describe-configs permission."
+    )
     page.locator(".block").click()
     expect(page.locator(".opener")).to_have_text("0")
     page.goto(f"{guarded.console}/#/topics/listed/0")

@@ -114,7 +114,7 @@ def test_retention_acts_as_the_clock_advances(box):
     expect(box.notes).to_contain_text("retention found no segment to delete")
     box.choose(retention_bytes=2048)
     box.press("+1 minute")
-    expect(box.notes).to_contain_text("went: retention deletes whole segments")
+    expect(box.notes).to_contain_text("expired: retention deletes whole segments")
     assert 0 < box.stored.count() < 80
     box.press("+1 hour")
     expect(box.ends).to_contain_text("Log start 80 ")

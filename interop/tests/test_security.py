@@ -112,7 +112,7 @@ def test_kafkas_tools_and_kcat_work_with_users_and_rules(guarded, authority, tmp
     credential = "--add-config=SCRAM-SHA-256=[iterations=8192,password=pw]"
     run([*kafka_tool("ConfigCommand"), *admin, "--alter", "--user=cy", credential])
     way = Way(guarded.listeners["SASL_SSL"], authority.certificate, None, MECHANISMS[1], "cy", "pw")
-    with pytest.raises(CommandError, match="no access rule allows that"):
+    with pytest.raises(CommandError, match="no ACL allows this operation"):
         cli(way, "produce", topic, stdin=b"x")
 
     acls, rule = [*kafka_tool("AclCommand"), *admin], ["--topic", topic[:-1]]
@@ -144,7 +144,7 @@ def test_new_files_are_used_without_a_restart_and_broken_ones_are_not(tmp_path, 
         first = shown_by(address)
         own.write_text(second[: second.index("-----BEGIN CERT")] + first)
         wait_until(
-            lambda: shown_by(address) == first and "is not that of" in broker.log.read_text(),
+            lambda: shown_by(address) == first and "does not match" in broker.log.read_text(),
             "the broker has seen a key that does not fit",
         )
         own.write_text(second)

@@ -188,7 +188,7 @@ def test_clients_go_on_from_a_killed_kafka_and_a_new_kafka_takes_it_all_back(tmp
             assert session.read(payments, "read_committed", "back") == expected
 
         kafka.stop()
-        with pytest.raises(CommandError, match="Kafka has records that chiplog has not"):
+        with pytest.raises(CommandError, match="Kafka has records that chiplog does not have"):
             transfer.export(chiplog, kafka)
         assert transfer.command("verify", kafka.data_dir)["faults"] == 0
 
@@ -216,7 +216,9 @@ def test_one_directory_of_three_grows_to_three_nodes_with_the_old_replica_counts
         # Without a majority it would wait for minutes to hand its partitions over.
         kafka.nodes[3].kill()
 
-    with pytest.raises(CommandError, match=r"one-0.*\(on other brokers\).*\(out of sync here"):
+    with pytest.raises(
+        CommandError, match=r"one-0.*\(on other brokers\).*\(this broker was not in the ISR"
+    ):
         transfer.command("adopt", kafka.nodes[1].data_dir)
     report = transfer.command("adopt", kafka.nodes[3].data_dir)
     factors = {"__consumer_offsets": 3, "one": 1, "three": 3, "two": 2}
@@ -242,7 +244,7 @@ def test_one_directory_of_three_grows_to_three_nodes_with_the_old_replica_counts
         transfer.command("adopt", kafka.nodes[2].data_dir, "--take-what-is-here")
         cluster.nodes[2].stop()
         cluster.nodes[2].data_dir = kafka.nodes[2].data_dir
-        with pytest.raises(BrokerError, match="adopted or restored apart from node 1"):
+        with pytest.raises(BrokerError, match="adopted or restored separately from node 1"):
             cluster.nodes[2].start()
 
 
@@ -312,7 +314,7 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
         with pytest.raises(BrokerError, match="run `chiplog adopt` again"):
             chiplog.start()
         report = adopt("--config", kafka.home / "server.properties")
-        with pytest.raises(BrokerError, match="there are access rules"):
+        with pytest.raises(BrokerError, match="there are ACLs"):
             chiplog.start()
         chiplog.settings = {
             **chiplog.settings,
@@ -345,6 +347,6 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
             chiplog.stop()
         flags = ("--into", tmp_path / "as-it-was", "--metadata-dir", elsewhere)
         with pytest.raises(
-            CommandError, match="records that chiplog has not, in old-0 at offset 0"
+            CommandError, match="records that chiplog does not have, in old-0 at offset 0"
         ):
             transfer.command("export", chiplog.data_dir, *flags)

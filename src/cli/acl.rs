@@ -1,18 +1,19 @@
 //! `chiplog acl`.
 
-use chiplog_security::rules::Operation::{Create, Describe, Read, Write};
-use chiplog_security::rules::*;
+use chiplog_client::admin;
+use chiplog_security::acl::Operation::{Create, Describe, Read, Write};
+use chiplog_security::acl::*;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
 use super::output::{Output, counted, say};
-use super::{Failure, Remote, Result};
+use super::{CliError, Remote, Result};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AclArgs {
     #[command(subcommand)]
-    action: Action,
-    /// Print the rules as JSON
+    command: AclCommand,
+    /// Print the ACLs as JSON
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
@@ -20,86 +21,86 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
-    /// Let a user do something
+enum AclCommand {
+    /// Add ACLs that allow a user to perform operations
     #[command(
         after_help = "For example: chiplog acl allow ada --consumer --topic orders --group billing"
     )]
-    Allow(New),
-    /// Keep a user from doing something, whatever other rules allow
-    Deny(New),
-    /// Print the rules: all, or those of a user, or those that apply to a resource
+    Allow(NewAclArgs),
+    /// Add ACLs that deny operations to a user. A deny ACL overrides every allow ACL
+    Deny(NewAclArgs),
+    /// Print all ACLs, the ACLs of one user, or the ACLs that apply to a resource
     List {
         /// A user's name, or a principal such as User:ada
         #[arg(value_name = "USER")]
         who: Option<String>,
         #[command(flatten)]
-        resources: Resources,
+        resources: AclResources,
     },
-    /// Remove what a user is allowed: all of it, or the rules about exactly these resources and operations
+    /// Remove a user's allow ACLs: all of them, or those for exactly the given resources and operations
     Remove {
         /// A user's name, or a principal such as User:ada
         #[arg(value_name = "USER")]
         who: String,
         #[command(flatten)]
-        resources: Resources,
+        resources: AclResources,
         #[command(flatten)]
-        operations: Operations,
-        /// Remove rules that deny, in place of those that allow
+        operations: AclOperations,
+        /// Remove deny ACLs instead of allow ACLs
         #[arg(long)]
         deny: bool,
-        /// Only those for this host
+        /// Remove only the ACLs for this host
         #[arg(long)]
         host: Option<String>,
-        /// Only print what would be removed
+        /// Print the ACLs that would be removed, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
 }
 
 #[derive(clap::Args)]
-struct New {
+struct NewAclArgs {
     /// A user's name, * for all users, or a principal such as User:CN=ada
     #[arg(value_name = "USER")]
     who: String,
     #[command(flatten)]
-    resources: Resources,
+    resources: AclResources,
     #[command(flatten)]
-    operations: Operations,
-    /// Only from this IP address, or this network such as 10.0.0.0/8
+    operations: AclOperations,
+    /// Apply the ACL only to clients from this IP address, or from a network such as 10.0.0.0/8
     #[arg(long, default_value = WILDCARD)]
     host: String,
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("names").args(["topics", "groups", "transactional_ids"]).multiple(true))]
-struct Resources {
-    /// A topic, or * for all; may be repeated
+struct AclResources {
+    /// A topic, or * for all topics; may be repeated
     #[arg(short, long = "topic", value_name = "TOPIC")]
     topics: Vec<String>,
-    /// A group, or * for all; may be repeated
+    /// A consumer group, or * for all groups; may be repeated
     #[arg(short, long = "group", value_name = "GROUP")]
     groups: Vec<String>,
-    /// A transactional id, or * for all; may be repeated
+    /// A transactional id, or * for all ids; may be repeated
     #[arg(long = "transactional-id", value_name = "ID")]
     transactional_ids: Vec<String>,
-    /// The cluster itself
+    /// The cluster resource
     #[arg(long)]
     cluster: bool,
-    /// Each name stands for all that begin with it
+    /// Treat each name as a prefix, which matches every name that begins with it
     #[arg(long, requires = "names")]
     prefix: bool,
 }
 
 #[derive(clap::Args)]
-struct Operations {
-    /// Separate several with commas. Each goes with the resources that it means something for
+struct AclOperations {
+    /// Operations, separated by commas. Each is applied to the resources that support it
     #[arg(short = 'o', long = "operation", value_name = "OPERATION", value_delimiter = ',', value_parser = operation(), ignore_case = true)]
     named: Vec<Operation>,
-    /// What a producer needs: write, describe and create. To deny, only write
+    /// The operations that a producer needs: write, describe and create. In a deny ACL, only write
     #[arg(long)]
     producer: bool,
-    /// What a consumer needs: read and describe. To deny, only read
+    /// The operations that a consumer needs: read and describe. In a deny ACL, only read
     #[arg(long)]
     consumer: bool,
 }
@@ -111,7 +112,7 @@ fn operation() -> impl TypedValueParser<Value = Operation> {
             .iter()
             .copied()
             .find(|known| known.word().eq_ignore_ascii_case(&word))
-            .ok_or("it is not known")
+            .ok_or("unknown operation")
     })
 }
 
@@ -119,23 +120,25 @@ fn principal(who: &str) -> String {
     if who.starts_with("User:") { who.into() } else { format!("User:{who}") }
 }
 
-impl Resources {
-    fn all(&self) -> Vec<(Kind, Pattern, &str)> {
-        let pattern = if self.prefix { Pattern::Prefixed } else { Pattern::Literal };
+impl AclResources {
+    fn all(&self) -> Vec<(ResourceType, PatternType, &str)> {
+        let pattern = if self.prefix { PatternType::Prefixed } else { PatternType::Literal };
         let named = [
-            (Kind::Topic, &self.topics),
-            (Kind::Group, &self.groups),
-            (Kind::TransactionalId, &self.transactional_ids),
+            (ResourceType::Topic, &self.topics),
+            (ResourceType::Group, &self.groups),
+            (ResourceType::TransactionalId, &self.transactional_ids),
         ];
         let named = named
             .into_iter()
             .flat_map(|(kind, all)| all.iter().map(move |name| (kind, pattern, name.as_str())));
-        named.chain(self.cluster.then_some((Kind::Cluster, Pattern::Literal, CLUSTER))).collect()
+        named
+            .chain(self.cluster.then_some((ResourceType::Cluster, PatternType::Literal, CLUSTER)))
+            .collect()
     }
 
-    /// One for each, or one for all if there is none.
+    /// One filter for each resource, or only `base` if no resource is named.
     fn filters(&self, applying: bool, base: &Filter) -> Vec<Filter> {
-        let filter = |(kind, pattern, name): (Kind, Pattern, &str)| {
+        let filter = |(kind, pattern, name): (ResourceType, PatternType, &str)| {
             let pattern = if applying && !self.prefix { MATCH } else { pattern as i8 };
             Filter {
                 numbers: [kind as i8, pattern, ANY, ANY],
@@ -148,27 +151,21 @@ impl Resources {
     }
 }
 
-impl Operations {
+impl AclOperations {
     fn is_empty(&self) -> bool {
         self.named.is_empty() && !self.producer && !self.consumer
     }
 
-    fn on(&self, kind: Kind, permission: Permission) -> Vec<Operation> {
-        // Denying the rest would take away more than producing or consuming.
+    fn on(&self, kind: ResourceType, permission: Permission) -> Vec<Operation> {
+        // Denying describe or create would block more than producing or consuming.
         let (mut all, most) =
             (self.named.clone(), if permission == Permission::Deny { 1 } else { 3 });
-        all.extend(
-            [Write, Describe, Create]
-                .iter()
-                .take(most)
-                .filter(|_| self.producer && [Kind::Topic, Kind::TransactionalId].contains(&kind)),
-        );
-        all.extend(
-            [Read, Describe]
-                .iter()
-                .take(most)
-                .filter(|_| self.consumer && [Kind::Topic, Kind::Group].contains(&kind)),
-        );
+        all.extend([Write, Describe, Create].iter().take(most).filter(|_| {
+            self.producer && [ResourceType::Topic, ResourceType::TransactionalId].contains(&kind)
+        }));
+        all.extend([Read, Describe].iter().take(most).filter(|_| {
+            self.consumer && [ResourceType::Topic, ResourceType::Group].contains(&kind)
+        }));
         all.retain(|operation| {
             *operation == Operation::All || kind.operations().contains(operation)
         });
@@ -176,14 +173,14 @@ impl Operations {
     }
 }
 
-impl New {
-    fn rules(&self, permission: Permission) -> Result<Vec<Rule>> {
+impl NewAclArgs {
+    fn rules(&self, permission: Permission) -> Result<Vec<Acl>> {
         let (resources, mut rules) = (self.resources.all(), Vec::new());
-        let usage = |text: &str| Failure::Usage(text.into());
+        let usage = |text: &str| CliError::Usage(text.into());
         if principal(&self.who) == "User:"
             || self.who.to_lowercase().starts_with("user:") != self.who.starts_with("User:")
         {
-            return Err(usage("a user is NAME or User:NAME"));
+            return Err(usage("give the user as NAME or User:NAME"));
         } else if resources.is_empty() {
             return Err(usage("name a --topic, a --group, a --transactional-id or the --cluster"));
         }
@@ -193,16 +190,19 @@ impl New {
                 let known =
                     Vec::from_iter(kind.operations().iter().map(|known| known.word())).join(", ");
                 return Err(usage(&format!("name an --operation for the {kind}: all, {known}")));
-            } else if name.ends_with(WILDCARD) && (name != WILDCARD || pattern == Pattern::Prefixed)
+            } else if name.ends_with(WILDCARD)
+                && (name != WILDCARD || pattern == PatternType::Prefixed)
             {
                 return Err(usage(
-                    "* stands for all only by itself, and without --prefix; for names that begin alike, use --prefix",
+                    "* is a wildcard only as the whole name, and without --prefix; to match the beginning of names, leave out the * and use --prefix",
                 ));
-            } else if kind == Kind::Topic
+            } else if kind == ResourceType::Topic
                 && name != WILDCARD
                 && !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
             {
-                return Err(usage("no topic can have that name; for several, repeat --topic"));
+                return Err(usage(
+                    "a topic name has only letters, digits, '.', '_' and '-'; to name several topics, repeat --topic",
+                ));
             }
             for operation in operations {
                 let grant = Grant {
@@ -211,7 +211,7 @@ impl New {
                     operation,
                     permission,
                 };
-                rules.push(Rule { kind, pattern, name: name.into(), grant });
+                rules.push(Acl { kind, pattern, name: name.into(), grant });
             }
         }
         if let Some(unused) = self
@@ -220,22 +220,26 @@ impl New {
             .iter()
             .find(|&&named| rules.iter().all(|r| r.grant.operation != named))
         {
-            return Err(usage(&format!("{unused} means nothing for these resources")));
+            return Err(usage(&format!(
+                "the operation {unused} does not apply to these resources"
+            )));
         }
-        rules.iter().try_for_each(Rule::check).map_err(usage).map(|()| rules)
+        rules.iter().try_for_each(Acl::check).map_err(usage).map(|()| rules)
     }
 }
 
-impl Args {
+impl AclArgs {
     pub async fn run(self) -> Result<()> {
-        let (mut rules, done) = match &self.action {
-            Action::Allow(new) => (self.add(new.rules(Permission::Allow)?).await?, Some("Added")),
-            Action::Deny(new) => (self.add(new.rules(Permission::Deny)?).await?, Some("Added")),
-            Action::List { who, resources } => {
+        let (mut rules, done) = match &self.command {
+            AclCommand::Allow(new) => {
+                (self.add(new.rules(Permission::Allow)?).await?, Some("Added"))
+            }
+            AclCommand::Deny(new) => (self.add(new.rules(Permission::Deny)?).await?, Some("Added")),
+            AclCommand::List { who, resources } => {
                 let base = Filter { principal: who.as_deref().map(principal), ..Filter::ALL };
                 (self.find(&resources.filters(true, &base)).await?, None)
             }
-            Action::Remove { who, resources, operations, deny, host, dry_run } => {
+            AclCommand::Remove { who, resources, operations, deny, host, dry_run } => {
                 let permission = if *deny { Permission::Deny } else { Permission::Allow };
                 let base =
                     Filter { principal: Some(principal(who)), host: host.clone(), ..Filter::ALL };
@@ -246,11 +250,11 @@ impl Args {
                             || operations.on(rule.kind, permission).contains(&rule.grant.operation))
                 });
                 if rules.is_empty() {
-                    return Err(Failure::new(
-                        "there is no such rule; see `chiplog acl list`, and --deny",
+                    return Err(CliError::new(
+                        "no ACL matches; see `chiplog acl list`, and pass --deny to remove deny ACLs",
                     ));
                 } else if !dry_run {
-                    self.remote.connect().await?.remove_rules(&rules).await?;
+                    admin::delete_acls(&mut self.remote.connect().await?, &rules).await?;
                 }
                 (rules, Some(if *dry_run { "Would remove" } else { "Removed" }))
             }
@@ -259,27 +263,27 @@ impl Args {
         rules.dedup();
         self.print(&rules)?;
         done.filter(|_| !self.json)
-            .inspect(|done| say(format!("{done} {}.", counted(rules.len(), "rule"))));
+            .inspect(|done| say(format!("{done} {}.", counted(rules.len(), "ACL"))));
         Ok(())
     }
 
-    async fn add(&self, rules: Vec<Rule>) -> Result<Vec<Rule>> {
-        self.remote.connect().await?.add_rules(&rules).await?;
+    async fn add(&self, rules: Vec<Acl>) -> Result<Vec<Acl>> {
+        admin::create_acls(&mut self.remote.connect().await?, &rules).await?;
         Ok(rules)
     }
 
-    async fn find(&self, filters: &[Filter]) -> Result<Vec<Rule>> {
+    async fn find(&self, filters: &[Filter]) -> Result<Vec<Acl>> {
         let (mut client, mut rules) = (self.remote.connect().await?, Vec::new());
         for filter in filters {
-            rules.extend(client.rules(filter).await?);
+            rules.extend(admin::describe_acls(&mut client, filter).await?);
         }
         Ok(rules)
     }
 
-    fn print(&self, rules: &[Rule]) -> Result<()> {
+    fn print(&self, rules: &[Acl]) -> Result<()> {
         const COLUMNS: [&str; 7] =
             ["PERMISSION", "PRINCIPAL", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"];
-        let rows = rules.iter().map(|Rule { kind, pattern, name, grant }| {
+        let rows = rules.iter().map(|Acl { kind, pattern, name, grant }| {
             let Grant { principal, host, operation, permission } = grant;
             [
                 permission.word(),

@@ -3,29 +3,29 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_transfer::adopt::{self, Options, Report, Topic};
+use chiplog_transfer::adopt::{self, AdoptOptions, AdoptedTopic, AdoptionReport};
 use serde_json::json;
 
 use super::output::{Output, counted};
-use super::{Failure, Result, properties};
+use super::{CliError, Result, properties};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Until chiplog first serves the directory, Kafka can simply be started again."
+    after_help = "Until `chiplog serve` first starts on the directory, you can go back by starting Kafka again."
 )]
-pub struct Args {
-    /// The log directory of a Kafka broker that is stopped
+pub struct AdoptArgs {
+    /// The log directory of a stopped Kafka broker
     dir: PathBuf,
-    /// Kafka's server.properties, for its retention. Without it, topics that have none keep everything
+    /// Kafka's server.properties, which has the default retention. Without this file, topics that have no retention config keep all records
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The directory that has __cluster_metadata-0, if that is another
+    /// The directory that contains __cluster_metadata-0, if that is not the log directory
     #[arg(long, value_name = "DIR")]
     metadata_dir: Option<PathBuf>,
-    /// Go on although partitions are elsewhere, or were out of sync here
+    /// Continue even if some partitions are on other brokers, or this broker was not in their ISR
     #[arg(long)]
     take_what_is_here: bool,
-    /// Leave Kafka's users and ACLs behind, and go on although its listeners had TLS or logins
+    /// Do not take over Kafka's users and ACLs, and continue even if Kafka's listeners used TLS or SASL
     #[arg(long)]
     drop_access_control: bool,
     /// Print the report, and change nothing
@@ -36,11 +36,11 @@ pub struct Args {
     json: bool,
 }
 
-impl Args {
+impl AdoptArgs {
     pub fn run(self) -> Result<()> {
         let settings = self.config.as_deref().map(properties::read).transpose();
-        let settings = settings.map_err(Failure::Usage)?;
-        let options = Options {
+        let settings = settings.map_err(CliError::Usage)?;
+        let options = AdoptOptions {
             metadata_dir: self.metadata_dir.clone(),
             settings: settings.map(|all| all.into_iter().map(|p| (p.name, p.value)).collect()),
             take_what_is_here: self.take_what_is_here,
@@ -48,22 +48,25 @@ impl Args {
             dry_run: self.dry_run,
         };
         let report = adopt::adopt(&self.dir, &options);
-        let report = report.map_err(|error| Failure::from(error).and("nothing was changed"))?;
+        let report =
+            report.map_err(|error| CliError::from(error).with_remark("nothing was changed"))?;
         let mut out = Output::new();
         match (report, self.json) {
             (None, true) => out.json(&json!({ "adopted": false, "is_ours": true }))?,
-            (None, false) => out.line(format!("{} is chiplog's already.", self.dir.display()))?,
+            (None, false) => {
+                out.line(format!("{} is already a chiplog data directory.", self.dir.display()))?
+            }
             (Some(report), true) => out.json(&self.as_json(&report))?,
             (Some(report), false) => self.print(&report, &mut out)?,
         }
         Ok(out.flush()?)
     }
 
-    fn print(&self, report: &Report, out: &mut Output) -> Result<()> {
-        let Report { cluster_id, node_id, topics, .. } = report;
+    fn print(&self, report: &AdoptionReport, out: &mut Output) -> Result<()> {
+        let AdoptionReport { cluster_id, node_id, topics, .. } = report;
         let end = if report.was_clean { "stopped cleanly" } else { "was killed" };
         out.line(format!("Broker {node_id} of cluster {cluster_id} {end}, and has:"))?;
-        let row = |topic: &Topic| {
+        let row = |topic: &AdoptedTopic| {
             let (name, size) = (topic.name.clone(), ByteSize(topic.bytes).to_string());
             let (partitions, replicas) = (topic.partitions.to_string(), topic.replicas.to_string());
             [name, partitions, replicas, size, pairs(&topic.configs)]
@@ -75,8 +78,9 @@ impl Args {
 
         let expired = report.expired.iter().map(|(log, expired)| {
             let (segments, size) = (counted(expired.segments, "segment"), ByteSize(expired.bytes));
-            let which =
-                expired.start.map_or("all of it".into(), |at| format!("all before offset {at}"));
+            let which = expired
+                .start
+                .map_or("all records".into(), |at| format!("all records before offset {at}"));
             format!("{log}: {which} ({segments}, {size})")
         });
         section(out, "Not carried over:", "Everything is carried over.", &report.not_carried)?;
@@ -93,13 +97,15 @@ impl Args {
         let config = String::from_iter(config);
         Ok(out.line(match self.dry_run {
             true => "Nothing was changed.".into(),
-            false => format!("Adopted. Start it with: chiplog serve --data-dir {dir}{config}"),
+            false => {
+                format!("Adopted. Start the broker with: chiplog serve --data-dir {dir}{config}")
+            }
         })?)
     }
 
-    fn as_json(&self, report: &Report) -> serde_json::Value {
+    fn as_json(&self, report: &AdoptionReport) -> serde_json::Value {
         let topics = report.topics.iter().map(|topic| {
-            let Topic { name, id, partitions, replicas, bytes, configs } = topic;
+            let AdoptedTopic { name, id, partitions, replicas, bytes, configs } = topic;
             json!({
                 "topic": name, "id": id.to_string(), "partitions": partitions, "replicas": replicas,
                 "bytes": bytes, "configs": configs,

@@ -10,14 +10,16 @@ use super::Result;
 use super::output::{Output, counted, with_progress};
 
 #[derive(clap::Args)]
-#[command(after_help = "To restore, serve a copy of the backup.")]
-pub struct Args {
-    /// A data directory, whose broker may be running
+#[command(
+    after_help = "To restore, copy the backup and run `chiplog serve` on the copy. Once a broker has started on a backup directory, this command can no longer update that directory."
+)]
+pub struct BackupArgs {
+    /// The data directory to back up. Its broker may be running
     dir: PathBuf,
-    /// A new directory, or an earlier backup, which is then brought up to date
+    /// A new directory, or an earlier backup to update
     #[arg(value_name = "DEST")]
     destination: PathBuf,
-    /// Say how much would be copied, and change nothing
+    /// Print how much would be copied, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the totals as JSON
@@ -25,7 +27,7 @@ pub struct Args {
     json: bool,
 }
 
-impl Args {
+impl BackupArgs {
     pub fn run(self) -> Result<()> {
         let Self { dir, destination, dry_run, json } = self;
         let copied =
@@ -46,7 +48,7 @@ impl Args {
             }))?,
             (_, true) => out.line(format!("Would copy {what}. Nothing was changed."))?,
             (_, false) => {
-                out.line(format!("Copied {what}. The backup is {}.", destination.display()))?
+                out.line(format!("Copied {what}. The backup is in {}.", destination.display()))?
             }
         }
         Ok(out.flush()?)

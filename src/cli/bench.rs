@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use chiplog_client::{self as client, Client, NewTopic, Point, TopicDescription, admin};
+use chiplog_load::{Consume, Deliver, Limit, LoadReport, Produce, Shape};
 use chiplog_record::Codec;
 use chiplog_wire::Code;
-use chiplog_wire::client::load::{Consume, Deliver, Limit, Produce, Report, Shape};
-use chiplog_wire::client::{self, Client, NewTopic, Point, Topic};
 use clap::value_parser;
 use serde_json::json;
 
 use super::output::{Output, counted, say};
-use super::{Failure, Remote, Result, units};
+use super::{CliError, Remote, Result, units};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 /// Kafka's limit for a request, which also keeps a load's memory in bounds.
@@ -19,16 +19,16 @@ const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct BenchArgs {
     #[command(subcommand)]
-    load: Load,
-    /// Stop after this long [default: 10s, unless --size is given or a topic is read once]
+    command: BenchCommand,
+    /// Stop after this time [default: 10s, unless --size is given or a topic is read once]
     #[arg(short, long, global = true, value_name = "SPAN", value_parser = units::span)]
     duration: Option<Duration>,
-    /// Stop after this much
+    /// Stop after this amount of data
     #[arg(long, global = true, value_name = "SIZE", value_parser = units::size)]
     size: Option<usize>,
-    /// Print the figures as JSON
+    /// Print the results as JSON
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
@@ -36,57 +36,57 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Load {
-    /// Write as fast as the broker answers, or at a fixed rate
+enum BenchCommand {
+    /// Produce as fast as the broker responds, or at a fixed rate
     Produce {
         #[command(flatten)]
-        writes: Writes,
-        /// The partitions of a new topic. Each request has a batch for each [default: 8]
+        writes: BenchWriteArgs,
+        /// The number of partitions for a new topic. Each request has one batch for each partition [default: 8]
         #[arg(short, long, value_parser = value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        /// The values in each batch, before compression. A batch has at least one record
+        /// The total size of the values in each batch, before compression. A batch has at least one record
         #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = units::size)]
         batch_size: usize,
-        /// Connections to each broker
+        /// The number of connections to each broker
         #[arg(long, default_value = "1", value_parser = value_parser!(u16).range(1..))]
         connections: u16,
-        /// Requests that a connection sends before it waits
+        /// The number of requests that a connection sends before it waits for a response
         #[arg(long, default_value = "5", value_parser = value_parser!(u16).range(1..=1000))]
         in_flight: u16,
-        /// Send so many requests a second, and time each from when it was due
+        /// Send this many requests per second. Latency is measured from each request's scheduled time
         #[arg(long, value_parser = rate)]
         rate: Option<f64>,
     },
-    /// Read a topic as fast as the broker sends it, and check each batch
+    /// Consume a topic as fast as the broker can send, and check each batch
     Consume {
-        /// The topic
+        /// The topic to read
         topic: String,
-        /// Consumers, each of which reads all of it
+        /// The number of consumers. Each consumer reads the whole topic
         #[arg(long, default_value = "1", value_parser = value_parser!(u16).range(1..))]
         consumers: u16,
-        /// The most that one request asks for
+        /// The maximum size that one fetch request asks for
         #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = units::size)]
         fetch_size: usize,
-        /// start, an offset, a time such as 2026-01-31T08:00Z, or a span before now such as 2h
+        /// Where to begin: start, an offset, a time such as 2026-01-31T08:00Z, or a duration before now such as 2h
         #[arg(long, value_name = "POINT", default_value = "start", value_parser = units::point)]
         from: Point,
-        /// Begin again at the end, until --duration or --size is reached
+        /// At the end of the topic, begin again, until --duration or --size is reached
         #[arg(long)]
         repeat: bool,
     },
-    /// Time single records from their producer to a consumer that waits for them
+    /// Measure the end-to-end latency of single records, from a producer to a waiting consumer
     Latency {
         #[command(flatten)]
-        writes: Writes,
-        /// Records a second. Each is timed from when it was due
+        writes: BenchWriteArgs,
+        /// Records per second. Latency is measured from each record's scheduled time
         #[arg(long, default_value = "1000", value_parser = rate)]
         rate: f64,
     },
 }
 
 #[derive(clap::Args)]
-struct Writes {
-    /// Write to this topic, which is created if need be, and keep it [default: a new topic that is deleted afterwards]
+struct BenchWriteArgs {
+    /// Write to this topic and keep it afterwards. A missing topic is created [default: a new topic that is deleted afterwards]
     #[arg(long)]
     topic: Option<String>,
     /// A config for a new topic, such as durability=cached
@@ -95,10 +95,10 @@ struct Writes {
     /// The size of each record's value
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
     record_size: usize,
-    /// none, gzip, snappy, lz4 or zstd
+    /// The compression codec: none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
     compression: Codec,
-    /// Whose acknowledgement to wait for
+    /// Which replicas must acknowledge a write
     #[arg(
         long,
         value_enum,
@@ -111,18 +111,18 @@ struct Writes {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Acks {
-    /// The leader's
+    /// Only the leader
     #[value(name = "1")]
     Leader = 1,
-    /// That of every replica in sync
+    /// Every replica in the ISR
     #[value(alias = "-1")]
     All = -1,
 }
 
-impl Args {
+impl BenchArgs {
     pub async fn run(self) -> Result<()> {
-        let has_end =
-            self.size.is_some() || matches!(self.load, Load::Consume { repeat: false, .. });
+        let has_end = self.size.is_some()
+            || matches!(self.command, BenchCommand::Consume { repeat: false, .. });
         let time = self.duration.or((!has_end).then_some(DEFAULT_TIME));
         let limit = Limit::new(time, self.size.map(|size| size as u64));
         let (interrupted, stopper) = (super::stop_signal()?, limit.clone());
@@ -130,16 +130,25 @@ impl Args {
         tokio::spawn(async move {
             interrupted.await;
             stopper.stop();
-            // A broker that hangs would hold up the orderly end.
+            // A broker that hangs would block the orderly stop, so a second signal exits at once.
             if let Ok(again) = super::stop_signal() {
                 again.await;
-                say("chiplog: interrupted twice; a topic that it made is not deleted");
+                say(
+                    "chiplog: interrupted twice; if the benchmark created a topic, that topic was not deleted",
+                );
                 std::process::exit(1);
             }
         });
 
-        let report = match self.load {
-            Load::Produce { writes, partitions, batch_size, connections, in_flight, rate } => {
+        let report = match self.command {
+            BenchCommand::Produce {
+                writes,
+                partitions,
+                batch_size,
+                connections,
+                in_flight,
+                rate,
+            } => {
                 let load = Produce {
                     shape: writes.shape(batch_size),
                     acks: writes.acks as i16,
@@ -148,11 +157,11 @@ impl Args {
                     rate,
                 };
                 check_request(load.shape, partitions.unwrap_or(1) as usize)?;
-                let run = async |client: &mut Client, topic: Topic| {
+                let run = async |client: &mut Client, topic: TopicDescription| {
                     let (name, count) = (topic.name.as_str(), topic.partitions.len());
                     if partitions.is_some_and(|wanted| wanted as usize != count) {
-                        return Err(Failure::Usage(format!(
-                            "{name} exists, with {}",
+                        return Err(CliError::Usage(format!(
+                            "topic {name} exists with {}; leave out --partitions, or name another topic",
                             counted(count, "partition")
                         )));
                     }
@@ -161,14 +170,14 @@ impl Args {
                 };
                 writes.on_topic(&mut client, partitions.unwrap_or(8), run).await?
             }
-            Load::Latency { writes, rate } => {
+            BenchCommand::Latency { writes, rate } => {
                 let load = Deliver { shape: writes.shape(0), acks: writes.acks as i16, rate };
                 check_request(load.shape, 1)?;
                 let run =
                     async |client: &mut Client, topic| Ok(load.run(client, topic, &limit).await?);
                 writes.on_topic(&mut client, 1, run).await?
             }
-            Load::Consume { topic, consumers, fetch_size, from, repeat } => {
+            BenchCommand::Consume { topic, consumers, fetch_size, from, repeat } => {
                 let fetch_bytes = fetch_size.min(LARGEST_REQUEST) as i32;
                 let load =
                     Consume { consumers: consumers.into(), fetch_bytes, from, repeats: repeat };
@@ -180,7 +189,7 @@ impl Args {
     }
 }
 
-impl Writes {
+impl BenchWriteArgs {
     fn shape(&self, batch_bytes: usize) -> Shape {
         let records = (batch_bytes / self.record_size).max(1);
         Shape { record_bytes: self.record_size, records, codec: self.compression }
@@ -191,17 +200,17 @@ impl Writes {
         &self,
         client: &mut Client,
         partitions: i32,
-        load: impl AsyncFnOnce(&mut Client, Topic) -> Result<Report>,
-    ) -> Result<Report> {
+        load: impl AsyncFnOnce(&mut Client, TopicDescription) -> Result<LoadReport>,
+    ) -> Result<LoadReport> {
         let name = self.topic.clone();
         let name = name.unwrap_or_else(|| format!("chiplog-bench-{:08x}", fastrand::u32(..)));
         let (partitions, configs) = (Some(partitions), self.configs.clone());
         let new = NewTopic { name: name.clone(), partitions, replicas: None, configs };
         let exists = |error: &client::Error| error.code() == Some(Code::TopicAlreadyExists);
-        match client.create_topic(&new, false).await {
+        match admin::create_topic(client, &new, false).await {
             Err(error) if exists(&error) && !self.configs.is_empty() => {
-                return Err(Failure::Usage(format!(
-                    "{name} exists, and --config is for a new topic"
+                return Err(CliError::Usage(format!(
+                    "topic {name} exists, and --config applies only to a new topic"
                 )));
             }
             Err(error) if exists(&error) && self.topic.is_some() => {}
@@ -212,9 +221,9 @@ impl Writes {
             Err(error) => Err(error.into()),
         };
         if self.topic.is_none()
-            && let Err(error) = client.delete_topic(&name).await
+            && let Err(error) = admin::delete_topic(client, &name).await
         {
-            say(format!("Could not delete {name}: {error}"));
+            say(format!("Could not delete topic {name}: {error}"));
         }
         report
     }
@@ -228,8 +237,8 @@ fn check_request(shape: Shape, partitions: usize) -> Result<()> {
     }
     let (most, batches) =
         (units::show_size(LARGEST_REQUEST as i64), counted(partitions, "partition"));
-    Err(Failure::Usage(format!(
-        "a request for {batches} would be over {most}; use smaller batches"
+    Err(CliError::Usage(format!(
+        "a request for {batches} would be larger than {most}; use smaller batches"
     )))
 }
 
@@ -243,9 +252,9 @@ fn rate(text: &str) -> std::result::Result<f64, &'static str> {
     rate.ok_or("expected a number from 0.01 to 1000000000")
 }
 
-fn print(report: &Report, as_json: bool) -> Result<()> {
+fn print(report: &LoadReport, as_json: bool) -> Result<()> {
     let (mut out, seconds) = (Output::new(), report.time.as_secs_f64());
-    let Report { records, bytes, wire_bytes, .. } = *report;
+    let LoadReport { records, bytes, wire_bytes, .. } = *report;
     if as_json {
         let micros = |(name, share): (&str, f64)| {
             (name.into(), json!(report.latency(share).as_nanos() as f64 / 1e3))

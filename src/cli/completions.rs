@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use super::Result;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CompletionsArgs {
+    /// The shell to print the script for
     #[arg(ignore_case = true)]
     shell: clap_complete::Shell,
 }
 
-impl Args {
+impl CompletionsArgs {
     pub fn run(self, mut command: clap::Command) -> Result<()> {
         // The generator would panic on a closed pipe.
         let mut script = Vec::new();

@@ -2,49 +2,49 @@
 
 use std::time::Duration;
 
+use chiplog_client::{Client, Consumer, GroupConsumer, Point};
 use chiplog_record::RecordRef;
-use chiplog_wire::client::{Client, Consumer, GroupConsumer, Point};
 
-use super::json::Printed;
+use super::json::JsonRecord;
 use super::output::{Output, say};
 use super::{Remote, Result, units};
 
-/// How long a member that is ending tries to tell its group.
-const FAREWELL: Duration = Duration::from_secs(5);
+/// How long a member that is stopping tries to commit its offsets and leave its group.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A TIME is a date and time such as 2026-01-31T08:00Z (local if it has no zone), or a span before now such as 2h."
+    after_help = "A TIME is a date and time such as 2026-01-31T08:00Z (local time if it has no zone), or a duration before now such as 2h."
 )]
-pub struct Args {
-    /// The topic
+pub struct ConsumeArgs {
+    /// The topic to read
     topic: String,
-    /// Where to begin in each partition, unless the group has an offset there
+    /// Where to begin in each partition, unless the group has a committed offset for that partition
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", value_parser = units::point)]
     from: Point,
-    /// Stop before this; without it, wait for new records
+    /// Stop before this point in each partition. By default, keep waiting for new records
     #[arg(long, value_name = "end|OFFSET|TIME", value_parser = units::point)]
     to: Option<Point>,
     /// Read only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "PARTITION")]
     partitions: Vec<i32>,
-    /// Share the topic with this group's other members, and commit what has been printed
+    /// Join this consumer group, and commit the offsets of the records that have been printed
     #[arg(short, long, value_name = "NAME", conflicts_with = "partitions", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Leave out aborted transactions, and stop at open ones; `end` is then the first of those
+    /// Use read_committed: skip aborted transactions, and read only up to the last stable offset (LSO). `end` then means the LSO
     #[arg(long)]
     committed: bool,
     /// Print each record's key and SEP before its value
     #[arg(long, value_name = "SEP", conflicts_with = "json")]
     key_separator: Option<String>,
-    /// Print all of each record, as a line of JSON
+    /// Print each record with all its fields, as a line of JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
-impl Args {
+impl ConsumeArgs {
     pub async fn run(self) -> Result<()> {
         let (mut client, mut out) = (self.remote.connect().await?, Output::new());
         client.committed_only = self.committed;
@@ -65,7 +65,7 @@ impl Args {
         tokio::spawn(async {
             // Output that nobody reads can block this command for ever, and a signal must still end it.
             overdue.await;
-            tokio::time::sleep(FAREWELL + Duration::from_secs(1)).await;
+            tokio::time::sleep(LEAVE_TIMEOUT + Duration::from_secs(1)).await;
             std::process::exit(1);
         });
         let (stop, read) = (super::stop_signal()?, async {
@@ -89,19 +89,19 @@ impl Args {
             outcome = read => outcome,
             () = stop => Ok(()),
         };
-        let farewell = async {
-            // After a failure, not all that was handed out has been printed.
+        let leave = async {
+            // After a failure, some polled records have not been printed.
             let committed = if outcome.is_ok() { member.commit().await } else { Ok(()) };
             committed.and(member.leave().await)
         };
-        // If the group does not hear, it notices when the session ends.
-        let farewell = tokio::time::timeout(FAREWELL, farewell).await.unwrap_or(Ok(()));
-        outcome.and(farewell.map_err(Into::into))
+        // If the coordinator is not reached in time, the member's session expires there.
+        let leave = tokio::time::timeout(LEAVE_TIMEOUT, leave).await.unwrap_or(Ok(()));
+        outcome.and(leave.map_err(Into::into))
     }
 
     fn print(&self, out: &mut Output, partition: i32, record: RecordRef<'_>) -> Result<()> {
         if self.json {
-            return Ok(out.json(&Printed::new(record, Some((&self.topic, partition))))?);
+            return Ok(out.json(&JsonRecord::new(record, Some((&self.topic, partition))))?);
         }
         if let Some(separator) = &self.key_separator {
             out.data(record.key.unwrap_or_default())?;

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use chiplog_log::{Aborted, Position, inspect};
+use chiplog_log::Position;
+use chiplog_log::internal::{Aborted, SnapshotEntry, dump};
 use chiplog_record::{Batch, Escaped, TimestampType};
 use serde_json::{Value, json};
 
-use super::json::Printed;
+use super::json::JsonRecord;
 use super::output::Output;
-use super::{Failure, Result, units};
+use super::{CliError, Result, units};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DumpArgs {
     /// A .log, .index, .timeindex, .txnindex or .snapshot file
     path: PathBuf,
     /// Also print the records of each batch
@@ -22,7 +23,7 @@ pub struct Args {
     json: bool,
 }
 
-impl Args {
+impl DumpArgs {
     pub fn run(self) -> Result<()> {
         let (path, out) = (&self.path, &mut Output::new());
         // What follows the first dot, so that `.log.deleted` counts as a segment.
@@ -33,13 +34,13 @@ impl Args {
         let entries: Vec<Value> = match kind {
             Some("log" | "cut") => return self.segment(out),
             Some("index") => {
-                let entries = inspect::offset_index(path)?.into_iter();
+                let entries = dump::offset_index(path)?.into_iter();
                 entries
                     .map(|entry| json!({ "offset": entry.offset.0, "position": entry.position.0 }))
                     .collect()
             }
             Some("timeindex") => {
-                let entries = inspect::time_index(path)?.into_iter();
+                let entries = dump::time_index(path)?.into_iter();
                 entries
                     .map(
                         |entry| json!({ "timestamp": entry.timestamp.0, "offset": entry.offset.0 }),
@@ -47,11 +48,11 @@ impl Args {
                     .collect()
             }
             Some("txnindex") => {
-                inspect::transaction_index(path)?.into_iter().map(describe_abort).collect()
+                dump::transaction_index(path)?.into_iter().map(describe_abort).collect()
             }
-            Some(_) => inspect::snapshot(path)?.into_iter().map(describe_producer).collect(),
+            Some(_) => dump::snapshot(path)?.into_iter().map(describe_producer).collect(),
             None => {
-                return Err(Failure::Usage(format!(
+                return Err(CliError::Usage(format!(
                     "{} is not a .log, .index, .timeindex, .txnindex or .snapshot file",
                     path.display()
                 )));
@@ -61,10 +62,10 @@ impl Args {
         Ok(out.flush()?)
     }
 
-    /// Goes on past a damaged batch as long as the next one can be found.
+    /// Continues after a damaged batch as long as the next one can be found.
     fn segment(&self, out: &mut Output) -> Result<()> {
         let (mut first_fault, mut buffer) = (None, Vec::new());
-        let walked = inspect::batches(&self.path, |position, batch| {
+        let walked = dump::batches(&self.path, |position, batch| {
             let mut fields = describe_batch(position, &batch);
             let mut records = Vec::new();
             let read = batch.verify().and_then(|()| {
@@ -83,7 +84,10 @@ impl Args {
             }
             if self.json && self.records {
                 fields["records"] = json!(
-                    records.drain(..).map(|record| Printed::new(record, None)).collect::<Vec<_>>()
+                    records
+                        .drain(..)
+                        .map(|record| JsonRecord::new(record, None))
+                        .collect::<Vec<_>>()
                 );
             }
             self.print(out, &fields)?;
@@ -102,13 +106,13 @@ impl Args {
                     record.offset
                 ))?;
             }
-            Ok::<_, Failure>(())
+            Ok::<_, CliError>(())
         });
         out.flush()?;
         first_fault.map_or(walked, |fault| Err(fault.into()))
     }
 
-    /// For people, `name=value`, without what is null or false and with times as dates.
+    /// The text form is `name=value`. It omits null and false, and shows timestamps as dates.
     fn print(&self, out: &mut Output, fields: &Value) -> Result<()> {
         if self.json {
             return Ok(out.json(fields)?);
@@ -170,7 +174,7 @@ fn describe_abort(abort: Aborted) -> Value {
     })
 }
 
-fn describe_producer(entry: inspect::SnapshotEntry) -> Value {
+fn describe_producer(entry: SnapshotEntry) -> Value {
     json!({
         "producer_id": entry.producer_id.0,
         "producer_epoch": entry.epoch.0,

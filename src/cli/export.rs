@@ -3,34 +3,34 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_transfer::export::{self, Outcome};
+use chiplog_transfer::export::{self, ExportOutcome};
 use serde_json::json;
 
 use super::output::{Output, counted, say, with_progress};
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Kafka must know the topics. If it does not, this prints the commands that create them."
+    after_help = "The topics must already exist in Kafka. If any are missing, this command prints the Kafka commands that create them."
 )]
-pub struct Args {
-    /// The data directory of a chiplog that was stopped cleanly
+pub struct ExportArgs {
+    /// The data directory of a chiplog broker that was stopped cleanly
     dir: PathBuf,
-    /// The log directory of a Kafka broker that is stopped
+    /// The log directory of a stopped Kafka broker
     #[arg(long, value_name = "KAFKA_DIR")]
     into: PathBuf,
-    /// The directory that has Kafka's __cluster_metadata-0, if that is another
+    /// The directory that contains Kafka's __cluster_metadata-0, if that is not KAFKA_DIR
     #[arg(long, value_name = "DIR")]
     metadata_dir: Option<PathBuf>,
-    /// Check everything, and change nothing
+    /// Run all checks, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print a line of JSON for each command, or one for the totals
+    /// Print a line of JSON for each Kafka command to run, or one line for the totals
     #[arg(long)]
     json: bool,
 }
 
-impl Args {
+impl ExportArgs {
     pub fn run(self) -> Result<()> {
         let Self { dir, into, metadata_dir, dry_run, json } = self;
         let outcome = with_progress(|progress| {
@@ -38,29 +38,29 @@ impl Args {
         });
         let mut out = Output::new();
         match outcome? {
-            Outcome::Needs(commands) => {
+            ExportOutcome::Needs(commands) => {
                 let printed = commands.iter().try_for_each(|command| match json {
                     true => out.json(&json!({ "command": command.0 })),
                     false => out.line(command),
                 });
-                // The status tells that nothing was exported even if nobody reads the output.
+                // The exit status shows that nothing was exported even if nobody reads the output.
                 let _ = printed.and_then(|()| out.flush());
-                Err(Failure::new(format!(
-                    "Kafka lacks topics or their configs; start it, run the {} above, stop it, and run this again",
+                Err(CliError::new(format!(
+                    "Kafka lacks topics or their configs; start Kafka, run the {} above, stop Kafka, and run `chiplog export` again",
                     counted(commands.len(), "command")
                 )))
             }
-            Outcome::Exported { topics, partitions, bytes, others, has_access_control } => {
+            ExportOutcome::Exported { topics, partitions, bytes, others, has_access_control } => {
                 if has_access_control {
                     say(
-                        "Users and access rules are not exported. Set them up in Kafka before clients come.",
+                        "Users and ACLs are not exported. Create them in Kafka before clients connect.",
                     );
                 }
                 let (size, of) = (ByteSize(bytes), counted(topics, "topic"));
                 let what = format!("{size} in {} of {of}", counted(partitions, "partition"));
                 if !json && !others.is_empty() {
                     out.line(format!(
-                        "Only Kafka has these, and keeps them: {}.",
+                        "These topics exist only in Kafka, which keeps them: {}.",
                         others.join(", ")
                     ))?;
                 }

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chiplog_wire::client::{Client, Group, Point};
+use chiplog_client::{Client, GroupDescription, Point, admin, offsets};
 use serde_json::json;
 
 use super::output::{Output, counted};
-use super::{Failure, Remote, Result, units};
+use super::{CliError, Remote, Result, units};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct GroupArgs {
     #[command(subcommand)]
-    action: Action,
+    command: GroupCommand,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -20,31 +20,31 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum GroupCommand {
     /// Print all groups and their states
     List,
-    /// Print where a group stands in each partition, how far behind it is, and who reads it
+    /// Print a group's committed offset, lag and assigned member for each partition
     Describe {
-        /// Its name
+        /// The group's name
         group: String,
     },
-    /// Move the offsets of a group that has no members
-    Reset(Reset),
-    /// Delete a group that has no members, with its offsets
+    /// Reset the committed offsets of a group that has no members
+    Reset(GroupResetArgs),
+    /// Delete a group that has no members, and its committed offsets
     Delete {
-        /// Its name
+        /// The group's name
         group: String,
-        /// Only say what would be deleted
+        /// Print what would be deleted, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
 }
 
 #[derive(clap::Args)]
-struct Reset {
-    /// Its name
+struct GroupResetArgs {
+    /// The group's name
     group: String,
-    /// Where it is to go on in each partition; a TIME is as for `consume`
+    /// The new offset in each partition. For the forms of TIME, see `chiplog consume --help`
     #[arg(long, value_name = "start|end|OFFSET|TIME", value_parser = units::point)]
     to: Point,
     /// Reset this topic; may be repeated [default: every topic in which the group has offsets]
@@ -53,35 +53,36 @@ struct Reset {
     /// Reset only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "PARTITION")]
     partitions: Vec<i32>,
-    /// Only say what would change
+    /// Print the new offsets, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-impl Args {
+impl GroupArgs {
     pub async fn run(self) -> Result<()> {
         let (mut client, mut out) = (self.remote.connect().await?, Output::new());
-        match self.action {
-            Action::List if self.json => {
-                client.groups().await?.into_iter().try_for_each(|(group, state)| {
-                    out.json(&json!({ "group": group, "state": state }))
-                })?;
+        match self.command {
+            GroupCommand::List if self.json => {
+                admin::list_groups(&mut client).await?.into_iter().try_for_each(
+                    |(group, state)| out.json(&json!({ "group": group, "state": state })),
+                )?;
             }
-            Action::List => {
-                out.table(["GROUP", "STATE"], client.groups().await?.into_iter().map(Into::into))?
-            }
-            Action::Describe { group } => {
+            GroupCommand::List => out.table(
+                ["GROUP", "STATE"],
+                admin::list_groups(&mut client).await?.into_iter().map(Into::into),
+            )?,
+            GroupCommand::Describe { group } => {
                 describe(&mut client, &group, self.json, &mut out).await?
             }
-            Action::Reset(reset) => reset.run(&mut client, self.json, &mut out).await?,
-            Action::Delete { group, dry_run } => {
+            GroupCommand::Reset(reset) => reset.run(&mut client, self.json, &mut out).await?,
+            GroupCommand::Delete { group, dry_run } => {
                 require_idle(&group, Some(&existing(&mut client, &group).await?))?;
-                let offsets = client.committed(&group).await?.len();
+                let offsets = admin::committed_offsets(&mut client, &group).await?.len();
                 if !dry_run {
-                    client.delete_group(&group).await?;
+                    admin::delete_group(&mut client, &group).await?;
                 }
                 let verb = if dry_run { "Would delete" } else { "Deleted" };
-                out.conclude(
+                out.report_result(
                     self.json,
                     &json!({ "group": group, "offsets": offsets, "deleted": !dry_run }),
                     format!("{verb} {group} and its {}.", counted(offsets, "offset")),
@@ -92,17 +93,17 @@ impl Args {
     }
 }
 
-async fn existing(client: &mut Client, name: &str) -> Result<Group> {
-    client.group(name).await?.ok_or_else(|| {
-        Failure::new(format!("group {name} does not exist; see `chiplog group list`"))
+async fn existing(client: &mut Client, name: &str) -> Result<GroupDescription> {
+    admin::describe_group(client, name).await?.ok_or_else(|| {
+        CliError::new(format!("group {name} does not exist; see `chiplog group list`"))
     })
 }
 
-/// Members would go on from where they are, and commit that over any change.
-fn require_idle(name: &str, group: Option<&Group>) -> Result<()> {
+/// Live members would continue from their own positions, and their commits would undo any change.
+fn require_idle(name: &str, group: Option<&GroupDescription>) -> Result<()> {
     match group.map_or(0, |group| group.members.len()) {
         0 => Ok(()),
-        members => Err(Failure::new(format!(
+        members => Err(CliError::new(format!(
             "group {name} has {}; stop its consumers first",
             counted(members, "member")
         ))),
@@ -114,7 +115,8 @@ fn cell(value: Option<impl ToString>) -> String {
 }
 
 async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Output) -> Result<()> {
-    let (group, committed) = (existing(client, name).await?, client.committed(name).await?);
+    let (group, committed) =
+        (existing(client, name).await?, admin::committed_offsets(client, name).await?);
     let mut readers = BTreeMap::new();
     for member in &group.members {
         for (topic, partitions) in &member.partitions {
@@ -134,7 +136,7 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
     let keys = Vec::from_iter(&keys);
     for keys in keys.chunk_by(|a, b| a.0 == b.0) {
         let ends = match topics.iter_mut().find(|topic| topic.name.as_str() == keys[0].0) {
-            Some(topic) => client.resolve(topic, &topic.online(), Point::End).await?,
+            Some(topic) => offsets::resolve(client, topic, &topic.online(), Point::End).await?,
             None => BTreeMap::new(),
         };
         for &key in keys {
@@ -213,30 +215,33 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
     Ok(out.table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "HOST", "MEMBER"], rows)?)
 }
 
-impl Reset {
+impl GroupResetArgs {
     async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let name = &self.group;
-        require_idle(name, client.group(name).await?.as_ref())?;
+        require_idle(name, admin::describe_group(client, name).await?.as_ref())?;
         let (committed, mut topics) =
-            (client.committed(name).await?, BTreeSet::from_iter(&self.topics));
+            (admin::committed_offsets(client, name).await?, BTreeSet::from_iter(&self.topics));
         if topics.is_empty() {
             topics.extend(committed.keys().map(|(topic, _)| topic));
         }
         if topics.is_empty() {
-            return Err(Failure::new(format!(
-                "group {name} has no offsets; name a topic with --topic"
+            return Err(CliError::new(format!(
+                "group {name} has no committed offsets; name a topic with --topic"
             )));
         }
 
-        // All are checked before any is moved.
+        // Every topic is checked before any offset is committed.
         let mut plan = Vec::new();
         for topic_name in topics {
             let mut topic = client.topic(topic_name, false).await?;
             let partitions = topic.select(&self.partitions)?;
-            plan.push((topic_name, client.resolve_inside(&mut topic, &partitions, self.to).await?));
+            plan.push((
+                topic_name,
+                offsets::resolve_inside(client, &mut topic, &partitions, self.to).await?,
+            ));
         }
         for (topic, offsets) in plan.iter().filter(|_| !self.dry_run) {
-            client.commit(name, topic, offsets).await?;
+            admin::commit_offsets(client, name, topic, offsets).await?;
         }
 
         let rows = plan.iter().flat_map(|&(topic, ref offsets)| {

@@ -5,28 +5,28 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes, BytesMut};
-use chiplog_wire::client::NewRecord;
+use chiplog_client::NewRecord;
 
-use super::{Failure, Result, json};
+use super::{CliError, Result, json};
 
 const READ_BYTES: usize = 256 << 10;
-/// No broker takes a larger request unless it is told to.
+/// By default, no broker accepts a larger request.
 const LONGEST_LINE: usize = 100 << 20;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// Each line is a value, without its line ending
+pub enum InputFormat {
+    /// Each line, without its line ending, is a record's value
     Lines,
-    /// Like lines, but carriage returns and a byte order mark are data
+    /// Like lines, but carriage returns and a byte order mark stay in the value
     Raw,
-    /// Each line is an object with a value, and perhaps a key, headers and a timestamp
+    /// Each line is a JSON object with a value, and optionally a key, headers and a timestamp
     Json,
 }
 
 /// How a line becomes a record.
-pub struct Syntax {
-    pub format: Format,
+pub struct LineSyntax {
+    pub format: InputFormat,
     pub key_separator: Option<String>,
     /// For records that have no key of their own.
     pub key: Option<Bytes>,
@@ -35,7 +35,7 @@ pub struct Syntax {
 }
 
 /// A file, or standard input.
-pub struct Source {
+pub struct InputSource {
     name: String,
     path: Option<PathBuf>,
     /// Unknown for a pipe or a terminal.
@@ -43,20 +43,20 @@ pub struct Source {
 }
 
 /// The records that one read completed, each with the number of its line.
-pub struct Lines {
+pub struct ParsedLines {
     source: String,
     pub records: Vec<(u64, NewRecord)>,
 }
 
-impl Lines {
+impl ParsedLines {
     /// Names a line in a message.
-    pub fn place(&self, number: u64) -> String {
+    pub fn locate(&self, number: u64) -> String {
         format!("{}, line {number}", self.source)
     }
 }
 
-impl Source {
-    /// Looks at all of them now, so that a wrong name is found before anything is sent.
+impl InputSource {
+    /// Checks every path now, so that a wrong name is found before anything is sent.
     pub fn find_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
         if paths.is_empty() {
             Ok(vec![Self::find(Path::new("-"))?])
@@ -79,16 +79,16 @@ impl Source {
         Ok(Self { size: size.map_err(|error| source.unreadable(&error))?, ..source })
     }
 
-    fn unreadable(&self, error: &io::Error) -> Failure {
-        Failure::new(format!("cannot read {}: {error}", self.name))
+    fn unreadable(&self, error: &io::Error) -> CliError {
+        CliError::new(format!("cannot read {}: {error}", self.name))
     }
 
     /// After each read, hands `take` the records that are complete and the number of bytes read.
     /// What comes before a bad line is handed over too.
     pub fn read(
         self,
-        syntax: &Syntax,
-        mut take: impl FnMut(Lines, usize) -> Result<()>,
+        syntax: &LineSyntax,
+        mut take: impl FnMut(ParsedLines, usize) -> Result<()>,
     ) -> Result<()> {
         let mut reader: Box<dyn Read> = match &self.path {
             Some(path) => Box::new(File::open(path).map_err(|error| self.unreadable(&error))?),
@@ -123,9 +123,9 @@ impl Source {
                     .parse(line, number == 1)
                     .map(|record| records.extend(record.map(|record| (number, record))));
             }
-            take(Lines { source: self.name.clone(), records }, read.unwrap_or(0))?;
+            take(ParsedLines { source: self.name.clone(), records }, read.unwrap_or(0))?;
             parsed.map_err(|reason: String| {
-                Failure::new(format!("{}, line {number}: {reason}", self.name))
+                CliError::new(format!("{}, line {number}: {reason}", self.name))
             })?;
             if ended {
                 return Ok(());
@@ -134,24 +134,24 @@ impl Source {
     }
 }
 
-impl Syntax {
+impl LineSyntax {
     /// `line` has its newline, unless it is a last line without one.
     fn parse(
         &self,
         mut line: Bytes,
         is_first: bool,
     ) -> std::result::Result<Option<NewRecord>, String> {
-        let tidy = self.format != Format::Raw;
+        let tidy = self.format != InputFormat::Raw;
         if tidy && is_first {
             if matches!(line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) && line.contains(&0) {
                 return Err(
-                    "this is UTF-16; save it as UTF-8, or use --format raw to send its bytes"
+                    "the input is UTF-16; save it as UTF-8, or use --format raw to send its bytes"
                         .into(),
                 );
             }
             if !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') {
                 return Err(
-                    "it has carriage returns and no line feed; save it with LF or CRLF, or use --format raw to send its bytes"
+                    "the input has carriage returns and no line feed; save it with LF or CRLF, or use --format raw to send its bytes"
                         .into(),
                 );
             }
@@ -167,20 +167,19 @@ impl Syntax {
         let mut record = NewRecord::default();
         match (self.format, &self.key_separator) {
             // An empty line can be a value, but it is no object and has no key.
-            (Format::Json, _) if line.trim_ascii().is_empty() => return Ok(None),
+            (InputFormat::Json, _) if line.trim_ascii().is_empty() => return Ok(None),
             (_, Some(separator))
                 if line.trim_ascii().is_empty() && !separator.trim().is_empty()
                     || line.is_empty() =>
             {
                 return Ok(None);
             }
-            (Format::Json, _) => record = json::parse(&line)?,
+            (InputFormat::Json, _) => record = json::parse(&line)?,
             (_, Some(separator)) => {
                 let at = memchr::memmem::find(&line, separator.as_bytes());
-                record.key =
-                    Some(line.split_to(
-                        at.ok_or_else(|| format!("it has no {separator:?} after its key"))?,
-                    ));
+                record.key = Some(line.split_to(
+                    at.ok_or_else(|| format!("the line has no {separator:?} after its key"))?,
+                ));
                 record.value = Some(line.split_off(separator.len()));
             }
             (_, None) => record.value = Some(line),

@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use chiplog_client::NewRecord;
 use chiplog_record::{RecordRef, Timestamp};
-use chiplog_wire::client::NewRecord;
 use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -11,35 +11,35 @@ use serde_json::value::RawValue;
 /// Bytes that are not UTF-8 travel as `{"base64": "..."}`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Binary {
+struct Base64Bytes {
     base64: String,
 }
 
-struct Data<'a>(&'a [u8]);
+struct OutputBytes<'a>(&'a [u8]);
 
-impl Serialize for Data<'_> {
+impl Serialize for OutputBytes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match str::from_utf8(self.0) {
             Ok(text) => serializer.serialize_str(text),
-            Err(_) => Binary { base64: BASE64_STANDARD.encode(self.0) }.serialize(serializer),
+            Err(_) => Base64Bytes { base64: BASE64_STANDARD.encode(self.0) }.serialize(serializer),
         }
     }
 }
 
 #[derive(Serialize)]
-pub struct Printed<'a> {
+pub struct JsonRecord<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     topic: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     partition: Option<i32>,
     offset: u64,
     timestamp: Option<i64>,
-    key: Option<Data<'a>>,
-    value: Option<Data<'a>>,
-    headers: Vec<(Data<'a>, Option<Data<'a>>)>,
+    key: Option<OutputBytes<'a>>,
+    value: Option<OutputBytes<'a>>,
+    headers: Vec<(OutputBytes<'a>, Option<OutputBytes<'a>>)>,
 }
 
-impl<'a> Printed<'a> {
+impl<'a> JsonRecord<'a> {
     pub fn new(record: RecordRef<'a>, place: Option<(&'a str, i32)>) -> Self {
         let (topic, partition) = place.unzip();
         Self {
@@ -47,26 +47,31 @@ impl<'a> Printed<'a> {
             partition,
             offset: record.offset.0,
             timestamp: record.timestamp.map(|time| time.0),
-            key: record.key.map(Data),
-            value: record.value.map(Data),
-            headers: record.headers.map(|(name, value)| (Data(name), value.map(Data))).collect(),
+            key: record.key.map(OutputBytes),
+            value: record.value.map(OutputBytes),
+            headers: record
+                .headers
+                .map(|(name, value)| (OutputBytes(name), value.map(OutputBytes)))
+                .collect(),
         }
     }
 }
 
 /// A string stands for its text, and any other JSON for itself as it was written.
-struct Given(Bytes);
+struct InputBytes(Bytes);
 
-impl<'de> Deserialize<'de> for Given {
+impl<'de> Deserialize<'de> for InputBytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let bytes = match json.as_bytes() {
             [b'"', ..] => {
                 serde_json::from_str::<String>(json).map_err(D::Error::custom)?.into_bytes()
             }
-            [b'{', ..] if let Ok(Binary { base64 }) = serde_json::from_str(json) => BASE64_STANDARD
-                .decode(base64)
-                .map_err(|error| D::Error::custom(format!("bad base64: {error}")))?,
+            [b'{', ..] if let Ok(Base64Bytes { base64 }) = serde_json::from_str(json) => {
+                BASE64_STANDARD
+                    .decode(base64)
+                    .map_err(|error| D::Error::custom(format!("bad base64: {error}")))?
+            }
             other => other.to_vec(),
         };
         Ok(Self(bytes.into()))
@@ -75,9 +80,9 @@ impl<'de> Deserialize<'de> for Given {
 
 /// A list of pairs, or an object. Either keeps its order and its repeated names.
 #[derive(Default)]
-struct Headers(Vec<(Given, Option<Given>)>);
+struct JsonHeaders(Vec<(InputBytes, Option<InputBytes>)>);
 
-impl<'de> Visitor<'de> for Headers {
+impl<'de> Visitor<'de> for JsonHeaders {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -93,26 +98,26 @@ impl<'de> Visitor<'de> for Headers {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some((name, value)) = entries.next_entry::<String, _>()? {
-            self.0.push((Given(name.into()), value));
+            self.0.push((InputBytes(name.into()), value));
         }
         Ok(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Headers {
+impl<'de> Deserialize<'de> for JsonHeaders {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
 }
 
-/// A misspelt or missing field would otherwise turn into a tombstone without a word.
+/// A misspelt or missing field would otherwise turn silently into a tombstone.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a value")]
-struct Line {
-    key: Option<Given>,
+struct JsonLine {
+    key: Option<InputBytes>,
     #[serde(deserialize_with = "Option::deserialize")]
-    value: Option<Given>,
-    headers: Option<Headers>,
+    value: Option<InputBytes>,
+    headers: Option<JsonHeaders>,
     timestamp: Option<i64>,
     // So that what `consume --json` prints can be produced again.
     #[serde(default, rename = "topic")]
@@ -131,15 +136,15 @@ pub fn parse(line: &[u8]) -> Result<NewRecord, String> {
         );
     }
     // The parser sees one line at a time, so the line number that it gives would mislead.
-    let line: Line =
+    let line: JsonLine =
         serde_json::from_slice(line).map_err(|error| error.to_string().replace(" line 1 ", " "))?;
-    let bytes = |given: Option<Given>| given.map(|Given(bytes)| bytes);
+    let bytes = |given: Option<InputBytes>| given.map(|InputBytes(bytes)| bytes);
     let headers = line
         .headers
         .unwrap_or_default()
         .0
         .into_iter()
-        .map(|(Given(name), value)| (name, bytes(value)));
+        .map(|(InputBytes(name), value)| (name, bytes(value)));
     Ok(NewRecord {
         timestamp: line.timestamp.map(Timestamp),
         key: bytes(line.key),

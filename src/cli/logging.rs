@@ -8,27 +8,27 @@ use tracing_subscriber::prelude::*;
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
-pub fn begin(format: Format) {
+pub fn begin(format: LogFormat) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
-        Format::Text => lines.boxed(),
-        Format::Json => {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => {
             lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
         }
     };
-    // It reports each message that is lost. What matters of that, the broker says itself.
+    // openraft logs every lost message. The broker itself logs the failures that matter.
     let filter =
         Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
     tracing_subscriber::registry().with(lines).with(filter).init();
-    IS_JSON.store(matches!(format, Format::Json), Relaxed);
+    IS_JSON.store(matches!(format, LogFormat::Json), Relaxed);
 }
 
 /// Whether every line on standard error must come from the log.

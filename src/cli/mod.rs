@@ -8,8 +8,8 @@ pub mod cluster;
 pub mod completions;
 pub mod consume;
 pub mod dump;
+mod error;
 pub mod export;
-mod failure;
 pub mod group;
 mod input;
 mod json;
@@ -27,12 +27,12 @@ pub mod verify;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::failure::{Failure, Result};
+pub use self::error::{CliError, Result};
 use self::remote::Remote;
 
 /// Takes over SIGTERM and SIGINT now, and completes when one has come.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let listen_for = |kind| signal(kind).map_err(Failure::new);
+    let listen_for = |kind| signal(kind).map_err(CliError::new);
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     Ok(async move {
@@ -43,16 +43,16 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// Has a write beyond `ulimit -f` fail like any other, and not end the process.
+/// Makes a write beyond `ulimit -f` return an error instead of killing the process.
 fn survive_file_size_limit() -> Result<()> {
     signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
         .map(drop)
-        .map_err(Failure::new)
+        .map_err(CliError::new)
 }
 
 pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     // The command blocks this thread when it prints. The worker keeps connections and signals going.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    runtime.map_err(Failure::new)?.block_on(command)
+    runtime.map_err(CliError::new)?.block_on(command)
 }

@@ -1,4 +1,4 @@
-//! Results to standard output, messages to standard error, and nothing that can drive a terminal.
+//! Results to standard output, messages to standard error, with control characters escaped.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -7,7 +7,7 @@ use chiplog_log::inspect::Progress;
 use chiplog_record::Escaped;
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Tells the user something. If nobody listens, that is no reason to stop.
+/// Prints a message to standard error. A failed write is ignored.
 pub fn say(message: impl Display) {
     let message = Escaped(message.to_string());
     if super::logging::is_json() {
@@ -22,13 +22,13 @@ pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> Strin
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }
 
-/// For so many bytes. It shows only on a terminal.
+/// A bar for `total` bytes. It is shown only on a terminal.
 pub fn progress_bar(total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}");
     style.map_or_else(|_| ProgressBar::hidden(), |style| ProgressBar::new(total).with_style(style))
 }
 
-/// Has `work` move a progress bar.
+/// Runs `work`, and shows its progress in a bar.
 pub fn with_progress<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
     let bar = progress_bar(0);
     let outcome = work(&|done, total| {
@@ -91,7 +91,7 @@ impl Output {
     }
 
     /// Tells what a command has done, either as a result in JSON or as a message.
-    pub fn conclude(
+    pub fn report_result(
         &mut self,
         as_json: bool,
         result: &serde_json::Value,

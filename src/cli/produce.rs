@@ -4,26 +4,26 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_record::{Codec, Timestamp};
-use chiplog_wire::client::{MaxAge, NewRecord, Producer, ProducerOptions};
+use chiplog_client::{IdempotentProducer, MaxAge, NewRecord, ProducerOptions};
+use chiplog_record::{Codec, Timestamp, TimestampExt};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::input::{Format, Lines, Source, Syntax};
+use super::input::{InputFormat, InputSource, LineSyntax, ParsedLines};
 use super::output::{Output, counted, say};
-use super::{Failure, Remote, Result, units};
+use super::{CliError, Remote, Result, units};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// The topic, which the broker creates if it is set to
+pub struct ProduceArgs {
+    /// The topic to write to. The broker creates a missing topic if auto.create.topics.enable is true
     topic: String,
-    /// Files to read in turn; none, or -, is standard input
+    /// The files to read, in order. With no file, or with -, standard input is read
     files: Vec<PathBuf>,
-    /// What a line holds
+    /// The format of each input line
     #[arg(long, value_enum, default_value = "lines", ignore_case = true)]
-    format: Format,
-    /// Take what comes before the first SEP in each line as its key
+    format: InputFormat,
+    /// Use the text before the first SEP in each line as the record's key
     #[arg(long, value_name = "SEP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
     /// The key for records that have none
@@ -35,16 +35,16 @@ pub struct Args {
     /// Write to this partition, instead of choosing by key as Kafka's Java client does
     #[arg(short, long)]
     partition: Option<i32>,
-    /// none, gzip, snappy, lz4 or zstd
+    /// The compression codec: none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
     compression: Codec,
-    /// How long a record may wait for others to share its batch
+    /// How long a record may wait for more records to fill its batch
     #[arg(long, value_name = "SPAN", default_value = "5ms", value_parser = units::span)]
     linger: Duration,
-    /// Send a partition's batch once it has this much, before compression
+    /// Send a partition's batch once it reaches this size, before compression
     #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = units::size)]
     batch_size: usize,
-    /// Also write records that are so old that the topic's retention deletes them at once
+    /// Also write records that are older than the topic's retention.ms, which retention deletes at once
     #[arg(long)]
     allow_expired: bool,
     /// Print the number of records written, as JSON
@@ -54,23 +54,23 @@ pub struct Args {
     remote: Remote,
 }
 
-type Chunk = Result<Lines>;
+type Chunk = Result<ParsedLines>;
 
-impl Args {
+impl ProduceArgs {
     pub async fn run(self) -> Result<()> {
-        if self.format == Format::Json && self.key_separator.is_some() {
-            return Err(Failure::Usage(
+        if self.format == InputFormat::Json && self.key_separator.is_some() {
+            return Err(CliError::Usage(
                 "--key-separator is for plain lines; a JSON line has a \"key\"".into(),
             ));
         }
-        let sources = Source::find_all(&self.files)?;
+        let sources = InputSource::find_all(&self.files)?;
         let options = ProducerOptions {
             codec: self.compression,
             batch_bytes: self.batch_size,
             partition: self.partition,
         };
         let mut producer =
-            Producer::new(self.remote.connect().await?, &self.topic, options).await?;
+            IdempotentProducer::new(self.remote.connect().await?, &self.topic, options).await?;
         if self.files.is_empty() && io::stdin().is_terminal() {
             say("Type one record on each line, and Ctrl-D when you are done.");
         }
@@ -82,7 +82,7 @@ impl Args {
             .into_iter()
             .map(|(name, value)| (name.into(), Some(value.into())))
             .collect();
-        let syntax = Syntax {
+        let syntax = LineSyntax {
             format: self.format,
             key_separator: self.key_separator,
             key: self.key.map(Into::into),
@@ -94,9 +94,9 @@ impl Args {
         progress.finish_and_clear();
 
         let records = counted(producer.acknowledged(), "record");
-        sent.map_err(|failure| failure.and(format!("{records} written")))?;
+        sent.map_err(|failure| failure.with_remark(format!("{records} written")))?;
         let mut out = Output::new();
-        out.conclude(
+        out.report_result(
             self.json,
             &serde_json::json!({ "topic": self.topic, "records": producer.acknowledged() }),
             format!("Wrote {records} to {}.", self.topic),
@@ -106,12 +106,16 @@ impl Args {
 }
 
 /// Reads on a thread of its own, because a read of standard input cannot be given a deadline.
-fn read(sources: Vec<Source>, syntax: Syntax, progress: ProgressBar) -> mpsc::Receiver<Chunk> {
+fn read(
+    sources: Vec<InputSource>,
+    syntax: LineSyntax,
+    progress: ProgressBar,
+) -> mpsc::Receiver<Chunk> {
     let (chunks, received) = mpsc::channel(4);
     std::thread::spawn(move || {
         let pass_on = |records, bytes| {
             progress.inc(bytes as u64);
-            chunks.blocking_send(Ok(records)).map_err(Failure::new)
+            chunks.blocking_send(Ok(records)).map_err(CliError::new)
         };
         if let Err(failure) =
             sources.into_iter().try_for_each(|source| source.read(&syntax, pass_on))
@@ -123,7 +127,7 @@ fn read(sources: Vec<Source>, syntax: Syntax, progress: ProgressBar) -> mpsc::Re
 }
 
 async fn send(
-    producer: &mut Producer,
+    producer: &mut IdempotentProducer,
     mut chunks: mpsc::Receiver<Chunk>,
     linger: Duration,
     max_age: Option<MaxAge>,
@@ -155,21 +159,27 @@ async fn send(
     ended
 }
 
-/// A record that the topic may refuse goes alone, so that the command can stop exactly at its line.
-async fn push_all(producer: &mut Producer, lines: &Lines, max_age: Option<MaxAge>) -> Result<()> {
+/// A record that the broker may refuse is sent alone, so that the command can stop exactly at its line.
+async fn push_all(
+    producer: &mut IdempotentProducer,
+    lines: &ParsedLines,
+    max_age: Option<MaxAge>,
+) -> Result<()> {
     let now = Timestamp::now();
     for (number, record) in &lines.records {
         if let Some(reason) = max_age.and_then(|max_age| expiry(record, max_age, now)) {
             producer.flush().await?;
-            return Err(Failure::new(format!("{}: {reason}", lines.place(*number))));
+            return Err(CliError::new(format!("{}: {reason}", lines.locate(*number))));
         }
-        if !producer.doubts(record, now) {
+        if !producer.may_be_rejected(record, now) {
             producer.push(record, now).await?;
             continue;
         }
         producer.flush().await?;
         let alone = async { producer.push(record, now).await.and(producer.flush().await) };
-        alone.await.map_err(|error| Failure::new(format!("{}: {error}", lines.place(*number))))?;
+        alone
+            .await
+            .map_err(|error| CliError::new(format!("{}: {error}", lines.locate(*number))))?;
     }
     Ok(())
 }

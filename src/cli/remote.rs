@@ -5,10 +5,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use chiplog_client::{Client, Security};
 use chiplog_security::Protocol;
-use chiplog_wire::client::{Client, Security};
 
-use super::{Failure, Result, properties};
+use super::{CliError, Result, properties};
 
 const PASSWORD: &str = "CHIPLOG_PASSWORD";
 /// What follows `CHIPLOG_` in the variables that are read here, spelt as a setting.
@@ -18,7 +18,7 @@ pub const VARIABLES: [&str; 6] =
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Remote {
-    /// A broker, chiplog or Kafka; separate several with commas
+    /// The chiplog or Kafka broker to connect to. Separate several brokers with commas
     #[arg(
         short,
         long,
@@ -28,22 +28,22 @@ pub struct Remote {
         global = true
     )]
     bootstrap: String,
-    /// Kafka's client.properties, for its settings of TLS and SASL
+    /// A Kafka client.properties file to read TLS and SASL settings from
     #[arg(long, value_name = "FILE", env = "CHIPLOG_COMMAND_CONFIG", global = true)]
     command_config: Option<PathBuf>,
-    /// Use TLS, and trust whom the system trusts
+    /// Use TLS, and trust the system's CA certificates
     #[arg(long, global = true)]
     tls: bool,
-    /// Use TLS, and trust the certificates in this PEM file
+    /// Use TLS, and trust the CA certificates in this PEM file
     #[arg(long, value_name = "FILE", env = "CHIPLOG_TLS_CA", global = true)]
     tls_ca: Option<String>,
-    /// Log in as this user. The password is asked for, unless it is in CHIPLOG_PASSWORD
+    /// Log in as this user. The password is read from CHIPLOG_PASSWORD, or else from a prompt
     #[arg(long, value_name = "NAME", env = "CHIPLOG_USER", global = true)]
     user: Option<String>,
-    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
+    /// The SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
     #[arg(long, value_name = "NAME", env = "CHIPLOG_MECHANISM", global = true)]
     mechanism: Option<String>,
-    /// So that a command which connects twice asks once.
+    /// Cached, so that a command that connects twice prompts for the password only once.
     #[arg(skip)]
     security: OnceLock<Arc<Security>>,
 }
@@ -54,14 +54,14 @@ impl Remote {
         Ok(Client::connect(&self.bootstrap, self.security.get_or_init(|| security).clone()).await?)
     }
 
-    /// Flags and variables beat the file.
+    /// Flags and variables override the file.
     fn read_security(&self) -> Result<Arc<Security>> {
         let file = self
             .command_config
             .as_deref()
             .map(properties::read)
             .transpose()
-            .map_err(Failure::Usage)?;
+            .map_err(CliError::Usage)?;
         let mut all = BTreeMap::from_iter(
             file.into_iter().flatten().map(|p| (p.name, p.value.trim().to_owned())),
         );
@@ -78,7 +78,8 @@ impl Remote {
         let has_mechanism =
             ["sasl.mechanism", "sasl.mechanisms"].iter().any(|name| all.contains_key(*name));
         let password = |user| {
-            std::env::var(PASSWORD).or_else(|_| ask(&format!("Password of {user}: "), PASSWORD))
+            std::env::var(PASSWORD)
+                .or_else(|_| prompt_password(&format!("Password of {user}: "), PASSWORD))
         };
         let flags = [
             ("security.protocol", protocol.map(|protocol| protocol.to_string())),
@@ -88,16 +89,18 @@ impl Remote {
             ("sasl.password", user.as_ref().map(password).transpose()?),
         ];
         all.extend(flags.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-        Security::new(&|name| all.get(name).cloned()).map(Arc::new).map_err(Failure::Usage)
+        Security::new(&|name| all.get(name).cloned()).map(Arc::new).map_err(CliError::Usage)
     }
 }
 
-/// Reads a password without showing it. `otherwise` is where it must be if nobody can be asked.
-pub fn ask(prompt: &str, otherwise: &str) -> Result<String> {
+/// Reads a password without showing it. `otherwise` names where to put it if there is no terminal.
+pub fn prompt_password(prompt: &str, otherwise: &str) -> Result<String> {
     let typed = std::io::stderr()
         .is_terminal()
         .then(|| rpassword::prompt_password(chiplog_record::Escaped(prompt)).ok());
     typed.flatten().ok_or_else(|| {
-        Failure::Usage(format!("there is no terminal to ask for a password; put it in {otherwise}"))
+        CliError::Usage(format!(
+            "there is no terminal to ask for a password; put it in {otherwise}"
+        ))
     })
 }

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::output::{Output, counted, with_progress};
 use super::verify::{offsets, print_finding};
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// A data directory that no broker is using, or one partition's directory in it
+pub struct RepairArgs {
+    /// A data directory that no broker is using, or the directory of one partition
     dir: PathBuf,
-    /// Say what would be done, and change nothing
+    /// Print what would be repaired, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Print a line of JSON for each change, and one for the totals
@@ -21,7 +21,7 @@ pub struct Args {
     json: bool,
 }
 
-impl Args {
+impl RepairArgs {
     pub fn run(self) -> Result<()> {
         let mut printed = Ok(());
         let mut announce = |change: &Change| {
@@ -36,8 +36,8 @@ impl Args {
         let printed = printed.and_then(|()| self.print_totals(&repaired));
         match repaired.left.len() {
             0 => printed,
-            left => Err(Failure::new(format!(
-                "{} cannot be repaired; restore those files from a copy",
+            left => Err(CliError::new(format!(
+                "{} cannot be repaired; restore the affected files from a copy",
                 counted(left, "fault")
             ))),
         }
@@ -66,7 +66,7 @@ impl Args {
             .flat_map(|change| &change.lost)
             .map(|lost| lost.end.0 - lost.start.0)
             .sum();
-        let (made, gone) = (counted(changes.len(), "change"), counted(lost, "offset"));
+        let (made, lost_offsets) = (counted(changes.len(), "change"), counted(lost, "offset"));
         match (self.json, self.dry_run) {
             (true, dry_run) => out.json(&json!({
                 "changes": changes.len(),
@@ -75,10 +75,10 @@ impl Args {
                 "repaired": !dry_run,
             }))?,
             _ if changes.is_empty() && left.is_empty() => out.line("Nothing needs repair.")?,
-            (_, true) => {
-                out.line(format!("Would make {made}, with {gone} gone. Nothing was changed."))?
-            }
-            (_, false) => out.line(format!("Made {made}, with {gone} gone."))?,
+            (_, true) => out.line(format!(
+                "Would make {made}, with {lost_offsets} lost. Nothing was changed."
+            ))?,
+            (_, false) => out.line(format!("Made {made}, with {lost_offsets} lost."))?,
         }
         Ok(out.flush()?)
     }

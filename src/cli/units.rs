@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use chiplog_client::Point;
 use chiplog_record::{Codec, Timestamp};
-use chiplog_wire::client::Point;
 
 pub fn size(text: &str) -> Result<usize, String> {
     let size = text
@@ -21,7 +21,7 @@ pub fn span(text: &str) -> Result<Duration, String> {
         .parse()
         .map(Duration::from_millis)
         .or_else(|_| humantime::parse_duration(text.trim()));
-    span.map_err(|_| "expected a span such as 5ms, 90s or 7d".into())
+    span.map_err(|_| "expected a duration such as 5ms, 90s or 7d".into())
 }
 
 pub fn codec(text: &str) -> Result<Codec, String> {
@@ -35,7 +35,7 @@ pub fn point(text: &str) -> Result<Point, String> {
         "end" => Ok(Point::End),
         number if number.bytes().all(|byte| byte.is_ascii_digit()) => number.parse().map(Point::Offset).map_err(|e| format!("{e}")),
         _ => time(text.trim()).map(Point::Time).ok_or_else(|| {
-            "expected start, end, an offset, a time such as 2026-01-31T08:00Z, or a span before now such as 2h".into()
+            "expected start, end, an offset, a time such as 2026-01-31T08:00Z, or a duration before now such as 2h".into()
         }),
     }
 }

@@ -2,17 +2,18 @@
 
 use std::io::{self, IsTerminal};
 
+use chiplog_client::admin;
 use chiplog_security::sasl::{Hash, Mechanism};
 use serde_json::json;
 
 use super::output::Output;
-use super::remote::ask;
-use super::{Failure, Remote, Result};
+use super::remote::prompt_password;
+use super::{CliError, Remote, Result};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct UserArgs {
     #[command(subcommand)]
-    action: Action,
+    command: UserCommand,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -21,35 +22,36 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
-    /// Print all users, and the mechanisms of SCRAM that each has
+enum UserCommand {
+    /// Print all users, and the SCRAM mechanisms of each user
     List,
-    /// Create a user or change its password, which is asked for or is the first line of the input
+    /// Create a user or change a password. The password is read from a prompt, or from the first line of standard input
     Set {
-        /// Its name
+        /// The user's name
         #[arg(value_parser = new_name)]
         name: String,
     },
-    /// Delete a user. Its access rules stay
+    /// Delete a user. The user's ACLs are not removed
     Delete {
-        /// Its name
+        /// The user's name
         name: String,
     },
 }
 
-impl Args {
+impl UserArgs {
     pub async fn run(self) -> Result<()> {
         let (mut client, mut out) = (self.remote.connect().await?, Output::new());
-        let (name, done) = match &self.action {
-            Action::List => {
-                let users = client.users().await?.into_iter().map(|(name, hashes)| {
-                    (
-                        name,
-                        Vec::from_iter(
-                            hashes.iter().map(|&(hash, _)| Mechanism::Scram(hash).name()),
-                        ),
-                    )
-                });
+        let (name, done) = match &self.command {
+            UserCommand::List => {
+                let users =
+                    admin::describe_users(&mut client).await?.into_iter().map(|(name, hashes)| {
+                        (
+                            name,
+                            Vec::from_iter(
+                                hashes.iter().map(|&(hash, _)| Mechanism::Scram(hash).name()),
+                            ),
+                        )
+                    });
                 match self.json {
                     true => users.into_iter().try_for_each(|(name, all)| {
                         out.json(&json!({ "user": name, "mechanisms": all }))
@@ -61,49 +63,54 @@ impl Args {
                 }
                 return Ok(out.flush()?);
             }
-            Action::Set { name } => {
+            UserCommand::Set { name } => {
                 let password = new_password(name)?;
                 for hash in Hash::ALL {
-                    client.set_password(name, hash, Some(&password)).await?;
+                    admin::set_password(&mut client, name, hash, Some(&password)).await?;
                 }
                 (name, "set")
             }
-            Action::Delete { name } => {
-                let missing =
-                    || Failure::new(format!("user {name} does not exist; see `chiplog user list`"));
-                for (hash, _) in client.users().await?.remove(name).ok_or_else(missing)? {
-                    client.set_password(name, hash, None).await?;
+            UserCommand::Delete { name } => {
+                let missing = || {
+                    CliError::new(format!("user {name} does not exist; see `chiplog user list`"))
+                };
+                for (hash, _) in
+                    admin::describe_users(&mut client).await?.remove(name).ok_or_else(missing)?
+                {
+                    admin::set_password(&mut client, name, hash, None).await?;
                 }
                 (name, "deleted")
             }
         };
         let result = json!({ "user": name, done: true });
-        out.conclude(self.json, &result, format!("User {name} is {done}."))?;
+        out.report_result(self.json, &result, format!("User {name} is {done}."))?;
         Ok(out.flush()?)
     }
 }
 
 fn new_name(text: &str) -> std::result::Result<String, &'static str> {
     match text {
-        "*" | "ANONYMOUS" => Err("in access rules, that name stands for others"),
-        _ if text.starts_with("User:") => Err("a user's name is what comes after User:"),
+        "*" | "ANONYMOUS" => Err("this name is reserved, because it has a special meaning in ACLs"),
+        _ if text.starts_with("User:") => Err("give the name without the User: prefix"),
         _ => Ok(text.into()),
     }
 }
 
 fn new_password(user: &str) -> Result<String> {
     let password = if io::stdin().is_terminal() {
-        let first = ask(&format!("New password of {user}: "), "the input")?;
-        let is_same = ask("Once more: ", "the input")? == first;
-        is_same.then_some(first).ok_or(Failure::new("the two are not the same"))?
+        let first = prompt_password(&format!("New password of {user}: "), "standard input")?;
+        let is_same = prompt_password("Repeat the password: ", "standard input")? == first;
+        is_same.then_some(first).ok_or(CliError::new("the two passwords are not the same"))?
     } else {
         let line = io::stdin().lines().next().transpose();
         let line =
-            line.map_err(|error| Failure::new(format!("cannot read the password: {error}")))?;
+            line.map_err(|error| CliError::new(format!("cannot read the password: {error}")))?;
         line.unwrap_or_default().trim_start_matches('\u{feff}').into()
     };
     match password.is_empty() || password.contains('\0') {
-        true => Err(Failure::Usage("a password must not be empty, nor have a NUL in it".into())),
+        true => Err(CliError::Usage(
+            "a password must not be empty, and must not contain a NUL character".into(),
+        )),
         false => Ok(password),
     }
 }

@@ -7,26 +7,26 @@ use chiplog_log::inspect::{self, Finding, Harm, Report};
 use serde_json::{Value, json};
 
 use super::output::{Output, counted, with_progress};
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// A data directory, or one partition's directory in it
+pub struct VerifyArgs {
+    /// A data directory, or the directory of one partition
     dir: PathBuf,
     /// Print a line of JSON for each finding, and one for the totals
     #[arg(long)]
     json: bool,
 }
 
-impl Args {
+impl VerifyArgs {
     pub fn run(self) -> Result<()> {
         let report = with_progress(|progress| inspect::verify(&self.dir, progress))?;
         let damage = report.damage().count();
         let printed = self.print(&report, damage);
-        // The status tells of damage even if nobody reads the output.
+        // The exit status reports damage even if nobody reads the output.
         match damage {
             0 => printed,
-            _ => Err(Failure::new(format!(
+            _ => Err(CliError::new(format!(
                 "found {}; see `chiplog repair --dry-run`",
                 counted(damage, "fault")
             ))),

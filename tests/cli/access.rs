@@ -69,7 +69,7 @@ fn a_user_does_what_the_rules_allow_and_no_more() {
         "user list",
         "acl list",
     ] {
-        server.run_as(ADA, line, "x\n").fails(1, &["no access rule allows that"]);
+        server.run_as(ADA, line, "x\n").fails(1, &["no ACL allows this operation"]);
     }
     let described = server.run_as(ADA, "topic describe orders.eu --json", "").json().remove(0);
     assert!(described["partitions"][0]["end"] == 1 && described["bytes"].is_null());
@@ -78,7 +78,7 @@ fn a_user_does_what_the_rules_allow_and_no_more() {
     server.run("topic list --user ada", b"").fails(2, &["CHIPLOG_PASSWORD"]);
 
     assert_eq!(server.rules("deny ada --producer --topic orders.eu"), ["deny write orders.eu"]);
-    server.run_as(ADA, "produce orders.eu", "chair\n").fails(1, &["no access rule allows that"]);
+    server.run_as(ADA, "produce orders.eu", "chair\n").fails(1, &["no ACL allows this operation"]);
     assert_eq!(server.rules("list --topic orders.eu").len(), 5);
     assert_eq!(
         server.rules("remove ada --consumer --group orders --prefix --dry-run"),
@@ -97,7 +97,7 @@ fn a_rule_that_cannot_be_what_was_meant_is_refused() {
     for (line, word) in [
         ("-o read", "--topic"),
         ("--topic t", "--operation"),
-        ("-o read,write --group g", "write means nothing"),
+        ("-o read,write --group g", "write does not apply"),
         ("-o read --group g*", "--prefix"),
         ("-o read --topic * --prefix", "without --prefix"),
         ("-o read --topic a,b", "repeat --topic"),
@@ -153,7 +153,7 @@ fn no_password_is_stored_or_shown_and_rules_are_not_forgotten_by_accident() {
         let serve = || chiplog(&["serve", "--listen", "127.0.0.1:0", "--data-dir", server.dir()]);
         // The backup also warns that it was restored.
         let Ran { status, stderr, .. } = run(&mut serve(), b"");
-        assert!(status == Some(2) && stderr.contains("there are access rules"), "{stderr}");
+        assert!(status == Some(2) && stderr.contains("there are ACLs"), "{stderr}");
         let refused = run(serve().arg("--set=cluster.secret=hunter2"), b"");
         refused.fails(2, &["CHIPLOG_CLUSTER_SECRET"]);
         assert!(!refused.stderr.contains("hunter2"));

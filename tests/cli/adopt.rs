@@ -93,7 +93,9 @@ fn each_archive_serves_exactly_its_records_from_the_same_segments() {
         assert_eq!(server.records(), expected(records), "{archive}");
         server.on_files("adopt", &[]).fails(1, &["in use", "nothing was changed"]);
         server.stop(Signal::KILL);
-        assert!(server.on_files("adopt", &[]).ok().ends_with(b"is chiplog's already.\n"));
+        assert!(
+            server.on_files("adopt", &[]).ok().ends_with(b"is already a chiplog data directory.\n")
+        );
         let now = server.contents();
         let mut segments =
             before.iter().filter(|(path, _)| path.extension() == Some("log".as_ref()));

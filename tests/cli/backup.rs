@@ -80,7 +80,7 @@ fn a_place_that_is_not_for_a_backup_is_left_alone() {
     server.on_files("backup", &[&format!("{path}/new"), "--dry-run"]).ok();
     kafka.on_files("backup", &[path]).fails(1, &["last used by Kafka"]);
     kafka.on_files("adopt", &[]).ok();
-    kafka.on_files("backup", &[path]).fails(1, &["until chiplog has adopted and served it"]);
+    kafka.on_files("backup", &[path]).fails(1, &["is still Kafka's directory"]);
     assert_eq!(place.path().read_dir().unwrap().count(), 0);
     server
         .on_files("backup", &[&format!("{}/inside", server.dir())])
@@ -88,7 +88,7 @@ fn a_place_that_is_not_for_a_backup_is_left_alone() {
     let above = server.dir.path().parent().unwrap().to_str().unwrap();
     server.on_files("backup", &[above, "--dry-run"]).fails(1, &["must lie outside"]);
     fs::write(place.path().join("precious"), "x").unwrap();
-    server.on_files("backup", &[path]).fails(1, &["is not empty, and is no backup"]);
+    server.on_files("backup", &[path]).fails(1, &["is not empty, and is not a backup"]);
     assert_eq!(place.path().read_dir().unwrap().count(), 1);
 }
 

@@ -57,7 +57,7 @@ impl Cluster {
         let mut cluster = Self::new(3);
         cluster.settings.extend(settings);
         (1..=3).for_each(|node| cluster.launch(node));
-        cluster.settle();
+        cluster.wait_until_healthy();
         cluster
     }
 
@@ -109,7 +109,7 @@ impl Cluster {
 
     /// Waits until every node that runs serves, and all is in sync. Returns the replicas of each.
     #[track_caller]
-    pub fn settle(&self) -> Vec<u64> {
+    pub fn wait_until_healthy(&self) -> Vec<u64> {
         for ([address, _], _) in
             self.addresses.iter().zip(&self.children).filter(|(_, c)| c.is_some())
         {
@@ -141,7 +141,7 @@ impl Cluster {
 
     #[track_caller]
     fn assert_same_bytes(&self) {
-        self.settle();
+        self.wait_until_healthy();
         let [one, two, three] = [1, 2, 3].map(|node| fs::read(self.first_segment(node)).unwrap());
         assert!(!one.is_empty() && one == two && two == three);
     }
@@ -165,9 +165,9 @@ fn a_cluster_forms_only_once_every_listed_node_is_there() {
     cluster.run("topic list", "").fails(1, &["cannot reach"]);
     cluster.stop(3, Signal::TERM);
     [2, 3].into_iter().for_each(|node| cluster.launch(node));
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.run("topic create t --partitions 4", "").ok();
-    assert_eq!(cluster.settle(), [4, 4, 4]);
+    assert_eq!(cluster.wait_until_healthy(), [4, 4, 4]);
     cluster.run("topic create u --replication-factor 4", "").fails(1, &["from 1 to 3"]);
 }
 
@@ -194,14 +194,14 @@ fn records_and_positions_outlive_each_node_in_turn_and_its_disk() {
 fn a_single_broker_grows_into_a_cluster_and_nodes_come_and_go() {
     let mut cluster = Cluster::new(0);
     cluster.launch(1);
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.run("produce t", "a\nb\n").ok();
     cluster.run("consume t --group g --to end", "").ok();
     cluster.stop(1, Signal::TERM);
 
     cluster.listed = 3;
     (1..=3).for_each(|node| cluster.launch(node));
-    assert_eq!(cluster.settle(), [4, 0, 0]);
+    assert_eq!(cluster.wait_until_healthy(), [4, 0, 0]);
     assert_eq!(
         cluster.run("cluster rebalance --replication-factor 3 --dry-run --json", "").json().len(),
         5
@@ -214,12 +214,12 @@ fn a_single_broker_grows_into_a_cluster_and_nodes_come_and_go() {
     cluster.launch(4);
     cluster.await_log(4, "run chiplog cluster add 4=");
     cluster.run(&format!("cluster add 4={}", cluster.addresses[3][1]), "").ok();
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.run("cluster rebalance", "").ok();
-    assert_eq!(cluster.settle(), [3, 3, 3, 3]);
+    assert_eq!(cluster.wait_until_healthy(), [3, 3, 3, 3]);
     cluster.run("cluster remove 1", "").ok();
     cluster.stop(1, Signal::TERM);
-    assert_eq!(cluster.settle(), [4, 4, 4]);
+    assert_eq!(cluster.wait_until_healthy(), [4, 4, 4]);
 
     // Two of three are a majority only if node 1 has lost its vote.
     cluster.stop(2, Signal::KILL);
@@ -235,7 +235,7 @@ fn a_damaged_replica_and_damaged_metadata_are_copied_from_the_others() {
     cluster.run("produce t", "a\nb\n").ok();
     for node in 1..=3 {
         cluster.damage(node);
-        cluster.await_log(node, "t-0 is copied afresh; what it had is kept as");
+        cluster.await_log(node, "t-0 is copied afresh; its old directory is kept as");
         cluster.assert_same_bytes();
 
         cluster.stop(node, Signal::TERM);
@@ -243,7 +243,7 @@ fn a_damaged_replica_and_damaged_metadata_are_copied_from_the_others() {
         if node == 1 { fs::remove_file(consensus) } else { fs::write(consensus, "neither copy") }
             .unwrap();
         cluster.launch(node);
-        cluster.settle();
+        cluster.wait_until_healthy();
     }
     assert_eq!(cluster.read("t"), "a\nb\n");
 }
@@ -269,7 +269,7 @@ fn a_node_can_move_and_an_impostor_cannot_take_its_address() {
     cluster.stop(3, Signal::TERM);
     cluster.addresses[2] = [free_address(), free_address()];
     cluster.launch(3);
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.stop(2, Signal::TERM);
     cluster.children[1] = Some({ unchanged }.stderr(Stdio::null()).spawn().unwrap());
 
@@ -278,10 +278,10 @@ fn a_node_can_move_and_an_impostor_cannot_take_its_address() {
     impostor.launch(3);
     impostor.await_log(3, "another node 3 is up");
     impostor.stop(3, Signal::TERM);
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.run("topic create t --partitions 3", "").ok();
     (0..3).for_each(|index| _ = cluster.run(&format!("produce t --partition {index}"), "a\n").ok());
-    assert_eq!(cluster.settle(), [3, 3, 3]);
+    assert_eq!(cluster.wait_until_healthy(), [3, 3, 3]);
 }
 
 #[test]
@@ -319,7 +319,7 @@ fn an_old_copy_of_a_directory_is_not_trusted() {
             .success()
     );
     cluster.launch(3);
-    cluster.settle();
+    cluster.wait_until_healthy();
     // Nodes 1 and 3 have this record, and both are complete when all have stopped.
     cluster.stop(2, Signal::TERM);
     cluster.run("produce t", "b\n").ok();
@@ -349,7 +349,7 @@ fn no_deleted_key_returns_from_a_replica_that_was_away() {
             until("the tombstone has gone", || cluster.read("t") == "new\n");
         }
         cluster.launch(3);
-        cluster.settle();
+        cluster.wait_until_healthy();
         cluster.run("cluster remove 1 --fewer-replicas", "").ok();
         cluster.stop(1, Signal::TERM);
         cluster.run("cluster remove 2 --fewer-replicas", "").ok();
@@ -371,11 +371,11 @@ fn a_copy_of_a_compacted_partition_has_gaps_that_are_no_damage() {
         cluster.stop(3, Signal::TERM);
         fs::remove_dir_all(cluster.path(3)).unwrap();
         cluster.launch(3);
-        cluster.settle();
+        cluster.wait_until_healthy();
         cluster.stop(3, signal);
         run(chiplog(&["verify"]).arg(cluster.path(3)), b"").ok();
         cluster.launch(3);
-        cluster.settle();
+        cluster.wait_until_healthy();
     }
 }
 
@@ -400,7 +400,7 @@ fn a_replica_that_retention_has_left_behind_starts_where_its_leader_does() {
     cluster.run("produce t", "b\nc\nd\n").ok();
     cluster.run("topic trim t --before 2", "").ok();
     cluster.launch(3);
-    cluster.settle();
+    cluster.wait_until_healthy();
     for node in [1, 2] {
         cluster.run(&format!("cluster remove {node} --fewer-replicas"), "").ok();
         cluster.stop(node, Signal::TERM);
@@ -414,7 +414,9 @@ fn a_node_with_another_secret_or_of_another_cluster_is_refused() {
     cluster.stop(3, Signal::TERM);
     cluster.settings.push("cluster.secret=wrong");
     cluster.launch(3);
-    [3, 1].into_iter().for_each(|node| cluster.await_log(node, "it has another cluster.secret"));
+    [3, 1]
+        .into_iter()
+        .for_each(|node| cluster.await_log(node, "the peer has another cluster.secret"));
     cluster.stop(3, Signal::TERM);
 
     fs::remove_dir_all(cluster.path(3)).unwrap();
@@ -455,19 +457,19 @@ fn a_backup_of_a_node_with_every_partition_is_restored_alone_and_grows_again() {
         run(chiplog(&["backup"]).args([cluster.path(node), cluster.path("backup")]), b"")
     };
     cluster.run("topic create u --partitions 3 --replication-factor 1", "").ok();
-    back_up(&cluster, 2).fails(1, &["node 2 lacks u-", "--replication-factor"]);
+    back_up(&cluster, 2).fails(1, &["node 2 has no replica of u-", "--replication-factor"]);
     cluster.run("topic delete u", "").ok();
-    cluster.settle();
+    cluster.wait_until_healthy();
     back_up(&cluster, 2).ok();
     cluster.stop(2, Signal::TERM);
-    back_up(&cluster, 2).fails(1, &["node 2 is not in sync"]);
+    back_up(&cluster, 2).fails(1, &["node 2 is not in the ISR"]);
 
     fs::remove_dir_all(cluster.path(2)).unwrap();
     fs::rename(cluster.path("backup"), cluster.path(2)).unwrap();
     // It may also have logged that it turned a peer away.
     let refused = run(&mut cluster.serve(2), b"");
     assert!(
-        refused.status == Some(1) && refused.stderr.contains("restored apart from node"),
+        refused.status == Some(1) && refused.stderr.contains("restored separately from node"),
         "{refused:?}"
     );
     for node in [1, 3] {
@@ -475,7 +477,7 @@ fn a_backup_of_a_node_with_every_partition_is_restored_alone_and_grows_again() {
         fs::remove_dir_all(cluster.path(node)).unwrap();
     }
     (1..=3).for_each(|node| cluster.launch(node));
-    until("every node has t and the offsets", || cluster.settle() == [4, 4, 4]);
+    until("every node has t and the offsets", || cluster.wait_until_healthy() == [4, 4, 4]);
     cluster.stop(2, Signal::KILL);
     cluster.run("produce t", "c\n").ok();
     assert_eq!(cluster.run("consume t --group g --to end", "").ok(), b"c\n");

@@ -87,7 +87,7 @@ fn every_node_that_joins_a_released_backup_waits_too() {
     unpack(&released_backup(), cluster.dir.path());
     cluster.settings.extend(RULES.into_iter().chain([PROMPT, "cluster.secret=shared"]));
     (1..=3).for_each(|node| cluster.launch(node));
-    cluster.settle();
+    cluster.wait_until_healthy();
     cluster.run("topic create sized --partitions 3 --config retention.bytes=0", "").ok();
     cluster.run("topic create old --partitions 3", "").ok();
     for partition in 0..3 {
@@ -116,7 +116,7 @@ fn only_a_user_who_may_alter_the_cluster_resumes_deletion() {
         });
         match server.run_as(ada, "cluster resume-deletion --json", "") {
             ran if may => assert_eq!(ran.json()[0]["resumed"], true),
-            ran => ran.fails(1, &["no access rule allows that"]),
+            ran => ran.fails(1, &["no ACL allows this operation"]),
         }
         if !may {
             // She may write to this topic, but cannot read its retention.

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use chiplog_log::{Marker, ProducerEpoch, ProducerId, Store, Timestamp};
+use chiplog_log::Timestamp;
+use chiplog_log::internal::{BrokerStore, Marker, ProducerEpoch, ProducerId};
 use chiplog_record::{BatchBuilder, Codec, Producer, Sequence};
 use rustix::process::Signal;
 use serde_json::json;
@@ -57,7 +58,7 @@ fn an_abort_is_shown_as_its_marker_and_in_the_transaction_index() {
     batch.push(Timestamp::now(), None, Some(b"x"), []);
     batch.set_producer(Producer { id, epoch, sequence: Sequence(0) });
     batch.set_transactional();
-    let log = Store::open(&dir).unwrap().log("t", 0).unwrap();
+    let log = BrokerStore::open(&dir).unwrap().log("t", 0).unwrap();
     log.append_batch(&batch.finish(Codec::None).unwrap()).unwrap();
     log.end_transaction(id, epoch, Marker { committed: false, coordinator_epoch: 0 }).unwrap();
     drop(log);

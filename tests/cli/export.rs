@@ -26,7 +26,8 @@ fn the_kafka_that_the_data_came_from_takes_it_back_with_what_is_new() {
         source.run("topic alter trimmed --config local.retention.ms=5", b"").ok();
         forget_size_limits(&source);
         let records = source.records();
-        export(&source, &kafka, &[]).fails(1, &["in use", "stop that first"]);
+        export(&source, &kafka, &[])
+            .fails(1, &["in use", "stop the process that uses the directory first"]);
         source.stop(Signal::KILL);
         export(&source, &kafka, &[]).fails(1, &["not stopped cleanly"]);
         source.launch(|_| ());
@@ -76,7 +77,8 @@ fn nothing_is_changed_while_kafka_lacks_a_topic_or_has_other_records() {
 
     let same_name =
         ["topic delete new", "topic delete stamped", "topic delete again", "produce again"];
-    after(&same_name).fails(1, &["records that chiplog has not, in again-0 at offset 0"]);
-    after(&["topic alter again --partitions 2"]).fails(1, &["again has 1 partitions and not 2"]);
+    after(&same_name).fails(1, &["records that chiplog does not have, in again-0 at offset 0"]);
+    after(&["topic alter again --partitions 2"])
+        .fails(1, &["again has 1 partitions in Kafka but 2 in chiplog"]);
     assert!(kafka.contents() == before);
 }

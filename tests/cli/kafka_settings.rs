@@ -215,7 +215,7 @@ fn bitnamis_variables_give_logins_rules_and_retention() {
     for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
         let produce = format!("produce t --mechanism {mechanism}");
         server.run_as(admin, &produce, "x\n").ok();
-        server.run_as(ada, &produce, "x\n").fails(1, &["no access rule allows that"]);
+        server.run_as(ada, &produce, "x\n").fails(1, &["no ACL allows this operation"]);
         for stranger in [("admin", "second"), ("user", "bitnami")] {
             assert_eq!(server.run_as(stranger, &produce, "x\n").status, Some(1));
         }

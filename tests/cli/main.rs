@@ -10,6 +10,7 @@ mod dump;
 mod export;
 mod group;
 mod kafka_settings;
+mod properties;
 mod records;
 mod serve;
 mod specimens;

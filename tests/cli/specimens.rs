@@ -93,7 +93,7 @@ fn three_killed_nodes_open_whole() {
         unpack(&release.join("cluster"), cluster.dir.path());
         cluster.settings.extend(SETTINGS.into_iter().chain(["cluster.secret=shared"]));
         (1..=3).for_each(|node| cluster.launch(node));
-        cluster.settle();
+        cluster.wait_until_healthy();
         check_answers(&release.join("cluster.txt"), |line| cluster.run(line, ""));
     }
 }

@@ -99,7 +99,7 @@ fn describe_says_why_each_of_many_segments_is_kept() {
     let kept = server.run("topic describe t --why -p 1 --json", b"").json();
     assert!(kept.iter().map(|segment| segment["base"].as_u64().unwrap()).eq(0..300));
     assert_eq!(kept[0]["topic"], "t");
-    assert!(kept[0]["why"].as_str().unwrap().contains("old; goes on"));
+    assert!(kept[0]["why"].as_str().unwrap().contains("old; is deleted on"));
     assert!(kept[299]["why"].as_str().unwrap().starts_with("active segment"));
     server.run("topic describe t --why -p 2", b"").fails(1, &["partition 2"]);
 }

@@ -1,5 +1,6 @@
 //! Changing topics while they are in use.
 
+use chiplog_client::admin;
 use chiplog_record::{BatchBuilder, Codec, Timestamp};
 use chiplog_wire::configs::{APPEND, DELETE, SET, SUBTRACT, TOPIC};
 use chiplog_wire::messages::create_partitions_request::{
@@ -34,8 +35,7 @@ pub fn edit_of(
 async fn await_configs(server: &Server, topic: &str, expected: &str) {
     let mut client = server.client().await;
     eventually(expected, async || {
-        let own = client
-            .topic_configs(topic)
+        let own = admin::topic_configs(&mut client, topic)
             .await
             .unwrap()
             .into_iter()

@@ -1,7 +1,8 @@
 //! Membership by the consumer protocol, and groups that change over to it and back.
 
-use chiplog_wire::assignment::parse_share;
-use chiplog_wire::fields::Writer as Fields;
+use chiplog_client::admin;
+use chiplog_wire::assignment::parse_assignment;
+use chiplog_wire::fields::FieldWriter as Fields;
 use chiplog_wire::messages::consumer_group_describe_response::DescribedGroup;
 use chiplog_wire::messages::consumer_group_heartbeat_request::TopicPartitions;
 use chiplog_wire::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -126,9 +127,9 @@ async fn a_partition_moves_only_once_its_owner_has_let_go() {
 
     assert_eq!(first.code_in_epoch(&mut server, -1).await, 0);
     second.await_share(&mut server, 4).await;
-    server.client().await.add_partitions(&topic.name, 5, false).await.unwrap();
+    admin::add_partitions(&mut server.client().await, &topic.name, 5, false).await.unwrap();
     second.await_share(&mut server, 5).await;
-    server.client().await.delete_topic(&topic.name).await.unwrap();
+    admin::delete_topic(&mut server.client().await, &topic.name).await.unwrap();
     second.await_share(&mut server, 0).await;
 }
 
@@ -317,7 +318,8 @@ async fn a_group_is_joined_described_and_deleted_in_every_version() {
             ("/127.0.0.1", [-1, 1][version as usize])
         );
         assert_eq!(found.assignment.topic_partitions[0].topic_name, topic.name);
-        let ours = server.client().await.group(&group).await.unwrap().unwrap();
+        let ours =
+            admin::describe_group(&mut server.client().await, &group).await.unwrap().unwrap();
         assert_eq!(ours.members[0].partitions[topic.name.as_str()], [0]);
 
         let delete = DeleteGroupsRequest::default().with_groups_names(vec![group.clone()]);
@@ -353,7 +355,7 @@ impl Veteran {
         (self.id, self.generation) = (joined.member_id, joined.generation_id);
 
         let leads = joined.leader == self.id;
-        let both = assignment::encode_share(&[(name.into(), vec![0, 1])].into());
+        let both = assignment::encode_assignment(&[(name.into(), vec![0, 1])].into());
         let own = SyncGroupRequestAssignment::default()
             .with_member_id(self.id.clone())
             .with_assignment(both);
@@ -363,7 +365,7 @@ impl Veteran {
         let sync = sync
             .with_generation_id(self.generation)
             .with_assignments(leads.then_some(own).into_iter().collect());
-        let (mut share, _) = parse_share(&server.call_as(3, &sync).await.assignment).unwrap();
+        let (mut share, _) = parse_assignment(&server.call_as(3, &sync).await.assignment).unwrap();
         self.owned = share.remove(name).unwrap_or_default();
         leads
     }
@@ -410,7 +412,11 @@ async fn a_classic_group_changes_over_and_back_while_its_member_goes_on() {
     assert_eq!((veteran.rejoin(&mut server).await, &veteran.owned[..]), (true, &[0, 1][..]));
     assert_eq!(listed(&mut server, &group).await, "classic consumer Stable");
     assert_eq!(
-        server.client().await.committed(&group).await.unwrap().into_values().collect::<Vec<_>>(),
+        admin::committed_offsets(&mut server.client().await, &group)
+            .await
+            .unwrap()
+            .into_values()
+            .collect::<Vec<_>>(),
         [7]
     );
 }

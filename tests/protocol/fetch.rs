@@ -1,5 +1,6 @@
 //! What a fetch returns, and when.
 
+use chiplog_client::admin;
 use chiplog_wire::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
@@ -101,7 +102,7 @@ async fn a_long_poll_ends_when_its_topic_is_deleted() {
     let (topic, mut consumer) = (server.topic(&[]).await, server.connect().await);
     let request = fetch_of(&topic, &[(0, 0)]).with_min_bytes(1).with_max_wait_ms(FOREVER_MS);
     let pending = consumer.send(&request).await.unwrap();
-    server.client().await.delete_topic(&topic.name).await.unwrap();
+    admin::delete_topic(&mut server.client().await, &topic.name).await.unwrap();
     assert!(
         [3, 6, 100]
             .contains(&pending.response().await.unwrap().responses[0].partitions[0].error_code)

@@ -1,6 +1,6 @@
 //! Membership by the classic protocol.
 
-use chiplog_wire::client::{Connection, Pending};
+use chiplog_client::{BrokerConnection, PendingResponse};
 use chiplog_wire::messages::join_group_request::JoinGroupRequestProtocol;
 use chiplog_wire::messages::leave_group_request::MemberIdentity;
 use chiplog_wire::messages::sync_group_request::SyncGroupRequestAssignment;
@@ -33,7 +33,7 @@ fn sync_of(group: &GroupId, protocol: &str) -> SyncGroupRequest {
 
 /// A member, with a connection of its own because a waiting request holds that up.
 pub struct Member {
-    pub connection: Connection,
+    pub connection: BrokerConnection,
     group: GroupId,
     pub id: StrBytes,
     pub generation: i32,
@@ -64,11 +64,14 @@ impl Member {
         member
     }
 
-    pub async fn join(&mut self, protocols: &[&str]) -> Pending<JoinGroupRequest> {
+    pub async fn join(&mut self, protocols: &[&str]) -> PendingResponse<JoinGroupRequest> {
         self.connection.send(&join_of(&self.group, &self.id, protocols)).await.unwrap()
     }
 
-    pub async fn joined(&mut self, joining: Pending<JoinGroupRequest>) -> JoinGroupResponse {
+    pub async fn joined(
+        &mut self,
+        joining: PendingResponse<JoinGroupRequest>,
+    ) -> JoinGroupResponse {
         let response = joining.response().await.unwrap();
         assert_eq!(response.error_code, 0);
         self.generation = response.generation_id;
@@ -77,7 +80,7 @@ impl Member {
     }
 
     /// Assigns to each of `members` its own id.
-    async fn sync(&mut self, members: &[StrBytes]) -> Pending<SyncGroupRequest> {
+    async fn sync(&mut self, members: &[StrBytes]) -> PendingResponse<SyncGroupRequest> {
         let assign = |id: &StrBytes| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(id.clone())
@@ -327,7 +330,7 @@ async fn groups_are_found_listed_described_and_deleted_in_every_version() {
 }
 
 #[tokio::test]
-async fn without_access_rules_asking_for_them_says_so() {
+async fn without_an_authorizer_asking_for_acls_says_so() {
     let request = DescribeAclsRequest::default()
         .with_resource_type_filter(1)
         .with_pattern_type_filter(1)

@@ -1,7 +1,7 @@
 //! SASL, and the users that it is held against.
 
+use chiplog_client::{BrokerConnection, admin};
 use chiplog_security::sasl::{Hash, Mechanism};
-use chiplog_wire::client::Connection;
 use chiplog_wire::messages::alter_user_scram_credentials_request::*;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
@@ -17,7 +17,7 @@ async fn refusal(
     password: &str,
 ) -> Option<Code> {
     let address = server.login_address();
-    let opened = Connection::open_with(&address, security(mechanism, user, password));
+    let opened = BrokerConnection::open_with(&address, security(mechanism, user, password));
     opened.await.err().map(|error| error.code().unwrap())
 }
 
@@ -31,14 +31,14 @@ async fn only_the_current_password_is_taken() {
         assert_eq!(refusal(&server, by, &name, &name).await, None);
         assert_eq!(refusal(&server, by, &name, "new").await, wrong);
         assert_eq!(refusal(&server, by, "nobody", &name).await, wrong);
-        client.set_password(&name, hash, Some("new")).await.unwrap();
+        admin::set_password(&mut client, &name, hash, Some("new")).await.unwrap();
         eventually("it is changed", async || refusal(&server, by, &name, &name).await).await;
         assert_eq!(refusal(&server, by, &name, "new").await, None);
     }
-    client.set_password(&name, Hash::Sha256, None).await.unwrap();
+    admin::set_password(&mut client, &name, Hash::Sha256, None).await.unwrap();
     let is_gone = async || refusal(&server, Mechanism::Scram(Hash::Sha256), &name, "new").await;
     eventually("it is deleted", is_gone).await;
-    assert_eq!(client.users().await.unwrap()[&name], [(Hash::Sha512, 4096)]);
+    assert_eq!(admin::describe_users(&mut client,).await.unwrap()[&name], [(Hash::Sha512, 4096)]);
 }
 
 #[tokio::test]
@@ -73,7 +73,7 @@ async fn a_credential_that_is_weak_or_ambiguous_is_refused() {
 async fn a_handshake_names_the_mechanisms_and_is_out_of_place_without_sasl() {
     let mut server = Server::any_with(&GUARDED).await;
     let request = SaslHandshakeRequest::default().with_mechanism(text("GSSAPI"));
-    let mut connection = Connection::open(&server.login_address()).await.unwrap();
+    let mut connection = BrokerConnection::open(&server.login_address()).await.unwrap();
     let answer = connection.call(&request).await.unwrap();
     assert_eq!((answer.error_code, answer.mechanisms.contains(&text("SCRAM-SHA-512"))), (33, true));
     assert!(connection.call(&request).await.is_err());
@@ -94,8 +94,8 @@ async fn after_version_0_of_the_handshake_the_messages_have_no_header() {
     };
     assert_eq!(exchange(b"\0\x11\0\0\0\0\0\x01\xff\xff\0\x0dSCRAM-SHA-256").await[4..6], [0, 0]);
     let (mut proving, first) = security.login.as_ref().unwrap().begin();
-    let proof = proving.hear(&exchange(&first).await).unwrap().unwrap();
-    assert_eq!(proving.hear(&exchange(&proof).await), Ok(None));
+    let proof = proving.respond(&exchange(&first).await).unwrap().unwrap();
+    assert_eq!(proving.respond(&exchange(&proof).await), Ok(None));
     assert_eq!(exchange(b"\0\x10\0\0\0\0\0\x02\xff\xff").await[..4], [0, 0, 0, 2]);
 }
 
@@ -115,7 +115,7 @@ async fn plain_takes_stored_users_and_those_of_the_settings_and_a_deleted_one_is
     }
     for hash in Hash::ALL {
         assert!(user.connection.call(&ListGroupsRequest::default()).await.is_ok());
-        server.client().await.set_password(name, hash, None).await.unwrap();
+        admin::set_password(&mut server.client().await, name, hash, None).await.unwrap();
     }
     assert!(user.connection.call(&ListGroupsRequest::default()).await.is_err());
 }
@@ -124,7 +124,7 @@ async fn plain_takes_stored_users_and_those_of_the_settings_and_a_deleted_one_is
 async fn a_login_that_has_run_out_must_be_repeated_by_the_same_user() {
     let server = Server::ours(&[GUARDED[0], ("connections.max.reauth.ms", "1000")]).await;
     let (mut renewing, other) = (server.user().await, server.user().await.name);
-    let log_in = async |connection: &mut Connection, name: &str| {
+    let log_in = async |connection: &mut BrokerConnection, name: &str| {
         connection
             .call(&SaslHandshakeRequest::default().with_mechanism(text("PLAIN")))
             .await
@@ -136,13 +136,13 @@ async fn a_login_that_has_run_out_must_be_repeated_by_the_same_user() {
             .unwrap();
         (answer.error_code, answer.session_lifetime_ms)
     };
-    let mut connection = Connection::open(&server.login_address()).await.unwrap();
+    let mut connection = BrokerConnection::open(&server.login_address()).await.unwrap();
     assert_eq!(log_in(&mut connection, &other).await, (0, 1000));
     eventually("it is closed", async || connection.call(&ListGroupsRequest::default()).await.err())
         .await;
     assert!(renewing.connection.call(&ListGroupsRequest::default()).await.is_ok());
 
-    let mut connection = Connection::open(&server.login_address()).await.unwrap();
+    let mut connection = BrokerConnection::open(&server.login_address()).await.unwrap();
     assert_eq!(log_in(&mut connection, &other).await.0, 0);
     assert_eq!(log_in(&mut connection, &renewing.name).await.0, 58);
 }

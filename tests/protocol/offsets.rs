@@ -1,5 +1,6 @@
 //! Committed offsets.
 
+use chiplog_client::admin;
 use chiplog_wire::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -86,7 +87,7 @@ async fn offset_metadata_and_epoch_all_come_back_in_every_version() {
         }
     }
     assert_eq!(
-        server.client().await.committed(&group).await.unwrap(),
+        admin::committed_offsets(&mut server.client().await, &group).await.unwrap(),
         [((topic.name.to_string(), 0), 9)].into()
     );
 }
@@ -161,7 +162,7 @@ async fn a_deleted_topics_offsets_mean_nothing_in_its_successor() {
     let mut server = Server::any().await;
     let (topic, group) = (server.topic(&[]).await, server.group().await);
     server.call(&commit_of(&group, &topic, 5)).await;
-    server.client().await.delete_topic(&topic.name).await.unwrap();
+    admin::delete_topic(&mut server.client().await, &topic.name).await.unwrap();
     eventually("the offset is gone", async || {
         (position(&mut server, 9, &group, &topic).await.0 == -1).then_some(())
     })

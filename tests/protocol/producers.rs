@@ -1,5 +1,7 @@
 //! Idempotent producers.
 
+use chiplog_client::admin;
+
 use crate::support::batch::{idempotent, sized};
 use crate::support::{Server, eventually};
 
@@ -52,7 +54,7 @@ async fn a_producer_outlives_its_topic() {
     let (old, id) = (server.topic(&[]).await, server.producer_id().await);
     server.append(&old, idempotent(id, 0, 0, 3)).await;
     let mut client = server.client().await;
-    client.delete_topic(&old.name).await.unwrap();
+    admin::delete_topic(&mut client, &old.name).await.unwrap();
     eventually("it is gone", async || client.topic(&old.name, false).await.err()).await;
     assert_ne!(server.produce(&old, idempotent(id, 0, 3, 1)).await.error_code, 0);
     let new = server.topic_named(&old.name, 1, &[]).await;

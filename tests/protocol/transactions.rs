@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use chiplog_record::Timestamp;
+use chiplog_client::admin;
+use chiplog_record::{OffsetExt, Timestamp};
 use chiplog_wire::messages::describe_producers_request::TopicRequest;
 use chiplog_wire::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use chiplog_wire::messages::write_txn_markers_request::*;
@@ -373,7 +374,7 @@ async fn a_late_marker_of_version_2_does_not_end_the_next_transaction() {
 async fn a_transaction_ends_although_its_topic_is_gone() {
     let (mut server, topic, mut writer) = setting(true).await;
     writer.write(&mut server, "a").await;
-    server.client().await.delete_topic(&topic.name).await.unwrap();
+    admin::delete_topic(&mut server.client().await, &topic.name).await.unwrap();
     writer.end(&mut server, true).await;
 }
 

@@ -13,15 +13,15 @@ use tokio::net::TcpSocket;
 
 use crate::observe::Observer;
 use crate::port::Port;
-use crate::run::Run;
+use crate::run::BrokerRun;
 use crate::sockets::Sockets;
 use crate::{Error, Settings};
 
 /// A broker. It has its own threads, and stops when it is dropped.
 #[derive(Debug)]
 pub struct Broker {
-    /// `None` while it is halted. It comes first, so that it ends before its directory goes.
-    run: Option<Run>,
+    /// `None` while it is halted. It comes first, so that it ends before its directory is deleted.
+    run: Option<BrokerRun>,
     settings: Settings,
     /// Never empty.
     listeners: Vec<(String, SocketAddr)>,
@@ -60,7 +60,7 @@ impl Broker {
         let dir = dir.transpose().map_err(Error::Temporary)?;
         dir.iter().for_each(|dir| _ = settings.data_dir(dir.path()));
 
-        let (run, ready) = Run::begin(settings.clone(), sockets)?;
+        let (run, ready) = BrokerRun::begin(settings.clone(), sockets)?;
         // A restart must not follow the working directory, or bring back a deleted topic.
         settings.data_dir(run.store.dir()).topics.clear();
         let (store, observer) = (run.store.clone(), run.observer.clone());
@@ -70,7 +70,7 @@ impl Broker {
         let broker = async move {
             ready.await?;
             // A new node learns it when it joins.
-            broker.cluster_id = store.cluster_id();
+            broker.cluster_id = store.identity().cluster_id();
             Ok(broker)
         };
         Ok(Starting { broker: broker.boxed(), observer })
@@ -111,7 +111,7 @@ impl Broker {
     pub fn restart(&mut self) -> Result<(), Error> {
         self.halt()?;
         let sockets = Sockets::bind(&self.settings, &self.listeners)?;
-        let (run, ready) = Run::begin(self.settings.clone(), sockets)?;
+        let (run, ready) = BrokerRun::begin(self.settings.clone(), sockets)?;
         pollster::block_on(ready).map(|()| self.run = Some(run))
     }
 }

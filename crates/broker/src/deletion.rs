@@ -1,60 +1,84 @@
 //! Having deletion by age wait for the operator, on every node.
 //!
-//! A store notices by itself that it was a backup, or that its clock has jumped. The first concerns
-//! the nodes that join later too, so the metadata is told, and from then on it tells the stores.
+//! A store notices by itself that it was restored from a backup, or that its clock has jumped. A
+//! restore also concerns nodes that join later. So it is recorded in the metadata, and from then on
+//! the reconciler of each node passes it on to that node's store.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_cluster::{Command, Metadata, Restore};
-use chiplog_log::DeletionWait;
+use chiplog_cluster::{Command, Restore};
+use chiplog_log::internal::BrokerStore;
+use chiplog_log::{DeletionWait, Timestamp};
 
+use crate::api_error::ApiError;
 use crate::disk::on_disk_thread;
-use crate::failure::Failure;
-use crate::node::Node;
+use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// A broker that is killed within this long after a jump of its clock does not remember the jump.
-const GLANCE: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Does as the metadata says. It must be called before a log of that metadata is opened.
-pub(crate) fn follow(node: &Node, metadata: &Metadata) {
-    let Some(restore) = metadata.restore else { return };
-    if let Err(error) = node.store.set_restored(restore == Restore::Waiting) {
-        tracing::error!("{error}");
-    }
+pub(crate) struct DeletionControl {
+    store: BrokerStore,
+    metadata: Arc<MetadataCache>,
+    controller: Arc<ControllerChannel>,
 }
 
-/// Has a jump of the clock logged and saved as soon as it happens, and the metadata told of a
-/// restore that it does not know of. A backup of format 1 does not say that it is one.
-pub(crate) async fn watch(node: Arc<Node>) {
-    let mut known = 0;
-    loop {
-        let waits = node.store.deletion_waits();
-        if std::mem::replace(&mut known, waits.len()) != waits.len() {
-            let store = node.store.clone();
-            if let Err(error) = on_disk_thread(move || store.watch_clock()).await {
-                tracing::error!("{error}");
+impl DeletionControl {
+    pub fn new(
+        store: BrokerStore,
+        metadata: Arc<MetadataCache>,
+        controller: Arc<ControllerChannel>,
+    ) -> Self {
+        Self { store, metadata, controller }
+    }
+
+    /// Why deletion by age waits on this node.
+    pub fn waits(&self) -> Vec<DeletionWait> {
+        self.store.deletion_waits()
+    }
+
+    /// The time by this node's store.
+    pub fn time(&self) -> Timestamp {
+        self.store.time()
+    }
+
+    /// Has a jump of the clock logged and saved as soon as it happens, and records a restore that
+    /// the metadata does not know of. A backup of format 1 does not say that it is a backup.
+    pub async fn run(self: Arc<Self>) {
+        let mut known = 0;
+        loop {
+            let waits = self.waits();
+            if std::mem::replace(&mut known, waits.len()) != waits.len() {
+                let store = self.store.clone();
+                if let Err(error) = on_disk_thread(move || store.watch_clock()).await {
+                    tracing::error!("{error}");
+                }
             }
+            if waits.contains(&DeletionWait::Restored)
+                && self.metadata.load().metadata.restore.is_none()
+            {
+                // If it fails, the next round tries again.
+                self.controller
+                    .submit(vec![Command::AdvanceRestore(Restore::Waiting)], false)
+                    .await;
+            }
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
-        if waits.contains(&DeletionWait::Restored) && node.topics.load().metadata.restore.is_none()
-        {
-            // If it fails, the next round tries again.
-            node.member.submit(vec![Command::NoteRestore(Restore::Waiting)], false).await;
-        }
-        tokio::time::sleep(GLANCE).await;
     }
-}
 
-/// Ends every wait that this node knows of.
-pub(crate) async fn resume(node: &Node) -> Result<(), Failure> {
-    let waits = node.store.deletion_waits();
-    if waits.contains(&DeletionWait::Restored) {
-        let outcome = node.member.submit(vec![Command::NoteRestore(Restore::Resumed)], false).await;
-        outcome.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+    /// Ends every wait that this node knows of.
+    pub async fn resume(&self) -> Result<(), ApiError> {
+        let waits = self.waits();
+        if waits.contains(&DeletionWait::Restored) {
+            let resume = vec![Command::AdvanceRestore(Restore::Resumed)];
+            let outcomes = self.controller.submit(resume, false).await;
+            outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+        }
+        if !waits.is_empty() {
+            let store = self.store.clone();
+            on_disk_thread(move || store.resume_deletion()).await?;
+        }
+        Ok(())
     }
-    if !waits.is_empty() {
-        let store = node.store.clone();
-        on_disk_thread(move || store.resume_deletion()).await?;
-    }
-    Ok(())
 }

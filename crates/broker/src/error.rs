@@ -1,4 +1,4 @@
-//! What a program that starts a broker can be told. What clients are told is in `failure.rs`.
+//! What a program that starts a broker can be told. What clients are told is in `api_error.rs`.
 
 use std::io;
 use std::path::PathBuf;

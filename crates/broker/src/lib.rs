@@ -1,30 +1,48 @@
 //! The broker: it joins the engine, the metadata and the protocol, and owns the network and the clock.
 //!
 //! This crate is internal to chiplog and may change in any release. Programs use `chiplog::Broker`.
+//!
+//! A running broker is a set of services. Each owns its state, and holds only the services that it
+//! uses, which are all in earlier layers. `services.rs` puts them together.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Basics | `settings`, `api_error`, `disk`, `meters`, `limits`, `node` |
+//! | The metadata, and changes to it | `metadata` |
+//! | Services on top of the metadata | `auth`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication` |
+//! | The group and transaction coordinators | `coordination` |
+//! | Requests | `api`, `observe` |
+//! | Sockets | `connection`, `port`, `sockets`, `peer_server` |
+//! | Starting and stopping | `services`, `server`, `run`, `broker` |
 
 mod api;
+mod api_error;
+mod auth;
+mod backups;
 mod broker;
 mod connection;
 mod coordination;
-mod cuts;
 mod deletion;
 mod disk;
 mod error;
-mod failure;
+mod inter_broker;
+pub mod internal;
 mod limits;
 #[cfg(test)]
 mod manual;
+mod metadata;
 mod meters;
 mod node;
 pub mod observe;
+mod peer_server;
 mod port;
 mod reconcile;
 mod replication;
 mod run;
 mod server;
+mod services;
 mod settings;
 mod sockets;
-mod topics;
 
 pub use broker::{Broker, Starting};
 pub use error::Error;

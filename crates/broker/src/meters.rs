@@ -1,11 +1,10 @@
-//! Counting requests, their errors and how long they take, and measuring the disk.
+//! Counting requests, their errors and how long they take.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use chiplog_log::meters::{Counter, Distribution, Histogram};
+use chiplog_log::internal::meters::{Counter, Distribution, Histogram};
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Traffic, fetch};
 use parking_lot::Mutex;
@@ -13,7 +12,7 @@ use parking_lot::Mutex;
 /// More than there are APIs.
 const KEYS: usize = 96;
 
-pub(crate) struct Meters {
+pub(crate) struct BrokerMeters {
     pub traffic: Arc<Traffic>,
     pub opened_connections: Counter,
     pub closed_connections: Counter,
@@ -23,7 +22,7 @@ pub(crate) struct Meters {
     errors: Mutex<BTreeMap<(i16, i16), u64>>,
 }
 
-impl Meters {
+impl BrokerMeters {
     pub fn new() -> Self {
         let (traffic, opened_connections, closed_connections, errors) = Default::default();
         let requests = std::array::from_fn(|_| Histogram::default());
@@ -56,12 +55,6 @@ impl Meters {
         };
         self.errors.lock().iter().filter_map(named).collect()
     }
-}
-
-/// The bytes of the file system that holds `dir`: in all, and those that can still be used.
-pub(crate) fn disk_space(dir: &Path) -> Option<[u64; 2]> {
-    let disk = rustix::fs::statvfs(dir).ok()?;
-    Some([disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
 }
 
 fn name_of(key: i16) -> String {

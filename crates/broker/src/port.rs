@@ -5,15 +5,16 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_cluster::{Endpoint, NodeId};
 use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::limits::Door;
-use crate::node::Node;
+use crate::connection::{self, ConnectionContext};
+use crate::limits::ConnectionLimiter;
 use crate::settings::{Address, Listener};
-use crate::{Error, connection};
+use crate::{Error, Settings};
 
 /// The standard backlog of 128 drops connections when many clients return at once.
 const BACKLOG: u16 = 4096;
@@ -35,10 +36,22 @@ impl Port {
         Ok(Self { listener: Arc::new(listener), address, socket })
     }
 
-    /// A socket that keeps the system from giving a port that it chose to another, while the broker
-    /// is halted. It never listens. Only Linux allows it, and only before this one listens.
+    /// A second socket on a port that the system chose, so that no other program gets the port while
+    /// the broker is halted. It never listens. Only Linux allows this, and only before the first listens.
     pub fn placeholder(&self) -> Option<TcpSocket> {
         (self.listener.bind.port == 0).then(|| bind(self.address).ok()).flatten()
+    }
+
+    /// What other nodes tell clients of this listener. On a wildcard address, the host is that of
+    /// this node's peer address.
+    pub fn endpoint(&self, settings: &Settings) -> Endpoint {
+        let peer =
+            settings.store.internal.node_id.and_then(|id| settings.cluster.nodes.get(&NodeId(id)));
+        let is_wildcard = self.address.ip().is_unspecified();
+        let host = peer.filter(|_| is_wildcard).unwrap_or(&self.listener.bind).host.clone();
+        let bound = Address { host, port: self.address.port() };
+        let Address { host, port } = self.listener.advertise.clone().unwrap_or(bound);
+        Endpoint { host, port }
     }
 
     /// Has clients wait in the backlog until the broker serves.
@@ -57,8 +70,8 @@ impl Port {
 impl Port<TcpListener> {
     pub async fn accept(
         self,
-        node: &Arc<Node>,
-        door: &Arc<Door>,
+        context: &Arc<ConnectionContext>,
+        limiter: &Arc<ConnectionLimiter>,
         mut stopping: watch::Receiver<bool>,
     ) {
         let (mut connections, notice) = (JoinSet::new(), stopping.clone());
@@ -68,26 +81,26 @@ impl Port<TcpListener> {
                 Some(_) = connections.join_next() => continue,
                 _ = stopping.changed() => break,
             };
-            match accepted.map(|(socket, from)| (door.admit(from.ip()), socket, from)) {
-                Ok((Ok(pass), socket, _)) => {
+            match accepted.map(|(socket, from)| (limiter.admit(from.ip()), socket, from)) {
+                Ok((Ok(admitted), socket, _)) => {
                     let served = connection::serve(
-                        node.clone(),
+                        context.clone(),
                         self.listener.clone(),
                         socket,
                         notice.clone(),
                     );
-                    let node = node.clone();
-                    node.meters.opened_connections.add(1);
+                    let meters = context.meters.clone();
+                    meters.opened_connections.add(1);
                     connections.spawn(served.map(move |()| {
-                        node.meters.closed_connections.add(1);
-                        drop(pass);
+                        meters.closed_connections.add(1);
+                        drop(admitted);
                     }));
                 }
-                Ok((Err(limit), _, from)) => {
-                    node.complaints.add(format_args!("turning {from} away: {limit}"))
-                }
+                Ok((Err(limit), _, from)) => context
+                    .warnings
+                    .warn(format_args!("refusing a connection from {from}: {limit}")),
                 Err(error) => {
-                    node.complaints.add(format_args!("cannot accept a connection: {error}"));
+                    context.warnings.warn(format_args!("cannot accept a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -102,7 +115,7 @@ impl Port<TcpListener> {
 }
 
 fn bind_any(Address { host, port }: &Address) -> io::Result<TcpSocket> {
-    let mut last = Err(io::Error::other("the name has no address"));
+    let mut last = Err(io::Error::other("the host name resolves to no address"));
     for address in (host.as_str(), *port).to_socket_addrs()? {
         last = bind(address);
         if last.is_ok() {

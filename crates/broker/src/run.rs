@@ -6,24 +6,25 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use chiplog_cluster::Metadata;
-use chiplog_log::transfer::{ADOPTION, KRAFT};
-use chiplog_log::{LogName, Store};
+use chiplog_log::LogName;
+use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::transfer::{ADOPTION, KRAFT};
 use chiplog_transfer::adopt::Takeover;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{oneshot, watch};
 
-use crate::node::{self, Node};
 use crate::observe::Observer;
 use crate::port::Port;
-use crate::server::Server;
+use crate::server::BrokerServer;
+use crate::settings::checks::check_authorizer;
 use crate::sockets::Sockets;
-use crate::{Error, Settings};
+use crate::{Error, Settings, services};
 
 /// It ends when it is dropped.
 #[derive(Debug)]
-pub(crate) struct Run {
-    pub store: Store,
+pub(crate) struct BrokerRun {
+    pub store: BrokerStore,
     pub observer: Observer,
     stop: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
@@ -32,7 +33,7 @@ pub(crate) struct Run {
 /// Completes once clients can connect.
 pub(crate) type Ready = BoxFuture<'static, Result<(), Error>>;
 
-impl Run {
+impl BrokerRun {
     pub fn begin(settings: Settings, sockets: Sockets) -> Result<(Self, Ready), Error> {
         let Sockets { ports, peers, protection } = sockets;
         if is_foreign(&settings.data_dir, peers.is_some()) {
@@ -43,23 +44,28 @@ impl Run {
             ports.iter().try_for_each(Port::listen_early)?;
         }
 
-        let check = |metadata: &Metadata| settings.mind_rules(metadata);
-        let takeover = Takeover::begin(&settings.data_dir, settings.store.node_id, check)?;
-        let store = Store::open_with(&settings.data_dir, settings.store_options())?;
+        let check = |metadata: &Metadata| check_authorizer(&settings, metadata);
+        let takeover = Takeover::begin(&settings.data_dir, settings.store.internal.node_id, check)?;
+        let store = BrokerStore::open_with(&settings.data_dir, settings.store_options())?;
         takeover.map(|takeover| takeover.finish(&store)).transpose()?;
-        let endpoint =
-            |p: &Port| (p.listener.name.clone(), node::endpoint(&settings, &p.listener, p.address));
-        let endpoints = ports.iter().map(endpoint).collect();
-        let (node, guests) = Node::open(settings, store.clone(), endpoints, protection, peers)?;
+        let endpoints =
+            ports.iter().map(|p| (p.listener.name.clone(), p.endpoint(&settings))).collect();
+        let (member, peer_connections) =
+            services::join_cluster(&settings, &store, endpoints, protection, peers)?;
+        let (services, reconciler) = services::assemble(settings, &store, member);
 
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
-        let node = Arc::new(node);
-        let observer = Observer::new(&node, ports.iter().map(|p| p.listener.clone()).collect());
+        let listeners = ports.iter().map(|port| port.listener.clone()).collect();
+        let observer = Observer::new(&services.inspectors, listeners);
+        let server =
+            BrokerServer { services: Arc::new(services), reconciler, ports, peer_connections };
         // A runtime cannot be dropped inside another, and the caller may be in one.
-        let serve = move || Server { node, ports, guests }.run(stopping, started);
+        let serve = move || server.run(stopping, started);
         let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(serve);
         let run = Self { store, observer, stop, thread: Some(thread.map_err(Error::Runtime)?) };
-        let ended = |_| Err(Error::Runtime(io::Error::other("they have ended")));
+        let ended = |_| {
+            Err(Error::Runtime(io::Error::other("the threads ended before the broker was ready")))
+        };
         Ok((run, ready.map(move |started| started.unwrap_or_else(ended)).boxed()))
     }
 
@@ -70,7 +76,7 @@ impl Run {
     }
 }
 
-impl Drop for Run {
+impl Drop for BrokerRun {
     fn drop(&mut self) {
         if let Err(error) = self.end() {
             tracing::error!("{error}");
@@ -78,14 +84,15 @@ impl Drop for Run {
     }
 }
 
-/// Without metadata, every partition there would look like a stray. Kafka's own log counts too. A
-/// node that has only lost its metadata gets it from the others.
+/// Whether `dir` has partitions, or Kafka's metadata log, but no metadata of chiplog's. Every
+/// partition would then look like a stray. A node of a cluster that has only lost its metadata is
+/// not foreign, because it gets the metadata from the others.
 fn is_foreign(dir: &Path, has_peers: bool) -> bool {
     let is_partition = |name: &str| LogName::from_dir_name(name).is_some() || name == KRAFT;
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
     let is_ours = chiplog_cluster::has_metadata(dir)
-        || Store::state_path(dir, ADOPTION).exists()
-        || (has_peers && Store::state_path(dir, "ends").exists());
+        || chiplog_log::internal::StateFiles::path(dir, ADOPTION).exists()
+        || (has_peers && chiplog_log::internal::StateFiles::path(dir, "ends").exists());
     !is_ours
         && entries.any(|entry| {
             entry.file_name().to_str().is_some_and(is_partition) && entry.path().is_dir()

@@ -3,113 +3,156 @@
 use std::sync::Arc;
 use std::thread;
 
-use chiplog_cluster::{Command, Configs, Guest, Layout, Metadata, Refusal};
-use chiplog_log::{ConfigError, Id};
+use chiplog_cluster::{ClusterMember, Command, Configs, Layout, Metadata, PeerConnection, Refusal};
+use chiplog_log::ConfigError;
+use chiplog_log::internal::Id;
 use futures_util::future::join_all;
+use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::disk::DISK_THREADS;
-use crate::limits::Door;
-use crate::node::Node;
+use crate::limits::ConnectionLimiter;
+use crate::metadata::ConfigManager;
 use crate::port::Port;
-use crate::{Error, cuts, reconcile, replication};
+use crate::reconcile::Reconciler;
+use crate::services::BrokerServices;
+use crate::settings::checks::check_authorizer;
+use crate::{Error, Settings, coordination, replication};
 
 /// The network threads of a temporary broker, of which there may be many. Others have one for each core.
 const TEMPORARY_THREADS: usize = 2;
 
-pub(crate) struct Server {
-    pub node: Arc<Node>,
+pub(crate) struct BrokerServer {
+    pub services: Arc<BrokerServices>,
+    pub reconciler: Reconciler,
     pub ports: Vec<Port>,
-    pub guests: mpsc::UnboundedReceiver<Guest>,
+    pub peer_connections: mpsc::UnboundedReceiver<PeerConnection>,
 }
 
-impl Server {
+impl BrokerServer {
     /// Serves until `stopping` is set. Tells `ready` when it has begun, or why it cannot.
     pub fn run(self, stopping: watch::Receiver<bool>, ready: oneshot::Sender<Result<(), Error>>) {
+        let Self { services, reconciler, ports, peer_connections } = self;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.enable_all().thread_name("chiplog-net").max_blocking_threads(DISK_THREADS);
-        if self.node.settings.is_temporary() {
+        if services.settings.is_temporary() {
             builder.worker_threads(TEMPORARY_THREADS);
         }
-        let ((reconciling, reconciled), node) = (watch::channel(()), self.node.clone());
+        let (keep_reconciling, stop_reconciling) = watch::channel(());
         let threads = builder.build().and_then(|runtime| {
-            let (node, handle) = (node.clone(), runtime.handle().clone());
-            let reconciler = thread::Builder::new().name("chiplog-replicas".into());
-            Ok((reconciler.spawn(|| reconcile::run(node, handle, reconciled))?, runtime))
+            let handle = runtime.handle().clone();
+            let thread = thread::Builder::new().name("chiplog-replicas".into());
+            Ok((thread.spawn(move || reconciler.run(&handle, stop_reconciling))?, runtime))
         });
         let (reconciler, runtime) = match threads {
             Ok(threads) => threads,
             Err(error) => return drop(ready.send(Err(Error::Runtime(error)))),
         };
-        runtime.block_on(self.serve(stopping, ready));
-        drop(reconciling);
+        runtime.block_on(async {
+            tokio::spawn(replicate(services.clone(), peer_connections));
+            serve(&services, ports, stopping, ready).await
+        });
+        drop(keep_reconciling);
         let _ = reconciler.join();
-        // The tasks go before the node, whose own thread may not be ended from one of them.
+        // The tasks end first, because dropping the cluster member joins its thread, which no task may do.
         drop(runtime);
-    }
-
-    async fn serve(
-        self,
-        mut stopping: watch::Receiver<bool>,
-        ready: oneshot::Sender<Result<(), Error>>,
-    ) {
-        let Self { node, ports, guests } = self;
-        tokio::spawn(replication::run(node.clone(), guests));
-        let started = tokio::select! {
-            started = start(&node) => started,
-            _ = stopping.changed() => return,
-        };
-        let ports: Vec<_> =
-            match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
-                Ok(ports) => ports,
-                Err(error) => return drop(ready.send(Err(error))),
-            };
-        tokio::spawn(node.clone().run_coordinators());
-        tokio::spawn(crate::deletion::watch(node.clone()));
-        tokio::spawn(cuts::serve(node.clone()));
-        let (security, listeners) =
-            (&node.settings.security, Vec::from_iter(ports.iter().map(|port| &*port.listener)));
-        let open = ports
-            .iter()
-            .filter_map(|port| port.listener.warning(port.address, security.has_authorizer()));
-        let shut = security.deadlocks(&listeners, &node.topics.load().metadata);
-        open.chain(shut).for_each(|warning| tracing::warn!("{warning}"));
-        node.serving.get_or_init(tokio::runtime::Handle::current);
-        let _ = ready.send(Ok(()));
-        // Clients are served during the hand-over, and so learn where to go.
-        let (closed, closing) = watch::channel(false);
-        let leave = async {
-            let _ = stopping.wait_for(|stop| *stop).await;
-            replication::leave(&node).await;
-            closed.send_replace(true);
-        };
-        let door = Door::new(&node.settings);
-        let accepting = ports.into_iter().map(|port| port.accept(&node, &door, closing.clone()));
-        tokio::join!(leave, join_all(accepting));
+        drop(services);
     }
 }
 
+/// All that this node does with other nodes. It begins before clients are served.
+async fn replicate(
+    services: Arc<BrokerServices>,
+    connections: mpsc::UnboundedReceiver<PeerConnection>,
+) {
+    let BrokerServices { settings, node, metadata, controller, peers, fetchers, .. } = &*services;
+    tokio::join!(
+        peers.clone().run(connections),
+        fetchers.clone().run(),
+        replication::maintain_isrs(node.id, &settings.cluster, metadata, controller),
+        replication::complete_handovers(node.id, metadata, controller),
+    );
+}
+
+async fn serve(
+    services: &Arc<BrokerServices>,
+    ports: Vec<Port>,
+    mut stopping: watch::Receiver<bool>,
+    ready: oneshot::Sender<Result<(), Error>>,
+) {
+    let BrokerServices { settings, member, node, metadata, configs, clients, .. } = &**services;
+    let started = tokio::select! {
+        started = start(settings, member, configs) => started,
+        _ = stopping.changed() => return,
+    };
+    let ports: Vec<_> = match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
+        Ok(ports) => ports,
+        Err(error) => return drop(ready.send(Err(error))),
+    };
+    let (cache, groups, transactions) =
+        (metadata.clone(), services.groups.clone(), services.transactions.clone());
+    tokio::spawn(
+        async move { coordination::follow_metadata(&cache, &groups, &transactions).await },
+    );
+    tokio::spawn(services.deletion.clone().run());
+    tokio::spawn(services.backups.clone().serve());
+    warn_about_access(settings, &ports, &metadata.load().metadata);
+    services.inspectors.health.set_serving(tokio::runtime::Handle::current());
+    let _ = ready.send(Ok(()));
+
+    // Clients are served during the controlled shutdown, and so learn of the new leaders.
+    let (closed, closing) = watch::channel(false);
+    let shutdown = async {
+        let _ = stopping.wait_for(|stop| *stop).await;
+        replication::controlled_shutdown(node, &settings.cluster, metadata, member).await;
+        closed.send_replace(true);
+    };
+    let limiter = ConnectionLimiter::new(settings);
+    let accepting = ports.into_iter().map(|port| port.accept(clients, &limiter, closing.clone()));
+    tokio::join!(shutdown, join_all(accepting));
+}
+
+/// Warns of listeners that let everybody in, and of settings that let nobody in.
+fn warn_about_access(settings: &Settings, ports: &[Port<TcpListener>], metadata: &Metadata) {
+    let security = &settings.security;
+    let open = ports
+        .iter()
+        .filter_map(|port| port.listener.warning(port.address, security.has_authorizer()));
+    let listeners = ports.iter().map(|port| &port.listener);
+    let without_users =
+        listeners.filter(|l| l.logins.as_ref().is_some_and(|logins| logins.users.is_empty()));
+    let locked = security.lockout_warnings(without_users.map(|l| l.name.as_str()), metadata);
+    open.chain(locked).for_each(|warning| tracing::warn!("{warning}"));
+}
+
 /// Waits until the node can serve, and creates the user and the topics that the settings name.
-async fn start(node: &Node) -> Result<(), Error> {
-    let metadata = node.member.metadata().await?.borrow().metadata.clone();
-    node.settings.mind_rules(&metadata).map_err(ConfigError::new)?;
-    node.member.serving().await?;
-    let user = node.settings.security.missing_user(&metadata);
-    let commands = user.into_iter().chain(missing_topics(node, &metadata)?).collect();
-    node.member.submit(commands, false).await.into_iter().try_for_each(|outcome| match outcome {
+async fn start(
+    settings: &Settings,
+    member: &ClusterMember,
+    configs: &ConfigManager,
+) -> Result<(), Error> {
+    let metadata = member.metadata().await?.borrow().metadata.clone();
+    check_authorizer(settings, &metadata).map_err(ConfigError::new)?;
+    member.serving().await?;
+    let user = settings.security.missing_user(&metadata);
+    let commands = user.into_iter().chain(missing_topics(settings, configs, &metadata)?).collect();
+    member.submit(commands, false).await.into_iter().try_for_each(|outcome| match outcome {
         // Another node was quicker.
         Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale)) => Ok(()),
         Err(error) => Err(error.into()),
     })
 }
 
-fn missing_topics(node: &Node, metadata: &Metadata) -> Result<Vec<Command>, ConfigError> {
-    let (present, wanted) =
-        (metadata.topics.values().map(|topic| &topic.name), &node.settings.topics);
+fn missing_topics(
+    settings: &Settings,
+    configs: &ConfigManager,
+    metadata: &Metadata,
+) -> Result<Vec<Command>, ConfigError> {
+    let (present, wanted) = (metadata.topics.values().map(|topic| &topic.name), &settings.topics);
     let missing = wanted.iter().filter(|(name, _)| !present.clone().any(|other| other == *name));
     let create = |(name, &partitions): (&String, _)| {
         let others = present.clone().chain(wanted.keys()).map(String::as_str);
-        node.check_case(name, others).map_err(ConfigError::new)?;
+        configs.check_case(name, others).map_err(ConfigError::new)?;
         let layout = Layout::Even { partitions, replicas: 1 };
         Ok(Command::CreateTopic {
             name: name.clone(),

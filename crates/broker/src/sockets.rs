@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use chiplog_cluster::peers::Protection;
 
 use crate::port::{Port, cannot_listen};
-use crate::settings::Address;
+use crate::settings::{Address, checks};
 use crate::{Error, Settings};
 
 pub(crate) struct Sockets {
@@ -20,9 +20,9 @@ impl Sockets {
     /// Checks the settings, and takes the ports: those that the broker had `before`, if it has run.
     pub fn bind(settings: &Settings, before: &[(String, SocketAddr)]) -> Result<Self, Error> {
         let listeners = settings.listeners()?;
-        let peer_address = settings.peer_address()?;
+        let peer_address = checks::peer_address(settings)?;
         let protection = settings.protection(&listeners)?;
-        settings.check()?;
+        checks::check_consistency(settings)?;
         let mut before = before.iter().map(|&(_, address)| address);
         let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
         let ports = ports.collect::<Result<_, _>>()?;

@@ -1,15 +1,37 @@
-//! The majority's clock. No I/O.
+//! The majority's clock, by which all nodes judge the age of records.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chiplog_log::Timestamp;
+use tokio::time::Instant;
 
-/// Clocks that are no further apart agree.
+use crate::NodeId;
+
+/// Two clocks agree if they are no further apart than this.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_mins(5);
 
-/// The time by a majority of so many `nodes`, if the clocks that were read have one that agrees.
-/// A majority has reached it, and no minority can move it beyond the tolerance.
-pub(crate) fn majority_time(mut read: Vec<Timestamp>, nodes: usize) -> Option<Timestamp> {
+/// The wall clock that each node reported in its latest heartbeat, and when that arrived.
+#[derive(Default)]
+pub(crate) struct NodeClocks(BTreeMap<NodeId, (Instant, Timestamp)>);
+
+impl NodeClocks {
+    /// Records a node's clock, and forgets the reports that are older than `session`.
+    pub fn record(&mut self, node: NodeId, time: Timestamp, session: Duration) {
+        self.0.retain(|_, (reported, _)| reported.elapsed() < session);
+        self.0.insert(node, (Instant::now(), time));
+    }
+
+    /// The time now, if a majority of a cluster of `nodes` agrees on it.
+    pub fn majority(&self, nodes: usize) -> Option<Timestamp> {
+        let clocks = self.0.values().map(|(reported, time)| time.plus(reported.elapsed()));
+        majority_time(clocks.collect(), nodes)
+    }
+}
+
+/// The earliest clock of the latest majority that agrees. So a majority has reached this time, and
+/// no minority can move it by more than the tolerance.
+fn majority_time(mut read: Vec<Timestamp>, nodes: usize) -> Option<Timestamp> {
     read.sort();
     let mut majorities = read.windows(nodes / 2 + 1).rev();
     majorities.find(|all| all[all.len() - 1].since(all[0]) <= CLOCK_TOLERANCE).map(|all| all[0])

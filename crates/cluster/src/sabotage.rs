@@ -1,7 +1,8 @@
-//! Rules that the simulation breaks on purpose, to show that it notices. Only tests can.
+//! Safety rules that the simulation breaks on purpose, to show that it would notice. Outside tests,
+//! no rule can be broken.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rule {
+pub(crate) enum SafetyRule {
     ElectOnlyComplete,
     BlankIsIncomplete,
     CachedCrashIsDoubtful,
@@ -24,15 +25,15 @@ pub(crate) enum Rule {
 
 #[cfg(test)]
 thread_local! {
-    pub(crate) static BROKEN: std::cell::Cell<&'static [Rule]> = const { std::cell::Cell::new(&[]) };
+    pub(crate) static BROKEN: std::cell::Cell<&'static [SafetyRule]> = const { std::cell::Cell::new(&[]) };
 }
 
 #[cfg(test)]
-pub(crate) fn is_broken(rule: Rule) -> bool {
+pub(crate) fn is_broken(rule: SafetyRule) -> bool {
     BROKEN.get().contains(&rule)
 }
 
 #[cfg(not(test))]
-pub(crate) fn is_broken(_: Rule) -> bool {
+pub(crate) fn is_broken(_: SafetyRule) -> bool {
     false
 }

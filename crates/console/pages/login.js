@@ -17,7 +17,7 @@ export function loginPage({ proof }) {
   const ways = {
     nothing: "The broker is starting or stopping.",
     certificate:
-      "This broker knows its users by their certificates. Give your browser yours, and come by HTTPS.",
+      "This broker identifies users by their certificates. Install your client certificate in the browser, and connect with HTTPS.",
     token: [
       el("p", {}, "The broker printed an access token when it started."),
       form(

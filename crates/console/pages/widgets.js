@@ -8,7 +8,7 @@ import { href, varied } from "./route.js";
 const FAULTS = {
   failed: "stopped",
   offline: "offline",
-  below_min_in_sync: "too few in sync",
+  below_min_in_sync: "under min ISR",
   under_replicated: "under-replicated",
   cleaner_failing: "cleaner failing",
   long_transaction: "long transaction",

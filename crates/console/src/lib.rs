@@ -1,19 +1,22 @@
-//! HTTP on the console's address: the pages, their JSON, the sandbox, metrics and probes of health.
+//! The console's HTTP server: the pages and their JSON, the sandbox, metrics and health probes.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
 mod access;
-mod app;
-mod door;
+mod connection;
 mod explorer;
 mod guard;
 mod history;
+mod http_error;
+mod login;
 mod metrics;
 mod options;
 mod pages;
-mod refusal;
+mod routes;
 mod sandbox;
 mod server;
+mod tokens;
+mod workers;
 
-pub use options::Options;
-pub use server::{Console, Error, Port};
+pub use options::ConsoleOptions;
+pub use server::{Console, ConsolePort, Error};

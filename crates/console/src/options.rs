@@ -4,7 +4,7 @@ use chiplog_log::ConfigError;
 use chiplog_security::{Secret, entries};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9080";
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LENGTH: usize = 16;
 
 const ADDRESS: &str = "console";
 pub(crate) const HOSTS: &str = "console.allowed.hosts";
@@ -14,33 +14,33 @@ const NAMES: [&str; 4] = [ADDRESS, HOSTS, TLS, TOKEN];
 
 /// The console's settings. Later calls override earlier ones.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub(crate) place: Place,
+pub struct ConsoleOptions {
+    pub(crate) address: ConsoleAddress,
     pub(crate) hosts: Vec<String>,
-    pub(crate) tls: Key,
+    pub(crate) tls: ConsoleTls,
     pub(crate) token: Option<Secret>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum ConsoleAddress {
     #[default]
-    Usual,
+    Default,
     Given(String),
     Off,
 }
 
-/// Whose key and certificate it has.
+/// Whose key and certificate the console uses.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Key {
-    /// The broker's, for other machines, if the broker relies on TLS.
+pub(crate) enum ConsoleTls {
+    /// The broker's, if the broker relies on TLS and the console's address is not a loopback one.
     #[default]
-    Usual,
-    None,
+    Default,
+    Off,
     Broker,
     Listener(String),
 }
 
-impl Options {
+impl ConsoleOptions {
     /// Whether a setting of this name is meant for the console.
     pub fn claims(name: &str) -> bool {
         name.split('.').next() == Some(ADDRESS)
@@ -51,19 +51,19 @@ impl Options {
         NAMES.contains(&name)
     }
 
-    /// Takes one setting.
+    /// Applies one setting.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
         let value = value.trim();
         let invalid = |expected| ConfigError::invalid(name, value, expected);
         match (name, value.to_lowercase().as_str()) {
-            (ADDRESS, "off") => self.place = Place::Off,
+            (ADDRESS, "off") => self.address = ConsoleAddress::Off,
             (ADDRESS, _) => {
                 let parts = value.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
                 let parts = parts.filter(|(host, _)| host.is_empty() || is_host(host));
                 let (host, port) =
                     parts.ok_or(invalid("HOST:PORT, such as 127.0.0.1:9080, or off"))?;
                 let host = if host.is_empty() { "0.0.0.0" } else { host };
-                self.place = Place::Given(format!("{host}:{port}"));
+                self.address = ConsoleAddress::Given(format!("{host}:{port}"));
             }
             (HOSTS, list) => {
                 self.hosts = entries(list).map(String::from).collect();
@@ -71,19 +71,20 @@ impl Options {
                     return Err(invalid("a list of host names without ports, or *"));
                 }
             }
-            (TLS, "") => self.tls = Key::Usual,
-            (TLS, "false") => self.tls = Key::None,
-            (TLS, "true") => self.tls = Key::Broker,
-            (TLS, _) => self.tls = Key::Listener(value.into()),
+            (TLS, "") => self.tls = ConsoleTls::Default,
+            (TLS, "false") => self.tls = ConsoleTls::Off,
+            (TLS, "true") => self.tls = ConsoleTls::Broker,
+            (TLS, _) => self.tls = ConsoleTls::Listener(value.into()),
             (TOKEN, "") => self.token = None,
             (TOKEN, _)
-                if value.len() >= SHORTEST_TOKEN && value.bytes().all(|b| b.is_ascii_graphic()) =>
+                if value.len() >= MIN_TOKEN_LENGTH
+                    && value.bytes().all(|b| b.is_ascii_graphic()) =>
             {
                 self.token = Some(Secret(value.into()));
             }
             (TOKEN, _) => {
                 return Err(ConfigError::new(format!(
-                    "{TOKEN} must have {SHORTEST_TOKEN} or more ASCII characters, and no space"
+                    "{TOKEN} must have {MIN_TOKEN_LENGTH} or more ASCII characters, and no space"
                 )));
             }
             _ => return Err(ConfigError::unknown(name, NAMES)),
@@ -92,10 +93,10 @@ impl Options {
     }
 
     pub(crate) fn address(&self) -> Option<&str> {
-        match &self.place {
-            Place::Usual => Some(DEFAULT_ADDRESS),
-            Place::Given(address) => Some(address),
-            Place::Off => None,
+        match &self.address {
+            ConsoleAddress::Default => Some(DEFAULT_ADDRESS),
+            ConsoleAddress::Given(address) => Some(address),
+            ConsoleAddress::Off => None,
         }
     }
 }

@@ -1,9 +1,9 @@
-//! The files of the pages, which are part of the program.
+//! The files of the pages, which are compiled into the program.
 
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 
-use crate::refusal::Refusal;
+use crate::http_error::HttpError;
 
 macro_rules! files {
     ($($name:literal)*) => {
@@ -21,11 +21,11 @@ const FILES: &[(&str, &str)] = files! {
     "sandbox/plot.js" "sandbox/walkthrough.js"
 };
 
-pub(crate) async fn serve(uri: Uri) -> Result<impl IntoResponse, Refusal> {
+pub(crate) async fn serve(uri: Uri) -> Result<impl IntoResponse, HttpError> {
     let wanted = Some(uri.path().trim_start_matches('/')).filter(|path| !path.is_empty());
     let found = FILES.iter().find(|(name, _)| *name == wanted.unwrap_or("index.html"));
     let (name, content) =
-        found.ok_or(Refusal::new(StatusCode::NOT_FOUND, "there is no such path"))?;
+        found.ok_or(HttpError::new(StatusCode::NOT_FOUND, "there is no such path"))?;
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

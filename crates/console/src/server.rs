@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use axum::Router;
-use chiplog_broker::observe::Observer;
+use chiplog_broker::observe::{Observer, Tls};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -17,18 +17,20 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use crate::access::{Access, Proof, new_token};
-use crate::app::{App, router};
-use crate::door::Door;
-use crate::guard::Hosts;
-use crate::options::{Key, Place, TLS};
-use crate::{Options, history};
+use crate::access::{ConsoleAuth, RequiredProof};
+use crate::connection::HttpAcceptor;
+use crate::guard::AllowedHosts;
+use crate::history::ActivityHistory;
+use crate::metrics::MetricsEndpoint;
+use crate::options::{ConsoleAddress, ConsoleOptions, ConsoleTls, TLS};
+use crate::routes::router;
+use crate::tokens::new_token;
 
-/// A new connection beyond so many closes the oldest.
-const CONNECTIONS: usize = 48;
+/// At this limit, a new connection closes the oldest one.
+const MAX_CONNECTIONS: usize = 48;
 /// For a handshake, and for the head of each request.
-const PATIENCE: Duration = Duration::from_secs(30);
-const HEAD_BYTES: usize = 128 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 128 << 10;
 
 /// Why there is no console.
 #[derive(Debug, thiserror::Error)]
@@ -43,14 +45,14 @@ pub enum Error {
     Start(#[from] io::Error),
 }
 
-/// The console's address, before there is a broker to show.
+/// The console's listening socket, which is bound before the broker starts.
 #[derive(Debug)]
-pub struct Port {
+pub struct ConsolePort {
     socket: std::net::TcpListener,
-    options: Options,
+    options: ConsoleOptions,
 }
 
-/// A running console. It stops when it is dropped, which should be before its broker does.
+/// A running console. It stops when it is dropped. Drop it before the broker stops.
 #[derive(Debug)]
 pub struct Console {
     url: String,
@@ -58,50 +60,44 @@ pub struct Console {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-impl Port {
+impl ConsolePort {
     /// `None` if the console is off.
-    pub fn bind(options: Options) -> Result<Option<Self>, Error> {
+    pub fn bind(options: ConsoleOptions) -> Result<Option<Self>, Error> {
         let Some(address) = options.address() else { return Ok(None) };
         let socket = std::net::TcpListener::bind(address).map_err(|source| Error::Listen {
             address: address.into(),
             source,
-            was_given: options.place != Place::Usual,
+            was_given: options.address != ConsoleAddress::Default,
         })?;
         Ok(Some(Self { socket, options }))
     }
 
-    /// Starts to answer.
+    /// Starts the console's thread.
     pub fn serve(self, observer: Observer) -> Result<Console, Error> {
         let Self { socket, options } = self;
         let address = socket.local_addr()?;
         let is_local = address.ip().is_loopback();
         let tls = match &options.tls {
-            Key::Usual if is_local || !observer.relies_on_tls() => None,
-            Key::None => None,
-            Key::Usual | Key::Broker => Some(observer.tls(None).map_err(Error::Tls)?),
-            Key::Listener(name) => Some(observer.tls(Some(name)).map_err(Error::Tls)?),
+            ConsoleTls::Default if is_local || !observer.relies_on_tls() => None,
+            ConsoleTls::Off => None,
+            ConsoleTls::Default | ConsoleTls::Broker => {
+                Some(observer.tls(None).map_err(Error::Tls)?)
+            }
+            ConsoleTls::Listener(name) => Some(observer.tls(Some(name)).map_err(Error::Tls)?),
         };
         let needs_token = !is_local && !observer.requires_login() && options.token.is_none();
         let token = needs_token.then(new_token);
-        let access =
-            Access::new(&observer, options.token.clone().map(|given| given.0).or(token.clone()));
-        if access.proof == Proof::Certificate && !tls.as_ref().is_some_and(|tls| tls.names_users) {
-            tracing::warn!(
-                "users have only certificates, so nobody can log in to the console without {TLS}"
-            );
-        } else if observer.wants_both_proofs() && tls.is_none() {
-            tracing::warn!(
-                "users need a certificate with their password, so nobody can log in to the console without {TLS}"
-            );
-        } else if !is_local && tls.is_none() {
-            tracing::warn!(
-                "the console has no TLS, so the network sees its records and logins; see {TLS}"
-            );
-        }
+        let access_token = options.token.as_ref().map(|given| &*given.0).or(token.as_deref());
+        let auth = Arc::new(ConsoleAuth::new(observer.clone(), access_token));
+        warn_of_missing_tls(&observer, auth.proof(), tls.as_ref(), is_local);
 
         let url = url_of(address, tls.is_some());
-        let hosts = Hosts::new(&options, &observer);
-        let app = Arc::new(App::new(observer, access, hosts, needs_token));
+        let hosts = Arc::new(AllowedHosts::new(&options, &observer));
+        let history = Arc::new(ActivityHistory::default());
+        let metrics =
+            MetricsEndpoint::new(observer.clone(), auth.clone(), hosts.clone(), needs_token);
+        let router = router(observer.clone(), auth, hosts, history.clone(), metrics);
+
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name("chiplog-console")
@@ -112,9 +108,12 @@ impl Port {
             TcpListener::from_std(socket)
         };
         let (stop, stopping) = oneshot::channel();
-        runtime.spawn(history::keep(app.clone()));
-        let door = Arc::new(Door { tls, takes_http: matches!(options.tls, Key::Usual) });
-        let socket = socket.map(|socket| runtime.spawn(accept(socket, door, router(app))));
+        runtime.spawn(history.record(observer));
+        let acceptor = Arc::new(HttpAcceptor {
+            tls,
+            accepts_http: matches!(options.tls, ConsoleTls::Default),
+        });
+        let socket = socket.map(|socket| runtime.spawn(accept(socket, acceptor, router)));
         // A runtime cannot be dropped inside another, and the caller may be in one.
         let run = move || _ = runtime.block_on(stopping);
         let thread = thread::Builder::new().name("chiplog-console".into()).spawn(run)?;
@@ -123,12 +122,12 @@ impl Port {
 }
 
 impl Console {
-    /// Where a browser on this machine finds it.
+    /// The console's URL for a browser on this machine.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// The access token, if one had to be made up.
+    /// The access token, if the console had to generate one.
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref()
     }
@@ -143,6 +142,27 @@ impl Drop for Console {
     }
 }
 
+fn warn_of_missing_tls(
+    observer: &Observer,
+    proof: RequiredProof,
+    tls: Option<&Tls>,
+    is_local: bool,
+) {
+    if proof == RequiredProof::Certificate && !tls.is_some_and(|tls| tls.names_users) {
+        tracing::warn!(
+            "users have only certificates, so nobody can log in to the console without {TLS}"
+        );
+    } else if observer.wants_both_proofs() && tls.is_none() {
+        tracing::warn!(
+            "users need a certificate with their password, so nobody can log in to the console without {TLS}"
+        );
+    } else if !is_local && tls.is_none() {
+        tracing::warn!(
+            "the console has no TLS, so records and logins cross the network unencrypted; see {TLS}"
+        );
+    }
+}
+
 fn url_of(mut address: SocketAddr, has_tls: bool) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -150,7 +170,7 @@ fn url_of(mut address: SocketAddr, has_tls: bool) -> String {
     format!("{}://{address}", if has_tls { "https" } else { "http" })
 }
 
-async fn accept(socket: TcpListener, door: Arc<Door>, router: Router) {
+async fn accept(socket: TcpListener, acceptor: Arc<HttpAcceptor>, router: Router) {
     let mut connections = VecDeque::<tokio::task::JoinHandle<_>>::new();
     loop {
         let Ok((socket, _)) = socket.accept().await else {
@@ -158,23 +178,23 @@ async fn accept(socket: TcpListener, door: Arc<Door>, router: Router) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() == CONNECTIONS
+        if connections.len() == MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(serve(socket, door.clone(), router.clone())));
+        connections.push_back(tokio::spawn(serve(socket, acceptor.clone(), router.clone())));
     }
 }
 
-async fn serve(socket: TcpStream, door: Arc<Door>, router: Router) -> io::Result<()> {
-    let (stream, peer) = timeout(PATIENCE, door.open(socket)).await??;
+async fn serve(socket: TcpStream, acceptor: Arc<HttpAcceptor>, router: Router) -> io::Result<()> {
+    let (stream, peer) = timeout(READ_TIMEOUT, acceptor.accept(socket)).await??;
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request| {
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }

@@ -5,29 +5,29 @@ use std::time::Duration;
 /// The limits and timeouts of all groups and transactions.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The shortest session that a classic member may ask for.
+    /// The shortest session timeout that a classic member may ask for.
     pub min_session: Duration,
-    /// The longest.
+    /// The longest session timeout that a classic member may ask for.
     pub max_session: Duration,
     /// How long the first rebalance of an empty classic group waits for more members.
     pub initial_delay: Duration,
     /// The most members in a classic group, counting those that have only been given an id.
     pub max_members: usize,
-    /// Whether members may speak the consumer protocol at all.
+    /// Whether members may use the consumer protocol.
     pub offers_consumer_protocol: bool,
-    /// The session of a member that speaks the consumer protocol.
+    /// The session timeout of a member that uses the consumer protocol.
     pub consumer_session: Duration,
     /// How often such a member is told to send a heartbeat.
     pub consumer_heartbeat: Duration,
     /// The most members in a consumer group.
     pub max_consumers: usize,
-    /// The assignors that members may ask for. The first serves where none does.
+    /// The assignors that members may ask for. The first is the default.
     pub assignors: Vec<Assignor>,
     /// Whether a group that has members may change its protocol.
     pub migration: Migration,
     /// The longest metadata string of a committed offset.
     pub max_offset_metadata: usize,
-    /// The most that all groups may take, with their members and their offsets.
+    /// The most bytes that all groups may take, with their members and their offsets.
     pub max_group_memory: usize,
     /// How long unused offsets are kept.
     pub offset_retention: Duration,
@@ -64,7 +64,8 @@ impl Default for Config {
 pub enum Assignor {
     /// As evenly as the subscriptions allow, moving as few partitions as it can.
     Uniform,
-    /// Each topic by itself, so that topics with as many partitions are shared alike.
+    /// Assigns each topic separately, so that topics with equal partition counts are assigned
+    /// alike.
     Range,
 }
 
@@ -81,8 +82,8 @@ impl Assignor {
 /// The ways in which a group may change its protocol while it has members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Migration {
-    /// From classic to consumer, when the first member that speaks that joins.
+    /// From classic to consumer, when the first member that uses the consumer protocol joins.
     pub upgrade: bool,
-    /// Back, when the last one leaves.
+    /// From consumer to classic, when the last such member leaves.
     pub downgrade: bool,
 }

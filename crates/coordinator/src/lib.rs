@@ -7,10 +7,10 @@
 //!
 //! This crate is internal to chiplog and may change in any release.
 
-mod agenda;
 mod config;
 mod groups;
 mod pattern;
+mod timers;
 mod transactions;
 
 #[cfg(test)]
@@ -19,26 +19,28 @@ mod tests;
 use std::time::Duration;
 
 use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
-pub use chiplog_wire::fields::Unreadable;
+pub use chiplog_wire::fields::UnreadableFields;
 use chiplog_wire::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
 pub use self::config::{Assignor, Config, Migration};
 pub use self::groups::{
-    Commit, Committer, GroupMemory, Groups, Joiner, Position, Refusal, Sender, translate_offset,
+    Commit, GroupMemory, GroupRefusal, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender,
+    translate_offset,
 };
 pub use self::pattern::Pattern;
 pub use self::transactions::{
-    Decision, Place, STATES, Transactions, Version, translate_transaction,
+    Decision, STATES, Transactions, TxnPartition, Version, translate_transaction,
 };
 
-/// The topic that [`Groups`] are kept in.
+/// The topic that stores [`Groups`].
 pub const OFFSETS: &str = "__consumer_offsets";
-/// The topic that [`Transactions`] are kept in.
+/// The topic that stores [`Transactions`].
 pub const TRANSACTIONS: &str = "__transaction_state";
-/// Both.
+/// Both internal topics.
 pub const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
-/// Their configs. A group's record can have 100 MiB, and their segments are no smaller.
+/// The configs of the internal topics. A group's record can have 100 MiB, so a segment must be as
+/// large.
 pub const INTERNAL_CONFIGS: [(&str, &str); 5] = [
     ("cleanup.policy", "compact"),
     ("compression.type", "producer"),
@@ -57,16 +59,17 @@ pub fn partition_for(id: &str, count: usize) -> usize {
 
 /// The state that one partition of an internal topic stores.
 pub trait Shard: Default + Send + 'static {
-    /// Takes in the partition's next record. `writer` is the producer whose transaction it is part of.
+    /// Applies the partition's next record. `writer` is the producer whose transaction the record
+    /// is part of.
     fn replay(
         &mut self,
         key: &[u8],
         value: Option<&[u8]>,
         writer: Option<ProducerId>,
         now: Timestamp,
-    ) -> Result<(), Unreadable>;
+    ) -> Result<(), UnreadableFields>;
 
-    /// Takes in a transaction marker, when it is replayed and when it is written.
+    /// Applies a transaction marker, both when it is replayed and when it is written.
     fn replay_marker(&mut self, _writer: ProducerId, _committed: bool) {}
 
     /// Starts the timers, once every record has been replayed.
@@ -75,16 +78,16 @@ pub trait Shard: Default + Send + 'static {
     /// When [`tick`](Self::tick) should next be called.
     fn next_deadline(&self) -> Option<Timestamp>;
 
-    /// Ends whatever has run out of time.
+    /// Handles every timeout that is due.
     fn tick(&mut self, effects: &mut Effects<'_>);
 
-    /// Deletes what has been unused for too long. This looks at everything, so it is called seldom.
+    /// Deletes what has been unused for too long. This scans the whole shard, so call it seldom.
     fn expire(&mut self, effects: &mut Effects<'_>);
 }
 
 /// The topics that exist.
 pub trait Catalog {
-    /// Changes whenever they do.
+    /// A number that changes whenever the topics do.
     fn version(&self) -> u64;
     /// A topic's id, and how many partitions it has.
     fn topic(&self, name: &str) -> Option<(Uuid, i32)>;
@@ -99,7 +102,7 @@ pub trait Catalog {
     }
 }
 
-/// One incarnation of a producer.
+/// A producer id with one of its producer epochs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the types say it")]
 pub struct Incarnation {
@@ -107,7 +110,7 @@ pub struct Incarnation {
     pub epoch: ProducerEpoch,
 }
 
-/// Names a request whose reply may come from a later call.
+/// Identifies a request whose reply may come from a later call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);
 
@@ -120,33 +123,36 @@ pub enum Reply {
 }
 
 /// A key and a value, in Kafka's formats. No value means that the key is deleted.
-pub type Record = (Vec<u8>, Option<Vec<u8>>);
+pub type ShardRecord = (Vec<u8>, Option<Vec<u8>>);
 
-/// What a call on a shard may use, and what it leaves its caller to do.
+/// The inputs of one call on a shard, and the work that the call leaves to its caller.
 pub struct Effects<'a> {
     config: &'a Config,
     /// The topics as they are during the call.
     pub catalog: &'a dyn Catalog,
-    /// Without it, only a single request is held against the limit on that.
+    /// The memory that all groups use. Without it, each request is checked against the limit by
+    /// itself.
     pub memory: Option<&'a GroupMemory>,
-    /// By a clock that nobody sets. Deadlines go by it.
+    /// The time by a monotonic clock, for deadlines.
     now: Timestamp,
-    /// By the wall clock. What is stored, and so is compared across a restart, goes by it.
+    /// The time by the wall clock, for whatever is stored and compared after a restart.
     date: Timestamp,
     /// Makes a new member's id unique.
     nonce: Uuid,
-    /// What to append.
-    pub records: Vec<Record>,
-    /// The producer in whose transaction to append it, if any.
+    /// The records to append.
+    pub records: Vec<ShardRecord>,
+    /// The producer in whose transaction to append the records, if any.
     pub writer: Option<Incarnation>,
-    /// Each token gets exactly one.
+    /// The replies to send. Each token gets exactly one reply.
     pub replies: Vec<(Token, Reply)>,
-    /// Whether a transaction was decided, so that there are [markers to write](Transactions::decisions).
+    /// Whether a transaction was decided, so that there are [markers to
+    /// write](Transactions::decisions).
     pub decided: bool,
 }
 
 impl<'a> Effects<'a> {
-    /// For one call at the time `now` by a steady clock, and `date` by the wall clock. `nonce` should be random.
+    /// For one call, at the time `now` by a monotonic clock and `date` by the wall clock. `nonce`
+    /// should be random.
     pub fn new(
         config: &'a Config,
         catalog: &'a dyn Catalog,
@@ -168,7 +174,8 @@ impl<'a> Effects<'a> {
         }
     }
 
-    /// Has `shard` [expire](Shard::expire) what is old by `age_time`, which need not be the date.
+    /// Has `shard` [expire](Shard::expire) what is old at `age_time`, which may differ from the
+    /// wall clock.
     pub fn expire(&mut self, shard: &mut impl Shard, age_time: Timestamp) {
         let date = std::mem::replace(&mut self.date, age_time);
         shard.expire(self);
@@ -179,12 +186,12 @@ impl<'a> Effects<'a> {
 /// The longest id of a new group, member or transactional producer.
 const MAX_ID_BYTES: usize = 1024;
 
-/// A span that a client or a record gives in milliseconds.
+/// A duration that a client or a record gives in milliseconds. A negative one is zero.
 fn millis(count: i32) -> Duration {
     Duration::from_millis(count.max(0) as u64)
 }
 
-/// Groups partitions that are in order of their topics.
+/// Groups partitions by topic. They must be sorted by topic already.
 fn by_topic<K: PartialEq, T>(partitions: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
     let mut topics: Vec<(K, Vec<T>)> = Vec::new();
     for (topic, partition) in partitions {

@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-/// The most memory that one may take, compiled.
+/// The most memory that a compiled expression may take.
 const MAX_BYTES: usize = 1 << 20;
 
 /// A regular expression in RE2's syntax, which must match all of a name. It takes linear time.
@@ -10,11 +10,11 @@ const MAX_BYTES: usize = 1 << 20;
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// Fails with what is wrong with it.
+    /// Compiles `text`. The error says what is wrong with it.
     pub fn new(text: &str) -> Result<Self, String> {
         let (text, build) =
             (translate(text), |text: &str| RegexBuilder::new(text).size_limit(MAX_BYTES).build());
-        // Alone first, or `a)(b` would pass.
+        // It is compiled without the anchors first, because with them `a)(b` would be valid.
         let whole = build(&text).and_then(|_| build(&format!("^(?:{text})$")));
         whole.map(Self).map_err(|error| error.to_string())
     }

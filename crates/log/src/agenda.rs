@@ -11,18 +11,18 @@ pub(crate) const AT_ONCE: Timestamp = Timestamp(i64::MIN);
 
 /// Items that each fall due at some time on the steady clock.
 pub(crate) struct Agenda<T> {
-    state: Mutex<State<T>>,
+    state: Mutex<AgendaState<T>>,
     changed: Condvar,
 }
 
-struct State<T> {
+struct AgendaState<T> {
     items: Vec<(Timestamp, T)>,
     stopped: bool,
 }
 
 impl<T> Default for Agenda<T> {
     fn default() -> Self {
-        let state = State { items: Vec::new(), stopped: false };
+        let state = AgendaState { items: Vec::new(), stopped: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 }

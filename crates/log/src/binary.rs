@@ -1,9 +1,9 @@
 //! The fields of `chiplog.*` files and of snapshots. Numbers are big-endian, and -1 is "none".
 
 use bytes::BufMut;
+use chiplog_record::OffsetExt;
 
-use crate::segment::{Place, TimeEntry};
-use crate::{LogName, Offset, Position, Timestamp};
+use crate::{LogName, Offset};
 
 pub(crate) trait Encode: BufMut {
     fn put_offset(&mut self, offset: Option<Offset>) {
@@ -18,15 +18,6 @@ pub(crate) trait Encode: BufMut {
     fn put_name(&mut self, name: &LogName) {
         self.put_bytes_of(name.topic().as_bytes());
         self.put_u32(name.partition());
-    }
-
-    fn put_place(&mut self, place: Option<Place>) {
-        self.put_offset(place.map(|place| place.segment));
-        let Some(Place { position, entries, newest, .. }) = place else { return };
-        self.put_u32(position.0 as u32);
-        entries.into_iter().for_each(|count| self.put_u32(count as u32));
-        self.put_offset(newest.map(|newest| newest.offset));
-        self.put_i64(Timestamp::raw(newest.map(|newest| newest.timestamp)));
     }
 }
 
@@ -60,15 +51,6 @@ pub(crate) trait Decode<'a> {
 
     fn name(&mut self) -> Option<LogName> {
         LogName::new(str::from_utf8(self.bytes_of()?).ok()?, self.number()?).ok()
-    }
-
-    fn place(&mut self) -> Option<Option<Place>> {
-        let Some(segment) = self.offset()? else { return Some(None) };
-        let position = Position(self.number()?.into());
-        let entries = [self.number()?, self.number()?, self.number()?].map(|count| count as usize);
-        let (offset, timestamp) = (self.offset()?, Timestamp(i64::from_be_bytes(self.array()?)));
-        let newest = offset.map(|offset| TimeEntry { timestamp, offset });
-        Some(Some(Place { segment, position, entries, newest }))
     }
 }
 

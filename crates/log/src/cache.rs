@@ -9,6 +9,7 @@ use std::{io, mem};
 
 use parking_lot::Mutex;
 
+use crate::error::PartitionError;
 use crate::fs::{Disk, Draw, File, Map, Mode};
 use crate::{Error, Patience, Position, Result};
 
@@ -56,7 +57,7 @@ impl<T: Resource> Cache<T> {
         Arc::new(Lazy {
             cache: self.clone(),
             path,
-            slot: Mutex::new(Slot::Closed),
+            slot: Mutex::new(CacheSlot::Closed),
             used: AtomicBool::new(false),
             dirty: AtomicBool::new(false),
             last_sync: Mutex::new(Ok(())),
@@ -86,14 +87,14 @@ impl<T: Resource> Cache<T> {
 pub(crate) struct Lazy<T> {
     cache: Arc<Cache<T>>,
     pub path: PathBuf,
-    slot: Mutex<Slot<T>>,
+    slot: Mutex<CacheSlot<T>>,
     used: AtomicBool,
     dirty: AtomicBool,
     /// Held while syncing. The kernel reports a lost write once, to one caller, so a failure stays.
     last_sync: Mutex<Result<()>>,
 }
 
-enum Slot<T> {
+enum CacheSlot<T> {
     Closed,
     Open(Arc<T>),
     /// The path may now name another file, and must not be opened.
@@ -111,7 +112,7 @@ impl<T: Resource> Lazy<T> {
             Patience::Wait => self.get(),
             Patience::CacheOnly => {
                 self.used.store(true, Relaxed);
-                self.if_open().ok_or(Error::NotCached)
+                self.if_open().ok_or(Error::Partition(PartitionError::NotCached))
             }
         }
     }
@@ -120,27 +121,27 @@ impl<T: Resource> Lazy<T> {
     pub fn get_if(self: &Arc<Self>, good: impl FnOnce(&T) -> bool) -> Result<Arc<T>> {
         self.used.store(true, Relaxed);
         let mut slot = self.slot.lock();
-        if matches!(*slot, Slot::Closed) {
+        if matches!(*slot, CacheSlot::Closed) {
             parking_lot::MutexGuard::unlocked(&mut slot, || self.cache.make_room());
         }
         match &*slot {
-            Slot::Open(open) if good(open) => return Ok(open.clone()),
-            Slot::Retired => {
+            CacheSlot::Open(open) if good(open) => return Ok(open.clone()),
+            CacheSlot::Retired => {
                 return Err(Error::io("open", &self.path, io::ErrorKind::NotFound.into()));
             }
             _ => {}
         }
         let open = Arc::new(T::open(&self.cache.disk, &self.path)?);
-        let before = mem::replace(&mut *slot, Slot::Open(open.clone()));
+        let before = mem::replace(&mut *slot, CacheSlot::Open(open.clone()));
         drop(slot);
-        if matches!(before, Slot::Closed) {
+        if matches!(before, CacheSlot::Closed) {
             self.cache.ring.lock().push_back(Arc::downgrade(self));
         }
         Ok(open)
     }
 
     pub fn if_open(&self) -> Option<Arc<T>> {
-        if let Slot::Open(open) = &*self.slot.lock() { Some(open.clone()) } else { None }
+        if let CacheSlot::Open(open) = &*self.slot.lock() { Some(open.clone()) } else { None }
     }
 
     /// Makes every write that has returned durable.
@@ -155,11 +156,11 @@ impl<T: Resource> Lazy<T> {
 
     /// Ends this handle's claim on the path. Whoever has the file open keeps it.
     pub fn retire(&self) {
-        *self.slot.lock() = Slot::Retired;
+        *self.slot.lock() = CacheSlot::Retired;
     }
 
     pub fn is_retired(&self) -> bool {
-        matches!(*self.slot.lock(), Slot::Retired)
+        matches!(*self.slot.lock(), CacheSlot::Retired)
     }
 
     /// Returns false if the resource is in use.
@@ -169,11 +170,11 @@ impl<T: Resource> Lazy<T> {
         let _ = self.sync();
         let Some(last_sync) = self.last_sync.try_lock() else { return false };
         let mut slot = self.slot.lock();
-        let Slot::Open(open) = &*slot else { return true };
+        let CacheSlot::Open(open) = &*slot else { return true };
         if Arc::strong_count(open) > 1 || (self.dirty.load(SeqCst) && last_sync.is_ok()) {
             return false;
         }
-        *slot = Slot::Closed;
+        *slot = CacheSlot::Closed;
         true
     }
 }

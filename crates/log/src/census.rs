@@ -46,7 +46,7 @@ impl Census {
 }
 
 impl Tally {
-    /// Notes a change. Well beyond the limit, a log that grows beyond its share forgets a quarter, so
+    /// Records a change. Well beyond the limit, a log that grows beyond its share forgets a quarter, so
     /// that a flood costs the producers of other logs nothing.
     pub fn count(&mut self, producers: &mut Producers) {
         let (before, now) = (self.counted, producers.count());
@@ -70,7 +70,7 @@ impl Tally {
             warned.store(now.0, Relaxed);
             let count = std::mem::take(&mut self.unreported);
             tracing::warn!(
-                "more than {most} producers (max.producer.ids); {log} forgot {count} of its older ones"
+                "more than {most} producers (max.producer.ids); {log} forgot {count} of its older producers"
             );
         }
     }

@@ -9,14 +9,15 @@
 //! The wall clock less the steady clock is a constant until someone sets the clock: time servers
 //! slew both. So a jump, or the sum of many, is a change in that *offset*.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::Timestamp;
 use crate::fs::sys;
-use crate::{DeletionWait, Timestamp};
 
 /// By this time, nothing is old.
 pub(crate) const NEVER: Timestamp = Timestamp(i64::MIN);
@@ -85,6 +86,48 @@ pub(crate) struct Doubts {
     pub restored: bool,
     /// What the wall clock would show if it had not jumped.
     pub old_time: Option<Timestamp>,
+}
+
+/// Why deletion by age waits for [`Store::resume_deletion`](crate::Store::resume_deletion). It prints as a sentence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeletionWait {
+    /// The directory was a backup. Nothing is deleted for its age.
+    Restored,
+    /// The wall clock has jumped forward. Age is judged by the old time, until the clock returns.
+    #[non_exhaustive]
+    ClockJumped {
+        /// How far the wall clock is ahead of the old time.
+        ahead: Duration,
+    },
+}
+
+impl DeletionWait {
+    /// What the operator can do about it.
+    pub(crate) fn advice(self) -> &'static str {
+        match self {
+            Self::Restored => {
+                "raise retention.ms on the topics whose old records you need, and then run `chiplog cluster resume-deletion`"
+            }
+            Self::ClockJumped { .. } => {
+                "set the clock back if it is wrong; if it is right, run `chiplog cluster resume-deletion`"
+            }
+        }
+    }
+}
+
+impl fmt::Display for DeletionWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restored => {
+                f.write_str("the data was restored from a backup, so deletion by age waits")
+            }
+            Self::ClockJumped { ahead } => {
+                let ahead = rough(*ahead + Duration::from_secs(1));
+                write!(f, "the clock has jumped {ahead} ahead, so age is judged by the old time")
+            }
+        }
+    }
 }
 
 /// Both clocks at one moment.
@@ -222,4 +265,13 @@ impl Clock {
         let agreed = offset.map(|offset| now.time_at(offset));
         agreed.filter(|agreed| agreed.0.abs_diff(now.wall.0) >= CLOSE_ENOUGH).unwrap_or(now.wall)
     }
+}
+
+/// A span in its largest unit.
+pub(crate) fn rough(span: Duration) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (seconds, unit) =
+        units.into_iter().find(|&(seconds, _)| span.as_secs() >= seconds).unwrap_or((1, "second"));
+    let count = span.as_secs() / seconds;
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }

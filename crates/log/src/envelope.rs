@@ -33,14 +33,14 @@ pub(crate) fn other_version(path: &Path, found: u32, known: u32) -> Error {
 }
 
 /// What a state file holds.
-pub(crate) struct State {
+pub(crate) struct StateFile {
     pub version: u32,
     pub contents: Vec<u8>,
     /// Set if only one copy is intact.
     pub flaw: Option<Error>,
 }
 
-impl State {
+impl StateFile {
     pub fn read(disk: &Disk, path: &Path) -> Result<Option<Self>> {
         let Some(stat) = if_found(disk.stat(path))? else { return Ok(None) };
         let mut bytes = vec![0; stat.size as usize];

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use chiplog_record::OffsetExt;
+
 use crate::checkpoint::text;
 use crate::fs::Disk;
 use crate::{Error, LeaderEpoch, Offset, Result, layout};
@@ -48,7 +50,7 @@ impl Epochs {
         self.starts.first().map(|&(_, start)| start)
     }
 
-    /// Notes that `epoch` wrote at `offset`. An earlier leader that wrote nothing is forgotten.
+    /// Records that `epoch` wrote at `offset`. An earlier leader that wrote nothing is forgotten.
     pub fn observe(&mut self, epoch: Option<LeaderEpoch>, offset: Offset) {
         if let Some(epoch) = epoch.filter(|_| epoch > self.latest()) {
             self.truncate(offset);

@@ -1,3 +1,5 @@
+//! What can go wrong.
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,14 +47,6 @@ pub enum Error {
     /// The log was removed, or its store was closed.
     #[error("{0} is closed")]
     Closed(LogName),
-    /// What was being read or waited for may have been cut off the log.
-    #[error("{0} was truncated")]
-    #[doc(hidden)]
-    Truncated(LogName),
-    /// A read with [`Patience::CacheOnly`](crate::Patience::CacheOnly) would have waited for the disk.
-    #[error("the bytes are not in the page cache")]
-    #[doc(hidden)]
-    NotCached,
     /// The offset is before the log's start or after its end.
     #[error("offset {requested} is outside the log, which starts at {} and ends before {}", available.start, available.end)]
     OutOfRange { requested: Offset, available: Range<Offset> },
@@ -62,38 +56,6 @@ pub enum Error {
     /// The batch would not fit even in an empty segment.
     #[error("the batch has {size} bytes, but segment.bytes is {limit}")]
     ExceedsSegment { size: usize, limit: u32 },
-    /// An idempotent producer skipped or repeated sequence numbers.
-    #[error("producer {producer} sent sequence {got}, but {expected} comes next")]
-    #[doc(hidden)]
-    OutOfSequence { producer: ProducerId, got: Sequence, expected: Sequence },
-    /// A newer incarnation of the producer has written since.
-    #[error("producer {producer} sent epoch {got}, but is at epoch {current}")]
-    #[doc(hidden)]
-    StaleProducer { producer: ProducerId, got: ProducerEpoch, current: ProducerEpoch },
-    /// A producer wrote outside its open transaction.
-    #[error("producer {0} has a transaction open, but sent a batch outside it")]
-    #[doc(hidden)]
-    OutsideTransaction(ProducerId),
-    /// The transaction that a batch was vouched for has ended since.
-    #[error("the transaction of producer {0} has ended")]
-    #[doc(hidden)]
-    TransactionEnded(ProducerId),
-    /// A later coordinator has written a marker for the producer.
-    #[error("coordinator epoch {got} is older than {current}, which wrote for producer {producer}")]
-    #[doc(hidden)]
-    StaleCoordinator { producer: ProducerId, got: i32, current: i32 },
-    /// The log has seen a later leader.
-    #[error("leader epoch {got} is older than the log's epoch {current}")]
-    #[doc(hidden)]
-    StaleLeader { got: LeaderEpoch, current: LeaderEpoch },
-    /// The log [follows](crate::Log::follow) another.
-    #[error("{0} follows another replica")]
-    #[doc(hidden)]
-    NotLeader(LogName),
-    /// The directory with this name belongs to another topic of the same name.
-    #[error("{} belongs to topic id {found}, not {wanted}", shown(path))]
-    #[doc(hidden)]
-    OtherTopic { path: PathBuf, found: Id, wanted: Id },
     /// The directory is another node's.
     #[error("{} belongs to node {found}, and this is node {wanted}", shown(path))]
     OtherNode { path: PathBuf, found: i32, wanted: i32 },
@@ -103,6 +65,46 @@ pub enum Error {
     /// A setting is out of range.
     #[error(transparent)]
     Config(#[from] ConfigError),
+    /// An outcome of the calls in [`internal`](crate::internal). What it holds may change in any release.
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+}
+
+/// Why a log refused one of the broker's calls.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum PartitionError {
+    /// What was being read or waited for may have been cut off the log.
+    #[error("{0} was truncated")]
+    Truncated(LogName),
+    /// A read with [`Patience::CacheOnly`](crate::internal::Patience::CacheOnly) would have waited for the disk.
+    #[error("the bytes are not in the page cache")]
+    NotCached,
+    /// An idempotent producer skipped or repeated sequence numbers.
+    #[error("producer {producer} sent sequence {got}, but {expected} comes next")]
+    OutOfSequence { producer: ProducerId, got: Sequence, expected: Sequence },
+    /// A newer incarnation of the producer has written since.
+    #[error("producer {producer} sent epoch {got}, but is at epoch {current}")]
+    StaleProducer { producer: ProducerId, got: ProducerEpoch, current: ProducerEpoch },
+    /// A producer wrote outside its open transaction.
+    #[error("producer {0} has a transaction open, but sent a batch outside it")]
+    OutsideTransaction(ProducerId),
+    /// The transaction that a batch was verified for has ended since.
+    #[error("the transaction of producer {0} has ended")]
+    TransactionEnded(ProducerId),
+    /// A later coordinator has written a marker for the producer.
+    #[error("coordinator epoch {got} is older than {current}, which wrote for producer {producer}")]
+    StaleCoordinator { producer: ProducerId, got: i32, current: i32 },
+    /// The log has seen a later leader.
+    #[error("leader epoch {got} is older than the log's epoch {current}")]
+    StaleLeader { got: LeaderEpoch, current: LeaderEpoch },
+    /// The log [follows](crate::internal::PartitionLog::follow) another.
+    #[error("{0} follows another replica")]
+    NotLeader(LogName),
+    /// The directory with this name belongs to another topic of the same name.
+    #[error("{} belongs to topic id {found}, not {wanted}", shown(path))]
+    OtherTopic { path: PathBuf, found: Id, wanted: Id },
 }
 
 impl Error {
@@ -112,6 +114,11 @@ impl Error {
 
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
         Self::Malformed { path: path.into(), reason: reason.to_string() }
+    }
+
+    /// For a file that no longer holds what this store wrote to it.
+    pub(crate) fn changed(path: &Path) -> Self {
+        Self::malformed(path, "it has changed since it was written")
     }
 
     /// The kind of the operating system's error, if this is one.
@@ -126,7 +133,7 @@ impl Error {
     }
 
     pub(crate) fn is_lack_of_room(&self) -> bool {
-        matches!(self, Self::Io { source, .. } if crate::fs::is_lack_of_room(source))
+        matches!(self, Self::Io { source, .. } if is_lack_of_room(source))
     }
 
     /// Whether what was written to some file may be lost, whatever a retry would say.
@@ -165,4 +172,8 @@ pub(crate) fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> 
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),
     }
+}
+
+pub(crate) fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

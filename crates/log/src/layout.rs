@@ -1,10 +1,10 @@
 //! The names of Kafka's directories and files.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use crate::{Error, Offset, Result};
+use chiplog_record::OffsetExt;
+
+use crate::{Error, LogName, Offset, Result};
 
 pub(crate) const CLEAN_MARKER: &str = ".kafka_cleanshutdown";
 /// What chiplog writes in it.
@@ -47,41 +47,14 @@ pub(crate) const STAGED: &str = "tmp";
 /// The longest name that file systems allow.
 const MAX_FILE_NAME: usize = 255;
 
-/// A topic and a partition, which together name a log and its directory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LogName {
-    topic: Arc<str>,
-    partition: u32,
-}
-
 impl LogName {
     /// Checks the topic's name by Kafka's rules, which also keep it from leaving the directory.
     pub fn new(topic: &str, partition: u32) -> Result<Self> {
-        let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        let reason = match topic {
-            "" => "it is empty",
-            "." | ".." => "it means a directory",
-            "__cluster_metadata" => "Kafka keeps its metadata under it",
-            _ if topic.len() > 249 => "it is longer than 249 characters",
-            _ if !topic.bytes().all(legal) => "use only ASCII letters, digits, '.', '_' and '-'",
-            _ if i32::try_from(partition).is_err() => "its partition number is too large",
-            _ => return Ok(Self { topic: topic.into(), partition }),
-        };
-        Err(Error::Name { name: topic.chars().take(260).collect(), reason })
+        let refusal = |reason| Error::Name { name: topic.chars().take(260).collect(), reason };
+        Self::checked(topic, partition).map_err(refusal)
     }
 
-    /// The topic.
-    pub fn topic(&self) -> &str {
-        &self.topic
-    }
-
-    /// The partition's number.
-    pub fn partition(&self) -> u32 {
-        self.partition
-    }
-
-    /// The log that a directory's name stands for.
-    #[doc(hidden)]
+    /// The log that a directory's name, such as `orders-0`, stands for.
     pub fn from_dir_name(name: &str) -> Option<Self> {
         let (topic, partition) = name.rsplit_once('-')?;
         Self::new(topic, partition.parse().ok()?).ok().filter(|log| log.to_string() == name)
@@ -90,8 +63,8 @@ impl LogName {
     /// A unique name for this log's directory once it is out of use.
     pub(crate) fn retired(&self, fate: Fate) -> String {
         let random = uuid::Uuid::new_v4().simple();
-        let tail = format!("-{}.{random}{}", self.partition, fate.suffix());
-        format!("{}{tail}", &self.topic[..self.topic.len().min(MAX_FILE_NAME - tail.len())])
+        let tail = format!("-{}.{random}{}", self.partition(), fate.suffix());
+        format!("{}{tail}", &self.topic()[..self.topic().len().min(MAX_FILE_NAME - tail.len())])
     }
 
     /// Whether `name` is one that [`retired`](Self::retired) may have given.
@@ -100,12 +73,6 @@ impl LogName {
         [Fate::Delete, Fate::Stray]
             .into_iter()
             .any(|fate| name.ends_with(fate.suffix()) && stem(&self.retired(fate)) == stem(name))
-    }
-}
-
-impl fmt::Display for LogName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.partition)
     }
 }
 
@@ -196,4 +163,9 @@ pub(crate) fn parse_file(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let plain = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     Some((Offset::from_raw(digits.parse().ok().filter(|_| plain)?)?, extension))
+}
+
+/// The file in `dir` that holds the state called `name`.
+pub(crate) fn state_file(dir: &Path, name: &str) -> PathBuf {
+    dir.join(format!("{OWN}{name}"))
 }

@@ -26,10 +26,11 @@
 //! the background. [`Log::explain`] says what keeps each segment. After a restore, or a jump of
 //! the clock, deletion by age waits for [`Store::resume_deletion`].
 //!
-//! All that this reference shows keeps working in later releases. What it hides is for chiplog's
-//! own broker, and may change in any.
+//! All that this reference shows keeps working in later releases, except for the module
+//! [`internal`]. That is for chiplog's own broker, and may change in any release.
 
 mod agenda;
+mod api;
 mod audit;
 mod binary;
 mod cache;
@@ -38,6 +39,7 @@ mod checkpoint;
 mod cleaning;
 mod clock;
 mod config;
+mod ends;
 mod env;
 mod envelope;
 mod epochs;
@@ -46,46 +48,43 @@ mod fs;
 mod id;
 mod identity;
 pub mod inspect;
+pub mod internal;
+mod inventory;
 mod journal;
 mod layout;
 mod log;
-#[doc(hidden)]
-pub mod meters;
+mod manifest;
+mod meters;
+mod name;
 mod parallel;
+mod position;
 mod producers;
 mod record;
 mod segment;
-#[cfg(feature = "simulation")]
-#[doc(hidden)]
-pub mod simulation;
 mod snapshot;
 mod space;
 mod store;
-#[doc(hidden)]
-pub mod transfer;
+mod task;
 
 #[cfg(test)]
 mod tests;
 
+pub use api::{Log, Reader, Start, Store};
 pub use chiplog_record::{Codec, Error as BatchError, Offset, Timestamp, TimestampType};
 pub use cleaning::{Cause, Compaction, Retention, SegmentStatus, Trigger};
+pub use clock::DeletionWait;
 pub use config::{Cleanup, ConfigError, Durability, LogConfig};
+pub use ends::Ends;
 pub use error::Error;
-pub use fs::Position;
-pub use layout::LogName;
-pub use log::{Cut, Ends, Log, Reader, Start, Ticket, Wait};
+pub use log::{Cut, Ticket, Wait};
+pub use name::LogName;
+pub use position::Position;
 pub use record::{Record, StoredRecord};
-pub use store::{Cleaned, CleanerOptions, DeletionWait, ScrubOptions, Store, StoreOptions};
-// What the broker needs besides.
-#[doc(hidden)]
-pub use {
-    chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation},
-    config::{Setting, ValueKind},
-    fs::Patience,
-    id::Id,
-    log::{Appends, End, Fetch, Fetched, Found, Guard, Sequencing, explore},
-    segment::{Aborted, FileRange},
-};
+pub use store::{Cleaned, CleanerOptions, ScrubOptions, StoreOptions};
+
+// Names that much of the crate uses.
+use chiplog_record::{LeaderEpoch, Validation};
+use {ends::End, fs::Patience, id::Id, log::Fetch, segment::Aborted};
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

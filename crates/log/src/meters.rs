@@ -1,9 +1,7 @@
-//! Counting what happens, without locks. Internal to chiplog.
+//! Counting what happens, without locks.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-
-use crate::Store;
 
 /// What a store has done in the background since it was opened.
 #[derive(Debug, Default)]
@@ -26,23 +24,6 @@ pub struct Meters {
     pub scrub_faults: Counter,
     /// The passes that it has finished.
     pub scrubs: Counter,
-}
-
-impl Meters {
-    /// Those of `store`.
-    pub fn of(store: &Store) -> &Self {
-        &store.shared().env.meters
-    }
-}
-
-/// The bytes that all logs of `store` have appended since it was opened.
-pub fn appended_bytes(store: &Store) -> u64 {
-    store.shared().env.appended.load(Relaxed)
-}
-
-/// Whether `store` refused the last ordinary write for lack of room.
-pub fn is_full(store: &Store) -> bool {
-    store.shared().env.is_full()
 }
 
 /// A number that only rises.

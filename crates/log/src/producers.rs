@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId, Sequence};
+use chiplog_record::{Header, Marker, ProducerEpoch, ProducerId, Sequence, TimestampExt};
 
+use crate::error::PartitionError;
 use crate::snapshot::SnapshotEntry;
-use crate::{Aborted, Error, Guard, Offset, Result, Sequencing, Timestamp};
+use crate::{Aborted, Offset, Result, Timestamp};
 
 /// How many batches a producer may have in flight, and so may send again.
 const WINDOW: usize = 5;
@@ -17,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Default)]
 pub(crate) struct Producers {
-    states: BTreeMap<ProducerId, State>,
+    states: BTreeMap<ProducerId, ProducerState>,
     /// Where each open transaction begins.
     open: BTreeSet<Offset>,
     /// Whether it remembers only the producers that have a transaction open.
@@ -25,10 +26,10 @@ pub(crate) struct Producers {
 }
 
 #[derive(Debug)]
-struct State {
+struct ProducerState {
     epoch: ProducerEpoch,
     /// The latest batches of this epoch, oldest first.
-    recent: VecDeque<Written>,
+    recent: VecDeque<WrittenBatch>,
     /// The time on its latest batch or marker.
     timestamp: Timestamp,
     /// When it last wrote, by our clock. Unknown if it has not since the log was opened.
@@ -40,16 +41,53 @@ struct State {
     marker: Option<Offset>,
 }
 
+/// What a leader knows before transaction verification, in which it asks a coordinator whether a
+/// producer may write to a log.
+///
+/// The transaction may end while the answer is on its way. A batch that then followed its marker
+/// would begin a transaction that nobody ends, so an append with this guard refuses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Guard {
+    /// Whether the producer's transaction is open in the log already, so that nobody need be asked.
+    pub is_open: bool,
+    /// What the batch's sequence number must be.
+    pub sequencing: Sequencing,
+    producer: (ProducerId, ProducerEpoch),
+    since: Offset,
+}
+
+impl Guard {
+    /// For a batch outside any transaction, of which only the [`Sequencing`] is to be chosen.
+    pub fn plain(producer: ProducerId, epoch: ProducerEpoch) -> Self {
+        let (sequencing, since) = (Sequencing::default(), Offset(u64::MAX));
+        Self { is_open: false, sequencing, producer: (producer, epoch), since }
+    }
+}
+
+/// How a producer numbers its batches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sequencing {
+    /// Each follows the last. A log that has forgotten the producer takes any.
+    #[default]
+    Continuing,
+    /// The same, but such a log takes only 0, as when each transaction has an epoch of its own.
+    FromZero,
+    /// Not at all: a coordinator writes them on its behalf.
+    Unnumbered,
+}
+
 /// A batch that is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Written {
+pub(crate) struct WrittenBatch {
     last_sequence: Sequence,
     last_offset: Offset,
     delta: i32,
     pub timestamp: Timestamp,
 }
 
-impl Written {
+impl WrittenBatch {
     pub fn offsets(&self) -> Range<Offset> {
         Offset(self.last_offset.0.saturating_sub(self.delta as u64))..self.last_offset.next()
     }
@@ -57,7 +95,7 @@ impl Written {
 
 /// A transaction began or ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Transaction {
+pub(crate) struct TransactionEvent {
     pub first: Offset,
     /// Where its marker is, once it has one.
     pub marker: Option<Offset>,
@@ -79,7 +117,7 @@ impl Landmarks {
     }
 }
 
-impl State {
+impl ProducerState {
     fn new(epoch: ProducerEpoch) -> Self {
         let (recent, timestamp) = (VecDeque::with_capacity(1), Timestamp(-1));
         Self {
@@ -93,7 +131,7 @@ impl State {
         }
     }
 
-    fn remember(&mut self, batch: Written) {
+    fn remember(&mut self, batch: WrittenBatch) {
         if self.recent.len() == WINDOW {
             self.recent.pop_front();
         }
@@ -113,7 +151,7 @@ impl Producers {
     }
 
     /// Forgets up to so many, none of them in a transaction. The half that wrote last stays, since
-    /// those may be about to retry. Of the others, those that wrote only once go first, oldest first.
+    /// those may be about to retry. Of the others, those that wrote only once are forgotten first, oldest first.
     pub fn shed(&mut self, count: usize) {
         let idle = self.states.iter().filter(|(_, state)| state.transaction.is_none());
         let mut ranks = Vec::from_iter(idle.map(|(&id, state)| {
@@ -128,7 +166,7 @@ impl Producers {
     }
 
     /// Decides whether a leader may append `batch`. Returns the original of a retry.
-    pub fn check(&self, batch: &Header, guard: Option<Guard>) -> Result<Option<Written>> {
+    pub fn check(&self, batch: &Header, guard: Option<Guard>) -> Result<Option<WrittenBatch>> {
         let Some(sent) = batch.producer else { return Ok(None) };
         guard.map_or(Ok(()), |guard| self.check_guard(guard))?;
         let sequencing = guard.map(|guard| guard.sequencing).unwrap_or_default();
@@ -138,13 +176,14 @@ impl Producers {
             None if sequencing == Sequencing::Continuing => sent.sequence,
             None => Sequence(0),
             Some(known) if known.transaction.is_some() && !batch.transactional => {
-                return Err(Error::OutsideTransaction(sent.id));
+                return Err(PartitionError::OutsideTransaction(sent.id).into());
             }
             Some(known) if sent.epoch > known.epoch => Sequence(0),
             Some(known) => {
                 let delta = batch.last_offset_delta();
-                let same =
-                    |w: &&Written| (w.last_sequence, w.delta) == (sent.sequence.plus(delta), delta);
+                let same = |w: &&WrittenBatch| {
+                    (w.last_sequence, w.delta) == (sent.sequence.plus(delta), delta)
+                };
                 if let Some(original) = known.recent.iter().find(same) {
                     return Ok(Some(*original));
                 }
@@ -152,24 +191,34 @@ impl Producers {
             }
         };
         if sent.sequence != expected {
-            return Err(Error::OutOfSequence { producer: sent.id, got: sent.sequence, expected });
+            return Err(PartitionError::OutOfSequence {
+                producer: sent.id,
+                got: sent.sequence,
+                expected,
+            }
+            .into());
         }
         Ok(None)
     }
 
     pub fn check_guard(&self, Guard { producer: (id, epoch), since, .. }: Guard) -> Result<()> {
         match self.in_epoch(id, epoch)? {
-            Some(known) if known.marker >= Some(since) => Err(Error::TransactionEnded(id)),
+            Some(known) if known.marker >= Some(since) => {
+                Err(PartitionError::TransactionEnded(id).into())
+            }
             _ => Ok(()),
         }
     }
 
     /// What is known of a producer, unless that is from a later epoch.
-    fn in_epoch(&self, id: ProducerId, epoch: ProducerEpoch) -> Result<Option<&State>> {
+    fn in_epoch(&self, id: ProducerId, epoch: ProducerEpoch) -> Result<Option<&ProducerState>> {
         match self.states.get(&id) {
-            Some(known) if epoch < known.epoch => {
-                Err(Error::StaleProducer { producer: id, got: epoch, current: known.epoch })
+            Some(known) if epoch < known.epoch => Err(PartitionError::StaleProducer {
+                producer: id,
+                got: epoch,
+                current: known.epoch,
             }
+            .into()),
             known => Ok(known),
         }
     }
@@ -187,31 +236,32 @@ impl Producers {
         match self.in_epoch(id, epoch)? {
             Some(known) if is_bumped && known.epoch == epoch && known.transaction.is_some() => {
                 let got = ProducerEpoch(epoch.0.saturating_sub(1));
-                Err(Error::StaleProducer { producer: id, got, current: epoch })
+                Err(PartitionError::StaleProducer { producer: id, got, current: epoch }.into())
             }
             Some(known) if marker.coordinator_epoch < known.coordinator_epoch => {
                 let (got, current) = (marker.coordinator_epoch, known.coordinator_epoch);
-                Err(Error::StaleCoordinator { producer: id, got, current })
+                Err(PartitionError::StaleCoordinator { producer: id, got, current }.into())
             }
             _ => Ok(()),
         }
     }
 
-    pub fn is_in_transaction(&self, id: ProducerId, epoch: ProducerEpoch) -> bool {
-        self.states
-            .get(&id)
-            .is_some_and(|known| known.epoch == epoch && known.transaction.is_some())
+    /// A guard for the producer, in a log that ends at `end`.
+    pub fn guard(&self, id: ProducerId, epoch: ProducerEpoch, end: Offset) -> Guard {
+        let is_open = |known: &ProducerState| known.epoch == epoch && known.transaction.is_some();
+        let is_open = self.states.get(&id).is_some_and(is_open);
+        Guard { is_open, sequencing: Sequencing::default(), producer: (id, epoch), since: end }
     }
 
-    /// Notes a batch that is in the log. `seen` is the time, unless the batch is being replayed.
+    /// Records a batch that is in the log. `seen` is the time, unless the batch is being replayed.
     pub fn record(
         &mut self,
         batch: &Header,
         marker: Option<Marker>,
         seen: Option<Timestamp>,
-    ) -> Option<Transaction> {
+    ) -> Option<TransactionEvent> {
         let sent = batch.producer.filter(|_| batch.transactional || !self.is_for_aborts)?;
-        let state = self.states.entry(sent.id).or_insert_with(|| State::new(sent.epoch));
+        let state = self.states.entry(sent.id).or_insert_with(|| ProducerState::new(sent.epoch));
         if state.epoch != sent.epoch {
             state.epoch = sent.epoch;
             state.recent.clear();
@@ -229,7 +279,7 @@ impl Producers {
             self.open.remove(&first);
             let stable = self.open.first().copied().unwrap_or(at.next());
             let aborted = Aborted { producer: sent.id, first, marker: at, stable };
-            return Some(Transaction {
+            return Some(TransactionEvent {
                 first,
                 marker: Some(at),
                 aborted: (!committed).then_some(aborted),
@@ -237,12 +287,17 @@ impl Producers {
         }
         let delta = batch.last_offset_delta();
         let (last_sequence, last_offset) = (sent.sequence.plus(delta), batch.last_offset);
-        state.remember(Written { last_sequence, last_offset, delta, timestamp: state.timestamp });
+        state.remember(WrittenBatch {
+            last_sequence,
+            last_offset,
+            delta,
+            timestamp: state.timestamp,
+        });
         let begins = batch.transactional && state.transaction.is_none();
         begins.then(|| {
             let first = *state.transaction.insert(batch.base_offset);
             self.open.insert(first);
-            Transaction { first, marker: None, aborted: None }
+            TransactionEvent { first, marker: None, aborted: None }
         })
     }
 
@@ -304,11 +359,13 @@ impl Producers {
     pub fn restore(entries: &[SnapshotEntry]) -> Self {
         let mut producers = Self::default();
         for entry in entries {
-            let state =
-                producers.states.entry(entry.producer_id).or_insert(State::new(entry.epoch));
+            let state = producers
+                .states
+                .entry(entry.producer_id)
+                .or_insert(ProducerState::new(entry.epoch));
             let &SnapshotEntry { last_sequence, offset_delta: delta, timestamp, .. } = entry;
             if let Some(last_offset) = entry.last_offset {
-                state.remember(Written { last_sequence, last_offset, delta, timestamp });
+                state.remember(WrittenBatch { last_sequence, last_offset, delta, timestamp });
             }
             state.timestamp = timestamp;
             state.coordinator_epoch = entry.coordinator_epoch;

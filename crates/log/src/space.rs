@@ -5,16 +5,19 @@
 //! is for what frees room or starts the store: small files, rolls, flushes and replay.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::agenda::AT_ONCE;
-use crate::env::{Chore, Env};
+use crate::agenda::{AT_ONCE, Agenda};
+use crate::clock::Clocks;
+use crate::task::Task;
+
 use crate::error::shown;
 use crate::fs::{Disk, Draw};
-use crate::{Error, Result, StoreOptions, Timestamp, envelope, layout};
+use crate::{Error, Result, Timestamp, envelope, layout};
 
 /// The disk is looked at again after so many bytes at most, because others write to it too.
 const LONGEST_STRIDE: u64 = 16 << 20;
@@ -23,9 +26,19 @@ pub(crate) const LOG_COVER: u64 = 16 << 10;
 /// A quota does not show in the free space, so a refusal by the system is believed for this long.
 const REFUSAL_HOLDS: Duration = Duration::from_secs(1);
 
+/// How much room a store's options want kept.
+pub(crate) struct SpaceLimits {
+    pub has_reserve: bool,
+    pub reserve_bytes: u64,
+    pub min_free_bytes: u64,
+}
+
 pub(crate) struct Space {
     disk: Disk,
     dir: PathBuf,
+    clocks: Arc<dyn Clocks>,
+    /// Gets [`Task::MakeRoom`] when the disk becomes full.
+    tasks: Arc<Agenda<Task>>,
     /// The most that the journal and the reserve's base may each take.
     pub share: u64,
     base: u64,
@@ -40,18 +53,26 @@ pub(crate) struct Space {
 }
 
 impl Space {
-    pub fn open(disk: &Disk, dir: &Path, options: &StoreOptions) -> Result<Self> {
-        if !options.is_temporary {
+    pub fn open(
+        disk: &Disk,
+        dir: &Path,
+        limits: SpaceLimits,
+        clocks: Arc<dyn Clocks>,
+        tasks: Arc<Agenda<Task>>,
+    ) -> Result<Self> {
+        if limits.has_reserve {
             disk.open_reserve(&dir.join(layout::RESERVE), &envelope::seal(1, &[]))?;
         }
         let share = disk.room(dir)?.total / 16;
-        let base = options.reserve_bytes.min(share);
+        let base = limits.reserve_bytes.min(share);
         Ok(Self {
             disk: disk.clone(),
             dir: dir.into(),
+            clocks,
+            tasks,
             share,
             base,
-            headroom: options.min_free_bytes.max(base / 2),
+            headroom: limits.min_free_bytes.max(base / 2),
             covered: 0.into(),
             allowance: 0.into(),
             full: Mutex::new(None),
@@ -95,12 +116,10 @@ impl Space {
     fn target(&self) -> u64 {
         self.base + self.covered.load(Relaxed).min(4 * self.share)
     }
-}
 
-impl Env {
     /// Accounts for an ordinary write of so many bytes, or refuses it.
     pub fn admit(&self, bytes: usize) -> Result<()> {
-        if self.space.allowance.fetch_sub(bytes as i64, Relaxed) > bytes as i64 {
+        if self.allowance.fetch_sub(bytes as i64, Relaxed) > bytes as i64 {
             return Ok(());
         }
         self.look_for_room(bytes as u64)
@@ -108,41 +127,41 @@ impl Env {
 
     /// Fails unless an ordinary write of so many bytes would be admitted now.
     pub fn look_for_room(&self, bytes: u64) -> Result<()> {
-        let space = &self.space;
-        let mut full = space.full.lock();
+        let mut full = self.full.lock();
         // Some room must come back first, or appends would stop and start with each block.
-        let needed = bytes.max(if full.is_some() { space.base / 4 } else { 0 }).max(1);
-        let spare = if full.is_some_and(|until| self.now() < until) { 0 } else { space.spare() };
+        let needed = bytes.max(if full.is_some() { self.base / 4 } else { 0 }).max(1);
+        let spare =
+            if full.is_some_and(|until| self.clocks.steady() < until) { 0 } else { self.spare() };
         if spare < needed {
             return Err(self.become_full(&mut full, AT_ONCE));
         }
         if full.take().is_some() {
             tracing::info!("{} has room again, and takes writes", shown(&self.dir));
         }
-        space.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
+        self.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
         Ok(())
     }
 
     /// Passes on the error of a write, as [`Error::Full`] if the system had no room for it.
-    pub fn note_refusal(&self, error: Error) -> Error {
+    pub fn check_refusal(&self, error: Error) -> Error {
         if !error.is_lack_of_room() {
             return error;
         }
-        self.become_full(&mut self.space.full.lock(), self.now().plus(REFUSAL_HOLDS))
+        self.become_full(&mut self.full.lock(), self.clocks.steady().plus(REFUSAL_HOLDS))
     }
 
     /// Whether the last ordinary write was refused.
     pub fn is_full(&self) -> bool {
-        self.space.full.lock().is_some()
+        self.full.lock().is_some()
     }
 
     fn become_full(&self, full: &mut Option<Timestamp>, until: Timestamp) -> Error {
         let error = Error::Full(self.dir.clone());
         if full.is_none() {
-            self.chores.add(AT_ONCE, Chore::MakeRoom);
+            self.tasks.add(AT_ONCE, Task::MakeRoom);
         }
         *full = Some(until).max(*full);
-        self.space.allowance.store(0, Relaxed);
+        self.allowance.store(0, Relaxed);
         error
     }
 }

@@ -3,7 +3,7 @@
 use crate::codec::Encoder;
 use crate::{
     Codec, Compression, Error, HEADER_BYTES, Header, MAX_UNCOMPRESSED_BYTES, Offset, Producer,
-    Timestamp, record,
+    Timestamp, TimestampExt, record,
 };
 
 /// Collects records, and encodes them as one batch.

@@ -30,7 +30,7 @@ impl Checksum {
         self.digest.update(&bytes[skipped..]);
     }
 
-    /// Fails unless the bytes are those that the header's CRC was taken of.
+    /// Fails unless the bytes match the header's CRC.
     pub fn finish(self) -> Result<(), Error> {
         let (stored, computed) = (self.stored, self.digest.finalize() as u32);
         if computed == stored { Ok(()) } else { Err(Error::Checksum { stored, computed }) }

@@ -1,3 +1,5 @@
+//! Why a batch cannot be read or appended.
+
 use crate::{Codec, Timestamp};
 
 /// What is wrong with a batch.
@@ -23,7 +25,7 @@ pub enum Error {
     Decompress {
         /// The codec that the header names.
         codec: Codec,
-        /// The codec's complaint.
+        /// The codec's error message.
         reason: String,
     },
     /// The codec failed, which means that it ran out of memory.

@@ -1,7 +1,10 @@
 //! The fixed part of a batch, in any of the three formats.
 
 use crate::input::array;
-use crate::{Codec, Error, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use crate::{
+    Codec, Error, LeaderEpoch, Offset, OffsetExt, ProducerEpoch, ProducerId, Sequence, Timestamp,
+    TimestampExt,
+};
 
 /// The size of a v2 header. So many bytes, or the whole batch, are enough for [`Header::parse`].
 pub const HEADER_BYTES: usize = 61;
@@ -41,7 +44,7 @@ pub struct Header {
     pub transactional: bool,
     /// Whether it holds a marker and no user data.
     pub control: bool,
-    /// Whether `base_timestamp` is also the time from which its tombstones may go.
+    /// Whether `base_timestamp` is also the time from which its tombstones may be deleted.
     pub delete_horizon: bool,
     /// What the records' time deltas are added to.
     pub base_timestamp: i64,
@@ -154,7 +157,7 @@ impl Header {
         (self.last_offset.0 - self.base_offset.0) as i32
     }
 
-    /// The time from which its tombstones may go, once compaction has set one.
+    /// The time from which its tombstones may be deleted, once compaction has set one.
     pub fn horizon(&self) -> Option<Timestamp> {
         self.delete_horizon.then_some(Timestamp(self.base_timestamp))
     }

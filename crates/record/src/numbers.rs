@@ -48,42 +48,12 @@ impl Offset {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
-
-    /// Reads Kafka's signed form, in which a negative number means none.
-    #[doc(hidden)]
-    pub fn from_raw(raw: i64) -> Option<Self> {
-        u64::try_from(raw).ok().map(Self)
-    }
-
-    /// Kafka's signed form.
-    #[doc(hidden)]
-    pub fn raw(self) -> i64 {
-        i64::try_from(self.0).unwrap_or(i64::MAX)
-    }
 }
 
 impl Timestamp {
-    /// The earlier of two times, of which either may be absent.
-    #[doc(hidden)]
-    pub fn earlier(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        a.into_iter().chain(b).min()
-    }
-
     /// The system's wall clock.
     pub fn now() -> Self {
         SystemTime::now().into()
-    }
-
-    /// Reads Kafka's form, in which -1 means none.
-    #[doc(hidden)]
-    pub fn from_raw(raw: i64) -> Option<Self> {
-        (raw != -1).then_some(Self(raw))
-    }
-
-    /// Kafka's form of an optional time.
-    #[doc(hidden)]
-    pub fn raw(time: Option<Self>) -> i64 {
-        time.map_or(-1, |time| time.0)
     }
 
     /// The time `span` later, or the end of time.

@@ -1,7 +1,7 @@
 //! One record of a v2 batch.
 
 use crate::input::{Input, put_varlong, varlong_size};
-use crate::{Error, Header, Offset, Timestamp, TimestampType};
+use crate::{Error, Header, Offset, Timestamp, TimestampExt, TimestampType};
 
 /// A record, borrowed from its batch or from the buffer that the batch was decompressed into.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ pub struct RecordRef<'a> {
 /// Iterates over a record's headers, as names and values.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Headers<'a> {
-    // Invariant: checked by `Fields::parse`.
+    // Invariant: checked by `RecordFields::parse`.
     encoded: &'a [u8],
 }
 
@@ -36,7 +36,7 @@ impl<'a> Iterator for Headers<'a> {
 impl<'a> RecordRef<'a> {
     pub(crate) fn parse(input: &mut &'a [u8], batch: &Header) -> Result<Self, Error> {
         let before = *input;
-        let fields = Fields::parse(input)?;
+        let fields = RecordFields::parse(input)?;
         let end = before.len() - input.len();
         Ok(Self {
             offset: fields.offset(batch)?,
@@ -49,7 +49,7 @@ impl<'a> RecordRef<'a> {
 }
 
 /// A record as it is encoded, relative to its batch.
-pub(crate) struct Fields<B> {
+pub(crate) struct RecordFields<B> {
     /// The bytes that follow its length.
     pub length: usize,
     pub timestamp_delta: i64,
@@ -59,7 +59,7 @@ pub(crate) struct Fields<B> {
     header_bytes: usize,
 }
 
-impl<B> Fields<B> {
+impl<B> RecordFields<B> {
     #[inline(always)]
     pub fn parse(input: &mut impl Input<Bytes = B>) -> Result<Self, Error> {
         let length = input.varint()?;

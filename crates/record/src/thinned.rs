@@ -1,8 +1,8 @@
 //! What compaction leaves of a batch.
 
 use crate::{
-    Codec, Compression, Error, HEADER_BYTES, Header, Offset, RecordRef, Timestamp, TimestampType,
-    builder, record,
+    Codec, Compression, Error, HEADER_BYTES, Header, Offset, RecordRef, Timestamp, TimestampExt,
+    TimestampType, builder, record,
 };
 
 /// A v2 batch that takes another's place, with some of its records.
@@ -18,7 +18,7 @@ pub struct Thinned {
 
 impl Thinned {
     /// `base` is the original's first offset, which a legacy header does not state. `horizon` is
-    /// the time from which the tombstones that are kept may go.
+    /// the time from which the tombstones that are kept may be deleted.
     pub fn new(original: &Header, base: Offset, horizon: Option<Timestamp>) -> Self {
         let header = Header {
             magic: 2,

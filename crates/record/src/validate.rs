@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use crate::batch::LEFTOVER;
-use crate::codec::{Encoder, Stream};
+use crate::codec::{Decompressor, Encoder};
 use crate::input::Input;
-use crate::record::Fields;
+use crate::record::RecordFields;
 use crate::{
     Batch, Codec, Compression, Error, HEADER_BYTES, Header, LeaderEpoch, Offset, Timestamp,
-    TimestampType,
+    TimestampExt, TimestampType,
 };
 
 /// What a topic demands of a batch.
@@ -84,14 +84,15 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, now: Timestamp) -> Result<Ac
     let batch = check_envelope(bytes, rules)?;
     let (sent, mut payload) = (batch.header, Cow::Borrowed(batch.payload()));
     let recode = rules.compression.filter(|wanted| wanted.codec != sent.codec);
-    let checker = Checker::new(&sent, rules, now)?;
+    let checker = RecordChecker::new(&sent, rules, now)?;
 
     let trusted = rules.validation == Validation::Header && !rules.keyed && recode.is_none();
     let newest = match (sent.max_timestamp, sent.codec) {
         (Some(claimed), _) if trusted => checker.check_time(sent.count - 1, claimed.0)?,
         (_, Codec::None) => checker.check_records(batch.payload())?,
-        (_, codec) => checker
-            .check_records(Stream::new(codec, batch.payload(), 2)?.within(rules.max_expanded))?,
+        (_, codec) => checker.check_records(
+            Decompressor::new(codec, batch.payload(), 2)?.within(rules.max_expanded),
+        )?,
     };
 
     let mut header = Header { timestamp_type: rules.timestamp_type, ..sent };
@@ -133,7 +134,7 @@ fn check_size(size: usize, limit: usize) -> Result<(), Error> {
     if size > limit { Err(Error::TooLarge { size, limit }) } else { Ok(()) }
 }
 
-struct Checker {
+struct RecordChecker {
     count: i32,
     base_timestamp: i64,
     keyed: bool,
@@ -142,7 +143,7 @@ struct Checker {
     latest: Timestamp,
 }
 
-impl Checker {
+impl RecordChecker {
     fn new(header: &Header, rules: &Rules, now: Timestamp) -> Result<Self, Error> {
         let (earliest, latest) = match (header.timestamp_type, rules.timestamp_type) {
             (TimestampType::LogAppendTime, _) => return Err(Error::TimestampType),
@@ -158,7 +159,7 @@ impl Checker {
     fn check_records(&self, mut input: impl Input) -> Result<i64, Error> {
         let mut newest = -1;
         for index in 0..self.count {
-            let record = Fields::parse(&mut input)?;
+            let record = RecordFields::parse(&mut input)?;
             if record.offset_delta != index {
                 return Err(Error::Invalid("the records are not numbered 0, 1, 2 and so on"));
             }
@@ -192,7 +193,7 @@ fn transcode(batch: &Batch<'_>, to: Compression, limit: usize) -> Result<Vec<u8>
     if batch.header.codec == Codec::None {
         encoder.write(batch.payload())?;
     } else {
-        let mut stream = Stream::new(batch.header.codec, batch.payload(), 2)?;
+        let mut stream = Decompressor::new(batch.header.codec, batch.payload(), 2)?;
         while let Some(chunk) = stream.next_chunk()? {
             encoder.write(chunk)?;
             check_size(HEADER_BYTES + encoder.written(), limit)?;

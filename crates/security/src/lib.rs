@@ -1,8 +1,8 @@
-//! TLS, logins and access rules, for the broker and for its client. Only [`tls`] does I/O.
+//! TLS, logins and ACLs, for the broker and for its client. Only [`tls`] does I/O.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
-pub mod rules;
+pub mod acl;
 pub mod sasl;
 pub mod tls;
 
@@ -16,13 +16,14 @@ use serde::{Deserialize, Serialize};
 pub struct Access {
     /// By name.
     pub users: BTreeMap<String, sasl::User>,
-    /// They count only where an authorizer is set.
-    pub rules: rules::Rules,
+    /// They are enforced only where an authorizer is set.
+    #[serde(rename = "rules")]
+    pub acls: acl::Acls,
     /// Random, from the first user on. The salts of users who do not exist are made from it.
     pub decoy_key: Option<[u8; 16]>,
 }
 
-/// Text that does not show in a debug print, and has no other.
+/// Text that `Debug` hides, and that has no `Display`.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(pub String);
 

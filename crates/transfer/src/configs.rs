@@ -1,7 +1,8 @@
 //! What adopting and exporting both need to know of topic configs.
 
 use chiplog_cluster::Configs;
-use chiplog_log::{LogConfig, Setting};
+use chiplog_log::LogConfig;
+use chiplog_log::internal::Setting;
 
 pub(crate) const POLICY: &str = "cleanup.policy";
 pub(crate) const BY_AGE: &str = "retention.ms";

@@ -14,9 +14,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use chiplog_log::LogName;
-use chiplog_log::transfer::Listing;
-#[doc(hidden)]
-pub use kraft::replays;
+use chiplog_log::internal::transfer::LogFiles;
+pub use kraft::can_replay_kraft_records;
 
 /// Why something was not done.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,13 +23,13 @@ pub enum Error {
     /// A file could not be read or written.
     #[error(transparent)]
     Storage(#[from] chiplog_log::Error),
-    /// It would not have been safe. The message has the cause and the cure.
+    /// It would not have been safe. The message gives the cause, and what to do.
     #[error("{0}")]
     Refused(String),
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-type Logs = BTreeMap<LogName, Listing>;
+type LogListings = BTreeMap<LogName, LogFiles>;
 
 fn malformed(path: &Path, reason: impl ToString) -> Error {
     chiplog_log::Error::Malformed { path: path.into(), reason: reason.to_string() }.into()

@@ -6,24 +6,23 @@ use chiplog_cluster::{Metadata, NodeId};
 
 use crate::{Error, Result, adopt, some_of};
 
-/// Fails unless `node` has every partition, and is in sync.
+/// Fails unless `node` has every partition, and is in each ISR.
 pub(crate) fn check_complete(metadata: &Metadata, node: NodeId) -> Result<()> {
     let (mut absent, mut behind) = (Vec::new(), Vec::new());
     for (id, topic, partition) in metadata.partitions() {
         let name = format!("{}-{}", topic.name, id.index);
         if !partition.replicas.contains(&node) {
             absent.push(name);
-        } else if partition.replicas.len() > 1 && !partition.in_sync.contains(&node) {
+        } else if partition.replicas.len() > 1 && !partition.isr.contains(&node) {
             behind.push(name);
         }
     }
     let reason = if !absent.is_empty() {
-        let cure = "give it a replica of every partition with `chiplog cluster rebalance --replication-factor`";
-        format!("node {node} lacks {}; {cure}", some_of(&absent))
+        let cure = "the node needs a replica of every partition, so add the replicas with `chiplog cluster rebalance --replication-factor`";
+        format!("node {node} has no replica of {}; {cure}", some_of(&absent))
     } else if !behind.is_empty() {
-        let cure =
-            "wait until it is, or, if the cluster is stopped, take the node that stopped last";
-        format!("node {node} is not in sync for {}; {cure}", some_of(&behind))
+        let cure = "wait until the node has caught up, or, if the cluster is stopped, use the node that stopped last";
+        format!("node {node} is not in the ISR of {}; {cure}", some_of(&behind))
     } else {
         return Ok(());
     };
@@ -34,7 +33,7 @@ pub(crate) fn check_complete(metadata: &Metadata, node: NodeId) -> Result<()> {
 pub(crate) fn check_ours(dir: &Path) -> Result<()> {
     match adopt::is_kafkas(dir)? {
         true => Err(Error::Refused(format!(
-            "{dir:?} is Kafka's until chiplog has adopted and served it"
+            "{dir:?} is still Kafka's directory: chiplog has not served it since Kafka last ran on it; run `chiplog adopt` and `chiplog serve` on it first"
         ))),
         false => Ok(()),
     }

@@ -1,8 +1,8 @@
 //! The memory that all connections together may hold in large frames.
 //!
-//! A frame gets all that it needs at once, or waits. So that peers which claim and then stall hold
-//! up nobody else, there are three lanes, and whoever holds a share that is
-//! [wanted](Claim::is_wanted) is expected to hurry.
+//! A frame gets all the memory that it needs at once, or waits. A peer can claim memory and then
+//! stall, so the budget has three lanes, and such a peer delays only its own lane. A connection
+//! whose share is [wanted](Claim::is_wanted) by others is expected to send its frame quickly.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -124,7 +124,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        // Under the lock, nothing is granted between the look and the receiver's end.
+        // Under the lock, nothing can be granted between checking the receiver and dropping it.
         let lane = &mut self.budget.lanes.lock()[self.lane];
         if self.waits.take().is_none_or(|mut waits| waits.try_recv().is_ok()) {
             lane.free += self.size;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
-use chiplog_log::{FileRange, LeaderEpoch, Offset};
+use chiplog_log::Offset;
+use chiplog_log::internal::{FileRange, LeaderEpoch};
+use chiplog_record::OffsetExt;
 use uuid::Uuid;
 
 use crate::fields::put_varint;
@@ -26,13 +28,13 @@ pub struct Response {
     pub error: Option<Code>,
     /// The session, or 0.
     pub session_id: i32,
-    /// Neighbours of the same topic are grouped.
-    pub partitions: Vec<Partition>,
+    /// Adjacent partitions of one topic are encoded under one topic entry.
+    pub partitions: Vec<FetchedPartition>,
 }
 
 /// One partition's part.
 #[derive(Debug)]
-pub struct Partition {
+pub struct FetchedPartition {
     /// Its topic.
     pub topic: TopicKey,
     /// Its number.
@@ -51,7 +53,7 @@ pub struct Partition {
 
 /// What a fetcher is told of a log's extent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "as in chiplog_log::Ends")]
+#[allow(missing_docs, reason = "the log start offset, the high watermark and the LSO")]
 pub struct Bounds {
     pub start: Offset,
     pub high_watermark: Offset,
@@ -111,7 +113,7 @@ impl Form {
         }
     }
 
-    fn before_records(self, out: &mut BytesMut, partition: &Partition) {
+    fn before_records(self, out: &mut BytesMut, partition: &FetchedPartition) {
         let bound =
             |which: fn(Bounds) -> Offset| partition.bounds.map_or(-1, |bounds| which(bounds).raw());
         out.put_i32(partition.index);
@@ -134,7 +136,7 @@ impl Form {
         self.length(out, Some(partition.batches.as_ref().map_or(0, FileRange::size)), 4);
     }
 
-    fn after_records(self, out: &mut BytesMut, partition: &Partition) {
+    fn after_records(self, out: &mut BytesMut, partition: &FetchedPartition) {
         let Some((epoch, end)) = partition.diverging.filter(|_| self.is_flexible()) else {
             return self.no_tags(out);
         };

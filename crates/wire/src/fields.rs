@@ -1,14 +1,16 @@
 //! The protocol's encoding of fields, for the structs that `kafka-protocol` has no types for.
 
+use std::collections::BTreeMap;
+
 use bytes::{BufMut, Bytes};
 use uuid::Uuid;
 
 /// The bytes end early, or a field has a value that it cannot have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the record is not in Kafka's format")]
-pub struct Unreadable;
+pub struct UnreadableFields;
 
-type Result<T> = std::result::Result<T, Unreadable>;
+type Result<T> = std::result::Result<T, UnreadableFields>;
 
 /// A field of fixed size.
 pub trait Fixed: Sized {
@@ -69,6 +71,9 @@ pub struct Fields<'a> {
     flexible: bool,
 }
 
+/// The tagged fields of a message that `kafka-protocol` does not know, by tag.
+pub type UnknownTags = BTreeMap<i32, Bytes>;
+
 /// A struct's tagged fields.
 #[derive(Debug)]
 pub struct Tags<'a>(Vec<(u32, Fields<'a>)>);
@@ -88,7 +93,8 @@ impl<'a> Tags<'a> {
 impl<'a> Fields<'a> {
     /// Reads the number that `rest` begins with. From `flexible` on, it means the compact encoding.
     pub fn versioned(mut rest: &'a [u8], flexible: i16) -> Result<(i16, Self)> {
-        let version = i16::take(&mut rest).filter(|&version| version >= 0).ok_or(Unreadable)?;
+        let version =
+            i16::take(&mut rest).filter(|&version| version >= 0).ok_or(UnreadableFields)?;
         Ok((version, Self { rest, flexible: version >= flexible }))
     }
 
@@ -99,12 +105,12 @@ impl<'a> Fields<'a> {
 
     /// A number or an id.
     pub fn get<T: Fixed>(&mut self) -> Result<T> {
-        T::take(&mut self.rest).ok_or(Unreadable)
+        T::take(&mut self.rest).ok_or(UnreadableFields)
     }
 
     /// A string or null.
     pub fn nullable_text(&mut self) -> Result<Option<String>> {
-        let text = |bytes| str::from_utf8(bytes).map(String::from).or(Err(Unreadable));
+        let text = |bytes| str::from_utf8(bytes).map(String::from).or(Err(UnreadableFields));
         self.length::<i16>()?.map(|length| self.take(length).and_then(text)).transpose()
     }
 
@@ -139,7 +145,7 @@ impl<'a> Fields<'a> {
 
     /// An unsigned varint.
     pub fn varint(&mut self) -> Result<u32> {
-        take_varint(&mut self.rest).ok_or(Unreadable)
+        take_varint(&mut self.rest).ok_or(UnreadableFields)
     }
 
     /// A length or null, which the old encoding gives as a `T`.
@@ -151,19 +157,19 @@ impl<'a> Fields<'a> {
     }
 
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..count).ok_or(Unreadable)
+        self.rest.split_off(..count).ok_or(UnreadableFields)
     }
 }
 
 /// Writes fields in order. Each method is the inverse of one of [`Fields`].
 #[derive(Debug)]
-pub struct Writer {
+pub struct FieldWriter {
     out: Vec<u8>,
     flexible: bool,
 }
 
 #[allow(missing_docs, reason = "as for `Fields`")]
-impl Writer {
+impl FieldWriter {
     pub fn versioned(version: i16, flexible: i16) -> Self {
         Self { out: version.to_be_bytes().to_vec(), flexible: version >= flexible }
     }

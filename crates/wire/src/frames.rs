@@ -35,13 +35,13 @@ impl Drop for Large {
 
 /// The frames that one connection has received.
 pub struct Frames {
-    /// The largest that is taken.
+    /// The largest frame that is accepted.
     pub largest: usize,
     own: BytesMut,
     large: Option<Large>,
     /// Whether the last frame was large. Filling `own` first would then only mean copying it.
     was_large: bool,
-    /// Whether any was.
+    /// Whether any frame so far was large.
     is_proven: bool,
     budget: Arc<Budget>,
 }
@@ -53,7 +53,7 @@ impl Frames {
         Self { largest, own: BytesMut::new(), large: None, was_large, is_proven, budget }
     }
 
-    /// One whose peer is trusted with memory.
+    /// For a trusted peer, whose frames draw on no shared budget.
     pub fn up_to(largest: usize) -> Self {
         Self::new(Budget::new(largest, usize::MAX), largest)
     }

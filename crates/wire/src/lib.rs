@@ -1,13 +1,13 @@
-//! The Kafka protocol: frames in, replies out, and a client.
+//! The Kafka protocol: frames in, replies out, and the encodings that `kafka-protocol` lacks.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
 pub mod assignment;
 mod budget;
-pub mod client;
 pub mod fetch;
 pub mod fields;
 mod frames;
+mod malformed;
 mod message;
 mod replies;
 pub mod resume;
@@ -21,7 +21,8 @@ pub use frames::Frames;
 pub use kafka_protocol::ResponseError as Code;
 pub use kafka_protocol::messages;
 pub use kafka_protocol::protocol::{Message, Request, StrBytes};
-pub use message::{Malformed, RequestHead};
+pub use malformed::Malformed;
+pub use message::RequestHead;
 pub use replies::Replies;
 pub use shape::MAX_ELEMENTS;
 pub use transport::{Traffic, Transport};
@@ -35,7 +36,7 @@ pub fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
-/// Kafka's numbers for what the config APIs speak of.
+/// Kafka's numbers for the resource types, sources and operations of the config APIs.
 pub mod configs {
     /// The resource is a topic.
     pub const TOPIC: i8 = 2;
@@ -63,9 +64,9 @@ pub mod configs {
 
 /// What ListOffsets takes in place of a time.
 pub mod times {
-    /// The end of what can be read.
+    /// The high watermark, or under `read_committed` the LSO.
     pub const LATEST: i64 = -1;
-    /// The start of the log.
+    /// The log start offset.
     pub const EARLIEST: i64 = -2;
     /// The record with the latest time.
     pub const MAX_TIMESTAMP: i64 = -3;

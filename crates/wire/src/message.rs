@@ -4,32 +4,12 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use crate::shape::Walk;
-use crate::versions_of;
+use crate::shape::ShapeWalk;
+use crate::{Malformed, versions_of};
 
 /// The header version that comes with compact lengths and tagged fields.
 const FLEXIBLE_REQUEST: i16 = 2;
 const FLEXIBLE_RESPONSE: i16 = 1;
-
-/// Why a frame cannot be understood. Nothing after it on that connection can be trusted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Malformed {
-    #[error(
-        "a frame claims {size} bytes, and the limit is {limit}; the peer may be speaking TLS or HTTP"
-    )]
-    Size { size: i32, limit: usize },
-    #[error("API {0} is not supported")]
-    Api(i16),
-    #[error("version {version} of API {key} is not supported")]
-    Version { key: i16, version: i16 },
-    #[error("a message is malformed: {0}")]
-    Layout(&'static str),
-    #[error("a message has more than {0} elements")]
-    Elements(usize),
-    #[error("a message is malformed: {0}")]
-    Content(String),
-}
 
 /// What every version of every request begins with.
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +45,7 @@ impl RequestHead {
         if !versions_of::<R>().contains(&version) {
             return Err(Malformed::Version { key, version });
         }
-        let mut walk = Walk::new(
+        let mut walk = ShapeWalk::new(
             &rest,
             most_elements,
             version,
@@ -80,7 +60,7 @@ impl RequestHead {
     }
 
     /// Appends a request's whole frame to `out`.
-    pub(crate) fn encode<R: Request>(
+    pub fn encode<R: Request>(
         &self,
         client_id: &str,
         request: &R,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, BufMut, BytesMut};
-use chiplog_log::{FileRange, Patience};
+use chiplog_log::internal::{FileRange, Patience};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use crate::message::{begin_frame, end_frame};
@@ -24,7 +24,7 @@ pub struct Replies {
 }
 
 /// What is to be sent next.
-pub(crate) enum Part<'a> {
+pub(crate) enum ReplyPart<'a> {
     Bytes(&'a [u8]),
     /// Bytes that a range follows.
     Head(&'a [u8]),
@@ -70,12 +70,12 @@ impl Replies {
         while let Some(part) = self.front().filter(|_| filled < buffer.len()) {
             let room = &mut buffer[filled..];
             let count = match part {
-                Part::Bytes(bytes) | Part::Head(bytes) => {
+                ReplyPart::Bytes(bytes) | ReplyPart::Head(bytes) => {
                     let count = room.len().min(bytes.len());
                     room[..count].copy_from_slice(&bytes[..count]);
                     count
                 }
-                Part::Range(range) => {
+                ReplyPart::Range(range) => {
                     let count = room.len().min(range.size());
                     range.read(&mut room[..count], Patience::Wait).map(|()| count)?
                 }
@@ -100,11 +100,11 @@ impl Replies {
         size
     }
 
-    pub(crate) fn front(&self) -> Option<Part<'_>> {
+    pub(crate) fn front(&self) -> Option<ReplyPart<'_>> {
         match self.ranges.front() {
-            Some((before, range)) if *before == self.sent => Some(Part::Range(range)),
-            Some((before, _)) => Some(Part::Head(&self.bytes[..before - self.sent])),
-            None => (!self.bytes.is_empty()).then(|| Part::Bytes(&self.bytes)),
+            Some((before, range)) if *before == self.sent => Some(ReplyPart::Range(range)),
+            Some((before, _)) => Some(ReplyPart::Head(&self.bytes[..before - self.sent])),
+            None => (!self.bytes.is_empty()).then(|| ReplyPart::Bytes(&self.bytes)),
         }
     }
 

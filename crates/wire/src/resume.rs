@@ -1,30 +1,26 @@
-//! Letting deletion by age go on. Kafka has no such request, so it is a tagged field of an
-//! IncrementalAlterConfigs that names no resource, and so is the answer. Kafka passes over it.
-
-use std::collections::BTreeMap;
+//! Resuming deletion by age. Kafka has no such request, so it is a tagged field of an
+//! IncrementalAlterConfigs that names no resource, and so is the answer. Kafka ignores it.
 
 use bytes::Bytes;
 
-use crate::fields::{Fields, Writer};
+use crate::fields::{FieldWriter, Fields, UnknownTags};
 
 /// Far beyond those that Kafka counts up from 0.
 const TAG: i32 = 27_002;
 
-type Tags = BTreeMap<i32, Bytes>;
-
 /// A request's tagged fields. With its `validate_only`, nothing changes.
-pub fn request() -> Tags {
+pub fn request() -> UnknownTags {
     [(TAG, Bytes::new())].into()
 }
 
 /// Whether a request with these tagged fields asks for it.
-pub fn is_requested(tags: &Tags) -> bool {
+pub fn is_requested(tags: &UnknownTags) -> bool {
     tags.contains_key(&TAG)
 }
 
-/// What came of it.
+/// The response.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Resumed {
+pub struct ResumeResponse {
     /// One of Kafka's codes, or 0.
     pub error: i16,
     /// What went wrong.
@@ -35,16 +31,16 @@ pub struct Resumed {
     pub waits: Vec<String>,
 }
 
-impl Resumed {
+impl ResumeResponse {
     /// As a response's tagged fields.
-    pub fn to_tags(&self) -> Tags {
-        let out = Writer::tagged().put(self.error).nullable_text(self.message.as_deref());
+    pub fn to_tags(&self) -> UnknownTags {
+        let out = FieldWriter::tagged().put(self.error).nullable_text(self.message.as_deref());
         let out = out.put(self.time).array(&self.waits, |out, wait| out.text(wait));
         [(TAG, out.finish().into())].into()
     }
 
-    /// The one in these, if there is one that can be read.
-    pub fn among(tags: &Tags) -> Option<Self> {
+    /// Reads it from tagged fields. `None` if it is absent or unreadable.
+    pub fn among(tags: &UnknownTags) -> Option<Self> {
         let mut fields = Fields::compact(tags.get(&TAG)?);
         let (error, message) = (fields.get().ok()?, fields.nullable_text().ok()?);
         Some(Self {

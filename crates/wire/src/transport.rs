@@ -5,16 +5,16 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use chiplog_log::meters::Counter;
+use chiplog_log::internal::meters::Counter;
 use chiplog_security::tls::Stream;
 use rustix::net::SendFlags;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-use crate::replies::Part;
+use crate::replies::ReplyPart;
 use crate::{Frames, Replies};
 
-/// Has bytes wait for those of the next call, and not wake the peer with a packet of their own.
+/// Holds the bytes back until the next send, so that they do not wake the peer with a packet of their own.
 #[cfg(target_os = "linux")]
 const MORE_FOLLOWS: SendFlags = SendFlags::MORE.union(SendFlags::NOSIGNAL);
 #[cfg(not(target_os = "linux"))]
@@ -44,7 +44,7 @@ pub struct Traffic {
 }
 
 impl Transport {
-    /// Has a client's socket send without waiting.
+    /// Makes a client's socket send without delay.
     pub fn tune(socket: &TcpStream) -> io::Result<()> {
         // Loopback has no queue to spare, and the timers of BBR's pacing can cost half the speed.
         #[cfg(target_os = "linux")]
@@ -75,7 +75,7 @@ impl Transport {
             self.stream.flush().await?;
             let Some(part) = replies.front() else { return Ok(()) };
             let is_direct = cfg!(target_os = "linux")
-                && matches!((&self.stream, &part), (Stream::Plain(_), Part::Range(_)));
+                && matches!((&self.stream, &part), (Stream::Plain(_), ReplyPart::Range(_)));
             let sent = match &mut self.stream {
                 Stream::Plain(socket) => {
                     send_plain(socket, part).await.inspect(|&sent| replies.advance(sent))
@@ -97,14 +97,14 @@ impl Transport {
     }
 }
 
-async fn send_plain(socket: &mut TcpStream, part: Part<'_>) -> io::Result<usize> {
+async fn send_plain(socket: &mut TcpStream, part: ReplyPart<'_>) -> io::Result<usize> {
     match part {
-        Part::Bytes(bytes) => socket.write(bytes).await,
-        Part::Head(bytes) => {
+        ReplyPart::Bytes(bytes) => socket.write(bytes).await,
+        ReplyPart::Head(bytes) => {
             let send = || Ok(rustix::net::send(&*socket, bytes, MORE_FOLLOWS)?);
             socket.async_io(Interest::WRITABLE, send).await
         }
-        Part::Range(range) => {
+        ReplyPart::Range(range) => {
             socket.async_io(Interest::WRITABLE, || range.send(socket.as_fd())).await
         }
     }

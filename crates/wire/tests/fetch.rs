@@ -1,8 +1,10 @@
 //! Our Fetch encoder against `kafka-protocol`'s, byte for byte, through a real socket.
 
-use chiplog_log::{Fetch, FileRange, LeaderEpoch, Offset, Patience, Record, Store};
+use chiplog_log::internal::{BrokerStore, Fetch, FileRange, LeaderEpoch, Patience};
+use chiplog_log::{Offset, Record};
+use chiplog_record::OffsetExt;
 use chiplog_security::tls::Stream;
-use chiplog_wire::fetch::{Bounds, Partition, Response, TopicKey};
+use chiplog_wire::fetch::{Bounds, FetchedPartition, Response, TopicKey};
 use chiplog_wire::messages::fetch_response::*;
 use chiplog_wire::messages::{FetchRequest, ProducerId};
 use chiplog_wire::{Code, Message, Replies, Request, RequestHead, Transport, text};
@@ -27,10 +29,10 @@ fn partition(
     topic: &TopicKey,
     version: i16,
     ranges: &[FileRange],
-) -> (Partition, PartitionData) {
+) -> (FetchedPartition, PartitionData) {
     let mut offset = || Offset(rng.u64(..1 << 50));
     let bounds = Bounds { start: offset(), high_watermark: offset(), last_stable: offset() };
-    let ours = Partition {
+    let ours = FetchedPartition {
         topic: topic.clone(),
         index: rng.i32(0..),
         error: rng.bool().then_some(Code::OffsetOutOfRange),
@@ -60,7 +62,7 @@ fn partition(
 #[tokio::test]
 async fn every_version_is_encoded_as_the_crate_encodes_it() {
     let dir = tempfile::tempdir().unwrap();
-    let log = Store::open(&dir).unwrap().log("t", 0).unwrap();
+    let log = BrokerStore::open(&dir).unwrap().log("t", 0).unwrap();
     // Small enough to be copied, large enough for `sendfile`, and more than a socket takes at once.
     let ranges = [10, 20_000, 1_000_000].map(|size| {
         let offsets = log.append([Record::new(vec![size as u8; size])]).unwrap().wait().unwrap();

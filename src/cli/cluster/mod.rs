@@ -6,22 +6,22 @@ mod status;
 
 use std::time::{Duration, Instant};
 
+use chiplog_client::{Client, Placement, admin};
 use chiplog_record::Timestamp;
-use chiplog_wire::client::{Client, Placement};
 use serde_json::{Value, json};
 
 use self::moves::{balance, evacuation};
-use self::status::Status;
+use self::status::ClusterOverview;
 use super::output::{Output, counted, say};
-use super::{Failure, Remote, Result, units};
+use super::{CliError, Remote, Result, units};
 
-/// How often it looks whether what it waits for has come.
-const POLL: Duration = Duration::from_millis(200);
+/// How often a waiting command asks the cluster again.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ClusterArgs {
     #[command(subcommand)]
-    action: Action,
+    command: ClusterCommand,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -30,42 +30,42 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
-    /// Print the nodes, and fail unless all are up and every replica is in sync
+enum ClusterCommand {
+    /// Print the nodes. Exit with 1 unless all nodes are up and every replica is in its ISR
     Status {
-        /// Wait this long for that, such as 5m
+        /// Wait up to this long for the cluster to become healthy, such as 5m
         #[arg(long, value_name = "SPAN", value_parser = units::span)]
         wait: Option<Duration>,
     },
-    /// Let a new node join
+    /// Allow a new node to join the cluster
     Add {
-        /// Its id, and the address at which the other nodes reach it
+        /// The new node's id, and the address at which the other nodes reach it
         #[arg(value_name = "ID=HOST:PORT", value_parser = node)]
         node: (i32, String, u16),
     },
-    /// Move a node's replicas to the others, and take it out of the cluster
+    /// Reassign a node's replicas to the other nodes, and remove the node from the cluster
     Remove {
-        /// Its id
+        /// The node's id
         node: i32,
-        /// Do it even if partitions are left with fewer replicas
+        /// Remove the node even if partitions are left with fewer replicas
         #[arg(long)]
         fewer_replicas: bool,
-        /// Only say what would be moved
+        /// Print the reassignments, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
     /// Spread replicas and leaders evenly over the nodes
     Rebalance {
-        /// Also give each partition at least so many replicas
+        /// Also raise each partition's replication factor to at least this number
         #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
         replication_factor: Option<u16>,
-        /// Only say what would be moved
+        /// Print the reassignments, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
-    /// Let deletion by age go on, after a restore from a backup or a jump of the broker's clock
+    /// Resume deletion by age, which waits after a restore from a backup or a jump of the broker's clock
     ResumeDeletion {
-        /// Only say why it waits
+        /// Print why deletion is waiting, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
@@ -77,13 +77,17 @@ fn node(text: &str) -> std::result::Result<(i32, String, u16), &'static str> {
             text.split_once('=').and_then(|(id, a)| Some((id, a.rsplit_once(':')?)))?;
         Some((id.parse().ok()?, host.trim_matches(['[', ']']).into(), port.parse().ok()?))
     };
-    parse().ok_or("it must be ID=HOST:PORT, such as 4=10.0.0.4:9093")
+    parse().ok_or("expected ID=HOST:PORT, such as 4=10.0.0.4:9093")
 }
 
-/// Returns the result, and the words for it.
+/// Returns the JSON result and the message.
 async fn resume_deletion(client: &mut Client, dry_run: bool) -> Result<(Value, String)> {
-    let answer = client.resume_deletion(dry_run).await?;
-    let answer = answer.ok_or_else(|| Failure::new("this broker never has deletion wait"))?;
+    let answer = admin::resume_deletion(client, dry_run).await?;
+    let answer = answer.ok_or_else(|| {
+        CliError::new(
+            "this broker does not support resume-deletion; only chiplog pauses deletion by age",
+        )
+    })?;
     let (waits, time) = (answer.waits.join("; "), units::show_time(Some(Timestamp(answer.time))));
     let message = match (waits.is_empty(), dry_run) {
         (true, _) => "Deletion by age is not waiting.".into(),
@@ -94,25 +98,26 @@ async fn resume_deletion(client: &mut Client, dry_run: bool) -> Result<(Value, S
     Ok((json!({ "waits": answer.waits, "time": answer.time, "resumed": resumed }), message))
 }
 
-impl Args {
+impl ClusterArgs {
     pub async fn run(self) -> Result<()> {
         let mut out = Output::new();
-        let (result, message) = match self.action {
-            Action::Status { wait } => {
+        let (result, message) = match self.command {
+            ClusterCommand::Status { wait } => {
                 return self.status(wait.unwrap_or_default(), &mut out).await;
             }
-            Action::Add { node: (id, host, port) } => {
-                self.remote.connect().await?.add_node(id, &host, port).await?;
+            ClusterCommand::Add { node: (id, host, port) } => {
+                admin::add_node(&mut self.remote.connect().await?, id, &host, port).await?;
                 let next =
                     "Start it with an empty directory, and then run: chiplog cluster rebalance";
                 (json!({ "node": id, "added": true }), format!("Node {id} may join. {next}"))
             }
-            Action::Remove { node, fewer_replicas, dry_run } => {
+            ClusterCommand::Remove { node, fewer_replicas, dry_run } => {
                 let mut client = self.remote.connect().await?;
-                let moves = evacuation(&Status::of(&mut client).await?, node, fewer_replicas)?;
-                self.carry_out(&mut client, &moves, dry_run, &mut out).await?;
+                let moves =
+                    evacuation(&ClusterOverview::of(&mut client).await?, node, fewer_replicas)?;
+                self.reassign(&mut client, &moves, dry_run, &mut out).await?;
                 if !dry_run {
-                    client.remove_node(node).await?;
+                    admin::remove_node(&mut client, node).await?;
                 }
                 let (moved, verb) = (
                     counted(moves.len(), "partition"),
@@ -123,45 +128,46 @@ impl Args {
                 let result = json!({ "node": node, "moved": moves.len(), "removed": !dry_run });
                 (result, format!("{verb} {moved} off node {node}{fate}."))
             }
-            Action::Rebalance { replication_factor, dry_run } => {
+            ClusterCommand::Rebalance { replication_factor, dry_run } => {
                 let mut client = self.remote.connect().await?;
-                let least = replication_factor.unwrap_or(1).into();
-                let moves = balance(&Status::of(&mut client).await?, least)?;
-                self.carry_out(&mut client, &moves, dry_run, &mut out).await?;
+                let min_replicas = replication_factor.unwrap_or(1).into();
+                let moves = balance(&ClusterOverview::of(&mut client).await?, min_replicas)?;
+                self.reassign(&mut client, &moves, dry_run, &mut out).await?;
                 let verb = if dry_run { "Would reassign" } else { "Reassigned" };
                 let message = format!("{verb} {}.", counted(moves.len(), "partition"));
                 (json!({ "moved": moves.len(), "rebalanced": !dry_run }), message)
             }
-            Action::ResumeDeletion { dry_run } => {
+            ClusterCommand::ResumeDeletion { dry_run } => {
                 resume_deletion(&mut self.remote.connect().await?, dry_run).await?
             }
         };
-        out.conclude(self.json, &result, message)?;
+        out.report_result(self.json, &result, message)?;
         Ok(out.flush()?)
     }
 
-    async fn status(&self, patience: Duration, out: &mut Output) -> Result<()> {
-        let status = self.await_health(patience).await?;
+    async fn status(&self, timeout: Duration, out: &mut Output) -> Result<()> {
+        let status = self.await_health(timeout).await?;
         status.print(self.json, out)?;
         out.flush()?;
-        let troubles = status.troubles();
-        if troubles.is_empty() { Ok(()) } else { Err(Failure::new(troubles.join("; "))) }
+        let problems = status.problems();
+        if problems.is_empty() { Ok(()) } else { Err(CliError::new(problems.join("; "))) }
     }
 
-    /// The first status without troubles, or the last. The node that is asked may be restarting.
-    async fn await_health(&self, patience: Duration) -> Result<Status> {
+    /// The first healthy status, or the last before the timeout. The node that is asked may be restarting.
+    async fn await_health(&self, timeout: Duration) -> Result<ClusterOverview> {
         let began = Instant::now();
         loop {
-            let status = async { Status::of(&mut self.remote.connect().await?).await }.await;
-            if began.elapsed() >= patience || status.as_ref().is_ok_and(|s| s.troubles().is_empty())
+            let status =
+                async { ClusterOverview::of(&mut self.remote.connect().await?).await }.await;
+            if began.elapsed() >= timeout || status.as_ref().is_ok_and(|s| s.problems().is_empty())
             {
                 return status;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn carry_out(
+    async fn reassign(
         &self,
         client: &mut Client,
         moves: &Placement,
@@ -179,17 +185,17 @@ impl Args {
             }
             return Ok(out.flush()?);
         }
-        client.reassign(moves).await?;
-        let mut is_told = false;
-        while let left @ 1.. = client.reassignments().await?.len() {
-            if !std::mem::replace(&mut is_told, true) {
+        admin::reassign(client, moves).await?;
+        let mut is_announced = false;
+        while let left @ 1.. = admin::list_reassignments(client).await?.len() {
+            if !std::mem::replace(&mut is_announced, true) {
                 say(format!(
-                    "Copying {}. That goes on if you stop waiting.",
+                    "Copying {}. The reassignment continues even if you interrupt this command.",
                     counted(left, "partition")
                 ));
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        Ok(client.elect_preferred().await.map(drop)?)
+        Ok(admin::elect_preferred_leaders(client).await.map(drop)?)
     }
 }

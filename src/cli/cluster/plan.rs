@@ -2,33 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use chiplog_wire::client::Placement;
+use chiplog_client::Placement;
 
 /// Where the partitions should be, if only `nodes` are to have replicas. Each gets at least
-/// `least` replicas, and keeps as many as it has if there are that many nodes.
-pub fn plan(present: &Placement, nodes: &[i32], least: usize) -> Placement {
+/// `min_replicas` replicas, and keeps as many as it has if there are that many nodes.
+pub fn plan(present: &Placement, nodes: &[i32], min_replicas: usize) -> Placement {
     let mut planned = present.clone();
     planned.values_mut().for_each(|replicas| replicas.retain(|node| nodes.contains(node)));
     let mut loads = count(nodes, planned.values().flatten());
     for (replicas, before) in planned.values_mut().zip(present.values()) {
         while let Some(node) = lightest(&loads, |node| !replicas.contains(&node))
-            .filter(|_| replicas.len() < before.len().max(least))
+            .filter(|_| replicas.len() < before.len().max(min_replicas))
         {
             replicas.push(node);
             loads.entry(node).and_modify(|load| *load += 1);
         }
     }
 
-    settle(&mut planned, |replicas| lighten(replicas, &mut loads));
+    improve_until_stable(&mut planned, |replicas| move_replica(replicas, &mut loads));
 
     // Changing which replica is first copies nothing.
     let mut firsts = count(nodes, planned.values().filter_map(|replicas| replicas.first()));
-    settle(&mut planned, |replicas| promote(replicas, &mut firsts));
+    improve_until_stable(&mut planned, |replicas| move_preferred_leader(replicas, &mut firsts));
     planned
 }
 
-/// Has `improve` go over all partitions, again and again, until it changes none.
-fn settle(planned: &mut Placement, mut improve: impl FnMut(&mut [i32]) -> bool) {
+/// Applies `improve` to every partition, in rounds, until a round changes nothing.
+fn improve_until_stable(planned: &mut Placement, mut improve: impl FnMut(&mut [i32]) -> bool) {
     let mut has_changed = true;
     while has_changed {
         has_changed = false;
@@ -54,7 +54,7 @@ fn lightest(loads: &Loads, may_take: impl Fn(i32) -> bool) -> Option<i32> {
         .map(|(&node, _)| node)
 }
 
-/// Passes one of `from`'s load to `to`, if that makes them more even.
+/// Moves one unit of load from `from` to `to`, if that makes the two more even.
 fn shift(loads: &mut Loads, from: i32, to: i32) -> bool {
     let helps = loads[&from] > loads[&to] + 1;
     if helps {
@@ -64,7 +64,7 @@ fn shift(loads: &mut Loads, from: i32, to: i32) -> bool {
 }
 
 /// Moves the replica of the busiest node, if that helps.
-fn lighten(replicas: &mut [i32], loads: &mut Loads) -> bool {
+fn move_replica(replicas: &mut [i32], loads: &mut Loads) -> bool {
     let to = lightest(loads, |node| !replicas.contains(&node));
     let from = replicas.iter_mut().max_by_key(|node| loads[node]);
     from.zip(to)
@@ -73,8 +73,8 @@ fn lighten(replicas: &mut [i32], loads: &mut Loads) -> bool {
         .is_some()
 }
 
-/// Puts the replica first whose node is first least often, if that helps.
-fn promote(replicas: &mut [i32], firsts: &mut Loads) -> bool {
+/// Makes the node with the fewest preferred leaders this partition's preferred leader, if that helps.
+fn move_preferred_leader(replicas: &mut [i32], firsts: &mut Loads) -> bool {
     let best = (0..replicas.len()).min_by_key(|&index| firsts[&replicas[index]]);
     let best = best.filter(|&best| shift(firsts, replicas[0], replicas[best]));
     best.map(|best| replicas.swap(0, best)).is_some()
@@ -91,17 +91,17 @@ fn a_plan_is_even_and_moves_no_more_than_it_must() {
         (&[1, 2, 3], &[1, 2, 3, 4], 1, 45),
         (&[1, 2, 3], &[2, 3, 4], 1, 60),
     ];
-    for (before, nodes, least, copies) in cases {
-        let planned = plan(&on(before), nodes, least);
+    for (before, nodes, min_replicas, copies) in cases {
+        let planned = plan(&on(before), nodes, min_replicas);
         assert_eq!(
             planned.values().flatten().filter(|node| !before.contains(node)).count(),
             copies
         );
-        let each = 60 * before.len().max(least) / nodes.len();
+        let each = 60 * before.len().max(min_replicas) / nodes.len();
         assert!(count(nodes, planned.values().flatten()).values().all(|&load| load == each));
         assert!(
             count(nodes, planned.values().map(|r| &r[0])).values().all(|&n| n == 60 / nodes.len())
         );
-        assert_eq!(plan(&planned, nodes, least), planned);
+        assert_eq!(plan(&planned, nodes, min_replicas), planned);
     }
 }

@@ -1,24 +1,27 @@
 //! `chiplog cluster status`.
 
-use chiplog_wire::client::{Client, ClusterStatus, Partition, Placement, Topic};
+use chiplog_client::{
+    Client, ClusterStatus, Placement, TopicDescription, TopicPartitionInfo, admin,
+};
 use serde_json::json;
 
 use crate::cli::Result;
 use crate::cli::output::{Output, counted};
 
-pub struct Status {
+pub struct ClusterOverview {
     pub cluster: ClusterStatus,
-    topics: Vec<Topic>,
+    topics: Vec<TopicDescription>,
     moving: Placement,
 }
 
-impl Status {
+impl ClusterOverview {
     pub async fn of(client: &mut Client) -> Result<Self> {
-        let (cluster, moving) = (client.cluster().await?, client.reassignments().await?);
+        let (cluster, moving) =
+            (admin::describe_cluster(client).await?, admin::list_reassignments(client).await?);
         Ok(Self { cluster, moving, topics: client.topics().await? })
     }
 
-    fn partitions(&self) -> impl Iterator<Item = ((String, i32), &Partition)> {
+    fn partitions(&self) -> impl Iterator<Item = ((String, i32), &TopicPartitionInfo)> {
         let topics = self.topics.iter();
         topics.flat_map(|t| {
             (0..).zip(&t.partitions).map(|(index, p)| ((t.name.to_string(), index), p))
@@ -40,23 +43,20 @@ impl Status {
         held.map(|((topic, index), _)| format!("{topic}-{index}")).collect()
     }
 
-    fn count(&self, is_counted: impl Fn(&Partition) -> bool) -> usize {
+    fn count(&self, is_counted: impl Fn(&TopicPartitionInfo) -> bool) -> usize {
         self.topics.iter().flat_map(|topic| &topic.partitions).filter(|p| is_counted(p)).count()
     }
 
-    /// What is wrong or unfinished. Without any, one node can be stopped.
-    pub fn troubles(&self) -> Vec<String> {
+    /// What is wrong or unfinished. If this is empty, one node can safely be stopped.
+    pub fn problems(&self) -> Vec<String> {
         let nodes =
             self.cluster.nodes.iter().filter(|(_, node)| node.address.is_some() && !node.is_live);
         let awaited =
             self.cluster.nodes.iter().filter(|(_, node)| node.address.is_none() && !node.is_voter);
         let partitions = [
             (self.count(|p| p.leader.is_none()), "without a leader"),
-            (
-                self.count(|p| p.in_sync.len() < p.replicas.len()),
-                "with replicas that are not in sync",
-            ),
-            (self.moving.len(), "being moved"),
+            (self.count(|p| p.isr.len() < p.replicas.len()), "with replicas outside the ISR"),
+            (self.moving.len(), "being reassigned"),
         ];
         let partitions = partitions.into_iter().filter(|&(count, _)| count > 0);
         (self.cluster.controller.clone().err().into_iter())
@@ -78,7 +78,7 @@ impl Status {
                 (_, false) => "down",
             };
             let held = self.count(|p| p.replicas.contains(&id));
-            let behind = self.count(|p| p.replicas.contains(&id) && !p.in_sync.contains(&id));
+            let behind = self.count(|p| p.replicas.contains(&id) && !p.isr.contains(&id));
             (id, node, state, [self.count(|p| p.leader == Some(id)), held, behind])
         });
         if as_json {
@@ -99,7 +99,7 @@ impl Status {
                 "cluster_id": id,
                 "controller": controller,
                 "nodes": nodes,
-                "troubles": self.troubles(),
+                "troubles": self.problems(),
             }))?);
         }
         let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));

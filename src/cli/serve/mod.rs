@@ -1,51 +1,53 @@
 //! `chiplog serve`.
 
+mod announce;
 #[cfg_attr(not(feature = "console"), path = "no_console.rs")]
 mod console;
 mod image;
 mod layers;
 mod variables;
 
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use chiplog::Broker;
+use chiplog::{Broker, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::console::{Console, Planned};
-use super::output::{Output, say};
-use super::{Failure, Result, logging, units};
+use self::console::{Console, ConsoleOptions, PlannedConsole};
+use self::image::ImageSetup;
+use self::layers::{SettingLayers, invalid_in};
+use super::output::say;
+use super::{CliError, Result, logging, units};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each flag and setting can also be a variable: CHIPLOG_DATA_DIR, CHIPLOG_LOG_DURABILITY and so on, \
-    but for --temporary, --topic and --json. The KAFKA_* variables of Kafka's images work too. Flags beat variables, which beat the file."
+    after_help = "Every setting, and every flag except --temporary, --topic and --json, can also be given as an \
+    environment variable, such as CHIPLOG_DATA_DIR or CHIPLOG_LOG_DURABILITY. The KAFKA_* variables of \
+    Kafka's container images work too. Flags override variables, and variables override the --config file."
 )]
-pub struct Args {
-    /// Where the data is kept [default: ./chiplog-data]
+pub struct ServeArgs {
+    /// The data directory [default: ./chiplog-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Run a throwaway broker for tests: on a free port, with --json and no console, and with data
-    /// that is never synced and is deleted at the stop. It takes any replication factor for 1
+    /// Run a temporary broker for tests. It uses a free port, implies --json and has no console. Its
+    /// data is never synced, and is deleted when it stops. Any replication factor is treated as 1
     #[arg(long, conflicts_with_all = ["data_dir", "cluster"])]
     temporary: bool,
-    /// Create this topic, unless it is there
+    /// Create this topic if it does not exist; may be repeated
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = units::topic, value_delimiter = ',')]
     topics: Vec<(String, u32)>,
-    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:9092]
+    /// The address to listen on for clients. Port 0 picks a free port [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The address that clients are told [default: the one that each connected to]
+    /// The address to advertise to clients [default: the address that each client connected to]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// Where the console, /metrics, /healthz and /readyz are served, or off [default: 127.0.0.1:9080]
+    /// The HTTP address of the console, /metrics, /healthz and /readyz, or `off` to disable them [default: 127.0.0.1:9080]
     #[arg(long, value_name = "HOST:PORT")]
     console: Option<String>,
     /// This node's id in its cluster [default: 1]
     #[arg(long, value_name = "ID")]
     node_id: Option<String>,
-    /// Every node of the cluster, with the address at which the others reach it
+    /// Every node of the cluster, with the address at which the other nodes reach it
     #[arg(long, value_name = "ID=HOST:PORT,...")]
     cluster: Option<String>,
     /// A file of Kafka's broker settings, such as server.properties
@@ -54,7 +56,7 @@ pub struct Args {
     /// A broker setting by Kafka's name, such as log.durability=cached
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = units::pair)]
     settings: Vec<(String, String)>,
-    /// The form of the log's lines on standard error
+    /// The format of the log messages on standard error
     #[arg(
         long,
         value_name = "FORMAT",
@@ -62,82 +64,78 @@ pub struct Args {
         default_value = "text",
         ignore_case = true
     )]
-    log_format: logging::Format,
+    log_format: logging::LogFormat,
     /// Print the address as a line of JSON once clients can connect
     #[arg(long)]
     json: bool,
 }
 
-impl Args {
+impl ServeArgs {
     pub async fn run(self) -> Result<()> {
         logging::begin(self.log_format);
         raise_file_limit();
         let (settings, console) = self.settings()?;
-        // From here on a signal waits its turn, so even one during recovery ends in a clean stop.
+        // From here on signals are handled, so even a signal during recovery leads to a clean stop.
         let mut stop = std::pin::pin!(super::stop_signal()?);
         super::survive_file_size_limit()?;
 
-        let console = Planned::new(console)?;
+        let console = PlannedConsole::new(console)?;
         let mut starting = Broker::begin(settings)?;
         let console = console.serve(&starting)?;
         let broker = tokio::select! {
             broker = &mut starting => broker?,
-            () = &mut stop => { say("Stopped before it served."); return Ok(()); }
+            () = &mut stop => { say("Stopped before it served any client."); return Ok(()); }
         };
-        self.announce(&broker, console.as_ref())?;
+        let console_url = console.as_ref().map(Console::url);
+        match self.json || self.temporary {
+            true => announce::as_json(&broker, console_url)?,
+            false => announce::as_text(&broker, console_url),
+        }
         {
-            // It stops before its broker does.
+            // The console must stop before the broker does.
             let _console = console;
             stop.await;
         }
         broker.stop().map_err(|error| {
-            Failure::new(format!(
-                "{error}; the stop was not clean, and the next start checks the logs"
+            CliError::new(format!(
+                "{error}; the shutdown was not clean, so the next start runs log recovery"
             ))
         })?;
         say("Stopped cleanly.");
         Ok(())
     }
 
-    fn announce(&self, broker: &Broker, console: Option<&Console>) -> Result<()> {
-        let (address, dir, version) =
-            (broker.address(), broker.data_dir(), env!("CARGO_PKG_VERSION"));
-        let listeners = BTreeMap::from_iter(broker.listeners());
-        if self.json || self.temporary {
-            let (mut out, data_dir) = (Output::new(), dir.to_string_lossy());
-            out.json(&serde_json::json!({ "address": address, "listeners": listeners, "console": console.map(Console::url), "data_dir": data_dir, "cluster_id": broker.cluster_id(), "version": version }))?;
-            return Ok(out.flush()?);
+    /// Applies the file, then the `KAFKA_*` variables, then `CHIPLOG_*`, then the flags.
+    fn settings(&self) -> Result<(Settings, ConsoleOptions)> {
+        let mut layers =
+            if self.temporary { SettingLayers::temporary()? } else { SettingLayers::default() };
+        self.config.iter().try_for_each(|path| layers.add_file(path))?;
+        let image = ImageSetup::add_to(&mut layers)?;
+        layers.add_own_variables()?;
+        self.add_flags(&mut layers)?;
+        image.finish(&mut layers, self.config.as_deref())?;
+        Ok(layers.finish())
+    }
+
+    fn add_flags(&self, layers: &mut SettingLayers) -> Result<()> {
+        for (name, value) in &self.settings {
+            layers.add_argument(name.trim(), value)?;
         }
-        let invite =
-            || console.inspect(|console| say(format!("Its console is at {}", console.url())));
-        if !listeners.keys().eq(&["PLAINTEXT"]) {
-            let all = Vec::from_iter(broker.listeners().map(|(name, at)| format!("{name}://{at}")))
-                .join(" and ");
-            say(format!(
-                "chiplog {version} is listening on {all}, with its data in {}",
-                dir.display()
-            ));
-            invite();
-            return Ok(());
+        self.node_id.iter().try_for_each(|id| layers.set("node.id", id, "--node-id"))?;
+        self.cluster.iter().try_for_each(|nodes| layers.set("cluster", nodes, "--cluster"))?;
+        self.console.iter().try_for_each(|address| layers.set("console", address, "--console"))?;
+        if let Some(dir) = &self.data_dir {
+            layers.settings.data_dir(dir);
         }
-        let local = if address.ip().is_unspecified() {
-            (Ipv4Addr::LOCALHOST, address.port()).into()
-        } else {
-            address
-        };
-        let flag = if local == SocketAddr::from((Ipv4Addr::LOCALHOST, 9092)) {
-            String::new()
-        } else {
-            format!(" -b {local}")
-        };
-        say(format!(
-            "chiplog {version} is listening on {address}, with its data in {}",
-            dir.display()
-        ));
-        invite();
-        say("Point any Kafka client at it, or try this in another terminal:");
-        say(format!("  echo hello | chiplog produce greetings{flag}"));
-        say(format!("  chiplog consume greetings --to end{flag}"));
+        if let Some(address) = &self.listen {
+            layers.settings.listen(address).map_err(invalid_in("--listen"))?;
+        }
+        if let Some(address) = &self.advertise {
+            layers.settings.advertise(address).map_err(invalid_in("--advertise"))?;
+        }
+        for (name, partitions) in &self.topics {
+            layers.settings.topic(name, *partitions).map_err(invalid_in("--topic"))?;
+        }
         Ok(())
     }
 }

@@ -5,11 +5,11 @@ use chiplog::{ConfigError, Starting};
 use crate::cli::Result;
 
 #[derive(Default)]
-pub struct Options;
-pub struct Planned;
+pub struct ConsoleOptions {}
+pub struct PlannedConsole;
 pub enum Console {}
 
-impl Options {
+impl ConsoleOptions {
     pub fn claims(name: &str) -> bool {
         name.split('.').next() == Some("console")
     }
@@ -26,8 +26,8 @@ impl Options {
     }
 }
 
-impl Planned {
-    pub fn new(_: Options) -> Result<Self> {
+impl PlannedConsole {
+    pub fn new(_: ConsoleOptions) -> Result<Self> {
         Ok(Self)
     }
 

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use crate::cli::{Failure, Result};
+use crate::cli::{CliError, Result};
 
-/// By name. One that is empty is there too.
-pub struct Variables(BTreeMap<String, String>);
+/// chiplog's container image sets this variable to `/`.
+pub const IMAGE_ROOT: &str = "CHIPLOG_IMAGE_ROOT";
 
-impl Variables {
-    /// Those that begin with `prefix`.
+/// Variables by name, including empty ones.
+pub struct EnvVariables(BTreeMap<String, String>);
+
+impl EnvVariables {
+    /// Reads the variables whose names begin with `prefix`.
     pub fn read(prefix: &str) -> Result<Self> {
         let mut found = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy().into_owned();
-            if name.starts_with(prefix) && !is_about_a_service(&name, &value.to_string_lossy()) {
-                let not_text = |_| Failure::Usage(format!("{name:?} is not UTF-8"));
+            if name.starts_with(prefix) && !is_service_link(&name, &value.to_string_lossy()) {
+                let not_text = |_| CliError::Usage(format!("{name:?} is not UTF-8"));
                 let value = value.into_string().map_err(not_text)?;
                 found.insert(name, value);
             }
@@ -26,12 +29,12 @@ impl Variables {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// Removes one, and returns its value unless that is empty.
+    /// Removes a variable, and returns its value unless that is empty.
     pub fn take(&mut self, name: &str) -> Option<String> {
         self.0.remove(name).filter(|value| !value.trim().is_empty())
     }
 
-    /// Removes those whose names fit, and returns them.
+    /// Removes the variables whose names match, and returns them.
     pub fn take_all(&mut self, fits: impl Fn(&str) -> bool) -> Vec<(String, String)> {
         self.0.extract_if(.., |name, _| fits(name)).collect()
     }
@@ -40,7 +43,7 @@ impl Variables {
     pub fn load(&mut self, name: &str) -> Result<()> {
         if let Some(path) = self.take(&format!("{name}_FILE")) {
             let text = std::fs::read_to_string(&path).map_err(|error| {
-                Failure::Usage(format!("cannot read {path:?} ({name}_FILE): {error}"))
+                CliError::Usage(format!("cannot read {path:?} ({name}_FILE): {error}"))
             })?;
             self.0.insert(name.into(), text.trim_start_matches('\u{feff}').trim().into());
         }
@@ -50,7 +53,7 @@ impl Variables {
 
 /// Kubernetes and Docker's links give a container the address of each service, in variables that
 /// begin with the service's name. That may well be `kafka-ssl`.
-fn is_about_a_service(name: &str, value: &str) -> bool {
+fn is_service_link(name: &str, value: &str) -> bool {
     let words = Vec::from_iter(name.split('_'));
     let is_port = |text: &str| text.parse::<u16>().is_ok();
     match words[..] {

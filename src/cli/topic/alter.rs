@@ -2,35 +2,35 @@
 
 use std::time::Duration;
 
+use chiplog_client::{Client, Point, TopicDescription, admin, offsets};
 use chiplog_log::ConfigError;
 use chiplog_record::Timestamp;
-use chiplog_wire::client::{Client, Point, Topic};
 use serde_json::{Map, json};
 
-use super::policy::Policy;
+use super::retention::TopicRetention;
 use crate::cli::output::{Output, counted, say};
-use crate::cli::{Failure, Result, units};
+use crate::cli::{CliError, Result, units};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-pub struct Args {
-    /// Its name
+pub struct TopicAlterArgs {
+    /// The topic's name
     topic: String,
     /// Set a topic config, such as retention.ms=30d
     #[arg(short, long = "config", value_name = "KEY=VALUE", value_parser = units::setting, group = "change")]
     configs: Vec<(String, String)>,
-    /// Return a topic config to the broker's default
+    /// Reset a topic config to the broker's default
     #[arg(long, value_name = "KEY", group = "change")]
     unset: Vec<String>,
-    /// Add partitions, so that it has this many
+    /// Increase the number of partitions to this total
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..), group = "change")]
     partitions: Option<i32>,
-    /// Only check the change, and say what it would discard
+    /// Validate the change and print which records it would discard, but do not apply it
     #[arg(long)]
     dry_run: bool,
 }
 
-impl Args {
+impl TopicAlterArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
         let set = self.configs.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
@@ -39,16 +39,20 @@ impl Args {
 
         // Both parts are checked before either is made.
         self.apply(client, &changes, true).await?;
-        let configs = client.topic_configs(name).await?;
-        // A broker deletes any name without complaint, also a misspelt one.
+        let configs = admin::topic_configs(client, name).await?;
+        // A broker accepts the deletion of any config name, even a misspelt one.
         if let Some(unknown) = self.unset.iter().find(|name| !configs.contains_key(*name)) {
             let known = configs.keys().map(String::as_str);
-            return Err(Failure::new(ConfigError::unknown(unknown, known)));
+            return Err(CliError::new(ConfigError::unknown(unknown, known)));
         }
-        let mut warnings =
-            losses(client, &mut topic, Policy::of(&configs, &[]), Policy::of(&configs, &changes))
-                .await?;
-        if !Policy::of(&configs, &changes).deletes
+        let mut warnings = losses(
+            client,
+            &mut topic,
+            TopicRetention::of(&configs, &[]),
+            TopicRetention::of(&configs, &changes),
+        )
+        .await?;
+        if !TopicRetention::of(&configs, &changes).deletes
             && self.configs.iter().any(|(name, _)| name.starts_with("retention."))
         {
             warnings
@@ -94,10 +98,10 @@ impl Args {
         dry_run: bool,
     ) -> Result<()> {
         if !changes.is_empty() {
-            client.alter_configs(&self.topic, changes, dry_run).await?;
+            admin::alter_configs(client, &self.topic, changes, dry_run).await?;
         }
         if let Some(count) = self.partitions {
-            client.add_partitions(&self.topic, count, dry_run).await?;
+            admin::add_partitions(client, &self.topic, count, dry_run).await?;
         }
         Ok(())
     }
@@ -106,9 +110,9 @@ impl Args {
 /// The history that `after` discards and `before` kept.
 async fn losses(
     client: &mut Client,
-    topic: &mut Topic,
-    before: Policy,
-    after: Policy,
+    topic: &mut TopicDescription,
+    before: TopicRetention,
+    after: TopicRetention,
 ) -> Result<Vec<String>> {
     let tighter = |before: Option<i64>, after: Option<i64>| {
         after.filter(|&after| before.is_none_or(|before| after < before))
@@ -127,9 +131,10 @@ async fn losses(
     }
     if let Some(millis) = tighter(before.millis, after.millis) {
         let span = Duration::from_millis(millis as u64);
-        let starts = client.resolve(topic, &online, Point::Start).await?;
+        let starts = offsets::resolve(client, topic, &online, Point::Start).await?;
         let kept =
-            client.resolve(topic, &online, Point::Time(Timestamp::now().minus(span))).await?;
+            offsets::resolve(client, topic, &online, Point::Time(Timestamp::now().minus(span)))
+                .await?;
         let older = counted(kept.values().sum::<i64>() - starts.values().sum::<i64>(), "record");
         losses.push(format!(
             "records older than {} will be deleted, which is up to {older} now",
@@ -137,7 +142,7 @@ async fn losses(
         ));
     }
     if let Some(floor) = tighter(before.bytes, after.bytes) {
-        let sizes = super::unless_denied(client.sizes(topic, &online).await)?;
+        let sizes = super::unless_denied(admin::partition_sizes(client, topic, &online).await)?;
         let excess = sizes.map(|sizes| sizes.values().map(|size| (size - floor).max(0)).sum());
         let excess =
             excess.map(|bytes| format!(", which is up to {} now", units::show_size(bytes)));

@@ -1,44 +1,44 @@
 //! `chiplog topic describe`.
 
-use chiplog_log::Id;
-use chiplog_wire::client::{Client, Point};
+use chiplog_client::{Client, Point, admin, offsets};
+use chiplog_log::internal::Id;
 use serde_json::{Map, json};
 
-use super::policy::Policy;
+use super::retention::TopicRetention;
 use super::unless_denied;
 use crate::cli::Result;
 use crate::cli::output::Output;
 use crate::cli::units::{show_size, show_span};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// Its name
+pub struct TopicDescribeArgs {
+    /// The topic's name
     topic: String,
     /// Also print the configs that have their default value
     #[arg(long)]
     all: bool,
-    /// Print each segment in place of that, with what keeps it and until when
+    /// Print the topic's segments instead, with why each segment is retained and until when
     #[arg(long, conflicts_with = "all")]
     why: bool,
-    /// With --why, only this partition; may be given more than once
+    /// With --why, print only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "N", requires = "why")]
     partitions: Vec<i32>,
 }
 
-impl Args {
+impl TopicDescribeArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
         if self.why {
             return super::why::print(client, topic, &self.partitions, as_json, out).await;
         }
         let online = topic.online();
-        let starts = client.resolve(&mut topic, &online, Point::Start).await?;
-        let ends = client.resolve(&mut topic, &online, Point::End).await?;
-        let sizes = unless_denied(client.sizes(&topic, &online).await)?;
-        let configs = unless_denied(client.topic_configs(name).await)?;
+        let starts = offsets::resolve(client, &mut topic, &online, Point::Start).await?;
+        let ends = offsets::resolve(client, &mut topic, &online, Point::End).await?;
+        let sizes = unless_denied(admin::partition_sizes(client, &topic, &online).await)?;
+        let configs = unless_denied(admin::topic_configs(client, name).await)?;
         let (knows_configs, knows_use) = (configs.is_some(), configs.is_some() && sizes.is_some());
         let (sizes, mut configs) = (sizes.unwrap_or_default(), configs.unwrap_or_default());
-        let policy = Policy::of(&configs, &[]);
+        let policy = TopicRetention::of(&configs, &[]);
         configs.retain(|_, config| self.all || config.overridden);
 
         let (id, partitions) =
@@ -58,7 +58,7 @@ impl Args {
                     "partition": index,
                     "leader": partition.leader,
                     "replicas": partition.replicas,
-                    "in_sync": partition.in_sync,
+                    "in_sync": partition.isr,
                     "start": starts.get(&index),
                     "end": ends.get(&index),
                     "bytes": sizes.get(&index),
@@ -77,13 +77,17 @@ impl Args {
         }
 
         out.line(format!("Topic {name}, id {id}"))?;
-        let kept = knows_configs.then(|| keeps(&policy));
+        let kept = knows_configs.then(|| describe_retention(&policy));
         out.line(format!(
             "Keeps: {}",
             kept.unwrap_or("not shown without describe-configs on the topic".into())
         ))?;
         let used = knows_use.then(|| {
-            format!("{} now; {}", show_size(bytes), outlook(&policy, replicas, worst_case))
+            format!(
+                "{} now; {}",
+                show_size(bytes),
+                describe_worst_case(&policy, replicas, worst_case)
+            )
         });
         out.line(format!(
             "Disk use: {}",
@@ -104,7 +108,7 @@ impl Args {
                 index.to_string(),
                 leader,
                 list(&partition.replicas),
-                list(&partition.in_sync),
+                list(&partition.isr),
                 start,
                 end,
                 size,
@@ -126,7 +130,7 @@ impl Args {
     }
 }
 
-fn outlook(policy: &Policy, replicas: i64, worst_case: Option<i64>) -> String {
+fn describe_worst_case(policy: &TopicRetention, replicas: i64, worst_case: Option<i64>) -> String {
     if let Some((total, floor)) = worst_case.zip(policy.bytes) {
         if policy.worst_case(0).is_some_and(|each| total > each.saturating_mul(replicas)) {
             return format!(
@@ -144,13 +148,13 @@ fn outlook(policy: &Policy, replicas: i64, worst_case: Option<i64>) -> String {
     "no upper bound, because retention.bytes does not apply".into()
 }
 
-fn keeps(policy: &Policy) -> String {
+fn describe_retention(policy: &TopicRetention) -> String {
     let what = if policy.compacts { "the latest record of each key" } else { "every record" };
     let limits = [
         policy.millis.map(|millis| format!("for {}", show_span(millis))),
         policy
             .bytes
-            .map(|bytes| format!("until {} has followed it in its partition", show_size(bytes))),
+            .map(|bytes| format!("until its partition has {} of newer records", show_size(bytes))),
     ];
     let limits: Vec<_> = limits.into_iter().flatten().collect();
     format!("{what}, {}", if limits.is_empty() { "for ever".into() } else { limits.join(" or ") })

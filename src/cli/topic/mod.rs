@@ -2,20 +2,20 @@
 
 mod alter;
 mod describe;
-mod policy;
+mod retention;
 mod trim;
 mod why;
 
-use chiplog_wire::client::NewTopic;
+use chiplog_client::{NewTopic, admin};
 use serde_json::json;
 
 use super::output::{Output, counted};
 use super::{Remote, Result, units};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TopicArgs {
     #[command(subcommand)]
-    action: Action,
+    command: TopicCommand,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -24,62 +24,62 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum TopicCommand {
     /// Create a topic
     Create {
-        /// Its name
+        /// The topic's name
         topic: String,
-        /// How many partitions it has [default: the broker's num.partitions]
+        /// The number of partitions [default: the broker's num.partitions]
         #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        /// How many brokers store each partition [default: the broker's choice]
+        /// The number of replicas of each partition [default: chosen by the broker]
         #[arg(long, value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
         /// A topic config by Kafka's name, such as segment.bytes=64MiB
         #[arg(short, long = "config", value_name = "KEY=VALUE", value_parser = units::setting)]
         configs: Vec<(String, String)>,
-        /// Only check that it could be created
+        /// Check that the topic could be created, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
     /// Print the names of all topics
     List,
     /// Print a topic's partitions, sizes and configs
-    Describe(describe::Args),
-    /// Change a topic's configs, or give it more partitions
-    Alter(alter::Args),
+    Describe(describe::TopicDescribeArgs),
+    /// Change a topic's configs, or add partitions
+    Alter(alter::TopicAlterArgs),
     /// Delete a topic's oldest records
-    Trim(trim::Args),
+    Trim(trim::TopicTrimArgs),
     /// Delete a topic and all its records
     Delete {
-        /// Its name
+        /// The topic's name
         topic: String,
-        /// Only say what would be deleted
+        /// Print what would be deleted, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
 }
 
-impl Args {
+impl TopicArgs {
     pub async fn run(self) -> Result<()> {
         let (mut client, mut out) = (self.remote.connect().await?, Output::new());
-        match self.action {
-            Action::Create { topic, partitions, replication_factor, configs, dry_run } => {
+        match self.command {
+            TopicCommand::Create { topic, partitions, replication_factor, configs, dry_run } => {
                 let new = NewTopic {
                     name: topic.clone(),
                     partitions,
                     replicas: replication_factor,
                     configs,
                 };
-                let partitions = client.create_topic(&new, dry_run).await?;
+                let partitions = admin::create_topic(&mut client, &new, dry_run).await?;
                 let verb = if dry_run { "Would create" } else { "Created" };
-                out.conclude(
+                out.report_result(
                     self.json,
                     &json!({ "topic": topic, "partitions": partitions, "created": !dry_run }),
                     format!("{verb} {topic} with {}.", counted(partitions, "partition")),
                 )?;
             }
-            Action::List => {
+            TopicCommand::List => {
                 for topic in client.topics().await? {
                     let (name, partitions) = (topic.name.as_str(), topic.partitions.len());
                     match self.json {
@@ -92,16 +92,16 @@ impl Args {
                     }
                 }
             }
-            Action::Describe(args) => args.run(&mut client, self.json, &mut out).await?,
-            Action::Alter(args) => args.run(&mut client, self.json, &mut out).await?,
-            Action::Trim(args) => args.run(&mut client, self.json, &mut out).await?,
-            Action::Delete { topic, dry_run } => {
+            TopicCommand::Describe(args) => args.run(&mut client, self.json, &mut out).await?,
+            TopicCommand::Alter(args) => args.run(&mut client, self.json, &mut out).await?,
+            TopicCommand::Trim(args) => args.run(&mut client, self.json, &mut out).await?,
+            TopicCommand::Delete { topic, dry_run } => {
                 let partitions = client.topic(&topic, false).await?.partitions.len();
                 if !dry_run {
-                    client.delete_topic(&topic).await?;
+                    admin::delete_topic(&mut client, &topic).await?;
                 }
                 let verb = if dry_run { "Would delete" } else { "Deleted" };
-                out.conclude(
+                out.report_result(
                     self.json,
                     &json!({ "topic": topic, "partitions": partitions, "deleted": !dry_run }),
                     format!("{verb} {topic} and its {}.", counted(partitions, "partition")),
@@ -112,8 +112,8 @@ impl Args {
     }
 }
 
-/// `None` in place of what the user has no right to know.
-fn unless_denied<T>(answer: chiplog_wire::client::Result<T>) -> Result<Option<T>> {
+/// `None` if the user is not authorized for the request.
+fn unless_denied<T>(answer: chiplog_client::Result<T>) -> Result<Option<T>> {
     use chiplog_wire::Code::{ClusterAuthorizationFailed, TopicAuthorizationFailed};
     match answer.as_ref().err().and_then(|error| error.code()) {
         Some(ClusterAuthorizationFailed | TopicAuthorizationFailed) => Ok(None),

@@ -1,48 +1,48 @@
 //! `chiplog topic trim`.
 
-use chiplog_wire::client::{Client, Point};
+use chiplog_client::{Client, Point, admin, offsets};
 use serde_json::json;
 
-use super::policy::Policy;
+use super::retention::TopicRetention;
 use crate::cli::output::{Output, counted, say};
-use crate::cli::{Failure, Result, units};
+use crate::cli::{CliError, Result, units};
 
 #[derive(clap::Args)]
-pub struct Args {
-    /// Its name
+pub struct TopicTrimArgs {
+    /// The topic's name
     topic: String,
-    /// Delete what lies before this in each partition; a TIME is as for `consume`
+    /// Delete the records before this point in each partition. For the forms of TIME, see `chiplog consume --help`
     #[arg(long, value_name = "end|OFFSET|TIME", value_parser = units::point)]
     before: Point,
     /// Trim only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "PARTITION")]
     partitions: Vec<i32>,
-    /// Only say what would be deleted
+    /// Print what would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-impl Args {
+impl TopicTrimArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
         let partitions = topic.select(&self.partitions)?;
         // The broker has no dry run for this, so its reasons to refuse are looked for here. That
         // also keeps it from trimming some partitions and refusing others.
-        let policy = Policy::of(&client.topic_configs(name).await?, &[]);
+        let policy = TopicRetention::of(&admin::topic_configs(client, name).await?, &[]);
         if policy.compacts && !policy.deletes {
-            return Err(Failure::new(format!(
-                "topic {name} is only compacted; to trim it, set cleanup.policy=compact,delete"
+            return Err(CliError::new(format!(
+                "topic {name} has cleanup.policy=compact; to trim the topic, set cleanup.policy=compact,delete"
             )));
         }
-        let starts = client.resolve(&mut topic, &partitions, Point::Start).await?;
-        let mut goals = client.resolve(&mut topic, &partitions, self.before).await?;
-        let ends = client.resolve(&mut topic, &partitions, Point::End).await?;
+        let starts = offsets::resolve(client, &mut topic, &partitions, Point::Start).await?;
+        let mut goals = offsets::resolve(client, &mut topic, &partitions, self.before).await?;
+        let ends = offsets::resolve(client, &mut topic, &partitions, Point::End).await?;
         let mut rows = Vec::new();
         for (((&partition, goal), &start), &end) in
             goals.iter_mut().zip(starts.values()).zip(ends.values())
         {
             if *goal > end {
-                return Err(Failure::new(format!(
+                return Err(CliError::new(format!(
                     "partition {partition} of topic {name} ends at offset {end}; nothing was deleted"
                 )));
             }
@@ -54,13 +54,13 @@ impl Args {
         if records > 0 {
             let verb = if self.dry_run { "would delete" } else { "deletes" };
             say(format!(
-                "warning: this {verb} {}{} for good",
+                "warning: this {verb} {}{} permanently",
                 if policy.compacts { "up to " } else { "" },
                 counted(records, "record")
             ));
         }
         if !self.dry_run {
-            client.trim(&topic, &goals).await?;
+            admin::delete_records(client, &topic, &goals).await?;
         }
         if !as_json {
             let rows = rows.iter().map(|(partition, start, goal)| {

@@ -1,17 +1,17 @@
 //! `chiplog topic describe --why`.
 
-use chiplog_wire::client::{Client, Topic};
-use chiplog_wire::why::Kept;
+use chiplog_client::{Client, TopicDescription, admin};
+use chiplog_wire::why::KeptSegment;
 use serde_json::json;
 
 use crate::cli::output::{Output, say};
 use crate::cli::units::show_size;
-use crate::cli::{Failure, Result};
+use crate::cli::{CliError, Result};
 
 /// For the partitions that are `named`, or all.
 pub async fn print(
     client: &mut Client,
-    mut topic: Topic,
+    mut topic: TopicDescription,
     named: &[i32],
     as_json: bool,
     out: &mut Output,
@@ -22,10 +22,11 @@ pub async fn print(
             say(format!("Partition {partition} is offline, and is left out."));
             continue;
         }
-        let silent =
-            || Failure::new("this broker does not say why it keeps a segment; only chiplog does");
-        for Kept { base, end, bytes, why } in
-            client.segments(&mut topic, partition).await?.ok_or_else(silent)?
+        let silent = || {
+            CliError::new("this broker does not report why it retains a segment; only chiplog does")
+        };
+        for KeptSegment { base, end, bytes, why } in
+            admin::describe_segments(client, &mut topic, partition).await?.ok_or_else(silent)?
         {
             if as_json {
                 out.json(&json!({

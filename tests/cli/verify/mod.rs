@@ -27,7 +27,7 @@ fn damage_is_named_and_repair_says_which_offsets_are_gone() {
         server.on_files("verify", &[]).ok(),
         b"Checked 207 B in 1 segment of 1 partition: no damage.\n"
     );
-    server.on_files("repair", &[]).fails(1, &["in use", "stop that"]);
+    server.on_files("repair", &[]).fails(1, &["in use", "stop the process"]);
     server.stop(Signal::TERM);
     assert_eq!(server.on_files("repair", &[]).ok(), b"Nothing needs repair.\n");
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::{Duration, Instant};
 
+use chiplog_client::BrokerConnection;
 use chiplog_record::{BatchBuilder, Batches, Codec, Timestamp};
-use chiplog_wire::client::Connection;
 use chiplog_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 use chiplog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use chiplog_wire::messages::{FetchRequest, ProduceRequest};
@@ -23,7 +23,7 @@ impl Server {
     fn ask_once<R: Request>(&self, request: &R) -> R::Response {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
-            let mut connection = Connection::open(&self.address).await.unwrap();
+            let mut connection = BrokerConnection::open(&self.address).await.unwrap();
             connection.send_as(11, request).await.unwrap().response().await.unwrap()
         })
     }

@@ -1,12 +1,12 @@
-//! Access rules.
+//! ACLs.
 
 mod walk;
 
 use std::collections::BTreeSet;
 
-use chiplog_security::rules::Operation::*;
-use chiplog_security::rules::{self, Filter, Kind, Pattern, Permission};
-use chiplog_wire::client::Connection;
+use chiplog_client::{BrokerConnection, admin};
+use chiplog_security::acl::Operation::*;
+use chiplog_security::acl::{self, Filter, PatternType, Permission, ResourceType};
 use chiplog_wire::messages::*;
 use chiplog_wire::{Request, text};
 use uuid::Uuid;
@@ -29,7 +29,7 @@ async fn belongings(server: &mut Server) -> (Writer, GroupId) {
     (writer, group)
 }
 
-async fn assert_all_refused(connection: &mut Connection, writer: &Writer, group: &GroupId) {
+async fn assert_all_refused(connection: &mut BrokerConnection, writer: &Writer, group: &GroupId) {
     for Step { key, refusal, ask } in walk::all(writer, group) {
         let response = ask(connection).await.unwrap_or_else(|| panic!("API {key} got no answer"));
         assert_eq!(
@@ -46,7 +46,13 @@ async fn assert_untouched(server: &mut Server, writer: &mut Writer, group: &Grou
     writer.end(server, true).await;
     assert_eq!(server.committed_keys(&writer.topic).await, "a");
     assert_eq!(
-        Vec::from_iter(server.client().await.committed(group).await.unwrap().into_values()).len(),
+        Vec::from_iter(
+            admin::committed_offsets(&mut server.client().await, group)
+                .await
+                .unwrap()
+                .into_values()
+        )
+        .len(),
         1
     );
 }
@@ -64,7 +70,7 @@ async fn every_api_closes_the_connection_of_a_client_that_has_not_logged_in() {
     let mut server = Server::any_with(&GUARDED).await;
     let (mut writer, group) = belongings(&mut server).await;
     for Step { key, ask, .. } in walk::all(&writer, &group) {
-        let mut connection = Connection::open(&server.login_address()).await.unwrap();
+        let mut connection = BrokerConnection::open(&server.login_address()).await.unwrap();
         assert_eq!(ask(&mut connection).await, None, "API {key}");
     }
     assert_untouched(&mut server, &mut writer, &group).await;
@@ -82,7 +88,7 @@ async fn every_api_that_is_advertised_refuses_an_anonymous_client_likewise() {
     server.settings.set("super.users", "").unwrap();
     server.restart(|_| ()).await;
     assert_all_refused(&mut server.connection, &writer, &group).await;
-    server.settings.set("super.users", rules::ANONYMOUS).unwrap();
+    server.settings.set("super.users", acl::ANONYMOUS).unwrap();
     server.restart(|_| ()).await;
     assert_untouched(&mut server, &mut writer, &group).await;
 }
@@ -91,8 +97,8 @@ async fn every_api_that_is_advertised_refuses_an_anonymous_client_likewise() {
 async fn a_topic_that_is_hidden_looks_like_one_that_does_not_exist() {
     let mut server = Server::any_with(&GUARDED).await;
     let ((writer, group), mut user) = (belongings(&mut server).await, server.user().await);
-    server.allow(&user.name, All, Kind::Group, &group).await;
-    server.allow(&user.name, All, Kind::TransactionalId, &writer.name).await;
+    server.allow(&user.name, All, ResourceType::Group, &group).await;
+    server.allow(&user.name, All, ResourceType::TransactionalId, &writer.name).await;
     let missing = Topic { name: text(unused_name()).into(), id: Uuid::nil() };
     let mut answers = Vec::new();
     for writer in [writer.clone(), Writer { topic: missing, ..writer.clone() }] {
@@ -142,7 +148,7 @@ async fn each_right_on_a_topic_opens_only_its_own_requests() {
     ] {
         let (topic, mut user, mut open) =
             (server.topic(&[]).await, server.user().await, BTreeSet::new());
-        server.allow(&user.name, operation, Kind::Topic, &topic.name).await;
+        server.allow(&user.name, operation, ResourceType::Topic, &topic.name).await;
         for Step { key, ask, .. } in walk::on_topic(&topic) {
             open.extend(
                 (!codes(&ask(&mut user.connection).await.unwrap()).contains(&TOPIC)).then_some(key),
@@ -154,15 +160,27 @@ async fn each_right_on_a_topic_opens_only_its_own_requests() {
 }
 
 #[tokio::test]
-async fn a_rule_that_denies_beats_a_prefix_that_allows_until_it_is_removed() {
+async fn an_acl_that_denies_beats_a_prefix_that_allows_until_it_is_removed() {
     let (server, prefix) = (Server::any_with(&GUARDED).await, unused_name());
     let mut user = server.user().await;
     let [open, shut] = ["open", "shut"].map(|end| format!("{prefix}{end}"));
     let topics = [server.topic_named(&open, 1, &[]).await, server.topic_named(&shut, 1, &[]).await];
     server
-        .rule(Permission::Allow, &user.name, Write, (Kind::Topic, Pattern::Prefixed, &prefix))
+        .add_acl(
+            Permission::Allow,
+            &user.name,
+            Write,
+            (ResourceType::Topic, PatternType::Prefixed, &prefix),
+        )
         .await;
-    server.rule(Permission::Deny, &user.name, Write, (Kind::Topic, Pattern::Literal, &shut)).await;
+    server
+        .add_acl(
+            Permission::Deny,
+            &user.name,
+            Write,
+            (ResourceType::Topic, PatternType::Literal, &shut),
+        )
+        .await;
     let mut both = produce_of(&topics[0], [sized(1, 1)]);
     both.topic_data.extend(produce_of(&topics[1], [sized(1, 1)]).topic_data);
     let answers = user.connection.call(&both).await.unwrap().responses;
@@ -189,16 +207,16 @@ async fn a_rule_that_denies_beats_a_prefix_that_allows_until_it_is_removed() {
 
     let mut client = server.client().await;
     let applying = Filter {
-        numbers: [Kind::Topic as i8, rules::MATCH, 1, 1],
+        numbers: [ResourceType::Topic as i8, acl::MATCH, 1, 1],
         name: Some(shut),
         ..Filter::ALL
     };
-    let found = client.rules(&applying).await.unwrap();
+    let found = admin::describe_acls(&mut client, &applying).await.unwrap();
     assert_eq!(
         Vec::from_iter(found.iter().map(|rule| rule.grant.permission)),
         [Permission::Deny, Permission::Allow]
     );
-    client.remove_rules(&found[..1]).await.unwrap();
+    admin::delete_acls(&mut client, &found[..1]).await.unwrap();
     let is_open = async || {
         codes(&format!("{:?}", user.connection.call(&both).await.unwrap())).is_empty().then_some(())
     };
@@ -211,8 +229,8 @@ async fn a_pattern_matches_only_the_topics_that_its_member_may_describe() {
     let (group, mut user) = (server.group().await, server.user().await);
     let seen = server.topic_named(&format!("{prefix}seen"), 1, &[]).await;
     server.topic_named(&format!("{prefix}hidden"), 1, &[]).await;
-    server.allow(&user.name, Read, Kind::Group, &group).await;
-    server.allow(&user.name, Read, Kind::Topic, &seen.name).await;
+    server.allow(&user.name, Read, ResourceType::Group, &group).await;
+    server.allow(&user.name, Read, ResourceType::Topic, &seen.name).await;
     let mut request = Consumer::of(&group, &seen).join;
     (request.subscribed_topic_names, request.subscribed_topic_regex) =
         (Some(Vec::new()), Some(text(format!("{prefix}.*"))));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chiplog_wire::client::Connection;
+use chiplog_client::BrokerConnection;
 use chiplog_wire::messages::*;
 use chiplog_wire::{QUORUM_TOPIC, Request, text, versions_of};
 use futures_util::future::LocalBoxFuture;
@@ -19,7 +19,7 @@ pub const TRANSACTION: i16 = 53;
 /// It is answered, without what the client may not see.
 const FILTERED: i16 = 0;
 
-type Ask = Box<dyn Fn(&mut Connection) -> LocalBoxFuture<'_, Option<String>>>;
+type Ask = Box<dyn Fn(&mut BrokerConnection) -> LocalBoxFuture<'_, Option<String>>>;
 
 pub struct Step {
     pub key: i16,

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use chiplog_client::{self as client, GroupConsumer, Point, admin};
 use chiplog_record::RecordRef;
-use chiplog_wire::client::{self, GroupConsumer, Point};
 
 use crate::consumers::Consumer;
 use crate::support::{Server, Writer, eventually};
@@ -72,7 +72,12 @@ async fn our_member_waits_for_what_an_open_transaction_will_decide() {
     tokio::join!(async { while member.poll(&mut keep).await.unwrap() {} }, async {
         let mut admin = server.client().await;
         let has_joined = async || {
-            admin.groups().await.unwrap().values().any(|state| state == "Stable").then_some(())
+            admin::list_groups(&mut admin)
+                .await
+                .unwrap()
+                .values()
+                .any(|state| state == "Stable")
+                .then_some(())
         };
         eventually("it has joined", has_joined).await;
         writer.end(&mut server, true).await;

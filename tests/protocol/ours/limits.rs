@@ -1,7 +1,7 @@
 //! Past a limit, one client is refused and the next is served. `interop/` has them all at once, under a memory cap.
 
+use chiplog_client::{BrokerConnection, NewTopic, admin};
 use chiplog_record::{BatchBuilder, Codec, Timestamp};
-use chiplog_wire::client::{Connection, NewTopic};
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -38,7 +38,8 @@ async fn a_connection_too_many_is_closed_until_another_has_gone() {
         let second = server.connect().await;
         assert_eq!(closed(send(&server.address, b"").await).await, 0);
         drop(second);
-        eventually("there is room", async || Connection::open(&server.address).await.ok()).await;
+        eventually("there is room", async || BrokerConnection::open(&server.address).await.ok())
+            .await;
     }
 }
 
@@ -115,7 +116,8 @@ async fn partitions_and_those_in_fetch_sessions_have_limits() {
             .await;
     let topic = server.topic_named("t", 3, &[]).await;
     let one_more = NewTopic { name: "u".into(), ..NewTopic::default() };
-    let refused = server.client().await.create_topic(&one_more, false).await.unwrap_err();
+    let refused =
+        admin::create_topic(&mut server.client().await, &one_more, false).await.unwrap_err();
     assert_eq!(refused.code(), Some(Code::PolicyViolation));
     for (from, has_session) in [(&[(0, 0), (1, 0), (2, 0)][..], false), (&[(0, 0), (1, 0)], true)] {
         let response = server.call(&fetch_of(&topic, from).with_session_epoch(0)).await;

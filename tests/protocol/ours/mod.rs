@@ -1,8 +1,9 @@
 //! Cases that only chiplog is held to.
 
+mod batch_order;
 mod coordinators;
+mod delayed_fetches;
 mod frames;
 mod limits;
 mod refusals;
 mod restarts;
-mod setbacks;

@@ -1,6 +1,7 @@
 //! Where chiplog says no and Kafka does not, or says it differently.
 
 use chiplog::Broker;
+use chiplog_client::admin;
 use chiplog_record::Codec;
 use chiplog_wire::Code;
 
@@ -33,8 +34,8 @@ async fn the_offsets_topic_is_the_brokers_own() {
     let mut client = server.client().await;
     server.group().await;
     let refusals = [
-        client.delete_topic("__consumer_offsets").await,
-        client.add_partitions("__consumer_offsets", 60, false).await,
+        admin::delete_topic(&mut client, "__consumer_offsets").await,
+        admin::add_partitions(&mut client, "__consumer_offsets", 60, false).await,
     ];
     assert_eq!(
         refusals.map(|refusal| refusal.unwrap_err().code()),
@@ -46,9 +47,13 @@ async fn the_offsets_topic_is_the_brokers_own() {
         ("durability", Some("cached"), Some(Code::InvalidConfig)),
         ("min.cleanable.dirty.ratio", Some("0.1"), None),
     ] {
-        let altered = client
-            .alter_configs("__consumer_offsets", &[(name.into(), value.map(Into::into))], false)
-            .await;
+        let altered = admin::alter_configs(
+            &mut client,
+            "__consumer_offsets",
+            &[(name.into(), value.map(Into::into))],
+            false,
+        )
+        .await;
         assert_eq!(altered.err().and_then(|error| error.code()), code, "{name}");
     }
 }
@@ -81,6 +86,6 @@ async fn creation_on_first_use_and_deletion_can_be_switched_off() {
             .await;
     assert_eq!(server.call(&metadata_of("t", true)).await.topics[0].error_code, 3);
     let topic = server.topic(&[]).await;
-    let refusal = server.client().await.delete_topic(&topic.name).await.unwrap_err();
+    let refusal = admin::delete_topic(&mut server.client().await, &topic.name).await.unwrap_err();
     assert_eq!(refusal.code(), Some(Code::TopicDeletionDisabled));
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use chiplog_client::{admin, offsets};
 use chiplog_wire::messages::{GroupId, OffsetFetchRequest};
 use chiplog_wire::text;
 
@@ -142,9 +143,13 @@ async fn on_a_full_disk_only_producers_and_new_partitions_are_refused() {
     );
     let mut client = server.client().await;
     assert!(
-        client.add_partitions("t", 2, false).await.unwrap_err().to_string().contains("more room")
+        admin::add_partitions(&mut client, "t", 2, false)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("more room")
     );
-    client.delete_topic("t").await.unwrap();
+    admin::delete_topic(&mut client, "t").await.unwrap();
 }
 
 #[tokio::test]
@@ -171,7 +176,7 @@ async fn a_deletion_that_a_crash_interrupted_is_finished() {
     let mut server = Server::ours(&[]).await;
     server.topic_named("t", 1, &[]).await;
     let id_file = fs::read(server.dir().join("t-0/partition.metadata")).unwrap();
-    server.client().await.delete_topic("t").await.unwrap();
+    admin::delete_topic(&mut server.client().await, "t").await.unwrap();
     server
         .restart(|dir| {
             fs::create_dir(dir.join("t-0")).unwrap();
@@ -192,7 +197,7 @@ async fn a_log_that_lost_its_end_gets_a_new_epoch_even_after_a_clean_stop() {
 }
 
 #[tokio::test]
-async fn an_epoch_from_the_future_is_traced_to_its_batch_and_mending_that_is_enough() {
+async fn an_epoch_from_the_future_is_traced_to_its_batch_and_repairing_that_is_enough() {
     let mut server = Server::ours(&[]).await;
     let topic = server.topic_named("t", 1, &[]).await;
     server.append(&topic, sized(1, 1)).await;
@@ -221,11 +226,11 @@ async fn altered_configs_added_partitions_and_a_trimmed_start_survive() {
     server.append(&topic, sized(5, 1)).await;
     server.call(&trim_of(&topic, 3)).await;
     server.call(&edit_of("t", &[("retention.bytes", 0, Some("7000"))])).await;
-    server.client().await.add_partitions("t", 2, false).await.unwrap();
+    admin::add_partitions(&mut server.client().await, "t", 2, false).await.unwrap();
     server.restart(as_if_killed).await;
 
     let mut client = server.client().await;
-    let configs = client.topic_configs("t").await.unwrap();
+    let configs = admin::topic_configs(&mut client, "t").await.unwrap();
     assert_eq!(
         ["retention.bytes", "retention.ms"].map(|name| configs[name].value.as_deref().unwrap()),
         ["7000", "120000"]
@@ -246,17 +251,23 @@ async fn members_and_offsets_carry_on_and_a_deleted_group_stays_deleted() {
         server.call(&commit_of(group, &topic, 7)).await;
     }
     let member = Member::found(&server, &kept).await;
-    server.client().await.delete_group(&deleted).await.unwrap();
+    admin::delete_group(&mut server.client().await, &deleted).await.unwrap();
     server.restart(as_if_killed).await;
 
     let mut client = server.client().await;
-    assert_eq!(client.groups().await.unwrap(), [("my-group".into(), "Stable".into())].into());
-    assert_eq!(client.committed(&kept).await.unwrap(), [(("t".into(), 0), 7)].into());
+    assert_eq!(
+        admin::list_groups(&mut client,).await.unwrap(),
+        [("my-group".into(), "Stable".into())].into()
+    );
+    assert_eq!(
+        admin::committed_offsets(&mut client, &kept).await.unwrap(),
+        [(("t".into(), 0), 7)].into()
+    );
     assert_eq!(server.call(&member.heartbeat_of()).await.error_code, 0);
 
     // Only partitions that got data have files, and the others read as empty.
     let mut offsets = client.topic("__consumer_offsets", false).await.unwrap();
-    let ends = client.offsets(&mut offsets, &[0, 1, 12], -1).await.unwrap();
+    let ends = offsets::at_time(&mut client, &mut offsets, &[0, 1, 12], -1).await.unwrap();
     assert_eq!(ends, [(0, 3), (1, 0), (12, 2)].into());
     let internal = Topic { name: offsets.name, id: offsets.id };
     assert_eq!(
@@ -276,9 +287,15 @@ async fn an_offset_with_its_own_expiry_does_not_pass_to_a_topics_successor() {
     let mut server = Server::ours(&[]).await;
     let (topic, group) = (server.topic_named("t", 1, &[]).await, server.group().await);
     server.call_as(2, &commit_of(&group, &topic, 7).with_retention_time_ms(1 << 40)).await;
-    assert_eq!(server.client().await.committed(&group).await.unwrap().len(), 1);
-    server.client().await.delete_topic("t").await.unwrap();
+    assert_eq!(
+        admin::committed_offsets(&mut server.client().await, &group).await.unwrap().len(),
+        1
+    );
+    admin::delete_topic(&mut server.client().await, "t").await.unwrap();
     server.topic_named("t", 1, &[]).await;
     server.restart(as_if_killed).await;
-    assert_eq!(server.client().await.committed(&group).await.unwrap().len(), 0);
+    assert_eq!(
+        admin::committed_offsets(&mut server.client().await, &group).await.unwrap().len(),
+        0
+    );
 }

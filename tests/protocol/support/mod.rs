@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use chiplog::{Broker, Settings};
-use chiplog_wire::client::{Client, Connection, NewTopic};
+use chiplog_client::{BrokerConnection, Client, NewTopic, admin, offsets};
 use chiplog_wire::messages::{GroupId, TopicName};
 use chiplog_wire::{Request, times};
 use tempfile::TempDir;
@@ -34,7 +34,7 @@ pub const EAGER: [(&str, &str); 9] = [
 
 pub struct Server {
     pub address: String,
-    pub connection: Connection,
+    pub connection: BrokerConnection,
     // Dropped in this order.
     broker: Option<Broker>,
     dir: TempDir,
@@ -58,7 +58,7 @@ impl Server {
     pub async fn any_with(more: &[(&str, &str)]) -> Self {
         match std::env::var("CHIPLOG_TEST_KAFKA") {
             Ok(address) => {
-                let connection = Connection::open(&address).await.unwrap();
+                let connection = BrokerConnection::open(&address).await.unwrap();
                 Self {
                     address,
                     connection,
@@ -78,7 +78,7 @@ impl Server {
         let broker = Broker::start(settings.clone()).unwrap();
         let address = broker.address().to_string();
         Self {
-            connection: Connection::open(&address).await.unwrap(),
+            connection: BrokerConnection::open(&address).await.unwrap(),
             address,
             broker: Some(broker),
             dir,
@@ -99,8 +99,8 @@ impl Server {
         self.connection = self.connect().await;
     }
 
-    pub async fn connect(&self) -> Connection {
-        Connection::open(&self.address).await.unwrap()
+    pub async fn connect(&self) -> BrokerConnection {
+        BrokerConnection::open(&self.address).await.unwrap()
     }
 
     pub async fn client(&self) -> Client {
@@ -118,7 +118,7 @@ impl Server {
     /// The name of a new group, once its coordinator answers.
     pub async fn group(&self) -> GroupId {
         let name = unused_name();
-        self.client().await.committed(&name).await.unwrap();
+        admin::committed_offsets(&mut self.client().await, &name).await.unwrap();
         chiplog_wire::text(name).into()
     }
 
@@ -138,13 +138,17 @@ impl Server {
         let new =
             NewTopic { name: name.into(), partitions: Some(partitions), replicas: None, configs };
         let mut client = self.client().await;
-        client.create_topic(&new, false).await.unwrap();
+        admin::create_topic(&mut client, &new, false).await.unwrap();
         let mut topic =
             eventually("the topic is known", async || client.topic(name, false).await.ok()).await;
-        client
-            .offsets(&mut topic, &(0..partitions).collect::<Vec<_>>(), times::LATEST)
-            .await
-            .unwrap();
+        offsets::at_time(
+            &mut client,
+            &mut topic,
+            &(0..partitions).collect::<Vec<_>>(),
+            times::LATEST,
+        )
+        .await
+        .unwrap();
         Topic { name: topic.name, id: topic.id }
     }
 }

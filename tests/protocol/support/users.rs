@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use chiplog_client::{BrokerConnection, Security, admin};
 use chiplog_security::Secret;
-use chiplog_security::rules::{Grant, Kind, Operation, Pattern, Permission, Rule};
+use chiplog_security::acl::{Acl, Grant, Operation, PatternType, Permission, ResourceType};
 use chiplog_security::sasl::{Hash, Login, Mechanism};
-use chiplog_wire::client::{Connection, Security};
 
 use super::{Server, eventually, unused_name};
 
@@ -19,7 +19,7 @@ pub const GUARDED: [(&str, &str); 3] = [
 /// Its password is its name.
 pub struct User {
     pub name: String,
-    pub connection: Connection,
+    pub connection: BrokerConnection,
 }
 
 pub fn security(mechanism: Mechanism, user: &str, password: &str) -> Arc<Security> {
@@ -40,33 +40,33 @@ impl Server {
         let (name, mut client, address) =
             (unused_name(), self.client().await, self.login_address());
         for hash in Hash::ALL {
-            client.set_password(&name, hash, Some(&name)).await.unwrap();
+            admin::set_password(&mut client, &name, hash, Some(&name)).await.unwrap();
         }
         let security = security(Mechanism::Scram(Hash::Sha512), &name, &name);
-        let log_in = async || Connection::open_with(&address, security.clone()).await.ok();
+        let log_in = async || BrokerConnection::open_with(&address, security.clone()).await.ok();
         User { connection: eventually("the user can log in", log_in).await, name }
     }
 
-    /// Returns once the rule holds.
-    pub async fn allow(&self, user: &str, operation: Operation, kind: Kind, name: &str) {
-        self.rule(Permission::Allow, user, operation, (kind, Pattern::Literal, name)).await
+    /// Returns once the ACL is in force.
+    pub async fn allow(&self, user: &str, operation: Operation, kind: ResourceType, name: &str) {
+        self.add_acl(Permission::Allow, user, operation, (kind, PatternType::Literal, name)).await
     }
 
-    pub async fn rule(
+    pub async fn add_acl(
         &self,
         permission: Permission,
         user: &str,
         operation: Operation,
-        (kind, pattern, name): (Kind, Pattern, &str),
+        (kind, pattern, name): (ResourceType, PatternType, &str),
     ) {
         let grant =
             Grant { principal: format!("User:{user}"), host: "*".into(), operation, permission };
-        let (rule, mut client) =
-            (Rule { kind, pattern, name: name.into(), grant }, self.client().await);
-        client.add_rules(std::slice::from_ref(&rule)).await.unwrap();
-        let all = chiplog_security::rules::Filter::ALL;
-        eventually("the rule is known", async || {
-            client.rules(&all).await.unwrap().contains(&rule).then_some(())
+        let (acl, mut client) =
+            (Acl { kind, pattern, name: name.into(), grant }, self.client().await);
+        admin::create_acls(&mut client, std::slice::from_ref(&acl)).await.unwrap();
+        let all = chiplog_security::acl::Filter::ALL;
+        eventually("the ACL is known", async || {
+            admin::describe_acls(&mut client, &all).await.unwrap().contains(&acl).then_some(())
         })
         .await
     }

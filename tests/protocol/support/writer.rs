@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use chiplog_client::{Consumer, Point};
 use chiplog_record::{BatchBuilder, Codec, Producer, ProducerEpoch, Sequence, Timestamp};
-use chiplog_wire::client::{Consumer, Point};
 use chiplog_wire::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use chiplog_wire::messages::txn_offset_commit_request::*;
 use chiplog_wire::messages::*;
@@ -14,8 +14,8 @@ use super::{Server, Topic, eventually, produce_of, unused_name};
 /// The codes that say "ask again": the coordinator is starting, or still writing markers.
 const NOT_YET: [i16; 5] = [14, 15, 16, 19, 51];
 
-/// Sends a request until its error code is not one that passes.
-macro_rules! settled {
+/// Sends a request until its error code is none of [`NOT_YET`].
+macro_rules! call_until_ready {
     ($server:expr, $version:expr, $request:expr, |$response:ident| $code:expr) => {
         eventually("the coordinator answers", async || {
             let $response = $server.call_as($version, &$request).await;
@@ -43,7 +43,7 @@ impl Writer {
     pub async fn unborn(server: &mut Server, topic: &Topic, bumps: bool) -> Self {
         let name = text(unused_name());
         let find = FindCoordinatorRequest::default().with_key_type(1).with_key(name.clone());
-        assert_eq!(settled!(server, 3, find, |response| response.error_code).0, 0);
+        assert_eq!(call_until_ready!(server, 3, find, |response| response.error_code).0, 0);
         let (topic, timeout) = (topic.clone(), Duration::from_secs(60));
         Self {
             name: name.into(),
@@ -77,7 +77,7 @@ impl Writer {
 
     pub async fn init(&mut self, server: &mut Server, version: i16) -> i16 {
         let (code, response) =
-            settled!(server, version, self.init_of(), |response| response.error_code);
+            call_until_ready!(server, version, self.init_of(), |response| response.error_code);
         if code == 0 {
             (self.id, self.epoch, self.sequence) =
                 (response.producer_id, response.producer_epoch, 0);
@@ -95,7 +95,7 @@ impl Writer {
     }
 
     pub async fn add(&self, server: &mut Server, version: i16) -> i16 {
-        settled!(server, version, self.add_of(&[0]), |response| {
+        call_until_ready!(server, version, self.add_of(&[0]), |response| {
             response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
         })
         .0
@@ -114,8 +114,9 @@ impl Writer {
 
     pub async fn produce(&mut self, server: &mut Server, version: i16, keys: &str) -> i16 {
         let request = self.produce_of(keys);
-        let (code, _) = settled!(server, version, request, |response| response.responses[0]
-            .partition_responses[0]
+        let (code, _) = call_until_ready!(server, version, request, |response| response.responses
+            [0]
+        .partition_responses[0]
             .error_code);
         self.sequence += if code == 0 { keys.len() as i32 } else { 0 };
         code
@@ -138,7 +139,9 @@ impl Writer {
     }
 
     pub async fn add_offsets(&self, server: &mut Server, version: i16, group: &GroupId) -> i16 {
-        settled!(server, version, self.add_offsets_of(group), |response| response.error_code).0
+        call_until_ready!(server, version, self.add_offsets_of(group), |response| response
+            .error_code)
+        .0
     }
 
     pub fn commit_of(&self, group: &GroupId, offset: i64) -> TxnOffsetCommitRequest {
@@ -158,8 +161,9 @@ impl Writer {
         version: i16,
         request: &TxnOffsetCommitRequest,
     ) -> i16 {
-        settled!(server, version, *request, |response| response.topics[0].partitions[0].error_code)
-            .0
+        call_until_ready!(server, version, *request, |response| response.topics[0].partitions[0]
+            .error_code)
+        .0
     }
 
     pub fn end_of(&self, committed: bool) -> EndTxnRequest {
@@ -172,7 +176,8 @@ impl Writer {
 
     pub async fn end_as(&mut self, server: &mut Server, version: i16, committed: bool) -> i16 {
         let (code, response) =
-            settled!(server, version, self.end_of(committed), |response| response.error_code);
+            call_until_ready!(server, version, self.end_of(committed), |response| response
+                .error_code);
         if code == 0 && version >= 5 {
             (self.id, self.epoch, self.sequence) =
                 (response.producer_id, response.producer_epoch, 0);
@@ -192,7 +197,7 @@ impl Writer {
     ) -> describe_transactions_response::TransactionState {
         let request =
             DescribeTransactionsRequest::default().with_transactional_ids(vec![self.name.clone()]);
-        settled!(server, 0, request, |response| response.transaction_states[0].error_code)
+        call_until_ready!(server, 0, request, |response| response.transaction_states[0].error_code)
             .1
             .transaction_states
             .remove(0)
@@ -215,7 +220,7 @@ impl Server {
             Consumer::new(client, &topic.name, &[], Point::Start, Some(Point::End)).await.unwrap();
         let mut keep = |_, record: chiplog_record::RecordRef<'_>| {
             keys.extend(record.key.unwrap());
-            Ok::<_, chiplog_wire::client::Error>(())
+            Ok::<_, chiplog_client::Error>(())
         };
         while consumer.poll(&mut keep).await.unwrap() {}
         String::from_utf8(keys).unwrap()

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use chiplog_cluster::{Command, Configs};
-use chiplog_log::{Setting, ValueKind};
-use chiplog_security::rules::Operation::AlterConfigs;
+use chiplog_log::internal::{Setting, ValueKind};
+use chiplog_security::acl::Operation::AlterConfigs;
 use chiplog_wire::configs::{APPEND, BROKER, DELETE, SET, SUBTRACT, TOPIC};
 use chiplog_wire::messages::incremental_alter_configs_request::AlterableConfig;
 use chiplog_wire::messages::*;
@@ -12,31 +12,33 @@ use chiplog_wire::{Code, StrBytes};
 use futures_util::future::OptionFuture;
 
 use super::submit::submit;
-use super::{Call, repeated};
+use super::{Call, Guarded, repeated};
+use crate::api_error::ApiError;
 use crate::coordination::check_internal_config;
-use crate::failure::Failure;
-use crate::node::Node;
-use crate::settings::OFF;
-use crate::topics::INTERNAL;
+use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
+use crate::settings::{INACTIVE, overlay};
+
+type AlterServices<'a> =
+    (Guarded<'a, MetadataCache>, Guarded<'a, ConfigManager>, Guarded<'a, ControllerChannel>);
 
 /// What configs are set on. Those of the cluster go by the names of a broker's settings.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
+pub(super) enum ConfigScope {
     Topic,
     Cluster,
 }
 
-impl Scope {
+impl ConfigScope {
     /// The topic config that `name` stands for.
-    fn config(self, name: &str) -> Result<&str, Failure> {
+    fn config(self, name: &str) -> Result<&str, ApiError> {
         // Elections must know how each node was started.
         let is_meant = |s: &&Setting| s.broker_name == name && s.name != "durability";
         match self {
             Self::Topic => Ok(name),
             Self::Cluster => Setting::ALL.iter().find(is_meant).map(|s| s.name).ok_or_else(|| {
-                Failure::new(
+                ApiError::new(
                     Code::InvalidRequest,
-                    format!("{name} changes only when a broker starts"),
+                    format!("{name} can be changed only by restarting the broker"),
                 )
             }),
         }
@@ -46,19 +48,23 @@ impl Scope {
 pub(super) async fn alter_configs(
     call: Call<'_>,
     request: AlterConfigsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> AlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |node: &Node, index: usize, scope, _: &Configs| {
+    let edit = |manager: &ConfigManager, index: usize, scope, _: &Configs| {
         replacing(
-            node,
+            manager,
             scope,
             request.resources[index].configs.iter().map(|config| (&config.name, &config.value)),
         )
     };
-    let outcomes = alter(call, &resources, edit, |_| false, request.validate_only).await;
+    let services = (metadata, configs, controller);
+    let outcomes = alter(call, &resources, edit, |_| false, request.validate_only, services).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         let response = alter_configs_response::AlterConfigsResourceResponse::default();
         response
             .with_resource_type(kind)
@@ -72,18 +78,23 @@ pub(super) async fn alter_configs(
 pub(super) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> IncrementalAlterConfigsResponse {
     let resources: Vec<_> =
         request.resources.iter().map(|r| (r.resource_type, &r.resource_name)).collect();
-    let edit = |node: &Node, index: usize, scope, present: &Configs| {
-        editing(node, scope, present, &request.resources[index].configs)
+    let edit = |manager: &ConfigManager, index: usize, scope, present: &Configs| {
+        editing(manager, scope, present, &request.resources[index].configs)
     };
     let only_deletes = |index: usize| {
         request.resources[index].configs.iter().all(|c| c.config_operation == DELETE)
     };
-    let outcomes = alter(call, &resources, edit, only_deletes, request.validate_only).await;
+    let services = (metadata, configs, controller);
+    let outcomes =
+        alter(call, &resources, edit, only_deletes, request.validate_only, services).await;
     let responses = resources.into_iter().zip(outcomes).map(|((kind, name), outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         let response = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
         response
             .with_resource_type(kind)
@@ -98,87 +109,94 @@ pub(super) async fn incremental_alter_configs(
 async fn alter(
     call: Call<'_>,
     resources: &[(i8, &StrBytes)],
-    edit: impl Fn(&Node, usize, Scope, &Configs) -> Result<Configs, Failure>,
+    edit: impl Fn(&ConfigManager, usize, ConfigScope, &Configs) -> Result<Configs, ApiError>,
     only_deletes: impl Fn(usize) -> bool,
     dry_run: bool,
-) -> Vec<Result<(), Failure>> {
+    (metadata, configs, controller): AlterServices<'_>,
+) -> Vec<Result<(), ApiError>> {
     let permits = Vec::from_iter(resources.iter().map(|&(kind, name)| match kind {
         TOPIC => Ok(call.topic(AlterConfigs, name)?),
         BROKER => Ok(call.cluster(AlterConfigs)?),
-        _ => Err(Failure::new(
+        _ => Err(ApiError::new(
             Code::InvalidRequest,
             "only topics and the cluster have configs that can be changed",
         )),
     }));
-    let _turn =
-        OptionFuture::from(permits.iter().flatten().next().map(|node| node.altering.lock())).await;
+    let lock =
+        permits.iter().flatten().next().map(|&permit| configs.open(permit).lock_for_altering());
+    let _lock = OptionFuture::from(lock).await;
     let twice = repeated(resources);
     let plans = resources.iter().zip(&permits).enumerate().map(|(index, (resource, permit))| {
-        let node: &Node = permit.clone()?;
-        let known = node.topics.load();
+        let permit = permit.clone()?;
+        let (manager, known) = (configs.open(permit), metadata.open(permit).load());
         let command = match resource {
             _ if twice.contains(resource) => {
-                return Err(Failure::repeated(Code::InvalidRequest));
+                return Err(ApiError::repeated(Code::InvalidRequest));
             }
             (TOPIC, name) => {
                 let topic = &known.named(name)?.metadata;
-                let after = edit(node, index, Scope::Topic, &topic.configs)?;
+                let after = edit(manager, index, ConfigScope::Topic, &topic.configs)?;
                 if INTERNAL.contains(&name.as_str()) {
-                    check_internal_config(name, &node.settings.log_config(&after)?)?;
+                    check_internal_config(name, &overlay(&call.settings().log, &after)?)?;
                 }
                 Some(Command::SetConfigs { id: topic.id, before: topic.configs.clone(), after })
             }
             (_, name) if name.is_empty() => {
                 let before = known.metadata.configs.clone();
-                let after = edit(node, index, Scope::Cluster, &before)?;
+                let after = edit(manager, index, ConfigScope::Cluster, &before)?;
                 for topic in known.iter() {
                     let mut configs = after.clone();
                     configs.extend(topic.metadata.configs.clone());
-                    node.log_config(&configs)?;
+                    manager.log_config(&configs)?;
                 }
                 (before != after).then_some(Command::SetClusterConfigs { before, after })
             }
             // Kafka's reassignment tool takes away throttles that were never set.
             _ if only_deletes(index) => None,
             _ => {
-                let rule = "a broker's settings change only when it starts; set the config on the topic, or for the whole cluster";
-                return Err(Failure::new(Code::InvalidRequest, rule));
+                let reason = "a broker's settings change only when it starts; \
+                    set the config on the topic, or for the whole cluster";
+                return Err(ApiError::new(Code::InvalidRequest, reason));
             }
         };
-        Ok((node, command, ()))
+        Ok((permit, command, ()))
     });
-    submit(plans.collect(), dry_run).await
+    submit(controller, plans.collect(), dry_run).await
 }
 
 /// The configs of a topic that is to have exactly those `given`.
 pub(super) fn replacing<'a>(
-    node: &Node,
-    scope: Scope,
+    manager: &ConfigManager,
+    scope: ConfigScope,
     given: impl Iterator<Item = (&'a StrBytes, &'a Option<StrBytes>)>,
-) -> Result<Configs, Failure> {
-    let null = |name: &str| Failure::new(Code::InvalidConfig, format!("{name} has a null value"));
+) -> Result<Configs, ApiError> {
+    let null = |name: &str| ApiError::new(Code::InvalidConfig, format!("{name} has a null value"));
     let configs = given.map(|(name, value)| {
         Ok((scope.config(name)?.into(), value.as_ref().ok_or_else(|| null(name))?.to_string()))
     });
-    checked(node, scope, configs.collect::<Result<_, Failure>>()?)
+    checked(manager, scope, configs.collect::<Result<_, ApiError>>()?)
 }
 
-fn checked(node: &Node, scope: Scope, configs: Configs) -> Result<Configs, Failure> {
-    let configs = node.settings.normalized(configs)?;
-    if scope == Scope::Topic {
-        node.log_config(&configs)?;
+fn checked(
+    manager: &ConfigManager,
+    scope: ConfigScope,
+    configs: Configs,
+) -> Result<Configs, ApiError> {
+    let configs = manager.normalized(configs)?;
+    if scope == ConfigScope::Topic {
+        manager.log_config(&configs)?;
     }
     Ok(configs)
 }
 
 fn editing(
-    node: &Node,
-    scope: Scope,
+    manager: &ConfigManager,
+    scope: ConfigScope,
     present: &Configs,
     changes: &[AlterableConfig],
-) -> Result<Configs, Failure> {
+) -> Result<Configs, ApiError> {
     if !repeated(changes.iter().map(|change| &change.name)).is_empty() {
-        return Err(Failure::new(
+        return Err(ApiError::new(
             Code::InvalidRequest,
             "the request changes a config more than once",
         ));
@@ -197,23 +215,23 @@ fn editing(
             }
             (SET, Some(value)) => value.to_string(),
             (operation @ (APPEND | SUBTRACT), Some(words)) => {
-                let dormant = OFF.iter().find(|dormant| dormant.name == name);
-                let before = match (Setting::named(name), dormant) {
+                let inactive = INACTIVE.iter().find(|inactive| inactive.name == name);
+                let before = match (Setting::named(name), inactive) {
                     (Some(list), _) if list.kind == ValueKind::List => {
-                        list.get(&node.log_config(present)?)
+                        list.get(&manager.log_config(present)?)
                     }
                     (_, Some(list)) if list.kind() == ValueKind::List => {
                         present.get(name).cloned().unwrap_or_default()
                     }
                     _ => {
                         let reason = format!("{name} is not a list");
-                        return Err(Failure::new(Code::InvalidConfig, reason));
+                        return Err(ApiError::new(Code::InvalidConfig, reason));
                     }
                 };
                 edit_list(&before, operation, words)
             }
             _ => {
-                return Err(Failure::new(
+                return Err(ApiError::new(
                     Code::InvalidRequest,
                     format!("the change to {name} needs a known operation and a value"),
                 ));
@@ -221,7 +239,7 @@ fn editing(
         };
         configs.insert(name.to_string(), value);
     }
-    checked(node, scope, configs)
+    checked(manager, scope, configs)
 }
 
 fn edit_list(before: &str, operation: i8, words: &str) -> String {

@@ -1,131 +1,126 @@
-//! All that a handler is given. The node is private to this file, so a handler gets at topics, groups
-//! and commands only by naming the right that its client needs for them.
+//! What a handler is given, and the checks by which it gets at more.
+//!
+//! `dispatch.rs` gives each handler the services that it uses, each as a [`Guarded`]. That opens only
+//! with a [`Permit`], and only this file makes permits. So a handler reaches topics, groups and the
+//! controller only by naming the operation and the resource that its client needs a right to.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chiplog_cluster::{Lease, NodeId, Nodes};
-use chiplog_coordinator::Effects;
-use chiplog_security::rules::{CLUSTER, Kind, Operation};
+use chiplog_cluster::Nodes;
+use chiplog_coordinator::{Effects, Groups, Transactions};
+use chiplog_security::acl::{CLUSTER, Operation, ResourceType};
 use chiplog_wire::{Code, Malformed, Request, RequestHead};
 use uuid::Uuid;
 
-use super::caller::Subject;
-use super::{Caller, Sessions, Setbacks};
+use super::caller::Caller;
 use crate::Settings;
-use crate::coordination::Kept;
-use crate::failure::Failure;
+use crate::api_error::ApiError;
+use crate::auth::{AclSubject, Authorizer};
+use crate::coordination::{GroupCoordinator, TransactionCoordinator};
 use crate::limits::Turns;
-use crate::meters::Coded;
-use crate::node::Node;
-use crate::topics::{Partition, Topic, Topics};
+use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot, Topics};
+use crate::meters::{BrokerMeters, Coded};
+use crate::node::LocalNode;
 
+/// What every request may use, whatever its client's rights.
+pub(crate) struct CallContext {
+    pub settings: Arc<Settings>,
+    pub node: Arc<LocalNode>,
+    pub authorizer: Arc<Authorizer>,
+    pub turns: Arc<Turns>,
+    pub meters: Arc<BrokerMeters>,
+}
+
+/// One request of one client.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
-    node: &'a Arc<Node>,
+    context: &'a CallContext,
     pub caller: &'a Caller,
     pub head: RequestHead,
 }
 
-/// The node, or the code of the refusal.
-pub(super) type Permit<'a> = Result<&'a Arc<Node>, Code>;
+/// Proof that the client has passed a check.
+#[derive(Clone, Copy)]
+pub(super) struct Permit(());
 
-/// The checks.
-impl<'a> Call<'a> {
-    pub(super) fn topic(self, operation: Operation, name: &str) -> Permit<'a> {
-        self.permit(operation, Kind::Topic, name)
+/// A service that a handler may use once it has a [`Permit`].
+pub(super) struct Guarded<'a, S>(&'a S);
+
+impl<'a, S> Guarded<'a, S> {
+    pub fn new(service: &'a S) -> Self {
+        Self(service)
     }
 
-    pub(super) fn group(self, operation: Operation, id: &str) -> Permit<'a> {
-        self.permit(operation, Kind::Group, id)
+    pub fn open(self, _: Permit) -> &'a S {
+        self.0
+    }
+}
+
+impl<S> Clone for Guarded<'_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Guarded<'_, S> {}
+
+/// The checks. A refusal is logged as a client warning, and fails with its error code.
+impl Call<'_> {
+    pub(super) fn topic(self, operation: Operation, name: &str) -> Result<Permit, Code> {
+        self.authorize(operation, ResourceType::Topic, name)
     }
 
-    pub(super) fn transaction(self, operation: Operation, id: &str) -> Permit<'a> {
-        self.permit(operation, Kind::TransactionalId, id)
+    pub(super) fn group(self, operation: Operation, id: &str) -> Result<Permit, Code> {
+        self.authorize(operation, ResourceType::Group, id)
     }
 
-    pub(super) fn cluster(self, operation: Operation) -> Permit<'a> {
-        self.permit(operation, Kind::Cluster, CLUSTER)
+    pub(super) fn transaction(self, operation: Operation, id: &str) -> Result<Permit, Code> {
+        self.authorize(operation, ResourceType::TransactionalId, id)
     }
 
-    /// For a right on the cluster that makes `other` needless.
+    pub(super) fn cluster(self, operation: Operation) -> Result<Permit, Code> {
+        self.authorize(operation, ResourceType::Cluster, CLUSTER)
+    }
+
+    /// For a right on the cluster that makes the `other` check needless.
     pub(super) fn cluster_or(
         self,
         operation: Operation,
-        other: impl FnOnce() -> Permit<'a>,
-    ) -> Permit<'a> {
-        if self.may(operation, Kind::Cluster, CLUSTER) { Ok(self.node) } else { other() }
+        other: impl FnOnce() -> Result<Permit, Code>,
+    ) -> Result<Permit, Code> {
+        if self.may(operation, ResourceType::Cluster, CLUSTER) { Ok(Permit(())) } else { other() }
     }
 
-    /// For a right on whichever topic.
-    pub(super) fn some_topic(self, operation: Operation) -> Option<&'a Arc<Node>> {
-        let allow = |s: &Arc<Subject>| {
-            self.node.topics.load().metadata.access.rules.allow_some(
-                &s.asker,
-                operation,
-                Kind::Topic,
-            )
-        };
-        self.caller.subject.as_ref().is_none_or(allow).then_some(self.node)
+    /// For a right on any one topic. A refusal is not logged.
+    pub(super) fn some_topic(self, operation: Operation) -> Option<Permit> {
+        let allows =
+            |subject| self.context.authorizer.allows_some(subject, operation, ResourceType::Topic);
+        self.caller.subject.as_deref().is_none_or(allows).then_some(Permit(()))
     }
 
-    fn permit(self, operation: Operation, kind: Kind, name: &str) -> Permit<'a> {
+    fn authorize(
+        self,
+        operation: Operation,
+        kind: ResourceType,
+        name: &str,
+    ) -> Result<Permit, Code> {
         match &self.caller.subject {
             Some(subject) if !self.may(operation, kind, name) => {
                 Err(subject.refuse(operation, kind, name))
             }
-            _ => Ok(self.node),
+            _ => Ok(Permit(())),
         }
     }
 
-    /// For leaving things out. It gives nothing, and nobody is told of a no.
-    pub(super) fn may(self, operation: Operation, kind: Kind, name: &str) -> bool {
-        let allow = |s: &Arc<Subject>| {
-            self.node.topics.load().metadata.access.rules.allow(&s.asker, operation, kind, name)
-        };
-        self.caller.subject.as_ref().is_none_or(allow)
-    }
-
-    /// The topics, for doing this to them.
-    pub(super) fn topics(self, operation: Operation) -> Permitted {
-        Permitted {
-            topics: self.node.topics.load_full(),
-            subject: self.caller.subject.clone(),
-            operation,
-        }
-    }
-
-    /// The same, unless a right on the `cluster` stands for all of them.
-    pub(super) fn topics_or_all(self, operation: Operation, cluster: Operation) -> Permitted {
-        let mut topics = self.topics(operation);
-        topics.subject.take_if(|_| self.may(cluster, Kind::Cluster, CLUSTER));
-        topics
-    }
-
-    /// What this node's shards `list`, as far as the client may describe it. If the answer is not
-    /// complete, it comes with an error code.
-    pub(super) async fn list<S: Kept, T>(
-        self,
-        list: impl Fn(&mut S, &mut Effects<'_>) -> Vec<T>,
-        kind: Kind,
-        name: fn(&T) -> &str,
-    ) -> (Vec<T>, i16) {
-        let (mut all, mut error) = (Vec::new(), 0);
-        for slot in self.node.slots::<S>() {
-            match slot.call(self.node, &list).await {
-                Ok(listed) => all.extend(listed),
-                Err(Code::NotCoordinator) if self.lease().holds() => {}
-                Err(code) => error = code.code(),
-            }
-        }
-        if kind != Kind::Group || !self.may(Operation::Describe, Kind::Cluster, CLUSTER) {
-            all.retain(|item| self.may(Operation::Describe, kind, name(item)));
-        }
-        (all, error)
+    /// For leaving things out of an answer. It gives no permit, and a refusal is not logged.
+    pub(super) fn may(self, operation: Operation, kind: ResourceType, name: &str) -> bool {
+        let allows = |subject| self.context.authorizer.allows(subject, operation, kind, name);
+        self.caller.subject.as_deref().is_none_or(allows)
     }
 
     /// If the client has `asked`, Kafka's bit for each operation that it may do.
-    pub(super) fn operations(self, asked: bool, kind: Kind, name: &str) -> i32 {
+    pub(super) fn operations(self, asked: bool, kind: ResourceType, name: &str) -> i32 {
         let allowed =
             kind.operations().iter().filter(|&&operation| self.may(operation, kind, name));
         match asked {
@@ -136,96 +131,136 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What needs no permit, because each item is checked by itself.
+impl Call<'_> {
+    /// The topics to which the client may do `operation`.
+    pub(super) fn topics(
+        self,
+        metadata: Guarded<'_, MetadataCache>,
+        operation: Operation,
+    ) -> PermittedTopics {
+        PermittedTopics {
+            topics: metadata.0.load_full(),
+            subject: self.caller.subject.clone(),
+            operation,
+        }
+    }
+
+    /// The same, but all topics if the client may do `on_cluster` to the cluster.
+    pub(super) fn topics_or_all(
+        self,
+        metadata: Guarded<'_, MetadataCache>,
+        operation: Operation,
+        on_cluster: Operation,
+    ) -> PermittedTopics {
+        let mut topics = self.topics(metadata, operation);
+        topics.subject.take_if(|_| self.may(on_cluster, ResourceType::Cluster, CLUSTER));
+        topics
+    }
+
+    /// What this node's shards `list`, as far as the client may describe those groups. If the answer
+    /// is not complete, it comes with an error code.
+    pub(super) async fn list_groups<T>(
+        self,
+        groups: Guarded<'_, GroupCoordinator>,
+        list: impl Fn(&mut Groups, &mut Effects<'_>) -> Vec<T>,
+        id: fn(&T) -> &str,
+    ) -> (Vec<T>, i16) {
+        let (mut all, error) = groups.0.shards.list(list).await;
+        if !self.may(Operation::Describe, ResourceType::Cluster, CLUSTER) {
+            all.retain(|item| self.may(Operation::Describe, ResourceType::Group, id(item)));
+        }
+        (all, error.map_or(0, |code| code.code()))
+    }
+
+    /// The same for transactional ids, for which no right on the cluster is enough.
+    pub(super) async fn list_transactions<T>(
+        self,
+        transactions: Guarded<'_, TransactionCoordinator>,
+        list: impl Fn(&mut Transactions, &mut Effects<'_>) -> Vec<T>,
+        id: fn(&T) -> &str,
+    ) -> (Vec<T>, i16) {
+        let (mut all, error) = transactions.0.shards.list(list).await;
+        all.retain(|item| self.may(Operation::Describe, ResourceType::TransactionalId, id(item)));
+        (all, error.map_or(0, |code| code.code()))
+    }
+}
+
 /// What needs no right.
 impl<'a> Call<'a> {
-    pub fn new(node: &'a Arc<Node>, caller: &'a Caller, head: RequestHead) -> Self {
-        Self { node, caller, head }
+    pub(super) fn new(context: &'a CallContext, caller: &'a Caller, head: RequestHead) -> Self {
+        Self { context, caller, head }
     }
 
     pub fn decode<R: Request>(self, frame: Bytes) -> Result<R, Malformed> {
-        self.head.decode(frame, self.settings().bounds.elements)
+        self.head.decode(frame, self.settings().limits.elements)
     }
 
-    /// Tells the meters of the errors in its response, and passes that on.
+    /// Counts the errors in the response, and returns the response.
     pub(super) fn count_errors<R: Coded>(self, response: &R) -> &R {
-        self.node.meters.count_errors(self.head.key, response);
+        self.context.meters.count_errors(self.head.key, response);
         response
     }
 
     pub(super) fn settings(self) -> &'a Settings {
-        &self.node.settings
+        &self.context.settings
     }
 
-    pub(super) fn node_id(self) -> NodeId {
-        self.node.id
-    }
-
-    pub(super) fn cluster_id(self) -> String {
-        self.node.store.cluster_id()
-    }
-
-    pub(super) fn lease(self) -> &'a Arc<Lease> {
-        self.node.member.lease()
-    }
-
-    pub(super) fn takes_writes(self) -> bool {
-        self.node.takes_writes()
+    pub(super) fn node(self) -> &'a Arc<LocalNode> {
+        &self.context.node
     }
 
     pub(super) fn turns(self) -> &'a Turns {
-        &self.node.turns
-    }
-
-    pub(super) fn sessions(self) -> &'a Sessions {
-        &self.node.sessions
-    }
-
-    pub(super) fn setbacks(self) -> &'a Setbacks {
-        &self.node.setbacks
+        &self.context.turns
     }
 }
 
 /// A snapshot of the topics that shows only those to which a client may do one thing.
-pub(super) struct Permitted {
+pub(super) struct PermittedTopics {
     topics: Arc<Topics>,
-    subject: Option<Arc<Subject>>,
+    subject: Option<Arc<AclSubject>>,
     operation: Operation,
 }
 
-impl Permitted {
+impl PermittedTopics {
     /// The check comes first, so that a refusal does not tell whether the topic exists.
-    pub fn named(&self, name: &str) -> Result<&Arc<Topic>, Failure> {
+    pub fn named(&self, name: &str) -> Result<&Arc<TopicSnapshot>, ApiError> {
         self.check(name).and_then(|()| self.topics.named(name))
     }
 
     /// As in Kafka, an id is no secret to one who has it.
-    pub fn with_id(&self, id: Uuid) -> Result<&Arc<Topic>, Failure> {
+    pub fn with_id(&self, id: Uuid) -> Result<&Arc<TopicSnapshot>, ApiError> {
         let topic = self.topics.with_id(id)?;
         self.check(&topic.name).map(|()| topic)
     }
 
-    pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, Failure> {
+    pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<PartitionSnapshot>, ApiError> {
         self.named(topic)?.partition(index)
     }
 
     /// In order of name.
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics.iter().filter(|topic| self.refuser(&topic.name).is_none())
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<TopicSnapshot>> {
+        self.topics.iter().filter(|topic| self.denied_subject(&topic.name).is_none())
     }
 
     pub fn nodes(&self) -> &Nodes {
         &self.topics.metadata.nodes
     }
 
-    fn check(&self, name: &str) -> Result<(), Failure> {
-        self.refuser(name)
-            .map_or(Ok(()), |s| Err(s.refuse(self.operation, Kind::Topic, name).into()))
+    /// Whether both show the same snapshot of the metadata, ACLs included.
+    pub fn is_same_snapshot(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.topics, &other.topics)
     }
 
-    fn refuser(&self, name: &str) -> Option<&Subject> {
-        let rules = &self.topics.metadata.access.rules;
+    fn check(&self, name: &str) -> Result<(), ApiError> {
+        self.denied_subject(name)
+            .map_or(Ok(()), |s| Err(s.refuse(self.operation, ResourceType::Topic, name).into()))
+    }
+
+    fn denied_subject(&self, name: &str) -> Option<&AclSubject> {
+        let acls = &self.topics.metadata.access.acls;
         self.subject
             .as_deref()
-            .filter(|s| !rules.allow(&s.asker, self.operation, Kind::Topic, name))
+            .filter(|s| !acls.allow(&s.asker, self.operation, ResourceType::Topic, name))
     }
 }

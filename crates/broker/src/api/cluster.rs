@@ -1,12 +1,12 @@
-//! Metadata, DescribeTopicPartitions and DescribeCluster: who is here, and who has what.
+//! Metadata, DescribeTopicPartitions and DescribeCluster: the brokers, and where partitions are.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chiplog_cluster::NodeId;
 use chiplog_log::LogName;
-use chiplog_security::rules::Operation::Describe;
-use chiplog_security::rules::{CLUSTER, Kind};
+use chiplog_security::acl::Operation::Describe;
+use chiplog_security::acl::{CLUSTER, ResourceType};
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
 use chiplog_wire::messages::describe_cluster_response::DescribeClusterBroker;
 use chiplog_wire::messages::describe_topic_partitions_response::*;
@@ -16,14 +16,20 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
-use super::{Call, Permitted, topics};
-use crate::failure::Failure;
-use crate::topics::{INTERNAL, Topic};
+use super::{Call, Guarded, PermittedTopics, broker_ids, topics};
+use crate::api_error::ApiError;
+use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache, TopicSnapshot};
 
 /// The most partitions in one page of DescribeTopicPartitions, as in Kafka.
 const PAGE_PARTITIONS: i32 = 2000;
 
-pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> MetadataResponse {
+pub(super) async fn metadata(
+    call: Call<'_>,
+    request: MetadataRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
+) -> MetadataResponse {
     let version = call.head.version;
     // Version 0 cannot say null, so there an empty list means all.
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
@@ -34,13 +40,16 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
 
     let mut refused = HashMap::new();
     if request.allow_auto_topic_creation && call.settings().auto_create {
-        refused =
-            auto_create(call, asked.iter().flatten().filter_map(|(name, _)| name.as_ref())).await;
+        let names = asked.iter().flatten().filter_map(|(name, _)| name.as_ref());
+        refused = auto_create(call, names, metadata, configs, controller).await;
     }
-    let known = call.topics(Describe);
-    let describe = |topic: &Topic| {
-        let operations =
-            call.operations(request.include_topic_authorized_operations, Kind::Topic, &topic.name);
+    let known = call.topics(metadata, Describe);
+    let describe = |topic: &TopicSnapshot| {
+        let operations = call.operations(
+            request.include_topic_authorized_operations,
+            ResourceType::Topic,
+            &topic.name,
+        );
         describe(call, &known, topic).with_topic_authorized_operations(operations)
     };
     let answer = |(name, id): (Option<TopicName>, _)| {
@@ -61,16 +70,19 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
     };
 
     // A client forgets the brokers that are not listed, and librdkafka never recovers from none.
-    let is_deserted = brokers(call, &known, false).next().is_none();
-    let brokers = brokers(call, &known, is_deserted).map(|(id, (host, port), _)| {
+    let are_all_fenced = brokers(call, &known, false).next().is_none();
+    let brokers = brokers(call, &known, are_all_fenced).map(|(id, (host, port), _)| {
         MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port)
     });
-    let operations =
-        call.operations(request.include_cluster_authorized_operations, Kind::Cluster, CLUSTER);
+    let operations = call.operations(
+        request.include_cluster_authorized_operations,
+        ResourceType::Cluster,
+        CLUSTER,
+    );
     MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(text(call.cluster_id())))
-        .with_controller_id(controller(call, &known))
+        .with_cluster_id(Some(text(call.node().cluster_id())))
+        .with_controller_id(controller_id(call, &known))
         .with_cluster_authorized_operations(operations)
         .with_topics(topics)
 }
@@ -79,10 +91,13 @@ pub(super) async fn metadata(call: Call<'_>, request: MetadataRequest) -> Metada
 async fn auto_create<'a>(
     call: Call<'_>,
     names: impl Iterator<Item = &'a TopicName>,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> HashMap<TopicName, Code> {
-    let known = call.topics(Describe);
+    let known = call.topics(metadata, Describe);
     let is_missing =
-        |name: &str| call.may(Describe, Kind::Topic, name) && known.named(name).is_err();
+        |name: &str| call.may(Describe, ResourceType::Topic, name) && known.named(name).is_err();
     let missing = names.filter(|name| is_missing(name) && !INTERNAL.contains(&name.as_str()));
     let plain = |name: &TopicName| {
         CreatableTopic::default()
@@ -91,7 +106,7 @@ async fn auto_create<'a>(
             .with_replication_factor(-1)
     };
     let missing: Vec<_> = missing.map(plain).collect();
-    let outcomes = topics::create(call, &missing, false).await;
+    let outcomes = topics::create(call, &missing, false, metadata, configs, controller).await;
     missing
         .into_iter()
         .zip(outcomes)
@@ -99,36 +114,36 @@ async fn auto_create<'a>(
         .collect()
 }
 
-pub(super) fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
-    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
-}
-
-pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
-    brokers.iter().map(|broker| NodeId(broker.0)).collect()
-}
-
-/// The nodes that are live, or `all` that have joined: each with its address, and whether it is live.
+/// The unfenced nodes, or `all` that have joined: each with its address, and whether it is unfenced.
 fn brokers(
     call: Call<'_>,
-    known: &Permitted,
+    known: &PermittedTopics,
     all: bool,
 ) -> impl Iterator<Item = (BrokerId, (StrBytes, i32), bool)> {
     let nodes = known.nodes();
-    let wanted = nodes.0.keys().filter(move |&&id| all || nodes.is_live(id));
+    let wanted = nodes.0.keys().filter(move |&&id| all || nodes.is_unfenced(id));
     wanted.filter_map(move |&id| {
-        Some((BrokerId(id.0), call.caller.address_of(nodes, id)?, nodes.is_live(id)))
+        Some((BrokerId(id.0), call.caller.address_of(nodes, id)?, nodes.is_unfenced(id)))
     })
 }
 
-/// Where admin requests are to go. Any node takes them, so this one does unless it is leaving or cut off.
-fn controller(call: Call<'_>, known: &Permitted) -> BrokerId {
-    let (nodes, is_sure) = (known.nodes(), call.lease().holds());
-    let live = nodes.0.keys().filter(|&&id| nodes.is_live(id) && call.caller.reaches(nodes, id));
-    BrokerId(live.min_by_key(|&&id| (id == call.node_id()) != is_sure).map_or(-1, |id| id.0))
+/// Where admin requests are to go. Any node takes them, so this one does unless it is fenced or cut off.
+fn controller_id(call: Call<'_>, known: &PermittedTopics) -> BrokerId {
+    let (nodes, holds_lease) = (known.nodes(), call.node().holds_lease());
+    let unfenced =
+        nodes.0.keys().filter(|&&id| nodes.is_unfenced(id) && call.caller.reaches(nodes, id));
+    BrokerId(
+        unfenced.min_by_key(|&&id| (id == call.node().id) != holds_lease).map_or(-1, |id| id.0),
+    )
 }
 
-fn describe(call: Call<'_>, known: &Permitted, topic: &Topic) -> MetadataResponseTopic {
-    let partitions = (0..topic.partitions.len()).map(|index| place(call, known, topic, index));
+fn describe(
+    call: Call<'_>,
+    known: &PermittedTopics,
+    topic: &TopicSnapshot,
+) -> MetadataResponseTopic {
+    let partitions =
+        (0..topic.partitions.len()).map(|index| describe_partition(call, known, topic, index));
     MetadataResponseTopic::default()
         .with_name(Some(topic.name.clone()))
         .with_topic_id(topic.id)
@@ -137,29 +152,29 @@ fn describe(call: Call<'_>, known: &Permitted, topic: &Topic) -> MetadataRespons
 }
 
 /// Where a partition lives.
-fn place(
+fn describe_partition(
     call: Call<'_>,
-    known: &Permitted,
-    topic: &Topic,
+    known: &PermittedTopics,
+    topic: &TopicSnapshot,
     index: usize,
 ) -> MetadataResponsePartition {
     let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
     let is_offline = |&id: &NodeId| {
-        !known.nodes().is_live(id)
-            || (id == call.node_id() && matches!(partition.opened(), Some(Err(_))))
+        !known.nodes().is_unfenced(id)
+            || (id == call.node().id && matches!(partition.opened(), Some(Err(_))))
     };
     // A node that is cut off cannot say that it still leads.
     let leader = partition
         .leader
         .filter(|&id| call.caller.reaches(known.nodes(), id))
-        .filter(|id| !is_offline(id) && (*id != call.node_id() || call.lease().holds()));
+        .filter(|id| !is_offline(id) && (*id != call.node().id || call.node().holds_lease()));
     MetadataResponsePartition::default()
         .with_error_code(leader.map_or(Code::LeaderNotAvailable.code(), |_| 0))
         .with_partition_index(index as i32)
         .with_leader_id(BrokerId(leader.map_or(-1, |id| id.0)))
-        .with_leader_epoch(placed.epoch)
+        .with_leader_epoch(placed.leader_epoch)
         .with_replica_nodes(broker_ids(&placed.replicas))
-        .with_isr_nodes(broker_ids(placed.in_sync.iter().filter(|id| !is_offline(id))))
+        .with_isr_nodes(broker_ids(placed.isr.iter().filter(|id| !is_offline(id))))
         .with_offline_replicas(broker_ids(placed.replicas.iter().filter(|id| is_offline(id))))
 }
 
@@ -167,8 +182,9 @@ fn place(
 pub(super) async fn describe_topic_partitions(
     call: Call<'_>,
     request: DescribeTopicPartitionsRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> DescribeTopicPartitionsResponse {
-    let known = call.topics(Describe);
+    let known = call.topics(metadata, Describe);
     let mut names: BTreeSet<_> = request.topics.iter().map(|topic| &topic.name).collect();
     if names.is_empty() {
         names.extend(known.iter().map(|topic| &topic.name));
@@ -192,15 +208,15 @@ pub(super) async fn describe_topic_partitions(
         let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(name.clone()));
         let found = if bad_cursor { Err(Code::InvalidRequest.into()) } else { find(&known, name) };
         let Ok(topic) = found else {
-            response.topics.push(answer.with_error_code(Failure::fields(&found).0));
+            response.topics.push(answer.with_error_code(ApiError::fields(&found).0));
             continue;
         };
         let count = topic.partitions.len() as i32;
         let start = if *name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
         let partitions = (start..end).map(|index| {
-            let placed = place(call, &known, topic, index as usize);
-            let spare = &topic.metadata.partitions[index as usize];
+            let placed = describe_partition(call, &known, topic, index as usize);
+            let registered = &topic.metadata.partitions[index as usize];
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index)
                 .with_leader_id(placed.leader_id)
@@ -208,13 +224,13 @@ pub(super) async fn describe_topic_partitions(
                 .with_replica_nodes(placed.replica_nodes)
                 .with_isr_nodes(placed.isr_nodes)
                 .with_offline_replicas(placed.offline_replicas)
-                .with_eligible_leader_replicas(Some(broker_ids(&spare.eligible)))
-                .with_last_known_elr(Some(broker_ids(spare.crashed.keys())))
+                .with_eligible_leader_replicas(Some(broker_ids(&registered.elr)))
+                .with_last_known_elr(Some(broker_ids(registered.crashed.keys())))
         });
         let answer = answer
             .with_topic_id(topic.id)
             .with_is_internal(topic.is_internal())
-            .with_topic_authorized_operations(call.operations(true, Kind::Topic, name));
+            .with_topic_authorized_operations(call.operations(true, ResourceType::Topic, name));
         response.topics.push(answer.with_partitions(partitions.collect()));
         room -= end - start;
         if end < count {
@@ -225,7 +241,7 @@ pub(super) async fn describe_topic_partitions(
 }
 
 /// Tells a name that no topic could have from one that none has.
-fn find<'a>(known: &'a Permitted, name: &str) -> Result<&'a Arc<Topic>, Failure> {
+fn find<'a>(known: &'a PermittedTopics, name: &str) -> Result<&'a Arc<TopicSnapshot>, ApiError> {
     known.named(name).map_err(|failure| match LogName::new(name, 0) {
         Err(illegal) if failure.code == Code::UnknownTopicOrPartition => illegal.into(),
         _ => failure,
@@ -235,6 +251,7 @@ fn find<'a>(known: &'a Permitted, name: &str) -> Result<&'a Arc<Topic>, Failure>
 pub(super) async fn describe_cluster(
     call: Call<'_>,
     request: DescribeClusterRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> DescribeClusterResponse {
     const BROKERS: i8 = 1;
     const CONTROLLERS: i8 = 2;
@@ -244,25 +261,29 @@ pub(super) async fn describe_cluster(
         } else {
             Code::UnsupportedEndpointType
         };
-        let message = Some(text("this endpoint is a broker's"));
+        let message = Some(text("this endpoint belongs to a broker, not to a controller"));
         return DescribeClusterResponse::default()
             .with_error_code(code.code())
             .with_error_message(message);
     }
-    let known = call.topics(Describe);
-    let brokers =
-        brokers(call, &known, request.include_fenced_brokers).map(|(id, (host, port), is_live)| {
+    let known = call.topics(metadata, Describe);
+    let brokers = brokers(call, &known, request.include_fenced_brokers).map(
+        |(id, (host, port), is_unfenced)| {
             DescribeClusterBroker::default()
                 .with_broker_id(id)
                 .with_host(host)
                 .with_port(port)
-                .with_is_fenced(!is_live)
-        });
-    let operations =
-        call.operations(request.include_cluster_authorized_operations, Kind::Cluster, CLUSTER);
+                .with_is_fenced(!is_unfenced)
+        },
+    );
+    let operations = call.operations(
+        request.include_cluster_authorized_operations,
+        ResourceType::Cluster,
+        CLUSTER,
+    );
     DescribeClusterResponse::default()
-        .with_cluster_id(text(call.cluster_id()))
-        .with_controller_id(controller(call, &known))
+        .with_cluster_id(text(call.node().cluster_id()))
+        .with_controller_id(controller_id(call, &known))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Offset;
-use chiplog_security::rules::Operation::{Delete, Describe};
+use chiplog_record::OffsetExt;
+use chiplog_security::acl::Operation::{Delete, Describe};
 use chiplog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -13,17 +14,18 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use tokio::time::{Instant, sleep};
 
-use super::{Call, by_topic};
-use crate::disk::on_disk_thread;
-use crate::failure::Failure;
-use crate::meters::disk_space;
-use crate::topics::{Partition, Topic};
+use super::{Call, Guarded, by_topic};
+use crate::api_error::ApiError;
+use crate::disk::{LogDir, on_disk_thread};
+use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot};
+use crate::node::Duty;
 
 pub(super) async fn delete_records(
     call: Call<'_>,
     request: DeleteRecordsRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> DeleteRecordsResponse {
-    let known = Arc::new(call.topics(Delete));
+    let known = Arc::new(call.topics(metadata, Delete));
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let (topics, asked) = (known.clone(), request.topics.clone());
     let trimmed = on_disk_thread(move || {
@@ -35,12 +37,13 @@ pub(super) async fn delete_records(
     for asked in request.topics {
         let mut partitions = Vec::new();
         for (index, start) in asked.partitions.iter().map(|p| p.partition_index).zip(&mut trimmed) {
-            let start =
-                async { followed(known.partition(&asked.name, index)?, start?, deadline).await }
-                    .await;
+            let start = async {
+                await_followers(known.partition(&asked.name, index)?, start?, deadline).await
+            }
+            .await;
             let result = DeleteRecordsPartitionResult::default()
                 .with_partition_index(index)
-                .with_error_code(Failure::fields(&start).0);
+                .with_error_code(ApiError::fields(&start).0);
             partitions.push(result.with_low_watermark(start.map_or(-1, Offset::raw)));
         }
         response.topics.push(
@@ -50,14 +53,15 @@ pub(super) async fn delete_records(
     response
 }
 
-/// Waits until no replica that could take over would show the records again. They report at each beat.
-async fn followed(
-    partition: &Partition,
+/// Waits until no replica that could take over would show the records again. Followers report their log start offsets at each heartbeat.
+async fn await_followers(
+    partition: &PartitionSnapshot,
     start: Offset,
     deadline: Instant,
-) -> Result<Offset, Failure> {
+) -> Result<Offset, ApiError> {
     loop {
-        let common = partition.replica()?.and_then(|replica| replica.common_start());
+        let common =
+            partition.as_leader(Duty::Serve)?.replica.and_then(|replica| replica.low_watermark());
         if common.ok_or(Code::NotLeaderOrFollower)? >= start {
             return Ok(start);
         } else if Instant::now() >= deadline {
@@ -67,32 +71,34 @@ async fn followed(
     }
 }
 
-fn trim(topic: &Topic, index: i32, offset: i64) -> Result<Offset, Failure> {
+fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Offset, ApiError> {
     let partition = topic.partition(index)?;
     if topic.is_internal() {
         return Err(Code::InvalidTopicException.into());
     }
-    let log = partition.create()?;
+    let log = partition.as_leader(Duty::Serve)?.create_log()?;
     // An empty policy keeps everything by itself, but does not forbid deleting on request.
     if log.config().cleanup == chiplog_log::Cleanup::COMPACT {
         return Err(Code::PolicyViolation.into());
     }
     let offset =
         if offset == -1 { Some(log.ends().high_watermark) } else { Offset::from_raw(offset) };
-    log.trim(offset.ok_or(Code::OffsetOutOfRange)?).map_err(|error| partition.failure(error))
+    log.trim(offset.ok_or(Code::OffsetOutOfRange)?).map_err(|error| partition.api_error(error))
 }
 
 pub(super) async fn describe_log_dirs(
     call: Call<'_>,
     request: DescribeLogDirsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    log_dir: Guarded<'_, LogDir>,
 ) -> DescribeLogDirsResponse {
-    let node = match call.cluster(Describe) {
-        Ok(node) => node,
+    let permit = match call.cluster(Describe) {
+        Ok(permit) => permit,
         Err(code) => return DescribeLogDirsResponse::default().with_error_code(code.code()),
     };
     let asked =
         request.topics.map(|all| by_topic(all.into_iter().map(|t| (t.topic, t.partitions))));
-    let known = node.topics.load();
+    let known = metadata.open(permit).load();
     let topics = known.iter().filter_map(|topic| {
         let wanted = match &asked {
             Some(asked) => Some(asked.get(&topic.name)?),
@@ -103,7 +109,7 @@ pub(super) async fn describe_log_dirs(
             .zip(&topic.partitions)
             .filter(|(index, _)| is_wanted(index))
             .filter_map(|(index, partition)| {
-                partition.local.as_ref()?;
+                partition.hosted.as_ref()?;
                 let size =
                     partition.opened().transpose().ok()?.map_or(0, |r| r.log().size()) as i64;
                 Some(
@@ -117,10 +123,10 @@ pub(super) async fn describe_log_dirs(
             .with_partitions(partitions.collect());
         (!described.partitions.is_empty()).then_some(described)
     });
-    let dir = node.store.dir();
-    let [total, usable] = disk_space(dir).map_or([-1; 2], |space| space.map(|bytes| bytes as i64));
+    let dir = log_dir.open(permit);
+    let [total, usable] = dir.space().map_or([-1; 2], |space| space.map(|bytes| bytes as i64));
     let result = DescribeLogDirsResult::default()
-        .with_log_dir(text(dir.to_string_lossy()))
+        .with_log_dir(text(dir.path().to_string_lossy()))
         .with_topics(topics.collect());
     DescribeLogDirsResponse::default()
         .with_results(vec![result.with_total_bytes(total).with_usable_bytes(usable)])

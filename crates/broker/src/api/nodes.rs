@@ -3,24 +3,26 @@
 use std::collections::BTreeMap;
 
 use chiplog_cluster::{Command, NodeId, Quorum, Voter};
-use chiplog_security::rules::Operation::{Alter, Describe};
+use chiplog_security::acl::Operation::{Alter, Describe};
 use chiplog_wire::messages::describe_quorum_response as described;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, QUORUM_TOPIC, text};
 use uuid::Uuid;
 
-use super::Call;
 use super::submit::submit_one;
-use crate::failure::Failure;
-use crate::node::Node;
+use super::{Call, Guarded};
+use crate::api_error::ApiError;
+use crate::metadata::{ControllerChannel, MetadataCache};
 use crate::settings::Address;
 
 pub(super) async fn describe_quorum(
     call: Call<'_>,
     request: DescribeQuorumRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> DescribeQuorumResponse {
-    let (node, version) = match call.cluster(Describe) {
-        Ok(node) => (node, call.head.version),
+    let (permit, version) = match call.cluster(Describe) {
+        Ok(permit) => (permit, call.head.version),
         Err(code) => return DescribeQuorumResponse::default().with_error_code(code.code()),
     };
     let quorum = match &request.topics[..] {
@@ -28,11 +30,11 @@ pub(super) async fn describe_quorum(
             if log.topic_name.as_str() == QUORUM_TOPIC
                 && log.partitions == [Default::default()] =>
         {
-            node.member.quorum().await.map_err(Failure::from)
+            controller.open(permit).quorum().await.map_err(ApiError::from)
         }
         _ => Err(Code::UnknownTopicOrPartition.into()),
     };
-    let (code, message) = Failure::fields(&quorum);
+    let (code, message) = ApiError::fields(&quorum);
     let mut response = DescribeQuorumResponse::default().with_error_code(code);
     response.error_message = message.filter(|_| version >= 2).or(response.error_message);
     let Ok(Quorum { leader, term, committed, voters, learners }) = quorum else { return response };
@@ -56,7 +58,7 @@ pub(super) async fn describe_quorum(
         .with_current_voters(states(voters))
         .with_observers(states(learners));
     let topic = described::TopicData::default().with_topic_name(text(QUORUM_TOPIC).into());
-    let known = node.topics.load();
+    let known = metadata.open(permit).load();
     let nodes = known.metadata.nodes.0.iter().filter(|_| version >= 2).map(|(id, known)| {
         let listener = Address::parse("", &known.peer).map(|Address { host, port }| {
             described::Listener::default()
@@ -75,22 +77,23 @@ pub(super) async fn describe_quorum(
 pub(super) async fn add_raft_voter(
     call: Call<'_>,
     request: AddRaftVoterRequest,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> AddRaftVoterResponse {
     let added = async {
-        let node = call.cluster(Alter)?;
-        submit_one(node, admission(node, request)?).await
+        let permit = call.cluster(Alter)?;
+        submit_one(controller, permit, admission(call, request)?).await
     };
-    let (code, message) = Failure::fields(&added.await);
+    let (code, message) = ApiError::fields(&added.await);
     AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
 }
 
-fn admission(node: &Node, request: AddRaftVoterRequest) -> Result<Command, Failure> {
-    let refuse = |code, reason| Err(Failure::new(code, reason));
+fn admission(call: Call<'_>, request: AddRaftVoterRequest) -> Result<Command, ApiError> {
+    let refuse = |code, reason| Err(ApiError::new(code, reason));
     match &request.listeners[..] {
-        _ if request.cluster_id.is_some_and(|id| *id != *node.store.cluster_id()) => {
-            refuse(Code::InconsistentClusterId, "this is another cluster")
+        _ if request.cluster_id.is_some_and(|id| *id != *call.node().cluster_id()) => {
+            refuse(Code::InconsistentClusterId, "the request names the id of another cluster")
         }
-        _ if node.settings.cluster.nodes.is_empty() => refuse(
+        _ if call.settings().cluster.nodes.is_empty() => refuse(
             Code::InvalidRequest,
             "this is a single broker; start it with --node-id and --cluster first",
         ),
@@ -98,8 +101,8 @@ fn admission(node: &Node, request: AddRaftVoterRequest) -> Result<Command, Failu
             let peer = Address { host: listener.host.to_string(), port: listener.port }.to_string();
             let checked = Address::parse("the peer address", &peer)
                 .and_then(|a| a.reachable("the peer address"));
-            let admit = Command::Admit { node: NodeId(request.voter_id), peer };
-            checked.map(|_| admit).map_err(|error| Failure::new(Code::InvalidRequest, error))
+            let admit = Command::AddNode { node: NodeId(request.voter_id), peer };
+            checked.map(|_| admit).map_err(|error| ApiError::new(Code::InvalidRequest, error))
         }
         _ => refuse(Code::InvalidRequest, "a node needs an id from 0 up, and one peer address"),
     }
@@ -108,14 +111,15 @@ fn admission(node: &Node, request: AddRaftVoterRequest) -> Result<Command, Failu
 pub(super) async fn unregister_broker(
     call: Call<'_>,
     request: UnregisterBrokerRequest,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> UnregisterBrokerResponse {
     let id = NodeId(request.broker_id.0);
     let removed = async {
-        let node = call.cluster(Alter)?;
-        submit_one(node, Command::Remove(id)).await?;
-        Ok(node.member.await_dismissal(id).await?)
+        let permit = call.cluster(Alter)?;
+        submit_one(controller, permit, Command::RemoveNode(id)).await?;
+        Ok(controller.open(permit).await_voter_removal(id).await?)
     }
     .await;
-    let (code, message) = Failure::fields(&removed);
+    let (code, message) = ApiError::fields(&removed);
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
 }

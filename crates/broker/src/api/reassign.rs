@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use chiplog_cluster::{Change, Command, NodeId, PartitionId};
-use chiplog_security::rules::Operation::{Alter, Describe};
+use chiplog_cluster::{Command, NodeId, PartitionChange, PartitionId};
+use chiplog_security::acl::Operation::{Alter, Describe};
 use chiplog_wire::Code;
 use chiplog_wire::messages::alter_partition_reassignments_response::*;
 use chiplog_wire::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
@@ -12,18 +12,16 @@ use chiplog_wire::messages::*;
 use indexmap::{IndexMap, IndexSet};
 use tokio::time::{Instant, timeout_at};
 
-use super::cluster::{broker_ids, node_ids};
 use super::submit::submit;
-use super::{Call, by_topic, code_of};
-use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::Topics;
+use super::{Call, Guarded, broker_ids, by_topic, code_of, node_ids};
+use crate::api_error::ApiError;
+use crate::metadata::{ControllerChannel, MetadataCache, Topics};
 
 fn find<'a>(
     known: &'a Topics,
     name: &str,
     index: i32,
-) -> Result<(PartitionId, &'a chiplog_cluster::Partition), Failure> {
+) -> Result<(PartitionId, &'a chiplog_cluster::Partition), ApiError> {
     let topic = known.named(name)?;
     topic.partition(index)?;
     let id = PartitionId { topic: topic.metadata.id, index: index as u32 };
@@ -42,35 +40,38 @@ fn named_or_all(
 pub(super) async fn elect_leaders(
     call: Call<'_>,
     request: ElectLeadersRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> ElectLeadersResponse {
-    let node = match call.cluster(Alter) {
-        Ok(node) => node,
+    let permit = match call.cluster(Alter) {
+        Ok(permit) => permit,
         Err(code) => return refuse_elections(request, code, call.head.version),
     };
     let (change, unavailable) = match request.election_type {
-        0 => (Change::ElectPreferred, Code::PreferredLeaderNotAvailable),
-        1 => (Change::ElectUnclean, Code::EligibleLeadersNotAvailable),
+        0 => (PartitionChange::ElectPreferred, Code::PreferredLeaderNotAvailable),
+        1 => (PartitionChange::ElectUnclean, Code::EligibleLeadersNotAvailable),
         _ => return ElectLeadersResponse::default().with_error_code(Code::InvalidRequest.code()),
     };
-    let (known, is_for_all) = (node.topics.load_full(), request.topic_partitions.is_none());
+    let (known, is_for_all) =
+        (metadata.open(permit).load_full(), request.topic_partitions.is_none());
     let named =
         request.topic_partitions.map(|all| all.into_iter().map(|t| (t.topic, t.partitions)));
     let asked = named_or_all(&known, named);
     let places = asked.iter().flat_map(|(name, all)| all.iter().map(move |&index| (name, index)));
     let places = Vec::from_iter(places);
     let plans = places.iter().map(|&(name, index)| {
-        Ok((&**node, Some(Command::Change(find(&known, name, index)?.0, change.clone())), ()))
+        Ok((permit, Some(Command::Change(find(&known, name, index)?.0, change.clone())), ()))
     });
-    let mut outcomes = submit(plans.collect(), false).await;
-    if change == Change::ElectPreferred {
-        let patience = Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let mut outcomes = submit(controller, plans.collect(), false).await;
+    if change == PartitionChange::ElectPreferred {
+        let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
         let elections = places.into_iter().zip(&mut outcomes).collect();
-        await_handovers(node, elections, patience).await;
+        await_handovers(metadata.open(permit), elections, timeout).await;
     }
     let mut outcomes = outcomes.into_iter();
     let results = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().zip(&mut outcomes).map(|(index, outcome)| {
-            let (code, message) = Failure::fields(&outcome);
+            let (code, message) = ApiError::fields(&outcome);
             let is_unavailable = code == Code::EligibleLeadersNotAvailable.code();
             PartitionResult::default()
                 .with_partition_id(index)
@@ -87,15 +88,19 @@ pub(super) async fn elect_leaders(
     ElectLeadersResponse::default().with_replica_election_results(results.collect())
 }
 
-type Election<'a> = ((&'a TopicName, i32), &'a mut Result<(), Failure>);
+type Election<'a> = ((&'a TopicName, i32), &'a mut Result<(), ApiError>);
 
 /// An election that has been granted is a handover, and counts only once the first replica leads.
-async fn await_handovers(node: &Node, mut elections: Vec<Election<'_>>, patience: Duration) {
+async fn await_handovers(
+    metadata: &MetadataCache,
+    mut elections: Vec<Election<'_>>,
+    timeout: Duration,
+) {
     elections.retain(|(_, outcome)| outcome.is_ok());
-    let (mut changes, deadline) = (node.changes(), Instant::now() + patience);
+    let (mut changes, deadline) = (metadata.changes(), Instant::now() + timeout);
     let mut is_late = false;
     while !elections.is_empty() {
-        let known = node.topics.load_full();
+        let known = metadata.load_full();
         elections.retain_mut(|((name, index), outcome)| {
             **outcome = match find(&known, name, *index) {
                 Ok((_, placed)) if placed.leader == Some(placed.replicas[0]) => Ok(()),
@@ -103,7 +108,7 @@ async fn await_handovers(node: &Node, mut elections: Vec<Election<'_>>, patience
                     Err(Code::PreferredLeaderNotAvailable.into())
                 }
                 Ok(_) if is_late => {
-                    Err(Failure::new(Code::RequestTimedOut, "the leader is still handing over"))
+                    Err(ApiError::new(Code::RequestTimedOut, "the leader is still handing over"))
                 }
                 Ok(_) => return true,
                 Err(failure) => Err(failure),
@@ -133,24 +138,27 @@ fn refuse_elections(
 pub(super) async fn alter_partition_reassignments(
     call: Call<'_>,
     request: AlterPartitionReassignmentsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> AlterPartitionReassignmentsResponse {
     let (permit, may_resize) = (call.cluster(Alter), request.allow_replication_factor_change);
     let asked = request.topics.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p)));
     let plans = asked.map(|(name, asked)| {
-        let (node, known) = (permit?, permit?.topics.load());
+        let permit = permit?;
+        let known = metadata.open(permit).load();
         let (id, placed) = find(&known, name, asked.partition_index)?;
         let (to, factor) = (asked.replicas.as_deref().map(node_ids), placed.replication_factor());
         if !may_resize && to.as_ref().is_some_and(|to| to.len() != factor) {
-            let rule =
+            let reason =
                 format!("the request forbids changing the replication factor, which is {factor}");
-            return Err(Failure::new(Code::InvalidReplicationFactor, rule));
+            return Err(ApiError::new(Code::InvalidReplicationFactor, reason));
         }
-        Ok((&**node, Some(Command::Change(id, Change::Reassign(to))), ()))
+        Ok((permit, Some(Command::Change(id, PartitionChange::Reassign(to))), ()))
     });
-    let mut outcomes = submit(plans.collect(), false).await.into_iter();
+    let mut outcomes = submit(controller, plans.collect(), false).await.into_iter();
     let responses = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
-            let (code, message) = Failure::fields(&outcome);
+            let (code, message) = ApiError::fields(&outcome);
             ReassignablePartitionResponse::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(code)
@@ -170,9 +178,10 @@ pub(super) async fn alter_partition_reassignments(
 pub(super) async fn list_partition_reassignments(
     call: Call<'_>,
     request: ListPartitionReassignmentsRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> ListPartitionReassignmentsResponse {
     let known = match call.cluster(Describe) {
-        Ok(node) => node.topics.load(),
+        Ok(permit) => metadata.open(permit).load(),
         Err(code) => {
             return ListPartitionReassignmentsResponse::default().with_error_code(code.code());
         }
@@ -181,7 +190,7 @@ pub(super) async fn list_partition_reassignments(
     let topics = named_or_all(&known, named).into_iter().filter_map(|(name, partitions)| {
         let moves = partitions.into_iter().filter_map(|index| {
             let (_, placed) = find(&known, &name, index).ok()?;
-            let moving = placed.moving.as_ref()?;
+            let moving = placed.reassignment.as_ref()?;
             let but = |these: &[NodeId]| {
                 broker_ids(placed.replicas.iter().filter(|n| !these.contains(n)))
             };

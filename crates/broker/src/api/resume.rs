@@ -1,35 +1,45 @@
 //! `chiplog cluster resume-deletion`, which comes as a tagged field of IncrementalAlterConfigs.
 
-use chiplog_security::rules::Operation::Alter;
+use chiplog_security::acl::Operation::Alter;
 use chiplog_wire::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
-use chiplog_wire::resume::{self, Resumed};
+use chiplog_wire::resume::{self, ResumeResponse};
 
-use super::{Call, alter};
-use crate::deletion;
-use crate::failure::Failure;
+use super::{Call, Guarded, alter};
+use crate::api_error::ApiError;
+use crate::deletion::DeletionControl;
+use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 
 pub(super) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
+    deletion: Guarded<'_, DeletionControl>,
 ) -> IncrementalAlterConfigsResponse {
     let (is_asked, dry_run) =
         (resume::is_requested(&request.unknown_tagged_fields), request.validate_only);
-    let mut response = alter::incremental_alter_configs(call, request).await;
+    let mut response =
+        alter::incremental_alter_configs(call, request, metadata, configs, controller).await;
     if is_asked {
-        let outcome = resume_deletion(call, dry_run).await;
-        let (error, message) = Failure::fields(&outcome);
+        let outcome = resume_deletion(call, dry_run, deletion).await;
+        let (error, message) = ApiError::fields(&outcome);
         let message = message.map(|message| message.to_string());
         response.unknown_tagged_fields =
-            Resumed { error, message, ..outcome.unwrap_or_default() }.to_tags();
+            ResumeResponse { error, message, ..outcome.unwrap_or_default() }.to_tags();
     }
     response
 }
 
-async fn resume_deletion(call: Call<'_>, dry_run: bool) -> Result<Resumed, Failure> {
-    let node = call.cluster(Alter)?;
-    let waits = Vec::from_iter(node.store.deletion_waits().iter().map(ToString::to_string));
+async fn resume_deletion(
+    call: Call<'_>,
+    dry_run: bool,
+    deletion: Guarded<'_, DeletionControl>,
+) -> Result<ResumeResponse, ApiError> {
+    let deletion = deletion.open(call.cluster(Alter)?);
+    let waits = Vec::from_iter(deletion.waits().iter().map(ToString::to_string));
     if !dry_run {
-        deletion::resume(node).await?;
+        deletion.resume().await?;
     }
-    Ok(Resumed { time: node.store.time().0, waits, ..Resumed::default() })
+    Ok(ResumeResponse { time: deletion.time().0, waits, ..ResumeResponse::default() })
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use chiplog_cluster::{Command, Configs, Layout, NodeId};
-use chiplog_log::{Id, LogName};
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
+use chiplog_log::LogName;
+use chiplog_log::internal::Id;
+use chiplog_security::acl::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::Code;
 use chiplog_wire::messages::create_partitions_response::CreatePartitionsTopicResult;
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
@@ -15,18 +16,21 @@ use chiplog_wire::messages::*;
 use indexmap::IndexSet;
 use uuid::Uuid;
 
-use super::cluster::node_ids;
+use super::alter::{self, ConfigScope};
+use super::configs::{DescribedConfig, of_topic};
 use super::submit::submit;
-use super::{Call, alter, configs, repeated};
-use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::{INTERNAL, Topic};
+use super::{Call, Guarded, node_ids, repeated};
+use crate::api_error::ApiError;
+use crate::coordination::GroupCoordinator;
+use crate::metadata::{
+    ConfigManager, ControllerChannel, INTERNAL, MetadataCache, TopicSnapshot, Topics,
+};
 
 /// The most topics that one request creates. Its response lists every config of each.
 const MAX_TOPICS: usize = 10_000;
 
 /// A topic that was created, or could be.
-pub(super) struct Created {
+pub(super) struct CreatedTopic {
     id: Id,
     layout: Layout,
     configs: Configs,
@@ -35,8 +39,12 @@ pub(super) struct Created {
 pub(super) async fn create_topics(
     call: Call<'_>,
     request: CreateTopicsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> CreateTopicsResponse {
-    let outcomes = create(call, &request.topics, request.validate_only).await;
+    let outcomes =
+        create(call, &request.topics, request.validate_only, metadata, configs, controller).await;
     let mut answered = IndexSet::new();
     let results = request
         .topics
@@ -44,22 +52,22 @@ pub(super) async fn create_topics(
         .zip(outcomes)
         .filter(|(topic, _)| answered.insert(topic.name.clone()));
     let results = results.map(|(topic, outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         let result = CreatableTopicResult::default()
             .with_name(topic.name.clone())
             .with_error_code(code)
             .with_error_message(message);
         let Some(created) = outcome.ok().filter(|_| call.head.version >= 5) else { return result };
         let result = result.with_topic_id(Uuid::from_bytes(created.id.0));
-        let may_know = call.may(DescribeConfigs, Kind::Topic, &topic.name);
-        let Some(Ok(node)) = may_know.then(|| call.topic(DescribeConfigs, &topic.name)) else {
+        let may_know = call.may(DescribeConfigs, ResourceType::Topic, &topic.name);
+        let Some(Ok(permit)) = may_know.then(|| call.topic(DescribeConfigs, &topic.name)) else {
             return result.with_topic_config_error_code(Code::TopicAuthorizationFailed.code());
         };
         let (partitions, factor) = match &created.layout {
             Layout::Even { partitions, replicas } => (*partitions as usize, usize::from(*replicas)),
             Layout::Given(all) => (all.len(), all[0].len()),
         };
-        let entry = |config: configs::Described| {
+        let entry = |config: DescribedConfig| {
             let source = config.source();
             CreatableTopicConfigs::default()
                 .with_name(config.name.into())
@@ -70,7 +78,9 @@ pub(super) async fn create_topics(
             .with_num_partitions(partitions as i32)
             .with_replication_factor(factor as i16)
             .with_configs(Some(
-                configs::of_topic(node, &created.configs, factor).map(entry).collect(),
+                of_topic(call.settings(), configs.open(permit), &created.configs, factor)
+                    .map(entry)
+                    .collect(),
             ))
     });
     CreateTopicsResponse::default().with_topics(results.collect())
@@ -81,53 +91,63 @@ pub(super) async fn create(
     call: Call<'_>,
     topics: &[CreatableTopic],
     dry_run: bool,
-) -> Vec<Result<Created, Failure>> {
+    metadata: Guarded<'_, MetadataCache>,
+    configs: Guarded<'_, ConfigManager>,
+    controller: Guarded<'_, ControllerChannel>,
+) -> Vec<Result<CreatedTopic, ApiError>> {
     let twice = repeated(topics.iter().map(|topic| &topic.name));
     let plans = topics.iter().enumerate().map(|(index, topic)| {
         if topics.len() > MAX_TOPICS {
-            return Err(Failure::new(
+            return Err(ApiError::new(
                 Code::PolicyViolation,
                 format!("one request can create at most {MAX_TOPICS} topics"),
             ));
         }
         if twice.contains(&topic.name) {
-            return Err(Failure::repeated(Code::InvalidRequest));
+            return Err(ApiError::repeated(Code::InvalidRequest));
         }
-        let node = call.cluster_or(Create, || call.topic(Create, &topic.name))?;
-        let created = plan(node, topic, &topics[..index])?;
+        let permit = call.cluster_or(Create, || call.topic(Create, &topic.name))?;
+        let known = metadata.open(permit).load();
+        let created = plan(call, &known, configs.open(permit), topic, &topics[..index])?;
         let (name, id) = (topic.name.to_string(), created.id);
         let (layout, configs) = (created.layout.clone(), created.configs.clone());
-        Ok((&**node, Some(Command::CreateTopic { name, id, layout, configs }), created))
+        Ok((permit, Some(Command::CreateTopic { name, id, layout, configs }), created))
     });
-    submit(plans.collect(), dry_run).await
+    submit(controller, plans.collect(), dry_run).await
 }
 
 /// `earlier` are the topics that come before it in its request.
 fn plan(
-    node: &Node,
+    call: Call<'_>,
+    known: &Topics,
+    manager: &ConfigManager,
     topic: &CreatableTopic,
     earlier: &[CreatableTopic],
-) -> Result<Created, Failure> {
+) -> Result<CreatedTopic, ApiError> {
     let name = topic.name.as_str();
     LogName::new(name, 0)?;
     if INTERNAL.contains(&name) {
-        return Err(Failure::new(
+        return Err(ApiError::new(
             Code::InvalidTopicException,
             "that name is kept for the broker's own use",
         ));
     }
-    let known = node.topics.load();
     let others =
         known.iter().map(|other| &other.name).chain(earlier.iter().map(|other| &other.name));
-    node.check_case(name, others.map(|other| other.as_str()))
-        .map_err(|clash| Failure::new(Code::InvalidTopicException, clash))?;
+    manager
+        .check_case(name, others.map(|other| other.as_str()))
+        .map_err(|clash| ApiError::new(Code::InvalidTopicException, clash))?;
     let given = topic.configs.iter().map(|config| (&config.name, &config.value));
-    let configs = alter::replacing(node, alter::Scope::Topic, given)?;
-    Ok(Created { id: Id::random(), layout: layout(node, topic)?, configs })
+    let configs = alter::replacing(manager, ConfigScope::Topic, given)?;
+    Ok(CreatedTopic { id: Id::random(), layout: layout(call, manager, topic)?, configs })
 }
 
-fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
-    let refuse = |code, message: &str| Err(Failure::new(code, message));
+fn layout(
+    call: Call<'_>,
+    manager: &ConfigManager,
+    topic: &CreatableTopic,
+) -> Result<Layout, ApiError> {
+    let refuse = |code, message: &str| Err(ApiError::new(code, message));
     if !topic.assignments.is_empty() {
         let mut given = Vec::from_iter(&topic.assignments);
         given.sort_by_key(|assignment| assignment.partition_index);
@@ -139,24 +159,24 @@ fn layout(node: &Node, topic: &CreatableTopic) -> Result<Layout, Failure> {
         } else if !given.iter().map(|given| given.partition_index).eq(0..given.len() as i32) {
             refuse(Code::InvalidReplicaAssignment, "partitions must be numbered 0, 1, 2 and so on")
         } else {
-            Ok(Layout::Given(given.iter().map(|given| assigned(node, &given.broker_ids)).collect()))
+            Ok(Layout::Given(given.iter().map(|given| assigned(call, &given.broker_ids)).collect()))
         };
     }
     let replicas = match topic.replication_factor {
-        -1 => node.default_factor(|floors| floors.topic_factor),
-        factor => node.factor_or_default(factor.max(0)),
+        -1 => manager.default_factor(|floors| floors.topic_factor),
+        factor => manager.factor_or_default(factor.max(0)),
     };
     match topic.num_partitions {
-        -1 => Ok(Layout::Even { partitions: node.settings.partitions, replicas }),
+        -1 => Ok(Layout::Even { partitions: call.settings().partitions, replicas }),
         ..=0 => refuse(Code::InvalidPartitions, "a topic needs at least one partition"),
         count => Ok(Layout::Even { partitions: count as u32, replicas }),
     }
 }
 
 /// A temporary broker stands in for any nodes.
-fn assigned(node: &Node, replicas: &[BrokerId]) -> Vec<NodeId> {
-    match node.settings.is_temporary() && !replicas.is_empty() {
-        true => vec![node.id],
+fn assigned(call: Call<'_>, replicas: &[BrokerId]) -> Vec<NodeId> {
+    match call.settings().is_temporary() && !replicas.is_empty() {
+        true => vec![call.node().id],
         false => node_ids(replicas),
     }
 }
@@ -164,24 +184,30 @@ fn assigned(node: &Node, replicas: &[BrokerId]) -> Vec<NodeId> {
 pub(super) async fn create_partitions(
     call: Call<'_>,
     request: CreatePartitionsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> CreatePartitionsResponse {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
     let plans = request.topics.iter().map(|asked| {
         if twice.contains(&asked.name) {
-            return Err(Failure::repeated(Code::InvalidRequest));
+            return Err(ApiError::repeated(Code::InvalidRequest));
         }
-        let node = call.topic(Alter, &asked.name)?;
-        let known = node.topics.load();
+        let permit = call.topic(Alter, &asked.name)?;
+        let known = metadata.open(permit).load();
         let (topic, partitions) =
             (known.named(&asked.name).and_then(not_internal)?, asked.count.max(0) as u32);
         let given = asked.assignments.as_ref();
         let replicas =
-            given.map(|all| all.iter().map(|given| assigned(node, &given.broker_ids)).collect());
-        Ok((&**node, Some(Command::Grow { id: topic.metadata.id, partitions, replicas }), ()))
+            given.map(|all| all.iter().map(|given| assigned(call, &given.broker_ids)).collect());
+        Ok((
+            permit,
+            Some(Command::CreatePartitions { id: topic.metadata.id, partitions, replicas }),
+            (),
+        ))
     });
-    let outcomes = submit(plans.collect(), request.validate_only).await;
+    let outcomes = submit(controller, plans.collect(), request.validate_only).await;
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         CreatePartitionsTopicResult::default()
             .with_name(asked.name.clone())
             .with_error_code(code)
@@ -193,6 +219,9 @@ pub(super) async fn create_partitions(
 pub(super) async fn delete_topics(
     call: Call<'_>,
     request: DeleteTopicsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
+    groups: Guarded<'_, GroupCoordinator>,
 ) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let asked: Vec<_> = by_name
@@ -201,28 +230,28 @@ pub(super) async fn delete_topics(
     let twice = repeated(asked.clone());
     let asked: IndexSet<_> = asked.into_iter().collect();
 
-    let (known, version) = (call.topics_or_all(Describe, Delete), call.head.version);
+    let (known, version) = (call.topics_or_all(metadata, Describe, Delete), call.head.version);
     let plans = asked.iter().map(|key| {
         let topic = match key {
             _ if !call.settings().allow_deletion => {
                 let code =
                     if version < 3 { Code::InvalidRequest } else { Code::TopicDeletionDisabled };
-                Err(Failure::new(code, "delete.topic.enable is false"))
+                Err(ApiError::new(code, "delete.topic.enable is false"))
             }
-            _ if twice.contains(key) => Err(Failure::repeated(Code::InvalidRequest)),
+            _ if twice.contains(key) => Err(ApiError::repeated(Code::InvalidRequest)),
             (Some(name), id) if id.is_nil() => known.named(name),
             (None, id) if !id.is_nil() => known.with_id(*id),
-            _ => Err(Failure::new(Code::InvalidRequest, "give either a topic's name or its id")),
+            _ => Err(ApiError::new(Code::InvalidRequest, "give either a topic's name or its id")),
         }?;
-        let node = call.cluster_or(Delete, || call.topic(Delete, &topic.name))?;
-        Ok((&**node, Some(Command::DeleteTopic(not_internal(topic)?.metadata.id)), (node, topic)))
+        let permit = call.cluster_or(Delete, || call.topic(Delete, &topic.name))?;
+        Ok((permit, Some(Command::DeleteTopic(not_internal(topic)?.metadata.id)), (permit, topic)))
     });
-    let outcomes = submit(plans.collect(), false).await;
-    if let Some((node, _)) = outcomes.iter().flatten().next() {
-        node.forget_deleted_topics().await;
+    let outcomes = submit(controller, plans.collect(), false).await;
+    if let Some(&(permit, _)) = outcomes.iter().flatten().next() {
+        groups.open(permit).forget_deleted_topics().await;
     }
     let results = asked.into_iter().zip(outcomes).map(|(key, outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         let (name, id) = outcome.map_or(key, |(_, topic)| (Some(topic.name.clone()), topic.id));
         DeletableTopicResult::default()
             .with_name(name)
@@ -233,10 +262,13 @@ pub(super) async fn delete_topics(
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-/// Deleting such a topic, or changing which partition a group belongs to, would lose every position.
-fn not_internal(topic: &Arc<Topic>) -> Result<&Arc<Topic>, Failure> {
+/// Deleting such a topic, or changing which partition a group belongs to, would lose every committed offset.
+fn not_internal(topic: &Arc<TopicSnapshot>) -> Result<&Arc<TopicSnapshot>, ApiError> {
     if topic.is_internal() {
-        Err(Failure::new(Code::InvalidTopicException, "the broker keeps its own state in it"))
+        Err(ApiError::new(
+            Code::InvalidTopicException,
+            "the topic is internal: the broker keeps its own state in it",
+        ))
     } else {
         Ok(topic)
     }

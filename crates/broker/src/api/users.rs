@@ -1,7 +1,7 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials.
 
 use chiplog_cluster::Command;
-use chiplog_security::rules::Operation::{Alter, Describe};
+use chiplog_security::acl::Operation::{Alter, Describe};
 use chiplog_security::sasl::{Credential, Hash, ITERATIONS};
 use chiplog_wire::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use chiplog_wire::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
@@ -11,9 +11,9 @@ use chiplog_wire::{Code, text};
 use indexmap::{IndexMap, IndexSet};
 
 use super::submit::submit;
-use super::{Call, repeated};
-use crate::failure::Failure;
-use crate::node::Node;
+use super::{Call, Guarded, repeated};
+use crate::api_error::ApiError;
+use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// The longest name, and the longest salt.
 const LONGEST: usize = 1024;
@@ -21,25 +21,27 @@ const LONGEST: usize = 1024;
 pub(super) async fn describe_user_scram_credentials(
     call: Call<'_>,
     request: DescribeUserScramCredentialsRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> DescribeUserScramCredentialsResponse {
-    let access = call.cluster(Describe).map(|node| node.topics.load().metadata.access.clone());
+    let access =
+        call.cluster(Describe).map(|permit| metadata.open(permit).load().metadata.access.clone());
     let mut names = Vec::from_iter(request.users.into_iter().flatten().map(|user| user.name));
     if names.is_empty() {
         names.extend(access.iter().flat_map(|access| access.users.keys()).map(text));
     }
     let repeated = repeated(names.clone());
     let results = IndexSet::<_>::from_iter(names).into_iter().map(|name| {
-        let user = access.as_ref().map_err(|&code| Failure::from(code)).and_then(|access| {
+        let user = access.as_ref().map_err(|&code| ApiError::from(code)).and_then(|access| {
             let user = access.users.get(name.as_str());
-            let user =
-                user.ok_or_else(|| Failure::new(Code::ResourceNotFound, "it does not exist"));
+            let user = user
+                .ok_or_else(|| ApiError::new(Code::ResourceNotFound, "the user does not exist"));
             if repeated.contains(&name) {
-                Err(Failure::repeated(Code::DuplicateResource))
+                Err(ApiError::repeated(Code::DuplicateResource))
             } else {
                 user
             }
         });
-        let (code, message) = Failure::fields(&user);
+        let (code, message) = ApiError::fields(&user);
         let credentials = user.into_iter().flatten().map(|(&hash, credential)| {
             CredentialInfo::default()
                 .with_mechanism(hash as i8)
@@ -58,6 +60,8 @@ pub(super) async fn describe_user_scram_credentials(
 pub(super) async fn alter_user_scram_credentials(
     call: Call<'_>,
     request: AlterUserScramCredentialsRequest,
+    metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> AlterUserScramCredentialsResponse {
     let deletions = request.deletions.iter().map(|old| (&old.name, (old.mechanism, None)));
     let upsertions = request.upsertions.iter().map(|new| (&new.name, (new.mechanism, Some(new))));
@@ -65,15 +69,15 @@ pub(super) async fn alter_user_scram_credentials(
     let (permit, repeated) = (call.cluster(Alter), repeated(changes.clone().map(|(name, _)| name)));
     let changes = IndexMap::<_, _>::from_iter(changes);
     let plans = changes.iter().map(|(name, &(mechanism, new))| {
-        let node: &Node = permit?;
+        let permit = permit?;
         if repeated.contains(name) {
-            return Err(Failure::repeated(Code::DuplicateResource));
+            return Err(ApiError::repeated(Code::DuplicateResource));
         }
-        Ok((node, Some(change(node, name, mechanism, new)?), ()))
+        Ok((permit, Some(change(metadata.open(permit), name, mechanism, new)?), ()))
     });
-    let outcomes = submit(plans.collect(), false).await;
+    let outcomes = submit(controller, plans.collect(), false).await;
     let results = changes.keys().zip(outcomes).map(|(&name, outcome)| {
-        let (code, message) = Failure::fields(&outcome);
+        let (code, message) = ApiError::fields(&outcome);
         AlterUserScramCredentialsResult::default()
             .with_user(name.clone())
             .with_error_code(code)
@@ -83,17 +87,17 @@ pub(super) async fn alter_user_scram_credentials(
 }
 
 fn change(
-    node: &Node,
+    metadata: &MetadataCache,
     name: &str,
     mechanism: i8,
     new: Option<&ScramCredentialUpsertion>,
-) -> Result<Command, Failure> {
-    let require = |holds: bool, rule: &str| {
-        holds.then_some(()).ok_or_else(|| Failure::new(Code::UnacceptableCredential, rule))
+) -> Result<Command, ApiError> {
+    let require = |holds: bool, requirement: &str| {
+        holds.then_some(()).ok_or_else(|| ApiError::new(Code::UnacceptableCredential, requirement))
     };
     require((1..=LONGEST).contains(&name.len()), "a user's name has 1 to 1024 bytes")?;
     let hash = Hash::numbered(mechanism).ok_or(Code::UnsupportedSaslMechanism)?;
-    let before = node.topics.load().metadata.access.users.get(name).cloned().unwrap_or_default();
+    let before = metadata.load().metadata.access.users.get(name).cloned().unwrap_or_default();
     let mut after = before.clone();
     if let Some(ScramCredentialUpsertion { iterations, salt, salted_password, .. }) = new {
         let iterations = *iterations as u32;
@@ -105,7 +109,10 @@ fn change(
         )?;
         after.insert(hash, Credential::of_salted(hash, salted_password, salt, iterations));
     } else if after.remove(&hash).is_none() {
-        return Err(Failure::new(Code::ResourceNotFound, "it has no such credential"));
+        return Err(ApiError::new(
+            Code::ResourceNotFound,
+            "the user has no credential for this mechanism",
+        ));
     }
     Ok(Command::set_user(name, before, after))
 }

@@ -3,16 +3,25 @@
 use bytes::Bytes;
 use chiplog_wire::messages::api_versions_response::*;
 use chiplog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use chiplog_wire::{Code, Malformed, RequestHead};
+use chiplog_wire::{Code, Malformed, Request, RequestHead, versions_of};
 
-use super::{Exchange, SUPPORTED, range};
+use super::RawCall;
 
 /// The features that clients ask for before they use the consumer protocol and KIP-890, with their levels.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
+/// An API's key, and its oldest and newest version.
+pub(super) type ApiRange = (i16, i16, i16);
+
+pub(super) const fn range<R: Request>() -> ApiRange {
+    let versions = versions_of::<R>();
+    (R::KEY, *versions.start(), *versions.end())
+}
+
 pub(super) fn api_versions(
-    Exchange { call, replies, .. }: Exchange<'_>,
+    RawCall { call, replies, .. }: RawCall<'_>,
     frame: Bytes,
+    supported: &[ApiRange],
 ) -> Result<(), Malformed> {
     let mut head = call.head;
     let (error, apis) = match call.decode::<ApiVersionsRequest>(frame) {
@@ -25,7 +34,7 @@ pub(super) fn api_versions(
         Ok(request) if head.version >= 3 && !names_itself(&request) => {
             (Some(Code::InvalidRequest), &[][..])
         }
-        Ok(_) => (None, SUPPORTED),
+        Ok(_) => (None, supported),
     };
     let entry = |&(key, min, max)| {
         ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)

@@ -9,28 +9,37 @@ use chiplog_wire::{Code, Replies, Request, RequestHead, text};
 use tokio::time::{Instant, sleep};
 
 use super::Close;
+use crate::Settings;
 use crate::api::Caller;
-use crate::disk::on_disk_thread;
-use crate::node::Node;
+use crate::auth::{Authenticator, Authorizer};
+use crate::meters::BrokerMeters;
 use crate::settings::Listener;
 
-pub(super) struct Session {
+/// What logins need of the broker.
+pub(crate) struct LoginContext {
+    pub settings: Arc<Settings>,
+    pub authenticator: Arc<Authenticator>,
+    pub authorizer: Arc<Authorizer>,
+    pub meters: Arc<BrokerMeters>,
+}
+
+pub(super) struct LoginSession {
     listener: Arc<Listener>,
-    stage: Stage,
+    stage: LoginStage,
     /// After version 0 of the handshake, SASL's messages come in frames without a header.
     is_bare: bool,
     /// Who has logged in. Logging in again changes only its `end`.
-    login: Option<Login>,
+    login: Option<LoggedInUser>,
 }
 
-enum Stage {
+enum LoginStage {
     Greeting,
     Chosen(Mechanism),
     Challenged(Box<Challenge>),
-    In,
+    LoggedIn,
 }
 
-struct Login {
+struct LoggedInUser {
     user: String,
     /// Whether the user is in the metadata, and not in the settings.
     is_stored: bool,
@@ -38,16 +47,17 @@ struct Login {
 }
 
 /// Why a login fails, and whose.
-struct Failed(Refused, Option<String>);
+struct FailedLogin(Refused, Option<String>);
 
-impl Session {
+impl LoginSession {
     pub fn new(listener: &Arc<Listener>) -> Self {
-        let stage = if listener.logins.is_some() { Stage::Greeting } else { Stage::In };
+        let stage =
+            if listener.logins.is_some() { LoginStage::Greeting } else { LoginStage::LoggedIn };
         Self { listener: listener.clone(), stage, is_bare: false, login: None }
     }
 
-    pub fn is_in(&self) -> bool {
-        matches!(self.stage, Stage::In)
+    pub fn is_logged_in(&self) -> bool {
+        matches!(self.stage, LoginStage::LoggedIn)
     }
 
     /// Whether `frame` is part of a login.
@@ -58,34 +68,41 @@ impl Session {
     }
 
     /// Fails unless it may make any other request, which has this `key`.
-    pub fn admit(&self, node: &Node, key: i16) -> Result<(), Close> {
-        let exists = |user| node.topics.load().metadata.access.users.contains_key(user);
+    pub fn admit(&self, context: &LoginContext, key: i16) -> Result<(), Close> {
+        let exists = |user| context.authenticator.is_stored(user);
         Err(Close::Login(
             match (&self.stage, &self.login) {
-                (Stage::In, Some(Login { end: Some(end), .. })) if *end <= Instant::now() => {
-                    "it did not log in again in time (connections.max.reauth.ms)"
+                (LoginStage::LoggedIn, Some(LoggedInUser { end: Some(end), .. }))
+                    if *end <= Instant::now() =>
+                {
+                    "the client did not log in again in time (connections.max.reauth.ms)"
                 }
-                (Stage::In, Some(Login { user, is_stored: true, .. })) if !exists(user) => {
-                    "its user was deleted"
+                (LoginStage::LoggedIn, Some(LoggedInUser { user, is_stored: true, .. }))
+                    if !exists(user) =>
+                {
+                    "the client's user was deleted"
                 }
-                (Stage::In, _) => return Ok(()),
-                (Stage::Greeting, _) if key == ApiVersionsRequest::KEY => return Ok(()),
-                _ => "it has not logged in",
+                (LoginStage::LoggedIn, _) => return Ok(()),
+                (LoginStage::Greeting, _) if key == ApiVersionsRequest::KEY => return Ok(()),
+                _ => "the client has not logged in",
             }
             .into(),
         ))
     }
 
     /// Answers a frame that it [wants](Self::wants).
-    pub async fn hear(
+    pub async fn handle(
         &mut self,
-        node: &Node,
+        context: &LoginContext,
         caller: &mut Caller,
         mut frame: Bytes,
         replies: &mut Replies,
     ) -> Result<(), Close> {
         if self.is_bare {
-            return self.step(node, caller, &frame).await.map(|answer| replies.push_bare(&answer));
+            return self
+                .step(context, caller, &frame)
+                .await
+                .map(|answer| replies.push_bare(&answer));
         }
         let head = RequestHead::parse(&mut frame)?;
         if head.key == SaslHandshakeRequest::KEY {
@@ -100,14 +117,14 @@ impl Session {
         let refusal = |code: Code, reason| {
             response.clone().with_error_code(code.code()).with_error_message(Some(text(reason)))
         };
-        if let Stage::Greeting | Stage::In = self.stage {
+        if let LoginStage::Greeting | LoginStage::LoggedIn = self.stage {
             replies.push(&head, &refusal(Code::IllegalSaslState, "no login is under way"))?;
-            return self.admit(node, head.key);
+            return self.admit(context, head.key);
         }
-        match self.step(node, caller, &request.auth_bytes).await {
+        match self.step(context, caller, &request.auth_bytes).await {
             Ok(answer) => {
-                let lifetime = node.settings.security.session.as_millis() as i64
-                    * i64::from(self.is_in() && head.version >= 1);
+                let lifetime = context.settings.security.session.as_millis() as i64
+                    * i64::from(self.is_logged_in() && head.version >= 1);
                 Ok(replies.push(
                     &head,
                     &response.with_auth_bytes(answer.into()).with_session_lifetime_ms(lifetime),
@@ -133,16 +150,18 @@ impl Session {
         let offered = logins.mechanisms.iter().map(|mechanism| mechanism.name().into()).collect();
         let chosen = logins.mechanisms.iter().find(|own| own.name() == request.mechanism.as_str());
         let (response, outcome) = match (chosen, &self.stage) {
-            (Some(&mechanism), Stage::Greeting | Stage::In) => {
-                (self.stage, self.is_bare) = (Stage::Chosen(mechanism), version == 0);
+            (Some(&mechanism), LoginStage::Greeting | LoginStage::LoggedIn) => {
+                (self.stage, self.is_bare) = (LoginStage::Chosen(mechanism), version == 0);
                 (SaslHandshakeResponse::default(), Ok(()))
             }
             (Some(_), _) => {
-                (refusal(Code::IllegalSaslState), Err("it began to log in twice".into()))
+                (refusal(Code::IllegalSaslState), Err("the client began to log in twice".into()))
             }
             (None, _) => {
-                let reason =
-                    format!("it wants to log in by {}, which is not enabled", request.mechanism);
+                let reason = format!(
+                    "the client wants to log in by {}, which is not enabled",
+                    request.mechanism
+                );
                 (refusal(Code::UnsupportedSaslMechanism), Err(reason))
             }
         };
@@ -152,74 +171,78 @@ impl Session {
     /// Answers one of SASL's messages.
     async fn step(
         &mut self,
-        node: &Node,
+        context: &LoginContext,
         caller: &mut Caller,
         message: &[u8],
     ) -> Result<Vec<u8>, Close> {
-        let Failed(refused, user) = match self.advance(node, caller, message).await {
+        let FailedLogin(refused, user) = match self.advance(context, caller, message).await {
             Ok(answer) => return Ok(answer),
             Err(failed) => failed,
         };
-        node.meters.count_errors(SaslAuthenticateRequest::KEY, &Code::SaslAuthenticationFailed);
-        sleep(node.settings.security.refusal_delay).await;
-        // A name that nobody has may be a password in the wrong field.
-        let user = user.filter(|user| node.topics.load().metadata.access.users.contains_key(user));
+        context.meters.count_errors(SaslAuthenticateRequest::KEY, &Code::SaslAuthenticationFailed);
+        sleep(context.settings.security.refusal_delay).await;
+        // An unknown name is not logged, because it may be a password in the wrong field.
+        let user = user.filter(|user| context.authenticator.is_stored(user));
         Err(Close::Login(match (refused, user) {
-            (Refused::Malformed, _) => "it does not keep to its SASL mechanism".into(),
-            (Refused::Credentials, Some(user)) => format!("it failed to log in as {user}"),
-            (Refused::Credentials, None) => "it failed to log in, as no user that is stored".into(),
+            (Refused::Malformed, _) => "the client sent a malformed SASL message".into(),
+            (Refused::Credentials, Some(user)) => format!("the client failed to log in as {user}"),
+            (Refused::Credentials, None) => {
+                "the client failed to log in, with a name that no stored user has".into()
+            }
         }))
     }
 
     async fn advance(
         &mut self,
-        node: &Node,
+        context: &LoginContext,
         caller: &mut Caller,
         message: &[u8],
-    ) -> Result<Vec<u8>, Failed> {
-        let access = node.topics.load().metadata.access.clone();
-        let malformed = |refused| Failed(refused, None);
-        // Under SCRAM, a stored user beats one that the settings name.
+    ) -> Result<Vec<u8>, FailedLogin> {
+        let access = context.authenticator.stored();
+        let malformed = |refused| FailedLogin(refused, None);
+        // Under SCRAM, a stored user takes precedence over one that the settings name.
         let scram = self.listener.logins.as_ref().map(|logins| &logins.scram);
         let named = |user: &str| {
             scram.filter(|all| all.users.contains_key(user) && !access.users.contains_key(user))
         };
-        let (user, is_stored, answer) = match std::mem::replace(&mut self.stage, Stage::Greeting) {
-            Stage::Chosen(Mechanism::Scram(hash)) => {
-                let challenge = |users| Challenge::new(hash, message, users).map_err(malformed);
-                let stored = challenge(&access)?;
-                let (challenge, answer) = named(&stored.0.user).map_or(Ok(stored), challenge)?;
-                self.stage = Stage::Challenged(Box::new(challenge));
-                return Ok(answer);
-            }
-            Stage::Challenged(challenge) => {
-                let answer = challenge
-                    .finish(message)
-                    .map_err(|refused| Failed(refused, Some(challenge.user.clone())))?;
-                let is_stored = named(&challenge.user).is_none();
-                (challenge.user, is_stored, answer)
-            }
-            _ => {
-                let said = Password::parse(message).map_err(malformed)?;
-                let (user, named) = (said.user.clone(), self.listener.logins.as_ref());
-                let is_named =
-                    named.and_then(|all| all.users.get(&user)).is_some_and(|right| said.is(right));
-                if !is_named {
-                    let _turn = node.turns.for_password().await;
-                    let checked = on_disk_thread(move || said.check(&access)).await;
-                    checked.map_err(|refused| Failed(refused, Some(user.clone())))?;
+        let (user, is_stored, answer) =
+            match std::mem::replace(&mut self.stage, LoginStage::Greeting) {
+                LoginStage::Chosen(Mechanism::Scram(hash)) => {
+                    let challenge = |users| Challenge::new(hash, message, users).map_err(malformed);
+                    let stored = challenge(&access)?;
+                    let (challenge, answer) =
+                        named(&stored.0.user).map_or(Ok(stored), challenge)?;
+                    self.stage = LoginStage::Challenged(Box::new(challenge));
+                    return Ok(answer);
                 }
-                (user, !is_named, Vec::new())
-            }
-        };
+                LoginStage::Challenged(challenge) => {
+                    let answer = challenge
+                        .finish(message)
+                        .map_err(|refused| FailedLogin(refused, Some(challenge.user.clone())))?;
+                    let is_stored = named(&challenge.user).is_none();
+                    (challenge.user, is_stored, answer)
+                }
+                _ => {
+                    let password = Password::parse(message).map_err(malformed)?;
+                    let (user, named) = (password.user.clone(), self.listener.logins.as_ref());
+                    let is_named = named
+                        .and_then(|all| all.users.get(&user))
+                        .is_some_and(|right| password.is(right));
+                    if !is_named {
+                        let checked = context.authenticator.check(password, access).await;
+                        checked.map_err(|refused| FailedLogin(refused, Some(user.clone())))?;
+                    }
+                    (user, !is_named, Vec::new())
+                }
+            };
         if self.login.as_ref().is_some_and(|before| before.user != user) {
-            return Err(Failed(Refused::Credentials, Some(user)));
+            return Err(FailedLogin(Refused::Credentials, Some(user)));
         }
-        caller.identify(node, &user);
-        let session = Some(node.settings.security.session).filter(|span| !span.is_zero());
+        caller.identify(&context.authorizer, &user);
+        let session = Some(context.settings.security.session).filter(|span| !span.is_zero());
         let end = session.and_then(|span| Instant::now().checked_add(span));
         (self.stage, self.is_bare, self.login) =
-            (Stage::In, false, Some(Login { user, is_stored, end }));
+            (LoginStage::LoggedIn, false, Some(LoggedInUser { user, is_stored, end }));
         Ok(answer)
     }
 }

@@ -1,9 +1,10 @@
 //! One client's connection.
 //!
-//! A Produce is appended as soon as it is read, and its reply is queued until its commit. Meanwhile
+//! A Produce is pending as soon as it is read, and its reply is queued until its commit. Meanwhile
 //! the connection reads on, so that many requests share one sync. Any other request waits for the
 //! queue to empty, and holds up the connection until it is answered. So replies leave in order.
 
+mod context;
 mod login;
 mod pipeline;
 
@@ -20,14 +21,16 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use self::login::Session;
+pub(crate) use self::context::ConnectionContext;
+pub(crate) use self::login::LoginContext;
+use self::login::LoginSession;
 use self::pipeline::Pipeline;
-use crate::api::{self, Call, Caller, Exchange};
-use crate::node::Node;
+use crate::api::{Caller, RawCall};
+use crate::auth::Authorizer;
 use crate::settings::Listener;
 
-/// A client that holds memory which others want must move so many bytes in so much time, and
-/// such a part of its request.
+/// A client that holds memory which others want must move at least so many bytes in each such
+/// period, and at least one in `PACE_PARTS` of its request.
 const PACE: (usize, Duration) = (64 << 10, Duration::from_secs(1));
 const PACE_PARTS: usize = 16;
 
@@ -38,28 +41,30 @@ enum Close {
     Io(#[from] io::Error),
     #[error(transparent)]
     Malformed(#[from] Malformed),
-    #[error("a write with acks=0 failed, and closing is the only way to say so: {0}")]
+    #[error("a write with acks=0 failed, and closing is the only way to tell the producer: {0}")]
     Unacknowledged(Code),
-    #[error("it is too slow with a request (connections.max.request.ms)")]
+    #[error("the client is too slow in sending a request (connections.max.request.ms)")]
     HalfSent,
-    #[error("it has stalled, and holds memory that others need")]
+    #[error("the client has stalled, and holds memory that other clients need")]
     Stalled,
-    #[error("its reply is the largest of too many that are unsent (queued.max.response.bytes)")]
+    #[error(
+        "unsent replies take too much memory, and the reply to this client is the largest (queued.max.response.bytes)"
+    )]
     Backlog,
     #[error("TLS failed: {0}")]
     Tls(io::Error),
-    #[error("it did not log in in time (connections.max.login.ms)")]
+    #[error("the client did not log in in time (connections.max.login.ms)")]
     Late,
     #[error("{0}")]
     Login(String),
-    #[error("it asked for metadata, and must find a node that is not cut off")]
+    #[error("the client asked for metadata, but this node is cut off from its cluster")]
     CutOff,
 }
 
 struct Connection {
-    node: Arc<Node>,
+    context: Arc<ConnectionContext>,
     caller: Caller,
-    session: Session,
+    session: LoginSession,
     transport: Transport,
     frames: Frames,
     pipeline: Pipeline,
@@ -75,51 +80,54 @@ struct HalfSent {
 }
 
 pub(crate) async fn serve(
-    node: Arc<Node>,
+    context: Arc<ConnectionContext>,
     listener: Arc<Listener>,
     socket: TcpStream,
     stopping: watch::Receiver<bool>,
 ) {
-    let (bounds, began) = (&node.settings.bounds, Instant::now());
-    let Ok(mut caller) = Caller::new(&node, listener.clone(), &socket) else { return };
+    let (limits, began) = (&context.settings.limits, Instant::now());
+    let authorizer = &context.logins.authorizer;
+    let Ok(mut caller) = Caller::new(context.node.id, authorizer, listener.clone(), &socket) else {
+        return;
+    };
     let opening = timeout_at(
-        began + bounds.login_time,
-        Box::pin(open(&node, &listener, socket, &mut caller)),
+        began + limits.login_time,
+        Box::pin(open(authorizer, &listener, socket, &mut caller)),
     );
     let transport = match opening.await.unwrap_or(Err(Close::Late)) {
-        Ok(stream) => Transport::new(stream, node.meters.traffic.clone()),
-        Err(reason) => return report(&node, &caller, &reason),
+        Ok(stream) => Transport::new(stream, context.meters.traffic.clone()),
+        Err(reason) => return report(&context, &caller, &reason),
     };
     let mut connection = Connection {
-        node: node.clone(),
+        context: context.clone(),
         caller,
-        session: Session::new(&listener),
+        session: LoginSession::new(&listener),
         transport,
-        frames: Frames::new(node.budget.clone(), bounds.login_bytes),
+        frames: Frames::new(context.budget.clone(), limits.login_bytes),
         pipeline: Pipeline::default(),
         replies: Replies::default(),
         stopping,
     };
-    let ended = match timeout_at(began + bounds.login_time, connection.log_in()).await {
+    let ended = match timeout_at(began + limits.login_time, connection.log_in()).await {
         Ok(Ok(())) => connection.run().await,
         failed => failed.unwrap_or(Err(Close::Late)),
     };
     if let Err(reason) = &ended {
-        report(&node, &connection.caller, reason);
+        report(&context, &connection.caller, reason);
     }
     if let Err(Close::Io(_) | Close::Stalled | Close::Backlog | Close::Late) = ended {
         return;
     }
     // What came before the end was good, and is owed its answer. A half-read frame is owed nothing.
-    connection.frames = Frames::new(node.budget.clone(), 0);
-    let patience = if connection.session.is_in() { bounds.idle_time } else { PACE.1 };
-    if let Ok(Ok(())) = timeout(patience, connection.drain()).await {
+    connection.frames = Frames::new(context.budget.clone(), 0);
+    let limit = if connection.session.is_logged_in() { limits.idle_time } else { PACE.1 };
+    if let Ok(Ok(())) = timeout(limit, connection.drain()).await {
         let _ = timeout(PACE.1, connection.transport.close()).await;
     }
 }
 
 async fn open(
-    node: &Node,
+    authorizer: &Authorizer,
     listener: &Listener,
     socket: TcpStream,
     caller: &mut Caller,
@@ -132,24 +140,24 @@ async fn open(
     };
     let stream = tls.accept(socket).await.map_err(failed)?;
     if listener.logins.is_none() {
-        tls.user(&stream).map_err(failed)?.inspect(|user| caller.identify(node, user));
+        tls.user(&stream).map_err(failed)?.inspect(|user| caller.identify(authorizer, user));
     }
     Ok(stream)
 }
 
-fn report(node: &Node, caller: &Caller, reason: &Close) {
+fn report(context: &ConnectionContext, caller: &Caller, reason: &Close) {
     match reason {
         // Clients vanish all the time.
         Close::Io(error) => tracing::debug!("lost {caller}: {error}"),
         Close::CutOff => {}
-        _ => node.complaints.add(format_args!("closing the connection of {caller}: {reason}")),
+        _ => context.warnings.warn(format_args!("closing the connection of {caller}: {reason}")),
     }
 }
 
 impl Connection {
     /// Returns at once if the listener has no logins.
     async fn log_in(&mut self) -> Result<(), Close> {
-        while !self.session.is_in() {
+        while !self.session.is_logged_in() {
             if let Some(frame) = self.frames.take()? {
                 Box::pin(self.handle(frame)).await?;
                 self.send_finished().await?;
@@ -161,13 +169,13 @@ impl Connection {
             };
             is_open.then_some(()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
         }
-        self.frames.largest = self.node.settings.bounds.request_bytes;
+        self.frames.largest = self.context.settings.limits.request_bytes;
         Ok(())
     }
 
     async fn run(&mut self) -> Result<(), Close> {
         // Coarse timers cost less than a timeout around every read.
-        let idle_time = self.node.settings.bounds.idle_time;
+        let idle_time = self.context.settings.limits.idle_time;
         let period = Duration::from_secs(30).min(idle_time / 4);
         let (mut tick, mut look) = (pin!(sleep(period)), pin!(sleep(PACE.1)));
         let (mut quiet, mut half_sent) = (Duration::ZERO, None);
@@ -189,7 +197,7 @@ impl Connection {
                 () = self.pipeline.first_commit() => {}
                 _ = &mut stop => return Ok(()),
                 () = &mut look, if has_begun => {
-                    half_sent = Some(self.look_at(half_sent)?);
+                    half_sent = Some(self.check_progress(half_sent)?);
                     look.as_mut().reset(Instant::now() + PACE.1);
                 }
                 () = &mut tick => {
@@ -203,7 +211,7 @@ impl Connection {
         }
     }
 
-    fn look_at(&self, before: Option<HalfSent>) -> Result<HalfSent, Close> {
+    fn check_progress(&self, before: Option<HalfSent>) -> Result<HalfSent, Close> {
         let (arrived, wanted) = (self.frames.arrived(), self.frames.wanted());
         let before = before.filter(|_| !self.frames.awaits_budget());
         let since = before.as_ref().map_or_else(Instant::now, |before| before.since);
@@ -211,7 +219,7 @@ impl Connection {
         let is_slow = |before: HalfSent| before.held_up_others && arrived < before.arrived + due;
         match wanted > 0 && before.is_some_and(is_slow) {
             true => Err(Close::Stalled),
-            false if since.elapsed() >= self.node.settings.bounds.request_time => {
+            false if since.elapsed() >= self.context.settings.limits.request_time => {
                 Err(Close::HalfSent)
             }
             false => Ok(HalfSent { since, arrived, held_up_others: wanted > 0 }),
@@ -221,18 +229,18 @@ impl Connection {
     async fn handle(&mut self, mut frame: Bytes) -> Result<(), Close> {
         if self.session.wants(&frame) {
             self.drain().await?;
-            let Self { node, caller, session, replies, .. } = self;
-            return Box::pin(session.hear(node, caller, frame, replies)).await;
+            let Self { context, caller, session, replies, .. } = self;
+            return Box::pin(session.handle(&context.logins, caller, frame, replies)).await;
         }
         let (is_large, began) = (Frames::is_large(&frame), std::time::Instant::now());
         let head = RequestHead::parse(&mut frame)?;
-        self.session.admit(&self.node, head.key)?;
+        self.session.admit(&self.context.logins, head.key)?;
         if head.key == ProduceRequest::KEY {
-            let call = Call::new(&self.node, &self.caller, head);
-            let produced = api::produce(call, call.decode(frame)?).await;
+            let call = self.context.dispatcher.call(&self.caller, head);
+            let produced = self.context.dispatcher.produce(call, call.decode(frame)?).await;
             match produced.map_err(Close::Unacknowledged)? {
-                Some(appended) => self.pipeline.push(appended, began),
-                None => self.node.meters.count_request(head.key, began),
+                Some(pending) => self.pipeline.push(pending, began),
+                None => self.context.meters.count_request(head.key, began),
             }
             while self.pipeline.is_overfull() {
                 self.pipeline.first_commit().await;
@@ -242,12 +250,12 @@ impl Connection {
         }
 
         match is_large {
-            true => timeout(self.node.settings.bounds.request_time, self.drain())
+            true => timeout(self.context.settings.limits.request_time, self.drain())
                 .await
                 .or(Err(Close::Stalled))??,
             false => self.drain().await?,
         }
-        let Self { node, caller, transport, frames, replies, stopping, .. } = self;
+        let Self { context, caller, transport, frames, replies, stopping, .. } = self;
         // A long poll ends early if its client has gone or the broker is stopping.
         let interrupt = pin!(async {
             let closed = async {
@@ -262,11 +270,11 @@ impl Connection {
                 _ = stopping.wait_for(|stop| *stop) => {}
             }
         });
-        api::dispatch(Exchange { call: Call::new(node, caller, head), replies, interrupt }, frame)
-            .await?;
-        node.meters.count_request(head.key, began);
-        // A client goes on asking whichever node it has a connection to.
-        let is_stale = head.key == MetadataRequest::KEY && !node.member.lease().holds();
+        let call = context.dispatcher.call(caller, head);
+        context.dispatcher.dispatch(RawCall { call, replies, interrupt }, frame).await?;
+        context.meters.count_request(head.key, began);
+        // A client goes on asking the node that it is connected to, so closing makes it ask another.
+        let is_stale = head.key == MetadataRequest::KEY && !context.node.holds_lease();
         if is_stale { Err(Close::CutOff) } else { Ok(()) }
     }
 
@@ -282,14 +290,14 @@ impl Connection {
 
     /// Sends the replies that are ready, several to a write.
     async fn send_finished(&mut self) -> Result<(), Close> {
-        while let Some((appended, began)) = self.pipeline.pop_finished() {
-            self.node.meters.count_request(ProduceRequest::KEY, began);
-            appended.push_to(&mut self.replies, &self.node.setbacks, &self.node.meters)?;
+        while let Some((pending, began)) = self.pipeline.pop_finished() {
+            self.context.meters.count_request(ProduceRequest::KEY, began);
+            self.context.dispatcher.answer_produce(pending, &mut self.replies)?;
         }
         if self.replies.is_empty() {
             return Ok(());
         }
-        let mut unsent = self.node.backlog.add(self.replies.excess());
+        let mut unsent = self.context.backlog.add(self.replies.excess());
         let mut still = Duration::ZERO;
         loop {
             let before = self.transport.sent();
@@ -303,7 +311,7 @@ impl Connection {
             still = if sent == 0 { still + PACE.1 } else { Duration::ZERO };
             if self.frames.wanted() > 0 && sent < PACE.0 {
                 return Err(Close::Stalled);
-            } else if still >= self.node.settings.bounds.idle_time {
+            } else if still >= self.context.settings.limits.idle_time {
                 return Err(io::Error::from(io::ErrorKind::TimedOut).into());
             }
         }

@@ -5,31 +5,32 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-pub(crate) struct Backlog {
+pub(crate) struct ReplyBacklog {
     most: usize,
-    held: Mutex<Held>,
+    held: Mutex<HeldReplies>,
 }
 
 /// A reply's size, and a number that no other has.
-type Key = (usize, u64);
+type ReplyKey = (usize, u64);
 
 #[derive(Default)]
-struct Held {
+struct HeldReplies {
     bytes: usize,
     count: u64,
     /// Dropping the sender tells its connection to close.
-    replies: BTreeMap<Key, oneshot::Sender<()>>,
+    replies: BTreeMap<ReplyKey, oneshot::Sender<()>>,
 }
 
-/// One connection's part, until it is dropped.
-pub(crate) struct Unsent<'a>(Option<(&'a Backlog, Key, oneshot::Receiver<()>)>);
+/// One connection's unsent replies. They count until this is dropped.
+pub(crate) struct Unsent<'a>(Option<(&'a ReplyBacklog, ReplyKey, oneshot::Receiver<()>)>);
 
-impl Backlog {
+impl ReplyBacklog {
     pub fn new(most: usize) -> Self {
         Self { most, held: Mutex::default() }
     }
 
-    /// Beyond the limit the largest replies give way, which may be this one. One alone never does.
+    /// Beyond the limit the largest replies are evicted, which may include this one. The only reply
+    /// is never evicted.
     pub fn add(&self, bytes: usize) -> Unsent<'_> {
         if bytes == 0 {
             return Unsent(None);
@@ -46,7 +47,7 @@ impl Backlog {
 }
 
 impl Unsent<'_> {
-    /// Completes when it must give way.
+    /// Completes when the reply is evicted, and its connection must close.
     pub async fn evicted(&mut self) {
         match &mut self.0 {
             Some((.., evicted)) => _ = evicted.await,

@@ -1,11 +1,11 @@
-//! What keeps some clients from taking all that there is. `settings/bounds.rs` has the numbers.
+//! What keeps some clients from taking all that there is. `settings/limits.rs` has the numbers.
 
 mod backlog;
-mod complaints;
-mod door;
+mod connections;
 mod turns;
+mod warnings;
 
-pub(crate) use self::backlog::Backlog;
-pub(crate) use self::complaints::Complaints;
-pub(crate) use self::door::Door;
+pub(crate) use self::backlog::ReplyBacklog;
+pub(crate) use self::connections::ConnectionLimiter;
 pub(crate) use self::turns::Turns;
+pub(crate) use self::warnings::ClientWarnings;

@@ -2,11 +2,11 @@
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Decoded, a request and its response can take a few hundred times its size. Up to the first of
-/// these that does not matter, and from the second on, one is decoded at a time.
+/// Decoded, a request and its response can take a few hundred times the request's size. Below
+/// `SMALL_BYTES` that does not matter, and from `LARGE_BYTES` on, one request is decoded at a time.
 const SMALL_BYTES: usize = 4 << 10;
 const LARGE_BYTES: usize = 64 << 10;
-/// How much of those in between is decoded at a time.
+/// How many bytes of requests between those sizes are decoded at a time.
 const SHARED_BYTES: usize = 4 * LARGE_BYTES;
 
 pub(crate) struct Turns {

@@ -2,16 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::Describe;
+use chiplog_security::acl::Operation::Describe;
+use chiplog_security::acl::ResourceType;
 use serde::Serialize;
 
-use super::inquiry::{Extents, Search, Standing, Standings, Wanted};
-use super::{PAGE, Page, Unseen, View};
+use super::finder::{Extents, FoundGroup, FoundGroups, GroupFinder};
+use super::health::NodeHealth;
+use super::viewer::Viewer;
+use super::{PAGE, Page, Unseen};
+use crate::inter_broker::{GroupFilter, GroupSearch};
 
 /// A page ends early once its groups have so many offsets.
 const PAGE_OFFSETS: usize = 50_000;
+/// The metrics report lag for so many groups, with so many offsets together.
+const LAG_GROUPS: usize = 10_000;
+const LAG_OFFSETS: usize = 200_000;
 /// How many of a group's topics a listing names.
 const NAMED_TOPICS: usize = 4;
 
@@ -43,11 +50,11 @@ pub struct GroupFacts {
 #[derive(Serialize)]
 pub struct GroupDetail {
     pub group: GroupFacts,
-    pub positions: Page<Position>,
+    pub positions: Page<OffsetFacts>,
 }
 
 #[derive(Serialize)]
-pub struct Position {
+pub struct OffsetFacts {
     pub topic: String,
     pub partition: i32,
     /// `None` if the group has no commit here.
@@ -56,26 +63,26 @@ pub struct Position {
     pub lag: Option<i64>,
 }
 
-impl View {
-    /// Those from the id `from` on that have `filter` in it.
-    pub async fn groups(&self, filter: &str, from: &str) -> Result<GroupPage, Unseen> {
-        self.page(from, Wanted::Containing(filter.to_lowercase())).await
+/// The groups as one viewer sees them.
+pub(super) struct GroupInspector<'a> {
+    pub finder: &'a Arc<GroupFinder>,
+    pub health: &'a NodeHealth,
+    pub viewer: &'a Viewer,
+}
+
+impl GroupInspector<'_> {
+    pub async fn list(&self, filter: &str, from: &str) -> Result<GroupPage, Unseen> {
+        self.page(from, GroupFilter::Containing(filter.to_lowercase())).await
     }
 
-    /// Those that have an offset in this partition.
-    pub async fn groups_in(
-        &self,
-        topic: &str,
-        index: i32,
-        from: &str,
-    ) -> Result<GroupPage, Unseen> {
-        self.check(Describe, Kind::Topic, topic)?;
-        self.page(from, Wanted::In(topic.into(), index)).await
+    pub async fn list_in(&self, topic: &str, index: i32, from: &str) -> Result<GroupPage, Unseen> {
+        self.viewer.check(Describe, ResourceType::Topic, topic)?;
+        self.page(from, GroupFilter::In(topic.into(), index)).await
     }
 
     pub async fn group(&self, id: &str, skip: usize) -> Result<GroupDetail, Unseen> {
-        self.check(Describe, Kind::Group, id)?;
-        let (found, ends) = self.standings(id, Wanted::First).await?;
+        self.viewer.check(Describe, ResourceType::Group, id)?;
+        let (found, ends) = self.search(id, GroupFilter::First).await?;
         let group = match found.groups.get(id) {
             Some(group) => group,
             None if found.partial => return Err(Unseen::Unready("a coordinator does not answer")),
@@ -85,38 +92,63 @@ impl View {
             let offset = group.offsets.get(topic).and_then(|all| all.get(&partition)).copied();
             let end = ends.of(topic, partition).map(|extent| extent.end);
             let lag = offset.zip(end).map(|(offset, end)| lag(offset, end));
-            Position { topic: topic.into(), partition, offset, end, lag }
+            OffsetFacts { topic: topic.into(), partition, offset, end, lag }
         };
         let positions = Page::of(group.places(), skip, describe);
         Ok(GroupDetail { group: group.sum_up(id, &ends), positions })
     }
 
-    async fn page(&self, from: &str, wanted: Wanted) -> Result<GroupPage, Unseen> {
-        let (Standings { groups, next, partial }, ends) = self.standings(from, wanted).await?;
+    async fn page(&self, from: &str, wanted: GroupFilter) -> Result<GroupPage, Unseen> {
+        let (FoundGroups { groups, next, partial }, ends) = self.search(from, wanted).await?;
         let groups = groups.iter().map(|(id, group)| group.sum_up(id, &ends)).collect();
         Ok(GroupPage { groups, next, partial })
     }
 
-    async fn standings(&self, from: &str, wanted: Wanted) -> Result<(Standings, Ends), Unseen> {
-        let search = Search { from: from.into(), wanted, groups: PAGE, offsets: PAGE_OFFSETS };
-        self.on_network_threads(|view| async move {
-            let found = view.search(&search).await;
-            let ends = Ends::new(view.ends(&found).await);
+    async fn search(
+        &self,
+        from: &str,
+        wanted: GroupFilter,
+    ) -> Result<(FoundGroups, LeaderExtents), Unseen> {
+        let search = GroupSearch { from: from.into(), wanted, groups: PAGE, offsets: PAGE_OFFSETS };
+        let (finder, viewer) = (self.finder.clone(), self.viewer.clone());
+        let find = async move {
+            let found = finder.search(&viewer, &search).await;
+            let ends = LeaderExtents::new(finder.extents(&viewer.topics, &found).await);
             (found, ends)
-        })
-        .await
+        };
+        self.health.run_if_ready(find).await
+    }
+
+    /// The lags of the groups that this node coordinates, by group and topic. Also returns whether
+    /// that is every such group.
+    pub async fn local_lags(&self) -> (BTreeMap<(String, String), Lag>, bool) {
+        let (from, wanted) = (String::new(), GroupFilter::Containing(String::new()));
+        let search = GroupSearch { from, wanted, groups: LAG_GROUPS, offsets: LAG_OFFSETS };
+        let (finder, viewer) = (self.finder.clone(), self.viewer.clone());
+        let find = async move {
+            let found = finder.search_locally(&viewer, &search).await;
+            let ends = LeaderExtents::new(finder.extents(&viewer.topics, &found).await);
+            let mut lags = BTreeMap::new();
+            for (id, group) in &found.groups {
+                lags.extend(
+                    group.lags(&ends).map(|(topic, lag)| ((id.clone(), topic.into()), lag)),
+                );
+            }
+            (lags, !found.partial && found.next.is_none())
+        };
+        self.health.run_if_ready(find).await.unwrap_or_default()
     }
 }
 
-impl Standing {
+impl FoundGroup {
     /// Every partition of its topics.
     fn places(&self) -> impl Iterator<Item = (&str, i32)> {
         let topics = self.partitions.iter();
         topics.flat_map(|(topic, all)| all.clone().map(move |index| (topic.as_str(), index)))
     }
 
-    /// For each of its topics. The work goes by its commits, and not by the topics' partitions.
-    pub(super) fn lags<'a>(&'a self, ends: &'a Ends) -> impl Iterator<Item = (&'a str, Lag)> {
+    /// For each of its topics. The work grows with its commits, and not with the topics' partitions.
+    fn lags<'a>(&'a self, ends: &'a LeaderExtents) -> impl Iterator<Item = (&'a str, Lag)> {
         self.offsets.iter().map(|(topic, offsets)| {
             let partitions = self.partitions.get(topic).map_or(0, ExactSizeIterator::len);
             let mut sum = Lag {
@@ -137,7 +169,7 @@ impl Standing {
         })
     }
 
-    fn sum_up(&self, id: &str, ends: &Ends) -> GroupFacts {
+    fn sum_up(&self, id: &str, ends: &LeaderExtents) -> GroupFacts {
         let mut offsets = self.offsets.values().flat_map(BTreeMap::values).copied();
         let lags = Vec::from_iter(self.lags(ends).map(|(_, lag)| lag));
         let is_known = lags.iter().all(|lag| lag.unanswered == 0);
@@ -177,14 +209,14 @@ impl Lag {
 }
 
 /// What the leaders have answered.
-pub(super) struct Ends {
+struct LeaderExtents {
     extents: Extents,
     /// For each topic, the offsets in all those extents.
     records: BTreeMap<String, i64>,
 }
 
-impl Ends {
-    pub fn new(extents: Extents) -> Self {
+impl LeaderExtents {
+    fn new(extents: Extents) -> Self {
         let sum = |all: &BTreeMap<_, Range<i64>>| {
             all.values().fold(0i64, |sum, extent| sum.saturating_add(extent.end - extent.start))
         };

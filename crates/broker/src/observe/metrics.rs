@@ -1,20 +1,20 @@
 //! The numbers that monitoring collects.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
-use chiplog_log::Store;
-use chiplog_log::meters::{self, Distribution};
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Describe, DescribeConfigs};
+use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::meters::Distribution;
+use chiplog_security::acl::Operation::Describe;
+use chiplog_security::acl::ResourceType;
 
-use super::groups::{Ends, Lag};
-use super::inquiry::{Search, Wanted};
-use super::{Fault, Observer, TopicFacts, Unseen, View, alarms, readiness};
-use crate::meters::disk_space;
-
-/// Lag is reported for so many groups, with so many offsets together.
-const GROUPS: usize = 10_000;
-const OFFSETS: usize = 200_000;
+use super::groups::{GroupInspector, Lag};
+use super::health::NodeHealth;
+use super::topics::{Fault, TopicFacts, TopicInspector};
+use super::viewer::Viewer;
+use crate::disk::LogDir;
+use crate::meters::BrokerMeters;
 
 /// What costs nothing to read.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,7 @@ pub struct Totals {
 }
 
 pub struct Metrics {
-    pub store: Store,
+    pub store: BrokerStore,
     pub totals: Totals,
     pub is_ready: bool,
     pub connections: u64,
@@ -55,36 +55,52 @@ pub struct Metrics {
     pub lags: BTreeMap<(String, String), Lag>,
 }
 
-impl Observer {
-    pub fn totals(&self) -> Result<Totals, Unseen> {
-        let node = self.node()?;
-        let [disk_bytes, free_bytes] = disk_space(node.store.dir()).unwrap_or_default();
-        Ok(Totals {
-            appended_bytes: meters::appended_bytes(&node.store),
-            direct_bytes: node.meters.traffic.direct.get(),
-            copied_bytes: node.meters.traffic.copied.get(),
-            disk_bytes,
-            free_bytes,
-        })
+pub(crate) struct MetricsCollector {
+    store: BrokerStore,
+    log_dir: Arc<LogDir>,
+    meters: Arc<BrokerMeters>,
+}
+
+impl MetricsCollector {
+    pub fn new(store: BrokerStore, log_dir: Arc<LogDir>, meters: Arc<BrokerMeters>) -> Self {
+        Self { store, log_dir, meters }
     }
 
-    /// Sums cover everything. Without a `reader`, no topic or group is named.
-    pub async fn metrics(&self, reader: Option<&View>) -> Result<Metrics, Unseen> {
-        let view = View::new(self.node()?, None);
-        let (node, nodes) = (&view.node, &view.topics.metadata.nodes);
-        let may =
-            |operation, kind, name: &str| reader.is_some_and(|r| r.may(operation, kind, name));
-        let closed = node.meters.closed_connections.get();
-        let (lags, has_every_group) = view.on_network_threads(View::lags).await.unwrap_or_default();
+    pub(super) fn data_dir(&self) -> &Path {
+        self.log_dir.path()
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        let [disk_bytes, free_bytes] = self.log_dir.space().unwrap_or_default();
+        Totals {
+            appended_bytes: self.store.appended_bytes(),
+            direct_bytes: self.meters.traffic.direct.get(),
+            copied_bytes: self.meters.traffic.copied.get(),
+            disk_bytes,
+            free_bytes,
+        }
+    }
+
+    /// For a viewer who sees `everything`. [`Metrics::restrict_to`] then takes the names out.
+    pub(super) async fn collect(
+        &self,
+        everything: &Viewer,
+        health: &NodeHealth,
+        topics: &TopicInspector,
+        groups: GroupInspector<'_>,
+    ) -> Metrics {
+        let nodes = &everything.topics.metadata.nodes;
+        let closed = self.meters.closed_connections.get();
+        let (lags, has_every_group) = groups.local_lags().await;
         let mut all = Metrics {
-            store: node.store.clone(),
-            totals: self.totals()?,
-            is_ready: readiness(node).is_ok(),
-            connections: node.meters.opened_connections.get().saturating_sub(closed),
-            requests: node.meters.requests(),
-            errors: node.meters.errors(),
+            store: self.store.clone(),
+            totals: self.totals(),
+            is_ready: health.readiness().is_ok(),
+            connections: self.meters.opened_connections.get().saturating_sub(closed),
+            requests: self.meters.requests(),
+            errors: self.meters.errors(),
             nodes: nodes.0.len(),
-            live_nodes: nodes.0.keys().filter(|&&id| nodes.is_live(id)).count(),
+            live_nodes: nodes.0.keys().filter(|&&id| nodes.is_unfenced(id)).count(),
             replicas: 0,
             leaders: 0,
             bytes: 0,
@@ -92,14 +108,14 @@ impl Observer {
             faults: BTreeMap::new(),
             greatest_lag: lags.values().filter_map(|lag| lag.records).max().unwrap_or(0),
             is_lag_complete: has_every_group && lags.values().all(Lag::is_complete),
-            alarms: alarms::check(node).map(|(name, text)| (name, text.is_some())).collect(),
+            alarms: health.alarms().map(|(name, text)| (name, text.is_some())).collect(),
             topics: Vec::new(),
             lags,
         };
-        for topic in view.visible() {
-            let mut facts = view.sum_up(topic, |partition| {
+        for topic in everything.visible_topics() {
+            let facts = topics.sum_up(everything, topic, |partition| {
                 all.replicas += usize::from(partition.here);
-                all.leaders += usize::from(partition.leader == Some(node.id.0));
+                all.leaders += usize::from(partition.leader == Some(health.node.id.0));
                 all.bytes += partition.bytes.unwrap_or(0);
                 all.segments += partition.segments.unwrap_or(0);
                 partition
@@ -107,26 +123,22 @@ impl Observer {
                     .iter()
                     .for_each(|t| *all.faults.entry(t.fault).or_default() += 1);
             });
-            facts.usage.take_if(|_| !may(DescribeConfigs, Kind::Topic, &topic.name));
-            all.topics.extend(may(Describe, Kind::Topic, &topic.name).then_some(facts));
+            all.topics.push(facts);
         }
-        all.lags.retain(|(group, topic), _| {
-            may(Describe, Kind::Group, group) && may(Describe, Kind::Topic, topic)
-        });
-        Ok(all)
+        all
     }
 }
 
-impl View {
-    /// Also returns whether that is every group of this node.
-    async fn lags(self) -> (BTreeMap<(String, String), Lag>, bool) {
-        let (from, wanted) = (String::new(), Wanted::Containing(String::new()));
-        let found =
-            self.search_here(&Search { from, wanted, groups: GROUPS, offsets: OFFSETS }).await;
-        let (ends, mut lags) = (Ends::new(self.ends(&found).await), BTreeMap::new());
-        for (id, group) in &found.groups {
-            lags.extend(group.lags(&ends).map(|(topic, lag)| ((id.clone(), topic.into()), lag)));
-        }
-        (lags, !found.partial && found.next.is_none())
+impl Metrics {
+    /// Leaves out the topics and groups that `reader` may not see, and all of them if there is no reader.
+    pub(super) fn restrict_to(&mut self, reader: Option<&Viewer>) {
+        let sees = |kind, name: &str| reader.is_some_and(|reader| reader.may(Describe, kind, name));
+        self.topics.retain_mut(|topic| {
+            topic.usage.take_if(|_| !reader.is_some_and(|reader| reader.sees_storage(&topic.name)));
+            sees(ResourceType::Topic, &topic.name)
+        });
+        self.lags.retain(|(group, topic), _| {
+            sees(ResourceType::Group, group) && sees(ResourceType::Topic, topic)
+        });
     }
 }

@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use chiplog_cluster::Standing;
-use chiplog_log::meters;
-use chiplog_security::rules::Operation::Describe;
-use chiplog_security::rules::{CLUSTER, Kind};
+use chiplog_cluster::{Fencing, Nodes};
+use chiplog_security::acl::Operation::Describe;
+use chiplog_security::acl::{CLUSTER, ResourceType};
 use serde::Serialize;
 
-use super::topics::Trouble;
-use super::{PAGE, TopicFacts, View, alarms, readiness};
+use super::PAGE;
+use super::health::NodeHealth;
+use super::topics::{FaultFacts, TopicFacts, TopicInspector};
+use super::viewer::Viewer;
 
 /// How many of the largest topics are named.
 const LARGEST: usize = 8;
@@ -52,30 +54,30 @@ pub struct Problem {
     pub topic: String,
     pub partition: usize,
     #[serde(flatten)]
-    pub trouble: Trouble,
+    pub trouble: FaultFacts,
 }
 
-impl View {
-    pub fn overview(&self) -> Overview {
-        let (store, mut nodes) = (&self.node.store, self.nodes());
-        let is_full =
-            meters::is_full(store).then(|| "the disk is full, so writes are refused".into());
-        let away =
-            nodes.values().filter(|node| node.standing != "live" && node.id != self.node.id.0);
-        let away = away.map(|node| format!("node {} is {}", node.id, node.standing));
-        let unready = readiness(&self.node).err().map(|reason| reason.to_string());
-        let raised = alarms::check(&self.node).filter_map(|(_, text)| text);
-        let sees_cluster = self.may(Describe, Kind::Cluster, CLUSTER);
+impl Overview {
+    pub(super) fn new(
+        viewer: &Viewer,
+        health: &NodeHealth,
+        topics: &TopicInspector,
+        data_dir: &Path,
+    ) -> Self {
+        let (me, mut nodes) = (health.node.id.0, describe_nodes(&viewer.topics.metadata.nodes));
+        let fenced = nodes.values().filter(|node| node.standing != "live" && node.id != me);
+        let fenced = fenced.map(|node| format!("node {} is {}", node.id, node.standing));
+        let sees_cluster = viewer.may(Describe, ResourceType::Cluster, CLUSTER);
         let mut all = Overview {
-            node: self.node.id.0,
-            cluster_id: store.cluster_id(),
-            alarms: unready.into_iter().chain(is_full).chain(raised).chain(away).collect(),
-            data_dir: sees_cluster.then(|| store.dir().to_string_lossy().into()),
+            node: me,
+            cluster_id: health.node.cluster_id(),
+            alarms: health.problems().chain(fenced).collect(),
+            data_dir: sees_cluster.then(|| data_dir.to_string_lossy().into()),
             ..Overview::default()
         };
-        for topic in self.visible() {
+        for topic in viewer.visible_topics() {
             let is_counted = !topic.is_internal();
-            let facts = self.sum_up(topic, |partition| {
+            let facts = topics.sum_up(viewer, topic, |partition| {
                 for replica in partition.replicas.iter().filter(|_| is_counted) {
                     nodes.entry(replica.node).and_modify(|node| {
                         node.replicas += 1;
@@ -98,24 +100,6 @@ impl View {
         Overview { nodes: nodes.into_values().collect(), ..all }
     }
 
-    fn nodes(&self) -> BTreeMap<i32, NodeFacts> {
-        let described = self.topics.metadata.nodes.0.iter().map(|(id, node)| {
-            let standing = match node.standing {
-                Standing::Live => "live",
-                Standing::Away => "away",
-                Standing::Stopped => "stopped",
-            };
-            let listeners = node.endpoints.iter();
-            let listeners =
-                listeners.map(|(name, at)| (name.clone(), format!("{}:{}", at.host, at.port)));
-            let (id, listeners) = (id.0, listeners.collect());
-            (id, NodeFacts { id, standing, listeners, leads: 0, replicas: 0 })
-        });
-        described.collect()
-    }
-}
-
-impl Overview {
     fn add(&mut self, topic: TopicFacts) {
         if !topic.internal {
             self.topics += 1;
@@ -129,4 +113,20 @@ impl Overview {
             self.largest.push(topic);
         }
     }
+}
+
+fn describe_nodes(nodes: &Nodes) -> BTreeMap<i32, NodeFacts> {
+    let described = nodes.0.iter().map(|(id, node)| {
+        let standing = match node.fencing {
+            Fencing::Unfenced => "live",
+            Fencing::Fenced => "away",
+            Fencing::ShutDown => "stopped",
+        };
+        let listeners = node.endpoints.iter();
+        let listeners =
+            listeners.map(|(name, at)| (name.clone(), format!("{}:{}", at.host, at.port)));
+        let (id, listeners) = (id.0, listeners.collect());
+        (id, NodeFacts { id, standing, listeners, leads: 0, replicas: 0 })
+    });
+    described.collect()
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_cluster::Configs;
-use chiplog_log::explore::{self, Health};
-use chiplog_log::{Log, LogConfig, Timestamp};
-use chiplog_security::rules::Operation::{Describe, DescribeConfigs};
-use chiplog_security::rules::{Kind, Operation};
+use chiplog_cluster::{Configs, NodeId};
+use chiplog_log::internal::explore::{self, Health};
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::{LogConfig, Timestamp};
+use chiplog_security::acl::Operation::{self, Describe};
 use serde::Serialize;
 
-use super::{Page, Unseen, View};
-use crate::topics::{Partition, Topic};
+use super::viewer::Viewer;
+use super::{Page, Unseen};
+use crate::metadata::{ConfigManager, PartitionSnapshot, TopicSnapshot};
 
 /// A transaction that holds readers back for this long is reported. It is the clients' default timeout.
 const LONG_OPEN: Duration = Duration::from_mins(1);
@@ -22,7 +23,7 @@ pub struct TopicFacts {
     pub internal: bool,
     pub partitions: usize,
     pub replicas: usize,
-    /// The fewest replicas that any partition has in sync.
+    /// The size of the smallest ISR.
     pub in_sync: usize,
     /// The partitions with anything wrong.
     pub troubled: usize,
@@ -61,19 +62,19 @@ pub struct PartitionFacts {
     pub ends: Option<Health>,
     pub bytes: Option<u64>,
     pub segments: Option<usize>,
-    pub troubles: Vec<Trouble>,
+    pub troubles: Vec<FaultFacts>,
 }
 
 #[derive(Serialize)]
 pub struct ReplicaFacts {
     pub node: i32,
     pub in_sync: bool,
-    /// How far it has come, if this node knows.
+    /// Its log end offset, if this node knows that.
     pub end: Option<u64>,
 }
 
 #[derive(Serialize)]
-pub struct Trouble {
+pub struct FaultFacts {
     pub fault: Fault,
     pub text: String,
 }
@@ -90,80 +91,88 @@ pub enum Fault {
     LongTransaction,
 }
 
-impl View {
-    /// Those whose names have `filter` in them, in order of name but the internal ones last.
-    pub fn topics(&self, filter: &str, skip: usize) -> Page<TopicFacts> {
-        let filter = filter.to_lowercase();
-        let fits = |topic: &&Arc<Topic>| topic.name.to_lowercase().contains(&filter);
-        let (internal, others): (Vec<_>, Vec<_>) =
-            self.visible().filter(fits).partition(|topic| topic.is_internal());
-        Page::of(others.into_iter().chain(internal), skip, |topic| self.sum_up(topic, |_| ()))
+pub(crate) struct TopicInspector {
+    node: NodeId,
+    /// Only for its clock.
+    store: BrokerStore,
+    configs: Arc<ConfigManager>,
+}
+
+impl TopicInspector {
+    pub fn new(node: NodeId, store: BrokerStore, configs: Arc<ConfigManager>) -> Self {
+        Self { node, store, configs }
     }
 
-    pub fn topic(&self, name: &str, skip: usize) -> Result<TopicDetail, Unseen> {
-        let topic = self.find(Describe, name)?;
-        let shows_storage = self.shows_storage(name);
-        let describe = |index| self.describe(topic, index, shows_storage);
+    pub(super) fn list(&self, viewer: &Viewer, filter: &str, skip: usize) -> Page<TopicFacts> {
+        let filter = filter.to_lowercase();
+        let fits = |topic: &&Arc<TopicSnapshot>| topic.name.to_lowercase().contains(&filter);
+        let (internal, others): (Vec<_>, Vec<_>) =
+            viewer.visible_topics().filter(fits).partition(|topic| topic.is_internal());
+        Page::of(others.into_iter().chain(internal), skip, |topic| {
+            self.sum_up(viewer, topic, |_| ())
+        })
+    }
+
+    pub(super) fn topic(
+        &self,
+        viewer: &Viewer,
+        name: &str,
+        skip: usize,
+    ) -> Result<TopicDetail, Unseen> {
+        let topic = viewer.topic(Describe, name)?;
+        let shows_storage = viewer.sees_storage(name);
+        let describe = |index| self.describe(viewer, topic, index, shows_storage);
         Ok(TopicDetail {
-            topic: self.sum_up(topic, |_| ()),
+            topic: self.sum_up(viewer, topic, |_| ()),
             configs: shows_storage.then(|| topic.metadata.configs.clone()),
             partitions: Page::of(0..topic.partitions.len(), skip, describe),
         })
     }
 
-    pub fn partition(&self, name: &str, index: usize) -> Result<PartitionFacts, Unseen> {
-        let topic = self.find(Describe, name)?;
-        find_partition(topic, index)?;
-        Ok(self.describe(topic, index, self.shows_storage(name)))
-    }
-
-    /// Whether the topic's sizes and retention may be told.
-    pub fn shows_storage(&self, name: &str) -> bool {
-        self.may(DescribeConfigs, Kind::Topic, name)
-    }
-
-    /// This node's replica, for one who wants to do this to it. `None` if it has no files yet.
-    pub fn log(
+    pub(super) fn partition(
         &self,
+        viewer: &Viewer,
+        name: &str,
+        index: usize,
+    ) -> Result<PartitionFacts, Unseen> {
+        let topic = viewer.topic(Describe, name)?;
+        find_partition(topic, index)?;
+        Ok(self.describe(viewer, topic, index, viewer.sees_storage(name)))
+    }
+
+    pub(super) fn log(
+        &self,
+        viewer: &Viewer,
         operation: Operation,
         name: &str,
         index: usize,
-    ) -> Result<Option<Log>, Unseen> {
-        let partition = find_partition(self.find(operation, name)?, index)?;
+    ) -> Result<Option<PartitionLog>, Unseen> {
+        let partition = find_partition(viewer.topic(operation, name)?, index)?;
         match partition.opened().transpose() {
-            _ if partition.local.is_none() => Err(Unseen::Missing(format!(
-                "node {} has no replica of this partition; use the console of one that has",
-                self.node.id.0
+            _ if partition.hosted.is_none() => Err(Unseen::Missing(format!(
+                "node {} has no replica of this partition; use the console of a node that has one",
+                self.node.0
             ))),
             Ok(replica) => Ok(replica.map(|replica| replica.log().clone())),
             Err(_) => Err(Unseen::Unready("this node's replica cannot be opened")),
         }
     }
 
-    pub(super) fn visible(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics.iter().filter(|topic| self.may(Describe, Kind::Topic, &topic.name))
-    }
-
-    /// The check comes first, so that a refusal does not tell whether the topic exists.
-    fn find(&self, operation: Operation, name: &str) -> Result<&Arc<Topic>, Unseen> {
-        self.check(operation, Kind::Topic, name)?;
-        self.topics.named(name).map_err(|_| Unseen::Missing(format!("there is no topic {name}")))
-    }
-
     /// Goes through its partitions, and hands each to `visit`.
     pub(super) fn sum_up(
         &self,
-        topic: &Topic,
+        viewer: &Viewer,
+        topic: &TopicSnapshot,
         mut visit: impl FnMut(PartitionFacts),
     ) -> TopicFacts {
-        let shows_storage = self.shows_storage(&topic.name);
+        let shows_storage = viewer.sees_storage(&topic.name);
         let placed = &topic.metadata.partitions;
         let mut facts = TopicFacts {
             name: topic.name.to_string(),
             internal: topic.is_internal(),
             partitions: placed.len(),
             replicas: placed.first().map_or(0, |first| first.replication_factor()),
-            in_sync: placed.iter().map(|p| p.in_sync.len()).min().unwrap_or(0),
+            in_sync: placed.iter().map(|p| p.isr.len()).min().unwrap_or(0),
             troubled: 0,
             usage: self
                 .config_of(topic)
@@ -171,7 +180,7 @@ impl View {
                 .map(|config| Usage::new(&config)),
         };
         for index in 0..topic.partitions.len() {
-            let partition = self.describe(topic, index, shows_storage);
+            let partition = self.describe(viewer, topic, index, shows_storage);
             facts.troubled += usize::from(!partition.troubles.is_empty());
             facts.usage.iter_mut().for_each(|usage| usage.add(&partition));
             visit(partition);
@@ -179,41 +188,53 @@ impl View {
         facts
     }
 
-    fn config_of(&self, topic: &Topic) -> Option<Arc<LogConfig>> {
+    fn config_of(&self, topic: &TopicSnapshot) -> Option<Arc<LogConfig>> {
         let opened = topic.partitions.first().and_then(|first| first.opened()?.ok());
-        let made = || self.node.log_config(&topic.metadata.configs).ok().map(Arc::new);
+        let made = || self.configs.log_config(&topic.metadata.configs).ok().map(Arc::new);
         opened.map(|replica| replica.log().config()).or_else(made)
     }
 
-    fn describe(&self, topic: &Topic, index: usize, shows_storage: bool) -> PartitionFacts {
+    fn describe(
+        &self,
+        viewer: &Viewer,
+        topic: &TopicSnapshot,
+        index: usize,
+        shows_storage: bool,
+    ) -> PartitionFacts {
         let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
         let replica = partition.opened().and_then(Result::ok);
         let ends = replica.map(|replica| explore::health(replica.log()));
         let replicas = placed.replicas.iter().map(|&node| ReplicaFacts {
             node: node.0,
-            in_sync: placed.in_sync.contains(&node),
-            end: match node == self.node.id {
+            in_sync: placed.isr.contains(&node),
+            end: match node == self.node {
                 true => ends.as_ref().map(|ends| ends.end),
                 false => replica.and_then(|replica| replica.end_of(node)).map(|end| end.0),
             },
         });
-        let is_measured = shows_storage && partition.local.is_some();
+        let is_measured = shows_storage && partition.hosted.is_some();
         PartitionFacts {
             index,
             leader: partition.leader.map(|leader| leader.0),
-            epoch: placed.epoch,
+            epoch: placed.leader_epoch,
             replicas: replicas.collect(),
-            here: partition.local.is_some(),
+            here: partition.hosted.is_some(),
             bytes: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.bytes)),
             segments: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.segments)),
-            troubles: self.troubles(topic, index, ends.as_ref()),
+            troubles: self.troubles(viewer, topic, index, ends.as_ref()),
             ends,
         }
     }
 
-    fn troubles(&self, topic: &Topic, index: usize, health: Option<&Health>) -> Vec<Trouble> {
+    fn troubles(
+        &self,
+        viewer: &Viewer,
+        topic: &TopicSnapshot,
+        index: usize,
+        health: Option<&Health>,
+    ) -> Vec<FaultFacts> {
         let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
-        let (in_sync, factor) = (placed.in_sync.len(), placed.replication_factor());
+        let (in_sync, factor) = (placed.isr.len(), placed.replication_factor());
         let unopened = partition.opened().and_then(Result::err).map(|failure| {
             failure.message.as_deref().unwrap_or("this node's replica cannot be opened").into()
         });
@@ -221,21 +242,24 @@ impl View {
             Some((
                 Fault::Offline,
                 format!(
-                    "it is stopped, because its leader lacked committed records that node {node} has"
+                    "the partition is stopped, because its leader lacked committed records that node {node} has"
                 ),
             ))
         } else if partition.leader.is_none() {
-            Some((Fault::Offline, "it has no leader, so it takes no reads or writes".into()))
+            Some((
+                Fault::Offline,
+                "the partition has no leader, so it takes no reads or writes".into(),
+            ))
         } else if in_sync >= factor {
             None
-        } else if in_sync < self.topics.metadata.min_in_sync(&topic.metadata, placed) {
+        } else if in_sync < viewer.topics.metadata.min_isr(&topic.metadata, placed) {
             let text = format!("{in_sync} of {factor} replicas in sync, too few for acks=all");
             Some((Fault::BelowMinInSync, text))
         } else {
             Some((Fault::UnderReplicated, format!("{in_sync} of {factor} replicas in sync")))
         };
         let held = health.and_then(|health| {
-            let span = self.node.store.time().since(Timestamp(health.held_since?));
+            let span = self.store.time().since(Timestamp(health.held_since?));
             let (offset, minutes) = (health.last_stable, span.as_secs() / 60);
             (span >= LONG_OPEN).then(|| {
                 format!("an open transaction has kept read_committed consumers at offset {offset} for {minutes} min")
@@ -247,11 +271,11 @@ impl View {
             health.and_then(|h| h.cleaning_failure.clone()).map(|t| (Fault::CleanerFailing, t)),
             held.map(|text| (Fault::LongTransaction, text)),
         ];
-        all.into_iter().flatten().map(|(fault, text)| Trouble { fault, text }).collect()
+        all.into_iter().flatten().map(|(fault, text)| FaultFacts { fault, text }).collect()
     }
 }
 
-fn find_partition(topic: &Topic, index: usize) -> Result<&Arc<Partition>, Unseen> {
+fn find_partition(topic: &TopicSnapshot, index: usize) -> Result<&Arc<PartitionSnapshot>, Unseen> {
     let missing =
         || Unseen::Missing(format!("there is no partition {}-{index}", topic.name.as_str()));
     topic.partitions.get(index).ok_or_else(missing)

@@ -2,43 +2,57 @@
 
 use std::sync::Arc;
 
-use chiplog_cluster::{Metadata, PartitionId};
-use chiplog_log::LeaderEpoch;
-use chiplog_wire::{Code, text};
+use chiplog_cluster::{Metadata, PartitionId, Topic};
+use chiplog_log::internal::LeaderEpoch;
+use chiplog_wire::text;
 use uuid::Uuid;
 
-use super::{Reconciler, begin, log_of};
-use crate::topics::{Opened, Partition, Topic};
+use super::opener::ReplicaOpener;
+use super::replicas::HostedReplicas;
+use crate::metadata::{MetadataCache, OpenOnUse, PartitionSnapshot, TopicSnapshot};
+use crate::node::LocalNode;
 
-impl Reconciler {
-    /// Topics that are not stale pass on from the last snapshot as they are.
-    pub(super) fn publish(&mut self, metadata: &Arc<Metadata>) {
-        let (before, stale) = (self.node.topics.load_full(), std::mem::take(&mut self.stale));
+pub(super) struct SnapshotPublisher {
+    pub node: Arc<LocalNode>,
+    pub cache: Arc<MetadataCache>,
+    pub opener: Arc<ReplicaOpener>,
+}
+
+impl SnapshotPublisher {
+    /// Topics that have not changed pass on from the last snapshot as they are.
+    pub fn publish(&self, metadata: &Arc<Metadata>, replicas: &mut HostedReplicas) {
+        let (before, changed) = (self.cache.load_full(), replicas.take_changed_topics());
         let topics = metadata.topics.values().map(|topic| {
-            let served = before.with_id(Uuid::from_bytes(topic.id.0)).ok();
-            let served = served.filter(|_| !stale.contains(&topic.id)).cloned();
-            served.unwrap_or_else(|| Arc::new(self.serve(topic, metadata)))
+            let kept = before.with_id(Uuid::from_bytes(topic.id.0)).ok();
+            let kept = kept.filter(|_| !changed.contains(&topic.id)).cloned();
+            kept.unwrap_or_else(|| Arc::new(self.snapshot_of(topic, metadata, replicas)))
         });
-        self.node.publish(before.succeeded_by(metadata.clone(), topics.collect()));
+        self.cache.publish(before.succeeded_by(metadata.clone(), topics.collect()));
     }
 
-    fn serve(&self, topic: &Arc<chiplog_cluster::Topic>, metadata: &Arc<Metadata>) -> Topic {
+    fn snapshot_of(
+        &self,
+        topic: &Arc<Topic>,
+        metadata: &Arc<Metadata>,
+        replicas: &HostedReplicas,
+    ) -> TopicSnapshot {
         let partitions = (0..).zip(&topic.partitions).map(|(index, placed)| {
-            let (id, leader) =
-                (PartitionId { topic: topic.id, index }, placed.live_leader(&metadata.nodes));
-            let local = self.locals.get(&id).cloned();
-            let is_dormant = local.as_ref().is_some_and(|local| local.opened.get().is_none());
-            Arc::new(Partition {
-                epoch: LeaderEpoch(placed.epoch),
+            let id = PartitionId { topic: topic.id, index };
+            let (leader, hosted) =
+                (placed.unfenced_leader(&metadata.nodes), replicas.get(id).cloned());
+            let is_dormant = hosted.as_ref().is_some_and(|hosted| hosted.opened().is_none());
+            Arc::new(PartitionSnapshot {
+                leader_epoch: LeaderEpoch(placed.leader_epoch),
                 leader,
-                lease: (leader == Some(self.node.id)).then(|| self.node.member.lease().clone()),
-                is_shared: placed.replicas.len() > 1,
-                has_enough: placed.in_sync.len() >= metadata.min_in_sync(topic, placed),
-                local,
-                open: (is_dormant && !placed.shared).then(|| self.waker(id, topic, metadata)),
+                local_leader: (leader == Some(self.node.id)).then(|| self.node.clone()),
+                has_followers: placed.replicas.len() > 1,
+                has_min_isr: placed.isr.len() >= metadata.min_isr(topic, placed),
+                hosted,
+                open_on_use: (is_dormant && !placed.was_replicated)
+                    .then(|| self.open_on_use(id, topic, metadata)),
             })
         });
-        Topic {
+        TopicSnapshot {
             name: text(&topic.name).into(),
             id: Uuid::from_bytes(topic.id.0),
             metadata: topic.clone(),
@@ -46,19 +60,13 @@ impl Reconciler {
         }
     }
 
-    /// What opens a dormant partition on its first use.
-    fn waker(
+    fn open_on_use(
         &self,
         id: PartitionId,
-        topic: &Arc<chiplog_cluster::Topic>,
+        topic: &Arc<Topic>,
         metadata: &Arc<Metadata>,
-    ) -> Box<dyn Fn() -> Opened + Send + Sync> {
-        let (node, topic, metadata) = (Arc::downgrade(&self.node), topic.clone(), metadata.clone());
-        Box::new(move || {
-            let node = node.upgrade().ok_or(Code::NotLeaderOrFollower)?;
-            let (name, config) = log_of(&node, &metadata, &topic, id.index)?;
-            let log = node.store.open_log(&name, Some(id.topic), config);
-            begin(&node, id, &name, log, &metadata)
-        })
+    ) -> OpenOnUse {
+        let (opener, topic, metadata) = (self.opener.clone(), topic.clone(), metadata.clone());
+        Box::new(move || opener.open(&metadata, &topic, id))
     }
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use chiplog_cluster::replica::Tolerance;
 use chiplog_cluster::{NodeId, Timing};
-use chiplog_log::ConfigError;
 use chiplog_security::Secret;
 
-use super::{Address, Settings};
+use super::listeners::Address;
 
 pub(super) const NODES: &str = "cluster";
 pub(super) const SECRET: &str = "cluster.secret";
@@ -16,7 +15,7 @@ pub(super) const LISTEN: &str = "cluster.listen";
 pub(super) const TRANSACTIONS_MIN_ISR: &str = "transaction.state.log.min.isr";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Cluster {
+pub(crate) struct ClusterSettings {
     /// With their peer addresses. Empty for a single broker.
     pub nodes: BTreeMap<NodeId, Address>,
     pub secret: Secret,
@@ -25,11 +24,11 @@ pub(crate) struct Cluster {
     pub rebalances: bool,
     pub rebalance_seconds: u64,
     pub tolerance: Tolerance,
-    /// That of a topic that is created without one. -1 leaves it to the number of nodes.
+    /// The replication factor of a topic that is created without one. -1 leaves it to the number of nodes.
     pub factor: i16,
 }
 
-impl Default for Cluster {
+impl Default for ClusterSettings {
     fn default() -> Self {
         Self {
             nodes: BTreeMap::new(),
@@ -44,13 +43,13 @@ impl Default for Cluster {
     }
 }
 
-impl Cluster {
+impl ClusterSettings {
     pub fn timing(&self) -> Timing {
         let rebalance = self.rebalances.then(|| Duration::from_secs(self.rebalance_seconds));
         Timing { session: self.session, rebalance }
     }
 
-    /// Whether every peer address is, and the one that this node listens on.
+    /// Whether every peer address is on loopback, and so is the address that this node listens on.
     pub(super) fn is_on_loopback(&self) -> bool {
         self.nodes.values().chain(&self.listen).all(Address::is_loopback)
     }
@@ -72,57 +71,5 @@ impl Cluster {
         }
         self.nodes = nodes;
         Ok(())
-    }
-}
-
-impl Settings {
-    /// Where to listen for peers, unless this is a single broker.
-    pub(crate) fn peer_address(&self) -> Result<Option<&Address>, ConfigError> {
-        let Cluster { nodes, secret, listen, factor, .. } = &self.cluster;
-        if nodes.is_empty() {
-            let factors = [
-                ("default", *factor),
-                ("offsets.topic", self.groups.factor),
-                ("transaction.state.log", self.transactions.factor),
-            ];
-            return match factors.into_iter().find(|&(_, factor)| factor > 1) {
-                Some((of, factor)) if !self.is_temporary() => Err(ConfigError::new(format!(
-                    "{of}.replication.factor={factor} needs a cluster; give --node-id and --cluster"
-                ))),
-                _ => Ok(None),
-            };
-        }
-        if self.is_temporary() {
-            return Err(ConfigError::new("a temporary broker cannot be a node of a cluster"));
-        }
-        // The first node to start would be the only one that could get a replica.
-        if !self.topics.is_empty() {
-            return Err(ConfigError::new(
-                "--topic is for a single broker; in a cluster, use `chiplog topic create`",
-            ));
-        }
-        let own = self.store.node_id.and_then(|id| nodes.get(&NodeId(id)));
-        let own = own.ok_or(ConfigError::new("--node-id must be one of the ids in --cluster"))?;
-        if secret.0.is_empty() && !self.cluster.is_on_loopback() {
-            return Err(ConfigError::new(
-                "nodes that are not on loopback need the same cluster.secret; set CHIPLOG_CLUSTER_SECRET",
-            ));
-        }
-        Ok(Some(listen.as_ref().unwrap_or(own)))
-    }
-
-    /// Fails if `__transaction_state`, which goes by the default of all topics, would have less.
-    pub(super) fn check_transactions_min_isr(&self) -> Result<(), ConfigError> {
-        let asked = self.given.get(TRANSACTIONS_MIN_ISR).and_then(|text| text.parse().ok());
-        let factor = usize::try_from(self.transactions.factor).unwrap_or(3);
-        let factor = factor.min(self.cluster.nodes.len());
-        let given = self.is_given("min.insync.replicas").then_some(self.log.min_insync_replicas);
-        let usual = given.map_or(factor / 2 + 1, |given| given as usize);
-        match asked.filter(|&asked: &usize| asked.min(factor) > usual) {
-            Some(asked) => Err(ConfigError::new(format!(
-                "{TRANSACTIONS_MIN_ISR}={asked} is more than the {usual} that every topic gets; set min.insync.replicas={asked} too, or remove it"
-            ))),
-            None => Ok(()),
-        }
     }
 }

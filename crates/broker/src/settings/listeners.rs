@@ -6,10 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use chiplog_log::ConfigError;
 use chiplog_security::Protocol;
-use chiplog_security::rules::ANONYMOUS;
+use chiplog_security::acl::ANONYMOUS;
 use chiplog_security::tls::Acceptor;
 
-use super::{Logins, Settings};
+use super::logins::Logins;
+use super::security::SecuritySettings;
 
 const DEFAULT_PORT: u16 = 9092;
 pub(super) const LISTENERS: &str = "listeners";
@@ -78,11 +79,13 @@ impl Listener {
         self.logins.is_some() || self.tls.as_ref().is_some_and(Acceptor::requires_certificates)
     }
 
-    /// What its operator must know, if it is bound to `address`.
-    pub fn warning(&self, address: SocketAddr, has_rules: bool) -> Option<String> {
+    /// A warning if the listener, bound to `address`, leaves the broker or its traffic unprotected.
+    pub fn warning(&self, address: SocketAddr, has_authorizer: bool) -> Option<String> {
         Some(match self.knows_clients() {
             _ if address.ip().is_loopback() => return None,
-            false if has_rules => format!("anyone who can reach {address} gets in as {ANONYMOUS}"),
+            false if has_authorizer => {
+                format!("anyone who can reach {address} gets in as {ANONYMOUS}")
+            }
             false => {
                 format!("anyone who can reach {address} can read, write and delete every topic")
             }
@@ -94,12 +97,35 @@ impl Listener {
     }
 }
 
-impl Settings {
-    /// Puts the listener settings together, which can only be done once all are known. It reads
-    /// their keys. The flags stand for the addresses of the first.
-    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+/// What the settings say about listeners. Kafka's lists are kept as they were given, because they
+/// can be put together only once all are known.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ListenerSettings {
+    /// These two stand for the addresses of the first listener.
+    pub(super) listen: Option<Address>,
+    pub(super) advertise: Option<Address>,
+    /// Whether the default port is one that the system picks.
+    pub(super) picks_free_port: bool,
+    lists: BTreeMap<String, String>,
+}
+
+impl ListenerSettings {
+    /// Takes one of Kafka's four lists, which beats an earlier address. Fails with what the list must be.
+    pub(super) fn set(&mut self, name: &str, list: &str) -> Result<(), String> {
+        match name {
+            LISTENERS => self.listen = parse(name, list).map(|_| None)?,
+            ADVERTISED => self.advertise = parse(name, list).map(|_| None)?,
+            PROTOCOLS => check_protocols(list)?,
+            _ => {}
+        }
+        self.lists.insert(name.into(), list.into());
+        Ok(())
+    }
+
+    /// Puts the listeners together, and reads their TLS keys.
+    pub(super) fn build(&self, security: &SecuritySettings) -> Result<Vec<Listener>, ConfigError> {
         let (bound, mut advertised) = (self.bound()?, self.entries(ADVERTISED)?);
-        self.security.check_listeners(
+        security.check_listeners(
             bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS)),
         )?;
         let (mut listen, mut advertise) = (self.listen.clone(), self.advertise.clone());
@@ -108,8 +134,8 @@ impl Settings {
             let unknown = format!("{PROTOCOLS} must say whether it is {}", Protocol::EXPECTED);
             let protocol = self.protocol_of(&name).ok_or_else(|| wrong(unknown))?;
             let told = advertised.extract_if(.., |(other, _)| *other == name).last();
-            let tls = protocol.has_tls.then(|| self.security.acceptor(&name, protocol));
-            let logins = protocol.has_sasl.then(|| self.security.logins(&name));
+            let tls = protocol.has_tls.then(|| security.acceptor(&name, protocol));
+            let logins = protocol.has_sasl.then(|| security.logins(&name));
             Ok(Listener {
                 bind: listen.take().unwrap_or(bind),
                 advertise: advertise.take().or(told.map(|(_, address)| address)),
@@ -120,14 +146,14 @@ impl Settings {
             })
         });
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        self.security.check_jaas_file(&listeners)?;
+        let with_sasl = listeners.iter().filter(|listener| listener.logins.is_some());
+        security.check_jaas_file(&Vec::from_iter(with_sasl.map(|l| l.name.as_str())))?;
         advertised.first().map_or(Ok(listeners), |(name, _)| {
             Err(ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}")))
         })
     }
 
     /// The protocols of the listeners, as far as the settings give them.
-    #[doc(hidden)]
     pub fn protocols(&self) -> Vec<Protocol> {
         let bound = self.bound().unwrap_or_default();
         bound.iter().filter_map(|(name, _)| self.protocol_of(name)).collect()
@@ -143,7 +169,7 @@ impl Settings {
         let (mut bound, advertised) = (self.entries(LISTENERS)?, self.entries(ADVERTISED)?);
         if bound.is_empty() {
             let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
-            let port = if self.is_temporary() { 0 } else { DEFAULT_PORT };
+            let port = if self.picks_free_port { 0 } else { DEFAULT_PORT };
             bound.push((name.into(), Address { host: "127.0.0.1".into(), port }));
         }
         Ok(bound)
@@ -157,7 +183,7 @@ impl Settings {
 
     /// Those of `setting` that are not for Kafka's controller, with their names in upper case.
     fn entries(&self, setting: &str) -> Result<Vec<(String, Address)>, ConfigError> {
-        let list = self.given.get(setting).map_or("", String::as_str);
+        let list = self.lists.get(setting).map_or("", String::as_str);
         let mut found =
             parse(setting, list).map_err(|form| ConfigError::invalid(setting, list, &form))?;
         found.retain(|(name, _)| !self.list(CONTROLLERS).any(|c| c.eq_ignore_ascii_case(name)));
@@ -165,12 +191,12 @@ impl Settings {
     }
 
     fn list(&self, setting: &str) -> impl Iterator<Item = &str> {
-        self.given.get(setting).into_iter().flat_map(|list| chiplog_security::entries(list))
+        self.lists.get(setting).into_iter().flat_map(|list| chiplog_security::entries(list))
     }
 }
 
 /// The entries of `listeners` or of `advertised.listeners`. Fails with what the list must be.
-pub(super) fn parse(setting: &str, list: &str) -> Result<Vec<(String, Address)>, String> {
+fn parse(setting: &str, list: &str) -> Result<Vec<(String, Address)>, String> {
     const FORM: &str = "a list of NAME://HOST:PORT, such as PLAINTEXT://127.0.0.1:9092";
     let mut found = Vec::<(String, _)>::new();
     for entry in chiplog_security::entries(list) {
@@ -195,7 +221,7 @@ pub(super) fn parse(setting: &str, list: &str) -> Result<Vec<(String, Address)>,
 }
 
 /// Fails with what `listener.security.protocol.map` must be.
-pub(super) fn check_protocols(list: &str) -> Result<(), String> {
+fn check_protocols(list: &str) -> Result<(), String> {
     let mut found = BTreeMap::new();
     for pair in chiplog_security::entries(list) {
         let pair = pair.split_once(':').and_then(|(name, p)| Some((name, Protocol::named(p)?)));

@@ -8,8 +8,7 @@ use chiplog_log::ConfigError;
 use chiplog_security::sasl::{Credential, Hash, Mechanism, jaas};
 use chiplog_security::{Access, Secret, entries};
 
-use super::Listener;
-use super::security::{JAAS, JAAS_FILE, MECHANISMS, Security};
+use super::security::{JAAS, JAAS_FILE, MECHANISMS, SecuritySettings};
 
 /// What a listener with SASL takes.
 pub(crate) struct Logins {
@@ -20,7 +19,7 @@ pub(crate) struct Logins {
     pub scram: Access,
 }
 
-impl Security {
+impl SecuritySettings {
     pub(super) fn logins(&self, listener: &str) -> Result<Logins, String> {
         let named = self
             .of(listener, MECHANISMS)
@@ -47,12 +46,12 @@ impl Security {
         Ok(Logins { mechanisms, users: users.collect(), scram })
     }
 
-    /// Fails if a JAAS file has a section for brokers that none of `listeners` goes by.
-    pub(super) fn check_jaas_file(&self, listeners: &[Listener]) -> Result<(), ConfigError> {
+    /// Fails if a JAAS file has sections for brokers, and none of the `sasl_listeners` uses any.
+    pub(super) fn check_jaas_file(&self, sasl_listeners: &[&str]) -> Result<(), ConfigError> {
         let is_used = |section: &String| {
-            let mut with_sasl = listeners.iter().filter(|listener| listener.logins.is_some());
-            with_sasl
-                .any(|listener| section.is_empty() || listener.name.eq_ignore_ascii_case(section))
+            sasl_listeners
+                .iter()
+                .any(|name| section.is_empty() || name.eq_ignore_ascii_case(section))
         };
         let file = self.jaas_file().map_err(ConfigError::new)?;
         match file.is_empty() || file.keys().any(is_used) {
@@ -63,7 +62,7 @@ impl Security {
         }
     }
 
-    fn jaas_file(&self) -> Result<BTreeMap<String, jaas::Options>, String> {
+    fn jaas_file(&self) -> Result<BTreeMap<String, jaas::JaasOptions>, String> {
         let Some(path) = self.get(JAAS_FILE).filter(|path| !path.is_empty()) else {
             return Ok(BTreeMap::new());
         };

@@ -1,9 +1,11 @@
 //! How a broker is set up.
 
-mod bounds;
+pub(crate) mod checks;
 mod cluster;
 mod defaults;
 mod foreign;
+mod key;
+mod limits;
 mod listeners;
 mod logins;
 mod peers;
@@ -15,42 +17,43 @@ mod topic;
 mod vital;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_log::{ConfigError, LogConfig, LogName, Setting, StoreOptions};
+use chiplog_cluster::peers::Protection;
+use chiplog_coordinator::INTERNAL;
+use chiplog_log::internal::Setting;
+use chiplog_log::{ConfigError, LogConfig, LogName, StoreOptions};
 use chiplog_security::Secret;
 
-pub(crate) use self::bounds::Bounds;
-use self::cluster::Cluster;
-pub(crate) use self::defaults::TopicDefaults;
-use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, PROTOCOLS};
+pub(crate) use self::cluster::ClusterSettings;
+pub(crate) use self::defaults::{TopicDefaults, cluster_defaults};
+use self::key::SettingKey;
+pub(crate) use self::limits::ClientLimits;
+use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, ListenerSettings, PROTOCOLS};
 pub(crate) use self::listeners::{Address, Listener};
-pub(crate) use self::logins::Logins;
-use self::security::Security;
+
+use self::security::SecuritySettings;
 use self::table::COARSE;
-pub(crate) use self::table::keys;
-pub(crate) use self::topic::OFF;
-use crate::coordination::Keeping;
-use crate::topics::INTERNAL;
+pub(crate) use self::topic::{INACTIVE, normalized, overlay};
+pub(crate) use self::vital::is_vital;
 
 /// A broker's settings. Later calls override earlier ones.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub(crate) data_dir: PathBuf,
-    listen: Option<Address>,
-    advertise: Option<Address>,
-    pub(crate) cluster: Cluster,
+    pub(crate) listening: ListenerSettings,
+    pub(crate) cluster: ClusterSettings,
     pub(crate) auto_create: bool,
     pub(crate) allow_deletion: bool,
     pub(crate) partitions: u32,
     /// Those to create at the start, with their numbers of partitions.
     pub(crate) topics: BTreeMap<String, u32>,
-    pub(crate) bounds: Bounds,
-    pub(crate) security: Security,
-    pub(crate) limits: chiplog_coordinator::Config,
-    pub(crate) groups: Keeping,
-    pub(crate) transactions: Keeping,
+    pub(crate) limits: ClientLimits,
+    pub(crate) security: SecuritySettings,
+    pub(crate) coordinator: chiplog_coordinator::Config,
+    pub(crate) groups: InternalTopicSettings,
+    pub(crate) transactions: InternalTopicSettings,
     retention_interval: Duration,
     compacts: bool,
     compaction_interval: Duration,
@@ -61,6 +64,16 @@ pub struct Settings {
     pub(crate) log: LogConfig,
     /// Every setting that was given and has an effect, as it was given.
     given: BTreeMap<String, String>,
+}
+
+/// How `__consumer_offsets` or `__transaction_state` is created and cleaned up.
+#[derive(Clone, Debug)]
+pub(crate) struct InternalTopicSettings {
+    /// The number of partitions, when the topic is created.
+    pub partitions: u32,
+    /// The replication factor, or -1 for the default.
+    pub factor: i16,
+    pub expiry_interval: Duration,
 }
 
 /// What became of a setting.
@@ -77,28 +90,27 @@ impl Default for Settings {
     fn default() -> Self {
         let mut store = StoreOptions::default();
         // After a longer stop, the default retention would delete everything at once.
-        store.longest_stop = Some(Duration::from_hours(7 * 24));
+        store.internal.longest_stop = Some(Duration::from_hours(7 * 24));
         // The engine keeps everything unless it is told otherwise. Kafka does not.
         let mut log = LogConfig::default();
         log.retention = Some(Duration::from_hours(7 * 24));
         Self {
             data_dir: "./chiplog-data".into(),
-            listen: None,
-            advertise: None,
-            cluster: Cluster::default(),
+            listening: ListenerSettings::default(),
+            cluster: ClusterSettings::default(),
             auto_create: true,
             allow_deletion: true,
             partitions: 1,
             topics: BTreeMap::new(),
-            bounds: Bounds::default(),
-            security: Security::default(),
-            limits: Default::default(),
-            groups: Keeping {
+            limits: ClientLimits::default(),
+            security: SecuritySettings::default(),
+            coordinator: Default::default(),
+            groups: InternalTopicSettings {
                 partitions: 50,
                 factor: -1,
                 expiry_interval: Duration::from_mins(10),
             },
-            transactions: Keeping {
+            transactions: InternalTopicSettings {
                 partitions: 50,
                 factor: -1,
                 expiry_interval: Duration::from_hours(1),
@@ -133,11 +145,11 @@ const SPECIAL: [&str; 12] = [
 
 impl Settings {
     /// Those of a throwaway broker, for tests. It listens on a free port, and keeps its data in a
-    /// new temporary directory, which goes when the broker does. It syncs nothing, sets no room aside
-    /// on the disk, and takes any replication factor for 1.
+    /// new temporary directory, which is deleted when the broker stops. It syncs nothing, sets no room aside
+    /// on the disk, and treats every replication factor as 1.
     pub fn temporary() -> Self {
         let mut settings = Self::default();
-        settings.store.is_temporary = true;
+        (settings.store.internal.is_temporary, settings.listening.picks_free_port) = (true, true);
         (settings.store.reserve_bytes, settings.store.journal_bytes) = (0, 1 << 20);
         settings
     }
@@ -150,14 +162,14 @@ impl Settings {
 
     /// Listens on `HOST:PORT`. The default is `127.0.0.1:9092`, and port 0 picks a free one.
     pub fn listen(&mut self, address: &str) -> Result<&mut Self, ConfigError> {
-        self.listen = Some(Address::parse("the address to listen on", address)?);
+        self.listening.listen = Some(Address::parse("the address to listen on", address)?);
         Ok(self)
     }
 
     /// Tells clients to come to `HOST:PORT`. By default each is told the address that it used.
     pub fn advertise(&mut self, address: &str) -> Result<&mut Self, ConfigError> {
         const WHAT: &str = "the address to advertise";
-        self.advertise = Some(Address::parse(WHAT, address)?.reachable(WHAT)?);
+        self.listening.advertise = Some(Address::parse(WHAT, address)?.reachable(WHAT)?);
         Ok(self)
     }
 
@@ -168,9 +180,10 @@ impl Settings {
             return Err(ConfigError::new(format!("{name} is kept for the broker's own use")));
         }
         let text = partitions.to_string();
-        let partitions = table::number(&text, 1..=table::MOST_PARTITIONS);
+        let partitions = key::number(&text, 1..=key::MOST_PARTITIONS);
         let what = format!("the number of partitions of {name}");
-        let partitions = partitions.map_err(|rule| ConfigError::invalid(&what, &text, &rule))?;
+        let partitions =
+            partitions.map_err(|expected| ConfigError::invalid(&what, &text, &expected))?;
         self.topics.insert(name.into(), partitions);
         Ok(self)
     }
@@ -188,7 +201,7 @@ impl Settings {
             self.log.set(setting.name, value).map_err(|_| invalid(setting.expected()))?;
         } else if let Some(&(_, config, unit)) = COARSE.iter().find(|(coarse, ..)| *coarse == name)
         {
-            let count: i64 = table::number(value, -1..=i32::MAX.into()).map_err(invalid)?;
+            let count: i64 = key::number(value, -1..=i32::MAX.into()).map_err(invalid)?;
             let mut log = self.log.clone();
             log.set(config, &if count < 0 { count } else { count * unit }.to_string())
                 .map_err(|_| invalid("larger".into()))?;
@@ -208,34 +221,10 @@ impl Settings {
         } else if SPECIAL.contains(&name) {
             self.set_special(name, value).map_err(invalid)?;
         } else {
-            return judge_foreign(name, value);
+            return check_foreign(name, value);
         }
         self.given.insert(name.into(), value.into());
         Ok(Effect::Honoured)
-    }
-
-    /// Whether `name` is a setting of chiplog's or of Kafka's.
-    #[doc(hidden)]
-    pub fn knows(name: &str) -> bool {
-        own_names().any(|own| own == name) || security::knows(name) || foreign::find(name).is_some()
-    }
-
-    /// Whether a setting of this name, known or not, may be about security or about what is kept.
-    #[doc(hidden)]
-    pub fn is_vital(name: &str) -> bool {
-        vital::is_vital(name)
-    }
-
-    /// Lets a user log in on every listener with SASL, without storing the user.
-    #[doc(hidden)]
-    pub fn user(&mut self, name: &str, password: &str) {
-        self.security.users.insert(name.into(), Secret(password.into()));
-    }
-
-    /// The data directory.
-    #[doc(hidden)]
-    pub fn dir(&self) -> &Path {
-        &self.data_dir
     }
 
     fn set_special(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -251,47 +240,40 @@ impl Settings {
             "log.dir" if self.is_given("log.dirs") => {}
             "log.dirs" | "log.dir" => self.data_dir = value.into(),
             "node.id" | "broker.id" => {
-                self.store.node_id = Some(table::number(value, 0..=i32::MAX.into())?)
+                self.store.internal.node_id = Some(key::number(value, 0..=i32::MAX.into())?)
             }
-            cluster::TRANSACTIONS_MIN_ISR => {
-                table::number::<u32>(value, 1..=table::INT).map(drop)?
-            }
+            cluster::TRANSACTIONS_MIN_ISR => key::number::<u32>(value, 1..=key::INT).map(drop)?,
             cluster::NODES => self.cluster.set_nodes(value)?,
             cluster::LISTEN => {
                 self.cluster.listen = Some(Address::parse(name, value).or(Err("HOST:PORT"))?)
             }
-            LISTENERS => self.listen = listeners::parse(name, value).map(|_| None)?,
-            ADVERTISED => self.advertise = listeners::parse(name, value).map(|_| None)?,
-            PROTOCOLS => listeners::check_protocols(value)?,
+            LISTENERS | ADVERTISED | PROTOCOLS | CONTROLLERS => self.listening.set(name, value)?,
             _ => {}
         }
         Ok(())
     }
 
-    /// Fails if two settings contradict each other.
-    pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let limits = &self.limits;
-        if limits.consumer_heartbeat >= limits.consumer_session {
-            return Err(ConfigError::new(
-                "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms",
-            ));
-        }
-        if limits.min_session > limits.max_session {
-            return Err(ConfigError::new(
-                "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
-            ));
-        }
-        self.check_transactions_min_isr()?;
-        self.security.check()?;
-        self.log.check()
+    /// It reads their TLS keys.
+    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+        self.listening.build(&self.security)
+    }
+
+    /// What protects the connections between nodes.
+    pub(crate) fn protection(&self, listeners: &[Listener]) -> Result<Protection, ConfigError> {
+        peers::protection(&self.cluster, &self.security, &self.listening, listeners)
     }
 
     pub(crate) fn is_temporary(&self) -> bool {
-        self.store.is_temporary
+        self.store.internal.is_temporary
     }
 
     pub(crate) fn is_given(&self, name: &str) -> bool {
         self.given.contains_key(name)
+    }
+
+    /// Whether any of the names was given that set the default of this topic config.
+    pub(crate) fn gives_default(&self, config: &str) -> bool {
+        Self::names_for(config).any(|name| self.is_given(name))
     }
 
     /// The broker settings that give the default of a topic config, strongest first.
@@ -309,13 +291,23 @@ impl Settings {
     }
 }
 
+/// The rows of all tables of broker settings.
+pub(crate) fn keys() -> impl Iterator<Item = &'static SettingKey> {
+    table::KEYS.iter().chain(limits::KEYS).chain(security::KEYS)
+}
+
+/// Whether `name` is a setting of chiplog's or of Kafka's.
+pub(crate) fn is_known(name: &str) -> bool {
+    own_names().any(|own| own == name) || security::knows(name) || foreign::find(name).is_some()
+}
+
 fn own_names() -> impl Iterator<Item = &'static str> {
     let tables =
         keys().map(|key| key.name).chain(Setting::ALL.iter().map(|setting| setting.broker_name));
     tables.chain(COARSE.iter().map(|(name, ..)| *name)).chain(SPECIAL).chain(security::names())
 }
 
-fn judge_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
+fn check_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
     let Some(known) = foreign::find(name) else {
         return Err(match Setting::named(name) {
             Some(config) => ConfigError::new(format!(
@@ -357,7 +349,7 @@ mod tests {
             .iter()
             .try_for_each(|(name, value)| settings.set(name, value).map(drop))
             .map_err(|e| e.to_string())?;
-        settings.peer_address().map_err(|e| e.to_string())?;
+        checks::peer_address(&settings).map_err(|e| e.to_string())?;
         settings.listeners().map(|all| (settings.clone(), all)).map_err(|e| e.to_string())
     }
 
@@ -452,7 +444,7 @@ mod tests {
 
     #[test]
     fn a_listeners_own_truststore_beats_every_setting_for_all() {
-        let mut security = Security::default();
+        let mut security = SecuritySettings::default();
         security.set("ssl.ca.location", "all.pem");
         security.set("listener.name.a.ssl.truststore.location", "own.pem");
         let of = |listener| security.of(listener, "ssl.ca.location");
@@ -464,7 +456,7 @@ mod tests {
         let check = |min_isr, more: &[_]| {
             let nodes = ("cluster", "1=localhost:1,2=localhost:2,3=localhost:3");
             let pairs = [nodes, ("node.id", "1"), (cluster::TRANSACTIONS_MIN_ISR, min_isr)];
-            with(&[&pairs, more].concat()).unwrap().0.check().is_ok()
+            checks::check_consistency(&with(&[&pairs, more].concat()).unwrap().0).is_ok()
         };
         assert!(check("1", &[]) && check("2", &[]) && check("3", &[("min.insync.replicas", "3")]));
         assert!(!check("3", &[]) && !check("2", &[("min.insync.replicas", "1")]));

@@ -1,9 +1,9 @@
 //! Keeps the tables in `docs/configuration.md` equal to the code's.
 
-use chiplog_log::Setting;
+use chiplog_log::internal::Setting;
 
-use super::table::Key;
-use super::{Settings, bounds, security, table};
+use super::key::SettingKey;
+use super::{Settings, limits, security, table};
 use crate::manual;
 
 fn row(cells: &[&str]) -> String {
@@ -35,7 +35,7 @@ fn topic_rows(defaults: &Settings) -> String {
     Setting::ALL.iter().map(describe).collect()
 }
 
-fn broker_rows(keys: &[Key], defaults: &Settings) -> String {
+fn broker_rows(keys: &[SettingKey], defaults: &Settings) -> String {
     keys.iter()
         .map(|key| row(&[&format!("`{}`", key.name), &(key.get)(defaults), key.doc]))
         .collect()
@@ -48,7 +48,7 @@ fn the_manual_lists_the_settings_as_they_are() {
         ("Topic config", topic_rows(&defaults)),
         ("Broker setting", broker_rows(table::KEYS, &defaults)),
         ("Security setting", broker_rows(security::KEYS, &defaults)),
-        ("Limit", broker_rows(bounds::KEYS, &defaults)),
+        ("Limit", broker_rows(limits::KEYS, &defaults)),
     ];
     manual::check("configuration.md", &tables);
 }

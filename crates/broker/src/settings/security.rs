@@ -1,18 +1,18 @@
-//! The settings of TLS, logins and access rules, and what is made of them.
+//! The settings of TLS, logins and ACLs, and what is made of them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use chiplog_cluster::{Command, Metadata};
-use chiplog_log::{ConfigError, ValueKind};
-use chiplog_security::rules::Asker;
+use chiplog_log::ConfigError;
+use chiplog_log::internal::ValueKind;
+use chiplog_security::acl::Asker;
 use chiplog_security::sasl::{Credential, Hash, User};
 use chiplog_security::tls::{self, Acceptor};
 use chiplog_security::{Protocol, Secret};
 
-use super::table::{INT, Key, LONG, key, number};
-use super::{Listener, Settings};
+use super::key::{INT, LONG, SettingKey, key, number};
 
 pub(super) const MECHANISMS: &str = "sasl.enabled.mechanisms";
 pub(super) const JAAS: &str = "sasl.jaas.config";
@@ -22,7 +22,7 @@ const FIRST_USER: &str = "sasl.initial.user";
 const FIRST_PASSWORD: &str = "sasl.initial.password";
 pub(super) const PEER_PROTOCOL: &str = "security.inter.broker.protocol";
 pub(super) const PEER_LISTENER: &str = "inter.broker.listener.name";
-const AUTHORIZER: &str = "authorizer.class.name";
+pub(super) const AUTHORIZER: &str = "authorizer.class.name";
 /// Kafka's own, with KRaft and with ZooKeeper.
 const AUTHORIZERS: [&str; 2] = [
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -30,37 +30,37 @@ const AUTHORIZERS: [&str; 2] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Security {
+pub(crate) struct SecuritySettings {
     /// Those that are not in the table, by their [`plain`] names. Any may be a secret.
     values: BTreeMap<String, Secret>,
     /// Those for every listener with SASL, with their passwords.
-    pub(super) users: BTreeMap<String, Secret>,
+    pub users: BTreeMap<String, Secret>,
     has_authorizer: bool,
     super_users: Vec<String>,
-    allows_the_unruled: bool,
+    allows_if_no_acl: bool,
     pub refusal_delay: Duration,
     /// Zero for no limit.
     pub session: Duration,
 }
 
-impl Default for Security {
+impl Default for SecuritySettings {
     fn default() -> Self {
         Self {
             values: BTreeMap::new(),
             users: BTreeMap::new(),
             has_authorizer: false,
             super_users: Vec::new(),
-            allows_the_unruled: false,
+            allows_if_no_acl: false,
             refusal_delay: Duration::from_millis(100),
             session: Duration::ZERO,
         }
     }
 }
 
-pub(super) const KEYS: &[Key] = &[
-    Key {
+pub(super) const KEYS: &[SettingKey] = &[
+    SettingKey {
         name: AUTHORIZER,
-        doc: "StandardAuthorizer, with Kafka's package or without, turns the access rules on.",
+        doc: "Set it to StandardAuthorizer, with or without Kafka's package name, to turn ACLs on.",
         kind: ValueKind::Word,
         get: |settings| if settings.security.has_authorizer { AUTHORIZERS[0] } else { "" }.into(),
         set: |settings, text| {
@@ -72,9 +72,9 @@ pub(super) const KEYS: &[Key] = &[
             is_known.then_some(()).ok_or("StandardAuthorizer, or empty".into())
         },
     },
-    Key {
+    SettingKey {
         name: "super.users",
-        doc: "Those whom no rule binds, such as User:admin;User:ops.",
+        doc: "The users who may do everything, whatever the ACLs say, such as User:admin;User:ops.",
         kind: ValueKind::Word,
         get: |settings| settings.security.super_users.join(";"),
         set: |settings, text| {
@@ -90,10 +90,10 @@ pub(super) const KEYS: &[Key] = &[
                 .ok_or("a list like User:admin;User:ops".into())
         },
     },
-    key!("allow.everyone.if.no.acl.found", security.allows_the_unruled: bool, "Whether all may do anything to a resource that no rule is about."),
-    key!("connection.failed.authentication.delay.ms", security.refusal_delay: millis 0..=INT, "How long the answer to a failed login waits."),
+    key!("allow.everyone.if.no.acl.found", security.allows_if_no_acl: bool, "Whether every client may do everything to a resource that has no ACL."),
+    key!("connection.failed.authentication.delay.ms", security.refusal_delay: millis 0..=INT, "How long the broker waits before it answers a failed login."),
     key!("connections.max.reauth.ms", security.session: millis 0..=LONG,
-        "How long a login holds before the client must repeat it, or 0 for as long as the connection."),
+        "How long a login is valid before the client must log in again. With 0, a login is valid for as long as the connection lasts."),
 ];
 
 /// The names that are not in the table, without a listener's prefix.
@@ -138,7 +138,7 @@ fn plain(name: &str) -> String {
     name.to_lowercase().replace(['_', '-'], ".")
 }
 
-impl Security {
+impl SecuritySettings {
     pub(super) fn set(&mut self, name: &str, value: &str) {
         self.values.insert(plain(name), Secret(value.into()));
     }
@@ -185,14 +185,14 @@ impl Security {
         })
     }
 
-    /// `None` if no rule binds it.
+    /// `None` for a super user, and for everyone while ACLs are off.
     pub fn asker(&self, principal: &str, host: IpAddr) -> Option<Asker> {
         let is_bound =
             self.has_authorizer && !self.super_users.iter().any(|user| user == principal);
         is_bound.then(|| Asker {
             principal: principal.into(),
             host,
-            takes_the_unruled: self.allows_the_unruled,
+            allow_if_no_acl_found: self.allows_if_no_acl,
         })
     }
 
@@ -240,21 +240,24 @@ impl Security {
         Ok(())
     }
 
-    /// Why nobody can do anything, if that is so.
-    pub fn deadlocks(&self, listeners: &[&Listener], metadata: &Metadata) -> Vec<String> {
+    /// Warnings about settings under which no client can do anything. `without_users` names the
+    /// SASL listeners for which the settings name no user.
+    pub fn lockout_warnings<'a>(
+        &self,
+        without_users: impl Iterator<Item = &'a str>,
+        metadata: &Metadata,
+    ) -> Vec<String> {
         let has_users = !metadata.access.users.is_empty() || self.get(FIRST_USER).is_some();
-        let shut = listeners.iter().filter(|l| {
-            !has_users && l.logins.as_ref().is_some_and(|logins| logins.users.is_empty())
+        let no_user = without_users.filter(|_| !has_users).map(|listener| {
+            format!("there is no user to log in on {listener}; create one with {FIRST_USER} and {FIRST_PASSWORD}")
         });
-        let shut = shut.map(|l| format!("there is no user to log in on {}; create one with {FIRST_USER} and {FIRST_PASSWORD}", l.name));
         let has_rights = !self.super_users.is_empty()
-            || self.allows_the_unruled
-            || metadata.access.rules.count() > 0;
-        shut.chain(
-            (self.has_authorizer && !has_rights)
-                .then(|| "nobody may do anything, not even add a rule; set super.users".into()),
-        )
-        .collect()
+            || self.allows_if_no_acl
+            || metadata.access.acls.count() > 0;
+        let no_rights = (self.has_authorizer && !has_rights).then(|| {
+            "there are no ACLs and no super users, so no client may do anything, not even add an ACL; set super.users".into()
+        });
+        no_user.chain(no_rights).collect()
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
@@ -269,17 +272,5 @@ impl Security {
             .filter(|(name, _)| !metadata.access.users.contains_key(name))?;
         let credentials = Hash::ALL.map(|hash| (hash, Credential::new(hash, &password)));
         Some(Command::set_user(&name, User::new(), credentials.into()))
-    }
-}
-
-impl Settings {
-    /// Fails if there are access rules, and the settings look as if they had forgotten them.
-    pub(crate) fn mind_rules(&self, metadata: &Metadata) -> Result<(), String> {
-        match metadata.access.rules.count() > 0 && !self.is_given(AUTHORIZER) {
-            true => Err(format!(
-                "there are access rules; set {AUTHORIZER}=StandardAuthorizer, or set it to nothing to let every client do everything"
-            )),
-            false => Ok(()),
-        }
     }
 }

@@ -1,20 +1,19 @@
 //! A topic's configs, laid over the broker's defaults.
 
 use chiplog_cluster::Configs;
-use chiplog_log::{ConfigError, LogConfig, Setting, ValueKind};
-
-use super::Settings;
+use chiplog_log::internal::{Setting, ValueKind};
+use chiplog_log::{ConfigError, LogConfig};
 
 /// A topic config that does nothing in Kafka either, while a feature that chiplog lacks is off:
 /// tiered storage, a rate for throttled replicas, or share groups. It is checked and stored.
-pub(crate) struct Dormant {
+pub(crate) struct InactiveConfig {
     pub name: &'static str,
     pub default: &'static str,
-    syntax: Syntax,
+    syntax: InactiveSyntax,
 }
 
 #[derive(Clone, Copy)]
-enum Syntax {
+enum InactiveSyntax {
     Boolean,
     /// The switch of tiered storage, which Kafka too refuses to turn on where there is none.
     False,
@@ -23,17 +22,17 @@ enum Syntax {
 }
 
 /// The configs of the features that are off.
-pub(crate) const OFF: &[Dormant] = &[
-    Dormant::new("remote.storage.enable", "false", Syntax::False),
-    Dormant::new("remote.log.copy.disable", "false", Syntax::Boolean),
-    Dormant::new("remote.log.delete.on.disable", "false", Syntax::Boolean),
-    Dormant::new("remote.copy.lag.bytes", "-1", Syntax::AtLeast(-1)),
-    Dormant::new("remote.copy.lag.ms", "0", Syntax::AtLeast(-1)),
-    Dormant::new("local.retention.bytes", "-2", Syntax::AtLeast(-2)),
-    Dormant::new("local.retention.ms", "-2", Syntax::AtLeast(-2)),
-    Dormant::new("leader.replication.throttled.replicas", "", Syntax::Replicas),
-    Dormant::new("follower.replication.throttled.replicas", "", Syntax::Replicas),
-    Dormant::new("errors.deadletterqueue.group.enable", "false", Syntax::Boolean),
+pub(crate) const INACTIVE: &[InactiveConfig] = &[
+    InactiveConfig::new("remote.storage.enable", "false", InactiveSyntax::False),
+    InactiveConfig::new("remote.log.copy.disable", "false", InactiveSyntax::Boolean),
+    InactiveConfig::new("remote.log.delete.on.disable", "false", InactiveSyntax::Boolean),
+    InactiveConfig::new("remote.copy.lag.bytes", "-1", InactiveSyntax::AtLeast(-1)),
+    InactiveConfig::new("remote.copy.lag.ms", "0", InactiveSyntax::AtLeast(-1)),
+    InactiveConfig::new("local.retention.bytes", "-2", InactiveSyntax::AtLeast(-2)),
+    InactiveConfig::new("local.retention.ms", "-2", InactiveSyntax::AtLeast(-2)),
+    InactiveConfig::new("leader.replication.throttled.replicas", "", InactiveSyntax::Replicas),
+    InactiveConfig::new("follower.replication.throttled.replicas", "", InactiveSyntax::Replicas),
+    InactiveConfig::new("errors.deadletterqueue.group.enable", "false", InactiveSyntax::Boolean),
 ];
 
 /// Topic configs that Kafka 4 has removed.
@@ -43,20 +42,20 @@ const OBSOLETE: [&str; 3] = [
     "message.timestamp.difference.max.ms",
 ];
 
-impl Dormant {
-    const fn new(name: &'static str, default: &'static str, syntax: Syntax) -> Self {
+impl InactiveConfig {
+    const fn new(name: &'static str, default: &'static str, syntax: InactiveSyntax) -> Self {
         Self { name, default, syntax }
     }
 
     fn named(name: &str) -> Option<&'static Self> {
-        OFF.iter().find(|dormant| dormant.name == name)
+        INACTIVE.iter().find(|inactive| inactive.name == name)
     }
 
     pub fn kind(&self) -> ValueKind {
         match self.syntax {
-            Syntax::Boolean | Syntax::False => ValueKind::Boolean,
-            Syntax::AtLeast(_) => ValueKind::Long,
-            Syntax::Replicas => ValueKind::List,
+            InactiveSyntax::Boolean | InactiveSyntax::False => ValueKind::Boolean,
+            InactiveSyntax::AtLeast(_) => ValueKind::Long,
+            InactiveSyntax::Replicas => ValueKind::List,
         }
     }
 
@@ -64,18 +63,18 @@ impl Dormant {
     fn normalized(&self, value: &str) -> Result<String, ConfigError> {
         let text = value.trim().to_ascii_lowercase();
         let (taken, expected) = match self.syntax {
-            Syntax::Boolean => {
+            InactiveSyntax::Boolean => {
                 (text.parse::<bool>().is_ok().then_some(text), "true or false".into())
             }
-            Syntax::False => (
+            InactiveSyntax::False => (
                 (text == "false").then_some(text),
                 "false, because chiplog has no tiered storage".into(),
             ),
-            Syntax::AtLeast(least) => (
+            InactiveSyntax::AtLeast(least) => (
                 text.parse::<i64>().ok().filter(|&n| n >= least).map(|n| n.to_string()),
                 format!("a whole number from {least} to {}", i64::MAX),
             ),
-            Syntax::Replicas => (
+            InactiveSyntax::Replicas => (
                 replicas(&text),
                 "*, or PARTITION:BROKER pairs with commas between, in 32,767 bytes".into(),
             ),
@@ -94,34 +93,35 @@ fn replicas(text: &str) -> Option<String> {
     list.filter(|list| list.len() <= i16::MAX as usize)
 }
 
-impl Settings {
-    /// The settings of a topic that has these configs of its own.
-    pub(crate) fn log_config(&self, configs: &Configs) -> Result<LogConfig, ConfigError> {
-        let mut config = self.log.clone();
-        for (name, value) in configs {
-            match Dormant::named(name) {
-                None if OBSOLETE.contains(&name.as_str()) => {
-                    return Err(ConfigError::new(format!(
-                        "{name} is obsolete, as it is in Kafka 4; leave it out"
-                    )));
-                }
-                None => config.set(name, value)?,
-                Some(dormant) => _ = dormant.normalized(value)?,
+/// The configuration of a topic that has these `configs` of its own.
+pub(crate) fn overlay(defaults: &LogConfig, configs: &Configs) -> Result<LogConfig, ConfigError> {
+    let mut config = defaults.clone();
+    for (name, value) in configs {
+        match InactiveConfig::named(name) {
+            None if OBSOLETE.contains(&name.as_str()) => {
+                return Err(ConfigError::new(format!(
+                    "{name} is obsolete, as it is in Kafka 4; leave it out"
+                )));
             }
+            None => config.set(name, value)?,
+            Some(inactive) => _ = inactive.normalized(value)?,
         }
-        config.check().map(|()| config)
     }
+    config.check().map(|()| config)
+}
 
-    /// Checks a topic's configs, and returns them in the spelling that they are described in.
-    pub(crate) fn normalized(&self, mut configs: Configs) -> Result<Configs, ConfigError> {
-        let config = self.log_config(&configs)?;
-        for (name, value) in &mut configs {
-            if let Some(setting) = Setting::named(name) {
-                *value = setting.get(&config);
-            } else if let Some(dormant) = Dormant::named(name) {
-                *value = dormant.normalized(value)?;
-            }
+/// Checks a topic's configs, and returns them in the spelling that they are described in.
+pub(crate) fn normalized(
+    defaults: &LogConfig,
+    mut configs: Configs,
+) -> Result<Configs, ConfigError> {
+    let config = overlay(defaults, &configs)?;
+    for (name, value) in &mut configs {
+        if let Some(setting) = Setting::named(name) {
+            *value = setting.get(&config);
+        } else if let Some(inactive) = InactiveConfig::named(name) {
+            *value = inactive.normalized(value)?;
         }
-        Ok(configs)
     }
+    Ok(configs)
 }

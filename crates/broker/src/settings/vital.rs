@@ -1,6 +1,6 @@
 //! Telling by its name whether a setting is about security, or about what data is kept.
 //!
-//! Such a setting is never passed over, even if it is misspelt or was meant for another broker. In
+//! Such a setting is never ignored, even if it is misspelt or was meant for another broker. In
 //! doubt the answer is yes, because a start that stops costs less than an open broker.
 
 use strsim::damerau_levenshtein;
@@ -12,9 +12,9 @@ const SECURITY: &str = "acl acls auth authentication authenticator authorization
     keystore keytab krb5 ldap listener listeners login mtls oauth oauthbearer password passwords \
     principal protocol rbac sasl scram secret secure security ssl superusers tls token truststore \
     username users";
-const KEEPING: &str = "cleaner cleanup compact compaction delete deletion durability expiration \
+const RETENTION: &str = "cleaner cleanup compact compaction delete deletion durability expiration \
     expiry flush fsync insync isr retain retention tier tombstone ttl unclean";
-/// Those that no word gives away.
+/// Vital names that have none of those words.
 const NAMES: [&str; 7] = [
     "allow.everyone.if.no.acl.found",
     "console.token",
@@ -25,7 +25,7 @@ const NAMES: [&str; 7] = [
     "transaction.state.log.replication.factor",
 ];
 
-pub(super) fn is_vital(name: &str) -> bool {
+pub(crate) fn is_vital(name: &str) -> bool {
     has_word(name) || vital_names().any(|vital| is_near(name, vital))
 }
 
@@ -34,7 +34,7 @@ pub(super) fn misspelt(name: &str) -> Option<&'static str> {
     own_names().filter(|own| is_near(name, own)).find(|own| is_vital(own))
 }
 
-/// Those that begin with `log.` say where segments are, and when they roll and go.
+/// Those that begin with `log.` say where segments are, and when they roll and are deleted.
 fn vital_names() -> impl Iterator<Item = &'static str> {
     own_names().filter(|own| own.starts_with("log.") || has_word(own)).chain(NAMES)
 }
@@ -42,7 +42,7 @@ fn vital_names() -> impl Iterator<Item = &'static str> {
 fn has_word(name: &str) -> bool {
     let name = name.to_lowercase();
     name.split(['.', '_', '-']).any(|word| {
-        let mut vital = SECURITY.split(' ').chain(KEEPING.split(' '));
+        let mut vital = SECURITY.split(' ').chain(RETENTION.split(' '));
         vital.any(|vital| word == vital || (vital.len() >= 8 && is_near(word, vital)))
     })
 }

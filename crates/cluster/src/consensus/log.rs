@@ -1,6 +1,8 @@
-//! The vote and the entries since the last snapshot: in memory, and whole in `chiplog.consensus`.
+//! The vote, and the entries since the last snapshot. They are kept in memory, and each write
+//! replaces all of `chiplog.consensus`.
 //!
-//! openraft does nothing else while it waits for its log, so it is made to wait as seldom as is safe.
+//! openraft does nothing else while it waits for its log, so it is made to wait only where safety
+//! requires that.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -16,74 +18,81 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::disk::RETRY;
-use super::{Disk, Entry, FORMAT, LogId, Types, Vote, read};
-use crate::{Command, Run, json};
+use super::files::{FORMAT, LOG, RETRY};
+use super::{ConsensusFiles, LogId, RaftEntry, Types, Vote};
+use crate::{BrokerEpoch, Command, json};
 
-pub(super) const STATE: &str = "consensus";
+/// Tells the operator that the leader's log contradicts entries which this node has applied.
 pub(crate) const LOST_HISTORY: &str = "the other nodes have lost changes to the metadata that this node has applied. \
     Restart this node to give those changes up. If the start fails with this error, first move chiplog.consensus and chiplog.metadata out of its data directory";
-/// A log of more bytes than this asks for a snapshot.
-const LONG: usize = 256 << 10;
+/// A log of more bytes than this triggers a snapshot.
+const LARGE: usize = 256 << 10;
 
+/// The contents of `chiplog.consensus`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Contents {
+pub(super) struct StoredLog {
     vote: Option<Vote>,
     pub purged: Option<LogId>,
-    pub entries: VecDeque<Entry>,
-    /// The runs in this directory that the cluster may have as the node's latest.
-    runs: Vec<Run>,
-    /// The last run that was stopped in good order.
-    stopped: Option<Run>,
+    pub entries: VecDeque<RaftEntry>,
+    /// The broker epochs that began in this directory, and that the metadata may have as the node's
+    /// latest.
+    #[serde(rename = "runs")]
+    broker_epochs: Vec<BrokerEpoch>,
+    /// The last broker epoch that ended with a clean shutdown.
+    #[serde(rename = "stopped")]
+    clean_shutdown: Option<BrokerEpoch>,
 }
 
-impl Contents {
-    /// A log with nothing after what a snapshot covers.
+impl StoredLog {
+    /// A log that has no entries after the snapshot.
     pub fn after(purged: Option<LogId>, vote: Vote) -> Self {
         Self { vote: Some(vote), purged, ..Self::default() }
     }
 }
 
-/// Called once all that came before it is on stable storage.
-type Saved = Box<dyn FnOnce() + Send>;
+/// Called once every earlier change is on stable storage.
+type OnSaved = Box<dyn FnOnce() + Send>;
 
-struct Shared {
-    contents: Mutex<Contents>,
-    /// That of the file. It stays as it was found until a leader of this version sends entries.
+struct SharedLog {
+    contents: Mutex<StoredLog>,
+    /// The format to write. A file keeps its old format until a leader of this version sends
+    /// entries.
     format: Mutex<u32>,
     /// The first index of each append that is not on stable storage, oldest first.
     unsaved: watch::Sender<VecDeque<u64>>,
-    /// When openraft last had to wait for the disk, or `None` while it does.
+    /// When openraft last finished waiting for the disk. `None` while it is waiting.
     waited: Mutex<Option<Instant>>,
     /// The last entry that has been applied.
     applied: Mutex<Option<LogId>>,
-    is_long: Notify,
+    is_large: Notify,
 }
 
+/// openraft's log storage.
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    shared: Arc<Shared>,
-    saves: mpsc::UnboundedSender<Saved>,
+    shared: Arc<SharedLog>,
+    saves: mpsc::UnboundedSender<OnSaved>,
     /// Why the last write failed, until one succeeds.
-    pub trouble: watch::Receiver<Option<Error>>,
+    pub write_error: watch::Receiver<Option<Error>>,
 }
 
 impl LogStore {
-    /// It also starts the task that writes.
-    pub fn open(disk: &Disk) -> Result<Self, Error> {
-        let (format, contents) = read(&disk.store, STATE)?.unwrap_or((FORMAT, Contents::default()));
-        let shared = Arc::new(Shared {
+    /// Loads the log, and starts the task that writes it.
+    pub fn open(files: &ConsensusFiles) -> Result<Self, Error> {
+        let (format, contents) = files.read(LOG)?.unwrap_or((FORMAT, StoredLog::default()));
+        let shared = Arc::new(SharedLog {
             contents: Mutex::new(contents),
             format: Mutex::new(format),
             unsaved: Default::default(),
             waited: Mutex::new(Some(Instant::now())),
             applied: Mutex::default(),
-            is_long: Notify::new(),
+            is_large: Notify::new(),
         });
-        let ((saves, queue), (report, trouble)) = (mpsc::unbounded_channel(), watch::channel(None));
-        tokio::spawn(write(disk.clone(), shared.clone(), queue, report));
-        Ok(Self { shared, saves, trouble })
+        let ((saves, queue), (report, write_error)) =
+            (mpsc::unbounded_channel(), watch::channel(None));
+        tokio::spawn(write_on_request(files.clone(), shared.clone(), queue, report));
+        Ok(Self { shared, saves, write_error })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,62 +104,68 @@ impl LogStore {
         contents.entries.back().map(|entry| entry.log_id).or(contents.purged)
     }
 
-    /// The index up to which the snapshot must stand in for it.
+    /// The index of the last entry that was purged. The snapshot must cover it.
     pub fn purged(&self) -> u64 {
         self.shared.contents.lock().purged.map_or(0, |id| id.index)
     }
 
-    /// Completes when it should be shortened by a snapshot.
-    pub async fn grown_long(&self) {
-        self.shared.is_long.notified().await
+    /// Completes when the log is large enough to need a snapshot.
+    pub async fn grown_large(&self) {
+        self.shared.is_large.notified().await
     }
 
-    /// When openraft last waited for the disk, and so heard nobody.
+    /// When openraft last waited for the disk. It handles no messages during such a wait.
     pub fn last_wait(&self) -> Instant {
         self.shared.waited.lock().unwrap_or_else(Instant::now)
     }
 
-    /// Counts this moment as the end of such a wait, unless one is under way.
-    pub fn note_wait(&self) {
+    /// Acts as if a wait for the disk had just ended, unless one is in progress.
+    pub fn restart_wait_clock(&self) {
         self.shared.waited.lock().iter_mut().for_each(|ended| *ended = Instant::now());
     }
 
-    /// Waits until the entry at `index` may be applied, which is once it is on this node's disk.
-    /// So all that a replica has acted on outlives the loss of any other node's copy of it.
-    pub(super) async fn admit(&self, index: u64) {
+    /// Completes once the entry at `index` is on this node's disk, and so may be applied. Whatever
+    /// a replica has acted on then survives the loss of another node's copy.
+    pub(super) async fn await_saved(&self, index: u64) {
         let is_saved = |unsaved: &VecDeque<u64>| unsaved.iter().all(|&first| first > index);
         let _ = self.shared.unsaved.subscribe().wait_for(is_saved).await;
     }
 
-    /// From now on, entries up to `last` cannot be taken back.
-    pub(super) fn note_applied(&self, last: Option<LogId>) {
+    /// From now on, entries up to `last` must not be truncated.
+    pub(super) fn mark_applied(&self, last: Option<LogId>) {
         *self.shared.applied.lock() = last;
     }
 
-    /// Whether a leader with an entry of this `id` has another history than the one applied here.
-    /// openraft takes that for impossible, and would apply the one on top of the other.
+    /// Whether a leader that has an entry with this `id` has a different history from the one applied
+    /// here. openraft assumes that this cannot happen, and would apply one on top of the other.
     pub fn is_contradicted_by(&self, id: LogId) -> bool {
         self.shared.applied.lock().is_some_and(|last| id.index <= last.index && id > last)
     }
 
-    /// Notes that `run` is about to follow `latest`. Returns whether that was in this directory, and
-    /// not in another or in a later state of it. The next write saves this.
-    pub fn note_run(&self, run: Run, latest: Option<Run>) -> bool {
-        let runs = &mut self.shared.contents.lock().runs;
-        runs.retain(|&known| Some(known) == latest && known != run);
-        runs.push(run);
-        runs.len() > 1
+    /// Records that `broker_epoch` is about to replace `latest`. The next write saves this. Returns
+    /// whether `latest` began in this directory, and not in another or in a newer copy of it.
+    pub fn begin_broker_epoch(
+        &self,
+        broker_epoch: BrokerEpoch,
+        latest: Option<BrokerEpoch>,
+    ) -> bool {
+        let broker_epochs = &mut self.shared.contents.lock().broker_epochs;
+        broker_epochs.retain(|&known| Some(known) == latest && known != broker_epoch);
+        broker_epochs.push(broker_epoch);
+        broker_epochs.len() > 1
     }
 
-    pub fn stopped_run(&self) -> Option<Run> {
-        self.shared.contents.lock().stopped
+    /// The last broker epoch that ended with a clean shutdown.
+    pub fn last_clean_shutdown(&self) -> Option<BrokerEpoch> {
+        self.shared.contents.lock().clean_shutdown
     }
 
-    pub async fn note_stop(&self, run: Run) -> io::Result<()> {
-        self.shared.contents.lock().stopped = Some(run);
+    pub async fn record_clean_shutdown(&self, broker_epoch: BrokerEpoch) -> io::Result<()> {
+        self.shared.contents.lock().clean_shutdown = Some(broker_epoch);
         self.save().await
     }
 
+    /// Completes once everything so far is on stable storage.
     pub async fn save(&self) -> io::Result<()> {
         let (saved, done) = oneshot::channel();
         let _ = self.saves.send(Box::new(|| _ = saved.send(())));
@@ -165,26 +180,29 @@ impl LogStore {
     }
 }
 
-/// A write replaces the file, so one that has failed can be tried again. openraft would stop for good.
-async fn write(
-    disk: Disk,
-    shared: Arc<Shared>,
-    mut queue: mpsc::UnboundedReceiver<Saved>,
-    trouble: watch::Sender<Option<Error>>,
+/// Retries until a write succeeds, because openraft would stop for good on an error. That is safe,
+/// since each write replaces the whole file.
+async fn write_on_request(
+    files: ConsensusFiles,
+    shared: Arc<SharedLog>,
+    mut queue: mpsc::UnboundedReceiver<OnSaved>,
+    write_error: watch::Sender<Option<Error>>,
 ) {
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, usize::MAX).await > 0 {
         let (bytes, format) = (json(&*shared.contents.lock()), *shared.format.lock());
-        if bytes.len() > LONG {
-            shared.is_long.notify_one();
+        if bytes.len() > LARGE {
+            shared.is_large.notify_one();
         }
-        let written = disk.write(STATE, format, || bytes).await;
-        let was_well = trouble.send_replace(written.clone().err()).is_none();
+        let written = files.write(LOG, format, || bytes).await;
+        let was_healthy = write_error.send_replace(written.clone().err()).is_none();
         match written {
             Ok(()) => waiting.drain(..).for_each(|saved| saved()),
             Err(error) => {
-                if was_well {
-                    tracing::error!("{error}; the metadata cannot change until that works");
+                if was_healthy {
+                    tracing::error!(
+                        "{error}; the metadata cannot change until this node can write that file"
+                    );
                 }
                 tokio::time::sleep(RETRY).await;
             }
@@ -192,10 +210,10 @@ async fn write(
     }
 }
 
-/// This node does not know whether the change was committed. If it was, two nodes have lost it.
-fn report_lost(change: String) {
+/// This node cannot tell whether the change was committed. If it was, two nodes have lost it.
+fn report_undone(change: String) {
     tracing::error!(
-        "the other nodes do not have a change that this one had, so it is undone: {change}. If it was confirmed, a node has gone back to an old copy of its disk; make the change again"
+        "the other nodes lack a metadata change that this node had, so it is undone: {change}. If the change had been confirmed, a node has restarted on an old copy of its disk. Make the change again"
     );
 }
 
@@ -203,7 +221,7 @@ impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> io::Result<Vec<Entry>> {
+    ) -> io::Result<Vec<RaftEntry>> {
         let contents = self.shared.contents.lock();
         Ok(contents.entries.iter().filter(|e| range.contains(&e.log_id.index)).cloned().collect())
     }
@@ -225,7 +243,8 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
-    /// That the candidate of the saved vote has won is no new promise, so the next write saves it.
+    /// A vote for the same candidate only records that it has won. That is no new promise, so it
+    /// can wait for the next write.
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let before = self.shared.contents.lock().vote.replace(*vote);
         match before.is_some_and(|before| before.leader_id == vote.leader_id) {
@@ -236,7 +255,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry> + Send,
+        I: IntoIterator<Item = RaftEntry> + Send,
     {
         let (shared, entries) = (self.shared.clone(), Vec::from_iter(entries));
         let first = entries.first().map_or(u64::MAX, |entry| entry.log_id.index);
@@ -258,7 +277,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.shared.contents.lock().entries.retain(|entry| {
             let stays = Some(entry.log_id.index) <= kept;
             if let (false, EntryPayload::Normal(proposal)) = (stays, &entry.payload) {
-                proposal.commands.iter().filter_map(Command::admin_summary).for_each(report_lost);
+                proposal.commands.iter().filter_map(Command::admin_summary).for_each(report_undone);
             }
             stays
         });
@@ -266,7 +285,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.save_for_openraft().await
     }
 
-    /// The next write takes them out of the file.
+    /// The next write removes the entries from the file.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         let mut contents = self.shared.contents.lock();
         contents.entries.retain(|entry| entry.log_id.index > last.index);

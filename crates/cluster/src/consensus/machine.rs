@@ -10,62 +10,61 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
-use super::disk::RETRY;
-use super::{Disk, Entry, FORMAT, LogId, LogStore, Proposal, Types, read};
-use crate::{Metadata, Outcomes, json};
-
-pub(super) const STATE: &str = "metadata";
+use super::files::{FORMAT, RETRY, SNAPSHOT};
+use super::{ConsensusFiles, LogId, LogStore, Proposal, RaftEntry, Types};
+use crate::{CommandOutcomes, Metadata, json};
 
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Metadata>>;
-pub(super) type Meta = SnapshotMetaOf<Types>;
-/// What the file holds, unless that is `null`.
-pub(super) type Saved = (Meta, Arc<Metadata>);
+pub(super) type SnapshotInfo = SnapshotMetaOf<Types>;
+/// The contents of `chiplog.metadata`. The file has `null` if there is no snapshot.
+pub(super) type StoredSnapshot = (SnapshotInfo, Arc<Metadata>);
 
 /// The metadata as far as this node has applied it.
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
-    /// The index of the last entry.
+    /// The index of the last entry that was applied.
     pub index: u64,
-    /// The state after it.
+    /// The metadata after that entry.
     pub metadata: Arc<Metadata>,
 }
 
+/// openraft's state machine.
 #[derive(Clone)]
-pub(crate) struct Machine {
-    disk: Disk,
+pub(crate) struct MetadataMachine {
+    files: ConsensusFiles,
     log: LogStore,
-    /// The newest version of commands that it can apply.
+    /// The newest version of commands that this node can apply.
     version: u32,
-    meta: Meta,
+    meta: SnapshotInfo,
     metadata: Arc<Metadata>,
-    /// What the file holds. The lock is held while that is written.
+    /// The snapshot in the file. The lock is held while the file is written.
     saved: Arc<Mutex<Option<Snapshot>>>,
     applied: watch::Sender<Applied>,
 }
 
-impl Machine {
+impl MetadataMachine {
     pub fn open(
-        disk: &Disk,
+        files: &ConsensusFiles,
         log: &LogStore,
         version: u32,
         applied: watch::Sender<Applied>,
     ) -> Result<Self, Error> {
-        let stored = read::<Option<Saved>>(&disk.store, STATE)?.and_then(|(_, saved)| saved);
+        let stored = files.read::<Option<StoredSnapshot>>(SNAPSHOT)?.and_then(|(_, saved)| saved);
         let saved = stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot });
         let ((meta, metadata), saved) = (stored.unwrap_or_default(), Arc::new(Mutex::new(saved)));
-        let (disk, log) = (disk.clone(), log.clone());
-        let machine = Self { disk, log, version, meta, metadata, saved, applied };
+        let (files, log) = (files.clone(), log.clone());
+        let machine = Self { files, log, version, meta, metadata, saved, applied };
         machine.publish();
         Ok(machine)
     }
 
     fn publish(&self) {
-        self.log.note_applied(self.meta.last_log_id);
+        self.log.mark_applied(self.meta.last_log_id);
         let index = self.meta.last_log_id.map_or(0, |id| id.index);
         self.applied.send_replace(Applied { index, metadata: self.metadata.clone() });
     }
 
-    fn apply_one(&mut self, entry: Entry) -> io::Result<Outcomes> {
+    fn apply_one(&mut self, entry: RaftEntry) -> io::Result<CommandOutcomes> {
         let mut outcomes = Vec::new();
         match entry.payload {
             EntryPayload::Blank => {}
@@ -83,23 +82,23 @@ impl Machine {
             }
         }
         self.meta.last_log_id = Some(entry.log_id);
-        self.log.note_applied(self.meta.last_log_id);
+        self.log.mark_applied(self.meta.last_log_id);
         Ok(outcomes)
     }
 
-    /// Makes the state durable, unless a later one is. As with the log, a failed write is tried again.
+    /// Saves a snapshot, unless a later one is saved already. A failed write is retried.
     async fn save(&self) -> Snapshot {
         let snapshot = Snapshot { meta: self.meta.clone(), snapshot: self.metadata.clone() };
         let mut saved = self.saved.lock().await;
-        let mut is_known = false;
+        let mut is_logged = false;
         while saved.as_ref().is_none_or(|saved| saved.meta.last_log_id < self.meta.last_log_id) {
             let state = (self.meta.clone(), self.metadata.clone());
-            match self.disk.write(STATE, FORMAT, move || json(&state)).await {
+            match self.files.write(SNAPSHOT, FORMAT, move || json(&state)).await {
                 Ok(()) => *saved = Some(snapshot.clone()),
-                Err(_) if is_known => tokio::time::sleep(RETRY).await,
+                Err(_) if is_logged => tokio::time::sleep(RETRY).await,
                 Err(error) => {
                     tracing::error!("{error}");
-                    is_known = true;
+                    is_logged = true;
                 }
             }
         }
@@ -107,7 +106,7 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for MetadataMachine {
     type SnapshotData = Arc<Metadata>;
     type SnapshotBuilder = Self;
 
@@ -121,7 +120,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         let entries: Vec<_> = entries.try_collect().await?;
         if let Some((last, _)) = entries.last() {
-            self.log.admit(last.log_id.index).await;
+            self.log.await_saved(last.log_id.index).await;
         }
         let mut answers = Vec::new();
         for (entry, responder) in entries {
@@ -137,7 +136,11 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &Meta, metadata: Arc<Metadata>) -> io::Result<()> {
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotInfo,
+        metadata: Arc<Metadata>,
+    ) -> io::Result<()> {
         (self.meta, self.metadata) = (meta.clone(), metadata);
         self.save().await;
         self.publish();
@@ -149,7 +152,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for MetadataMachine {
     type SnapshotData = Arc<Metadata>;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

@@ -1,6 +1,5 @@
-//! openraft's messages, on their way to another voter and on their arrival.
+//! Sending openraft's messages to other voters, and delivering theirs.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,25 +13,23 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::machine::{Meta, Snapshot};
-use super::{LogId, Raft, Types, Vote, Voter};
-use crate::host::Transport;
-use crate::member::Request;
-use crate::peers::{Answer, Peers, answer};
-use crate::{Metadata, Pace, Timing};
+use super::machine::{Snapshot, SnapshotInfo};
+use super::{LogId, Raft, Types, Vote};
+use crate::peers::{Answer, Peers, PendingCall, answer};
+use crate::{Metadata, Pace, Timing, Voter};
 
 type Sent<T> = Result<T, RPCError<Types>>;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Message {
+pub(crate) enum RaftMessage {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
-    Snapshot(Vote, Meta, Arc<Metadata>),
+    Snapshot(Vote, SnapshotInfo, Arc<Metadata>),
 }
 
-/// The answer to an append, which comes with how long the follower's writes take.
+/// The answer to an append. It is sent together with the follower's write time.
 #[derive(Serialize, Deserialize)]
 enum Appended {
     UpTo(Option<LogId>),
@@ -64,22 +61,22 @@ impl From<Appended> for AppendResult<Types> {
     }
 }
 
-impl Message {
-    /// The end of the candidate's log, if this asks for a vote.
-    pub fn candidacy(&self) -> Option<Option<LogId>> {
+impl RaftMessage {
+    /// The id of the candidate's last entry, if this message asks for a vote.
+    pub fn candidate_last_log(&self) -> Option<Option<LogId>> {
         match self {
             Self::PreVote(request) | Self::Vote(request) => Some(request.last_log_id),
             _ => None,
         }
     }
 
-    /// The sender's vote, if that shows it to lead.
-    pub fn leadership(&self) -> Option<Vote> {
+    /// The sender's vote, if this message shows that the sender leads.
+    pub fn leader_vote(&self) -> Option<Vote> {
         let Self::Append(request) = self else { return None };
         Some(request.vote)
     }
 
-    /// The ids of entries that this shows a leader to have.
+    /// The ids of the entries that this message shows its sender to have, if the sender leads.
     pub fn entry_ids(&self) -> Vec<LogId> {
         match self {
             Self::Append(request) => {
@@ -91,11 +88,12 @@ impl Message {
         }
     }
 
+    /// Hands the message to this node's openraft.
     pub async fn deliver(self, raft: &Raft, pace: &Pace) -> Answer {
         match self {
             Self::Append(request) => {
                 let appended = raft.append_entries(request).await;
-                answer(appended.map(|appended| (Appended::from(appended), pace.own())))
+                answer(appended.map(|appended| (Appended::from(appended), pace.own_write_time())))
             }
             Self::PreVote(request) => answer(raft.pre_vote(request).await),
             Self::Vote(request) => answer(raft.vote(request).await),
@@ -107,74 +105,59 @@ impl Message {
     }
 }
 
+/// Carries openraft's messages to other voters.
+pub(crate) trait RaftTransport: Send + Sync {
+    /// The answer is what [`RaftMessage::deliver`] returns on the other voter.
+    fn send(&self, to: Voter, message: RaftMessage, timeout: Duration) -> PendingCall<'_, Answer>;
+}
+
+/// openraft's network.
 #[derive(Clone)]
 pub(crate) struct Network {
     pub peers: Arc<Peers>,
-    pub transport: Arc<dyn Transport>,
+    pub transport: Arc<dyn RaftTransport>,
     pub pace: Arc<Pace>,
     pub timing: Timing,
 }
 
-impl Network {
-    /// A call that is answered from memory.
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        node: crate::NodeId,
-        request: Request,
-        patience: Duration,
-    ) -> io::Result<T> {
-        self.transport.call(node, request, patience).await?.open()
-    }
-
-    /// A call whose answer waits for a disk.
-    pub async fn call_paced<T: DeserializeOwned>(
-        &self,
-        node: crate::NodeId,
-        request: Request,
-        patience: Duration,
-    ) -> io::Result<T> {
-        let call = self.call(node, request, Pace::longest(patience));
-        self.pace.within(patience, call).await.ok_or(io::ErrorKind::TimedOut)?
-    }
-}
-
-/// The way to one voter. It sets its own time limits, since openraft's are fixed.
-pub(crate) struct Client {
+/// Sends to one voter. It sets its own timeouts, because openraft's do not adapt to slow disks.
+pub(crate) struct VoterClient {
     network: Network,
     target: Voter,
-    /// Heartbeats wait for no disk, and a stalled one must not hold the next up for long.
+    /// Heartbeats wait for no disk, and a stalled heartbeat must not delay the next one for long.
     is_for_heartbeats: bool,
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Client;
+    type Network = VoterClient;
 
-    async fn new_client(&mut self, target: Voter, address: &String) -> Client {
-        self.peers.suggest(target.node, address);
-        Client { network: self.clone(), target, is_for_heartbeats: false }
+    async fn new_client(&mut self, target: Voter, address: &String) -> VoterClient {
+        self.peers.suggest_address(target.node, address);
+        VoterClient { network: self.clone(), target, is_for_heartbeats: false }
     }
 
-    async fn new_heartbeat_client(&mut self, target: Voter, address: &String) -> Client {
-        Client { is_for_heartbeats: true, ..self.new_client(target, address).await }
+    async fn new_heartbeat_client(&mut self, target: Voter, address: &String) -> VoterClient {
+        VoterClient { is_for_heartbeats: true, ..self.new_client(target, address).await }
     }
 }
 
-impl Client {
+impl VoterClient {
     async fn send<T: DeserializeOwned>(
         &self,
-        message: Message,
-        patience: Duration,
+        message: RaftMessage,
+        timeout: Duration,
     ) -> Result<T, Unreachable<Types>> {
-        let (node, request) = (self.target.node, Request::Consensus(self.target, message.into()));
-        let answered = match self.is_for_heartbeats {
-            true => self.network.call(node, request, patience / 2).await,
-            false => self.network.call_paced(node, request, patience).await,
+        let Network { transport, pace, .. } = &self.network;
+        let send = |timeout| transport.send(self.target, message, timeout);
+        let answer = match self.is_for_heartbeats {
+            true => send(timeout / 2).await,
+            false => pace.call_within(timeout, send).await,
         };
-        answered.map_err(|error| Unreachable::new(&error))
+        answer.and_then(Answer::decode).map_err(|error| Unreachable::new(&error))
     }
 }
 
-impl RaftNetworkV2<Types> for Client {
+impl RaftNetworkV2<Types> for VoterClient {
     type SnapshotData = Arc<Metadata>;
 
     async fn append_entries(
@@ -182,9 +165,9 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Sent<AppendResult<Types>> {
-        let appended = self.send(Message::Append(request), self.network.timing.session);
+        let appended = self.send(RaftMessage::Append(request), self.network.timing.session);
         let (appended, write_time): (Appended, _) = appended.await?;
-        self.network.pace.hear_follower(self.target.node, write_time);
+        self.network.pace.record_follower(self.target.node, write_time);
         Ok(appended.into())
     }
 
@@ -193,16 +176,19 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Sent<VoteResponse<Types>> {
-        Ok(self.send(Message::PreVote(request), self.network.timing.session / 2).await?)
+        Ok(self.send(RaftMessage::PreVote(request), self.network.timing.session / 2).await?)
     }
 
-    /// Without a controller, nobody says how slow the voter's disk is. A late vote does no harm.
+    /// Uses the longest timeout, because without a controller nobody reports how slow the voter's
+    /// disk is. A late vote does no harm.
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Sent<VoteResponse<Types>> {
-        Ok(self.send(Message::Vote(request), Pace::longest(self.network.timing.session)).await?)
+        Ok(self
+            .send(RaftMessage::Vote(request), Pace::longest(self.network.timing.session))
+            .await?)
     }
 
     async fn transfer_leader(
@@ -210,7 +196,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Sent<TransferLeaderResponse<Types>> {
-        Ok(self.send(Message::TransferLeader(request), self.network.timing.session).await?)
+        Ok(self.send(RaftMessage::TransferLeader(request), self.network.timing.session).await?)
     }
 
     async fn full_snapshot(
@@ -220,8 +206,8 @@ impl RaftNetworkV2<Types> for Client {
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let patience = 2 * self.network.timing.lease();
-        Ok(self.send(Message::Snapshot(vote, meta, snapshot), patience).await?)
+        let timeout = 2 * self.network.timing.lease();
+        Ok(self.send(RaftMessage::Snapshot(vote, meta, snapshot), timeout).await?)
     }
 
     fn backoff(&self) -> Option<Backoff> {

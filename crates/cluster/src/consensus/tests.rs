@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use chiplog_log::{Id, Store};
+use chiplog_log::internal::{BrokerStore, Id};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::type_config::TypeConfigExt;
@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Disk, FORMAT, LogStore, Machine, Types, Voter, is_loss, log, machine, open};
+use super::files::{FORMAT, LOG};
+use super::{ConsensusFiles, LogStore, MetadataMachine, Types, is_loss, log, machine, open};
 use crate::host::System;
-use crate::{NodeId, VERSION, json};
+use crate::{NodeId, VERSION, Voter, json};
 
 const CONSENSUS: &str = include_str!("formats/consensus-1.json");
 const METADATA: &str = include_str!("formats/metadata-1.json");
@@ -23,16 +24,20 @@ impl From<u64> for Voter {
 }
 
 struct Builder;
+/// What must outlive the state files.
+type Home = (BrokerStore, TempDir);
 
-fn open_in(store: &Store) -> Result<(LogStore, Machine), chiplog_log::Error> {
-    open(&Disk::new(store.clone(), Arc::new(System)), VERSION, &Default::default())
+fn open_in(store: &BrokerStore) -> Result<(LogStore, MetadataMachine), chiplog_log::Error> {
+    let files = ConsensusFiles::new(store.states().clone(), Arc::new(System), Arc::default());
+    open(&files, !files.exist(), VERSION, &Default::default())
 }
 
-impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
-    async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, MetadataMachine, Home> for Builder {
+    async fn build(&self) -> Result<(Home, LogStore, MetadataMachine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let (log, machine) = open_in(&Store::open(&dir).unwrap()).unwrap();
-        Ok((dir, log, machine))
+        let store = BrokerStore::open(&dir).unwrap();
+        let (log, machine) = open_in(&store).unwrap();
+        Ok(((store, dir), log, machine))
     }
 }
 
@@ -41,7 +46,8 @@ fn the_storage_passes_openrafts_own_suite() {
     Types::run(Suite::test_all(Builder)).unwrap();
 }
 
-/// The names of our fields and variants, and of openraft's, are the format of files and of messages.
+/// The names of our fields and variants, and of openraft's, are the format of files and of
+/// messages.
 #[test]
 fn all_of_the_first_format_is_read_and_kept() {
     fn is_kept(old: &Value, new: &Value) -> bool {
@@ -60,20 +66,21 @@ fn all_of_the_first_format_is_read_and_kept() {
         let value = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
         assert!(is_kept(&value(text.as_bytes()), &value(&written)), "{}", value(&written));
     }
-    check::<log::Contents>(CONSENSUS);
-    check::<machine::Saved>(METADATA);
+    check::<log::StoredLog>(CONSENSUS);
+    check::<machine::StoredSnapshot>(METADATA);
 }
 
 #[test]
 fn a_log_of_a_later_version_is_refused_and_not_given_up() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(&dir).unwrap();
+    let store = BrokerStore::open(&dir).unwrap();
     let failure = || open_in(&store).err().unwrap();
     let later = CONSENSUS.replace("AllocateProducerIds", "Unknown");
-    store.write_state(log::STATE, FORMAT, later.as_bytes()).unwrap();
+    store.states().write(LOG, FORMAT, later.as_bytes()).unwrap();
     assert!(!is_loss(&failure()));
-    store.write_state(log::STATE, FORMAT + 1, CONSENSUS.as_bytes()).unwrap();
+    store.states().write(LOG, FORMAT + 1, CONSENSUS.as_bytes()).unwrap();
     assert!(!is_loss(&failure()));
-    std::fs::write(Store::state_path(store.dir(), log::STATE), "neither copy").unwrap();
+    std::fs::write(chiplog_log::internal::StateFiles::path(store.dir(), LOG), "neither copy")
+        .unwrap();
     assert!(is_loss(&failure()));
 }

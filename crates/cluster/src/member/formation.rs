@@ -1,189 +1,197 @@
 //! Finding the cluster, or founding it, and becoming one of its voters.
 //!
+//! A node is *blank* if it has neither metadata nor partitions.
+//!
 //! | This node | The listed nodes | Then |
 //! |---|---|---|
-//! | Is blank | All answer, and are blank | The one with the lowest id founds the cluster |
-//! | Is blank | One belongs to a cluster | It takes that cluster's id, and asks to join |
-//! | Belongs to a cluster | | It asks to join, which changes nothing if it is a voter |
+//! | Is blank | All answer, and are blank | The node with the lowest id founds the cluster |
+//! | Is blank | One belongs to a cluster | This node takes that cluster's id, and asks to join |
+//! | Belongs to a cluster | | This node asks to join, which changes nothing if it is a voter |
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::Duration;
 
-use chiplog_log::Id;
+use chiplog_log::internal::Id;
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
 
-use super::{Error, Node, Request};
-use crate::peers::Hello;
-use crate::{NodeId, Voter};
+use super::Error;
+use super::channel::NodeToControllerChannel;
+use super::context::MemberContext;
+use super::local_store::LocalStore;
+use super::waiting::StartupWait;
+use crate::NodeId;
+use crate::consensus::{ConsensusView, LogStore, Raft};
+use crate::peers::{Hello, Peers};
+use crate::rpc::{ControlClient, ControlRequest};
 
-/// How long a wait lasts before the log says what it is for.
-const QUIET: Duration = Duration::from_secs(2);
-
-/// Logs why the node waits, whenever the reason is a new one.
-pub(super) struct Waiting {
-    since: Instant,
-    told: String,
+/// Makes this node a voter of the cluster that its `--cluster` list describes.
+pub(super) struct Formation {
+    pub context: MemberContext,
+    pub listed: BTreeMap<NodeId, String>,
+    pub store: LocalStore,
+    pub raft: Raft,
+    pub view: ConsensusView,
+    pub log: LogStore,
+    pub peers: Arc<Peers>,
+    pub client: ControlClient,
+    pub channel: NodeToControllerChannel,
 }
 
-impl Waiting {
-    pub fn new() -> Self {
-        Self { since: Instant::now(), told: String::new() }
-    }
-
-    pub async fn pause(&mut self, reason: String, span: Duration) {
-        if self.since.elapsed() > QUIET && self.told != reason {
-            tracing::warn!("{reason}");
-            (self.since, self.told) = (Instant::now(), reason);
-        }
-        sleep(span).await;
-    }
+/// What a blank node has achieved in one try.
+enum Discovery {
+    HasCluster,
+    /// With the reason, for the log.
+    MustWait(String),
 }
 
-impl Node {
-    /// One with partitions is never blank, or founding a cluster would make them strays.
-    pub(super) fn is_blank(&self) -> bool {
-        self.log.is_empty() && self.applied.borrow().index == 0 && self.store.log_names().is_empty()
+impl Formation {
+    /// A node with partitions is never blank, because founding a cluster would make them strays.
+    pub fn is_blank(&self) -> bool {
+        !self.has_metadata() && !self.store.has_logs()
     }
 
-    /// Tells other nodes from now on which cluster this one belongs to.
-    pub(super) fn enter(&self) {
-        self.network.peers.enter(self.store.cluster_id(), self.origin());
+    /// Names this node's cluster in all handshakes from now on.
+    pub fn announce_cluster(&self) {
+        self.peers.set_cluster(self.store.cluster_id(), self.origin());
     }
 
-    fn origin(&self) -> Option<Id> {
-        let has_metadata = !self.log.is_empty() || self.applied.borrow().index > 0;
-        has_metadata.then(|| self.metadata().origin.map_or(Id([0; 16]), |origin| origin.directory))
-    }
-
-    fn others(&self) -> impl Iterator<Item = NodeId> {
-        self.options.listed.keys().copied().filter(|&node| node != self.me.node)
-    }
-
-    /// Unlike [`voters`](Self::voters), this waits until openraft has started.
-    pub(super) async fn started_voters(&self) -> BTreeSet<Voter> {
-        let voters = self
-            .raft
-            .with_raft_state(|state| state.membership_state.effective().voter_ids().collect());
-        voters.await.unwrap_or_default()
-    }
-
-    pub(super) async fn join(self: &Arc<Self>) -> Result<(), Error> {
-        let voters = self.started_voters().await;
-        if self.is_single() && voters.iter().any(|voter| voter.node != self.me.node) {
+    /// Completes once this node is a voter. Fails if its directory belongs to another cluster.
+    pub async fn join(&self) -> Result<(), Error> {
+        let MemberContext { me, timing, is_single, .. } = self.context;
+        let voters = self.view.loaded_voters().await;
+        if is_single && voters.iter().any(|voter| voter.node != me.node) {
             let dir = self.store.dir();
             let reason = format!("{dir:?} belongs to a cluster; start the node with --cluster");
             return Err(Error::CannotJoin(reason));
         }
-        let (mut waiting, pause) = (Waiting::new(), self.options.timing.beat() / 4);
-        let is_blank = self.is_blank();
-        while let Some(reason) = self.look_around(is_blank).await? {
-            waiting.pause(reason, pause).await;
+        let (mut wait, pause) = (StartupWait::new(), timing.heartbeat_interval() / 4);
+        if self.is_blank() {
+            while let Discovery::MustWait(reason) = self.find_or_found_cluster().await? {
+                wait.pause(reason, pause).await;
+            }
+            self.announce_cluster();
+        } else {
+            self.check_same_cluster().await?;
         }
-        if self.started_voters().await == [self.me].into() {
+        if self.view.loaded_voters().await == [me].into() {
             let _ = self.raft.trigger().elect(false).await;
         }
-        while !self.is_single()
-            && let Err(reason) = self.ask_to_join().await
-        {
-            waiting.pause(format!("waiting to join the cluster: {reason}"), pause).await;
+        while !is_single && let Err(reason) = self.ask_to_join().await {
+            wait.pause(format!("waiting to join the cluster: {reason}"), pause).await;
         }
         Ok(())
     }
 
-    /// Greets the listed nodes, which also tells them where this one is. Returns what to wait for.
-    async fn look_around(&self, is_blank: bool) -> Result<Option<String>, Error> {
-        let probe = async |node| (node, self.network.transport.probe(node).await);
-        let (mut found, mut absent) = (Vec::<Hello>::new(), Vec::new());
+    /// Returns the answers of the other listed nodes, and the ids of those that gave none. A probe
+    /// also tells a node this node's address.
+    async fn probe_listed(&self) -> (Vec<Hello>, Vec<String>) {
+        let probe = async |node| (node, self.client.probe(node).await);
+        let (mut found, mut absent) = (Vec::new(), Vec::new());
         for (node, answer) in join_all(self.others().map(probe)).await {
             match answer {
                 Ok(hello) => found.push(hello),
                 Err(_) => absent.push(node.to_string()),
             }
         }
-        let clusters: BTreeSet<_> =
-            found.iter().filter_map(|hello| hello.cluster.clone()).collect();
-        let ours = self.store.cluster_id();
-        if !is_blank {
-            let is_stranger = !clusters.is_empty() && !clusters.contains(&ours);
-            if is_stranger && (self.voters().len() == 1 || found.len() > 1) {
-                return Err(Error::CannotJoin(format!(
-                    "{:?} belongs to cluster {ours}, and the listed nodes to another; a node joins with an empty directory",
-                    self.store.dir()
-                )));
-            }
-            let other = found.iter().find(|hello| hello.has_other_origin(self.origin()));
-            if let Some(other) = other.filter(|_| self.voters().len() == 1) {
-                return Err(Error::CannotJoin(format!(
-                    "{:?} was adopted or restored apart from node {}; a cluster grows from one directory, and other nodes join with empty ones",
-                    self.store.dir(),
-                    other.voter.node
-                )));
-            }
-            return Ok(None);
-        }
+        (found, absent)
+    }
 
-        let listed: BTreeSet<_> = self.options.listed.keys().copied().collect();
-        match Vec::from_iter(clusters).as_slice() {
-            [theirs] => self.store.set_identity(theirs, self.me.directory)?,
-            [] if !absent.is_empty() => {
-                return Ok(Some(format!("waiting for these nodes: {}", absent.join(", "))));
+    /// For a node that is not blank. A node of a larger cluster does not fail on one peer's word.
+    async fn check_same_cluster(&self) -> Result<(), Error> {
+        let (found, _) = self.probe_listed().await;
+        let (clusters, ours, dir) =
+            (cluster_ids(&found), self.store.cluster_id(), self.store.dir());
+        let is_only_voter = self.view.voters().len() == 1;
+        let is_foreign = !clusters.is_empty() && !clusters.contains(&ours);
+        if is_foreign && (is_only_voter || found.len() > 1) {
+            return Err(Error::CannotJoin(format!(
+                "{dir:?} belongs to cluster {ours}, and the listed nodes to another cluster; to join them, start this node with an empty directory"
+            )));
+        }
+        let other = found.iter().find(|hello| hello.has_other_origin(self.origin()));
+        match other.filter(|_| is_only_voter) {
+            Some(other) => Err(Error::CannotJoin(format!(
+                "{dir:?} was adopted or restored separately from node {}; adopt or restore only one node, and start the others with empty directories",
+                other.voter.node
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// For a blank node.
+    async fn find_or_found_cluster(&self) -> Result<Discovery, Error> {
+        let (me, (found, absent)) = (self.context.me, self.probe_listed().await);
+        let listed: BTreeSet<_> = self.listed.keys().copied().collect();
+        let reason = match Vec::from_iter(cluster_ids(&found)).as_slice() {
+            [theirs] => {
+                self.store.set_identity(theirs, me.directory)?;
+                return Ok(Discovery::HasCluster);
             }
+            [] if !absent.is_empty() => format!("waiting for these nodes: {}", absent.join(", ")),
             [] if let Some(other) = found.iter().find(|hello| hello.listed != listed) => {
-                let (node, ids) =
-                    (other.voter.node, Vec::from_iter(other.listed.iter().map(|id| id.0)));
-                return Ok(Some(format!(
-                    "waiting, because node {node} has the ids {ids:?} in --cluster"
-                )));
+                let (node, ids) = (other.voter.node, other.listed.iter().map(|id| id.0));
+                let ids = Vec::from_iter(ids);
+                format!("waiting, because node {node} has different ids in --cluster: {ids:?}")
             }
-            [] if self.others().any(|node| node < self.me.node) => {
-                return Ok(Some("waiting for the first node to found the cluster".into()));
+            [] if self.others().any(|node| node < me.node) => {
+                "waiting for the node with the lowest id to found the cluster".into()
             }
-            [] => self.found(found).await?,
-            _ => {
-                return Ok(Some(
-                    "waiting, because the listed nodes are of several clusters".into(),
-                ));
-            }
-        }
-        self.enter();
-        Ok(None)
+            [] => return self.found_cluster(found).await.map(|()| Discovery::HasCluster),
+            _ => "waiting, because the listed nodes belong to different clusters".into(),
+        };
+        Ok(Discovery::MustWait(reason))
     }
 
-    async fn found(&self, others: Vec<Hello>) -> Result<(), Error> {
+    /// Returns once the first entry is on disk. Only then may other nodes take the cluster's id,
+    /// because a restart would no longer found the cluster again.
+    async fn found_cluster(&self, others: Vec<Hello>) -> Result<(), Error> {
         let mut voters: BTreeMap<_, _> = others.into_iter().map(|h| (h.voter, h.address)).collect();
-        voters.insert(self.me, self.address());
-        let founded = self.raft.initialize(voters).await;
-        founded.map_err(|error| Error::CannotJoin(error.to_string()))?;
-        // It is on the disk by now, so others may take the cluster's id: a restart would not found it again.
-        Ok(())
+        voters.insert(self.context.me, self.address());
+        self.raft.initialize(voters).await.map_err(|error| Error::CannotJoin(error.to_string()))
     }
 
-    fn address(&self) -> String {
-        self.options.listed.get(&self.me.node).cloned().unwrap_or_default()
-    }
-
-    async fn ask_to_join(self: &Arc<Self>) -> Result<(), String> {
-        let (request, session) =
-            (|| Request::Join(self.me, self.address()), self.options.timing.session);
-        let mut reason = match self.ask_controller(request(), 5 * session).await {
+    /// Asks the controller if this node knows it, and then each listed node to forward the request.
+    async fn ask_to_join(&self) -> Result<(), String> {
+        let (me, session) = (self.context.me, self.context.timing.session);
+        let request = || ControlRequest::Join(me, self.address());
+        let mut reason = match self.channel.call_once(request(), 5 * session).await {
             Ok((_, ())) => return Ok(()),
             Err(error) => error,
         };
-        // A voter hears from the controller by itself.
-        let is_voter = self.voters().contains(&self.me);
-        for node in self.others().filter(|_| !is_voter || self.voters().len() > 1) {
-            match self
-                .network
-                .call_paced(node, request(), if is_voter { session } else { 5 * session })
-                .await
-            {
+        // The controller contacts a voter by itself, so a voter need not wait long for others.
+        let is_voter = self.view.voters().contains(&me);
+        let timeout = if is_voter { session } else { 5 * session };
+        for node in self.others().filter(|_| !is_voter || self.view.voters().len() > 1) {
+            match self.client.call_paced(node, request(), timeout).await {
                 Ok(()) => return Ok(()),
-                Err(error) if error.kind() == std::io::ErrorKind::Other => reason = error,
+                // A node's refusal tells the operator more than a network error does.
+                Err(error) if error.kind() == ErrorKind::Other => reason = error,
                 Err(_) => {}
             }
         }
         Err(reason.to_string())
     }
+
+    fn has_metadata(&self) -> bool {
+        !self.log.is_empty() || self.view.applied().borrow().index > 0
+    }
+
+    /// See [`Hello::origin`].
+    fn origin(&self) -> Option<Id> {
+        let directory = || self.view.metadata().origin.map(|origin| origin.directory);
+        self.has_metadata().then(|| directory().unwrap_or(Id([0; 16])))
+    }
+
+    fn address(&self) -> String {
+        self.listed.get(&self.context.me.node).cloned().unwrap_or_default()
+    }
+
+    fn others(&self) -> impl Iterator<Item = NodeId> {
+        self.listed.keys().copied().filter(|&node| node != self.context.me.node)
+    }
+}
+
+fn cluster_ids(nodes: &[Hello]) -> BTreeSet<String> {
+    nodes.iter().filter_map(|hello| hello.cluster.clone()).collect()
 }

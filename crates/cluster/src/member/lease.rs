@@ -1,4 +1,4 @@
-//! How long a node may believe its metadata.
+//! How long a node may trust its metadata.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A node that is cut off does not hear that others lead in its place. So it serves only while it
-/// has lately found its metadata to be current.
+/// A node's permission to serve. A node that is cut off does not learn that it was fenced, so it
+/// serves only for a while after it last found its metadata to be current.
 #[derive(Debug)]
 pub struct Lease {
     origin: Instant,
@@ -22,7 +22,7 @@ impl Lease {
         Self { origin: Instant::now(), end: 0.into() }
     }
 
-    /// When it ends unless it is renewed. A single broker's never does.
+    /// When the lease ends unless it is renewed. A single broker's lease never ends.
     pub fn end(&self) -> Option<Instant> {
         let end = self.end.load(Relaxed);
         (end != NEVER).then(|| self.origin + Duration::from_micros(end))
@@ -39,28 +39,30 @@ impl Lease {
     }
 }
 
-/// The controller's answers, each known by when it was asked for.
+/// The controller's answers to heartbeats. An answer renews the lease from when its heartbeat was
+/// sent, but only once the broker has followed the metadata up to the answer's index.
 #[derive(Default)]
-pub(super) struct Answers {
-    /// Those whose index the broker has not followed yet, oldest first. Each index is there once.
+pub(super) struct LeaseRenewals {
+    /// The answers whose index the broker has not followed yet, oldest first, with one for each
+    /// index.
     unfollowed: VecDeque<(Instant, u64)>,
     last_followed: Option<Instant>,
 }
 
-impl Answers {
-    pub fn add(&mut self, asked: Instant, index: u64) {
+impl LeaseRenewals {
+    pub fn add(&mut self, sent: Instant, index: u64) {
         self.unfollowed.pop_back_if(|(_, earlier)| *earlier == index);
-        self.unfollowed.push_back((asked, index));
+        self.unfollowed.push_back((sent, index));
     }
 
-    /// When a lease of this `span` ends, now that the broker has `followed` an index. While the
-    /// controller answers, a broker that is slow to follow has so much `grace` besides.
+    /// When a lease of length `span` ends, now that the broker has `followed` an index. While the
+    /// controller answers, a broker that is slow to follow gets up to `grace` more.
     pub fn lease_end(&mut self, followed: u64, span: Duration, grace: Duration) -> Option<Instant> {
-        while let Some((asked, _)) = self.unfollowed.pop_front_if(|(_, index)| *index <= followed) {
-            self.last_followed = Some(asked);
+        while let Some((sent, _)) = self.unfollowed.pop_front_if(|(_, index)| *index <= followed) {
+            self.last_followed = Some(sent);
         }
         let followed = self.last_followed?;
-        let answered = self.unfollowed.back().map_or(followed, |&(asked, _)| asked);
+        let answered = self.unfollowed.back().map_or(followed, |&(sent, _)| sent);
         Some(answered.min(followed + grace) + span)
     }
 }

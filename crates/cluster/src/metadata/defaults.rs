@@ -1,55 +1,57 @@
-//! What holds for a topic that does not say. No single node's settings decide that for a cluster.
+//! The configs of topics that set none of their own. No single node decides them for a cluster.
 //!
-//! The nodes' settings fix the defaults once, when the cluster forms. From then on an admin
-//! request overrides them, in [`Metadata::configs`]. Each config is voted on by itself.
+//! The nodes' settings fix the defaults once, when the cluster forms, by a separate vote on each
+//! config. From then on, only the cluster-wide configs that an admin request sets override them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Metadata, NodeId};
-use crate::sabotage::{Rule, is_broken};
+use super::Configs;
 
-/// The limits of retention, in which -1 stands for none. Every node's [`Defaults`] have both.
+/// The retention limits, in which -1 means no limit. Every node's [`Defaults`] have both.
 pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
 const POLICY: &str = "cleanup.policy";
-const MIN_IN_SYNC: &str = "min.insync.replicas";
-const UNCLEAN: &str = "unclean.leader.election.enable";
-/// How long compaction spares a record, each with its built-in value. The longer is the safer.
+pub(super) const MIN_ISR: &str = "min.insync.replicas";
+pub(super) const UNCLEAN: &str = "unclean.leader.election.enable";
+/// The configs that say how long compaction spares a record, each with its built-in value. Longer is
+/// safer.
 const SPARING: [(&str, u64); 2] =
     [("delete.retention.ms", 86_400_000), ("min.compaction.lag.ms", 0)];
-/// The configs by which records can be lost, each with its value unless a majority gives another.
+/// The configs that can lose records, each with the safe value that applies without a majority.
 const RISKY: [(&str, Option<&str>); 5] = [
     (RETENTION[0], Some("-1")),
     (RETENTION[1], Some("-1")),
     (POLICY, Some("")),
-    (MIN_IN_SYNC, None),
+    (MIN_ISR, None),
     (UNCLEAN, None),
 ];
 
-/// A node's settings for topics, or those of the cluster.
+/// The topic defaults of one node, or those of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Defaults {
-    /// `min.insync.replicas`. Without it, a majority of the replicas.
-    pub min_in_sync: Option<usize>,
+    /// `min.insync.replicas`. `None` means a majority of the replicas.
+    #[serde(rename = "min_in_sync")]
+    pub min_isr: Option<usize>,
     /// `unclean.leader.election.enable`.
     pub unclean_election: bool,
-    /// `max.partitions`. The cluster's is the greatest that any node has.
+    /// `max.partitions`. The cluster uses the greatest value of any node.
     pub max_partitions: Option<usize>,
-    /// By the names of topic configs, the first two included. The others are as built in.
+    /// Topic configs by name, including the first two fields. Others have their built-in values.
     #[serde(default)]
     pub configs: Configs,
-    /// Only a node's own count.
+    /// Used only in a node's defaults, not in the cluster's.
     #[serde(default)]
     pub floors: Floors,
 }
 
-/// Settings that no admin request changes, and of which less would risk data. The greatest that any
-/// node has holds for all, so a rolling restart changes them and one node cannot lower them.
+/// Settings that no admin request changes, and where a lower value would risk data. The greatest
+/// value of any node applies to all. A rolling restart can change them, but one node cannot lower
+/// them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Floors {
-    /// `default.replication.factor`. As in the next two, -1 leaves it to the number of nodes.
+    /// `default.replication.factor`. In all three factors, -1 lets the number of nodes decide.
     pub topic_factor: i16,
     /// `offsets.topic.replication.factor`.
     pub offsets_factor: i16,
@@ -71,7 +73,7 @@ impl Defaults {
             Some(value) => self.configs.insert(name.into(), value.into()),
             None => self.configs.remove(name),
         };
-        self.min_in_sync = self.get(MIN_IN_SYNC).and_then(|count| count.parse().ok());
+        self.min_isr = self.get(MIN_ISR).and_then(|count| count.parse().ok());
         self.unclean_election = self.get(UNCLEAN) == Some("true");
     }
 
@@ -79,17 +81,32 @@ impl Defaults {
         self.get(POLICY).unwrap_or("delete")
     }
 
-    /// Takes each config from a majority of so many `nodes`. Returns whether every one has a majority.
-    fn vote(&mut self, started: &[&Self], nodes: usize) -> bool {
-        let given = started.iter().flat_map(|one| one.configs.keys()).map(String::as_str);
+    /// Updates the cluster's defaults from those of the `registered` nodes, in a cluster of
+    /// `nodes`. Returns whether the defaults are fixed now.
+    pub(super) fn combine(&mut self, registered: &[&Self], nodes: usize, is_fixed: bool) -> bool {
+        self.max_partitions = registered.iter().filter_map(|one| one.max_partitions).max();
+        let are_all_registered = registered.len() == nodes;
+        if !is_fixed {
+            return self.vote(registered, nodes) || are_all_registered;
+        }
+        if are_all_registered {
+            self.risk_no_more_than(registered);
+        }
+        true
+    }
+
+    /// Sets each config to the value that a majority of `nodes` has. Returns whether every config
+    /// has such a majority.
+    fn vote(&mut self, registered: &[&Self], nodes: usize) -> bool {
+        let given = registered.iter().flat_map(|one| one.configs.keys()).map(String::as_str);
         let mut is_decided = true;
         self.configs.clear();
         for name in BTreeSet::from_iter(given.chain(RISKY.map(|(name, _)| name))) {
-            let values = Vec::from_iter(started.iter().map(|one| one.get(name)));
+            let values = Vec::from_iter(registered.iter().map(|one| one.get(name)));
             let support = |value| values.iter().filter(|&&other| other == value).count();
             let agreed = values.iter().copied().find(|&value| 2 * support(value) > nodes);
             let safe = RISKY.into_iter().find(|&(risky, _)| risky == name).map(|(_, safe)| safe);
-            let undecided = match sparing(name) {
+            let undecided = match built_in_sparing(name) {
                 Some(_) => values.iter().copied().max_by_key(|&v| safety(name, v)).flatten(),
                 None => values[0].filter(|_| support(values[0]) == values.len()),
             };
@@ -99,11 +116,11 @@ impl Defaults {
         is_decided
     }
 
-    /// To go on risking what `all` nodes have been told to keep would lose records.
+    /// Makes a fixed default safer if `all` nodes are set to a safer value. Otherwise the cluster
+    /// would lose records that every node was told to keep.
     fn risk_no_more_than(&mut self, all: &[&Self]) {
-        for name in
-            RETENTION.into_iter().chain([MIN_IN_SYNC, UNCLEAN]).chain(SPARING.map(|(name, _)| name))
-        {
+        let sparing = SPARING.map(|(name, _)| name);
+        for name in RETENTION.into_iter().chain([MIN_ISR, UNCLEAN]).chain(sparing) {
             let least = all.iter().map(|one| one.get(name)).min_by_key(|&v| safety(name, v));
             if let Some(value) = least.filter(|&v| safety(name, v) > safety(name, self.get(name))) {
                 self.set(name, value);
@@ -115,63 +132,37 @@ impl Defaults {
             self.set(POLICY, Some(&policy));
         }
     }
-}
 
-/// Ranks the values of a [`RISKY`] or [`SPARING`] config. The greater loses nothing that the lesser keeps.
-fn safety(name: &str, value: Option<&str>) -> u64 {
-    match name {
-        UNCLEAN => (value != Some("true")).into(),
-        // Without it, a majority must be in sync: two or three.
-        MIN_IN_SYNC => value.and_then(|n| n.parse::<u32>().ok()).map_or(5, |n| 2 * u64::from(n)),
-        _ => value.and_then(|limit| limit.parse().ok()).or(sparing(name)).unwrap_or(u64::MAX),
-    }
-}
-
-fn sparing(name: &str) -> Option<u64> {
-    SPARING.into_iter().find(|&(known, _)| known == name).map(|(_, built_in)| built_in)
-}
-
-impl Metadata {
-    /// A node has started with these settings, and its entry has them already.
-    pub(super) fn weigh_defaults(&mut self, started: Defaults) {
-        let count = self.nodes.0.len();
-        if count == 1 || !self.is_migrated() || is_broken(Rule::KeepClusterDefaults) {
-            (self.defaults, self.has_fixed_defaults) = (started, self.is_migrated());
-            return;
-        }
-        let all = Vec::from_iter(self.nodes.0.values().filter_map(|node| node.defaults.as_ref()));
-        self.defaults.max_partitions = all.iter().filter_map(|one| one.max_partitions).max();
-        if !self.has_fixed_defaults {
-            self.has_fixed_defaults = self.defaults.vote(&all, count) || all.len() == count;
-        } else if all.len() == count {
-            self.defaults.risk_no_more_than(&all);
-        }
-    }
-
-    /// The defaults about deletion in which `node`'s own settings differ from the cluster's.
-    pub(super) fn deletion_defaults_beyond(&self, node: NodeId) -> Configs {
-        let own = self.nodes.0.get(&node).and_then(|node| node.defaults.as_ref());
-        let own = own.filter(|_| self.has_fixed_defaults).unwrap_or(&self.defaults);
-        let differs = |name: &&str| own.get(name) != self.defaults.get(name);
+    /// The configs about deletion and compaction, wherever `other` has a different value.
+    pub(super) fn deletion_configs_unlike(&self, other: &Self) -> Configs {
+        let differs = |name: &&str| other.get(name) != self.get(name);
         let entry = |name: &str| {
-            let value = match self.defaults.get(name) {
+            let value = match self.get(name) {
                 Some(value) => value.into(),
-                None if name == POLICY => self.defaults.policy().into(),
-                None => sparing(name)?.to_string(),
+                None if name == POLICY => self.policy().into(),
+                None => built_in_sparing(name)?.to_string(),
             };
             Some((name.into(), value))
         };
         let names = RETENTION.into_iter().chain([POLICY]).chain(SPARING.map(|(name, _)| name));
         names.filter(differs).filter_map(entry).collect()
     }
+}
 
-    /// Those of each node that has joined.
-    pub fn floors(&self) -> impl Iterator<Item = &Floors> {
-        self.nodes.0.values().filter_map(|node| Some(&node.defaults.as_ref()?.floors))
+/// Ranks the values of a [`RISKY`] or [`SPARING`] config. A higher rank keeps all that a lower rank
+/// keeps.
+fn safety(name: &str, value: Option<&str>) -> u64 {
+    match name {
+        UNCLEAN => (value != Some("true")).into(),
+        // No value means a majority of the replicas, which ranks between two and three.
+        MIN_ISR => value.and_then(|n| n.parse::<u32>().ok()).map_or(5, |n| 2 * u64::from(n)),
+        _ => value
+            .and_then(|limit| limit.parse().ok())
+            .or(built_in_sparing(name))
+            .unwrap_or(u64::MAX),
     }
+}
 
-    /// Whether the defaults are final. Until enough nodes have started, they keep everything.
-    pub fn has_fixed_defaults(&self) -> bool {
-        self.has_fixed_defaults
-    }
+fn built_in_sparing(name: &str) -> Option<u64> {
+    SPARING.into_iter().find(|&(known, _)| known == name).map(|(_, built_in)| built_in)
 }

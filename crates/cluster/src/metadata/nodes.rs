@@ -1,23 +1,11 @@
-//! The members of the cluster, and what their coming and going does to the partitions.
+//! The nodes of the cluster, their registrations, and whether they are fenced.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use chiplog_log::{Id, LogName};
+use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{Defaults, Metadata, Refusal, Registration};
-use crate::migration;
-
-/// A node's number, which is its broker id.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct NodeId(pub i32);
-
-/// One life of a node's process, from its start to its end. The number is random.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run(pub u64);
+use super::{BrokerEpoch, Defaults, NodeId, Refusal};
 
 /// The nodes, by id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,35 +14,41 @@ pub struct Nodes(pub BTreeMap<NodeId, Node>);
 /// One node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
-    /// Where other nodes reach it. Empty for a single broker.
+    /// The address at which other nodes reach it. Empty for a single broker.
     pub peer: String,
-    /// Its latest run. None until it has joined.
-    pub run: Option<Run>,
-    /// How that run stands.
-    pub standing: Standing,
-    /// Where clients reach it.
+    /// The epoch of its latest registration. `None` until it has registered.
+    #[serde(rename = "run")]
+    pub broker_epoch: Option<BrokerEpoch>,
+    /// Whether it is fenced in that broker epoch.
+    #[serde(rename = "standing")]
+    pub fencing: Fencing,
+    /// The addresses at which clients reach it.
     pub endpoints: Endpoints,
     /// The newest version of commands that it applies.
     pub version: u32,
-    /// Its own settings for topics, which need not be the cluster's.
+    /// Its own topic defaults, which may differ from the cluster's.
     #[serde(default)]
     pub defaults: Option<Defaults>,
-    caches: bool,
+    /// See [`Registration::caches`].
+    pub(super) caches: bool,
 }
 
-/// Whether a node may lead and be in sync.
+/// Whether a node may lead partitions and be in an ISR. Only an unfenced node may.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
-    /// It is starting, or the controller does not hear it.
+pub enum Fencing {
+    /// The node is starting, or the controller gets no heartbeats from it.
     #[default]
-    Away,
-    /// It may.
-    Live,
-    /// It has said that this run is over.
-    Stopped,
+    #[serde(rename = "Away")]
+    Fenced,
+    /// The node is ready, and the controller gets its heartbeats.
+    #[serde(rename = "Live")]
+    Unfenced,
+    /// The node has made a controlled shutdown. It stays fenced until it registers again.
+    #[serde(rename = "Stopped")]
+    ShutDown,
 }
 
-/// By the name of the listener.
+/// Addresses for clients, by the name of the listener.
 pub type Endpoints = BTreeMap<String, Endpoint>;
 
 /// An address for clients.
@@ -65,146 +59,126 @@ pub struct Endpoint {
     pub port: u16,
 }
 
-impl fmt::Display for NodeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+/// What a node reports about itself when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    /// The node that registers.
+    pub node: NodeId,
+    /// Its new broker epoch.
+    #[serde(rename = "run")]
+    pub broker_epoch: BrokerEpoch,
+    /// Its previous broker epoch. The registration is refused if the metadata has another.
+    pub replaces: Option<BrokerEpoch>,
+    /// Whether its directory is the one used in the previous broker epoch, and not an older copy.
+    pub has_same_disk: bool,
+    /// Whether the previous broker epoch ended with a clean shutdown.
+    pub was_clean: bool,
+    /// For each topic, the partitions whose directories the node should have and does not.
+    pub missing: BTreeMap<Id, BTreeSet<u32>>,
+    /// The addresses at which clients reach it.
+    pub endpoints: Endpoints,
+    /// The nodes in its `--cluster` list, itself included, with their peer addresses.
+    pub listed: BTreeMap<NodeId, String>,
+    /// Whether topics without a `durability` of their own are `cached` on this node.
+    pub caches: bool,
+    /// Its topic defaults.
+    pub defaults: Defaults,
+    /// Its [`VERSION`](crate::VERSION).
+    pub version: u32,
 }
 
 impl Nodes {
-    /// Whether `node` may lead and be in sync.
-    pub fn is_live(&self, node: NodeId) -> bool {
-        self.0.get(&node).is_some_and(|node| node.standing == Standing::Live)
+    /// Whether `node` may lead partitions and be in an ISR.
+    pub fn is_unfenced(&self, node: NodeId) -> bool {
+        self.0.get(&node).is_some_and(|node| node.fencing == Fencing::Unfenced)
     }
 
-    /// The node's latest run.
-    pub fn run_of(&self, node: NodeId) -> Option<Run> {
-        self.0.get(&node)?.run
+    /// The epoch of the node's latest registration.
+    pub fn broker_epoch(&self, node: NodeId) -> Option<BrokerEpoch> {
+        self.0.get(&node)?.broker_epoch
     }
-}
 
-impl Metadata {
-    /// The partitions that `node` should have directories of, and that are not among those `present`.
-    /// One of a `dormant` topic needs none unless it is replicated.
-    pub fn missing(
-        &self,
-        node: NodeId,
-        present: &[LogName],
-        dormant: &[&str],
-    ) -> BTreeMap<Id, BTreeSet<u32>> {
-        let present: BTreeSet<_> = present.iter().map(|n| (n.topic(), n.partition())).collect();
-        let mut missing = BTreeMap::<_, BTreeSet<_>>::new();
-        for (id, topic, partition) in self.partitions().filter(|(.., p)| p.replicas.contains(&node))
-        {
-            let name = topic.name.as_str();
-            if !present.contains(&(name, id.index))
-                && (partition.shared || !dormant.contains(&name))
-            {
-                if partition.replicas.len() == 1 {
-                    tracing::warn!("{name}-{} has no directory, and starts empty", id.index);
-                }
-                missing.entry(id.topic).or_default().insert(id.index);
+    pub(crate) fn unfenced(&self) -> impl Iterator<Item = NodeId> {
+        self.0.keys().copied().filter(|&node| self.is_unfenced(node))
+    }
+
+    /// The nodes that have registered at least once.
+    pub(crate) fn registered(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.0.iter().filter(|(_, node)| node.broker_epoch.is_some()).map(|(&id, node)| (id, node))
+    }
+
+    /// Fails unless `replicas` could be the replicas of a partition.
+    pub(super) fn check_assignment(&self, replicas: &[NodeId]) -> Result<(), Refusal> {
+        let fault = |(index, node): (usize, &NodeId)| match self.0.contains_key(node) {
+            false => Some(format!("the cluster has no node {node}")),
+            true => {
+                replicas[..index].contains(node).then(|| format!("node {node} is listed twice"))
             }
-        }
-        missing
+        };
+        let fault = replicas.iter().enumerate().find_map(fault);
+        let fault = fault.or(replicas.is_empty().then(|| "a partition needs a replica".into()));
+        fault.map_or(Ok(()), |fault| Err(Refusal::Assignment(fault)))
     }
 
-    /// Whether every node that has joined applies commands of this `version`.
-    pub(crate) fn is_understood(&self, version: u32) -> bool {
-        let mut joined = self.nodes.0.values().filter(|node| node.run.is_some());
-        joined.all(|node| node.version.max(migration::SECOND) >= version)
-    }
-
-    pub(super) fn admit(&mut self, id: NodeId, peer: String) -> Result<(), Refusal> {
-        let node = self.nodes.0.entry(id).or_default();
-        if node.run.is_some() && node.peer != peer {
+    pub(super) fn add(&mut self, id: NodeId, peer: String) -> Result<(), Refusal> {
+        let node = self.0.entry(id).or_default();
+        if node.broker_epoch.is_some() && node.peer != peer {
             return Err(Refusal::NodeExists(id));
         }
         node.peer = peer;
-        self.removed.remove(&id);
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, id: NodeId) -> Result<(), Refusal> {
-        let held = self.partitions().filter(|(.., p)| p.replicas.contains(&id)).count();
-        if self.removed.contains(&id) {
-            return Ok(());
-        } else if !self.nodes.0.contains_key(&id) {
+    /// Removes a node, unless it is the last one or still holds some `replicas`.
+    pub(super) fn remove(&mut self, id: NodeId, replicas: usize) -> Result<(), Refusal> {
+        if !self.0.contains_key(&id) {
             return Err(Refusal::NoSuchNode(id));
-        } else if self.nodes.0.iter().all(|(&other, node)| other == id || node.run.is_none()) {
+        } else if self.registered().all(|(other, _)| other == id) {
             return Err(Refusal::LastNode);
-        } else if held > 0 {
-            return Err(Refusal::NodeInUse(id, held));
+        } else if replicas > 0 {
+            return Err(Refusal::NodeInUse(id, replicas));
         }
-        self.nodes.0.remove(&id);
-        self.removed.insert(id);
-        self.finish_deletions(id, |_| true);
+        self.0.remove(&id);
         Ok(())
     }
 
-    pub(super) fn register(&mut self, new: Registration) -> Result<(), Refusal> {
-        let id = new.node;
-        match self.nodes.run_of(id) {
-            _ if self.removed.contains(&id) => return Err(Refusal::NoSuchNode(id)),
-            run if run == Some(new.run) => return Ok(()),
-            run if run != new.replaces => return Err(Refusal::Stale),
-            _ => {}
-        }
-        self.migrate(new.version);
-        let is_migrated = self.is_migrated();
-        for (&other, peer) in new.listed.iter().filter(|(other, _)| !self.removed.contains(other)) {
-            let node = self.nodes.0.entry(other).or_default();
-            if node.run.is_none() {
+    /// Enters a node as fenced, and adds the other nodes that it lists unless they were `removed`.
+    /// Returns the node's previous entry.
+    pub(super) fn register(
+        &mut self,
+        new: &Registration,
+        removed: &BTreeSet<NodeId>,
+        keeps_defaults: bool,
+    ) -> Node {
+        for (&other, peer) in new.listed.iter().filter(|(other, _)| !removed.contains(other)) {
+            let node = self.0.entry(other).or_default();
+            if node.broker_epoch.is_none() {
                 node.peer.clone_from(peer);
             }
         }
         let node = Node {
-            peer: new.listed.get(&id).cloned().unwrap_or_default(),
-            run: Some(new.run),
-            standing: Standing::Away,
-            endpoints: new.endpoints,
+            peer: new.listed.get(&new.node).cloned().unwrap_or_default(),
+            broker_epoch: Some(new.broker_epoch),
+            fencing: Fencing::Fenced,
+            endpoints: new.endpoints.clone(),
             version: new.version,
-            defaults: is_migrated.then(|| new.defaults.clone()),
+            defaults: keeps_defaults.then(|| new.defaults.clone()),
             caches: new.caches,
         };
-        let old = self.nodes.0.insert(id, node).unwrap_or_default();
-        let has_moved = !new.has_same_disk;
-        self.weigh_defaults(new.defaults);
-        self.revise(
-            |_| true,
-            |place, topic, partition| {
-                if new.missing.get(&place.topic).is_some_and(|all| all.contains(&place.index)) {
-                    partition.lose(id);
-                } else if has_moved || !new.was_clean {
-                    partition.crash(id, has_moved || topic.may_have_cached(old.caches));
-                    if is_migrated {
-                        partition.doubt(id, has_moved);
-                    }
-                }
-                partition.withdraw_claim(id);
-            },
-        );
-        Ok(())
+        self.0.insert(new.node, node).unwrap_or_default()
     }
 
-    pub(super) fn stand(&mut self, id: NodeId, run: Run, new: Standing) -> Result<(), Refusal> {
-        let node = self.nodes.0.get_mut(&id).ok_or(Refusal::NoSuchNode(id))?;
-        if node.run != Some(run) || node.standing == Standing::Stopped {
+    /// Returns the node's previous state. A controlled shutdown is final for its broker epoch.
+    pub(super) fn set_fencing(
+        &mut self,
+        id: NodeId,
+        broker_epoch: BrokerEpoch,
+        fencing: Fencing,
+    ) -> Result<Fencing, Refusal> {
+        let node = self.0.get_mut(&id).ok_or(Refusal::NoSuchNode(id))?;
+        if node.broker_epoch != Some(broker_epoch) || node.fencing == Fencing::ShutDown {
             return Err(Refusal::Stale);
         }
-        let returns = std::mem::replace(&mut node.standing, new) != new && new == Standing::Live;
-        let live = self.nodes.0.keys().copied().filter(|&node| self.nodes.is_live(node));
-        let (live, mut turn) = (Vec::from_iter(live), 0);
-        self.revise(
-            |_| true,
-            |_, _, partition| {
-                // Compaction did not wait for it while it was away, so its copy must begin again.
-                if returns && partition.copying.contains(&id) && partition.leader.is_some() {
-                    partition.epoch += 1;
-                }
-                partition.regrow(&live, &mut turn);
-            },
-        );
-        Ok(())
+        Ok(std::mem::replace(&mut node.fencing, fencing))
     }
 }

@@ -1,45 +1,92 @@
 //! Choosing the nodes of new partitions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::{Layout, MAX_PARTITIONS, Metadata, NodeId, Nodes, Partition, Refusal};
+use chiplog_log::internal::Id;
+use serde::{Deserialize, Serialize};
 
-/// What a node has been given.
+use super::{NodeId, Nodes, Partition, Refusal, Topic};
+
+/// The default of `max.partitions`, which limits the partitions of all topics together.
+pub const MAX_PARTITIONS: usize = 100_000;
+
+/// Where the replicas of new partitions go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Layout {
+    /// Evenly over the nodes.
+    Even { partitions: u32, replicas: u16 },
+    /// On these nodes, for each partition.
+    Given(Vec<Vec<NodeId>>),
+}
+
+/// Places new partitions among the existing ones.
+pub(super) struct ReplicaPlacer<'a> {
+    pub nodes: &'a Nodes,
+    pub topics: &'a BTreeMap<Id, Arc<Topic>>,
+    pub max_partitions: Option<usize>,
+}
+
+/// How much a node has been assigned.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Load {
-    /// The partitions that it is the first replica of, and so leads when all is well.
-    first: usize,
+    /// The number of partitions whose preferred leader it is.
+    preferred: usize,
     replicas: usize,
 }
 
-impl Metadata {
-    pub(super) fn lay_out(&self, layout: Layout) -> Result<Vec<Partition>, Refusal> {
+impl ReplicaPlacer<'_> {
+    /// The partitions of a new topic.
+    pub fn place(&self, layout: Layout) -> Result<Vec<Partition>, Refusal> {
         let present: usize = self.topics.values().map(|topic| topic.partitions.len()).sum();
         let wanted = match &layout {
             Layout::Even { partitions, .. } => *partitions as usize,
             Layout::Given(all) => all.len(),
         };
-        let most = self.defaults.max_partitions.unwrap_or(MAX_PARTITIONS);
-        if present + wanted > most {
-            return Err(Refusal::TooMany(most, "partitions in all (max.partitions)".into()));
+        let limit = self.max_partitions.unwrap_or(MAX_PARTITIONS);
+        if present + wanted > limit {
+            return Err(Refusal::TooMany(limit, "partitions in all (max.partitions)".into()));
         }
         let all = match layout {
             Layout::Even { replicas, .. } => self.spread(wanted, replicas.into(), present)?,
             Layout::Given(all) => all,
         };
         if all.is_empty() || all.iter().any(|replicas| replicas.len() != all[0].len()) {
-            return Err(Refusal::Assignment("all partitions need as many replicas".into()));
+            let rule = "all partitions must have the same number of replicas";
+            return Err(Refusal::Assignment(rule.into()));
         }
-        let begin = |replicas: Vec<NodeId>| {
-            self.nodes.check(&replicas)?;
+        let create = |replicas: Vec<NodeId>| {
+            self.nodes.check_assignment(&replicas)?;
             let none_up = || Refusal::Assignment("none of a partition's nodes is up".into());
-            Partition::new(replicas, &self.nodes).ok_or_else(none_up)
+            Partition::new(replicas, self.nodes).ok_or_else(none_up)
         };
-        all.into_iter().map(begin).collect()
+        all.into_iter().map(create).collect()
     }
 
-    /// The nodes take turns to be first, from the one that has least. The other replicas go to
-    /// those with the fewest. Nodes that are away get some only if there are too few others.
+    /// The partitions that `topic` lacks to have `count`. They get its replication factor.
+    pub fn place_more(
+        &self,
+        topic: &Topic,
+        count: u32,
+        replicas: Option<Vec<Vec<NodeId>>>,
+    ) -> Result<Vec<Partition>, Refusal> {
+        let present = &topic.partitions;
+        let more = count.checked_sub(present.len() as u32).filter(|&more| more > 0);
+        let more = more.ok_or(Refusal::NotMore(present.len()))?;
+        let factor = present[0].replication_factor();
+        self.place(match replicas {
+            Some(all) if all.len() != more as usize || all.iter().any(|r| r.len() != factor) => {
+                let rule = format!("each of the {more} new partitions needs {factor} replicas");
+                return Err(Refusal::Assignment(rule));
+            }
+            Some(all) => Layout::Given(all),
+            None => Layout::Even { partitions: more, replicas: factor as u16 },
+        })
+    }
+
+    /// The nodes take turns as preferred leader, starting with the least loaded. The other replicas
+    /// go to the nodes with the fewest. Fenced nodes are used only if too few nodes are unfenced.
     fn spread(
         &self,
         partitions: usize,
@@ -50,12 +97,13 @@ impl Metadata {
         if !(1..=pool.len()).contains(&factor) {
             return Err(Refusal::ReplicationFactor(pool.len()));
         }
-        pool.sort_by_key(|&node| !self.nodes.is_live(node));
-        pool.truncate(pool.partition_point(|&node| self.nodes.is_live(node)).max(factor));
+        pool.sort_by_key(|&node| !self.nodes.is_unfenced(node));
+        pool.truncate(pool.partition_point(|&node| self.nodes.is_unfenced(node)).max(factor));
 
         let mut loads = BTreeMap::<_, Load>::new();
-        for (.., partition) in self.partitions().filter(|_| pool.len() > 1) {
-            loads.entry(partition.replicas[0]).or_default().first += 1;
+        let existing = self.topics.values().flat_map(|topic| &topic.partitions);
+        for partition in existing.filter(|_| pool.len() > 1) {
+            loads.entry(partition.replicas[0]).or_default().preferred += 1;
             partition.replicas.iter().for_each(|&n| loads.entry(n).or_default().replicas += 1);
         }
         pool.sort_by_key(|node| loads.get(node).copied().unwrap_or_default());
@@ -65,7 +113,7 @@ impl Metadata {
 
         let place = |(index, first)| {
             let mut others: Vec<_> = (1..count).map(|step| pool[(index + step) % count]).collect();
-            // The second varies too, so that all share the partitions of a node that fails.
+            // The second replica varies too, so that all nodes share the load of a failed leader.
             let turn = (present + index) / count;
             others.rotate_left(turn % (count - 1).max(1));
             let mut least = others.clone();
@@ -75,18 +123,5 @@ impl Metadata {
             [first].into_iter().chain(others).collect()
         };
         Ok(firsts.enumerate().map(place).collect())
-    }
-}
-
-impl Nodes {
-    /// Fails unless these could be the replicas of a partition.
-    pub(super) fn check(&self, replicas: &[NodeId]) -> Result<(), Refusal> {
-        let fault = |(index, node): (usize, &NodeId)| match self.0.contains_key(node) {
-            false => Some(format!("the cluster has no node {node}")),
-            true => replicas[..index].contains(node).then(|| format!("node {node} comes twice")),
-        };
-        let fault = replicas.iter().enumerate().find_map(fault);
-        let fault = fault.or(replicas.is_empty().then(|| "a partition needs a replica".into()));
-        fault.map_or(Ok(()), |fault| Err(Refusal::Assignment(fault)))
     }
 }

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use chiplog_log::internal::Id;
+
 use super::*;
 
 const TOPIC: Id = Id([1; 16]);
@@ -34,10 +36,10 @@ impl Metadata {
 
     /// After a crash, unless `adjust` says otherwise.
     fn restart(&mut self, node: i32, adjust: impl FnOnce(&mut Registration)) {
-        let replaces = self.nodes.run_of(NodeId(node));
+        let replaces = self.nodes.broker_epoch(NodeId(node));
         let mut new = Registration {
             node: NodeId(node),
-            run: Run(replaces.map_or(0, |run| run.0 + 1)),
+            broker_epoch: BrokerEpoch(replaces.map_or(0, |broker_epoch| broker_epoch.0 + 1)),
             replaces,
             was_clean: false,
             has_same_disk: true,
@@ -50,15 +52,20 @@ impl Metadata {
         };
         adjust(&mut new);
         self.apply(Command::Register(Box::new(new))).unwrap();
-        self.set(node, Standing::Live);
+        self.set(node, Fencing::Unfenced);
     }
 
-    fn run(&self, node: i32) -> Run {
-        self.nodes.run_of(NodeId(node)).unwrap()
+    fn broker_epoch(&self, node: i32) -> BrokerEpoch {
+        self.nodes.broker_epoch(NodeId(node)).unwrap()
     }
 
-    fn set(&mut self, node: i32, standing: Standing) {
-        self.apply(Command::Stand { node: NodeId(node), run: self.run(node), standing }).unwrap();
+    fn set(&mut self, node: i32, fencing: Fencing) {
+        self.apply(Command::SetFencing {
+            node: NodeId(node),
+            broker_epoch: self.broker_epoch(node),
+            fencing,
+        })
+        .unwrap();
     }
 
     fn first(&self) -> &Partition {
@@ -66,33 +73,41 @@ impl Metadata {
     }
 
     fn serves(&self) -> Option<i32> {
-        self.first().live_leader(&self.nodes).map(|node| node.0)
+        self.first().unfenced_leader(&self.nodes).map(|node| node.0)
     }
 
     fn hand_over(&mut self) {
-        self.change(FIRST, Change::HandOver { version: self.first().version }).unwrap();
+        self.change_partition(
+            FIRST,
+            PartitionChange::HandOver { partition_epoch: self.first().partition_epoch },
+        )
+        .unwrap();
     }
 
     /// Has `node` say that its log has these epochs and this end, of which so much is committed.
     fn outline(&mut self, node: i32, epochs: &[(i32, u64)], end: u64, high_watermark: u64) {
         let log = Outline { epochs: epochs.into(), end, high_watermark, is_damaged: false };
-        let (epoch, run) = (self.first().epoch, self.run(node));
-        self.change(FIRST, Change::Outline { epoch, node: NodeId(node), run, log }).unwrap();
+        let (leader_epoch, broker_epoch) = (self.first().leader_epoch, self.broker_epoch(node));
+        self.change_partition(
+            FIRST,
+            PartitionChange::Outline { leader_epoch, node: NodeId(node), broker_epoch, log },
+        )
+        .unwrap();
     }
 
-    /// All three were killed, and these start again. The others are found to be away.
+    /// All three were killed, and these start again. The others are fenced.
     fn after_all_were_killed(started: &[i32]) -> Self {
         let mut metadata = Self::replicated(3, false);
         started.iter().for_each(|&node| metadata.restart(node, |_| ()));
         (1..=3)
             .filter(|node| !started.contains(node))
-            .for_each(|node| metadata.set(node, Standing::Away));
+            .for_each(|node| metadata.set(node, Fencing::Fenced));
         metadata
     }
 
-    fn in_sync(&self, nodes: &[i32]) -> Change {
-        let members = nodes.iter().map(|&node| (NodeId(node), self.run(node))).collect();
-        Change::InSync { version: self.first().version, members }
+    fn alter_isr(&self, nodes: &[i32]) -> PartitionChange {
+        let isr = nodes.iter().map(|&node| (NodeId(node), self.broker_epoch(node))).collect();
+        PartitionChange::AlterPartition { partition_epoch: self.first().partition_epoch, isr }
     }
 }
 
@@ -101,7 +116,8 @@ fn a_refused_command_changes_nothing() {
     let mut metadata = Metadata::of(2, false);
     metadata.apply(create("a.b", 1, 99_999, 1)).unwrap();
     let before = metadata.clone();
-    let reassign = |to: Option<&[i32]>| Command::Change(FIRST, Change::Reassign(to.map(ids)));
+    let reassign =
+        |to: Option<&[i32]>| Command::Change(FIRST, PartitionChange::Reassign(to.map(ids)));
     for (command, refusal) in [
         (create("a.b", 2, 1, 1), Refusal::Exists),
         (create("a_b", 2, 1, 1), Refusal::Collides),
@@ -111,15 +127,18 @@ fn a_refused_command_changes_nothing() {
         ),
         (create("c", 2, 1, 3), Refusal::ReplicationFactor(2)),
         (Command::DeleteTopic(Id([2; 16])), Refusal::Unknown),
-        (Command::Grow { id: TOPIC, partitions: 99_999, replicas: None }, Refusal::NotMore(99_999)),
         (
-            Command::Grow { id: TOPIC, partitions: u32::MAX, replicas: None },
+            Command::CreatePartitions { id: TOPIC, partitions: 99_999, replicas: None },
+            Refusal::NotMore(99_999),
+        ),
+        (
+            Command::CreatePartitions { id: TOPIC, partitions: u32::MAX, replicas: None },
             Refusal::TooMany(MAX_PARTITIONS, "partitions in all (max.partitions)".into()),
         ),
-        (Command::Remove(NodeId(2)), Refusal::NodeInUse(NodeId(2), 49_999)),
-        (reassign(Some(&[2, 2])), Refusal::Assignment("node 2 comes twice".into())),
+        (Command::RemoveNode(NodeId(2)), Refusal::NodeInUse(NodeId(2), 49_999)),
+        (reassign(Some(&[2, 2])), Refusal::Assignment("node 2 is listed twice".into())),
         (reassign(Some(&[3])), Refusal::Assignment("the cluster has no node 3".into())),
-        (reassign(None), Refusal::NotMoving),
+        (reassign(None), Refusal::NoReassignment),
     ] {
         assert_eq!(metadata.apply(command), Err(refusal));
         assert!(metadata == before);
@@ -127,7 +146,7 @@ fn a_refused_command_changes_nothing() {
 }
 
 #[test]
-fn leaders_replicas_and_heirs_are_spread_evenly() {
+fn leaders_replicas_and_second_replicas_are_spread_evenly() {
     for (nodes, topics, partitions) in [(3, 1, 60), (3, 60, 1), (5, 1, 60), (5, 60, 1), (4, 12, 5)]
     {
         let mut metadata = Metadata::of(nodes, false);
@@ -147,23 +166,23 @@ fn leaders_replicas_and_heirs_are_spread_evenly() {
 }
 
 #[test]
-fn one_that_left_while_the_high_watermark_stood_still_can_lead() {
+fn a_member_of_the_elr_can_lead() {
     let mut metadata = Metadata::replicated(3, false);
-    [3, 2, 1].into_iter().for_each(|node| metadata.set(node, Standing::Away));
-    metadata.set(3, Standing::Live);
+    [3, 2, 1].into_iter().for_each(|node| metadata.set(node, Fencing::Fenced));
+    metadata.set(3, Fencing::Unfenced);
     assert_eq!(metadata.serves(), None);
-    metadata.set(2, Standing::Live);
-    assert_eq!((metadata.serves(), &metadata.first().eligible), (Some(2), &ids(&[1])));
+    metadata.set(2, Fencing::Unfenced);
+    assert_eq!((metadata.serves(), &metadata.first().elr), (Some(2), &ids(&[1])));
 }
 
 #[test]
 fn an_unclean_election_happens_only_on_request() {
     let mut stuck = Metadata::replicated(3, false);
-    [3, 2, 1].into_iter().for_each(|node| stuck.set(node, Standing::Away));
-    stuck.set(3, Standing::Live);
+    [3, 2, 1].into_iter().for_each(|node| stuck.set(node, Fencing::Fenced));
+    stuck.set(3, Fencing::Unfenced);
     let after = [("unclean.leader.election.enable".into(), "true".into())].into();
     let allow = Command::SetConfigs { id: TOPIC, before: Configs::new(), after };
-    for command in [allow, Command::Change(FIRST, Change::ElectUnclean)] {
+    for command in [allow, Command::Change(FIRST, PartitionChange::ElectUnclean)] {
         let mut metadata = stuck.clone();
         metadata.apply(command).unwrap();
         assert_eq!((metadata.serves(), metadata.first().can_spare(NodeId(3))), (Some(3), false));
@@ -176,9 +195,15 @@ fn after_all_crashed_while_caching_the_highest_epoch_and_then_the_longest_log_wi
     (1..=3).for_each(|node| metadata.restart(node, |_| ()));
     for (node, last_epoch, end) in [(1, 0, 90), (2, 1, 50), (3, 1, 40)] {
         assert_eq!(metadata.serves(), None);
-        let (epoch, run) = (metadata.first().epoch, metadata.run(node));
-        let reach = Reach::To { last_epoch: Some(last_epoch), end };
-        metadata.change(FIRST, Change::Claim { epoch, node: NodeId(node), run, reach }).unwrap();
+        let (leader_epoch, broker_epoch) =
+            (metadata.first().leader_epoch, metadata.broker_epoch(node));
+        let reach = LogReach::To { last_epoch: Some(last_epoch), end };
+        metadata
+            .change_partition(
+                FIRST,
+                PartitionChange::Claim { leader_epoch, node: NodeId(node), broker_epoch, reach },
+            )
+            .unwrap();
     }
     assert_eq!(metadata.serves(), Some(2));
 }
@@ -186,29 +211,29 @@ fn after_all_crashed_while_caching_the_highest_epoch_and_then_the_longest_log_wi
 #[test]
 fn a_blank_node_waits_for_a_complete_one_and_a_late_proposal_does_not_let_it_in() {
     let mut metadata = Metadata::replicated(3, false);
-    metadata.set(3, Standing::Away);
-    metadata.set(3, Standing::Live);
-    let late = metadata.in_sync(&[1, 2, 3]);
+    metadata.set(3, Fencing::Fenced);
+    metadata.set(3, Fencing::Unfenced);
+    let late = metadata.alter_isr(&[1, 2, 3]);
     metadata.restart(3, |new| new.missing = [(TOPIC, [0].into())].into());
-    assert_eq!(metadata.change(FIRST, late), Err(Refusal::Stale));
-    [2, 1].into_iter().for_each(|node| metadata.set(node, Standing::Away));
+    assert_eq!(metadata.change_partition(FIRST, late), Err(Refusal::Stale));
+    [2, 1].into_iter().for_each(|node| metadata.set(node, Fencing::Fenced));
     assert_eq!((metadata.serves(), &metadata.first().copying), (None, &ids(&[3])));
 }
 
 #[test]
-fn a_move_ends_once_the_new_replicas_are_in_sync() {
+fn a_reassignment_ends_once_the_new_replicas_are_in_the_isr() {
     let mut metadata = Metadata::replicated(4, false);
-    metadata.change(FIRST, Change::Reassign(Some(ids(&[4, 2, 3])))).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::Reassign(Some(ids(&[4, 2, 3])))).unwrap();
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(1), &ids(&[4, 2, 3, 1])));
     let mut given_up = metadata.clone();
-    given_up.change(FIRST, Change::Reassign(None)).unwrap();
+    given_up.change_partition(FIRST, PartitionChange::Reassign(None)).unwrap();
     assert_eq!(given_up.first().replicas, ids(&[1, 2, 3]));
 
-    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3, 4])).unwrap();
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2, 3, 4])).unwrap();
     assert_eq!((metadata.serves(), metadata.first().successor), (Some(1), Some(NodeId(4))));
     metadata.hand_over();
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(4), &ids(&[4, 2, 3])));
-    assert_eq!(metadata.apply(Command::Remove(NodeId(1))), Ok(Outcome::Done));
+    assert_eq!(metadata.apply(Command::RemoveNode(NodeId(1))), Ok(CommandOutcome::Done));
 }
 
 #[test]
@@ -219,12 +244,16 @@ fn adopted_partitions_get_their_old_replica_counts_as_nodes_come() {
     metadata.add("t".into(), TOPIC, Configs::new(), partitions.collect());
     let counts = |all: &Metadata| Vec::from_iter(all.partitions().map(|(.., p)| p.replicas.len()));
     metadata.restart(2, |new| new.has_same_disk = false);
-    assert_eq!((metadata.serves(), metadata.first().epoch), (Some(2), 8));
+    assert_eq!((metadata.serves(), metadata.first().leader_epoch), (Some(2), 8));
     metadata.restart(1, |_| ());
     assert_eq!(counts(&metadata), [[1; 6], [2; 6], [1; 6]].concat());
     metadata.restart(3, |_| ());
     assert_eq!(counts(&metadata), factors);
-    assert!(metadata.partitions().all(|(.., p)| p.replicas.contains(&NodeId(2)) && p.wanted == 0));
+    assert!(
+        metadata
+            .partitions()
+            .all(|(.., p)| p.replicas.contains(&NodeId(2)) && p.original_factor == 0)
+    );
     let mut firsts = Vec::from_iter(metadata.partitions().take(6).map(|(.., p)| p.replicas[0].0));
     firsts.sort();
     assert_eq!(firsts, [1, 1, 2, 2, 3, 3]);
@@ -233,26 +262,26 @@ fn adopted_partitions_get_their_old_replica_counts_as_nodes_come() {
 #[test]
 fn a_handover_is_given_up_when_the_successor_falls_out_and_a_late_one_does_nothing() {
     let mut metadata = Metadata::replicated(3, false);
-    [Standing::Away, Standing::Live].into_iter().for_each(|standing| metadata.set(1, standing));
-    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
-    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    [Fencing::Fenced, Fencing::Unfenced].into_iter().for_each(|fencing| metadata.set(1, fencing));
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2, 3])).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::ElectPreferred).unwrap();
     assert_eq!((metadata.serves(), metadata.first().successor), (Some(2), Some(NodeId(1))));
-    let late = Change::HandOver { version: metadata.first().version };
-    metadata.change(FIRST, metadata.in_sync(&[2, 3])).unwrap();
+    let late = PartitionChange::HandOver { partition_epoch: metadata.first().partition_epoch };
+    metadata.change_partition(FIRST, metadata.alter_isr(&[2, 3])).unwrap();
     assert_eq!(
-        (metadata.first().successor, metadata.change(FIRST, late)),
+        (metadata.first().successor, metadata.change_partition(FIRST, late)),
         (None, Err(Refusal::Stale))
     );
 }
 
 #[test]
-fn a_leader_that_a_cancelled_move_brought_in_hands_over_too() {
+fn a_leader_that_a_cancelled_reassignment_brought_in_hands_over_too() {
     let mut metadata = Metadata::replicated(5, false);
-    metadata.change(FIRST, Change::Reassign(Some(ids(&[4, 5, 3])))).unwrap();
-    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3, 4])).unwrap();
-    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::Reassign(Some(ids(&[4, 5, 3])))).unwrap();
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2, 3, 4])).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::ElectPreferred).unwrap();
     metadata.hand_over();
-    metadata.change(FIRST, Change::Reassign(None)).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::Reassign(None)).unwrap();
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(4), &ids(&[1, 2, 3, 4])));
     metadata.hand_over();
     assert_eq!((metadata.serves(), &metadata.first().replicas), (Some(1), &ids(&[1, 2, 3])));
@@ -282,12 +311,18 @@ fn once_every_complete_replica_has_lost_records_the_election_is_unclean() {
     metadata.outline(1, &[(0, 0), (1, 5)], 50, 50);
     [2, 3].into_iter().for_each(|node| metadata.outline(node, &[(0, 0)], 10, 0));
     for (node, last_epoch, end) in [(1, 1, 50), (2, 0, 10), (3, 0, 10)] {
-        let (epoch, run) = (metadata.first().epoch, metadata.run(node));
-        let reach = Reach::To { last_epoch: Some(last_epoch), end };
-        metadata.change(FIRST, Change::Claim { epoch, node: NodeId(node), run, reach }).unwrap();
+        let (leader_epoch, broker_epoch) =
+            (metadata.first().leader_epoch, metadata.broker_epoch(node));
+        let reach = LogReach::To { last_epoch: Some(last_epoch), end };
+        metadata
+            .change_partition(
+                FIRST,
+                PartitionChange::Claim { leader_epoch, node: NodeId(node), broker_epoch, reach },
+            )
+            .unwrap();
     }
     let placed = metadata.first();
-    assert_eq!((metadata.serves(), placed.unclean_epoch), (Some(1), Some(placed.epoch)));
+    assert_eq!((metadata.serves(), placed.unclean_epoch), (Some(1), Some(placed.leader_epoch)));
 }
 
 /// A node of three starts with this `retention.ms`. Returns the cluster's.
@@ -330,8 +365,8 @@ fn entries_of_the_first_version_are_applied_by_its_rules() {
     metadata.apply(Command::CreateTopic { name: "t".into(), id: TOPIC, layout, configs }).unwrap();
     (1..=3).for_each(|node| metadata.restart(node, first));
     assert_eq!((metadata.serves(), &metadata.first().unverified), (Some(2), &ids(&[])));
-    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
-    metadata.change(FIRST, Change::ElectPreferred).unwrap();
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2, 3])).unwrap();
+    metadata.change_partition(FIRST, PartitionChange::ElectPreferred).unwrap();
     assert_eq!(metadata.serves(), Some(1));
     metadata.restart(1, |_| ());
     assert_eq!(metadata.first().unverified, ids(&[1]));
@@ -396,15 +431,16 @@ fn a_backup_has_the_clusters_retention_if_its_node_has_another() {
 }
 
 #[test]
-fn a_replica_that_an_election_did_not_hear_is_marked_until_it_is_in_sync() {
+fn a_replica_that_an_election_did_not_hear_is_marked_until_it_joins_the_isr() {
     let mut metadata = Metadata::after_all_were_killed(&[2, 1]);
     [1, 2].into_iter().for_each(|node| metadata.outline(node, &[(0, 0)], 100, 100));
-    metadata.change(FIRST, metadata.in_sync(&[1, 2])).unwrap();
-    let discard = Change::Discard { epoch: metadata.first().epoch, node: NodeId(3) };
-    metadata.change(FIRST, discard).unwrap();
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2])).unwrap();
+    let discard =
+        PartitionChange::Discard { leader_epoch: metadata.first().leader_epoch, node: NodeId(3) };
+    metadata.change_partition(FIRST, discard).unwrap();
     metadata.restart(3, |_| ());
     assert_eq!(metadata.first().unheard, ids(&[3]));
-    metadata.change(FIRST, metadata.in_sync(&[1, 2, 3])).unwrap();
+    metadata.change_partition(FIRST, metadata.alter_isr(&[1, 2, 3])).unwrap();
     assert_eq!(metadata.first().unheard, ids(&[]));
 }
 

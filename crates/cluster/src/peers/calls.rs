@@ -1,4 +1,4 @@
-//! Requests and answers in JSON. A connection carries one at a time, and is kept for the next.
+//! Requests and answers in JSON. A connection carries one call at a time, and is reused.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,22 +7,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_security::tls::Stream;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time;
 
-use super::{Peers, Purpose, read_frame, write_frame};
+use super::frames::{read_frame, write_frame};
+use super::{Peers, Purpose};
 use crate::{NodeId, json};
 
-/// A snapshot of the most partitions fits.
-const LARGEST: u32 = 256 << 20;
+/// Large enough for a snapshot of the metadata with the most partitions.
+const MAX_CALL_FRAME: u32 = 256 << 20;
 /// How many idle connections to a node are kept.
-const KEPT: usize = 16;
-/// One that is silent for so long is closed. Its other end may have gone without a word.
+const MAX_IDLE: usize = 16;
+/// A connection that is idle for this long is closed. Its other end may have vanished without
+/// closing it.
 const IDLE: Duration = Duration::from_mins(10);
 
-/// The bytes of a value, or of the reason why there is none.
+/// A call in progress.
+pub(crate) type PendingCall<'a, T> = BoxFuture<'a, io::Result<T>>;
+
+/// An encoded answer: a value, or an error message.
 pub struct Answer(Vec<u8>);
 
 /// Encodes what a call returns.
@@ -31,12 +37,12 @@ pub fn answer<T: Serialize>(result: Result<T, impl Display>) -> Answer {
 }
 
 impl Answer {
-    pub(crate) fn open<T: DeserializeOwned>(self) -> io::Result<T> {
+    pub(crate) fn decode<T: DeserializeOwned>(self) -> io::Result<T> {
         serde_json::from_slice::<Result<T, String>>(&self.0)?.map_err(io::Error::other)
     }
 }
 
-/// Makes calls for one purpose.
+/// Calls other nodes, over a pool of connections that all have one [`Purpose`].
 pub struct Calls {
     pub(crate) peers: Arc<Peers>,
     purpose: Purpose,
@@ -44,34 +50,34 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// It has no connection yet.
+    /// Connections are opened when calls need them.
     pub fn new(peers: Arc<Peers>, purpose: Purpose) -> Self {
         Self { peers, purpose, idle: Mutex::default() }
     }
 
-    /// Has `node` answer `request`. It may see the request twice.
+    /// Sends `request` to `node`, and returns its answer. The node may get the request twice.
     pub async fn call<T: DeserializeOwned>(
         &self,
         node: NodeId,
         request: &impl Serialize,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<T> {
-        self.ask(node, request, patience).await?.open()
+        self.call_undecoded(node, request, timeout).await?.decode()
     }
 
-    pub(crate) async fn ask(
+    pub(crate) async fn call_undecoded(
         &self,
         node: NodeId,
         request: &impl Serialize,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<Answer> {
         let request = json(request);
-        let answered = timeout(patience, async {
+        let answered = time::timeout(timeout, async {
             let kept = self.idle.lock().get_mut(&node).and_then(Vec::pop);
             if let Some(stream) = kept {
                 match self.exchange(node, stream, &request).await {
                     Ok(answer) => return Ok(answer),
-                    // The node has restarted.
+                    // The node has probably restarted, so its other idle connections are dead too.
                     Err(_) => _ = self.idle.lock().remove(&node),
                 }
             }
@@ -80,12 +86,12 @@ impl Calls {
         answered.await.inspect_err(|_| _ = self.idle.lock().remove(&node))?
     }
 
-    async fn exchange(&self, node: NodeId, mut to: Stream, ask: &[u8]) -> io::Result<Answer> {
-        write_frame(&mut to, ask).await?;
-        let answer = read_frame(&mut to, LARGEST).await?;
+    async fn exchange(&self, node: NodeId, mut to: Stream, request: &[u8]) -> io::Result<Answer> {
+        write_frame(&mut to, request).await?;
+        let answer = read_frame(&mut to, MAX_CALL_FRAME).await?;
         let mut idle = self.idle.lock();
         let idle = idle.entry(node).or_default();
-        idle.extend((idle.len() < KEPT).then_some(to));
+        idle.extend((idle.len() < MAX_IDLE).then_some(to));
         Ok(Answer(answer))
     }
 }
@@ -95,12 +101,12 @@ pub async fn serve<R: DeserializeOwned, F: Future<Output = Answer>>(
     mut stream: Stream,
     mut handle: impl FnMut(R) -> F,
 ) {
-    while let Ok(Ok(frame)) = timeout(IDLE, read_frame(&mut stream, LARGEST)).await {
+    while let Ok(Ok(frame)) = time::timeout(IDLE, read_frame(&mut stream, MAX_CALL_FRAME)).await {
         let Answer(bytes) = match serde_json::from_slice(&frame) {
             Ok(request) => handle(request).await,
             Err(error) => answer::<()>(Err(format!("the request is not understood: {error}"))),
         };
-        if !matches!(timeout(IDLE, write_frame(&mut stream, &bytes)).await, Ok(Ok(()))) {
+        if !matches!(time::timeout(IDLE, write_frame(&mut stream, &bytes)).await, Ok(Ok(()))) {
             return;
         }
     }

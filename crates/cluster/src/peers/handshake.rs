@@ -1,50 +1,52 @@
 //! Each side says who it is, and proves that it knows the secret without showing it.
 //!
-//! The caller sends its [`Hello`] as JSON, and the callee answers with its own. Every version begins
-//! so. If they have a version in common, [the proofs](super::proof) follow.
+//! The caller sends its [`Hello`] as JSON, and the callee answers with its own. Every version
+//! begins so. If they have a version in common, [the proofs](super::proof) follow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 
-use chiplog_log::Id;
+use chiplog_log::internal::Id;
 use chiplog_record::Escaped;
 use chiplog_security::Secret;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::frames::{MAX_HANDSHAKE_FRAME, read_frame, write_frame};
 use super::proof::Transcript;
 use super::protection::Channel;
 use super::version_1::{self, Version1};
-use super::{read_frame, write_frame};
-use crate::{NodeId, Run, Voter, json};
+use crate::{BrokerEpoch, NodeId, Voter, json};
 
 /// The versions of messages that this build speaks. A connection uses the newest that both do.
 const VERSIONS: RangeInclusive<u32> = 2..=2;
-pub(super) const LARGEST: u32 = 16 << 10;
-/// What a callee says in place of its [`Hello`], if the caller must come again with TLS.
+/// What a callee sends instead of its [`Hello`], if the caller must reconnect with TLS.
 const ONLY_TLS: &[u8] = b"TLS";
 
-/// What a node says of itself. Later versions may add fields, but change none.
+/// What a node says about itself. Later versions may add fields, but must change none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub(super) versions: RangeInclusive<u32>,
     nonce: Id,
-    /// Who it is.
+    /// The node and its directory id.
     pub voter: Voter,
-    /// What the caller wants.
+    /// What the connection is for. Only the caller sets it.
     pub purpose: Purpose,
-    /// None while it is blank.
+    /// The cluster id. `None` until the node has founded or joined a cluster.
     pub(crate) cluster: Option<String>,
-    /// The directory that its cluster began with, or zeros. None until it has metadata.
+    /// The directory id in its cluster's [`Origin`](crate::Origin), or zeros if there is no origin.
+    /// `None` until the node has metadata.
     pub(crate) origin: Option<Id>,
+    /// Its peer address.
     pub(crate) address: String,
+    /// The nodes in its `--cluster` list.
     pub(crate) listed: BTreeSet<NodeId>,
 }
 
-/// The part of a [`Hello`] that is read before it is known whether the rest can be.
+/// The part of a [`Hello`] that every version can read.
 #[derive(Deserialize)]
-struct Spoken {
+struct HelloVersions {
     versions: RangeInclusive<u32>,
 }
 
@@ -57,19 +59,19 @@ pub enum Purpose {
     Control,
     /// Calls from one broker to another.
     Broker,
-    /// Replication, to the caller in this run.
-    Follow(Run),
+    /// Replication. The caller is the follower, in this broker epoch.
+    Follow(BrokerEpoch),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    /// With the node that it means to reach.
+pub(crate) enum Side {
+    /// With the node that the caller means to reach.
     Caller(NodeId, Purpose),
     Callee,
 }
 
 impl Hello {
-    pub(super) fn new(voter: Voter, listed: &BTreeMap<NodeId, String>) -> Self {
+    pub(crate) fn new(voter: Voter, listed: &BTreeMap<NodeId, String>) -> Self {
         Self {
             versions: VERSIONS,
             nonce: voter.directory,
@@ -87,26 +89,28 @@ impl Hello {
         *self.versions.end()
     }
 
-    /// Whether its cluster is another than that with this `origin`, whatever their ids.
+    /// Whether its cluster has a different `origin`. It is then another cluster, even if the
+    /// cluster ids are equal.
     pub(crate) fn has_other_origin(&self, origin: Option<Id>) -> bool {
         self.origin.zip(origin).is_some_and(|(its, ours)| its != ours)
     }
 }
 
 /// One end's part in a handshake.
-pub(super) struct Handshake<'a> {
+pub(crate) struct Handshake<'a> {
     pub mine: Hello,
     pub side: Side,
     pub channel: Channel,
-    /// That of the TLS session, or empty.
+    /// The channel binding of the TLS session. Empty without TLS.
     pub binding: &'a [u8],
     pub secret: &'a Secret,
     pub version_1: &'a Version1,
 }
 
 impl Handshake<'_> {
-    /// Returns what the other end has said, with only the version that was agreed on. A refusal has
-    /// the kind `PermissionDenied`, and the need to come again with TLS the kind `Unsupported`.
+    /// Returns the other end's [`Hello`], with only the version that was agreed on. A refusal has
+    /// the error kind `PermissionDenied`. The kind `Unsupported` means that the caller must
+    /// reconnect with TLS.
     pub async fn run(
         self,
         stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
@@ -117,12 +121,13 @@ impl Handshake<'_> {
         if !is_callee {
             write_frame(stream, &sent).await?;
         }
-        let received = match read_frame(stream, LARGEST).await {
-            Err(error) if error.kind() == ErrorKind::InvalidData => return Err(stranger()),
+        let received = match read_frame(stream, MAX_HANDSHAKE_FRAME).await {
+            Err(error) if error.kind() == ErrorKind::InvalidData => return Err(not_a_peer()),
             received => received?,
         };
-        let spoken = serde_json::from_slice(&received).ok().map(|Spoken { versions }| versions);
-        let is_version_1 = spoken == Some(1..=1);
+        let their_versions =
+            serde_json::from_slice(&received).ok().map(|HelloVersions { versions }| versions);
+        let is_version_1 = their_versions == Some(1..=1);
         let needs_tls = (channel == Channel::Exposed && !is_version_1)
             || (channel == Channel::Plain && !is_callee && received == ONLY_TLS);
         if is_callee {
@@ -138,17 +143,18 @@ impl Handshake<'_> {
             version_1.explain(stream, is_callee, channel, &transcript, secret).await;
             return Err(refuse(version_1::REFUSAL));
         }
-        let version = agree(&mine.versions, &spoken.ok_or_else(stranger)?).map_err(refuse)?;
-        let theirs: Hello = serde_json::from_slice(&received).map_err(|_| stranger())?;
+        let version = common_version(&mine.versions, &their_versions.ok_or_else(not_a_peer)?)
+            .map_err(refuse)?;
+        let theirs: Hello = serde_json::from_slice(&received).map_err(|_| not_a_peer())?;
         if !transcript.prove(stream, is_callee, secret).await? {
             return Err(refuse(
-                "it has another cluster.secret, or something between the nodes alters their traffic",
+                "the peer has another cluster.secret, or something between the nodes alters their traffic",
             ));
         }
-        check(&mine, &theirs, side).map_err(refuse)?;
+        check_identity(&mine, &theirs, side).map_err(refuse)?;
         let purpose = if is_callee { theirs.purpose } else { mine.purpose };
         if purpose != Purpose::Probe && mine.cluster != theirs.cluster {
-            return Err(io::Error::other("it has not joined the cluster yet"));
+            return Err(io::Error::other("one of the two nodes has not joined the cluster yet"));
         }
         Ok(Hello { versions: version..=version, ..theirs })
     }
@@ -169,35 +175,38 @@ fn refuse(reason: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, reason.into())
 }
 
-fn stranger() -> io::Error {
-    refuse("it is not a chiplog node, or this is not its peer address")
+fn not_a_peer() -> io::Error {
+    refuse("the peer is not a chiplog node, or this is not its peer address")
 }
 
 /// The newest version that both speak.
-fn agree(ours: &RangeInclusive<u32>, theirs: &RangeInclusive<u32>) -> Result<u32, String> {
+fn common_version(ours: &RangeInclusive<u32>, theirs: &RangeInclusive<u32>) -> Result<u32, String> {
     let newest = *ours.end().min(theirs.end());
     match ours.contains(&newest) && theirs.contains(&newest) {
         true => Ok(newest),
         false => Err(format!(
-            "it speaks versions {theirs:?} to peers, and this node {ours:?}; follow the upgrade steps in CHANGELOG.md"
+            "the peer speaks versions {theirs:?} of the peer protocol, and this node speaks {ours:?}; follow the upgrade steps in CHANGELOG.md"
         )),
     }
 }
 
-fn check(mine: &Hello, theirs: &Hello, side: Side) -> Result<(), String> {
+fn check_identity(mine: &Hello, theirs: &Hello, side: Side) -> Result<(), String> {
     let node = theirs.voter.node;
     match (side, mine.cluster.as_ref().zip(theirs.cluster.as_ref())) {
         (Side::Caller(wanted, _), _) if wanted != node => {
-            Err(format!("it is node {node}, not {wanted}"))
+            Err(format!("the peer is node {node}, but node {wanted} was expected"))
         }
-        (Side::Callee, _) if node == mine.voter.node => Err(format!("it is node {node} too")),
-        // One that probes is told, so that it can say why it does not start.
+        (Side::Callee, _) if node == mine.voter.node => {
+            Err(format!("the peer has the same id as this node, {node}"))
+        }
+        // A probe succeeds across clusters, so that the caller can report why it cannot join.
         (Side::Caller(_, Purpose::Probe), _) => Ok(()),
-        (_, Some((ours, their))) if ours != their => {
-            Err(format!("it belongs to cluster {}, and this is {ours}", Escaped(their)))
-        }
+        (_, Some((ours, their))) if ours != their => Err(format!(
+            "the peer belongs to cluster {}, and this node to cluster {ours}",
+            Escaped(their)
+        )),
         _ if theirs.has_other_origin(mine.origin) => {
-            Err("it was adopted or restored apart from this node".into())
+            Err("the peer was adopted or restored separately from this node".into())
         }
         _ => Ok(()),
     }

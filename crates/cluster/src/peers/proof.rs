@@ -1,8 +1,8 @@
 //! How two nodes prove to each other that they have the same secret.
 //!
-//! They derive a key from it with SPAKE2. Whoever takes part without the secret can test one guess
-//! at it, and learns nothing to test others by. That matters, because a caller cannot know who has
-//! answered, and operators choose weak secrets.
+//! They derive a key from the secret with SPAKE2. A party without the secret can test one guess in
+//! each handshake, and learns nothing with which to test others offline. That matters, because a
+//! caller cannot know who has answered, and operators choose weak secrets.
 //!
 //! | From | Frames |
 //! |---|---|
@@ -21,15 +21,14 @@ use sha2::Sha256;
 use spake2::{Ed25519Group, Identity, Password, Spake2};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::handshake::LARGEST;
-use super::{read_frame, write_frame};
+use super::frames::{MAX_HANDSHAKE_FRAME, read_frame, write_frame};
 
 const CALLER: &str = "caller";
 const CALLEE: &str = "callee";
 
-/// What both ends must have seen alike.
+/// The bytes of the handshake that both ends must agree on.
 pub(super) struct Transcript<'a> {
-    /// That of the TLS session, or empty.
+    /// The channel binding of the TLS session. Empty without TLS.
     pub binding: &'a [u8],
     /// The caller's first frame, and the callee's.
     pub hellos: [&'a [u8]; 2],
@@ -47,7 +46,7 @@ impl Transcript<'_> {
         let start = if is_callee { Spake2::<Ed25519Group>::start_b } else { Spake2::start_a };
         let (exchange, share) = start(&Password::new(secret), &caller, &callee);
         write_frame(stream, &share).await?;
-        match exchange.finish(&read_frame(stream, LARGEST).await?) {
+        match exchange.finish(&read_frame(stream, MAX_HANDSHAKE_FRAME).await?) {
             Ok(key) => self.confirm(stream, is_callee, &key).await,
             Err(_) => Ok(false),
         }
@@ -65,7 +64,8 @@ impl Transcript<'_> {
             write_frame(stream, &own).await?;
         }
         let expected = self.proof(if is_callee { CALLER } else { CALLEE }, key);
-        let is_proven = expected.verify_slice(&read_frame(stream, LARGEST).await?).is_ok();
+        let is_proven =
+            expected.verify_slice(&read_frame(stream, MAX_HANDSHAKE_FRAME).await?).is_ok();
         if is_callee {
             write_frame(stream, if is_proven { &own } else { &[] }).await?;
         }

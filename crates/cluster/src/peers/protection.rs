@@ -9,19 +9,19 @@ use tokio::net::TcpStream;
 /// What protects the connections between nodes.
 #[derive(Default)]
 pub struct Protection {
-    /// What peers must know.
+    /// The secret that peers must prove to know.
     pub secret: Secret,
-    /// Where this node speaks nothing but TLS.
+    /// With which peers this node requires TLS.
     pub encryption: Encryption,
-    /// Has the operator's certificate, for peers that ask for one.
+    /// Presents the operator's certificate to peers that ask for one.
     pub acceptor: Option<Acceptor>,
-    /// Checks the certificates of the peers that this node calls. Without it, the secret alone
-    /// says who they are.
+    /// Checks the certificates of the peers that this node calls. Without it, only the secret
+    /// authenticates them.
     pub connector: Option<Connector>,
 }
 
-/// Where a node insists on TLS. It speaks TLS to every peer that insists, so nodes can change this
-/// one by one.
+/// With which peers a node requires TLS. It also uses TLS with every peer that requires it, so this
+/// setting can be changed one node at a time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encryption {
     /// With every peer that is not at a loopback address.
@@ -29,25 +29,25 @@ pub enum Encryption {
     OffLoopback,
     /// With every peer.
     Always,
-    /// With none.
+    /// With no peer.
     Optional,
 }
 
-/// What a handshake takes place in.
+/// How the connection is protected during a handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Channel {
+pub(crate) enum Channel {
     Plain,
-    /// Plain, though this node insists on TLS. It tells only its id and its versions, and lets
-    /// nobody in.
+    /// Plaintext, although this node requires TLS. The node reveals only its id and its versions,
+    /// and accepts nobody.
     Exposed,
     /// TLS, in which this node has checked no certificate.
     Anonymous,
-    /// TLS, in which it has.
+    /// TLS, in which this node has checked the peer's certificate.
     Certified,
 }
 
 impl Protection {
-    pub(super) fn insists(&self, socket: &TcpStream) -> io::Result<bool> {
+    pub(super) fn requires_tls(&self, socket: &TcpStream) -> io::Result<bool> {
         Ok(match self.encryption {
             Encryption::OffLoopback => !socket.peer_addr()?.ip().to_canonical().is_loopback(),
             Encryption::Always => true,

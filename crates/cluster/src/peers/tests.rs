@@ -5,9 +5,11 @@ use std::ops::RangeInclusive;
 use chiplog_security::Secret;
 use chiplog_security::tls::anonymous;
 use hmac::{Hmac, KeyInit, Mac};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::join;
 use tokio::net::TcpListener;
 
+use super::frames::{read_frame, write_frame};
 use super::*;
 use crate::json;
 
@@ -20,7 +22,7 @@ fn node(id: i32, secret: &str, encryption: Encryption) -> Peers {
     let protection = Protection { secret: Secret(secret.into()), encryption, ..Default::default() };
     let me = Voter { node: NodeId(id), directory: Id::random() };
     let peers = Peers::new(me, &BTreeMap::new(), protection.into(), Duration::from_mins(1));
-    peers.enter(CLUSTER.into(), None);
+    peers.set_cluster(CLUSTER.into(), None);
     peers
 }
 
@@ -39,7 +41,7 @@ impl Port {
     /// One at which `caller` expects the callee.
     async fn called_by(caller: &Peers) -> Self {
         let port = Self::new().await;
-        caller.learn(CALLEE, &port.0.local_addr().unwrap().to_string());
+        caller.set_address(CALLEE, &port.0.local_addr().unwrap().to_string());
         port
     }
 
@@ -196,8 +198,9 @@ async fn a_made_up_version_3_agrees_on_the_newest_that_both_speak() {
     }
 }
 
-/// Plays release 0.1.0, with `secret`. Returns whether it gets a proof that is keyed with [`SECRET`],
-/// which is when that release compares versions, and what a stranger could test guesses against.
+/// Plays release 0.1.0, with `secret`. Returns whether it gets a proof that is keyed with
+/// [`SECRET`], which is when that release compares versions, and what a stranger could test guesses
+/// against.
 async fn is_given_a_proof_of_version_1(mut socket: TcpStream, calls: bool, secret: &str) -> bool {
     let mut hello = node(2, secret, Encryption::Optional).me.into_inner();
     hello.versions = 1..=1;

@@ -1,175 +1,115 @@
-//! Following: making the log the same as the leader's.
+//! The follower's side of replication: making its log the same as the leader's.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use chiplog_log::{BatchError, Error, LeaderEpoch, Log, Offset};
+use chiplog_log::internal::{LeaderEpoch, PartitionLog};
+use chiplog_log::{BatchError, Ends, Error, Offset};
 use chiplog_record::Batches;
 
-use super::{Delivery, News, Position, Replica, Role, State, Tip};
-use crate::sabotage::{Rule, is_broken};
+use super::{Delivery, LogRelation, Tip};
+use crate::sabotage::{SafetyRule, is_broken};
 use crate::{NodeId, Partition};
 
+/// A follower's state in one leader epoch.
 pub(super) struct Follower {
+    me: NodeId,
     leader: NodeId,
-    /// Whether the leader may know something of this log, in this epoch.
-    pub has_spoken: bool,
-    /// Whether the log cannot become the leader's, and must be replaced by an empty one.
-    pub is_hopeless: bool,
+    /// Whether it has sent a position in this leader epoch, so that the leader may rely on its log.
+    pub has_fetched: bool,
+    /// Whether the log cannot be made the same as the leader's, and must be replaced by an empty
+    /// one.
+    pub needs_fresh_copy: bool,
     /// Whether it has committed records that the leader lacks, although no election was unclean.
-    pub disputes: bool,
+    pub disputes_leader: bool,
     is_copying: bool,
-    pub leaders_start: Offset,
+    leaders_start: Offset,
     compactable: Offset,
 }
 
-/// What came of a [`Delivery`].
+/// The effect of a [`Delivery`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Received {
-    /// The log has changed, and the next fetch is due.
+    /// The delivery answered the fetch, so the next fetch is due.
     Progress,
-    /// It had only marks, or was late.
+    /// The delivery only updated the marks, or was late.
     Nothing,
 }
 
 impl Follower {
-    pub fn new(leader: NodeId, log: &Log, is_copying: bool, was_hopeless: bool) -> Self {
-        // A copy of a compacted log must come from one leader, which holds its compaction back for
-        // it. Another may have dropped the tombstone of a key that has been copied.
-        let is_hopeless = is_copying
-            && (was_hopeless || (log.config().cleanup.compact && log.ends().end > Offset(0)));
-        let [leaders_start, compactable] = [Offset(0); 2];
-        Self {
-            leader,
-            has_spoken: false,
-            is_hopeless,
-            disputes: false,
-            is_copying,
-            leaders_start,
-            compactable,
-        }
-    }
-
-    /// Whether it has stopped following, until the metadata changes.
-    fn is_stuck(&self) -> bool {
-        self.is_hopeless || self.disputes
-    }
-
-    /// Cuts the log where it begins to differ from the leader's, which would end at `theirs`.
-    /// Returns whether it gives up records that may have been committed.
-    fn cut(
-        &mut self,
+    pub fn new(
         me: NodeId,
-        log: &Log,
+        leader: NodeId,
+        log: &PartitionLog,
+        is_copying: bool,
+        needed_fresh_copy: bool,
+    ) -> Self {
+        // A compacted log must be copied from a single leader, which holds its compaction back for
+        // the copy. Another leader may have dropped the tombstone of a key that is already copied.
+        let needs_fresh_copy = is_copying
+            && (needed_fresh_copy || (log.config().cleanup.compact && log.ends().end > Offset(0)));
+        Self {
+            me,
+            leader,
+            has_fetched: false,
+            needs_fresh_copy,
+            disputes_leader: false,
+            is_copying,
+            leaders_start: Offset(0),
+            compactable: Offset(0),
+        }
+    }
+
+    pub fn fetches_from(&self, leader: NodeId) -> bool {
+        self.leader == leader && !self.has_stopped()
+    }
+
+    /// The offset up to which the log should be trimmed to follow the leader's log start offset.
+    pub fn new_log_start(&self, ends: Ends) -> Option<Offset> {
+        Some(self.leaders_start.min(ends.high_watermark)).filter(|&start| start > ends.start)
+    }
+
+    /// Sets `has_set_aside` if it gives up records that may have been committed.
+    pub fn receive(
+        &mut self,
+        log: &PartitionLog,
         partition: &Partition,
-        theirs: Tip,
-    ) -> Result<bool, Error> {
-        let (name, ends) = (log.name(), log.ends());
-        let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
-        let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
-        let may_be_lost = |end: Offset| {
-            partition
-                .may_have_lost(log.epoch_at(Offset(end.0.saturating_sub(1))).map(|epoch| epoch.0))
-        };
-        let is_committed = cut < ends.high_watermark;
-        let must_keep = is_committed
-            && !may_be_lost(ends.high_watermark)
-            && !is_broken(Rule::RefuseToCutCommitted);
-        // Compaction can remove all of an epoch. A leader that was copied since then has never heard of it.
-        if must_keep && log.config().cleanup.compact && theirs.end >= ends.high_watermark {
-            self.is_hopeless = true;
-            tracing::error!(
-                "{name} has committed records from offset {cut} on that its leader lacks, perhaps through compaction. It is copied afresh, and its directory is kept"
-            );
-            return Ok(true);
-        } else if must_keep {
-            self.disputes = true;
-            tracing::error!(
-                "{name} is stopped: node {} leads it, but lacks the committed records from offset {cut} on, which this node has. `kafka-leader-election --election-type unclean` has this node lead",
-                self.leader
-            );
-        } else if cut < ends.start {
-            self.is_hopeless = true;
-        } else {
-            // Its high watermark may be old, and a write with `acks=1` is answered before that moves.
-            let (kept, last) = (log.truncate_keeping(cut)?, ends.end.0.saturating_sub(1));
-            if is_committed || may_be_lost(ends.end) || partition.unheard.contains(&me) {
-                tracing::error!(
-                    "{name} has lost offsets {cut} to {last} in an election that was unclean, or that this node missed. They may have been acknowledged, and are kept in {kept:?}"
-                );
-                return Ok(true);
-            }
-            tracing::warn!(
-                "{name} has offsets {cut} to {last}, which its leader lacks and which it does not know to be committed. They are cut, and kept in {kept:?}"
-            );
-        }
-        Ok(false)
-    }
-
-    /// Compaction waits for every replica, so only a copy is sent what it has been through. Any
-    /// other that is has gone back to an earlier state, and may have missed a tombstone since.
-    fn has_missed_compaction(&self, log: &Log, batches: Span) -> bool {
-        let has_gaps = batches.has_gaps || batches.first > log.ends().end;
-        has_gaps
-            && !self.is_copying
-            && log.config().cleanup.compact
-            && !is_broken(Rule::RecopyAfterMissedCompaction)
-    }
-}
-
-impl Replica {
-    /// What to tell `leader`, if this replica follows it.
-    pub fn position(&self, leader: NodeId, wants_more: bool) -> Option<Position> {
-        let mut state = self.state.lock();
-        let epoch = state.partition.epoch;
-        let Role::Follower(follower) = &mut state.role else { return None };
-        if follower.leader != leader || follower.is_stuck() || self.log.failure().is_some() {
-            return None;
-        }
-        follower.has_spoken = true;
-        let ends = self.log.ends();
-        let (partition, tip) = (self.id, Tip::of(&self.log, ends));
-        let (start, committed, durable) = (ends.start, ends.committed, ends.durable);
-        Some(Position { partition, epoch, tip, start, committed, durable, wants_more })
-    }
-
-    /// Does as the leader says. Unless the delivery [agrees](News::Agrees), this waits for the disk.
-    pub fn receive(&self, delivery: &Delivery<impl AsRef<[u8]>>) -> Result<Received, Error> {
-        let (mut state, log) = (self.state.lock(), &self.log);
-        let State { partition, role: Role::Follower(follower), .. } = &mut *state else {
-            return Ok(Received::Nothing);
-        };
+        delivery: &Delivery<impl AsRef<[u8]>>,
+        has_set_aside: &AtomicBool,
+    ) -> Result<Received, Error> {
         let ends = log.ends();
-        if partition.epoch != delivery.epoch || follower.is_stuck() || delivery.tip.end != ends.end
+        if partition.leader_epoch != delivery.leader_epoch
+            || self.has_stopped()
+            || delivery.tip.end != ends.end
         {
             return Ok(Received::Nothing);
         }
-        // A log whose records have all been deleted meanwhile still agrees, if it did.
-        let is_emptied = ends.start == ends.end && delivery.news == News::Agrees;
+        let received = if delivery.is_answer() { Received::Progress } else { Received::Nothing };
+        // A log that agreed still agrees if all of its records have been deleted meanwhile.
+        let is_emptied = ends.start == ends.end && delivery.relation == LogRelation::Agrees;
         if delivery.tip != Tip::of(log, ends) && !is_emptied {
-            // The fetch is answered all the same, so the next one is due.
-            return Ok(if delivery.is_answer() { Received::Progress } else { Received::Nothing });
+            // The delivery is of no use, but it may still have answered the fetch.
+            return Ok(received);
         }
 
         let (marks, batches) = (delivery.marks, delivery.batches.as_ref().map(AsRef::as_ref));
-        let span = batches.map(|batches| Span::of(batches, delivery.epoch)).transpose()?;
-        let first = span.map(|span| span.first);
-        match delivery.news {
-            News::Diverges(theirs) => {
-                self.has_set_aside
-                    .fetch_or(follower.cut(self.me, log, partition, theirs)?, Relaxed);
+        let span = batches.map(|bytes| BatchSpan::of(bytes, delivery.leader_epoch)).transpose()?;
+        match delivery.relation {
+            LogRelation::Diverges(theirs) => {
+                has_set_aside.fetch_or(self.truncate(log, partition, theirs)?, Relaxed);
                 return Ok(Received::Progress);
             }
-            // The leader's start may lie inside its first batch.
-            News::Obsolete if ends.end == Offset(0) => {
-                log.skip_to(first.unwrap_or(marks.start).min(marks.start))?
+            // The leader's log start offset may lie inside its first batch.
+            LogRelation::Obsolete if ends.end == Offset(0) => {
+                log.skip_to(span.map_or(marks.start, |span| span.first.min(marks.start)))?
             }
-            News::Agrees
+            LogRelation::Agrees
                 if span.is_none_or(|span| {
-                    span.first >= ends.end && !follower.has_missed_compaction(log, span)
+                    span.first >= ends.end && !self.has_missed_compaction(log, span)
                 }) => {}
-            // It would never learn what became of its producers and their transactions.
-            News::Obsolete | News::Agrees => {
-                follower.is_hopeless = true;
+            // If the log skipped records, it would never learn how its open transactions ended, or
+            // what its producers wrote.
+            LogRelation::Obsolete | LogRelation::Agrees => {
+                self.needs_fresh_copy = true;
                 return Ok(Received::Nothing);
             }
         }
@@ -177,35 +117,103 @@ impl Replica {
             log.append_replicated(batches)?;
         }
         log.set_high_watermark(marks.high_watermark);
-        follower.leaders_start = follower.leaders_start.max(marks.start);
+        self.leaders_start = self.leaders_start.max(marks.start);
         marks.time.inspect(|&time| log.limit_age(time));
-        if marks.compactable > follower.compactable {
-            follower.compactable = marks.compactable;
+        if marks.compactable > self.compactable {
+            self.compactable = marks.compactable;
             log.limit_compaction(marks.compactable);
         }
-        Ok(if delivery.is_answer() { Received::Progress } else { Received::Nothing })
+        Ok(received)
+    }
+
+    /// Whether it has stopped fetching until the metadata changes.
+    fn has_stopped(&self) -> bool {
+        self.needs_fresh_copy || self.disputes_leader
+    }
+
+    /// Truncates the log where it diverges from the leader's, whose matching epoch ends at
+    /// `theirs`. Returns whether it gives up records that may have been committed.
+    fn truncate(
+        &mut self,
+        log: &PartitionLog,
+        partition: &Partition,
+        theirs: Tip,
+    ) -> Result<bool, Error> {
+        let (name, ends) = (log.name(), log.ends());
+        let ours = theirs.last_epoch.and_then(|epoch| log.epoch_end(epoch));
+        let cut = ours.map_or(theirs.end, |(_, end)| end.min(theirs.end));
+        let may_be_lost = |end: Offset| {
+            let last_epoch = log.epoch_at(Offset(end.0.saturating_sub(1)));
+            partition.may_have_lost(last_epoch.map(|epoch| epoch.0))
+        };
+        let is_committed = cut < ends.high_watermark;
+        let must_keep = is_committed
+            && !may_be_lost(ends.high_watermark)
+            && !is_broken(SafetyRule::RefuseToCutCommitted);
+        // Compaction can remove every record of an epoch. A leader that was copied after that does
+        // not know the epoch, although it has lost nothing.
+        if must_keep && log.config().cleanup.compact && theirs.end >= ends.high_watermark {
+            self.needs_fresh_copy = true;
+            tracing::error!(
+                "{name} has committed records from offset {cut} on that its leader lacks, perhaps because of compaction. This replica is copied afresh, and its old directory is kept"
+            );
+            return Ok(true);
+        } else if must_keep {
+            self.disputes_leader = true;
+            tracing::error!(
+                "{name} is stopped: its leader, node {}, lacks the committed records from offset {cut} on, which this node has. To make this node the leader, run `kafka-leader-election --election-type unclean`",
+                self.leader
+            );
+        } else if cut < ends.start {
+            self.needs_fresh_copy = true;
+        } else {
+            // The records are kept in any case. This high watermark may be out of date, and a write
+            // with `acks=1` is acknowledged before the high watermark passes it.
+            let (kept, last) = (log.truncate_keeping(cut)?, ends.end.0.saturating_sub(1));
+            if is_committed || may_be_lost(ends.end) || partition.unheard.contains(&self.me) {
+                tracing::error!(
+                    "{name} has lost offsets {cut} to {last} in an election that was unclean, or that this node missed. These records may have been acknowledged, and are kept in {kept:?}"
+                );
+                return Ok(true);
+            }
+            tracing::warn!(
+                "{name} is truncated: its leader lacks offsets {cut} to {last}, which are not known to be committed. These records are kept in {kept:?}"
+            );
+        }
+        Ok(false)
+    }
+
+    /// Compaction waits for every replica, so only a fresh copy should ever receive compacted
+    /// batches. Any other follower that does has gone back to an older state, and may have missed a
+    /// tombstone.
+    fn has_missed_compaction(&self, log: &PartitionLog, batches: BatchSpan) -> bool {
+        let has_gaps = batches.has_gaps || batches.first > log.ends().end;
+        has_gaps
+            && !self.is_copying
+            && log.config().cleanup.compact
+            && !is_broken(SafetyRule::RecopyAfterMissedCompaction)
     }
 }
 
 /// The offsets of a delivery's batches.
 #[derive(Clone, Copy)]
-struct Span {
+struct BatchSpan {
     first: Offset,
     /// Whether any offset after the first has no record.
     has_gaps: bool,
 }
 
-impl Span {
-    /// `sendfile` sends what a page holds when it leaves. If the leader was deposed and its log cut
-    /// meanwhile, that can be good batches of its successor.
-    fn of(batches: &[u8], epoch: i32) -> Result<Self, Error> {
+impl BatchSpan {
+    /// Refuses batches of a later epoch than the sender's. `sendfile` sends what a page holds when
+    /// it is transmitted. If the sender was deposed and truncated its log meanwhile, the page can
+    /// hold valid batches from the next leader.
+    fn of(batches: &[u8], leader_epoch: i32) -> Result<Self, Error> {
         let (mut first, mut next, mut has_gaps) = (None, None, false);
         for batch in Batches(batches) {
             let header = batch?.header;
-            if header.leader_epoch > Some(LeaderEpoch(epoch)) {
-                return Err(
-                    BatchError::Invalid("the batch is of a later epoch than its sender").into()
-                );
+            if header.leader_epoch > Some(LeaderEpoch(leader_epoch)) {
+                let reason = "the batch has a later leader epoch than its sender";
+                return Err(BatchError::Invalid(reason).into());
             }
             first.get_or_insert(header.base_offset);
             let from = next.replace(header.next_offset()).unwrap_or(header.base_offset);

@@ -1,318 +1,348 @@
-//! Leading: what the followers have, who is in sync, and how far the high watermark may go.
+//! The leader's side of replication: tracking the followers, shrinking and expanding the ISR, and
+//! advancing the high watermark.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use chiplog_log::{End, Ends, Error, Fetch, FileRange, Log, Offset, Patience, Timestamp};
+use chiplog_log::internal::{LeaderEpoch, PartitionLog};
+use chiplog_log::{Ends, Error, Offset, Timestamp};
 
-use super::{Delivery, Marks, News, Position, Replica, Role, State, Tip, Tolerance};
-use crate::sabotage::{Rule, is_broken};
-use crate::{Change, NodeId, Nodes, Partition, Run};
+use super::{FollowerPosition, LogRelation, Marks, Tip};
+use crate::sabotage::{SafetyRule, is_broken};
+use crate::{BrokerEpoch, NodeId, Nodes, Partition, PartitionChange};
 
-/// For how many turns of `tend` the high watermark waits for a follower that has nearly caught up.
+/// For how many calls of `maintain` the high watermark waits for a follower that has nearly caught
+/// up.
 const TURNS_TO_JOIN: u8 = 4;
-/// How stale the time may be by which followers expire tombstones. Each new one is a message.
+/// The time for expiring tombstones moves in steps of this size, because each step is a message.
 const TIME_STEP: Duration = Duration::from_secs(10);
 
+/// How long a leader waits for a follower.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance {
+    /// How long a follower may lag before it leaves the ISR.
+    pub lag: Duration,
+    /// How long compaction waits for a fenced follower. After that, the follower needs a fresh
+    /// copy.
+    pub absence: Duration,
+}
+
+/// A leader's state in one leader epoch.
 pub(super) struct Leader {
     me: NodeId,
-    /// Where the log ended when this leader began. An earlier one may have shown all of that.
-    inherited: Offset,
-    followers: BTreeMap<NodeId, Progress>,
-    /// The in-sync set that was asked for. Until the partition's version moves, it may yet apply.
-    proposed: Option<Vec<(NodeId, Run)>>,
-    /// The high watermark at the last turn.
-    recent: Offset,
+    /// The log end offset when this epoch began. An earlier leader's high watermark may have been
+    /// that high.
+    epoch_start: Offset,
+    followers: BTreeMap<NodeId, FollowerProgress>,
+    /// The ISR in the pending AlterPartition. It may still be applied until the partition epoch
+    /// rises.
+    proposed_isr: Option<Vec<(NodeId, BrokerEpoch)>>,
+    /// The high watermark at the last call of `maintain`.
+    recent_high_watermark: Offset,
+    /// See [`Marks::compactable`].
     compactable: Offset,
-    /// The time by which followers may expire tombstones.
-    time: Option<Timestamp>,
+    /// See [`Marks::time`].
+    tombstone_time: Option<Timestamp>,
+    /// What the log was last told: whether its high watermark waits for no follower.
     is_alone: Option<bool>,
-    /// Whether its log takes no writes, because another is to lead.
+    /// Whether the log takes no writes, because another replica is about to lead.
     pub is_sealed: bool,
 }
 
-/// What is known of one follower in this epoch.
-struct Progress {
-    /// The run in which its log was found to agree. Within that, its ends only rise.
-    run: Option<Run>,
+/// What the leader knows about one follower.
+struct FollowerProgress {
+    /// The broker epoch in which its log was found to agree. Within that epoch, its offsets only
+    /// rise.
+    broker_epoch: Option<BrokerEpoch>,
     start: Offset,
     committed: Offset,
     durable: Offset,
-    /// The leader's end at a moment, which is kept until the follower has come that far.
+    /// The leader's log end offset at some moment, and that moment. It is renewed when the follower
+    /// reaches the offset, so its age is the follower's lag.
     goal: (Offset, Instant),
-    /// Turns for which it counts although it is not in sync. Under load it would never catch up
-    /// with a high watermark that did not wait.
-    joining: u8,
+    /// For how many more turns the high watermark waits for it, although it is outside the ISR.
+    /// Under load, a follower would never catch up with a high watermark that did not wait.
+    joining_turns: u8,
 }
 
-impl Replica {
-    /// Takes note of where a follower stands. Returns false unless it speaks to this leader.
-    pub fn hear(&self, nodes: &Nodes, (node, run): (NodeId, Run), position: &Position) -> bool {
-        let mut state = self.state.lock();
-        let Some(news) = self.judge(&state, nodes, (node, run), position) else { return false };
-        let State { partition, min_in_sync, role, .. } = &mut *state;
-        if let (Role::Leader(leader), News::Agrees) = (role, news) {
-            leader.note(
-                node,
-                run,
-                position,
-                nodes.is_live(node) && !partition.in_sync.contains(&node),
-            );
-            leader.release(&self.log, partition, *min_in_sync);
-        }
-        true
-    }
-
-    /// The answer to a follower, with about `room` bytes at most. `None` unless it speaks to this leader.
-    pub fn deliver(
-        &self,
-        nodes: &Nodes,
-        follower: (NodeId, Run),
-        position: &Position,
-        room: usize,
-        patience: Patience,
-    ) -> Result<Option<Delivery<FileRange>>, Error> {
-        let judge = || {
-            let state = self.state.lock();
-            let Role::Leader(leader) = &state.role else { return None };
-            let Ends { start, high_watermark, .. } = self.log.ends();
-            let marks =
-                Marks { start, high_watermark, compactable: leader.compactable, time: leader.time };
-            Some((self.judge(&state, nodes, follower, position)?, marks))
-        };
-        let Some((news, marks)) = judge() else { return Ok(None) };
-        let from = match news {
-            News::Agrees => Some(position.tip.end),
-            News::Obsolete => Some(marks.start),
-            News::Diverges(_) => None,
-        };
-        let mut batches = None;
-        if let Some(from) = from.filter(|_| room > 0) {
-            let mut fetch = Fetch::new(from, room);
-            (fetch.until, fetch.patience) = (End::Written, patience);
-            batches = self.log.fetch(fetch)?.batches;
-        }
-        // The lock was not held during the read, so the log may have become another leader's.
-        let Position { partition, epoch, tip, .. } = *position;
-        let delivery = Delivery { partition, epoch, tip, marks, news, batches };
-        Ok((*self.reign.read() == Some(epoch)).then_some(delivery))
-    }
-
-    fn judge(
-        &self,
-        state: &State,
-        nodes: &Nodes,
-        (node, run): (NodeId, Run),
-        position: &Position,
-    ) -> Option<News> {
-        let is_ours = matches!(state.role, Role::Leader(_))
-            && position.epoch == state.partition.epoch
-            && state.partition.replicas.contains(&node)
-            && nodes.run_of(node) == Some(run);
-        // A log that has failed may lack its end, and must not have others cut theirs.
-        (is_ours && self.log.failure().is_none()).then(|| compare(&self.log, position))
-    }
-
-    /// Whether the high watermark may be lower than one that an earlier leader has shown.
-    pub fn is_catching_up(&self) -> bool {
-        let shown = self.log.ends().high_watermark;
-        let state = self.state.lock();
-        matches!(&state.role, Role::Leader(l) if state.partition.shared && shown < l.inherited)
-    }
-
-    /// How far a follower has come, if this one leads and has heard from it.
-    pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
-        let Role::Leader(leader) = &self.state.lock().role else { return None };
-        leader.followers.get(&follower).filter(|p| p.run.is_some()).map(|p| p.committed)
-    }
-
-    /// The lowest start among the replicas that are in sync, if this one leads.
-    pub fn common_start(&self) -> Option<Offset> {
-        let state = self.state.lock();
-        let Role::Leader(leader) = &state.role else { return None };
-        let others = state.partition.in_sync.iter().filter_map(|node| leader.followers.get(node));
-        others.map(|progress| progress.start).chain([self.log.ends().start]).min()
-    }
-}
-
-fn compare(log: &Log, position: &Position) -> News {
-    let (ends, Tip { last_epoch, end }) = (log.ends(), position.tip);
-    let is_unverifiable = last_epoch.is_some() && last_epoch != log.epoch_at(ends.start);
-    if end < ends.start || (end == ends.start && is_unverifiable) {
-        return News::Obsolete;
-    }
-    let ours = match last_epoch.filter(|_| !is_broken(Rule::TruncateByEpoch)) {
-        None => Tip { last_epoch, end: ends.end },
-        Some(last) => {
-            log.epoch_end(last).map_or(Tip { last_epoch: None, end: ends.start }, |(epoch, end)| {
-                Tip { last_epoch: Some(epoch), end }
-            })
-        }
-    };
-    if ours.last_epoch == last_epoch && ours.end >= end {
-        News::Agrees
-    } else {
-        News::Diverges(ours)
-    }
-}
-
-impl Progress {
+impl FollowerProgress {
     fn new(goal: (Offset, Instant)) -> Self {
         let [start, committed, durable] = [Offset(0); 3];
-        Self { run: None, start, committed, durable, goal, joining: 0 }
+        Self { broker_epoch: None, start, committed, durable, goal, joining_turns: 0 }
     }
 
     fn has(&self, offset: Offset) -> bool {
-        self.run.is_some() && self.committed >= offset
+        self.broker_epoch.is_some() && self.committed >= offset
+    }
+
+    fn lag(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.goal.1)
     }
 }
 
 impl Leader {
-    pub fn new(me: NodeId, ends: Ends) -> Self {
-        Self {
+    /// Starts `epoch` in the log.
+    pub fn begin(me: NodeId, log: &PartitionLog, epoch: LeaderEpoch) -> Result<Self, Error> {
+        if let Err(stale) = log.lead(epoch) {
+            // No later leader has existed, so the epoch checkpoint or a batch must be wrong.
+            log.rebuild_epochs(epoch).and_then(|()| log.lead(epoch))?;
+            tracing::warn!("{}: {stale}; rebuilt its epoch checkpoint from the log", log.name());
+        }
+        let ends = log.ends();
+        Ok(Self {
             me,
-            inherited: ends.end,
+            epoch_start: ends.end,
             followers: BTreeMap::new(),
-            proposed: None,
-            recent: ends.high_watermark,
+            proposed_isr: None,
+            recent_high_watermark: ends.high_watermark,
             compactable: Offset(0),
-            time: None,
+            tombstone_time: None,
             is_alone: None,
             is_sealed: false,
-        }
+        })
     }
 
-    /// Follows a change to the partition within this epoch.
-    pub fn revise(&mut self, partition: &Partition, is_new: bool, ends: Ends, now: Instant) {
+    pub fn epoch_start(&self) -> Offset {
+        self.epoch_start
+    }
+
+    pub fn marks(&self, Ends { start, high_watermark, .. }: Ends) -> Marks {
+        Marks { start, high_watermark, compactable: self.compactable, time: self.tombstone_time }
+    }
+
+    pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
+        self.followers.get(&follower).filter(|p| p.broker_epoch.is_some()).map(|p| p.committed)
+    }
+
+    pub fn low_watermark(&self, partition: &Partition, ends: Ends) -> Offset {
+        let followers = partition.isr.iter().filter_map(|node| self.followers.get(node));
+        followers.map(|progress| progress.start).fold(ends.start, Offset::min)
+    }
+
+    /// Follows a change to the partition within this leader epoch. A new partition epoch ends the
+    /// pending AlterPartition, whether or not that was applied.
+    pub fn update_partition(
+        &mut self,
+        partition: &Partition,
+        is_new_epoch: bool,
+        ends: Ends,
+        now: Instant,
+    ) {
         self.followers.retain(|node, _| partition.replicas.contains(node));
         for &node in partition.replicas.iter().filter(|&&node| node != self.me) {
-            let progress = self.followers.entry(node).or_insert(Progress::new((ends.end, now)));
-            progress.joining *= u8::from(!is_new);
+            let new = FollowerProgress::new((ends.end, now));
+            let progress = self.followers.entry(node).or_insert(new);
+            if is_new_epoch {
+                progress.joining_turns = 0;
+            }
         }
-        self.proposed.take_if(|_| is_new);
+        self.proposed_isr.take_if(|_| is_new_epoch);
     }
 
-    fn note(&mut self, node: NodeId, run: Run, position: &Position, may_join: bool) {
+    /// Records the position of a follower whose log agrees with the leader's.
+    pub fn record_position(
+        &mut self,
+        (node, broker_epoch): (NodeId, BrokerEpoch),
+        position: &FollowerPosition,
+        may_join: bool,
+    ) {
         let Some(progress) = self.followers.get_mut(&node) else { return };
-        if progress.run != Some(run) {
-            *progress = Progress { run: Some(run), ..Progress::new(progress.goal) };
+        if progress.broker_epoch != Some(broker_epoch) {
+            *progress = FollowerProgress::new(progress.goal);
+            progress.broker_epoch = Some(broker_epoch);
         }
-        let committed = match is_broken(Rule::WaitForFollowersSync) {
+        let committed = match is_broken(SafetyRule::WaitForFollowersSync) {
             true => position.tip.end,
             false => position.committed.min(position.tip.end),
         };
-        let is_news = committed > progress.committed;
+        let has_advanced = committed > progress.committed;
         progress.start = progress.start.max(position.start);
         progress.committed = progress.committed.max(committed);
         progress.durable = progress.durable.max(position.durable.min(committed));
-        if may_join && is_news && progress.joining == 0 && progress.has(self.recent) {
-            progress.joining = TURNS_TO_JOIN;
+        if may_join
+            && has_advanced
+            && progress.joining_turns == 0
+            && progress.has(self.recent_high_watermark)
+        {
+            progress.joining_turns = TURNS_TO_JOIN;
         }
     }
 
-    /// Whether a follower is in sync, or may come to be.
-    fn counts(&self, node: NodeId, progress: &Progress, partition: &Partition) -> bool {
-        partition.in_sync.contains(&node)
-            || progress.joining > 0
-            || self.proposed.iter().flatten().any(|&(member, _)| member == node)
+    /// Whether a follower is in the ISR, or may be about to join it.
+    fn is_in_maximal_isr(
+        &self,
+        node: NodeId,
+        progress: &FollowerProgress,
+        partition: &Partition,
+    ) -> bool {
+        partition.isr.contains(&node)
+            || progress.joining_turns > 0
+            || self.proposed_isr.iter().flatten().any(|&(member, _)| member == node)
     }
 
-    /// Whether its log ends where it does for good, and all who could be elected have come that far.
+    /// Whether the log is sealed, and every follower that could be elected has all of it.
     pub fn is_drained(&self, ends: Ends, partition: &Partition, nodes: &Nodes) -> bool {
         let mut candidates = self.followers.iter().filter(|&(&node, progress)| {
-            self.counts(node, progress, partition)
-                || (partition.is_complete(node) && nodes.is_live(node))
+            self.is_in_maximal_isr(node, progress, partition)
+                || (partition.is_complete(node) && nodes.is_unfenced(node))
         });
         self.is_sealed && ends.committed == ends.end && candidates.all(|(_, p)| p.has(ends.end))
     }
 
-    /// Lets the high watermark rise to what all have that count.
-    pub fn release(&mut self, log: &Log, partition: &Partition, min_in_sync: usize) {
-        let counted = self.followers.iter().filter(|&(&node, p)| self.counts(node, p, partition));
-        let least = counted.map(|(_, progress)| progress.committed).min();
-        let may_move =
-            partition.in_sync.len() >= min_in_sync || is_broken(Rule::StandStillBelowMinimum);
-        let is_alone = may_move && least.is_none();
+    /// Advances the high watermark to what the whole maximal ISR has, unless the ISR is below its
+    /// minimum size.
+    pub fn advance_high_watermark(
+        &mut self,
+        log: &PartitionLog,
+        partition: &Partition,
+        min_isr: usize,
+    ) {
+        let maximal_isr =
+            self.followers.iter().filter(|&(&node, p)| self.is_in_maximal_isr(node, p, partition));
+        let least = maximal_isr.map(|(_, progress)| progress.committed).min();
+        let may_advance =
+            partition.isr.len() >= min_isr || is_broken(SafetyRule::StandStillBelowMinimum);
+        let is_alone = may_advance && least.is_none();
         if self.is_alone.replace(is_alone) != Some(is_alone) {
             log.set_alone(is_alone);
         }
-        if let Some(least) = least.filter(|_| may_move) {
+        if let Some(least) = least.filter(|_| may_advance) {
             log.set_high_watermark(least);
         }
     }
 
-    pub fn tend(
+    /// One turn of the periodic work. Returns a change to propose.
+    pub fn maintain(
         &mut self,
-        log: &Log,
+        log: &PartitionLog,
         partition: &Partition,
-        min_in_sync: usize,
+        min_isr: usize,
         nodes: &Nodes,
         tolerance: Tolerance,
         now: Instant,
-    ) -> Option<Change> {
+    ) -> Option<PartitionChange> {
         let ends = log.ends();
+        self.review_followers(ends, partition, nodes, now);
+        // From here on, the high watermark cannot pass a follower that is joining.
+        self.advance_high_watermark(log, partition, min_isr);
+        self.recent_high_watermark = log.ends().high_watermark;
+        self.advance_compactable(log, partition, nodes);
+        self.advance_tombstone_time(log);
+        self.shrink_or_expand_isr(ends, partition, nodes, tolerance.lag, now)
+            .or_else(|| self.discard_absent_follower(log, partition, nodes, tolerance.absence, now))
+    }
+
+    /// Gives a new goal to each follower that has reached its goal, and decides who is joining.
+    fn review_followers(&mut self, ends: Ends, partition: &Partition, nodes: &Nodes, now: Instant) {
         for (node, progress) in &mut self.followers {
-            let is_here = nodes.is_live(*node) && nodes.run_of(*node) == progress.run;
-            let is_out = !partition.in_sync.contains(node);
-            if is_here && (progress.has(progress.goal.0) || is_out) {
+            let is_fetching =
+                nodes.is_unfenced(*node) && nodes.broker_epoch(*node) == progress.broker_epoch;
+            let is_outside_isr = !partition.isr.contains(node);
+            if is_fetching && (progress.has(progress.goal.0) || is_outside_isr) {
                 progress.goal = (ends.end, now);
             }
-            progress.joining = match is_here && is_out {
+            progress.joining_turns = match is_fetching && is_outside_isr {
                 true if progress.has(ends.high_watermark) => TURNS_TO_JOIN,
-                true => progress.joining.saturating_sub(1),
+                true => progress.joining_turns.saturating_sub(1),
                 false => 0,
             };
         }
-        // From here on, the high watermark cannot pass those who are joining.
-        self.release(log, partition, min_in_sync);
-        self.recent = log.ends().high_watermark;
-        self.allow_compaction(log, partition, nodes);
-        let time = log.config().cleanup.compact.then(|| log.store().age_time()).flatten();
-        if time.zip(self.time).is_none_or(|(now, told)| now.since(told) >= TIME_STEP) {
-            self.time = time;
-        }
-
-        let waited = |progress: &Progress| now.saturating_duration_since(progress.goal.1);
-        // One that joins now may be elected next.
-        let needed = if self.is_sealed { ends.end } else { self.recent.max(self.inherited) };
-        let belongs = |node: &NodeId| match self.followers.get(node) {
-            None => true,
-            Some(progress) if partition.in_sync.contains(node) => waited(progress) <= tolerance.lag,
-            Some(progress) => progress.joining > 0 && progress.has(needed),
-        };
-        let differs = |node: &NodeId| belongs(node) != partition.in_sync.contains(node);
-        if self.proposed.is_none() && partition.replicas.iter().any(differs) {
-            let members = partition.replicas.iter().filter(|node| belongs(node));
-            let members = members.filter_map(|&node| Some((node, nodes.run_of(node)?)));
-            self.proposed = Some(members.collect());
-        }
-        if let Some(members) = self.proposed.clone() {
-            return Some(Change::InSync { version: partition.version, members });
-        }
-        let holds_up_compaction = |(node, progress): &(&NodeId, &Progress)| {
-            waited(progress) > tolerance.absence
-                && progress.durable < self.recent
-                && !(nodes.is_live(**node) || partition.is_complete(**node))
-                && !partition.copying.contains(node)
-        };
-        let absent = self.followers.iter().find(holds_up_compaction);
-        let (&node, _) = absent.filter(|_| log.config().cleanup.compact)?;
-        Some(Change::Discard { epoch: partition.epoch, node })
     }
 
-    /// Compaction stays below what every replica has for good. So none misses a tombstone, a
-    /// marker or the change of an epoch. One that is away and will be copied afresh does not count.
-    fn allow_compaction(&mut self, log: &Log, partition: &Partition, nodes: &Nodes) {
+    /// The pending AlterPartition. A new one drops the followers that lag by more than `max_lag`,
+    /// and adds those that have caught up.
+    fn shrink_or_expand_isr(
+        &mut self,
+        ends: Ends,
+        partition: &Partition,
+        nodes: &Nodes,
+        max_lag: Duration,
+        now: Instant,
+    ) -> Option<PartitionChange> {
+        // A follower that joins a sealed leader may be elected next, so it needs every record.
+        let needed = match self.is_sealed {
+            true => ends.end,
+            false => self.recent_high_watermark.max(self.epoch_start),
+        };
+        let belongs = |node: &NodeId| match self.followers.get(node) {
+            None => true,
+            Some(progress) if partition.isr.contains(node) => progress.lag(now) <= max_lag,
+            Some(progress) => progress.joining_turns > 0 && progress.has(needed),
+        };
+        let differs = |node: &NodeId| belongs(node) != partition.isr.contains(node);
+        if self.proposed_isr.is_none() && partition.replicas.iter().any(differs) {
+            let members = partition.replicas.iter().filter(|node| belongs(node));
+            let members = members.filter_map(|&node| Some((node, nodes.broker_epoch(node)?)));
+            self.proposed_isr = Some(members.collect());
+        }
+        let partition_epoch = partition.partition_epoch;
+        self.proposed_isr
+            .clone()
+            .map(|isr| PartitionChange::AlterPartition { partition_epoch, isr })
+    }
+
+    /// Discards a fenced follower that has held compaction back for longer than `max_absence`.
+    fn discard_absent_follower(
+        &self,
+        log: &PartitionLog,
+        partition: &Partition,
+        nodes: &Nodes,
+        max_absence: Duration,
+        now: Instant,
+    ) -> Option<PartitionChange> {
+        let holds_compaction_back = |(node, progress): &(&NodeId, &FollowerProgress)| {
+            progress.lag(now) > max_absence
+                && progress.durable < self.recent_high_watermark
+                && !(nodes.is_unfenced(**node) || partition.is_complete(**node))
+                && !partition.copying.contains(node)
+        };
+        let absent = self.followers.iter().find(holds_compaction_back);
+        let (&node, _) = absent.filter(|_| log.config().cleanup.compact)?;
+        Some(PartitionChange::Discard { leader_epoch: partition.leader_epoch, node })
+    }
+
+    /// Compaction stays below what every replica has on stable storage. So no replica misses a
+    /// tombstone, a marker or the start of a leader epoch. A fenced replica that will be copied
+    /// afresh does not count.
+    fn advance_compactable(&mut self, log: &PartitionLog, partition: &Partition, nodes: &Nodes) {
         let counts = |node: NodeId| {
-            (nodes.is_live(node) || !partition.copying.contains(&node))
-                && !is_broken(Rule::CompactOnlyWhatAllHave)
+            (nodes.is_unfenced(node) || !partition.copying.contains(&node))
+                && !is_broken(SafetyRule::CompactOnlyWhatAllHave)
         };
         let others = self.followers.iter().filter(|(node, _)| counts(**node));
-        let own = self.recent.min(log.ends().durable);
+        let own = self.recent_high_watermark.min(log.ends().durable);
         let least = others.map(|(_, progress)| progress.durable).fold(own, Offset::min);
         if least > self.compactable {
             self.compactable = least;
             log.limit_compaction(least);
         }
+    }
+
+    fn advance_tombstone_time(&mut self, log: &PartitionLog) {
+        let time = log.config().cleanup.compact.then(|| log.age_time()).flatten();
+        if time.zip(self.tombstone_time).is_none_or(|(now, sent)| now.since(sent) >= TIME_STEP) {
+            self.tombstone_time = time;
+        }
+    }
+}
+
+/// How a follower's log that ends at `theirs` relates to the leader's `log`.
+pub(super) fn compare_logs(log: &PartitionLog, theirs: Tip) -> LogRelation {
+    let (ends, Tip { last_epoch, end }) = (log.ends(), theirs);
+    let is_unverifiable = last_epoch.is_some() && last_epoch != log.epoch_at(ends.start);
+    if end < ends.start || (end == ends.start && is_unverifiable) {
+        return LogRelation::Obsolete;
+    }
+    let ours = match last_epoch.filter(|_| !is_broken(SafetyRule::TruncateByEpoch)) {
+        None => Tip { last_epoch, end: ends.end },
+        Some(last) => match log.epoch_end(last) {
+            Some((epoch, end)) => Tip { last_epoch: Some(epoch), end },
+            None => Tip { last_epoch: None, end: ends.start },
+        },
+    };
+    if ours.last_epoch == last_epoch && ours.end >= end {
+        LogRelation::Agrees
+    } else {
+        LogRelation::Diverges(ours)
     }
 }

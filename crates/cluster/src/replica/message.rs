@@ -1,90 +1,96 @@
-//! What a follower and its leader say to each other, and its bytes. Numbers are big-endian.
+//! The messages between a follower and its leader, and their encoding. Numbers are big-endian.
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use chiplog_log::{Ends, Id, LeaderEpoch, Log, Offset, Timestamp};
+use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog};
+use chiplog_log::{Ends, Offset, Timestamp};
+use chiplog_record::TimestampExt;
 
 use crate::PartitionId;
 
 /// Why a message cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
-pub enum Unreadable {
-    #[error("a message is cut short: {0}")]
+pub enum UnreadableMessage {
+    #[error("a replication message is cut short: {0}")]
     Short(#[from] TryGetError),
-    #[error("a message has news of the unknown kind {0}")]
-    News(u8),
+    #[error("a replication message has the unknown log relation {0}")]
+    LogRelation(u8),
 }
 
 /// The end of a log. Two logs with the same tip hold the same records before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tip {
-    /// The epoch of its last record, if it has one.
+    /// The leader epoch of the last record, if the log has one.
     pub last_epoch: Option<LeaderEpoch>,
-    /// The offset after that.
+    /// The log end offset.
     pub end: Offset,
 }
 
-/// Where a follower stands.
+/// A follower's fetch, or its report of how far it has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    /// Of which partition.
+pub struct FollowerPosition {
+    /// The partition.
     pub partition: PartitionId,
-    /// The epoch of the leader that it speaks to.
-    pub epoch: i32,
-    /// Where its log ends.
+    /// The leader epoch in which the follower follows.
+    pub leader_epoch: i32,
+    /// Where the follower's log ends.
     pub tip: Tip,
-    /// Where its log starts.
+    /// The follower's log start offset.
     pub start: Offset,
-    /// How much of it is as safe as the topic's durability asks.
+    /// The end of the records that are as safe as the topic's `durability` requires.
     pub committed: Offset,
-    /// How much of it is on stable storage.
+    /// The end of the records that are on stable storage.
     pub durable: Offset,
-    /// Whether this is a fetch, which the leader answers once it has news. Otherwise it is a report.
+    /// Whether this is a fetch, which the leader answers once it has something to send. Otherwise
+    /// it only reports the position.
     pub wants_more: bool,
 }
 
-/// The leader's bounds, which its followers take over.
+/// The leader's offsets and time, which its followers take over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "as in chiplog_log::Ends")]
 pub struct Marks {
+    /// The log start offset.
     pub start: Offset,
+    /// The high watermark.
     pub high_watermark: Offset,
-    /// What every replica has for good, and so may be compacted.
+    /// Every replica has the records before this offset on stable storage, so they may be
+    /// compacted.
     pub compactable: Offset,
-    /// By when tombstones may be judged, if the log is compacted.
+    /// The time by which the age of tombstones is judged, if the log is compacted.
     pub time: Option<Timestamp>,
 }
 
-/// A leader's answer to a [`Position`].
+/// A leader's answer to a [`FollowerPosition`].
 #[derive(Clone, Debug)]
 pub struct Delivery<B> {
-    /// Of which partition.
+    /// The partition.
     pub partition: PartitionId,
     /// The leader's epoch.
-    pub epoch: i32,
-    /// The tip that it answers. To a log with another, it says nothing.
+    pub leader_epoch: i32,
+    /// The follower's tip that this answers. A follower with another tip must ignore the delivery.
     pub tip: Tip,
-    /// The leader's bounds.
+    /// The leader's offsets and time.
     pub marks: Marks,
     /// How the follower's log relates to the leader's.
-    pub news: News,
-    /// What comes next, from the tip or from the leader's start.
+    pub relation: LogRelation,
+    /// The next batches, from the tip or from the leader's log start offset.
     pub batches: Option<B>,
 }
 
 /// How a follower's log relates to its leader's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
-    /// The leader's log begins with it.
+pub enum LogRelation {
+    /// The follower's log is a prefix of the leader's.
     Agrees,
-    /// The leader has deleted all that it has, and cannot vouch for it.
+    /// The follower's log ends before the leader's records begin, so the two cannot be compared.
     Obsolete,
-    /// It goes on differently. This is where the leader's log would end if it had no later epoch.
+    /// The logs diverge. This is where the leader's log would end without the epochs that are later
+    /// than the follower's last, like Kafka's diverging epoch.
     Diverges(Tip),
 }
 
 impl Tip {
-    pub(super) fn of(log: &Log, Ends { start, end, .. }: Ends) -> Self {
+    pub(super) fn of(log: &PartitionLog, Ends { start, end, .. }: Ends) -> Self {
         Self { last_epoch: (start < end).then(|| log.epoch_at(Offset(end.0 - 1))).flatten(), end }
     }
 
@@ -98,43 +104,43 @@ impl Tip {
     }
 }
 
-impl Position {
-    /// The size of its bytes.
+impl FollowerPosition {
+    /// The size of the encoded message.
     pub const SIZE: usize = 61;
 
-    /// Appends its bytes to `out`.
+    /// Appends the encoded message to `out`.
     pub fn put(&self, out: &mut impl BufMut) {
-        put_subject(self.partition, self.epoch, self.tip, out);
+        put_subject(self.partition, self.leader_epoch, self.tip, out);
         [self.start, self.committed, self.durable].iter().for_each(|offset| out.put_u64(offset.0));
         out.put_u8(self.wants_more.into());
     }
 
-    /// Reads one.
-    pub fn parse(mut from: Bytes) -> Result<Self, Unreadable> {
+    /// Decodes a message.
+    pub fn parse(mut from: Bytes) -> Result<Self, UnreadableMessage> {
         let from = &mut from;
-        let (partition, epoch, tip) = take_subject(from)?;
+        let (partition, leader_epoch, tip) = take_subject(from)?;
         let (start, committed, durable) = (offset(from)?, offset(from)?, offset(from)?);
         let wants_more = from.try_get_u8()? != 0;
-        Ok(Self { partition, epoch, tip, start, committed, durable, wants_more })
+        Ok(Self { partition, leader_epoch, tip, start, committed, durable, wants_more })
     }
 }
 
 impl<B> Delivery<B> {
-    /// Whether it answers a fetch. Otherwise it only brings the marks up to date.
+    /// Whether this answers a fetch. Otherwise it only updates the marks.
     pub fn is_answer(&self) -> bool {
-        self.news != News::Agrees || self.batches.is_some()
+        self.relation != LogRelation::Agrees || self.batches.is_some()
     }
 
     /// Appends the bytes that come before the batches to `out`.
     pub fn put_head(&self, out: &mut impl BufMut) {
-        put_subject(self.partition, self.epoch, self.tip, out);
+        put_subject(self.partition, self.leader_epoch, self.tip, out);
         let Marks { start, high_watermark, compactable, time } = self.marks;
         [start, high_watermark, compactable].iter().for_each(|offset| out.put_u64(offset.0));
         out.put_i64(Timestamp::raw(time));
-        match self.news {
-            News::Agrees => out.put_u8(0),
-            News::Obsolete => out.put_u8(1),
-            News::Diverges(tip) => {
+        match self.relation {
+            LogRelation::Agrees => out.put_u8(0),
+            LogRelation::Obsolete => out.put_u8(1),
+            LogRelation::Diverges(tip) => {
                 out.put_u8(2);
                 tip.put(out);
             }
@@ -143,31 +149,38 @@ impl<B> Delivery<B> {
 }
 
 impl Delivery<Bytes> {
-    /// Reads one, whose batches are the rest of `from`.
-    pub fn parse(mut rest: Bytes) -> Result<Self, Unreadable> {
+    /// Decodes a message. The bytes after its head are its batches.
+    pub fn parse(mut rest: Bytes) -> Result<Self, UnreadableMessage> {
         let from = &mut rest;
-        let (partition, epoch, tip) = take_subject(from)?;
+        let (partition, leader_epoch, tip) = take_subject(from)?;
         let marks = Marks {
             start: offset(from)?,
             high_watermark: offset(from)?,
             compactable: offset(from)?,
             time: Timestamp::from_raw(from.try_get_i64()?),
         };
-        let news = match from.try_get_u8()? {
-            0 => News::Agrees,
-            1 => News::Obsolete,
-            2 => News::Diverges(Tip::take(from)?),
-            // To take it for any other could cut a log.
-            other => return Err(Unreadable::News(other)),
+        let relation = match from.try_get_u8()? {
+            0 => LogRelation::Agrees,
+            1 => LogRelation::Obsolete,
+            2 => LogRelation::Diverges(Tip::take(from)?),
+            // Guessing here could truncate a log.
+            other => return Err(UnreadableMessage::LogRelation(other)),
         };
-        Ok(Self { partition, epoch, tip, marks, news, batches: (!rest.is_empty()).then_some(rest) })
+        Ok(Self {
+            partition,
+            leader_epoch,
+            tip,
+            marks,
+            relation,
+            batches: (!rest.is_empty()).then_some(rest),
+        })
     }
 }
 
-fn put_subject(partition: PartitionId, epoch: i32, tip: Tip, out: &mut impl BufMut) {
+fn put_subject(partition: PartitionId, leader_epoch: i32, tip: Tip, out: &mut impl BufMut) {
     out.put_slice(&partition.topic.0);
     out.put_u32(partition.index);
-    out.put_i32(epoch);
+    out.put_i32(leader_epoch);
     tip.put(out);
 }
 
@@ -176,19 +189,20 @@ fn take_subject(from: &mut Bytes) -> Result<(PartitionId, i32, Tip), TryGetError
     Ok((PartitionId { topic, index: from.try_get_u32()? }, from.try_get_i32()?, Tip::take(from)?))
 }
 
-/// Kafka's offsets have 63 bits, so that one more never overflows.
+/// Kafka's offsets have 63 bits. Clamping to that means that adding one never overflows.
 fn offset(from: &mut Bytes) -> Result<Offset, TryGetError> {
     from.try_get_u64().map(|raw| Offset(raw.min(i64::MAX as u64)))
 }
 
 #[test]
-fn news_of_an_unknown_kind_is_refused() {
+fn an_unknown_log_relation_is_refused() {
     let (partition, tip) =
         (PartitionId { topic: Id([1; 16]), index: 2 }, Tip { last_epoch: None, end: Offset(3) });
-    let (marks, news, mut bytes) = (Marks::default(), News::Diverges(tip), Vec::new());
-    Delivery::<Bytes> { partition, epoch: 4, tip, marks, news, batches: None }.put_head(&mut bytes);
-    assert_eq!(Delivery::parse(bytes.clone().into()).unwrap().news, news);
+    let (marks, relation, mut bytes) = (Marks::default(), LogRelation::Diverges(tip), Vec::new());
+    Delivery::<Bytes> { partition, leader_epoch: 4, tip, marks, relation, batches: None }
+        .put_head(&mut bytes);
+    assert_eq!(Delivery::parse(bytes.clone().into()).unwrap().relation, relation);
     let kind = bytes.len() - 13;
     bytes[kind] = 3;
-    assert!(matches!(Delivery::parse(bytes.into()), Err(Unreadable::News(3))));
+    assert!(matches!(Delivery::parse(bytes.into()), Err(UnreadableMessage::LogRelation(3))));
 }

@@ -1,66 +1,56 @@
 //! One node's copy of one partition: its log, and what it does as leader or follower.
 //!
-//! There are no sockets and no clock here. A follower tells its leader its [`Position`], and gets a
-//! [`Delivery`]. Either may be lost, late or repeated.
+//! There are no sockets and no clock here. A follower sends its leader a [`FollowerPosition`], and
+//! gets a [`Delivery`]. Either message may be lost, late or repeated.
+//!
+//! [`Replica`] holds the locks and switches roles. `leader.rs` and `follower.rs` each own the state
+//! of one role, and do not know the replica.
 
 mod follower;
 mod leader;
 mod markers;
 mod message;
+mod reports;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use chiplog_log::{Error, LeaderEpoch, Log, Offset};
+use chiplog_log::internal::{End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
+use chiplog_log::{Error, Offset};
 use parking_lot::{Mutex, RwLock};
 
 use self::follower::Follower;
 pub use self::follower::Received;
-use self::leader::Leader;
+pub use self::leader::Tolerance;
+use self::leader::{Leader, compare_logs};
 pub use self::markers::MarkerStamp;
-use self::markers::Stamps;
-pub use self::message::{Delivery, Marks, News, Position, Tip, Unreadable};
-use crate::{Change, Metadata, NodeId, Nodes, Outline, Partition, PartitionId, Run};
-
-/// How many of a log's last epochs are compared with other logs.
-const OUTLINED_EPOCHS: usize = 8;
+use self::markers::SeenMarkers;
+pub use self::message::{Delivery, FollowerPosition, LogRelation, Marks, Tip, UnreadableMessage};
+pub use self::reports::{may_be_replaced, report_unusable};
+use self::reports::{outline_of, report_for_election};
+use crate::sabotage::{SafetyRule, is_broken};
+use crate::{BrokerEpoch, Metadata, NodeId, Nodes, Partition, PartitionChange, PartitionId};
 
 /// A partition's log on this node, in the role that the metadata gives it.
+///
+/// The lock order is `state`, `leading_epoch`, `markers`.
 pub struct Replica {
     id: PartitionId,
     me: NodeId,
-    log: Log,
-    state: Mutex<State>,
-    /// The epoch that it leads in. Whoever holds this for reading keeps it so.
-    reign: RwLock<Option<i32>>,
-    stamps: Mutex<Stamps>,
+    log: PartitionLog,
+    state: Mutex<ReplicaState>,
+    /// The leader epoch in which this replica leads. A read lock keeps it the leader.
+    leading_epoch: RwLock<Option<i32>>,
+    markers: Mutex<SeenMarkers>,
     has_set_aside: AtomicBool,
 }
 
-struct State {
+struct ReplicaState {
     partition: Partition,
-    min_in_sync: usize,
+    min_isr: usize,
     role: Role,
-    /// Whether its node is stopping, so that it takes no more writes.
+    /// Whether the node is shutting down, so that the log takes no more writes.
     is_draining: bool,
-}
-
-impl State {
-    fn idle() -> Self {
-        Self {
-            partition: Partition::default(),
-            min_in_sync: 1,
-            role: Role::Idle,
-            is_draining: false,
-        }
-    }
-
-    fn is_drained(&self, log: &Log, nodes: &Nodes) -> bool {
-        match &self.role {
-            Role::Leader(leader) => leader.is_drained(log.ends(), &self.partition, nodes),
-            Role::Idle | Role::Follower(_) => true,
-        }
-    }
 }
 
 enum Role {
@@ -69,75 +59,85 @@ enum Role {
     Follower(Follower),
 }
 
-/// How long a leader waits for a follower.
-#[derive(Clone, Copy, Debug)]
-pub struct Tolerance {
-    /// Before it is no longer in sync.
-    pub lag: Duration,
-    /// Before compaction goes on without one that is away, which is then copied afresh.
-    pub absence: Duration,
-}
-
-impl Replica {
-    /// It neither leads nor follows until it has [assumed](Self::assume) a role.
-    pub fn new(id: PartitionId, me: NodeId, log: Log) -> Self {
-        let (state, reign) = (Mutex::new(State::idle()), RwLock::new(None));
-        Self { id, me, log, state, reign, stamps: Mutex::default(), has_set_aside: false.into() }
+impl ReplicaState {
+    fn idle() -> Self {
+        Self { partition: Partition::default(), min_isr: 1, role: Role::Idle, is_draining: false }
     }
 
-    /// Which partition it is of.
+    fn leader(&self) -> Option<&Leader> {
+        if let Role::Leader(leader) = &self.role { Some(leader) } else { None }
+    }
+
+    fn is_drained(&self, log: &PartitionLog, nodes: &Nodes) -> bool {
+        self.leader().is_none_or(|leader| leader.is_drained(log.ends(), &self.partition, nodes))
+    }
+
+    /// How a follower's log relates to `log`. `None` unless this replica leads that follower, in
+    /// the leader epoch and the broker epoch that the follower names.
+    fn relation_to(
+        &self,
+        log: &PartitionLog,
+        nodes: &Nodes,
+        (node, broker_epoch): (NodeId, BrokerEpoch),
+        position: &FollowerPosition,
+    ) -> Option<LogRelation> {
+        let is_ours = self.leader().is_some()
+            && position.leader_epoch == self.partition.leader_epoch
+            && self.partition.replicas.contains(&node)
+            && nodes.broker_epoch(node) == Some(broker_epoch);
+        // A failed log may lack its last records, and must not make followers truncate theirs.
+        (is_ours && log.failure().is_none()).then(|| compare_logs(log, position.tip))
+    }
+}
+
+/// In any role.
+impl Replica {
+    /// The replica neither leads nor follows until it has [assumed a role](Self::assume_role).
+    pub fn new(id: PartitionId, me: NodeId, log: PartitionLog) -> Self {
+        Self {
+            id,
+            me,
+            log,
+            state: Mutex::new(ReplicaState::idle()),
+            leading_epoch: RwLock::new(None),
+            markers: Mutex::default(),
+            has_set_aside: false.into(),
+        }
+    }
+
+    /// The partition that this is a replica of.
     pub fn id(&self) -> PartitionId {
         self.id
     }
 
-    /// Its log.
-    pub fn log(&self) -> &Log {
+    /// The replica's log.
+    pub fn log(&self) -> &PartitionLog {
         &self.log
     }
 
-    /// Takes the role that `metadata` gives it. Versions of that may be skipped, but not go back.
-    pub fn assume(&self, metadata: &Metadata, now: Instant) -> Result<(), Error> {
+    /// Takes the role that `metadata` gives this replica. The caller may skip versions of the
+    /// metadata, but must not go back to an older one.
+    pub fn assume_role(&self, metadata: &Metadata, now: Instant) -> Result<(), Error> {
         let mut state = self.state.lock();
         let found = metadata.partition(self.id).filter(|(_, p)| p.replicas.contains(&self.me));
         let Some((topic, partition)) = found else {
-            (*self.reign.write(), *state) = (None, State::idle());
-            *self.stamps.lock() = Stamps::of(None);
+            (*self.leading_epoch.write(), *state) = (None, ReplicaState::idle());
+            *self.markers.lock() = SeenMarkers::new(None);
             self.log.follow();
             return Ok(());
         };
         let before = std::mem::replace(&mut state.partition, partition.clone());
-        state.min_in_sync = metadata.min_in_sync(topic, partition);
-        // The seal comes before a new role, and goes after it, so that no write slips in between.
+        state.min_isr = metadata.min_isr(topic, partition);
+        // The log is sealed before a role change and unsealed after it, so no write slips in
+        // between.
         let is_sealed = state.is_draining || partition.successor.is_some();
         if is_sealed {
             self.log.seal(true);
         }
-        if (before.epoch, before.leader) != (partition.epoch, partition.leader) {
-            // The new role must find the log as the old one left it, so appends stop first.
-            let mut reign = self.reign.write();
-            let was_hopeless = matches!(&state.role, Role::Follower(f) if f.is_hopeless);
-            let mut stamps = self.stamps.lock();
-            (*reign, *stamps, state.role) = (None, Stamps::of(None), Role::Idle);
-            if partition.leader != Some(self.me) {
-                self.log.follow();
-            }
-            // A replica may be about to be copied from this one.
-            self.log.limit_compaction(Offset(0));
-            state.role = match partition.leader {
-                None => Role::Idle,
-                Some(leader) if leader != self.me => {
-                    let is_copying = partition.copying.contains(&self.me);
-                    Role::Follower(Follower::new(leader, &self.log, is_copying, was_hopeless))
-                }
-                Some(_) => {
-                    self.lead(partition)?;
-                    *reign = Some(partition.epoch);
-                    *stamps = Stamps::of(*reign);
-                    Role::Leader(Leader::new(self.me, self.log.ends()))
-                }
-            };
+        if (before.leader_epoch, before.leader) != (partition.leader_epoch, partition.leader) {
+            self.switch_role(&mut state.role, partition)?;
         }
-        let State { partition, min_in_sync, role, .. } = &mut *state;
+        let ReplicaState { partition, min_isr, role, .. } = &mut *state;
         if let Role::Leader(leader) = role {
             let had_log = |n: &&NodeId| before.replicas.contains(n) && !before.copying.contains(n);
             for node in partition.copying.iter().filter(had_log) {
@@ -145,29 +145,94 @@ impl Replica {
             }
             self.log.seal(is_sealed);
             leader.is_sealed = is_sealed;
-            leader.revise(partition, before.version != partition.version, self.log.ends(), now);
-            leader.release(&self.log, partition, *min_in_sync);
+            let is_new_epoch = before.partition_epoch != partition.partition_epoch;
+            leader.update_partition(partition, is_new_epoch, self.log.ends(), now);
+            leader.advance_high_watermark(&self.log, partition, *min_isr);
         }
         Ok(())
     }
 
-    fn lead(&self, partition: &Partition) -> Result<(), Error> {
-        let (log, epoch) = (&self.log, LeaderEpoch(partition.epoch));
-        if let Err(stale) = log.lead(epoch) {
-            // No leader came after this one, so the epoch checkpoint or a batch is wrong.
-            log.rebuild_epochs(epoch).and_then(|()| log.lead(epoch))?;
-            tracing::warn!("{}: {stale}; rebuilt its epoch checkpoint from the log", log.name());
+    /// Starts a new role for a new leader epoch. After an error, the replica is idle.
+    fn switch_role(&self, role: &mut Role, partition: &Partition) -> Result<(), Error> {
+        // The new role must find the log as the old role left it, so appends stop first.
+        let mut leading_epoch = self.leading_epoch.write();
+        let needed_fresh_copy = matches!(role, Role::Follower(f) if f.needs_fresh_copy);
+        let mut markers = self.markers.lock();
+        (*leading_epoch, *markers, *role) = (None, SeenMarkers::new(None), Role::Idle);
+        if partition.leader != Some(self.me) {
+            self.log.follow();
         }
+        // Another replica may be about to be copied from this one.
+        self.log.limit_compaction(Offset(0));
+        *role = match partition.leader {
+            None => Role::Idle,
+            Some(leader) if leader != self.me => {
+                let is_copying = partition.copying.contains(&self.me);
+                Role::Follower(Follower::new(
+                    self.me,
+                    leader,
+                    &self.log,
+                    is_copying,
+                    needed_fresh_copy,
+                ))
+            }
+            Some(_) => {
+                let leader =
+                    Leader::begin(self.me, &self.log, LeaderEpoch(partition.leader_epoch))?;
+                *leading_epoch = Some(partition.leader_epoch);
+                *markers = SeenMarkers::new(*leading_epoch);
+                Role::Leader(leader)
+            }
+        };
         Ok(())
     }
 
-    /// Runs `work` if it leads in `epoch`, and keeps it so meanwhile.
-    pub fn while_leading<T>(&self, epoch: LeaderEpoch, work: impl FnOnce() -> T) -> Option<T> {
-        let reign = self.reign.read();
-        (*reign == Some(epoch.0)).then(work)
+    /// The periodic work: a leader shrinks or expands the ISR, and a follower follows its leader's
+    /// log start offset. This may wait for the disk.
+    ///
+    /// Returns a change to propose. If the proposal is lost, the next call returns it again.
+    pub fn maintain(
+        &self,
+        nodes: &Nodes,
+        tolerance: Tolerance,
+        now: Instant,
+    ) -> Option<PartitionChange> {
+        let mut state = self.state.lock();
+        let ReplicaState { partition, min_isr, role, .. } = &mut *state;
+        let (me, log) = (self.me, &self.log);
+        let (has_failed, mut new_start) = (log.failure().is_some(), None);
+        let change = match role {
+            Role::Leader(_) if has_failed => report_unusable(me, partition, nodes, false),
+            Role::Leader(leader) => {
+                leader.maintain(log, partition, *min_isr, nodes, tolerance, now)
+            }
+            Role::Follower(follower) if follower.disputes_leader => {
+                let last_epoch = Tip::of(log, log.ends()).last_epoch.unwrap_or_default().0;
+                Some(PartitionChange::Dispute {
+                    leader_epoch: partition.leader_epoch,
+                    node: me,
+                    last_epoch,
+                })
+            }
+            Role::Follower(follower) if has_failed || follower.needs_fresh_copy => {
+                report_unusable(me, partition, nodes, !follower.has_fetched)
+            }
+            Role::Follower(follower) => {
+                new_start = follower.new_log_start(log.ends());
+                report_for_election(me, partition, nodes, || outline_of(log))
+            }
+            Role::Idle if has_failed => report_unusable(me, partition, nodes, true),
+            Role::Idle => report_for_election(me, partition, nodes, || outline_of(log)),
+        };
+        drop(state);
+        if let Some(Err(error)) = new_start.map(|start| log.trim(start)) {
+            let name = log.name();
+            tracing::warn!("{name} cannot delete the records that its leader has deleted: {error}");
+        }
+        change
     }
 
-    /// Takes no more writes, in any role, because its node is stopping.
+    /// Takes no more writes, in any role, because the node is shutting down.
     pub fn drain(&self) {
         let mut state = self.state.lock();
         self.log.seal(true);
@@ -177,89 +242,19 @@ impl Replica {
         }
     }
 
-    /// Whether any replica that could be elected in its place has all that it has taken.
+    /// Whether every replica that could be elected in its place has all the records it accepted.
     pub fn is_drained(&self, nodes: &Nodes) -> bool {
         self.state.lock().is_drained(&self.log, nodes)
     }
 
-    /// What to propose once its successor can take over without losing a record.
-    pub fn hand_over(&self, nodes: &Nodes) -> Option<Change> {
-        let state = self.state.lock();
-        let is_due = matches!(state.role, Role::Leader(_)) && state.partition.successor.is_some();
-        (is_due && state.is_drained(&self.log, nodes))
-            .then_some(Change::HandOver { version: state.partition.version })
-    }
-
-    /// What should be done now and then. Returns what to propose; that may be lost, and is then
-    /// returned again. It may wait for the disk.
-    pub fn tend(&self, nodes: &Nodes, tolerance: Tolerance, now: Instant) -> Option<Change> {
-        let mut state = self.state.lock();
-        let State { partition, min_in_sync, role, .. } = &mut *state;
-        let (me, has_failed, mut start) = (self.me, self.log.failure().is_some(), None);
-        let change = match role {
-            Role::Leader(_) if has_failed => Self::plead(me, partition, nodes, false),
-            Role::Leader(leader) => {
-                leader.tend(&self.log, partition, *min_in_sync, nodes, tolerance, now)
-            }
-            Role::Follower(follower) if follower.disputes => {
-                let last_epoch =
-                    Tip::of(&self.log, self.log.ends()).last_epoch.unwrap_or_default().0;
-                Some(Change::Dispute { epoch: partition.epoch, node: me, last_epoch })
-            }
-            Role::Follower(follower) if has_failed || follower.is_hopeless => {
-                Self::plead(me, partition, nodes, !follower.has_spoken)
-            }
-            Role::Follower(follower) => {
-                let wanted = follower.leaders_start.min(self.log.ends().high_watermark);
-                start = (wanted > self.log.ends().start).then_some(wanted);
-                claim(me, partition, nodes, || self.outline())
-            }
-            Role::Idle if has_failed => Self::plead(me, partition, nodes, true),
-            Role::Idle => claim(me, partition, nodes, || self.outline()),
-        };
-        drop(state);
-        if let Some(Err(error)) = start.map(|start| self.log.trim(start)) {
-            tracing::warn!("{} cannot delete what its leader has: {error}", self.log.name());
-        }
-        change
-    }
-
-    /// What to propose for a replica that cannot go on, or cannot be opened at all. It
-    /// `is_untouched` if the leader has heard nothing of it in this epoch and run.
-    pub fn plead(
-        me: NodeId,
-        partition: &Partition,
-        nodes: &Nodes,
-        is_untouched: bool,
-    ) -> Option<Change> {
-        let is_discarded = is_untouched && partition.copying.contains(&me);
-        let discard = Change::Discard { epoch: partition.epoch, node: me };
-        (partition.can_spare(me) && !is_discarded)
-            .then_some(discard)
-            .or_else(|| claim(me, partition, nodes, Outline::damaged))
-    }
-
-    /// Whether the log should be replaced by an empty one now. Nobody counts on it then.
-    pub fn is_to_be_replaced(&self, nodes: &Nodes) -> bool {
-        let state = self.state.lock();
-        let Role::Follower(follower) = &state.role else { return false };
-        (follower.is_hopeless || self.log.failure().is_some())
-            && !follower.has_spoken
-            && Self::may_be_replaced(self.me, &state.partition, nodes)
-    }
-
-    /// Whether a replica that is untouched, as in [`plead`](Self::plead), can be copied afresh now.
-    pub fn may_be_replaced(me: NodeId, partition: &Partition, nodes: &Nodes) -> bool {
-        partition.copying.contains(&me) && partition.live_leader(nodes).is_some_and(|n| n != me)
-    }
-
-    /// Whether it has given up records that may have been committed, since it was opened.
+    /// Whether the replica has truncated records that may have been committed, since it was opened.
     pub fn has_set_aside(&self) -> bool {
         self.has_set_aside.load(Relaxed)
     }
 
-    /// Whether the log may hold committed records that no other has, and so must never be dropped.
-    pub fn is_evidence(&self) -> bool {
+    /// Whether the log may hold committed records that no other replica has. Such a log must never
+    /// be deleted.
+    pub fn may_hold_unique_records(&self) -> bool {
         let ends = self.log.ends();
         let last_epoch = Tip::of(&self.log, ends).last_epoch.map(|epoch| epoch.0);
         let partition = &self.state.lock().partition;
@@ -269,30 +264,158 @@ impl Replica {
             || self.has_set_aside()
             || (ends.start < ends.end && may_have_more)
     }
+}
 
-    fn outline(&self) -> Outline {
-        let (ends, epochs) = (self.log.ends(), self.log.epochs());
-        let last = epochs.iter().skip(epochs.len().saturating_sub(OUTLINED_EPOCHS));
-        Outline {
-            epochs: last.map(|(epoch, first)| (epoch.0, first.0)).collect(),
-            end: ends.end.0,
-            high_watermark: ends.high_watermark.0,
-            is_damaged: false,
+/// As the leader.
+impl Replica {
+    /// Runs `work` if this replica leads in `epoch`. It stays the leader until `work` returns.
+    pub fn while_leading<T>(&self, epoch: LeaderEpoch, work: impl FnOnce() -> T) -> Option<T> {
+        let leading_epoch = self.leading_epoch.read();
+        (*leading_epoch == Some(epoch.0)).then(work)
+    }
+
+    /// Records a follower's position, and advances the high watermark. Returns false unless this
+    /// replica leads that follower.
+    pub fn update_follower(
+        &self,
+        nodes: &Nodes,
+        follower: (NodeId, BrokerEpoch),
+        position: &FollowerPosition,
+    ) -> bool {
+        let mut state = self.state.lock();
+        let Some(relation) = state.relation_to(&self.log, nodes, follower, position) else {
+            return false;
+        };
+        let ReplicaState { partition, min_isr, role, .. } = &mut *state;
+        if let (Role::Leader(leader), LogRelation::Agrees) = (role, relation) {
+            let may_join = nodes.is_unfenced(follower.0) && !partition.isr.contains(&follower.0);
+            leader.record_position(follower, position, may_join);
+            leader.advance_high_watermark(&self.log, partition, *min_isr);
         }
+        true
+    }
+
+    /// Answers a follower's fetch with at most about `room` bytes. `None` unless this replica leads
+    /// that follower.
+    pub fn deliver(
+        &self,
+        nodes: &Nodes,
+        follower: (NodeId, BrokerEpoch),
+        position: &FollowerPosition,
+        room: usize,
+        patience: Patience,
+    ) -> Result<Option<Delivery<FileRange>>, Error> {
+        let compare = || {
+            let state = self.state.lock();
+            let marks = state.leader()?.marks(self.log.ends());
+            Some((state.relation_to(&self.log, nodes, follower, position)?, marks))
+        };
+        let Some((relation, marks)) = compare() else { return Ok(None) };
+        let from = match relation {
+            LogRelation::Agrees => Some(position.tip.end),
+            LogRelation::Obsolete => Some(marks.start),
+            LogRelation::Diverges(_) => None,
+        };
+        let mut batches = None;
+        if let Some(from) = from.filter(|_| room > 0) {
+            let mut fetch = Fetch::new(from, room);
+            (fetch.until, fetch.patience) = (End::Written, patience);
+            batches = self.log.fetch(fetch)?.batches;
+        }
+        // No lock was held during the read, so the log may have begun to follow another leader.
+        let FollowerPosition { partition, leader_epoch, tip, .. } = *position;
+        let delivery = Delivery { partition, leader_epoch, tip, marks, relation, batches };
+        Ok((*self.leading_epoch.read() == Some(leader_epoch)).then_some(delivery))
+    }
+
+    /// Has `append` write a transaction marker, unless a later marker from the same sender may have
+    /// arrived first. `broker_epoch_of` is called under the lock, so that no marker from a later
+    /// broker epoch can be written between that check and the append.
+    pub fn append_marker_unless_late<T>(
+        &self,
+        stamp: MarkerStamp,
+        broker_epoch_of: impl FnOnce(NodeId) -> Option<BrokerEpoch>,
+        append: impl FnOnce() -> T,
+    ) -> Option<T> {
+        if is_broken(SafetyRule::FenceLateMarkers) {
+            return Some(append());
+        }
+        let mut markers = self.markers.lock();
+        markers.accept(stamp, broker_epoch_of).then(append)
+    }
+
+    /// Whether the high watermark may still be lower than one that an earlier leader has shown.
+    pub fn is_catching_up(&self) -> bool {
+        let high_watermark = self.log.ends().high_watermark;
+        let state = self.state.lock();
+        state.partition.was_replicated
+            && state.leader().is_some_and(|leader| high_watermark < leader.epoch_start())
+    }
+
+    /// The end of what `follower` has committed, if this replica leads and has had a fetch from it.
+    pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
+        self.state.lock().leader()?.end_of(follower)
+    }
+
+    /// The lowest log start offset in the ISR, if this replica leads. This is Kafka's low
+    /// watermark.
+    pub fn low_watermark(&self) -> Option<Offset> {
+        let state = self.state.lock();
+        Some(state.leader()?.low_watermark(&state.partition, self.log.ends()))
+    }
+
+    /// The change to propose, once the successor can take over without losing a record.
+    pub fn hand_over(&self, nodes: &Nodes) -> Option<PartitionChange> {
+        let state = self.state.lock();
+        let is_due = state.leader().is_some() && state.partition.successor.is_some();
+        (is_due && state.is_drained(&self.log, nodes)).then_some(PartitionChange::HandOver {
+            partition_epoch: state.partition.partition_epoch,
+        })
     }
 }
 
-/// What an election waits to hear from this node, if it does.
-fn claim(
-    me: NodeId,
-    partition: &Partition,
-    nodes: &Nodes,
-    outline: impl FnOnce() -> Outline,
-) -> Option<Change> {
-    let (epoch, run): (_, Run) = (partition.epoch, nodes.run_of(me)?);
-    if partition.awaits_claims() && partition.crashed.get(&me) == Some(&None) {
-        return Some(Change::Claim { epoch, node: me, run, reach: outline().reach() });
+/// As a follower.
+impl Replica {
+    /// The position to send to `leader`, if this replica follows that node.
+    pub fn position(&self, leader: NodeId, wants_more: bool) -> Option<FollowerPosition> {
+        let mut state = self.state.lock();
+        let leader_epoch = state.partition.leader_epoch;
+        let Role::Follower(follower) = &mut state.role else { return None };
+        if !follower.fetches_from(leader) || self.log.failure().is_some() {
+            return None;
+        }
+        follower.has_fetched = true;
+        let ends = self.log.ends();
+        let (partition, tip) = (self.id, Tip::of(&self.log, ends));
+        let (start, committed, durable) = (ends.start, ends.committed, ends.durable);
+        Some(FollowerPosition {
+            partition,
+            leader_epoch,
+            tip,
+            start,
+            committed,
+            durable,
+            wants_more,
+        })
     }
-    (partition.awaits_outlines(nodes) && !partition.outlines.contains_key(&me))
-        .then(|| Change::Outline { epoch, node: me, run, log: outline() })
+
+    /// Appends or truncates as the leader's delivery says. This waits for the disk, unless the logs
+    /// [agree](LogRelation::Agrees).
+    pub fn receive(&self, delivery: &Delivery<impl AsRef<[u8]>>) -> Result<Received, Error> {
+        match &mut *self.state.lock() {
+            ReplicaState { partition, role: Role::Follower(follower), .. } => {
+                follower.receive(&self.log, partition, delivery, &self.has_set_aside)
+            }
+            _ => Ok(Received::Nothing),
+        }
+    }
+
+    /// Whether the log should be replaced by an empty one now, while no leader relies on it.
+    pub fn is_to_be_replaced(&self, nodes: &Nodes) -> bool {
+        let state = self.state.lock();
+        let Role::Follower(follower) = &state.role else { return false };
+        (follower.needs_fresh_copy || self.log.failure().is_some())
+            && !follower.has_fetched
+            && may_be_replaced(self.me, &state.partition, nodes)
+    }
 }

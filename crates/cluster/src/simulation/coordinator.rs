@@ -7,7 +7,9 @@ use std::time::Duration;
 use chiplog_coordinator::{
     Catalog, Config, Decision, Effects, Incarnation, Shard, Transactions, Version,
 };
-use chiplog_log::{End, Error, Log, Marker, Record, Start, Timestamp, Wait};
+use chiplog_log::internal::PartitionError;
+use chiplog_log::internal::{End, Marker, PartitionLog};
+use chiplog_log::{Error, Record, Start, Timestamp, Wait};
 use uuid::Uuid;
 
 use super::network::Message;
@@ -45,7 +47,8 @@ pub struct Coordinator {
 enum Round {
     /// The decision is not committed yet.
     Deciding(Decision, Wait),
-    /// The decision has the partitions that are marked, and the map the others, by their markers' numbers.
+    /// The decision has the partitions that are marked, and the map the others, by their markers'
+    /// numbers.
     Sent { done: Decision, awaited: BTreeMap<u64, i32>, last_step: u64 },
 }
 
@@ -70,7 +73,7 @@ impl Catalog for NoTopics {
     }
 }
 
-fn load(log: &Log, now: Timestamp) -> Option<Transactions> {
+fn load(log: &PartitionLog, now: Timestamp) -> Option<Transactions> {
     let mut shard = Transactions::default();
     for record in log.read(Start::Oldest) {
         let record = record.ok()?;
@@ -88,7 +91,7 @@ impl Coordinator {
         call: impl FnOnce(&mut Transactions, &mut Effects<'_>) -> T,
     ) -> Option<(T, Wait)> {
         let (kept, log) = (self.loaded.take(), broker.leader_of(STATES)?.log());
-        let epoch = broker.metadata().partition(STATES)?.1.epoch;
+        let epoch = broker.metadata().partition(STATES)?.1.leader_epoch;
         let mut effects = Effects::new(&CONFIG, &NoTopics, (now, now), Uuid::nil());
         let mut shard = match kept.filter(|(loaded_in, _)| *loaded_in == epoch) {
             Some((_, shard)) => shard,
@@ -112,7 +115,7 @@ impl Coordinator {
     pub fn work(&mut self, broker: &Broker, world: &World) {
         for (stamp, wait) in self.written.extract_if(.., |(_, wait)| wait.outcome().is_some()) {
             if let Some(Ok(())) = wait.outcome() {
-                broker.host.send(stamp.node, Message::Marked(stamp.run, stamp.number));
+                broker.host.send(stamp.node, Message::Marked(stamp.broker_epoch, stamp.number));
             }
         }
         let now = world.clock();
@@ -131,7 +134,7 @@ impl Coordinator {
             Some(Round::Sent { done, awaited, last_step })
                 if awaited.is_empty() || world.step > last_step =>
             {
-                self.call(broker, now, |shard, effects| shard.marked(&done, effects));
+                self.call(broker, now, |shard, effects| shard.markers_written(&done, effects));
                 None
             }
             waiting => waiting,
@@ -145,10 +148,16 @@ impl Coordinator {
         for (_, index) in std::mem::take(&mut decision.partitions) {
             let partition = ORDERS[index as usize];
             let placed = metadata.partition(partition)?.1;
-            let Some(leader) = placed.live_leader(&metadata.nodes) else { continue };
+            let Some(leader) = placed.unfenced_leader(&metadata.nodes) else { continue };
             self.sent += 1;
-            let (node, run, number) = (broker.id, broker.run()?, self.sent);
-            let stamp = MarkerStamp { node, run, shard: 0, number, leader_epoch: placed.epoch };
+            let (node, broker_epoch, number) = (broker.id, broker.broker_epoch()?, self.sent);
+            let stamp = MarkerStamp {
+                node,
+                broker_epoch,
+                shard: 0,
+                number,
+                leader_epoch: placed.leader_epoch,
+            };
             let Decision { producer, version, .. } = decision;
             broker.host.send(
                 leader,
@@ -169,11 +178,15 @@ impl Coordinator {
             Version::One => replica.log().end_transaction(id, epoch, marker),
             Version::Two => replica.log().end_transaction_v2(id, epoch, marker),
         };
-        match replica.unless_late(stamp, |node| broker.metadata().nodes.run_of(node), append) {
-            Some(Ok(ticket)) => self.written.push((stamp, ticket.until(End::HighWatermark))),
+        match replica.append_marker_unless_late(
+            stamp,
+            |node| broker.metadata().nodes.broker_epoch(node),
+            append,
+        ) {
+            Some(Ok(ticket)) => self.written.push((stamp, End::HighWatermark.wait_for(ticket))),
             // A marker from a later epoch has ended the transaction here.
-            Some(Err(Error::StaleProducer { .. })) => {
-                broker.host.send(stamp.node, Message::Marked(stamp.run, stamp.number))
+            Some(Err(Error::Partition(PartitionError::StaleProducer { .. }))) => {
+                broker.host.send(stamp.node, Message::Marked(stamp.broker_epoch, stamp.number))
             }
             Some(Err(_)) | None => {}
         }

@@ -1,15 +1,15 @@
 //! What goes wrong, and what operators do meanwhile.
 //!
-//! With `synced`, any nodes may lose power at any time. A node loses records that it vouched for
-//! (its disk, or with `cached` its power) only while another that has them all has lost none. It
-//! returns on an earlier state of its disk only if all others were in sync. At most one clock is
-//! wrong by more than seconds.
+//! With `synced`, any nodes may lose power at any time. A node loses acknowledged records (with its
+//! disk, or with `cached` in a power cut) only while another node has all of them. A node restarts
+//! on an older copy of its disk only if all others were in the ISR. At most one clock is wrong by
+//! more than seconds.
 
 use std::time::Duration;
 
 use super::node::{Ending, Node, usual_defaults};
 use super::world::{World, steps};
-use crate::{Change, Command, NodeId};
+use crate::{Command, NodeId, PartitionChange};
 
 const DAY: i64 = 86_400_000;
 
@@ -81,7 +81,7 @@ impl World {
         }
     }
 
-    /// Returns `None` if that would be beyond what chiplog promises to outlive.
+    /// Returns `None` if the fault would be more than chiplog promises to survive.
     fn cause(&mut self, fault: Fault, one: NodeId) -> Option<()> {
         let (mut all, other) = (Vec::from_iter(self.ids()), self.any_node());
         self.rng.shuffle(&mut all);
@@ -130,7 +130,7 @@ impl World {
             OtherSettings if self.may_stop() => {
                 self.nodes.iter_mut().for_each(|node| node.defaults = usual_defaults());
                 let defaults = &mut self.node(one).defaults;
-                (defaults.min_in_sync, defaults.unclean_election) = (Some(1), true);
+                (defaults.min_isr, defaults.unclean_election) = (Some(1), true);
                 let odd = [
                     ("retention.ms", "1"),
                     ("min.insync.replicas", "1"),
@@ -140,10 +140,12 @@ impl World {
                 self.stop(one)?;
             }
             Stop if self.may_stop() => self.stop(one)?,
-            // Giving up a move may leave one complete replica, which must not be one that has lost records.
-            Reassign if self.nodes.iter().all(|node| !node.is_doubtful) => {
+            // Cancelling a reassignment may leave one complete replica, which must not have lost
+            // records.
+            Reassign if self.nodes.iter().all(|node| !node.may_lack_records) => {
                 let id = self.rng.choice(Vec::from_iter(self.histories.keys().copied()))?;
-                let change = Change::Reassign((!self.once_in(4)).then(|| all[..3].to_vec()));
+                let change =
+                    PartitionChange::Reassign((!self.once_in(4)).then(|| all[..3].to_vec()));
                 self.node(one).process.as_ref()?.propose(vec![Command::Change(id, change)]);
             }
             TornWrite | FailedSync | Wipe | RollBack | OtherSettings | Stop | Reassign => {
@@ -193,7 +195,7 @@ impl World {
         self.nodes.iter().all(|node| node.is_whole(&self.latest.metadata))
     }
 
-    /// Whether all have all records, and all of the metadata.
+    /// Whether every node has all records and all of the metadata.
     pub fn are_in_sync(&self) -> bool {
         let indexes = |node: &Node| Some(node.process.as_ref()?.broker.member.indexes());
         let latest = Some((self.latest.index, self.latest.index));
@@ -202,8 +204,8 @@ impl World {
 
     fn may_lose(&mut self, id: NodeId) -> bool {
         let latest = self.latest.metadata.clone();
-        self.nodes.iter_mut().for_each(|node| node.is_doubtful &= !node.is_whole(&latest));
-        self.nodes.iter().all(|node| node.id == id || !node.is_doubtful)
+        self.nodes.iter_mut().for_each(|node| node.may_lack_records &= !node.is_whole(&latest));
+        self.nodes.iter().all(|node| node.id == id || !node.may_lack_records)
             && latest.partitions().all(|(.., partition)| partition.can_spare(id))
     }
 }

@@ -1,8 +1,9 @@
-//! What clients have been told of one partition, and holding the replicas to it.
+//! What clients have been told about one partition, and checking the replicas against that.
 
 use std::collections::BTreeMap;
 
-use chiplog_log::{Log, Offset, Start, StoredRecord};
+use chiplog_log::internal::PartitionLog;
+use chiplog_log::{Offset, Start, StoredRecord};
 
 #[derive(Debug, PartialEq)]
 pub enum Flaw {
@@ -37,15 +38,16 @@ impl History {
     }
 
     /// Reads a replica from `next` to its high watermark.
-    pub fn read(&mut self, log: &Log, next: &mut Offset) -> Result<(), Flaw> {
+    pub fn read(&mut self, log: &PartitionLog, next: &mut Offset) -> Result<(), Flaw> {
         let ends = log.ends();
         let from = std::mem::replace(next, ends.high_watermark).max(ends.start);
         let records = (from < ends.high_watermark).then(|| log.read(from).map_while(Result::ok));
         records.into_iter().flatten().map(entry).try_for_each(|(at, entry)| self.show(at, entry))
     }
 
-    /// For a replica that has caught up: it has all that was shown, or what compaction leaves of that.
-    pub fn check(&mut self, log: &Log) -> Result<(), Flaw> {
+    /// For a replica that has caught up: it has all that was shown, or what compaction leaves of
+    /// that.
+    pub fn check(&mut self, log: &PartitionLog) -> Result<(), Flaw> {
         self.read(log, &mut Offset(0))?;
         let held: BTreeMap<_, _> = log.read(Start::Oldest).map(|r| entry(r.unwrap())).collect();
         let table = |all: &BTreeMap<Offset, Entry>| {

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_log::{Error, Id, Store, Timestamp};
+use chiplog_log::internal::Id;
+use chiplog_log::{Error, Timestamp};
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -14,9 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use super::network::Message;
 use crate::NodeId;
-use crate::host::{Call, Host, Transport, Write};
-use crate::member::Request;
-use crate::peers::{Answer, Hello, Peers};
+use crate::host::{BlockingWrite, Host};
+use crate::peers::{Answer, Hello, Peers, PendingCall};
+use crate::rpc::{ControlRequest, ControlTransport};
 
 /// One process's side of its machine. The world sets what is in it, and takes what it sends.
 #[derive(Clone)]
@@ -34,14 +35,18 @@ impl Simulated {
     pub fn send(&self, to: NodeId, message: Message) {
         self.0.lock().outbox.push((to, message));
     }
+
+    pub fn transport(&self, peers: Arc<Peers>) -> Arc<dyn ControlTransport> {
+        Arc::new(Connections { host: self.clone(), peers })
+    }
 }
 
 impl Host for Simulated {
-    fn write(&self, store: &Store, write: Write) -> BoxFuture<'static, Result<(), Error>> {
-        let (store, sync_time) = (store.clone(), self.0.lock().sync_time);
+    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<(), Error>> {
+        let sync_time = self.0.lock().sync_time;
         async move {
             sleep(2 * sync_time).await;
-            write(&store)
+            write()
         }
         .boxed()
     }
@@ -57,10 +62,6 @@ impl Host for Simulated {
     fn version(&self) -> u32 {
         self.0.lock().version
     }
-
-    fn transport(&self, peers: Arc<Peers>) -> Arc<dyn Transport> {
-        Arc::new(Connections { host: self.clone(), peers })
-    }
 }
 
 struct Connections {
@@ -72,7 +73,7 @@ struct Connections {
 fn await_reply<T: Send + 'static>(
     reply: oneshot::Receiver<io::Result<T>>,
     patience: Duration,
-) -> Call<'static, T> {
+) -> PendingCall<'static, T> {
     let replied = async {
         match reply.await {
             Ok(reply) => reply,
@@ -82,14 +83,19 @@ fn await_reply<T: Send + 'static>(
     async move { timeout(patience, replied).await? }.boxed()
 }
 
-impl Transport for Connections {
-    fn call(&self, node: NodeId, request: Request, patience: Duration) -> Call<'_, Answer> {
+impl ControlTransport for Connections {
+    fn call(
+        &self,
+        node: NodeId,
+        request: ControlRequest,
+        patience: Duration,
+    ) -> PendingCall<'_, Answer> {
         let ((caller, reply), cluster) = (oneshot::channel(), self.peers.hello().cluster);
         self.host.send(node, Message::Call { cluster, request, caller: Some(caller) });
         await_reply(reply, patience)
     }
 
-    fn probe(&self, node: NodeId) -> Call<'_, Hello> {
+    fn probe(&self, node: NodeId) -> PendingCall<'_, Hello> {
         let (caller, reply) = oneshot::channel();
         self.host.send(node, Message::Probe(caller));
         await_reply(reply, super::world::TIMING.session)

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use self::faults::Fault::{self, *};
 use self::history::Flaw;
 use self::world::{Setup, World};
-use crate::sabotage::{BROKEN, Rule};
+use crate::sabotage::{BROKEN, SafetyRule};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -72,8 +72,9 @@ fn a_seed_always_runs_the_same_way() {
     assert_eq!(trace(), trace());
 }
 
-/// Only a wrong record or a stale leader counts, not a cluster that is merely stuck. `caches` is that of all seeds.
-fn notices(rules: &'static [Rule], caches: bool, faults: &[Fault]) {
+/// Checks that breaking `rules` does harm. Only a wrong record or a stale leader counts, not a
+/// cluster that is merely stuck. `caches` applies to all seeds.
+fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
     BROKEN.set(rules);
     let setup = |seed| Setup { caches, ..Setup::with(seed, faults) };
     let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
@@ -85,7 +86,7 @@ fn notices(rules: &'static [Rule], caches: bool, faults: &[Fault]) {
 
 macro_rules! broken {
     ($($test:ident: $($rule:ident)|+, $caches:literal, $faults:expr;)*) => {
-        $(#[test] fn $test() { notices(&[$(Rule::$rule),+], $caches, &$faults) })*
+        $(#[test] fn $test() { notices(&[$(SafetyRule::$rule),+], $caches, &$faults) })*
     };
 }
 

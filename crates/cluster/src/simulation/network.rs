@@ -8,24 +8,24 @@ use fastrand::Rng;
 use tokio::sync::oneshot;
 
 use super::coordinator::Marking;
-use crate::member::Request;
 use crate::peers::{Answer, Hello};
-use crate::{NodeId, Run};
+use crate::rpc::ControlRequest;
+use crate::{BrokerEpoch, NodeId};
 
 pub type Caller<T> = oneshot::Sender<io::Result<T>>;
 
 pub enum Message {
-    /// To a leader, from this run of a follower.
-    Position(Run, Bytes),
-    /// To this run of a follower.
-    Delivery(Run, Bytes),
+    /// To a leader, from a follower in this broker epoch.
+    Fetch(BrokerEpoch, Bytes),
+    /// To a follower in this broker epoch.
+    Delivery(BrokerEpoch, Bytes),
     Marker(Marking),
-    /// The marker with this number, from this run, is committed.
-    Marked(Run, u64),
+    /// The marker with this number, from this broker epoch, is committed.
+    Marked(BrokerEpoch, u64),
     /// From a member of this cluster. Nobody waits for the answer to a copy.
     Call {
         cluster: Option<String>,
-        request: Request,
+        request: ControlRequest,
         caller: Option<Caller<Answer>>,
     },
     Probe(Caller<Hello>),
@@ -42,8 +42,8 @@ impl Message {
 
     fn copy(&self) -> Option<Self> {
         Some(match self {
-            Self::Position(run, bytes) => Self::Position(*run, bytes.clone()),
-            Self::Delivery(run, bytes) => Self::Delivery(*run, bytes.clone()),
+            Self::Fetch(broker_epoch, bytes) => Self::Fetch(*broker_epoch, bytes.clone()),
+            Self::Delivery(broker_epoch, bytes) => Self::Delivery(*broker_epoch, bytes.clone()),
             Self::Marker(marking) => Self::Marker(marking.clone()),
             Self::Call { cluster, request, .. } => {
                 Self::Call { cluster: cluster.clone(), request: request.clone(), caller: None }

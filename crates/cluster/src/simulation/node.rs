@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use chiplog_log::simulation::Machine;
+use chiplog_log::internal::simulation::Machine;
 use chiplog_log::{Offset, StoreOptions, Timestamp};
 use fastrand::Rng;
 
@@ -25,10 +25,10 @@ pub struct Node {
     inbox: Vec<(NodeId, Message)>,
     /// Until this step its process is paused, or is not started.
     pub resting_until: u64,
-    /// Whether anything answers for it while it has no process.
+    /// Whether connections are refused while it has no process. Without power, they time out.
     refuses_connections: bool,
-    /// It may lack records that it vouched for.
-    pub is_doubtful: bool,
+    /// It may lack records that it acknowledged.
+    pub may_lack_records: bool,
     pub sync_time: Duration,
     pub clock_error: i64,
     /// What its next process is started with.
@@ -61,7 +61,7 @@ impl Node {
             inbox: Vec::new(),
             resting_until: 0,
             refuses_connections: true,
-            is_doubtful: false,
+            may_lack_records: false,
             sync_time: Duration::from_millis(1),
             clock_error: 0,
             defaults: usual_defaults(),
@@ -73,12 +73,12 @@ impl Node {
         self.process.iter().flat_map(Process::replicas)
     }
 
-    /// Whether the cluster knows what it lost, and it has made up for that.
+    /// Whether it serves, and all of its replicas are healthy and in the ISR.
     pub fn is_whole(&self, latest: &Metadata) -> bool {
         let mut held = latest.partitions().filter(|(.., p)| p.replicas.contains(&self.id));
         self.process.as_ref().is_some_and(|process| process.is_serving())
-            && latest.nodes.is_live(self.id)
-            && held.all(|(.., partition)| partition.in_sync.contains(&self.id))
+            && latest.nodes.is_unfenced(self.id)
+            && held.all(|(.., partition)| partition.isr.contains(&self.id))
             && self.replicas().all(|replica| replica.log().failure().is_none())
     }
 
@@ -89,7 +89,7 @@ impl Node {
         }
     }
 
-    /// As a snapshot of its volume would.
+    /// Keeps a copy of its disk, as a snapshot of its volume would.
     pub fn copy_disk(&mut self, rng: &mut Rng) {
         if self.machine.has_power() {
             if self.copies.len() == COPIES {
@@ -107,7 +107,7 @@ impl Node {
         let log = self.replicas().next().map(|replica| replica.log().clone());
         if let Some(log) = log.filter(|_| self.machine.has_power()) {
             self.machine.fail_a_sync_in(|| _ = log.trim(Offset(0)));
-            self.is_doubtful = true;
+            self.may_lack_records = true;
         }
     }
 
@@ -126,7 +126,7 @@ impl Node {
         // Nothing that the process does while it is dropped reaches the new disk.
         (self.machine, self.process, self.refuses_connections) = (machine, None, !loses_power);
         self.inbox.clear();
-        self.is_doubtful |= matches!(ending, Ending::Wipe | Ending::RollBack)
+        self.may_lack_records |= matches!(ending, Ending::Wipe | Ending::RollBack)
             || (loses_power && world.setup.caches);
         for other in world.ids().filter(|&other| other != self.id && !loses_power) {
             world.send((self.id, other), Message::HangUp);
@@ -139,7 +139,7 @@ impl Node {
         let mut options = StoreOptions::default();
         (options.journal_bytes, options.reserve_bytes) = (1 << 16, 0);
         (options.checkpoint_interval, options.scrub.interval) = (Duration::from_secs(4), None);
-        (options.cleaner.memory, options.node_id) = (4096, Some(self.id.0));
+        (options.cleaner.memory, options.internal.node_id) = (4096, Some(self.id.0));
         world.note(format_args!("node {} starts", self.id));
         let store = self.machine.open(options).map_err(crate::Error::from);
         match store.and_then(|store| Process::start(self, store, world)) {

@@ -1,11 +1,12 @@
-//! One run of a node: a real member on a runtime of its own, and what a broker does around it.
+//! One process of a node: a real member on a runtime of its own, and what a broker does around it.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_log::{LogConfig, LogName, Patience, Store, Timestamp, simulation};
+use chiplog_log::internal::{BrokerStore, Patience, simulation};
+use chiplog_log::{LogConfig, LogName, Timestamp};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
@@ -20,33 +21,34 @@ use super::network::Message;
 use super::node::Node;
 use super::world::{STEP, TIMING, World, steps};
 use super::writer::Writer;
-use crate::replica::{Delivery, Position, Received, Tolerance};
+use crate::member::MemberParts;
+use crate::replica::{Delivery, FollowerPosition, Received, Tolerance};
 use crate::{
-    Applied, Command, Error, Member, Metadata, NodeId, Options, PartitionId, Replica, Run, Topic,
-    consensus, member,
+    Applied, BrokerEpoch, ClusterMember, Command, Error, MemberOptions, Metadata, NodeId,
+    PartitionId, Replica, Topic, consensus,
 };
 
 const TOLERANCE: Tolerance =
     Tolerance { lag: Duration::from_secs(10), absence: Duration::from_secs(12) };
 
-pub type Proposal = JoinHandle<Result<crate::Outcomes, Error>>;
+pub type Proposal = JoinHandle<Result<crate::CommandOutcomes, Error>>;
 
 pub struct Process {
     pub broker: Broker,
     pub coordinator: Coordinator,
     writer: Writer,
-    node: Arc<member::Node>,
+    parts: Arc<MemberParts>,
     /// The metadata, once the member has registered.
     source: Option<watch::Receiver<Applied>>,
     /// The step at which it started, and what its steady clock showed then.
     origin: (u64, Instant),
     /// The last position of each follower that has not been answered.
-    fetches: BTreeMap<(NodeId, PartitionId), (Run, Position)>,
+    fetches: BTreeMap<(NodeId, PartitionId), (BrokerEpoch, FollowerPosition)>,
     /// The steps before which its disk is busy with a commit, and with opening logs.
     busy_until: (u64, u64),
     proposal: Option<Proposal>,
     stage: Stage,
-    /// Dropping it has the member stop.
+    /// Dropping this stops the member.
     stop: Option<oneshot::Sender<()>>,
     life: JoinHandle<()>,
     runtime: Runtime,
@@ -55,21 +57,21 @@ pub struct Process {
 /// What requests see of a process.
 pub struct Broker {
     pub id: NodeId,
-    pub member: Arc<Member>,
+    pub member: Arc<ClusterMember>,
     pub host: Simulated,
     /// As far as the replicas have followed it. Empty until the member has registered.
     pub applied: Applied,
     pub replicas: BTreeMap<PartitionId, Replica>,
     holds_lease: bool,
-    store: Store,
+    store: BrokerStore,
 }
 
-/// How far a stop in good order has come.
+/// How far a controlled shutdown has come.
 enum Stage {
     Running,
-    /// Since this step.
+    /// The replicas have been draining since this step.
     Draining(u64),
-    Leaving(JoinHandle<()>),
+    ShuttingDown(JoinHandle<()>),
     Closing,
     Stopped,
 }
@@ -79,22 +81,22 @@ impl Broker {
         &self.applied.metadata
     }
 
-    pub fn run(&self) -> Option<Run> {
-        self.metadata().nodes.run_of(self.id)
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.metadata().nodes.broker_epoch(self.id)
     }
 
     /// The replica, if this node would take a write to it with `acks=all`.
     pub fn leader_of(&self, id: PartitionId) -> Option<&Replica> {
         let (metadata, (topic, placed)) = (self.metadata(), self.metadata().partition(id)?);
-        let leads = placed.live_leader(&metadata.nodes) == Some(self.id) && self.holds_lease;
+        let leads = placed.unfenced_leader(&metadata.nodes) == Some(self.id) && self.holds_lease;
         self.replicas
             .get(&id)
-            .filter(|_| leads && placed.in_sync.len() >= metadata.min_in_sync(topic, placed))
+            .filter(|_| leads && placed.isr.len() >= metadata.min_isr(topic, placed))
     }
 }
 
 impl Process {
-    pub fn start(on: &Node, store: Store, world: &mut World) -> Result<Self, Error> {
+    pub fn start(on: &Node, store: BrokerStore, world: &mut World) -> Result<Self, Error> {
         let (seed, rng) = (world.rng.u64(..), world.rng.fork());
         let runtime = Builder::new_current_thread()
             .enable_time()
@@ -106,7 +108,7 @@ impl Process {
         let (sync_time, wall_clock, version) = (on.sync_time, on.machine.wall_clock(), on.version);
         let surroundings = Surroundings { sync_time, wall_clock, version, rng, outbox: Vec::new() };
         let host = Simulated(Arc::new(Mutex::new(surroundings)));
-        let options = Options {
+        let options = MemberOptions {
             listed: world.ids().map(|id| (id, format!("node-{id}"))).collect(),
             socket: None,
             protection: Arc::default(),
@@ -116,10 +118,11 @@ impl Process {
             caches: world.setup.caches,
             dormant_topics: &[],
         };
-        let open = member::Node::open(store.clone(), options, Arc::new(host.clone()));
-        let node = runtime.block_on(consensus::Runtime::scope(seed, open))?;
+        let connect = |peers| host.transport(peers);
+        let open = MemberParts::open(store.clone(), options, Arc::new(host.clone()), connect);
+        let parts = Arc::new(runtime.block_on(consensus::Runtime::scope(seed, open))?);
         let (stop, stopped) = oneshot::channel();
-        let member = Arc::new(Member::on(runtime.handle().clone(), node.clone()));
+        let member = Arc::new(ClusterMember::on(runtime.handle().clone(), parts.clone()));
         let (applied, replicas) = Default::default();
         Ok(Self {
             broker: Broker {
@@ -140,8 +143,8 @@ impl Process {
             proposal: None,
             stage: Stage::Running,
             stop: Some(stop),
-            life: runtime.spawn(node.clone().run(stopped)),
-            node,
+            life: runtime.spawn(parts.clone().run(stopped)),
+            parts,
             runtime,
         })
     }
@@ -157,14 +160,14 @@ impl Process {
     }
 
     pub fn has_controller(&self) -> bool {
-        self.node.is_leader()
+        self.parts.view.is_leader()
     }
 
     pub fn has_stopped(&self) -> bool {
         matches!(self.stage, Stage::Stopped)
     }
 
-    /// As SIGTERM does.
+    /// Begins a controlled shutdown, as SIGTERM does.
     pub fn stop(&mut self, step: u64) {
         if self.is_serving() {
             self.stage = Stage::Draining(step);
@@ -194,7 +197,7 @@ impl Process {
     ) -> Result<(), Flaw> {
         inbox.for_each(|(from, message)| self.receive(from, message));
         let end = self.origin.1 + STEP * (world.step - self.origin.0) as u32;
-        let before = self.standing();
+        let before = self.status();
         self.broker.holds_lease = self.runtime.block_on(async {
             // After a pause, its clock has jumped.
             advance((end - STEP).saturating_duration_since(Instant::now())).await;
@@ -202,8 +205,8 @@ impl Process {
             self.broker.member.lease().holds()
         });
         self.go_on_stopping(world.step);
-        if self.standing() != before {
-            let (id, (lease, controller, stage)) = (self.broker.id, self.standing());
+        if self.status() != before {
+            let (id, (lease, controller, stage)) = (self.broker.id, self.status());
             world
                 .note(format_args!("node {id} is {stage}; lease: {lease}, controls: {controller}"));
         }
@@ -216,7 +219,7 @@ impl Process {
             self.writer.work(&self.broker, world)?;
         }
         self.coordinator.work(&self.broker, world);
-        self.tend(world);
+        self.maintain_replicas(world);
         self.replicate(world);
         if world.once_in(25) {
             self.broker.store.clean();
@@ -224,11 +227,11 @@ impl Process {
         Ok(())
     }
 
-    fn standing(&self) -> (bool, bool, &'static str) {
+    fn status(&self) -> (bool, bool, &'static str) {
         let stage = match self.stage {
             Stage::Running => "running",
             Stage::Draining(_) => "draining",
-            Stage::Leaving(_) | Stage::Closing | Stage::Stopped => "leaving",
+            Stage::ShuttingDown(_) | Stage::Closing | Stage::Stopped => "shutting down",
         };
         (self.broker.holds_lease, self.has_controller(), stage)
     }
@@ -245,9 +248,11 @@ impl Process {
                 {
                     return;
                 }
-                Stage::Leaving(self.runtime.spawn(async move { member.leave().await }))
+                Stage::ShuttingDown(
+                    self.runtime.spawn(async move { member.controlled_shutdown().await }),
+                )
             }
-            Stage::Leaving(task) if task.is_finished() => {
+            Stage::ShuttingDown(task) if task.is_finished() => {
                 self.stop = None;
                 Stage::Closing
             }
@@ -260,16 +265,22 @@ impl Process {
     }
 
     fn receive(&mut self, from: NodeId, message: Message) {
-        let (broker, node, host) = (&self.broker, self.node.clone(), self.broker.host.clone());
+        let (broker, parts, host) = (&self.broker, self.parts.clone(), self.broker.host.clone());
         match message {
-            Message::Position(run, bytes) => {
-                let position = Position::parse(bytes).unwrap();
+            Message::Fetch(broker_epoch, bytes) => {
+                let position = FollowerPosition::parse(bytes).unwrap();
                 if let Some(replica) = broker.replicas.get(&position.partition) {
-                    replica.hear(&broker.metadata().nodes, (from, run), &position);
+                    replica.update_follower(
+                        &broker.metadata().nodes,
+                        (from, broker_epoch),
+                        &position,
+                    );
                 }
-                self.fetches.insert((from, position.partition), (run, position));
+                self.fetches.insert((from, position.partition), (broker_epoch, position));
             }
-            Message::Delivery(run, bytes) if broker.run() == Some(run) => {
+            Message::Delivery(broker_epoch, bytes)
+                if broker.broker_epoch() == Some(broker_epoch) =>
+            {
                 let delivery = Delivery::parse(bytes).unwrap();
                 if let Some(replica) = broker.replicas.get(&delivery.partition)
                     && let Ok(Received::Progress) = replica.receive(&delivery)
@@ -278,7 +289,9 @@ impl Process {
                 }
             }
             Message::Marker(marking) => self.coordinator.mark(broker, marking),
-            Message::Marked(run, number) if broker.run() == Some(run) => {
+            Message::Marked(broker_epoch, number)
+                if broker.broker_epoch() == Some(broker_epoch) =>
+            {
                 self.coordinator.marked(number)
             }
             Message::Delivery(..) | Message::Marked(..) => {}
@@ -286,8 +299,10 @@ impl Process {
                 let is_admitted = cluster == broker.member.peers().hello().cluster;
                 self.runtime.spawn(async move {
                     let answer = match is_admitted {
-                        true => Ok(node.answer(from, request).await),
-                        false => Err(io::Error::other("it has not joined the cluster yet")),
+                        true => Ok(parts.handler.handle(from, request).await),
+                        false => Err(io::Error::other(
+                            "one of the two nodes has not joined the cluster yet",
+                        )),
                     };
                     caller.map(|caller| host.send(from, Message::reply(caller, answer)))
                 });
@@ -296,7 +311,7 @@ impl Process {
                 host.send(from, Message::reply(caller, Ok(broker.member.peers().hello())))
             }
             Message::Reply(deliver) => deliver(),
-            Message::HangUp => _ = self.runtime.spawn(node.check_on(from)),
+            Message::HangUp => _ = self.runtime.spawn(parts.controller.clone().fence_if_dead(from)),
         }
     }
 
@@ -304,7 +319,8 @@ impl Process {
         steps(self.broker.host.0.lock().sync_time)
     }
 
-    /// It skips versions, and falls behind while it opens logs.
+    /// Like a real broker, this skips versions of the metadata, and falls behind while it opens
+    /// logs.
     fn follow_metadata(&mut self, world: &mut World) -> Result<(), Flaw> {
         if self.source.is_none() {
             let source = self.broker.member.metadata().now_or_never().transpose();
@@ -327,7 +343,7 @@ impl Process {
             let known = replicas.get(&id);
             known.inspect(|replica| {
                 let _ = replica.log().configure(config.clone());
-                replica.assume(&metadata, world.now()).unwrap()
+                replica.assume_role(&metadata, world.now()).unwrap()
             });
             if !placed.replicas.contains(me)
                 || known.is_some_and(|r| r.is_to_be_replaced(&metadata.nodes))
@@ -340,7 +356,7 @@ impl Process {
                 && let Ok(log) = store.open_log(&name, Some(id.topic), config)
             {
                 let replica = Replica::new(id, *me, log);
-                replica.assume(&metadata, world.now()).unwrap();
+                replica.assume_role(&metadata, world.now()).unwrap();
                 replicas.insert(id, replica);
                 self.writer.forget(id);
                 self.busy_until.1 = world.step + 4 * sync_steps;
@@ -348,7 +364,7 @@ impl Process {
         }
         member
             .progress()
-            .send_modify(|progress| (progress.followed, progress.settled) = (index, index));
+            .send_modify(|progress| (progress.followed, progress.logs_open) = (index, index));
         self.broker.applied = applied;
         Ok(())
     }
@@ -359,19 +375,22 @@ impl Process {
             self.busy_until.0 = world.step + self.sync_steps();
         }
         if world.once_in(8) {
-            simulation::do_chores(&self.broker.store);
+            simulation::run_tasks(&self.broker.store);
         }
     }
 
-    fn tend(&mut self, world: &mut World) {
+    fn maintain_replicas(&mut self, world: &mut World) {
         if self.proposal.as_ref().is_some_and(|proposal| !proposal.is_finished()) {
             return;
         }
-        let (nodes, is_beat) =
-            (&self.broker.metadata().nodes, world.step.is_multiple_of(steps(TIMING.beat())));
+        let (nodes, is_heartbeat) = (
+            &self.broker.metadata().nodes,
+            world.step.is_multiple_of(steps(TIMING.heartbeat_interval())),
+        );
         let command = |replica: &Replica| {
-            let tended = is_beat.then(|| replica.tend(nodes, TOLERANCE, world.now())).flatten();
-            Some(Command::Change(replica.id(), tended.or_else(|| replica.hand_over(nodes))?))
+            let change =
+                is_heartbeat.then(|| replica.maintain(nodes, TOLERANCE, world.now())).flatten();
+            Some(Command::Change(replica.id(), change.or_else(|| replica.hand_over(nodes))?))
         };
         let commands = Vec::from_iter(self.replicas().filter_map(command));
         self.proposal = (!commands.is_empty()).then(|| self.propose(commands));
@@ -381,7 +400,7 @@ impl Process {
         let (leader, mut bytes) =
             (self.broker.metadata().partition(replica.id())?.1.leader?, Vec::new());
         replica.position(leader, true)?.put(&mut bytes);
-        self.broker.host.send(leader, Message::Position(self.broker.run()?, bytes.into()));
+        self.broker.host.send(leader, Message::Fetch(self.broker.broker_epoch()?, bytes.into()));
         Some(())
     }
 
@@ -390,13 +409,13 @@ impl Process {
             self.fetch(replica);
         }
         let (broker, nodes) = (&self.broker, &self.broker.metadata().nodes);
-        for ((follower, id), (run, position)) in
+        for ((follower, id), (broker_epoch, position)) in
             self.fetches.extract_if(.., |_, _| world.rng.u8(..4) > 0)
         {
             let Some(replica) = broker.replicas.get(&id) else { continue };
             let room = [1, 300, 10_000][position.tip.end.0 as usize % 3];
             if let Ok(Some(delivery)) =
-                replica.deliver(nodes, (follower, run), &position, room, Patience::Wait)
+                replica.deliver(nodes, (follower, broker_epoch), &position, room, Patience::Wait)
             {
                 let mut bytes = Vec::new();
                 delivery.put_head(&mut bytes);
@@ -405,7 +424,7 @@ impl Process {
                 if batches
                     .is_none_or(|batches| batches.read(&mut bytes[head..], Patience::Wait).is_ok())
                 {
-                    broker.host.send(follower, Message::Delivery(run, bytes.into()));
+                    broker.host.send(follower, Message::Delivery(broker_epoch, bytes.into()));
                 }
             }
         }
@@ -425,6 +444,6 @@ fn config(metadata: &Metadata, topic: &Topic, caches: bool) -> LogConfig {
     for (name, value) in fixed.into_iter().chain(given.map(|(name, value)| (&**name, &**value))) {
         config.set(name, value).unwrap();
     }
-    config.replicated = true;
+    config.internal.replicated = true;
     config
 }

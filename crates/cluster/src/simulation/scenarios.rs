@@ -9,8 +9,8 @@ use super::faults::Fault;
 use super::history::Flaw;
 use super::node::Ending;
 use super::world::{PLAIN, Setup, World, steps};
-use crate::sabotage::{BROKEN, Rule};
-use crate::{Change, Command, Configs, NodeId, Partition, VERSION};
+use crate::sabotage::{BROKEN, SafetyRule};
+use crate::{Command, Configs, NodeId, Partition, PartitionChange, VERSION};
 
 const SEEDS: u64 = 2;
 
@@ -31,7 +31,7 @@ fn holds(script: Script) {
     (0..SEEDS).for_each(|seed| assert_eq!(play(seed, script), Ok(()), "with seed {seed}"));
 }
 
-fn needs(rules: &'static [Rule], script: Script) {
+fn needs(rules: &'static [SafetyRule], script: Script) {
     holds(script);
     BROKEN.set(rules);
     assert!((0..8 * SEEDS).any(|seed| play(seed, script).is_err()), "it holds without {rules:?}");
@@ -80,8 +80,8 @@ impl World {
     /// Fails unless a write to the plain topic is acknowledged that was made from now on.
     fn await_failover(&mut self, from: NodeId, patience: Duration) -> Result<(), Flaw> {
         let began = self.step;
-        self.until("the node is out of sync", patience, |world| {
-            !world.plain().in_sync.contains(&from)
+        self.until("the node has left the ISR", patience, |world| {
+            !world.plain().isr.contains(&from)
         })?;
         let (before, left) = (
             self.histories[&PLAIN].acknowledged,
@@ -104,7 +104,7 @@ fn failover_on_healthy_disks_takes_under_three_seconds() {
 
 #[test]
 fn a_controller_is_elected_however_slow_the_disks_are() {
-    needs(&[Rule::AdaptToSlowDisks], |world| {
+    needs(&[SafetyRule::AdaptToSlowDisks], |world| {
         for millis in [120, 450, 1000, 2000] {
             world.await_sync()?;
             world.set_sync_time(|_| true, millis);
@@ -122,12 +122,13 @@ fn a_controller_is_elected_however_slow_the_disks_are() {
 fn three_nodes_keep_serving_with_every_sync_at_a_second() {
     holds(|world| {
         world.set_sync_time(|_| true, 1000);
-        let (controller, epoch) = (world.controller(), world.plain().epoch);
+        let (controller, epoch) = (world.controller(), world.plain().leader_epoch);
         for node in world.ids().cycle().take(6) {
             world.change_a_config(node)?;
         }
         world.await_writes(seconds(120))?;
-        match world.are_whole() && (world.controller(), world.plain().epoch) == (controller, epoch)
+        match world.are_whole()
+            && (world.controller(), world.plain().leader_epoch) == (controller, epoch)
         {
             true => Ok(()),
             false => Err(Flaw::Stuck("a slow node was taken for dead".into())),
@@ -158,7 +159,7 @@ fn a_stop_hands_the_controller_over_and_the_others_keep_serving_however_slow_the
 /// Whichever node is the stale one, and whichever of the others stays down.
 #[test]
 fn a_stale_node_erases_nothing_after_all_were_killed() {
-    needs(&[Rule::VerifyAfterCrash], |world| {
+    needs(&[SafetyRule::VerifyAfterCrash], |world| {
         for stale in world.ids() {
             world.await_sync()?;
             world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
@@ -181,7 +182,7 @@ fn a_stale_node_erases_nothing_after_all_were_killed() {
 /// Only two voters have an entry, and one of them loses it.
 #[test]
 fn a_stale_voter_does_not_elect_one_that_lacks_a_committed_entry() {
-    needs(&[Rule::VerifyAfterCrash], |world| {
+    needs(&[SafetyRule::VerifyAfterCrash], |world| {
         let intact = world.controller();
         let [stale, lagging] = [1, 2].map(|step| NodeId((intact.0 + step) % 3));
         world.with_node(stale, |node, world| node.copy_disk(&mut world.rng));
@@ -204,7 +205,7 @@ fn a_stale_voter_does_not_elect_one_that_lacks_a_committed_entry() {
 /// Two stale nodes are more than an election can make up for.
 #[test]
 fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
-    needs(&[Rule::RefuseToCutCommitted], |world| {
+    needs(&[SafetyRule::RefuseToCutCommitted], |world| {
         let (intact, stale) = (NodeId(0), [NodeId(1), NodeId(2)]);
         (world.begins_transactions, world.expects_stale_leader) = (false, true);
         world.wait(seconds(10))?;
@@ -217,11 +218,11 @@ fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
         world.wait(seconds(10))?;
         world.end_for_good(intact, Ending::Kill);
         stale.into_iter().for_each(|node| world.end(node, Ending::RollBack));
-        let epoch = world.plain().epoch;
+        let epoch = world.plain().leader_epoch;
         let has_stale_leader = |world: &World| {
-            world.plain().epoch > epoch
-                && world.plain().in_sync.len() == 2
-                && !world.plain().in_sync.contains(&intact)
+            world.plain().leader_epoch > epoch
+                && world.plain().isr.len() == 2
+                && !world.plain().isr.contains(&intact)
         };
         world.until("a stale replica leads", seconds(60), has_stale_leader)?;
         world.node(intact).calm();
@@ -231,7 +232,7 @@ fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
         world.wait(seconds(10))?;
         assert_eq!(world.plain().leader, None);
         for id in Vec::from_iter(world.histories.keys().copied()) {
-            world.submit(intact, Command::Change(id, Change::ElectUnclean))?;
+            world.submit(intact, Command::Change(id, PartitionChange::ElectUnclean))?;
         }
         assert_eq!(world.plain().leader, Some(intact));
         Ok(())
@@ -240,7 +241,7 @@ fn a_replica_does_not_cut_committed_records_for_a_stale_leader() {
 
 /// Two stale nodes have lost changes to the metadata too, and make others in their place.
 #[test]
-fn a_node_with_another_history_is_never_taken_for_in_sync() {
+fn a_node_with_another_history_is_never_let_into_the_isr() {
     let script: Script = |world| {
         let (intact, stale) = (NodeId(0), [NodeId(1), NodeId(2)]);
         (world.begins_transactions, world.expects_stale_leader) = (false, true);
@@ -249,10 +250,10 @@ fn a_node_with_another_history_is_never_taken_for_in_sync() {
         for id in stale {
             world.with_node(id, |node, world| node.copy_disk(&mut world.rng));
         }
-        let before = (world.latest.clone(), world.plain().epoch);
-        let order = Change::Reassign(Some(vec![stale[0], stale[1], intact]));
+        let before = (world.latest.clone(), world.plain().leader_epoch);
+        let order = PartitionChange::Reassign(Some(vec![stale[0], stale[1], intact]));
         world.submit(intact, Command::Change(PLAIN, order))?;
-        world.submit(intact, Command::Change(PLAIN, Change::ElectPreferred))?;
+        world.submit(intact, Command::Change(PLAIN, PartitionChange::ElectPreferred))?;
         for _ in 0..world.rng.u8(..3) {
             world.stop(world.controller());
             world.wait(seconds(2))?;
@@ -263,11 +264,11 @@ fn a_node_with_another_history_is_never_taken_for_in_sync() {
         world.wait(seconds(6))?;
         world.end_for_good(intact, Ending::Kill);
         stale.into_iter().for_each(|node| world.end(node, Ending::RollBack));
-        // What clients were told is no longer a measure.
+        // What clients were told can no longer be checked.
         (world.latest, world.has_writers) = (before.0, true);
         world.histories.clear();
         world.until("a stale replica leads", seconds(60), |world| {
-            world.plain().epoch > before.1 && world.plain().in_sync.len() == 2
+            world.plain().leader_epoch > before.1 && world.plain().isr.len() == 2
         })?;
         world.wait(seconds(20))?;
         world.node(intact).calm();
@@ -275,14 +276,15 @@ fn a_node_with_another_history_is_never_taken_for_in_sync() {
         world.until("the partition stops", seconds(60), |world| {
             world.plain().disputed_by == Some(intact)
         })?;
-        world.submit(intact, Command::Change(PLAIN, Change::ElectUnclean))?;
+        world.submit(intact, Command::Change(PLAIN, PartitionChange::ElectUnclean))?;
         world.until("all follow the intact replica", seconds(60), |world| {
-            world.plain().in_sync.len() == 3
+            world.plain().isr.len() == 3
         })?;
         let applied = |id: NodeId| &world.nodes[id.0 as usize].process.as_ref().unwrap().broker;
-        let runs =
-            |id| Vec::from_iter(world.ids().map(|of| applied(id).metadata().nodes.run_of(of)));
-        assert_eq!(runs(intact), runs(stale[0]));
+        let broker_epochs = |id| {
+            Vec::from_iter(world.ids().map(|of| applied(id).metadata().nodes.broker_epoch(of)))
+        };
+        assert_eq!(broker_epochs(intact), broker_epochs(stale[0]));
         Ok(())
     };
     let play = |seed| {
@@ -291,7 +293,7 @@ fn a_node_with_another_history_is_never_taken_for_in_sync() {
             .unwrap_or(Err(Flaw::Panic))
     };
     (0..2 * SEEDS).for_each(|seed| assert_eq!(play(seed), Ok(()), "with seed {seed}"));
-    for rule in [&[Rule::NeverReuseEpochs], &[Rule::NeverReuseTerms]] {
+    for rule in [&[SafetyRule::NeverReuseEpochs], &[SafetyRule::NeverReuseTerms]] {
         BROKEN.set(rule);
         assert!((0..16 * SEEDS).any(|seed| play(seed).is_err()), "it holds without {rule:?}");
     }

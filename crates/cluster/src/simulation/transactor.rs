@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chiplog_coordinator::{Incarnation, Place, Version};
-use chiplog_log::{End, Error, Fetch, Log, Patience, ProducerId, Start, Timestamp, Wait};
+use chiplog_coordinator::{Incarnation, TxnPartition, Version};
+use chiplog_log::internal::PartitionError;
+use chiplog_log::internal::{End, Fetch, PartitionLog, Patience, ProducerId};
+use chiplog_log::{Error, Start, Timestamp, Wait};
 use chiplog_record::{BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
 use fastrand::Rng;
@@ -17,7 +19,7 @@ const ID: &str = "transactor";
 /// After so long, it asks again, perhaps on another node.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn place(index: i32) -> Place {
+pub fn place(index: i32) -> TxnPartition {
     ("orders".into(), index)
 }
 
@@ -41,7 +43,8 @@ enum Request {
 pub struct Transactor {
     version: Version,
     next: Request,
-    /// The answer, what must be committed before it counts, and the step at which it is given up on.
+    /// The answer, what must be committed before it counts, and the step at which it is given up
+    /// on.
     asked: Option<(Result<Incarnation, Code>, Wait, u64)>,
     /// Of each transaction, by its number.
     fates: Vec<Fate>,
@@ -88,7 +91,7 @@ impl Transactor {
     ) {
         match self.asked.take() {
             Some((answer, wait, last_step)) => match wait.outcome() {
-                Some(Ok(())) => self.hear(answer, rng),
+                Some(Ok(())) => self.take_answer(answer, rng),
                 None if step < last_step => self.asked = Some((answer, wait, last_step)),
                 None | Some(Err(_)) => {}
             },
@@ -128,7 +131,7 @@ impl Transactor {
 
     fn write(
         &self,
-        log: &Log,
+        log: &PartitionLog,
         me: Incarnation,
         now: Timestamp,
     ) -> Option<(Result<Incarnation, Code>, Wait)> {
@@ -141,15 +144,16 @@ impl Transactor {
         });
         batch.set_transactional();
         match log.append_guarded(&batch.finish(Codec::None).unwrap(), log.guard(me.id, me.epoch)) {
-            Ok(ticket) => Some((Ok(me), ticket.until(End::HighWatermark))),
-            Err(Error::StaleProducer { .. } | Error::OutOfSequence { .. }) => {
-                Some((Err(Code::ProducerFenced), log.reach(End::Written, log.ends().end)))
-            }
+            Ok(ticket) => Some((Ok(me), End::HighWatermark.wait_for(ticket))),
+            Err(
+                Error::Partition(PartitionError::StaleProducer { .. })
+                | Error::Partition(PartitionError::OutOfSequence { .. }),
+            ) => Some((Err(Code::ProducerFenced), log.reach(End::Written, log.ends().end))),
             Err(_) => None,
         }
     }
 
-    fn hear(&mut self, answer: Result<Incarnation, Code>, rng: &mut Rng) {
+    fn take_answer(&mut self, answer: Result<Incarnation, Code>, rng: &mut Rng) {
         self.next = match (self.next, answer) {
             (again, Err(Code::ConcurrentTransactions)) => again,
             (_, Err(_)) => Request::Init,
@@ -181,7 +185,7 @@ impl Transactor {
     }
 
     /// For replicas of both partitions that have caught up: each shows the same transactions, once.
-    pub fn check<'a>(&self, logs: impl Iterator<Item = &'a Log>) -> Result<(), Flaw> {
+    pub fn check<'a>(&self, logs: impl Iterator<Item = &'a PartitionLog>) -> Result<(), Flaw> {
         let mut first = None;
         for log in logs {
             let number = |key: Vec<u8>| String::from_utf8(key).unwrap().parse::<usize>().unwrap();
@@ -207,7 +211,7 @@ impl Transactor {
 }
 
 /// Each batch's offset, its producer's epoch, and its transaction's number or its marker.
-fn story(log: &Log) -> String {
+fn story(log: &PartitionLog) -> String {
     let (mut story, mut next) = (Vec::new(), log.ends().start);
     while let Some(range) = log.fetch(Fetch::new(next, 1 << 20)).unwrap().batches {
         let mut bytes = vec![0; range.size()];

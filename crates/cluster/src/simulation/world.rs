@@ -5,7 +5,8 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use chiplog_coordinator::Version;
-use chiplog_log::{Id, Timestamp};
+use chiplog_log::Timestamp;
+use chiplog_log::internal::Id;
 use fastrand::Rng;
 
 use super::faults::Fault;
@@ -15,7 +16,7 @@ use super::node::{Ending, Node};
 use super::transactor::Transactor;
 use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
 
-/// A message takes one.
+/// The simulation's tick. A message takes one step to arrive.
 pub const STEP: Duration = Duration::from_millis(50);
 /// The default session, but leadership goes back more often.
 pub const TIMING: Timing =
@@ -27,7 +28,7 @@ const fn partition(topic: u8, index: u32) -> PartitionId {
 
 pub const PLAIN: PartitionId = partition(0, 0);
 pub const COMPACTED: PartitionId = partition(1, 0);
-/// The transaction coordinator's.
+/// The transaction coordinator's partition.
 pub const STATES: PartitionId = partition(2, 0);
 pub const ORDERS: [PartitionId; 2] = [partition(3, 0), partition(3, 1)];
 
@@ -43,7 +44,7 @@ pub struct Setup {
     pub caches: bool,
     pub transactions: Version,
     pub faults: Vec<Fault>,
-    /// For how long there are faults.
+    /// For how many steps faults are injected.
     pub steps: u64,
 }
 
@@ -87,7 +88,7 @@ pub struct World {
     pub begins_transactions: bool,
     /// Whether the faults are such that a replica which lacks committed records may be elected.
     pub expects_stale_leader: bool,
-    /// Whether replicas are held to what clients were told.
+    /// Whether replicas are checked against what clients were told.
     pub is_checked: bool,
     pub faults: u64,
     /// Whether it prints what happens, as it does for a single seed.
@@ -168,7 +169,7 @@ impl World {
         })
     }
 
-    /// Ends the faults and the writes, and holds every replica to what the clients were told.
+    /// Ends the faults and the writes, and checks every replica against what the clients were told.
     pub fn conclude(&mut self) -> Result<(), Flaw> {
         self.network.heal();
         self.nodes.iter_mut().for_each(Node::calm);
@@ -213,7 +214,7 @@ impl World {
             && self.latest.metadata.partitions().all(|(id, _, partition)| {
                 let replicas = self.nodes.iter().flat_map(Node::replicas).filter(|r| r.id() == id);
                 let ends: Vec<_> = replicas.map(|replica| replica.log().ends()).collect();
-                partition.moving.is_none()
+                partition.reassignment.is_none()
                     && ends.len() == partition.replicas.len()
                     && ends.iter().all(|e| (e.last_stable, e.end) == (ends[0].end, ends[0].end))
             })
@@ -234,18 +235,15 @@ impl World {
         Ok(())
     }
 
-    /// A node has followed this.
+    /// Records metadata that a node has followed.
     pub fn learn(&mut self, applied: &Applied) -> Result<(), Flaw> {
         if applied.index <= self.latest.index {
             return Ok(());
         }
         let before = std::mem::replace(&mut self.latest, applied.clone()).metadata;
         for (id, node) in &applied.metadata.nodes.0 {
-            if before.nodes.0.get(id).is_none_or(|old| old.standing != node.standing) {
-                self.note(format_args!(
-                    "entry {}: node {id} is {:?}",
-                    applied.index, node.standing
-                ));
+            if before.nodes.0.get(id).is_none_or(|old| old.fencing != node.fencing) {
+                self.note(format_args!("entry {}: node {id} is {:?}", applied.index, node.fencing));
             }
         }
         for (id, topic, placed) in applied.metadata.partitions().filter(|_| self.is_told) {
@@ -265,10 +263,11 @@ impl World {
         }
     }
 
-    /// The records and the transactions that were acknowledged, the faults, and the changes to partitions.
+    /// The records and the transactions that were acknowledged, the faults, and the changes to
+    /// partitions.
     pub fn tally(&self) -> [u64; 4] {
         let records: usize = self.histories.values().map(|history| history.acknowledged).sum();
-        let changes = self.latest.metadata.partitions().map(|(.., p)| p.version).sum();
+        let changes = self.latest.metadata.partitions().map(|(.., p)| p.partition_epoch).sum();
         [records as u64, self.transactor.committed() as u64, self.faults, changes]
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use chiplog_log::{End, Offset, Record, Wait};
+use chiplog_log::internal::End;
+use chiplog_log::{Offset, Record, Wait};
 
 use super::history::{Entry, Flaw};
 use super::process::Broker;
@@ -17,7 +18,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// The replica is another from now on.
+    /// Call this when the replica has been replaced, so that it is read from the start.
     pub fn forget(&mut self, id: PartitionId) {
         self.read.remove(&id);
     }
@@ -47,7 +48,7 @@ impl Writer {
                         id,
                         ticket.offsets().start,
                         (key, value),
-                        ticket.until(awaited),
+                        awaited.wait_for(ticket),
                     ));
                 }
             }

@@ -46,13 +46,13 @@ export async function groupsPage({ query }) {
     ],
   ]);
   const none = filter
-    ? "No group has that in its name."
+    ? "No group name matches the filter."
     : "There is no group to show. One appears when a consumer joins it or commits an offset.";
   const body = [
     heading(
       [],
       "Groups",
-      "Lag is the offsets between what a group has committed and the high watermark.",
+      "Lag is the distance from a group's committed offset to the high watermark.",
     ),
     card(
       "",
@@ -88,7 +88,7 @@ export async function groupPage({ query }) {
           { href: href(["topics", topic, partition, "records"], { from: Math.max(0, offset) }) },
           offset,
         ),
-    [end ?? "–", (offset ?? 0) > (end ?? Infinity) && badge("warn", "the commit is past it")],
+    [end ?? "–", (offset ?? 0) > (end ?? Infinity) && badge("warn", "the commit is past the end")],
     [count(lag), meter((lag ?? 0) / greatest)],
   ]);
   const missing = counted(group.uncommitted, "partition has", "partitions have");
@@ -109,7 +109,7 @@ export async function groupPage({ query }) {
       "Committed offsets",
       rows.length
         ? table("Offsets", ["~Partition", "#Committed", "#High watermark", "#Lag"], rows)
-        : empty("It has committed none."),
+        : empty("The group has no committed offsets."),
       listingPager(positions),
     ),
   ];

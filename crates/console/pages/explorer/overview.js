@@ -177,7 +177,7 @@ function largest({ largest, topics, nodes, node }) {
         ]
       : "no size limit",
   ]);
-  return table("Largest topics", ["~Topic", "#Size", "Keeps", "Of what retention allows"], rows);
+  return table("Largest topics", ["~Topic", "#Size", "Keeps", "Share of retention limit"], rows);
 }
 
 /** @param {Overview} all */

@@ -48,7 +48,7 @@ export async function segmentView(place, base) {
   if (!segment) {
     return card(
       "",
-      empty(`There is no segment ${base}. Retention or compaction may have taken it.`),
+      empty(`There is no segment ${base}. Retention or compaction may have deleted it.`),
     );
   }
   const asked = Number(query.get("from")) || 0;
@@ -179,7 +179,7 @@ async function contents({ path, query }, batch) {
         el(
           "p.quiet",
           {},
-          "None of its records lies between the log's start and the high watermark.",
+          "None of its records is between the log start offset and the high watermark.",
         ),
     el("p", {}, all),
   ];

@@ -123,7 +123,7 @@ function lanes({ replicas }, ends, groups) {
       ends.high_watermark,
       "Everything before it is committed, and consumers may read it",
     ],
-    ["Last stable", ends.last_stable, "No transaction before it is undecided"],
+    ["Last stable", ends.last_stable, "The LSO: no transaction before this offset is still open"],
   ]);
   return [
     ...own.map(([label, offset, hint]) => ({ kind: "end", label, offset, hint })),
@@ -180,7 +180,7 @@ function legend(segments) {
   const keys = [
     kinds.has("closed") && ["closed", "Closed; the height is its size"],
     kinds.has("active") && ["active", "Active"],
-    kinds.has("due") && ["due", "Due to go"],
+    kinds.has("due") && ["due", "Due for deletion"],
     kinds.has("damaged") && ["damaged", "Damaged"],
     segments.some(({ bands }) => bands.some((share) => share < 1)) && [
       "gap",
@@ -213,7 +213,7 @@ function segmentTable({ path }, segments) {
   ]);
   return table(
     "Segments",
-    ["Segment", "Offsets", "#Size", "Times (UTC)", "#In page cache", "~Why it is here"],
+    ["Segment", "Offsets", "#Size", "Times (UTC)", "#In page cache", "~Why it is retained"],
     rows,
   );
 }

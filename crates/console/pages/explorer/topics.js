@@ -42,7 +42,7 @@ export async function topicsPage({ query }) {
     topics.total > 0
       ? "The list has ended before this page."
       : filter
-        ? "No topic has that in its name."
+        ? "No topic name matches the filter."
         : "There is no topic to show. A producer's first record creates one.";
   const body = [
     heading([], "Topics", "Segments and sizes are those on this node."),

@@ -46,7 +46,7 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
     step(
       "Search its index",
       search.entries
-        ? `The index is sparse: ${counted(search.entries, "entry", "entries")} for ${size(search.segment_bytes)}. The last that is not beyond the offset is wanted.`
+        ? `The index is sparse: ${counted(search.entries, "entry", "entries")} for ${size(search.segment_bytes)}. The search finds the last entry at or before the offset.`
         : "The segment is too small to have an index entry.",
       narrowing(probes),
       `The scan begins at byte ${search.scan_start}.`,
@@ -100,14 +100,14 @@ export function timeSteps({ time: target, segments, segment_count, search, found
   );
   const first = step(
     "Find the segment by time",
-    `Producers set the times, in any order. So segments are asked oldest first whether they reach ${time(target, true)}.`,
+    `Producers set the times, in any order. So the search goes through the segments, oldest first, until one reaches ${time(target, true)}.`,
     [
       segments[0]?.place > 0 && row(`${counted(segments[0].place, "segment")} before`, null, ""),
       asked,
     ],
     search
       ? ["It is in ", el("code", {}, fileName(search.segment)), "."]
-      : "No record is that late.",
+      : "No record has this time or a later one.",
   );
   if (!search) return first;
   const probes = search.probes.map(({ offset, time: when }) => ({

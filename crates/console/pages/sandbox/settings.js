@@ -70,6 +70,6 @@ export function settingsForm(settings) {
   });
   return [
     el("div.settings", {}, fields),
-    el("p.quiet", {}, "A change holds for what is written from now on."),
+    el("p.quiet", {}, "A change applies to the records that are written from now on."),
   ];
 }

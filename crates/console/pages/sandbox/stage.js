@@ -85,7 +85,7 @@ function producer({ waiting, waiting_bytes, waited_ms, settings }) {
   const onchange = (event) =>
     (state.rate = Number(/** @type {HTMLSelectElement} */ (event.target).value));
   return [
-    el("p.quiet", {}, "Its batch leaves when it is full, or has lingered."),
+    el("p.quiet", {}, "A batch is sent when it is full, or after the linger time."),
     el(
       "div.tray",
       {},
@@ -269,7 +269,7 @@ function consumer({ consumer, ends, read }) {
       ` lag ${Math.max(0, ends.high_watermark - Math.max(consumer, ends.start))}`,
     ),
     consumer < ends.start &&
-      el("p.quiet", {}, `That is deleted, so it will skip to ${ends.start}.`),
+      el("p.quiet", {}, `That offset is deleted, so the consumer will skip to ${ends.start}.`),
     el(
       "div.controls",
       {},

@@ -18,7 +18,7 @@ const stock = ({ segments }) =>
 const STEPS = [
   {
     title: "A log only grows at its end",
-    text: "A record is a small message: a value, under a key such as a customer's name. Here each key is a letter. A producer is a program that sends records, in batches, to the server, which is called a broker. That adds each batch to the end of a file, just as it came, and numbers its records. The number is a record's offset, and it never changes.",
+    text: "A record is a small message: a value, under a key such as a customer's name. Here each key is a letter. A producer is a program that sends records, in batches, to the server, which is called a broker. The broker adds each batch to the end of a file, just as it came, and numbers its records. The number is a record's offset, and it never changes.",
     show: "Produce 10 records",
     plans: [() => [{ do: "produce", count: 10 }]],
   },
@@ -41,13 +41,13 @@ const STEPS = [
   },
   {
     title: "Reading takes nothing away",
-    text: "A consumer is a program that reads records, and to the log it is only a place. Any number of them can read the same records, each at its own pace, and one that rewinds reads them again.",
+    text: "A consumer is a program that reads records, and keeps only its position in the log. Any number of consumers can read the same records, each at its own pace, and one that rewinds reads them again.",
     show: "Read 5 records",
     plans: [stock, () => [{ do: "read", count: 5 }]],
   },
   {
     title: "Compaction keeps each key's last record",
-    text: "It rewrites closed segments without the records that a later one with the same key has replaced, and merges small ones. With so few keys, most records go. Offsets stay, so gaps appear. A tombstone, a key with no value, deletes its key and later goes itself: advance the clock by a day to see that.",
+    text: "Compaction rewrites closed segments without the records that a later record with the same key has replaced, and merges small segments. With so few keys, most records are removed. Offsets stay, so gaps appear. A tombstone, a key with no value, deletes its key and is later removed itself: advance the clock by a day to see that.",
     show: "Delete key A, and compact",
     plans: [
       stock,
@@ -68,7 +68,7 @@ const STEPS = [
   },
   {
     title: "Retention deletes whole segments",
-    text: "Once a segment's newest record is older than the retention time, the file goes, whether or not anyone has read it. The log's start moves up, and offsets go on counting from where they were.",
+    text: "Once a segment's newest record is older than the retention time, the file is deleted, whether or not anyone has read it. The log start offset moves up, and offsets go on counting from where they were.",
     show: "Let a day pass",
     plans: [
       (picture) => [

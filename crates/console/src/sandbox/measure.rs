@@ -1,27 +1,26 @@
 //! What lookups cost at each index interval, on a log that is written for the purpose.
 
-use chiplog_log::explore::{self, Detail};
+use chiplog_log::internal::explore;
 use chiplog_log::{LogConfig, Offset, Timestamp};
 use chiplog_record::HEADER_BYTES;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::partition::Partition;
-use super::picture::segments;
-use super::producer::Producer;
-use super::settings::Settings;
-use crate::refusal::Refusal;
+use super::partition::SandboxPartition;
+use super::producer::SandboxProducer;
+use super::settings::SandboxSettings;
+use crate::http_error::HttpError;
 
 const INTERVALS: [u32; 7] = [0, 256, 512, 1024, 2048, 4096, 8192];
 const LOG_BYTES: usize = 48 << 10;
 const LOOKUPS: usize = 100;
-/// A reader at the tail is up to so many batches behind.
+/// A reader at the tail is up to this many batches behind.
 const TAIL: usize = 10;
 const ENTRY_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Pattern {
+pub(crate) enum LookupPattern {
     /// Batch after batch, from the start.
     Sequential,
     Random,
@@ -32,28 +31,31 @@ pub(crate) enum Pattern {
 pub(super) struct Curve {
     log_bytes: usize,
     lookups: usize,
-    points: Vec<Point>,
+    points: Vec<CurvePoint>,
 }
 
-/// With the means of one lookup.
+/// `scanned` and `probes` are means for one lookup.
 #[derive(Clone, Serialize)]
-struct Point {
+struct CurvePoint {
     interval: u32,
     index_bytes: usize,
     scanned: f64,
     probes: f64,
 }
 
-pub(super) fn measure(settings: &Settings, pattern: Pattern) -> Result<Curve, Refusal> {
+pub(super) fn measure(
+    settings: &SandboxSettings,
+    pattern: LookupPattern,
+) -> Result<Curve, HttpError> {
     let (now, mut rng) = (Timestamp::now(), Rng::with_seed(1));
-    let (mut producer, mut batches, mut log_bytes) = (Producer::default(), Vec::new(), 0);
+    let (mut producer, mut batches, mut log_bytes) = (SandboxProducer::default(), Vec::new(), 0);
     // Where each batch begins, and where the log ends.
     let (mut starts, mut end) = (Vec::new(), 0);
     while log_bytes < LOG_BYTES {
-        let chip = producer.make_up(settings.keys, &mut rng);
+        let chip = producer.generate(settings.keys, &mut rng);
         if !producer.has_room(&chip, now, settings.batch_bytes) {
             starts.push(end);
-            end += producer.waiting.len() as u64;
+            end += producer.waiting().len() as u64;
             batches.extend(
                 producer.take(settings.codec()?)?.inspect(|batch| log_bytes += batch.len()),
             );
@@ -61,9 +63,9 @@ pub(super) fn measure(settings: &Settings, pattern: Pattern) -> Result<Curve, Re
         producer.add(chip, now);
     }
     let target = |number: usize| match pattern {
-        Pattern::Sequential => starts[number % starts.len()],
-        Pattern::Random => rng.u64(..end),
-        Pattern::Tail => starts[starts.len() - 1 - number % TAIL],
+        LookupPattern::Sequential => starts[number % starts.len()],
+        LookupPattern::Random => rng.u64(..end),
+        LookupPattern::Tail => starts[starts.len() - 1 - number % TAIL],
     };
     let targets: Vec<_> = (0..LOOKUPS).map(target).map(Offset).collect();
     let points = INTERVALS.into_iter().map(|interval| point(interval, &batches, &targets, now));
@@ -75,13 +77,13 @@ fn point(
     batches: &[Vec<u8>],
     targets: &[Offset],
     now: Timestamp,
-) -> chiplog_log::Result<Point> {
+) -> chiplog_log::Result<CurvePoint> {
     let mut config = LogConfig::default();
     config.index_interval = interval;
-    let partition = Partition::new(config, now)?;
+    let partition = SandboxPartition::new(config, now)?;
     let log = &partition.log;
     batches.iter().try_for_each(|batch| log.append_batch(batch).map(drop))?;
-    partition.settle();
+    partition.run_due_tasks();
     let (mut scanned, mut probes) = (0, 0);
     for &target in targets {
         let trace = explore::trace(log, target, 2 * LOG_BYTES)?;
@@ -90,9 +92,9 @@ fn point(
             probes += search.probes.len();
         }
     }
-    let entries: usize = segments(log, 1, Detail::Full)?.iter().map(|s| s.index_entries).sum();
+    let entries = partition.active_segment()?.index_entries;
     let mean = |sum: usize| sum as f64 / targets.len() as f64;
-    Ok(Point {
+    Ok(CurvePoint {
         interval,
         index_bytes: entries * ENTRY_BYTES,
         scanned: mean(scanned),

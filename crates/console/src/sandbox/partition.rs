@@ -1,21 +1,33 @@
-//! One log on a machine of its own, whose background steps run when they are asked for.
+//! One log on a simulated machine, whose background tasks run only on request.
 
 use std::time::Duration;
 
-use chiplog_log::simulation::{self, Machine};
-use chiplog_log::{Log, LogConfig, Result, StoreOptions, Timestamp};
+use chiplog_log::internal::explore::{self, Detail, Excerpt, SegmentFacts};
+use chiplog_log::internal::simulation::{self, Machine};
+use chiplog_log::internal::{End, PartitionLog};
+use chiplog_log::{LogConfig, Offset, Result, StoreOptions, Timestamp};
 use fastrand::Rng;
 
-/// How many power cuts are tried for one that shows a torn write.
+use super::producer::Chip;
+
+/// The partition is full when it reaches either limit.
+pub(super) const MAX_RECORDS: usize = 600;
+pub(super) const MAX_SEGMENTS: usize = 64;
+/// How many power cuts are simulated in search of one that shows a torn write.
 const TRIES: usize = 24;
 
-pub(super) struct Partition {
+pub(super) struct SandboxPartition {
     machine: Machine,
-    pub log: Log,
-    pub now: Timestamp,
+    pub log: PartitionLog,
+    now: Timestamp,
 }
 
-impl Partition {
+pub(super) struct RecordCounts {
+    pub values: usize,
+    pub tombstones: usize,
+}
+
+impl SandboxPartition {
     pub fn new(config: LogConfig, now: Timestamp) -> Result<Self> {
         Self::open(Machine::new(now), config, now)
     }
@@ -30,19 +42,59 @@ impl Partition {
         Ok(Self { machine, log, now })
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
     pub fn advance(&mut self, span: Duration) {
         self.now = self.now.plus(span);
         self.machine.set_time(self.now);
     }
 
-    /// Syncs what waits for that, and does what else is due but for cleaning.
-    pub fn settle(&self) {
+    /// Commits pending writes, and runs the due background tasks except retention and compaction.
+    pub fn run_due_tasks(&self) {
         simulation::commit(self.log.store());
-        simulation::do_chores(self.log.store());
+        simulation::run_tasks(self.log.store());
     }
 
-    pub fn retain(&self) {
+    pub fn apply_retention(&self) {
         simulation::retain(self.log.store());
+    }
+
+    /// Up to `count` records, and the offset to continue from.
+    pub fn read(&self, from: Offset, until: End, count: usize) -> Result<(Vec<Chip>, Offset)> {
+        let page = explore::records(&self.log, from, until, count)?;
+        let text = |field: Excerpt| String::from_utf8_lossy(&field.bytes).into_owned();
+        let chips = page.records.into_iter().map(|record| Chip {
+            offset: Some(record.offset),
+            key: record.key.map(text).unwrap_or_default(),
+            value: record.value.map(text),
+        });
+        Ok((chips.collect(), Offset(page.next)))
+    }
+
+    /// Every record, including those above the high watermark.
+    pub fn records(&self) -> Result<Vec<Chip>> {
+        Ok(self.read(Offset(0), End::Written, usize::MAX)?.0)
+    }
+
+    pub fn count_records(&self) -> Result<RecordCounts> {
+        let records = self.records()?;
+        let values = records.iter().filter(|chip| chip.value.is_some()).count();
+        Ok(RecordCounts { values, tombstones: records.len() - values })
+    }
+
+    pub fn is_full(&self) -> Result<bool> {
+        Ok(self.records()?.len() >= MAX_RECORDS
+            || explore::health(&self.log).segments >= MAX_SEGMENTS)
+    }
+
+    pub fn last_segments(&self, count: usize, detail: Detail) -> Result<Vec<SegmentFacts>> {
+        explore::strip(&self.log, None, count, detail).map(|strip| strip.segments)
+    }
+
+    pub fn active_segment(&self) -> Result<SegmentFacts> {
+        Ok(self.last_segments(1, Detail::Full)?.pop().unwrap_or_default())
     }
 
     /// The same log after recovery. What was not synced may or may not have reached the disk, so
@@ -65,7 +117,7 @@ impl Partition {
         Ok(worst)
     }
 
-    /// About the memory that its disk takes.
+    /// Roughly how much memory the simulated disk takes.
     pub fn footprint(&self) -> usize {
         self.machine.footprint()
     }

@@ -1,93 +1,54 @@
-//! All that the page draws of a sandbox, read back from its files.
+//! The JSON from which the page draws a sandbox.
 
 use std::collections::BTreeMap;
 
-use chiplog_log::explore::{self, BatchFacts, Detail, Excerpt, Health, SegmentFacts, Trace};
-use chiplog_log::{End, Log, Offset, Result};
+use chiplog_log::internal::explore::{self, BatchFacts, Detail, Health, SegmentFacts, Trace};
+use chiplog_log::{Offset, Result};
 use serde::Serialize;
 
-use super::measure::{Curve, Pattern};
+use super::measure::{Curve, LookupPattern};
+use super::partition::{MAX_RECORDS, MAX_SEGMENTS, SandboxPartition};
 use super::producer::Chip;
-use super::session::{MOST_RECORDS, MOST_SEGMENTS, Sandbox};
-use super::settings::Settings;
-use crate::refusal::Refusal;
+use super::settings::SandboxSettings;
 
 #[derive(Serialize)]
 pub(crate) struct Picture {
-    id: String,
-    settings: Settings,
-    now: i64,
+    pub(super) id: String,
+    pub(super) settings: SandboxSettings,
+    pub(super) now: i64,
     /// Whether a tick would send or sync something.
-    busy: bool,
-    full: bool,
-    waiting: Vec<Chip>,
-    waiting_bytes: usize,
-    waited_ms: u128,
-    ends: Health,
-    segments: Vec<Segment>,
-    records: Vec<Chip>,
-    consumer: u64,
-    read: Vec<Chip>,
-    notes: Vec<(u64, String)>,
-    trace: Option<Trace>,
-    curves: BTreeMap<Pattern, Curve>,
+    pub(super) busy: bool,
+    pub(super) full: bool,
+    /// The batch that the producer is filling.
+    pub(super) waiting: Vec<Chip>,
+    pub(super) waiting_bytes: usize,
+    pub(super) waited_ms: u128,
+    pub(super) ends: Health,
+    pub(super) segments: Vec<SegmentPicture>,
+    pub(super) records: Vec<Chip>,
+    /// The consumer's position, and the records that it read last.
+    pub(super) consumer: u64,
+    pub(super) read: Vec<Chip>,
+    pub(super) notes: Vec<(u64, String)>,
+    pub(super) trace: Option<Trace>,
+    pub(super) curves: BTreeMap<LookupPattern, Curve>,
 }
 
 #[derive(Serialize)]
-struct Segment {
+pub(super) struct SegmentPicture {
     #[serde(flatten)]
     facts: SegmentFacts,
     batches: Vec<BatchFacts>,
 }
 
-impl Sandbox {
-    pub fn picture(&self, id: &str) -> Result<Picture, Refusal> {
-        let (log, now) = (&self.partition.log, self.partition.now);
+impl SegmentPicture {
+    /// Reads every segment back from the partition's files.
+    pub fn all_of(partition: &SandboxPartition) -> Result<Vec<Self>> {
         let with_batches = |facts: SegmentFacts| {
-            let batches = explore::batches(log, Offset(facts.base), 2 * MOST_RECORDS)?.batches;
-            Ok(Segment { facts, batches })
+            let page = explore::batches(&partition.log, Offset(facts.base), 2 * MAX_RECORDS)?;
+            Ok(Self { facts, batches: page.batches })
         };
-        let segments =
-            segments(log, 2 * MOST_SEGMENTS, Detail::Brief)?.into_iter().map(with_batches);
-        Ok(Picture {
-            id: id.into(),
-            settings: self.settings.clone(),
-            now: now.0,
-            busy: self.producer.since.is_some() || log.ends().committed < log.ends().end,
-            full: self.is_full()?,
-            waiting: self.producer.waiting.clone(),
-            waiting_bytes: self.producer.bytes(),
-            waited_ms: self.producer.since.map_or(0, |since| now.since(since).as_millis()),
-            ends: explore::health(log),
-            segments: segments.collect::<Result<_>>()?,
-            records: chips(log, Offset(0), End::Written, usize::MAX)?.0,
-            consumer: self.consumer.0,
-            read: self.read.iter().cloned().collect(),
-            notes: self.notes.iter().cloned().collect(),
-            trace: self.trace.clone(),
-            curves: self.curves.clone(),
-        })
+        let segments = partition.last_segments(2 * MAX_SEGMENTS, Detail::Brief)?;
+        segments.into_iter().map(with_batches).collect()
     }
-}
-
-/// The last so many.
-pub(super) fn segments(log: &Log, count: usize, detail: Detail) -> Result<Vec<SegmentFacts>> {
-    explore::strip(log, None, count, detail).map(|strip| strip.segments)
-}
-
-/// Up to `count` records, and the offset to go on from.
-pub(super) fn chips(
-    log: &Log,
-    from: Offset,
-    until: End,
-    count: usize,
-) -> Result<(Vec<Chip>, Offset)> {
-    let page = explore::records(log, from, until, count)?;
-    let text = |field: Excerpt| String::from_utf8_lossy(&field.bytes).into_owned();
-    let chips = page.records.into_iter().map(|record| Chip {
-        offset: Some(record.offset),
-        key: record.key.map(text).unwrap_or_default(),
-        value: record.value.map(text),
-    });
-    Ok((chips.collect(), Offset(page.next)))
 }

@@ -1,4 +1,6 @@
-//! A producer's side: making records up, and collecting them into batches as Kafka's clients do.
+//! The sandbox's producer. It generates records, and batches them as Kafka's clients do.
+
+use std::time::Duration;
 
 use chiplog_log::{Codec, Result, Timestamp};
 use chiplog_record::BatchBuilder;
@@ -8,7 +10,7 @@ use serde::Serialize;
 /// A record as it is drawn.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Chip {
-    /// Only the broker gives it one.
+    /// `None` until the broker has appended the record.
     pub offset: Option<u64>,
     pub key: String,
     /// A tombstone has none.
@@ -16,21 +18,30 @@ pub(super) struct Chip {
 }
 
 #[derive(Default)]
-pub(super) struct Producer {
-    /// The records of the batch that is being filled, and when the first came.
-    pub waiting: Vec<Chip>,
-    pub since: Option<Timestamp>,
+pub(super) struct SandboxProducer {
+    /// The records of the batch that is being filled, and when the first of them was added.
+    waiting: Vec<Chip>,
+    since: Option<Timestamp>,
     batch: BatchBuilder,
     serial: u64,
 }
 
-impl Producer {
-    /// With one of the first so many letters as its key.
-    pub fn make_up(&mut self, keys: u8, rng: &mut Rng) -> Chip {
+impl SandboxProducer {
+    /// A record whose key is one of the first `keys` letters.
+    pub fn generate(&mut self, keys: u8, rng: &mut Rng) -> Chip {
         const STATES: [&str; 4] = ["placed", "paid", "packed", "shipped"];
         self.serial += 1;
         let value = format!("order {} was {}", self.serial, STATES[rng.usize(..STATES.len())]);
         Chip { offset: None, key: char::from(b'A' + rng.u8(..keys)).into(), value: Some(value) }
+    }
+
+    pub fn waiting(&self) -> &[Chip] {
+        &self.waiting
+    }
+
+    /// How long the batch has lingered. `None` if it is empty.
+    pub fn lingered(&self, now: Timestamp) -> Option<Duration> {
+        self.since.map(|since| now.since(since))
     }
 
     /// The size of the batch so far, before compression.
@@ -38,7 +49,7 @@ impl Producer {
         if self.waiting.is_empty() { 0 } else { self.batch.size() }
     }
 
-    /// Whether the batch would stay within `limit`. An empty one takes any record.
+    /// Whether the batch would stay within `limit`. An empty batch takes any record.
     pub fn has_room(&self, chip: &Chip, now: Timestamp, limit: usize) -> bool {
         let mut trial = self.batch.clone();
         push(&mut trial, chip, now);

@@ -6,13 +6,13 @@ use std::time::Duration;
 use chiplog_log::{Codec, LogConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::refusal::Refusal;
+use crate::http_error::HttpError;
 
 pub(super) const MONTH_MS: u64 = 30 * 86_400_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Settings {
+pub(crate) struct SandboxSettings {
     pub segment_bytes: u32,
     pub index_interval: u32,
     pub batch_bytes: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     pub durability: String,
 }
 
-impl Default for Settings {
+impl Default for SandboxSettings {
     fn default() -> Self {
         Self {
             segment_bytes: 1024,
@@ -45,16 +45,16 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
-    /// Fails if any is out of range.
-    pub fn config(&self) -> Result<LogConfig, Refusal> {
-        within("segment_bytes", self.segment_bytes.into(), 1024..=16_384)?;
-        within("index_interval", self.index_interval.into(), 0..=16_384)?;
+impl SandboxSettings {
+    /// Fails if a setting is out of range.
+    pub fn config(&self) -> Result<LogConfig, HttpError> {
+        check_range("segment_bytes", self.segment_bytes.into(), 1024..=16_384)?;
+        check_range("index_interval", self.index_interval.into(), 0..=16_384)?;
         // A codec may add to a small batch, which must still fit in the smallest segment.
-        within("batch_bytes", self.batch_bytes as u64, 1..=900)?;
-        within("linger_ms", self.linger_ms, 0..=10_000)?;
-        within("keys", self.keys.into(), 1..=26)?;
-        within("tombstone_ms", self.tombstone_ms, 0..=MONTH_MS)?;
+        check_range("batch_bytes", self.batch_bytes as u64, 1..=900)?;
+        check_range("linger_ms", self.linger_ms, 0..=10_000)?;
+        check_range("keys", self.keys.into(), 1..=26)?;
+        check_range("tombstone_ms", self.tombstone_ms, 0..=MONTH_MS)?;
         self.codec()?;
 
         let mut config = LogConfig::default();
@@ -67,19 +67,24 @@ impl Settings {
             ("retention.bytes", self.retention_bytes.to_string()),
             ("durability", self.durability.clone()),
         ] {
-            config.set(name, &value).map_err(Refusal::bad)?;
+            config.set(name, &value).map_err(HttpError::bad_request)?;
         }
         Ok(config)
     }
 
-    pub fn codec(&self) -> Result<Codec, Refusal> {
+    pub fn codec(&self) -> Result<Codec, HttpError> {
         let found = Codec::ALL.iter().copied().find(|codec| codec.name() == self.codec);
-        found.ok_or_else(|| Refusal::bad("codec must be none, gzip, snappy, lz4 or zstd"))
+        found.ok_or_else(|| HttpError::bad_request("codec must be none, gzip, snappy, lz4 or zstd"))
     }
 }
 
-pub(super) fn within(name: &str, value: u64, range: RangeInclusive<u64>) -> Result<(), Refusal> {
-    let refusal =
-        || Refusal::bad(format!("{name} must be from {} to {}", range.start(), range.end()));
+pub(super) fn check_range(
+    name: &str,
+    value: u64,
+    range: RangeInclusive<u64>,
+) -> Result<(), HttpError> {
+    let refusal = || {
+        HttpError::bad_request(format!("{name} must be from {} to {}", range.start(), range.end()))
+    };
     range.contains(&value).then_some(()).ok_or_else(refusal)
 }

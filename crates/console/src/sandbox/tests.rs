@@ -1,10 +1,11 @@
-//! Whatever a visitor does, in whatever order.
+//! Random sequences of actions in a sandbox.
 
 use fastrand::Rng;
 use serde_json::{Value, from_value, json, to_value};
 
-use super::session::{MOST_RECORDS, Sandbox};
-use super::settings::Settings;
+use super::partition::MAX_RECORDS;
+use super::session::Sandbox;
+use super::settings::SandboxSettings;
 
 fn action(rng: &mut Rng) -> Value {
     let ms = rng.choice([0, 400, 60_000, 86_400_000]);
@@ -33,7 +34,7 @@ fn action(rng: &mut Rng) -> Value {
 fn no_order_of_actions_fails_or_draws_what_is_not_there() {
     for seed in 0..6 {
         let (mut rng, mut sandbox) =
-            (Rng::with_seed(seed), Sandbox::new(Settings::default()).unwrap());
+            (Rng::with_seed(seed), Sandbox::new(SandboxSettings::default()).unwrap());
         for step in 0..80 {
             let action = action(&mut rng);
             let at = format!("seed {seed}, step {step}: {action}");
@@ -44,7 +45,7 @@ fn no_order_of_actions_fails_or_draws_what_is_not_there() {
             let counted: u64 = batches.map(|batch| batch["records"].as_u64().unwrap()).sum();
             let records = list(&picture, "records").len();
             assert_eq!(counted, records as u64, "{at}");
-            assert!(records < MOST_RECORDS + 100, "{at}");
+            assert!(records < MAX_RECORDS + 100, "{at}");
             assert!(picture["consumer"].as_u64() <= picture["ends"]["end"].as_u64(), "{at}");
         }
     }

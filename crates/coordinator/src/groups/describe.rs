@@ -9,30 +9,10 @@ use chiplog_wire::messages::describe_groups_response::{DescribedGroup, Described
 use chiplog_wire::messages::list_groups_response::ListedGroup;
 use chiplog_wire::{StrBytes, text};
 
-use super::classic::State;
-use super::consumer::Partition;
+use super::classic::ClassicState;
+use super::consumer::TopicIdPartition;
 use super::{Groups, Membership};
 use crate::{Catalog, Effects, by_topic};
-
-impl Membership {
-    /// Kafka's name for its state.
-    fn state(&self) -> StrBytes {
-        StrBytes::from_static_str(match self {
-            Self::Classic(group) => match group.state {
-                State::Empty => "Empty",
-                State::Joining { .. } => "PreparingRebalance",
-                State::Syncing => "CompletingRebalance",
-                State::Stable => "Stable",
-            },
-            Self::Consumer(group) if group.members.is_empty() => "Empty",
-            Self::Consumer(group) if group.target_epoch < group.epoch => "Assigning",
-            Self::Consumer(group) if group.members.values().all(|m| m.has_reached(group.epoch)) => {
-                "Stable"
-            }
-            Self::Consumer(_) => "Reconciling",
-        })
-    }
-}
 
 impl Groups {
     /// Every group, in order of id.
@@ -61,33 +41,39 @@ impl Groups {
         })
     }
 
-    /// The topics that a group's members have asked for, also while it rebalances.
+    /// The topics that a group's members subscribe to, even during a rebalance.
     pub fn subscribed_topics(&self, id: &str) -> BTreeSet<String> {
         match self.groups.get(id).map(|group| &group.membership) {
             Some(Membership::Consumer(group)) => {
                 group.topics().into_iter().map(String::from).collect()
             }
             Some(Membership::Classic(group)) if group.protocol_type == CONSUMER => {
-                let said = group.members.values().filter_map(|member| member.protocols.first());
-                said.flat_map(|(_, said)| Subscription::topics(said).unwrap_or_default()).collect()
+                let subscribed =
+                    group.members.values().filter_map(|member| member.protocols.first());
+                subscribed
+                    .flat_map(|(_, subscribed)| {
+                        Subscription::topics(subscribed).unwrap_or_default()
+                    })
+                    .collect()
             }
             _ => BTreeSet::new(),
         }
     }
 
-    /// One classic group and its members. What they say and are assigned is shown only once it is settled.
+    /// One classic group and its members. Their metadata and assignments are shown only while the
+    /// group is stable.
     pub fn describe(&self, id: &str) -> Option<DescribedGroup> {
         let membership @ Membership::Classic(group) = &self.groups.get(id)?.membership else {
             return None;
         };
-        let settled = group.state == State::Stable;
+        let is_stable = group.state == ClassicState::Stable;
         let members = group.members.iter().map(|(id, member)| {
             let described = DescribedGroupMember::default()
                 .with_member_id(text(id))
                 .with_group_instance_id(member.instance_id.as_ref().map(text))
                 .with_client_id(text(&member.client_id))
                 .with_client_host(text(&member.host));
-            if settled {
+            if is_stable {
                 described
                     .with_member_metadata(group.metadata_of(member))
                     .with_member_assignment(member.assignment.clone())
@@ -99,12 +85,12 @@ impl Groups {
             .with_group_state(membership.state())
             .with_protocol_type(text(&group.protocol_type))
             .with_protocol_data(text(
-                group.protocol.as_deref().filter(|_| settled).unwrap_or_default(),
+                group.protocol.as_deref().filter(|_| is_stable).unwrap_or_default(),
             ));
         Some(described.with_members(members.collect()))
     }
 
-    /// One consumer group, with what each member has and is to have.
+    /// One consumer group, with each member's current and target assignment.
     pub fn describe_consumers(
         &self,
         id: &str,
@@ -142,7 +128,7 @@ impl Groups {
 }
 
 fn named<'a>(
-    partitions: impl Iterator<Item = &'a Partition>,
+    partitions: impl Iterator<Item = &'a TopicIdPartition>,
     catalog: &dyn Catalog,
 ) -> consumer::Assignment {
     let topics = by_topic(partitions.copied()).into_iter().filter_map(|(id, partitions)| {

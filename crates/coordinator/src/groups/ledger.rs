@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 use chiplog_record::{ProducerId, Timestamp};
 use uuid::Uuid;
 
-use super::format;
+use super::keys::offset_key;
 use crate::{Catalog, Effects};
 
-/// Where a group stands in a partition.
+/// A group's committed offset in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct OffsetAndMetadata {
     /// The next offset to read.
     pub offset: i64,
     /// The leader epoch of the last record read, or -1.
     pub leader_epoch: i32,
-    /// Whatever the client wants to keep with it.
+    /// Any text that the client stores with the offset.
     pub metadata: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Committed {
-    pub position: Position,
+    pub position: OffsetAndMetadata,
     pub time: Timestamp,
     pub expiry: Option<Timestamp>,
     /// Unknown in older records.
@@ -36,25 +36,25 @@ impl Committed {
     }
 }
 
-/// Of two offsets, the one whose record came later wins, whichever transaction ends first.
-/// Compaction would leave the same one.
+/// One partition's offsets. Of two offsets, the one whose record is later in the log wins,
+/// whichever transaction ends first. Compaction would keep the same one.
 #[derive(Debug, Default)]
-pub(super) struct Entry {
+pub(super) struct LedgerEntry {
     pub committed: Option<Committed>,
     /// What open transactions have written since, oldest first.
     pub pending: Vec<(ProducerId, Committed)>,
 }
 
-impl Position {
-    pub(super) fn weight(&self) -> Weight {
-        2 * size_of::<Entry>() + self.metadata.len()
+impl OffsetAndMetadata {
+    pub(super) fn memory_size(&self) -> usize {
+        2 * size_of::<LedgerEntry>() + self.metadata.len()
     }
 }
 
-impl Entry {
-    pub fn weight(&self) -> Weight {
+impl LedgerEntry {
+    pub fn memory_size(&self) -> usize {
         let pending = self.pending.iter().map(|(_, pending)| pending);
-        self.committed.iter().chain(pending).map(|each| each.position.weight()).sum()
+        self.committed.iter().chain(pending).map(|each| each.position.memory_size()).sum()
     }
 
     fn latest(&self) -> Option<&Committed> {
@@ -64,37 +64,34 @@ impl Entry {
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    topics: BTreeMap<String, BTreeMap<i32, Entry>>,
+    topics: BTreeMap<String, BTreeMap<i32, LedgerEntry>>,
     /// Invariant: the sum over all entries.
-    weight: Weight,
+    memory_size: usize,
 }
-
-/// Roughly the bytes that something takes.
-type Weight = usize;
 
 impl Ledger {
     pub fn is_empty(&self) -> bool {
         self.topics.is_empty()
     }
 
-    pub fn weight(&self) -> Weight {
-        self.weight
+    pub fn memory_size(&self) -> usize {
+        self.memory_size
     }
 
-    pub fn topics(&self) -> &BTreeMap<String, BTreeMap<i32, Entry>> {
+    pub fn topics(&self) -> &BTreeMap<String, BTreeMap<i32, LedgerEntry>> {
         &self.topics
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&Entry> {
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&LedgerEntry> {
         self.topics.get(topic)?.get(&partition)
     }
 
-    /// That of one partition's offsets.
-    pub fn weight_of(&self, topic: &str, partition: i32) -> Weight {
-        self.get(topic, partition).map_or(0, Entry::weight)
+    /// Roughly the bytes that one partition's offsets take.
+    pub fn memory_size_of(&self, topic: &str, partition: i32) -> usize {
+        self.get(topic, partition).map_or(0, LedgerEntry::memory_size)
     }
 
-    /// Takes in a record, which is part of `writer`'s transaction if there is one.
+    /// Applies a record, which is part of `writer`'s transaction if there is one.
     pub fn set(
         &mut self,
         topic: &str,
@@ -102,12 +99,12 @@ impl Ledger {
         value: Option<Committed>,
         writer: Option<ProducerId>,
     ) {
-        self.weight -= self.weight_of(topic, partition);
+        self.memory_size -= self.memory_size_of(topic, partition);
         let partitions = self.topics.entry(topic.into()).or_default();
         match (value, writer) {
             (None, _) => _ = partitions.remove(&partition),
             (committed, None) => {
-                _ = partitions.insert(partition, Entry { committed, pending: Vec::new() })
+                _ = partitions.insert(partition, LedgerEntry { committed, pending: Vec::new() })
             }
             (Some(value), Some(writer)) => {
                 let pending = &mut partitions.entry(partition).or_default().pending;
@@ -115,14 +112,14 @@ impl Ledger {
                 pending.push((writer, value));
             }
         }
-        self.weight += partitions.get(&partition).map_or(0, Entry::weight);
+        self.memory_size += partitions.get(&partition).map_or(0, LedgerEntry::memory_size);
         if partitions.is_empty() {
             self.topics.remove(topic);
         }
     }
 
-    /// Takes in the end of `writer`'s transaction.
-    pub fn decide(&mut self, writer: ProducerId, committed: bool) {
+    /// Commits or aborts the offsets in `writer`'s transaction.
+    pub fn end_transaction(&mut self, writer: ProducerId, committed: bool) {
         self.retain(|_, _, entry| {
             match entry.pending.iter().position(|(other, _)| *other == writer) {
                 Some(at) if committed => {
@@ -135,27 +132,28 @@ impl Ledger {
         });
     }
 
-    /// Deletes the partitions whose latest offset is `doomed`.
+    /// Deletes the partitions for whose latest offset `should_delete` is true, and writes their
+    /// tombstones.
     pub fn remove(
         &mut self,
         group: &str,
-        doomed: impl Fn(&str, i32, &Committed) -> bool,
+        should_delete: impl Fn(&str, i32, &Committed) -> bool,
         effects: &mut Effects<'_>,
     ) {
         self.retain(|topic, partition, entry| {
-            let goes = entry.latest().is_none_or(|latest| doomed(topic, partition, latest));
-            effects
-                .records
-                .extend(goes.then(|| (format::offset_key(group, topic, partition), None)));
-            !goes
+            let is_deleted =
+                entry.latest().is_none_or(|latest| should_delete(topic, partition, latest));
+            effects.records.extend(is_deleted.then(|| (offset_key(group, topic, partition), None)));
+            !is_deleted
         });
     }
 
-    fn retain(&mut self, mut stays: impl FnMut(&str, i32, &mut Entry) -> bool) {
+    fn retain(&mut self, mut stays: impl FnMut(&str, i32, &mut LedgerEntry) -> bool) {
         self.topics.retain(|topic, partitions| {
             partitions.retain(|&partition, entry| stays(topic, partition, entry));
             !partitions.is_empty()
         });
-        self.weight = self.topics.values().flat_map(BTreeMap::values).map(Entry::weight).sum();
+        self.memory_size =
+            self.topics.values().flat_map(BTreeMap::values).map(LedgerEntry::memory_size).sum();
     }
 }

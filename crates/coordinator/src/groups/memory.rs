@@ -1,22 +1,27 @@
-//! The memory that the groups of all shards take together. Beyond its limit, none of them grows.
+//! Counting the memory of the groups in all shards. Once it reaches its limit, no group may grow.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use chiplog_wire::Code;
 
-use super::{Group, Membership};
 use crate::Effects;
 
-/// What a group and a member take besides their texts, and what any member may be assigned.
+/// The bytes that a group takes, apart from its id, members and offsets.
 const GROUP_BYTES: usize = 1024;
+/// The bytes that a member takes, apart from its strings. An assignment this small is always
+/// allowed.
 pub(super) const MEMBER_BYTES: usize = 512;
+/// The most bytes of one member's subscription and metadata.
+pub(super) const MAX_MEMBER_BYTES: usize = 1 << 20;
+/// The same for all members of a group, so that a classic group's record fits in a batch.
+pub(super) const MAX_GROUP_BYTES: usize = 32 << 20;
 
-/// How much they take. The shards of one broker share it.
+/// The bytes that all groups take. The shards of one broker share this counter.
 #[derive(Clone, Debug, Default)]
 pub struct GroupMemory(Arc<AtomicUsize>);
 
-/// One group's part, until it is dropped.
+/// One group's share of the [`GroupMemory`]. Dropping it releases that share.
 #[derive(Debug, Default)]
 pub(super) struct Held {
     of: Option<GroupMemory>,
@@ -25,7 +30,8 @@ pub(super) struct Held {
 }
 
 impl Effects<'_> {
-    /// Fails if something may not grow from so many bytes to so many. Its client then tries again.
+    /// Fails if growing from `before` to `after` bytes would exceed the limit. The client then
+    /// retries.
     pub(super) fn check_growth(&self, before: usize, after: usize) -> Result<(), Code> {
         let used = self.memory.map_or(0, |memory| memory.0.load(Relaxed));
         let fits = after <= before || used + (after - before) <= self.config.max_group_memory;
@@ -33,28 +39,20 @@ impl Effects<'_> {
     }
 }
 
-impl Group {
-    /// After any change to its members.
-    pub(super) fn weigh_members(&mut self, id: &str, effects: &Effects<'_>) {
-        let members = match &self.membership {
-            Membership::Classic(group) => group.weight(),
-            Membership::Consumer(group) => group.weight(),
-        };
-        self.held.membership = 2 * id.len() + members;
-        self.weigh_offsets(effects);
+impl Held {
+    /// Sets the size of the group's id and members. It counts from the next
+    /// [`update`](Self::update).
+    pub fn set_membership(&mut self, bytes: usize) {
+        self.membership = bytes;
     }
 
-    /// After any change to its offsets.
-    pub(super) fn weigh_offsets(&mut self, effects: &Effects<'_>) {
-        let Some(memory) = effects.memory else { return };
-        let now = GROUP_BYTES + self.held.membership + self.offsets.weight();
-        let before = std::mem::replace(&mut self.held.counted, now);
+    /// Charges the group to `memory`, now that its offsets take so many bytes.
+    pub fn update(&mut self, offsets: usize, memory: &GroupMemory) {
+        let now = GROUP_BYTES + self.membership + offsets;
+        let before = std::mem::replace(&mut self.counted, now);
         if now != before {
-            self.held
-                .of
-                .get_or_insert_with(|| memory.clone())
-                .0
-                .fetch_add(now.wrapping_sub(before), Relaxed);
+            let GroupMemory(total) = self.of.get_or_insert_with(|| memory.clone());
+            total.fetch_add(now.wrapping_sub(before), Relaxed);
         }
     }
 }

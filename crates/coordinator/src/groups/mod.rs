@@ -1,11 +1,19 @@
-//! The groups of one partition, and their timers.
+//! The groups of one partition of `__consumer_offsets`.
+//!
+//! [`Groups`] finds the group that a request is for, and keeps the timers. Its requests are in
+//! `requests.rs`, `offsets.rs` and `describe.rs`. A `Group` has a `Membership`, which is `classic`
+//! or `consumer`, and a `Ledger` of offsets. None of those knows [`Groups`].
 
+mod arguments;
 mod classic;
 mod consumer;
 mod describe;
-mod format;
+mod group;
+mod keys;
 mod ledger;
+mod membership;
 mod memory;
+mod offset_format;
 mod offsets;
 mod requests;
 
@@ -14,89 +22,29 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use chiplog_record::{ProducerId, Timestamp};
 use chiplog_wire::Code;
 
-use self::classic::{Classic, State};
+pub use self::arguments::{Commit, GroupRefusal, Joiner, OffsetCommitter, Sender};
 use self::consumer::Consumers;
-use self::format::Key;
-pub use self::format::translate_offset;
-use self::ledger::Ledger;
-pub use self::ledger::Position;
+use self::group::Group;
+use self::keys::{ConsumerRecordKey, GroupRecordKey};
+pub use self::ledger::OffsetAndMetadata;
+use self::membership::Membership;
 pub use self::memory::GroupMemory;
-use self::memory::{Held, MEMBER_BYTES};
-pub use self::offsets::{Commit, Committer};
-pub use self::requests::{Joiner, Refusal, Sender};
-use crate::agenda::Agenda;
-use crate::{Effects, MAX_ID_BYTES, Shard, Unreadable};
+pub use self::offset_format::translate_offset;
+use crate::timers::DeadlineTimers;
+use crate::{Effects, MAX_ID_BYTES, Shard, UnreadableFields};
 
 /// The most groups in one partition.
 const MAX_GROUPS: usize = 10_000;
-/// The most that one member may say of itself.
-const MAX_MEMBER_BYTES: usize = 1 << 20;
-/// The most that all members of a group may, so that a classic group's record fits in a batch.
-const MAX_GROUP_BYTES: usize = 32 << 20;
 
 /// The groups that one partition of `__consumer_offsets` stores.
 #[derive(Debug, Default)]
 pub struct Groups {
     groups: BTreeMap<String, Group>,
-    /// When each group with a timer is next looked at. Heartbeats only push deadlines back, so they
-    /// leave this alone, and the look finds nothing to do.
-    agenda: Agenda,
+    /// When each group next has a timeout to check. A heartbeat only postpones a deadline, so it
+    /// does not update this. The check then finds nothing to do, and sets the timer again.
+    timers: DeadlineTimers,
     /// The groups in which each producer's open transaction has offsets.
     writers: HashMap<ProducerId, BTreeSet<String>>,
-}
-
-#[derive(Debug, Default)]
-struct Group {
-    membership: Membership,
-    offsets: Ledger,
-    held: Held,
-}
-
-/// A group that has only ever stored offsets counts as classic.
-#[derive(Debug)]
-enum Membership {
-    Classic(Classic),
-    Consumer(Consumers),
-}
-
-impl Default for Membership {
-    fn default() -> Self {
-        Self::Classic(Classic::default())
-    }
-}
-
-impl Membership {
-    fn has_members(&self) -> bool {
-        match self {
-            Self::Classic(group) => group.state != State::Empty,
-            Self::Consumer(group) => !group.members.is_empty(),
-        }
-    }
-
-    /// Whether it has no members and expects none.
-    fn is_deserted(&self) -> bool {
-        match self {
-            Self::Classic(group) => group.is_deserted(),
-            Self::Consumer(group) => group.members.is_empty(),
-        }
-    }
-
-    /// Deletes its records, and leaves a blank one in its place.
-    fn erase(&mut self, id: &str, effects: &mut Effects<'_>) {
-        match std::mem::take(self) {
-            Self::Classic(_) => effects.records.push((format::group_key(id), None)),
-            Self::Consumer(group) => group.erase(effects),
-        }
-    }
-}
-
-impl Group {
-    /// Whether there is nothing to remember about it.
-    fn is_blank(&self) -> bool {
-        let is_new =
-            matches!(&self.membership, Membership::Classic(group) if group.generation == 0);
-        is_new && self.membership.is_deserted() && self.offsets.is_empty()
-    }
 }
 
 impl Groups {
@@ -108,7 +56,7 @@ impl Groups {
         }
         group.offsets.remove(id, |_, _, _| true, effects);
         group.membership.erase(id, effects);
-        self.settle(id, effects);
+        self.advance_group(id, effects);
         Ok(())
     }
 
@@ -120,29 +68,11 @@ impl Groups {
         }
     }
 
-    /// After any change to a group: lets it move on, writes its record, and sets its timer.
-    fn settle(&mut self, id: &str, effects: &mut Effects<'_>) {
-        let Some(Group { membership, .. }) = self.groups.get_mut(id) else { return };
-        if let Membership::Consumer(group) = membership {
-            group.advance(effects);
-            if let Some(classic) = group.downgraded(effects) {
-                membership.erase(id, effects);
-                *membership = Membership::Classic(classic.taking_over(id, effects));
-            }
-        }
-        let due = match membership {
-            Membership::Consumer(group) => group.next_deadline(),
-            Membership::Classic(group) => {
-                // A settled state is written before time can unsettle it.
-                let settled = group.take_record();
-                group.advance(effects);
-                let record = group.take_record().or(settled);
-                effects.records.extend(record.map(|value| (format::group_key(id), Some(value))));
-                group.next_deadline(effects.now)
-            }
-        };
-        self.agenda.set(id, due);
-        self.groups.get_mut(id).into_iter().for_each(|group| group.weigh_members(id, effects));
+    /// Follows any change to a group: advances its state, writes its records, and sets its timer.
+    fn advance_group(&mut self, id: &str, effects: &mut Effects<'_>) {
+        let Some(group) = self.groups.get_mut(id) else { return };
+        self.timers.set(id, group.membership.advance(id, effects));
+        group.account_members(id, effects);
         self.drop_if_blank(id);
     }
 
@@ -160,28 +90,31 @@ impl Shard for Groups {
         value: Option<&[u8]>,
         writer: Option<ProducerId>,
         now: Timestamp,
-    ) -> Result<(), Unreadable> {
-        let Some((id, key)) = format::parse_key(key)? else { return Ok(()) };
+    ) -> Result<(), UnreadableFields> {
+        let Some((id, key)) = keys::parse_key(key)? else { return Ok(()) };
         let Group { membership, offsets, .. } = self.groups.entry(id.clone()).or_default();
         // A group that changes its protocol deletes the records of the old one. Compaction can
         // leave those tombstones anywhere among the records of the new.
         match (key, value, &mut *membership) {
-            (Key::Offset(topic, partition), ..) => {
-                let committed = value.map(format::parse_offset).transpose()?;
+            (GroupRecordKey::Offset(topic, partition), ..) => {
+                let committed = value.map(offset_format::parse_offset).transpose()?;
                 offsets.set(&topic, partition, committed, writer);
                 writer.iter().for_each(|&writer| {
                     _ = self.writers.entry(writer).or_default().insert(id.clone())
                 });
             }
-            (Key::Classic, Some(value), _) => {
-                *membership = Membership::Classic(format::parse_group(value, now)?);
+            (GroupRecordKey::Classic, Some(value), _) => {
+                *membership = Membership::Classic(classic::parse_group(value, now)?);
             }
-            (Key::Classic, None, Membership::Classic(_))
-            | (Key::Consumer(consumer::Key::Group), None, Membership::Consumer(_)) => {
+            (GroupRecordKey::Classic, None, Membership::Classic(_))
+            | (GroupRecordKey::Consumer(ConsumerRecordKey::Group), None, Membership::Consumer(_)) =>
+            {
                 *membership = Membership::default();
             }
-            (Key::Consumer(key), _, Membership::Consumer(group)) => group.replay(key, value)?,
-            (Key::Consumer(key), Some(_), _) => {
+            (GroupRecordKey::Consumer(key), _, Membership::Consumer(group)) => {
+                group.replay(key, value)?
+            }
+            (GroupRecordKey::Consumer(key), Some(_), _) => {
                 let mut group = Consumers::new(&id);
                 group.replay(key, value)?;
                 *membership = Membership::Consumer(group);
@@ -195,7 +128,7 @@ impl Shard for Groups {
     fn replay_marker(&mut self, writer: ProducerId, committed: bool) {
         for id in self.writers.remove(&writer).into_iter().flatten() {
             if let Some(group) = self.groups.get_mut(&id) {
-                group.offsets.decide(writer, committed);
+                group.offsets.end_transaction(writer, committed);
             }
             self.drop_if_blank(&id);
         }
@@ -208,28 +141,28 @@ impl Shard for Groups {
             {
                 group.resume(effects);
             }
-            self.settle(&id, effects);
+            self.advance_group(&id, effects);
         }
     }
 
     fn next_deadline(&self) -> Option<Timestamp> {
-        self.agenda.next()
+        self.timers.next()
     }
 
     fn tick(&mut self, effects: &mut Effects<'_>) {
-        self.agenda.due(effects.now).iter().for_each(|id| self.settle(id, effects));
+        self.timers.due(effects.now).iter().for_each(|id| self.advance_group(id, effects));
     }
 
     fn expire(&mut self, effects: &mut Effects<'_>) {
         self.forget_deleted_topics(effects);
-        let mut spent = Vec::new();
+        let mut unused = Vec::new();
         for (id, group) in &mut self.groups {
             group.expire_offsets(id, effects);
-            group.weigh_offsets(effects);
-            spent.extend(
-                (group.offsets.is_empty() && group.membership.is_deserted()).then(|| id.clone()),
+            group.account_offsets(effects);
+            unused.extend(
+                (group.offsets.is_empty() && group.membership.is_vacant()).then(|| id.clone()),
             );
         }
-        spent.iter().for_each(|id| _ = self.delete(id, effects));
+        unused.iter().for_each(|id| _ = self.delete(id, effects));
     }
 }

@@ -1,47 +1,13 @@
-//! Taking each request of a member to its group, whichever protocol either of them speaks.
+//! The requests about membership. Each goes to its group, whichever protocol the group and the
+//! member use.
 
 use chiplog_wire::Code;
 use chiplog_wire::messages::*;
 
-use super::classic::{State, join, sync};
+use super::classic::{ClassicState, join, sync};
 use super::consumer::{self, Consumers};
-use super::{Groups, Membership};
+use super::{GroupRefusal, Groups, Joiner, Membership, Sender};
 use crate::{Effects, Reply, Token};
-
-/// Who sent a request.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "as in the request's header")]
-pub struct Sender<'a> {
-    pub version: i16,
-    pub client_id: &'a str,
-    pub host: &'a str,
-    /// Whether it may know of the topic with this name.
-    pub sees: &'a (dyn Fn(&str) -> bool + Sync),
-}
-
-/// A JoinGroup request, and who sent it.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "the types say it")]
-pub struct Joiner<'a> {
-    pub request: &'a JoinGroupRequest,
-    pub sender: Sender<'a>,
-}
-
-/// An error code, and a message for the client to show.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(pub Code, pub Option<String>);
-
-impl Refusal {
-    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self(code, Some(message.into()))
-    }
-}
-
-impl From<Code> for Refusal {
-    fn from(code: Code) -> Self {
-        Self(code, None)
-    }
-}
 
 impl Groups {
     /// JoinGroup. The reply comes for `token`, from this call or a later one.
@@ -65,7 +31,7 @@ impl Groups {
             }
         });
         effects.replies.extend(joined.err().map(|code| (token, join::refusal(member, code))));
-        self.settle(id, effects);
+        self.advance_group(id, effects);
     }
 
     /// SyncGroup. The reply comes for `token`, from this call or a later one.
@@ -77,7 +43,7 @@ impl Groups {
                 .map(|reply| effects.replies.push((token, Reply::Sync(reply)))),
         });
         effects.replies.extend(synced.err().map(|code| (token, sync::refusal(code))));
-        self.settle(&request.group_id, effects);
+        self.advance_group(&request.group_id, effects);
     }
 
     /// Heartbeat.
@@ -89,14 +55,14 @@ impl Groups {
         let (member, instance) = (&request.member_id, request.group_instance_id.as_deref());
         let must_join = match self.membership(&request.group_id)? {
             Membership::Classic(group) => {
-                group.hear_from(member, instance, request.generation_id, effects.now)?;
-                matches!(group.state, State::Joining { .. })
+                group.accept_heartbeat(member, instance, request.generation_id, effects.now)?;
+                matches!(group.state, ClassicState::Joining { .. })
             }
             Membership::Consumer(group) => {
                 let must_join =
-                    group.hear_from(member, instance, request.generation_id, effects)?;
+                    group.classic_heartbeat(member, instance, request.generation_id, effects)?;
                 if must_join {
-                    self.settle(&request.group_id, effects);
+                    self.advance_group(&request.group_id, effects);
                 }
                 must_join
             }
@@ -117,7 +83,7 @@ impl Groups {
             Membership::Consumer(group) => group.leave(member, instance, effects),
         };
         let outcomes = members.iter().map(leave).collect();
-        self.settle(id, effects);
+        self.advance_group(id, effects);
         Ok(outcomes)
     }
 
@@ -127,11 +93,11 @@ impl Groups {
         request: &ConsumerGroupHeartbeatRequest,
         sender: Sender<'_>,
         effects: &mut Effects<'_>,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, GroupRefusal> {
         consumer::check(request, sender, effects.config)?;
         let (id, written) = (request.group_id.as_str(), effects.records.len());
         let missing =
-            || Refusal::new(Code::GroupIdNotFound, format!("there is no consumer group {id}"));
+            || GroupRefusal::new(Code::GroupIdNotFound, format!("there is no consumer group {id}"));
         let membership = match request.member_epoch {
             0 => &mut self.find_or_create(id)?.membership,
             _ => self.membership(id).map_err(|_| missing())?,
@@ -145,7 +111,7 @@ impl Groups {
         let Membership::Consumer(group) = membership else { return Err(missing()) };
         let response = group.heartbeat(request, sender, effects);
         if effects.records.len() > written {
-            self.settle(id, effects);
+            self.advance_group(id, effects);
         }
         response
     }

@@ -89,7 +89,7 @@ impl Rig<Groups> {
     fn commit(&mut self, me: Option<&JoinGroupResponse>, topic: &str) {
         let (member, generation) =
             me.map_or(("", -1), |me| (me.member_id.as_str(), me.generation_id));
-        let by = Committer {
+        let by = OffsetCommitter {
             group: "g",
             member,
             instance: None,
@@ -98,7 +98,7 @@ impl Rig<Groups> {
             retention: None,
             writer: None,
         };
-        let position = Position { offset: 7, leader_epoch: 2, metadata: "é".repeat(100) };
+        let position = OffsetAndMetadata { offset: 7, leader_epoch: 2, metadata: "é".repeat(100) };
         let commits = vec![Commit { topic, partition: 0, position }];
         assert_eq!(
             self.call(|shard, _, effects| shard.commit(by, commits, effects)).1,

@@ -65,7 +65,7 @@ impl Rig<Groups> {
             (client.request(), Sender { version: 1, client_id: "c", host: "/h", sees: &|_| true });
         let (_, response) =
             self.call(|shard, _, effects| shard.consumer_heartbeat(&request, sender, effects));
-        let response = response.map_err(|Refusal(code, _)| code)?;
+        let response = response.map_err(|GroupRefusal(code, _)| code)?;
         if let Some(assignment) = response.assignment {
             let topics = assignment.topic_partitions.into_iter();
             client.told = topics
@@ -85,7 +85,7 @@ impl Rig<Groups> {
 
     fn commit_as(&mut self, member: &str, generation: i32, writer: Option<i64>, offset: i64) {
         let writer = writer.map(|id| Incarnation { id: ProducerId(id), epoch: ProducerEpoch(0) });
-        let by = Committer {
+        let by = OffsetCommitter {
             group: "g",
             member,
             instance: None,
@@ -94,7 +94,7 @@ impl Rig<Groups> {
             retention: None,
             writer,
         };
-        let position = Position { offset, leader_epoch: -1, metadata: String::new() };
+        let position = OffsetAndMetadata { offset, leader_epoch: -1, metadata: String::new() };
         let commits = vec![Commit { topic: "read", partition: 0, position }];
         assert_eq!(
             self.call(|shard, _, effects| shard.commit(by, commits, effects)).1,

@@ -61,7 +61,7 @@ struct Rig<S> {
     /// How far the wall clock is ahead of that.
     skew: Duration,
     calls: u64,
-    log: Vec<Record>,
+    log: Vec<ShardRecord>,
     replies: HashMap<Token, Reply>,
 }
 

@@ -30,9 +30,9 @@ impl Rig<Transactions> {
 
     fn write_markers(&mut self) -> Vec<(Incarnation, bool)> {
         let decisions = self.shard.decisions();
-        decisions
-            .iter()
-            .for_each(|decision| self.ask(|shard, effects| shard.marked(decision, effects)));
+        decisions.iter().for_each(|decision| {
+            self.ask(|shard, effects| shard.markers_written(decision, effects))
+        });
         decisions.iter().map(|decision| (decision.producer, decision.committed)).collect()
     }
 
@@ -94,7 +94,7 @@ fn a_decision_stands_after_a_crash_and_all_its_markers_are_written_again() {
     let whole = rig.shard.decisions().remove(0);
     assert_eq!((whole.producer, whole.version), (next, Version::Two));
     let half = Decision { partitions: whole.partitions[..1].into(), ..whole.clone() };
-    rig.ask(|shard, effects| shard.marked(&half, effects));
+    rig.ask(|shard, effects| shard.markers_written(&half, effects));
     assert_eq!(rig.shard.decisions()[0].partitions, whole.partitions[1..]);
 
     rig.restart();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chiplog_record::Timestamp;
+use chiplog_record::{Timestamp, TimestampExt};
 use chiplog_wire::messages::describe_transactions_response::{
     TopicData, TransactionState as Described,
 };
@@ -12,7 +12,7 @@ use chiplog_wire::text;
 use super::Transactions;
 use crate::Effects;
 
-/// Kafka's names for the states, in the order of their numbers. None here is ever in the last two.
+/// Kafka's names for the states, in the order of their numbers. chiplog never uses the last two.
 pub const STATES: [&str; 8] = [
     "Empty",
     "Ongoing",

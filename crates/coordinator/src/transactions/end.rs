@@ -1,8 +1,8 @@
-//! Deciding a transaction, and seeing its markers written.
+//! Ending a transaction: storing the decision, and tracking its markers.
 
 use chiplog_wire::Code;
 
-use super::{LAST_EPOCH, Place, State, Transactions, Version};
+use super::{LAST_EPOCH, Transactions, TxnPartition, TxnState, Version};
 use crate::{Effects, Incarnation};
 
 /// The markers that a decided transaction still lacks.
@@ -10,18 +10,18 @@ use crate::{Effects, Incarnation};
 pub struct Decision {
     /// The transactional id.
     pub id: String,
-    /// Whom the markers are to name.
+    /// The producer id and epoch that the markers carry.
     pub producer: Incarnation,
-    /// Whether it committed.
+    /// Whether the transaction commits.
     pub committed: bool,
     /// In the newer protocol, the markers' epoch is later than that of the transaction's batches.
     pub version: Version,
-    /// Where they go.
-    pub partitions: Vec<Place>,
+    /// The partitions that still need a marker.
+    pub partitions: Vec<TxnPartition>,
 }
 
 impl Transactions {
-    /// EndTxn. Returns who the producer is for its next transaction.
+    /// EndTxn. Returns the producer id and epoch for the producer's next transaction.
     pub fn end(
         &mut self,
         id: &str,
@@ -31,7 +31,7 @@ impl Transactions {
         effects: &mut Effects<'_>,
     ) -> Result<Incarnation, Code> {
         let known = self.known(id)?;
-        let has_ended = !matches!(known.state, State::Empty | State::Ongoing);
+        let has_ended = !matches!(known.state, TxnState::Empty | TxnState::Ongoing);
         let has_rolled_over = Some(claimed.id) == known.previous_id
             && (claimed.epoch, known.producer.epoch.0) == (LAST_EPOCH, 0);
         let is_retry = has_ended
@@ -41,22 +41,23 @@ impl Transactions {
             };
         if is_retry {
             return match known.state {
-                State::Decided { committed: was } | State::Complete { committed: was }
+                TxnState::Decided { committed: was } | TxnState::Complete { committed: was }
                     if was != committed =>
                 {
                     Err(Code::InvalidTxnState)
                 }
                 _ if known.successor().epoch > LAST_EPOCH => Err(Code::ProducerFenced),
                 _ => {
-                    // A coordinator that has been replaced would take the next transaction's end
-                    // for this retry. It cannot commit a record, so the answer waits for one.
+                    // A coordinator that has been replaced could mistake the end of the next
+                    // transaction for this retry. Such a coordinator cannot commit a record, so the
+                    // answer waits for one.
                     let successor = known.successor();
                     self.save(id, effects);
                     Ok(successor)
                 }
             };
         }
-        known.admit(claimed)?;
+        known.validate_producer(claimed)?;
         // A producer that cannot know whether its write began a transaction may abort in any case.
         if known.is_idle() && (committed || version == Version::One) {
             return Err(Code::InvalidTxnState);
@@ -69,25 +70,25 @@ impl Transactions {
             known.started = Some(effects.date);
         }
         if version == Version::Two {
-            (known.producer, known.heir_of) = (claimed.bumped(), Some(claimed));
+            (known.producer, known.last_incarnation) = (claimed.bumped(), Some(claimed));
         }
         (known.state, known.next_id, known.version) =
-            (State::Decided { committed }, next_id, version);
+            (TxnState::Decided { committed }, next_id, version);
         let successor = known.successor();
         self.save(id, effects);
         Ok(successor)
     }
 
-    /// Aborts an ongoing transaction in an epoch that its producer does not have.
+    /// Aborts an ongoing transaction, and fences its producer by bumping the epoch.
     pub(super) fn fence(
         &mut self,
         id: &str,
-        heir_of: Option<Incarnation>,
+        last_incarnation: Option<Incarnation>,
         effects: &mut Effects<'_>,
     ) {
-        if let Some(known) = self.ids.get_mut(id).filter(|known| known.state == State::Ongoing) {
-            (known.producer, known.heir_of) = (known.producer.bumped(), heir_of);
-            known.state = State::Decided { committed: false };
+        if let Some(known) = self.ids.get_mut(id).filter(|known| known.state == TxnState::Ongoing) {
+            (known.producer, known.last_incarnation) = (known.producer.bumped(), last_incarnation);
+            known.state = TxnState::Decided { committed: false };
             self.save(id, effects);
         }
     }
@@ -99,11 +100,12 @@ impl Transactions {
 
     /// The markers to write, once the records so far are committed.
     ///
-    /// Only one caller may write them. A second could be so late that its marker ended the next transaction.
+    /// Only one caller may write them. A second caller could be so late that its marker would end
+    /// the next transaction.
     pub fn decisions(&self) -> Vec<Decision> {
         let decision = |id: &String| {
             let known = self.ids.get(id)?;
-            let committed = known.state == State::Decided { committed: true };
+            let committed = known.state == TxnState::Decided { committed: true };
             let partitions = known.partitions.iter().cloned().collect();
             let (producer, version) = (known.producer, known.version);
             Some(Decision { id: id.clone(), producer, committed, version, partitions })
@@ -111,10 +113,10 @@ impl Transactions {
         self.decided.iter().filter_map(decision).collect()
     }
 
-    /// Notes that these markers are committed. With the last of them, the transaction is complete.
-    pub fn marked(&mut self, written: &Decision, effects: &mut Effects<'_>) {
+    /// Records that these markers are committed. With the last marker, the transaction is complete.
+    pub fn markers_written(&mut self, written: &Decision, effects: &mut Effects<'_>) {
         let Decision { id, producer, committed, partitions, .. } = written;
-        let expected = (*producer, State::Decided { committed: *committed });
+        let expected = (*producer, TxnState::Decided { committed: *committed });
         let Some(known) =
             self.ids.get_mut(id).filter(|known| (known.producer, known.state) == expected)
         else {
@@ -124,7 +126,7 @@ impl Transactions {
         if known.partitions.is_empty() {
             known.previous_id = known.next_id.map(|_| known.producer.id).or(known.previous_id);
             (known.producer, known.next_id) = (known.successor(), None);
-            known.state = State::Complete { committed: *committed };
+            known.state = TxnState::Complete { committed: *committed };
             self.save(id, effects);
         }
     }

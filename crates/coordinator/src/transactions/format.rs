@@ -1,9 +1,9 @@
 //! The records of `__transaction_state`: one key for each transactional id.
 
-use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
-use chiplog_wire::fields::{Fields, Unreadable, Writer};
+use chiplog_record::{ProducerEpoch, ProducerId, Timestamp, TimestampExt};
+use chiplog_wire::fields::{FieldWriter, Fields, UnreadableFields};
 
-use super::{State, Transaction, Version};
+use super::{Transaction, TxnState, Version};
 use crate::{Incarnation, by_topic, millis};
 
 const KEY: i16 = 0;
@@ -11,17 +11,17 @@ const KEY: i16 = 0;
 const FLEXIBLE: i16 = 1;
 
 /// The states, in the order of their numbers.
-pub(super) const STORED: [State; 6] = [
-    State::Empty,
-    State::Ongoing,
-    State::Decided { committed: true },
-    State::Decided { committed: false },
-    State::Complete { committed: true },
-    State::Complete { committed: false },
+pub(super) const STORED: [TxnState; 6] = [
+    TxnState::Empty,
+    TxnState::Ongoing,
+    TxnState::Decided { committed: true },
+    TxnState::Decided { committed: false },
+    TxnState::Complete { committed: true },
+    TxnState::Complete { committed: false },
 ];
 const DEAD: usize = 6;
 
-impl State {
+impl TxnState {
     pub(super) fn number(self) -> usize {
         STORED.iter().take_while(|&&state| state != self).count()
     }
@@ -35,35 +35,35 @@ impl Transaction {
 }
 
 pub(super) fn key(id: &str) -> Vec<u8> {
-    Writer::versioned(KEY, i16::MAX).text(id).finish()
+    FieldWriter::versioned(KEY, i16::MAX).text(id).finish()
 }
 
 pub(super) fn value(transaction: &Transaction) -> Vec<u8> {
     let Transaction { producer, timeout, state, started, updated, .. } = *transaction;
-    let out = Writer::versioned(FLEXIBLE, FLEXIBLE).put(producer.id.0).put(producer.epoch.0);
+    let out = FieldWriter::versioned(FLEXIBLE, FLEXIBLE).put(producer.id.0).put(producer.epoch.0);
     let out = out.put(timeout.as_millis() as i32).put(state.number() as i8);
     let out = match state {
-        State::Empty => out.null(),
+        TxnState::Empty => out.null(),
         _ => out.array(transaction.topics(), |out, (topic, partitions)| {
-            out.text(topic).array(partitions, Writer::put).tags([])
+            out.text(topic).array(partitions, FieldWriter::put).tags([])
         }),
     };
-    let id = |id: Option<ProducerId>| id.map(|id| Writer::tagged().put(id.0));
-    let version = (transaction.version == Version::Two).then(|| Writer::tagged().put(2i16));
+    let id = |id: Option<ProducerId>| id.map(|id| FieldWriter::tagged().put(id.0));
+    let version = (transaction.version == Version::Two).then(|| FieldWriter::tagged().put(2i16));
     let tags = [id(transaction.previous_id), id(transaction.next_id), version];
     out.put(updated.0).put(Timestamp::raw(started)).tags(tags).finish()
 }
 
 /// The transactional id, unless the key is of a type that we do not know.
-pub(super) fn parse_key(bytes: &[u8]) -> Result<Option<String>, Unreadable> {
+pub(super) fn parse_key(bytes: &[u8]) -> Result<Option<String>, UnreadableFields> {
     let (kind, mut key) = Fields::versioned(bytes, i16::MAX)?;
     (kind == KEY).then(|| key.text()).transpose()
 }
 
 /// `None` if the id was about to be deleted.
-pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, Unreadable> {
+pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, UnreadableFields> {
     let (..=FLEXIBLE, mut value) = Fields::versioned(bytes, FLEXIBLE)? else {
-        return Err(Unreadable);
+        return Err(UnreadableFields);
     };
     let producer = Incarnation { id: ProducerId(value.get()?), epoch: ProducerEpoch(value.get()?) };
     let (timeout, number) = (millis(value.get()?), value.get::<i8>()? as usize);
@@ -81,9 +81,9 @@ pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, Unreadabl
         producer,
         previous_id: id(0)?,
         next_id: id(1)?,
-        heir_of: None,
+        last_incarnation: None,
         timeout,
-        state: *STORED.get(number).ok_or(Unreadable)?,
+        state: *STORED.get(number).ok_or(UnreadableFields)?,
         partitions: topics.into_iter().flatten().collect(),
         started,
         updated,
@@ -95,7 +95,7 @@ pub(super) fn parse_value(bytes: &[u8]) -> Result<Option<Transaction>, Unreadabl
     }))
 }
 
-/// The value of a transactional id for another cluster, in which producers have other numbers.
+/// Rewrites a transactional id's record for another cluster, in which the producers have other ids.
 /// `None` for other records.
 pub fn translate_transaction(
     key: &[u8],

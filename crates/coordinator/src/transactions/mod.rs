@@ -7,7 +7,8 @@
 //!   └───────────────────────────────────────────────init─────────────────────────────────────┘
 //! ```
 //!
-//! The record of the decision is the commit point. Whoever loads it writes the markers again.
+//! The record of the decision is the commit point. A coordinator that loads it writes the markers
+//! again.
 
 mod describe;
 mod end;
@@ -22,16 +23,17 @@ use chiplog_wire::Code;
 pub use self::describe::STATES;
 pub use self::end::Decision;
 pub use self::format::translate_transaction;
-use crate::agenda::Agenda;
-use crate::{Effects, Incarnation, MAX_ID_BYTES, Shard, Unreadable, millis};
+use crate::timers::DeadlineTimers;
+use crate::{Effects, Incarnation, MAX_ID_BYTES, Shard, UnreadableFields, millis};
 
-/// The most ids in one partition. Beyond it, the one that has been idle longest makes room.
+/// The most transactional ids in one partition. Beyond that, the id that has been idle longest is
+/// deleted.
 const MAX_IDS: usize = 10_000;
-/// No producer is given a later epoch, so that one is left to fence it with.
+/// The last epoch that a producer is given, so that one more is left to fence it with.
 const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
 
 /// A topic and a partition.
-pub type Place = (String, i32);
+pub type TxnPartition = (String, i32);
 
 /// Which of Kafka's two protocols for transactions a request follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +50,7 @@ pub enum Version {
 pub struct Transactions {
     ids: BTreeMap<String, Transaction>,
     /// When each ongoing transaction times out.
-    agenda: Agenda,
+    timers: DeadlineTimers,
     /// The ids whose markers have yet to be written.
     decided: BTreeSet<String>,
     spare: Option<ProducerId>,
@@ -57,24 +59,24 @@ pub struct Transactions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Transaction {
     producer: Incarnation,
-    /// The id that it had until that one's epochs ran out.
+    /// The previous producer id, whose epochs ran out.
     previous_id: Option<ProducerId>,
-    /// The id that it will have once this transaction is complete.
+    /// The producer id to use once this transaction is complete.
     next_id: Option<ProducerId>,
-    /// What the producer was before an epoch that it may not have heard of, and may still ask for.
-    /// Kafka's record has no place for this.
-    heir_of: Option<Incarnation>,
+    /// The producer's id and epoch before a bump that it may not have learned of. It may still use
+    /// them in InitProducerId. Kafka's record has no field for this.
+    last_incarnation: Option<Incarnation>,
     timeout: Duration,
-    state: State,
-    /// Once it is decided, only those that lack their marker.
-    partitions: BTreeSet<Place>,
+    state: TxnState,
+    /// Once the transaction is decided, only the partitions that still need their marker.
+    partitions: BTreeSet<TxnPartition>,
     started: Option<Timestamp>,
     updated: Timestamp,
     version: Version,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum TxnState {
     Empty,
     Ongoing,
     Decided { committed: bool },
@@ -83,12 +85,12 @@ enum State {
 
 impl Transaction {
     fn is_idle(&self) -> bool {
-        matches!(self.state, State::Empty | State::Complete { .. })
+        matches!(self.state, TxnState::Empty | TxnState::Complete { .. })
     }
 
-    /// Fails unless a producer that says it is `claimed` may write now.
-    fn admit(&self, claimed: Incarnation) -> Result<(), Code> {
-        if claimed == self.successor() && matches!(self.state, State::Decided { .. }) {
+    /// Fails unless a producer with the `claimed` id and epoch may write now.
+    fn validate_producer(&self, claimed: Incarnation) -> Result<(), Code> {
+        if claimed == self.successor() && matches!(self.state, TxnState::Decided { .. }) {
             Err(Code::ConcurrentTransactions)
         } else if claimed.id != self.producer.id {
             Err(Code::InvalidProducerIdMapping)
@@ -99,22 +101,24 @@ impl Transaction {
         }
     }
 
-    /// Who writes the next transaction.
+    /// The producer id and epoch of the next transaction.
     fn successor(&self) -> Incarnation {
         self.next_id.map_or(self.producer, |id| Incarnation { id, epoch: ProducerEpoch(0) })
     }
 }
 
 impl Transactions {
-    /// Gives it an id for a new producer. A call that lacks one fails with `CoordinatorLoadInProgress`.
+    /// Supplies a spare producer id. A call that needs one and has none fails with
+    /// `CoordinatorLoadInProgress`.
     pub fn supply(&mut self, id: ProducerId) {
         self.spare = Some(id);
     }
 
-    /// InitProducerId. A producer that only wants a new epoch says who it `was`. Any other fences
-    /// its predecessor.
+    /// InitProducerId. A producer that only wants a new epoch passes the id and epoch that it
+    /// `was`. Any other producer fences the previous one.
     ///
-    /// Like every call here, this fails with `ConcurrentTransactions` while markers are being written.
+    /// Like every call here, this fails with `ConcurrentTransactions` while markers are being
+    /// written.
     pub fn init(
         &mut self,
         id: &str,
@@ -134,7 +138,9 @@ impl Transactions {
                 self.make_room(effects).and_then(|()| self.new_producer()).map(|p| (p, None))?
             }
             Some(known)
-                if was.is_some_and(|was| was != known.producer && Some(was) != known.heir_of) =>
+                if was.is_some_and(|was| {
+                    was != known.producer && Some(was) != known.last_incarnation
+                }) =>
             {
                 return Err(Code::ProducerFenced);
             }
@@ -143,7 +149,9 @@ impl Transactions {
                 return Err(Code::ConcurrentTransactions);
             }
             Some(known)
-                if was.is_some() && was == known.heir_of && known.producer.epoch <= LAST_EPOCH =>
+                if was.is_some()
+                    && was == known.last_incarnation
+                    && known.producer.epoch <= LAST_EPOCH =>
             {
                 (known.producer, known.previous_id)
             }
@@ -156,9 +164,9 @@ impl Transactions {
             producer,
             previous_id,
             next_id: None,
-            heir_of: was,
+            last_incarnation: was,
             timeout,
-            state: State::Empty,
+            state: TxnState::Empty,
             partitions: BTreeSet::new(),
             started: None,
             updated: effects.date,
@@ -169,37 +177,39 @@ impl Transactions {
         Ok(producer)
     }
 
-    /// Adds partitions to the producer's transaction, which begins if it has not.
+    /// AddPartitionsToTxn. The transaction begins if it is not ongoing yet.
     pub fn add(
         &mut self,
         id: &str,
         producer: Incarnation,
-        partitions: &[Place],
+        partitions: &[TxnPartition],
         version: Version,
         effects: &mut Effects<'_>,
     ) -> Result<(), Code> {
         let known = self.known(id)?;
-        known.admit(producer)?;
+        known.validate_producer(producer)?;
         if known.is_idle() {
-            (known.state, known.started, known.heir_of) =
-                (State::Ongoing, Some(effects.date), None);
+            (known.state, known.started, known.last_incarnation) =
+                (TxnState::Ongoing, Some(effects.date), None);
         }
         known.version = version;
         known.partitions.extend(partitions.iter().cloned());
-        // Also if nothing has changed, since this coordinator may have been replaced.
+        // The record is written even if nothing has changed, because this coordinator may have been
+        // replaced.
         self.save(id, effects);
         Ok(())
     }
 
-    /// Whether each partition is in the producer's transaction, so that it is sure to get a marker.
+    /// Transaction verification: whether each partition is in the producer's transaction, and so is
+    /// sure to get a marker.
     pub fn verify(
         &mut self,
         id: &str,
         producer: Incarnation,
-        partitions: &[Place],
+        partitions: &[TxnPartition],
     ) -> Result<Vec<bool>, Code> {
         let known = self.known(id)?;
-        known.admit(producer)?;
+        known.validate_producer(producer)?;
         Ok(partitions.iter().map(|place| known.partitions.contains(place)).collect())
     }
 
@@ -225,7 +235,8 @@ impl Transactions {
         Ok(())
     }
 
-    /// After any change to an id: writes its record, and sets what it waits for.
+    /// Follows any change to a transactional id: writes its record, and schedules its timeout or
+    /// its markers.
     fn save(&mut self, id: &str, effects: &mut Effects<'_>) {
         let Some(known) = self.ids.get_mut(id) else { return };
         known.updated = effects.date;
@@ -235,14 +246,14 @@ impl Transactions {
 
     fn schedule(&mut self, id: &str, effects: &mut Effects<'_>) {
         let Some(known) = self.ids.get(id) else { return };
-        // A start in the future is from a clock that has been set back since.
+        // A start time in the future means that the clock has been set back since.
         let left = known
             .timeout
             .saturating_sub(effects.date.since(known.started.unwrap_or(known.updated)));
-        // A timer that runs stays as it is, so that setting the clock aborts no transaction.
-        let due = self.agenda.get(id).unwrap_or(effects.now.plus(left));
-        self.agenda.set(id, (known.state == State::Ongoing).then_some(due));
-        if let State::Decided { .. } = known.state {
+        // A running timer is left as it is, so that setting the clock aborts no transaction.
+        let due = self.timers.get(id).unwrap_or(effects.now.plus(left));
+        self.timers.set(id, (known.state == TxnState::Ongoing).then_some(due));
+        if let TxnState::Decided { .. } = known.state {
             effects.decided |= self.decided.insert(id.into());
         } else {
             self.decided.remove(id);
@@ -263,7 +274,7 @@ impl Shard for Transactions {
         value: Option<&[u8]>,
         _: Option<ProducerId>,
         _: Timestamp,
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), UnreadableFields> {
         let Some(id) = format::parse_key(key)? else { return Ok(()) };
         match value.map(format::parse_value).transpose()?.flatten() {
             Some(transaction) => self.ids.insert(id, transaction),
@@ -278,12 +289,12 @@ impl Shard for Transactions {
     }
 
     fn next_deadline(&self) -> Option<Timestamp> {
-        self.agenda.next()
+        self.timers.next()
     }
 
     fn tick(&mut self, effects: &mut Effects<'_>) {
-        for id in self.agenda.due(effects.now) {
-            // Nobody has taken the producer's place, so it may go on in a new epoch.
+        for id in self.timers.due(effects.now) {
+            // No other producer has replaced this one, so it may continue in a new epoch.
             self.fence(&id, self.ids.get(&id).map(|known| known.producer), effects);
         }
     }

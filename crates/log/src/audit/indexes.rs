@@ -9,11 +9,11 @@ use super::{Indexed, Subject};
 use crate::error::if_found;
 use crate::fs::Disk;
 use crate::producers::Producers;
-use crate::segment::{DISAGREES, Entry, OffsetEntry, TimeEntry, encode};
+use crate::segment::{DISAGREES, IndexEntry, OffsetEntry, TimeEntry, encode};
 use crate::{Aborted, Error, Offset, Position, Result, Timestamp, layout, snapshot};
 
 /// The entries of one file that no batch has accounted for yet.
-struct File<E> {
+struct IndexFile<E> {
     path: PathBuf,
     left: VecDeque<E>,
     fault: Option<&'static str>,
@@ -21,7 +21,7 @@ struct File<E> {
     unusual: usize,
 }
 
-impl<E: Entry> File<E> {
+impl<E: IndexEntry> IndexFile<E> {
     fn read(disk: &Disk, subject: &Subject, kind: usize) -> Result<Self> {
         let (path, extension) =
             (subject.path.with_extension(layout::INDEXES[kind]), layout::INDEXES[kind]);
@@ -63,9 +63,9 @@ impl<E: Entry> File<E> {
 
 pub(super) struct Indexes {
     subject: Subject,
-    offsets: File<OffsetEntry>,
-    times: File<TimeEntry>,
-    aborts: File<Aborted>,
+    offsets: IndexFile<OffsetEntry>,
+    times: IndexFile<TimeEntry>,
+    aborts: IndexFile<Aborted>,
     /// The offset after the batch before.
     end: Offset,
     /// The offset of the last entry of the offset index, until a batch ends with it.
@@ -87,9 +87,9 @@ impl Indexes {
         let before = snapshot::read(disk, &subject.path.with_extension(layout::SNAPSHOT)).ok();
         let open = before.iter().flatten().filter(|entry| entry.transaction_start.is_some());
         Ok(Some(Self {
-            offsets: File::read(disk, subject, 0)?,
-            times: File::read(disk, subject, 1)?,
-            aborts: File::read(disk, subject, 2)?,
+            offsets: IndexFile::read(disk, subject, 0)?,
+            times: IndexFile::read(disk, subject, 1)?,
+            aborts: IndexFile::read(disk, subject, 2)?,
             end: subject.base,
             awaited: None,
             newest: (None, None),

@@ -2,32 +2,18 @@
 //!
 //! Each segment is audited by itself, so audits can run in parallel, or a little at a time.
 
-mod directory;
 mod indexes;
-mod markers;
-mod partition;
-mod plan;
-mod repair;
-mod report;
 mod walk;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::directory::verify;
-#[cfg(any(test, feature = "simulation"))]
-pub(crate) use self::directory::{Scope, verify_on};
 use self::indexes::Indexes;
-#[cfg(any(test, feature = "simulation"))]
-pub(crate) use self::repair::repair_on;
-pub use self::repair::{Announce, Change, Repaired, repair};
-pub use self::report::{Finding, Harm, Progress, Report};
-pub(crate) use self::walk::Wound;
-use self::walk::{Step, Walk};
+pub(crate) use self::walk::{DamagedRange, LARGEST_BATCH, Step, Walk};
 use crate::epochs::Epochs;
 use crate::fs::Disk;
-use crate::segment::Place;
+use crate::segment::FlushPoint;
 use crate::{Codec, Error, LeaderEpoch, Offset, Position, Result};
 
 /// A segment, and what is known of it from elsewhere.
@@ -61,14 +47,14 @@ pub(crate) struct Subject {
 pub(crate) enum Indexed {
     Nothing,
     /// What lies before this place. The rest of each file may be torn.
-    Until(Place),
+    Until(FlushPoint),
     All,
 }
 
 /// What an audit has found.
 #[derive(Clone, Default)]
 pub(crate) struct Verdict {
-    pub wounds: Vec<Wound>,
+    pub damaged_ranges: Vec<DamagedRange>,
     /// Index files that are at fault. They are judged only if the batches are whole.
     pub flaws: Vec<Error>,
     /// Whether the epoch checkpoint, and no batch, is to blame for a difference between them.
@@ -84,10 +70,10 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    /// The offsets between the segment's last batch and where it should end, unless a wound has them.
+    /// The offsets between the segment's last batch and where it should end, unless a damaged range has them.
     pub fn shortfall(&self, subject: &Subject) -> Option<Range<Offset>> {
-        let is_wounded = self.wounds.last().is_some_and(|wound| wound.is_last);
-        loss(self.end..subject.end, subject.next.is_none()).filter(|_| !is_wounded)
+        let is_damaged = self.damaged_ranges.last().is_some_and(|damaged| damaged.is_last);
+        loss(self.end..subject.end, subject.next.is_none()).filter(|_| !is_damaged)
     }
 }
 
@@ -131,7 +117,7 @@ impl Audit {
         self.walk.position >= self.walk.subject.size && self.indexes.is_none()
     }
 
-    /// Checks about so many more bytes, but stops at a wound. Returns how many it was.
+    /// Checks about so many more bytes, but stops at a damaged range. Returns how many it was.
     pub fn advance(&mut self, bytes: usize) -> Result<usize> {
         let (start, verdict) = (self.walk.position, &mut self.verdict);
         while start.until(self.walk.position) < bytes {
@@ -145,13 +131,13 @@ impl Audit {
                         .for_each(|indexes| indexes.follow(&header, position, marker));
                     (verdict.end, verdict.batches) = (header.next_offset(), verdict.batches + 1);
                 }
-                Some(Step::Wound(wound)) => {
-                    if !wound.is_last {
-                        verdict.end = wound.offsets.end;
+                Some(Step::Damage(damaged)) => {
+                    if !damaged.is_last {
+                        verdict.end = damaged.offsets.end;
                     }
                     // An index is not to blame for what it says of batches that cannot be read.
-                    self.indexes.take_if(|indexes| indexes.covers(wound.bytes.start));
-                    verdict.wounds.push(wound);
+                    self.indexes.take_if(|indexes| indexes.covers(damaged.bytes.start));
+                    verdict.damaged_ranges.push(damaged);
                     break;
                 }
                 None => {

@@ -12,16 +12,16 @@ use crate::{BatchError, Error, LeaderEpoch, Offset, Position, Result};
 /// The search for a batch reads this much at a time.
 const WINDOW: usize = 64 << 10;
 /// No batch is larger than a request can be.
-pub(super) const LARGEST_BATCH: usize = 128 << 20;
+pub(crate) const LARGEST_BATCH: usize = 128 << 20;
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Batch { header: Header, position: Position, marker: Option<Marker> },
-    Wound(Wound),
+    Damage(DamagedRange),
 }
 
 /// Bytes between intact batches that are none themselves.
 #[derive(Clone, Debug)]
-pub(crate) struct Wound {
+pub(crate) struct DamagedRange {
     pub bytes: Range<Position>,
     /// What lies between its neighbours. Compaction may have taken some of that before.
     pub offsets: Range<Offset>,
@@ -34,7 +34,7 @@ pub(crate) struct Wound {
     pub error: Error,
 }
 
-pub(super) struct Walk {
+pub(crate) struct Walk {
     pub subject: Subject,
     /// An empty segment needs no file.
     scan: Option<Scan>,
@@ -96,7 +96,7 @@ impl Walk {
             self.witness(self.expected).or(self.epoch).or(found.map(|(_, next)| next.leader_epoch));
         let offsets = self.expected..end.max(self.expected);
         (self.position, self.expected) = (stop, offsets.end);
-        Ok(Step::Wound(Wound {
+        Ok(Step::Damage(DamagedRange {
             bytes: position..stop,
             offsets,
             epoch: epoch.flatten(),

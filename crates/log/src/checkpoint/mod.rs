@@ -14,7 +14,7 @@ pub(crate) use self::migration::Format;
 pub(crate) use self::segments::{Expected, Listed, SegmentList};
 pub(crate) use self::stored::Stored;
 pub(crate) use self::table::{Logs, Recorded, Table};
-use crate::envelope::State;
+use crate::envelope::StateFile;
 use crate::fs::Disk;
 use crate::{Error, Id, LogName, Result, layout};
 
@@ -51,11 +51,7 @@ impl Checkpoints {
     pub fn enlist(&self, log: &LogName, topic_id: Id) -> Recorded {
         // In one step, or a save in between would void the generation.
         let mut table = self.table.lock();
-        let mut entry = table.logs.get(log).copied();
-        // The directory was exchanged for another while the store was closed.
-        if entry.is_some_and(|entry| entry.topic_id.is_some_and(|id| id != topic_id)) {
-            entry = Some(Recorded { generation: table.new_generation(), ..Recorded::default() });
-        }
+        let entry = table.logs.get(log).copied();
         let entry = entry.unwrap_or_else(|| Recorded::young(table.new_generation()));
         let entry = Recorded { topic_id: Some(topic_id), ..entry };
         table.logs.insert(log.clone(), entry);
@@ -110,7 +106,7 @@ impl Checkpoints {
 
     fn write_table(&self, written: &mut Written, table: (Format, Vec<u8>)) -> Result<()> {
         if written.table.take().as_ref() != Some(&table) {
-            State::write(&self.disk, &self.dir.join(layout::ENDS), table.0 as u32, &table.1)?;
+            StateFile::write(&self.disk, &self.dir.join(layout::ENDS), table.0 as u32, &table.1)?;
         }
         written.table = Some(table);
         Ok(())
@@ -120,7 +116,7 @@ impl Checkpoints {
     pub fn check(&self) -> Result<Vec<Error>> {
         let (mut written, path) = (self.written.lock(), self.dir.join(layout::ENDS));
         let mut flaws = text::check(&self.disk, &self.dir, &written.texts)?;
-        flaws.extend(match State::read(&self.disk, &path) {
+        flaws.extend(match StateFile::read(&self.disk, &path) {
             Ok(Some(state)) => state.flaw,
             Ok(None) => Some(Error::malformed(&path, "it is missing")),
             Err(error) => Some(error),

@@ -11,7 +11,7 @@ use bytes::BufMut;
 
 use super::Recorded;
 use crate::binary::{Decode, Encode};
-use crate::envelope::State;
+use crate::envelope::StateFile;
 use crate::fs::Disk;
 use crate::segment::{AbortsDigest, Shortage};
 use crate::{Error, Id, Offset, Position, Result, layout};
@@ -39,7 +39,7 @@ impl SegmentList {
     /// The list in a log's directory if it can be read, and what is wrong with its file.
     pub fn read(disk: &Disk, dir: &Path) -> Result<(Option<Self>, Option<Error>)> {
         let path = dir.join(layout::SEGMENTS);
-        let mut state = match State::read(disk, &path) {
+        let mut state = match StateFile::read(disk, &path) {
             Ok(Some(state)) => state,
             Ok(None) => return Ok((None, None)),
             Err(flaw @ Error::Malformed { .. }) => return Ok((None, Some(flaw))),
@@ -62,7 +62,7 @@ impl SegmentList {
             out.put_u32(aborts.count);
             out.put_u32(aborts.sum);
         }
-        State::write(disk, &dir.join(layout::SEGMENTS), FORMAT, &out)
+        StateFile::write(disk, &dir.join(layout::SEGMENTS), FORMAT, &out)
     }
 
     fn decode(mut rest: &[u8]) -> Option<Self> {

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use super::{Table, text};
 use crate::error::if_found;
-use crate::fs::{Disk, Entry};
-use crate::identity::is_one_bit_off;
+use crate::fs::{DirEntry, Disk};
+
 use crate::{Error, LogName, Result, layout};
 
 /// What a directory's checkpoints say, before the journal is read.
@@ -27,7 +27,7 @@ pub(crate) struct Stored {
 
 impl Stored {
     /// Reads the directory that has these `entries`, and changes nothing.
-    pub fn read(disk: &Disk, dir: &Path, entries: &[Entry]) -> Result<Self> {
+    pub fn read(disk: &Disk, dir: &Path, entries: &[DirEntry]) -> Result<Self> {
         let (names, mut flaws) = (log_names(entries), Vec::new());
         let own = Table::read(disk, dir, &mut flaws)?;
         let states = entries.iter().filter(|entry| layout::holds_state(&entry.name));
@@ -39,10 +39,8 @@ impl Stored {
         // Kafka removes the marker when it starts, and writes another when it stops.
         let marker_path = dir.join(layout::CLEAN_MARKER);
         let marker = if_found(disk.read(&marker_path))?;
-        let flipped =
-            marker.as_ref().is_some_and(|bytes| is_one_bit_off(bytes, layout::CLEAN_STOP));
-        flaws
-            .extend(flipped.then(|| Error::malformed(&marker_path, "it is not as it was written")));
+        let flipped = marker.as_ref().is_some_and(|bytes| is_our_marker_damaged(bytes));
+        flaws.extend(flipped.then(|| Error::changed(&marker_path)));
         let is_marked = flipped || marker.as_deref() == Some(layout::CLEAN_STOP);
         let is_own =
             own.as_ref().is_some_and(|table| is_marked || (!table.closed && marker.is_none()));
@@ -61,7 +59,7 @@ impl Stored {
     }
 
     /// The same by Kafka's files alone.
-    pub fn by_kafka(disk: &Disk, dir: &Path, entries: &[Entry]) -> Result<Self> {
+    pub fn by_kafka(disk: &Disk, dir: &Path, entries: &[DirEntry]) -> Result<Self> {
         let (names, mut flaws) = (log_names(entries), Vec::new());
         let table = Table { logs: text::load(disk, dir, &names, &mut flaws)?, ..Table::default() };
         let was_clean = entries.iter().any(|entry| entry.name == layout::CLEAN_MARKER);
@@ -69,9 +67,16 @@ impl Stored {
     }
 }
 
-fn log_names(entries: &[Entry]) -> Vec<LogName> {
+fn log_names(entries: &[DirEntry]) -> Vec<LogName> {
     let subdirs = entries.iter().filter(|entry| entry.is_dir);
     let mut names: Vec<_> = subdirs.filter_map(|e| LogName::from_dir_name(&e.name)).collect();
     names.sort();
     names
+}
+
+/// Whether `bytes` are our clean-shutdown marker with one bit flipped. Kafka never writes those.
+/// Any other marker must count as Kafka's, which may have changed every log.
+fn is_our_marker_damaged(bytes: &[u8]) -> bool {
+    let flipped = bytes.iter().zip(layout::CLEAN_STOP).map(|(a, b)| (a ^ b).count_ones());
+    bytes.len() == layout::CLEAN_STOP.len() && flipped.sum::<u32>() == 1
 }

@@ -7,9 +7,9 @@ use bytes::BufMut;
 
 use super::Format;
 use crate::binary::{Decode, Encode};
-use crate::envelope::State;
+use crate::envelope::StateFile;
 use crate::fs::Disk;
-use crate::segment::Place;
+use crate::segment::FlushPoint;
 use crate::{Error, Id, LogName, Offset, Result, layout};
 
 /// What is recorded of one log.
@@ -25,7 +25,7 @@ pub(crate) struct Recorded {
     /// What lies below needs no recovery. `None` if nothing is known of the log's past.
     pub flushed: Option<Offset>,
     /// Where the flushed end lies. Without it, recovery reads that whole segment.
-    pub place: Option<Place>,
+    pub place: Option<FlushPoint>,
     /// `None` for a log that only Kafka's checkpoints speak of.
     pub durable: Option<Offset>,
     /// The bases of the first and the last segment in which damage was found.
@@ -72,14 +72,14 @@ pub(crate) struct Table {
 impl Table {
     pub(super) fn read(disk: &Disk, dir: &Path, flaws: &mut Vec<Error>) -> Result<Option<Self>> {
         let path = dir.join(layout::ENDS);
-        let state = match State::read(disk, &path) {
+        let state = match StateFile::read(disk, &path) {
             Err(error @ Error::Malformed { .. }) => {
                 flaws.push(error);
                 None
             }
             state => state?,
         };
-        let Some(State { version, contents, flaw }) = state else { return Ok(None) };
+        let Some(StateFile { version, contents, flaw }) = state else { return Ok(None) };
         let format = Format::of(&path, version)?;
         let table = Self::decode(&contents).map(|table| Self { format, ..table });
         flaws.extend(
@@ -109,7 +109,7 @@ impl Table {
             ] {
                 out.put_offset(offset);
             }
-            out.put_place(log.place);
+            FlushPoint::encode(log.place, &mut out);
         }
         out
     }
@@ -139,7 +139,7 @@ impl Table {
                 flushed: rest.offset()?,
                 durable: rest.offset()?,
                 damaged: rest.offset()?.zip(rest.offset()?).map(Into::into),
-                place: rest.place()?,
+                place: FlushPoint::decode(&mut rest)?,
             };
             table.logs.insert(name, log);
         }

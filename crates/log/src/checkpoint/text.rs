@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use chiplog_record::OffsetExt;
+
 use super::{Logs, Recorded};
 use crate::error::if_found;
 use crate::fs::Disk;
@@ -69,7 +71,7 @@ pub(super) fn check(disk: &Disk, dir: &Path, texts: &[Option<String>; 4]) -> Res
     for ((file, ..), text) in FILES.iter().zip(texts) {
         let (path, Some(text)) = (dir.join(file), text) else { continue };
         if if_found(disk.read(&path))?.as_deref() != Some(text.as_bytes()) {
-            flaws.push(Error::malformed(&path, "it is not as it was written"));
+            flaws.push(Error::changed(&path));
         }
     }
     Ok(flaws)

@@ -13,7 +13,7 @@ use crate::fs::sys;
 
 pub(super) type Digest = [u8; 16];
 /// A digest, and one more than its latest place. Zeros are an empty slot.
-type Slot = [u8; 20];
+type KeySlot = [u8; 20];
 
 /// Records are known by their place: their offset less that of the first one in the pass.
 pub(super) struct Keys {
@@ -22,7 +22,7 @@ pub(super) struct Keys {
     slots: MmapMut,
     keys: usize,
     most_keys: usize,
-    /// A bit for each place whose record is to go.
+    /// A bit for each place whose record is to be dropped.
     doomed: MmapMut,
 }
 
@@ -31,8 +31,8 @@ impl Keys {
     pub fn new(memory: usize, offsets: u64) -> io::Result<Self> {
         let offsets = offsets.min(i32::MAX as u64) as usize;
         let bitmap = (memory / 8).min(offsets / 8 + 1).max(1);
-        let slots = ((memory - memory / 8) / size_of::<Slot>()).min(2 * offsets).max(2);
-        let table = MmapMut::map_anon(slots * size_of::<Slot>())?;
+        let slots = ((memory - memory / 8) / size_of::<KeySlot>()).min(2 * offsets).max(2);
+        let table = MmapMut::map_anon(slots * size_of::<KeySlot>())?;
         sys::prefer_huge_pages(&table);
         let hasher = SipHasher13::new_with_key(uuid::Uuid::new_v4().as_bytes());
         // Beyond four fifths, looking for a key that is absent gets slow.
@@ -68,7 +68,7 @@ impl Keys {
         self.probe(digest).1.is_some()
     }
 
-    /// Notes a record, and dooms the one that it supersedes. Returns false if there is no room.
+    /// Records a record, and dooms the one that it supersedes. Returns false if there is no room.
     pub fn insert(&mut self, digest: &Digest, place: u32) -> bool {
         let (index, superseded) = self.probe(digest);
         match superseded {
@@ -91,7 +91,7 @@ impl Keys {
     }
 
     fn home(&self, digest: &Digest) -> usize {
-        let slots = self.slots.len() / size_of::<Slot>();
+        let slots = self.slots.len() / size_of::<KeySlot>();
         (((u128::from_ne_bytes(*digest) >> 64) * slots as u128) >> 64) as usize
     }
 

@@ -12,12 +12,12 @@ mod throttle;
 
 use std::sync::Arc;
 
-pub(crate) use self::outcomes::Outcomes;
+pub(crate) use self::outcomes::TransactionOutcomes;
 pub use self::plan::{Compaction, Trigger};
 pub use self::retention::{Cause, Retention};
-pub(crate) use self::sieve::{Edit, Sieve};
+pub(crate) use self::sieve::{BatchEdit, Sieve};
 pub use self::status::SegmentStatus;
-pub(crate) use self::status::rough;
+
 pub(crate) use self::throttle::Throttle;
 use crate::segment::Segment;
 use crate::{Ends, LogConfig, Offset, Timestamp};

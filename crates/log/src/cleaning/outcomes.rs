@@ -7,7 +7,7 @@ use chiplog_record::{Header, ProducerId};
 use crate::{Aborted, Offset};
 
 #[derive(Default)]
-pub(crate) struct Outcomes {
+pub(crate) struct TransactionOutcomes {
     /// By producer and marker.
     aborts: BTreeMap<(ProducerId, Offset), Aborted>,
     /// The producers of which a batch has been judged since their last marker.
@@ -16,8 +16,8 @@ pub(crate) struct Outcomes {
     judged: Offset,
 }
 
-impl Outcomes {
-    pub fn note(&mut self, abort: Aborted) {
+impl TransactionOutcomes {
+    pub fn add_abort(&mut self, abort: Aborted) {
         self.aborts.insert((abort.producer, abort.marker), abort);
     }
 

@@ -1,5 +1,7 @@
 //! Whether a log is compacted now and how far, and what each segment waits for otherwise.
 
+use chiplog_record::TimestampExt;
+
 use super::{Span, Survey};
 use crate::config::FOREVER;
 use crate::{Offset, Result, Timestamp};
@@ -13,7 +15,7 @@ pub enum Compaction {
     /// It has been compacted.
     #[non_exhaustive]
     Clean {
-        /// When the first of its tombstones goes, if it has any.
+        /// When the first of its tombstones is deleted, if it has any.
         tombstones_until: Option<Timestamp>,
     },
     /// Too little of the log is new for a pass to be worth its cost.
@@ -58,7 +60,7 @@ pub enum Trigger {
     Idle,
 }
 
-pub(crate) struct Plan {
+pub(crate) struct CompactionPlan {
     /// Why a pass is due, if one is.
     pub trigger: Option<Trigger>,
     /// A pass covers the segments before this offset.
@@ -69,7 +71,7 @@ pub(crate) struct Plan {
 }
 
 impl Survey {
-    pub fn plan(&self) -> Result<Plan> {
+    pub fn plan(&self) -> Result<CompactionPlan> {
         let (mut clean, mut dirty, mut end) = (0, 0, self.spans[0].segment.base);
         let (mut deadline, mut horizon, mut stranded) = (None, None, false);
         for span in &self.spans {
@@ -95,7 +97,7 @@ impl Survey {
             (stranded, Trigger::Idle),
         ];
         let trigger = triggers.into_iter().find_map(|(holds, trigger)| holds.then_some(trigger));
-        Ok(Plan { trigger, end, ratio, deadline })
+        Ok(CompactionPlan { trigger, end, ratio, deadline })
     }
 
     /// Each segment's part in the plan.

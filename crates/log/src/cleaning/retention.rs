@@ -11,28 +11,28 @@ use crate::{Offset, Result, Timestamp};
 pub enum Retention {
     /// The next pass deletes it.
     Due(Cause),
-    /// It would go, but not all of it is below the high watermark.
+    /// It would be deleted, but not all of it is below the high watermark.
     Unreplicated,
     /// It is within the limits.
     #[non_exhaustive]
     Kept {
         /// The time of its newest record, or of its file if no record has one.
         newest: Timestamp,
-        /// When `retention.ms` lets it go.
+        /// When `retention.ms` allows its deletion.
         until: Option<Timestamp>,
-        /// How many more bytes must be appended before `retention.bytes` lets it go.
+        /// How many more bytes must be appended before `retention.bytes` allows its deletion.
         bytes_to_come: Option<u64>,
     },
-    /// Segments go oldest first, and an earlier one has a later time than this one.
+    /// Segments are deleted oldest first, and an earlier one has a later time than this one.
     #[non_exhaustive]
     Behind {
         /// That segment's base offset.
         base: Offset,
         /// The time of that segment's newest record.
         newest: Timestamp,
-        /// When `retention.ms` lets both go.
+        /// When `retention.ms` allows the deletion of both.
         until: Timestamp,
-        /// How many more bytes must be appended before `retention.bytes` lets both go.
+        /// How many more bytes must be appended before `retention.bytes` allows the deletion of both.
         bytes_to_come: Option<u64>,
     },
     /// It is older than `retention.ms` by the wall clock, but deletion by age waits.
@@ -45,7 +45,7 @@ pub enum Retention {
     Empty,
 }
 
-/// Why a segment is due to go.
+/// Why a segment is due to be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cause {

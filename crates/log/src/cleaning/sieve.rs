@@ -1,7 +1,7 @@
 //! What one pass of compaction does to each batch.
 //!
 //! The pass first reads the dirty part, and learns which of its records are superseded. After that,
-//! a dirty batch is decompressed again only if some of it stays and some goes. A batch in the clean
+//! a dirty batch is decompressed again only if some of it stays and some is dropped. A batch in the clean
 //! part is decompressed once, to look its keys up.
 
 use std::ops::Range;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use chiplog_record::{Batch, Codec, Header, RecordRef, Records, Thinned};
 
 use super::keys::{Digest, Keys};
-use super::{Outcomes, Survey};
+use super::{Survey, TransactionOutcomes};
 use crate::producers::Landmarks;
 use crate::segment::Scan;
 use crate::{Aborted, BatchError, LogConfig, Offset, Result, Timestamp};
@@ -18,7 +18,7 @@ use crate::{Aborted, BatchError, LogConfig, Offset, Result, Timestamp};
 /// How many keys are looked up together.
 const GROUP: usize = 32;
 
-pub(crate) enum Edit {
+pub(crate) enum BatchEdit {
     Keep,
     Drop,
     /// It has no records. That is no reason to rewrite its segment, and no reason to copy it.
@@ -40,7 +40,7 @@ pub(crate) struct Sieve {
     /// The batches that must outlive their records, as bare headers.
     landmarks: Landmarks,
     /// Must be set before a transactional batch is learned or judged.
-    pub outcomes: Option<Outcomes>,
+    pub outcomes: Option<TransactionOutcomes>,
     buffer: Vec<u8>,
     fates: Vec<bool>,
 }
@@ -78,7 +78,7 @@ impl Sieve {
         self.learned.end
     }
 
-    /// Notes that there are no more records before `end`.
+    /// Records that there are no more records before `end`.
     pub fn reach(&mut self, end: Offset) {
         self.learned.end = self.learned.end.max(end);
     }
@@ -122,12 +122,12 @@ impl Sieve {
     }
 
     /// Decides about the batch that `scan` stands on.
-    pub fn judge(&mut self, header: &Header, scan: &mut Scan) -> Result<Edit> {
+    pub fn judge(&mut self, header: &Header, scan: &mut Scan) -> Result<BatchEdit> {
         let outcomes = self.outcomes.as_mut().filter(|_| header.transactional);
         let is_spent = outcomes.is_some_and(|outcomes| outcomes.is_spent_marker(header));
         if header.transactional && self.is_needless(header) {
             // As long as it is there, its marker must be too.
-            Ok(Edit::Drop)
+            Ok(BatchEdit::Drop)
         } else if header.control {
             self.judge_marker(header, is_spent, scan)
         } else if self.abort_of(header).is_some() && header.count > 0 {
@@ -145,26 +145,28 @@ impl Sieve {
 
     /// A marker outlives its transaction as a tombstone outlives its key: a consumer that has read
     /// some of the transaction must still find its end.
-    fn judge_marker(&self, header: &Header, is_spent: bool, scan: &mut Scan) -> Result<Edit> {
+    fn judge_marker(&self, header: &Header, is_spent: bool, scan: &mut Scan) -> Result<BatchEdit> {
         match header.horizon() {
             _ if !is_spent || header.count == 0 || header.last_offset >= self.learned.end => {
-                Ok(Edit::Keep)
+                Ok(BatchEdit::Keep)
             }
             Some(horizon) if horizon <= self.now => Ok(self.discard(header)?),
-            Some(_) => Ok(Edit::Keep),
+            Some(_) => Ok(BatchEdit::Keep),
             None => scan.with_batch(|batch| {
                 let mut dated = Thinned::new(header, header.base_offset, Some(self.horizon));
                 batch.records(&mut Vec::new())?.try_for_each(|record| dated.keep(record?))?;
-                dated.finish(Codec::None.into()).map(Edit::Replace)
+                dated.finish(Codec::None.into()).map(BatchEdit::Replace)
             }),
         }
     }
 
-    fn discard(&self, header: &Header) -> Result<Edit, BatchError> {
+    fn discard(&self, header: &Header) -> Result<BatchEdit, BatchError> {
         if !self.landmarks.contains(header) {
-            return Ok(Edit::Drop);
+            return Ok(BatchEdit::Drop);
         }
-        Thinned::new(header, header.base_offset, None).finish(Codec::None.into()).map(Edit::Replace)
+        Thinned::new(header, header.base_offset, None)
+            .finish(Codec::None.into())
+            .map(BatchEdit::Replace)
     }
 
     /// Whether the batch has no records, and no other reason to stay.
@@ -174,25 +176,25 @@ impl Sieve {
             && !self.landmarks.contains(header)
     }
 
-    fn judge_by_header(&self, header: &Header) -> Option<Edit> {
+    fn judge_by_header(&self, header: &Header) -> Option<BatchEdit> {
         let Range { start, end } = self.learned;
         let is_landmark = self.landmarks.contains(header);
         if header.magic < 2 {
             None
         } else if header.base_offset >= end {
-            Some(Edit::Keep)
+            Some(BatchEdit::Keep)
         } else if header.count == 0 {
-            Some(if self.is_needless(header) { Edit::Needless } else { Edit::Keep })
+            Some(if self.is_needless(header) { BatchEdit::Needless } else { BatchEdit::Keep })
         } else if header.last_offset < start {
             let has_expired = header.horizon().is_some_and(|horizon| horizon <= self.now);
-            (self.keys.is_empty() && !has_expired).then_some(Edit::Keep)
+            (self.keys.is_empty() && !has_expired).then_some(BatchEdit::Keep)
         } else if header.base_offset >= start && header.last_offset < end {
             let places = self.place(header.base_offset)?..=self.place(header.last_offset)?;
             match places.filter(|&place| self.keys.is_doomed(place)).count() {
                 0 if self.with_tombstones.binary_search(&header.last_offset).is_err() => {
-                    Some(Edit::Keep)
+                    Some(BatchEdit::Keep)
                 }
-                doomed if doomed == header.count as usize && !is_landmark => Some(Edit::Drop),
+                doomed if doomed == header.count as usize && !is_landmark => Some(BatchEdit::Drop),
                 _ => None,
             }
         } else {
@@ -200,7 +202,7 @@ impl Sieve {
         }
     }
 
-    fn judge_by_records(&mut self, batch: Batch<'_>) -> Result<Edit, BatchError> {
+    fn judge_by_records(&mut self, batch: Batch<'_>) -> Result<BatchEdit, BatchError> {
         let (header, mut buffer) = (&batch.header, std::mem::take(&mut self.buffer));
         let records = batch.records(&mut buffer)?;
         let (mut base, mut has_tombstone) = (header.base_offset, false);
@@ -232,16 +234,16 @@ impl Sieve {
         let untouched =
             !self.fates.contains(&false) && (horizon.is_none() || header.delete_horizon);
         let edit = if untouched && header.magic == 2 {
-            Edit::Keep
+            BatchEdit::Keep
         } else if self.fates.contains(&true) || self.landmarks.contains(header) {
             let mut thinned = Thinned::new(header, base, horizon);
             records
                 .zip(&self.fates)
                 .filter(|(_, stays)| **stays)
                 .try_for_each(|(record, _)| thinned.keep(record?))?;
-            Edit::Replace(thinned.finish(self.config.compression_with(header.codec))?)
+            BatchEdit::Replace(thinned.finish(self.config.compression_with(header.codec))?)
         } else {
-            Edit::Drop
+            BatchEdit::Drop
         };
         self.buffer = buffer;
         Ok(edit)

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{Cause, Compaction, Retention, Trigger};
+use super::{Cause, Compaction, Retention, Survey, Trigger};
+use crate::clock::rough;
 use crate::{Error, Offset, Timestamp};
 
 /// What keeps a segment on disk, and until when. It prints as a sentence.
@@ -28,6 +29,29 @@ pub struct SegmentStatus {
     pub as_of: Timestamp,
 }
 
+impl Survey {
+    /// The status of the segment at `index`, which has had these verdicts.
+    pub fn status(
+        &self,
+        index: usize,
+        retention: Retention,
+        compaction: Option<Compaction>,
+        failure: Option<Error>,
+    ) -> SegmentStatus {
+        let span = &self.spans[index];
+        SegmentStatus {
+            base: span.segment.base,
+            end: span.end,
+            bytes: span.size,
+            active: span.active,
+            retention,
+            compaction,
+            failure,
+            as_of: self.time,
+        }
+    }
+}
+
 impl Display for SegmentStatus {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let clauses = [
@@ -44,47 +68,47 @@ impl Display for SegmentStatus {
 
 impl SegmentStatus {
     fn describe_retention(&self) -> Option<String> {
-        let goes = |until: Option<Timestamp>, bytes: Option<u64>| {
+        let deletion = |until: Option<Timestamp>, bytes: Option<u64>| {
             let ways = [
                 until.map(|until| format!("on {}", date(until))),
                 bytes.map(|n| format!("after {n} more bytes are written")),
             ];
-            format!("goes {}", ways.into_iter().flatten().collect::<Vec<_>>().join(", or "))
+            format!("is deleted {}", ways.into_iter().flatten().collect::<Vec<_>>().join(", or "))
         };
         Some(match self.retention {
             Retention::Due(Cause::Trimmed) => {
-                "goes at the next pass: it lies before the log's start".into()
+                "is deleted at the next pass: it lies before the log's start".into()
             }
             Retention::Due(Cause::Size) => {
-                "goes at the next pass: the log has retention.bytes without it".into()
+                "is deleted at the next pass: the log has retention.bytes without it".into()
             }
             Retention::Due(Cause::Age) => {
-                "goes at the next pass: it is older than retention.ms".into()
+                "is deleted at the next pass: it is older than retention.ms".into()
             }
             Retention::Unreplicated => "waits for the high watermark to pass it".into(),
             Retention::Kept { newest, until, bytes_to_come } if newest > self.as_of => {
                 format!(
                     "newest record is dated {}, in the future; {}",
                     date(newest),
-                    goes(until, bytes_to_come)
+                    deletion(until, bytes_to_come)
                 )
             }
             Retention::Kept { newest, until, bytes_to_come } => {
                 format!(
                     "newest record is {} old; {}",
                     rough(self.as_of.since(newest)),
-                    goes(until, bytes_to_come)
+                    deletion(until, bytes_to_come)
                 )
             }
             Retention::Behind { base, newest, until, bytes_to_come } => {
                 format!(
                     "waits behind segment {base}, which has a timestamp of {}; {}",
                     date(newest),
-                    goes(Some(until), bytes_to_come)
+                    deletion(Some(until), bytes_to_come)
                 )
             }
             Retention::Held => "is older than retention.ms, but deletion by age waits".into(),
-            Retention::Following => "goes when the leader deletes it".into(),
+            Retention::Following => "is deleted when the leader deletes it".into(),
             Retention::Unlimited => "no retention limit is set".into(),
             Retention::Empty => return None,
         })
@@ -112,7 +136,7 @@ fn describe_compaction(compaction: Compaction) -> Option<String> {
             "compacted; compaction keeps a record until its key comes again".into()
         }
         Compaction::Clean { tombstones_until } => {
-            format!("compacted{}", then("tombstones go", tombstones_until))
+            format!("compacted{}", then("tombstones are deleted", tombstones_until))
         }
         Compaction::BelowRatio { ratio, needed, until } => {
             // Rounded up, it could seem to be enough.
@@ -137,13 +161,4 @@ fn date(time: Timestamp) -> String {
         }
         millis => format!("timestamp {millis}"),
     }
-}
-
-/// A span in its largest unit.
-pub(crate) fn rough(span: Duration) -> String {
-    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
-    let (seconds, unit) =
-        units.into_iter().find(|&(seconds, _)| span.as_secs() >= seconds).unwrap_or((1, "second"));
-    let count = span.as_secs() / seconds;
-    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }

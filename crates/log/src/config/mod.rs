@@ -72,22 +72,26 @@ pub struct LogConfig {
     pub max_time_before: Duration,
     /// `message.timestamp.after.max.ms`: how far in the future a record's time may lie.
     pub max_time_after: Duration,
+    /// What only chiplog's broker sets. Its fields may change in any release.
+    pub internal: PartitionConfig,
+}
+
+/// The part of a [`LogConfig`] that only the broker sets.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PartitionConfig {
     /// `validation`: how much of a batch is checked.
-    #[doc(hidden)]
     pub validation: Validation,
     /// `min.insync.replicas`: for the log's caller, who counts the replicas.
-    #[doc(hidden)]
     pub min_insync_replicas: u32,
     /// `unclean.leader.election.enable`: for the log's caller, who elects the leaders.
-    #[doc(hidden)]
     pub unclean_election: bool,
-    /// Whether the high watermark waits for [`Log::set_high_watermark`](crate::Log::set_high_watermark).
+    /// Whether the high watermark waits for
+    /// [`set_high_watermark`](crate::internal::PartitionLog::set_high_watermark).
     /// Otherwise it follows the commits. Only such a log may be given batches with gaps between them.
-    #[doc(hidden)]
     pub replicated: bool,
     /// Whether appends go on when the disk is nearly full, for as long as the store's reserve
     /// allows. It is meant for small logs that reading the others depends on.
-    #[doc(hidden)]
     pub essential: bool,
 }
 
@@ -148,11 +152,13 @@ impl Default for LogConfig {
             timestamp_type: TimestampType::CreateTime,
             max_time_before: FOREVER,
             max_time_after: Duration::from_hours(1),
-            validation: Validation::Full,
-            min_insync_replicas: 1,
-            unclean_election: false,
-            replicated: false,
-            essential: false,
+            internal: PartitionConfig {
+                validation: Validation::Full,
+                min_insync_replicas: 1,
+                unclean_election: false,
+                replicated: false,
+                essential: false,
+            },
         }
     }
 }
@@ -211,25 +217,23 @@ impl LogConfig {
             max_before: self.max_time_before,
             max_after: self.max_time_after,
             keyed: self.cleanup.compact,
-            validation: self.validation,
+            validation: self.internal.validation,
         }
     }
 }
 
-/// A setting was refused.
+/// A setting was refused. A program that has settings of its own can report them in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
 
 impl ConfigError {
     /// An error with this message.
-    #[doc(hidden)]
     pub fn new(message: impl AsRef<str>) -> Self {
         Self(Escaped(message.as_ref()).to_string())
     }
 
     /// There is no setting called `name`. The message suggests the nearest of the `known` names.
-    #[doc(hidden)]
     pub fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let name = excerpt(name);
         let distances = known.into_iter().map(|known| (strsim::levenshtein(&name, known), known));
@@ -239,7 +243,6 @@ impl ConfigError {
     }
 
     /// `value` is not what `name` takes.
-    #[doc(hidden)]
     pub fn invalid(name: &str, value: &str, expected: &str) -> Self {
         Self(format!("{name} cannot be \"{}\": it must be {expected}", excerpt(value)))
     }

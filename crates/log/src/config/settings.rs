@@ -24,15 +24,15 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($name:literal, $broker_name:literal, $field:ident: $syntax:expr, $doc:literal;)*) => {
+    ($($name:literal, $broker_name:literal, $($field:ident).+: $syntax:expr, $doc:literal;)*) => {
         &[$(Setting {
             name: $name,
             broker_name: $broker_name,
             doc: $doc,
-            kind: kind_of(&$syntax, |config| &config.$field),
-            get: |config| $syntax.show(&config.$field),
-            set: |config, text| $syntax.parse(text).map(|value| config.$field = value),
-            expected: |config| expected(&$syntax, &config.$field),
+            kind: kind_of(&$syntax, |config| &config.$($field).+),
+            get: |config| $syntax.show(&config.$($field).+),
+            set: |config, text| $syntax.parse(text).map(|value| config.$($field).+ = value),
+            expected: |config| expected(&$syntax, &config.$($field).+),
         }),*]
     };
 }
@@ -114,11 +114,11 @@ impl Setting {
             "A producer's timestamp may lie this far before the broker's clock.";
         "message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", max_time_after: Millis(0),
             "A producer's timestamp may lie this far after the broker's clock.";
-        "validation", "log.validation", validation: VALIDATION,
+        "validation", "log.validation", internal.validation: VALIDATION,
             "With header, producers are trusted: only a batch's header and CRC are checked.";
-        "min.insync.replicas", "min.insync.replicas", min_insync_replicas: Int(1, MAX),
+        "min.insync.replicas", "min.insync.replicas", internal.min_insync_replicas: Int(1, MAX),
             "How many replicas an acks=all write needs. At most all of them. A broker's default is a majority.";
-        "unclean.leader.election.enable", "unclean.leader.election.enable", unclean_election: Boolean,
+        "unclean.leader.election.enable", "unclean.leader.election.enable", internal.unclean_election: Boolean,
             "Whether a replica that lacks records may lead when no other is up.";
     };
 

@@ -11,51 +11,27 @@ mod reserve;
 pub(crate) mod sys;
 mod trust;
 
+use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io, ops};
 
 use rustix::io::Errno;
 
+pub(crate) use self::reserve::Draw;
 use self::reserve::Reserve;
-pub(crate) use self::reserve::{Draw, is_lack_of_room};
 use self::trust::Trust;
+use crate::error::PartitionError;
 use crate::error::if_found;
-use crate::{Error, Result, Timestamp, layout};
-
-/// A distance in bytes from the start of a file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position(pub u64);
-
-impl ops::Add<usize> for Position {
-    type Output = Self;
-
-    fn add(self, bytes: usize) -> Self {
-        Self(self.0.saturating_add(bytes as u64))
-    }
-}
-
-impl Position {
-    /// The bytes from here up to `end`. None if `end` comes first.
-    pub(crate) fn until(self, end: Self) -> usize {
-        end.0.saturating_sub(self.0) as usize
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::{Error, Position, Result, Timestamp, layout};
 
 /// Whether a read may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
     /// It waits as long as it takes.
     Wait,
-    /// It fails with [`Error::NotCached`] rather than wait, where the system can tell.
+    /// It fails with [`PartitionError::NotCached`] rather than wait, where the system can tell.
     CacheOnly,
 }
 
@@ -67,7 +43,7 @@ pub(crate) enum Mode {
     Create,
 }
 
-pub(crate) struct Entry {
+pub(crate) struct DirEntry {
     pub name: String,
     pub is_dir: bool,
 }
@@ -93,7 +69,7 @@ pub(crate) type Lock = Box<dyn Send + Sync>;
 
 pub(crate) trait Fs: Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn RawFile>>;
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
     fn stat(&self, path: &Path) -> io::Result<Stat>;
     fn room(&self, dir: &Path) -> io::Result<Room>;
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
@@ -152,7 +128,7 @@ impl Disk {
         Ok(File { path: path.into(), raw, syncs: self.syncs, reserve, trust })
     }
 
-    pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
+    pub fn list(&self, dir: &Path) -> Result<Vec<DirEntry>> {
         self.fs.list(dir).map_err(|e| Error::io("list", dir, e))
     }
 
@@ -265,7 +241,7 @@ impl Disk {
 pub(crate) const PAGE: usize = 4096;
 
 /// Background work syncs this much at a time, so that a commit never queues behind more.
-pub(crate) const HELPING: usize = 1 << 20;
+pub(crate) const SYNC_STEP: usize = 1 << 20;
 
 pub(crate) struct File {
     pub path: PathBuf,
@@ -278,7 +254,7 @@ pub(crate) struct File {
 impl File {
     pub fn read_at(&self, at: Position, buffer: &mut [u8], patience: Patience) -> Result<()> {
         self.raw.read_at(at, buffer, patience).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => Error::NotCached,
+            io::ErrorKind::WouldBlock => Error::Partition(PartitionError::NotCached),
             _ => Error::io("read", &self.path, error),
         })
     }

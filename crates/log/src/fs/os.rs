@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::{Disk, Entry, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat, sys};
+use super::{
+    DirEntry, Disk, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat, sys,
+};
 use crate::error::if_found;
 use crate::{Error, Timestamp, layout};
 
@@ -30,11 +32,11 @@ impl Fs for Os {
         Ok(Box::new(options.open(path)?))
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let describe = |entry: fs::DirEntry| {
             let kind = entry.file_type()?;
             let is_dir = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-            Ok(Entry { name: entry.file_name().to_string_lossy().into_owned(), is_dir })
+            Ok(DirEntry { name: entry.file_name().to_string_lossy().into_owned(), is_dir })
         };
         fs::read_dir(dir)?.map(|entry| describe(entry?)).collect()
     }
@@ -242,7 +244,7 @@ impl RawFile for File {
 
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Map> {
-        // A map takes a page, a fault, and the attention of every core when it goes.
+        // A map takes a page, a fault, and the attention of every core when it is unmapped.
         let size = self.metadata()?.len() as usize;
         if size <= PAGE {
             let mut bytes = vec![0; size];

@@ -1,13 +1,13 @@
 //! A file that only takes up room, and gives it up to what must work on a full disk.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 
 use parking_lot::Mutex;
 
 use super::{Disk, Mode, Position, RawFile};
 use crate::Result;
-use crate::error::if_found;
+use crate::error::{if_found, is_lack_of_room};
 
 /// What is given up besides the bytes that are wanted: room for the file system's own blocks.
 const MARGIN: u64 = 64 << 10;
@@ -29,10 +29,6 @@ impl Draw {
 /// The file and its size, once a store has opened it.
 #[derive(Default)]
 pub(super) struct Reserve(Mutex<Option<(Box<dyn RawFile>, u64)>>);
-
-pub(crate) fn is_lack_of_room(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-}
 
 impl Reserve {
     /// Runs `change`, which needs about so many `bytes`, and again if it can be given the room that it lacks.

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::{File, Patience, Position, sys};
+use crate::error::PartitionError;
 use crate::{Error, Result};
 
 const NOWHERE: u64 = u64::MAX;
@@ -37,7 +38,7 @@ impl Default for Trust {
 }
 
 impl File {
-    /// Notes that a batch has just been written at `at`, which was the end of the batches.
+    /// Records that a batch has just been written at `at`, which was the end of the batches.
     pub fn trust_written(&self, at: Position) {
         if self.trust.written.load(SeqCst) > at.0 {
             self.calibrate(at);
@@ -45,7 +46,7 @@ impl File {
         }
     }
 
-    /// Notes that the batches in `bytes` have just been read, and have passed their checks.
+    /// Records that the batches in `bytes` have just been read, and have passed their checks.
     pub fn trust_checked(&self, mut bytes: Range<Position>) {
         if bytes.is_empty() {
             return;
@@ -95,8 +96,10 @@ impl File {
             // look at it. A count of 0 may only mean that the file system does not count.
             _ => {
                 let last = Position(bytes.end.0.saturating_sub(1));
-                !matches!(self.read_at(last, &mut [0], Patience::CacheOnly), Err(Error::NotCached))
-                    && self.count_pages(&bytes).is_none_or(|(cached, all)| cached % all == 0)
+                !matches!(
+                    self.read_at(last, &mut [0], Patience::CacheOnly),
+                    Err(Error::Partition(PartitionError::NotCached))
+                ) && self.count_pages(&bytes).is_none_or(|(cached, all)| cached % all == 0)
             }
         };
         if !is_cached {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::format::{Entry, Head, News, Owner};
+use super::format::{EntryBody, Head, JournalEntry, Owner};
 use super::lap::{Headless, Lap, heads_lost};
 use crate::checkpoint::{Recorded, Stored};
 use crate::error::{if_found, shown};
 use crate::fs::{Disk, Mode};
-use crate::segment::Place;
+use crate::segment::FlushPoint;
 use crate::{Error, LogName, Offset, Position, Result, identity, layout, parallel};
 
 /// Bytes that belong in a segment.
@@ -24,7 +24,7 @@ pub(crate) struct Patch {
 struct Journaled {
     owner: Owner,
     durable: Offset,
-    flushed: Option<(Offset, Place)>,
+    flushed: Option<(Offset, FlushPoint)>,
     patches: Vec<Patch>,
 }
 
@@ -66,7 +66,7 @@ impl Contents {
             let number = laps.last().map_or(0, |lap| lap.head.lap + 1).max(stored.table.lap);
             laps.extend(contents.salvage(disk, path, is_side, number, stored)?);
         }
-        // So that a mended head can name a lap that is void.
+        // So that a repaired head can name a lap that is void.
         stored.table.lap += u64::from(!contents.headless.is_empty() && stored.table.lap == 0);
         let (mut logs, unlisted_from) = (BTreeMap::new(), stored.table.next_generation);
         for lap in laps {
@@ -89,9 +89,14 @@ impl Contents {
             let journaled =
                 logs.remove(name).filter(|log: &Journaled| log.owner.generation >= oldest);
             let mut recorded = listed.unwrap_or(Recorded::young(0));
-            let patches = journaled
-                .filter(|log| is_still(disk, &dir.join(name.to_string()), &log.owner))
-                .map(|log| log.merge_into(&mut recorded));
+            // If the directory names another topic than this store gave it, replay keeps the entries.
+            // After Kafka has had the store, the topic may really be another.
+            let counts = |log: &Journaled| {
+                let id = log.owner.topic_id;
+                (stored.is_own && recorded.topic_id.is_none_or(|known| known == id))
+                    || identity::refuse_other_topic(disk, &dir.join(name.to_string()), id).is_ok()
+            };
+            let patches = journaled.filter(counts).map(|log| log.merge_into(&mut recorded));
             if patches.is_none() && !(listed.is_some() && stored.is_own) {
                 recorded.generation = stored.table.new_generation();
             }
@@ -110,7 +115,7 @@ impl Contents {
         Ok(contents)
     }
 
-    /// Notes the damage if the file at `path` has lost its heads. Returns its lap, under this
+    /// Records the damage if the file at `path` has lost its heads. Returns its lap, under this
     /// `number`, if that can be replayed. It may be one that was released, which does no harm: only
     /// entries of a log's present generation count, and only past its flushed end.
     fn salvage(
@@ -126,7 +131,7 @@ impl Contents {
         }
         let (found, mut is_needed) = (Headless::open(disk, &path, number)?, false);
         let walk = |found: &Headless| {
-            found.lap.walk(|Entry { owner, durable, .. }| {
+            found.lap.walk(|JournalEntry { owner, durable, .. }| {
                 is_needed |= match table.logs.get(&owner.name) {
                     Some(log) if log.generation == owner.generation => Some(durable) > log.flushed,
                     Some(log) => log.generation < owner.generation,
@@ -155,7 +160,9 @@ impl Contents {
     ) -> Result<BTreeMap<LogName, Error>> {
         let logs = Vec::from_iter(std::mem::take(&mut self.patches));
         let failed = parallel::map(&logs, disk.depth, |(name, patches)| {
-            replay(disk, &dir.join(name.to_string()), patches)
+            let (dir, id) = (dir.join(name.to_string()), stored.table.logs.get(name)?.topic_id);
+            id.map_or(Ok(()), |id| identity::refuse_other_topic(disk, &dir, id))
+                .and_then(|()| replay(disk, &dir, patches))
                 .err()
                 .map(|error| (name.clone(), error))
         });
@@ -191,7 +198,10 @@ impl Contents {
     }
 }
 
-fn take(logs: &mut BTreeMap<LogName, Journaled>, Entry { owner, durable, news }: Entry<'_>) {
+fn take(
+    logs: &mut BTreeMap<LogName, Journaled>,
+    JournalEntry { owner, durable, body }: JournalEntry<'_>,
+) {
     let generation = owner.generation;
     let blank = || Journaled { owner: owner.clone(), durable, flushed: None, patches: Vec::new() };
     let log = logs.entry(owner.name.clone()).or_insert_with(blank);
@@ -201,34 +211,28 @@ fn take(logs: &mut BTreeMap<LogName, Journaled>, Entry { owner, durable, news }:
         return;
     }
     log.durable = log.durable.max(durable);
-    match (news, log.patches.last_mut()) {
-        (News::Nothing, _) => {}
+    match (body, log.patches.last_mut()) {
+        (EntryBody::Nothing, _) => {}
         // A lap without heads is read last, though it may be the earlier.
-        (News::Flushed(_), _) if log.flushed.is_some_and(|(end, _)| end > durable) => {}
-        (News::Flushed(place), _) => log.flushed = Some((durable, place)),
-        (News::Batches { segment, position, bytes }, Some(last))
+        (EntryBody::Flushed(_), _) if log.flushed.is_some_and(|(end, _)| end > durable) => {}
+        (EntryBody::Flushed(place), _) => log.flushed = Some((durable, place)),
+        (EntryBody::Batches { segment, position, bytes }, Some(last))
             if (last.segment, last.position + last.bytes.len()) == (segment, position) =>
         {
             last.bytes.extend_from_slice(bytes);
             last.end = durable;
         }
-        (News::Batches { segment, position, bytes }, _) => {
+        (EntryBody::Batches { segment, position, bytes }, _) => {
             log.patches.push(Patch { segment, position, bytes: bytes.into(), end: durable });
         }
     }
-}
-
-/// Whether the directory has not been exchanged for another topic's.
-fn is_still(disk: &Disk, dir: &Path, owner: &Owner) -> bool {
-    let found = identity::read_topic_id(disk, dir, Some(owner.topic_id));
-    !matches!(found, Ok((Some(other), _)) if other != owner.topic_id)
 }
 
 impl Journaled {
     /// Returns the patches that are still needed.
     fn merge_into(mut self, recorded: &mut Recorded) -> Vec<Patch> {
         if recorded.topic_id.is_some_and(|id| id != self.owner.topic_id) {
-            // The directory was exchanged for another topic's before these entries were written.
+            // An earlier version accepted a directory that was exchanged for another topic's.
             *recorded = Recorded::default();
         }
         (recorded.topic_id, recorded.generation) =

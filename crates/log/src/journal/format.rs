@@ -16,7 +16,7 @@ use chiplog_record::crc32c;
 
 use crate::binary::{Decode, Encode};
 use crate::fs::PAGE;
-use crate::segment::Place;
+use crate::segment::FlushPoint;
 use crate::{Id, LogName, Offset, Position, Result, envelope};
 
 const FORMAT: u32 = 1;
@@ -78,19 +78,19 @@ impl Head {
 pub(super) fn guess_frame(mut frame: &[u8], position: Position) -> Option<([u8; 8], usize)> {
     let (salt, _crc) = (frame.array()?, frame.number()?);
     let (length, synced) = (frame.number()?, u64::from(frame.number()?));
-    // Only the first record is worth a CRC without vouching for anything: zeros are everywhere.
+    // Only the first record is worth a CRC if it says that nothing was synced: zeros are everywhere.
     let least = if position.0 == HEAD_BYTES as u64 { 0 } else { HEAD_BYTES as u64 };
     (length > 0 && (least..=position.0).contains(&synced))
         .then_some((salt, FRAME_BYTES + length as usize))
 }
 
 /// An intact record's entries, and how far its file had been synced when it was written.
-pub(super) fn unframe(record: &[u8]) -> Option<(Position, Vec<Entry<'_>>)> {
+pub(super) fn unframe(record: &[u8]) -> Option<(Position, Vec<JournalEntry<'_>>)> {
     let mut rest = record.get(8..)?;
     (rest.number()? == crc32c(rest)).then_some(())?;
     let (_length, synced, mut entries) = (rest.number()?, rest.number()?, Vec::new());
     while !rest.is_empty() {
-        entries.push(Entry::decode(&mut rest)?);
+        entries.push(JournalEntry::decode(&mut rest)?);
     }
     Some((Position(synced.into()), entries))
 }
@@ -103,15 +103,15 @@ pub(crate) struct Owner {
     pub generation: u64,
 }
 
-pub(crate) struct Entry<'a> {
+pub(crate) struct JournalEntry<'a> {
     pub owner: Owner,
     /// With this entry and those before it, the log is durable up to here.
     pub durable: Offset,
-    pub news: News<'a>,
+    pub body: EntryBody<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum News<'a> {
+pub(crate) enum EntryBody<'a> {
     Nothing,
     /// Batches that end at the durable end, and where they belong.
     Batches {
@@ -120,26 +120,26 @@ pub(crate) enum News<'a> {
         bytes: &'a [u8],
     },
     /// The log is also flushed up to there.
-    Flushed(Place),
+    Flushed(FlushPoint),
 }
 
-impl<'a> Entry<'a> {
+impl<'a> JournalEntry<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_name(&self.owner.name);
         out.put_slice(&self.owner.topic_id.0);
         out.put_u64(self.owner.generation);
         out.put_offset(Some(self.durable));
-        match self.news {
-            News::Nothing => out.put_u8(0),
-            News::Batches { segment, position, bytes } => {
+        match self.body {
+            EntryBody::Nothing => out.put_u8(0),
+            EntryBody::Batches { segment, position, bytes } => {
                 out.put_u8(1);
                 out.put_offset(Some(segment));
                 out.put_u32(position.0 as u32);
                 out.put_bytes_of(bytes);
             }
-            News::Flushed(place) => {
+            EntryBody::Flushed(place) => {
                 out.put_u8(2);
-                out.put_place(Some(place));
+                FlushPoint::encode(Some(place), out);
             }
         }
     }
@@ -148,16 +148,16 @@ impl<'a> Entry<'a> {
         let owner =
             Owner { name: rest.name()?, topic_id: Id(rest.array()?), generation: rest.counter()? };
         let durable = rest.offset()??;
-        let news = match rest.array()? {
-            [0] => News::Nothing,
-            [1] => News::Batches {
+        let body = match rest.array()? {
+            [0] => EntryBody::Nothing,
+            [1] => EntryBody::Batches {
                 segment: rest.offset()??,
                 position: Position(rest.number()?.into()),
                 bytes: rest.bytes_of()?,
             },
-            [2] => News::Flushed(rest.place()??),
+            [2] => EntryBody::Flushed(FlushPoint::decode(rest)??),
             _ => return None,
         };
-        Some(Self { owner, durable, news })
+        Some(Self { owner, durable, body })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::format::{Entry, FRAME_BYTES, HEAD_BYTES, Head, News, guess_frame, unframe};
+use super::format::{EntryBody, FRAME_BYTES, HEAD_BYTES, Head, JournalEntry, guess_frame, unframe};
 use crate::error::if_found;
 use crate::fs::{Disk, File, Mode, PAGE};
 use crate::{Error, Position, Result, layout};
@@ -78,7 +78,7 @@ impl Lap {
     }
 
     /// Visits the entries of every intact record, also of those after a fault.
-    pub fn walk(&self, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<Walked> {
+    pub fn walk(&self, mut visit: impl FnMut(JournalEntry<'_>) -> Result<()>) -> Result<Walked> {
         let mut window = Window { lap: self, start: Position(0), bytes: Vec::new() };
         let mut faults: Vec<_> = self.is_head_split.then_some(Position(0)).into_iter().collect();
         let (mut walked, mut synced) = (Walked::default(), Position(0));
@@ -124,14 +124,14 @@ impl Lap {
             Ok(())
         };
         self.walk(|entry| {
-            if matches!(entry.news, News::Batches { .. })
+            if matches!(entry.body, EntryBody::Batches { .. })
                 && generations.contains(&entry.owner.generation)
             {
                 entry.encode(&mut record);
             }
             if record.len() >= WINDOW { write(&mut record) } else { Ok(()) }
         })?;
-        // The second is empty, and vouches for the first.
+        // The second is empty, and says that the first was synced.
         (0..2).try_for_each(|_| write(&mut record))?;
         side.sync()?;
         disk.rename(&staged, &path)?;

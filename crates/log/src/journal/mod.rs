@@ -18,70 +18,76 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use self::contents::Contents;
-pub(crate) use self::format::{Entry, News, Owner};
+pub(crate) use self::format::{EntryBody, JournalEntry, Owner};
 use self::format::{FRAME_BYTES, HEAD_BYTES, Head};
 use self::lap::{Lap, heads_lost};
-use crate::agenda::AT_ONCE;
+use crate::agenda::{AT_ONCE, Agenda};
 use crate::env::Env;
 use crate::error::if_found;
 use crate::fs::{Disk, Draw, File, Mode};
-use crate::log::Core;
+
 use crate::space::Space;
 use crate::{Error, LogName, Position, Result, Timestamp, layout};
 
 /// Ends that no commit has synced by then are synced by themselves.
-const SETTLE: Duration = Duration::from_millis(100);
+const SYNC_DELAY: Duration = Duration::from_millis(100);
 /// A file doubles, but by no more than this. Overwriting is synced sooner than appending.
 const LARGEST_GROWTH: u64 = 1 << 20;
 
 /// The logs that something has batches of, by their generations.
-pub(crate) type Holders = BTreeMap<u64, (LogName, Weak<Core>)>;
+pub(crate) type Holders<L> = BTreeMap<u64, (LogName, Weak<L>)>;
 
-pub(crate) struct Journal {
+/// Of a log it knows the [`Owner`] in its entries, and a handle `L` that it only hands back.
+pub(crate) struct Journal<L> {
+    /// Logs that wait for a commit. Nothing slower shares this agenda, because writers wait for it.
+    /// An item without a log is the journal's own timer.
+    pub commits: Agenda<Weak<L>>,
+    /// When to release the previous lap. Commits slow down if that waits long.
+    pub releases: Agenda<()>,
     dir: PathBuf,
     /// The size at which a lap is full.
     limit: u64,
     /// Held while writing and syncing.
-    state: Mutex<State>,
+    state: Mutex<JournalState<L>>,
     /// Set once a sync has failed, or a file is gone. The journal takes nothing from then on.
     failure: OnceLock<Error>,
     /// The second of the latest commit.
     second: AtomicI64,
 }
 
-struct State {
+struct JournalState<L> {
     /// Each with its size. A lap is written to the one that its number's parity names.
     files: [(File, u64); 2],
     head: Head,
     /// Where the next record goes. At 0, the head has yet to be written.
     end: Position,
     synced: Position,
-    holders: Holders,
+    holders: Holders<L>,
     /// Those of the lap before, until it is released.
-    previous: Option<Holders>,
+    previous: Option<Holders<L>>,
     /// The ends that the last commit reached, for the next record to say again. If that commit's
     /// record is damaged, recovery still knows what it held.
     echo: Vec<u8>,
     /// When the echo and what is unsynced are due, if there is any.
-    settle_at: Option<Timestamp>,
+    sync_at: Option<Timestamp>,
     /// When the commit step will next run for that.
     wake_at: Option<Timestamp>,
 }
 
 /// The batches of one commit.
-pub(crate) struct Group {
+pub(crate) struct CommitGroup<L> {
     record: Vec<u8>,
     echo: Vec<u8>,
-    holders: Holders,
+    holders: Holders<L>,
 }
 
-impl Default for Group {
+impl<L> Default for CommitGroup<L> {
     fn default() -> Self {
         Self { record: vec![0; FRAME_BYTES], echo: Vec::new(), holders: Holders::new() }
     }
 }
 
-impl Group {
+impl<L> CommitGroup<L> {
     pub fn size(&self) -> usize {
         self.record.len()
     }
@@ -93,15 +99,15 @@ impl Group {
         self.holders.clear();
     }
 
-    pub fn add(&mut self, log: &Arc<Core>, entry: Entry<'_>) {
+    pub fn add(&mut self, log: &Arc<L>, entry: JournalEntry<'_>) {
         entry.encode(&mut self.record);
-        let echo = Entry { news: News::Nothing, ..entry };
+        let echo = JournalEntry { body: EntryBody::Nothing, ..entry };
         echo.encode(&mut self.echo);
         self.holders.insert(echo.owner.generation, (echo.owner.name, Arc::downgrade(log)));
     }
 }
 
-impl Journal {
+impl<L> Journal<L> {
     /// Begins with `lap`. What the files hold must have been replayed, or be void.
     pub fn open(disk: &Disk, dir: &Path, lap: u64, bytes: u64, space: &Space) -> Result<Self> {
         let open = |name: &str| {
@@ -111,7 +117,7 @@ impl Journal {
             let mode = if size.is_some() { Mode::Write } else { Mode::Create };
             Ok::<_, Error>((disk.open(&path, mode)?, size.unwrap_or(0)))
         };
-        let state = State {
+        let state = JournalState {
             files: [open(layout::JOURNAL[0])?, open(layout::JOURNAL[1])?],
             head: Head::new(lap),
             end: Position(0),
@@ -119,13 +125,14 @@ impl Journal {
             holders: Holders::new(),
             previous: None,
             echo: Vec::new(),
-            settle_at: None,
+            sync_at: None,
             wake_at: None,
         };
         // Positions in it have 32 bits.
         let limit = bytes.min(space.share).min(1 << 31) / 2;
         let (state, failure) = (Mutex::new(state), OnceLock::new());
-        Ok(Self { dir: dir.into(), limit, state, failure, second: 0.into() })
+        let (commits, releases) = Default::default();
+        Ok(Self { commits, releases, dir: dir.into(), limit, state, failure, second: 0.into() })
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -145,8 +152,8 @@ impl Journal {
     }
 
     /// Makes `group` durable. Returns false if the journal cannot take it now, which does no harm.
-    pub fn commit(&self, env: &Env, group: &mut Group) -> Result<bool> {
-        let Group { record, echo, holders } = group;
+    pub fn commit(&self, env: &Env, group: &mut CommitGroup<L>) -> Result<bool> {
+        let CommitGroup { record, echo, holders } = group;
         let mut state = self.state.lock();
         if self.write(env, &mut state, record, self.limit).is_none() {
             return Ok(false);
@@ -155,28 +162,28 @@ impl Journal {
         state.holders.extend(std::mem::take(holders));
         env.meters.syncs.time(|| self.sync(&mut state))?;
         std::mem::swap(&mut state.echo, echo);
-        state.settle_later(env);
+        self.sync_later(env, &mut state);
         Ok(true)
     }
 
     /// Writes down an end that is durable without the journal, so that recovery can rely on it.
     /// If that does not work, recovery only knows less.
-    pub fn note(&self, env: &Env, entry: &Entry<'_>) {
+    pub fn record_end(&self, env: &Env, entry: &JournalEntry<'_>) {
         let mut record = vec![0; FRAME_BYTES];
         entry.encode(&mut record);
         let mut state = self.state.lock();
         self.write(env, &mut state, &mut record, self.limit_for_ends());
-        state.settle_later(env);
+        self.sync_later(env, &mut state);
     }
 
     /// Writes and syncs what has waited for a commit long enough.
-    pub fn settle(&self, env: &Env) -> Result<()> {
+    pub fn sync_if_due(&self, env: &Env) -> Result<()> {
         let (mut state, now) = (self.state.lock(), env.now());
         if state.wake_at.take_if(|at| *at <= now).is_none() {
             return Ok(());
         }
-        if state.settle_at.take_if(|at| *at <= now).is_none() {
-            state.wake(env);
+        if state.sync_at.take_if(|at| *at <= now).is_none() {
+            self.set_timer(&mut state);
             return Ok(());
         }
         if !state.echo.is_empty() {
@@ -195,9 +202,15 @@ impl Journal {
     }
 
     /// Writes `record` and the echo, unless the lap has reached `limit` and the next cannot begin.
-    fn write(&self, env: &Env, state: &mut State, record: &mut Vec<u8>, limit: u64) -> Option<()> {
+    fn write(
+        &self,
+        env: &Env,
+        state: &mut JournalState<L>,
+        record: &mut Vec<u8>,
+        limit: u64,
+    ) -> Option<()> {
         if state.end.0 >= self.limit {
-            state.turn(env);
+            self.begin_lap(state);
         }
         if self.failure().is_some() || state.end.0 >= limit {
             return None;
@@ -214,11 +227,12 @@ impl Journal {
                 .max(end.0);
             let zeros = vec![0; (grown - *size) as usize];
             let written = env
+                .space
                 .admit(2 * zeros.len())
                 .and_then(|()| file.write_drawing(Position(*size), [&zeros, &[]], Draw::Never));
             if written.is_err() {
                 // The lap is as full as it can get. The next may fit in what the other file has.
-                state.turn(env);
+                self.begin_lap(state);
                 return None;
             }
             env.space.cover(grown - *size);
@@ -230,20 +244,20 @@ impl Journal {
         Some(())
     }
 
-    fn sync(&self, state: &mut State) -> Result<()> {
+    fn sync(&self, state: &mut JournalState<L>) -> Result<()> {
         let (file, _) = &state.files[state.head.lap as usize % 2];
         file.sync().map_err(|error| self.failure.get_or_init(|| error).clone())?;
-        (state.synced, state.settle_at) = (state.end, None);
+        (state.synced, state.sync_at) = (state.end, None);
         Ok(())
     }
 
     /// Ends the lap early, so that what it holds need not be replayed.
-    pub fn turn(&self, env: &Env) {
-        self.state.lock().turn(env);
+    pub fn end_lap(&self) {
+        self.begin_lap(&mut self.state.lock());
     }
 
     /// The number of the lap that waits to be released, and the logs that it has batches of.
-    pub fn previous(&self) -> Option<(u64, Holders)> {
+    pub fn previous(&self) -> Option<(u64, Holders<L>)> {
         let state = self.state.lock();
         state.previous.clone().map(|holders| (state.head.lap - 1, holders))
     }
@@ -313,30 +327,28 @@ impl Journal {
             .try_for_each(|(file, _)| file.truncate(Position(0)))
     }
 
+    /// Begins the next lap, unless this one is empty or the other file is still needed.
+    fn begin_lap(&self, state: &mut JournalState<L>) {
+        if state.end > Position(0) && state.previous.is_none() {
+            state.previous = Some(std::mem::take(&mut state.holders));
+            (state.head, state.end, state.synced) =
+                (Head::new(state.head.lap + 1), Position(0), Position(0));
+            self.releases.add(AT_ONCE, ());
+        }
+    }
+
+    fn sync_later(&self, env: &Env, state: &mut JournalState<L>) {
+        state.sync_at.get_or_insert(env.now().plus(SYNC_DELAY));
+        self.set_timer(state);
+    }
+
+    fn set_timer(&self, state: &mut JournalState<L>) {
+        if let Some(at) = state.sync_at.filter(|_| state.wake_at.is_none()) {
+            self.commits.add(*state.wake_at.insert(at), Weak::new());
+        }
+    }
+
     fn path_of(&self, lap: u64) -> PathBuf {
         self.dir.join(layout::JOURNAL[lap as usize % 2])
-    }
-}
-
-impl State {
-    /// Begins the next lap, unless this one is empty or the other file is still needed.
-    fn turn(&mut self, env: &Env) {
-        if self.end > Position(0) && self.previous.is_none() {
-            self.previous = Some(std::mem::take(&mut self.holders));
-            (self.head, self.end, self.synced) =
-                (Head::new(self.head.lap + 1), Position(0), Position(0));
-            env.releases.add(AT_ONCE, ());
-        }
-    }
-
-    fn settle_later(&mut self, env: &Env) {
-        self.settle_at.get_or_insert(env.now().plus(SETTLE));
-        self.wake(env);
-    }
-
-    fn wake(&mut self, env: &Env) {
-        if let Some(at) = self.settle_at.filter(|_| self.wake_at.is_none()) {
-            env.commits.add(*self.wake_at.insert(at), Weak::new());
-        }
     }
 }

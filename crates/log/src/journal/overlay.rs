@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::contents::{Contents, Patch};
-use crate::fs::{Disk, Entry, Fs, Lock, Map, Mode, RawFile, Room, Stat};
+use crate::fs::{DirEntry, Disk, Fs, Lock, Map, Mode, RawFile, Room, Stat};
 use crate::{Patience, Position, Timestamp, layout};
 
 struct Overlay {
@@ -54,13 +54,13 @@ impl Fs for Overlay {
         }
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = self.under.list(dir)?;
         let inside =
             self.patches.range(dir.to_owned()..).take_while(|(path, _)| path.parent() == Some(dir));
         for name in inside.filter_map(|(path, _)| path.file_name()?.to_str()) {
             if entries.iter().all(|entry| entry.name != name) {
-                entries.push(Entry { name: name.into(), is_dir: false });
+                entries.push(DirEntry { name: name.into(), is_dir: false });
             }
         }
         Ok(entries)

@@ -1,70 +1,51 @@
-//! Appending a batch at the end of a log.
+//! Deciding which batches a log takes, as a leader and as a follower.
 
 use std::sync::Arc;
 
-use chiplog_record::{BatchBuilder, Header, Marker};
+use chiplog_record::{Batch, Batches, Marker, ProducerEpoch, ProducerId};
+use parking_lot::{Mutex, MutexGuard};
 
-use super::flush::Snapshots;
-use super::view::Mark;
-use super::{Appends, Core, Guard, Log, Ticket};
-use crate::census::Tally;
-use crate::config::FOREVER;
-use crate::fs::Draw;
-use crate::producers::Producers;
-use crate::segment::Segment;
-use crate::{
-    Durability, Error, LeaderEpoch, LogConfig, Offset, Record, Result, Timestamp, TimestampType,
-};
+use super::commit::Committer;
+use super::recorder::Recorder;
+use super::state::LogState;
+use super::ticket::Ticket;
+use super::writer::Writer;
+use crate::error::PartitionError;
+use crate::producers::Guard;
+use crate::{BatchError, Error, LeaderEpoch, Offset, Result, TimestampType};
 
-/// What only the appender touches.
-pub(super) struct Writer {
-    pub active: Arc<Segment>,
-    /// When the active segment was created or opened. It stands in for a first batch without a time.
-    pub active_since: Timestamp,
-    pub producers: Producers,
-    pub tally: Tally,
-    /// Producer state as of the latest rolls, until a flush writes it.
-    pub snapshots: Snapshots,
+/// Checks batches, and gives them to the [`Writer`] one at a time. The log's role changes under the
+/// same lock, so no batch is checked in one role and written in another.
+pub(crate) struct LogAppender {
+    state: Arc<LogState>,
+    committer: Arc<Committer>,
+    recorder: Recorder,
+    writer: Mutex<Writer>,
 }
 
-impl Log {
-    /// Appends `records` as one batch: after a crash, all of them are there or none is. Together
-    /// they must fit in [`LogConfig::max_batch_bytes`].
-    pub fn append(&self, records: impl IntoIterator<Item = impl Into<Record>>) -> Result<Ticket> {
-        let (now, mut batch) = (self.core.env().clock.time(), BatchBuilder::default());
-        for record in records {
-            let Record { timestamp, key, value, headers } = record.into();
-            let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
-            batch.push(timestamp.unwrap_or(now), key.as_deref(), value.as_deref(), headers);
-        }
-        if batch.count() == 0 {
-            let ends = self.ends();
-            return Ok(self.core.ticket(ends.end..ends.end, None, ends.generation));
-        }
-        let config = self.config();
-        self.append_batch(
-            &batch.finish(config.compression_with(config.compression.unwrap_or_default()))?,
-        )
+impl LogAppender {
+    pub fn new(
+        state: Arc<LogState>,
+        committer: Arc<Committer>,
+        recorder: Recorder,
+        writer: Writer,
+    ) -> Self {
+        Self { state, committer, recorder, writer: Mutex::new(writer) }
     }
 
-    /// Appends one v2 batch from a producer, as a leader does: checks it, gives it offsets and the
-    /// leader's epoch, and otherwise stores it as sent. An idempotent producer's retry is not
-    /// stored again.
-    #[doc(hidden)]
-    pub fn append_batch(&self, batch: &[u8]) -> Result<Ticket> {
-        Appends::default().append_batch(self, batch, None)
+    /// Takes the writer's lock.
+    pub fn lock(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock()
     }
-}
 
-impl Core {
     /// Checks and writes a producer's batch. Also returns whether the caller must ask for a commit.
-    pub(super) fn append(
-        self: &Arc<Self>,
+    pub fn append(
+        &self,
         batch: &[u8],
         guard: Option<Guard>,
         max_expanded: usize,
     ) -> Result<(Ticket, bool)> {
-        let (config, now) = (self.home.config.load(), self.env().clock.time());
+        let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
         let mut batch = chiplog_record::validate(batch, &config.rules(max_expanded), now)?;
         let size = batch.header().size;
         if size > config.segment_bytes as usize {
@@ -73,94 +54,152 @@ impl Core {
         let stamped =
             |time| (config.timestamp_type == TimestampType::LogAppendTime).then_some(time);
 
-        let mut writer = self.writer.lock();
+        let mut writer = self.lock();
         let (end, epoch, generation) = self.next_place()?;
-        let checked = writer.producers.check(batch.header(), guard).map_err(|error| match error {
-            // The batch before it was refused, and its producer is to try both again.
-            Error::OutOfSequence { .. } if self.env().is_full() => {
-                self.env().look_for_room(0).err().unwrap_or(error)
-            }
-            error => error,
-        });
+        let space = &self.state.env().space;
+        let checked =
+            writer.producers().check(batch.header(), guard).map_err(|error| match error {
+                // The batch before it was refused, and its producer is to try both again.
+                Error::Partition(PartitionError::OutOfSequence { .. }) if space.is_full() => {
+                    space.look_for_room(0).err().unwrap_or(error)
+                }
+                error => error,
+            });
         if let Some(original) = checked? {
-            let ticket = self.ticket(original.offsets(), stamped(original.timestamp), generation);
+            let ticket = Ticket::new(
+                &self.state,
+                original.offsets(),
+                stamped(original.timestamp),
+                generation,
+            );
             return Ok((ticket, false));
         }
         batch.place(end, epoch);
-        let must_commit =
-            self.write(&mut writer, &config, now, batch.header(), None, batch.parts())?;
-        Ok((self.ticket(end..batch.header().next_offset(), stamped(now), generation), must_commit))
+        let must_commit = writer.write(&config, now, batch.header(), None, batch.parts())?;
+        let offsets = end..batch.header().next_offset();
+        Ok((Ticket::new(&self.state, offsets, stamped(now), generation), must_commit))
     }
 
     /// The next batch's offset and leader epoch, and the generation. The caller is the writer.
-    pub(super) fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
-        let view = self.view.lock();
+    fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
+        let view = self.state.view();
         view.check_writable()?;
-        if view.is_following || view.is_sealed {
-            return Err(Error::NotLeader(self.home.name.clone()));
+        if view.role.is_following || view.role.is_sealed {
+            return Err(PartitionError::NotLeader(self.state.home.name.clone()).into());
         }
-        Ok((view.end.offset, view.epochs.latest().unwrap_or_default(), view.generation))
+        Ok((
+            view.marks.end().offset,
+            view.epochs.latest().unwrap_or_default(),
+            view.marks.generation(),
+        ))
     }
 
-    /// Writes one batch at the end of the log, and publishes it. Returns true if the caller must ask for a commit.
-    pub(super) fn write(
-        self: &Arc<Self>,
-        writer: &mut Writer,
-        config: &LogConfig,
-        now: Timestamp,
-        batch: &Header,
-        marker: Option<Marker>,
-        parts: [&[u8]; 2],
-    ) -> Result<bool> {
-        let env = self.env();
-        if let Some(cause) =
-            env.journal.failure().filter(|_| config.durability == Durability::Synced)
-        {
-            return Err(self.fail(cause.clone()));
-        }
-        let draw = match config.essential || marker.is_some() {
-            true => env.space.essential_draw(),
-            false => env.admit(batch.size).map(|()| Draw::Never)?,
+    /// Appends a marker. If its epoch `is_bumped`, it ends a transaction of an earlier epoch.
+    pub fn append_marker(
+        &self,
+        (producer, epoch): (ProducerId, ProducerEpoch),
+        marker: Marker,
+        is_bumped: bool,
+    ) -> Result<Ticket> {
+        let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
+        let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
+        let mut writer = self.lock();
+        let (end, leader, generation) = self.next_place()?;
+        writer.producers().check_marker((producer, epoch), marker, is_bumped)?;
+        batch.place(end, leader);
+        let header = batch.header();
+        writer.write(&config, now, header, Some(marker), batch.parts())?;
+        self.committer.request();
+        Ok(Ticket::new(&self.state, end..header.next_offset(), None, generation))
+    }
+
+    /// Appends a leader's batches as they are, after checking their CRCs and their order.
+    pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
+        let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
+        let check = |batch: Batch<'_>| batch.verify().and_then(|()| batch.marker());
+        let batches: Vec<_> = Batches(batches).collect::<Result<_, _>>()?;
+        let markers: Vec<_> = batches.iter().copied().map(check).collect::<Result<_, _>>()?;
+
+        let mut writer = self.lock();
+        let (ends, mut epoch) = {
+            let view = self.state.view();
+            view.check_writable()?;
+            (view.marks.ends(), view.epochs.latest())
         };
-        self.roll_for(writer, config, now, batch)?;
-
-        let (segment, position) = (&writer.active, writer.active.size());
-        let file = segment.data.get()?;
-        if let Err(error) = segment.write(&file, parts, draw) {
-            // Part of the batch may be there. With that gone, the log is as it was.
-            return Err(match segment.data.truncate(&file, position) {
-                Ok(()) => env.note_refusal(error),
-                Err(_) => self.fail(error),
-            });
-        }
-        if segment.extend(batch, config.index_interval).map_err(|error| self.fail(error))? {
-            self.request_flush();
-        }
-        env.count_appended(batch.size);
-        let transaction = writer.producers.record(batch, marker, Some(now));
-        if let Some(abort) = transaction.and_then(|ended| ended.aborted) {
-            segment.note_abort(abort);
-        }
-        writer.tally.count(&mut writer.producers);
-        writer.tally.report(&self.home.name, now);
-
-        let end = Mark::end_of(segment, batch.next_offset());
-        let must_sync = self.update(|view| {
-            view.extend_to(end);
-            view.epochs.observe(batch.leader_epoch, batch.base_offset);
-            view.transactions.extend(transaction.map(|t| (t.first, t.marker)));
-            let must_sync = config.durability == Durability::Synced
-                || batch.transactional
-                || end.offset.0 - view.durable.offset.max(view.must_sync).0
-                    >= config.flush_messages;
-            if must_sync {
-                view.must_sync = end.offset;
+        let (mut end, mut has_gap) = (ends.end, false);
+        for Batch { header, .. } in &batches {
+            if header.base_offset < end {
+                return Err(
+                    BatchError::Invalid("the batch starts before the end of the log").into()
+                );
             }
-            must_sync
-        });
-        if !must_sync && config.flush_interval < FOREVER {
-            self.schedule_commit(config.flush_interval);
+            has_gap |= header.base_offset > end && header.magic == 2;
+            if has_gap && !config.internal.replicated {
+                return Err(BatchError::Invalid(
+                    "only a replicated log takes batches with a gap before them",
+                )
+                .into());
+            }
+            if let Some((got, current)) = header.leader_epoch.zip(epoch).filter(|(a, b)| a < b) {
+                return Err(PartitionError::StaleLeader { got, current }.into());
+            }
+            (end, epoch) = (header.next_offset(), header.leader_epoch.or(epoch));
         }
-        Ok(must_sync)
+        if has_gap {
+            self.recorder.expect_gaps()?;
+        }
+        for (batch, marker) in batches.iter().zip(markers) {
+            if writer.write(&config, now, &batch.header, marker, [batch.bytes(), &[]])? {
+                self.committer.request();
+            }
+        }
+        Ok(Ticket::new(&self.state, ends.end..end, None, ends.generation))
+    }
+
+    pub fn lead(&self, epoch: LeaderEpoch) -> Result<()> {
+        let _writer = self.lock();
+        let mut view = self.state.view();
+        let current = view.epochs.latest().unwrap_or_default();
+        if epoch < current {
+            return Err(PartitionError::StaleLeader { got: epoch, current }.into());
+        }
+        let end = view.marks.end().offset;
+        (view.role.is_following, view.role.has_led) = (false, true);
+        view.epochs.observe(Some(epoch), end);
+        Ok(())
+    }
+
+    pub fn follow(&self) {
+        let _writer = self.lock();
+        self.state.update(|view| view.marks.set_alone(false));
+        self.state.update(|view| {
+            view.role.is_following = true;
+            // An epoch that it led without writing is not part of its history.
+            view.epochs.truncate(view.marks.end().offset);
+        });
+        self.state.wake_readers();
+    }
+
+    pub fn seal(&self, is_sealed: bool) {
+        let _writer = self.lock();
+        self.state.view().role.is_sealed = is_sealed;
+    }
+
+    pub fn guard(&self, producer: ProducerId, epoch: ProducerEpoch) -> Guard {
+        let writer = self.lock();
+        writer.producers().guard(producer, epoch, self.state.ends().end)
+    }
+
+    /// Moves the end of a replicated log that has never had a record to `offset`, durably.
+    pub fn skip_to(&self, offset: Offset) -> Result<()> {
+        let mut writer = self.lock();
+        if self.state.ends().end > Offset(0) || !self.state.home.config.load().internal.replicated {
+            return Err(BatchError::Invalid("only a new, replicated log can skip offsets").into());
+        } else if offset == Offset(0) {
+            return Ok(());
+        }
+        writer.leap(offset)?;
+        drop(writer);
+        self.committer.sync_to_end()
     }
 }

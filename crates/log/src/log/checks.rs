@@ -8,20 +8,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chiplog_record::{HEADER_BYTES, Header};
+use parking_lot::Mutex;
 
-use super::Core;
-use super::view::locate;
+use super::scrub::Auditor;
+use super::state::LogState;
 use crate::audit::loss;
 use crate::epochs::Epochs;
+use crate::error::PartitionError;
 use crate::fs::File;
-use crate::segment::{MISPLACED, Scan, Segment};
+use crate::segment::{History, MISPLACED, Scan, Segment};
 use crate::{BatchError, Error, Offset, Patience, Position, Result};
 
 /// A reader that may not wait leaves it to another thread to check more than this.
 const CHECKED_IN_PASSING: usize = 64 << 10;
 
 /// A walk over batches that holds the fields which no CRC covers against their surroundings.
-pub(super) struct Checker {
+pub(crate) struct Checker {
     segment: Arc<Segment>,
     scan: Scan,
     /// The batches that it has yet to visit.
@@ -66,13 +68,32 @@ impl Checker {
         let may_leap = self.has_gaps || next.magic < 2;
         Ok(next.base_offset == end
             || (next.base_offset > end && may_leap)
-            || self.segment.has_wound_at(at))
+            || self.segment.has_damage_at(at))
     }
 }
 
-impl Core {
-    /// For the batches in `bytes`, among which there is no known wound.
-    pub(super) fn checker(
+/// Stands between a log's files and whoever reads them.
+pub(crate) struct ReadChecks {
+    state: Arc<LogState>,
+    auditor: Arc<Auditor>,
+    history: Arc<History>,
+    /// Held, before any other lock, while a reader has a segment audited.
+    examination: Mutex<()>,
+}
+
+impl ReadChecks {
+    pub fn new(state: Arc<LogState>, auditor: Arc<Auditor>, history: Arc<History>) -> Self {
+        Self { state, auditor, history, examination: Mutex::new(()) }
+    }
+
+    /// Has readers check again what has gone unchecked for a while.
+    pub fn age_trust(&self) {
+        let segments = self.state.view().segments.clone();
+        segments.iter().for_each(|segment| segment.age_trust());
+    }
+
+    /// For the batches in `bytes`, among which there is no known damaged range.
+    pub fn checker(
         &self,
         segment: &Arc<Segment>,
         file: &Arc<File>,
@@ -81,12 +102,12 @@ impl Core {
     ) -> Checker {
         let (may_end_short, is_examined) =
             (self.may_end_short(segment), segment.examinations() > 0);
-        let view = self.view.lock();
-        let index = locate(&view.segments, segment.base);
+        let view = self.state.view();
+        let index = view.segments.locate(segment.base);
         let next = view.segments.get(index + 1).map(|next| (segment.size(), next.base));
         // If it has left the log, its reader is about to start again.
         let end = Arc::ptr_eq(&view.segments[index], segment)
-            .then(|| next.unwrap_or((view.end.position, view.end.offset)));
+            .then(|| next.unwrap_or((view.marks.end().position, view.marks.end().offset)));
         let epochs = if is_examined { Epochs::default() } else { view.epochs.clone() };
         drop(view);
         let size = end.map_or(segment.size(), |(size, _)| size);
@@ -106,7 +127,7 @@ impl Core {
     /// Checks the batches in `bytes`, but for those that `file` is trusted to have as they were
     /// written. Afterwards they are in the page cache. Of those that come from the disk, a store
     /// keeps only the latest 32 MiB there.
-    pub(super) fn check_batches(
+    pub fn check_batches(
         &self,
         segment: &Arc<Segment>,
         file: &Arc<File>,
@@ -118,10 +139,10 @@ impl Core {
         match patience {
             _ if bytes.is_empty() => return Ok(()),
             Patience::CacheOnly if bytes.start.until(bytes.end) > CHECKED_IN_PASSING => {
-                return Err(Error::NotCached);
+                return Err(PartitionError::NotCached.into());
             }
             Patience::Wait if !file.is_cached(bytes.clone()) => {
-                self.env().history.note(segment, bytes.clone())
+                self.history.record_load(segment, bytes.clone())
             }
             _ => {}
         }
@@ -133,7 +154,7 @@ impl Core {
 
     /// For a lookup of `from` that has come to `position` without finding it. Checks the batches
     /// that it has passed over, one of which may have had that offset before it was damaged.
-    pub(super) fn check_gap(
+    pub fn check_gap(
         &self,
         segment: &Arc<Segment>,
         from: Offset,
@@ -141,15 +162,15 @@ impl Core {
         patience: Patience,
     ) -> Result<()> {
         let start = segment.well_before(from, position, patience)?;
-        let passed = start.max(segment.unwounded_until(position))..position;
+        let passed = start.max(segment.intact_until(position))..position;
         self.check_batches(segment, &segment.data.get_with(patience)?, passed, patience, false)
     }
 
     /// Checks how each closed segment ends. No walk over one segment shows that its last batch
     /// has leapt ahead, and compaction would have that batch supersede later records.
-    pub(super) fn check_last_batches(&self) -> Result<()> {
-        let segments = self.view.lock().segments.clone();
-        for (segment, next) in segments.iter().zip(segments.iter().skip(1)) {
+    pub fn check_last_batches(&self) -> Result<()> {
+        let segments = self.state.view().segments.clone();
+        for (segment, next) in segments.closed() {
             let check = || {
                 let (size, file) = (segment.size(), segment.data.get()?);
                 let last = segment.well_before(next.base, size, Patience::Wait)?..size;
@@ -163,11 +184,11 @@ impl Core {
                 checked => checked?,
             }
         }
-        self.view.lock().check_writable()
+        self.state.check_writable()
     }
 
     /// Has doubts if the closed `segment` has nothing for the offsets in `gap`, which lie at its end.
-    pub(super) fn check_end(&self, segment: &Segment, gap: Range<Offset>) -> Result<()> {
+    pub fn check_end(&self, segment: &Segment, gap: Range<Offset>) -> Result<()> {
         if loss(gap, false).is_none() || self.may_end_short(segment) {
             return Ok(());
         }
@@ -184,11 +205,11 @@ impl Core {
     }
 
     fn is_compacted(&self) -> bool {
-        self.view.lock().cleaned.is_some() || self.home.config.load().cleanup.compact
+        self.state.view().marks.cleaned().is_some() || self.state.home.config.load().cleanup.compact
     }
 
     /// Runs `read`. If that has doubts about `segment`, audits the segment and runs it again.
-    pub(super) fn examining<T>(
+    pub fn examining<T>(
         &self,
         segment: &Segment,
         patience: Patience,
@@ -199,22 +220,22 @@ impl Core {
             Err(doubt) if !segment.data.is_retired() => doubt,
             result => return result,
         };
-        let is_news = match &doubt {
-            Error::Damaged { position, .. } => before == 0 || !segment.has_wound_at(*position),
+        let is_new = match &doubt {
+            Error::Damaged { position, .. } => before == 0 || !segment.has_damage_at(*position),
             Error::Io { action, path, .. } if *path == segment.data.path => {
-                (*action == "read" || doubt.is_not_found()) && !self.is_stopped()
+                (*action == "read" || doubt.is_not_found()) && !self.state.is_stopped()
             }
             _ => false,
         };
-        if !is_news {
+        if !is_new {
             return Err(doubt);
         } else if patience == Patience::CacheOnly {
-            return Err(Error::NotCached);
+            return Err(PartitionError::NotCached.into());
         }
         let turn = self.examination.lock();
         // Other readers may have met the same, and one audit does for all.
         if segment.examinations() == before {
-            self.audit_segment(segment.base, &mut Vec::new())?;
+            self.auditor.audit_segment(segment.base, &mut Vec::new())?;
             segment.count_examination();
         }
         drop(turn);

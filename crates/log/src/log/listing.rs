@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use super::Core;
-use super::inventory::Inventory;
-use super::view::Segments;
+use super::recorder::Recorder;
+use super::segments::Segments;
+use super::state::LogState;
 use crate::checkpoint::{Expected, Listed, Recorded, SegmentList};
 use crate::error::if_found;
+use crate::inventory::Inventory;
 use crate::segment::{AbortsDigest, Home};
 use crate::{Error, Offset, Position, Result, layout};
 
@@ -15,13 +16,13 @@ use crate::{Error, Offset, Position, Result, layout};
 const SLACK: usize = 64;
 
 /// What the log knows of its file. It changes under the upkeep lock.
-pub(super) struct Listing {
+pub(crate) struct Listing {
     /// What the file says. `None` if that is not known, so that it must be written.
     saved: Option<Vec<Listed>>,
     /// The generation that it says so of.
     generation: u64,
     /// The segment that has the flushed end, and its aborts up to there.
-    pub flushed: Option<(Offset, AbortsDigest)>,
+    flushed: Option<(Offset, AbortsDigest)>,
 }
 
 /// Where the files of a log that is being opened differ from its list.
@@ -45,7 +46,7 @@ impl Listing {
             disk.remove(&dir.join(layout::SEGMENTS))?;
             disk.sync_dir(dir)?;
         }
-        flaw.as_ref().inspect(|flaw| tracing::warn!("{flaw}; writing it again"));
+        flaw.as_ref().inspect(|flaw| tracing::warn!("{flaw}; writing the file again"));
         let expected = Expected::of(list.as_ref(), recorded);
         // A backup's list may be ahead of its log, which goes on differently once it is restored.
         let is_ahead = |listed: &Listed| {
@@ -72,6 +73,86 @@ impl Listing {
         self.saved.as_ref().is_some_and(is_listed)
     }
 
+    pub fn set_flushed(&mut self, segment: Offset, aborts: AbortsDigest) {
+        self.flushed = Some((segment, aborts));
+    }
+
+    /// Enters the flushed segments in the list. Unless it must be `complete`, a few may wait.
+    pub fn update(&mut self, state: &LogState, recorder: &Recorder, complete: bool) -> Result<()> {
+        let (wanted, generation) = self.flushed_segments(state);
+        let is_due = self.saved_for(generation).is_none_or(|saved| {
+            let unlisted =
+                || wanted.iter().filter(|listed| find(saved, listed.base) != Some(listed));
+            let slack = if complete { 0 } else { 2 * (wanted.len() / SLACK) };
+            unlisted().count() > slack || unlisted().any(|listed| listed.aborts.count > 0)
+        });
+        if is_due { self.save(state, recorder, generation, wanted) } else { Ok(()) }
+    }
+
+    /// Takes the segments with these `bases` out of the list, durably, because they are about to
+    /// be replaced. A few of those that come after them are taken out too, since they may be next.
+    pub fn remove(
+        &mut self,
+        state: &LogState,
+        recorder: &Recorder,
+        bases: RangeInclusive<Offset>,
+    ) -> Result<()> {
+        let (mut wanted, generation) = self.flushed_segments(state);
+        let has_any = |saved: &[Listed]| saved.iter().any(|listed| bases.contains(&listed.base));
+        if !self.saved_for(generation).is_none_or(has_any) {
+            return Ok(());
+        }
+        let first = wanted.partition_point(|listed| listed.base < *bases.start());
+        let end = wanted.partition_point(|listed| listed.base <= *bases.end());
+        wanted.drain(first..(end + wanted.len() / SLACK).min(wanted.len()));
+        self.save(state, recorder, generation, wanted)
+    }
+
+    /// What is wrong with the file, if anything. The next flush then writes it.
+    pub fn check(&mut self, home: &Home) -> Result<Option<Error>> {
+        let (list, flaw) = SegmentList::read(&home.env.disk, &home.dir)?;
+        let is_missing = list.is_none() && self.saved.as_ref().is_some_and(|s| !s.is_empty());
+        let path = home.dir.join(layout::SEGMENTS);
+        let flaw = flaw.or(is_missing.then(|| Error::malformed(&path, "it is missing")));
+        self.saved.take_if(|_| flaw.is_some());
+        Ok(flaw)
+    }
+
+    /// What the list should have, and the log's generation.
+    fn flushed_segments(&self, state: &LogState) -> (Vec<Listed>, u64) {
+        let view = state.view();
+        let (segments, generation) = (view.segments.clone(), view.marks.generation());
+        let unflushed = view.unflushed_from().0;
+        drop(view);
+        let closed = segments.closed();
+        let closed = closed.take_while(|(segment, _)| segment.base < unflushed);
+        let closed = closed.map(|(segment, next)| Listed {
+            base: segment.base,
+            end: Some(next.base),
+            size: segment.size(),
+            aborts: segment.aborts_digest(),
+        });
+        let active = self.flushed.filter(|(base, aborts)| *base == unflushed && aborts.count > 0);
+        let active =
+            active.map(|(base, aborts)| Listed { base, end: None, size: Position(0), aborts });
+        (closed.chain(active).collect(), generation)
+    }
+
+    fn save(
+        &mut self,
+        state: &LogState,
+        recorder: &Recorder,
+        generation: u64,
+        segments: Vec<Listed>,
+    ) -> Result<()> {
+        recorder.allow_lists()?;
+        let list = SegmentList { topic_id: state.topic_id, generation, segments };
+        self.saved = None;
+        list.write(&state.env().disk, &state.home.dir)?;
+        (self.saved, self.generation) = (Some(list.segments), generation);
+        Ok(())
+    }
+
     /// The entries that count for a log of this `generation`.
     fn saved_for(&self, generation: u64) -> Option<&[Listed]> {
         self.saved.as_deref().map(|saved| if self.generation == generation { saved } else { &[] })
@@ -91,7 +172,7 @@ impl Differences {
         expected: &Expected,
     ) -> Result<Self> {
         let mut found = Self::default();
-        for (segment, next) in segments.iter().zip(segments.iter().skip(1)) {
+        for (segment, next) in segments.closed() {
             if let Some(shortage) = expected.shortage(segment.base, segment.size(), next.base) {
                 segment.set_shortage(shortage);
                 found.short.push(segment.base);
@@ -106,7 +187,7 @@ impl Differences {
                 )))?,
                 false => None,
             };
-            let at = segments.binary_search_by_key(&listed.base, |segment| segment.base).ok();
+            let at = segments.index_of(listed.base);
             if at.is_some() && listed.has_aborts_of(&index.unwrap_or_default()) {
                 continue;
             }
@@ -116,81 +197,5 @@ impl Differences {
             }
         }
         Ok(found)
-    }
-}
-
-impl Core {
-    /// Enters the flushed segments in the list. Unless it must be `complete`, a few may wait.
-    pub(super) fn list_segments(&self, listing: &mut Listing, complete: bool) -> Result<()> {
-        let (wanted, generation) = self.flushed_segments(listing);
-        let is_due = listing.saved_for(generation).is_none_or(|saved| {
-            let news = || wanted.iter().filter(|listed| find(saved, listed.base) != Some(listed));
-            let slack = if complete { 0 } else { 2 * (wanted.len() / SLACK) };
-            news().count() > slack || news().any(|listed| listed.aborts.count > 0)
-        });
-        if is_due { self.save_list(listing, generation, wanted) } else { Ok(()) }
-    }
-
-    /// Takes the segments with these `bases` out of the list, durably, because they are about to
-    /// be replaced. A few of those that come after them go too, since they may be next.
-    pub(super) fn unlist_segments(
-        &self,
-        listing: &mut Listing,
-        bases: RangeInclusive<Offset>,
-    ) -> Result<()> {
-        let (mut wanted, generation) = self.flushed_segments(listing);
-        let has_any = |saved: &[Listed]| saved.iter().any(|listed| bases.contains(&listed.base));
-        if !listing.saved_for(generation).is_none_or(has_any) {
-            return Ok(());
-        }
-        let first = wanted.partition_point(|listed| listed.base < *bases.start());
-        let end = wanted.partition_point(|listed| listed.base <= *bases.end());
-        wanted.drain(first..(end + wanted.len() / SLACK).min(wanted.len()));
-        self.save_list(listing, generation, wanted)
-    }
-
-    /// What is wrong with the file, if anything. The next flush then writes it.
-    pub(super) fn check_list(&self, listing: &mut Listing) -> Result<Option<Error>> {
-        let (list, flaw) = SegmentList::read(&self.env().disk, &self.home.dir)?;
-        let is_missing = list.is_none() && listing.saved.as_ref().is_some_and(|s| !s.is_empty());
-        let path = self.home.dir.join(layout::SEGMENTS);
-        let flaw = flaw.or(is_missing.then(|| Error::malformed(&path, "it is missing")));
-        listing.saved.take_if(|_| flaw.is_some());
-        Ok(flaw)
-    }
-
-    /// What the list should have, and the log's generation.
-    fn flushed_segments(&self, listing: &Listing) -> (Vec<Listed>, u64) {
-        let view = self.view.lock();
-        let (segments, generation) = (view.segments.clone(), view.generation);
-        let unflushed = view.unflushed_from().0;
-        drop(view);
-        let closed = segments.iter().zip(segments.iter().skip(1));
-        let closed = closed.take_while(|(segment, _)| segment.base < unflushed);
-        let closed = closed.map(|(segment, next)| Listed {
-            base: segment.base,
-            end: Some(next.base),
-            size: segment.size(),
-            aborts: segment.aborts_digest(),
-        });
-        let active =
-            listing.flushed.filter(|(base, aborts)| *base == unflushed && aborts.count > 0);
-        let active =
-            active.map(|(base, aborts)| Listed { base, end: None, size: Position(0), aborts });
-        (closed.chain(active).collect(), generation)
-    }
-
-    fn save_list(
-        &self,
-        listing: &mut Listing,
-        generation: u64,
-        segments: Vec<Listed>,
-    ) -> Result<()> {
-        self.env().checkpoints.allow_lists()?;
-        let list = SegmentList { topic_id: self.topic_id, generation, segments };
-        listing.saved = None;
-        list.write(&self.env().disk, &self.home.dir)?;
-        (listing.saved, listing.generation) = (Some(list.segments), generation);
-        Ok(())
     }
 }

@@ -1,239 +1,238 @@
-//! Opening a log, whatever state the last run left it in.
+//! Putting a log together from its parts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use arc_swap::ArcSwap;
 
-use super::Core;
-use super::append::Writer;
-use super::flush::Upkeep;
-use super::inventory::Inventory;
-use super::listing::{Differences, Listing};
-use super::recovery::{Outcome, Recovery};
-use super::replay::{derive_epochs, load_aborts, load_producers};
-use super::view::{Mark, Segments, View};
-use crate::checkpoint::Recorded;
-use crate::env::Chore;
-use crate::epochs::Epochs;
-use crate::segment::{Home, Segment};
-use crate::{Error, Id, LeaderEpoch, Offset, Position, Result, layout};
+use super::append::LogAppender;
+use super::checks::ReadChecks;
+use super::commit::Committer;
+use super::compact::Compactor;
+use super::flush::Flusher;
+use super::load::{LoadedLog, Startup, load};
+use super::pins::BackupPins;
+use super::read::Fetcher;
+use super::recorder::Recorder;
+use super::recovery::Cut;
+use super::retain::Retainer;
+use super::scrub::Auditor;
+use super::state::LogState;
+use super::times::TimeSearch;
+use super::truncate::Truncator;
+use super::writer::Writer;
+use crate::census::Census;
+use crate::checkpoint::Checkpoints;
+use crate::env::Env;
+use crate::journal::Journal;
+use crate::segment::{History, Home};
+use crate::task::{Flush, FlushRequest, SyncBacklog};
+use crate::{Error, Id, LogConfig, LogName, Result};
 
 const FIRST_FLUSH: Duration = Duration::from_secs(1);
 
-impl Core {
+/// The parts of one log. Each knows only some of those before it, and none knows this.
+///
+/// The store holds this and no [`Log`](crate::Log), which would keep the store open.
+pub(crate) struct OpenLog {
+    pub state: Arc<LogState>,
+    pub recorder: Recorder,
+    pub committer: Arc<Committer>,
+    pub appender: Arc<LogAppender>,
+    pub flusher: Arc<Flusher>,
+    pub auditor: Arc<Auditor>,
+    pub checks: Arc<ReadChecks>,
+    pub fetcher: Fetcher,
+    pub pins: BackupPins,
+    pub retainer: Retainer,
+    pub compactor: Compactor,
+    /// What recovery cut off.
+    pub cuts: Vec<Cut>,
+    census: Arc<Census>,
+}
+
+/// What the logs of a store share. Each part of a log is given only those that it needs.
+pub(crate) struct Services {
+    pub env: Arc<Env>,
+    pub checkpoints: Arc<Checkpoints>,
+    pub journal: Arc<Journal<Committer>>,
+    pub census: Arc<Census>,
+    pub history: Arc<History>,
+}
+
+impl OpenLog {
     /// `clean` says that the last run closed every log.
-    pub(crate) fn open(home: Home, topic_id: Id, clean: bool) -> Result<Arc<Self>> {
-        let home = Arc::new(home);
-        let (env, dir) = (&*home.env, &home.dir);
-        let mut recorded = env.checkpoints.enlist(&home.name, topic_id);
-        if !clean {
-            // After `kill -9`, names may be only in the page cache. Nothing may be built on those.
-            env.disk.sync_dir(dir)?;
-        }
-        let mut files = Inventory::take(&env.disk, dir)?;
-        files.tidy(&env.disk, dir)?;
-        let mut segments = open_segments(&home, &files, recorded.start)?;
-        let (listing, expected) = Listing::load(&home, &recorded)?;
-        let Differences { short, other_aborts, lost_aborts } =
-            Differences::find(&home, &files, &segments, &expected)?;
-
-        let saved_epochs = match Epochs::load(&env.disk, dir) {
-            Err(error @ Error::Malformed { .. }) => {
-                tracing::warn!("{error}; rebuilding it from the log");
-                None
-            }
-            loaded => loaded?,
-        };
-        let mut epochs = saved_epochs.clone().unwrap_or_default();
-
-        let is_new = files.offsets(layout::LOG).is_empty() && recorded.safe() <= recorded.start;
-        let recovery = Recovery {
-            home: &home,
-            files: &mut files,
-            epochs: &mut epochs,
-            recorded,
-            outcome: Outcome::default(),
-        };
-        let Outcome { cuts, damage, mut doubtful, has_unflushed_gap } = if is_new {
-            Outcome::default()
-        } else {
-            recovery.run(&mut segments, clean && recorded.damaged.is_none())?
-        };
-        // Kafka may have been killed between compacting and saying so, and a backup has no configs.
-        if recorded.durable.is_none() && home.config.load().cleanup.compact && segments.len() > 1 {
-            env.checkpoints.change(&home.name, |log| _ = log.cleaned.get_or_insert_default());
-            recorded.cleaned.get_or_insert_default();
-        }
-        if saved_epochs.is_none() {
-            epochs = derive_epochs(&segments, recorded.start, LeaderEpoch(i32::MAX))?;
-        }
-        // Kafka would take a missing time index for an empty one, so none may stay missing.
-        let indexed = |s: &&Arc<Segment>| {
-            files.has(s.base, layout::INDEX) && files.has(s.base, layout::TIME_INDEX)
-        };
-        for segment in segments.iter().filter(|s| !indexed(s)) {
-            // Whatever took these indexes may have taken a `.txnindex` too.
-            if segment.end()? > segment.base
-                && recorded.place.is_none_or(|place| segment.base < place.segment)
-            {
-                doubtful.insert(segment.base, segment.base);
-            }
-        }
-
-        let is_kept = |base: &Offset| *base <= segments[segments.len() - 1].base;
-        doubtful.extend(other_aborts.into_iter().filter(is_kept).map(|base| (base, base)));
-        let lost_start = lost_start(&segments[0], &recorded);
-
-        let active = segments[segments.len() - 1].clone();
-        let end = Mark::end_of(&active, active.end()?);
-        // Readers of lost offsets must get an error, and not be told that those were deleted.
-        let first = if lost_start.is_some() { recorded.start } else { segments[0].base };
-        let start = recorded.start.max(first).min(end.offset);
-        let epochs_overstated =
-            saved_epochs.as_ref().is_some_and(|saved| saved.latest() != saved.at(end.offset));
-        epochs.truncate(end.offset.next());
-        epochs.trim(start);
-
-        let damage = damage.or(lost_start);
-        let may_change = damage.is_none();
-        if may_change {
-            files.remove_snapshots(&env.disk, dir, |offset| offset > end.offset)?;
-        }
-        load_aborts(&home, &mut files, &segments, doubtful, may_change)?;
-        // Later ones are written again, because a crash may have taken some of them.
-        let trusted = recorded
-            .flushed
-            .filter(|_| recorded.durable.is_some())
-            .map_or(end.offset, |at| at.min(end.offset));
-        let (producers, snapshot, later) = load_producers(&home, &mut files, &segments, trusted)?;
-        let is_base = |offset| segments.binary_search_by_key(&offset, |s| s.base).is_ok();
-        files.remove_snapshots(&env.disk, dir, |at| {
-            may_change && Some(at) != snapshot && !is_base(at)
-        })?;
-
-        // Between the flushed end and the durable end, a gap would be taken for a loss.
-        let must_flush = epochs_overstated || (has_unflushed_gap && recorded.durable.is_none());
-        let is_tidy = clean
-            && recorded.place.is_some()
-            && saved_epochs.as_ref() == Some(&epochs)
-            && snapshot == Some(end.offset)
-            && listing.is_complete(&segments)
-            && segments.iter().all(|segment| !segment.has_unsaved_indexes());
-
-        let mut view = View::new(segments, epochs, start, end, recorded);
-        view.transactions = producers.open_transactions().map(|first| (first, None)).collect();
-        let tally = home.env.census.enter(&producers);
-        view.settle(home.config.load().replicated);
-
-        let (now, snapshots) = (env.clock.time(), snapshot.into_iter().collect());
-        let core = Arc::new(Self {
-            home: home.clone(),
-            topic_id,
-            cuts,
-            lost: (recorded.safe() > end.offset).then(|| end.offset..recorded.safe()),
-            lost_aborts,
-            examination: Mutex::new(()),
-            upkeep: Mutex::new(Upkeep {
-                opened: env.now(),
-                saved_epochs,
-                snapshots,
-                unsynced_names: false,
-                expired: Vec::new(),
-                listing,
-            }),
-            writer: Mutex::new(Writer {
-                active,
-                active_since: now,
+    pub fn open(
+        services: &Services,
+        name: &LogName,
+        config: LogConfig,
+        topic_id: Id,
+        clean: bool,
+    ) -> Result<Arc<Self>> {
+        let Services { env, checkpoints, journal, census, history } = services;
+        let (dir, config) = (env.dir.join(name.to_string()), ArcSwap::from_pointee(config));
+        let home = Arc::new(Home { env: env.clone(), name: name.clone(), dir, config });
+        let LoadedLog { view, producers, snapshots, saved, cuts, lost, lost_aborts, startup } =
+            load(&home, checkpoints, census, topic_id, clean)?;
+        let log = Arc::new_cyclic(|log: &Weak<Self>| {
+            let request = Arc::new(FlushRequest::new(log.clone(), env.tasks.clone()));
+            let (tally, pins) = (census.enter(&producers), BackupPins::default());
+            let state = Arc::new(LogState::new(home, topic_id, view));
+            let recorder = Recorder::new(state.clone(), checkpoints.clone());
+            let committer = Arc::new(Committer::new(state.clone(), journal.clone()));
+            let writer = Writer::new(
+                state.clone(),
+                committer.clone(),
+                request.clone(),
                 producers,
                 tally,
-                snapshots: later,
-            }),
-            view: Mutex::new(view),
-            swapping: Mutex::new(()),
-            trouble: Mutex::default(),
-            appended: Default::default(),
-            settled: Default::default(),
-            pins: 0.into(),
-            present_in: 0.into(),
-            commit_requested: false.into(),
-            commit_scheduled: false.into(),
-            flush_requested: false.into(),
+                snapshots,
+            );
+            let appender = Arc::new(LogAppender::new(
+                state.clone(),
+                committer.clone(),
+                recorder.clone(),
+                writer,
+            ));
+            let flusher = Arc::new(Flusher::new(
+                state.clone(),
+                committer.clone(),
+                appender.clone(),
+                recorder.clone(),
+                request,
+                saved,
+            ));
+            let auditor = Arc::new(Auditor::new(
+                state.clone(),
+                committer.clone(),
+                appender.clone(),
+                flusher.clone(),
+                recorder.clone(),
+                census.clone(),
+            ));
+            let checks = Arc::new(ReadChecks::new(state.clone(), auditor.clone(), history.clone()));
+            let fetcher =
+                Fetcher::new(state.clone(), checks.clone(), auditor.clone(), lost, lost_aborts);
+            let retainer = Retainer::new(
+                state.clone(),
+                committer.clone(),
+                appender.clone(),
+                flusher.clone(),
+                recorder.clone(),
+                pins.clone(),
+            );
+            let compactor = Compactor::new(
+                state.clone(),
+                appender.clone(),
+                flusher.clone(),
+                checks.clone(),
+                recorder.clone(),
+                pins.clone(),
+            );
+            Self {
+                state,
+                recorder,
+                committer,
+                appender,
+                flusher,
+                auditor,
+                checks,
+                fetcher,
+                pins,
+                retainer,
+                compactor,
+                cuts,
+                census: census.clone(),
+            }
         });
-        match damage {
-            Some(damage) => _ = core.fail(damage),
-            None => core.enter_service(recorded, &short, must_flush, is_tidy)?,
+        match startup {
+            Ok(startup) => log.enter_service(startup)?,
+            Err(damage) => _ = log.state.fail(damage),
         }
-        Ok(core)
+        Ok(log)
     }
 
-    /// Brings what is `recorded` of the log in line with what was found. The segments at `short`
-    /// are not as they were listed. If it `is_tidy`, a flush would write nothing.
+    /// Brings what is recorded of the log in line with what was found.
     fn enter_service(
-        self: &Arc<Self>,
-        recorded: Recorded,
-        short: &[Offset],
-        must_flush: bool,
-        is_tidy: bool,
+        &self,
+        Startup { recorded, short, must_flush, is_tidy }: Startup,
     ) -> Result<()> {
-        let (env, view) = (self.env(), self.view.lock());
+        let (env, view) = (self.state.env(), self.state.view());
         let (ends, first, last) =
-            (view.ends(), view.segments[0].clone(), view.segments[view.segments.len() - 1].clone());
+            (view.marks.ends(), view.segments[0].base, view.segments.active().clone());
         drop(view);
-        let starts_later = recorded.start < first.base;
-        if let Some(missing) = self.lost.clone() {
+        if let Some(missing) = self.fetcher.lost() {
             env.report(&Error::Lost { path: last.data.path.clone(), missing });
         }
-        recorded.damaged.map_or(Ok(()), |suspect| self.check_again(suspect))?;
-        for &base in short.iter().take_while(|_| !self.is_stopped()) {
-            self.audit_segment(base, &mut Vec::new())?;
+        recorded.damaged.map_or(Ok(()), |suspect| self.auditor.check_again(suspect))?;
+        for &base in short.iter().take_while(|_| !self.state.is_stopped()) {
+            self.auditor.audit_segment(base, &mut Vec::new())?;
         }
-        if self.is_stopped() {
+        if self.state.is_stopped() {
             return Ok(());
         }
         // What the files claim beyond the log's end would come to be believed of new records.
-        if recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default()) > ends.end
-            || must_flush
-        {
-            self.flush()?;
-            return env.checkpoints.save();
+        let claimed = recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default());
+        if claimed > ends.end || must_flush {
+            self.flusher.flush()?;
+            return self.recorder.save();
         }
-        self.note_ends();
-        if starts_later {
+        self.recorder.record_ends();
+        if recorded.start < first {
             // Once the journal speaks of this log, what is recorded of its start is believed.
-            env.checkpoints.save_table()?;
+            self.recorder.save_table()?;
         }
         if ends.flushed < ends.end {
             // Not at once, or its syncs would hold up the recovery of the next logs.
-            env.chores.add(env.now().plus(FIRST_FLUSH), Chore::Flush(Arc::downgrade(self)));
+            self.flusher.request().send_at(env.now().plus(FIRST_FLUSH));
         } else if !is_tidy {
-            self.request_flush();
+            self.flusher.request().send();
         }
         Ok(())
     }
-}
 
-/// The damage if segments are missing before the `first`, which then keeps readers from passing over it.
-fn lost_start(first: &Segment, recorded: &Recorded) -> Option<Error> {
-    let missing = recorded.start..first.base;
-    (recorded.has_known_start() && !missing.is_empty()).then(|| {
-        let lost = Error::Lost { path: first.data.path.clone(), missing: missing.clone() };
-        first.wound(Position(0)..Position(0), missing, lost.clone());
-        lost
-    })
-}
-
-fn open_segments(home: &Arc<Home>, files: &Inventory, start: Offset) -> Result<Segments> {
-    let open = |base| {
-        let size = home.env.disk.stat(&layout::file(&home.dir, base, layout::LOG))?.size;
-        Ok(Segment::open(home, base, Position(size)))
-    };
-    let mut segments: Segments =
-        files.offsets(layout::LOG).into_iter().map(open).collect::<Result<_>>()?;
-    if segments.is_empty() {
-        segments.push_back(Segment::create(home, start)?);
-        // Recovery notices a lost segment by the gap that it leaves, and the first leaves none.
-        home.env.disk.sync_dir(&home.dir)?;
+    /// Changes its settings, from the next append on.
+    pub fn configure(&self, config: LogConfig) -> Result<()> {
+        config.check()?;
+        if **self.state.home.config.load() != config {
+            // Under this lock, so that nothing is deleted by the old settings once this returns.
+            let _upkeep = self.flusher.lock();
+            self.state.home.config.store(Arc::new(config));
+            // What was written under the old settings must not wait for a timer that no longer runs.
+            self.committer.request();
+            self.state.update(|_| ());
+        }
+        Ok(())
     }
-    Ok(segments)
+
+    /// Why the latest retention or compaction failed, if it did.
+    pub fn cleaning_failure(&self) -> Option<Error> {
+        self.retainer.backoff.failure().or_else(|| self.compactor.backoff.failure())
+    }
+
+    pub fn truncator(&self) -> Truncator<'_> {
+        let Self { state, committer, appender, flusher, recorder, census, .. } = self;
+        Truncator { state, committer, appender, flusher, recorder, census }
+    }
+
+    pub fn time_search(&self) -> TimeSearch<'_> {
+        let has_lost_end = self.fetcher.lost().is_some();
+        TimeSearch { state: &self.state, checks: &self.checks, has_lost_end }
+    }
+}
+
+impl SyncBacklog for OpenLog {
+    fn has_backlog(&self) -> bool {
+        self.committer.has_backlog()
+    }
+
+    fn write_back(&self) {
+        self.committer.write_back();
+    }
+}
+
+impl Flush for OpenLog {
+    fn flush(&self) -> Result<()> {
+        self.flusher.flush()
+    }
 }

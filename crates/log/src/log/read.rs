@@ -1,11 +1,13 @@
 //! Finding batches by offset.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::view::{Mark, locate};
-use super::{Core, End, Ends, Log};
+use super::checks::ReadChecks;
+use super::scrub::Auditor;
+use super::state::LogState;
 use crate::segment::{Aborted, FileRange, Segment};
-use crate::{Error, Offset, Patience, Position, Result};
+use crate::{End, Ends, Error, Offset, Patience, Position, Result};
 
 /// A request for whole batches.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +65,7 @@ pub struct Fetched {
 }
 
 /// What a fetch copies out of the view, so that it needs no lock while it reads.
-struct Window {
+struct FetchWindow {
     segment: Arc<Segment>,
     limit: Offset,
     /// Where the first batch begins, if that is known without a lookup.
@@ -74,27 +76,49 @@ struct Window {
     next: Option<Offset>,
 }
 
-#[doc(hidden)]
-impl Log {
-    /// Finds stored batches. It reads and checks them unless this process has lately written or
-    /// checked them, and they are in the page cache. Either way, sending them will not wait for the
-    /// disk. Fails with [`Error::OutOfRange`] before the log's start and after its end.
+/// Finds batches, and the aborts that reach into them.
+pub(crate) struct Fetcher {
+    state: Arc<LogState>,
+    checks: Arc<ReadChecks>,
+    auditor: Arc<Auditor>,
+    /// Offsets that had been durable, but could not be found at the log's end when it was opened.
+    lost: Option<Range<Offset>>,
+    /// Transactions that began before this offset may have been aborted by markers that are lost.
+    lost_aborts: Option<Offset>,
+}
+
+impl Fetcher {
+    pub fn new(
+        state: Arc<LogState>,
+        checks: Arc<ReadChecks>,
+        auditor: Arc<Auditor>,
+        lost: Option<Range<Offset>>,
+        lost_aborts: Option<Offset>,
+    ) -> Self {
+        Self { state, checks, auditor, lost, lost_aborts }
+    }
+
+    pub fn lost(&self) -> Option<Range<Offset>> {
+        self.lost.clone()
+    }
+
+    /// Tries again if the segment that it reads leaves the log.
     pub fn fetch(&self, request: Fetch) -> Result<Fetched> {
         let mut from = request.from;
         loop {
-            let (ends, window) = self.core.window(&request, from)?;
+            let (ends, window) = self.window(&request, from)?;
             let Some(window) = window else {
                 return Ok(Fetched { ends, batches: None, more: false, aborted: Vec::new() });
             };
             // What the high watermark has not passed was written a moment ago.
             let is_fresh = request.is_fresh || from >= ends.high_watermark;
-            let find = || window.fetch(&self.core, from, &Fetch { is_fresh, ..request });
-            match (self.core.examining(&window.segment, request.patience, find))
+            let find = || window.fetch(&self.checks, from, &Fetch { is_fresh, ..request });
+            match (self.checks.examining(&window.segment, request.patience, find))
                 .and_then(|found| self.complete(found, ends, &window, &request))
             {
                 // The segment left the log meanwhile, so what was read of it may be anything.
                 _ if window.segment.data.is_retired() => {
-                    self.core.await_replacement(&window.segment, request.patience)?
+                    self.state.await_replacement(&window.segment, request.patience)?
                 }
                 Ok(Some(fetched)) => {
                     match fetched.batches.as_ref().filter(|_| request.skips_empty && fetched.more) {
@@ -116,31 +140,62 @@ impl Log {
         &self,
         found: Option<(Option<FileRange>, bool)>,
         ends: Ends,
-        window: &Window,
+        window: &FetchWindow,
         request: &Fetch,
     ) -> Result<Option<Fetched>> {
         let Some((batches, more)) = found else { return Ok(None) };
         let aborted = match batches.as_ref().filter(|_| request.until == End::LastStable) {
             Some(batches) => {
-                self.core.check_outcomes(request.from, batches, request.patience)?;
+                self.check_outcomes(request.from, batches, request.patience)?;
                 let end = || window.offset_after(batches, request.patience);
-                let find = || self.core.find_aborts(request.from, end, request.patience);
+                let find = || self.find_aborts(request.from, end, request.patience);
                 find().or_else(|flaw| {
-                    self.core.mend_aborts(flaw, request.patience).and_then(|()| find())
+                    self.auditor.repair_aborts(flaw, request.patience).and_then(|()| find())
                 })?
             }
             None => Vec::new(),
         };
         Ok(Some(Fetched { ends, batches, more, aborted }))
     }
-}
 
-impl Core {
+    /// The aborted transactions that reach into `from..end()`. `end` is called only if there may
+    /// be any. Only indexes are read, and only until one says that no later abort can matter.
+    pub fn find_aborts(
+        &self,
+        from: Offset,
+        end: impl Fn() -> Result<Offset>,
+        patience: Patience,
+    ) -> Result<Vec<Aborted>> {
+        let (mut found, mut next, mut offsets) = (Vec::new(), from, None::<Range<Offset>>);
+        loop {
+            let view = self.state.view();
+            let mut later = view.segments.iter().enumerate().skip(view.segments.locate(next));
+            let Some((index, segment)) = later.find(|(_, segment)| segment.has_aborts()) else {
+                return Ok(found);
+            };
+            let (segment, after) = (segment.clone(), view.segments.get(index + 1).map(|s| s.base));
+            drop(view);
+
+            let wanted = next..offsets.as_ref().map_or_else(&end, |known| Ok(known.end))?;
+            let (count, more) = (found.len(), segment.find_aborts(wanted.clone(), &mut found));
+            offsets = Some(wanted);
+            if segment.data.is_retired() {
+                found.truncate(count);
+                self.state.await_replacement(&segment, patience)?;
+                continue;
+            }
+            match after.filter(|_| more.as_ref().is_ok_and(|&more| more)) {
+                Some(after) => next = after,
+                None => return more.map(|_| found),
+            }
+        }
+    }
+
     /// `from` is the request's offset, or a later one if nothing lies between.
-    fn window(&self, request: &Fetch, from: Offset) -> Result<(Ends, Option<Window>)> {
-        let view = self.view.lock();
+    fn window(&self, request: &Fetch, from: Offset) -> Result<(Ends, Option<FetchWindow>)> {
+        let view = self.state.view();
         view.check_readable()?;
-        let ends = view.ends();
+        let ends = view.marks.ends();
         if request.from > ends.end || (request.from == ends.end && self.lost.is_some()) {
             // What it lacks may come back, so its readers must not start again elsewhere.
             view.check_writable()?;
@@ -151,42 +206,36 @@ impl Core {
                 available: ends.start..ends.end,
             });
         }
-        let limit = ends.get(request.until);
+        let limit = request.until.of(ends);
         if from >= limit {
             return Ok((ends, None));
         }
-        let index = locate(&view.segments, from);
+        let index = view.segments.locate(from);
         let segment = view.segments[index].clone();
         let next = view.segments.get(index + 1).map(|next| next.base);
-        // Compaction moves the batches of closed segments.
-        let recent = view.recent.iter().filter(|_| next.is_none());
-        let position_of = |offset| {
-            let mut marks = [&view.end, &view.committed].into_iter().chain(recent.clone());
-            let at_offset = |mark: &&Mark| mark.offset == offset && mark.segment == segment.base;
-            marks.find(at_offset).map(|mark| mark.position)
-        };
+        let position_of = |offset| view.marks.position_of(offset, segment.base, next.is_none());
         let stop = match next {
             Some(next) if next <= limit => Some(segment.size()),
             _ => position_of(limit),
         };
         let (start, next) = (position_of(from), next.filter(|&next| next < limit));
-        Ok((ends, Some(Window { segment, limit, start, stop, next })))
+        Ok((ends, Some(FetchWindow { segment, limit, start, stop, next })))
     }
 
     /// Fails if any of `batches`, which begin at `from`, may have been aborted by a marker that is lost.
     fn check_outcomes(&self, from: Offset, batches: &FileRange, patience: Patience) -> Result<()> {
         if Some(from) < self.lost_aborts && batches.has_transactions(patience)? {
-            self.view.lock().check_writable()?;
+            self.state.check_writable()?;
         }
         Ok(())
     }
 }
 
-impl Window {
+impl FetchWindow {
     /// An offset that all of `batches` lie before, and no other visible batch of the segment.
     fn offset_after(&self, batches: &FileRange, patience: Patience) -> Result<Offset> {
         let rest = batches.end()..self.segment.size();
-        let next = match self.segment.scan_around_wounds(rest, patience)?.next() {
+        let next = match self.segment.scan_around_damage(rest, patience)?.next() {
             Err(Error::Damaged { .. }) => None,
             next => next?,
         };
@@ -196,7 +245,7 @@ impl Window {
     /// The batches and whether there are more, or `None` if no batch here reaches `from`.
     fn fetch(
         &self,
-        log: &Core,
+        checks: &ReadChecks,
         from: Offset,
         request: &Fetch,
     ) -> Result<Option<(Option<FileRange>, bool)>> {
@@ -214,7 +263,7 @@ impl Window {
         };
         if let Some(start) =
             self.start.filter(|&start| start < stop && stop <= start + request.max_bytes)
-            && segment.next_wound(start)?.is_none()
+            && segment.next_damage(start)?.is_none()
             && let file = segment.data.get_with(patience)?
             && file.untrusted(start..stop, request.is_fresh).is_empty()
         {
@@ -222,16 +271,16 @@ impl Window {
             return Ok(Some((Some(batches), self.next.is_some())));
         }
         let Some((scan, first)) = segment.seek(from, stop, patience)? else {
-            log.check_gap(segment, from, stop, patience)?;
-            self.next.map_or(Ok(()), |next| log.check_end(segment, from..next))?;
+            checks.check_gap(segment, from, stop, patience)?;
+            self.next.map_or(Ok(()), |next| checks.check_end(segment, from..next))?;
             return Ok(None);
         };
         let start = scan.position();
         if first.base_offset > from {
-            log.check_gap(segment, from, start, patience)?;
+            checks.check_gap(segment, from, start, patience)?;
         }
-        let wound = segment.next_wound(start)?.filter(|&wound| wound < stop);
-        let stop = wound.unwrap_or(stop);
+        let damage = segment.next_damage(start)?.filter(|&at| at < stop);
+        let stop = damage.unwrap_or(stop);
         let end = match request.max_bytes {
             most if start + most >= stop => stop,
             most if most > first.size => segment.boundary(start..start + most, stop, patience)?,
@@ -239,9 +288,9 @@ impl Window {
             _ => return Ok(Some((None, true))),
         };
         if request.checks {
-            log.check_batches(segment, &scan.file, start..end, patience, request.is_fresh)?;
+            checks.check_batches(segment, &scan.file, start..end, patience, request.is_fresh)?;
         }
         let batches = FileRange::new(segment.clone(), scan.file, start..end);
-        Ok(Some((Some(batches), end < stop || wound.is_some() || self.next.is_some())))
+        Ok(Some((Some(batches), end < stop || damage.is_some() || self.next.is_some())))
     }
 }

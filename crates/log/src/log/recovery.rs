@@ -10,13 +10,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::inventory::Inventory;
-use super::view::{Segments, locate};
-use crate::audit::{Audit, Indexed, Subject, Wound};
+use super::segments::Segments;
+use crate::audit::{Audit, DamagedRange, Indexed, Subject};
 use crate::checkpoint::Recorded;
 use crate::epochs::Epochs;
 use crate::error::{if_found, shown};
-use crate::segment::{Home, MISPLACED, Place, Resumed, Segment, is_runway, keep_aside, side_path};
+use crate::inventory::Inventory;
+use crate::segment::{
+    FlushPoint, Home, MISPLACED, Resumed, Segment, is_runway, keep_aside, side_path,
+};
 use crate::{Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
@@ -39,11 +41,11 @@ pub(super) struct Recovery<'a> {
     pub files: &'a mut Inventory,
     pub epochs: &'a mut Epochs,
     pub recorded: Recorded,
-    pub outcome: Outcome,
+    pub outcome: Recovered,
 }
 
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct Recovered {
     pub cuts: Vec<Cut>,
     pub damage: Option<Error>,
     /// The bases of the segments whose `.txnindex` may lack aborts, or have too many. Each comes
@@ -63,7 +65,7 @@ struct Checked {
 impl Recovery<'_> {
     /// Checks what lies past the flushed end, syncs what it keeps, and cuts the rest. `clean` says
     /// that the last run closed the log.
-    pub fn run(mut self, segments: &mut Segments, clean: bool) -> Result<Outcome> {
+    pub fn run(mut self, segments: &mut Segments, clean: bool) -> Result<Recovered> {
         let (last, flushed) = (segments.len() - 1, self.recorded.flushed);
         let placed = self
             .recorded
@@ -71,7 +73,7 @@ impl Recovery<'_> {
             .and_then(|place| segments.iter().position(|s| s.base == place.segment));
         let first = match placed {
             Some(index) => index,
-            None if !clean => locate(segments, flushed.unwrap_or_default()),
+            None if !clean => segments.locate(flushed.unwrap_or_default()),
             None if segments[last].load().is_err() => last,
             None if flushed
                 .is_some_and(|point| segments[last].end().is_ok_and(|end| end > point)) =>
@@ -97,7 +99,7 @@ impl Recovery<'_> {
                 next != end && (fault.is_some() || !self.explains_gap(end..next))
             });
             if let Some(damage) = self.damage(&segment, &fault, next, breaks_off)? {
-                segments.truncate(index);
+                segments.keep_first(index);
                 self.outcome.damage.get_or_insert(damage);
                 break;
             }
@@ -106,11 +108,15 @@ impl Recovery<'_> {
                 && !is_runway(&*segment.data.get()?, segment.size()..size, self.home.env.stride)?
             {
                 tracing::warn!(
-                    "{fault}; this lies past what is known to be durable, as a torn write would"
+                    "{fault}; this is after the last record known to be durable, so it is treated as a write that a crash interrupted"
                 );
                 self.copy_tail(&segment, size)?;
             }
-            for later in segments.drain(if breaks_off { index } else { segments.len() }..).rev() {
+            for later in segments
+                .keep_first(if breaks_off { index } else { segments.len() })
+                .into_iter()
+                .rev()
+            {
                 self.set_aside(&later)?;
             }
             self.keep(&segment, unsynced, fault.is_some(), clean)?;
@@ -141,7 +147,7 @@ impl Recovery<'_> {
         let (mut unsynced, mut has_markers) = (None, false);
         let (start, safe, gapless_from) =
             (self.recorded.start, self.recorded.safe(), self.gapless_from(active));
-        let is_replicated = self.home.config.load().replicated;
+        let is_replicated = self.home.config.load().internal.replicated;
         let recovered = segment.recover(resumed, |batch, scan, expected| {
             scan.verify(batch)?;
             // No CRC covers the offset, so a torn write can zero it alone. One that jumped ahead would
@@ -178,7 +184,12 @@ impl Recovery<'_> {
 
     /// The segment as it was at its flushed `end`. If a batch before that is damaged, the log will
     /// stop, but the batches after it can be served: what is derived from them is in the small files.
-    fn resume(&mut self, segment: &Segment, end: Offset, place: Place) -> Result<Option<Resumed>> {
+    fn resume(
+        &mut self,
+        segment: &Segment,
+        end: Offset,
+        place: FlushPoint,
+    ) -> Result<Option<Resumed>> {
         let (disk, resumed) = (&self.home.env.disk, segment.resume(end, place)?);
         if resumed.is_some() || segment.size() < place.position {
             return Ok(resumed);
@@ -209,11 +220,11 @@ impl Recovery<'_> {
         while !audit.is_done() {
             audit.advance(usize::MAX)?;
         }
-        for Wound { bytes, offsets, error, .. } in audit.verdict.wounds {
-            segment.wound(bytes, offsets, error.clone());
+        for DamagedRange { bytes, offsets, error, .. } in audit.verdict.damaged_ranges {
+            segment.mark_damaged(bytes, offsets, error.clone());
             self.outcome.damage.get_or_insert(error);
         }
-        segment.is_wounded().then(|| segment.resume_around_wounds(end, place)).transpose()
+        segment.is_damaged().then(|| segment.resume_around_damage(end, place)).transpose()
     }
 
     /// What is wrong, if the log cannot go on after `segment` although it was durable further.
@@ -260,7 +271,7 @@ impl Recovery<'_> {
     fn gapless_from(&self, active: bool) -> Option<Offset> {
         let (config, cleaned) = (self.home.config.load(), self.recorded.cleaned);
         let compacted = config.cleanup.compact || cleaned.is_some();
-        (!(config.replicated && cleaned.is_some())
+        (!(config.internal.replicated && cleaned.is_some())
             && self.recorded.flushed.is_some()
             && (active || !compacted))
             .then_some(cleaned.unwrap_or_default())
@@ -271,7 +282,7 @@ impl Recovery<'_> {
     /// Kafka compacts whatever its recovery point is, and has a snapshot at each segment's base.
     fn explains_gap(&self, gap: Range<Offset>) -> bool {
         let Recorded { flushed, place, durable, cleaned, .. } = self.recorded;
-        let is_lost = place.is_some() && !self.home.config.load().replicated;
+        let is_lost = place.is_some() && !self.home.config.load().internal.replicated;
         flushed.is_none_or(|point| point >= gap.end)
             || (durable.is_none() && cleaned >= Some(gap.end))
             || (!is_lost && self.files.offsets(layout::SNAPSHOT).last() >= Some(&gap.end))

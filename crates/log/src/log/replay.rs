@@ -1,14 +1,16 @@
 //! Deriving from a log's batches what its small files say: producers, aborts and epochs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chiplog_record::Header;
 
-use super::flush::Snapshots;
-use super::inventory::Inventory;
-use super::view::{Segments, locate};
+use super::segments::Segments;
+use super::snapshots::Snapshots;
+use crate::census::Census;
 use crate::epochs::Epochs;
-use crate::producers::{Producers, Transaction};
+use crate::inventory::Inventory;
+use crate::producers::{Producers, TransactionEvent};
 use crate::segment::{Home, Scan};
 use crate::{Aborted, BatchError, Error, LeaderEpoch, Offset, Patience, Result, layout, snapshot};
 
@@ -19,18 +21,19 @@ const LARGEST_MARKER: usize = 128;
 /// the batches after it. Also returns that snapshot's offset, and those that later segments lack.
 pub(super) fn load_producers(
     home: &Home,
+    census: &Arc<Census>,
     files: &mut Inventory,
     segments: &Segments,
     latest: Offset,
 ) -> Result<(Producers, Option<Offset>, Snapshots)> {
     let ((mut producers, restored), mut later) =
         (restore(home, files, latest)?, Snapshots::default());
-    let (from, mut tally) = (restored.unwrap_or_default(), home.env.census.enter(&producers));
-    for (index, segment) in segments.range(locate(segments, from)..).enumerate() {
+    let (from, mut tally) = (restored.unwrap_or_default(), census.enter(&producers));
+    for (index, segment) in segments.range(segments.locate(from)..).enumerate() {
         if index > 0 {
             later.take(segment.base, &producers);
         }
-        replay(&[segment.clone()].into(), from, |batch, scan| {
+        replay(&Segments::from_iter([segment.clone()]), from, |batch, scan| {
             follow(&mut producers, batch, scan).map(|_| tally.count(&mut producers))
         })?;
     }
@@ -49,14 +52,14 @@ pub(super) fn load_aborts(
 ) -> Result<()> {
     let mut trusted = BTreeMap::new();
     for base in files.offsets(layout::TXN_INDEX) {
-        let index = locate(segments, base);
+        let index = segments.locate(base);
         if segments[index].base != base || doubtful.get(&base) == Some(&base) {
             continue;
         }
         let end = segments.get(index + 1).map_or_else(|| segments[index].end(), |s| Ok(s.base))?;
         match segments[index].read_aborts(end) {
             Err(error @ Error::Malformed { .. }) => {
-                tracing::warn!("{error}; rebuilding it from the log");
+                tracing::warn!("{error}; rebuilding the file from the log");
                 doubtful.insert(base, base);
             }
             // Recovery found that it held nothing that was flushed.
@@ -68,7 +71,7 @@ pub(super) fn load_aborts(
     let Some((&from, &last)) = doubtful.values().next().zip(doubtful.keys().last()) else {
         return Ok(());
     };
-    let needed: Segments = segments.range(..=locate(segments, last)).cloned().collect();
+    let needed: Segments = segments.range(..=segments.locate(last)).cloned().collect();
     let derived = derive_aborts(home, files, &needed, from)?;
     for (index, segment) in needed.iter().enumerate() {
         let Some(&from) = doubtful.get(&segment.base) else { continue };
@@ -78,7 +81,7 @@ pub(super) fn load_aborts(
         aborts.extend(&derived[before(from)..end]);
         match may_change {
             true => segment.replace_aborts(&aborts)?,
-            false => aborts.into_iter().for_each(|abort| segment.note_abort(abort)),
+            false => aborts.into_iter().for_each(|abort| segment.add_abort(abort)),
         }
     }
     Ok(())
@@ -93,7 +96,7 @@ pub(super) fn derive_aborts(
 ) -> Result<Vec<Aborted>> {
     let ((producers, restored), mut aborts) = (restore(home, files, from)?, Vec::new());
     let (mut producers, start) = (producers.for_aborts(), restored.unwrap_or_default());
-    for segment in segments.range(locate(segments, start)..) {
+    for segment in segments.range(segments.locate(start)..) {
         // A snapshot also knows of the batches that compaction or a repair has taken.
         let path = layout::file(&home.dir, segment.base, layout::SNAPSHOT);
         if let Some(Ok(entries)) =
@@ -101,7 +104,7 @@ pub(super) fn derive_aborts(
         {
             producers = Producers::restore(&entries).for_aborts();
         }
-        replay(&[segment.clone()].into(), start, |batch, scan| {
+        replay(&Segments::from_iter([segment.clone()]), start, |batch, scan| {
             // Or a marker with a damaged header would pass for a record.
             if batch.size <= LARGEST_MARKER {
                 scan.verify(batch)?;
@@ -136,7 +139,7 @@ pub(super) fn follow(
     producers: &mut Producers,
     batch: &Header,
     scan: &mut Scan,
-) -> Result<Option<Transaction>> {
+) -> Result<Option<TransactionEvent>> {
     let marker = if batch.control { scan.with_batch(|batch| batch.marker())? } else { None };
     Ok(producers.record(batch, marker, None))
 }
@@ -147,7 +150,7 @@ pub(super) fn replay(
     from: Offset,
     mut visit: impl FnMut(&Header, &mut Scan) -> Result<()>,
 ) -> Result<()> {
-    for segment in segments.range(locate(segments, from)..) {
+    for segment in segments.range(segments.locate(from)..) {
         let Some((mut scan, header)) = segment.seek(from, segment.size(), Patience::Wait)? else {
             continue;
         };
@@ -169,7 +172,7 @@ fn restore(
     for offset in files.offsets(layout::SNAPSHOT).into_iter().rev().filter(|&at| at <= latest) {
         match snapshot::read(disk, &layout::file(dir, offset, layout::SNAPSHOT)) {
             Err(error @ Error::Malformed { .. }) => {
-                tracing::warn!("{error}; rebuilding it from the log");
+                tracing::warn!("{error}; rebuilding the file from the log");
                 files.remove_snapshots(disk, dir, |bad| bad == offset)?;
             }
             entries => return Ok((Producers::restore(&entries?), Some(offset))),

@@ -1,51 +1,79 @@
-//! Moving a log's start, and deleting the segments that lie before it.
+//! Moving the log start offset, and deleting the segments that lie before it.
 //!
-//! The start moves first, and is made durable. Only then do files go, so whichever of them a crash
-//! leaves behind, no deleted record can be read again.
+//! The start moves first, and is made durable. Only then are files deleted, so whichever of them a
+//! crash leaves behind, no deleted record can be read again.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::view::locate;
-use super::{Core, Log};
+use parking_lot::Mutex;
+
+use super::append::LogAppender;
+use super::backoff::CleaningBackoff;
+use super::commit::Committer;
+use super::discard::discard;
+use super::flush::Flusher;
+use super::pins::BackupPins;
+use super::recorder::Recorder;
+use super::state::LogState;
+use super::survey::survey;
+use crate::agenda::AT_ONCE;
 use crate::cleaning::Retention;
-use crate::env::Chore;
-use crate::error::if_found;
 use crate::segment::Segment;
-use crate::{Error, Offset, Result, agenda, layout};
+use crate::task::Task;
+use crate::{Error, Offset, Result};
 
-impl Log {
-    /// Deletes the records before `offset`, which may be at most the high watermark, and returns
-    /// the log's start. They are gone for good when this returns; their space is freed in the background.
-    pub fn trim(&self, offset: Offset) -> Result<Offset> {
-        let (core, env) = (&self.core, self.core.env());
-        let _upkeep = core.upkeep.lock();
-        let ends = self.ends();
-        if offset > ends.high_watermark {
-            return Err(Error::OutOfRange {
-                requested: offset,
-                available: ends.start..ends.high_watermark,
-            });
-        }
-        // A start beyond what survives a crash would hand out the same offsets again.
-        core.sync_to_end()?;
-        let start = offset.max(ends.start);
-        core.note_ends();
-        env.checkpoints.change(self.name(), |log| log.start = start);
-        env.checkpoints.save()?;
-        core.settle_start(start);
-        env.chores.add(agenda::AT_ONCE, Chore::Trimmed(Arc::downgrade(core)));
-        Ok(start)
-    }
+pub(crate) struct Retainer {
+    state: Arc<LogState>,
+    committer: Arc<Committer>,
+    appender: Arc<LogAppender>,
+    flusher: Arc<Flusher>,
+    recorder: Recorder,
+    pins: BackupPins,
+    /// Segments that have left the log, and whose files have yet to be renamed. This is taken only
+    /// under the upkeep lock.
+    expired: Mutex<Vec<Arc<Segment>>>,
+    pub backoff: CleaningBackoff,
 }
 
-impl Core {
+impl Retainer {
+    pub fn new(
+        state: Arc<LogState>,
+        committer: Arc<Committer>,
+        appender: Arc<LogAppender>,
+        flusher: Arc<Flusher>,
+        recorder: Recorder,
+        pins: BackupPins,
+    ) -> Self {
+        let (expired, backoff) =
+            (Mutex::default(), CleaningBackoff::new(state.clone(), "retention"));
+        Self { state, committer, appender, flusher, recorder, pins, expired, backoff }
+    }
+
+    /// Moves the start to `offset`, durably, and returns the start. A background task deletes the files.
+    pub fn trim(&self, offset: Offset) -> Result<Offset> {
+        let _upkeep = self.flusher.lock();
+        let ends = self.state.ends();
+        if offset > ends.high_watermark {
+            let available = ends.start..ends.high_watermark;
+            return Err(Error::OutOfRange { requested: offset, available });
+        }
+        // A start beyond what survives a crash would hand out the same offsets again.
+        self.committer.sync_to_end()?;
+        let start = offset.max(ends.start);
+        self.recorder.record_ends();
+        self.recorder.change(|log| log.start = start);
+        self.recorder.save()?;
+        self.state.update(|view| view.trim(start));
+        self.state.env().tasks.add(AT_ONCE, Task::Trimmed(self.state.home.name.clone()));
+        Ok(start)
+    }
+
     /// The first half of the retention step: moves the start past the segments that are due.
-    pub(crate) fn expire(self: &Arc<Self>) -> Result<()> {
-        let mut upkeep = self.upkeep.lock();
-        self.view.lock().check_writable()?;
-        let (survey, mut due) = (self.survey(), 0);
-        // What is due goes even if a later segment cannot be judged.
+    pub fn expire(&self) -> Result<()> {
+        let mut upkeep = self.flusher.lock();
+        self.state.check_writable()?;
+        let (survey, mut due) = (survey(&self.state), 0);
+        // What is due is deleted even if a later segment cannot be judged.
         let judged = survey.retention().find_map(|verdict| match verdict {
             Ok(Retention::Due(_)) => {
                 due += 1;
@@ -53,70 +81,51 @@ impl Core {
             }
             other => Some(other),
         });
-        if due == survey.spans.len() && !self.roll_if_unchanged(&survey)? {
+        if due == survey.spans.len() && !self.roll_if_at(survey.ends.end)? {
             due -= 1;
         }
         if let Some(last) = survey.spans[..due].last() {
-            // The snapshot and the recovery point must not depend on what is about to go.
-            self.flush_with(&mut upkeep)?;
-            self.update(|view| view.start = view.start.max(last.end));
-            self.note_ends();
+            // The snapshot and the recovery point must not depend on what is about to be deleted.
+            upkeep.flush()?;
+            self.state.update(|view| view.marks.raise_start(last.end));
+            self.recorder.record_ends();
         }
         judged.transpose().map(drop)
     }
 
     /// The second half: takes the segments that lie before the start out of the log. Returns their size.
-    pub(crate) fn drop_expired(&self) -> Result<u64> {
-        let mut upkeep = self.upkeep.lock();
-        let view = self.view.lock();
+    pub fn drop_expired(&self) -> Result<u64> {
+        let mut upkeep = self.flusher.lock();
+        let view = self.state.view();
         view.check_writable()?;
-        let (start, count) = (view.start, locate(&view.segments, view.start));
-        let is_flushed = count <= locate(&view.segments, view.unflushed_from().0);
+        let (start, count) = (view.marks.start(), view.segments.locate(view.marks.start()));
+        let is_flushed = count <= view.segments.locate(view.unflushed_from().0);
         drop(view);
-        if self.is_pinned() && !self.env().is_full() {
+        if self.pins.any() && !self.state.env().space.is_full() {
             return Ok(0);
         } else if !is_flushed {
             // Or replay would bring their files back.
-            self.flush_with(&mut upkeep)?;
+            upkeep.flush()?;
         }
-        if count == 0 && upkeep.expired.is_empty() {
+        let mut expired = self.expired.lock();
+        if count == 0 && expired.is_empty() {
             return Ok(0);
         }
-        self.env().checkpoints.save()?;
-        self.settle_start(start);
-        upkeep.expired.extend(self.view.lock().segments.drain(..count));
-        upkeep.expired.iter().for_each(|segment| segment.data.retire());
-        self.discard(&upkeep.expired, None)?;
-        Ok(upkeep.expired.drain(..).map(|segment| segment.size().0).sum())
+        self.recorder.save()?;
+        self.state.update(|view| view.trim(start));
+        expired.extend(self.state.view().segments.remove_first(count));
+        expired.iter().for_each(|segment| segment.data.retire());
+        discard(&self.state.home, &expired, None)?;
+        Ok(expired.drain(..).map(|segment| segment.size().0).sum())
     }
 
-    /// Renames the files of segments that have left the log, durably, and unlinks them later. The
-    /// snapshot named `spared` stays, because another segment will have that base.
-    pub(super) fn discard(&self, segments: &[Arc<Segment>], spared: Option<Offset>) -> Result<()> {
-        let (env, dir) = (self.env(), &self.home.dir);
-        let mut renamed = Vec::new();
-        let mut rename = |base, extension| {
-            let path = layout::file(dir, base, extension);
-            let deleted = path.with_added_extension(layout::DELETED);
-            if_found(env.disk.rename(&path, &deleted))
-                .map(|found| renamed.extend(found.map(|()| deleted)))
-        };
-        let result = segments.iter().try_for_each(|segment| {
-            let snapshot = (Some(segment.base) != spared).then_some(layout::SNAPSHOT);
-            let mut extensions = [layout::LOG].into_iter().chain(layout::INDEXES).chain(snapshot);
-            extensions.try_for_each(|extension| rename(segment.base, extension))
-        });
-        let delay =
-            if env.is_full() { Duration::ZERO } else { self.home.config.load().delete_delay };
-        env.deletions.add(env.now().plus(delay), renamed);
-        result.and_then(|()| env.disk.sync_dir(dir))
-    }
-
-    /// For a start that is durable: what is known of the offsets before it can go.
-    fn settle_start(&self, start: Offset) {
-        self.update(|view| {
-            view.start = view.start.max(start);
-            view.epochs.trim(view.start);
-        });
+    /// Rolls the active segment, unless the log has grown beyond `end`.
+    fn roll_if_at(&self, end: Offset) -> Result<bool> {
+        let mut writer = self.appender.lock();
+        let unchanged = self.state.ends().end == end;
+        if unchanged {
+            writer.roll(end)?;
+        }
+        Ok(unchanged)
     }
 }

@@ -1,10 +1,10 @@
 //! Turning old segments into new ones, oldest first, and leaving alone those that need no change.
 
-use chiplog_record::Header;
+use chiplog_record::{Header, TimestampExt};
 
-use super::Core;
-use super::compact::Compacted;
-use crate::cleaning::{Edit, Sieve, Span, Survey, Throttle};
+use super::pass::CompactionPass;
+use super::swap::Swapper;
+use crate::cleaning::{BatchEdit, Sieve, Span};
 use crate::segment::{Draft, Scan};
 use crate::{Offset, Patience, Position, Result, Timestamp};
 
@@ -14,14 +14,22 @@ const SMALL: u64 = 16 << 20;
 /// Readers of a group's segments wait while their files are renamed.
 const LARGEST_GROUP: usize = 256;
 
+/// What compaction did.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Compacted {
+    pub passes: u32,
+    /// The size of the segments that were replaced, and of what took their place.
+    pub replaced: u64,
+    pub written: u64,
+}
+
 pub(super) struct Rewrite<'a> {
-    core: &'a Core,
-    survey: &'a Survey,
+    pass: CompactionPass<'a>,
+    swapper: Swapper<'a>,
     sieve: Sieve,
-    throttle: &'a mut Throttle,
     done: &'a mut Compacted,
     /// The segments before this offset are as the pass leaves them.
-    settled: Offset,
+    finished_until: Offset,
     /// The old segments that are being merged.
     group: Vec<Span>,
     /// What will replace them. There is none while the group is one unchanged segment, and there
@@ -31,19 +39,17 @@ pub(super) struct Rewrite<'a> {
 
 impl<'a> Rewrite<'a> {
     pub fn new(
-        core: &'a Core,
-        survey: &'a Survey,
+        pass: CompactionPass<'a>,
+        swapper: Swapper<'a>,
         sieve: Sieve,
-        throttle: &'a mut Throttle,
         done: &'a mut Compacted,
     ) -> Self {
         Self {
-            core,
-            survey,
+            pass,
+            swapper,
             sieve,
-            throttle,
             done,
-            settled: Offset(0),
+            finished_until: Offset(0),
             group: Vec::new(),
             drafts: Vec::new(),
         }
@@ -53,7 +59,12 @@ impl<'a> Rewrite<'a> {
     pub fn abandon_group(&mut self) -> Offset {
         self.group.clear();
         self.drafts.clear();
-        self.settled
+        self.finished_until
+    }
+
+    /// See [`CompactionPass::has_expired`].
+    pub fn has_expired(&self, span: &Span) -> bool {
+        self.pass.has_expired(span)
     }
 
     /// Cleans the next segment.
@@ -61,7 +72,7 @@ impl<'a> Rewrite<'a> {
         let mut scan = span.segment.scan_all()?;
         let mut change = self.first_change(span, &mut scan)?;
         if change.is_none() && span.size >= SMALL.min(self.segment_bytes() / 4) {
-            return self.finish().map(|()| self.settled = span.end);
+            return self.finish().map(|()| self.finished_until = span.end);
         }
         if !self.has_room(span) {
             self.finish()?;
@@ -74,17 +85,17 @@ impl<'a> Rewrite<'a> {
         if self.drafts.is_empty() {
             let waiting = self.group.first().cloned();
             self.drafts
-                .push(self.core.create_draft(waiting.as_ref().unwrap_or(span).segment.base)?);
+                .push(self.swapper.create_draft(waiting.as_ref().unwrap_or(span).segment.base)?);
             waiting.iter().try_for_each(|small| self.copy(small, Position(small.size)))?;
         }
         self.copy(span, scan.position())?;
         while let Some((header, edit)) = change {
             match edit {
-                Edit::Keep => {
+                BatchEdit::Keep => {
                     scan.with_unchecked_batch(|batch| Ok(self.push(span, &header, batch.bytes())))??
                 }
-                Edit::Replace(batch) => self.push(span, &Header::parse(&batch)?, &batch)?,
-                Edit::Drop | Edit::Needless => {}
+                BatchEdit::Replace(batch) => self.push(span, &Header::parse(&batch)?, &batch)?,
+                BatchEdit::Drop | BatchEdit::Needless => {}
             }
             change = self.judge_next(&mut scan)?;
         }
@@ -98,52 +109,55 @@ impl<'a> Rewrite<'a> {
             (std::mem::take(&mut self.group), std::mem::take(&mut self.drafts));
         let Some(last) = group.last() else { return Ok(()) };
         let Some(draft) = drafts.last_mut() else {
-            self.settled = last.end;
+            self.finished_until = last.end;
             return Ok(());
         };
         draft.close(last.segment.modified()?)?;
         let after: u64 = drafts.iter().map(Draft::size).sum();
-        self.core.swap(
-            self.survey,
+        self.swapper.swap(
+            &self.pass,
             &group.iter().map(|span| span.segment.clone()).collect::<Vec<_>>(),
             drafts,
         )?;
         self.done.replaced += group.iter().map(|span| span.size).sum::<u64>();
         self.done.written += after;
-        self.settled = last.end;
+        self.finished_until = last.end;
         Ok(())
     }
 
     /// Leaves `scan` on the first batch that must change, or at the end.
-    fn first_change(&mut self, span: &Span, scan: &mut Scan) -> Result<Option<(Header, Edit)>> {
+    fn first_change(
+        &mut self,
+        span: &Span,
+        scan: &mut Scan,
+    ) -> Result<Option<(Header, BatchEdit)>> {
         let mut horizon = None;
         while let Some((header, edit)) = self.judge_next(scan)? {
-            if let Edit::Drop | Edit::Replace(_) = edit {
+            if let BatchEdit::Drop | BatchEdit::Replace(_) = edit {
                 return Ok(Some((header, edit)));
             }
             // A horizon that has come, on a batch with nothing to drop, must not call for pass after pass.
             horizon = Timestamp::earlier(
                 horizon,
-                header.horizon().filter(|&time| time > self.survey.now),
+                header.horizon().filter(|&time| time > self.pass.survey.now),
             );
         }
         span.segment.set_horizon(horizon);
         Ok(None)
     }
 
-    fn judge_next(&mut self, scan: &mut Scan) -> Result<Option<(Header, Edit)>> {
+    fn judge_next(&mut self, scan: &mut Scan) -> Result<Option<(Header, BatchEdit)>> {
         let Some(header) = scan.next()? else { return Ok(None) };
-        self.core.pace(self.survey, self.throttle, header.size)?;
+        self.pass.pace(header.size)?;
         if header.transactional && self.sieve.outcomes.is_none() {
-            let outcomes =
-                self.core.read_outcomes(self.survey, header.base_offset, self.throttle)?;
+            let outcomes = self.pass.read_outcomes(header.base_offset)?;
             self.sieve.outcomes = Some(outcomes);
         }
         Ok(Some((header, self.sieve.judge(&header, scan)?)))
     }
 
     fn segment_bytes(&self) -> u64 {
-        self.survey.config.segment_bytes.into()
+        self.pass.survey.config.segment_bytes.into()
     }
 
     fn has_room(&self, span: &Span) -> bool {
@@ -168,13 +182,13 @@ impl<'a> Rewrite<'a> {
     }
 
     fn push(&mut self, from: &Span, header: &Header, batch: &[u8]) -> Result<()> {
-        self.core.pace(self.survey, self.throttle, header.size)?;
+        self.pass.pace(header.size)?;
         // The next begins exactly where this one ends, so recovery finds no old segment between them.
         if let Some(full) =
             self.drafts.last_mut().filter(|draft| !draft.has_room(batch.len() as u64))
         {
             full.close(from.segment.modified()?)?;
-            let next = self.core.create_draft(full.end())?;
+            let next = self.swapper.create_draft(full.end())?;
             self.drafts.push(next);
         }
         let Some(draft) = self.drafts.last_mut() else { return Ok(()) };

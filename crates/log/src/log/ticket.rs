@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Core, End, Wait};
-use crate::{Offset, Result, Timestamp};
+use super::state::LogState;
+use super::wait::Wait;
+use crate::{End, Offset, Result, Timestamp};
 
 /// The receipt for an append. The records are written, and are committed once it completes.
 ///
@@ -19,6 +20,16 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub(crate) fn new(
+        log: &Arc<LogState>,
+        offsets: Range<Offset>,
+        append_time: Option<Timestamp>,
+        generation: u64,
+    ) -> Self {
+        let commit = Wait::new(log, End::Committed, offsets.end, generation);
+        Self { offsets, append_time, commit }
+    }
+
     /// The records' offsets. For a producer's retry, those of the original.
     pub fn offsets(&self) -> Range<Offset> {
         self.offsets.clone()
@@ -33,11 +44,12 @@ impl Ticket {
     pub fn wait(self) -> Result<Range<Offset>> {
         pollster::block_on(self)
     }
+}
 
-    /// Waits until `end` has passed the records.
-    #[doc(hidden)]
-    pub fn until(self, end: End) -> Wait {
-        self.commit.for_end(end)
+impl End {
+    /// Waits until this end has passed the records of `ticket`.
+    pub fn wait_for(self, ticket: Ticket) -> Wait {
+        ticket.commit.for_end(self)
     }
 }
 
@@ -46,17 +58,5 @@ impl Future for Ticket {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.commit).poll(context).map_ok(|()| self.offsets())
-    }
-}
-
-impl Core {
-    pub(super) fn ticket(
-        self: &Arc<Self>,
-        offsets: Range<Offset>,
-        time: Option<Timestamp>,
-        generation: u64,
-    ) -> Ticket {
-        let commit = Wait::new(self, End::Committed, offsets.end, generation);
-        Ticket { offsets, append_time: time, commit }
     }
 }

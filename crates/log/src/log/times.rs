@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{Core, End, Log};
+use super::checks::ReadChecks;
+use super::state::LogState;
 use crate::segment::{Probe, Segment};
-use crate::{LeaderEpoch, Offset, Patience, Result, Timestamp};
+use crate::{End, LeaderEpoch, Offset, Patience, Result, Timestamp};
 
 /// A record found by its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,35 +20,40 @@ pub struct Found {
     pub epoch: Option<LeaderEpoch>,
 }
 
-#[doc(hidden)]
-impl Log {
+/// It keeps no state between calls.
+pub(crate) struct TimeSearch<'a> {
+    pub state: &'a LogState,
+    pub checks: &'a ReadChecks,
+    /// Whether records were missing at the log's end when it was opened.
+    pub has_lost_end: bool,
+}
+
+impl TimeSearch<'_> {
     /// The first record before `until` whose time is `time` or later.
     pub fn find_time(&self, time: Timestamp, until: End) -> Result<Option<Found>> {
-        self.core.search(until, |segments, start| {
-            let find = |index| self.core.find_time_in(segments, index, time, start).transpose();
+        self.search(until, |segments, start| {
+            let find = |index| self.find_time_in(segments, index, time, start).transpose();
             (0..segments.len()).find_map(find).transpose()
         })
     }
 
     /// The first record that has the latest time in the log, if it lies before `until`.
     pub fn find_latest_time(&self, until: End) -> Result<Option<Found>> {
-        self.core.search(until, |segments, start| {
+        self.search(until, |segments, start| {
             let mut latest = None;
             for (index, segment) in segments.iter().enumerate() {
-                let newest = self.core.examining(segment, Patience::Wait, || {
+                let newest = self.checks.examining(segment, Patience::Wait, || {
                     let newest = segment.newest_from(start)?;
-                    self.core.check_passed(segments, index, start).map(|()| newest)
+                    self.check_passed(segments, index, start).map(|()| newest)
                 })?;
                 if newest > latest.map(|(time, _)| time) {
                     latest = newest.map(|time| (time, index));
                 }
             }
-            latest.map_or(Ok(None), |(time, at)| self.core.find_time_in(segments, at, time, start))
+            latest.map_or(Ok(None), |(time, at)| self.find_time_in(segments, at, time, start))
         })
     }
-}
 
-impl Core {
     /// Searches the segment at `index`, and checks the batches whose headers decided the answer.
     fn find_time_in(
         &self,
@@ -57,7 +63,7 @@ impl Core {
         start: Offset,
     ) -> Result<Option<(Offset, Timestamp)>> {
         let segment = &segments[index];
-        self.examining(segment, Patience::Wait, || {
+        self.checks.examining(segment, Patience::Wait, || {
             let (first, end) = (Cell::new(None), Cell::new(segment.size()));
             let found = segment.find_time_watched(time, start, |probe| {
                 if let Probe::Batch(header, at) = probe {
@@ -67,11 +73,19 @@ impl Core {
             })?;
             if let Some(first) = first.get() {
                 segment.check_passage_by_time(start, first)?;
-                if let Some(wound) = segment.next_wound(first)?.filter(|&wound| wound < end.get()) {
-                    segment.next_wound(wound)?;
+                if let Some(damaged) =
+                    segment.next_damage(first)?.filter(|&damaged| damaged < end.get())
+                {
+                    segment.next_damage(damaged)?;
                 }
                 let file = segment.data.get()?;
-                self.check_batches(segment, &file, first..end.get(), Patience::Wait, false)?;
+                self.checks.check_batches(
+                    segment,
+                    &file,
+                    first..end.get(),
+                    Patience::Wait,
+                    false,
+                )?;
             }
             if found.is_none() {
                 self.check_passed(segments, index, start)?;
@@ -85,9 +99,9 @@ impl Core {
         let segment = &segments[index];
         segment.check_passage_by_time(start, segment.size())?;
         match segments.get(index + 1) {
-            Some(next) => self.check_end(segment, segment.end()?.max(start)..next.base),
+            Some(next) => self.checks.check_end(segment, segment.end()?.max(start)..next.base),
             // The end that is lost may have had the answer.
-            None if self.lost.is_some() => self.view.lock().check_writable(),
+            None if self.has_lost_end => self.state.check_writable(),
             None => Ok(()),
         }
     }
@@ -99,19 +113,20 @@ impl Core {
         find: impl Fn(&[Arc<Segment>], Offset) -> Result<Option<(Offset, Timestamp)>>,
     ) -> Result<Option<Found>> {
         loop {
-            let view = self.view.lock();
+            let view = self.state.view();
             view.check_readable()?;
-            let (ends, segments) = (view.ends(), view.segments_from(view.start));
+            let (ends, segments) =
+                (view.marks.ends(), view.segments.starting_at(view.marks.start()));
             drop(view);
             let found = find(&segments, ends.start);
             if let Some(gone) =
                 segments.iter().find(|segment| found.is_err() && segment.data.is_retired())
             {
-                self.await_replacement(gone, Patience::Wait)?;
+                self.state.await_replacement(gone, Patience::Wait)?;
                 continue;
             }
-            let visible = found?.filter(|&(offset, _)| offset < ends.get(until));
-            let epoch = |offset| self.view.lock().epochs.at(offset);
+            let visible = found?.filter(|&(offset, _)| offset < until.of(ends));
+            let epoch = |offset| self.state.view().epochs.at(offset);
             return Ok(visible.map(|(offset, timestamp)| Found {
                 offset,
                 timestamp,

@@ -4,19 +4,31 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::append::Writer;
-use super::flush::Upkeep;
-use super::inventory::Inventory;
-use super::view::Mark;
-use super::{Core, Log, replay};
-use crate::checkpoint::Table;
+use super::append::LogAppender;
+use super::commit::Committer;
+use super::flush::{Flusher, Upkeep};
+use super::recorder::Recorder;
+use super::replay;
+use super::state::LogState;
+use super::watermarks::Mark;
+use super::writer::Writer;
+use crate::census::Census;
+use crate::inventory::Inventory;
 use crate::segment::{Segment, keep_aside};
 use crate::{Error, Offset, Patience, Position, Result, layout};
 
-#[doc(hidden)]
-impl Log {
-    /// Removes every batch that reaches `offset`, durably, and raises the generation. Tickets and
-    /// file ranges from before may then fail with [`Error::Truncated`].
+/// The only way in which a log's ends fall. It keeps no state between calls.
+pub(crate) struct Truncator<'a> {
+    pub state: &'a LogState,
+    pub committer: &'a Committer,
+    pub appender: &'a LogAppender,
+    pub flusher: &'a Flusher,
+    pub recorder: &'a Recorder,
+    pub census: &'a Arc<Census>,
+}
+
+impl Truncator<'_> {
+    /// Removes every batch that reaches `offset`, durably, and raises the generation.
     pub fn truncate(&self, offset: Offset) -> Result<()> {
         self.cut_at(offset, |_, _| Ok(()))
     }
@@ -24,7 +36,7 @@ impl Log {
     /// The same, but first copies those batches to `.cut` files in the log's directory, and returns
     /// their paths.
     pub fn truncate_keeping(&self, offset: Offset) -> Result<Vec<PathBuf>> {
-        let (disk, mut paths) = (&self.core.env().disk, Vec::new());
+        let (disk, mut paths) = (&self.state.env().disk, Vec::new());
         self.cut_at(offset, |segment, from| {
             paths.extend(keep_aside(disk, &*segment.data.get()?, from..segment.size())?);
             Ok(())
@@ -38,23 +50,21 @@ impl Log {
         offset: Offset,
         mut before: impl FnMut(&Segment, Position) -> Result<()>,
     ) -> Result<()> {
-        let core = &self.core;
-        let (mut upkeep, mut writer) = (core.upkeep.lock(), core.writer.lock());
+        let (mut upkeep, mut writer) = (self.flusher.lock(), self.appender.lock());
         // The cut forgets where the flushed end lies, and so which closed segments may have zeros.
-        core.end_runways()?;
-        core.sync_to_end()?;
-        let mut view = core.view.lock();
-        let ends = view.ends();
+        self.committer.end_runways()?;
+        self.committer.sync_to_end()?;
+        let mut view = self.state.view();
+        let ends = view.marks.ends();
         if offset < ends.start {
             return Err(Error::OutOfRange { requested: offset, available: ends.start..ends.end });
         }
         if offset >= ends.end {
             view.epochs.truncate(offset);
             drop(view);
-            let stock = core.take_stock(&upkeep, &mut writer)?;
-            return core.save_stock(&mut upkeep, stock);
+            return upkeep.flush_holding(&mut writer);
         }
-        let old = view.segments_from(offset);
+        let old = view.segments.starting_at(offset);
         drop(view);
 
         let size = old[0].size();
@@ -62,16 +72,14 @@ impl Log {
             old[0].seek(offset, size, Patience::Wait)?.map_or(size, |(scan, _)| scan.position());
         before(&old[0], kept)?;
         old[1..].iter().try_for_each(|segment| before(segment, Position(0)))?;
-        let shortened = Segment::open(&core.home, old[0].base, kept);
+        let shortened = Segment::open(&self.state.home, old[0].base, kept);
         shortened.recover(None, |_, _, _| Ok(()))?;
         let (mut aborts, end) = (Vec::new(), shortened.end()?);
         old[0].find_aborts(Offset(0)..Offset(u64::MAX), &mut aborts)?;
-        aborts.into_iter().filter(|abort| abort.marker < end).for_each(|a| shortened.note_abort(a));
-        core.cut(&mut upkeep, &mut writer, &old, shortened).map_err(|error| core.fail(error))
+        aborts.into_iter().filter(|abort| abort.marker < end).for_each(|a| shortened.add_abort(a));
+        self.cut(&mut upkeep, &mut writer, &old, shortened).map_err(|error| self.state.fail(error))
     }
-}
 
-impl Core {
     /// Puts `shortened` in the place of the `old` segments, which are the last of the log.
     fn cut(
         &self,
@@ -80,31 +88,14 @@ impl Core {
         old: &[Arc<Segment>],
         shortened: Arc<Segment>,
     ) -> Result<()> {
-        let (disk, dir) = (&self.env().disk, &self.home.dir);
+        let (disk, dir) = (&self.state.env().disk, &self.state.home.dir);
         let end = Mark::end_of(&shortened, shortened.end()?);
 
         // From its save on, the journal's entries for the log are void. They are all in its segments.
-        let generation = self.env().checkpoints.change_table(Table::new_generation);
+        let generation = self.recorder.new_generation();
         // Readers move to the shorter log before any file changes.
-        let segments = self.update(|view| {
-            view.segments.truncate(view.segments.len() - old.len());
-            view.segments.push_back(shortened.clone());
-            view.epochs.truncate(end.offset);
-            (view.end, view.committed, view.durable) = (end, end, end);
-            view.recent.clear();
-            (view.flushed, view.place) = (view.flushed.min(shortened.base), None);
-            for offset in [
-                &mut view.start,
-                &mut view.high_watermark,
-                &mut view.replicated,
-                &mut view.must_sync,
-            ]
-            .into_iter()
-            .chain(&mut view.cleaned)
-            {
-                *offset = end.offset.min(*offset);
-            }
-            view.generation = generation;
+        let segments = self.state.update(|view| {
+            view.truncate(old, shortened.clone(), end, generation);
             view.segments.clone()
         });
         for segment in old {
@@ -112,10 +103,10 @@ impl Core {
             segment.data.retire();
         }
 
-        // First take back every promise about the bytes that go. A crash from here on leaves a
+        // First take back every promise about the bytes that are cut. A crash from here on leaves a
         // log that recovery finds somewhere between the old end and the new.
-        self.note_ends();
-        self.env().checkpoints.save()?;
+        self.recorder.record_ends();
+        self.recorder.save()?;
         let mut files = Inventory::take(disk, dir)?;
         files.remove_snapshots(disk, dir, |offset| offset > end.offset)?;
 
@@ -132,15 +123,15 @@ impl Core {
         shortened.data.truncate(&shortened.data.get()?, end.position)?;
         shortened.data.sync()?;
 
-        let (producers, snapshot, later) =
-            replay::load_producers(&self.home, &mut files, &segments, end.offset)?;
-        self.update(|view| {
-            view.transactions = producers.open_transactions().map(|first| (first, None)).collect()
-        });
-        (writer.active, writer.producers, writer.snapshots) = (shortened, producers, later);
-        upkeep.snapshots.retain(|&offset| Some(offset) < snapshot);
-        upkeep.snapshots.extend(snapshot);
-        let stock = self.take_stock(upkeep, writer)?;
-        self.save_stock(upkeep, stock)
+        let (producers, snapshot, later) = replay::load_producers(
+            &self.state.home,
+            self.census,
+            &mut files,
+            &segments,
+            end.offset,
+        )?;
+        writer.restart(shortened, producers, later);
+        upkeep.rewind_snapshots(snapshot);
+        upkeep.flush_holding(writer)
     }
 }

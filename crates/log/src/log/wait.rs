@@ -7,32 +7,24 @@ use std::task::{Context, Poll, ready};
 
 use event_listener::EventListener;
 
-use super::{Core, End, Log};
-use crate::{Error, Offset, Result};
+use super::state::LogState;
+use crate::error::PartitionError;
+use crate::{End, Offset, Result};
 
 /// Something that a log is going to reach. [`wait`](Self::wait) for it, or `.await` it under any
 /// runtime. It fails if the log fails or is closed first.
 #[must_use = "this does nothing unless it is waited for or awaited"]
 pub struct Wait {
-    core: Arc<Core>,
+    log: Arc<LogState>,
     end: End,
     goal: Offset,
     generation: u64,
     listener: Option<EventListener>,
 }
 
-#[doc(hidden)]
-impl Log {
-    /// Waits until `end` is at least `goal`. A truncation makes that fail, and so does
-    /// [following](Log::follow), if `end` is one that readers see.
-    pub fn reach(&self, end: End, goal: Offset) -> Wait {
-        Wait::new(&self.core, end, goal, self.ends().generation)
-    }
-}
-
 impl Wait {
-    pub(super) fn new(core: &Arc<Core>, end: End, goal: Offset, generation: u64) -> Self {
-        Self { core: core.clone(), end, goal, generation, listener: None }
+    pub(crate) fn new(log: &Arc<LogState>, end: End, goal: Offset, generation: u64) -> Self {
+        Self { log: log.clone(), end, goal, generation, listener: None }
     }
 
     /// Blocks the thread until then.
@@ -40,17 +32,17 @@ impl Wait {
         pollster::block_on(self)
     }
 
-    /// The outcome, if there is one yet.
-    #[doc(hidden)]
+    /// The outcome, if there is one yet. This does not block.
     pub fn outcome(&self) -> Option<Result<()>> {
-        let view = self.core.view.lock();
-        if view.generation != self.generation {
-            return Some(Err(Error::Truncated(self.core.home.name.clone())));
+        let view = self.log.view();
+        if view.marks.generation() != self.generation {
+            return Some(Err(self.log.home.truncated()));
         }
-        if view.ends().get(self.end) >= self.goal {
+        if self.end.of(view.marks.ends()) >= self.goal {
             Some(Ok(()))
-        } else if view.is_following && matches!(self.end, End::HighWatermark | End::LastStable) {
-            Some(Err(Error::NotLeader(self.core.home.name.clone())))
+        } else if view.role.is_following && matches!(self.end, End::HighWatermark | End::LastStable)
+        {
+            Some(Err(PartitionError::NotLeader(self.log.home.name.clone()).into()))
         } else {
             view.stopped.clone().map(Err)
         }
@@ -75,10 +67,7 @@ impl Future for Wait {
                     ready!(Pin::new(listener).poll(context));
                     None
                 }
-                None => {
-                    let Core { appended, settled, .. } = &*self.core;
-                    Some(if self.end == End::Written { appended } else { settled }.listen())
-                }
+                None => Some(self.log.listen(self.end)),
             };
         }
     }
@@ -86,6 +75,6 @@ impl Future for Wait {
 
 impl fmt::Debug for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Wait({} {:?} >= {})", self.core.home.name, self.end, self.goal)
+        write!(f, "Wait({} {:?} >= {})", self.log.home.name, self.end, self.goal)
     }
 }

@@ -6,11 +6,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use chiplog_record::{ProducerId, crc32c};
+use chiplog_record::{OffsetExt, ProducerId, crc32c};
 use parking_lot::Mutex;
 
 use super::Segment;
-use super::index::{Entry, Index, big_endian, encode};
+use super::index::{Index, IndexEntry, big_endian, encode};
 use crate::error::if_found;
 use crate::{Error, Offset, Result, layout};
 
@@ -28,7 +28,7 @@ pub struct Aborted {
     pub stable: Offset,
 }
 
-impl Entry for Aborted {
+impl IndexEntry for Aborted {
     const SIZE: usize = 34;
 
     fn decode(bytes: &[u8], _: Offset) -> Self {
@@ -94,8 +94,8 @@ impl Segment {
         self.aborts.get().map(|aborts| aborts.lock().digest).unwrap_or_default()
     }
 
-    /// Notes an abort whose marker has been written at the end. A flush saves it.
-    pub fn note_abort(&self, abort: Aborted) {
+    /// Records an abort whose marker has been written at the end. A flush saves it.
+    pub fn add_abort(&self, abort: Aborted) {
         let blank = || Aborts::new(Index::new(&self.home.env, self.aborts_path(), self.base), &[]);
         let mut aborts = self.aborts.get_or_init(|| Box::new(Mutex::new(blank()))).lock();
         aborts.index.push(abort);
@@ -114,7 +114,7 @@ impl Segment {
         drop(known);
         if let Some(all) = all {
             if AbortsDigest::of(&all.finish(never, never)?) != digest {
-                return Err(Error::malformed(&self.aborts_path(), "it is not as it was written"));
+                return Err(Error::changed(&self.aborts_path()));
             }
             shared.lock().is_checked = true;
         }

@@ -1,5 +1,7 @@
 //! The times that decide when a segment is deleted or compacted.
 
+use chiplog_record::TimestampExt;
+
 use super::Segment;
 use crate::{Patience, Result, Timestamp};
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use chiplog_record::Header;
+use chiplog_record::{Header, TimestampExt};
 
 use super::index::encode;
-use super::outline::Outline;
+use super::outline::SegmentOutline;
 use super::{Aborted, Home, Segment};
-use crate::fs::{Draw, File, HELPING, Mode};
+use crate::fs::{Draw, File, Mode, SYNC_STEP};
 use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -17,7 +17,7 @@ pub(crate) struct Draft {
     pub base: Offset,
     /// `None` once it is closed.
     file: Option<File>,
-    outline: Outline,
+    outline: SegmentOutline,
     /// The aborts whose markers it has.
     pub aborts: Vec<Aborted>,
     written: Position,
@@ -30,8 +30,10 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn create(home: &Arc<Home>, base: Offset) -> Result<Self> {
         let path = layout::file(&home.dir, base, layout::LOG).with_added_extension(layout::CLEANED);
-        let (file, outline) =
-            (home.env.disk.open(&path, Mode::Create)?, Outline::draft(&home.env, &home.dir, base));
+        let (file, outline) = (
+            home.env.disk.open(&path, Mode::Create)?,
+            SegmentOutline::draft(&home.env, &home.dir, base),
+        );
         Ok(Self {
             home: home.clone(),
             base,
@@ -110,7 +112,7 @@ impl Draft {
         }
         file.write_drawing(self.written, [&self.buffer, more], Draw::Never)?;
         self.written = self.written + self.buffer.len() + more.len();
-        if self.written_back.until(self.written) >= HELPING {
+        if self.written_back.until(self.written) >= SYNC_STEP {
             file.write_back(std::mem::replace(&mut self.written_back, self.written)..self.written)?;
         }
         self.buffer.clear();

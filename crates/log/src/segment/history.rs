@@ -22,8 +22,8 @@ type Stretch = (Weak<Segment>, Range<Position>);
 pub(crate) struct History(Mutex<(VecDeque<Stretch>, usize)>);
 
 impl History {
-    /// Notes that `bytes` had to be loaded, and frees the memory of what was loaded before.
-    pub fn note(&self, segment: &Arc<Segment>, bytes: Range<Position>) {
+    /// Records that `bytes` had to be loaded, and frees the memory of what was loaded before.
+    pub fn record_load(&self, segment: &Arc<Segment>, bytes: Range<Position>) {
         for (segment, bytes) in self.push(Arc::downgrade(segment), bytes) {
             let file = segment.upgrade().and_then(|segment| segment.data.get().ok());
             file.as_ref()

@@ -15,7 +15,7 @@ use crate::{Error, Offset, Patience, Position, Result, Timestamp};
 /// What is said of an index that has an entry which the batches contradict.
 pub(crate) const DISAGREES: &str = "it disagrees with its segment";
 
-pub(crate) trait Entry: Copy {
+pub(crate) trait IndexEntry: Copy {
     const SIZE: usize;
 
     /// `bytes` are `SIZE` long. Offsets are stored relative to the segment's `base`.
@@ -41,7 +41,7 @@ pub struct TimeEntry {
     pub offset: Offset,
 }
 
-pub(crate) fn encode<E: Entry>(entries: &[E], base: Offset) -> Vec<u8> {
+pub(crate) fn encode<E: IndexEntry>(entries: &[E], base: Offset) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(entries.len() * E::SIZE);
     entries.iter().for_each(|entry| entry.encode(base, &mut bytes));
     bytes
@@ -51,7 +51,7 @@ pub(super) fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-impl Entry for OffsetEntry {
+impl IndexEntry for OffsetEntry {
     const SIZE: usize = 8;
 
     fn decode(bytes: &[u8], base: Offset) -> Self {
@@ -65,7 +65,7 @@ impl Entry for OffsetEntry {
     }
 }
 
-impl Entry for TimeEntry {
+impl IndexEntry for TimeEntry {
     const SIZE: usize = 12;
 
     fn decode(bytes: &[u8], base: Offset) -> Self {
@@ -88,7 +88,7 @@ pub(super) struct Index<E> {
     pub last: Option<E>,
 }
 
-impl<E: Entry> Index<E> {
+impl<E: IndexEntry> Index<E> {
     /// An empty index that will replace whatever is at `path`.
     pub fn new(env: &Env, path: PathBuf, base: Offset) -> Self {
         let file = env.maps.lazy(path);
@@ -140,23 +140,23 @@ impl<E: Entry> Index<E> {
     }
 
     /// Starts a search for the last entry that is `early`, which holds for a prefix of them.
-    pub fn search(&self, early: impl Fn(&E) -> bool) -> Search<E> {
+    pub fn search(&self, early: impl Fn(&E) -> bool) -> IndexSearch<E> {
         if self.last.as_ref().is_some_and(&early) {
-            return Search::Done(self.last);
+            return IndexSearch::Done(self.last);
         }
         match (self.tail.partition_point(&early), self.stored) {
-            (0, Some(count @ 1..)) => Search::InFile(self.in_file(count)),
-            (count, _) => Search::Done(self.tail[..count].last().copied()),
+            (0, Some(count @ 1..)) => IndexSearch::InFile(self.in_file(count)),
+            (count, _) => IndexSearch::Done(self.tail[..count].last().copied()),
         }
     }
 
     /// Starts to collect the entries that are not `early`, up to the first that `is_last`.
-    pub fn run(&self, early: impl Fn(&E) -> bool, is_last: impl Fn(&E) -> bool) -> Run<E> {
+    pub fn run(&self, early: impl Fn(&E) -> bool, is_last: impl Fn(&E) -> bool) -> IndexRun<E> {
         let skipped = self.tail.partition_point(&early);
         let in_file = skipped == 0 && !self.last.as_ref().is_some_and(early);
         let file =
             self.stored.filter(|&count| count > 0 && in_file).map(|count| self.in_file(count));
-        Run { file, tail: through(self.tail[skipped..].iter().copied(), is_last) }
+        IndexRun { file, tail: through(self.tail[skipped..].iter().copied(), is_last) }
     }
 
     fn in_file(&self, count: usize) -> InFile {
@@ -173,7 +173,7 @@ impl<E: Entry> Index<E> {
         })
     }
 
-    /// Notes that `written` is in the file, unless this index has been rebuilt since.
+    /// Records that `written` is in the file, unless this index has been rebuilt since.
     pub fn saved(&mut self, written: &Unsaved) {
         if Arc::ptr_eq(&self.file, &written.file) {
             let count = written.bytes.len() / E::SIZE;
@@ -184,12 +184,12 @@ impl<E: Entry> Index<E> {
 }
 
 /// A search that is finished without the segment's lock, because touching a map may wait for the disk.
-pub(super) enum Search<E> {
+pub(super) enum IndexSearch<E> {
     Done(Option<E>),
     InFile(InFile),
 }
 
-impl<E: Entry> Search<E> {
+impl<E: IndexEntry> IndexSearch<E> {
     /// Fails if `patience` does not reach to mapping the file, which also starts loading it.
     pub fn check(&self, patience: Patience) -> Result<()> {
         match (self, patience) {
@@ -209,12 +209,12 @@ impl<E: Entry> Search<E> {
 }
 
 /// Neighbouring entries, which are also collected without the lock.
-pub(super) struct Run<E> {
+pub(super) struct IndexRun<E> {
     file: Option<InFile>,
     tail: Vec<E>,
 }
 
-impl<E: Entry> Run<E> {
+impl<E: IndexEntry> IndexRun<E> {
     pub fn reads_file(&self) -> bool {
         self.file.is_some()
     }
@@ -245,7 +245,7 @@ pub(super) struct InFile {
 
 impl InFile {
     /// Hands `take` the last entry that is `early`, and those after it.
-    fn split<E: Entry, T>(
+    fn split<E: IndexEntry, T>(
         &self,
         early: impl Fn(&E) -> bool,
         take: impl FnOnce(Option<E>, &mut dyn Iterator<Item = E>) -> T,

@@ -5,7 +5,8 @@ use std::ops::Range;
 use chiplog_record::Header;
 
 use super::index::{DISAGREES, OffsetEntry, TimeEntry};
-use super::{Outline, Scan, Segment};
+use super::{Scan, Segment, SegmentOutline};
+use crate::error::PartitionError;
 use crate::{Error, Offset, Patience, Position, Result, Timestamp};
 
 /// A scan that stands on a batch, and that batch's header.
@@ -140,8 +141,8 @@ impl Segment {
 
     /// Checks the last entries of freshly loaded indexes, and returns a position up to which both
     /// of them are complete.
-    pub(super) fn resume_position(&self, outline: &Outline) -> Result<Position> {
-        let Outline { offsets, times, .. } = outline;
+    pub(super) fn resume_position(&self, outline: &SegmentOutline) -> Result<Position> {
+        let SegmentOutline { offsets, times, .. } = outline;
         // Kafka preallocates indexes, so after a crash they end in zeros. No real entry is at 0.
         if offsets.last.is_some_and(|last| last.position == Position(0)) {
             return Err(offsets.contradicted());
@@ -172,7 +173,7 @@ impl Segment {
         patience: Patience,
     ) -> Result<Option<OffsetEntry>> {
         if patience == Patience::CacheOnly && self.outline.lock().is_none() {
-            return Err(Error::NotCached);
+            return Err(PartitionError::NotCached.into());
         }
         let search = self.outline()?.offsets.search(early);
         search.check(patience)?;
@@ -188,7 +189,7 @@ impl Segment {
         wanted: impl Fn(&Header, Position) -> bool,
     ) -> Result<Option<Hit>> {
         let start = from.map_or(Position(0), |entry| entry.position);
-        let mut scan = self.scan_around_wounds(start..stop, patience)?;
+        let mut scan = self.scan_around_damage(start..stop, patience)?;
         let first = match (from, scan.next()) {
             (None, first) => first?,
             // An entry that is too early only makes the scan longer. One that is too late would skip records.
@@ -212,7 +213,7 @@ impl Segment {
         match lookup() {
             Err(cause) if cause.is_not_found() || matches!(cause, Error::Malformed { .. }) => {
                 if patience == Patience::CacheOnly {
-                    return Err(Error::NotCached);
+                    return Err(PartitionError::NotCached.into());
                 }
                 self.rebuild_indexes(cause)?;
                 lookup()

@@ -5,6 +5,7 @@
 
 mod aborts;
 mod age;
+mod damage;
 mod draft;
 mod history;
 mod index;
@@ -16,7 +17,6 @@ mod resume;
 mod runway;
 mod scan;
 mod side;
-mod wounds;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -29,25 +29,26 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub use aborts::Aborted;
 use aborts::Aborts;
 pub(crate) use aborts::AbortsDigest;
+use damage::KnownDamage;
+pub(crate) use damage::Shortage;
 pub(crate) use draft::Draft;
 pub(crate) use history::History;
 use index::Index;
-pub(crate) use index::{DISAGREES, Entry, encode};
+pub(crate) use index::{DISAGREES, IndexEntry, encode};
 pub use index::{OffsetEntry, TimeEntry};
 pub(crate) use lookup::Probe;
-use outline::Outline;
+use outline::SegmentOutline;
 pub use range::FileRange;
-pub(crate) use resume::{Place, Resumed};
+pub(crate) use resume::{FlushPoint, Resumed};
 use runway::Runway;
 pub(crate) use runway::{STRIDE, is_runway};
 pub(crate) use scan::{MISPLACED, Scan};
 pub(crate) use side::{keep_aside, side_path};
-pub(crate) use wounds::Shortage;
-use wounds::Wounds;
 
 use crate::cache::Lazy;
 use crate::env::Env;
-use crate::fs::{File, HELPING, Mode};
+use crate::error::PartitionError;
+use crate::fs::{File, Mode, SYNC_STEP};
 use crate::{Error, LogConfig, LogName, Offset, Patience, Position, Result, Timestamp, layout};
 
 /// An index's entries go to its file once this many are in memory.
@@ -61,6 +62,17 @@ pub(crate) struct Home {
     pub config: arc_swap::ArcSwap<LogConfig>,
 }
 
+impl Home {
+    /// The error for work on bytes that may have left the log meanwhile.
+    pub fn truncated(&self) -> Error {
+        PartitionError::Truncated(self.name.clone()).into()
+    }
+
+    pub fn closed(&self) -> Error {
+        Error::Closed(self.name.clone())
+    }
+}
+
 pub(crate) struct Segment {
     home: Arc<Home>,
     /// No batch here starts before this offset.
@@ -71,7 +83,7 @@ pub(crate) struct Segment {
     /// About how far the file has been synced. Nothing but the pace of syncs depends on it.
     written_back: AtomicU64,
     /// Loaded on first use.
-    outline: Mutex<Option<Box<Outline>>>,
+    outline: Mutex<Option<Box<SegmentOutline>>>,
     /// Set once the segment is known to have the marker of an abort.
     aborts: OnceLock<Box<Mutex<Aborts>>>,
     /// Whether the file's name is on stable storage.
@@ -80,7 +92,7 @@ pub(crate) struct Segment {
     pub cut: AtomicBool,
     /// How many file ranges hold the file open.
     pins: AtomicUsize,
-    wounds: Mutex<Wounds>,
+    damage: Mutex<KnownDamage>,
     runway: Mutex<Runway>,
     /// When the first of its tombstones expires, once that is known.
     horizon: Mutex<Option<Option<Timestamp>>>,
@@ -102,7 +114,7 @@ impl Segment {
             named: AtomicBool::new(true),
             cut: AtomicBool::new(false),
             pins: AtomicUsize::new(0),
-            wounds: Mutex::default(),
+            damage: Mutex::default(),
             runway: Mutex::new(Runway::after(size)),
             horizon: Mutex::new(None),
             tombstones: Mutex::default(),
@@ -166,12 +178,13 @@ impl Segment {
         Position(self.written_back.load(SeqCst)).until(self.size())
     }
 
-    /// Syncs the present backlog, a helping at a time.
+    /// Syncs the present backlog, one [`SYNC_STEP`] at a time.
     pub fn write_back(&self) {
         let end = self.size();
-        for at in (self.written_back.fetch_max(end.0, SeqCst)..end.0).step_by(HELPING).map(Position)
+        for at in
+            (self.written_back.fetch_max(end.0, SeqCst)..end.0).step_by(SYNC_STEP).map(Position)
         {
-            self.data.write_back(at..end.min(at + HELPING));
+            self.data.write_back(at..end.min(at + SYNC_STEP));
         }
     }
 
@@ -190,9 +203,9 @@ impl Segment {
         self.save_index(|outline| &mut outline.times, named)
     }
 
-    fn save_index<E: Entry>(
+    fn save_index<E: IndexEntry>(
         &self,
-        index: fn(&mut Outline) -> &mut Index<E>,
+        index: fn(&mut SegmentOutline) -> &mut Index<E>,
         named: &mut bool,
     ) -> Result<()> {
         let unsaved = self.outline.lock().as_mut().and_then(|outline| index(outline).unsaved());
@@ -242,12 +255,13 @@ impl Segment {
 
     /// Whether there are entries that only memory has. It loads nothing to find out.
     pub fn has_unsaved_indexes(&self) -> bool {
-        let is_unsaved = |o: &Outline| o.offsets.unsaved().is_some() || o.times.unsaved().is_some();
+        let is_unsaved =
+            |o: &SegmentOutline| o.offsets.unsaved().is_some() || o.times.unsaved().is_some();
         self.outline.lock().as_deref().is_some_and(is_unsaved)
             || self.aborts.get().is_some_and(|aborts| aborts.lock().index.unsaved().is_some())
     }
 
-    fn outline(&self) -> Result<MappedMutexGuard<'_, Outline>> {
+    fn outline(&self) -> Result<MappedMutexGuard<'_, SegmentOutline>> {
         let mut slot = self.outline.lock();
         let outline = match slot.take() {
             Some(outline) => outline,
@@ -262,13 +276,14 @@ impl Segment {
         Ok(MutexGuard::map(slot, |slot| &mut **slot.insert(outline)))
     }
 
-    fn blank_outline(&self) -> Box<Outline> {
-        Box::new(Outline::new(&self.home.env, &self.home.dir, self.base))
+    fn blank_outline(&self) -> Box<SegmentOutline> {
+        Box::new(SegmentOutline::new(&self.home.env, &self.home.dir, self.base))
     }
 
     /// The outline from the index files, checked at their last entries and completed from there.
-    fn resumed_outline(&self) -> Result<Box<Outline>> {
-        let mut outline = Box::new(Outline::load(&self.home.env, &self.home.dir, self.base)?);
+    fn resumed_outline(&self) -> Result<Box<SegmentOutline>> {
+        let mut outline =
+            Box::new(SegmentOutline::load(&self.home.env, &self.home.dir, self.base)?);
         let rest = self.resume_position(&outline)?..self.size();
         let mut scan = self.scan(rest, Patience::Wait)?;
         self.observe_all(&mut outline, &mut scan, |_, _, _| Ok(()))?;
@@ -277,17 +292,17 @@ impl Segment {
     }
 
     /// The outline from the batches alone, if `cause` is something that a bad index can explain.
-    fn rebuilt_outline(&self, cause: Error) -> Result<Box<Outline>> {
+    fn rebuilt_outline(&self, cause: Error) -> Result<Box<SegmentOutline>> {
         if !(cause.is_not_found()
             || matches!(cause, Error::Malformed { .. } | Error::Damaged { .. }))
         {
             return Err(cause);
         }
-        self.wounds.lock().obstacle.clone().map_or(Ok(()), Err)?;
+        self.damage.lock().obstacle.clone().map_or(Ok(()), Err)?;
         // Where an index and a batch disagree, it may be the batch that has changed.
-        let outline = match self.outline_around_wounds(self.size(), !cause.is_not_found()) {
+        let outline = match self.outline_around_damage(self.size(), !cause.is_not_found()) {
             Err(damage @ Error::Damaged { .. }) => {
-                return Err(self.wounds.lock().obstacle.insert(damage).clone());
+                return Err(self.damage.lock().obstacle.insert(damage).clone());
             }
             outline => outline?,
         };
@@ -296,10 +311,14 @@ impl Segment {
     }
 
     /// The outline of the batches before `end` that are not known to be damaged.
-    fn outline_around_wounds(&self, end: Position, checks_crcs: bool) -> Result<Box<Outline>> {
+    fn outline_around_damage(
+        &self,
+        end: Position,
+        checks_crcs: bool,
+    ) -> Result<Box<SegmentOutline>> {
         let mut outline = self.blank_outline();
-        let mut scan = self.scan_around_wounds(Position(0)..end, Patience::Wait)?;
-        self.wounds.lock().are_unindexed = !scan.passes_over.is_empty();
+        let mut scan = self.scan_around_damage(Position(0)..end, Patience::Wait)?;
+        self.damage.lock().are_unindexed = !scan.passes_over.is_empty();
         self.observe_all(&mut outline, &mut scan, |header, scan, _| {
             if checks_crcs { scan.verify(header) } else { Ok(()) }
         })?;
@@ -308,7 +327,7 @@ impl Segment {
 
     fn observe_all(
         &self,
-        outline: &mut Outline,
+        outline: &mut SegmentOutline,
         scan: &mut Scan,
         mut accept: impl FnMut(&Header, &mut Scan, Offset) -> Result<()>,
     ) -> Result<()> {

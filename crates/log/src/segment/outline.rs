@@ -4,11 +4,11 @@ use std::path::Path;
 
 use chiplog_record::Header;
 
-use super::index::{Entry, Index, OffsetEntry, TimeEntry};
+use super::index::{Index, IndexEntry, OffsetEntry, TimeEntry};
 use crate::env::Env;
 use crate::{Offset, Position, Result, Timestamp, layout};
 
-pub(super) struct Outline {
+pub(super) struct SegmentOutline {
     pub offsets: Index<OffsetEntry>,
     pub times: Index<TimeEntry>,
     /// The latest time so far, which the time index may not have yet.
@@ -19,7 +19,7 @@ pub(super) struct Outline {
     pub end: Offset,
 }
 
-impl Outline {
+impl SegmentOutline {
     pub fn new(env: &Env, dir: &Path, base: Offset) -> Self {
         Self::with_suffix(env, dir, base, "")
     }

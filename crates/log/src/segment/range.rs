@@ -10,7 +10,7 @@ use chiplog_record::HEADER_BYTES;
 
 use super::{Scan, Segment};
 use crate::fs::{File, sys};
-use crate::{Error, Offset, Patience, Position, Result};
+use crate::{Offset, Patience, Position, Result};
 
 /// Whole batches in a segment file. It holds the file open, so deletion cannot pull them away.
 #[derive(Clone)]
@@ -123,7 +123,7 @@ impl FileRange {
     /// Passes on what was `read`, unless other batches may have come to lie where these were.
     pub(crate) fn unless_cut<T>(&self, read: Result<T>) -> Result<T> {
         if self.pin.0.cut.load(SeqCst) {
-            return Err(Error::Truncated(self.pin.0.home.name.clone()));
+            return Err(self.pin.0.home.truncated());
         }
         read
     }

@@ -4,7 +4,7 @@
 //! it is filled, written back and sent. So a busy segment's file grows by whole strides of zeros,
 //! on blocks that are set aside, and batches are written over them. That halves the cost of an append.
 //!
-//! The zeros go before a closed segment counts as flushed, and when the log rests or closes. After
+//! The zeros are cut off before a closed segment counts as flushed, and when the log rests or closes. After
 //! a crash they lie past the durable end, where recovery drops them.
 
 use std::ops::Range;
@@ -85,7 +85,7 @@ impl Segment {
 
     /// Ends the runway of an active segment that has hardly grown since the last call, or of any
     /// if the store is `pressed` for room. Nothing may be appending.
-    pub fn rest(&self, pressed: bool) -> Result<()> {
+    pub fn release_runway(&self, pressed: bool) -> Result<()> {
         let (mut runway, size) = (self.runway.lock(), self.size());
         let grown = std::mem::replace(&mut runway.asked, size).until(size);
         if grown >= BUSY * self.home.env.stride && !pressed {

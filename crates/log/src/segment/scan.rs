@@ -74,9 +74,9 @@ impl Scan {
 
     /// Steps to the next batch, and returns its header.
     pub fn next(&mut self) -> Result<Option<Header>> {
-        for wound in &self.passes_over {
-            if wound.contains(&self.current.end) {
-                self.current.end = wound.end;
+        for damaged in &self.passes_over {
+            if damaged.contains(&self.current.end) {
+                self.current.end = damaged.end;
             }
         }
         let at = self.current.end;

@@ -3,18 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Shared, Store};
+use parking_lot::Mutex;
+
+use super::deletion_wait::ClockWatch;
+use super::logs::LogSet;
 use crate::cleaning::Throttle;
-use crate::log::{Allowance, Compacted, Core, Job};
-use crate::{Error, Result};
+use crate::env::Env;
+use crate::log::{Allowance, Compacted, OpenLog};
+use crate::task::Task;
+use crate::{Error, LogName, Result};
 
 /// How a store runs retention and compaction. What they keep is in each log's [`LogConfig`](crate::LogConfig).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CleanerOptions {
-    /// How often retention runs by itself. With `None`, it runs only in [`Store::clean`].
+    /// How often retention runs by itself. With `None`, it runs only in [`Store::clean`](crate::Store::clean).
     pub retention_interval: Option<Duration>,
-    /// How often compaction looks for work by itself. With `None`, it runs only in [`Store::clean`].
+    /// How often compaction looks for work by itself. With `None`, it runs only in [`Store::clean`](crate::Store::clean).
     pub compaction_interval: Option<Duration>,
     /// The memory for a pass's keys, at about 30 bytes each. More keys take more passes.
     pub memory: usize,
@@ -30,7 +35,7 @@ impl Default for CleanerOptions {
     }
 }
 
-/// What a call of [`Store::clean`] did.
+/// What a call of [`Store::clean`](crate::Store::clean) did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Cleaned {
@@ -46,52 +51,103 @@ pub struct Cleaned {
     pub failures: Vec<Error>,
 }
 
-impl Store {
-    /// Runs retention, and then compaction where it is due, on every open log. Returns when both are done.
-    pub fn clean(&self) -> Cleaned {
-        let (shared, mut cleaned) = (self.shared(), Cleaned::default());
-        shared.watch_clock();
-        shared.retain(&shared.open_logs(), &mut cleaned);
-        shared.compact(shared.open_logs(), &mut cleaned);
-        cleaned
-    }
+pub(crate) struct Cleaner {
+    env: Arc<Env>,
+    logs: Arc<LogSet>,
+    clock_watch: Arc<ClockWatch>,
+    options: CleanerOptions,
+    compacting: Mutex<()>,
 }
 
-impl Shared {
-    /// Runs `job` in the background's way: logs that failed lately wait, and failures are reported.
-    pub(crate) fn clean_routinely(&self, job: Job, mut logs: Vec<Arc<Core>>) {
-        self.watch_clock();
-        logs.retain(|log| !log.is_backing_off(job));
-        let mut cleaned = Cleaned::default();
-        match job {
-            Job::Retention => self.retain(&logs, &mut cleaned),
-            Job::Compaction => self.compact(logs, &mut cleaned),
+impl Cleaner {
+    pub fn new(logs: Arc<LogSet>, clock_watch: Arc<ClockWatch>, options: CleanerOptions) -> Self {
+        Self {
+            env: logs.services.env.clone(),
+            logs,
+            clock_watch,
+            options,
+            compacting: Mutex::new(()),
         }
+    }
+
+    /// Runs retention, and then compaction where it is due, on every open log.
+    pub fn clean(&self) -> Cleaned {
+        let mut cleaned = Cleaned::default();
+        self.clock_watch.check_and_report();
+        self.retain(&self.logs.all_open(), &mut cleaned);
+        self.compact(self.logs.all_open(), &mut cleaned);
+        cleaned
+    }
+
+    /// Applies retention in the background's way: logs that failed lately wait, and failures are reported.
+    pub fn retain_routinely(&self, mut logs: Vec<Arc<OpenLog>>) {
+        self.routinely(|cleaned| {
+            logs.retain(|log| !log.retainer.backoff.is_waiting());
+            self.retain(&logs, cleaned);
+        });
+    }
+
+    /// Frees the space of a log whose start was moved, unless retention runs only when it is called.
+    pub fn retain_trimmed(&self, name: &LogName) {
+        if self.options.retention_interval.is_some() {
+            self.retain_routinely(Vec::from_iter(self.logs.get(name)));
+        }
+    }
+
+    /// The compaction step: compacts in the background's way, if it is time to look.
+    pub fn run_compactions(&self) {
+        if self.env.compactions.take(self.env.now()).is_empty() {
+            return;
+        }
+        let mut logs = self.logs.all_open();
+        self.routinely(|cleaned| {
+            logs.retain(|log| !log.compactor.backoff.is_waiting());
+            self.compact(logs, cleaned);
+        });
+        self.schedule_compaction();
+    }
+
+    pub fn schedule_retention(&self, at_latest: Duration) {
+        if let Some(interval) = self.options.retention_interval {
+            self.env.schedule(interval.min(at_latest), Task::Retention);
+        }
+    }
+
+    pub fn schedule_compaction(&self) {
+        if let Some(interval) = self.options.compaction_interval {
+            self.env.compactions.add(self.env.after(interval), ());
+        }
+    }
+
+    fn routinely(&self, job: impl FnOnce(&mut Cleaned)) {
+        self.clock_watch.check_and_report();
+        let mut cleaned = Cleaned::default();
+        job(&mut cleaned);
         cleaned.failures.iter().for_each(|failure| self.env.report(failure));
     }
 
-    fn retain(&self, logs: &[Arc<Core>], cleaned: &mut Cleaned) {
-        // All starts move before any file goes, so that one write of the checkpoint covers them.
-        let expired: Vec<_> = logs.iter().map(Core::expire).collect();
+    fn retain(&self, logs: &[Arc<OpenLog>], cleaned: &mut Cleaned) {
+        // All starts move before any file is deleted, so that one write of the checkpoint covers them.
+        let expired: Vec<_> = logs.iter().map(|log| log.retainer.expire()).collect();
         for (log, expired) in logs.iter().zip(expired) {
-            let dropped = log.drop_expired().map(|bytes| {
+            let dropped = log.retainer.drop_expired().map(|bytes| {
                 cleaned.deleted_bytes += bytes;
                 self.env.meters.deleted_bytes.add(bytes);
                 if bytes > 0 {
-                    tracing::info!("retention deleted {bytes} bytes of {}", log.home.name);
+                    tracing::info!("retention deleted {bytes} bytes of {}", log.state.home.name);
                 }
             });
-            let interval = self.options.cleaner.retention_interval.unwrap_or_default();
+            let interval = self.options.retention_interval.unwrap_or_default();
             cleaned
                 .failures
-                .extend(log.conclude(Job::Retention, interval, expired.and(dropped)).err());
+                .extend(log.retainer.backoff.record(interval, expired.and(dropped)).err());
         }
     }
 
-    fn compact(&self, logs: Vec<Arc<Core>>, cleaned: &mut Cleaned) {
+    fn compact(&self, logs: Vec<Arc<OpenLog>>, cleaned: &mut Cleaned) {
         // One at a time, which is what bounds the memory.
-        let (_turn, options) = (self.compacting.lock(), &self.options.cleaner);
-        let mut due: Vec<_> = logs.into_iter().map(|log| (log.compaction_due(), log)).collect();
+        let (_turn, options) = (self.compacting.lock(), &self.options);
+        let mut due: Vec<_> = logs.into_iter().map(|log| (log.compactor.due(), log)).collect();
         let ratio = |(due, _): &(Result<Option<f64>>, _)| {
             due.as_ref().ok().copied().flatten().unwrap_or(0.0)
         };
@@ -102,13 +158,13 @@ impl Shared {
         for (due, log) in due {
             let began = self.env.now();
             let outcome = due.and_then(|due| {
-                due.map_or(Ok(Compacted::default()), |_| log.compact(&mut allowance))
+                due.map_or(Ok(Compacted::default()), |_| log.compactor.compact(&mut allowance))
             });
-            match log.conclude(
-                Job::Compaction,
-                options.compaction_interval.unwrap_or_default(),
-                outcome,
-            ) {
+            match log
+                .compactor
+                .backoff
+                .record(options.compaction_interval.unwrap_or_default(), outcome)
+            {
                 Ok(Compacted { passes, replaced, written }) => {
                     cleaned.passes += passes;
                     cleaned.replaced_bytes += replaced;
@@ -120,7 +176,7 @@ impl Shared {
                         let took = self.env.now().since(began);
                         tracing::info!(
                             "compaction turned {replaced} bytes of {} into {written} in {took:?}",
-                            log.home.name
+                            log.state.home.name
                         );
                     }
                 }

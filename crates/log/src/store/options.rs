@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CleanerOptions, ScrubOptions};
+use super::cleaner::CleanerOptions;
+use super::scrub::ScrubOptions;
 use crate::Error;
-use crate::env::Listener;
+use crate::env::FailureListener;
 use crate::segment::STRIDE;
 
 /// How a [`Store`](crate::Store) is opened.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StoreOptions {
-    /// The node that the directory must belong to. If this is not set, a new one gets node 1.
-    #[doc(hidden)]
-    pub node_id: Option<i32>,
     /// How many segment files stay open. By default half of the process's limit, and at most 16,384.
     pub max_open_files: usize,
     /// How many indexes stay mapped.
@@ -27,41 +25,46 @@ pub struct StoreOptions {
     /// The size of the journal's two files together. They take no more than a 16th of the disk.
     pub journal_bytes: u64,
     /// The most that one log puts into the journal in one commit. With more, it syncs its own segment.
-    #[doc(hidden)]
-    pub journaled_bytes: usize,
+    pub(crate) journaled_bytes: usize,
     /// The room that is set aside for a full disk, but no more than a 16th of that. Enough to
     /// replay the journal and to flush each log is set aside besides.
     pub reserve_bytes: u64,
     /// Appends are refused when they would leave less free than this, or than half of the reserve.
     pub min_free_bytes: u64,
-    /// How long a silent idempotent producer is remembered.
-    #[doc(hidden)]
-    pub producer_expiry: Duration,
-    /// How many producers all logs together remember. Beyond it, a log with more than its share
-    /// forgets some at once, and each checkpoint those that have been silent longest. None that
-    /// has a transaction open is forgotten.
-    #[doc(hidden)]
-    pub max_producers: usize,
-    /// If the wall clock is further than this beyond the last run, that counts as a jump.
-    #[doc(hidden)]
-    pub longest_stop: Option<Duration>,
     /// How retention and compaction run.
     pub cleaner: CleanerOptions,
     /// How what is stored is checked in the background.
     pub scrub: ScrubOptions,
-    /// For a directory that is thrown away: nothing is synced, and no room is set aside.
-    #[doc(hidden)]
-    pub is_temporary: bool,
-    pub(super) on_failure: Option<Listener>,
+    /// What only chiplog's broker sets. Its fields may change in any release.
+    pub internal: BrokerOptions,
+    pub(super) on_failure: Option<FailureListener>,
     /// Tests make it smaller.
     pub(crate) stride: usize,
+}
+
+/// The part of [`StoreOptions`] that only the broker sets.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BrokerOptions {
+    /// The node that the directory must belong to. If this is not set, a new one gets node 1.
+    pub node_id: Option<i32>,
+    /// How long a silent idempotent producer is remembered.
+    pub producer_expiry: Duration,
+    /// How many producers all logs together remember. Beyond it, a log with more than its share
+    /// forgets some at once, and each checkpoint those that have been silent longest. None that
+    /// has a transaction open is forgotten.
+    pub max_producers: usize,
+    /// If the wall clock is further than this beyond the store's last run, that counts as a jump.
+    pub longest_stop: Option<Duration>,
+    /// For a directory that is thrown away: nothing is synced, and no room is set aside.
+    pub is_temporary: bool,
 }
 
 impl StoreOptions {
     /// Has `listener` called for each failure in the background: of a sync, a flush, retention or
     /// compaction, for damage, and when the disk becomes full. It runs on the thread that failed, so it should pass the error on and return.
     pub fn on_failure(&mut self, listener: impl Fn(&Error) + Send + Sync + 'static) -> &mut Self {
-        self.on_failure = Some(Listener(Arc::new(listener)));
+        self.on_failure = Some(FailureListener(Arc::new(listener)));
         self
     }
 }
@@ -70,7 +73,6 @@ impl Default for StoreOptions {
     fn default() -> Self {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         Self {
-            node_id: None,
             max_open_files: (limit.unwrap_or(u64::MAX) / 2).min(16_384) as usize,
             max_maps: 4096,
             checkpoint_interval: Duration::from_secs(60),
@@ -79,12 +81,15 @@ impl Default for StoreOptions {
             journaled_bytes: 256 << 10,
             reserve_bytes: 32 << 20,
             min_free_bytes: 0,
-            producer_expiry: Duration::from_hours(24),
-            max_producers: 400_000,
-            longest_stop: None,
             cleaner: CleanerOptions::default(),
             scrub: ScrubOptions::default(),
-            is_temporary: false,
+            internal: BrokerOptions {
+                node_id: None,
+                producer_expiry: Duration::from_hours(24),
+                max_producers: 400_000,
+                longest_stop: None,
+                is_temporary: false,
+            },
             on_failure: None,
             stride: STRIDE,
         }

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use super::{Rig, offsets, reasons};
 use crate::clock::Clocks;
-use crate::{LeaderEpoch, Log, LogConfig, Offset, Record, Start, Timestamp};
+use crate::internal::{LeaderEpoch, PartitionLog};
+use crate::{LogConfig, Offset, Record, Start, Timestamp};
 
 const DAY: i64 = 86_400_000;
 const WEEK: (&str, &str) = ("retention.ms", "604800000");
@@ -37,7 +38,7 @@ impl Rig {
     }
 }
 
-fn tombstone(log: &Log) {
+fn tombstone(log: &PartitionLog) {
     log.append([Record::tombstone("key")]).unwrap();
     log.append([Record::new([0; 900]).key("other")]).unwrap();
 }
@@ -92,7 +93,7 @@ fn background_steps_keep_their_pace_when_the_wall_clock_jumps() {
         rig.set_clock_error(error);
         for (millis, left) in [(29_999, vec![0]), (1, vec![])] {
             rig.advance(millis);
-            rig.do_chores();
+            rig.run_tasks();
             assert_eq!(offsets(&log), left);
         }
     }
@@ -102,7 +103,8 @@ fn background_steps_keep_their_pace_when_the_wall_clock_jumps() {
 fn only_a_leader_applies_retention() {
     for limit in [WEEK, ("retention.bytes", "0")] {
         let rig = Rig::after_a_year();
-        let mut config = LogConfig { replicated: true, ..LogConfig::default() };
+        let mut config = LogConfig::default();
+        config.internal.replicated = true;
         config.set(limit.0, limit.1).unwrap();
         let log = rig.store.log_with("t", 0, config).unwrap();
         log.append(["x", "y"]).unwrap();
@@ -113,7 +115,7 @@ fn only_a_leader_applies_retention() {
         log.follow();
         rig.clean();
         assert_eq!(offsets(&log), [0, 1]);
-        assert_eq!(reasons(&log), ["active segment; goes when the leader deletes it"]);
+        assert_eq!(reasons(&log), ["active segment; is deleted when the leader deletes it"]);
 
         log.trim(Offset(1)).unwrap();
         assert_eq!((rig.clean().deleted_bytes, offsets(&log)), (0, vec![1]));
@@ -145,7 +147,7 @@ fn is_waiting(rig: &Rig) -> bool {
 }
 
 /// A store with one new record in a log that keeps it for a week.
-fn with_a_record() -> (Rig, Log) {
+fn with_a_record() -> (Rig, PartitionLog) {
     let rig = Rig::after_a_year();
     let log = rig.log("t", &[WEEK]);
     log.append(["x"]).unwrap();
@@ -212,7 +214,8 @@ fn a_start_long_after_the_last_run_counts_as_a_jump() {
     for (days, left) in [(6, vec![]), (30, vec![0])] {
         let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
         let week = Some(std::time::Duration::from_hours(7 * 24));
-        let rig = Rig::with_clock(disk, rig.now(), days * DAY, |o| o.longest_stop = week).unwrap();
+        let rig = Rig::with_clock(disk, rig.now(), days * DAY, |o| o.internal.longest_stop = week)
+            .unwrap();
         let log = rig.log("t", &[("retention.ms", "86400000")]);
         rig.clean();
         assert_eq!((is_waiting(&rig), offsets(&log)), (!left.is_empty(), left));
@@ -258,8 +261,8 @@ fn a_node_whose_clock_was_behind_keeps_records_without_timestamps_for_their_time
     }
 }
 
-/// Whatever the wall clock does, alone or in a cluster, nothing goes more than five minutes before
-/// its true time is up. Once the clock is right and confirmed, everything goes.
+/// Whatever the wall clock does, alone or in a cluster, nothing is deleted more than five minutes before
+/// its true time is up. Once the clock is right and confirmed, everything is deleted.
 #[test]
 fn no_wrong_clock_deletes_anything_early() {
     const MINUTE: i64 = 60_000;

@@ -1,7 +1,8 @@
 //! When appends are committed, and when they are seen.
 
 use super::{Rig, values};
-use crate::{End, LogConfig, Offset, Record};
+use crate::internal::End;
+use crate::{LogConfig, Offset, Record};
 
 const CACHED: (&str, &str) = ("durability", "cached");
 
@@ -10,7 +11,7 @@ fn one_sync_completes_a_whole_group_and_nothing_is_seen_before_it() {
     let rig = Rig::new();
     let log = rig.log("t", &[]);
     let waits: Vec<_> =
-        (0..100).map(|_| log.append(["x"]).unwrap().until(End::Committed)).collect();
+        (0..100).map(|_| End::Committed.wait_for(log.append(["x"]).unwrap())).collect();
     assert!(waits.iter().all(|wait| wait.outcome().is_none()));
     assert_eq!(values(&log).len(), 0);
 
@@ -39,7 +40,7 @@ fn a_cached_log_commits_at_once_and_syncs_when_asked() {
 fn flush_messages_holds_back_the_write_that_reaches_it() {
     let rig = Rig::new();
     let log = rig.log("t", &[CACHED, ("flush.messages", "3")]);
-    let committed = || log.append(["x"]).unwrap().until(End::Committed).outcome().is_some();
+    let committed = || End::Committed.wait_for(log.append(["x"]).unwrap()).outcome().is_some();
     assert_eq!([committed(), committed(), committed()], [true, true, false]);
     rig.commit();
     assert_eq!([committed(), committed(), committed()], [true, true, false]);
@@ -68,7 +69,7 @@ fn a_roll_leaves_its_syncs_to_the_flush() {
         log.append([Record::new([0; 600])]).unwrap();
     }
     assert_eq!((rig.disk.counts().syncs, log.ends().flushed), (before, Offset(0)));
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!((log.ends().flushed, log.ends().durable), (Offset(2), Offset(2)));
 }
 
@@ -76,7 +77,8 @@ fn a_roll_leaves_its_syncs_to_the_flush() {
 fn a_replicated_log_shows_only_what_is_both_replicated_and_durable() {
     let rig = Rig::new();
     let open = |rig: &Rig| {
-        let config = LogConfig { replicated: true, ..LogConfig::default() };
+        let mut config = LogConfig::default();
+        config.internal.replicated = true;
         rig.store.log_with("t", 0, config).unwrap()
     };
     let log = open(&rig);
@@ -91,4 +93,24 @@ fn a_replicated_log_shows_only_what_is_both_replicated_and_durable() {
 
     rig.store.close().unwrap();
     assert_eq!(values(&open(&rig.after_power_cut(1))), ["a", "b"]);
+}
+
+#[test]
+fn a_high_watermark_outlives_a_crash_after_five_seconds_even_if_a_flush_saw_it_first() {
+    let mut config = LogConfig::default();
+    config.internal.replicated = true;
+    config.set("segment.bytes", "1024").unwrap();
+    let rig = Rig::new();
+    let log = rig.store.log_with("t", 0, config.clone()).unwrap();
+    for _ in 0..2 {
+        log.append([Record::new([0; 900])]).unwrap();
+        rig.commit();
+    }
+    log.set_high_watermark(Offset(2));
+    // The roll has asked for a flush.
+    rig.run_tasks();
+    rig.advance(5000);
+    rig.run_tasks();
+    let rig = rig.after_power_cut(1);
+    assert_eq!(rig.store.log_with("t", 0, config).unwrap().ends().high_watermark, Offset(2));
 }

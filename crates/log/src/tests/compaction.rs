@@ -7,14 +7,15 @@ use chiplog_record::{BatchBuilder, Producer, ProducerEpoch, ProducerId, Sequence
 use super::{Rig, offsets, reasons};
 use crate::fs::memory::Memory;
 use crate::fs::{Disk, Mode};
-use crate::{Codec, Fetch, Log, Offset, Position, Record, Timestamp, layout};
+use crate::internal::{Fetch, PartitionLog};
+use crate::{Codec, Offset, Position, Record, Timestamp, layout};
 
 const CLEAN: &str = "compacted; compaction keeps a record until its key comes again";
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 const SMALL: (&str, &str) = ("segment.bytes", "1024");
 
 /// Appends one batch that takes a segment to itself. A key in upper case is a tombstone.
-fn segment(log: &Log, keys: &str) {
+fn segment(log: &PartitionLog, keys: &str) {
     let record = |key: char| match key.is_uppercase() {
         true => Record::tombstone(key.to_lowercase().to_string()),
         false => Record::new(vec![0; 600 / keys.chars().filter(|key| key.is_lowercase()).count()])
@@ -23,7 +24,7 @@ fn segment(log: &Log, keys: &str) {
     log.append(keys.chars().map(record)).unwrap();
 }
 
-fn segments(log: &Log, batches: &[&str]) {
+fn segments(log: &PartitionLog, batches: &[&str]) {
     batches.iter().for_each(|keys| segment(log, keys));
 }
 
@@ -97,7 +98,7 @@ fn an_idle_log_is_compacted_in_time_and_loses_its_tombstones_also_across_a_resta
     rig.advance(5000);
     rig.clean();
     assert_eq!(offsets(&log), [1, 2, 3]);
-    assert_eq!(reasons(&log)[0], "compacted; tombstones go on 1970-01-01T00:16:54Z");
+    assert_eq!(reasons(&log)[0], "compacted; tombstones are deleted on 1970-01-01T00:16:54Z");
 
     let rig = rig.after_power_cut(1);
     let log = rig.log("t", &settings);
@@ -213,7 +214,7 @@ fn a_log_that_fails_is_reported_and_tried_again_and_the_others_go_on() {
         .unwrap();
     let tick = || {
         rig.advance(15_000);
-        rig.store.shared().do_compactions();
+        rig.store.engine().cleaner.run_compactions();
         failures.try_iter().count()
     };
 

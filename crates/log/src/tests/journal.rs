@@ -6,7 +6,8 @@ use chiplog_record::BatchBuilder;
 
 use super::{Rig, values};
 use crate::fs::memory::{Faults, Memory};
-use crate::{Appends, Codec, End, Error, Log, Offset, Record, Timestamp};
+use crate::internal::{Appends, End, PartitionLog};
+use crate::{Codec, Error, Offset, Record, Timestamp};
 
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
@@ -18,7 +19,7 @@ fn is_segment(path: &Path) -> bool {
     path.ends_with(SEGMENT)
 }
 
-fn commit(rig: &Rig, log: &Log, value: &str) -> crate::Result<()> {
+fn commit(rig: &Rig, log: &PartitionLog, value: &str) -> crate::Result<()> {
     let ticket = log.append([value])?;
     rig.commit();
     ticket.wait().map(drop)
@@ -36,7 +37,7 @@ fn one_sync_commits_any_number_of_logs() {
     let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_open_files = 100).unwrap();
     let logs: Vec<_> = (0..64).map(|number| rig.log(&format!("t{number}"), &[])).collect();
     let waits: Vec<_> =
-        logs.iter().map(|log| log.append(["x"]).unwrap().until(End::Durable)).collect();
+        logs.iter().map(|log| End::Durable.wait_for(log.append(["x"]).unwrap())).collect();
     let before = rig.disk.counts().syncs;
     rig.commit();
     assert_eq!(rig.disk.counts().syncs - before, 1);
@@ -97,7 +98,7 @@ fn recovery_reads_only_what_is_unflushed() {
         // The time index then has one entry, which says nothing of where to go on.
         log.append([Record::new([0; 1000]).timestamp(Timestamp(5))]).unwrap();
         rig.commit();
-        rig.do_chores();
+        rig.run_tasks();
     }
     let after = rig.after_kill();
     assert_eq!(after.log("t", &[]).ends().end, Offset(4000));
@@ -193,7 +194,7 @@ fn a_log_whose_sync_failed_stops_alone_and_its_entries_move_out_of_the_journal()
     fail_next_sync_of(&rig, is_segment);
     for _ in 0..100 {
         commit(&rig, &other, "x").unwrap();
-        rig.store.shared().release();
+        rig.store.engine().commits.release();
     }
     assert!(matches!(log.append(["more"]), Err(Error::Failed { .. })));
     assert!(rig.read("chiplog.journal.0.side").len() < 9 << 10);

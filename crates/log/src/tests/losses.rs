@@ -7,7 +7,8 @@ use super::damage::{SETTINGS, closed, filled, visible};
 use super::transactions::{committed, play};
 use crate::fs::{Disk, Fs, Mode, PAGE};
 use crate::inspect::Harm;
-use crate::{Fetch, LogName, Offset, Position, Record};
+use crate::internal::Fetch;
+use crate::{LogName, Offset, Position, Record};
 
 const FIRST: &str = "t-0/00000000000000000000.log";
 
@@ -16,7 +17,7 @@ impl Rig {
         self.disk.remove(&Path::new("/data").join(file)).unwrap();
     }
 
-    fn edit(&self, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn edit(&self, file: &str, change: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = self.read(file);
         change(&mut bytes);
         let file =
@@ -98,7 +99,7 @@ fn a_log_that_was_removed_is_not_missed() {
         let (rig, _) = filled();
         rig.store.remove(&LogName::new("t", 0).unwrap()).unwrap();
         if is_deleted {
-            rig.do_chores();
+            rig.run_tasks();
         }
         assert_eq!(rig.after_power_cut(0).store.log_names(), []);
     }
@@ -307,7 +308,7 @@ fn the_table_keeps_its_first_format_until_a_log_has_a_list() {
     assert_eq!(format(&rig), 1);
     let rig = rig.after_kill();
     play(&rig.log("t", &SETTINGS), "|");
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!((format(&rig), format(&rig.after_kill())), (2, 2));
 }
 
@@ -331,7 +332,7 @@ fn a_log_stops_at_the_next_commit_or_checkpoint_once_its_files_are_gone() {
         harms[number](&rig);
         if is_idle {
             rig.advance(60_000);
-            rig.do_chores();
+            rig.run_tasks();
         } else {
             rig.advance(1000);
             let ticket = log.append(["b"]).unwrap();
@@ -379,13 +380,4 @@ fn a_journal_that_has_lost_both_heads_is_reported_once() {
         assert_eq!(rig.verify().damage().next(), None);
         assert_eq!(committed(&rig.log("t", &[])), "a0 b1");
     }
-}
-
-#[test]
-fn a_topic_id_with_a_changed_byte_is_written_again() {
-    let (good, records) = closed();
-    let (rig, file) = (good.copy(), "t-0/partition.metadata");
-    rig.edit(file, |bytes| bytes[25] = if bytes[25] < b'a' { b'z' } else { b'0' });
-    let rig = rig.after_kill();
-    assert_eq!((visible(&rig.log("t", &SETTINGS)), rig.read(file)), (records, good.read(file)));
 }

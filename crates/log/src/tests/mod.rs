@@ -5,6 +5,7 @@ mod clocks;
 mod commit;
 mod compaction;
 mod damage;
+mod identity;
 mod journal;
 mod losses;
 mod model;
@@ -21,12 +22,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::fs::memory::Memory;
 use crate::fs::{Disk, Mode};
-use crate::{Log, LogConfig, Position, Result, Start, Store, StoreOptions, Timestamp};
+use crate::internal::{BrokerStore, PartitionLog};
+use crate::store::OpenStore;
+use crate::{LogConfig, Position, Result, Start, StoreOptions, Timestamp};
 
 struct Rig {
     disk: Memory,
     time: Arc<clocks::Settable>,
-    store: Store,
+    store: BrokerStore,
 }
 
 impl Rig {
@@ -55,12 +58,13 @@ impl Rig {
         let mut options = StoreOptions::default();
         (options.max_open_files, options.max_maps) = (3, 2);
         adjust(&mut options);
-        let store = Store::open_without_threads(
+        let store = OpenStore::without_threads(
             Disk::new(disk.clone()),
             time.clone(),
             Path::new("/data"),
             options,
         )?;
+        let store = crate::Store(Arc::new(store)).into();
         Ok(Self { disk, time, store })
     }
 
@@ -91,13 +95,13 @@ impl Rig {
         file.write_at(Position(bit as u64 / 8), [&[byte], &[]]).and_then(|()| file.sync()).unwrap();
     }
 
-    fn try_log(&self, topic: &str, settings: &[(&str, &str)]) -> Result<Log> {
+    fn try_log(&self, topic: &str, settings: &[(&str, &str)]) -> Result<PartitionLog> {
         let mut config = LogConfig::default();
         settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
         self.store.log_with(topic, 0, config)
     }
 
-    fn log(&self, topic: &str, settings: &[(&str, &str)]) -> Log {
+    fn log(&self, topic: &str, settings: &[(&str, &str)]) -> PartitionLog {
         self.try_log(topic, settings).unwrap()
     }
 
@@ -116,7 +120,7 @@ impl Rig {
     }
 
     fn commit(&self) {
-        self.store.shared().commit();
+        self.store.engine().commits.commit();
     }
 
     /// Commits, and then runs retention and compaction, which must not fail.
@@ -141,22 +145,22 @@ impl Rig {
             .collect()
     }
 
-    fn do_chores(&self) {
-        self.store.shared().do_deletions(Timestamp(self.now()));
-        self.store.shared().do_chores();
+    fn run_tasks(&self) {
+        self.store.engine().deleter.run_deletions(Timestamp(self.now()));
+        self.store.engine().tasks.run_tasks();
     }
 }
 
-fn values(log: &Log) -> Vec<String> {
+fn values(log: &PartitionLog) -> Vec<String> {
     log.read(Start::Oldest)
         .map(|record| String::from_utf8(record.unwrap().value.unwrap()).unwrap())
         .collect()
 }
 
-fn offsets(log: &Log) -> Vec<u64> {
+fn offsets(log: &PartitionLog) -> Vec<u64> {
     log.read(Start::Oldest).map(|record| record.unwrap().offset.0).collect()
 }
 
-fn reasons(log: &Log) -> Vec<String> {
+fn reasons(log: &PartitionLog) -> Vec<String> {
     log.explain().unwrap().iter().map(ToString::to_string).collect()
 }

@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::Rig;
 use crate::fs::memory::Memory;
-use crate::{End, Log, Offset, Record, Result, SegmentStatus, Start, StoredRecord, Timestamp};
+use crate::internal::{End, PartitionLog};
+use crate::{Offset, Record, Result, SegmentStatus, Start, StoredRecord, Timestamp};
 
 const TOMBSTONE_MS: i64 = 5000;
 const RETENTION_MS: i64 = 40_000;
@@ -97,7 +98,7 @@ impl Run {
         Self { rng, settings, memory, compacts, last_write: 0, model: Model::default() }
     }
 
-    fn open(&self, disk: Memory, now: i64) -> (Rig, Log) {
+    fn open(&self, disk: Memory, now: i64) -> (Rig, PartitionLog) {
         let rig = Rig::with(disk, now, |options| options.cleaner.memory = self.memory).unwrap();
         let log = rig.log(
             "t",
@@ -106,7 +107,7 @@ impl Run {
         (rig, log)
     }
 
-    fn append(&mut self, rig: &Rig, log: &Log) {
+    fn append(&mut self, rig: &Rig, log: &PartitionLog) {
         let record = |rng: &mut Rng| {
             let key = [rng.u8(..12)];
             let record = if rng.u8(..5) == 0 {
@@ -131,7 +132,7 @@ impl Run {
     }
 
     /// What the model holds after a whole round of cleaning.
-    fn cleaned(&self, rig: &Rig, log: &Log) -> Model {
+    fn cleaned(&self, rig: &Rig, log: &PartitionLog) -> Model {
         let (mut model, segments) = (self.model.clone(), log.explain().unwrap());
         // An active segment with a tombstone is rolled once the log has been idle for long enough.
         let active = &segments[segments.len() - 1];
@@ -146,7 +147,7 @@ impl Run {
         model
     }
 
-    fn check(&self, log: &Log) {
+    fn check(&self, log: &PartitionLog) {
         let expected = self.model.records();
         assert_eq!(log.read(Start::Oldest).collect::<Result<Vec<_>>>().unwrap(), expected);
         assert_eq!(log.ends().start, self.model.start);

@@ -1,13 +1,14 @@
 //! What retention deletes, and what it says of the rest.
 
 use super::{Rig, offsets, reasons};
-use crate::{Error, Fetch, Log, LogConfig, Offset, Patience, Record, Timestamp};
+use crate::internal::{Fetch, PartitionLog, Patience};
+use crate::{Error, LogConfig, Offset, Record, Timestamp};
 
 const SMALL: (&str, &str) = ("segment.bytes", "1024");
 const DAY: i64 = 86_400_000;
 
 /// Appends a segment of 670 bytes for each time.
-fn segments(log: &Log, times: &[i64]) {
+fn segments(log: &PartitionLog, times: &[i64]) {
     times.iter().for_each(|&time| {
         _ = log.append([Record::new([0; 600]).timestamp(Timestamp(time))]).unwrap()
     });
@@ -36,8 +37,8 @@ fn a_segment_goes_exactly_when_it_was_said_to() {
     assert_eq!(
         reasons(&log),
         [
-            "newest record is 2 days old; goes on 1970-01-08T00:00:00Z",
-            "active segment; newest record is 1 day old; goes on 1970-01-09T00:00:00Z"
+            "newest record is 2 days old; is deleted on 1970-01-08T00:00:00Z",
+            "active segment; newest record is 1 day old; is deleted on 1970-01-09T00:00:00Z"
         ]
     );
     for (millis, left) in [(5 * DAY, vec![0, 1]), (1, vec![1]), (DAY, vec![])] {
@@ -68,8 +69,8 @@ fn a_time_in_the_future_holds_back_what_follows_and_says_so() {
     assert_eq!(
         reasons(&log),
         [
-            "newest record is dated 2031-01-01T00:00:00Z, in the future; goes on 2031-01-01T00:00:01Z",
-            "active segment; waits behind segment 1, which has a timestamp of 2031-01-01T00:00:00Z; goes on 2031-01-01T00:00:01Z",
+            "newest record is dated 2031-01-01T00:00:00Z, in the future; is deleted on 2031-01-01T00:00:01Z",
+            "active segment; waits behind segment 1, which has a timestamp of 2031-01-01T00:00:00Z; is deleted on 2031-01-01T00:00:01Z",
         ]
     );
 }
@@ -81,7 +82,7 @@ fn retention_bytes_is_a_floor() {
     segments(&log, &[1; 5]);
     assert_eq!((rig.clean().deleted_bytes, offsets(&log)), (2 * 670, vec![2, 3, 4]));
     assert!(
-        reasons(&log)[0].ends_with("goes after 1 more bytes are written"),
+        reasons(&log)[0].ends_with("is deleted after 1 more bytes are written"),
         "{:?}",
         reasons(&log)
     );
@@ -90,12 +91,9 @@ fn retention_bytes_is_a_floor() {
 #[test]
 fn nothing_goes_before_it_is_replicated() {
     let rig = Rig::new();
-    let config = LogConfig {
-        replicated: true,
-        retention_bytes: Some(0),
-        segment_bytes: 1024,
-        ..LogConfig::default()
-    };
+    let mut config =
+        LogConfig { retention_bytes: Some(0), segment_bytes: 1024, ..LogConfig::default() };
+    config.internal.replicated = true;
     let log = rig.store.log_with("t", 0, config).unwrap();
     log.lead(crate::LeaderEpoch(0)).unwrap();
     segments(&log, &[1; 3]);
@@ -116,10 +114,10 @@ fn files_are_renamed_and_unlinked_later_and_a_fetch_in_progress_finishes() {
     let range = log.fetch(Fetch::new(Offset(0), 1)).unwrap().batches.unwrap();
     // The background's first pass.
     rig.advance(30_000);
-    rig.do_chores();
+    rig.run_tasks();
     for (millis, left) in [(39_999, 3), (1, 0)] {
         rig.advance(millis);
-        rig.do_chores();
+        rig.run_tasks();
         assert_eq!(
             (rig.files("t", ".deleted").len(), rig.files("t", ".log")),
             (left, vec!["1.log".into()])
@@ -141,7 +139,7 @@ fn a_trim_is_durable_when_it_returns_even_on_a_cached_log() {
         assert_eq!(offsets(&rig.after_power_cut(seed).log("t", &[])), [5, 6, 7, 8, 9]);
     }
     log.trim(Offset(10)).unwrap();
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!((log.size(), rig.files("t", ".log")), (0, vec!["10.log".into()]));
 }
 
@@ -152,7 +150,7 @@ fn a_removed_log_frees_its_space_even_if_the_power_fails_first() {
     rig.store.remove(log.name()).unwrap();
     let directories = |rig: &Rig| {
         rig.store
-            .shared()
+            .engine()
             .env
             .disk
             .list(rig.store.dir())
@@ -163,7 +161,7 @@ fn a_removed_log_frees_its_space_even_if_the_power_fails_first() {
     };
     let rig = rig.after_power_cut(1);
     assert_eq!((rig.store.log_names(), directories(&rig)), (vec![], 1));
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!(directories(&rig), 0);
 }
 
@@ -178,7 +176,11 @@ fn trimmed_records_stay_gone_at_whatever_step_their_deletion_fails() {
         rig.disk.fail_after(changes);
         rig.store.clean();
         rig.disk.fail_after(usize::MAX);
-        log.core.flush().and_then(|()| rig.store.shared().env.checkpoints.save()).unwrap();
+        log.parts
+            .flusher
+            .flush()
+            .and_then(|()| rig.store.engine().logs.services.checkpoints.save())
+            .unwrap();
         let after = rig.after_power_cut(1);
         assert_eq!(offsets(&after.log("t", &[])), [2], "{changes}");
         // If it was a sync that failed, the rest is left to the next start.

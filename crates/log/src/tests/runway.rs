@@ -1,28 +1,29 @@
 //! The zeros that a busy segment's file has after its batches.
 
 use super::{Rig, values};
+use crate::Offset;
 use crate::fs::memory::Memory;
-use crate::{Log, Offset};
+use crate::internal::PartitionLog;
 
 const STRIDE: usize = 512;
 const FIRST: &str = "t-0/00000000000000000000.log";
 /// The size of each batch that `append` writes.
 const BATCH: usize = 170;
 
-fn open(disk: Memory) -> (Rig, Log) {
+fn open(disk: Memory) -> (Rig, PartitionLog) {
     let rig = Rig::with(disk, 1_000_000, |options| options.stride = STRIDE).unwrap();
     let log = rig.log("t", &[("segment.bytes", "6800")]);
     (rig, log)
 }
 
-fn append(rig: &Rig, log: &Log, count: usize) {
+fn append(rig: &Rig, log: &PartitionLog, count: usize) {
     (0..count).for_each(|_| _ = log.append(["x".repeat(100)]).unwrap());
     rig.commit();
 }
 
 fn checkpoint(rig: &Rig) {
     rig.advance(60_000);
-    rig.do_chores();
+    rig.run_tasks();
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn a_segment_that_is_closed_and_flushed_has_none_after_any_power_cut() {
     let (rig, log) = open(Memory::new());
     append(&rig, &log, 41);
     assert_eq!(rig.read(FIRST).len(), 14 * STRIDE);
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!(log.ends().flushed, Offset(41));
     for seed in 0..20 {
         assert_eq!(rig.after_power_cut(seed).read(FIRST).len(), 40 * BATCH);

@@ -5,7 +5,8 @@ use std::path::Path;
 use super::{Rig, values};
 use crate::fs::memory::Memory;
 use crate::fs::{Fs, Mode};
-use crate::{Error, Log, LogConfig, Marker, Offset, Position, ProducerEpoch, ProducerId, Record};
+use crate::internal::{Marker, PartitionLog, ProducerEpoch, ProducerId};
+use crate::{Error, LogConfig, Offset, Position, Record};
 
 const CAPACITY: usize = 16 << 20;
 const SETTINGS: [(&str, &str); 1] = [("segment.bytes", "1048576")];
@@ -20,24 +21,25 @@ fn hog(rig: &Rig) {
     file.iter().for_each(|file| file.allocate(Position(0)..Position(free(rig))).unwrap());
 }
 
-fn essential(rig: &Rig) -> Log {
-    let config = LogConfig { essential: true, ..LogConfig::default() };
+fn essential(rig: &Rig) -> PartitionLog {
+    let mut config = LogConfig::default();
+    config.internal.essential = true;
     rig.store.log_with("offsets", 0, config).unwrap()
 }
 
 /// Appends until it is refused.
-fn fill(rig: &Rig, log: &Log) -> Error {
+fn fill(rig: &Rig, log: &PartitionLog) -> Error {
     loop {
         match log.append([Record::new([1; 10_000])]) {
             Ok(_) => rig.commit(),
             Err(error) => return error,
         }
-        rig.store.shared().release();
-        rig.do_chores();
+        rig.store.engine().commits.release();
+        rig.run_tasks();
     }
 }
 
-fn full() -> (Rig, Log) {
+fn full() -> (Rig, PartitionLog) {
     let disk = Memory::new();
     disk.set_capacity(CAPACITY);
     let rig = Rig::on(disk, 1_000_000).unwrap();
@@ -68,7 +70,7 @@ fn what_must_work_does_when_another_process_has_taken_the_rest() {
     let ticket = offsets.append(["7"]).unwrap();
     rig.commit();
     ticket.wait().unwrap();
-    rig.store.write_state("metadata", 1, &[0; 10_000]).unwrap();
+    rig.store.states().write("metadata", 1, &[0; 10_000]).unwrap();
 
     // Essential appends leave enough for the rest.
     assert!(matches!(fill(&rig, &offsets), Error::Full(_)));
@@ -81,10 +83,10 @@ fn what_must_work_does_when_another_process_has_taken_the_rest() {
     hog(&rig);
     let log = rig.log("t", &[SETTINGS[0], ("retention.ms", "1")]);
     rig.advance(1000);
-    rig.do_chores();
+    rig.run_tasks();
     rig.advance(1);
-    rig.do_chores();
-    rig.do_chores();
+    rig.run_tasks();
+    rig.run_tasks();
     assert_eq!(log.ends().start, log.ends().end);
     log.append(["more"]).unwrap();
     assert!(rig.disk.stat(Path::new("/data/chiplog.reserve")).unwrap().size >= 1 << 20);

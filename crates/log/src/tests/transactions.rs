@@ -7,10 +7,10 @@ use chiplog_record::{BatchBuilder, Header, Producer, Sequence};
 use super::Rig;
 use crate::fs::Disk;
 use crate::fs::memory::Memory;
-use crate::{
-    Codec, End, Error, Fetch, Log, Marker, Offset, ProducerEpoch, ProducerId, Record, Result,
-    Start, Ticket, Timestamp,
+use crate::internal::{
+    End, Fetch, Marker, PartitionError, PartitionLog, ProducerEpoch, ProducerId,
 };
+use crate::{Codec, Error, Offset, Record, Result, Start, Ticket, Timestamp};
 
 const COMPACT: [(&str, &str); 4] = [
     ("cleanup.policy", "compact"),
@@ -20,7 +20,7 @@ const COMPACT: [(&str, &str); 4] = [
 ];
 
 /// The producer's next batch, with a record for each key.
-fn batch(log: &Log, id: i64, keys: &str) -> Vec<u8> {
+fn batch(log: &PartitionLog, id: i64, keys: &str) -> Vec<u8> {
     let known = log.producers().into_iter().find(|known| known.producer_id.0 == id);
     let (epoch, last) = known.map_or((ProducerEpoch(0), -1), |p| (p.epoch, p.last_sequence.0));
     let mut batch = BatchBuilder::default();
@@ -30,7 +30,7 @@ fn batch(log: &Log, id: i64, keys: &str) -> Vec<u8> {
     batch.finish(Codec::None).unwrap()
 }
 
-fn end(log: &Log, id: i64, committed: bool, bump: i16) -> Result<Ticket> {
+fn end(log: &PartitionLog, id: i64, committed: bool, bump: i16) -> Result<Ticket> {
     let known = log.producers().into_iter().find(|known| known.producer_id.0 == id);
     let epoch = ProducerEpoch(known.map_or(0, |known| known.epoch.0) + bump);
     log.end_transaction(ProducerId(id), epoch, Marker { committed, coordinator_epoch: 3 })
@@ -38,7 +38,7 @@ fn end(log: &Log, id: i64, committed: bool, bump: i16) -> Result<Ticket> {
 
 /// `1ab` is a batch of producer 1, `1+` its commit, `1-` its abort, `ab` a plain batch, and `|` a
 /// record that fills a segment.
-pub(super) fn play(log: &Log, script: &str) {
+pub(super) fn play(log: &PartitionLog, script: &str) {
     for step in script.split(' ') {
         let plain = |key: char| Record::new("plain").key(key.to_string());
         match (step[..1].parse(), &step[1..]) {
@@ -49,23 +49,23 @@ pub(super) fn play(log: &Log, script: &str) {
         }
         .unwrap();
     }
-    log.store().shared().commit();
+    log.store().engine().commits.commit();
 }
 
 /// Each committed record's key and offset.
-pub(super) fn committed(log: &Log) -> String {
+pub(super) fn committed(log: &PartitionLog) -> String {
     let records = log.read(Start::Oldest).committed().map(Result::unwrap);
     let shown =
         records.map(|record| format!("{}{}", record.key.unwrap()[0] as char, record.offset));
     shown.filter(|record| !record.starts_with('|')).collect::<Vec<_>>().join(" ")
 }
 
-fn headers(log: &Log) -> Vec<Header> {
+fn headers(log: &PartitionLog) -> Vec<Header> {
     let next = |from| log.fetch(Fetch::new(from, 1)).unwrap().batches?.scan().next().unwrap();
     std::iter::successors(next(log.ends().start), |header| next(header.next_offset())).collect()
 }
 
-fn aborts(log: &Log, from: u64, max_bytes: usize) -> Vec<(i64, u64, u64, u64)> {
+fn aborts(log: &PartitionLog, from: u64, max_bytes: usize) -> Vec<(i64, u64, u64, u64)> {
     let fetched =
         log.fetch(Fetch { until: End::LastStable, ..Fetch::new(Offset(from), max_bytes) });
     let aborted = fetched.unwrap().aborted;
@@ -95,7 +95,7 @@ fn a_fetch_names_only_the_aborts_that_reach_into_it() {
         assert_eq!(aborts(&log, 6, 9999), [(3, 4, 6, 7)]);
         assert_eq!((aborts(&log, 7, 9999), aborts(&log, 8, 9999)), (vec![], vec![]));
         rig.advance(60_000);
-        rig.do_chores();
+        rig.run_tasks();
     }
     assert_eq!(rig.files("t", ".txnindex"), ["0.txnindex", "4.txnindex", "9.txnindex"]);
 }
@@ -118,7 +118,10 @@ fn a_batch_that_its_marker_overtook_is_refused() {
     let (id, epoch, late) = (ProducerId(1), ProducerEpoch(0), batch(&log, 1, "a"));
     let guard = log.guard(id, epoch);
     play(&log, "1-");
-    assert!(matches!(log.append_guarded(&late, guard), Err(Error::TransactionEnded(_))));
+    assert!(matches!(
+        log.append_guarded(&late, guard),
+        Err(Error::Partition(PartitionError::TransactionEnded(_)))
+    ));
     assert!(!log.guard(id, epoch).is_open);
     log.append_guarded(&late, log.guard(id, epoch)).unwrap();
     assert!(log.guard(id, epoch).is_open);
@@ -128,15 +131,21 @@ fn a_batch_that_its_marker_overtook_is_refused() {
 fn a_marker_from_the_past_is_refused() {
     let log = Rig::new().log("t", &[]);
     end(&log, 1, false, 2).unwrap();
-    assert!(matches!(end(&log, 1, true, -1), Err(Error::StaleProducer { .. })));
+    assert!(matches!(
+        end(&log, 1, true, -1),
+        Err(Error::Partition(PartitionError::StaleProducer { .. }))
+    ));
     let stale = Marker { committed: true, coordinator_epoch: 2 };
     let refused = log.end_transaction(ProducerId(1), ProducerEpoch(2), stale);
-    assert!(matches!(refused, Err(Error::StaleCoordinator { got: 2, current: 3, .. })));
+    assert!(matches!(
+        refused,
+        Err(Error::Partition(PartitionError::StaleCoordinator { got: 2, current: 3, .. }))
+    ));
 }
 
 #[test]
 fn a_late_marker_of_version_2_is_refused_also_after_a_restart() {
-    let commit = |log: &Log| {
+    let commit = |log: &PartitionLog| {
         let marker = Marker { committed: true, coordinator_epoch: 3 };
         log.end_transaction_v2(ProducerId(1), ProducerEpoch(1), marker)
     };
@@ -145,10 +154,10 @@ fn a_late_marker_of_version_2_is_refused_also_after_a_restart() {
     play(&log, "1a");
     (0..2).for_each(|_| _ = commit(&log).unwrap());
     play(&log, "1b");
-    assert!(matches!(commit(&log), Err(Error::StaleProducer { .. })));
+    assert!(matches!(commit(&log), Err(Error::Partition(PartitionError::StaleProducer { .. }))));
     let rig = rig.after_power_cut(1);
     let log = rig.log("t", &[]);
-    assert!(matches!(commit(&log), Err(Error::StaleProducer { .. })));
+    assert!(matches!(commit(&log), Err(Error::Partition(PartitionError::StaleProducer { .. }))));
     play(&log, "1-");
     assert_eq!(committed(&log), "a0");
 }
@@ -225,12 +234,13 @@ fn an_abort_beyond_where_memory_ran_out_stays_an_abort() {
 
 #[test]
 fn too_many_producers_are_forgotten_oldest_first_but_none_in_a_transaction() {
-    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_producers = 3).unwrap();
+    let rig =
+        Rig::with(Memory::new(), 1_000_000, |options| options.internal.max_producers = 3).unwrap();
     let log = rig.log("t", &[]);
     for script in ["1a 2a 2+ 3a 3+", "4a 4+ 5a 5+"] {
         rig.advance(3_600_000);
         play(&log, script);
     }
-    rig.do_chores();
+    rig.run_tasks();
     assert_eq!(log.producers().iter().map(|p| p.producer_id.0).collect::<Vec<_>>(), [1, 4, 5]);
 }

@@ -7,8 +7,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use chiplog_log::inspect::verify;
-use chiplog_log::transfer::{Backup, Copied, Cut, Directory};
-use chiplog_log::{Error, Id, Log, Offset, Record, Result, Start, Store};
+use chiplog_log::internal::transfer::{Backup, Copied, Directory, StoreCut};
+use chiplog_log::internal::{BrokerStore, Id, PartitionError, PartitionLog};
+use chiplog_log::{Error, Offset, Record, Result, Start};
 use tempfile::TempDir;
 
 use crate::{BATCH, crash, edit, files, fill, numbers, open};
@@ -27,15 +28,15 @@ impl Scene {
         Self { source: temp.path().join("data"), backup: temp.path().join("backup"), temp }
     }
 
-    fn copy(&self, cut: &Cut) -> Result<Copied> {
+    fn copy(&self, cut: &StoreCut) -> Result<Copied> {
         let mut backup = Backup::begin(&self.backup, "cluster", false)?;
         let copied = backup.copy(cut, &|_, _| (), &|_| Ok(()))?;
         backup.finish(1, Id::random(), &[]).map(|()| copied)
     }
 
-    fn back_up(&self, log: &Log) -> Copied {
-        let (cut, _hold) = log.store().cut().unwrap();
-        self.copy(&Cut::decode(&self.source, &cut.encode()).unwrap()).unwrap()
+    fn back_up(&self, log: &PartitionLog) -> Copied {
+        let (cut, _hold) = log.broker_store().cut().unwrap();
+        self.copy(&StoreCut::decode(&self.source, &cut.encode()).unwrap()).unwrap()
     }
 
     /// A copy of the backup, which must be without fault.
@@ -60,7 +61,7 @@ fn copy_of(dir: &Path, to: &Path) -> PathBuf {
 #[test]
 fn no_record_of_a_cut_was_appended_after_one_that_it_lacks() {
     let (scene, is_over) = (Scene::new(), AtomicBool::new(false));
-    let store = Store::open(&scene.source).unwrap();
+    let store = BrokerStore::open(&scene.source).unwrap();
     let logs = Vec::from_iter((0..40).map(|index| store.log("t", index).unwrap()));
     let cuts = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -74,7 +75,7 @@ fn no_record_of_a_cut_was_appended_after_one_that_it_lacks() {
     });
     for cut in cuts {
         scene.copy(&cut.unwrap().0).unwrap();
-        let restored = Store::open(scene.restored()).unwrap();
+        let restored = BrokerStore::open(scene.restored()).unwrap();
         let ends = Vec::from_iter((0..40).map(|i| restored.log("t", i).unwrap().ends().end.0));
         assert!(ends.is_sorted() && ends[39] - ends[0] <= 1, "{ends:?}");
     }
@@ -85,7 +86,7 @@ fn retention_waits_for_a_cut_to_be_copied() {
     let scene = Scene::new();
     let log = open(&scene.source, &[SMALL, ("retention.bytes", "0")]);
     fill(&log, 0..30);
-    let (cut, mut hold) = log.store().cut().unwrap();
+    let (cut, mut hold) = log.broker_store().cut().unwrap();
     fill(&log, 30..40);
     assert_eq!(log.store().clean().deleted_bytes, 0);
     scene.copy(&cut).unwrap();
@@ -120,7 +121,7 @@ fn compaction_waits_for_a_cut_and_the_next_backup_has_what_it_left() {
     let append =
         |value: u8| log.append([Record::new([value; 600]).key("k")]).unwrap().wait().unwrap();
     (0..3).for_each(|value| _ = append(value));
-    let (cut, hold) = log.store().cut().unwrap();
+    let (cut, hold) = log.broker_store().cut().unwrap();
     assert_eq!(log.store().clean().passes, 0);
     scene.copy(&cut).unwrap();
     drop(hold);
@@ -184,7 +185,7 @@ fn an_interrupted_backup_leaves_the_one_before_as_it_was() {
     fill(&log, 8..20);
     let mut backup = Backup::begin(&scene.backup, "cluster", false).unwrap();
     assert!(matches!(Backup::begin(&scene.backup, "cluster", false), Err(Error::Locked(_))));
-    backup.copy(&log.store().cut().unwrap().0, &|_, _| (), &|_| Ok(())).unwrap();
+    backup.copy(&log.broker_store().cut().unwrap().0, &|_, _| (), &|_| Ok(())).unwrap();
     // It has appended to a file that both have.
     assert_eq!(files(&scene.backup, "log")[1].metadata().unwrap().len(), 6 * BATCH as u64);
     scene.assert_has(0..8);
@@ -205,9 +206,12 @@ fn a_truncation_spoils_a_cut_and_the_next_has_the_new_records() {
     fill(&log, 0..5);
     fill(&log, 100..105);
     scene.back_up(&log);
-    let (_, mut hold) = log.store().cut().unwrap();
+    let (_, mut hold) = log.broker_store().cut().unwrap();
     log.truncate(Offset(5)).unwrap();
-    assert!(matches!(hold.release(log.name()), Err(Error::Truncated(_))));
+    assert!(matches!(
+        hold.release(log.name()),
+        Err(Error::Partition(PartitionError::Truncated(_)))
+    ));
     fill(&log, 5..12);
     scene.back_up(&log);
     scene.assert_has(0..12);
@@ -263,8 +267,10 @@ fn only_a_backup_of_the_same_cluster_is_replaced() {
     scene.back_up(&log);
     let refusal = |id| Backup::begin(&scene.backup, id, false).err().unwrap().to_string();
     assert!(refusal("other").ends_with("it is the backup of another cluster"));
-    Store::open(&scene.backup).unwrap().close().unwrap();
-    assert!(refusal("cluster").ends_with("or one that has been served since"));
+    BrokerStore::open(&scene.backup).unwrap().close().unwrap();
+    assert!(
+        refusal("cluster").ends_with("once a broker has started on it; name another directory")
+    );
 }
 
 #[test]
@@ -280,9 +286,10 @@ fn a_lost_segment_stays_in_the_backup_that_has_it() {
         assert_eq!(segments.len(), 4);
         fs::remove_file(&segments[lost]).unwrap();
         let refused = match is_running {
-            true => {
-                open(&scene.source, &[SMALL]).store().cut().and_then(|(cut, _)| scene.copy(&cut))
-            }
+            true => open(&scene.source, &[SMALL])
+                .broker_store()
+                .cut()
+                .and_then(|(cut, _)| scene.copy(&cut)),
             false => scene.copy(&stopped()),
         };
         assert!(matches!(refused, Err(Error::Lost { .. })), "{lost} {refused:?}");
@@ -303,7 +310,9 @@ fn the_destination_keeps_its_mode_and_whatever_else_was_put_there() {
 
     let refusal = |dir| Backup::begin(dir, "cluster", false).err().unwrap().to_string();
     fs::create_dir(scene.backup.join("photos-2")).unwrap();
-    assert!(refusal(&scene.backup).contains("\"photos-2\" in it is no part of the backup"));
+    assert!(
+        refusal(&scene.backup).contains("\"photos-2\" in this directory is not part of the backup")
+    );
     let link = scene.temp.path().join("link");
     std::os::unix::fs::symlink("unmounted", &link).unwrap();
     assert!(refusal(&link).ends_with("a link to something that is not there"));

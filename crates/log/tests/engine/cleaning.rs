@@ -8,9 +8,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use chiplog_log::internal::{BrokerStore, End, PartitionLog};
 use chiplog_log::{
-    Cleaned, Durability, End, Error, Log, LogConfig, Offset, Record, Start, Store, StoreOptions,
-    Timestamp,
+    Cleaned, Durability, Error, LogConfig, Offset, Record, Start, StoreOptions, Timestamp,
 };
 use tempfile::TempDir;
 
@@ -23,7 +23,7 @@ fn busy(
     dir: &Path,
     settings: &[(&str, &str)],
     bytes_per_second: Option<u64>,
-) -> (Log, mpsc::Receiver<Error>) {
+) -> (PartitionLog, mpsc::Receiver<Error>) {
     let ((sender, failures), mut options) = (mpsc::channel(), StoreOptions::default());
     options.on_failure(move |error| _ = sender.send(error.clone()));
     options.cleaner.retention_interval = Some(Duration::ZERO);
@@ -39,7 +39,7 @@ fn busy(
         ("file.delete.delay.ms", "0"),
     ];
     usual.iter().chain(settings).for_each(|(name, value)| config.set(name, value).unwrap());
-    (Store::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap(), failures)
+    (BrokerStore::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap(), failures)
 }
 
 /// Offset `n` always has this key: a new one now and then, and otherwise one that comes again.
@@ -47,7 +47,7 @@ fn key_at(offset: u64) -> u64 {
     if offset.is_multiple_of(97) { KEYS + offset } else { offset % KEYS }
 }
 
-fn append(log: &Log) {
+fn append(log: &PartitionLog) {
     let offsets = log.ends().end.0..log.ends().end.0 + 5;
     log.append(offsets.map(|n| {
         Record::new(format!("{n:060}")).key(key_at(n).to_string()).timestamp(Timestamp(n as i64))
@@ -56,7 +56,7 @@ fn append(log: &Log) {
 }
 
 /// Writes until segments have been replaced or deleted fifty times, while `read` runs again and again.
-fn churn(dir: &Path, log: &Log, read: impl Fn() + Sync) {
+fn churn(dir: &Path, log: &PartitionLog, read: impl Fn() + Sync) {
     let (done, deadline) = (AtomicBool::new(false), Instant::now() + Duration::from_secs(120));
     thread::scope(|scope| {
         for _ in 0..2 {
@@ -192,13 +192,13 @@ fn preallocation_reserves_blocks_without_a_zero_tail_and_gives_them_back() {
 }
 
 /// Fills a log, starts a slow pass over it, and calls `interfere` until that has ended.
-fn during_a_pass(dir: &Path, mut interfere: impl FnMut(&Log)) -> (Log, Cleaned) {
+fn during_a_pass(dir: &Path, mut interfere: impl FnMut(&PartitionLog)) -> (PartitionLog, Cleaned) {
     let (mut options, mut config) = (StoreOptions::default(), LogConfig::default());
     (options.cleaner.compaction_interval, options.cleaner.bytes_per_second) = (None, Some(200_000));
     options.cleaner.retention_interval = Some(Duration::from_secs(3600));
     (config.segment_bytes, config.cleanup.compact, config.durability) =
         (2048, true, Durability::Cached);
-    let log = Store::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap();
+    let log = BrokerStore::open_with(dir, options).unwrap().log_with("t", 0, config).unwrap();
     (0..200).for_each(|_| append(&log));
     let cleaned = thread::scope(|scope| {
         let pass = scope.spawn(|| log.store().clean());

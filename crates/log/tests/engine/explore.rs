@@ -1,7 +1,8 @@
 //! What the console is told of a log.
 
-use chiplog_log::explore::{self, Detail};
-use chiplog_log::{End, Offset, Record, Timestamp};
+use chiplog_log::internal::End;
+use chiplog_log::internal::explore::{self, Detail};
+use chiplog_log::{Offset, Record, Timestamp};
 use tempfile::TempDir;
 
 use crate::{BATCH, edit, files, fill, open};

@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use chiplog_log::inspect::{repair, verify};
-use chiplog_log::{Cleanup, End, Log, LogConfig, Start, Store, StoredRecord};
+use chiplog_log::internal::{BrokerStore, End, PartitionLog};
+use chiplog_log::{Cleanup, LogConfig, Start, StoredRecord};
 use chiplog_record::Header;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,7 +24,7 @@ fn unpack(name: &str) -> (TempDir, PathBuf) {
     (temp, dir)
 }
 
-fn as_json(log: &Log, record: &StoredRecord) -> Value {
+fn as_json(log: &PartitionLog, record: &StoredRecord) -> Value {
     let text =
         |bytes: &Option<Vec<u8>>| bytes.clone().map(|bytes| String::from_utf8(bytes).unwrap());
     json!({
@@ -42,7 +43,7 @@ fn check(dir: &Path, expected: &str) {
     let expected = fs::read_to_string(fixture(&format!("{expected}.expected.jsonl"))).unwrap();
     let expected: Vec<Value> =
         expected.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let (store, mut found) = (Store::open(dir).unwrap(), Vec::new());
+    let (store, mut found) = (BrokerStore::open(dir).unwrap(), Vec::new());
     for name in store.log_names() {
         let log = store.log(name.topic(), name.partition()).unwrap();
         assert!(log.cuts().iter().all(|cut| cut.kept_in.is_none()), "{:?}", log.cuts());
@@ -135,16 +136,22 @@ fn kafkas_own_indexes_and_snapshots_are_believed() {
 #[test]
 fn a_legacy_log_goes_on_in_the_current_format() {
     let (_temp, dir) = unpack("zookeeper-legacy");
-    let offsets =
-        Store::open(&dir).unwrap().log("v0", 0).unwrap().append(["new"]).unwrap().wait().unwrap();
-    let log = Store::open(&dir).unwrap().log("v0", 0).unwrap();
+    let offsets = BrokerStore::open(&dir)
+        .unwrap()
+        .log("v0", 0)
+        .unwrap()
+        .append(["new"])
+        .unwrap()
+        .wait()
+        .unwrap();
+    let log = BrokerStore::open(&dir).unwrap().log("v0", 0).unwrap();
     assert_eq!((offsets.start.0, log.read(Start::Oldest).count()), (64, 65));
 }
 
 #[test]
 fn compaction_rewrites_legacy_entries_as_v2_and_they_read_the_same() {
     let (_temp, dir) = unpack("zookeeper-legacy");
-    let (store, mut config) = (Store::open(&dir).unwrap(), LogConfig::default());
+    let (store, mut config) = (BrokerStore::open(&dir).unwrap(), LogConfig::default());
     // v2 headers are larger, so some of the output does not fit where its input did.
     (config.cleanup, config.segment_bytes, config.min_dirty_ratio) = (Cleanup::COMPACT, 2048, 0.0);
     config.max_compaction_lag = std::time::Duration::from_millis(1);
@@ -166,7 +173,7 @@ fn compaction_rewrites_legacy_entries_as_v2_and_they_read_the_same() {
         let mut headers: Vec<Header> = Vec::new();
         for segment in log.explain().unwrap() {
             let path = dir.join(format!("{name}/{:020}.log", segment.base.0));
-            chiplog_log::inspect::batches(&path, |_, batch| {
+            chiplog_log::internal::dump::batches(&path, |_, batch| {
                 batch
                     .verify()
                     .map(|()| headers.push(batch.header))
@@ -204,7 +211,7 @@ fn verify_finds_nothing_in_them_and_neither_it_nor_repair_changes_them() {
 
         check(&dir, expected);
         assert_eq!(verify(&dir, &|_, _| ()).unwrap().findings, [], "{archive}");
-        let store = Store::open(&dir).unwrap();
+        let store = BrokerStore::open(&dir).unwrap();
         store
             .log_names()
             .iter()

@@ -14,21 +14,22 @@ mod store;
 
 use std::path::{Path, PathBuf};
 
-use chiplog_log::{Log, LogConfig, Record, Start, Store, Timestamp};
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::{LogConfig, Record, Start, Timestamp};
 
 /// The log `t-0` in `dir`, with these settings.
-fn try_open(dir: &Path, settings: &[(&str, &str)]) -> chiplog_log::Result<Log> {
+fn try_open(dir: &Path, settings: &[(&str, &str)]) -> chiplog_log::Result<PartitionLog> {
     let mut config = LogConfig::default();
     settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
-    Store::open(dir)?.log_with("t", 0, config)
+    BrokerStore::open(dir)?.log_with("t", 0, config)
 }
 
-fn open(dir: &Path, settings: &[(&str, &str)]) -> Log {
+fn open(dir: &Path, settings: &[(&str, &str)]) -> PartitionLog {
     try_open(dir, settings).unwrap()
 }
 
 /// Appends one batch for each number: 100 bytes of value, dated ten times the number.
-fn fill(log: &Log, numbers: std::ops::Range<u64>) {
+fn fill(log: &PartitionLog, numbers: std::ops::Range<u64>) {
     for n in numbers {
         log.append([Record::new(format!("{n:0100}")).timestamp(Timestamp(10 * n as i64))]).unwrap();
     }
@@ -38,7 +39,7 @@ fn fill(log: &Log, numbers: std::ops::Range<u64>) {
 /// The size of each batch that [`fill`] appends.
 const BATCH: usize = 170;
 
-fn numbers(log: &Log) -> Vec<u64> {
+fn numbers(log: &PartitionLog) -> Vec<u64> {
     let number = |value: Vec<u8>| String::from_utf8(value).unwrap().parse().unwrap();
     log.read(Start::Oldest).map(|record| number(record.unwrap().value.unwrap())).collect()
 }

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use chiplog_log::{Error, Fetch, FileRange, Log, Offset, Patience, Record, inspect};
+use chiplog_log::internal::{Fetch, FileRange, PartitionError, PartitionLog, Patience};
+use chiplog_log::{Error, Offset, Record, inspect};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
@@ -17,7 +18,7 @@ fn on_disk() -> TempDir {
 }
 
 /// Sixteen batches for each MiB.
-fn fill(log: &Log, mib: usize) {
+fn fill(log: &PartitionLog, mib: usize) {
     (0..16 * mib).for_each(|_| _ = log.append([Record::new(vec![7; MIB / 16 - 100])]).unwrap());
     log.sync().wait().unwrap();
 }
@@ -35,7 +36,10 @@ fn a_replay_is_loaded_whole_and_leaves_only_its_end_in_the_cache() {
     };
     fadvise(&file, 0, None, Advice::DontNeed).unwrap();
 
-    assert!(matches!(fetch(0, Patience::CacheOnly), Err(Error::NotCached)));
+    assert!(matches!(
+        fetch(0, Patience::CacheOnly),
+        Err(Error::Partition(PartitionError::NotCached))
+    ));
     let read = |range: &FileRange| range.read(&mut vec![0; range.size()], Patience::CacheOnly);
     let ranges = (0..96).map(|mib| fetch(mib, Patience::Wait).unwrap());
     let ranges = Vec::from_iter(ranges.inspect(|range| read(range).unwrap()));
@@ -71,7 +75,7 @@ fn a_busy_segment_can_be_inspected_and_verified_while_it_ends_in_zeros() {
     fill(&log, 3);
     let (path, mut count) = (&files(dir.path(), "log")[0], 0);
     assert!(path.metadata().unwrap().len() > log.size());
-    inspect::batches(path, |_, _| {
+    chiplog_log::internal::dump::batches(path, |_, _| {
         count += 1;
         Ok::<_, Error>(())
     })

@@ -1,6 +1,7 @@
 //! Segments, indexes and lookups.
 
-use chiplog_log::{Codec, End, Error, Fetch, Offset, Patience, Record, Timestamp, inspect};
+use chiplog_log::internal::{End, Fetch, Patience};
+use chiplog_log::{Codec, Error, Offset, Record, Timestamp};
 use chiplog_record::Batches;
 use tempfile::TempDir;
 
@@ -58,8 +59,10 @@ fn a_segment_rolls_by_size_by_record_time_and_by_a_full_index() {
 fn indexes_follow_kafkas_rules() {
     let dir = TempDir::new().unwrap();
     fill(&open(dir.path(), &[("index.interval.bytes", &(2 * BATCH).to_string())]), 0..8);
-    let offsets = inspect::offset_index(&files(dir.path(), "index")[0]).unwrap();
-    let times = inspect::time_index(&files(dir.path(), "timeindex")[0]).unwrap();
+    let offsets =
+        chiplog_log::internal::dump::offset_index(&files(dir.path(), "index")[0]).unwrap();
+    let times =
+        chiplog_log::internal::dump::time_index(&files(dir.path(), "timeindex")[0]).unwrap();
     // Strictly more than the interval since the last entry, and a final time entry at the close.
     let at = |n: u64| (n, n * BATCH as u64);
     assert_eq!(

@@ -3,11 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use chiplog_log::transfer::{Backup, Cut, Directory};
-use chiplog_log::{
-    End, Error, Id, LeaderEpoch, Log, Offset, Position, Record, Start, Store, StoreOptions,
-    Timestamp,
-};
+use chiplog_log::internal::transfer::{Backup, Directory, StoreCut};
+use chiplog_log::internal::{BrokerStore, End, Id, LeaderEpoch, PartitionLog};
+use chiplog_log::{Error, Offset, Position, Record, Start, StoreOptions, Timestamp};
 use tempfile::TempDir;
 
 use crate::{BATCH, crash, edit, files, fill, numbers, open};
@@ -21,7 +19,7 @@ fn closed() -> TempDir {
     dir
 }
 
-fn assert_whole(log: &Log, count: u64) {
+fn assert_whole(log: &PartitionLog, count: u64) {
     for n in 0..count {
         assert_eq!(log.read(Offset(n)).next().unwrap().unwrap().offset, Offset(n));
         let found = log.find_time(Timestamp(10 * n as i64 - 5), End::Written).unwrap();
@@ -129,8 +127,8 @@ fn indexes_that_are_missing_or_wrong_are_rebuilt() {
             let dir = closed();
             files(dir.path(), extension).iter().for_each(|path| fault(path));
             assert_whole(&open(dir.path(), SMALL), 25);
-            let times =
-                chiplog_log::inspect::time_index(&files(dir.path(), "timeindex")[1]).unwrap();
+            let times = chiplog_log::internal::dump::time_index(&files(dir.path(), "timeindex")[1])
+                .unwrap();
             assert_eq!(times.last().unwrap().timestamp, Timestamp(190));
             assert_eq!(files(dir.path(), extension).len(), 3);
         }
@@ -218,7 +216,7 @@ fn flushed_records_that_are_simply_gone_are_reported() {
     edit(&logs[2], |bytes| bytes.truncate(2 * BATCH));
     let ((sender, failures), mut options) = (std::sync::mpsc::channel(), StoreOptions::default());
     options.on_failure(move |error| sender.send(error.to_string()).unwrap());
-    let log = Store::open_with(&dir, options).unwrap().log("t", 0).unwrap();
+    let log = BrokerStore::open_with(&dir, options).unwrap().log("t", 0).unwrap();
     let read = |from| Vec::from_iter(log.read(Offset(from)).map(|record| record.is_ok()));
     assert_eq!(log.lost(), Some(Offset(22)..Offset(25)));
     assert_eq!([8, 8, 20].map(read), [[true, true, false]; 3]);
@@ -240,12 +238,12 @@ fn a_compacted_log_that_has_lost_a_segment_is_neither_backed_up_nor_restored_as_
         log.append([Record::new([0; 400]).key(format!("{key}"))]).unwrap().wait().unwrap();
     }
     assert!(log.store().clean().failures.is_empty());
-    let back_up = |cut: &Cut| {
+    let back_up = |cut: &StoreCut| {
         let mut backup = Backup::begin(&copy, "cluster", false)?;
         backup.copy(cut, &|_, _| (), &|_| Ok(()))?;
         backup.finish(1, Id::random(), &[])
     };
-    back_up(&log.store().cut().unwrap().0).unwrap();
+    back_up(&log.broker_store().cut().unwrap().0).unwrap();
     log.store().close().unwrap();
 
     fs::remove_file(&files(&source, "log")[1]).unwrap();
@@ -261,6 +259,6 @@ fn a_backup_that_is_refused_does_not_make_a_lost_end_forgotten() {
     fs::remove_file(&files(dir.path(), "log")[2]).unwrap();
     for _ in 0..2 {
         let log = open(dir.path(), SMALL);
-        assert!(log.store().cut().is_err() && log.append(["x"]).is_err());
+        assert!(log.broker_store().cut().is_err() && log.append(["x"]).is_err());
     }
 }

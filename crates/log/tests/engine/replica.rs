@@ -2,14 +2,17 @@
 
 use std::fs;
 
-use chiplog_log::{End, Error, Fetch, LeaderEpoch, Log, LogConfig, Offset, Patience, Start, Store};
+use chiplog_log::internal::{
+    BrokerStore, End, Fetch, LeaderEpoch, PartitionError, PartitionLog, Patience,
+};
+use chiplog_log::{Error, LogConfig, Offset, Start};
 use tempfile::TempDir;
 
 use crate::{BATCH, files, fill, numbers, open};
 
 const SMALL: &[(&str, &str)] = &[("segment.bytes", "1024")];
 
-fn bytes_at(log: &Log, offset: u64, most: usize) -> Vec<u8> {
+fn bytes_at(log: &PartitionLog, offset: u64, most: usize) -> Vec<u8> {
     let range = log.fetch(Fetch::new(Offset(offset), most)).unwrap().batches.unwrap();
     let mut bytes = vec![0; range.size()];
     range.read(&mut bytes, Patience::Wait).unwrap();
@@ -33,7 +36,10 @@ fn a_follower_ends_up_with_the_leaders_bytes_and_epochs() {
     });
     assert_eq!(ours, theirs);
     assert_eq!(follower.epoch_end(LeaderEpoch(3)), Some((LeaderEpoch(1), Offset(8))));
-    assert!(matches!(follower.lead(LeaderEpoch(3)), Err(Error::StaleLeader { .. })));
+    assert!(matches!(
+        follower.lead(LeaderEpoch(3)),
+        Err(Error::Partition(PartitionError::StaleLeader { .. }))
+    ));
 }
 
 #[test]
@@ -42,8 +48,8 @@ fn a_follower_takes_gaps_of_any_width_but_no_overlap_or_damage() {
     fill(&open(dir.path(), SMALL), 0..1);
     let replica = || {
         let mut config = LogConfig::default();
-        config.replicated = true;
-        let log = Store::open(&dir).unwrap().log_with("t", 0, config).unwrap();
+        config.internal.replicated = true;
+        let log = BrokerStore::open(&dir).unwrap().log_with("t", 0, config).unwrap();
         log.set_high_watermark(log.ends().end);
         log
     };
@@ -74,11 +80,14 @@ fn truncation_fails_what_was_under_way_and_reuses_the_offsets() {
     let wait = log.reach(End::HighWatermark, Offset(21));
 
     log.truncate(Offset(8)).unwrap();
-    assert_eq!((log.ends().end, log.ends().generation), (Offset(8), 1));
+    assert_eq!((log.ends().end, log.generation()), (Offset(8), 1));
     assert_eq!(log.epoch_end(LeaderEpoch(1)), None);
     fill(&log, 100..120);
-    assert!(matches!(wait.wait(), Err(Error::Truncated(_))));
-    assert!(matches!(range.read(&mut [0; BATCH], Patience::Wait), Err(Error::Truncated(_))));
+    assert!(matches!(wait.wait(), Err(Error::Partition(PartitionError::Truncated(_)))));
+    assert!(matches!(
+        range.read(&mut [0; BATCH], Patience::Wait),
+        Err(Error::Partition(PartitionError::Truncated(_)))
+    ));
     drop(log);
     assert_eq!(numbers(&open(dir.path(), SMALL)), (0..8).chain(100..120).collect::<Vec<_>>());
 }

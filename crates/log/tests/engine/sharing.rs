@@ -2,7 +2,8 @@
 
 use std::thread;
 
-use chiplog_log::{Error, Log, Offset, Reader, Store, Ticket, Wait};
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::{Error, Offset, Reader, Ticket, Wait};
 use tempfile::TempDir;
 
 use crate::open;
@@ -11,8 +12,8 @@ const _: () = {
     const fn shared<T: Clone + Send + Sync + 'static>() {}
     const fn movable<T: Send + Sync + Unpin + 'static>() {}
     (
-        shared::<Log>(),
-        shared::<Store>(),
+        shared::<PartitionLog>(),
+        shared::<BrokerStore>(),
         movable::<Ticket>(),
         movable::<Wait>(),
         movable::<Reader>(),
@@ -73,7 +74,7 @@ fn closing_completes_tickets_and_releases_those_who_wait_for_more() {
     let dir = TempDir::new().unwrap();
     let log = open(dir.path(), &[]);
     let ticket = log.append(["x"]).unwrap();
-    let never = log.reach(chiplog_log::End::HighWatermark, Offset(2));
+    let never = log.reach(chiplog_log::internal::End::HighWatermark, Offset(2));
     let waiter = thread::spawn(|| never.wait());
     log.store().close().unwrap();
     assert_eq!(ticket.wait().unwrap(), Offset(0)..Offset(1));

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use chiplog_log::{Error, Fetch, Id, LogConfig, LogName, Offset, Patience, Store, StoreOptions};
+use chiplog_log::internal::{BrokerStore, Fetch, Id, PartitionError, Patience};
+use chiplog_log::{Error, LogConfig, LogName, Offset, StoreOptions};
 use tempfile::TempDir;
 
 use crate::{BATCH, edit, fill, numbers, open};
@@ -41,14 +42,22 @@ fn a_clean_stop_leaves_kafkas_files() {
 #[test]
 fn a_directory_has_one_owner() {
     let dir = TempDir::new().unwrap();
-    let store = Store::open(&dir).unwrap();
-    assert!(matches!(Store::open(&dir), Err(Error::Locked(_))));
+    let store = BrokerStore::open(&dir).unwrap();
+    assert!(matches!(BrokerStore::open(&dir), Err(Error::Locked(_))));
     assert!(dir.path().join(".lock").exists());
     store.close().unwrap();
     let mut options = StoreOptions::default();
-    options.node_id = Some(2);
-    assert!(Store::open_with(&dir, options).unwrap_err().to_string().contains("belongs to node 1"));
-    assert_eq!(Store::open(&dir).unwrap().cluster_id(), store.cluster_id());
+    options.internal.node_id = Some(2);
+    assert!(
+        BrokerStore::open_with(&dir, options)
+            .unwrap_err()
+            .to_string()
+            .contains("belongs to node 1")
+    );
+    assert_eq!(
+        BrokerStore::open(&dir).unwrap().identity().cluster_id(),
+        store.identity().cluster_id()
+    );
 }
 
 #[test]
@@ -56,18 +65,18 @@ fn a_log_that_was_not_recovered_keeps_the_directory_unclean() {
     let dir = TempDir::new().unwrap();
     fill(&open(dir.path(), &[]), 0..1);
     fs::remove_file(dir.path().join(".kafka_cleanshutdown")).unwrap();
-    Store::open(&dir).unwrap().log("other", 0).unwrap();
-    let store = Store::open(&dir).unwrap();
+    BrokerStore::open(&dir).unwrap().log("other", 0).unwrap();
+    let store = BrokerStore::open(&dir).unwrap();
     assert!(!store.was_closed_cleanly());
     store.log_names().iter().for_each(|name| _ = store.log(name.topic(), 0).unwrap());
     drop(store);
-    assert!(Store::open(&dir).unwrap().was_closed_cleanly());
+    assert!(BrokerStore::open(&dir).unwrap().was_closed_cleanly());
 }
 
 #[test]
 fn names_stay_inside_the_directory() {
     let dir = TempDir::new().unwrap();
-    let store = Store::open(&dir).unwrap();
+    let store = BrokerStore::open(&dir).unwrap();
     for name in ["", ".", "..", "../x", "a/b", "a b", "é", "a\0", &"x".repeat(250)] {
         assert!(matches!(store.log(name, 0), Err(Error::Name { .. })), "{name:?}");
     }
@@ -83,7 +92,7 @@ fn a_removed_log_is_gone_but_a_range_of_it_still_reads() {
     fill(&old, 0..3);
     let range = old.fetch(Fetch::new(Offset(2), 1)).unwrap().batches.unwrap();
     old.store().remove(old.name()).unwrap();
-    let new = old.store().log("t", 0).unwrap();
+    let new = old.broker_store().log("t", 0).unwrap();
     fill(&new, 7..8);
     assert_eq!(numbers(&new), [7]);
     assert!(new.topic_id() != old.topic_id() && old.append(["x"]).is_err());
@@ -107,10 +116,10 @@ fn another_topics_directory_is_refused_until_it_is_set_aside() {
     let dir = TempDir::new().unwrap();
     fill(&open(dir.path(), &[]), 0..3);
     let (store, name, id) =
-        (Store::open(&dir).unwrap(), LogName::new("t", 0).unwrap(), Id::random());
+        (BrokerStore::open(&dir).unwrap(), LogName::new("t", 0).unwrap(), Id::random());
     assert!(matches!(
         store.open_log(&name, Some(id), LogConfig::default()),
-        Err(Error::OtherTopic { .. })
+        Err(Error::Partition(PartitionError::OtherTopic { .. }))
     ));
     let stray = store.set_aside(&name).unwrap().unwrap();
     assert_eq!(
@@ -118,34 +127,36 @@ fn another_topics_directory_is_refused_until_it_is_set_aside() {
         Offset(0)
     );
     drop(store);
-    drop(Store::open(&dir).unwrap());
+    drop(BrokerStore::open(&dir).unwrap());
     assert_eq!(stray.join("00000000000000000000.log").metadata().unwrap().len(), 3 * BATCH as u64);
 }
 
 #[test]
 fn state_files_notice_damage_and_other_versions() {
     let dir = TempDir::new().unwrap();
-    let store = Store::open(&dir).unwrap();
-    assert_eq!(store.read_state("notes", 1).unwrap(), None);
-    store.write_state("notes", 1, b"hello").unwrap();
-    assert_eq!(store.read_state("notes", 1).unwrap().unwrap(), b"hello");
-    assert!(store.read_state("notes", 2).unwrap_err().to_string().contains("has format 1"));
+    let store = BrokerStore::open(&dir).unwrap();
+    assert_eq!(store.states().read("notes", 1).unwrap(), None);
+    store.states().write("notes", 1, b"hello").unwrap();
+    assert_eq!(store.states().read("notes", 1).unwrap().unwrap(), b"hello");
+    assert!(store.states().read("notes", 2).unwrap_err().to_string().contains("has format 1"));
     let flip = |places: &[usize]| {
         edit(&dir.path().join("chiplog.notes"), |bytes| {
             places.iter().for_each(|&at| bytes[at] ^= 1)
         })
     };
-    // Each is mended before the next.
+    // Each is repaired_batch before the next.
     for place in (0..30).chain(4090..4121) {
         flip(&[place]);
-        assert_eq!(store.read_state("notes", 1).unwrap().unwrap(), b"hello");
+        assert_eq!(store.states().read("notes", 1).unwrap().unwrap(), b"hello");
     }
     flip(&[17, 4113]);
-    assert!(store.read_state("notes", 1).unwrap_err().to_string().contains("both of its copies"));
+    assert!(
+        store.states().read("notes", 1).unwrap_err().to_string().contains("both of its copies")
+    );
     assert!(
         ["../notes", "ends", "journal.0"]
             .iter()
-            .all(|name| store.write_state(name, 1, b"").is_err())
+            .all(|name| store.states().write(name, 1, b"").is_err())
     );
 }
 
@@ -173,7 +184,7 @@ fn settings_are_checked_and_errors_say_what_would_do() {
 #[test]
 fn logs_that_are_opened_together_each_get_their_own_answer() {
     let dir = tempfile::tempdir().unwrap();
-    let (store, [id, other]) = (Store::open(&dir).unwrap(), [Id::random(), Id::random()]);
+    let (store, [id, other]) = (BrokerStore::open(&dir).unwrap(), [Id::random(), Id::random()]);
     let wanted =
         |partition, id| (LogName::new("t", partition).unwrap(), Some(id), LogConfig::default());
     let all = (0..40)
@@ -181,7 +192,7 @@ fn logs_that_are_opened_together_each_get_their_own_answer() {
         .map(|partition| wanted(partition, id))
         .chain([wanted(7, id), wanted(8, other)]);
     let mut logs = store.open_logs(&Vec::from_iter(all));
-    assert!(matches!(logs.pop(), Some(Err(Error::OtherTopic { .. }))));
+    assert!(matches!(logs.pop(), Some(Err(Error::Partition(PartitionError::OtherTopic { .. })))));
     let ends = logs
         .into_iter()
         .map(Result::unwrap)

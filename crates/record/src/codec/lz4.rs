@@ -7,7 +7,7 @@ use std::io;
 
 use twox_hash::XxHash32;
 
-use super::stream::{Decoder, broken, room};
+use super::decoder::{Decoder, broken, room};
 use crate::input::array;
 
 const MAGIC: u32 = 0x184D_2204;
@@ -22,14 +22,14 @@ const STORED: u32 = 1 << 31;
 /// No LZ4 block grows by more than this factor.
 const MAX_RATIO: usize = 255;
 
-pub(super) struct Blocks<'a> {
+pub(super) struct Lz4Blocks<'a> {
     rest: &'a [u8],
     flags: u8,
     max_block: usize,
     finished: bool,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> Lz4Blocks<'a> {
     pub fn new(payload: &'a [u8], magic: u8) -> io::Result<Self> {
         let mut frame = Self { rest: payload, flags: 0, max_block: 0, finished: false };
         if frame.number()? != MAGIC {
@@ -59,7 +59,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-impl Decoder for Blocks<'_> {
+impl Decoder for Lz4Blocks<'_> {
     fn decode(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
         if self.finished {
             return Ok(None);

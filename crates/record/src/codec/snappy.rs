@@ -3,21 +3,21 @@
 use std::io;
 
 use super::MAX_UNCOMPRESSED_BYTES;
-use super::stream::{Decoder, broken, room};
+use super::decoder::{Decoder, broken, room};
 use crate::input::array;
 
 /// The magic, then the version and the oldest compatible version.
 const XERIAL: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const BLOCK_BYTES: usize = 32 << 10;
-/// Three bytes of snappy stand for at most 64, so a larger claim is a lie.
+/// Three bytes of snappy stand for at most 64, so a block that claims more is invalid.
 const MAX_RATIO: usize = 22;
 
-pub(super) struct Blocks<'a> {
+pub(super) struct SnappyBlocks<'a> {
     rest: &'a [u8],
     framed: bool,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> SnappyBlocks<'a> {
     pub fn new(payload: &'a [u8]) -> Self {
         Self { rest: payload, framed: payload.starts_with(&XERIAL[..8]) }
     }
@@ -35,7 +35,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-impl Decoder for Blocks<'_> {
+impl Decoder for SnappyBlocks<'_> {
     fn decode(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
         if self.rest.is_empty() {
             return Ok(None);
@@ -50,12 +50,12 @@ impl Decoder for Blocks<'_> {
 }
 
 /// Writes xerial framing.
-pub(super) struct Writer {
+pub(super) struct XerialWriter {
     encoder: snap::raw::Encoder,
     pub out: Vec<u8>,
 }
 
-impl Writer {
+impl XerialWriter {
     pub fn new(mut out: Vec<u8>) -> Self {
         out.extend_from_slice(XERIAL);
         Self { encoder: snap::raw::Encoder::new(), out }

@@ -5,7 +5,7 @@ use std::io;
 
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective};
 
-use super::stream::{CHUNK_BYTES, Decoder, broken, room};
+use super::decoder::{CHUNK_BYTES, Decoder, broken, room};
 
 /// 128 MiB, which is the window of level 22, the highest that Kafka's producers offer.
 const MAX_WINDOW_LOG: u32 = 27;
@@ -16,14 +16,14 @@ thread_local! {
     static CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
 }
 
-pub(super) struct Frames<'a> {
+pub(super) struct ZstdFrames<'a> {
     // Invariant: present until dropped.
     context: Option<DCtx<'static>>,
     input: InBuffer<'a>,
     inside_frame: bool,
 }
 
-impl<'a> Frames<'a> {
+impl<'a> ZstdFrames<'a> {
     pub fn new(payload: &'a [u8]) -> io::Result<Self> {
         let context = CONTEXT.take().or_else(DCtx::try_create);
         let mut context = context.ok_or(io::ErrorKind::OutOfMemory)?;
@@ -33,7 +33,7 @@ impl<'a> Frames<'a> {
     }
 }
 
-impl Decoder for Frames<'_> {
+impl Decoder for ZstdFrames<'_> {
     fn decode(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
         let drained = self.input.pos() == self.input.src.len();
         let Some(context) = self.context.as_mut().filter(|_| self.inside_frame || !drained) else {
@@ -49,7 +49,7 @@ impl Decoder for Frames<'_> {
     }
 }
 
-impl Drop for Frames<'_> {
+impl Drop for ZstdFrames<'_> {
     fn drop(&mut self) {
         CONTEXT.set(self.context.take().filter(|context| context.sizeof() <= KEPT_BYTES));
     }

@@ -46,11 +46,13 @@ impl Login {
 }
 
 impl Proving<'_> {
-    /// What to say to the broker's `answer`. `None` once the login is complete.
-    pub fn hear(&mut self, answer: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
+    /// The next message, given the broker's `answer`. `None` once the login is complete.
+    pub fn respond(&mut self, answer: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
         let (hash, nonce, bare) = match &self.1 {
             Stage::Proved(expected) if answer == expected.as_bytes() => return Ok(None),
-            Stage::Proved(_) => return Err("the broker does not know the password"),
+            Stage::Proved(_) => {
+                return Err("the broker could not prove that it knows the password");
+            }
             Stage::Asked { hash, nonce, bare } => (*hash, nonce, bare),
         };
         let parse = || {
@@ -60,7 +62,7 @@ impl Proving<'_> {
             both.starts_with(nonce).then_some((answer, both, decode(salt)?, iterations))
         };
         let (answer, both, salt, iterations) =
-            parse().ok_or("the broker does not keep to SCRAM")?;
+            parse().ok_or("the broker's reply is not valid SCRAM")?;
         let salted = hash.salt(self.0.password.0.as_bytes(), &salt, iterations);
         let credential = Credential::of_salted(hash, &salted, &salt, iterations);
         let rest = format!("c={},r={both}", encode("n,,"));

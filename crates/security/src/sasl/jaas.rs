@@ -7,21 +7,21 @@ use std::collections::BTreeMap;
 
 use crate::Secret;
 
-/// Those of an entry, by name.
-pub type Options = BTreeMap<String, Secret>;
+/// An entry's options, by name.
+pub type JaasOptions = BTreeMap<String, Secret>;
 
 const ENTRY: &str = "of the form LoginModule required name=\"value\" ...;";
 const FILE: &str = "of the form KafkaServer { LoginModule required name=\"value\" ...; };";
 
 /// Reads `sasl.jaas.config`.
-pub fn options(mut rest: &str) -> Result<Options, &'static str> {
+pub fn options(mut rest: &str) -> Result<JaasOptions, &'static str> {
     let (module, options) = entry(&mut rest).filter(|_| skip(rest).is_empty()).ok_or(ENTRY)?;
     check(&module).map(|()| options)
 }
 
 /// Reads a file. Returns the options of its sections for brokers, by the listener that each is for,
 /// in lower case. The name of the one for all listeners is empty.
-pub fn servers(text: &str) -> Result<BTreeMap<String, Options>, String> {
+pub fn servers(text: &str) -> Result<BTreeMap<String, JaasOptions>, String> {
     let (mut found, mut rest) = (BTreeMap::new(), text);
     while !skip(rest).is_empty() {
         section(&mut rest, &mut found).map_err(|form| {
@@ -31,14 +31,14 @@ pub fn servers(text: &str) -> Result<BTreeMap<String, Options>, String> {
     Ok(found)
 }
 
-fn section(rest: &mut &str, found: &mut BTreeMap<String, Options>) -> Result<(), &'static str> {
+fn section(rest: &mut &str, found: &mut BTreeMap<String, JaasOptions>) -> Result<(), &'static str> {
     let name = word(rest).filter(|_| take(rest, '{')).ok_or(FILE)?;
     let listener = name.strip_suffix("KafkaServer").map(|name| name.trim_end_matches('.'));
     while !take(rest, '}') {
         let (module, options) = entry(rest).ok_or(FILE)?;
         let Some(listener) = listener else { continue };
         check(&module)?;
-        // Java would put a property in its place. As it stands, it is a password that all know.
+        // Java would substitute a system property. Taken literally, it is a password that anyone can guess.
         if options.values().any(|Secret(value)| value.contains("${")) {
             return Err("without ${...}");
         }
@@ -53,8 +53,8 @@ fn check(module: &str) -> Result<(), &'static str> {
     is_known.then_some(()).ok_or("for PlainLoginModule or ScramLoginModule")
 }
 
-fn entry(rest: &mut &str) -> Option<(String, Options)> {
-    let ((module, _flag), mut options) = (word(rest).zip(word(rest))?, Options::new());
+fn entry(rest: &mut &str) -> Option<(String, JaasOptions)> {
+    let ((module, _flag), mut options) = (word(rest).zip(word(rest))?, JaasOptions::new());
     while !take(rest, ';') && !skip(rest).is_empty() {
         let name = word(rest).filter(|_| take(rest, '='))?;
         options.insert(name, Secret(word(rest)?));

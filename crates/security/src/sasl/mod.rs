@@ -9,7 +9,6 @@ mod tests;
 
 use std::fmt;
 
-use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -22,7 +21,7 @@ pub use self::server::{Challenge, Password, Refused};
 pub enum Mechanism {
     /// The client sends its password.
     Plain,
-    /// Each side proves that it knows it.
+    /// Each side proves that it knows the password.
     Scram(Hash),
 }
 
@@ -41,7 +40,7 @@ impl Mechanism {
         }
     }
 
-    /// The reverse.
+    /// The mechanism with this name.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|own| own.name().eq_ignore_ascii_case(name.trim()))
     }
@@ -56,7 +55,7 @@ impl fmt::Display for Mechanism {
 /// Bytes that nobody can guess.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system has random numbers");
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has random numbers");
     bytes
 }
 

@@ -8,7 +8,7 @@ use crate::{Access, Secret};
 /// Why a login failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refused {
-    /// The client does not keep to the mechanism.
+    /// The client's message is not valid for the mechanism.
     Malformed,
     /// There is no such user, or the password is wrong. The client is not told which.
     Credentials,
@@ -34,12 +34,12 @@ impl Password {
         }
     }
 
-    /// Whether it is this one.
+    /// Compares the password in constant time.
     pub fn is(&self, Secret(other): &Secret) -> bool {
         verify_slices_are_equal(self.password.0.as_bytes(), other.as_bytes()).is_ok()
     }
 
-    /// Holds it against the user's stored hash. That takes milliseconds, also if there is none.
+    /// Checks it against the user's stored hash. That takes milliseconds, also if there is none.
     pub fn check(&self, access: &Access) -> Result<(), Refused> {
         let decoy = Credential::decoy(Hash::Sha256, "", &[]);
         let stored = access.users.get(&self.user).and_then(|user| user.first_key_value());

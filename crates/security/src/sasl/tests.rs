@@ -18,12 +18,12 @@ fn log_in(login: &Login, access: &Access) -> Result<String, Refused> {
         }
         Mechanism::Scram(hash) => {
             let (challenge, answer) = Challenge::new(hash, &first, access)?;
-            let last = challenge.finish(&proving.hear(&answer).unwrap().unwrap())?;
+            let last = challenge.finish(&proving.respond(&answer).unwrap().unwrap())?;
             (challenge.user, last)
         }
     };
-    assert!(proving.hear(b"v=AAAA").is_err());
-    assert_eq!(proving.hear(&last), Ok(None));
+    assert!(proving.respond(b"v=AAAA").is_err());
+    assert_eq!(proving.respond(&last), Ok(None));
     Ok(user)
 }
 
@@ -36,7 +36,7 @@ fn both_ends_say_what_the_example_of_rfc_7677_has() {
     let (mut proving, first) = login.begin_with("rOprNGfwEbeRWgbNEkqO".into());
     let (challenge, answer) =
         Challenge::with_nonce(hash, &first, &access, "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0").unwrap();
-    let proof = proving.hear(&answer).unwrap().unwrap();
+    let proof = proving.respond(&answer).unwrap().unwrap();
     assert!(proof.ends_with(b",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
     assert_eq!(
         challenge.finish(&proof).unwrap(),

@@ -51,7 +51,7 @@ static CLIENT: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     config.into()
 });
 
-/// Shakes hands with whatever was reached at `address`.
+/// Performs the handshake with the server at `address`, and accepts any key.
 pub async fn connect(address: &str, socket: TcpStream) -> io::Result<Stream> {
     // The name is only for proxies that route by it.
     let name = client::host(address).or_else(|_| socket.peer_addr().map(|at| at.ip().into()))?;
@@ -59,7 +59,7 @@ pub async fn connect(address: &str, socket: TcpStream) -> io::Result<Stream> {
     Ok(Stream::secured(stream.await?.into()))
 }
 
-/// Shakes hands. A client that wants a certificate gets that of `certified`.
+/// Performs the handshake. A client that wants a certificate gets that of `certified`.
 pub async fn accept(socket: TcpStream, certified: Option<&Acceptor>) -> io::Result<Stream> {
     let begun = LazyConfigAcceptor::new(Default::default(), Stream::buffered(socket)).await?;
     let wanted = begun.client_hello().server_cert_types().unwrap_or_default();
@@ -67,7 +67,7 @@ pub async fn accept(socket: TcpStream, certified: Option<&Acceptor>) -> io::Resu
         _ if wanted.contains(&CertificateType::RawPublicKey) => SERVER.clone(),
         Some(acceptor) => acceptor.config(),
         None => {
-            let reason = "it asks for a certificate, and this node has none";
+            let reason = "the peer asks for a certificate, and this node has none";
             return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
         }
     };

@@ -1,4 +1,4 @@
-//! The end that connects.
+//! The client's end of TLS.
 
 use std::io;
 use std::sync::Arc;
@@ -28,8 +28,8 @@ pub(super) const IDENTIFICATION: &str = "ssl.endpoint.identification.algorithm";
 pub struct Connector(Reloaded<ClientConfig>);
 
 impl Connector {
-    /// Fails with what is wrong with the settings or their files. Without a setting for whom to
-    /// trust, it trusts whom the system does.
+    /// Fails with what is wrong with the settings or their files. If no setting names trusted
+    /// certificates, it uses the system's.
     pub fn new(lookup: Lookup<'_>) -> Result<Self, String> {
         let is_off = |value: String| ["", "none"].contains(&value.to_lowercase().as_str());
         let (checks_name, suites) =
@@ -51,7 +51,7 @@ impl Connector {
         Reloaded::new(Sources::new(lookup), Box::new(build)).map(Self)
     }
 
-    /// Shakes hands with what was reached at `address`.
+    /// Performs the handshake with the server at `address`.
     pub async fn connect(&self, address: &str, socket: TcpStream) -> io::Result<Stream> {
         let stream =
             TlsConnector::from(self.0.get()).connect(host(address)?, Stream::buffered(socket));
@@ -75,7 +75,7 @@ pub(super) fn host(address: &str) -> io::Result<ServerName<'static>> {
 }
 
 /// The usual check, with two things that Java and OpenSSL allow too: trusting a server's own
-/// certificate, even one that calls itself an authority, and not minding the name.
+/// certificate, even one that calls itself an authority, and skipping the check of the host name.
 #[derive(Debug)]
 struct Verifier {
     roots: RootCertStore,

@@ -48,7 +48,7 @@ pub fn beaten_by(setting: &str) -> impl Iterator<Item = &'static str> {
     rivals.flat_map(move |names| names.into_iter().skip_while(move |name| *name != setting).skip(1))
 }
 
-/// Whether the settings say whose certificates count.
+/// Whether the settings name trusted certificates.
 pub fn has_trust(lookup: Lookup<'_>) -> bool {
     Sources::new(lookup).has_trust()
 }

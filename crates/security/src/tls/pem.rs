@@ -1,10 +1,11 @@
 //! Finding keys and certificates, in files or in the settings themselves.
 
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use regex::Regex;
 use rustls::RootCertStore;
+use rustls::pki_types::pem::{PemObject, SectionKind};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
@@ -21,7 +22,9 @@ pub(super) const TRUSTSTORE: &str = "ssl.truststore.location";
 pub(super) const CA: &str = "ssl.ca.location";
 pub(super) const CA_TEXT: &str = "ssl.truststore.certificates";
 
-/// The settings that can give the key, the chain and whom to trust. The first that is set decides.
+const BEGIN: &str = "-----BEGIN ";
+
+/// The settings that can give the key, the chain and the trusted certificates. The first that is set decides.
 pub(super) const RIVALS: [[&str; 3]; 3] =
     [[KEY, KEY_TEXT, KEYSTORE], [CHAIN, CHAIN_TEXT, KEYSTORE], [CA, CA_TEXT, TRUSTSTORE]];
 
@@ -47,8 +50,7 @@ pub(super) struct Material {
 struct Pem {
     /// For messages.
     origin: String,
-    /// Each with its label.
-    blocks: Vec<(String, Vec<u8>)>,
+    sections: Vec<(SectionKind, Vec<u8>)>,
 }
 
 pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
@@ -123,35 +125,43 @@ impl Pem {
             }
         };
         Err(format!(
-            "{origin} is {format}, and chiplog reads plain PEM; convert it with: {command}"
+            "{origin} is {format}, and chiplog reads only unencrypted PEM; convert it with: {command}"
         ))
     }
 
-    /// A properties file loses the line breaks, so none is needed.
     fn parse(origin: String, text: &str) -> Result<Self, String> {
-        let block = |block: &str| {
-            let (label, rest) = block.split_once("-----")?;
-            let body = String::from_iter(rest.split_once("-----END")?.0.split_whitespace());
-            Some((label.into(), BASE64_STANDARD.decode(body).ok()?))
-        };
-        match text.split("-----BEGIN ").skip(1).map(block).collect::<Option<Vec<_>>>() {
-            Some(blocks) if !blocks.is_empty() => Ok(Self { origin, blocks }),
+        match PemObject::pem_slice_iter(normalize(text).as_bytes()).collect() {
+            Ok(sections) if text.contains(BEGIN) => Ok(Self { origin, sections }),
+            // The reader's error is left out, because it can quote a line of a private key.
             _ => Err(format!("{origin} is not PEM, or is cut short")),
         }
     }
 
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
-        let all = self.blocks.iter().filter(|(label, _)| label == "CERTIFICATE");
+        let all = self.sections.iter().filter(|(kind, _)| *kind == SectionKind::Certificate);
         Some(Vec::from_iter(all.map(|(_, der)| der.clone().into())))
             .filter(|all| !all.is_empty())
             .ok_or_else(|| format!("{} has no certificate", self.origin))
     }
 
     fn key(&self) -> Result<PrivateKeyDer<'static>, String> {
-        let key = self.blocks.iter().find(|(label, _)| label.ends_with("PRIVATE KEY"));
+        let key = self.sections.iter().find(|(kind, _)| *kind == SectionKind::PrivateKey);
+        // The bytes tell whether the key is PKCS #1, SEC1 or PKCS #8.
         key.and_then(|(_, der)| der.clone().try_into().ok())
-            .ok_or_else(|| format!("{} has no private key that is not encrypted", self.origin))
+            .ok_or_else(|| format!("{} has no unencrypted private key", self.origin))
     }
+}
+
+/// Rewrites PEM as the reader needs it, with each marker on a line of its own: a properties file or
+/// an environment variable loses the line breaks. Every key gets one label, because some tools write
+/// a wrong or unusual one. A section without an end stays on one line, which the reader rejects.
+fn normalize(text: &str) -> String {
+    static SECTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("-----BEGIN (?:[^-\n]*(PRIVATE KEY)|(.*?))-----(.*?)-----END")
+            .expect("it is valid")
+    });
+    let lines = text.replace(char::is_whitespace, " ").replace(BEGIN, &format!("\n{BEGIN}"));
+    SECTION.replace_all(&lines, "-----BEGIN $1$2-----\n$3\n-----END $1$2-----\n").into()
 }
 
 impl Material {
@@ -168,7 +178,7 @@ impl Material {
         take(Some((chain.certificates()?, key.key()?))).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 format!(
-                    "the key in {} is not that of the first certificate in {}",
+                    "the key in {} does not match the first certificate in {}",
                     key.origin, chain.origin
                 )
             }
@@ -182,12 +192,12 @@ impl Material {
         })
     }
 
-    /// The first of its chain.
+    /// The first certificate of this end's chain.
     pub fn own_certificate(&self) -> Option<CertificateDer<'static>> {
         self.chain.as_ref()?.certificates().ok()?.into_iter().next()
     }
 
-    /// `None` if no setting says.
+    /// The trusted certificates. `None` if no setting names any.
     pub fn trusted(&self) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
         self.trusted.as_ref().map(Pem::certificates).transpose()
     }
@@ -199,11 +209,67 @@ pub(super) fn roots(trusted: &[CertificateDer<'static>]) -> RootCertStore {
     roots
 }
 
-/// Whether the time in which the certificate holds has begun, and is not over.
+/// Whether the present time lies in the certificate's validity period.
 pub(super) fn is_current(certificate: &[u8]) -> bool {
     Certificate::from_der(certificate).is_ok_and(|certificate| {
         let validity = certificate.tbs_certificate().validity();
         let [from, to] = [validity.not_before, validity.not_after].map(|at| at.to_system_time());
         (from..=to).contains(&SystemTime::now())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CERTIFICATE: &str =
+        "-----BEGIN CERTIFICATE-----\nAQID\nBA==\n-----END CERTIFICATE-----\n";
+    /// Ed25519 in PKCS #8, with a seed of zeros.
+    const KEY_BODY: &str = "MC4CAQAwBQYDK2VwBCIEIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+
+    fn key(label: &str, body: &str) -> String {
+        format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
+    }
+
+    fn read(text: &str) -> Result<Pem, String> {
+        Pem::read(KEY_TEXT, text)
+    }
+
+    #[test]
+    fn line_breaks_and_text_between_sections_do_not_matter() {
+        let (key, other) = (key("PRIVATE KEY", KEY_BODY), key("EC PARAMETERS", "AQID"));
+        let text = format!("\u{feff}{other}{key}Bag Attributes\n{CERTIFICATE}{CERTIFICATE}");
+        for line_break in ["\n", "\r\n", "", " ", "\n\t  ", "\u{a0}"] {
+            let pem = read(&text.replace('\n', line_break)).unwrap();
+            assert_eq!(
+                pem.certificates().unwrap(),
+                vec![CertificateDer::from(vec![1, 2, 3, 4]); 2]
+            );
+            assert!(pem.key().is_ok(), "{line_break:?}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_known_by_its_bytes_and_not_by_its_label() {
+        for kind in ["", "RSA ", "EC ", "ED25519 "] {
+            let pem = read(&key(&format!("{kind}PRIVATE KEY"), KEY_BODY)).unwrap();
+            assert!(matches!(pem.key(), Ok(PrivateKeyDer::Pkcs8(_))), "{kind}");
+        }
+        let encrypted = read(&key("ENCRYPTED PRIVATE KEY", "MAQwAgYA")).unwrap();
+        assert_eq!(encrypted.key().unwrap_err(), "ssl.keystore.key has no unencrypted private key");
+        assert_eq!(encrypted.certificates().unwrap_err(), "ssl.keystore.key has no certificate");
+    }
+
+    #[test]
+    fn a_section_that_is_cut_short_is_an_error_that_quotes_nothing() {
+        let whole = key("PRIVATE KEY", KEY_BODY);
+        let cuts = (BEGIN.len()..whole.find("-----END").unwrap()).map(|end| &whole[..end]);
+        let texts = cuts.map(|cut| format!("{CERTIFICATE}{cut}"));
+        let others =
+            ["secret".into(), key("PRIVATE KEY", "!"), format!("{}{CERTIFICATE}", &whole[..40])];
+        for text in texts.chain(others) {
+            let error = read(&text).err();
+            assert_eq!(error.unwrap(), "ssl.keystore.key is not PEM, or is cut short", "{text}");
+        }
+    }
 }

@@ -25,10 +25,10 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
-/// The first rule that fits decides. `None` is `DEFAULT`, which takes the subject as it is.
-pub(super) struct Mapping(Vec<Option<Rule>>);
+/// The first rule that matches decides. `None` is `DEFAULT`, which takes the subject as it is.
+pub(super) struct Mapping(Vec<Option<MappingRule>>);
 
-struct Rule {
+struct MappingRule {
     pattern: Regex,
     replacement: String,
     case: fn(&str) -> String,
@@ -48,7 +48,7 @@ impl Mapping {
         Ok(Self(rules))
     }
 
-    fn take_rule(rest: &mut &str) -> Option<Option<Rule>> {
+    fn take_rule(rest: &mut &str) -> Option<Option<MappingRule>> {
         static SYNTAX: LazyLock<[Regex; 2]> = LazyLock::new(|| {
             let rule =
                 r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)";
@@ -68,19 +68,21 @@ impl Mapping {
             "U" => str::to_uppercase,
             _ => str::to_owned,
         };
-        Some(Some(Rule { pattern, replacement: replacement.into(), case }))
+        Some(Some(MappingRule { pattern, replacement: replacement.into(), case }))
     }
 
     pub fn user(&self, certificate: &[u8]) -> Result<String, String> {
         let parsed = Certificate::from_der(certificate).map_err(|error| error.to_string())?;
         let subject = written(parsed.tbs_certificate().subject());
-        self.map(&subject).ok_or_else(|| format!("none of {RULES} fits {subject:?}"))
+        self.map(&subject).ok_or_else(|| {
+            format!("no rule in {RULES} matches the certificate's subject {subject:?}")
+        })
     }
 
     fn map(&self, subject: &str) -> Option<String> {
         self.0.iter().find_map(|rule| match rule {
             None => Some(subject.into()),
-            Some(Rule { pattern, replacement, case }) => {
+            Some(MappingRule { pattern, replacement, case }) => {
                 pattern.is_match(subject).then(|| case(&pattern.replace(subject, replacement)))
             }
         })

@@ -1,4 +1,4 @@
-//! Taking up new keys and certificates without a restart.
+//! Reloading keys and certificates without a restart.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::pem::{Material, Sources};
 
-/// How long the files are not looked at again.
+/// The files are read at most this often.
 const RELOAD: Duration = Duration::from_secs(1);
 
 type Build<T> = Box<dyn Fn(&Material) -> Result<T, String> + Send + Sync>;
@@ -44,11 +44,13 @@ impl<T> Reloaded<T> {
                     Ok(built) => {
                         latest.built = Arc::new(built);
                         tracing::info!(
-                            "the files for TLS have changed, and new connections use them"
+                            "the TLS key or certificate files have changed; new connections use the new files"
                         );
                     }
                     Err(fault) => {
-                        tracing::warn!("TLS goes on with the files as they were: {fault}")
+                        tracing::warn!(
+                            "cannot use the changed TLS files, so the previous key and certificates stay in use: {fault}"
+                        )
                     }
                 }
             }

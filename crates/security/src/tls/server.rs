@@ -1,4 +1,4 @@
-//! The end that is connected to.
+//! The server's end of TLS.
 
 use std::io;
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl Acceptor {
         self.config.get()
     }
 
-    /// Shakes hands.
+    /// Performs the handshake.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
         let stream = TlsAcceptor::from(self.config()).accept(Stream::buffered(socket)).await?;
         Ok(Stream::secured(stream.into()))
@@ -77,7 +77,7 @@ fn build(found: &Material, suites: &Suites, asks: Asks) -> Result<ServerConfig, 
         (Asks::None, _) => WebPkiClientVerifier::no_client_auth(),
         (_, None) => {
             return Err(format!(
-                "{CLIENT_AUTH} needs {}, to say whose certificates count",
+                "{CLIENT_AUTH} needs {}, with the authorities that sign the clients' certificates",
                 pem::CA
             ));
         }
@@ -88,7 +88,7 @@ fn build(found: &Material, suites: &Suites, asks: Asks) -> Result<ServerConfig, 
                 if asks == Asks::Required { verifier } else { verifier.allow_unauthenticated() };
             verifier
                 .build()
-                .map_err(|error| format!("the trusted certificates are of no use: {error}"))?
+                .map_err(|error| format!("cannot use the trusted certificates: {error}"))?
         }
     };
     let builder = suites.begin(ServerConfig::builder_with_provider)?;

@@ -55,7 +55,7 @@ impl Stream {
         exported.map_err(io::Error::other)
     }
 
-    /// Has the current runtime watch it, in place of the one that it came from.
+    /// Moves the socket to the current runtime from the one that opened it.
     pub fn rehome(&mut self) -> io::Result<()> {
         let socket = match self {
             Self::Plain(socket) => socket,
@@ -92,7 +92,7 @@ impl AsyncRead for Stream {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         match either!(self.poll_read(context, buffer)) {
-            // Most clients hang up without a word. Frames have sizes, so that hides nothing.
+            // Most clients close without `close_notify`. Frames have sizes, so a truncated one is still noticed.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Poll::Ready(Ok(()))
             }

@@ -38,7 +38,7 @@ impl Suites {
     ) -> Result<ConfigBuilder<S, WantsVerifier>, String> {
         builder(self.provider.clone()).with_protocol_versions(&self.versions).map_err(|_| {
             format!(
-                "{PROTOCOLS} and {CIPHERS} must leave TLSv1.2 or TLSv1.3, with AES-GCM or ChaCha20"
+                "{PROTOCOLS} and {CIPHERS} must allow TLSv1.2 or TLSv1.3, with AES-GCM or ChaCha20"
             )
         })
     }

@@ -7,33 +7,39 @@ use std::collections::BTreeMap;
 
 use chiplog_cluster::Configs;
 use chiplog_coordinator::{INTERNAL, INTERNAL_CONFIGS};
-use chiplog_log::{ConfigError, LogConfig, Setting};
+use chiplog_log::internal::Setting;
+use chiplog_log::{ConfigError, LogConfig};
 
 use super::Findings;
 use crate::configs::{BY_AGE, BY_SIZE, POLICY, keep_everything};
-use crate::kraft::Image;
+use crate::kraft::KraftImage;
 use crate::{Error, Result, some_of};
 
 const DELETING: [&str; 5] =
     [POLICY, BY_AGE, BY_SIZE, "delete.retention.ms", "min.compaction.lag.ms"];
 const KAFKAS_RETENTION: i64 = 7 * 24 * 3_600_000;
 
-pub(super) struct Carrier {
+pub(super) struct ConfigCarrier {
     /// What holds for every topic without its own.
     pub cluster: Configs,
     /// Those of [`DELETING`] that `server.properties` gives, if that is known.
     broker: Option<Configs>,
-    /// The topics that keep everything, for want of knowing better.
+    /// The topics that get unlimited retention, because theirs is unknown.
     unlimited: Vec<String>,
-    /// Those that have been compacted, but that nothing says to compact.
+    /// The topics that Kafka compacted, but for which no known config enables compaction.
     uncompacted: Vec<String>,
     /// For each config that is left behind, the topics that had it.
     dropped: BTreeMap<String, Vec<String>>,
 }
 
-/// Adds a config in its usual spelling, if it is valid beside those `beneath` and those there are.
-fn admit(to: &mut Configs, beneath: &Configs, name: &str, value: &str) -> Result<(), ConfigError> {
-    // To Kafka, any size below zero is none.
+/// Adds a config to `to` in its canonical spelling, if it is valid together with `beneath` and `to`.
+fn insert_if_valid(
+    to: &mut Configs,
+    beneath: &Configs,
+    name: &str,
+    value: &str,
+) -> Result<(), ConfigError> {
+    // To Kafka, any size below zero means no limit.
     let value = if name == BY_SIZE && value.trim().starts_with('-') { "-1" } else { value };
     let mut config = LogConfig::default();
     let earlier = beneath.iter().chain(&*to).map(|(name, value)| (name.as_str(), value.as_str()));
@@ -43,9 +49,9 @@ fn admit(to: &mut Configs, beneath: &Configs, name: &str, value: &str) -> Result
     Ok(())
 }
 
-impl Carrier {
+impl ConfigCarrier {
     pub fn new(
-        image: &Image,
+        image: &KraftImage,
         node: i32,
         settings: Option<&Configs>,
         findings: &mut Findings,
@@ -58,7 +64,7 @@ impl Carrier {
             // Kafka writes its default there by itself, and ours is safer.
             let is_default = (name.as_str(), value.as_str()) == ("min.insync.replicas", "1");
             let is_taken =
-                |s: &Setting| admit(&mut cluster, &Configs::new(), s.name, value).is_ok();
+                |s: &Setting| insert_if_valid(&mut cluster, &Configs::new(), s.name, value).is_ok();
             if !is_default && !setting.is_some_and(is_taken) {
                 // Not the value, which may be a password.
                 others.push(name.as_str());
@@ -78,7 +84,7 @@ impl Carrier {
     pub fn of_topic(
         &mut self,
         topic: &str,
-        image: &Image,
+        image: &KraftImage,
         was_compacted: bool,
         findings: &mut Findings,
     ) -> Configs {
@@ -87,12 +93,12 @@ impl Carrier {
             let is_on = value.trim().eq_ignore_ascii_case("true");
             match name.strip_prefix("internal.").unwrap_or(name) {
                 "remote.storage.enable" if is_on => {
-                    findings.lives_elsewhere(topic, "(in remote storage)")
+                    findings.add_elsewhere(topic, "(in remote storage)")
                 }
                 "remote.storage.enable" => {}
-                // The one for tests, which comes first, wins.
+                // Kafka's `internal.` variant, which is for tests, sorts first and wins.
                 name if own.contains_key(name) => {}
-                name if admit(&mut own, &self.cluster, name, value).is_ok() => {}
+                name if insert_if_valid(&mut own, &self.cluster, name, value).is_ok() => {}
                 _ => self.dropped.entry(format!("{name}={value}")).or_default().push(topic.into()),
             }
         }
@@ -105,8 +111,8 @@ impl Carrier {
                     broker.iter().filter(|(name, _)| !self.cluster.contains_key(*name))
                 {
                     if !own.contains_key(name) {
-                        // Only a lag beyond the topic's greatest is refused, which Kafka would not keep to.
-                        let _ = admit(&mut own, &self.cluster, name, value);
+                        // This fails only for a minimum lag above the topic's maximum, which Kafka would not honour either.
+                        let _ = insert_if_valid(&mut own, &self.cluster, name, value);
                     }
                 }
             }
@@ -124,28 +130,30 @@ impl Carrier {
     }
 
     /// `has_configs` says that Kafka's metadata was found.
-    pub fn conclude(mut self, has_configs: bool, findings: &mut Findings) {
+    pub fn finish(mut self, has_configs: bool, findings: &mut Findings) {
         for (config, mut topics) in self.dropped {
             topics.sort();
-            findings.not_carried.push(format!("{config} on {}", topics.join(", ")));
+            findings
+                .not_carried
+                .push(format!("the topic config {config} on {}", topics.join(", ")));
         }
         [&mut self.unlimited, &mut self.uncompacted].into_iter().for_each(|topics| topics.sort());
         let (cause, cure) = match has_configs {
             true => (
-                "no retention of their own",
-                "Adopt again with --config server.properties, or set it",
+                "they have no retention of their own and the broker's is unknown",
+                "adopt again with --config server.properties, or set their retention",
             ),
-            false => ("their configs in ZooKeeper", "Set their retention"),
+            false => ("their configs were in ZooKeeper", "set their retention"),
         };
         if !self.unlimited.is_empty() {
             findings.notes.push(format!(
-                "Topics with {cause} keep everything: {}. {cure} with `chiplog topic alter`.",
+                "These topics will keep all their records, because {cause}: {}. To limit them, {cure} with `chiplog topic alter`.",
                 some_of(&self.unlimited)
             ));
         }
         if !self.uncompacted.is_empty() {
             findings.notes.push(format!(
-                "Kafka compacted these, and chiplog will not until they get cleanup.policy=compact: {}.",
+                "Kafka compacted these topics, but chiplog will not compact them until you set cleanup.policy=compact with `chiplog topic alter`: {}.",
                 self.uncompacted.join(", ")
             ));
         }
@@ -154,8 +162,9 @@ impl Carrier {
 
 /// What `server.properties` says about deletion, by the names of topic configs.
 fn deleting_settings(settings: &Configs) -> Result<Configs> {
-    let wrong =
-        |name: &str, fault: &dyn std::fmt::Display| Error::Refused(format!("{name}: {fault}"));
+    let wrong = |name: &str, fault: &dyn std::fmt::Display| {
+        Error::Refused(format!("{name} in the --config file: {fault}"))
+    };
     let units = [
         ("log.retention.ms", 1),
         ("log.retention.minutes", 60_000),
@@ -163,14 +172,15 @@ fn deleting_settings(settings: &Configs) -> Result<Configs> {
     ];
     let finest = units.into_iter().find_map(|(name, unit)| Some((name, unit, settings.get(name)?)));
     let millis = finest.map_or(Ok(KAFKAS_RETENTION), |(name, unit, text)| {
-        let count = text.trim().parse().map_err(|_| wrong(name, &format!("{text:?} is no number")));
+        let count =
+            text.trim().parse().map_err(|_| wrong(name, &format!("{text:?} is not a number")));
         count.map(|count: i64| count.saturating_mul(unit).max(-1))
     })?;
 
     let mut configs = Configs::from([(BY_AGE.into(), millis.to_string())]);
     for setting in DELETING.into_iter().filter(|&name| name != BY_AGE).filter_map(Setting::named) {
         if let Some(value) = settings.get(setting.broker_name) {
-            admit(&mut configs, &Configs::new(), setting.name, value)
+            insert_if_valid(&mut configs, &Configs::new(), setting.name, value)
                 .map_err(|fault| wrong(setting.broker_name, &fault))?;
         }
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use chiplog_log::transfer::{Directory, KRAFT};
+use chiplog_log::internal::transfer::{Directory, KRAFT};
 
-use super::Options;
-use crate::kraft::{Image, Other};
+use super::AdoptOptions;
+use crate::kraft::{KraftImage, UnsupportedKind};
 use crate::{Error, Result, some_of};
 
 #[derive(Default)]
@@ -21,30 +21,30 @@ pub(super) struct Findings {
 }
 
 /// Each with its name, and whether it is access control.
-const OTHERS: [(Other, &str, bool); 5] = [
-    (Other::DelegationToken, "delegation token", true),
-    (Other::Quota, "client quota", false),
-    (Other::GroupConfig, "group config", false),
-    (Other::MetricsSubscription, "client metrics config", false),
-    (Other::UnknownRecord, "unknown kind of metadata record", false),
+const UNSUPPORTED: [(UnsupportedKind, &str, bool); 5] = [
+    (UnsupportedKind::DelegationToken, "delegation token", true),
+    (UnsupportedKind::Quota, "client quota", false),
+    (UnsupportedKind::GroupConfig, "group config", false),
+    (UnsupportedKind::MetricsSubscription, "client metrics config", false),
+    (UnsupportedKind::UnknownRecord, "unknown kind of metadata record", false),
 ];
 
 impl Findings {
-    /// `reason` goes on from the names of the partitions or topics.
-    pub fn lives_elsewhere(&mut self, what: impl ToString, reason: impl ToString) {
+    /// `reason` is printed after the names of the partitions or topics.
+    pub fn add_elsewhere(&mut self, what: impl ToString, reason: impl ToString) {
         self.elsewhere.entry(reason.to_string()).or_default().push(what.to_string());
     }
 
-    pub fn is_unknown(&mut self, partition: impl ToString) {
+    pub fn add_unknown(&mut self, partition: impl ToString) {
         self.unknown.push(partition.to_string());
     }
 
-    /// Notes all that is not about one topic.
-    pub fn look_at(
+    /// Records the findings that are not about one topic.
+    pub fn inspect_cluster(
         &mut self,
-        image: &Image,
+        image: &KraftImage,
         directory: &Directory,
-        options: &Options,
+        options: &AdoptOptions,
     ) -> Result<()> {
         let setting = |name| options.settings.as_ref()?.get(name).map(|value| value.trim());
         let (node, named) = (directory.node_id(), setting("node.id").or(setting("broker.id")));
@@ -52,14 +52,14 @@ impl Findings {
             named.filter(|id| id.parse().is_ok_and(|id: i32| id >= 0 && id != node))
         {
             return Err(Error::Refused(format!(
-                "--config has the settings of node {other}, and this is the directory of node {node}"
+                "the --config file is for node {other}, but this directory belongs to node {node}; pass the server.properties of node {node}"
             )));
         } else if setting("log.cleaner.enable").is_some_and(|on| on.eq_ignore_ascii_case("false")) {
             self.notes.push(
-                "Kafka had log.cleaner.enable=false. Without that, chiplog compacts every topic with cleanup.policy=compact.".into(),
+                "Kafka ran with log.cleaner.enable=false. Unless chiplog is started with that setting too, it compacts every topic that has cleanup.policy=compact.".into(),
             );
         }
-        for (kind, name, is_access_control) in OTHERS {
+        for (kind, name, is_access_control) in UNSUPPORTED {
             let list =
                 if is_access_control { &mut self.access_control } else { &mut self.not_carried };
             match image.count(kind) {
@@ -68,37 +68,43 @@ impl Findings {
                 count => list.push(format!("{count} {name}s")),
             }
         }
-        self.look_at_access(image, directory, options);
+        self.inspect_access(image, directory, options);
         if image.brokers.len() > 1 {
             self.notes.push(
-                "Whether this broker was in sync is judged by the metadata as it was found. If other brokers ran on after this one, adopt the one that stopped last.".into(),
+                "Whether this broker was in the ISR was read from the metadata log, which may be out of date. If other brokers kept running after this broker stopped, adopt the broker that stopped last instead.".into(),
             );
         }
         let mut others = directory.other_directories()?;
         let deleted = others.extract_if(.., |name| name.ends_with("-delete")).count();
         if deleted > 0 {
             self.notes.push(format!(
-                "Directories that Kafka was deleting go at the first start: {deleted}."
+                "The first start will delete the directories that Kafka was already deleting ({deleted})."
             ));
         }
         others.retain(|name| name != KRAFT);
         if !others.is_empty() {
-            self.notes
-                .push(format!("These stay on the disk, and are not served: {}.", some_of(&others)));
+            self.notes.push(format!(
+                "These directories stay on the disk, but chiplog does not serve them: {}.",
+                some_of(&others)
+            ));
         }
         Ok(())
     }
 
-    /// Users and rules are carried over, but only `server.properties` puts them to use.
-    fn look_at_access(&mut self, image: &Image, directory: &Directory, options: &Options) {
+    /// Users and ACLs are carried over, but take effect only with the settings in `server.properties`.
+    fn inspect_access(
+        &mut self,
+        image: &KraftImage,
+        directory: &Directory,
+        options: &AdoptOptions,
+    ) {
         let setting = |name| {
             Some(options.settings.as_ref()?.get(name)?.trim()).filter(|value| !value.is_empty())
         };
         let listeners = image.brokers.get(&directory.node_id()).into_iter().flatten();
         let secured =
             listeners.filter(|listener| listener.is_secured && setting("listeners").is_none());
-        self.access_control
-            .extend(secured.map(|l| format!("TLS or logins on listener {}", l.name)));
+        self.access_control.extend(secured.map(|l| format!("TLS or SASL on listener {}", l.name)));
         if image.brokers.is_empty() {
             let has_scram = setting("sasl.enabled.mechanisms")
                 .is_some_and(|all| all.to_uppercase().contains("SCRAM"));
@@ -106,50 +112,53 @@ impl Findings {
             self.access_control
                 .extend(setting("authorizer.class.name").map(|_| "ACLs in ZooKeeper".into()));
         }
-        let (users, rules) = (image.users.len(), image.rules.len());
-        if users + rules > 0 && options.drop_access_control {
-            self.access_control.push(format!("the SCRAM users ({users}) and the ACLs ({rules})"));
-        } else if users + rules > 0 {
+        let (users, acls) = (image.users.len(), image.acls.len());
+        if users + acls > 0 && options.drop_access_control {
+            self.access_control.push(format!("the SCRAM users ({users}) and the ACLs ({acls})"));
+        } else if users + acls > 0 {
             self.notes.push(format!(
-                "The SCRAM users ({users}) and the ACLs ({rules}) are carried over. Serve it with Kafka's listeners, authorizer and super.users."
+                "The SCRAM users ({users}) and the ACLs ({acls}) are carried over. For them to take effect, start chiplog with Kafka's settings for the listeners, the authorizer and super.users."
             ));
         }
     }
 
     /// What is not carried over, and the notes. Fails if there is something that `options` do not allow.
-    pub fn conclude(self, options: &Options) -> Result<(Vec<String>, Vec<String>)> {
+    pub fn finish(self, options: &AdoptOptions) -> Result<(Vec<String>, Vec<String>)> {
         let Self { access_control, elsewhere, unknown, mut not_carried, notes } = self;
         let elsewhere =
             Vec::from_iter(elsewhere.iter().map(|(why, all)| format!("{} {why}", some_of(all))));
         let mut refusals = Vec::new();
         if !access_control.is_empty() && !options.drop_access_control {
             refusals.push(format!(
-                "Kafka controls access with {}, and that would be lost; pass --config with its server.properties if that has the listeners, or --drop-access-control to do without",
+                "Kafka controls access with {}, and this protection would be lost; to keep a listener's TLS or SASL, pass --config with the server.properties that defines the listeners; to adopt without Kafka's access control, users and ACLs, pass --drop-access-control",
                 access_control.join(", ")
             ));
         }
         if !elsewhere.is_empty() && !options.take_what_is_here {
             refusals.push(format!(
-                "not all records are in this directory: {}; bring them here with Kafka, or pass --take-what-is-here to do without them",
+                "not all records are in this directory: {}; use Kafka to move the missing records into this directory, or pass --take-what-is-here to adopt without them",
                 elsewhere.join("; ")
             ));
         }
         if !unknown.is_empty() && !options.take_what_is_here {
             refusals.push(format!(
-                "Kafka's metadata does not know {}, so they were just deleted, or its log has lost its end; name a whole one with --metadata-dir, or pass --take-what-is-here to set them aside",
+                "Kafka's metadata does not know these partitions, which contain records: {}; if their topics were deleted just before Kafka stopped, pass --take-what-is-here to set the partitions aside; otherwise the metadata log has lost its end, so pass --metadata-dir with a complete copy, such as a controller's",
                 some_of(&unknown)
             ));
         } else if !unknown.is_empty() {
             let names = unknown.join(", ");
-            not_carried.push(format!("records of no known topic, which are set aside: {names}"));
+            not_carried.push(format!(
+                "partitions that Kafka's metadata does not know, which are set aside: {names}"
+            ));
         }
         if !refusals.is_empty() {
             return Err(Error::Refused(refusals.join("; also, ")));
         }
         let access_control =
             access_control.into_iter().map(|what| format!("access control: {what}"));
-        let elsewhere =
-            elsewhere.into_iter().map(|what| format!("records that are not here: {what}"));
+        let elsewhere = elsewhere
+            .into_iter()
+            .map(|what| format!("records that are not in this directory: {what}"));
         Ok((access_control.chain(elsewhere).chain(not_carried).collect(), notes))
     }
 }

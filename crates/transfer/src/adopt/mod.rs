@@ -14,25 +14,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chiplog_cluster::{Configs, Metadata, NodeId};
-use chiplog_log::transfer::{Directory, Expired, KRAFT};
-use chiplog_log::{Id, LogName, Timestamp};
+use chiplog_log::internal::Id;
+use chiplog_log::internal::transfer::{Directory, Expired, KRAFT};
+use chiplog_log::{LogName, Timestamp};
 use chiplog_security::{Access, sasl};
 
 use self::findings::Findings;
 pub use self::takeover::Takeover;
 pub(crate) use self::takeover::is_kafkas;
 use crate::configs::log_config;
-use crate::kraft::{self, Image};
-use crate::{Logs, Result};
+use crate::kraft::{self, KraftImage};
+use crate::{LogListings, Result};
 
 /// What to adopt a directory with.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct AdoptOptions {
     /// Where Kafka's metadata is, if that is elsewhere.
     pub metadata_dir: Option<PathBuf>,
     /// What is in Kafka's `server.properties`.
     pub settings: Option<Configs>,
-    /// Whether to go on although records live elsewhere.
+    /// Whether to continue although some records are not in the directory.
     pub take_what_is_here: bool,
     /// Whether to leave Kafka's users and ACLs behind, and whatever else kept clients out.
     pub drop_access_control: bool,
@@ -43,12 +44,12 @@ pub struct Options {
 /// What an adoption found.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Report {
+pub struct AdoptionReport {
     pub cluster_id: String,
     pub node_id: i32,
     pub was_clean: bool,
     /// In order of name.
-    pub topics: Vec<Topic>,
+    pub topics: Vec<AdoptedTopic>,
     /// The topic configs that hold for the whole cluster.
     pub cluster_configs: Configs,
     /// Sentences about what Kafka had and chiplog will not.
@@ -62,18 +63,18 @@ pub struct Report {
 /// A topic that is adopted.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Topic {
+pub struct AdoptedTopic {
     pub name: String,
     pub id: Id,
     pub partitions: usize,
-    /// How many it had under Kafka.
+    /// Its replication factor under Kafka.
     pub replicas: usize,
     pub bytes: u64,
     pub configs: Configs,
 }
 
-/// Makes the directory of a stopped Kafka broker one that chiplog serves. `None` if it has served it already.
-pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
+/// Makes the directory of a stopped Kafka broker one that chiplog serves. `None` if chiplog has already served it.
+pub fn adopt(dir: &Path, options: &AdoptOptions) -> Result<Option<AdoptionReport>> {
     let directory = Directory::kafkas(dir)?;
     if !is_kafkas(dir)? && chiplog_cluster::has_metadata(dir) {
         return Ok(None);
@@ -81,27 +82,34 @@ pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
     let (logs, kraft) = (directory.logs()?, find_metadata(&directory, options)?);
     let _held = kraft.as_deref().map(|kraft| kraft::hold(&directory, kraft)).transpose()?;
     // Before anything else is read, so that a Kafka which starts meanwhile is noticed.
-    let state = takeover::State::of(&directory, &logs, kraft.as_deref())?;
+    let fingerprint = takeover::KafkaFingerprint::of(&directory, &logs, kraft.as_deref())?;
 
     let mut findings = Findings::default();
     let image = match &kraft {
-        Some(kraft) => Image::read(kraft)?,
+        Some(kraft) => KraftImage::read(kraft)?,
         None => zookeeper::guess(&directory, &logs, options, &mut findings)?,
     };
-    findings.look_at(&image, &directory, options)?;
+    findings.inspect_cluster(&image, &directory, options)?;
     let settings = options.settings.as_ref().filter(|_| kraft.is_some());
-    let mut configs = configs::Carrier::new(&image, directory.node_id(), settings, &mut findings)?;
+    let mut configs =
+        configs::ConfigCarrier::new(&image, directory.node_id(), settings, &mut findings)?;
     let node = NodeId(directory.node_id());
     let mut metadata = Metadata::of_one(node, configs.cluster.clone(), image.next_producer_id);
     if !options.drop_access_control {
         metadata.access = Arc::new(access(&image));
     }
-    let taken =
-        partitions::take(&image, &directory, &logs, &mut configs, &mut metadata, &mut findings)?;
-    configs.conclude(kraft.is_some(), &mut findings);
-    let (not_carried, notes) = findings.conclude(options)?;
+    let taken = partitions::add_topics(
+        &image,
+        &directory,
+        &logs,
+        &mut configs,
+        &mut metadata,
+        &mut findings,
+    )?;
+    configs.finish(kraft.is_some(), &mut findings);
+    let (not_carried, notes) = findings.finish(options)?;
 
-    let report = Report {
+    let report = AdoptionReport {
         cluster_id: directory.cluster_id().into(),
         node_id: node.0,
         was_clean: directory.was_clean(),
@@ -109,26 +117,26 @@ pub fn adopt(dir: &Path, options: &Options) -> Result<Option<Report>> {
         cluster_configs: metadata.configs.clone(),
         not_carried,
         notes,
-        expired: forecast(&directory, &metadata, &taken)?,
+        expired: forecast_retention(&directory, &metadata, &taken)?,
     };
     if !options.dry_run {
         if !directory.was_clean() {
             directory.sync_tails(&taken)?;
         }
-        takeover::record(dir, state, metadata)?;
+        takeover::record(dir, fingerprint, metadata)?;
     }
     Ok(Some(report))
 }
 
-fn access(image: &Image) -> Access {
+fn access(image: &KraftImage) -> Access {
     let decoy_key = (!image.users.is_empty()).then(sasl::random);
     let mut access = Access { users: image.users.clone(), decoy_key, ..Access::default() };
-    image.rules.values().for_each(|rule| access.rules.insert(rule.clone()));
+    image.acls.values().for_each(|acl| access.acls.insert(acl.clone()));
     access
 }
 
 /// The directory of the metadata log, unless Kafka had ZooKeeper.
-fn find_metadata(directory: &Directory, options: &Options) -> Result<Option<PathBuf>> {
+fn find_metadata(directory: &Directory, options: &AdoptOptions) -> Result<Option<PathBuf>> {
     let setting = |name| options.settings.as_ref()?.get(name)?.split(',').next().map(str::trim);
     let named = setting("metadata.log.dir").or(setting("log.dirs")).map(Path::new);
     let named =
@@ -139,14 +147,18 @@ fn find_metadata(directory: &Directory, options: &Options) -> Result<Option<Path
     }
 }
 
-fn describe(metadata: &Metadata, logs: &Logs) -> Vec<Topic> {
+fn describe(metadata: &Metadata, logs: &LogListings) -> Vec<AdoptedTopic> {
     let mut sizes = BTreeMap::<_, u64>::new();
     logs.iter().for_each(|(name, log)| *sizes.entry(name.topic()).or_default() += log.bytes());
-    let topics = metadata.topics.values().map(|topic| Topic {
+    let topics = metadata.topics.values().map(|topic| AdoptedTopic {
         name: topic.name.clone(),
         id: topic.id,
         partitions: topic.partitions.len(),
-        replicas: topic.partitions.iter().map(|partition| partition.wanted).fold(1, usize::max),
+        replicas: topic
+            .partitions
+            .iter()
+            .map(|partition| partition.original_factor)
+            .fold(1, usize::max),
         bytes: sizes.get(topic.name.as_str()).copied().unwrap_or(0),
         configs: topic.configs.clone(),
     });
@@ -155,10 +167,10 @@ fn describe(metadata: &Metadata, logs: &Logs) -> Vec<Topic> {
     topics
 }
 
-fn forecast(
+fn forecast_retention(
     directory: &Directory,
     metadata: &Metadata,
-    logs: &Logs,
+    logs: &LogListings,
 ) -> Result<Vec<(LogName, Expired)>> {
     let (mut all, now) = (Vec::new(), Timestamp::now());
     for topic in metadata.topics.values() {

@@ -1,39 +1,42 @@
-//! Holding what the metadata says of each partition against what the directory has.
+//! Comparing each partition in Kafka's metadata with what the directory has.
 
 use chiplog_cluster::{MAX_PARTITIONS, Metadata, NodeId, Partition};
-use chiplog_log::transfer::{Directory, Listing};
-use chiplog_log::{Id, LogName};
+use chiplog_log::LogName;
+use chiplog_log::internal::Id;
+use chiplog_log::internal::transfer::{Directory, LogFiles};
 
 use super::Findings;
-use super::configs::Carrier;
+use super::configs::ConfigCarrier;
 use crate::configs::log_config;
-use crate::kraft::{self, Image};
-use crate::{Error, Logs, Result, malformed, some_of};
+use crate::kraft::{self, KraftImage};
+use crate::{Error, LogListings, Result, malformed, some_of};
 
 /// Adds Kafka's topics to `metadata`, and returns the logs that belong to them.
-pub(super) fn take(
-    image: &Image,
+pub(super) fn add_topics(
+    image: &KraftImage,
     directory: &Directory,
-    logs: &Logs,
-    configs: &mut Carrier,
+    logs: &LogListings,
+    configs: &mut ConfigCarrier,
     metadata: &mut Metadata,
     findings: &mut Findings,
-) -> Result<Logs> {
+) -> Result<LogListings> {
     if image.topics.values().map(|topic| topic.partitions.len()).sum::<usize>() > MAX_PARTITIONS {
-        return Err(Error::Refused(format!("chiplog has at most {MAX_PARTITIONS} partitions")));
+        return Err(Error::Refused(format!(
+            "Kafka has more than {MAX_PARTITIONS} partitions, which is the most that chiplog supports"
+        )));
     }
-    let (node, mut taken) = (directory.node_id(), Logs::new());
+    let (node, mut taken) = (directory.node_id(), LogListings::new());
     for (&id, topic) in image.topics.iter().filter(|(_, topic)| !topic.partitions.is_empty()) {
         if !topic.partitions.keys().copied().eq(0..topic.partitions.len() as u32) {
-            let reason = format!("its metadata lacks partitions of {}", topic.name);
+            let reason = format!("Kafka's metadata lacks some partitions of topic {}", topic.name);
             return Err(malformed(directory.path(), reason));
         }
         let mut found = Vec::new();
         for (&index, partition) in &topic.partitions {
             let name = LogName::new(&topic.name, index)?;
             let log = logs.get(&name).filter(|log| belongs(log, id));
-            if let Some(reason) = lack(partition, log.is_some(), directory) {
-                findings.lives_elsewhere(&name, reason);
+            if let Some(reason) = why_incomplete(partition, log.is_some(), directory) {
+                findings.add_elsewhere(&name, reason);
             }
             taken.extend(log.map(|log| (name, log.clone())));
             found.push((partition, log));
@@ -43,42 +46,50 @@ pub(super) fn take(
         let compacts = log_config(&metadata.configs_with(&own))?.cleanup.compact;
         let partitions = found.into_iter().map(|(partition, log)| {
             let written = log.and_then(|log| log.epoch).map_or(0, |epoch| epoch.0);
-            let (epoch, factor) = (partition.epoch.max(written), partition.replication_factor());
+            let (epoch, factor) =
+                (partition.leader_epoch.max(written), partition.replication_factor());
             let alone = Partition::alone(NodeId(node), epoch, factor);
             // It may have been copied from another broker, with gaps in its last segment too.
-            Partition { shared: alone.shared || compacts || was_compacted, ..alone }
+            Partition { was_replicated: alone.was_replicated || compacts || was_compacted, ..alone }
         });
         metadata.add(topic.name.clone(), id, own, partitions.collect());
     }
 
     let strays = logs.keys().filter(|name| !taken.contains_key(name));
     let (strays, full): (Vec<_>, Vec<_>) = strays.partition(|name| logs[name].bytes() == 0);
-    full.into_iter().for_each(|name| findings.is_unknown(name));
+    full.into_iter().for_each(|name| findings.add_unknown(name));
     if !strays.is_empty() {
         findings.notes.push(format!(
-            "These belong to no topic of Kafka's, and the first start sets them aside: {}.",
+            "These empty partitions belong to no topic in Kafka's metadata, and the first start will set them aside: {}.",
             some_of(&strays)
         ));
     }
     Ok(taken)
 }
 
-/// Kafka writes the id only before the first record, and before 2.8 not at all.
-pub(super) fn belongs(log: &Listing, topic: Id) -> bool {
+/// Kafka writes the topic id only just before the first record, and before 2.8 not at all.
+pub(super) fn belongs(log: &LogFiles, topic: Id) -> bool {
     log.topic_id.is_none_or(|id| id == topic)
 }
 
 /// Why the directory may lack records of a partition, if it may.
-fn lack(partition: &kraft::Partition, is_here: bool, directory: &Directory) -> Option<String> {
+fn why_incomplete(
+    partition: &kraft::KraftPartition,
+    is_here: bool,
+    directory: &Directory,
+) -> Option<String> {
     let node = directory.node_id();
     if !partition.replicas.contains(&node) {
         Some("(on other brokers)".into())
     } else if !is_here {
         Some("(in another log directory of this broker, or lost)".into())
     } else if partition.is_in_other_than(directory) {
-        Some("(here, but Kafka's metadata has them in another log directory)".into())
+        Some("(found here, but Kafka's metadata places them in another log directory)".into())
     } else if partition.replicas.len() > 1 && !partition.complete().contains(&node) {
-        Some(format!("(out of sync here, and complete on brokers {:?})", partition.complete()))
+        Some(format!(
+            "(this broker was not in the ISR; brokers {:?} have all records)",
+            partition.complete()
+        ))
     } else {
         None
     }

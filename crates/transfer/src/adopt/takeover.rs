@@ -2,7 +2,7 @@
 //!
 //! | Stage | Kafka can be started again | A start of chiplog |
 //! |---|---|---|
-//! | `Adopted` | Yes | Checks that it was not, and readies Kafka's files |
+//! | `Adopted` | Yes | Checks that it was not, and prepares Kafka's files |
 //! | `Begun` | Not safely | Opens the store, and writes the metadata |
 //! | `Served` | Not safely | Only checks that Kafka's metadata log has not grown |
 
@@ -10,54 +10,55 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::{Metadata, NodeId};
-use chiplog_log::transfer::{self, ADOPTION, Directory, KRAFT};
-use chiplog_log::{LogName, Store};
+use chiplog_log::LogName;
+use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::transfer::{self, ADOPTION, Directory, KRAFT};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::partitions::belongs;
 use crate::configs::log_config;
-use crate::{Error, Logs, Result, failed, kraft, malformed};
+use crate::{Error, LogListings, Result, failed, kraft, malformed};
 
 const FORMAT: u32 = 1;
 
-type Files = BTreeMap<String, u64>;
+type FileSizes = BTreeMap<String, u64>;
 
 #[derive(Serialize, Deserialize)]
 struct Adoption {
-    stage: Stage,
+    stage: AdoptionStage,
     /// The files of the metadata log in the directory itself, if it has one. Each run of Kafka adds to them.
-    kraft: Option<Files>,
+    kraft: Option<FileSizes>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Stage {
-    Adopted { logs: [u8; 32], elsewhere: Option<(PathBuf, Files)>, metadata: Metadata },
+enum AdoptionStage {
+    Adopted { logs: [u8; 32], elsewhere: Option<(PathBuf, FileSizes)>, metadata: Metadata },
     Begun(Metadata),
     Served,
 }
 
 /// What Kafka changes when it runs, and a copy of the directory does not.
-pub(super) struct State {
+pub(super) struct KafkaFingerprint {
     logs: [u8; 32],
-    kraft: Option<Files>,
-    elsewhere: Option<(PathBuf, Files)>,
+    kraft: Option<FileSizes>,
+    elsewhere: Option<(PathBuf, FileSizes)>,
 }
 
-impl State {
-    pub fn of(directory: &Directory, logs: &Logs, kraft: Option<&Path>) -> Result<Self> {
+impl KafkaFingerprint {
+    pub fn of(directory: &Directory, logs: &LogListings, kraft: Option<&Path>) -> Result<Self> {
         let inside = directory.path().join(KRAFT);
         let elsewhere = kraft.filter(|&kraft| kraft != inside).map(|kraft| {
             let whole = kraft.canonicalize().map_err(failed("find", kraft))?;
             kraft::files(kraft).map(|files| (whole, files))
         });
-        // JSON has no other paths, and the logs themselves show most of what Kafka does.
+        // JSON cannot hold a path that is not UTF-8. Then the logs' digest alone must show that Kafka has run.
         let elsewhere = elsewhere.transpose()?.filter(|(path, _)| path.to_str().is_some());
         Ok(Self { logs: digest(directory, logs)?, kraft: files_if_any(&inside)?, elsewhere })
     }
 }
 
-fn digest(directory: &Directory, logs: &Logs) -> Result<[u8; 32]> {
+fn digest(directory: &Directory, logs: &LogListings) -> Result<[u8; 32]> {
     let mut digest = Sha256::new();
     digest.update(directory.clean_marker()?.map_or(vec![0], |bytes| [&[1], &bytes[..]].concat()));
     for (name, log) in logs {
@@ -67,26 +68,29 @@ fn digest(directory: &Directory, logs: &Logs) -> Result<[u8; 32]> {
     Ok(digest.finalize().into())
 }
 
-fn files_if_any(dir: &Path) -> Result<Option<Files>> {
+fn files_if_any(dir: &Path) -> Result<Option<FileSizes>> {
     dir.is_dir().then(|| kraft::files(dir)).transpose()
 }
 
-pub(super) fn record(dir: &Path, state: State, metadata: Metadata) -> Result<()> {
-    let State { logs, kraft, elsewhere } = state;
-    Adoption { stage: Stage::Adopted { logs, elsewhere, metadata }, kraft }.write(dir)
+pub(super) fn record(dir: &Path, fingerprint: KafkaFingerprint, metadata: Metadata) -> Result<()> {
+    let KafkaFingerprint { logs, kraft, elsewhere } = fingerprint;
+    Adoption { stage: AdoptionStage::Adopted { logs, elsewhere, metadata }, kraft }.write(dir)
 }
 
-/// Whether the directory was adopted, and Kafka has had it since chiplog last did.
+/// Whether the directory was adopted but is still Kafka's: chiplog has not served it yet, or Kafka has run on it since.
 pub(crate) fn is_kafkas(dir: &Path) -> Result<bool> {
     let Some(adoption) = Adoption::read(dir)? else { return Ok(false) };
-    Ok(matches!(adoption.stage, Stage::Adopted { .. }) || adoption.has_kraft_changed(dir)?)
+    Ok(matches!(adoption.stage, AdoptionStage::Adopted { .. })
+        || adoption.has_kraft_changed(dir)?)
 }
 
 impl Adoption {
     fn read(dir: &Path) -> Result<Option<Self>> {
         let json = transfer::read_state(dir, ADOPTION, FORMAT)?;
         let adoption = json.map(|json| serde_json::from_slice(&json)).transpose();
-        adoption.map_err(|error| malformed(&Store::state_path(dir, ADOPTION), error))
+        adoption.map_err(|error| {
+            malformed(&chiplog_log::internal::StateFiles::path(dir, ADOPTION), error)
+        })
     }
 
     fn write(&self, dir: &Path) -> Result<()> {
@@ -94,20 +98,20 @@ impl Adoption {
         Ok(transfer::write_state(dir, ADOPTION, FORMAT, &json)?)
     }
 
-    /// Having been removed is no change.
+    /// A metadata log that was deleted does not count as changed.
     fn has_kraft_changed(&self, dir: &Path) -> Result<bool> {
         Ok(files_if_any(&dir.join(KRAFT))?.is_some_and(|now| Some(now) != self.kraft))
     }
 }
 
-/// The first start on an adopted directory, between readying its files and having metadata.
+/// The first start on an adopted directory, after its files are prepared and before its metadata is written.
 pub struct Takeover {
     metadata: Metadata,
-    kraft: Option<Files>,
+    kraft: Option<FileSizes>,
 }
 
 impl Takeover {
-    /// Comes before the store is opened. `None` if there is nothing to do. Fails if Kafka has had
+    /// Call this before the store is opened. `None` if there is nothing to do. Fails if Kafka has had
     /// the directory since it was adopted, if it is not that of `node`, or if its metadata fails the `check`.
     pub fn begin(
         dir: &Path,
@@ -117,18 +121,18 @@ impl Takeover {
         let Some(adoption) = Adoption::read(dir)? else { return Ok(None) };
         let (has_changed, Adoption { stage, kraft }) = (adoption.has_kraft_changed(dir)?, adoption);
         let metadata = match stage {
-            Stage::Served if !has_changed => return Ok(None),
-            Stage::Begun(metadata) if !has_changed => metadata,
-            Stage::Served | Stage::Begun(_) => {
+            AdoptionStage::Served if !has_changed => return Ok(None),
+            AdoptionStage::Begun(metadata) if !has_changed => metadata,
+            AdoptionStage::Served | AdoptionStage::Begun(_) => {
                 drop(Directory::kafkas(dir)?);
                 return Err(Error::Refused(format!(
-                    "Kafka has run on {dir:?} since chiplog served it; `chiplog adopt` takes it as Kafka has left it, without the topics and configs that were made under chiplog"
+                    "Kafka has run on {dir:?} since chiplog served it; run `chiplog adopt` to adopt the directory as Kafka left it, which leaves out the topics and configs that were created under chiplog"
                 )));
             }
-            Stage::Adopted { logs: then, elsewhere, metadata } => {
+            AdoptionStage::Adopted { logs: then, elsewhere, metadata } => {
                 let directory = Directory::kafkas(dir)?;
                 let (logs, found) = (directory.logs()?, directory.node_id());
-                let has_grown = |(path, then): (PathBuf, Files)| {
+                let has_grown = |(path, then): (PathBuf, FileSizes)| {
                     files_if_any(&path).map(|now| now.is_some_and(|now| now != then))
                 };
                 if has_changed
@@ -144,8 +148,8 @@ impl Takeover {
                     );
                 }
                 check(&metadata).map_err(Error::Refused)?;
-                ready(directory, &logs, &metadata)?;
-                Adoption { stage: Stage::Begun(metadata.clone()), kraft: kraft.clone() }
+                prepare_files(directory, &logs, &metadata)?;
+                Adoption { stage: AdoptionStage::Begun(metadata.clone()), kraft: kraft.clone() }
                     .write(dir)?;
                 metadata
             }
@@ -153,17 +157,18 @@ impl Takeover {
         Ok(Some(Self { metadata, kraft }))
     }
 
-    /// Comes once the store is open, and before anything reads its metadata.
-    pub fn finish(self, store: &Store) -> Result<()> {
-        let (node, directory) = (NodeId(store.node_id()), store.directory_id()?);
+    /// Call this once the store is open, and before anything reads its metadata.
+    pub fn finish(self, store: &BrokerStore) -> Result<()> {
+        let (node, directory) =
+            (NodeId(store.identity().node_id()), store.identity().directory_id()?);
         for (name, version, state) in chiplog_cluster::seed(self.metadata, node, directory) {
-            store.write_state(name, version, &state)?;
+            store.states().write(name, version, &state)?;
         }
-        Adoption { stage: Stage::Served, kraft: self.kraft }.write(store.dir())
+        Adoption { stage: AdoptionStage::Served, kraft: self.kraft }.write(store.dir())
     }
 }
 
-fn ready(directory: Directory, logs: &Logs, metadata: &Metadata) -> Result<()> {
+fn prepare_files(directory: Directory, logs: &LogListings, metadata: &Metadata) -> Result<()> {
     let (mut unnamed, mut compacted) = (Vec::new(), Vec::new());
     for topic in metadata.topics.values() {
         let config = log_config(&metadata.configs_with(&topic.configs))?;

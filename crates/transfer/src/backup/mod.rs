@@ -6,22 +6,23 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use chiplog_cluster::{Metadata, NodeId};
+use chiplog_log::LogName;
 use chiplog_log::inspect::Progress;
-pub use chiplog_log::transfer::Copied;
-use chiplog_log::transfer::{Backup, Cut, Directory};
-use chiplog_log::{Id, LogName, Store};
+use chiplog_log::internal::Id;
+pub use chiplog_log::internal::transfer::Copied;
+use chiplog_log::internal::transfer::{Backup, Directory, StoreCut};
 
-use self::socket::Caller;
+use self::socket::BrokerSocket;
 use crate::source::{check_complete, check_ours};
 use crate::{Error, Result, failed};
 
-/// A cut is spoilt if one of its logs is deleted or truncated before that is copied. The next goes
-/// on from what was.
+/// A cut becomes invalid if one of its logs is deleted or truncated before it is copied. The next
+/// attempt keeps what was already copied.
 const TRIES: usize = 5;
 
 /// What a backup is made from.
-struct Source {
-    cut: Cut,
+struct BackupSource {
+    cut: StoreCut,
     cluster_id: String,
     node: NodeId,
     /// An embedded store has none.
@@ -37,16 +38,16 @@ pub fn backup(
 ) -> Result<Copied> {
     check_apart(dir, destination)?;
     check_ours(dir)?;
-    let mut job = Job { destination, dry_run, progress, backup: None };
+    let mut job = BackupJob { destination, dry_run, progress, backup: None };
     match Directory::ours(dir) {
         Ok(directory) => job.run(stopped(&directory)?, &|_| Ok(())),
         Err(locked @ chiplog_log::Error::Locked(_)) => {
             let mut tries = 1..;
             loop {
-                let caller = Caller::connect(dir, &locked)?;
+                let broker = BrokerSocket::connect(dir, &locked)?;
                 let done =
-                    caller.cut().and_then(|source| job.run(source, &|log| caller.release(log)));
-                if !done.as_ref().is_err_and(is_passing) || tries.next() >= Some(TRIES) {
+                    broker.cut().and_then(|source| job.run(source, &|log| broker.release(log)));
+                if !done.as_ref().is_err_and(is_retriable) || tries.next() >= Some(TRIES) {
                     return done;
                 }
             }
@@ -55,12 +56,13 @@ pub fn backup(
     }
 }
 
-/// Whether another cut may fare better.
-fn is_passing(error: &Error) -> bool {
-    use chiplog_log::Error::{Closed, Damaged, Truncated};
+/// Whether a new cut may succeed.
+fn is_retriable(error: &Error) -> bool {
+    use chiplog_log::Error::{Closed, Damaged, Partition};
+    use chiplog_log::internal::PartitionError::Truncated;
     use std::io::ErrorKind::{NotFound, UnexpectedEof};
     // What is read of a log while it is truncated looks damaged.
-    matches!(error, Error::Storage(error) if matches!(error, Closed(_) | Truncated(_) | Damaged { .. })
+    matches!(error, Error::Storage(error) if matches!(error, Closed(_) | Partition(Truncated(_)) | Damaged { .. })
         || matches!(error.io_kind(), Some(NotFound | UnexpectedEof)))
 }
 
@@ -74,33 +76,44 @@ fn check_apart(dir: &Path, destination: &Path) -> Result<()> {
         Ok(destination) if source.starts_with(&destination) => (dir, whole.as_path()),
         _ => return Ok(()),
     };
-    Err(Error::Refused(format!("{inner:?} must lie outside {outer:?}")))
+    Err(Error::Refused(format!(
+        "{inner:?} must lie outside {outer:?}; choose another destination for the backup"
+    )))
 }
 
-fn stopped(directory: &Directory) -> Result<Source> {
+fn stopped(directory: &Directory) -> Result<BackupSource> {
     let dir = directory.path();
-    if Store::state_path(dir, "backup").exists() {
-        return Err(Error::Refused(format!("{dir:?} is a backup itself; copy it with cp")));
+    if chiplog_log::internal::StateFiles::path(dir, "backup").exists() {
+        return Err(Error::Refused(format!(
+            "{dir:?} is a backup itself; to make another copy of a backup, use cp"
+        )));
     } else if !directory.is_ours() {
-        return Err(Error::Refused(format!("{dir:?} was last used by Kafka, not by chiplog")));
+        return Err(Error::Refused(format!(
+            "{dir:?} was last used by Kafka, and `chiplog backup` only copies directories of chiplog"
+        )));
     }
     let metadata = chiplog_cluster::has_metadata(dir).then(|| chiplog_cluster::read_metadata(dir));
     let (metadata, node) = (metadata.transpose()?, NodeId(directory.node_id()));
     metadata.iter().try_for_each(|metadata| check_complete(metadata, node))?;
-    Ok(Source { cut: directory.cut()?, cluster_id: directory.cluster_id().into(), node, metadata })
+    Ok(BackupSource {
+        cut: directory.cut()?,
+        cluster_id: directory.cluster_id().into(),
+        node,
+        metadata,
+    })
 }
 
-struct Job<'a> {
+struct BackupJob<'a> {
     destination: &'a Path,
     dry_run: bool,
     progress: Progress<'a>,
     backup: Option<Backup>,
 }
 
-impl Job<'_> {
+impl BackupJob<'_> {
     fn run(
         &mut self,
-        Source { mut cut, cluster_id, node, metadata }: Source,
+        BackupSource { mut cut, cluster_id, node, metadata }: BackupSource,
         release: &(dyn Fn(&LogName) -> chiplog_log::Result<()> + Sync),
     ) -> Result<Copied> {
         if let Some(metadata) = &metadata {

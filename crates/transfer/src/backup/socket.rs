@@ -9,19 +9,20 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::{Metadata, NodeId};
-use chiplog_log::transfer::{Cut, Hold, SOCKET};
-use chiplog_log::{LogName, Store};
+use chiplog_log::LogName;
+use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::transfer::{Hold, SOCKET, StoreCut};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::BackupSource;
 use crate::source::check_complete;
 use crate::{Error, Result, failed, malformed};
 
 /// What a backup asks. A later version adds others, and changes none.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum BackupRequest {
     /// Answered with a [`Granted`].
     Cut,
     /// The log with this directory has been copied.
@@ -37,20 +38,23 @@ pub struct Granted {
     metadata: Metadata,
 }
 
-/// Why a request came to nothing.
+/// Why a request failed.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Refusal {
-    /// The log with this directory has changed, and another cut may do.
+pub enum BackupRefusal {
+    /// The log with this directory has changed, and a new cut may succeed.
     Changed(String),
     /// For the operator.
     Other(String),
 }
 
-impl<E: Into<Error>> From<E> for Refusal {
+impl<E: Into<Error>> From<E> for BackupRefusal {
     fn from(error: E) -> Self {
-        use chiplog_log::Error::{Closed, Truncated};
+        use chiplog_log::Error::{Closed, Partition};
+        use chiplog_log::internal::PartitionError::Truncated;
         match error.into() {
-            Error::Storage(Closed(log) | Truncated(log)) => Self::Changed(log.to_string()),
+            Error::Storage(Closed(log) | Partition(Truncated(log))) => {
+                Self::Changed(log.to_string())
+            }
             other => Self::Other(other.to_string()),
         }
     }
@@ -59,34 +63,38 @@ impl<E: Into<Error>> From<E> for Refusal {
 impl Granted {
     /// The metadata is from `before` and `after` the cut, and was current both times.
     ///
-    /// A node that is in sync has all that any client had been told of. So if it has been in sync
-    /// all along, no record of the cut can follow from one that the cut lacks.
+    /// A member of the ISR has every record that any client has seen. So if this node stayed in every
+    /// ISR throughout, no record in the cut can depend on a record that the cut lacks.
     pub fn new(
-        store: &Store,
-        cut: &Cut,
+        store: &BrokerStore,
+        cut: &StoreCut,
         before: &Metadata,
         after: &Metadata,
-    ) -> Result<Self, Refusal> {
-        let node = NodeId(store.node_id());
+    ) -> Result<Self, BackupRefusal> {
+        let node = NodeId(store.identity().node_id());
         check_complete(after, node)?;
         for (id, topic, now) in after.partitions().filter(|(.., now)| now.replicas.len() > 1) {
-            if before.partition(id).is_some_and(|(_, then)| then.version != now.version) {
-                return Err(Refusal::Changed(format!("{}-{}", topic.name, id.index)));
+            if before
+                .partition(id)
+                .is_some_and(|(_, then)| then.partition_epoch != now.partition_epoch)
+            {
+                return Err(BackupRefusal::Changed(format!("{}-{}", topic.name, id.index)));
             }
         }
         Ok(Self {
             cut: cut.encode(),
-            cluster_id: store.cluster_id(),
+            cluster_id: store.identity().cluster_id(),
             node,
             metadata: after.clone(),
         })
     }
 }
 
-/// Answers [`Request::Release`].
-pub fn release(hold: Option<&mut Hold>, log: &str) -> Result<(), Refusal> {
+/// Answers [`BackupRequest::Release`].
+pub fn release(hold: Option<&mut Hold>, log: &str) -> Result<(), BackupRefusal> {
     let held = hold.zip(LogName::from_dir_name(log));
-    let (hold, log) = held.ok_or(Refusal::Other("the cut has no such log".into()))?;
+    let (hold, log) =
+        held.ok_or(BackupRefusal::Other("the partition is not part of this backup".into()))?;
     Ok(hold.release(&log)?)
 }
 
@@ -97,7 +105,7 @@ pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// The reverse.
+/// Decodes such a line.
 pub fn parse<T: DeserializeOwned>(line: &str) -> io::Result<T> {
     Ok(serde_json::from_str(line)?)
 }
@@ -113,10 +121,10 @@ fn at<T>(dir: &Path, open: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
     })
 }
 
-/// The socket's file, which goes when this is dropped.
-pub struct Bound(PathBuf);
+/// The socket's file, which is deleted when this is dropped.
+pub struct SocketFile(PathBuf);
 
-impl Drop for Bound {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         // One that is left behind does no harm.
         let _ = std::fs::remove_file(&self.0);
@@ -124,44 +132,44 @@ impl Drop for Bound {
 }
 
 /// For the broker that holds `dir`.
-pub fn listen(dir: &Path) -> io::Result<(UnixListener, Bound)> {
-    drop(Bound(dir.join(SOCKET)));
-    let (listener, bound) = (at(dir, UnixListener::bind)?, Bound(dir.join(SOCKET)));
+pub fn listen(dir: &Path) -> io::Result<(UnixListener, SocketFile)> {
+    drop(SocketFile(dir.join(SOCKET)));
+    let (listener, bound) = (at(dir, UnixListener::bind)?, SocketFile(dir.join(SOCKET)));
     std::fs::set_permissions(&bound.0, PermissionsExt::from_mode(0o600))?;
     Ok((listener, bound))
 }
 
 /// The backup's end of a connection.
-pub(super) struct Caller<'a> {
+pub(super) struct BrokerSocket<'a> {
     dir: &'a Path,
     stream: Mutex<BufReader<UnixStream>>,
 }
 
-impl<'a> Caller<'a> {
-    /// `locked` says that somebody has the directory.
+impl<'a> BrokerSocket<'a> {
+    /// `locked` is the error which says that another process holds the directory.
     pub fn connect(dir: &'a Path, locked: &chiplog_log::Error) -> Result<Self> {
         use io::ErrorKind::{ConnectionRefused, NotFound};
         match at(dir, UnixStream::connect) {
             Ok(stream) => Ok(Self { dir, stream: Mutex::new(BufReader::new(stream)) }),
             Err(error) if [NotFound, ConnectionRefused].contains(&error.kind()) => {
                 Err(Error::Refused(format!(
-                    "{locked}, and no chiplog broker answers there; wait until it serves, or stop it"
+                    "{locked}, and no chiplog broker answers on its socket; if a broker is starting, wait until it is ready, or else stop the process that uses the directory"
                 )))
             }
             Err(error) => Err(failed("connect to", &dir.join(SOCKET))(error).into()),
         }
     }
 
-    pub fn cut(&self) -> Result<Source> {
-        let Granted { cut, cluster_id, node, metadata } = self.call(&Request::Cut)?;
-        let cut = Cut::decode(self.dir, &cut);
+    pub fn cut(&self) -> Result<BackupSource> {
+        let Granted { cut, cluster_id, node, metadata } = self.call(&BackupRequest::Cut)?;
+        let cut = StoreCut::decode(self.dir, &cut);
         let cut =
-            cut.ok_or_else(|| malformed(self.dir, "its broker is another version of chiplog"))?;
-        Ok(Source { cut, cluster_id, node, metadata: Some(metadata) })
+            cut.ok_or_else(|| malformed(self.dir, "the running broker is another version of chiplog; run the backup with the same version"))?;
+        Ok(BackupSource { cut, cluster_id, node, metadata: Some(metadata) })
     }
 
     pub fn release(&self, log: &LogName) -> chiplog_log::Result<()> {
-        self.call(&Request::Release(log.to_string())).map_err(|error| match error {
+        self.call(&BackupRequest::Release(log.to_string())).map_err(|error| match error {
             Error::Storage(error) => error,
             Error::Refused(reason) => {
                 chiplog_log::Error::Malformed { path: self.dir.into(), reason }
@@ -169,22 +177,24 @@ impl<'a> Caller<'a> {
         })
     }
 
-    fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    fn call<T: DeserializeOwned>(&self, request: &BackupRequest) -> Result<T> {
         let exchange = || {
             let (mut stream, mut answer) = (self.stream.lock(), String::new());
             stream.get_mut().write_all(&line(request)?)?;
             match stream.read_line(&mut answer)? {
-                0 => Err(io::Error::other("it has stopped")),
-                _ => parse::<Result<T, Refusal>>(&answer),
+                0 => Err(io::Error::other("the broker has stopped")),
+                _ => parse::<Result<T, BackupRefusal>>(&answer),
             }
         };
         exchange().map_err(failed("ask the broker of", self.dir))?.map_err(
             |refusal| match refusal {
-                Refusal::Changed(log) => match LogName::from_dir_name(&log) {
+                BackupRefusal::Changed(log) => match LogName::from_dir_name(&log) {
                     Some(log) => chiplog_log::Error::Closed(log).into(),
-                    None => Error::Refused(format!("{log} has changed")),
+                    None => Error::Refused(format!(
+                        "partition {log} changed during the backup; run the backup again"
+                    )),
                 },
-                Refusal::Other(reason) => Error::Refused(reason),
+                BackupRefusal::Other(reason) => Error::Refused(reason),
             },
         )
     }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use chiplog_cluster::{Configs, Metadata, Topic};
-use chiplog_log::transfer::Directory;
+use chiplog_log::internal::transfer::Directory;
 
 use crate::configs::{BY_AGE, BY_SIZE, POLICY, keep_everything, log_config};
-use crate::kraft::{self, Image};
-use crate::{Error, Logs, Result, some_of};
+use crate::kraft::{self, KraftImage};
+use crate::{Error, LogListings, Result, some_of};
 
 /// The least that Kafka 4 takes for `segment.bytes`.
 const SMALLEST_SEGMENT: u64 = 1 << 20;
@@ -18,9 +18,9 @@ const DEFAULTS: [(&str, &str); 2] = [(POLICY, "delete"), (BY_SIZE, "-1")];
 
 /// A call of one of Kafka's scripts. It prints as a shell takes it.
 #[derive(Debug)]
-pub struct Command(pub Vec<String>);
+pub struct KafkaCommand(pub Vec<String>);
 
-impl fmt::Display for Command {
+impl fmt::Display for KafkaCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Names and values have been checked, and brackets are all that a shell would read.
         let quoted =
@@ -31,14 +31,14 @@ impl fmt::Display for Command {
 
 pub(super) fn needed(
     metadata: &Metadata,
-    logs: &Logs,
-    image: &Image,
+    logs: &LogListings,
+    image: &KraftImage,
     target: &Directory,
-) -> Result<Vec<Command>> {
+) -> Result<Vec<KafkaCommand>> {
     let (node, mut commands, mut misfits) = (target.node_id(), Vec::new(), Vec::new());
     let call = |script: &str, rest: String| {
         let words = format!("{script} --bootstrap-server {} {rest}", address(image, node));
-        Command(words.split(' ').map(Into::into).collect())
+        KafkaCommand(words.split(' ').map(Into::into).collect())
     };
     let mut topics = Vec::from_iter(metadata.topics.values());
     topics.sort_by_key(|topic| &topic.name);
@@ -68,20 +68,20 @@ pub(super) fn needed(
     }
     if !misfits.is_empty() {
         return Err(Error::Refused(format!(
-            "in Kafka, {}; delete those topics there, and run this again for the commands that create them",
+            "some topics in Kafka cannot receive the export: {}; delete those topics in Kafka, and then run the export again to get the commands that create them",
             some_of(&misfits)
         )));
     }
     Ok(commands)
 }
 
-/// What a topic that Kafka has, with `theirs`, must be told so that it deletes nothing which we
-/// keep. `given` are those of `ours` that somebody has set.
+/// The configs to set on a topic that Kafka already has, with `theirs`, so that Kafka deletes nothing
+/// which we keep. `given` are those of `ours` that were set explicitly.
 fn changes(ours: &Configs, given: &Configs, theirs: Option<&Configs>) -> Vec<String> {
     let meaning = |key: &str, value: &str| log_config(&[(key.into(), value.into())].into()).ok();
     let is_needed = |key: &str, value: &str| match theirs.and_then(|theirs| theirs.get(key)) {
         Some(theirs) => meaning(key, theirs) != meaning(key, value),
-        // Whatever the broker has for these, the topic has had under it before.
+        // The broker's own default for these has applied to this topic before, so it may stay.
         None => given.contains_key(key) || !DEFAULTS.contains(&(key, value)),
     };
     let vital =
@@ -95,13 +95,13 @@ fn changes(ours: &Configs, given: &Configs, theirs: Option<&Configs>) -> Vec<Str
 }
 
 /// Why Kafka's topic cannot take ours, if it cannot.
-fn misfit(theirs: &kraft::Topic, count: usize, target: &Directory) -> Option<String> {
+fn misfit(theirs: &kraft::KraftTopic, count: usize, target: &Directory) -> Option<String> {
     let (node, all) = (target.node_id(), || theirs.partitions.values());
     if theirs.partitions.len() != count {
-        Some(format!("has {} partitions and not {count}", theirs.partitions.len()))
+        Some(format!("has {} partitions in Kafka but {count} in chiplog", theirs.partitions.len()))
     } else if all().any(|partition| partition.replicas != [node]) {
         // An empty replica could lead, and have this one truncated.
-        Some(format!("has replicas on other brokers than {node}"))
+        Some(format!("has replicas on brokers other than broker {node}"))
     } else {
         let is_elsewhere = all().any(|partition| partition.is_in_other_than(target));
         is_elsewhere.then(|| "has partitions in another log directory".into())
@@ -109,7 +109,7 @@ fn misfit(theirs: &kraft::Topic, count: usize, target: &Directory) -> Option<Str
 }
 
 /// The topic's configs, as far as Kafka has them, and such that its defaults delete nothing.
-fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
+fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &LogListings) -> Configs {
     let mut configs = metadata.configs_with(&topic.configs);
     let was_compacted =
         logs.iter().any(|(name, log)| name.topic() == topic.name && log.was_compacted);
@@ -126,13 +126,13 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &Logs) -> Configs {
         *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
     }
     configs.retain(|name, _| {
-        chiplog_log::Setting::named(name).is_some()
+        chiplog_log::internal::Setting::named(name).is_some()
             && !["durability", "validation"].contains(&name.as_str())
     });
     configs
 }
 
-fn address(image: &Image, node: i32) -> String {
+fn address(image: &KraftImage, node: i32) -> String {
     let is_plain = |host: &str| {
         !host.is_empty()
             && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))

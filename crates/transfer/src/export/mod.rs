@@ -1,4 +1,4 @@
-//! Giving a stopped Kafka broker all that a stopped chiplog has.
+//! Copying all partitions of a stopped chiplog into the directory of a stopped Kafka broker.
 
 mod commands;
 mod staging;
@@ -11,23 +11,23 @@ use std::path::Path;
 use chiplog_cluster::{Configs, Metadata, NodeId};
 use chiplog_log::LogName;
 use chiplog_log::inspect::{self, Progress};
-use chiplog_log::transfer::{Directory, KRAFT, Listing};
+use chiplog_log::internal::transfer::{Directory, KRAFT, LogFiles};
 
-pub use self::commands::Command;
+pub use self::commands::KafkaCommand;
 use self::translate::Translation;
-use crate::kraft::Image;
+use crate::kraft::KraftImage;
 use crate::source::{check_complete, check_ours};
 use crate::{Error, Result, failed};
 
 /// The last `metadata.version` whose brokers fail on records of internal topics that they do not know.
 const KAFKA_3_4: i16 = 8;
 
-/// What came of an export.
+/// The result of an export.
 #[derive(Debug)]
-pub enum Outcome {
-    /// Nothing was changed, because Kafka must first be given these.
-    Needs(Vec<Command>),
-    /// Kafka has all.
+pub enum ExportOutcome {
+    /// Nothing was changed, because these commands must first be run against Kafka.
+    Needs(Vec<KafkaCommand>),
+    /// Kafka has every partition.
     #[allow(missing_docs, reason = "the names say it")]
     Exported {
         topics: usize,
@@ -35,16 +35,16 @@ pub enum Outcome {
         bytes: u64,
         /// The topics that only Kafka has, and keeps.
         others: Vec<String>,
-        /// Whether there are users or access rules, which Kafka is not given.
+        /// Whether there are users or ACLs, which Kafka is not given.
         has_access_control: bool,
     },
 }
 
 /// One of our partitions.
-struct Exported<'a> {
+struct ExportedLog<'a> {
     name: LogName,
-    /// One of an internal topic has no directory until it is used.
-    listing: Option<&'a Listing>,
+    /// A partition of an internal topic has no directory until it is used.
+    listing: Option<&'a LogFiles>,
     configs: Configs,
 }
 
@@ -55,13 +55,13 @@ pub fn export(
     metadata_dir: Option<&Path>,
     dry_run: bool,
     progress: Progress<'_>,
-) -> Result<Outcome> {
+) -> Result<ExportOutcome> {
     let (source, metadata) = open_source(dir, into)?;
     let target = if dry_run { Directory::kafkas(into) } else { Directory::kafkas_to_change(into) }?;
     let (_held, image) = read_kafkas_metadata(&target, metadata_dir)?;
-    if image.levels.get(&target.node_id()).is_some_and(|&level| level <= KAFKA_3_4) {
+    if image.metadata_versions.get(&target.node_id()).is_some_and(|&level| level <= KAFKA_3_4) {
         return Err(Error::Refused(format!(
-            "{into:?} was last run by a Kafka before 3.5, which cannot read all offsets and transactions that chiplog writes; start a later one on it first"
+            "{into:?} was last run by a Kafka before 3.5, which cannot read all the committed offsets and transactions that chiplog writes; start and stop Kafka 3.5 or later on this directory, and then run the export again"
         )));
     }
     let (ours, theirs) = (source.logs()?, target.logs()?);
@@ -70,28 +70,30 @@ pub fn export(
     for (id, topic, _) in metadata.partitions() {
         let name = LogName::new(&topic.name, id.index)?;
         let listing = ours.get(&name).filter(|log| log.topic_id == Some(topic.id));
-        logs.push(Exported { name, listing, configs: metadata.configs_with(&topic.configs) });
+        logs.push(ExportedLog { name, listing, configs: metadata.configs_with(&topic.configs) });
     }
     subset::check(&logs, &source, (&target, &theirs), &translation)?;
     if !commands.is_empty() {
-        return Ok(Outcome::Needs(commands));
+        return Ok(ExportOutcome::Needs(commands));
     }
 
-    // Each batch gets a new CRC, which must not come to vouch for damage.
+    // Each batch gets a new CRC, which would hide any damage that the batch already has.
     let checked = inspect::verify(dir, &|done, total| progress(done, 2 * total))?;
     if let Some(damage) = checked.damage().find(|finding| finding.harm == inspect::Harm::Data) {
-        return Err(Error::Refused(format!("{damage}; run `chiplog repair` first")));
+        return Err(Error::Refused(format!(
+            "{damage}; run `chiplog repair`, and then run the export again"
+        )));
     }
-    let bytes = logs.iter().filter_map(|log| log.listing.map(Listing::bytes)).sum();
+    let bytes = logs.iter().filter_map(|log| log.listing.map(LogFiles::bytes)).sum();
     if !dry_run {
         let progress = |done| progress(bytes + done, 2 * bytes);
         target.receive(&staging::stage(&logs, &source, into, &translation, &progress)?)?;
     }
     let mut others = BTreeSet::from_iter(image.topics.values().map(|topic| &topic.name));
     metadata.topics.values().for_each(|topic| _ = others.remove(&topic.name));
-    let has_access_control = !metadata.access.users.is_empty() || metadata.access.rules.count() > 0;
+    let has_access_control = !metadata.access.users.is_empty() || metadata.access.acls.count() > 0;
     let others = others.into_iter().cloned().collect();
-    Ok(Outcome::Exported {
+    Ok(ExportOutcome::Exported {
         topics: metadata.topics.len(),
         partitions: logs.len(),
         bytes,
@@ -104,7 +106,7 @@ fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {
     let find = |path: &Path| path.canonicalize().map_err(failed("open", path));
     if find(dir)? == find(into)? {
         return Err(Error::Refused(
-            "--into must name another directory, which Kafka has formatted".into(),
+            "--into names the directory that is being exported; it must name another directory, which Kafka has formatted".into(),
         ));
     }
     check_ours(dir)?;
@@ -113,7 +115,7 @@ fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {
         return Err(Error::Refused(format!("{dir:?} is not a chiplog broker's directory")));
     } else if !(source.is_ours() && source.was_clean()) {
         return Err(Error::Refused(format!(
-            "{dir:?} was not stopped cleanly; serve it, or a copy if it is a backup, and stop that"
+            "{dir:?} was not stopped cleanly; start `chiplog serve` on the directory, stop it with SIGTERM, and run the export again; if the directory is a backup, do this on a copy"
         )));
     }
     let metadata = chiplog_cluster::read_metadata(dir)?;
@@ -124,17 +126,19 @@ fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {
 fn read_kafkas_metadata(
     target: &Directory,
     given: Option<&Path>,
-) -> Result<(Option<Directory>, Image)> {
+) -> Result<(Option<Directory>, KraftImage)> {
     let into = target.path();
     if chiplog_cluster::has_metadata(into) && !crate::adopt::is_kafkas(into)? {
-        return Err(Error::Refused(format!("{into:?} is chiplog's, not Kafka's")));
+        return Err(Error::Refused(format!(
+            "{into:?} is chiplog's data directory; --into must name a log directory of Kafka"
+        )));
     } else if target.is_from_zookeeper() {
         return Err(Error::Refused(format!(
-            "{into:?} is from a Kafka with ZooKeeper; it must have KRaft"
+            "{into:?} is from a Kafka with ZooKeeper; --into must name a log directory of a Kafka with KRaft"
         )));
     } else if given.is_none() && !into.join(KRAFT).exists() && target.logs()?.is_empty() {
-        return Ok((None, Image::default()));
+        return Ok((None, KraftImage::default()));
     }
     let dir = crate::kraft::find(into, given)?;
-    Ok((crate::kraft::hold(target, &dir)?, Image::read(&dir)?))
+    Ok((crate::kraft::hold(target, &dir)?, KraftImage::read(&dir)?))
 }

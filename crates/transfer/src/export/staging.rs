@@ -4,20 +4,21 @@
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::Configs;
-use chiplog_log::transfer::{Directory, Listing};
-use chiplog_log::{Durability, Log, LogConfig, Store, StoreOptions};
+use chiplog_log::internal::transfer::{Directory, LogFiles};
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::{Durability, LogConfig, StoreOptions};
 
-use super::{Exported, Translation};
+use super::{ExportedLog, Translation};
 use crate::configs::log_config;
 use crate::{Result, failed};
 
-/// Kafka does not start beside a subdirectory that it does not know, so not on half an export.
+/// Kafka refuses to start beside an unknown subdirectory, so it cannot start on an unfinished export.
 const STAGING: &str = "chiplog.export";
 const APPENDED_TOGETHER: usize = 1 << 20;
 
-/// Returns the store's directory. `progress` hears how many bytes have been read.
+/// Returns the store's directory. `progress` is told how many bytes have been read.
 pub(super) fn stage(
-    logs: &[Exported<'_>],
+    logs: &[ExportedLog<'_>],
     source: &Directory,
     into: &Path,
     translation: &Translation,
@@ -31,7 +32,7 @@ pub(super) fn stage(
     // An earlier export may have placed some logs, and then the directory must stay.
     let is_new = !staging.exists();
     let staged = open_staging(&staging).and_then(|store| {
-        for Exported { name, listing, configs } in logs {
+        for ExportedLog { name, listing, configs } in logs {
             let log = store.open_log(name, translation.topic_id(name), staged_config(configs)?)?;
             listing.map(|own| fill(&log, source, own, translation, &mut count)).transpose()?;
         }
@@ -43,7 +44,7 @@ pub(super) fn stage(
     staged.map(|()| staging)
 }
 
-fn open_staging(staging: &Path) -> Result<Store> {
+fn open_staging(staging: &Path) -> Result<BrokerStore> {
     for entry in staging.read_dir().into_iter().flatten() {
         let path = entry.map_err(failed("list", staging))?.path();
         let remove = if path.is_dir() { std::fs::remove_dir_all } else { std::fs::remove_file };
@@ -53,20 +54,21 @@ fn open_staging(staging: &Path) -> Result<Store> {
     (options.journal_bytes, options.reserve_bytes) = (1 << 20, 0);
     (options.cleaner.retention_interval, options.cleaner.compaction_interval) = (None, None);
     options.scrub.interval = None;
-    Ok(Store::open_with(staging, options)?)
+    Ok(BrokerStore::open_with(staging, options)?)
 }
 
 fn staged_config(configs: &Configs) -> Result<LogConfig> {
     let mut config = log_config(configs)?;
-    (config.durability, config.replicated, config.preallocate) = (Durability::Cached, true, false);
+    (config.durability, config.internal.replicated, config.preallocate) =
+        (Durability::Cached, true, false);
     Ok(config)
 }
 
 /// Appends our log to `log`, which is empty, as a follower would.
 fn fill(
-    log: &Log,
+    log: &PartitionLog,
     source: &Directory,
-    own: &Listing,
+    own: &LogFiles,
     translation: &Translation,
     count: &mut dyn FnMut(u64),
 ) -> Result<()> {

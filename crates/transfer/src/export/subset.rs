@@ -2,56 +2,57 @@
 
 use std::collections::BTreeSet;
 
-use chiplog_log::transfer::{Directory, Listing, Reading};
+use chiplog_log::internal::transfer::{BatchReader, Directory, LogFiles};
 use chiplog_log::{LogName, Offset, Timestamp};
 use chiplog_record::{Batch, RecordRef};
 
-use super::{Exported, Translation};
-use crate::{Error, Logs, Result, some_of};
+use super::{ExportedLog, Translation};
+use crate::{Error, LogListings, Result, some_of};
 
-type Bytes = Option<Vec<u8>>;
-type Owned = (Offset, Option<Timestamp>, Bytes, Bytes, Vec<(Vec<u8>, Bytes)>);
+type NullableBytes = Option<Vec<u8>>;
+type OwnedRecord =
+    (Offset, Option<Timestamp>, NullableBytes, NullableBytes, Vec<(Vec<u8>, NullableBytes)>);
 
 /// Fails unless that is so for all `logs`. What an earlier export has put there is ours.
 pub(super) fn check(
-    logs: &[Exported<'_>],
+    logs: &[ExportedLog<'_>],
     source: &Directory,
-    (kafka, theirs): (&Directory, &Logs),
+    (kafka, theirs): (&Directory, &LogListings),
     translation: &Translation,
 ) -> Result<()> {
-    let mut strange = Vec::new();
-    for Exported { name, listing, .. } in logs {
+    let mut only_in_kafka = Vec::new();
+    for ExportedLog { name, listing, .. } in logs {
         let Some(theirs) = theirs.get(name) else { continue };
         let ours = listing.map(|listing| (source, listing));
-        let first = first_stranger(name, (kafka, theirs), ours, translation)?;
-        strange.extend(first.map(|offset| format!("{name} at offset {offset}")));
+        let first = first_only_in_kafka(name, (kafka, theirs), ours, translation)?;
+        only_in_kafka.extend(first.map(|offset| format!("{name} at offset {offset}")));
     }
-    match strange.is_empty() {
+    match only_in_kafka.is_empty() {
         true => Ok(()),
         false => Err(Error::Refused(format!(
-            "Kafka has records that chiplog has not, in {}; if retention or compaction has removed them here, export to a freshly formatted Kafka",
-            some_of(&strange)
+            "Kafka has records that chiplog does not have, in {}, and the export would overwrite them; if retention or compaction has deleted those records in chiplog, export to a newly formatted Kafka",
+            some_of(&only_in_kafka)
         ))),
     }
 }
 
 /// The offset of the first record that only Kafka has.
-fn first_stranger(
+fn first_only_in_kafka(
     name: &LogName,
-    (kafka, theirs): (&Directory, &Listing),
-    ours: Option<(&Directory, &Listing)>,
+    (kafka, theirs): (&Directory, &LogFiles),
+    ours: Option<(&Directory, &LogFiles)>,
     translation: &Translation,
 ) -> Result<Option<Offset>> {
     let start = ours.map_or(Offset(0), |(_, log)| log.start);
-    let reading = ours.map_or(Reading::of(Vec::new()), |(dir, log)| dir.read(name, log));
-    let mut ours = Ours { name, translation, reading, translated: Vec::new(), records: None };
+    let reading = ours.map_or(BatchReader::of(Vec::new()), |(dir, log)| dir.read(name, log));
+    let mut ours = OurLog { name, translation, reading, translated: Vec::new(), records: None };
     let mut reading = kafka.read(name, theirs);
     while let Some(batch) = reading.advance()? {
         let is_plain = batch.header.magic == 2 && batch.header.base_offset >= start;
         if batch.header.last_offset < theirs.start || (is_plain && ours.has_batch(batch)?) {
             continue;
         }
-        // Compaction may have thinned it here or there.
+        // Compaction may have removed records from it, in chiplog or in Kafka.
         for record in records(batch)?.into_iter().filter(|record| record.0 >= theirs.start) {
             if record.0 < start || !ours.has_record(&record)? {
                 return Ok(Some(record.0));
@@ -62,17 +63,17 @@ fn first_stranger(
 }
 
 /// A walk over our log, which is asked about rising offsets.
-struct Ours<'a> {
+struct OurLog<'a> {
     name: &'a LogName,
     translation: &'a Translation,
-    reading: Reading,
+    reading: BatchReader,
     /// The current batch as an export writes it.
     translated: Vec<u8>,
     /// What it has in either form, once that is needed.
-    records: Option<BTreeSet<Owned>>,
+    records: Option<BTreeSet<OwnedRecord>>,
 }
 
-impl Ours<'_> {
+impl OurLog<'_> {
     fn has_batch(&mut self, batch: Batch<'_>) -> Result<bool> {
         // The leader epoch lies before this, and is no part of a record.
         const CHECKED_FROM: usize = 16;
@@ -83,7 +84,7 @@ impl Ours<'_> {
         self.reach(batch.header.base_offset).map(|()| self.forms().any(|own| is_same(&own)))
     }
 
-    fn has_record(&mut self, record: &Owned) -> Result<bool> {
+    fn has_record(&mut self, record: &OwnedRecord) -> Result<bool> {
         self.reach(record.0)?;
         if self.records.is_none() {
             let forms = self.forms().map(records).collect::<Result<Vec<_>, _>>()?;
@@ -108,7 +109,7 @@ impl Ours<'_> {
     }
 }
 
-fn records(batch: Batch<'_>) -> Result<Vec<Owned>, chiplog_log::Error> {
+fn records(batch: Batch<'_>) -> Result<Vec<OwnedRecord>, chiplog_log::Error> {
     let own = |bytes: Option<&[u8]>| bytes.map(Vec::from);
     let owned = |record: RecordRef<'_>| {
         let headers = record.headers.map(|(name, value)| (name.into(), own(value))).collect();

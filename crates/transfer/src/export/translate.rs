@@ -11,12 +11,13 @@ use std::collections::HashMap;
 
 use chiplog_cluster::Metadata;
 use chiplog_coordinator::{INTERNAL, OFFSETS, translate_offset, translate_transaction};
-use chiplog_log::{Id, LeaderEpoch, LogName, ProducerId};
+use chiplog_log::LogName;
+use chiplog_log::internal::{Id, LeaderEpoch, ProducerId};
 use chiplog_record::{Batch, RecordRef};
 use uuid::Uuid;
 
 use crate::Result;
-use crate::kraft::Image;
+use crate::kraft::KraftImage;
 
 /// What each export adds to a producer id. No broker counts that far.
 const PRODUCER_ID_SHIFT: i64 = 1 << 48;
@@ -36,10 +37,11 @@ fn renumber(id: ProducerId) -> ProducerId {
 }
 
 impl Translation {
-    pub fn new(metadata: &Metadata, image: &Image) -> Self {
+    pub fn new(metadata: &Metadata, image: &KraftImage) -> Self {
         let ours = HashMap::<_, _>::from_iter(metadata.topics.values().map(|t| (&t.name, t.id)));
         let pairs = image.topics.iter().filter_map(|(&id, topic)| {
-            let epochs = topic.partitions.values().map(|partition| partition.epoch).collect();
+            let epochs =
+                topic.partitions.values().map(|partition| partition.leader_epoch).collect();
             Some((topic.name.clone(), Counterpart { our_id: *ours.get(&topic.name)?, id, epochs }))
         });
         Self(pairs.collect())

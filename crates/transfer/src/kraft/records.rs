@@ -2,18 +2,18 @@
 //! in the compact encoding.
 
 use chiplog_cluster::Configs;
-use chiplog_log::Id;
-use chiplog_security::rules::Rule;
+use chiplog_log::internal::Id;
+use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{Credential, Hash};
 use chiplog_wire::configs::{BROKER, TOPIC};
-use chiplog_wire::fields::{Fields, Tags, Unreadable};
+use chiplog_wire::fields::{Fields, Tags, UnreadableFields};
 use uuid::Uuid;
 
-use super::{Image, Listener, Other, Partition, Topic};
+use super::{KraftImage, KraftListener, KraftPartition, KraftTopic, UnsupportedKind};
 
-type Read<T = ()> = Result<T, Unreadable>;
+type Read<T = ()> = Result<T, UnreadableFields>;
 /// Is told the record's version.
-type Apply = fn(&mut Image, u32, &mut Fields<'_>) -> Read;
+type Apply = fn(&mut KraftImage, u32, &mut Fields<'_>) -> Read;
 
 /// Each type that matters here, with the newest version that is understood.
 const TYPES: [(u32, u32, Apply); 16] = [
@@ -28,16 +28,16 @@ const TYPES: [(u32, u32, Apply); 16] = [
     (11, 0, credential),
     (14, 0, quota),
     (15, 0, producer_ids),
-    (18, 0, access_rule),
-    (19, 0, |image, _, body| id(body).map(|id| _ = image.rules.remove(&id))),
+    (18, 0, acl),
+    (19, 0, |image, _, body| id(body).map(|id| _ = image.acls.remove(&id))),
     (22, 0, remove_credential),
     (26, 0, |image, _, body| {
-        body.text().map(|id| _ = image.others.remove(&(Other::DelegationToken, id)))
+        body.text().map(|id| _ = image.unsupported.remove(&(UnsupportedKind::DelegationToken, id)))
     }),
-    (28, 0, clear_eligible),
+    (28, 0, clear_elr),
 ];
 /// Those about fencing, features and controllers.
-const PASSED_OVER: [u32; 8] = [7, 8, 12, 17, 20, 21, 27, 29];
+const IGNORED: [u32; 8] = [7, 8, 12, 17, 20, 21, 27, 29];
 const BEGIN: u32 = 23;
 const END: u32 = 24;
 const ABORT: u32 = 25;
@@ -45,16 +45,16 @@ const ABORT: u32 = 25;
 /// Builds an image, record by record.
 #[derive(Default)]
 pub(super) struct Replay {
-    image: Image,
+    image: KraftImage,
     /// What to go back to, while one of the controller's transactions is open.
-    before: Option<Image>,
+    before: Option<KraftImage>,
 }
 
 impl Replay {
-    pub fn take(&mut self, value: &[u8]) -> Result<(), String> {
+    pub fn apply(&mut self, value: &[u8]) -> Result<(), String> {
         let body = &mut Fields::compact(value);
         let (Ok(1), Ok(kind), Ok(version)) = (body.varint(), body.varint(), body.varint()) else {
-            return Err(Unreadable.to_string());
+            return Err(UnreadableFields.to_string());
         };
         match (kind, TYPES.iter().find(|(known, ..)| *known == kind)) {
             (_, Some(&(_, newest, apply))) if version <= newest => {
@@ -62,19 +62,22 @@ impl Replay {
             }
             (_, Some(_)) => {
                 return Err(format!(
-                    "a record of type {kind} has version {version}, which is from a Kafka after 4.4"
+                    "a record of type {kind} has version {version}, which is from a Kafka after 4.4; this version of chiplog cannot read it"
                 ));
             }
             (BEGIN, _) => self.before = Some(self.image.clone()),
             (END, _) => self.before = None,
             (ABORT, _) => self.image = std::mem::take(self).finish(),
-            _ if PASSED_OVER.contains(&kind) => {}
-            _ => _ = self.image.others.insert((Other::UnknownRecord, kind.to_string())),
+            _ if IGNORED.contains(&kind) => {}
+            _ => {
+                let key = (UnsupportedKind::UnknownRecord, kind.to_string());
+                self.image.unsupported.insert(key);
+            }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Image {
+    pub fn finish(self) -> KraftImage {
         self.before.unwrap_or(self.image)
     }
 }
@@ -88,55 +91,56 @@ fn nodes(body: &mut Fields<'_>) -> Read<Vec<i32>> {
 }
 
 fn index(body: &mut Fields<'_>) -> Read<u32> {
-    body.get::<i32>()?.try_into().or(Err(Unreadable))
+    body.get::<i32>()?.try_into().or(Err(UnreadableFields))
 }
 
-fn register_broker(image: &mut Image, version: u32, body: &mut Fields<'_>) -> Read {
+fn register_broker(image: &mut KraftImage, version: u32, body: &mut Fields<'_>) -> Read {
     let broker = body.get()?;
     let _is_migrating = if version >= 2 { body.get::<i8>()? } else { 0 };
-    let (_incarnation, _epoch) = (id(body)?, body.get::<i64>()?);
+    let (_incarnation, _broker_epoch) = (id(body)?, body.get::<i64>()?);
     let listeners = body.array(|listener| {
         let (name, host, port) =
             (listener.text()?, listener.text()?, listener.get::<i16>()? as u16);
         let is_secured = listener.get::<i16>()? != 0;
-        listener.tags().map(|_| Listener { name, host, port, is_secured })
+        listener.tags().map(|_| KraftListener { name, host, port, is_secured })
     })?;
     let features: Vec<_> = body.array(|feature| {
         let (name, _oldest, newest) = (feature.text()?, feature.get::<i16>()?, feature.get()?);
         feature.tags().map(|_| (name == "metadata.version").then_some((broker, newest)))
     })?;
-    image.levels.extend(features.into_iter().flatten());
+    image.metadata_versions.extend(features.into_iter().flatten());
     image.brokers.insert(broker, listeners);
     Ok(())
 }
 
-fn topic(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn topic(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let name = body.text()?;
-    image.topics.insert(id(body)?, Topic { name, ..Topic::default() });
+    image.topics.insert(id(body)?, KraftTopic { name, ..KraftTopic::default() });
     Ok(())
 }
 
-fn remove_topic(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn remove_topic(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     image.topics.remove(&id(body)?).map(|topic| image.topic_configs.remove(&topic.name));
     Ok(())
 }
 
-fn partition(image: &mut Image, version: u32, body: &mut Fields<'_>) -> Read {
+fn partition(image: &mut KraftImage, version: u32, body: &mut Fields<'_>) -> Read {
     let (index, topic) = (index(body)?, id(body)?);
-    let (replicas, in_sync, _removing, adding) =
+    let (replicas, isr, _removing, adding) =
         (nodes(body)?, nodes(body)?, nodes(body)?, nodes(body)?);
-    let (_leader, epoch, _version) = (body.get::<i32>()?, body.get()?, body.get::<i32>()?);
+    let (_leader, leader_epoch, _partition_epoch) =
+        (body.get::<i32>()?, body.get()?, body.get::<i32>()?);
     let directories = if version >= 1 { body.array(id)? } else { Vec::new() };
     let tags = body.tags()?;
     let set = |tag| tags.get(tag, nodes).map(Option::unwrap_or_default);
-    let (eligible, last_eligible) = (set(1)?, set(2)?);
+    let (elr, last_known_elr) = (set(1)?, set(2)?);
     let partition =
-        Partition { replicas, directories, in_sync, adding, eligible, last_eligible, epoch };
-    image.topics.get_mut(&topic).ok_or(Unreadable)?.partitions.insert(index, partition);
+        KraftPartition { replicas, directories, isr, adding, elr, last_known_elr, leader_epoch };
+    image.topics.get_mut(&topic).ok_or(UnreadableFields)?.partitions.insert(index, partition);
     Ok(())
 }
 
-fn change_partition(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn change_partition(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     const SAME_LEADER: i32 = -2;
     fn change<T>(
         tags: &Tags<'_>,
@@ -149,30 +153,29 @@ fn change_partition(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
     }
     let (index, topic, tags) = (index(body)?, id(body)?, body.tags()?);
     let partition = image.topics.get_mut(&topic).and_then(|t| t.partitions.get_mut(&index));
-    let Partition { replicas, directories, in_sync, adding, eligible, last_eligible, epoch } =
-        partition.ok_or(Unreadable)?;
-    for (tag, set) in [(0, in_sync), (2, replicas), (4, adding), (6, eligible), (7, last_eligible)]
-    {
+    let KraftPartition { replicas, directories, isr, adding, elr, last_known_elr, leader_epoch } =
+        partition.ok_or(UnreadableFields)?;
+    for (tag, set) in [(0, isr), (2, replicas), (4, adding), (6, elr), (7, last_known_elr)] {
         change(&tags, tag, set, |field| field.get())?;
     }
     change(&tags, 8, directories, id)?;
     let leader = tags.get(1, Fields::get)?.unwrap_or(SAME_LEADER);
-    *epoch = epoch.saturating_add((leader != SAME_LEADER).into());
+    *leader_epoch = leader_epoch.saturating_add((leader != SAME_LEADER).into());
     Ok(())
 }
 
 /// For one topic, or without a name for all.
-fn clear_eligible(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn clear_elr(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let name = body.text()?;
     for topic in image.topics.values_mut().filter(|topic| name.is_empty() || topic.name == name) {
         for partition in topic.partitions.values_mut() {
-            (partition.eligible, partition.last_eligible) = Default::default();
+            (partition.elr, partition.last_known_elr) = Default::default();
         }
     }
     Ok(())
 }
 
-fn config(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn config(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     const METRICS: i8 = 16;
     let (kind, resource, name) = (body.get()?, body.text()?, body.text()?);
     let value = body.nullable_text()?;
@@ -180,9 +183,12 @@ fn config(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
         TOPIC => image.topic_configs.entry(resource).or_default(),
         BROKER => image.broker_configs.entry(resource).or_default(),
         _ => {
-            let kind =
-                if kind == METRICS { Other::MetricsSubscription } else { Other::GroupConfig };
-            note(image, (kind, format!("{resource:?} {name}")), value.is_some());
+            let kind = if kind == METRICS {
+                UnsupportedKind::MetricsSubscription
+            } else {
+                UnsupportedKind::GroupConfig
+            };
+            set_unsupported(image, (kind, format!("{resource:?} {name}")), value.is_some());
             return Ok(());
         }
     };
@@ -193,31 +199,31 @@ fn config(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
     Ok(())
 }
 
-fn producer_ids(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
-    let (_broker, _epoch, next) = (body.get::<i32>()?, body.get::<i64>()?, body.get()?);
+fn producer_ids(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
+    let (_broker, _broker_epoch, next) = (body.get::<i32>()?, body.get::<i64>()?, body.get()?);
     image.next_producer_id = image.next_producer_id.max(next);
     Ok(())
 }
 
-fn note(image: &mut Image, key: (Other, String), exists: bool) {
+fn set_unsupported(image: &mut KraftImage, key: (UnsupportedKind, String), exists: bool) {
     if exists {
-        image.others.insert(key)
+        image.unsupported.insert(key)
     } else {
-        image.others.remove(&key)
+        image.unsupported.remove(&key)
     };
 }
 
-fn access_rule(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn acl(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let (id, kind, name, pattern) = (id(body)?, body.get()?, body.text()?, body.get()?);
     let (principal, host, operation, permission) =
         (body.text()?, body.text()?, body.get()?, body.get()?);
-    let rule = Rule::new([kind, pattern, operation, permission], [&name, &principal, &host]);
-    image.rules.insert(id, rule.or(Err(Unreadable))?);
+    let acl = Acl::new([kind, pattern, operation, permission], [&name, &principal, &host]);
+    image.acls.insert(id, acl.or(Err(UnreadableFields))?);
     Ok(())
 }
 
-fn credential(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
-    let (user, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(Unreadable)?);
+fn credential(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
+    let (user, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(UnreadableFields)?);
     let [salt, stored_key, server_key] =
         [body.bytes()?, body.bytes()?, body.bytes()?].map(Vec::from);
     let credential = Credential { salt, stored_key, server_key, iterations: index(body)? };
@@ -225,26 +231,26 @@ fn credential(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
     Ok(())
 }
 
-fn remove_credential(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
-    let (name, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(Unreadable)?);
+fn remove_credential(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
+    let (name, hash) = (body.text()?, Hash::numbered(body.get()?).ok_or(UnreadableFields)?);
     let mut user = image.users.remove(&name).unwrap_or_default();
     user.remove(&hash);
     image.users.extend((!user.is_empty()).then_some((name, user)));
     Ok(())
 }
 
-fn delegation_token(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn delegation_token(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let (_owner, _requester) = (body.text()?, body.text()?);
     let _renewers: Vec<_> = body.array(Fields::text)?;
     let _times: [i64; 3] = [body.get()?, body.get()?, body.get()?];
-    body.text().map(|id| note(image, (Other::DelegationToken, id), true))
+    body.text().map(|id| set_unsupported(image, (UnsupportedKind::DelegationToken, id), true))
 }
 
-fn quota(image: &mut Image, _: u32, body: &mut Fields<'_>) -> Read {
+fn quota(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let mut entity: Vec<_> =
         body.array(|part| Ok(((part.text()?, part.nullable_text()?), part.tags()?).0))?;
     entity.sort();
     let (name, _value, is_removed) = (body.text()?, body.get::<i64>()?, body.get::<i8>()? != 0);
-    note(image, (Other::Quota, format!("{entity:?} {name}")), !is_removed);
+    set_unsupported(image, (UnsupportedKind::Quota, format!("{entity:?} {name}")), !is_removed);
     Ok(())
 }

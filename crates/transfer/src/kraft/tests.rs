@@ -1,23 +1,23 @@
 //! Records made by Kafka's schemas. `interop/` reads those that Kafka writes.
 
 use chiplog_record::{BatchBuilder, Codec, Timestamp};
-use chiplog_wire::fields::Writer;
+use chiplog_wire::fields::FieldWriter;
 use uuid::Uuid;
 
 use super::*;
 
 const TOPIC: Id = Id([7; 16]);
 
-fn record(kind: u8, version: u8, body: Writer) -> Vec<u8> {
+fn record(kind: u8, version: u8, body: FieldWriter) -> Vec<u8> {
     [vec![1, kind, version], body.finish()].concat()
 }
 
-fn body() -> Writer {
-    Writer::tagged()
+fn body() -> FieldWriter {
+    FieldWriter::tagged()
 }
 
-fn nodes(out: Writer, nodes: &[i32]) -> Writer {
-    out.array(nodes.iter().copied(), Writer::put)
+fn nodes(out: FieldWriter, nodes: &[i32]) -> FieldWriter {
+    out.array(nodes.iter().copied(), FieldWriter::put)
 }
 
 fn config(name: &str, value: Option<&str>) -> Vec<u8> {
@@ -56,19 +56,19 @@ fn history() -> Vec<Vec<u8>> {
     ]
 }
 
-fn replay(records: &[Vec<u8>]) -> Result<Image, String> {
+fn replay(records: &[Vec<u8>]) -> Result<KraftImage, String> {
     let mut replay = Replay::default();
-    records.iter().try_for_each(|record| replay.take(record)).map(|()| replay.finish())
+    records.iter().try_for_each(|record| replay.apply(record)).map(|()| replay.finish())
 }
 
 #[test]
 fn later_records_change_earlier_ones() {
     let image = replay(&history()).unwrap();
     let partition = &image.topics[&TOPIC].partitions[&0];
-    assert_eq!((partition.epoch, partition.complete()), (5, &[2, 1][..]));
+    assert_eq!((partition.leader_epoch, partition.complete()), (5, &[2, 1][..]));
     assert_eq!(image.topic_configs["t"], [("retention.ms".into(), "5".into())].into());
-    assert_eq!((image.next_producer_id, image.rules.len()), (3000, 0));
-    assert_eq!(image.others, [(Other::UnknownRecord, "99".into())].into());
+    assert_eq!((image.next_producer_id, image.acls.len()), (3000, 0));
+    assert_eq!(image.unsupported, [(UnsupportedKind::UnknownRecord, "99".into())].into());
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_torn_end_of_the_log_is_passed_over_and_other_damage_is_not() {
     let read = |bytes: &[u8]| {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("00000000000000000000.log"), bytes).unwrap();
-        Image::read(dir.path()).map_err(|error| error.to_string())
+        KraftImage::read(dir.path()).map_err(|error| error.to_string())
     };
     let (whole, records) = (batches.concat(), history());
     assert_eq!(read(&whole), replay(&records));

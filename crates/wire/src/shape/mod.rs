@@ -11,7 +11,7 @@ mod tests;
 
 use bytes::Buf;
 
-use self::table::{Field, Kind};
+use self::table::{Field, FieldType};
 use crate::Malformed;
 use crate::fields::take_varint;
 
@@ -20,7 +20,7 @@ use crate::fields::take_varint;
 pub const MAX_ELEMENTS: usize = 250_000;
 
 /// A position in a request.
-pub(crate) struct Walk<'a> {
+pub(crate) struct ShapeWalk<'a> {
     pub rest: &'a [u8],
     version: i16,
     /// Whether this version has compact lengths and tagged fields.
@@ -31,7 +31,7 @@ pub(crate) struct Walk<'a> {
 
 const SHORT: Malformed = Malformed::Layout("it ends early");
 
-impl<'a> Walk<'a> {
+impl<'a> ShapeWalk<'a> {
     pub fn new(rest: &'a [u8], most_elements: usize, version: i16, flexible: bool) -> Self {
         Self { rest, version, flexible, elements: 0, most_elements }
     }
@@ -49,25 +49,25 @@ impl<'a> Walk<'a> {
         self.tags(&[])
     }
 
-    fn value(&mut self, kind: &Kind) -> Result<(), Malformed> {
+    fn value(&mut self, kind: &FieldType) -> Result<(), Malformed> {
         match kind {
-            Kind::Fixed(size) => self.skip(*size).map(drop),
-            Kind::String(longest) => match self.length(2)? {
+            FieldType::Fixed(size) => self.skip(*size).map(drop),
+            FieldType::String(longest) => match self.length(2)? {
                 size if size > *longest => Err(Malformed::Layout("a name or string is too long")),
                 size => self.skip(size).map(drop),
             },
-            Kind::Bytes => self.length(4).and_then(|size| self.skip(size)).map(drop),
-            Kind::Array(element) => {
+            FieldType::Bytes => self.length(4).and_then(|size| self.skip(size)).map(drop),
+            FieldType::Array(element) => {
                 let count = self.length(4)?;
                 self.spend(count)?;
                 (0..count).try_for_each(|_| self.value(element))
             }
-            Kind::Nullable(inner) => match self.skip(1)? {
+            FieldType::Nullable(inner) => match self.skip(1)? {
                 [1] => self.value(inner),
                 [0xff] => Ok(()),
                 _ => Err(Malformed::Layout("a struct is neither present nor null")),
             },
-            Kind::Struct(fields) => {
+            FieldType::Struct(fields) => {
                 let version = self.version;
                 let mut plain =
                     fields.iter().filter(|f| f.tag.is_none() && f.versions.contains(&version));
@@ -111,9 +111,7 @@ impl<'a> Walk<'a> {
         if self.flexible {
             return Ok(self.varint()?.saturating_sub(1) as usize);
         }
-        let mut bytes = self.skip(width)?;
-        let length = if width == 2 { bytes.get_i16().into() } else { bytes.get_i32() };
-        Ok(length.max(0) as usize)
+        Ok(self.skip(width)?.get_int(width).max(0) as usize)
     }
 
     fn varint(&mut self) -> Result<u32, Malformed> {

@@ -1,4 +1,4 @@
-//! The APIs of `shapes.txt`, as types. A test holds the two against each other.
+//! The APIs of `shapes.txt`, as types. A test checks that the two lists agree.
 
 /// Calls a macro with the type of each request that can be decoded. Those must be in scope.
 #[macro_export]

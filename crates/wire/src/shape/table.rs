@@ -8,24 +8,24 @@ use kafka_protocol::messages::ApiKey;
 
 #[derive(Debug)]
 pub(super) struct Field {
-    pub kind: Kind,
+    pub kind: FieldType,
     pub versions: RangeInclusive<i16>,
     pub tag: Option<u32>,
 }
 
 #[derive(Debug)]
-pub(super) enum Kind {
+pub(super) enum FieldType {
     Fixed(usize),
     /// With its greatest length.
     String(usize),
     Bytes,
-    Array(Box<Kind>),
+    Array(Box<FieldType>),
     Struct(Vec<Field>),
-    Nullable(Box<Kind>),
+    Nullable(Box<FieldType>),
 }
 
 /// Indexed by API key.
-static TABLE: LazyLock<Vec<Option<Kind>>> = LazyLock::new(|| {
+static TABLE: LazyLock<Vec<Option<FieldType>>> = LazyLock::new(|| {
     let lines = include_str!("shapes.txt").lines().filter(|line| !line.starts_with('#'));
     let mut words = lines.flat_map(str::split_whitespace).peekable();
     let mut messages = HashMap::new();
@@ -41,7 +41,7 @@ static TABLE: LazyLock<Vec<Option<Kind>>> = LazyLock::new(|| {
     table
 });
 
-pub(super) fn lookup(key: i16) -> Option<&'static Kind> {
+pub(super) fn lookup(key: i16) -> Option<&'static FieldType> {
     TABLE.get(usize::try_from(key).ok()?)?.as_ref()
 }
 
@@ -49,7 +49,7 @@ type Words<'a, I> = &'a mut std::iter::Peekable<I>;
 
 /// Takes fields up to a closing bracket or the next message's name. The text is ours, so a
 /// mistake in it is a bug, which the first test to decode anything finds.
-fn parse_struct(words: Words<'_, impl Iterator<Item = &'static str>>) -> Kind {
+fn parse_struct(words: Words<'_, impl Iterator<Item = &'static str>>) -> FieldType {
     let mut fields = Vec::new();
     while let Some((label, kind)) =
         words.next_if(|word| word.contains(':')).and_then(|word| word.split_once(':'))
@@ -62,24 +62,24 @@ fn parse_struct(words: Words<'_, impl Iterator<Item = &'static str>>) -> Kind {
             tag: label.split_once('#').map(|(_, tag)| tag.parse().expect("a tag")),
         });
     }
-    Kind::Struct(fields)
+    FieldType::Struct(fields)
 }
 
-fn parse_kind(word: &str, words: Words<'_, impl Iterator<Item = &'static str>>) -> Kind {
+fn parse_kind(word: &str, words: Words<'_, impl Iterator<Item = &'static str>>) -> FieldType {
     match word {
-        "string" => Kind::String(i16::MAX as usize),
-        "topic" => Kind::String(255),
-        "bytes" => Kind::Bytes,
-        "{" => Kind::Array(Box::new(parse_kind("(", words))),
-        "?(" => Kind::Nullable(Box::new(parse_kind("(", words))),
+        "string" => FieldType::String(i16::MAX as usize),
+        "topic" => FieldType::String(255),
+        "bytes" => FieldType::Bytes,
+        "{" => FieldType::Array(Box::new(parse_kind("(", words))),
+        "?(" => FieldType::Nullable(Box::new(parse_kind("(", words))),
         "(" => {
             let fields = parse_struct(words);
             assert!(matches!(words.next(), Some("}" | ")")), "a struct is not closed");
             fields
         }
         _ if word.starts_with('[') => {
-            Kind::Array(Box::new(parse_kind(&word[1..word.len() - 1], words)))
+            FieldType::Array(Box::new(parse_kind(&word[1..word.len() - 1], words)))
         }
-        _ => Kind::Fixed(word.parse().expect("a size")),
+        _ => FieldType::Fixed(word.parse().expect("a size")),
     }
 }

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
-use super::table::{self, Kind};
-use super::{MAX_ELEMENTS, Walk};
+use super::table::{self, FieldType};
+use super::{MAX_ELEMENTS, ShapeWalk};
 use crate::{Malformed, RequestHead, versions_of};
 
 /// Makes up a message of the given shape. Its structs also carry tags that the shape does not know.
@@ -17,24 +17,24 @@ struct Inventor {
 }
 
 impl Inventor {
-    fn value(&mut self, kind: &Kind, out: &mut Vec<u8>) {
+    fn value(&mut self, kind: &FieldType, out: &mut Vec<u8>) {
         let count = self.rng.usize(..3);
         match kind {
-            Kind::Fixed(size) => out.extend((0..*size).map(|_| self.rng.u8(..))),
-            Kind::String(_) | Kind::Bytes => {
-                self.length(count, if let Kind::String(_) = kind { 2 } else { 4 }, out);
+            FieldType::Fixed(size) => out.extend((0..*size).map(|_| self.rng.u8(..))),
+            FieldType::String(_) | FieldType::Bytes => {
+                self.length(count, if let FieldType::String(_) = kind { 2 } else { 4 }, out);
                 out.put_bytes(b'x', count);
             }
-            Kind::Array(element) => {
+            FieldType::Array(element) => {
                 self.length(count, 4, out);
                 (0..count).for_each(|_| self.value(element, out));
             }
-            Kind::Nullable(_) if count == 0 => out.push(0xff),
-            Kind::Nullable(inner) => {
+            FieldType::Nullable(_) if count == 0 => out.push(0xff),
+            FieldType::Nullable(inner) => {
                 out.push(1);
                 self.value(inner, out);
             }
-            Kind::Struct(fields) => {
+            FieldType::Struct(fields) => {
                 let version = self.version;
                 for field in
                     fields.iter().filter(|f| f.tag.is_none() && f.versions.contains(&version))
@@ -73,7 +73,7 @@ fn agree<R: Request>() {
     for version in versions_of::<R>() {
         let flexible = R::header_version(version) == 2;
         let left_by = |bytes: &[u8]| {
-            let mut walk = Walk::new(bytes, MAX_ELEMENTS, version, flexible);
+            let mut walk = ShapeWalk::new(bytes, MAX_ELEMENTS, version, flexible);
             walk.request(R::KEY).ok()?;
             let mut rest = Bytes::copy_from_slice(bytes);
             Some((
@@ -115,7 +115,7 @@ fn every_shape_is_the_decoders() {
 fn counts_are_held_against_the_bytes_and_the_limit() {
     let metadata = |count: i32, present: usize| {
         let bytes = [count.to_be_bytes().to_vec(), vec![0; 2 * present]].concat();
-        Walk::new(&bytes, MAX_ELEMENTS, 1, false).request(MetadataRequest::KEY)
+        ShapeWalk::new(&bytes, MAX_ELEMENTS, 1, false).request(MetadataRequest::KEY)
     };
     assert_eq!(metadata(i32::MAX, 3), Err(super::SHORT));
     assert_eq!(metadata(250_000, 250_000), Ok(()));

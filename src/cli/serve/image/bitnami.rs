@@ -1,10 +1,11 @@
-//! What Bitnami's image has of its own: `KAFKA_CFG_*`, users, and files in fixed places.
+//! What is specific to Bitnami's image: `KAFKA_CFG_*`, users, and files in fixed places.
 
 use std::path::PathBuf;
 
 use super::mounts::Mounts;
-use super::{Layers, Translated, Variables, jvm, setting_name};
-use crate::cli::{Failure, Result};
+use super::{EnvVariables, SettingLayers, TranslatedSettings, jvm, setting_name};
+use crate::cli::{CliError, Result};
+use chiplog_broker::internal;
 
 const SETTING: &str = "KAFKA_CFG_";
 const TLS: &str = "KAFKA_TLS_";
@@ -14,15 +15,15 @@ const MOUNTED: &str = "KAFKA_MOUNTED_CONF_DIR";
 const TYPE: &str = "KAFKA_TLS_TYPE";
 const CLIENT_AUTH: &str = "KAFKA_TLS_CLIENT_AUTH";
 const ALLOW_PLAINTEXT: &str = "ALLOW_PLAINTEXT_LISTENER";
-/// Those that stand for a setting of another name.
+/// Variables that stand for a setting with a different name.
 const RENAMED: [(&str, &str); 3] = [
     (CLIENT_AUTH, "ssl.client.auth"),
     ("KAFKA_TLS_TRUSTSTORE_FILE", "ssl.truststore.location"),
     ("KAFKA_CERTIFICATE_PASSWORD", "ssl.key.password"),
 ];
-/// How Kafka's nodes log in to each other, for which ours have `cluster.secret`, and which listener
-/// the image's own tools use.
-const NEEDLESS: [&str; 5] = [
+/// The logins between Kafka's nodes, which `cluster.secret` replaces, and the listener that the
+/// image's own tools use.
+const UNUSED: [&str; 5] = [
     "KAFKA_INTER_BROKER_USER",
     "KAFKA_INTER_BROKER_PASSWORD",
     "KAFKA_CONTROLLER_USER",
@@ -32,7 +33,7 @@ const NEEDLESS: [&str; 5] = [
 
 pub struct Bitnami {
     /// Whether the variables were written for this image.
-    pub is_meant: bool,
+    pub is_targeted: bool,
     /// The directory of mounted files, if a variable names it.
     pub mounted: Option<PathBuf>,
     has_users: bool,
@@ -41,23 +42,23 @@ pub struct Bitnami {
 }
 
 impl Bitnami {
-    /// Takes its variables out of `all`.
+    /// Takes Bitnami's variables out of `all`.
     pub(super) fn take(
-        all: &mut Variables,
-        found: &mut Translated,
-        layers: &mut Layers,
+        all: &mut EnvVariables,
+        found: &mut TranslatedSettings,
+        layers: &mut SettingLayers,
     ) -> Result<Self> {
         let is_own =
             |name: &str| [SETTING, TLS, USERS, MOUNTED].iter().any(|own| name.starts_with(own));
-        let is_meant = all.iter().any(|(name, _)| is_own(name));
+        let is_targeted = all.iter().any(|(name, _)| is_own(name));
         let others =
             [USERS, PASSWORDS, MOUNTED, TYPE, "KAFKA_OPTS", "KAFKA_CFG_SASL_ENABLED_MECHANISMS"];
         others
             .into_iter()
             .chain(RENAMED.map(|(name, _)| name))
             .try_for_each(|name| all.load(name))?;
-        let needless = all.take_all(|name| NEEDLESS.contains(&name.trim_end_matches("_FILE")));
-        needless.iter().for_each(|(variable, _)| layers.pass_over(variable));
+        let unused = all.take_all(|name| UNUSED.contains(&name.trim_end_matches("_FILE")));
+        unused.iter().for_each(|(variable, _)| layers.ignore_variable(variable));
 
         for (variable, value) in all.take_all(|name| name.starts_with(SETTING)) {
             found.add(&variable, &setting_name(&variable[SETTING.len()..]), &value)?;
@@ -80,9 +81,11 @@ impl Bitnami {
             }
         }
         let users = users(all.take(USERS), all.take(PASSWORDS))?;
-        users.iter().for_each(|(name, password)| layers.settings.user(name, password));
+        users
+            .iter()
+            .for_each(|(name, password)| internal::add_user(&mut layers.settings, name, password));
         Ok(Self {
-            is_meant,
+            is_targeted,
             mounted: all.take(MOUNTED).map(PathBuf::from),
             has_users: !users.is_empty(),
             wants_certificates,
@@ -91,8 +94,8 @@ impl Bitnami {
     }
 
     /// Fails if the listeners do not use what the variables give, and adds the image's defaults.
-    pub fn finish(&self, layers: &mut Layers, mounts: &Mounts) -> Result<()> {
-        let protocols = layers.settings.protocols();
+    pub fn finish(&self, layers: &mut SettingLayers, mounts: &Mounts) -> Result<()> {
+        let protocols = internal::listener_protocols(&layers.settings);
         let has_tls = protocols.iter().any(|protocol| protocol.has_tls);
         let forbids_plaintext = std::env::var(ALLOW_PLAINTEXT)
             .is_ok_and(|value| ["no", "false", "0"].contains(&value.to_lowercase().as_str()));
@@ -110,18 +113,18 @@ impl Bitnami {
             ),
         ];
         if let Some((_, variable, fault)) = faults.into_iter().find(|&(is_so, ..)| is_so) {
-            return Err(Failure::Usage(format!(
-                "{variable} asks to keep strangers out, but {fault}; change KAFKA_CFG_LISTENERS, or unset {variable}"
+            return Err(CliError::Usage(format!(
+                "{variable} asks for secured connections, but {fault}; change KAFKA_CFG_LISTENERS, or unset {variable}"
             )));
         }
-        if !self.is_meant {
+        if !self.is_targeted {
             return Ok(());
         }
 
         let mounted = self.mounted.clone().unwrap_or(mounts.root.join("bitnami/kafka/config"));
         let dirs = [mounted, mounts.root.join("opt/bitnami/kafka/config")];
         let find = |name: &str| dirs.iter().map(|dir| dir.join(name)).find(|path| path.exists());
-        // A JKS keystore is named too, so that it gets its refusal.
+        // A JKS keystore is named too, so that the broker refuses it with a clear message.
         let kinds = if self.prefers_pem { ["pem", "jks"] } else { ["jks", "pem"] };
         let store =
             |name: &str| kinds.iter().find_map(|kind| find(&format!("certs/{name}.{kind}")));
@@ -149,7 +152,7 @@ impl Bitnami {
     }
 }
 
-/// The image has a user by default, with a password that everyone knows. That one is not made.
+/// The image's default user has a well-known password, so chiplog does not create that user.
 fn users(names: Option<String>, passwords: Option<String>) -> Result<Vec<(String, String)>> {
     let names = names.or(passwords.as_ref().map(|_| "user".into()));
     let [names, passwords] = [names, passwords].map(|list| {
@@ -158,8 +161,8 @@ fn users(names: Option<String>, passwords: Option<String>) -> Result<Vec<(String
     });
     match names.len() == passwords.len() {
         true => Ok(names.into_iter().zip(passwords).collect()),
-        false => Err(Failure::Usage(format!(
-            "{PASSWORDS} must have one password for each user in {USERS}, with commas between"
+        false => Err(CliError::Usage(format!(
+            "{PASSWORDS} must have one password for each user in {USERS}, separated by commas"
         ))),
     }
 }

@@ -1,17 +1,17 @@
 //! The properties among a JVM's options, such as those in `KAFKA_OPTS`.
 
-use chiplog::Settings;
+use chiplog_broker::internal;
 
-use crate::cli::{Failure, Result};
+use crate::cli::{CliError, Result};
 
 pub const JAAS_FILE: &str = "java.security.auth.login.config";
-/// How the names begin that sound like security, but guard nothing that chiplog has.
+/// Prefixes of properties that sound like security, but protect nothing that chiplog has.
 const HARMLESS: [&str; 5] =
     ["com.sun.management.", "java.security.egd", "kafka.logs.dir", "log4j", "zookeeper."];
 /// Other ways to give options to Kafka's JVM. Other programs read these too.
 const GENERAL: [&str; 4] = ["EXTRA_ARGS", "JAVA_OPTS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"];
 
-/// Those of [`GENERAL`] that are set.
+/// The variables in [`GENERAL`] that are set.
 pub fn general() -> impl Iterator<Item = (String, String)> {
     let value = |name| Some(std::env::var_os(name)?.to_string_lossy().into());
     GENERAL.into_iter().filter_map(move |name| Some((name.into(), value(name)?)))
@@ -26,15 +26,15 @@ pub fn jaas_file<'a>(variable: &str, options: &'a str) -> Result<Option<&'a str>
         let (name, value) = property.split_once('=').unwrap_or((property, ""));
         let is_harmless = HARMLESS.iter().any(|harmless| name.starts_with(harmless))
             || name.ends_with(".debug")
-            // Whom a JVM trusts when it calls out, which many machines set for all programs.
+            // The truststore for outgoing connections, which many machines set for every JVM.
             || (GENERAL.contains(&variable) && name.starts_with("javax.net.ssl.trustStore"));
         if name == JAAS_FILE {
             // A second equals sign tells Java to read no other file.
             let path = value.trim_start_matches('=').trim_matches(QUOTES);
             file = Some(path.strip_prefix("file:").unwrap_or(path));
-        } else if !is_harmless && Settings::is_vital(name) {
-            return Err(Failure::Usage(format!(
-                "{variable:?} has the property {name:?}, which may be about security or retention, and chiplog has no JVM; give it as a broker setting if there is one, and remove it there"
+        } else if !is_harmless && internal::is_vital_setting(name) {
+            return Err(CliError::Usage(format!(
+                "{variable:?} has the property {name:?}, which may be about security or retention, but chiplog has no JVM; remove the property from this variable, and use the equivalent broker setting if there is one"
             )));
         }
     }

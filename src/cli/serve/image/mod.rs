@@ -1,5 +1,5 @@
 //! The `KAFKA_*` variables by which Kafka's container images are set up: those of Apache, Confluent,
-//! Bitnami and wurstmeister. One about security or retention is honoured, or stops the start.
+//! Bitnami and wurstmeister. A variable about security or retention takes effect or stops the start.
 
 mod bitnami;
 mod jvm;
@@ -8,20 +8,19 @@ mod mounts;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use chiplog::Settings;
+use chiplog_broker::internal;
 
 use self::bitnami::Bitnami;
 use self::mounts::Mounts;
-pub use self::mounts::ROOT;
-use super::layers::Layers;
-use super::variables::Variables;
-use crate::cli::{Failure, Result};
+use super::layers::SettingLayers;
+use super::variables::EnvVariables;
+use crate::cli::{CliError, Result};
 
 const PREFIX: &str = "KAFKA_";
 /// Where Apache's and Confluent's images look for the files that `*_FILENAME` names.
 const SECRETS: &str = "/etc/kafka/secrets";
-/// No settings of Kafka's broker, though chiplog would take them for its own or refuse them.
-const STRANGERS: [&str; 9] = [
+/// Names that are not Kafka broker settings, but that chiplog would otherwise apply or refuse.
+const NOT_BROKER_SETTINGS: [&str; 9] = [
     // A shell often has these for a client.
     "cluster",
     "sasl.mechanism",
@@ -29,39 +28,42 @@ const STRANGERS: [&str; 9] = [
     "sasl.password",
     "sasl.username",
     "ssl.ca.location",
-    // The passwords in such files are for JKS and PKCS12, which get their own refusal.
+    // The passwords in such files are for JKS and PKCS12, which are refused separately.
     "ssl.key.credentials",
     "ssl.keystore.credentials",
     "ssl.truststore.credentials",
 ];
-/// How the names for what is around Kafka begin. chiplog has none of that.
-const AROUND: [&str; 3] = ["jmx.", "log4j", "tools.log4j"];
+/// Prefixes of the settings for JMX and log4j, which chiplog does not have.
+const JVM_TOOLING: [&str; 3] = ["jmx.", "log4j", "tools.log4j"];
 
 /// What is left to do once all settings are known.
-pub struct Image {
+pub struct ImageSetup {
     bitnami: Bitnami,
     mounts: Mounts,
 }
 
 /// The settings that variables stand for, by name.
 #[derive(Default)]
-struct Translated(BTreeMap<String, Origin>);
+struct TranslatedSettings(BTreeMap<String, VariableValue>);
 
-struct Origin {
+struct VariableValue {
     variable: String,
     value: String,
 }
 
-impl Image {
-    pub fn add_to(layers: &mut Layers) -> Result<Self> {
-        let (mut variables, mut found) = (Variables::read(PREFIX)?, Translated::default());
+impl ImageSetup {
+    pub fn add_to(layers: &mut SettingLayers) -> Result<Self> {
+        let (mut variables, mut found) =
+            (EnvVariables::read(PREFIX)?, TranslatedSettings::default());
         let bitnami = Bitnami::take(&mut variables, &mut found, layers)?;
-        refuse_what_only_scripts_do(&variables)?;
+        refuse_script_variables(&variables)?;
         let java = variables.take_all(|name| name.ends_with("_OPTS"));
         for (variable, value) in variables.iter() {
             let name = setting_name(&variable[PREFIX.len()..]);
-            if STRANGERS.contains(&name.as_str()) || AROUND.iter().any(|n| name.starts_with(n)) {
-                layers.pass_over(variable);
+            if NOT_BROKER_SETTINGS.contains(&name.as_str())
+                || JVM_TOOLING.iter().any(|n| name.starts_with(n))
+            {
+                layers.ignore_variable(variable);
             } else if let Some(store) = name.strip_suffix("store.filename") {
                 let path =
                     if value.is_empty() { value.into() } else { format!("{SECRETS}/{value}") };
@@ -71,13 +73,14 @@ impl Image {
             }
         }
         // A shell has variables of this form for clients too, but those name no broker's setting.
-        let is_for_a_broker = bitnami.is_meant || found.0.keys().any(|name| Settings::knows(name));
+        let is_for_a_broker =
+            bitnami.is_targeted || found.0.keys().any(|name| internal::is_known_setting(name));
         for (variable, options) in
             java.into_iter().chain(jvm::general().filter(|_| is_for_a_broker))
         {
             match jvm::jaas_file(&variable, &options)? {
                 Some(path) => found.add(&variable, jvm::JAAS_FILE, path)?,
-                None => layers.pass_over(&variable),
+                None => layers.ignore_variable(&variable),
             }
         }
         if let (Some(advertised), None) =
@@ -85,29 +88,29 @@ impl Image {
         {
             let (variable, value) =
                 (advertised.variable.clone(), on_every_interface(&advertised.value));
-            found.0.insert("listeners".into(), Origin { variable, value });
+            found.0.insert("listeners".into(), VariableValue { variable, value });
         }
-        for (name, Origin { variable, value }) in &found.0 {
+        for (name, VariableValue { variable, value }) in &found.0 {
             layers.add_variable(variable, name, value)?;
         }
         Ok(Self { bitnami, mounts: Mounts::new(is_for_a_broker) })
     }
 
     /// `config` is the file that was read.
-    pub fn finish(self, layers: &mut Layers, config: Option<&Path>) -> Result<()> {
+    pub fn finish(self, layers: &mut SettingLayers, config: Option<&Path>) -> Result<()> {
         self.mounts.check_settings(self.bitnami.mounted.as_deref(), config)?;
-        self.mounts.check_volumes(layers.settings.dir())?;
+        self.mounts.check_volumes(internal::data_dir(&layers.settings))?;
         self.bitnami.finish(layers, &self.mounts)
     }
 }
 
-impl Translated {
-    /// Fails if another variable says otherwise, unless little depends on it. Then the first wins.
+impl TranslatedSettings {
+    /// Two variables that disagree about a vital setting are an error. Otherwise the first wins.
     fn add(&mut self, variable: &str, name: &str, value: &str) -> Result<()> {
-        let new = Origin { variable: variable.into(), value: value.trim().into() };
+        let new = VariableValue { variable: variable.into(), value: value.trim().into() };
         match self.0.get(name) {
-            Some(first) if first.value != new.value && Settings::is_vital(name) => {
-                Err(Failure::Usage(format!(
+            Some(first) if first.value != new.value && internal::is_vital_setting(name) => {
+                Err(CliError::Usage(format!(
                     "{:?} and {variable:?} give different values for {name:?}; remove one of them",
                     first.variable
                 )))
@@ -117,24 +120,24 @@ impl Translated {
         }
     }
 
-    fn get(&self, name: &str) -> Option<&Origin> {
+    fn get(&self, name: &str) -> Option<&VariableValue> {
         self.0.get(name).filter(|origin| !origin.value.is_empty())
     }
 }
 
 /// wurstmeister's image runs commands, and creates topics from `NAME:PARTITIONS:REPLICAS[:POLICY]`.
-fn refuse_what_only_scripts_do(variables: &Variables) -> Result<()> {
+fn refuse_script_variables(variables: &EnvVariables) -> Result<()> {
     let topics = variables.iter().find(|&(name, _)| name == "KAFKA_CREATE_TOPICS");
     let mut fields = topics.into_iter().flat_map(|(_, topics)| topics.split(':').skip(3));
     let script = std::env::var_os("CUSTOM_INIT_SCRIPT").filter(|script| !script.is_empty());
     let fault = if fields.any(|field| field.starts_with("compact") || field.starts_with("delete")) {
-        "KAFKA_CREATE_TOPICS gives a cleanup policy, and chiplog creates no topics from it; unset it, and run: chiplog topic create NAME --config cleanup.policy=POLICY"
+        "KAFKA_CREATE_TOPICS gives a cleanup policy, but chiplog does not create topics from this variable; unset the variable, and run: chiplog topic create NAME --config cleanup.policy=POLICY"
     } else if script.is_some() && variables.iter().next().is_some() {
-        "CUSTOM_INIT_SCRIPT may change any setting, and chiplog runs no script; give the settings as variables, and unset it"
+        "CUSTOM_INIT_SCRIPT may change any setting, but chiplog runs no scripts; give the settings as variables, and unset CUSTOM_INIT_SCRIPT"
     } else {
         return Ok(());
     };
-    Err(Failure::Usage(fault.into()))
+    Err(CliError::Usage(fault.into()))
 }
 
 fn setting_name(variable: &str) -> String {
@@ -143,7 +146,7 @@ fn setting_name(variable: &str) -> String {
     Vec::from_iter(parts).join("-").to_lowercase()
 }
 
-/// What is no listener is left as it is, for the broker to refuse.
+/// An entry that is not a valid listener is left unchanged, for the broker to refuse.
 fn on_every_interface(listeners: &str) -> String {
     let without_host = |entry: &str| {
         let (name, address) = entry.split_once("://")?;

@@ -1,13 +1,12 @@
-//! What is mounted where another image would look for it, and chiplog does not.
+//! Finding files and volumes that are mounted where another image would use them, but chiplog does not.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::cli::{Failure, Result};
+use crate::cli::serve::variables::IMAGE_ROOT;
+use crate::cli::{CliError, Result};
 
-/// chiplog's image sets this variable to `/`.
-pub const ROOT: &str = "CHIPLOG_IMAGE_ROOT";
-/// Places that only a mount fills.
+/// Files that exist only if someone has mounted them.
 const MOUNTED: [&str; 2] =
     ["mnt/shared/config/server.properties", "bitnami/kafka/config/server.properties"];
 /// Outside our image, these may belong to a Kafka that is installed on the machine.
@@ -39,7 +38,7 @@ pub struct Mounts {
 
 impl Mounts {
     pub fn new(has_variables: bool) -> Self {
-        let root = std::env::var_os(ROOT).filter(|root| !root.is_empty());
+        let root = std::env::var_os(IMAGE_ROOT).filter(|root| !root.is_empty());
         Self { is_in_image: root.is_some(), root: root.unwrap_or("/".into()).into(), has_variables }
     }
 
@@ -52,8 +51,8 @@ impl Mounts {
         let is_unread =
             |path: &PathBuf| path.is_file() && (read.is_none() || std::fs::read(path).ok() != read);
         match places.map(|place| self.root.join(place)).chain(named).find(is_unread) {
-            Some(path) => Err(Failure::Usage(format!(
-                "{path:?} has settings for another image, which chiplog would not read; name it in CHIPLOG_CONFIG, or remove it"
+            Some(path) => Err(CliError::Usage(format!(
+                "{path:?} has settings for another image, which chiplog would not read; set CHIPLOG_CONFIG to this file, or remove the file"
             ))),
             None => Ok(()),
         }
@@ -69,8 +68,8 @@ impl Mounts {
             |path: &PathBuf| path.is_dir() && device(path) != path.parent().and_then(device);
         let volumes = VOLUMES.iter().filter(|_| self.is_in_image && is_new);
         match volumes.map(|place| self.root.join(place)).find(is_volume) {
-            Some(path) => Err(Failure::Usage(format!(
-                "a volume is mounted at {path:?}, but the data would be in {data_dir:?}; mount it there, or set CHIPLOG_DATA_DIR to a directory in it"
+            Some(path) => Err(CliError::Usage(format!(
+                "a volume is mounted at {path:?}, but the data would be in {data_dir:?}; mount the volume at the data directory, or set CHIPLOG_DATA_DIR to a directory in the volume"
             ))),
             None => Ok(()),
         }

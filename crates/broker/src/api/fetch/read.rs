@@ -1,18 +1,19 @@
-//! One pass over the partitions of a fetch.
+//! Reading one partition for a fetch, within what is left of the reply's limits.
 
-use chiplog_log::{
-    Codec, End, Ends, Error, Fetch, FileRange, LeaderEpoch, Log, Offset, Patience, Wait,
-};
+use chiplog_log::internal::PartitionError;
+use chiplog_log::internal::{End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
+use chiplog_log::{Codec, Ends, Error, Offset};
+use chiplog_record::OffsetExt;
 use chiplog_wire::Code;
-use chiplog_wire::fetch::{Bounds, Partition, TopicKey};
+use chiplog_wire::fetch::{Bounds, FetchedPartition, TopicKey};
 
-use crate::api::Permitted;
-use crate::failure::Failure;
-use crate::topics;
+use crate::api::PermittedTopics;
+use crate::api_error::ApiError;
+use crate::metadata::PartitionSnapshot;
 
 /// What a fetcher wants of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Wanted {
+pub(super) struct FetchTarget {
     pub topic: TopicKey,
     pub index: i32,
     pub offset: i64,
@@ -21,70 +22,104 @@ pub(super) struct Wanted {
     pub last_epoch: i32,
 }
 
-pub(super) struct Plan {
-    pub wanted: Vec<Wanted>,
+/// What holds for all partitions of a fetch.
+pub(super) struct FetchPlan {
     pub version: i16,
     pub until: End,
     pub max_bytes: usize,
     pub from_replica: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Harvest {
-    /// One for each that is wanted, in the same order.
-    pub partitions: Vec<Partition>,
-    pub bytes: usize,
-    /// Waiting would be wrong: there is an error to report, or more than this reply can take.
-    pub urgent: bool,
-    /// The pass was given up, because it would have waited for the disk.
-    pub cold: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum PartitionRead {
+    /// The answer has all that the log has to give.
+    Complete,
+    /// The answer has an error or a diverging epoch, or the log has more than it took.
+    Urgent,
+    /// There is no answer, because reading would have waited for the disk.
+    NotCached,
 }
 
-impl Plan {
-    /// Batches that are known to be fresh are in the page cache, without a look.
-    pub fn read(&self, topics: &Permitted, patience: Patience, is_fresh: bool) -> Harvest {
-        let mut harvest =
-            Harvest { partitions: Vec::with_capacity(self.wanted.len()), ..Harvest::default() };
-        for wanted in &self.wanted {
-            let (topic, index) = (wanted.topic.clone(), wanted.index);
-            let mut answer = Partition {
-                topic,
-                index,
-                error: None,
-                bounds: None,
-                diverging: None,
-                aborted: None,
-                batches: None,
+impl FetchTarget {
+    pub fn locate<'a>(
+        &self,
+        topics: &'a PermittedTopics,
+    ) -> Result<&'a PartitionSnapshot, ApiError> {
+        let topic = match &self.topic {
+            TopicKey::Name(name) => topics.named(name),
+            TopicKey::Id(id) => topics.with_id(*id),
+        };
+        Ok(topic?.partition(self.index)?)
+    }
+}
+
+impl FetchPlan {
+    /// Replaces `answer`. The partitions before this one have `taken` so many bytes of the reply.
+    pub fn read(
+        &self,
+        topics: &PermittedTopics,
+        target: &FetchTarget,
+        taken: usize,
+        (patience, is_fresh): (Patience, bool),
+        answer: &mut FetchedPartition,
+    ) -> PartitionRead {
+        (answer.error, answer.bounds, answer.diverging, answer.aborted, answer.batches) =
+            Default::default();
+        let read = target.locate(topics).and_then(|partition| {
+            let Some(log) = self.admit(partition, target)? else {
+                // A dormant replica is empty.
+                answer.bounds = (target.offset == 0).then(Bounds::default);
+                return answer
+                    .bounds
+                    .map(|_| PartitionRead::Complete)
+                    .ok_or(Code::OffsetOutOfRange.into());
             };
-            let read = locate(topics, wanted).and_then(|partition| {
-                let Some(log) = self.admit(partition, wanted)? else {
-                    answer.bounds = (wanted.offset == 0).then(Bounds::default);
-                    return answer.bounds.map(drop).ok_or(Code::OffsetOutOfRange.into());
-                };
-                let read =
-                    self.read_log(log, wanted, (patience, is_fresh), &mut harvest, &mut answer);
-                harvest.cold = matches!(read, Err(Error::NotCached));
-                if harvest.cold { Ok(()) } else { read.map_err(|error| partition.failure(error)) }
-            });
-            if harvest.cold {
-                break;
+            match self.read_log(log, target, taken, (patience, is_fresh), answer) {
+                Err(Error::Partition(PartitionError::NotCached)) => Ok(PartitionRead::NotCached),
+                read => read.map_err(|error| partition.api_error(error)),
             }
-            answer.error = read.err().map(|failure| match failure.code {
+        });
+        read.unwrap_or_else(|error| {
+            answer.error = Some(match error.code {
                 Code::KafkaStorageError if self.version <= 5 => Code::NotLeaderOrFollower,
                 code => code,
             });
-            harvest.urgent |= answer.error.is_some() || answer.diverging.is_some();
-            harvest.partitions.push(answer);
+            PartitionRead::Urgent
+        })
+    }
+
+    /// Whether reading an unchanged log again would surely give the same complete `answer`, now that
+    /// the partitions before it have `taken` so many bytes.
+    pub fn still_fits(
+        &self,
+        target: &FetchTarget,
+        answer: &FetchedPartition,
+        taken: usize,
+    ) -> bool {
+        match &answer.batches {
+            Some(batches) => batches.size() <= self.room(target, taken),
+            None => answer.bounds.is_some_and(|seen| target.offset >= self.visible_end(seen).raw()),
         }
-        harvest
+    }
+
+    /// The LSO for a `read_committed` fetch, and otherwise the high watermark.
+    pub fn visible_end(&self, bounds: Bounds) -> Offset {
+        if self.until == End::LastStable { bounds.last_stable } else { bounds.high_watermark }
+    }
+
+    fn room(&self, target: &FetchTarget, taken: usize) -> usize {
+        // What little is left of a full reply is not worth a lookup in every other partition.
+        let left = Some(self.max_bytes.saturating_sub(taken));
+        let left = left.filter(|&left| left > self.max_bytes / 32).unwrap_or(0);
+        left.min(target.max_bytes.max(0) as usize)
     }
 
     fn admit<'a>(
         &self,
-        partition: &'a topics::Partition,
-        wanted: &Wanted,
-    ) -> Result<Option<&'a Log>, Failure> {
-        let log = partition.log_in_epoch(wanted.current_epoch)?;
+        partition: &'a PartitionSnapshot,
+        target: &FetchTarget,
+    ) -> Result<Option<&'a PartitionLog>, ApiError> {
+        let log = partition.as_leader_in_epoch(target.current_epoch)?.log();
         if self.from_replica {
             return Err(Code::NotLeaderOrFollower.into());
         }
@@ -97,69 +132,56 @@ impl Plan {
 
     fn read_log(
         &self,
-        log: &Log,
-        wanted: &Wanted,
+        log: &PartitionLog,
+        target: &FetchTarget,
+        taken: usize,
         (patience, is_fresh): (Patience, bool),
-        harvest: &mut Harvest,
-        answer: &mut Partition,
-    ) -> Result<(), Error> {
+        answer: &mut FetchedPartition,
+    ) -> Result<PartitionRead, Error> {
         // A negative offset is out of range like any other.
-        let from = Offset(wanted.offset as u64);
-        if let Some(last) = LeaderEpoch::from_raw(wanted.last_epoch) {
+        let from = Offset(target.offset as u64);
+        if let Some(last) = LeaderEpoch::from_raw(target.last_epoch) {
             let ends = log.ends();
-            let known = log.epoch_end(last).filter(|_| wanted.offset >= ends.start.raw());
+            let known = log.epoch_end(last).filter(|_| target.offset >= ends.start.raw());
             let (epoch, end) = known
                 .ok_or(Error::OutOfRange { requested: from, available: ends.start..ends.end })?;
             if epoch < last || end < from {
-                (answer.diverging, answer.bounds) = (Some((epoch, end)), Some(bounds(ends)));
-                return Ok(());
+                (answer.diverging, answer.bounds) = (Some((epoch, end)), Some(bounds_of(ends)));
+                return Ok(PartitionRead::Urgent);
             }
         }
 
-        // What little is left of a full reply is not worth a lookup in every other partition.
-        let room = Some(self.max_bytes.saturating_sub(harvest.bytes));
-        let room = room.filter(|&room| room > self.max_bytes / 32).unwrap_or(0);
-        let mut request = Fetch::new(from, room.min(wanted.max_bytes.max(0) as usize));
+        let mut request = Fetch::new(from, self.room(target, taken));
         // Only the first batch of a reply may break the limits, so that a consumer always advances.
         (request.until, request.patience, request.at_least_one) =
-            (self.until, patience, harvest.bytes == 0);
+            (self.until, patience, taken == 0);
         (request.skips_empty, request.is_fresh) = (true, is_fresh);
         let fetched = log.fetch(request)?;
-        harvest.bytes += fetched.batches.as_ref().map_or(0, FileRange::size);
-        harvest.urgent |= fetched.more;
-        answer.bounds = Some(bounds(fetched.ends));
+        answer.bounds = Some(bounds_of(fetched.ends));
         let aborted = fetched.aborted.iter().map(|abort| (abort.producer.0, abort.first));
         answer.aborted = (self.until == End::LastStable).then(|| aborted.collect());
         answer.batches = fetched.batches;
-        Ok(())
-    }
-
-    /// For each partition, the moment when it has more to show than it had in `seen`.
-    pub fn arrivals(&self, topics: &Permitted, seen: &[Partition]) -> Vec<Wait> {
-        let arrival = |(wanted, seen): (&Wanted, &Partition)| {
-            let log = locate(topics, wanted).ok()?.log().ok()??;
-            // A log that has failed will never grow, and waiting for it would end at once.
-            if let Some(Error::Failed { .. }) = log.failure() {
-                return None;
-            }
-            let Bounds { last_stable, high_watermark, .. } = seen.bounds?;
-            Some(log.reach(
-                self.until,
-                if self.until == End::LastStable { last_stable } else { high_watermark }.next(),
-            ))
-        };
-        self.wanted.iter().zip(seen).filter_map(arrival).collect()
+        Ok(if fetched.more { PartitionRead::Urgent } else { PartitionRead::Complete })
     }
 }
 
-fn locate<'a>(topics: &'a Permitted, wanted: &Wanted) -> Result<&'a topics::Partition, Failure> {
-    let topic = match &wanted.topic {
-        TopicKey::Name(name) => topics.named(name),
-        TopicKey::Id(id) => topics.with_id(*id),
-    };
-    Ok(topic?.partition(wanted.index)?)
+pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
+    let (error, bounds, diverging, aborted, batches) = Default::default();
+    FetchedPartition {
+        topic: target.topic.clone(),
+        index: target.index,
+        error,
+        bounds,
+        diverging,
+        aborted,
+        batches,
+    }
 }
 
-fn bounds(Ends { start, high_watermark, last_stable, .. }: Ends) -> Bounds {
+pub(super) fn size_of_batches(answer: &FetchedPartition) -> usize {
+    answer.batches.as_ref().map_or(0, FileRange::size)
+}
+
+pub(super) fn bounds_of(Ends { start, high_watermark, last_stable, .. }: Ends) -> Bounds {
     Bounds { start, high_watermark, last_stable }
 }

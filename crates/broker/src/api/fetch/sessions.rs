@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use chiplog_wire::Code;
-use chiplog_wire::fetch::{Bounds, Partition, Response, TopicKey};
+use chiplog_wire::fetch::{Bounds, FetchedPartition, Response, TopicKey};
 use chiplog_wire::messages::{FetchRequest, TopicName};
 use indexmap::IndexMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::read::Wanted;
+use super::read::FetchTarget;
 
 /// A session that has been idle for this long gives way to a new one.
 const STALE: Duration = Duration::from_secs(120);
@@ -21,35 +21,35 @@ const STALE: Duration = Duration::from_secs(120);
 const NEW: i32 = 0;
 const NONE: i32 = -1;
 
-pub(crate) struct Sessions {
+pub(crate) struct FetchSessions {
     slots: usize,
     /// The most partitions in all sessions together. Beyond it, fetchers go on without a session.
     most_partitions: usize,
-    open: RwLock<HashMap<i32, Arc<Mutex<Session>>>>,
+    open: RwLock<HashMap<i32, Arc<Mutex<FetchSession>>>>,
     partitions: Arc<AtomicUsize>,
 }
 
-struct Session {
+struct FetchSession {
     /// To anybody else it does not exist.
     principal: Arc<str>,
     next_epoch: i32,
     uses_ids: bool,
     last_used: Instant,
-    /// In the order of service. With each, the bounds that the fetcher was last told.
-    partitions: IndexMap<(TopicKey, i32), (Wanted, Option<Bounds>)>,
-    /// Its part of `Sessions::partitions`.
+    /// In the order of service. With each, the bounds that the fetcher was last sent.
+    partitions: IndexMap<(TopicKey, i32), (FetchTarget, Option<Bounds>)>,
+    /// Its part of `FetchSessions::partitions`.
     counted: usize,
     total: Arc<AtomicUsize>,
 }
 
 /// The session that a fetch belongs to.
-pub(super) struct Membership {
+pub(super) struct SessionHandle {
     id: i32,
-    session: Arc<Mutex<Session>>,
+    session: Arc<Mutex<FetchSession>>,
     incremental: bool,
 }
 
-impl Sessions {
+impl FetchSessions {
     pub fn new(slots: usize, most_partitions: usize) -> Self {
         Self { slots, most_partitions, open: RwLock::default(), partitions: Arc::default() }
     }
@@ -61,7 +61,7 @@ impl Sessions {
         version: i16,
         principal: &Arc<str>,
         now: Instant,
-    ) -> Result<(Option<Membership>, Vec<Wanted>), Code> {
+    ) -> Result<(Option<SessionHandle>, Vec<FetchTarget>), Code> {
         let (id, uses_ids) = (request.session_id, version >= 13);
         let named = (id != 0).then(|| self.open.read().get(&id).cloned()).flatten();
         let own = named.filter(|session| session.lock().principal == *principal);
@@ -70,7 +70,7 @@ impl Sessions {
                 self.open.write().remove(&id);
             }
             let (partitions, total) = (IndexMap::new(), self.partitions.clone());
-            let mut session = Session {
+            let mut session = FetchSession {
                 principal: principal.clone(),
                 next_epoch: 1,
                 uses_ids,
@@ -98,13 +98,13 @@ impl Sessions {
         let keep = session.recount(self.most_partitions);
         drop(session);
         if keep && !wanted.is_empty() {
-            return Ok((Some(Membership { id, session: shared, incremental: true }), wanted));
+            return Ok((Some(SessionHandle { id, session: shared, incremental: true }), wanted));
         }
         self.open.write().remove(&id);
         if keep { Ok((None, wanted)) } else { Err(Code::FetchSessionIdNotFound) }
     }
 
-    fn admit(&self, mut session: Session, now: Instant) -> Option<Membership> {
+    fn admit(&self, mut session: FetchSession, now: Instant) -> Option<SessionHandle> {
         let mut open = self.open.write();
         if open.len() >= self.slots || !session.recount(self.most_partitions) {
             open.retain(|_, other| now.duration_since(other.lock().last_used) < STALE);
@@ -114,27 +114,27 @@ impl Sessions {
         }
         let id = std::iter::repeat_with(|| fastrand::i32(1..)).find(|id| !open.contains_key(id))?;
         let session = open.entry(id).or_insert(Arc::new(Mutex::new(session))).clone();
-        Some(Membership { id, session, incremental: false })
+        Some(SessionHandle { id, session, incremental: false })
     }
 
     /// Makes the response, leaving out what the fetcher already knows.
     pub(super) fn finish(
         &self,
-        membership: Option<Membership>,
-        mut partitions: Vec<Partition>,
+        handle: Option<SessionHandle>,
+        mut partitions: Vec<FetchedPartition>,
     ) -> Response {
-        let Some(Membership { id, session, incremental }) = membership else {
+        let Some(SessionHandle { id, session, incremental }) = handle else {
             return Response { partitions, ..Response::default() };
         };
         let remembered = &mut session.lock().partitions;
         let mut last_served = None;
         partitions.retain(|answer| {
-            let Some((place, _, (_, told))) =
+            let Some((place, _, (_, sent))) =
                 remembered.get_full_mut(&(answer.topic.clone(), answer.index))
             else {
                 return true;
             };
-            let changed = std::mem::replace(told, answer.bounds) != answer.bounds;
+            let changed = std::mem::replace(sent, answer.bounds) != answer.bounds;
             last_served = answer.batches.as_ref().map(|_| place).or(last_served);
             !incremental
                 || changed
@@ -153,9 +153,9 @@ impl Sessions {
     }
 }
 
-impl Session {
+impl FetchSession {
     /// Takes in the request's changes, and returns all that is now wanted.
-    fn update(&mut self, request: &FetchRequest) -> Vec<Wanted> {
+    fn update(&mut self, request: &FetchRequest) -> Vec<FetchTarget> {
         let uses_ids = self.uses_ids;
         let key = |name: &TopicName, id: Uuid| {
             if uses_ids { TopicKey::Id(id) } else { TopicKey::Name(name.as_str().into()) }
@@ -163,7 +163,7 @@ impl Session {
         for topic in &request.topics {
             let key = key(&topic.topic, topic.topic_id);
             for asked in &topic.partitions {
-                let wanted = Wanted {
+                let wanted = FetchTarget {
                     topic: key.clone(),
                     index: asked.partition,
                     offset: asked.fetch_offset,
@@ -197,7 +197,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for FetchSession {
     fn drop(&mut self) {
         self.total.fetch_sub(self.counted, Relaxed);
     }

@@ -1,8 +1,8 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
 use chiplog_coordinator::{Effects, Groups};
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Delete, Describe};
+use chiplog_security::acl::Operation::{Delete, Describe};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::messages::delete_groups_response::DeletableGroupResult;
 use chiplog_wire::messages::describe_groups_response::DescribedGroup;
 use chiplog_wire::messages::list_groups_response::ListedGroup;
@@ -11,9 +11,14 @@ use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
 use super::{code_of, with_group};
-use crate::api::Call;
+use crate::api::{Call, Guarded};
+use crate::coordination::GroupCoordinator;
 
-pub async fn list_groups(call: Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+pub async fn list_groups(
+    call: Call<'_>,
+    request: ListGroupsRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> ListGroupsResponse {
     let words = |filter: &[StrBytes]| {
         filter.iter().map(|word| word.trim().to_lowercase()).collect::<IndexSet<_>>()
     };
@@ -24,7 +29,7 @@ pub async fn list_groups(call: Call<'_>, request: ListGroupsRequest) -> ListGrou
     let mut response = ListGroupsResponse::default();
     let list = |shard: &mut Groups, _: &mut Effects<'_>| shard.list().collect();
     (response.groups, response.error_code) =
-        call.list(list, Kind::Group, |group: &ListedGroup| &group.group_id).await;
+        call.list_groups(groups, list, |group: &ListedGroup| &group.group_id).await;
     response
         .groups
         .retain(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));
@@ -34,10 +39,11 @@ pub async fn list_groups(call: Call<'_>, request: ListGroupsRequest) -> ListGrou
 pub async fn describe_groups(
     call: Call<'_>,
     request: DescribeGroupsRequest,
+    groups: Guarded<'_, GroupCoordinator>,
 ) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
     for id in request.groups.into_iter().collect::<IndexSet<_>>() {
-        let mut group = match with_group(call, Describe, &id, |shard, _| {
+        let mut group = match with_group(call, groups, Describe, &id, |shard, _| {
             shard.describe(&id).ok_or(Code::GroupIdNotFound)
         })
         .await
@@ -53,7 +59,7 @@ pub async fn describe_groups(
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
         group.authorized_operations =
-            call.operations(request.include_authorized_operations, Kind::Group, &id);
+            call.operations(request.include_authorized_operations, ResourceType::Group, &id);
         response.groups.push(group.with_group_id(id));
     }
     response
@@ -62,11 +68,12 @@ pub async fn describe_groups(
 pub async fn consumer_group_describe(
     call: Call<'_>,
     request: ConsumerGroupDescribeRequest,
+    groups: Guarded<'_, GroupCoordinator>,
 ) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in request.group_ids.into_iter().collect::<IndexSet<_>>() {
         let unknown = if id.is_empty() { Code::InvalidGroupId } else { Code::GroupIdNotFound };
-        let found = with_group(call, Describe, &id, |shard, effects| {
+        let found = with_group(call, groups, Describe, &id, |shard, effects| {
             let group = shard.describe_consumers(&id, effects).ok_or(unknown)?;
             let shares = group.members.iter().flat_map(|m| [&m.assignment, &m.target_assignment]);
             for topic in shares.flat_map(|share| &share.topic_partitions) {
@@ -78,17 +85,22 @@ pub async fn consumer_group_describe(
             consumer_group_describe_response::DescribedGroup::default().with_error_code(code.code())
         });
         group.authorized_operations =
-            call.operations(request.include_authorized_operations, Kind::Group, &id);
+            call.operations(request.include_authorized_operations, ResourceType::Group, &id);
         response.groups.push(group.with_group_id(id));
     }
     response
 }
 
-pub async fn delete_groups(call: Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+pub async fn delete_groups(
+    call: Call<'_>,
+    request: DeleteGroupsRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
         let outcome =
-            with_group(call, Delete, &id, |shard, effects| shard.delete(&id, effects)).await;
+            with_group(call, groups, Delete, &id, |shard, effects| shard.delete(&id, effects))
+                .await;
         response.results.push(
             DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome)),
         );

@@ -1,21 +1,21 @@
 //! OffsetCommit and TxnOffsetCommit.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_coordinator::{Commit, Committer, Groups, Incarnation, Position, Version};
-use chiplog_security::rules::Operation::{Read, Write};
+use chiplog_coordinator::{Commit, Incarnation, OffsetAndMetadata, OffsetCommitter, Version};
+use chiplog_security::acl::Operation::{Read, Write};
 use chiplog_wire::Code;
 use chiplog_wire::messages::offset_commit_response::*;
 use chiplog_wire::messages::txn_offset_commit_response::*;
 use chiplog_wire::messages::*;
 
 use super::{answers, refusals};
-use crate::api::Call;
-use crate::api::transactions::{incarnation, unfenced};
-use crate::failure::Failure;
-use crate::node::Node;
-use crate::topics::OFFSETS;
+use crate::api::transactions::{compatible_code, incarnation};
+use crate::api::{Call, Guarded};
+use crate::api_error::ApiError;
+use crate::coordination::{GroupCoordinator, TransactionCoordinator};
+use crate::metadata::OFFSETS;
+use crate::node::Duty;
 
 // The two requests have the same fields under different types.
 macro_rules! commits {
@@ -25,7 +25,7 @@ macro_rules! commits {
             topic.partitions.iter().map(|given| {
                 let metadata = given.committed_metadata.as_deref().unwrap_or_default().into();
                 let (offset, leader_epoch) = (given.committed_offset, given.committed_leader_epoch);
-                let position = Position { offset, leader_epoch, metadata };
+                let position = OffsetAndMetadata { offset, leader_epoch, metadata };
                 Commit { topic: &topic.name, partition: given.partition_index, position }
             })
         });
@@ -33,10 +33,14 @@ macro_rules! commits {
     }};
 }
 
-pub async fn offset_commit(call: Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+pub async fn offset_commit(
+    call: Call<'_>,
+    request: OffsetCommitRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> OffsetCommitResponse {
     let (permit, version) = (call.group(Read, &request.group_id), call.head.version);
     let refusals = refusals(call, permit.err(), request.topics.iter().map(|topic| &topic.name));
-    let by = Committer {
+    let by = OffsetCommitter {
         group: &request.group_id,
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
@@ -47,8 +51,8 @@ pub async fn offset_commit(call: Call<'_>, request: OffsetCommitRequest) -> Offs
     };
     let commits = commits!(request, &refusals);
     let outcome = async {
-        let slot = permit?.slot::<Groups>(by.group).await?;
-        slot.call(permit?, |groups, effects| groups.commit(by, commits, effects)).await?
+        let slot = groups.open(permit?).shards.of(by.group).await?;
+        slot.call(|shard, effects| shard.commit(by, commits, effects)).await?
     };
     let outcome = outcome.await.map_err(|code| match code {
         Code::GroupIdNotFound if version < 9 => Code::IllegalGeneration,
@@ -67,6 +71,8 @@ pub async fn offset_commit(call: Call<'_>, request: OffsetCommitRequest) -> Offs
 pub async fn txn_offset_commit(
     call: Call<'_>,
     request: TxnOffsetCommitRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+    transactions: Guarded<'_, TransactionCoordinator>,
 ) -> TxnOffsetCommitResponse {
     let (permit, version) = (call.transaction(Write, &request.transactional_id), call.head.version);
     let permit = permit.and_then(|_| call.group(Read, &request.group_id));
@@ -74,14 +80,15 @@ pub async fn txn_offset_commit(
     let writer = incarnation(request.producer_id, request.producer_epoch);
     let protocol = if version >= 5 { Version::Two } else { Version::One };
     let committed = async {
-        commit_in_transaction(permit?, &request, commits!(request, &refusals), writer, protocol)
-            .await
+        let (groups, transactions) = (groups.open(permit?), transactions.open(permit?));
+        let commits = commits!(request, &refusals);
+        commit_in_transaction(groups, transactions, &request, commits, writer, protocol).await
     };
     let outcome = committed.await.map_err(|code| match code {
         Code::GroupIdNotFound | Code::StaleMemberEpoch => Code::IllegalGeneration,
         Code::TransactionAbortable if version < 4 => Code::InvalidTxnState,
         Code::ConcurrentTransactions => Code::CoordinatorLoadInProgress,
-        other => unfenced(other, false),
+        other => compatible_code(other, false),
     });
     let topics = answers!(
         request,
@@ -94,13 +101,14 @@ pub async fn txn_offset_commit(
 }
 
 async fn commit_in_transaction(
-    node: &Arc<Node>,
+    groups: &GroupCoordinator,
+    transactions: &TransactionCoordinator,
     request: &TxnOffsetCommitRequest,
     commits: Vec<Commit<'_>>,
     writer: Incarnation,
     version: Version,
 ) -> Result<Vec<Result<(), Code>>, Code> {
-    let by = Committer {
+    let by = OffsetCommitter {
         group: &request.group_id,
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
@@ -109,27 +117,29 @@ async fn commit_in_transaction(
         retention: None,
         writer: Some(writer),
     };
-    let slot = node.slot::<Groups>(by.group).await?;
-    let (partition, place) = (slot.partition(node)?, [(OFFSETS.into(), slot.index)]);
-    let check = async || {
-        node.vouch(&request.transactional_id, writer, &place, version)
+    let slot = groups.shards.of(by.group).await?;
+    let (partition, place) = (slot.partition()?, [(OFFSETS.into(), slot.index)]);
+    let verify = async || {
+        transactions
+            .verify(&request.transactional_id, writer, &place, version)
             .await
             .into_iter()
             .collect::<Result<(), _>>()
     };
-    if let Ok(None) = partition.log() {
+    if let Ok(None) = partition.leader_log() {
         // So that a request which is refused makes no files.
-        check().await?;
+        verify().await?;
     }
-    let log = partition.create().or(Err(Code::CoordinatorNotAvailable))?.clone();
+    let log = partition.as_leader(Duty::Serve).and_then(|leader| leader.create_log());
+    let log = log.or(Err(Code::CoordinatorNotAvailable))?.clone();
     let guard = log.guard(writer.id, writer.epoch);
     if !guard.is_open {
-        check().await?;
+        verify().await?;
     }
     // This log's markers are written in the shard's turn too, so none can come between.
-    let committed = slot.call(node, |groups, effects| {
-        log.check_guard(guard).map_err(|error| Failure::from(error).code)?;
-        groups.commit(by, commits, effects)
+    let committed = slot.call(|shard, effects| {
+        log.check_guard(guard).map_err(|error| ApiError::from(error).code)?;
+        shard.commit(by, commits, effects)
     });
     committed.await?
 }

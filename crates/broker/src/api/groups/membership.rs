@@ -1,21 +1,24 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup, and ConsumerGroupHeartbeat, which does the work of all four.
 
 use bytes::Bytes;
-use chiplog_coordinator::{Groups, Joiner, Refusal, Reply, Sender};
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Describe, Read};
+use chiplog_coordinator::{GroupRefusal, Joiner, Reply, Sender};
+use chiplog_security::acl::Operation::{Describe, Read};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::messages::leave_group_response::MemberResponse;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Malformed, RequestHead};
 
 use super::{code_of, codes_of, with_group};
-use crate::api::{Call, Exchange};
-use crate::coordination::Parked;
-use crate::failure::Failure;
+use crate::api::{Call, Guarded, RawCall};
+use crate::api_error::ApiError;
+use crate::coordination::{GroupCoordinator, Parked};
 
-pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-    let (call, head, client_id) =
-        (exchange.call, exchange.call.head, RequestHead::client_id(&frame));
+pub async fn join_group(
+    mut raw: RawCall<'_>,
+    frame: Bytes,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> Result<(), Malformed> {
+    let (call, head, client_id) = (raw.call, raw.call.head, RequestHead::client_id(&frame));
     // The request, and with it the frame, is dropped before the wait begins.
     let parked = {
         let (request, host) = (call.decode::<JoinGroupRequest>(frame)?, call.caller.origin());
@@ -23,15 +26,13 @@ pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
             Sender { version: head.version, client_id: &client_id, host: &host, sees: &|_| false };
         let joiner = Joiner { request: &request, sender };
         async {
-            let node = call.group(Read, &request.group_id)?;
-            node.slot::<Groups>(&request.group_id)
-                .await?
-                .park(node, |shard, token, effects| shard.join(joiner, token, effects))
-                .await
+            let groups = groups.open(call.group(Read, &request.group_id)?);
+            let slot = groups.shards.of(&request.group_id).await?;
+            slot.park(|shard, token, effects| shard.join(joiner, token, effects)).await
         }
         .await
     };
-    let mut response = match await_reply(&mut exchange, parked).await {
+    let mut response = match await_reply(&mut raw, parked).await {
         Ok(Reply::Join(response)) => response,
         other => {
             JoinGroupResponse::default().with_error_code(failure_of(other)).with_generation_id(-1)
@@ -42,11 +43,15 @@ pub async fn join_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
     } else if response.error_code != 0 {
         response.protocol_name = None;
     }
-    exchange.replies.push(&head, call.count_errors(&response))
+    raw.replies.push(&head, call.count_errors(&response))
 }
 
-pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), Malformed> {
-    let (call, head) = (exchange.call, exchange.call.head);
+pub async fn sync_group(
+    mut raw: RawCall<'_>,
+    frame: Bytes,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> Result<(), Malformed> {
+    let (call, head) = (raw.call, raw.call.head);
     let parked = {
         let request: SyncGroupRequest = call.decode(frame)?;
         async {
@@ -55,30 +60,25 @@ pub async fn sync_group(mut exchange: Exchange<'_>, frame: Bytes) -> Result<(), 
             {
                 return Err(Code::InconsistentGroupProtocol);
             }
-            let node = call.group(Read, &request.group_id)?;
-            node.slot::<Groups>(&request.group_id)
-                .await?
-                .park(node, |shard, token, effects| shard.sync(&request, token, effects))
-                .await
+            let groups = groups.open(call.group(Read, &request.group_id)?);
+            let slot = groups.shards.of(&request.group_id).await?;
+            slot.park(|shard, token, effects| shard.sync(&request, token, effects)).await
         }
         .await
     };
-    let response = match await_reply(&mut exchange, parked).await {
+    let response = match await_reply(&mut raw, parked).await {
         Ok(Reply::Sync(response)) => response,
         other => SyncGroupResponse::default().with_error_code(failure_of(other)),
     };
-    exchange.replies.push(&head, call.count_errors(&response))
+    raw.replies.push(&head, call.count_errors(&response))
 }
 
 /// If the broker stops first, the client is sent to look for its coordinator again.
-async fn await_reply(
-    exchange: &mut Exchange<'_>,
-    parked: Result<Parked, Code>,
-) -> Result<Reply, Code> {
+async fn await_reply(raw: &mut RawCall<'_>, parked: Result<Parked, Code>) -> Result<Reply, Code> {
     tokio::select! {
         biased;
         reply = parked?.reply() => reply,
-        () = &mut exchange.interrupt => Err(Code::NotCoordinator),
+        () = &mut raw.interrupt => Err(Code::NotCoordinator),
     }
 }
 
@@ -86,15 +86,23 @@ fn failure_of(unexpected: Result<Reply, Code>) -> i16 {
     unexpected.err().unwrap_or(Code::UnknownServerError).code()
 }
 
-pub async fn heartbeat(call: Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
-    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+pub async fn heartbeat(
+    call: Call<'_>,
+    request: HeartbeatRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> HeartbeatResponse {
+    let outcome = with_group(call, groups, Read, &request.group_id, |shard, effects| {
         shard.heartbeat(&request, effects)
     })
     .await;
     HeartbeatResponse::default().with_error_code(code_of(&outcome))
 }
 
-pub async fn leave_group(call: Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+pub async fn leave_group(
+    call: Call<'_>,
+    request: LeaveGroupRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> LeaveGroupResponse {
     let version = call.head.version;
     let listed = request
         .members
@@ -102,7 +110,7 @@ pub async fn leave_group(call: Call<'_>, request: LeaveGroupRequest) -> LeaveGro
         .map(|member| (member.member_id.as_str(), member.group_instance_id.as_deref()));
     let members: Vec<_> =
         listed.chain((version < 3).then_some((request.member_id.as_str(), None))).collect();
-    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+    let outcome = with_group(call, groups, Read, &request.group_id, |shard, effects| {
         shard.leave(&request.group_id, &members, effects)
     })
     .await;
@@ -122,25 +130,27 @@ pub async fn leave_group(call: Call<'_>, request: LeaveGroupRequest) -> LeaveGro
 }
 
 pub async fn consumer_group_heartbeat(
-    Exchange { call, replies, .. }: Exchange<'_>,
+    RawCall { call, replies, .. }: RawCall<'_>,
     frame: Bytes,
+    groups: Guarded<'_, GroupCoordinator>,
 ) -> Result<(), Malformed> {
     let _turn = call.turns().for_request(frame.len()).await;
     let (client_id, host) = (RequestHead::client_id(&frame), call.caller.origin());
     let request: ConsumerGroupHeartbeatRequest = call.decode(frame)?;
-    let (head, sees) = (call.head, &|name: &str| call.may(Describe, Kind::Topic, name));
+    let (head, sees) = (call.head, &|name: &str| call.may(Describe, ResourceType::Topic, name));
     let sender = Sender { version: head.version, client_id: &client_id, host: &host, sees };
-    let outcome = with_group(call, Read, &request.group_id, |shard, effects| {
+    let outcome = with_group(call, groups, Read, &request.group_id, |shard, effects| {
         let mut named = request.subscribed_topic_names.iter().flatten();
         named.try_for_each(|name| call.topic(Describe, name).map(drop))?;
         Ok(shard.consumer_heartbeat(&request, sender, effects))
     });
-    let response =
-        outcome.await.map_err(Refusal::from).flatten().unwrap_or_else(|Refusal(code, message)| {
-            let message = message.and_then(|message| Failure::new(code, message).message);
+    let response = outcome.await.map_err(GroupRefusal::from).flatten().unwrap_or_else(
+        |GroupRefusal(code, message)| {
+            let message = message.and_then(|message| ApiError::new(code, message).message);
             ConsumerGroupHeartbeatResponse::default()
                 .with_error_code(code.code())
                 .with_error_message(message)
-        });
+        },
+    );
     replies.push(&head, call.count_errors(&response))
 }

@@ -1,4 +1,4 @@
-//! The requests of groups: membership, committed offsets, and looking after both.
+//! The requests of groups: membership, committed offsets, and their administration.
 
 pub(super) mod admin;
 pub(super) mod commit;
@@ -6,21 +6,22 @@ pub(super) mod membership;
 pub(super) mod offsets;
 
 use chiplog_coordinator::{Effects, Groups};
-use chiplog_security::rules::Operation;
+use chiplog_security::acl::Operation;
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
 
-use super::{Call, code_of};
+use super::{Call, Guarded, code_of};
+use crate::coordination::GroupCoordinator;
 
-/// Makes a call on the shard of `group`, if the client may do this `operation` to that.
+/// Makes a call on the shard of `group`, if the client may do `operation` to the group.
 async fn with_group<T>(
     call: Call<'_>,
+    groups: Guarded<'_, GroupCoordinator>,
     operation: Operation,
     group: &str,
     act: impl FnOnce(&mut Groups, &mut Effects<'_>) -> Result<T, Code>,
 ) -> Result<T, Code> {
-    let node = call.group(operation, group)?;
-    node.slot(group).await?.call(node, act).await?
+    groups.open(call.group(operation, group)?).shards.of(group).await?.call(act).await?
 }
 
 /// For each topic of a request, the code of its refusal. If the whole request is refused, there is no other.

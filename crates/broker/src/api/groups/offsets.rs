@@ -1,8 +1,8 @@
 //! OffsetFetch and OffsetDelete.
 
-use chiplog_coordinator::Position;
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Delete, Describe};
+use chiplog_coordinator::OffsetAndMetadata;
+use chiplog_security::acl::Operation::{Delete, Describe};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::messages::offset_delete_response::*;
 use chiplog_wire::messages::offset_fetch_response::*;
 use chiplog_wire::messages::*;
@@ -10,10 +10,11 @@ use chiplog_wire::{Code, text};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{answers, code_of, refusals, with_group};
-use crate::api::{Call, by_topic};
+use crate::api::{Call, Guarded, by_topic};
+use crate::coordination::GroupCoordinator;
 
 /// What an OffsetFetch wants to know of one group.
-struct Question<'a> {
+struct OffsetQuery<'a> {
     group: &'a str,
     /// The id and the epoch of the member that asks, if one does.
     member: (Option<&'a str>, i32),
@@ -23,21 +24,25 @@ struct Question<'a> {
     stable: bool,
 }
 
-type Found = Result<Option<Position>, Code>;
-type Positions = Vec<(TopicName, Vec<(i32, Found)>)>;
+type FetchedOffset = Result<Option<OffsetAndMetadata>, Code>;
+type FetchedOffsets = Vec<(TopicName, Vec<(i32, FetchedOffset)>)>;
 
-impl Question<'_> {
-    async fn ask(&self, call: Call<'_>) -> Result<Positions, Code> {
-        with_group(call, Describe, self.group, |groups, effects| {
-            groups.admit_fetch(self.group, self.member.0, self.member.1)?;
+impl OffsetQuery<'_> {
+    async fn ask(
+        &self,
+        call: Call<'_>,
+        groups: Guarded<'_, GroupCoordinator>,
+    ) -> Result<FetchedOffsets, Code> {
+        with_group(call, groups, Describe, self.group, |shard, effects| {
+            shard.validate_fetch(self.group, self.member.0, self.member.1)?;
             let all = || {
-                let all = groups.committed_partitions(self.group, effects.catalog).into_iter();
-                let all = all.filter(|(name, _)| call.may(Describe, Kind::Topic, name));
+                let all = shard.committed_partitions(self.group, effects.catalog).into_iter();
+                let all = all.filter(|(name, _)| call.may(Describe, ResourceType::Topic, name));
                 by_topic(all.map(|(name, partitions)| (text(name).into(), partitions)))
             };
             let find = |topic: &str, index| {
                 call.topic(Describe, topic)?;
-                groups
+                shard
                     .position(self.group, (topic, index), self.stable, effects.catalog)
                     .map(|found| found.cloned())
             };
@@ -49,8 +54,8 @@ impl Question<'_> {
 
 fn each(
     partitions: IndexMap<TopicName, IndexSet<i32>>,
-    find: impl Fn(&str, i32) -> Found,
-) -> Positions {
+    find: impl Fn(&str, i32) -> FetchedOffset,
+) -> FetchedOffsets {
     let topics = partitions.into_iter().map(|(name, partitions)| {
         let found = partitions.into_iter().map(|index| (index, find(&name, index))).collect();
         (name, found)
@@ -58,12 +63,17 @@ fn each(
     topics.collect()
 }
 
-pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+pub async fn offset_fetch(
+    call: Call<'_>,
+    request: OffsetFetchRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> OffsetFetchResponse {
     // The two forms of the response have the same fields under different types.
     macro_rules! topics {
         ($positions:expr, $topic:ty, $partition:ty) => {{
-            let partition = |(index, found): (i32, Found)| {
-                let none = Position { offset: -1, leader_epoch: -1, metadata: String::new() };
+            let partition = |(index, found): (i32, FetchedOffset)| {
+                let none =
+                    OffsetAndMetadata { offset: -1, leader_epoch: -1, metadata: String::new() };
                 let (code, position) = (code_of(&found), found.ok().flatten().unwrap_or(none));
                 <$partition>::default()
                     .with_partition_index(index)
@@ -77,7 +87,7 @@ pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> Offset
                     .with_name(name)
                     .with_partitions(partitions.into_iter().map(partition).collect())
             };
-            Positions::into_iter($positions).map(topic).collect()
+            FetchedOffsets::into_iter($positions).map(topic).collect()
         }};
     }
     let (mut response, stable) = (OffsetFetchResponse::default(), request.require_stable);
@@ -86,13 +96,13 @@ pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> Offset
         let partitions = request
             .topics
             .map(|all| by_topic(all.into_iter().map(|t| (t.name, t.partition_indexes))));
-        let question =
-            Question { group: &request.group_id, member: (None, -1), partitions, stable };
-        let found = question.ask(call).await;
+        let query =
+            OffsetQuery { group: &request.group_id, member: (None, -1), partitions, stable };
+        let found = query.ask(call, groups).await;
         response.error_code = code_of(&found);
         // Version 1 has no code for the whole request, so there each partition gets it.
         let refused = |code| {
-            each(question.partitions.filter(|_| version < 2).unwrap_or_default(), |_, _| Err(code))
+            each(query.partitions.filter(|_| version < 2).unwrap_or_default(), |_, _| Err(code))
         };
         let topics = topics!(
             found.unwrap_or_else(refused),
@@ -101,14 +111,14 @@ pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> Offset
         );
         return response.with_topics(topics);
     }
-    let groups: IndexMap<_, _> =
+    let asked: IndexMap<_, _> =
         request.groups.into_iter().map(|group| (group.group_id.clone(), group)).collect();
-    for (id, group) in groups {
+    for (id, group) in asked {
         let partitions = group
             .topics
             .map(|all| by_topic(all.into_iter().map(|t| (t.name, t.partition_indexes))));
         let member = (group.member_id.as_deref(), group.member_epoch);
-        let found = Question { group: &id, member, partitions, stable }.ask(call).await;
+        let found = OffsetQuery { group: &id, member, partitions, stable }.ask(call, groups).await;
         let group =
             OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code_of(&found));
         let topics = topics!(
@@ -121,14 +131,18 @@ pub async fn offset_fetch(call: Call<'_>, request: OffsetFetchRequest) -> Offset
     response
 }
 
-pub async fn offset_delete(call: Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+pub async fn offset_delete(
+    call: Call<'_>,
+    request: OffsetDeleteRequest,
+    groups: Guarded<'_, GroupCoordinator>,
+) -> OffsetDeleteResponse {
     let (id, names) = (&request.group_id, request.topics.iter().map(|topic| &topic.name));
     let refusals = refusals(call, call.group(Delete, id).err(), names);
     let allowed = request.topics.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
     let named = Vec::from_iter(allowed.flat_map(|(topic, _)| {
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
     }));
-    let outcome = with_group(call, Delete, id, |shard, effects| {
+    let outcome = with_group(call, groups, Delete, id, |shard, effects| {
         let outcomes = shard.delete_offsets(id, &named, effects)?.into_iter().zip(&named);
         let known = |&(topic, index): &(&str, i32)| effects.catalog.topic_with(topic, index);
         Ok(outcomes

@@ -2,111 +2,137 @@
 
 use std::time::Duration;
 
-use chiplog_log::{
-    Appends, BatchError, Codec, End, Error, Guard, Log, Sequencing, Ticket, Timestamp, Wait,
-};
-use chiplog_record::{Header, Sequence};
+use chiplog_log::internal::PartitionError;
+use chiplog_log::internal::{Appends, End, Guard, PartitionLog, Sequencing};
+use chiplog_log::{BatchError, Codec, Error, Ticket, Timestamp, Wait};
+use chiplog_record::{Header, OffsetExt, Sequence, TimestampExt};
 use chiplog_wire::Code;
 use chiplog_wire::messages::produce_response::PartitionProduceResponse;
 use tokio::task::{block_in_place, yield_now};
 use tokio::time::Instant;
 
-use super::setbacks::{Ahead, SEND_AGAIN};
+use super::refusals::{RefusedAhead, SEND_AGAIN};
 use crate::api::Call;
-use crate::failure::Failure;
-use crate::topics::Topic;
+use crate::api_error::ApiError;
+use crate::metadata::{PartitionSnapshot, TopicSnapshot};
+use crate::node::Duty;
 
 /// A batch that decompresses to more than this is checked in its turn, off the network threads.
 const USUAL_BYTES: usize = 4 << 20;
 /// After decompressing for so long, a request lets other connections have the thread.
-const STINT: Duration = Duration::from_millis(5);
+const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// What a request has for one partition.
 #[derive(Clone, Copy)]
-pub(super) struct Batch<'a> {
+pub(super) struct ProducedBatch<'a> {
     pub index: i32,
     pub bytes: &'a [u8],
     pub header: Option<Header>,
     pub guard: Option<Guard>,
-    pub ahead: Ahead,
+    pub ahead: RefusedAhead,
 }
 
-impl Batch<'_> {
-    /// Behind a refused batch, a late start is no sign that the log has forgotten the producer.
+impl ProducedBatch<'_> {
+    /// Behind a refused batch, a first sequence above 0 does not mean that the log has forgotten
+    /// the producer. So the log must then insist on 0.
     fn strict_guard(&self) -> Option<Guard> {
         let sent = self.header.and_then(|header| header.producer);
-        let Some(sent) = sent.filter(|_| self.ahead != Ahead::Nothing) else { return self.guard };
+        let Some(sent) = sent.filter(|_| self.ahead != RefusedAhead::Nothing) else {
+            return self.guard;
+        };
         let mut guard = self.guard.unwrap_or_else(|| Guard::plain(sent.id, sent.epoch));
         guard.sequencing = Sequencing::FromZero;
         Some(guard)
     }
 }
 
-pub(super) struct Appender<'a> {
+pub(super) struct RequestAppender<'a> {
     call: Call<'a>,
     acks: i16,
     together: Appends,
     decompresses_since: Option<Instant>,
-    is_shared: bool,
+    has_followers: bool,
 }
 
-impl<'a> Appender<'a> {
+impl<'a> RequestAppender<'a> {
     pub fn new(call: Call<'a>, acks: i16) -> Self {
         Self {
             call,
             acks,
             together: Appends::default(),
             decompresses_since: None,
-            is_shared: false,
+            has_followers: false,
         }
     }
 
     /// Fills in the `answer`, and returns what it must wait for.
     pub async fn append(
         &mut self,
-        topic: &Topic,
-        batch: Batch<'_>,
+        topic: &TopicSnapshot,
+        batch: ProducedBatch<'_>,
         answer: &mut PartitionProduceResponse,
-    ) -> Result<Wait, Failure> {
-        self.call.takes_writes().then_some(()).ok_or(Code::NotLeaderOrFollower)?;
-        let partition = topic.partition(batch.index)?;
-        self.check(topic, batch)?;
+    ) -> Result<Wait, ApiError> {
+        let partition = self.validate(topic, batch).map_err(|error| self.redirect(error))?;
         if batch.header.is_some_and(|header| header.codec != Codec::None)
-            && self.decompresses_since.get_or_insert_with(Instant::now).elapsed() > STINT
+            && self.decompresses_since.get_or_insert_with(Instant::now).elapsed() > TIME_SLICE
         {
             yield_now().await;
             self.decompresses_since = Some(Instant::now());
         }
-        self.is_shared |= partition.is_shared;
-        let log = if self.acks == -1 { partition.create_if_enough() } else { partition.create() }?;
+        self.has_followers |= partition.has_followers;
+        let leader = partition.as_leader(Duty::Produce)?;
+        let log =
+            if self.acks == -1 { leader.create_log_with_min_isr() } else { leader.create_log() }?;
         let written = self.write(log, batch.bytes, batch.strict_guard()).await;
         let ticket = written.map_err(|error| match (error, batch.ahead) {
-            (Error::OutOfSequence { .. }, Ahead::Refused(code)) => {
-                Failure::new(code, "an earlier batch of this producer was refused")
-            }
-            (Error::OutOfSequence { expected: Sequence(0), .. }, Ahead::Unknown) => Failure::new(
+            (
+                Error::Partition(PartitionError::OutOfSequence { .. }),
+                RefusedAhead::Refused(code),
+            ) => ApiError::new(code, "an earlier batch of this producer was refused"),
+            (
+                Error::Partition(PartitionError::OutOfSequence { expected: Sequence(0), .. }),
+                RefusedAhead::Unknown,
+            ) => ApiError::new(
                 SEND_AGAIN,
-                "the partition lacks this producer's earlier batches; send all that are unanswered again",
+                "the partition lacks this producer's earlier batches; \
+                 send all unanswered batches again",
             ),
             // In the newer protocol, a marker in the batch's own epoch is that of the transaction before.
-            (Error::TransactionEnded(_), _) if self.call.head.version >= 12 => {
-                Failure::new(SEND_AGAIN, "the producer's last transaction has only just ended here")
+            (Error::Partition(PartitionError::TransactionEnded(_)), _)
+                if self.call.head.version >= 12 =>
+            {
+                ApiError::new(
+                    SEND_AGAIN,
+                    "the producer's last transaction has only just ended here",
+                )
             }
-            (error, _) => partition.failure(error),
+            (error, _) => partition.api_error(error),
         })?;
         answer.base_offset = ticket.offsets().start.raw();
         answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
         answer.log_start_offset = log.ends().start.raw();
-        Ok(ticket.until(if self.acks == -1 { End::HighWatermark } else { End::Committed }))
+        let awaited = if self.acks == -1 { End::HighWatermark } else { End::Committed };
+        Ok(awaited.wait_for(ticket))
     }
 
     /// Begins the commit, by dropping the appends. Returns whether it may have to wait for other nodes.
     pub fn finish(self) -> bool {
-        self.is_shared
+        self.has_followers
     }
 
-    fn check(&self, topic: &Topic, Batch { header, guard, .. }: Batch) -> Result<(), Failure> {
-        let refuse = |code, reason| Err(Failure::new(code, reason));
+    /// During a controlled shutdown every producer is sent to the next leader, whatever else is wrong.
+    fn redirect(&self, error: ApiError) -> ApiError {
+        if self.call.node().is_shutting_down() { Code::NotLeaderOrFollower.into() } else { error }
+    }
+
+    /// Finds the batch's partition, and refuses what no leader would take.
+    fn validate<'t>(
+        &self,
+        topic: &'t TopicSnapshot,
+        ProducedBatch { index, header, guard, .. }: ProducedBatch,
+    ) -> Result<&'t PartitionSnapshot, ApiError> {
+        let partition = topic.partition(index)?;
+        let refuse = |code, reason| Err(ApiError::new(code, reason));
         if !(-1..=1).contains(&self.acks) {
             Err(Code::InvalidRequiredAcks.into())
         } else if topic.is_internal() {
@@ -123,17 +149,17 @@ impl<'a> Appender<'a> {
                 "a transactional batch needs a transactional id in its request",
             )
         } else {
-            Ok(())
+            Ok(partition)
         }
     }
 
     async fn write(
         &mut self,
-        log: &Log,
+        log: &PartitionLog,
         batch: &[u8],
         guard: Option<Guard>,
     ) -> Result<Ticket, Error> {
-        let most = self.call.settings().bounds.expanded_bytes;
+        let most = self.call.settings().limits.expanded_bytes;
         self.together.limit_expansion(most.min(USUAL_BYTES));
         match self.together.append_batch(log, batch, guard) {
             Err(Error::Batch(BatchError::Expands { limit })) if limit < most => {

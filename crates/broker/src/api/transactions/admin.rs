@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use chiplog_coordinator::{Effects, Pattern, STATES, Transactions, Version};
-use chiplog_log::{Log, Marker, Offset};
-use chiplog_security::rules::Kind;
-use chiplog_security::rules::Operation::{Alter, ClusterAction, Describe, Read};
+use chiplog_log::Offset;
+use chiplog_log::internal::{Marker, PartitionLog};
+use chiplog_record::OffsetExt;
+use chiplog_security::acl::Operation::{Alter, ClusterAction, Describe, Read};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::Code;
 use chiplog_wire::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -17,13 +19,16 @@ use chiplog_wire::messages::*;
 use indexmap::IndexSet;
 
 use super::incarnation;
-use crate::api::{Call, by_topic};
-use crate::coordination::Marking;
-use crate::failure::Failure;
+use crate::api::{Call, Guarded, by_topic};
+use crate::api_error::ApiError;
+use crate::coordination::{MarkerWriter, TransactionCoordinator};
+use crate::inter_broker::MarkerWrite;
+use crate::metadata::MetadataCache;
 
 pub async fn list_transactions(
     call: Call<'_>,
     request: ListTransactionsRequest,
+    transactions: Guarded<'_, TransactionCoordinator>,
 ) -> ListTransactionsResponse {
     let mut response = ListTransactionsResponse::default();
     let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
@@ -34,7 +39,7 @@ pub async fn list_transactions(
     let list =
         |shard: &mut Transactions, effects: &mut Effects<'_>| shard.list(older_than, effects);
     (response.transaction_states, response.error_code) =
-        call.list(list, Kind::TransactionalId, |listed| &listed.transactional_id).await;
+        call.list_transactions(transactions, list, |listed| &listed.transactional_id).await;
     let states = IndexSet::<_>::from_iter(request.state_filters);
     let producers = HashSet::<_>::from_iter(request.producer_id_filters);
     response.transaction_states.retain(|listed| {
@@ -50,19 +55,20 @@ pub async fn list_transactions(
 pub async fn describe_transactions(
     call: Call<'_>,
     request: DescribeTransactionsRequest,
+    transactions: Guarded<'_, TransactionCoordinator>,
 ) -> DescribeTransactionsResponse {
     let mut response = DescribeTransactionsResponse::default();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let unknown =
             if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
         let found = async {
-            let node = call.transaction(Describe, &id)?;
-            node.with_transaction(&id, |shard, _| shard.describe(&id).ok_or(unknown)).await
+            let transactions = transactions.open(call.transaction(Describe, &id)?);
+            transactions.call(&id, |shard, _| shard.describe(&id).ok_or(unknown)).await
         };
         let mut state = found
             .await
             .unwrap_or_else(|code| TransactionState::default().with_error_code(code.code()));
-        state.topics.retain(|topic| call.may(Describe, Kind::Topic, &topic.topic));
+        state.topics.retain(|topic| call.may(Describe, ResourceType::Topic, &topic.topic));
         response.transaction_states.push(state.with_transactional_id(id));
     }
     response
@@ -71,14 +77,15 @@ pub async fn describe_transactions(
 pub async fn describe_producers(
     call: Call<'_>,
     request: DescribeProducersRequest,
+    metadata: Guarded<'_, MetadataCache>,
 ) -> DescribeProducersResponse {
-    let known = call.topics(Read);
+    let known = call.topics(metadata, Read);
     let asked =
         by_topic(request.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
     let topics = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|index| {
-            let log = known.partition(&name, index).and_then(|partition| partition.log());
-            let (code, message) = Failure::fields(&log);
+            let log = known.partition(&name, index).and_then(|partition| partition.leader_log());
+            let (code, message) = ApiError::fields(&log);
             PartitionResponse::default()
                 .with_partition_index(index)
                 .with_error_code(code)
@@ -90,7 +97,7 @@ pub async fn describe_producers(
     DescribeProducersResponse::default().with_topics(topics.collect())
 }
 
-fn producers(log: &Log) -> Vec<ProducerState> {
+fn producers(log: &PartitionLog) -> Vec<ProducerState> {
     let states = log.producers().into_iter().map(|producer| {
         ProducerState::default()
             .with_producer_id(ProducerId(producer.producer_id.0))
@@ -107,6 +114,7 @@ fn producers(log: &Log) -> Vec<ProducerState> {
 pub async fn write_txn_markers(
     call: Call<'_>,
     request: WriteTxnMarkersRequest,
+    markers: Guarded<'_, MarkerWriter>,
 ) -> WriteTxnMarkersResponse {
     let mut response = WriteTxnMarkersResponse::default();
     let permit = call.cluster_or(Alter, || call.cluster(ClusterAction));
@@ -124,19 +132,20 @@ pub async fn write_txn_markers(
             let mut topic = WritableTxnMarkerTopicResult::default();
             for index in partitions {
                 let written = async {
-                    let node = permit?;
+                    let markers = markers.open(permit?);
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
                     }
                     let place = (name.to_string(), index);
-                    node.mark_all(&[Marking { place, producer, marker, version, stamp: None }])
+                    markers
+                        .write(&[MarkerWrite { place, producer, marker, version, stamp: None }])
                         .await
                         .into_iter()
                         .collect::<Result<(), _>>()
                 };
                 let answer =
                     WritableTxnMarkerPartitionResult::default().with_partition_index(index);
-                topic.partitions.push(answer.with_error_code(Failure::fields(&written.await).0));
+                topic.partitions.push(answer.with_error_code(ApiError::fields(&written.await).0));
             }
             result.topics.push(topic.with_name(name));
         }

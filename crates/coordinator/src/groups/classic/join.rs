@@ -1,12 +1,14 @@
-//! The first half of a rebalance: finding out who is there, and what all of them can do.
+//! JoinGroup, the first half of a rebalance: collecting the members, and choosing a protocol that
+//! all of them support.
 
 use bytes::Bytes;
 use chiplog_wire::messages::join_group_response::JoinGroupResponseMember;
 use chiplog_wire::messages::{JoinGroupRequest, JoinGroupResponse};
 use chiplog_wire::{Code, text};
 
-use super::{Classic, Member, State};
-use crate::groups::{Joiner, MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
+use super::{Classic, ClassicMember, ClassicState};
+use crate::groups::Joiner;
+use crate::groups::memory::{MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
 use crate::{Config, Effects, Reply, Token, millis};
 
 const MAX_PROTOCOLS: usize = 32;
@@ -20,19 +22,19 @@ pub(crate) fn refusal(id: &str, code: Code) -> Reply {
     )
 }
 
-impl Member {
-    /// What can be said against it without looking at its group.
+impl ClassicMember {
+    /// The checks that do not depend on the member's group.
     pub fn check(&self, config: &Config) -> Result<(), Code> {
         if !(config.min_session..=config.max_session).contains(&self.session_timeout) {
             Err(Code::InvalidSessionTimeout)
-        } else if self.weight() > MAX_MEMBER_BYTES || self.protocols.len() > MAX_PROTOCOLS {
+        } else if self.memory_size() > MAX_MEMBER_BYTES || self.protocols.len() > MAX_PROTOCOLS {
             Err(Code::InvalidRequest)
         } else {
             Ok(())
         }
     }
 
-    pub(super) fn weight(&self) -> usize {
+    pub(super) fn memory_size(&self) -> usize {
         let protocols: usize =
             self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len()).sum();
         protocols + self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len)
@@ -44,8 +46,9 @@ impl Member {
 }
 
 impl Joiner<'_> {
-    /// It holds copies, because the request's strings keep its whole frame alive.
-    pub(crate) fn member(&self) -> Member {
+    /// The member that the request describes. It copies the strings, which would otherwise keep the
+    /// request's whole frame in memory.
+    pub(crate) fn member(&self) -> ClassicMember {
         let request = self.request;
         let protocols = request
             .protocols
@@ -56,18 +59,18 @@ impl Joiner<'_> {
         } else {
             request.rebalance_timeout_ms
         };
-        Member {
+        ClassicMember {
             instance_id: request.group_instance_id.as_deref().map(String::from),
             client_id: self.sender.client_id.into(),
             host: self.sender.host.into(),
             session_timeout: millis(request.session_timeout_ms),
             rebalance_timeout: millis(rebalance_ms),
             protocols: protocols.collect(),
-            ..Member::default()
+            ..ClassicMember::default()
         }
     }
 
-    /// The id that it claims, or else a new one.
+    /// The member id in the request, or else a new one.
     pub(crate) fn id(&self, effects: &Effects<'_>) -> String {
         let stem = self.request.group_instance_id.as_deref().unwrap_or(self.sender.client_id);
         match self.request.member_id.as_str() {
@@ -76,8 +79,8 @@ impl Joiner<'_> {
         }
     }
 
-    /// Whether it is only given an id for now. A client that gives up waiting would otherwise leave
-    /// a member behind with each try.
+    /// Whether the client only gets a member id, and must join again with it (KIP-394). Otherwise a
+    /// client that times out would leave a member behind with each try.
     pub(crate) fn must_return_with_id(&self) -> bool {
         let JoinGroupRequest { member_id, group_instance_id, .. } = self.request;
         member_id.is_empty() && group_instance_id.is_none() && self.sender.version >= 4
@@ -96,8 +99,8 @@ impl Classic {
         let earlier =
             member.instance_id.as_deref().and_then(|instance| self.id_of_instance(instance));
         let known = earlier.as_deref().filter(|_| claimed.is_empty()).unwrap_or(claimed);
-        self.admit(known, &member, &joiner.request.protocol_type, effects)?;
-        if !claimed.is_empty() && (earlier.is_some() || self.invited.remove(claimed).is_none()) {
+        self.validate_join(known, &member, &joiner.request.protocol_type, effects)?;
+        if !claimed.is_empty() && (earlier.is_some() || self.pending.remove(claimed).is_none()) {
             return self.rejoin(claimed, member, token, effects);
         }
 
@@ -105,13 +108,13 @@ impl Classic {
         if let Some(old_id) = earlier {
             self.replace(&old_id, id, member, joiner.sender.version, token, effects);
         } else if joiner.must_return_with_id() {
-            self.invited.insert(id.clone(), effects.now.plus(member.session_timeout));
+            self.pending.insert(id.clone(), effects.now.plus(member.session_timeout));
             effects.replies.push((token, refusal(&id, Code::MemberIdRequired)));
         } else {
             self.protocol_type = joiner.request.protocol_type.to_string();
-            self.members.insert(id, Member { joining: Some(token), ..member });
+            self.members.insert(id, ClassicMember { joining: Some(token), ..member });
             // While an empty group waits for its members, each newcomer restarts the wait.
-            if let State::Joining { earliest, latest } = &mut self.state
+            if let ClassicState::Joining { earliest, latest } = &mut self.state
                 && *earliest > effects.now
             {
                 *earliest = effects.now.plus(effects.config.initial_delay).min(*latest);
@@ -121,24 +124,27 @@ impl Classic {
         Ok(())
     }
 
-    /// Checks `member` against the limits and the other members. `known` is its id here, if it has one.
-    fn admit(
+    /// Checks `member` against the limits and the other members. `known` is its id in this group,
+    /// if it has one.
+    fn validate_join(
         &self,
         known: &str,
-        member: &Member,
+        member: &ClassicMember,
         protocol_type: &str,
         effects: &Effects<'_>,
     ) -> Result<(), Code> {
         let config = effects.config;
         let others = || self.members.iter().filter(|(id, _)| *id != known).map(|(_, other)| other);
-        let is_new = !self.members.contains_key(known) && !self.invited.contains_key(known);
+        let is_new = !self.members.contains_key(known) && !self.pending.contains_key(known);
         let shares_a_protocol =
             || member.protocols.iter().any(|(name, _)| others().all(|other| other.supports(name)));
         member.check(config)?;
-        let before = self.members.get(known).map_or(0, |before| MEMBER_BYTES + before.weight());
-        effects.check_growth(before, MEMBER_BYTES + member.weight())?;
-        if (is_new && self.members.len() + self.invited.len() >= config.max_members)
-            || others().chain([member]).map(Member::weight).sum::<usize>() > MAX_GROUP_BYTES
+        let before =
+            self.members.get(known).map_or(0, |before| MEMBER_BYTES + before.memory_size());
+        effects.check_growth(before, MEMBER_BYTES + member.memory_size())?;
+        if (is_new && self.members.len() + self.pending.len() >= config.max_members)
+            || others().chain([member]).map(ClassicMember::memory_size).sum::<usize>()
+                > MAX_GROUP_BYTES
         {
             Err(Code::GroupMaxSizeReached)
         } else if protocol_type.is_empty()
@@ -154,34 +160,36 @@ impl Classic {
     fn rejoin(
         &mut self,
         id: &str,
-        new: Member,
+        new: ClassicMember,
         token: Token,
         effects: &mut Effects<'_>,
     ) -> Result<(), Code> {
         let (state, leads) = (self.state, self.leader.as_deref() == Some(id));
         let member = self.identify(id, new.instance_id.as_deref())?;
-        member.hear(effects.now);
-        // It has only missed the answer. A leader that joins again wants to assign anew.
+        member.renew_session(effects.now);
+        // A member with unchanged protocols has only missed the response. But a leader that joins a
+        // stable group again wants a rebalance.
         if member.protocols == new.protocols
-            && (state == State::Syncing || (state == State::Stable && !leads))
+            && (state == ClassicState::Syncing || (state == ClassicState::Stable && !leads))
         {
-            effects.replies.push((token, Reply::Join(self.welcome(id))));
+            effects.replies.push((token, Reply::Join(self.join_response(id))));
             return Ok(());
         }
         member.refuse(id, Code::RebalanceInProgress, effects);
         let (assignment, instance_id) =
             (std::mem::take(&mut member.assignment), member.instance_id.take());
-        *member = Member { joining: Some(token), assignment, instance_id, ..new };
+        *member = ClassicMember { joining: Some(token), assignment, instance_id, ..new };
         self.rebalance(effects);
         Ok(())
     }
 
-    /// A static member has started again. If nothing else has changed, the others need not know.
+    /// Replaces a static member that has restarted. If nothing else has changed, this needs no
+    /// rebalance.
     fn replace(
         &mut self,
         old_id: &str,
         id: String,
-        mut member: Member,
+        mut member: ClassicMember,
         version: i16,
         token: Token,
         effects: &mut Effects<'_>,
@@ -189,31 +197,33 @@ impl Classic {
         let Some((place, _, mut old)) = self.members.shift_remove_full(old_id) else { return };
         old.refuse(old_id, Code::FencedInstanceId, effects);
         member.assignment = old.assignment;
-        member.hear(effects.now);
+        member.renew_session(effects.now);
         self.members.shift_insert(place, id.clone(), member);
         let led = self.leader.as_deref() == Some(old_id);
         if led {
             self.leader = Some(id.clone());
         }
-        if self.state != State::Stable || self.vote() != self.protocol {
+        if self.state != ClassicState::Stable || self.select_protocol() != self.protocol {
             self.members[place].joining = Some(token);
             return self.rebalance(effects);
         }
         self.unsaved = true;
-        let response = match (led, self.welcome(&id)) {
+        let response = match (led, self.join_response(&id)) {
             (false, response) => response,
             (true, response) if version >= 9 => response.with_skip_assignment(true),
-            // An older client is kept from assigning by not being told that it leads.
+            // An older client is not told that it leads, so that it does not compute an assignment.
             (true, response) => response.with_leader(text(old_id)).with_members(Vec::new()),
         };
         effects.replies.push((token, Reply::Join(response)));
     }
 
-    /// Ends the round of joining, if its time has come.
+    /// Ends the join phase, if all members have joined or the time is up.
     pub(super) fn finish_joining(&mut self, effects: &mut Effects<'_>) {
-        let (State::Joining { earliest, latest }, now) = (self.state, effects.now) else { return };
-        let has_joined = |member: &Member| member.joining.is_some();
-        let all_are_here = self.members.values().all(has_joined) && self.invited.is_empty();
+        let (ClassicState::Joining { earliest, latest }, now) = (self.state, effects.now) else {
+            return;
+        };
+        let has_joined = |member: &ClassicMember| member.joining.is_some();
+        let all_are_here = self.members.values().all(has_joined) && self.pending.is_empty();
         if now < latest && !self.members.is_empty() && (now < earliest || !all_are_here) {
             return;
         }
@@ -224,34 +234,36 @@ impl Classic {
         let first = joined.clone().next().cloned();
         if first.is_none() && !self.members.is_empty() {
             let latest = now.plus(self.rebalance_timeout().max(std::time::Duration::from_secs(1)));
-            self.state = State::Joining { earliest, latest };
+            self.state = ClassicState::Joining { earliest, latest };
             return;
         }
         self.leader = self.leader.take().filter(|leader| joined.any(|id| id == leader)).or(first);
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        self.protocol = self.vote();
+        self.protocol = self.select_protocol();
         if self.members.is_empty() {
             self.unsaved = true;
-            return self.enter(State::Empty, effects.date);
+            return self.enter(ClassicState::Empty, effects.date);
         }
-        self.enter(State::Syncing, effects.date);
+        self.enter(ClassicState::Syncing, effects.date);
         self.sync_deadline = Some(now.plus(self.rebalance_timeout()));
         for place in 0..self.members.len() {
             let Some(token) = self.members[place].joining.take() else { continue };
-            self.members[place].hear(now);
+            self.members[place].renew_session(now);
             self.members[place].owes_sync = true;
-            effects.replies.push((token, Reply::Join(self.welcome(&self.members.keys()[place]))));
+            effects
+                .replies
+                .push((token, Reply::Join(self.join_response(&self.members.keys()[place]))));
         }
     }
 
-    /// Of the protocols that all support, the one that most members like best.
-    pub(super) fn vote(&self) -> Option<String> {
+    /// Of the protocols that all members support, the one that most members prefer.
+    pub(super) fn select_protocol(&self) -> Option<String> {
         let names = self.members.values().next()?.protocols.iter().map(|(name, _)| name);
         let common: Vec<_> = names
             .filter(|name| self.members.values().all(|member| member.supports(name)))
             .collect();
         let votes = |candidate: &&String| {
-            let favourite = |member: &Member| {
+            let favourite = |member: &ClassicMember| {
                 member.protocols.iter().position(|(name, _)| common.contains(&name))
             };
             self.members
@@ -261,14 +273,14 @@ impl Classic {
                 })
                 .count()
         };
-        // A tie goes to the one that the oldest member lists first.
+        // In a tie, the protocol that the oldest member lists first wins.
         common.iter().copied().rev().max_by_key(votes).cloned()
     }
 
-    /// Only the leader is told about the others.
-    fn welcome(&self, id: &str) -> JoinGroupResponse {
+    /// Only the leader's response lists the members.
+    fn join_response(&self, id: &str) -> JoinGroupResponse {
         let leads = self.leader.as_deref() == Some(id);
-        let describe = |(id, member): (&String, &Member)| {
+        let describe = |(id, member): (&String, &ClassicMember)| {
             JoinGroupResponseMember::default()
                 .with_member_id(text(id))
                 .with_group_instance_id(member.instance_id.as_ref().map(text))

@@ -1,4 +1,4 @@
-//! The second half of a rebalance: passing the leader's assignment on to each member.
+//! SyncGroup, the second half of a rebalance: passing the leader's assignment on to each member.
 
 use std::collections::HashMap;
 
@@ -6,10 +6,11 @@ use bytes::Bytes;
 use chiplog_wire::messages::{SyncGroupRequest, SyncGroupResponse};
 use chiplog_wire::{Code, StrBytes, text};
 
-use super::{Classic, State};
+use super::{Classic, ClassicState};
+use crate::groups::memory::MEMBER_BYTES;
 use crate::{Effects, Reply, Token};
 
-/// The most that all assignments of a group may take, so that its record fits in a batch.
+/// The most bytes of all assignments of a group, so that its record fits in a batch.
 const MAX_ASSIGNMENT_BYTES: usize = 32 << 20;
 
 pub(crate) fn refusal(code: Code) -> Reply {
@@ -25,7 +26,7 @@ impl Classic {
         effects: &mut Effects<'_>,
     ) -> Result<(), Code> {
         let id = request.member_id.as_str();
-        self.hear_from(
+        self.accept_heartbeat(
             id,
             request.group_instance_id.as_deref(),
             request.generation_id,
@@ -39,17 +40,17 @@ impl Classic {
         {
             return Err(Code::InconsistentGroupProtocol);
         }
-        if let State::Joining { .. } = self.state {
+        if let ClassicState::Joining { .. } = self.state {
             return Err(Code::RebalanceInProgress);
         }
-        if self.state == State::Syncing && self.leader.as_deref() == Some(id) {
+        if self.state == ClassicState::Syncing && self.leader.as_deref() == Some(id) {
             self.assign(request, effects)?;
         }
         let member = self.identify(id, None)?;
         member.refuse(id, Code::RebalanceInProgress, effects);
         (member.syncing, member.owes_sync) = (Some(token), false);
 
-        if self.state == State::Stable {
+        if self.state == ClassicState::Stable {
             let (protocol_type, protocol) =
                 (Some(text(&self.protocol_type)), self.protocol.as_ref().map(text));
             let response = SyncGroupResponse::default()
@@ -57,7 +58,7 @@ impl Classic {
                 .with_protocol_name(protocol);
             for member in self.members.values_mut() {
                 let Some(token) = member.syncing.take() else { continue };
-                member.hear(effects.now);
+                member.renew_session(effects.now);
                 effects.replies.push((
                     token,
                     Reply::Sync(response.clone().with_assignment(member.assignment.clone())),
@@ -76,7 +77,7 @@ impl Classic {
         if bytes > MAX_ASSIGNMENT_BYTES {
             return Err(Code::InvalidRequest);
         }
-        effects.check_growth(self.members.len() * crate::groups::MEMBER_BYTES, bytes)?;
+        effects.check_growth(self.members.len() * MEMBER_BYTES, bytes)?;
         let given: HashMap<_, _> = request
             .assignments
             .iter()
@@ -89,7 +90,7 @@ impl Classic {
                 .unwrap_or_default();
         }
         self.unsaved = true;
-        self.enter(State::Stable, effects.date);
+        self.enter(ClassicState::Stable, effects.date);
         Ok(())
     }
 }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use chiplog_wire::assignment::ranges;
 use uuid::Uuid;
 
-use super::member::{Partition, Share};
+use super::member::{Share, TopicIdPartition};
 use crate::Assignor;
 
 pub(super) struct Subscriber<'a> {
-    /// What it subscribes to, each with its number of partitions.
+    /// The topics that it subscribes to, each with its number of partitions.
     pub topics: BTreeMap<Uuid, i32>,
-    /// Its last target.
+    /// Its previous target assignment.
     pub had: &'a Share,
 }
 
@@ -27,13 +27,14 @@ impl Assignor {
         }
         let mut shares = vec![Share::new(); members.len()];
         if self == Self::Uniform {
-            // Topics that few can take go first, while those few have room.
+            // Topics with few subscribers are assigned first, while those subscribers still have
+            // room.
             let mut scarce_first: Vec<_> = topics.into_iter().collect();
             scarce_first.sort_by_key(|(_, subscribers)| subscribers.len());
             let all = scarce_first
                 .into_iter()
                 .flat_map(|((id, count), _)| (0..count).map(move |p| (id, p)));
-            return Table::keeping(members).deal(all).level();
+            return UniformAssignment::keeping(members).assign_unowned(all).balance();
         }
         for ((id, count), subscribers) in topics {
             for (run, &member) in ranges(count as usize, subscribers.len()).zip(&subscribers) {
@@ -45,63 +46,70 @@ impl Assignor {
 }
 
 /// The uniform assignor's work in progress.
-struct Table<'a> {
+struct UniformAssignment<'a> {
     members: &'a [Subscriber<'a>],
-    /// Each member's partitions. Those that it had come first, and are the last to go.
-    hands: Vec<Vec<Partition>>,
+    /// Each member's partitions. Those that it had before come first, and are the last to be moved.
+    assignments: Vec<Vec<TopicIdPartition>>,
     /// Each member's number of partitions, and its index.
     by_load: BTreeSet<(usize, usize)>,
-    kept: HashSet<Partition>,
+    kept: HashSet<TopicIdPartition>,
 }
 
-impl<'a> Table<'a> {
-    /// Everyone keeps what they had and may still have.
+impl<'a> UniformAssignment<'a> {
+    /// Each member keeps its previous partitions, if they exist and it still subscribes to them.
     fn keeping(members: &'a [Subscriber<'a>]) -> Self {
         let mut kept = HashSet::new();
-        let mut hand = |member: &Subscriber<'_>| -> Vec<_> {
-            let exists = |(topic, index): &Partition| {
+        let mut assignment = |member: &Subscriber<'_>| -> Vec<_> {
+            let exists = |(topic, index): &TopicIdPartition| {
                 member.topics.get(topic).is_some_and(|count| index < count)
             };
             member.had.iter().copied().filter(|p| exists(p) && kept.insert(*p)).collect()
         };
-        let hands: Vec<_> = members.iter().map(&mut hand).collect();
-        Self { members, by_load: hands.iter().map(Vec::len).zip(0..).collect(), hands, kept }
+        let assignments: Vec<_> = members.iter().map(&mut assignment).collect();
+        Self {
+            members,
+            by_load: assignments.iter().map(Vec::len).zip(0..).collect(),
+            assignments,
+            kept,
+        }
     }
 
-    /// Gives each partition that nobody has to the subscriber that has fewest.
-    fn deal(mut self, partitions: impl Iterator<Item = Partition>) -> Self {
+    /// Gives each unowned partition to the subscriber that has the fewest.
+    fn assign_unowned(mut self, partitions: impl Iterator<Item = TopicIdPartition>) -> Self {
         for partition in partitions {
             let mut by_load = self.by_load.iter().map(|&(_, member)| member);
             if !self.kept.contains(&partition)
                 && let Some(member) = by_load.find(|&member| self.wants(member, partition))
             {
-                self.change(member, |hand| hand.push(partition));
+                self.change(member, |assignment| assignment.push(partition));
             }
         }
         self
     }
 
-    /// Moves partitions, from the fullest hand first, until no move would make two hands more equal.
-    fn level(mut self) -> Vec<Share> {
-        // Those that had nothing to give when they were last asked.
+    /// Moves partitions, from the most loaded member first, until no move would make two members
+    /// more equal.
+    fn balance(mut self) -> Vec<Share> {
+        // The members that had no partition to give away when they were last tried.
         let (mut stuck, mut has_moved) = (HashSet::new(), false);
         loop {
             let Some(&(load, from)) =
                 self.by_load.iter().rfind(|(_, member)| !stuck.contains(member))
             else {
                 if !std::mem::take(&mut has_moved) {
-                    return self.hands.into_iter().map(Share::from_iter).collect();
+                    return self.assignments.into_iter().map(Share::from_iter).collect();
                 }
                 stuck.clear();
                 continue;
             };
             let mut lighter = self.by_load.iter().take_while(|(other, _)| other + 1 < load);
-            let gift =
-                |to| self.hands[from].iter().rposition(|&partition| self.wants(to, partition));
-            match lighter.find_map(|&(_, to)| Some((to, gift(to)?))) {
+            let movable = |to| {
+                self.assignments[from].iter().rposition(|&partition| self.wants(to, partition))
+            };
+            match lighter.find_map(|&(_, to)| Some((to, movable(to)?))) {
                 Some((to, place)) => {
-                    let partition = self.change(from, |hand| hand.remove(place));
-                    self.change(to, |hand| hand.push(partition));
+                    let partition = self.change(from, |assignment| assignment.remove(place));
+                    self.change(to, |assignment| assignment.push(partition));
                     has_moved = true;
                 }
                 None => _ = stuck.insert(from),
@@ -109,14 +117,18 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn wants(&self, member: usize, (topic, _): Partition) -> bool {
+    fn wants(&self, member: usize, (topic, _): TopicIdPartition) -> bool {
         self.members[member].topics.contains_key(&topic)
     }
 
-    fn change<T>(&mut self, member: usize, change: impl FnOnce(&mut Vec<Partition>) -> T) -> T {
-        self.by_load.remove(&(self.hands[member].len(), member));
-        let result = change(&mut self.hands[member]);
-        self.by_load.insert((self.hands[member].len(), member));
+    fn change<T>(
+        &mut self,
+        member: usize,
+        change: impl FnOnce(&mut Vec<TopicIdPartition>) -> T,
+    ) -> T {
+        self.by_load.remove(&(self.assignments[member].len(), member));
+        let result = change(&mut self.assignments[member]);
+        self.by_load.insert((self.assignments[member].len(), member));
         result
     }
 }

@@ -8,22 +8,28 @@ use chiplog_wire::messages::{
 };
 use chiplog_wire::{Code, StrBytes, text};
 
-use super::member::{AWAY, Profile, Share};
-use super::{Consumers, Key, Progress};
-use crate::groups::{MAX_MEMBER_BYTES, Refusal, Sender};
+use super::member::{Profile, STATIC_LEAVE_EPOCH, Share};
+use super::{ConsumerRecordKey, Consumers, MemberState};
+use crate::groups::memory::MAX_MEMBER_BYTES;
+use crate::groups::{GroupRefusal, Sender};
 use crate::{Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
-/// How soon a member asks again for partitions that others are giving up. Nobody reads those meanwhile.
+/// The heartbeat interval of a member that waits for others to revoke partitions. It is short,
+/// because nobody reads those partitions meanwhile.
 const EAGER_HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// What can be said against a request without looking at its group.
-pub(crate) fn check(request: &Request, sender: Sender<'_>, config: &Config) -> Result<(), Refusal> {
+/// The checks that do not depend on the request's group.
+pub(crate) fn check(
+    request: &Request,
+    sender: Sender<'_>,
+    config: &Config,
+) -> Result<(), GroupRefusal> {
     if !config.offers_consumer_protocol {
-        return Err(Refusal::new(
+        return Err(GroupRefusal::new(
             Code::UnsupportedVersion,
-            "group.coordinator.rebalance.protocols leaves out consumer",
+            "the consumer protocol is not enabled in group.coordinator.rebalance.protocols",
         ));
     }
     let is_blank =
@@ -38,10 +44,10 @@ pub(crate) fn check(request: &Request, sender: Sender<'_>, config: &Config) -> R
         (request.member_id.len() > MAX_ID_BYTES, "the member id is too long"),
         (is_blank(&request.instance_id), "the instance id is empty"),
         (is_blank(&request.rack_id), "the rack id is empty"),
-        (epoch < AWAY, "the member epoch is invalid"),
+        (epoch < STATIC_LEAVE_EPOCH, "the member epoch is invalid"),
         (
-            epoch == AWAY && request.instance_id.is_none(),
-            "only a static member can leave for a while",
+            epoch == STATIC_LEAVE_EPOCH && request.instance_id.is_none(),
+            "only a static member can leave temporarily",
         ),
         (joins && request.rebalance_timeout_ms < 0, "a member must join with a rebalance timeout"),
         (joins && !has_subscription(request), "a member must join with a subscription"),
@@ -51,21 +57,24 @@ pub(crate) fn check(request: &Request, sender: Sender<'_>, config: &Config) -> R
         ),
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(holds, _)| *holds) {
-        return Err(Refusal::new(Code::InvalidRequest, fault));
+        return Err(GroupRefusal::new(Code::InvalidRequest, fault));
     }
-    // A join can create its group, or change its protocol, so it must not be refused only then.
+    // A join can create its group or change the group's protocol, so it must be refused before
+    // that.
     if joins
         && revised(&Profile::default(), request, sender)?
-            .is_some_and(|new| new.weight() > MAX_MEMBER_BYTES)
+            .is_some_and(|new| new.memory_size() > MAX_MEMBER_BYTES)
     {
-        return Err(Refusal::new(Code::InvalidRequest, "the subscription is too large"));
+        return Err(GroupRefusal::new(Code::InvalidRequest, "the subscription is too large"));
     }
     let offered = || config.assignors.iter().map(|assignor| assignor.name());
     match &request.server_assignor {
         Some(name) if !offered().any(|offered| offered == name.as_str()) => {
-            let message =
-                format!("the assignors are {}", offered().collect::<Vec<_>>().join(" and "));
-            Err(Refusal::new(Code::UnsupportedAssignor, message))
+            let message = format!(
+                "the available assignors are {}",
+                offered().collect::<Vec<_>>().join(" and ")
+            );
+            Err(GroupRefusal::new(Code::UnsupportedAssignor, message))
         }
         _ => Ok(()),
     }
@@ -80,7 +89,7 @@ fn revised(
     before: &Profile,
     request: &Request,
     sender: Sender<'_>,
-) -> Result<Option<Profile>, Refusal> {
+) -> Result<Option<Profile>, GroupRefusal> {
     let Request { instance_id, rack_id, server_assignor, .. } = request;
     let says_nothing = !has_subscription(request)
         && request.rebalance_timeout_ms < 0
@@ -95,7 +104,8 @@ fn revised(
     let regex =
         or(&request.subscribed_topic_regex, &before.regex).filter(|regex| !regex.is_empty());
     if let Some(regex) = regex.as_ref().filter(|_| regex != before.regex) {
-        Pattern::new(regex).map_err(|fault| Refusal::new(Code::InvalidRegularExpression, fault))?;
+        Pattern::new(regex)
+            .map_err(|fault| GroupRefusal::new(Code::InvalidRegularExpression, fault))?;
     }
     Ok(Some(Profile {
         instance_id: or(instance_id, &before.instance_id),
@@ -123,7 +133,7 @@ impl Consumers {
         request: &Request,
         sender: Sender<'_>,
         effects: &mut Effects<'_>,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GroupRefusal> {
         let id = match request.member_id.as_str() {
             "" => &effects.nonce.to_string(),
             id => id,
@@ -141,49 +151,50 @@ impl Consumers {
                 self.leave(id, instance, effects)?;
                 return Ok(response.with_member_epoch(epoch));
             }
-            AWAY => {
-                self.step_away(id, instance, effects)?;
+            STATIC_LEAVE_EPOCH => {
+                self.leave_temporarily(id, instance, effects)?;
                 return Ok(response.with_member_epoch(epoch));
             }
             JOINING => {
                 let predecessor = instance.and_then(|instance| self.id_of_instance(instance));
                 if let Some(other) = predecessor.as_ref().filter(|other| *other != id) {
                     let holder = &self.members[other];
-                    if (holder.epoch != AWAY && holder.profile.classic.is_none())
+                    if (holder.epoch != STATIC_LEAVE_EPOCH && holder.profile.classic.is_none())
                         || self.members.contains_key(id)
                     {
-                        return Err(Refusal::new(
+                        return Err(GroupRefusal::new(
                             Code::UnreleasedInstanceId,
-                            format!("member {other} has it"),
+                            format!("the instance id is in use by member {other}"),
                         ));
                     }
                 }
                 let profile = revised(&Profile::default(), request, sender)?.unwrap_or_default();
-                self.enrol(id, profile, predecessor.as_deref(), effects)?;
+                self.upsert_member(id, profile, predecessor.as_deref(), effects)?;
             }
             _ => {
                 let member = self.identify(id, instance)?;
                 let missed_an_answer = epoch == member.previous_epoch
-                    && member.epoch != AWAY
+                    && member.epoch != STATIC_LEAVE_EPOCH
                     && owns
                         .as_ref()
                         .is_some_and(|owns| owns.iter().all(|p| member.assigned.contains_key(p)));
                 if epoch != member.epoch && !missed_an_answer {
                     let message =
                         format!("the member's epoch is {}, so it must join again", member.epoch);
-                    return Err(Refusal::new(Code::FencedMemberEpoch, message));
+                    return Err(GroupRefusal::new(Code::FencedMemberEpoch, message));
                 }
                 if let Some(profile) = revised(&member.profile, request, sender)? {
-                    self.enrol(id, profile, None, effects)?;
+                    self.upsert_member(id, profile, None, effects)?;
                 }
             }
         }
 
-        self.resolve(id, sender.sees, effects);
+        self.resolve_regex(id, sender.sees, effects);
         let has_moved = self.reconcile(id, owns.as_ref(), effects);
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.hear(effects);
-        // After an error or a lost answer, a member sends everything and is told everything.
+        member.renew_session(effects);
+        // After an error or a lost response, a member sends a full request and gets a full
+        // response.
         let is_full =
             request.rebalance_timeout_ms >= 0 && has_subscription(request) && owns.is_some();
         let assignment = (has_moved || is_full || epoch != member.epoch).then(|| {
@@ -193,8 +204,8 @@ impl Consumers {
                 });
             Assignment::default().with_topic_partitions(topics.collect())
         });
-        let interval = match member.progress {
-            Progress::Waiting => effects.config.consumer_heartbeat.min(EAGER_HEARTBEAT),
+        let interval = match member.state {
+            MemberState::Waiting => effects.config.consumer_heartbeat.min(EAGER_HEARTBEAT),
             _ => effects.config.consumer_heartbeat,
         };
         Ok(response
@@ -203,7 +214,7 @@ impl Consumers {
             .with_assignment(assignment))
     }
 
-    fn step_away(
+    fn leave_temporarily(
         &mut self,
         id: &str,
         instance: Option<&str>,
@@ -211,12 +222,12 @@ impl Consumers {
     ) -> Result<(), Code> {
         self.identify(id, instance)?;
         self.members.entry(id.into()).and_modify(|member| {
-            (member.epoch, member.overdue) = (AWAY, None);
+            (member.epoch, member.overdue) = (STATIC_LEAVE_EPOCH, None);
             member.revoking.clear();
-            // Its successor starts again from epoch 0.
+            // The member that replaces it starts again from epoch 0.
             member.assigned.values_mut().for_each(|since| *since = 0);
         });
-        self.write(Key::Holding(id.into()), effects);
+        self.write(ConsumerRecordKey::Holding(id.into()), effects);
         Ok(())
     }
 }

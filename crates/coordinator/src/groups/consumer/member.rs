@@ -1,4 +1,4 @@
-//! One member of a consumer group, and its way to its target.
+//! One member of a consumer group, and its reconciliation with its target assignment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,15 +10,15 @@ use uuid::Uuid;
 use crate::Effects;
 
 /// A topic's id and a partition's number.
-pub(crate) type Partition = (Uuid, i32);
-pub(crate) type Share = BTreeSet<Partition>;
+pub(crate) type TopicIdPartition = (Uuid, i32);
+pub(crate) type Share = BTreeSet<TopicIdPartition>;
 /// Each partition with the epoch in which the member got it.
-pub(crate) type Holdings = BTreeMap<Partition, i32>;
+pub(crate) type Holdings = BTreeMap<TopicIdPartition, i32>;
 
-/// The epoch of a static member that has stopped, and whose partitions wait for it to start again.
-pub(super) const AWAY: i32 = -2;
+/// The member epoch of a static member that has stopped. Its partitions wait for it to restart.
+pub(super) const STATIC_LEAVE_EPOCH: i32 = -2;
 
-/// What a member says of itself.
+/// A member's subscription and settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
     pub instance_id: Option<String>,
@@ -29,7 +29,7 @@ pub(crate) struct Profile {
     pub regex: Option<String>,
     pub rebalance_timeout: Duration,
     pub assignor: Option<String>,
-    /// Set if it speaks the classic protocol.
+    /// Set if the member uses the classic protocol.
     pub classic: Option<ClassicProfile>,
 }
 
@@ -40,8 +40,8 @@ pub(crate) struct ClassicProfile {
 }
 
 impl Profile {
-    /// About the memory that it takes.
-    pub(super) fn weight(&self) -> usize {
+    /// Roughly the bytes that it takes.
+    pub(super) fn memory_size(&self) -> usize {
         let optional = [&self.instance_id, &self.rack, &self.regex].into_iter().flatten();
         let texts = optional.chain(&self.topics).chain([&self.client_id]);
         let protocols = self.classic.iter().flat_map(|classic| &classic.protocols);
@@ -55,41 +55,42 @@ impl Profile {
     }
 }
 
-/// In the order of their numbers in a record.
+/// How far a member's reconciliation has come, in the order of the numbers in a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Progress {
-    /// It has its target as of its epoch.
+pub(crate) enum MemberState {
+    /// The member has its whole target assignment for its epoch.
     #[default]
     Stable,
-    /// It must give up partitions before its epoch can rise.
+    /// The member must revoke partitions before its epoch can rise. Kafka's `UNREVOKED_PARTITIONS`.
     Revoking,
-    /// Others still hold some of its target.
+    /// Other members still own some of its target partitions. Kafka's `UNRELEASED_PARTITIONS`.
     Waiting,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Member {
+pub(crate) struct ConsumerMember {
     pub profile: Profile,
     pub epoch: i32,
-    /// What it still believes if it missed the last answer.
+    /// The epoch that the member still uses if it missed the last response.
     pub previous_epoch: i32,
-    pub progress: Progress,
+    pub state: MemberState,
     pub assigned: Holdings,
-    /// What it has been told to give up.
+    /// The partitions that it has been told to revoke.
     pub revoking: Holdings,
     pub target: Share,
     pub(super) session_end: Timestamp,
-    /// When it is dropped unless it has done what it was told.
+    /// When its rebalance timeout expires, if that is running.
     pub(super) overdue: Option<Timestamp>,
 }
 
-impl Member {
-    pub(super) fn hear(&mut self, effects: &Effects<'_>) {
+impl ConsumerMember {
+    pub(super) fn renew_session(&mut self, effects: &Effects<'_>) {
         let own = self.profile.classic.as_ref().map(|classic| classic.session_timeout);
         self.session_end = effects.now.plus(own.unwrap_or(effects.config.consumer_session));
     }
 
-    /// Starts its rebalance timeout if `expected`, unless that runs already. Otherwise stops it.
+    /// Starts its rebalance timeout if `expected`, unless that is running already. Otherwise stops
+    /// it.
     pub(super) fn expect_progress(&mut self, expected: bool, now: Timestamp) {
         let due = self.overdue.unwrap_or(now.plus(self.profile.rebalance_timeout));
         self.overdue = expected.then_some(due);
@@ -99,32 +100,34 @@ impl Member {
         self.overdue.map_or(self.session_end, |due| due.min(self.session_end))
     }
 
-    pub(super) fn held_since(&self, partition: Partition) -> Option<i32> {
+    pub(super) fn held_since(&self, partition: TopicIdPartition) -> Option<i32> {
         self.assigned.get(&partition).or(self.revoking.get(&partition)).copied()
     }
 
     pub fn has_reached(&self, target_epoch: i32) -> bool {
-        self.progress == Progress::Stable && self.epoch == target_epoch
+        self.state == MemberState::Stable && self.epoch == target_epoch
     }
 
-    /// Whether `step` could change anything. `owns` is `None` if it has not said.
+    /// Whether `step` could change anything. `owns` is `None` if the member has not reported its
+    /// partitions.
     pub(super) fn can_step(&self, target_epoch: i32, owns: Option<&Share>) -> bool {
         !self.has_reached(target_epoch) && !may_own_any(&self.revoking, owns)
     }
 
-    /// Takes away what is not in its target, or if it has none of that, gives it what is `free`.
+    /// Revokes the partitions that are not in its target. Once it owns none of those, assigns it
+    /// the `free` partitions and raises its epoch.
     pub(super) fn step(&mut self, target_epoch: i32, free: Share, owns: Option<&Share>) {
         let target = &self.target;
         self.revoking = self.assigned.extract_if(.., |held, _| !target.contains(held)).collect();
         if may_own_any(&self.revoking, owns) {
-            self.progress = Progress::Revoking;
+            self.state = MemberState::Revoking;
             return;
         }
         self.revoking.clear();
         self.assigned.extend(free.into_iter().map(|partition| (partition, target_epoch)));
         self.epoch = target_epoch;
         let lacks_some = self.assigned.len() < self.target.len();
-        self.progress = if lacks_some { Progress::Waiting } else { Progress::Stable };
+        self.state = if lacks_some { MemberState::Waiting } else { MemberState::Stable };
     }
 }
 

@@ -1,14 +1,14 @@
 //! Turning a classic group into a consumer group and back, while its members go on reading.
 
 use chiplog_wire::Code;
-use chiplog_wire::assignment::{CONSUMER, parse_share};
+use chiplog_wire::assignment::{CONSUMER, parse_assignment};
 
 use super::member::{Profile, Share};
 use super::mixed::with_ids;
-use super::{Consumers, Member};
+use super::{ConsumerMember, Consumers};
 use crate::Effects;
-use crate::groups::Refusal;
-use crate::groups::classic::{self, Classic};
+use crate::groups::GroupRefusal;
+use crate::groups::classic::{Classic, ClassicMember};
 
 impl Consumers {
     /// The group that takes the place of `classic`, whose members keep their partitions. Those that
@@ -17,16 +17,16 @@ impl Consumers {
         id: &str,
         classic: &mut Classic,
         effects: &mut Effects<'_>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, GroupRefusal> {
         let refuse = |why: &str| {
-            Refusal::new(Code::GroupIdNotFound, format!("{id} is a classic group, and {why}"))
+            GroupRefusal::new(Code::GroupIdNotFound, format!("{id} is a classic group, and {why}"))
         };
         let mut group = Self::new(id);
         if classic.members.is_empty() {
             return Ok(group);
         } else if !effects.config.migration.upgrade {
             return Err(refuse(
-                "group.consumer.migration.policy keeps it one while it has members",
+                "group.consumer.migration.policy does not allow an upgrade while the group has members",
             ));
         } else if classic.protocol_type != CONSUMER {
             return Err(refuse("its members are not consumers"));
@@ -37,22 +37,22 @@ impl Consumers {
         for (id, old) in &classic.members {
             let (profile, _) = Profile::of_classic(old, effects.catalog)
                 .ok_or_else(|| refuse("a member's subscription cannot be read"))?;
-            let mut target = match parse_share(&old.assignment) {
+            let mut target = match parse_assignment(&old.assignment) {
                 _ if old.assignment.is_empty() => Share::new(),
                 Ok((share, false)) => with_ids(&share, effects.catalog),
                 _ => return Err(refuse("its assignor sends more than partitions")),
             };
             target.retain(|&partition| taken.insert(partition));
             let assigned = target.iter().map(|&partition| (partition, epoch)).collect();
-            let mut member = Member {
+            let mut member = ConsumerMember {
                 profile,
                 epoch,
                 previous_epoch: epoch,
                 assigned,
                 target,
-                ..Member::default()
+                ..ConsumerMember::default()
             };
-            member.hear(effects);
+            member.renew_session(effects);
             group.members.insert(id.clone(), member);
         }
         (group.epoch, group.target_epoch) = (epoch, epoch);
@@ -60,7 +60,7 @@ impl Consumers {
         Ok(group)
     }
 
-    /// The classic group that takes its place, if only classic members are left.
+    /// The classic group that replaces this group, if only classic members are left.
     pub fn downgraded(&self, effects: &Effects<'_>) -> Option<Classic> {
         let config = effects.config;
         if !config.migration.downgrade || !(1..=config.max_members).contains(&self.members.len()) {
@@ -69,7 +69,7 @@ impl Consumers {
         self.members.values().try_for_each(|member| member.profile.classic.as_ref().map(drop))?;
         let members = self.members.iter().filter_map(|(id, member)| {
             let (profile, classic) = (member.profile.clone(), member.profile.classic.clone()?);
-            let member = classic::Member {
+            let member = ClassicMember {
                 instance_id: profile.instance_id,
                 client_id: profile.client_id,
                 host: profile.host,
@@ -78,7 +78,7 @@ impl Consumers {
                 protocols: classic.protocols,
                 assignment: member.classic_assignment(effects.catalog),
                 deadline: effects.now.plus(classic.session_timeout),
-                ..classic::Member::default()
+                ..ClassicMember::default()
             };
             Some((id.clone(), member))
         });

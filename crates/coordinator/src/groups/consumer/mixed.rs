@@ -1,22 +1,22 @@
 //! Serving the classic protocol to members of a consumer group.
 //!
-//! Such a member's generation is its epoch, and it never leads. It says what it owns when it joins,
-//! and is told to join again whenever it can come closer to its target.
+//! Such a member's generation is its member epoch, and it is never the leader. It reports its
+//! partitions when it joins, and is told to join again whenever it can come closer to its target.
 
 use chiplog_wire::assignment::{self, CONSUMER, Subscription};
 use chiplog_wire::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupResponse};
 use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{ClassicProfile, Profile, Share};
-use super::{Consumers, Member, Progress};
+use super::{ConsumerMember, Consumers, MemberState};
 use crate::groups::Joiner;
-use crate::groups::classic::{self, join};
+use crate::groups::classic::{ClassicMember, join};
 use crate::{Catalog, Effects, MAX_ID_BYTES, Reply, by_topic};
 
 impl Profile {
     /// Also returns the partitions that the member says it owns.
     pub(super) fn of_classic(
-        member: &classic::Member,
+        member: &ClassicMember,
         catalog: &dyn Catalog,
     ) -> Option<(Self, Share)> {
         let Subscription { topics, owned, rack } =
@@ -37,19 +37,19 @@ impl Profile {
     }
 }
 
-pub(super) fn with_ids(share: &assignment::Share, catalog: &dyn Catalog) -> Share {
+pub(super) fn with_ids(share: &assignment::AssignedPartitions, catalog: &dyn Catalog) -> Share {
     let named =
         share.iter().flat_map(|(topic, partitions)| partitions.iter().map(move |&p| (topic, p)));
     named.filter_map(|(topic, index)| Some((catalog.topic_with(topic, index)?, index))).collect()
 }
 
-impl Member {
+impl ConsumerMember {
     /// Its partitions, as a classic leader would have sent them.
     pub(super) fn classic_assignment(&self, catalog: &dyn Catalog) -> bytes::Bytes {
         let topics = by_topic(self.assigned.keys().copied());
         let named =
             topics.into_iter().filter_map(|(id, all)| Some((catalog.name(id)?.into(), all)));
-        assignment::encode_share(&named.collect())
+        assignment::encode_assignment(&named.collect())
     }
 
     fn classic_protocols(&self) -> impl Iterator<Item = &str> {
@@ -68,7 +68,7 @@ impl Consumers {
         let instance = new.instance_id.as_deref();
         let predecessor =
             instance.filter(|_| claimed.is_empty()).and_then(|i| self.id_of_instance(i));
-        // If the group goes back to the classic protocol, all must have an assignor in common.
+        // The classic members must have a protocol in common, in case the group is downgraded.
         let known = predecessor.as_deref().unwrap_or(claimed);
         let others =
             || self.members.iter().filter(|(id, m)| *id != known && m.profile.classic.is_some());
@@ -87,10 +87,10 @@ impl Consumers {
         } else if instance.is_some() && !claimed.is_empty() {
             self.identify(id, instance)?;
         }
-        self.enrol(id, profile, predecessor.as_deref(), effects)?;
+        self.upsert_member(id, profile, predecessor.as_deref(), effects)?;
         self.reconcile(id, Some(&owns), effects);
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.hear(effects);
+        member.renew_session(effects);
         member.overdue = None;
         member.expect_progress(true, effects.now);
         let response = JoinGroupResponse::default()
@@ -113,8 +113,9 @@ impl Consumers {
         if differs(&request.protocol_type, &kind) || differs(&request.protocol_name, &name) {
             return Err(Code::InconsistentGroupProtocol);
         }
-        // One that has partitions to give up must hear of it first.
-        let is_outdated = member.epoch < target_epoch && member.progress != Progress::Revoking;
+        // A member that must revoke partitions gets its assignment first, because that tells it
+        // which.
+        let is_outdated = member.epoch < target_epoch && member.state != MemberState::Revoking;
         member.expect_progress(is_outdated, effects.now);
         if is_outdated {
             return Err(Code::RebalanceInProgress);
@@ -124,19 +125,19 @@ impl Consumers {
         Ok(response.with_assignment(member.classic_assignment(effects.catalog)))
     }
 
-    /// Takes a classic heartbeat. Returns whether the member must join again.
-    pub fn hear_from(
+    /// Handles a classic Heartbeat. Returns whether the member must join again.
+    pub fn classic_heartbeat(
         &mut self,
         id: &str,
         instance: Option<&str>,
         generation: i32,
         effects: &mut Effects<'_>,
     ) -> Result<bool, Code> {
-        self.survey(false, effects);
+        self.update_group_epoch(false, effects);
         let member = self.identify(id, instance)?;
         let must_join = member.epoch < self.epoch
-            || member.progress == Progress::Revoking
-            || (member.progress == Progress::Waiting && !self.free_for(member).is_empty());
+            || member.state == MemberState::Revoking
+            || (member.state == MemberState::Waiting && !self.free_for(member).is_empty());
         let member = self.classic_member(id, instance, generation, effects)?;
         if must_join {
             member.expect_progress(true, effects.now);
@@ -150,11 +151,11 @@ impl Consumers {
         instance: Option<&str>,
         generation: i32,
         effects: &Effects<'_>,
-    ) -> Result<&mut Member, Code> {
+    ) -> Result<&mut ConsumerMember, Code> {
         self.identify(id, instance)?.profile.classic.as_ref().ok_or(Code::UnknownMemberId)?;
         self.member_in_epoch(id, generation)?;
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.hear(effects);
+        member.renew_session(effects);
         Ok(member)
     }
 }

@@ -1,10 +1,12 @@
 //! Membership by the consumer protocol of KIP-848, in which the broker assigns the partitions.
 //!
-//! Any change to the members, their subscriptions or those topics raises the group's epoch, and
-//! each epoch gets a target assignment. Every member moves towards its target at its own pace:
-//! it first gives up what it is to lose, and gets a partition only once nobody else holds it.
+//! Any change to the members, their subscriptions or the subscribed topics raises the group epoch,
+//! and each epoch gets a target assignment. Each member reconciles with its target at its own pace.
+//! It first revokes the partitions that it loses, and gets a partition only once no other member
+//! owns it.
 //!
-//! Members that speak the classic protocol can take part, so that a group changes over one at a time.
+//! Members that use the classic protocol can take part, so that a group can migrate one member at a
+//! time.
 
 mod assign;
 mod format;
@@ -19,28 +21,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use chiplog_record::Timestamp;
 use chiplog_wire::Code;
 
-pub(super) use self::format::Key;
 pub(super) use self::heartbeat::check;
 use self::member::Profile;
-pub(super) use self::member::{Member, Partition, Progress};
-use super::{Commit, Committer, MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
+pub(super) use self::member::{ConsumerMember, MemberState, TopicIdPartition};
+use super::keys::ConsumerRecordKey;
+use super::memory::{MAX_GROUP_BYTES, MAX_MEMBER_BYTES, MEMBER_BYTES};
+use super::{Commit, OffsetCommitter};
 use crate::{Assignor, Catalog, Config, Effects};
 
 #[derive(Debug, Default)]
 pub(super) struct Consumers {
     id: String,
     pub epoch: i32,
-    /// Stands for the ids and sizes of the subscribed topics as of that epoch.
+    /// A hash of the ids and partition counts of the subscribed topics, as of that epoch.
     topics_hash: i64,
-    /// The version of the catalog that it was last compared with.
+    /// The catalog version that the hash was last checked against.
     catalog_version: Option<u64>,
-    /// The epoch that the members' targets are for.
+    /// The group epoch that the target assignment was computed for.
     pub target_epoch: i32,
     pub assigned_at: Option<Timestamp>,
-    pub members: BTreeMap<String, Member>,
+    pub members: BTreeMap<String, ConsumerMember>,
     /// The topics that each member's regular expression matches.
     matches: BTreeMap<String, BTreeSet<String>>,
-    /// For each of those, the version of the catalog that it was held against.
+    /// For each regular expression, the catalog version that it was last resolved against.
     matched_at: BTreeMap<String, u64>,
 }
 
@@ -56,13 +59,14 @@ impl Consumers {
     }
 
     /// Roughly the bytes that its members take.
-    pub fn weight(&self) -> usize {
-        let share = |member: &Member| 4 * size_of::<Partition>() * member.target.len();
+    pub fn memory_size(&self) -> usize {
+        let share =
+            |member: &ConsumerMember| 4 * size_of::<TopicIdPartition>() * member.target.len();
         let matched =
             self.matches.values().flatten().map(|name| 2 * size_of::<String>() + name.len());
         self.members
             .values()
-            .map(|m| MEMBER_BYTES + m.profile.weight() + share(m))
+            .map(|m| MEMBER_BYTES + m.profile.memory_size() + share(m))
             .chain(matched)
             .sum()
     }
@@ -70,32 +74,33 @@ impl Consumers {
     /// The assignor that most members ask for.
     pub fn assignor(&self, config: &Config) -> Assignor {
         let votes = |assignor: &&Assignor| {
-            let asks =
-                |member: &&Member| member.profile.assignor.as_deref() == Some(assignor.name());
+            let asks = |member: &&ConsumerMember| {
+                member.profile.assignor.as_deref() == Some(assignor.name())
+            };
             self.members.values().filter(asks).count()
         };
         config.assignors.iter().rev().max_by_key(votes).copied().unwrap_or(Assignor::Uniform)
     }
 
-    /// Gives the members that were loaded a full session to show that they are still there.
+    /// Gives each member that was loaded a full session to send its next heartbeat.
     pub fn resume(&mut self, effects: &Effects<'_>) {
         for member in self.members.values_mut() {
-            member.hear(effects);
-            member.expect_progress(member.progress == Progress::Revoking, effects.now);
+            member.renew_session(effects);
+            member.expect_progress(member.state == MemberState::Revoking, effects.now);
         }
     }
 
-    /// Drops the members whose time is up.
+    /// Removes the members whose session or rebalance timeout has expired.
     pub fn advance(&mut self, effects: &mut Effects<'_>) {
         let late = self.members.iter().filter(|(_, member)| member.next_deadline() <= effects.now);
-        self.dismiss(&late.map(|(id, _)| id.clone()).collect::<Vec<_>>(), effects);
+        self.remove_members(&late.map(|(id, _)| id.clone()).collect::<Vec<_>>(), effects);
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.members.values().map(Member::next_deadline).min()
+        self.members.values().map(ConsumerMember::next_deadline).min()
     }
 
-    pub fn member_in_epoch(&self, id: &str, epoch: i32) -> Result<&Member, Code> {
+    pub fn member_in_epoch(&self, id: &str, epoch: i32) -> Result<&ConsumerMember, Code> {
         match self.members.get(id).ok_or(Code::UnknownMemberId)? {
             member if member.epoch == epoch => Ok(member),
             member if member.profile.classic.is_some() => Err(Code::IllegalGeneration),
@@ -103,11 +108,11 @@ impl Consumers {
         }
     }
 
-    /// A member's epoch can rise while its commit is on the way. That harms nobody, as long as it
-    /// has held each of the partitions ever since.
-    pub fn admit_commit(
+    /// A member's epoch can rise while its commit is on the way. The commit is still accepted if
+    /// the member has owned each of its partitions since that epoch.
+    pub fn validate_commit(
         &self,
-        by: Committer<'_>,
+        by: OffsetCommitter<'_>,
         commits: &[Commit<'_>],
         catalog: &dyn Catalog,
     ) -> Result<(), Code> {
@@ -141,17 +146,18 @@ impl Consumers {
             instance.filter(|_| id.is_empty()).and_then(|instance| self.id_of_instance(instance));
         let id = holder.unwrap_or(id.into());
         self.identify(&id, instance)?;
-        self.dismiss(&[id], effects);
+        self.remove_members(&[id], effects);
         Ok(())
     }
 
     fn id_of_instance(&self, instance: &str) -> Option<String> {
-        let is_it = |member: &Member| member.profile.instance_id.as_deref() == Some(instance);
+        let is_it =
+            |member: &ConsumerMember| member.profile.instance_id.as_deref() == Some(instance);
         self.members.iter().find(|(_, member)| is_it(member)).map(|(id, _)| id.clone())
     }
 
-    /// The member that a request speaks for, if it is who it says.
-    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Code> {
+    /// The member that a request names. Fails if the member id and the instance id do not match.
+    fn identify(&self, id: &str, instance: Option<&str>) -> Result<&ConsumerMember, Code> {
         let member = self.members.get(id);
         match instance
             .filter(|_| member.is_none_or(|m| m.profile.instance_id.as_deref() != instance))
@@ -164,9 +170,9 @@ impl Consumers {
         }
     }
 
-    /// Makes `profile` what the member `id` says of itself. If it is new, it takes the place and
-    /// the partitions of its `predecessor`.
-    fn enrol(
+    /// Adds the member `id`, or updates its profile. A static member takes over the partitions of
+    /// its `predecessor`.
+    fn upsert_member(
         &mut self,
         id: &str,
         profile: Profile,
@@ -179,44 +185,47 @@ impl Consumers {
             return Ok(());
         }
         let others = self.members.iter().filter(|(other, _)| *other != known);
-        let weight: usize = others.map(|(_, other)| other.profile.weight()).sum();
-        if profile.weight() > MAX_MEMBER_BYTES {
+        let memory_size: usize = others.map(|(_, other)| other.profile.memory_size()).sum();
+        if profile.memory_size() > MAX_MEMBER_BYTES {
             return Err(Code::InvalidRequest);
-        } else if weight + profile.weight() > MAX_GROUP_BYTES
+        } else if memory_size + profile.memory_size() > MAX_GROUP_BYTES
             || (before.is_none() && self.members.len() >= effects.config.max_consumers)
         {
             return Err(Code::GroupMaxSizeReached);
         }
-        let had = before.map_or(0, |before| MEMBER_BYTES + before.weight());
-        effects.check_growth(had, MEMBER_BYTES + profile.weight())?;
+        let had = before.map_or(0, |before| MEMBER_BYTES + before.memory_size());
+        effects.check_growth(had, MEMBER_BYTES + profile.memory_size())?;
         let wants_the_same = before.is_some_and(|before| before.wants_the_same_as(&profile));
-        let mut member = Member { profile, ..self.members.remove(known).unwrap_or_default() };
+        let mut member =
+            ConsumerMember { profile, ..self.members.remove(known).unwrap_or_default() };
         if known != id {
             self.erase_member(known, effects);
             (member.epoch, member.previous_epoch) = (0, 0);
         }
-        member.hear(effects);
+        member.renew_session(effects);
         self.members.insert(id.into(), member);
-        let keys = [Key::Member, Key::Target, Key::Holding];
+        let keys =
+            [ConsumerRecordKey::Member, ConsumerRecordKey::Target, ConsumerRecordKey::Holding];
         keys[..if known == id { 1 } else { 3 }]
             .iter()
             .for_each(|key| self.write(key(id.into()), effects));
         if !wants_the_same {
-            self.survey(true, effects);
+            self.update_group_epoch(true, effects);
         }
         Ok(())
     }
 
-    fn dismiss(&mut self, ids: &[String], effects: &mut Effects<'_>) {
+    fn remove_members(&mut self, ids: &[String], effects: &mut Effects<'_>) {
         for id in ids {
             self.members.remove(id);
             self.erase_member(id, effects);
         }
         if !ids.is_empty() {
-            self.survey(true, effects);
-            // Otherwise the next heartbeat does this, and one assignment may serve many changes.
+            self.update_group_epoch(true, effects);
+            // While there are members, the next heartbeat does this, so one assignment can cover
+            // many changes.
             if self.members.is_empty() {
-                self.retarget(effects);
+                self.update_target_assignment(effects);
             }
         }
     }

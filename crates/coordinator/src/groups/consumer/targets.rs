@@ -1,4 +1,4 @@
-//! From subscriptions to the group's epoch, from that to targets, and from those to what members hold.
+//! Raising the group epoch, computing the target assignment, and reconciling members with it.
 
 use std::collections::BTreeSet;
 use std::hash::Hasher;
@@ -6,12 +6,12 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use super::member::Share;
-use super::{Consumers, Key, Member, Partition, Progress, assign};
+use super::{ConsumerMember, ConsumerRecordKey, Consumers, MemberState, TopicIdPartition, assign};
 use crate::{Catalog, Effects, Pattern};
 
 impl Consumers {
-    /// Raises the epoch if the topics have changed, or if the members have.
-    pub(super) fn survey(&mut self, members_changed: bool, effects: &mut Effects<'_>) {
+    /// Raises the group epoch if the subscribed topics or the members have changed.
+    pub(super) fn update_group_epoch(&mut self, members_changed: bool, effects: &mut Effects<'_>) {
         let catalog = effects.catalog;
         let is_new = self.catalog_version.replace(catalog.version()) != Some(catalog.version());
         if !(is_new || members_changed) {
@@ -21,18 +21,20 @@ impl Consumers {
             self.members.values().filter_map(|m| m.profile.regex.clone()).collect();
         let unused: Vec<_> =
             self.matches.extract_if(.., |regex, _| !used.contains(regex)).collect();
-        unused.into_iter().for_each(|(regex, _)| self.write(Key::Matches(regex), effects));
+        unused
+            .into_iter()
+            .for_each(|(regex, _)| self.write(ConsumerRecordKey::Matches(regex), effects));
         self.matched_at.retain(|regex, _| used.contains(regex));
         let hash = self.hash_topics(catalog);
         if std::mem::replace(&mut self.topics_hash, hash) != hash || members_changed {
             self.epoch = self.epoch.saturating_add(1);
-            self.write(Key::Group, effects);
+            self.write(ConsumerRecordKey::Group, effects);
         }
     }
 
-    /// Brings the matches of a member's regular expression up to date. That waits for its
-    /// heartbeat, because only topics that it `sees` may match.
-    pub(super) fn resolve(
+    /// Updates the topics that a member's regular expression matches. This waits for the member's
+    /// heartbeat, because only topics that the member `sees` may match.
+    pub(super) fn resolve_regex(
         &mut self,
         id: &str,
         sees: &dyn Fn(&str) -> bool,
@@ -47,8 +49,8 @@ impl Consumers {
         let fits = |name: &&str| pattern.as_ref().is_some_and(|p| p.matches(name)) && sees(name);
         let names: BTreeSet<_> = effects.catalog.names().filter(fits).map(String::from).collect();
         if self.matches.insert(regex.clone(), names.clone()) != Some(names) {
-            self.write(Key::Matches(regex), effects);
-            self.survey(true, effects);
+            self.write(ConsumerRecordKey::Matches(regex), effects);
+            self.update_group_epoch(true, effects);
         }
     }
 
@@ -61,12 +63,12 @@ impl Consumers {
         hasher.finish() as i64
     }
 
-    /// Brings the targets up to the group's epoch.
-    pub(super) fn retarget(&mut self, effects: &mut Effects<'_>) {
+    /// Computes the target assignment for the current group epoch.
+    pub(super) fn update_target_assignment(&mut self, effects: &mut Effects<'_>) {
         if self.target_epoch >= self.epoch {
             return;
         }
-        // Static members are ordered by the name that lasts, so that a restart moves nothing.
+        // Static members are ordered by instance id, so that a restart moves no partition.
         let mut members: Vec<_> = self.members.iter().collect();
         members.sort_by_key(|(id, member)| member.profile.instance_id.as_ref().unwrap_or(id));
         let subscribers = members.iter().map(|(_, member)| {
@@ -80,15 +82,15 @@ impl Consumers {
             members.into_iter().zip(targets).filter(|((_, member), new)| member.target != *new);
         for (id, target) in changed.map(|((id, _), new)| (id.clone(), new)).collect::<Vec<_>>() {
             self.members.entry(id.clone()).and_modify(|member| member.target = target);
-            self.write(Key::Target(id), effects);
+            self.write(ConsumerRecordKey::Target(id), effects);
         }
         (self.target_epoch, self.assigned_at) = (self.epoch, Some(effects.date));
-        self.write(Key::Targets, effects);
+        self.write(ConsumerRecordKey::Targets, effects);
     }
 
     /// The partitions of a member's target that it lacks, and that nobody else holds.
-    pub(super) fn free_for(&self, member: &Member) -> Share {
-        let is_free = |partition: &&Partition| {
+    pub(super) fn free_for(&self, member: &ConsumerMember) -> Share {
+        let is_free = |partition: &&TopicIdPartition| {
             self.members.values().all(|m| m.held_since(**partition).is_none())
         };
         let lacking =
@@ -104,22 +106,21 @@ impl Consumers {
         owns: Option<&Share>,
         effects: &mut Effects<'_>,
     ) -> bool {
-        self.survey(false, effects);
-        self.retarget(effects);
+        self.update_group_epoch(false, effects);
+        self.update_target_assignment(effects);
         let member = self.members.get(id).filter(|member| member.can_step(self.target_epoch, owns));
         let Some(free) = member.map(|member| self.free_for(member)) else { return false };
         let Some(member) = self.members.get_mut(id) else { return false };
-        let before =
-            (member.epoch, member.progress, member.assigned.clone(), member.revoking.clone());
+        let before = (member.epoch, member.state, member.assigned.clone(), member.revoking.clone());
         member.step(self.target_epoch, free, owns);
         let has_moved = member.assigned != before.2;
         if has_moved
-            || (member.epoch, member.progress, &member.revoking) != (before.0, before.1, &before.3)
+            || (member.epoch, member.state, &member.revoking) != (before.0, before.1, &before.3)
         {
             member.previous_epoch = before.0;
             member.overdue = None;
-            member.expect_progress(member.progress == Progress::Revoking, effects.now);
-            self.write(Key::Holding(id.into()), effects);
+            member.expect_progress(member.state == MemberState::Revoking, effects.now);
+            self.write(ConsumerRecordKey::Holding(id.into()), effects);
         }
         has_moved
     }

@@ -13,12 +13,12 @@ use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
-use self::node::{Change, Node};
-use super::{Entry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Room, Stat};
+use self::node::{Inode, NameChange};
+use super::{DirEntry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Room, Stat};
 use crate::Timestamp;
 
 #[derive(Clone)]
-pub(crate) struct Memory(Arc<Mutex<State>>);
+pub(crate) struct Memory(Arc<Mutex<DiskState>>);
 
 /// What is going to go wrong.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,9 +46,9 @@ pub(crate) struct Counts {
 /// Runs after a sync has done its work and before it returns, as another thread could.
 pub(crate) type Meanwhile = Box<dyn FnMut(&Path) + Send>;
 
-struct State {
+struct DiskState {
     /// The root directory comes first.
-    nodes: Vec<Node>,
+    nodes: Vec<Inode>,
     capacity: Option<usize>,
     faults: Faults,
     counts: Counts,
@@ -59,12 +59,20 @@ struct State {
 
 impl Memory {
     pub fn new() -> Self {
-        Self::with(vec![Node::new(true, Timestamp(0))], None, Rng::with_seed(0))
+        Self::with(vec![Inode::new(true, Timestamp(0))], None, Rng::with_seed(0))
     }
 
-    fn with(nodes: Vec<Node>, capacity: Option<usize>, rng: Rng) -> Self {
+    fn with(nodes: Vec<Inode>, capacity: Option<usize>, rng: Rng) -> Self {
         let (faults, counts, meanwhile, now) = Default::default();
-        Self(Arc::new(Mutex::new(State { nodes, capacity, faults, counts, meanwhile, rng, now })))
+        Self(Arc::new(Mutex::new(DiskState {
+            nodes,
+            capacity,
+            faults,
+            counts,
+            meanwhile,
+            rng,
+            now,
+        })))
     }
 
     /// Returns those that were set before.
@@ -97,7 +105,7 @@ impl Memory {
 
     /// About the memory that it takes, which includes every file that it has ever had.
     pub fn footprint(&self) -> usize {
-        self.0.lock().nodes.iter().map(Node::footprint).sum()
+        self.0.lock().nodes.iter().map(Inode::footprint).sum()
     }
 
     pub fn counts(&self) -> Counts {
@@ -130,12 +138,12 @@ impl Memory {
         after
     }
 
-    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn call(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.0.lock();
         state.call().map(|()| state)
     }
 
-    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn change(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.0.lock();
         state.change().map(|()| state)
     }
@@ -169,7 +177,7 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap().to_str().unwrap().into()
 }
 
-impl State {
+impl DiskState {
     fn fail(&mut self, error: io::Error) -> io::Result<()> {
         self.counts.failures += 1;
         Err(error)
@@ -192,7 +200,7 @@ impl State {
     }
 
     fn free(&self) -> usize {
-        fn used(nodes: &[Node], node: usize) -> usize {
+        fn used(nodes: &[Inode], node: usize) -> usize {
             nodes[node].size()
                 + nodes[node].names.values().map(|&child| 512 + used(nodes, child)).sum::<usize>()
         }
@@ -209,7 +217,7 @@ impl State {
         names.try_fold(0, child).ok_or(ErrorKind::NotFound.into())
     }
 
-    fn bind(&mut self, beside: &Path, change: Change) -> io::Result<()> {
+    fn bind(&mut self, beside: &Path, change: NameChange) -> io::Result<()> {
         let dir = self.find(beside.parent().unwrap())?;
         self.nodes[dir].rename(change);
         Ok(())
@@ -220,7 +228,7 @@ impl State {
             return Err(ErrorKind::AlreadyExists.into());
         }
         self.claim(512)?;
-        self.nodes.push(Node::new(is_dir, self.now));
+        self.nodes.push(Inode::new(is_dir, self.now));
         self.bind(path, vec![(name_of(path), Some(self.nodes.len() - 1))])
     }
 }
@@ -234,10 +242,10 @@ impl Fs for Memory {
         Ok(Box::new(MemoryFile { node: state.find(path)?, fs: self.clone(), path: path.into() }))
     }
 
-    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let state = self.call()?;
         let names = state.nodes[state.find(dir)?].names.clone().into_iter();
-        Ok(names.map(|(name, node)| Entry { name, is_dir: state.nodes[node].is_dir }).collect())
+        Ok(names.map(|(name, node)| DirEntry { name, is_dir: state.nodes[node].is_dir }).collect())
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {

@@ -11,10 +11,10 @@ const SECTOR: usize = 512;
 
 pub(super) type Names = BTreeMap<String, usize>;
 /// Names that are bound or unbound all together or not at all.
-pub(super) type Change = Vec<(String, Option<usize>)>;
+pub(super) type NameChange = Vec<(String, Option<usize>)>;
 
 #[derive(Clone, Default)]
-pub(super) struct Node {
+pub(super) struct Inode {
     pub is_dir: bool,
     pub modified: Timestamp,
     /// The page cache.
@@ -27,10 +27,10 @@ pub(super) struct Node {
     sizes: Vec<usize>,
     pub names: Names,
     stored_names: Names,
-    changes: Vec<Change>,
+    changes: Vec<NameChange>,
 }
 
-fn apply(names: &mut Names, change: &Change) {
+fn apply(names: &mut Names, change: &NameChange) {
     for (name, node) in change {
         match node {
             Some(node) => names.insert(name.clone(), *node),
@@ -39,7 +39,7 @@ fn apply(names: &mut Names, change: &Change) {
     }
 }
 
-impl Node {
+impl Inode {
     pub fn new(is_dir: bool, modified: Timestamp) -> Self {
         Self { is_dir, modified, ..Self::default() }
     }
@@ -79,7 +79,7 @@ impl Node {
         }
     }
 
-    pub fn rename(&mut self, change: Change) {
+    pub fn rename(&mut self, change: NameChange) {
         apply(&mut self.names, &change);
         self.changes.push(change);
     }

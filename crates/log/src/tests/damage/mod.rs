@@ -5,17 +5,16 @@ mod readers;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use chiplog_record::{BatchBuilder, HEADER_BYTES, Header, restamp};
+use chiplog_record::{BatchBuilder, HEADER_BYTES, Header, OffsetExt, restamp};
 
 use super::transactions::{committed, play};
 use super::{Rig, offsets};
-use crate::audit::{Scope, repair_on, verify_on};
 use crate::fs::memory::{Faults, Memory};
 use crate::fs::{Disk, Fs};
 use crate::inspect::{Harm, Repaired, Report};
-use crate::{
-    Codec, Error, Fetch, LeaderEpoch, Log, Offset, Record, Start, StoredRecord, Timestamp,
-};
+use crate::inspect::{Scope, repair_on, verify_on};
+use crate::internal::{Fetch, LeaderEpoch, PartitionLog};
+use crate::{Codec, Error, Offset, Record, Start, StoredRecord, Timestamp};
 
 pub(super) const SETTINGS: [(&str, &str); 2] =
     [("segment.bytes", "1024"), ("index.interval.bytes", "100")];
@@ -65,10 +64,10 @@ impl Rig {
 }
 
 /// Three segments with every kind of file, three leaders, and a start inside the first.
-pub(super) fn filled() -> (Rig, Log) {
+pub(super) fn filled() -> (Rig, PartitionLog) {
     let rig = Rig::with(Memory::new(), 1_000_000, |options| options.max_open_files = 100).unwrap();
     let log = rig.log("t", &SETTINGS);
-    rig.store.write_state("metadata", 1, b"topics").unwrap();
+    rig.store.states().write("metadata", 1, b"topics").unwrap();
     for (round, script) in ["1a 2b 1- 2+", "1c 1+ 2d", "2- 1e 1-"].into_iter().enumerate() {
         log.lead(LeaderEpoch(2 * round as i32)).unwrap();
         for number in 0..5 {
@@ -81,8 +80,8 @@ pub(super) fn filled() -> (Rig, Log) {
     }
     log.trim(Offset(1)).unwrap();
     rig.advance(60_000);
-    rig.do_chores();
-    rig.store.shared().release();
+    rig.run_tasks();
+    rig.store.engine().commits.release();
     (rig, log)
 }
 
@@ -94,7 +93,7 @@ pub(super) fn closed() -> (Rig, Vec<StoredRecord>) {
     (rig, records)
 }
 
-pub(super) fn visible(log: &Log) -> Vec<StoredRecord> {
+pub(super) fn visible(log: &PartitionLog) -> Vec<StoredRecord> {
     log.read(Start::Oldest).committed().map(Result::unwrap).collect()
 }
 
@@ -127,7 +126,8 @@ fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_
         for bit in bits_of(&good, &file) {
             let rig = good.copy();
             rig.flip(&file, bit);
-            let (report, damaged) = (rig.verify(), rig.read(&file));
+            rig.resolve_conflict(&file);
+            let (report, damaged) = (rig.verify(), rig.try_read(&file).unwrap_or_default());
             // If the first epoch seems to begin before the log's start, that says nothing wrong.
             let is_same = file.ends_with("epoch-checkpoint") && damaged.starts_with(b"0\n3\n0 0\n");
             let Some(found) = report.damage().next() else {
@@ -137,9 +137,9 @@ fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_
 
             let rig = Rig::on(rig.disk, good.now()).unwrap();
             let log = rig.log("t", &SETTINGS);
-            rig.do_chores();
+            rig.run_tasks();
             rig.store.scrub();
-            assert_eq!(rig.store.read_state("metadata", 1).unwrap().unwrap(), b"topics");
+            assert_eq!(rig.store.states().read("metadata", 1).unwrap().unwrap(), b"topics");
             match log.failure() {
                 Some(failure) => {
                     let place = format!(
@@ -198,7 +198,9 @@ fn after_any_flipped_bit_repair_keeps_every_other_record_and_each_transactions_o
         for bit in bits_of(&good, &file) {
             let rig = good.copy();
             rig.flip(&file, bit);
-            let (damaged, changes) = (rig.read(&file), rig.repair().changes);
+            rig.resolve_conflict(&file);
+            let (damaged, changes) =
+                (rig.try_read(&file).unwrap_or_default(), rig.repair().changes);
             let lost: Vec<_> = changes.iter().filter_map(|change| change.lost.clone()).collect();
             assert!(
                 lost.len() <= 1 && lost.iter().all(|lost| lost.end.0 - lost.start.0 <= 2),
@@ -303,7 +305,7 @@ fn the_scrub_keeps_to_its_rate() {
     rig.flip("t-0/00000000000000000000.log", 8 * 999_000);
     let tenths = (0..).find(|_| {
         rig.advance(100);
-        rig.do_chores();
+        rig.run_tasks();
         log.failure().is_some()
     });
     // A minute's wait, and ten seconds' reading. Each step's pause is rounded up to the next tenth.
@@ -402,7 +404,7 @@ fn damage_in_two_segments_stops_writes_until_both_are_whole() {
     let mut rig = Rig::new();
     play(&rig.log("t", &SETTINGS), "| | |");
     let files = ["t-0/00000000000000000000.log", "t-0/00000000000000000001.log"];
-    rig.do_chores();
+    rig.run_tasks();
     files.iter().for_each(|file| rig.flip(file, 8 * 200));
     assert_eq!(rig.store.scrub().len(), 2);
     for (file, is_whole) in files.into_iter().zip([false, true]) {

@@ -3,12 +3,13 @@
 use fastrand::Rng;
 
 use super::{SETTINGS, bits_of, closed, filled, visible};
+use crate::internal::{End, Fetch, PartitionLog, Patience};
 use crate::tests::Rig;
 use crate::tests::transactions::{committed, play};
-use crate::{End, Fetch, Log, Offset, Patience, Record, Result, Start, Timestamp};
+use crate::{Offset, Record, Result, Start, Timestamp};
 
 /// The bytes that a consumer at `offset` is sent.
-fn sent(log: &Log, offset: u64, max_bytes: usize) -> Result<Vec<u8>> {
+fn sent(log: &PartitionLog, offset: u64, max_bytes: usize) -> Result<Vec<u8>> {
     let batches = log.fetch(Fetch::new(Offset(offset), max_bytes))?.batches.unwrap();
     let mut bytes = vec![0; batches.size()];
     batches.read(&mut bytes, Patience::Wait).map(|()| bytes)
@@ -54,7 +55,8 @@ fn no_flipped_bit_is_sent_and_every_other_batch_is() {
 fn no_flipped_bit_in_any_file_makes_a_reader_or_a_search_by_time_wrong() {
     let (good, records) = closed();
     let times = Vec::from_iter((0..32).map(|offset| Timestamp(2_000_000 + offset)));
-    let find = |log: &Log, time| log.find_time(time, End::Written).map(|f| f.map(|f| f.offset));
+    let find =
+        |log: &PartitionLog, time| log.find_time(time, End::Written).map(|f| f.map(|f| f.offset));
     let log = good.after_kill().log("t", &SETTINGS);
     let expected = Vec::from_iter(times.iter().map(|&time| find(&log, time).unwrap()));
     let is_read = |file: &&String| file.ends_with(".log") || file.ends_with("index");
@@ -115,7 +117,7 @@ fn what_was_lately_written_or_checked_is_sent_without_being_read() {
     let mut reads = vec![is_read()];
     for _ in 0..3 {
         rig.advance(60_000);
-        rig.do_chores();
+        rig.run_tasks();
         reads.extend([is_read(), is_read()]);
     }
     assert_eq!(reads, [false, false, false, true, false, true, false]);

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use chiplog_record::{BatchBuilder, Producer, Sequence};
 use fastrand::Rng;
 
-use crate::{
-    Cleanup, Codec, Durability, End, Fetch, Id, LeaderEpoch, Log, LogConfig, LogName, Marker,
-    Offset, ProducerEpoch, ProducerId, Result, Start, Timestamp,
+use crate::internal::{
+    End, Fetch, Id, LeaderEpoch, Marker, PartitionLog, ProducerEpoch, ProducerId,
 };
+use crate::{Cleanup, Codec, Durability, LogConfig, LogName, Offset, Result, Start, Timestamp};
 
 /// What was written at one offset.
 #[derive(Clone, Debug)]
@@ -50,14 +50,14 @@ impl Model {
             index_interval: *rng.choice(&[0, 400]).unwrap(),
             min_dirty_ratio: 0.0,
             tombstone_retention: std::time::Duration::from_secs(30),
-            essential: rng.u8(..4) == 0,
             ..LogConfig::default()
         };
+        config.internal.essential = rng.u8(..4) == 0;
         match rng.u8(..3) {
             0 => config.cleanup = Cleanup::COMPACT,
             kind => {
                 // Only such a log is truncated.
-                config.replicated = kind == 1;
+                config.internal.replicated = kind == 1;
                 config.retention_bytes = rng.bool().then_some(3000);
                 config.retention = rng.bool().then_some(std::time::Duration::from_secs(100));
             }
@@ -72,7 +72,7 @@ impl Model {
             Default::default();
     }
 
-    pub fn append(&mut self, log: &Log, now: Timestamp, rng: &mut Rng) -> Result<()> {
+    pub fn append(&mut self, log: &PartitionLog, now: Timestamp, rng: &mut Rng) -> Result<()> {
         let (producer, mut batch, mut added) =
             (rng.bool().then(|| rng.i64(0..3)), BatchBuilder::default(), Vec::new());
         let epoch = log.epoch_at(log.ends().end).unwrap_or_default();
@@ -123,7 +123,7 @@ impl Model {
     }
 
     /// Takes in what the log has promised so far.
-    pub fn observe(&mut self, log: &Log) {
+    pub fn observe(&mut self, log: &PartitionLog) {
         let ends = log.ends();
         assert!(self.config.durability == Durability::Cached || ends.committed == ends.durable);
         (self.durable, self.acknowledged) = (ends.durable.0 as usize, ends.committed.0 as usize);
@@ -131,7 +131,7 @@ impl Model {
     }
 
     /// Holds a log that has just been opened to what was promised, and then takes it as it is.
-    pub fn recover(&mut self, log: &Log) {
+    pub fn recover(&mut self, log: &PartitionLog) {
         let (ends, end) = (log.ends(), log.ends().end.0 as usize);
         assert!(log.failure().is_none(), "{:?}", log.failure());
         assert!(
@@ -151,7 +151,7 @@ impl Model {
     }
 
     /// Everything that can be read is what was written there, and nothing is missing.
-    pub fn check(&self, log: &Log, rng: &mut Rng) -> Result<()> {
+    pub fn check(&self, log: &PartitionLog, rng: &mut Rng) -> Result<()> {
         log.set_high_watermark(log.ends().end);
         let (ends, compacted) = (log.ends(), self.config.cleanup.compact);
         let written = &self.entries[..ends.high_watermark.0 as usize];

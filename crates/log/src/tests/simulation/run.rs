@@ -7,11 +7,12 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::model::Model;
-use crate::audit::{Scope, verify_on};
 use crate::fs::memory::{Faults, Memory};
 use crate::fs::{Disk, Fs, Mode};
+use crate::inspect::{Scope, verify_on};
+use crate::internal::{Id, PartitionError, PartitionLog};
 use crate::tests::Rig;
-use crate::{Error, Id, Log, Offset, Position, Result, StoreOptions, Timestamp};
+use crate::{Error, Offset, Position, Result, StoreOptions, Timestamp};
 
 const CAPACITY: usize = 8 << 20;
 
@@ -36,7 +37,7 @@ pub struct Run {
 /// A store and its logs, while they are open.
 struct Life {
     rig: Rig,
-    logs: Vec<Log>,
+    logs: Vec<PartitionLog>,
 }
 
 impl Run {
@@ -132,7 +133,7 @@ impl Run {
         Ok(Life { rig, logs })
     }
 
-    fn check(&self, model: &Model, log: &Log) {
+    fn check(&self, model: &Model, log: &PartitionLog) {
         if self.disk.has_power() && log.failure().is_none() {
             let faults = self.disk.set_faults(Faults::default());
             self.disk
@@ -145,7 +146,10 @@ impl Run {
     /// Only the disk may make anything fail, and it never damages what is synced.
     fn excuse(&self, error: &Error) {
         let is_explained = self.disk.counts().failures > 0 || matches!(error, Error::Full(_));
-        let is_refusal = matches!(error, Error::OutOfSequence { .. } | Error::Malformed { .. });
+        let is_refusal = matches!(
+            error,
+            Error::Partition(PartitionError::OutOfSequence { .. }) | Error::Malformed { .. }
+        );
         assert!(is_explained && !is_damage(error) && !is_refusal, "{error}");
     }
 
@@ -158,8 +162,10 @@ impl Run {
                     run.models.lock()[which].append(log, Timestamp(life.rig.now()), &mut run.rng)?
                 }
                 48..64 => run.amid_appends(life, which, false, Rig::commit),
-                64..70 => run.amid_appends(life, which, true, |rig| rig.store.shared().release()),
-                70..77 => run.amid_appends(life, which, true, Rig::do_chores),
+                64..70 => {
+                    run.amid_appends(life, which, true, |rig| rig.store.engine().commits.release())
+                }
+                70..77 => run.amid_appends(life, which, true, Rig::run_tasks),
                 77..82 => run.amid_appends(life, which, true, |rig| {
                     assert!(!rig.store.clean().failures.iter().any(is_damage));
                 }),
@@ -217,7 +223,7 @@ impl Run {
                     && rng.u8(..4) == 0
                     && synced.extension().is_none_or(|kind| kind != "log")
                 {
-                    log.store().shared().commit();
+                    log.store().engine().commits.commit();
                 }
             })));
         }
@@ -226,12 +232,12 @@ impl Run {
     }
 
     /// Truncates or trims it, whichever suits its settings.
-    fn shorten(&mut self, log: &Log, which: usize) -> Result<()> {
+    fn shorten(&mut self, log: &PartitionLog, which: usize) -> Result<()> {
         let model = &mut self.models.lock()[which];
         if model.config.cleanup.compact || log.failure().is_some() {
             return Ok(());
         }
-        if !model.config.replicated || self.rng.u8(..3) == 0 {
+        if !model.config.internal.replicated || self.rng.u8(..3) == 0 {
             let start = Offset(self.rng.u64(..=log.ends().high_watermark.0));
             model.start.1 = model.start.1.max(start);
             return log.trim(start).map(drop);

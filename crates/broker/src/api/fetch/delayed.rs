@@ -1,0 +1,126 @@
+//! A fetch from its first pass to its reply. A later pass reads only the partitions that have changed.
+//!
+//! Invariant: after each pass, the answers are those that reading every partition would give. An
+//! answer is kept only while its log's ends have not moved, the metadata is the same, and the bytes
+//! that partitions before it now take leave room for all of it.
+
+use chiplog_log::Error;
+use chiplog_log::internal::{PartitionLog, Patience};
+use chiplog_wire::fetch::FetchedPartition;
+
+use super::read::{
+    FetchPlan, FetchTarget, PartitionRead, blank_answer, bounds_of, size_of_batches,
+};
+use super::watches::LogWatches;
+use crate::api::PermittedTopics;
+use crate::disk::on_disk_thread;
+
+pub(super) struct DelayedFetch {
+    plan: FetchPlan,
+    /// The snapshot that the current answers come from.
+    topics: PermittedTopics,
+    /// In the order of the reply.
+    partitions: Vec<PartitionState>,
+    /// Made when the fetch first has to wait.
+    watches: Option<LogWatches>,
+}
+
+struct PartitionState {
+    target: FetchTarget,
+    answer: FetchedPartition,
+    /// Whether the answer has all that the log has to give, as far as the fetch has been told.
+    is_current: bool,
+}
+
+/// What one pass has found in all partitions together.
+#[derive(Default)]
+pub(super) struct FetchTotal {
+    pub bytes: usize,
+    /// Waiting would be wrong: there is an error to report, or more than this reply can take.
+    pub is_urgent: bool,
+}
+
+impl DelayedFetch {
+    pub fn new(plan: FetchPlan, targets: Vec<FetchTarget>, topics: PermittedTopics) -> Self {
+        let unread =
+            |target| PartitionState { answer: blank_answer(&target), target, is_current: false };
+        Self { plan, topics, partitions: targets.into_iter().map(unread).collect(), watches: None }
+    }
+
+    /// Brings the answers up to date: on this thread if all is in the page cache, and otherwise on
+    /// a disk thread. With `is_fresh`, new batches are taken to be in the page cache without a look.
+    pub async fn read(mut self, is_fresh: bool) -> (Self, FetchTotal) {
+        let mut total = FetchTotal::default();
+        if self.pass(&mut total, Patience::CacheOnly, is_fresh) {
+            return (self, total);
+        }
+        on_disk_thread(move || {
+            let mut total = FetchTotal::default();
+            self.pass(&mut total, Patience::Wait, false);
+            (self, total)
+        })
+        .await
+    }
+
+    /// Returns false if it gave up, because it would have had to wait for the disk.
+    fn pass(&mut self, total: &mut FetchTotal, patience: Patience, is_fresh: bool) -> bool {
+        for PartitionState { target, answer, is_current } in &mut self.partitions {
+            if !(*is_current && self.plan.still_fits(target, answer, total.bytes)) {
+                let read =
+                    self.plan.read(&self.topics, target, total.bytes, (patience, is_fresh), answer);
+                *is_current = read == PartitionRead::Complete;
+                total.is_urgent |= read == PartitionRead::Urgent;
+                if read == PartitionRead::NotCached {
+                    return false;
+                }
+            }
+            total.bytes += size_of_batches(answer);
+        }
+        true
+    }
+
+    /// Completes when any partition may have more to show than its answer has. Partitions that are
+    /// watched already keep their registrations.
+    pub async fn arrival(&mut self) {
+        let Self { plan, topics, partitions, watches } = self;
+        let watches = watches.get_or_insert_with(|| LogWatches::new(partitions.len()));
+        for (place, PartitionState { target, answer, is_current }) in
+            partitions.iter_mut().enumerate()
+        {
+            if watches.is_watching(place) {
+                continue;
+            }
+            let Some((log, seen)) = log_to_watch(topics, target).zip(answer.bounds) else {
+                *is_current = false;
+                continue;
+            };
+            watches.watch(place, log.reach(plan.until, plan.visible_end(seen).next()));
+            // The watch tells only of what happens from now on.
+            *is_current &= bounds_of(log.ends()) == seen;
+        }
+        watches.arrival(|place| partitions[place].is_current = false).await
+    }
+
+    /// A new snapshot may have other leaders, other logs or other ACLs, so it starts the fetch afresh.
+    pub fn follow_metadata(&mut self, topics: PermittedTopics) {
+        if !self.topics.is_same_snapshot(&topics) {
+            (self.topics, self.watches) = (topics, None);
+            self.invalidate_all();
+        }
+    }
+
+    /// Has the next pass read every partition.
+    pub fn invalidate_all(&mut self) {
+        self.partitions.iter_mut().for_each(|partition| partition.is_current = false);
+    }
+
+    pub fn into_answers(self) -> Vec<FetchedPartition> {
+        self.partitions.into_iter().map(|partition| partition.answer).collect()
+    }
+}
+
+fn log_to_watch<'a>(topics: &'a PermittedTopics, target: &FetchTarget) -> Option<&'a PartitionLog> {
+    let log = target.locate(topics).ok()?.leader_log().ok()??;
+    // A log that has failed will never grow, and a wait for it would end at once.
+    (!matches!(log.failure(), Some(Error::Failed { .. }))).then_some(log)
+}

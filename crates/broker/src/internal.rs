@@ -1,0 +1,41 @@
+//! **Internal.** What the `chiplog` command needs of a broker beyond the public API.
+//!
+//! These are functions and not methods, so that they do not appear on the types that the `chiplog`
+//! crate exports. They may change in any release.
+
+use std::path::Path;
+
+use chiplog_security::{Protocol, Secret};
+
+use crate::observe::Observer;
+use crate::{Settings, Starting, settings};
+
+/// Whether `name` is a setting of chiplog's or of Kafka's.
+pub fn is_known_setting(name: &str) -> bool {
+    settings::is_known(name)
+}
+
+/// Whether a setting of this name, known or not, may be about security or about what data is kept.
+pub fn is_vital_setting(name: &str) -> bool {
+    settings::is_vital(name)
+}
+
+/// Lets a user log in on every SASL listener, without storing the user in the metadata.
+pub fn add_user(settings: &mut Settings, name: &str, password: &str) {
+    settings.security.users.insert(name.into(), Secret(password.into()));
+}
+
+/// The data directory that the settings name.
+pub fn data_dir(settings: &Settings) -> &Path {
+    &settings.data_dir
+}
+
+/// The security protocols of the listeners, as far as the settings give them.
+pub fn listener_protocols(settings: &Settings) -> Vec<Protocol> {
+    settings.listening.protocols()
+}
+
+/// The console's way to look at a broker. It works while the broker is still starting.
+pub fn observer(starting: &Starting) -> Observer {
+    starting.observer.clone()
+}

@@ -1,0 +1,63 @@
+//! Counting connections, in all and by address.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+
+use crate::Settings;
+use crate::settings::ClientLimits;
+
+/// Descriptors that stay free for peers, and for the small files and directories that are open for a moment.
+const SPARE_DESCRIPTORS: usize = 128;
+
+pub(crate) struct ConnectionLimiter {
+    limits: ClientLimits,
+    /// What the limit on open files leaves. A log that cannot open its directory to sync it must stop.
+    descriptors: usize,
+    open: Mutex<(usize, HashMap<IpAddr, usize>)>,
+}
+
+/// A connection counts until this is dropped.
+pub(crate) struct AdmittedConnection(Arc<ConnectionLimiter>, IpAddr);
+
+impl ConnectionLimiter {
+    pub fn new(settings: &Settings) -> Arc<Self> {
+        let all = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        let kept = settings.store.max_open_files + SPARE_DESCRIPTORS.min(all / 4);
+        let (limits, descriptors) = (settings.limits.clone(), all.saturating_sub(kept).max(1));
+        Arc::new(Self { limits, descriptors, open: Mutex::default() })
+    }
+
+    /// Fails with the limit that has been reached.
+    pub fn admit(self: &Arc<Self>, from: IpAddr) -> Result<AdmittedConnection, String> {
+        let (from, limits, (all, by_address)) =
+            (from.to_canonical(), &self.limits, &mut *self.open.lock());
+        let (own, its_limit) =
+            (by_address.get(&from).copied().unwrap_or(0), limits.addresses.get(&from));
+        let counts = [
+            (own, *its_limit.unwrap_or(&limits.connections_per_address), "max.connections.per.ip"),
+            (*all, limits.connections, "max.connections"),
+            (*all, self.descriptors, "the limit on open files (ulimit -n)"),
+        ];
+        if let Some((_, most, name)) = counts.into_iter().find(|(count, most, _)| count >= most) {
+            return Err(format!("{name} allows {most} connections"));
+        }
+        *all += 1;
+        by_address.insert(from, own + 1);
+        Ok(AdmittedConnection(self.clone(), from))
+    }
+}
+
+impl Drop for AdmittedConnection {
+    fn drop(&mut self) {
+        let (all, by_address) = &mut *self.0.open.lock();
+        *all -= 1;
+        match by_address.get_mut(&self.1) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = by_address.remove(&self.1),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Proposing changes of the metadata to the controller, which may be on any node.
+
+use std::sync::Arc;
+
+use chiplog_cluster::{
+    ClusterMember, Command, CommandOutcome, Error, NodeId, Pace, Quorum, Refusal,
+};
+use chiplog_log::internal::BrokerStore;
+
+pub(crate) struct ControllerChannel {
+    member: Arc<ClusterMember>,
+    /// Only to tell whether new partitions have room.
+    store: BrokerStore,
+}
+
+impl ControllerChannel {
+    pub fn new(member: Arc<ClusterMember>, store: BrokerStore) -> Self {
+        Self { member, store }
+    }
+
+    /// Has `commands` applied in order, and returns once every unfenced node has acted on them, or
+    /// is slow to. With `dry_run`, nothing changes.
+    pub async fn submit(
+        &self,
+        commands: Vec<Command>,
+        dry_run: bool,
+    ) -> Vec<Result<CommandOutcome, Error>> {
+        self.member.submit(commands, dry_run).await
+    }
+
+    /// Like [`submit`](Self::submit), but waits only until this node has applied them.
+    pub async fn propose(
+        &self,
+        commands: Vec<Command>,
+    ) -> Result<Vec<Result<CommandOutcome, Refusal>>, Error> {
+        self.member.propose(commands).await
+    }
+
+    /// Fails on a full disk, where new partitions would use up the reserve for deleting old ones.
+    pub fn check_room_for_partitions(&self) -> Result<(), chiplog_log::Error> {
+        self.store.check_room()
+    }
+
+    /// The state of the quorum, as its leader reports it. This node's metadata is then as current.
+    pub async fn quorum(&self) -> Result<Quorum, Error> {
+        self.member.quorum().await
+    }
+
+    /// Waits until a node that was removed is no longer a voter.
+    pub async fn await_voter_removal(&self, node: NodeId) -> Result<(), Error> {
+        self.member.await_voter_removal(node).await
+    }
+
+    /// How slow the cluster's disks are. Timeouts that wait for a disk stretch with it.
+    pub fn pace(&self) -> &Pace {
+        self.member.pace()
+    }
+
+    /// Whether a majority of the nodes agreed on the time when the controller last answered.
+    pub fn has_agreed_time(&self) -> bool {
+        self.member.has_agreed_time()
+    }
+}

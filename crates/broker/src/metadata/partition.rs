@@ -1,0 +1,159 @@
+//! One partition in a snapshot, and the check of leadership that stands before its log.
+
+use std::sync::{Arc, OnceLock};
+
+use chiplog_cluster::{NodeId, Replica};
+use chiplog_log::Error;
+use chiplog_log::internal::{LeaderEpoch, PartitionLog};
+use chiplog_wire::Code;
+use parking_lot::Mutex;
+
+use crate::api_error::{ApiError, is_already_logged};
+use crate::node::{Duty, LocalNode};
+
+pub(crate) struct PartitionSnapshot {
+    pub leader_epoch: LeaderEpoch,
+    /// The leader, unless there is none or it is fenced.
+    pub leader: Option<NodeId>,
+    /// Set if the leader is this node.
+    pub local_leader: Option<Arc<LocalNode>>,
+    /// Whether a write may have to wait for other nodes.
+    pub has_followers: bool,
+    /// Whether the ISR is large enough for the high watermark to advance.
+    pub has_min_isr: bool,
+    /// Set if this node has a replica, and the reconciler has come to it.
+    pub hosted: Option<Arc<HostedReplica>>,
+    /// Set if that replica is dormant: it has no files until it gets data.
+    pub open_on_use: Option<OpenOnUse>,
+}
+
+/// A replica, or why it is offline.
+pub(crate) type Opened = Result<Arc<Replica>, ApiError>;
+pub(crate) type OpenOnUse = Box<dyn Fn() -> Opened + Send + Sync>;
+
+/// What this node has of a partition. It passes from snapshot to snapshot.
+#[derive(Default)]
+pub(crate) struct HostedReplica {
+    /// Empty while the replica is dormant.
+    opened: OnceLock<Opened>,
+    /// Held while a dormant replica's files are made. Set once the settings for that are out of date.
+    is_outdated: Mutex<bool>,
+    /// The last storage error that was logged. Clients retry, and each retry would log it again.
+    last_logged: Mutex<String>,
+}
+
+/// A partition that has just passed the check of leadership.
+///
+/// The metadata may change right afterwards. A write is safe all the same, because a log that has
+/// become a follower's refuses it under the writer's lock.
+#[derive(Clone, Copy)]
+pub(crate) struct LedPartition<'a> {
+    partition: &'a PartitionSnapshot,
+    hosted: &'a HostedReplica,
+    /// `None` while the replica is dormant, and so empty.
+    pub replica: Option<&'a Arc<Replica>>,
+}
+
+impl PartitionSnapshot {
+    /// Fails unless the metadata makes this node the leader, and the node may act on that now.
+    pub fn check_leadership(&self, duty: Duty) -> Result<(), Code> {
+        self.local_leader.as_ref().ok_or(Code::NotLeaderOrFollower)?.check_leadership(duty)
+    }
+
+    /// A request's only way to the partition's log. It also fails if the replica is offline.
+    pub fn as_leader(&self, duty: Duty) -> Result<LedPartition<'_>, ApiError> {
+        self.check_leadership(duty)?;
+        let hosted = self.hosted.as_deref().ok_or(Code::NotLeaderOrFollower)?;
+        let replica = hosted.opened().transpose().map_err(ApiError::clone)?;
+        Ok(LedPartition { partition: self, hosted, replica })
+    }
+
+    /// The same for a reader that believes the leader epoch to be `believed`, or sends -1.
+    pub fn as_leader_in_epoch(&self, believed: i32) -> Result<LedPartition<'_>, ApiError> {
+        match LeaderEpoch::from_raw(believed) {
+            Some(believed) if believed < self.leader_epoch => Err(Code::FencedLeaderEpoch.into()),
+            Some(believed) if believed > self.leader_epoch => Err(Code::UnknownLeaderEpoch.into()),
+            _ => self.as_leader(Duty::Serve),
+        }
+    }
+
+    /// The leader's log, to read it. `None` while the replica is dormant.
+    pub fn leader_log(&self) -> Result<Option<&PartitionLog>, ApiError> {
+        self.as_leader(Duty::Serve).map(LedPartition::log)
+    }
+
+    /// This node's replica, whatever its role.
+    pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
+        self.hosted.as_ref()?.opened()
+    }
+
+    /// Turns an error of the log into the client's answer, and logs it if storage is at fault.
+    pub fn api_error(&self, error: Error) -> ApiError {
+        let text = (!is_already_logged(&error)).then(|| error.to_string());
+        let error = ApiError::from(error);
+        let text = text.filter(|_| error.code == Code::KafkaStorageError);
+        if let Some((text, hosted)) = text.zip(self.hosted.as_ref()) {
+            hosted.log_once(text);
+        }
+        error
+    }
+}
+
+impl<'a> LedPartition<'a> {
+    /// `None` while the replica is dormant.
+    pub fn log(self) -> Option<&'a PartitionLog> {
+        self.replica.map(|replica| replica.log())
+    }
+
+    /// The log, which is created if the replica is dormant. That blocks the thread, once.
+    pub fn create_log(self) -> Result<&'a PartitionLog, ApiError> {
+        if let Some(log) = self.log() {
+            return Ok(log);
+        }
+        let open = self.partition.open_on_use.as_ref().ok_or(Code::NotLeaderOrFollower)?;
+        tokio::task::block_in_place(|| self.hosted.open_once(open)).map(|replica| replica.log())
+    }
+
+    /// Like [`create_log`](Self::create_log), for a write that is to wait for the ISR.
+    pub fn create_log_with_min_isr(self) -> Result<&'a PartitionLog, ApiError> {
+        let log = self.create_log()?;
+        self.partition.has_min_isr.then_some(log).ok_or_else(|| {
+            ApiError::new(Code::NotEnoughReplicas, "the ISR is smaller than min.insync.replicas")
+        })
+    }
+}
+
+impl HostedReplica {
+    pub fn new(opened: Opened) -> Self {
+        Self { opened: opened.into(), ..Self::default() }
+    }
+
+    /// `None` while the replica is dormant.
+    pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
+        self.opened.get().map(Result::as_ref)
+    }
+
+    /// Keeps a dormant replica from being opened by an older snapshot. If one is opening it now,
+    /// this waits, so afterwards [`opened`](Self::opened) no longer changes.
+    pub fn forbid_opening(&self) {
+        *self.is_outdated.lock() = true;
+    }
+
+    fn open_once(&self, open: &OpenOnUse) -> Result<&Arc<Replica>, ApiError> {
+        let is_outdated = self.is_outdated.lock();
+        let opened = match self.opened.get() {
+            Some(opened) => opened,
+            None if *is_outdated => return Err(Code::NotLeaderOrFollower.into()),
+            None => open().map(|replica| self.opened.get_or_init(|| Ok(replica)))?,
+        };
+        opened.as_ref().map_err(ApiError::clone)
+    }
+
+    fn log_once(&self, error: String) {
+        let mut last_logged = self.last_logged.lock();
+        if *last_logged != error {
+            tracing::error!("{error}");
+            *last_logged = error;
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Finding groups, and the extents of the partitions that they read, on this node and on the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use chiplog_cluster::NodeId;
+use chiplog_cluster::peers::{Answer, answer};
+use chiplog_coordinator::{Catalog, Groups};
+use chiplog_record::OffsetExt;
+use chiplog_security::acl::Operation::Describe;
+use chiplog_security::acl::{Asker, ResourceType};
+use chiplog_wire::Code;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::viewer::Viewer;
+use crate::coordination::GroupCoordinator;
+use crate::inter_broker::{GroupFilter, GroupSearch, Inquiry, InterBrokerClient};
+use crate::metadata::{MetadataCache, Topics};
+
+/// Something for each of some partitions, by topic and number.
+pub(super) type ByPartition<T> = BTreeMap<String, BTreeMap<i32, T>>;
+
+/// What can be read of each of some partitions: from its log start offset to its high watermark.
+pub(super) type Extents = ByPartition<Range<i64>>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct FoundGroups {
+    pub groups: BTreeMap<String, FoundGroup>,
+    /// The first id that did not fit.
+    pub next: Option<String>,
+    /// Whether a shard or a node did not answer.
+    pub partial: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct FoundGroup {
+    pub state: String,
+    pub members: usize,
+    /// It has each topic in which the group has committed, or that a member reads.
+    pub offsets: ByPartition<i64>,
+    /// The partitions of each of those topics that were asked about.
+    pub partitions: BTreeMap<String, Range<i32>>,
+}
+
+pub(crate) struct GroupFinder {
+    node: NodeId,
+    metadata: Arc<MetadataCache>,
+    groups: Arc<GroupCoordinator>,
+    brokers: Arc<InterBrokerClient>,
+}
+
+impl GroupFinder {
+    pub fn new(
+        node: NodeId,
+        metadata: Arc<MetadataCache>,
+        groups: Arc<GroupCoordinator>,
+        brokers: Arc<InterBrokerClient>,
+    ) -> Self {
+        Self { node, metadata, groups, brokers }
+    }
+
+    /// Answers another node's console.
+    pub async fn answer(&self, inquiry: Inquiry) -> Answer {
+        let topics = self.metadata.load_full();
+        match inquiry {
+            Inquiry::Groups(search, asker) => {
+                let asker = asker.map(|(principal, host, allow_if_no_acl_found)| Asker {
+                    principal,
+                    host,
+                    allow_if_no_acl_found,
+                });
+                answer(Ok::<_, Code>(self.search_locally(&Viewer { topics, asker }, &search).await))
+            }
+            Inquiry::Ends(wanted) => answer(Ok::<_, Code>(local_extents(&topics, wanted))),
+        }
+    }
+
+    /// Among the groups of every node.
+    pub(super) async fn search(&self, viewer: &Viewer, search: &GroupSearch) -> FoundGroups {
+        let asker =
+            viewer.asker.as_ref().map(|a| (a.principal.clone(), a.host, a.allow_if_no_acl_found));
+        let nodes = &viewer.topics.metadata.nodes;
+        let others = nodes.0.keys().filter(|&&node| node != self.node && nodes.is_unfenced(node));
+        let asked = others.map(|&node| {
+            self.brokers.inquire(node, Inquiry::Groups(search.clone(), asker.clone()))
+        });
+        let (mut all, theirs) = tokio::join!(self.search_locally(viewer, search), join_all(asked));
+        for found in theirs {
+            let found = found.unwrap_or(FoundGroups { partial: true, ..FoundGroups::default() });
+            all.groups.extend(found.groups);
+            all.next = all.next.into_iter().chain(found.next).min();
+            all.partial |= found.partial;
+        }
+        all.next = all.next.into_iter().chain(all.groups.keys().nth(search.groups).cloned()).min();
+        all.next.as_ref().map(|next| all.groups.split_off(next));
+        all
+    }
+
+    /// Among those that this node coordinates.
+    pub(super) async fn search_locally(
+        &self,
+        viewer: &Viewer,
+        search: &GroupSearch,
+    ) -> FoundGroups {
+        let (mut found, mut candidates) = (FoundGroups::default(), BTreeMap::new());
+        for slot in self.groups.shards.all() {
+            let listed = slot.run(|shard, effects| {
+                let count = if let GroupFilter::First = search.wanted { 1 } else { usize::MAX };
+                let all = shard.summaries(&search.from).take(count);
+                let all =
+                    all.filter(|(id, ..)| is_wanted(viewer, search, shard, id, effects.catalog));
+                let entry = |(id, state, members)| (String::from(id), (slot, state, members));
+                candidates.extend(all.take(search.groups + 1).map(entry));
+            });
+            match listed.await {
+                Err(code) if self.groups.shards.is_elsewhere(code) => {}
+                listed => found.partial |= listed.is_err(),
+            }
+        }
+        let mut offset_count = 0;
+        for (id, (slot, state, members)) in candidates {
+            if found.groups.len() == search.groups || offset_count >= search.offsets {
+                return FoundGroups { next: Some(id), ..found };
+            }
+            let read = slot.run(|shard, effects| {
+                let offsets = offsets(viewer, search, shard, &id, effects.catalog);
+                (partitions(search, &offsets, effects.catalog), offsets)
+            });
+            let Ok(((partitions, offsets), _)) = read.await else {
+                found.partial = true;
+                continue;
+            };
+            offset_count += offsets.values().map(|all| all.len().max(1)).sum::<usize>();
+            let state = state.to_string();
+            found.groups.insert(id, FoundGroup { state, members, offsets, partitions });
+        }
+        found
+    }
+
+    /// The extents of the partitions that these groups read, as far as their leaders answer.
+    pub(super) async fn extents(&self, topics: &Topics, found: &FoundGroups) -> Extents {
+        let mut by_leader = BTreeMap::<NodeId, BTreeMap<String, BTreeSet<i32>>>::new();
+        let read = found.groups.values().flat_map(|group| &group.partitions);
+        for (name, first, end) in BTreeSet::from_iter(read.map(|(name, p)| (name, p.start, p.end)))
+        {
+            let Ok(topic) = topics.named(name) else { continue };
+            for index in first..end {
+                let Some(leader) = topic.partition(index).ok().and_then(|p| p.leader) else {
+                    continue;
+                };
+                by_leader.entry(leader).or_default().entry(name.clone()).or_default().insert(index);
+            }
+        }
+        let mut ends = local_extents(topics, by_leader.remove(&self.node).unwrap_or_default());
+        let asked =
+            by_leader.into_iter().map(|(node, all)| self.brokers.inquire(node, Inquiry::Ends(all)));
+        let theirs: Vec<Option<Extents>> = join_all(asked).await;
+        for (topic, found) in theirs.into_iter().flatten().flatten() {
+            ends.entry(topic).or_default().extend(found);
+        }
+        ends
+    }
+}
+
+fn is_wanted(
+    viewer: &Viewer,
+    search: &GroupSearch,
+    shard: &Groups,
+    id: &str,
+    catalog: &dyn Catalog,
+) -> bool {
+    let fits = match &search.wanted {
+        GroupFilter::First => id == search.from,
+        GroupFilter::Containing(part) => part.is_empty() || id.to_lowercase().contains(part),
+        GroupFilter::In(topic, index) => {
+            matches!(shard.position(id, (topic, *index), false, catalog), Ok(Some(_)))
+        }
+    };
+    fits && viewer.may(Describe, ResourceType::Group, id)
+}
+
+fn offsets(
+    viewer: &Viewer,
+    search: &GroupSearch,
+    shard: &Groups,
+    id: &str,
+    catalog: &dyn Catalog,
+) -> ByPartition<i64> {
+    let (places, subscribed) = match &search.wanted {
+        GroupFilter::In(topic, index) => (vec![(topic.as_str(), vec![*index])], BTreeSet::new()),
+        _ => (shard.committed_partitions(id, catalog), shard.subscribed_topics(id)),
+    };
+    let of_topic = |(topic, indexes): (&str, Vec<i32>)| {
+        let offset =
+            |index| Some((index, shard.position(id, (topic, index), false, catalog).ok()??.offset));
+        (topic.into(), indexes.into_iter().filter_map(offset).collect())
+    };
+    let mut all = ByPartition::from_iter(places.into_iter().map(of_topic));
+    for topic in subscribed.into_iter().filter(|topic| catalog.topic(topic).is_some()) {
+        all.entry(topic).or_default();
+    }
+    all.retain(|topic, _| viewer.may(Describe, ResourceType::Topic, topic));
+    all
+}
+
+fn local_extents(topics: &Topics, wanted: BTreeMap<String, BTreeSet<i32>>) -> Extents {
+    let of_topic = |(name, indexes): (String, BTreeSet<i32>)| {
+        let end = |index| {
+            let log = topics.partition(&name, index).ok()?.leader_log().ok()?;
+            let ends = log.map(|log| log.ends());
+            Some((index, ends.map_or(0..0, |ends| ends.start.raw()..ends.high_watermark.raw())))
+        };
+        let ends = indexes.into_iter().filter_map(end).collect();
+        (name, ends)
+    };
+    wanted.into_iter().map(of_topic).collect()
+}
+
+fn partitions(
+    search: &GroupSearch,
+    offsets: &ByPartition<i64>,
+    catalog: &dyn Catalog,
+) -> BTreeMap<String, Range<i32>> {
+    let asked = |topic: &str| match search.wanted {
+        GroupFilter::In(_, index) => index..index.saturating_add(1),
+        _ => 0..catalog.topic(topic).map_or(0, |(_, count)| count),
+    };
+    offsets.keys().map(|topic| (topic.clone(), asked(topic))).collect()
+}

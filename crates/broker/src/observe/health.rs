@@ -1,0 +1,141 @@
+//! Whether the node is ready, and what can be wrong with it as a whole and needs its operator.
+//!
+//! A row of [`ALARMS`] is a line of the console's overview and a sample of `chiplog_alarm`.
+
+use std::sync::{Arc, OnceLock};
+
+use chiplog_cluster::CLOCK_TOLERANCE;
+use chiplog_log::internal::{BrokerStore, deletion_advice};
+use chiplog_log::{DeletionWait, Timestamp};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+use super::Unseen;
+use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::node::LocalNode;
+
+pub(crate) struct NodeHealth {
+    pub(super) node: Arc<LocalNode>,
+    store: BrokerStore,
+    metadata: Arc<MetadataCache>,
+    configs: Arc<ConfigManager>,
+    controller: Arc<ControllerChannel>,
+    /// The network threads, from when they serve clients.
+    serving: OnceLock<Handle>,
+}
+
+impl NodeHealth {
+    pub fn new(
+        node: Arc<LocalNode>,
+        store: BrokerStore,
+        metadata: Arc<MetadataCache>,
+        configs: Arc<ConfigManager>,
+        controller: Arc<ControllerChannel>,
+    ) -> Self {
+        Self { node, store, metadata, configs, controller, serving: OnceLock::new() }
+    }
+
+    pub fn set_serving(&self, network_threads: Handle) {
+        self.serving.get_or_init(|| network_threads);
+    }
+
+    /// Fails unless clients are served.
+    pub(super) fn readiness(&self) -> Result<(), Unseen> {
+        Err(Unseen::Unready(match self.serving.get() {
+            None => "this node is starting, or waits for the others",
+            Some(_) if self.node.is_shutting_down() => "this node is stopping",
+            Some(_) if !self.node.holds_lease() => "this node is cut off from its cluster",
+            Some(_) if self.store.failure().is_some() => {
+                "this node's journal is gone, or has failed"
+            }
+            Some(_) => return Ok(()),
+        }))
+    }
+
+    /// Runs `work` on the network threads, to which shards and the connections to other nodes
+    /// belong. It fails unless the node is ready, and the work ends if its caller gives up.
+    pub(super) async fn run_if_ready<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Unseen> {
+        self.readiness()?;
+        let mut task = JoinSet::new();
+        self.serving.get().map(|threads| task.spawn_on(work, threads));
+        task.join_next().await.and_then(Result::ok).ok_or(Unseen::Unready("this node is stopping"))
+    }
+
+    /// Every alarm's name, and its text if it is raised.
+    pub(super) fn alarms(&self) -> impl Iterator<Item = (&'static str, Option<String>)> {
+        ALARMS.iter().map(|(name, check)| (*name, check(self)))
+    }
+
+    /// All that is wrong with the node, in words: why it is not ready, a full disk, and the alarms.
+    pub(super) fn problems(&self) -> impl Iterator<Item = String> {
+        let unready = self.readiness().err().map(|reason| reason.to_string());
+        let is_full =
+            self.store.is_full().then(|| "the disk is full, so writes are refused".into());
+        unready.into_iter().chain(is_full).chain(self.alarms().filter_map(|(_, text)| text))
+    }
+}
+
+/// Says what is wrong and what to do, if anything is wrong. Every user of the console may read
+/// that, so it names no topic or group.
+type AlarmCheck = fn(&NodeHealth) -> Option<String>;
+
+const ALARMS: &[(&str, AlarmCheck)] = &[
+    ("clock_jumped", |health| {
+        waiting(health, |wait| matches!(wait, DeletionWait::ClockJumped { .. }))
+    }),
+    ("restored", |health| waiting(health, |wait| *wait == DeletionWait::Restored)),
+    ("clocks_differ", clocks_differ),
+    ("settings_differ", |health| health.configs.overridden_settings()),
+    ("stale_leader", stale_leader),
+    ("records_set_aside", records_set_aside),
+];
+
+fn waiting(health: &NodeHealth, is_meant: fn(&DeletionWait) -> bool) -> Option<String> {
+    let wait = health.store.deletion_waits().into_iter().find(is_meant)?;
+    Some(format!("{wait}; {}", deletion_advice(wait)))
+}
+
+fn clocks_differ(health: &NodeHealth) -> Option<String> {
+    let is_agreeing =
+        health.metadata.load().metadata.nodes.0.len() > 1 && health.node.holds_lease();
+    let (own, agreed) = (Timestamp::now(), health.store.time());
+    let is_off = own.since(agreed).max(agreed.since(own)) > CLOCK_TOLERANCE;
+    (is_agreeing && (is_off || !health.controller.has_agreed_time()))
+        .then(|| "this node's clock is not that of a majority of the nodes; set the clocks".into())
+}
+
+fn stale_leader(health: &NodeHealth) -> Option<String> {
+    let topics = health.metadata.load();
+    let count = topics.metadata.partitions().filter(|(.., p)| p.disputed_by.is_some()).count();
+    (count > 0).then(|| {
+        format!(
+            "{count} partitions are stopped, because their leader lacked committed records; `kafka-leader-election --election-type unclean` elects the replica that has them"
+        )
+    })
+}
+
+fn records_set_aside(health: &NodeHealth) -> Option<String> {
+    let topics = health.metadata.load();
+    let count = topics.replicated().filter(|(.., r)| r.is_ok_and(|r| r.has_set_aside())).count();
+    (count > 0).then(|| {
+        format!(
+            "{count} partitions have lost records that may have been acknowledged; this node's log names the files that keep them"
+        )
+    })
+}
+
+#[test]
+fn each_alarm_has_an_alert_and_a_row_in_the_manual() {
+    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
+    let read = |name| std::fs::read_to_string(docs.join(name)).unwrap();
+    for (name, _) in ALARMS {
+        assert!(
+            read("alerts.yml").contains(&format!("chiplog_alarm{{alarm=\"{name}\"}}")),
+            "{name}"
+        );
+        assert!(read("monitoring.md").contains(&format!("\n| {name} |")), "{name}");
+    }
+}

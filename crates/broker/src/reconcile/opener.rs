@@ -1,0 +1,76 @@
+//! From a partition in the metadata to a replica: its log's name and configuration, and its first role.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::{Error, LogConfig, LogName};
+use chiplog_wire::Code;
+
+use crate::api_error::ApiError;
+use crate::metadata::{INTERNAL, Opened};
+use crate::settings::TopicDefaults;
+
+pub(super) struct ReplicaOpener {
+    node: NodeId,
+    store: BrokerStore,
+    defaults: Arc<TopicDefaults>,
+}
+
+impl ReplicaOpener {
+    pub fn new(node: NodeId, store: BrokerStore, defaults: Arc<TopicDefaults>) -> Self {
+        Self { node, store, defaults }
+    }
+
+    /// Opens one partition of `topic` by itself.
+    pub fn open(&self, metadata: &Metadata, topic: &Topic, id: PartitionId) -> Opened {
+        let (name, config) = self.describe_log(metadata, topic, id.index)?;
+        self.replica_of(id, &name, self.store.open_log(&name, Some(id.topic), config), metadata)
+    }
+
+    /// Makes a replica of a log that has just been opened, and gives the replica its role.
+    pub fn replica_of(
+        &self,
+        id: PartitionId,
+        name: &LogName,
+        log: Result<PartitionLog, Error>,
+        metadata: &Metadata,
+    ) -> Opened {
+        let replica = log.map(|log| Replica::new(id, self.node, log));
+        let replica =
+            replica.and_then(|r| r.assume_role(metadata, Instant::now()).map(|()| Arc::new(r)));
+        replica.map_err(|error| report_offline(name, error))
+    }
+
+    /// The name and the configuration of the log of a partition, which `topic` must have.
+    pub fn describe_log(
+        &self,
+        metadata: &Metadata,
+        topic: &Topic,
+        index: u32,
+    ) -> Result<(LogName, LogConfig), Error> {
+        let (name, config) =
+            (LogName::new(&topic.name, index)?, self.topic_config(metadata, topic)?);
+        Ok((name, partition_config(config, &topic.partitions[index as usize])))
+    }
+
+    pub fn topic_config(&self, metadata: &Metadata, topic: &Topic) -> Result<LogConfig, Error> {
+        let mut config = self.defaults.log_config(metadata, &topic.configs)?;
+        // Consumers must be able to commit, and transactions to end, on a full disk.
+        config.internal.essential = INTERNAL.contains(&&*topic.name);
+        Ok(config)
+    }
+}
+
+pub(super) fn partition_config(mut topic_config: LogConfig, placed: &Partition) -> LogConfig {
+    topic_config.internal.replicated = placed.was_replicated;
+    topic_config
+}
+
+/// Logs that a replica is offline, and returns what its clients are told.
+pub(super) fn report_offline(name: impl Display, error: Error) -> ApiError {
+    tracing::error!("{name} is offline: {error}");
+    ApiError::new(Code::KafkaStorageError, error)
+}

@@ -1,0 +1,229 @@
+//! Putting the services of a running broker together, from the lowest layer up.
+//!
+//! Services hold each other only downwards, so they are freed when the last task that uses them ends.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use chiplog_cluster::peers::{Calls, Protection, Purpose};
+use chiplog_cluster::{ClusterMember, Endpoints, Error, MemberOptions, PeerConnection};
+use chiplog_log::Durability;
+use chiplog_log::internal::BrokerStore;
+use chiplog_wire::Budget;
+use tokio::sync::mpsc;
+
+use crate::Settings;
+use crate::api::{CallContext, Dispatcher, HandlerServices};
+use crate::auth::{Authenticator, Authorizer};
+use crate::backups::BackupServer;
+use crate::connection::{ConnectionContext, LoginContext};
+use crate::coordination::{
+    GroupCoordinator, MarkerSender, MarkerWriter, ProducerIdManager, ShardContext,
+    TransactionCoordinator,
+};
+use crate::deletion::DeletionControl;
+use crate::disk::LogDir;
+use crate::inter_broker::InterBrokerClient;
+use crate::limits::{ClientWarnings, ReplyBacklog, Turns};
+use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
+use crate::meters::BrokerMeters;
+use crate::node::LocalNode;
+use crate::observe::{
+    ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth, TopicInspector,
+};
+use crate::peer_server::PeerServer;
+use crate::reconcile::Reconciler;
+use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager};
+use crate::settings::{TopicDefaults, cluster_defaults};
+
+/// What the server starts, stops and keeps alive. Nothing else sees this struct.
+pub(crate) struct BrokerServices {
+    pub settings: Arc<Settings>,
+    pub member: Arc<ClusterMember>,
+    pub node: Arc<LocalNode>,
+    pub metadata: Arc<MetadataCache>,
+    pub controller: Arc<ControllerChannel>,
+    pub configs: Arc<ConfigManager>,
+    pub groups: Arc<GroupCoordinator>,
+    pub transactions: Arc<TransactionCoordinator>,
+    pub deletion: Arc<DeletionControl>,
+    pub backups: Arc<BackupServer>,
+    pub fetchers: Arc<ReplicaFetcherManager>,
+    pub peers: Arc<PeerServer>,
+    pub clients: Arc<ConnectionContext>,
+    pub inspectors: Arc<Inspectors>,
+}
+
+/// Opens the metadata, and begins to join the cluster. Also returns the connections that other
+/// nodes will open to this broker.
+pub(crate) fn join_cluster(
+    settings: &Settings,
+    store: &BrokerStore,
+    endpoints: Endpoints,
+    protection: Protection,
+    socket: Option<TcpListener>,
+) -> Result<(ClusterMember, mpsc::UnboundedReceiver<PeerConnection>), Error> {
+    let cluster = &settings.cluster;
+    let options = MemberOptions {
+        listed: cluster.nodes.iter().map(|(&id, address)| (id, address.to_string())).collect(),
+        socket,
+        protection: Arc::new(protection),
+        timing: cluster.timing(),
+        defaults: cluster_defaults(settings),
+        endpoints,
+        caches: settings.log.durability != Durability::Synced,
+        dormant_topics: &INTERNAL,
+    };
+    let (sender, connections) = mpsc::unbounded_channel();
+    Ok((ClusterMember::start(store.clone(), options, sender)?, connections))
+}
+
+/// The reconciler comes apart from the rest, because it moves to a thread of its own.
+pub(crate) fn assemble(
+    settings: Settings,
+    store: &BrokerStore,
+    member: ClusterMember,
+) -> (BrokerServices, Reconciler) {
+    let (settings, member) = (Arc::new(settings), Arc::new(member));
+    let node = Arc::new(LocalNode::new(store.clone(), member.lease().clone()));
+    let log_dir = Arc::new(LogDir(store.dir().into()));
+    let meters = Arc::new(BrokerMeters::new());
+    let turns = Arc::new(Turns::new());
+    let warnings = Arc::new(ClientWarnings::default());
+
+    // The metadata, and changes to it.
+    let metadata = Arc::new(MetadataCache::default());
+    let controller = Arc::new(ControllerChannel::new(member.clone(), store.clone()));
+    let defaults = Arc::new(TopicDefaults::new(settings.clone()));
+    let configs = Arc::new(ConfigManager::new(
+        node.id,
+        settings.clone(),
+        defaults.clone(),
+        metadata.clone(),
+        &log_dir,
+    ));
+    let reconciler =
+        Reconciler::new(node.clone(), member.clone(), store.clone(), defaults, metadata.clone());
+
+    // What stands on the metadata alone.
+    let authenticator = Arc::new(Authenticator::new(metadata.clone(), turns.clone()));
+    let authorizer =
+        Arc::new(Authorizer::new(settings.clone(), metadata.clone(), warnings.clone()));
+    let calls = Calls::new(member.peers().clone(), Purpose::Broker);
+    let brokers = Arc::new(InterBrokerClient::new(calls, metadata.clone(), controller.clone()));
+    let deletion =
+        Arc::new(DeletionControl::new(store.clone(), metadata.clone(), controller.clone()));
+    let backups = Arc::new(BackupServer::new(store.clone(), metadata.clone(), controller.clone()));
+    let timing = settings.cluster.timing();
+    let fetchers = Arc::new(ReplicaFetcherManager {
+        node: node.id,
+        metadata: metadata.clone(),
+        peers: member.peers().clone(),
+        timing,
+    });
+    let fetches =
+        ReplicaFetchServer { metadata: metadata.clone(), timing, traffic: meters.traffic.clone() };
+
+    // The coordinators.
+    let shards = Arc::new(ShardContext::new(
+        settings.clone(),
+        metadata.clone(),
+        controller.clone(),
+        store.clone(),
+    ));
+    let groups = Arc::new(GroupCoordinator::new(node.clone(), shards.clone(), configs.clone()));
+    let markers = Arc::new(MarkerWriter::new(metadata.clone(), controller.clone(), groups.clone()));
+    let producer_ids = Arc::new(ProducerIdManager::new(controller.clone()));
+    let transactions = Arc::new(TransactionCoordinator::new(
+        node.clone(),
+        shards,
+        configs.clone(),
+        producer_ids.clone(),
+        brokers.clone(),
+        MarkerSender {
+            node: node.id,
+            metadata: metadata.clone(),
+            local: markers.clone(),
+            brokers: brokers.clone(),
+        },
+    ));
+
+    // What the console sees.
+    let finder = Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers));
+    let inspectors = Arc::new(Inspectors {
+        settings: settings.clone(),
+        metadata: metadata.clone(),
+        health: NodeHealth::new(
+            node.clone(),
+            store.clone(),
+            metadata.clone(),
+            configs.clone(),
+            controller.clone(),
+        ),
+        topics: TopicInspector::new(node.id, store.clone(), configs.clone()),
+        groups: finder.clone(),
+        metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone()),
+        logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
+    });
+
+    // What answers other nodes and clients.
+    let peers = Arc::new(PeerServer {
+        fetches,
+        transactions: transactions.clone(),
+        markers: markers.clone(),
+        groups: finder,
+    });
+    let dispatcher = Dispatcher::new(
+        CallContext {
+            settings: settings.clone(),
+            node: node.clone(),
+            authorizer: authorizer.clone(),
+            turns,
+            meters: meters.clone(),
+        },
+        HandlerServices {
+            metadata: metadata.clone(),
+            controller: controller.clone(),
+            configs: configs.clone(),
+            groups: groups.clone(),
+            transactions: transactions.clone(),
+            producer_ids,
+            markers,
+            deletion: deletion.clone(),
+            log_dir,
+        },
+    );
+    let clients = Arc::new(ConnectionContext {
+        settings: settings.clone(),
+        node: node.clone(),
+        logins: LoginContext {
+            settings: settings.clone(),
+            authenticator,
+            authorizer,
+            meters: meters.clone(),
+        },
+        dispatcher,
+        budget: Budget::new(settings.limits.request_bytes, settings.limits.request_memory()),
+        backlog: ReplyBacklog::new(settings.limits.response_memory),
+        warnings,
+        meters,
+    });
+
+    let services = BrokerServices {
+        settings,
+        member,
+        node,
+        metadata,
+        controller,
+        configs,
+        groups,
+        transactions,
+        deletion,
+        backups,
+        fetchers,
+        peers,
+        clients,
+        inspectors,
+    };
+    (services, reconciler)
+}

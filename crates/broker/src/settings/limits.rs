@@ -1,0 +1,112 @@
+//! The limits on what clients can make the broker hold.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use chiplog_log::internal::ValueKind;
+
+use super::key::{INT, LONG, MOST_PARTITIONS, SettingKey, key, number};
+
+#[derive(Clone, Debug)]
+pub(crate) struct ClientLimits {
+    pub connections: usize,
+    pub connections_per_address: usize,
+    pub addresses: BTreeMap<IpAddr, usize>,
+    pub login_time: Duration,
+    pub login_bytes: usize,
+    pub idle_time: Duration,
+    pub request_time: Duration,
+    pub request_bytes: usize,
+    pub elements: usize,
+    request_memory: i64,
+    pub response_memory: usize,
+    pub expanded_bytes: usize,
+    pub fetch_bytes: usize,
+    pub fetch_sessions: usize,
+    pub fetch_partitions: usize,
+    pub partitions: usize,
+}
+
+impl Default for ClientLimits {
+    fn default() -> Self {
+        Self {
+            connections: 100_000,
+            connections_per_address: 20_000,
+            addresses: BTreeMap::new(),
+            login_time: Duration::from_secs(10),
+            login_bytes: 16 << 10,
+            idle_time: Duration::from_mins(10),
+            request_time: Duration::from_secs(30),
+            request_bytes: 100 << 20,
+            elements: chiplog_wire::MAX_ELEMENTS,
+            request_memory: 150 << 20,
+            response_memory: 64 << 20,
+            expanded_bytes: 64 << 20,
+            fetch_bytes: 55 << 20,
+            fetch_sessions: 1000,
+            fetch_partitions: 250_000,
+            partitions: chiplog_cluster::MAX_PARTITIONS,
+        }
+    }
+}
+
+impl ClientLimits {
+    pub fn request_memory(&self) -> usize {
+        usize::try_from(self.request_memory).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
+    }
+}
+
+pub(super) const KEYS: &[SettingKey] = &[
+    key!("max.connections", limits.connections: Int 1..=INT,
+        "The maximum number of connections on all listeners together. The limit on open files may lower it. A further connection is closed at once."),
+    key!("max.connections.per.ip", limits.connections_per_address: Int 0..=INT, "The maximum number of connections from one IP address."),
+    SettingKey {
+        name: "max.connections.per.ip.overrides",
+        doc: "IP addresses that have a connection limit of their own, such as 10.0.0.1:200,10.0.0.2:0.",
+        kind: ValueKind::List,
+        get: |settings| {
+            let all = settings.limits.addresses.iter();
+            Vec::from_iter(all.map(|(address, most)| format!("{address}:{most}"))).join(",")
+        },
+        set: |settings, text| {
+            let parse = |entry: &str| {
+                let (address, most) = entry.rsplit_once(':')?;
+                Some((
+                    address.trim().trim_matches(['[', ']']).parse().ok()?,
+                    most.trim().parse().ok()?,
+                ))
+            };
+            let all = chiplog_security::entries(text).map(parse).collect::<Option<_>>();
+            settings.limits.addresses = all.ok_or("a list of IP-ADDRESS:COUNT")?;
+            Ok(())
+        },
+    },
+    key!("connections.max.login.ms", limits.login_time: millis 1..=INT,
+        "The time allowed for the TLS handshake and the login together. After that, the connection is closed."),
+    key!("sasl.server.max.receive.size", limits.login_bytes: Int 256..=INT,
+        "The maximum size of a request before the login. A larger request closes its connection."),
+    key!("connections.max.idle.ms", limits.idle_time: millis 1..=LONG,
+        "How long a client may send nothing, or read nothing of a reply. After that, its connection is closed."),
+    key!("connections.max.request.ms", limits.request_time: millis 1..=INT,
+        "The time allowed for one request to arrive, not counting its wait for memory. After that, the connection is closed."),
+    key!("socket.request.max.bytes", limits.request_bytes: Int 1..=INT, "The maximum size of a request. A larger request closes its connection."),
+    key!("socket.request.max.elements", limits.elements: Int 1..=INT,
+        "The maximum number of array elements and tagged fields in a request. A request with more closes its connection."),
+    key!("queued.max.request.bytes", limits.request_memory: Long -1..=LONG,
+        "The memory for all requests over 128 KiB together, or -1 for no limit. Further requests wait for memory. While any request waits, a client that holds memory must send 64 KiB each second, and at least a 16th of its request. Otherwise its connection is closed."),
+    key!("queued.max.response.bytes", limits.response_memory: Long 1..=LONG,
+        "The memory for all unsent replies together, not counting the first 256 KiB of each. Beyond this limit, the connection with the largest reply is closed, unless that reply is the only one."),
+    key!("max.decompressed.batch.bytes", limits.expanded_bytes: Int 1..=256 << 20,
+        "The maximum size of a producer's batch after decompression. A larger batch gets MESSAGE_TOO_LARGE. Batches that decompress to over 4 MiB are checked one at a time."),
+    key!("fetch.max.bytes", limits.fetch_bytes: Int 1024..=1 << 30, "The maximum number of bytes that one fetch returns. The first batch is returned even if it is larger."),
+    key!("max.incremental.fetch.session.cache.slots", limits.fetch_sessions: Int 0..=INT,
+        "The maximum number of incremental fetch sessions. Further consumers fetch without a session."),
+    key!("max.incremental.fetch.session.partitions", limits.fetch_partitions: Int 0..=INT, "The maximum number of partitions in all fetch sessions together. Further consumers fetch without a session."),
+    key!("max.partitions", limits.partitions: Int 1..=MOST_PARTITIONS,
+        "The maximum number of partitions in the cluster. A request for more gets POLICY_VIOLATION. If the nodes have different values, the greatest applies."),
+    key!("group.coordinator.max.bytes", coordinator.max_group_memory: Long 1..=LONG,
+        "The memory for the members and offsets of the groups on this node. An offset takes about 200 bytes. A request that needs more memory gets COORDINATOR_NOT_AVAILABLE."),
+    key!("max.producer.ids", store.internal.max_producers: Int 1..=INT,
+        "The maximum number of producers that all partitions together remember. Beyond this limit, the producers that have been idle longest are forgotten, and a warning is logged. A producer with an open transaction is never forgotten."),
+];

@@ -1,0 +1,27 @@
+//! What Kafka's admin client does, with one file for each kind of resource.
+
+mod acls;
+mod cluster;
+mod deletion;
+mod groups;
+mod partitions;
+mod segments;
+mod topics;
+mod users;
+
+pub use acls::{create_acls, delete_acls, describe_acls};
+pub use cluster::{
+    ClusterStatus, NodeStatus, Placement, add_node, describe_cluster, elect_preferred_leaders,
+    list_reassignments, reassign, remove_node,
+};
+pub use deletion::resume_deletion;
+pub use groups::{
+    GroupDescription, GroupOffsets, MemberDescription, commit_offsets, committed_offsets,
+    delete_group, describe_group, list_groups,
+};
+pub use partitions::{delete_records, partition_sizes};
+pub use segments::describe_segments;
+pub use topics::{
+    ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,
+};
+pub use users::{describe_users, set_password};

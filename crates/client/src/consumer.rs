@@ -1,0 +1,147 @@
+//! Reading chosen partitions of one topic.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use chiplog_record::{Batches, Offset, OffsetExt, ProducerId, RecordRef, Visibility};
+use chiplog_wire::Code;
+
+use crate::offsets::{resolve, resolve_inside};
+use crate::{Client, Error, Point, Result, Retry, TIMEOUT, TopicDescription, check};
+
+const PARTITION_BYTES: i32 = 4 << 20;
+const RESPONSE_BYTES: i32 = 32 << 20;
+
+/// Reads partitions from one [`Point`] up to another, or without end.
+pub struct Consumer {
+    pub(crate) client: Client,
+    pub(crate) topic: TopicDescription,
+    /// What is left to read of each partition.
+    pub(crate) wanted: BTreeMap<i32, Range<i64>>,
+    /// A poll stops handing out records after this long. The rest is fetched again.
+    pub(crate) longest_poll: Option<Duration>,
+    /// Which partition goes first in the next request, so that none is starved.
+    turn: usize,
+    buffer: Vec<u8>,
+}
+
+impl Consumer {
+    /// Reads `partitions`, or all of them if none is given. It stops before `to`.
+    pub async fn new(
+        mut client: Client,
+        topic: &str,
+        partitions: &[i32],
+        from: Point,
+        to: Option<Point>,
+    ) -> Result<Self> {
+        let mut topic = client.topic(topic, false).await?;
+        let partitions = topic.select(partitions)?;
+        if let Point::Offset(_) = from {
+            resolve_inside(&mut client, &mut topic, &partitions, from).await?;
+        }
+        Self::anywhere(client, topic, &partitions, from, to).await
+    }
+
+    /// Like `new`, but `from` need not lie in the partitions.
+    pub(crate) async fn anywhere(
+        mut client: Client,
+        mut topic: TopicDescription,
+        partitions: &[i32],
+        from: Point,
+        to: Option<Point>,
+    ) -> Result<Self> {
+        let starts = resolve(&mut client, &mut topic, partitions, from).await?;
+        let ends =
+            resolve(&mut client, &mut topic, partitions, to.unwrap_or(Point::Offset(i64::MAX)))
+                .await?;
+        let range = |index: &i32| Some((*index, *starts.get(index)?..*ends.get(index)?));
+        let wanted =
+            partitions.iter().map(range).collect::<Option<_>>().ok_or(Error::Unanswered)?;
+        Ok(Self { client, topic, wanted, longest_poll: None, turn: 0, buffer: Vec::new() })
+    }
+
+    /// Hands `visit` the next records and their partitions. Returns false when all are read.
+    pub async fn poll<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(i32, RecordRef<'_>) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        if self.wanted.values().all(Range::is_empty) {
+            return Ok(false);
+        }
+        let mut retry = Retry::within(TIMEOUT);
+        let fetched = loop {
+            match self.fetch().await {
+                Ok(fetched) => break fetched,
+                Err(error) => {
+                    self.client.refresh_leaders(&mut self.topic, error, &mut retry).await?
+                }
+            }
+        };
+        let deadline = self.longest_poll.map(|span| Instant::now() + span);
+        for (partition, bytes, mut visibility) in fetched {
+            let Some(range) = self.wanted.get_mut(&partition) else { continue };
+            // Kafka cuts its reply at the byte limit, in the middle of a batch.
+            for batch in Batches(&bytes)
+                .take_while(|batch| !matches!(batch, Err(chiplog_record::Error::Incomplete)))
+            {
+                let subject =
+                    || format!("{} at offset {}", self.topic.subject(partition), range.start);
+                let damaged = |fault| Error::Batch { subject: subject(), fault };
+                let batch =
+                    batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(damaged)?;
+                let shown = visibility.shows(&batch.header);
+                for record in batch.records(&mut self.buffer).map_err(damaged)? {
+                    let record = record.map_err(damaged)?;
+                    if shown && range.contains(&record.offset.raw()) {
+                        visit(partition, record)?;
+                        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                            range.start = record.offset.next().raw();
+                            return Ok(true);
+                        }
+                    }
+                }
+                range.start = range.start.max(range.end.min(batch.header.next_offset().raw()));
+            }
+        }
+        Ok(true)
+    }
+
+    async fn fetch(&mut self) -> Result<Vec<(i32, Bytes, Visibility)>> {
+        let ask = |(&index, range): (&i32, &Range<i64>)| (index, (index, range.start));
+        self.turn = (self.turn + 1) % self.wanted.len();
+        let in_turn = self.wanted.iter().cycle().skip(self.turn).take(self.wanted.len());
+        let in_turn = in_turn.filter(|(_, range)| !range.is_empty());
+        let mut pending = Vec::new();
+        for (leader, offsets) in self.topic.by_leader(in_turn.map(ask))? {
+            let request = self
+                .topic
+                .fetch_request(offsets, PARTITION_BYTES)
+                .with_isolation_level(self.client.committed_only.into())
+                .with_max_bytes(RESPONSE_BYTES);
+            pending.push(self.client.broker(leader).await?.send(&request).await?);
+        }
+        let mut fetched = Vec::new();
+        for pending in pending {
+            let response = pending.response().await?;
+            check(response.error_code, None, || format!("topic {}", self.topic.name.as_str()))?;
+            for partition in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+                let deleted = "the next record to read is no longer in the log".into();
+                let reason =
+                    (partition.error_code == Code::OffsetOutOfRange.code()).then_some(&deleted);
+                check(partition.error_code, reason, || {
+                    self.topic.subject(partition.partition_index)
+                })?;
+                let aborted = partition.aborted_transactions.into_iter().flatten();
+                let aborted = aborted.map(|abort| {
+                    (ProducerId(abort.producer_id.0), Offset(abort.first_offset as u64))
+                });
+                let records = partition.records.unwrap_or_default();
+                fetched.push((partition.partition_index, records, Visibility::new(aborted)));
+            }
+        }
+        fetched.sort_by_key(|&(partition, ..)| partition);
+        Ok(fetched)
+    }
+}

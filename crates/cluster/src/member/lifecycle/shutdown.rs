@@ -1,0 +1,76 @@
+//! Controlled shutdown: handing this node's work to other nodes, and recording a clean stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::consensus::{ConsensusView, LogStore, Raft};
+use crate::member::channel::NodeToControllerChannel;
+use crate::member::context::MemberContext;
+use crate::member::elections::ElectionPacer;
+use crate::member::lease::Lease;
+use crate::member::phase::Phase;
+use crate::member::progress::ProgressWatch;
+use crate::{BrokerEpoch, Command, Fencing};
+
+/// How long each step of closing waits for the disk.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Moves this node to [`Phase::ShuttingDown`].
+pub(in crate::member) struct ControlledShutdown {
+    pub context: MemberContext,
+    pub raft: Raft,
+    pub view: ConsensusView,
+    pub log: LogStore,
+    pub channel: NodeToControllerChannel,
+    pub progress: ProgressWatch,
+    pub elections: Arc<ElectionPacer>,
+    pub lease: Arc<Lease>,
+    pub phase: watch::Sender<Phase>,
+}
+
+impl ControlledShutdown {
+    /// Hands over the partitions, and then the controller. The controller comes last because the
+    /// metadata cannot change while it moves, which takes long on slow disks.
+    pub async fn hand_over(&self) {
+        let MemberContext { pace, timing, .. } = &self.context;
+        let broker_epoch = self.phase.borrow().broker_epoch();
+        if let Some(broker_epoch) = broker_epoch.filter(|_| self.can_another_node_take_over()) {
+            if pace.within(timing.session, self.fence_self(broker_epoch)).await.is_none() {
+                tracing::warn!(
+                    "no majority of the nodes answers, so this node stops without a controlled shutdown"
+                );
+            } else if self.view.is_leader() {
+                self.phase.send_replace(Phase::Resigning(broker_epoch));
+                self.elections.transfer_leadership().await;
+            }
+        }
+        self.phase.send_replace(Phase::ShuttingDown(broker_epoch));
+    }
+
+    /// Stops the consensus, and records a clean shutdown if the node had registered. Otherwise the
+    /// next start must still report how the previous broker epoch ended.
+    pub async fn close(&self) {
+        let pace = &self.context.pace;
+        let _ = pace.within(CLOSE_TIMEOUT, self.raft.shutdown()).await;
+        let broker_epoch = self.phase.send_replace(Phase::ShuttingDown(None)).broker_epoch();
+        if let Some(broker_epoch) = broker_epoch {
+            let _ = pace.within(CLOSE_TIMEOUT, self.log.record_clean_shutdown(broker_epoch)).await;
+        }
+    }
+
+    fn can_another_node_take_over(&self) -> bool {
+        let metadata = self.view.metadata();
+        self.lease.holds() && metadata.nodes.unfenced().any(|node| node != self.context.me.node)
+    }
+
+    /// Fencing this node elects new leaders for its partitions. Waits until they have taken over.
+    async fn fence_self(&self, broker_epoch: BrokerEpoch) {
+        let node = self.context.me.node;
+        let fence = Command::SetFencing { node, broker_epoch, fencing: Fencing::ShutDown };
+        if let Ok((index, _)) = self.channel.propose(vec![fence]).await {
+            self.progress.await_logs_open_everywhere(index).await;
+        }
+    }
+}

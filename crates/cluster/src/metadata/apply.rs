@@ -1,0 +1,244 @@
+//! Applying a command: taking it to the parts of the metadata that it changes, in the right order.
+
+use std::sync::Arc;
+
+use chiplog_log::internal::Id;
+
+use super::migration::{self, VERSION_2};
+use super::placement::ReplicaPlacer;
+use super::{
+    BrokerEpoch, Command, CommandOutcome, Configs, Defaults, Fencing, Layout, Metadata, NodeId,
+    Partition, PartitionChange, PartitionId, Refusal, Registration, Topic, access,
+};
+use crate::sabotage::{SafetyRule, is_broken};
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+impl Metadata {
+    /// Applies `command`, or refuses it and changes nothing.
+    pub fn apply(&mut self, command: Command) -> Result<CommandOutcome, Refusal> {
+        match command {
+            Command::CreateTopic { name, id, layout, configs } => {
+                self.create_topic(name, id, layout, configs)?
+            }
+            Command::SetConfigs { id, before, after } => self.set_configs(id, &before, after)?,
+            Command::SetClusterConfigs { before, after } => {
+                self.set_cluster_configs(&before, after)?
+            }
+            Command::CreatePartitions { id, partitions, replicas } => {
+                self.create_partitions(id, partitions, replicas)?
+            }
+            Command::DeleteTopic(id) => self.delete_topic(id)?,
+            Command::FinishDeletions { node, topics } => {
+                self.finish_deletions(node, |id| topics.contains(id))
+            }
+            Command::AllocateProducerIds => {
+                let first = self.next_producer_id;
+                self.next_producer_id += PRODUCER_ID_BLOCK;
+                return Ok(CommandOutcome::ProducerIds(first..self.next_producer_id));
+            }
+            Command::AddNode { node, peer } => {
+                self.nodes.add(node, peer)?;
+                self.removed.remove(&node);
+            }
+            Command::RemoveNode(node) => self.remove_node(node)?,
+            Command::Register(registration) => self.register(*registration)?,
+            Command::SetFencing { node, broker_epoch, fencing } => {
+                self.set_fencing(node, broker_epoch, fencing)?
+            }
+            Command::Change(id, change) => self.change_partition(id, change)?,
+            Command::SetUser { name, before, after, decoy_key } => {
+                access::set_user(&mut self.access, name, &before, after, decoy_key)?
+            }
+            Command::AdvanceRestore(stage) => self.restore = self.restore.max(Some(stage)),
+            Command::CreateAcl(acl) => access::create_acl(&mut self.access, acl)?,
+            Command::DeleteAcls(acls) => access::delete_acls(&mut self.access, &acls),
+            #[cfg(test)]
+            Command::OfTheNextVersion => {}
+        }
+        Ok(CommandOutcome::Done)
+    }
+
+    fn placer(&self) -> ReplicaPlacer<'_> {
+        let max_partitions = self.defaults.max_partitions;
+        ReplicaPlacer { nodes: &self.nodes, topics: &self.topics, max_partitions }
+    }
+
+    fn create_topic(
+        &mut self,
+        name: String,
+        id: Id,
+        layout: Layout,
+        configs: Configs,
+    ) -> Result<(), Refusal> {
+        if self.topics.contains_key(&id) || self.deleted.contains_key(&id) {
+            return Ok(());
+        }
+        self.topics.values().try_for_each(|topic| topic.check_distinct_from(&name))?;
+        self.placer().place(layout).map(|partitions| self.add(name, id, configs, partitions))
+    }
+
+    fn create_partitions(
+        &mut self,
+        id: Id,
+        count: u32,
+        replicas: Option<Vec<Vec<NodeId>>>,
+    ) -> Result<(), Refusal> {
+        let topic = self.topics.get(&id).ok_or(Refusal::Unknown)?;
+        let new = self.placer().place_more(topic, count, replicas)?;
+        self.topics.entry(id).and_modify(|topic| Arc::make_mut(topic).partitions.extend(new));
+        Ok(())
+    }
+
+    fn set_configs(&mut self, id: Id, before: &Configs, after: Configs) -> Result<(), Refusal> {
+        let topic = self.topics.get_mut(&id).ok_or(Refusal::Unknown)?;
+        if ![before, &after].contains(&&topic.configs) {
+            return Err(Refusal::Stale);
+        }
+        Arc::make_mut(topic).set_configs(after);
+        self.update_partitions(|other| *other == id, |_, _, _| ());
+        Ok(())
+    }
+
+    fn set_cluster_configs(&mut self, before: &Configs, after: Configs) -> Result<(), Refusal> {
+        if ![before, &after].contains(&&self.configs) {
+            return Err(Refusal::Stale);
+        }
+        self.configs = after;
+        self.update_partitions(|_| true, |_, _, _| ());
+        Ok(())
+    }
+
+    fn delete_topic(&mut self, id: Id) -> Result<(), Refusal> {
+        if self.deleted.contains_key(&id) {
+            return Ok(());
+        }
+        self.topics.remove(&id).ok_or(Refusal::Unknown)?;
+        // Any node may have directories: a reassignment may have left some that are not deleted
+        // yet.
+        self.deleted.insert(id, self.nodes.registered().map(|(node, _)| node).collect());
+        Ok(())
+    }
+
+    fn finish_deletions(&mut self, node: NodeId, is_done: impl Fn(&Id) -> bool) {
+        self.deleted.retain(|id, nodes| !(is_done(id) && nodes.remove(&node) && nodes.is_empty()));
+    }
+
+    fn remove_node(&mut self, id: NodeId) -> Result<(), Refusal> {
+        if self.removed.contains(&id) {
+            return Ok(());
+        }
+        let replicas = self.partitions().filter(|(.., p)| p.replicas.contains(&id)).count();
+        self.nodes.remove(id, replicas)?;
+        self.removed.insert(id);
+        self.finish_deletions(id, |_| true);
+        Ok(())
+    }
+
+    fn register(&mut self, new: Registration) -> Result<(), Refusal> {
+        let id = new.node;
+        match self.nodes.broker_epoch(id) {
+            _ if self.removed.contains(&id) => return Err(Refusal::NoSuchNode(id)),
+            current if current == Some(new.broker_epoch) => return Ok(()),
+            current if current != new.replaces => return Err(Refusal::Stale),
+            _ => {}
+        }
+        if new.version >= VERSION_2 && !self.is_migrated() {
+            self.version = VERSION_2;
+            self.topics.values_mut().for_each(migration::assume_unclean_elections);
+        }
+        let is_migrated = self.is_migrated();
+        let old = self.nodes.register(&new, &self.removed, is_migrated);
+        self.update_defaults(new.defaults);
+        let has_other_disk = !new.has_same_disk;
+        self.update_partitions(
+            |_| true,
+            |place, topic, partition| {
+                if new.missing.get(&place.topic).is_some_and(|all| all.contains(&place.index)) {
+                    partition.discard_replica(id);
+                } else if has_other_disk || !new.was_clean {
+                    partition.mark_crashed(id, has_other_disk || topic.may_have_cached(old.caches));
+                    if is_migrated {
+                        partition.mark_unverified(id, has_other_disk);
+                    }
+                }
+                partition.withdraw_reports(id);
+            },
+        );
+        Ok(())
+    }
+
+    /// Updates the cluster's defaults after a node has registered with its `own`.
+    fn update_defaults(&mut self, own: Defaults) {
+        let count = self.nodes.0.len();
+        if count == 1 || !self.is_migrated() || is_broken(SafetyRule::KeepClusterDefaults) {
+            (self.defaults, self.has_fixed_defaults) = (own, self.is_migrated());
+            return;
+        }
+        let all = Vec::from_iter(self.nodes.0.values().filter_map(|node| node.defaults.as_ref()));
+        self.has_fixed_defaults = self.defaults.combine(&all, count, self.has_fixed_defaults);
+    }
+
+    fn set_fencing(
+        &mut self,
+        id: NodeId,
+        broker_epoch: BrokerEpoch,
+        fencing: Fencing,
+    ) -> Result<(), Refusal> {
+        let before = self.nodes.set_fencing(id, broker_epoch, fencing)?;
+        let is_back = before != fencing && fencing == Fencing::Unfenced;
+        let (unfenced, mut turn) = (Vec::from_iter(self.nodes.unfenced()), 0);
+        self.update_partitions(
+            |_| true,
+            |_, _, partition| {
+                // Compaction did not wait for a copy on a fenced node, so the copy must start
+                // again.
+                if is_back && partition.copying.contains(&id) && partition.leader.is_some() {
+                    partition.leader_epoch += 1;
+                }
+                partition.restore_replication_factor(&unfenced, &mut turn);
+            },
+        );
+        Ok(())
+    }
+
+    pub(super) fn change_partition(
+        &mut self,
+        id: PartitionId,
+        change: PartitionChange,
+    ) -> Result<(), Refusal> {
+        let (topic, partition) = self.partition(id).ok_or(Refusal::Unknown)?;
+        let (rules, mut partition) = (self.rules_for(topic), partition.clone());
+        partition.change(change, &rules)?;
+        partition.reconcile(&rules);
+        self.replace_partition(id, partition);
+        Ok(())
+    }
+
+    /// Edits and then reconciles each partition of the `wanted` topics. A topic in which nothing
+    /// changes keeps its `Arc`.
+    fn update_partitions(
+        &mut self,
+        wanted: impl Fn(&Id) -> bool,
+        mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),
+    ) {
+        let mut changed = Vec::new();
+        for (&id, topic) in self.topics.iter().filter(|(id, _)| wanted(id)) {
+            let rules = self.rules_for(topic);
+            for (index, before) in (0..).zip(&topic.partitions) {
+                let (id, mut partition) = (PartitionId { topic: id, index }, before.clone());
+                edit(id, topic, &mut partition);
+                partition.reconcile(&rules);
+                changed.extend((partition != *before).then_some((id, partition)));
+            }
+        }
+        changed.into_iter().for_each(|(id, partition)| self.replace_partition(id, partition));
+    }
+
+    fn replace_partition(&mut self, id: PartitionId, mut partition: Partition) {
+        partition.partition_epoch += 1;
+        if let Some(topic) = self.topics.get_mut(&id.topic) {
+            Arc::make_mut(topic).partitions[id.index as usize] = partition;
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The whole metadata, and what can be read from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chiplog_log::LogName;
+use chiplog_log::internal::Id;
+use chiplog_security::Access;
+use serde::{Deserialize, Serialize};
+
+use super::defaults::{MIN_ISR, UNCLEAN};
+use super::migration::VERSION_2;
+use super::partition::PartitionRules;
+use super::{
+    Configs, Defaults, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId, Restore, Topic,
+};
+use crate::sabotage::{SafetyRule, is_broken};
+
+/// A restored cluster skips this many leader epochs. Its clients may have seen later epochs than
+/// the backup has, and would ignore a leader with an earlier one.
+const LEADER_EPOCH_MARGIN: i32 = 10_000;
+/// A restored cluster skips this many producer ids, which may have been given out after the backup.
+const PRODUCER_ID_MARGIN: i64 = 1 << 32;
+
+/// The cluster's metadata.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metadata {
+    /// The members of the cluster.
+    pub nodes: Nodes,
+    /// Nodes that were removed. Another node's `--cluster` list does not bring them back.
+    pub removed: BTreeSet<NodeId>,
+    /// The topic defaults that the nodes agreed on when the cluster formed.
+    pub defaults: Defaults,
+    #[serde(default)]
+    pub(super) has_fixed_defaults: bool,
+    /// Cluster-wide topic configs. They override the defaults, and a topic's own override them.
+    pub configs: Configs,
+    /// The topics, by id.
+    pub topics: BTreeMap<Id, Arc<Topic>>,
+    /// Deleted topics, each with the nodes that may still have its directories.
+    pub deleted: BTreeMap<Id, BTreeSet<NodeId>>,
+    /// The users and the ACLs.
+    pub access: Arc<Access>,
+    /// Set if the cluster began with data from Kafka or from a backup.
+    pub origin: Option<Origin>,
+    /// Set if the cluster began with data from a backup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
+    pub(super) next_producer_id: i64,
+    /// The version of the rules by which commands are applied. 0 stands for version 1.
+    #[serde(default)]
+    pub(super) version: u32,
+}
+
+impl Metadata {
+    /// The metadata of a cluster that has only `node`, and no topics.
+    pub fn of_one(node: NodeId, configs: Configs, next_producer_id: i64) -> Self {
+        let nodes = Nodes([(node, Node::default())].into());
+        Self { nodes, configs, next_producer_id, ..Self::default() }
+    }
+
+    /// Adds a topic whose partitions are already placed.
+    pub fn add(&mut self, name: String, id: Id, configs: Configs, partitions: Vec<Partition>) {
+        self.topics.insert(id, Arc::new(Topic::new(name, id, configs, partitions)));
+    }
+
+    /// The metadata with which a backup of `node` starts, as a cluster of one.
+    pub fn for_backup(&self, node: NodeId) -> Self {
+        // With the node's own defaults, the restored broker could delete what the cluster keeps.
+        let own = self.nodes.0.get(&node).and_then(|node| node.defaults.as_ref());
+        let own = own.filter(|_| self.has_fixed_defaults).unwrap_or(&self.defaults);
+        let mut configs = self.defaults.deletion_configs_unlike(own);
+        configs.extend(self.configs.clone());
+        let mut alone = Self::of_one(node, configs, self.next_producer_id + PRODUCER_ID_MARGIN);
+        (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
+        for topic in self.topics.values() {
+            let partitions = topic.partitions.iter().map(|old| {
+                let leader_epoch = old.leader_epoch.saturating_add(LEADER_EPOCH_MARGIN);
+                let factor = old.replication_factor().max(old.original_factor);
+                let new = Partition::alone(node, leader_epoch, factor);
+                Partition { was_replicated: old.was_replicated, ..new }
+            });
+            alone.add(topic.name.clone(), topic.id, topic.configs.clone(), partitions.collect());
+        }
+        alone
+    }
+
+    /// Every partition, with its id and its topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Topic, &Partition)> {
+        self.topics.iter().flat_map(|(&id, topic)| {
+            let numbered = (0..).zip(&topic.partitions);
+            numbered.map(move |(index, p)| (PartitionId { topic: id, index }, &**topic, p))
+        })
+    }
+
+    /// One partition, with its topic.
+    pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.topics.get(&id.topic)?;
+        Some((topic, topic.partitions.get(id.index as usize)?))
+    }
+
+    /// The smallest ISR with which the partition's high watermark advances.
+    pub fn min_isr(&self, topic: &Topic, partition: &Partition) -> usize {
+        self.rules_for(topic).min_isr(partition.replication_factor())
+    }
+
+    /// The cluster-wide configs, overridden by a topic's `own`.
+    pub fn configs_with(&self, own: &Configs) -> Configs {
+        self.configs.iter().chain(own).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    /// The [`Floors`] of each node that has registered.
+    pub fn floors(&self) -> impl Iterator<Item = &Floors> {
+        self.nodes.0.values().filter_map(|node| Some(&node.defaults.as_ref()?.floors))
+    }
+
+    /// Whether the defaults are final. Until enough nodes have registered, they delete nothing.
+    pub fn has_fixed_defaults(&self) -> bool {
+        self.has_fixed_defaults
+    }
+
+    /// The partitions whose directories `node` should have, and that are not `present`. A partition
+    /// of a `dormant` topic needs a directory only if it was ever replicated.
+    pub fn missing(
+        &self,
+        node: NodeId,
+        present: &[LogName],
+        dormant: &[&str],
+    ) -> BTreeMap<Id, BTreeSet<u32>> {
+        let present: BTreeSet<_> = present.iter().map(|n| (n.topic(), n.partition())).collect();
+        let mut missing = BTreeMap::<_, BTreeSet<_>>::new();
+        for (id, topic, partition) in self.partitions().filter(|(.., p)| p.replicas.contains(&node))
+        {
+            let name = topic.name.as_str();
+            if !present.contains(&(name, id.index))
+                && (partition.was_replicated || !dormant.contains(&name))
+            {
+                if partition.replicas.len() == 1 {
+                    tracing::warn!("{name}-{} has no directory, and starts empty", id.index);
+                }
+                missing.entry(id.topic).or_default().insert(id.index);
+            }
+        }
+        missing
+    }
+
+    /// Whether every registered node can apply commands of this `version`.
+    pub(crate) fn all_nodes_support(&self, version: u32) -> bool {
+        self.nodes.registered().all(|(_, node)| node.version.max(VERSION_2) >= version)
+    }
+
+    /// Whether commands are applied by the rules of version 2. See `migration.rs`.
+    pub(super) fn is_migrated(&self) -> bool {
+        self.version >= VERSION_2
+    }
+
+    pub(super) fn rules_for(&self, topic: &Topic) -> PartitionRules<'_> {
+        let config = |name| topic.configs.get(name).or(self.configs.get(name));
+        let unclean = config(UNCLEAN).map(|flag| flag == "true");
+        PartitionRules {
+            nodes: &self.nodes,
+            min_isr: config(MIN_ISR).and_then(|count| count.parse().ok()).or(self.defaults.min_isr),
+            unclean_election: unclean.unwrap_or(self.defaults.unclean_election),
+            hands_over: self.is_migrated() && !is_broken(SafetyRule::HandOverBeforeElecting),
+        }
+    }
+}

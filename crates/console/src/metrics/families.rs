@@ -1,0 +1,161 @@
+//! Every metric family, with its help text.
+
+use chiplog_broker::observe::{Fault, Lag, Metrics};
+
+use super::exposition::Exposition;
+
+const FAULTS: [(Fault, &str); 6] = [
+    (Fault::Failed, "failed"),
+    (Fault::Offline, "offline"),
+    (Fault::BelowMinInSync, "below_min_in_sync"),
+    (Fault::UnderReplicated, "under_replicated"),
+    (Fault::CleanerFailing, "cleaner_failing"),
+    (Fault::LongTransaction, "long_transaction"),
+];
+
+pub(super) fn render(all: &Metrics) -> String {
+    let mut out = Exposition::default();
+    write_requests(&mut out, all);
+    write_cluster(&mut out, all);
+    write_storage(&mut out, all);
+    write_topics_and_groups(&mut out, all);
+    out.finish()
+}
+
+fn write_requests(out: &mut Exposition, all: &Metrics) {
+    out.gauge("connections", "Open client connections.").value(all.connections);
+    out.counter("appended_bytes_total", "Bytes appended to logs.").value(all.totals.appended_bytes);
+    out.counter(
+        "sent_bytes_total",
+        "Bytes sent to clients and followers, by sendfile or through memory.",
+    );
+    out.sample("", &[("by", "sendfile")], all.totals.direct_bytes);
+    out.sample("", &[("by", "copy")], all.totals.copied_bytes);
+    out.counter("requests_total", "Requests that were answered.");
+    all.requests
+        .iter()
+        .for_each(|(api, durations)| out.sample("", &[("api", api)], durations.count));
+    out.counter(
+        "request_errors_total",
+        "Error codes in responses, counted once for each partition or other item.",
+    );
+    for (api, error, count) in &all.errors {
+        out.sample("", &[("api", api), ("error", error)], count);
+    }
+    let help = "Time from reading a request until its response is ready, including any wait that the request asks for.";
+    out.family("request_duration_seconds", "histogram", help);
+    all.requests.iter().for_each(|(api, durations)| out.histogram(&[("api", api)], durations));
+}
+
+fn write_cluster(out: &mut Exposition, all: &Metrics) {
+    out.gauge("build_info", "Always 1. The label has chiplog's version.").sample(
+        "",
+        &[("version", env!("CARGO_PKG_VERSION"))],
+        1,
+    );
+    out.gauge("ready", "1 if this node serves clients.").value(u8::from(all.is_ready));
+    out.gauge("nodes", "Nodes in the cluster.").value(all.nodes);
+    out.gauge("live_nodes", "Unfenced nodes, which may lead partitions and be in an ISR.")
+        .value(all.live_nodes);
+    out.gauge("replicas", "Replicas on this node.").value(all.replicas);
+    out.gauge("leaders", "Partitions that this node leads.").value(all.leaders);
+    out.gauge("troubled_partitions", "Partitions that have a fault, as this node sees them.");
+    for (fault, name) in FAULTS {
+        out.sample("", &[("fault", name)], all.faults.get(&fault).unwrap_or(&0));
+    }
+    let help =
+        "The largest consumer lag in any one topic, among the groups that this node coordinates.";
+    out.gauge("greatest_lag_records", help).value(all.greatest_lag);
+    out.gauge(
+        "greatest_lag_incomplete",
+        "1 if chiplog_greatest_lag_records leaves out a group or a partition.",
+    )
+    .value(u8::from(!all.is_lag_complete));
+    out.gauge("alarm", "1 if the alarm is raised, and this node needs its operator.");
+    for &(name, is_raised) in &all.alarms {
+        out.sample("", &[("alarm", name)], u8::from(is_raised));
+    }
+}
+
+fn write_storage(out: &mut Exposition, all: &Metrics) {
+    out.gauge("log_bytes", "The size of all segments on this node.").value(all.bytes);
+    out.gauge("segments", "Segments on this node.").value(all.segments);
+    out.gauge("disk_bytes", "The size of the data directory's disk.").value(all.totals.disk_bytes);
+    out.gauge("disk_free_bytes", "Free space on the data directory's disk.")
+        .value(all.totals.free_bytes);
+    let is_full = all.store.is_full();
+    out.gauge("disk_full", "1 if writes are refused because the disk is full.")
+        .value(u8::from(is_full));
+    let own = all.store.meters();
+    out.family(
+        "sync_duration_seconds",
+        "histogram",
+        "Duration of the disk syncs that writes wait for.",
+    );
+    out.histogram(&[], &own.syncs.get());
+    for (name, counter, help) in [
+        (
+            "retention_deleted_bytes_total",
+            &own.deleted_bytes,
+            "Bytes of segments that retention deleted.",
+        ),
+        (
+            "compaction_passes_total",
+            &own.compactions,
+            "Compaction passes, summed over all partitions.",
+        ),
+        (
+            "compaction_replaced_bytes_total",
+            &own.replaced_bytes,
+            "Bytes of segments that compaction replaced.",
+        ),
+        (
+            "compaction_written_bytes_total",
+            &own.rewritten_bytes,
+            "Bytes of new segments that compaction wrote.",
+        ),
+        ("cleaner_failures_total", &own.cleaning_failures, "Failures of retention or compaction."),
+        ("scrub_read_bytes_total", &own.scrubbed_bytes, "Bytes that the scrub checked."),
+        ("scrub_faults_total", &own.scrub_faults, "Faults that the scrub found."),
+        ("scrub_passes_total", &own.scrubs, "Passes that the scrub finished."),
+    ] {
+        out.counter(name, help).value(counter.get());
+    }
+}
+
+fn write_topics_and_groups(out: &mut Exposition, all: &Metrics) {
+    out.gauge("topic_bytes", "The size of a topic's segments on this node.");
+    for (topic, usage) in all.topics.iter().filter_map(|t| Some((t, t.usage.as_ref()?))) {
+        out.sample("", &[("topic", &topic.name)], usage.bytes);
+    }
+    out.gauge("topic_in_sync_replicas", "The size of the smallest ISR among a topic's partitions.");
+    all.topics.iter().for_each(|topic| out.sample("", &[("topic", &topic.name)], topic.in_sync));
+    out.gauge(
+        "group_lag_records",
+        "Consumer lag: the distance from a group's committed offsets to a topic's high watermarks.",
+    );
+    write_lags(out, all, |lag| lag.records);
+    out.gauge(
+        "group_lag_incomplete",
+        "1 if chiplog_group_lag_records leaves out a partition of the topic.",
+    );
+    write_lags(out, all, |lag| Some((!lag.is_complete()).into()));
+    out.gauge(
+        "group_uncommitted_partitions",
+        "Partitions in which a group has no committed offset.",
+    );
+    write_lags(out, all, |lag| lag.uncommitted_partitions.try_into().ok());
+    out.gauge(
+        "group_uncommitted_records",
+        "Offsets held by the partitions in which a group has no committed offset.",
+    );
+    write_lags(out, all, |lag| Some(lag.uncommitted_records));
+}
+
+fn write_lags(out: &mut Exposition, all: &Metrics, figure: impl Fn(&Lag) -> Option<i64>) {
+    for ((group, topic), lag) in &all.lags {
+        if let Some(figure) = figure(lag) {
+            out.sample("", &[("group", group), ("topic", topic)], figure);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The sandbox's consumer: a position, and the records that it read last.
+
+use std::collections::VecDeque;
+
+use chiplog_log::internal::End;
+use chiplog_log::{Offset, Result};
+
+use super::partition::SandboxPartition;
+use super::producer::Chip;
+
+const RECORDS_SHOWN: usize = 8;
+
+#[derive(Default)]
+pub(super) struct SandboxConsumer {
+    /// The next offset to read.
+    pub position: Offset,
+    /// Newest first.
+    latest: VecDeque<Chip>,
+}
+
+impl SandboxConsumer {
+    /// Reads up to `count` records below the high watermark.
+    pub fn poll(&mut self, partition: &SandboxPartition, count: usize) -> Result<()> {
+        let (records, next) = partition.read(self.position, End::HighWatermark, count)?;
+        self.position = next;
+        records.into_iter().for_each(|chip| self.latest.push_front(chip));
+        self.latest.truncate(RECORDS_SHOWN);
+        Ok(())
+    }
+
+    pub fn latest(&self) -> Vec<Chip> {
+        self.latest.iter().cloned().collect()
+    }
+}

@@ -1,0 +1,47 @@
+//! What chiplog's own broker and tools need of the engine.
+//!
+//! **This module has no stability promise.** Anything in it may change or be removed in any
+//! release. A program that embeds the log needs none of it.
+//!
+//! | For | Start at |
+//! |---|---|
+//! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`Appends`] |
+//! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
+//! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
+//! | The console and the metrics | [`explore`], [`meters`] |
+//! | The commands that work on files | [`dump`], [`transfer`] |
+
+mod appends;
+pub mod dump;
+pub mod explore;
+mod partition;
+#[cfg(feature = "simulation")]
+pub mod simulation;
+mod store;
+pub mod transfer;
+
+/// Counting what happens, without locks.
+pub mod meters {
+    pub use crate::meters::{Counter, Distribution, Histogram, Meters};
+}
+
+pub use chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation};
+
+pub use self::appends::Appends;
+pub use self::partition::PartitionLog;
+pub use self::store::BrokerStore;
+pub use crate::config::{PartitionConfig, Setting, ValueKind};
+pub use crate::ends::End;
+pub use crate::error::PartitionError;
+pub use crate::fs::Patience;
+pub use crate::id::Id;
+pub use crate::log::{Fetch, Fetched, Found};
+pub use crate::producers::{Guard, Sequencing};
+pub use crate::segment::{Aborted, FileRange};
+pub use crate::snapshot::SnapshotEntry;
+pub use crate::store::{BrokerOptions, DirectoryIdentity, StateFiles};
+
+/// What the operator of a broker can do about `wait`.
+pub fn deletion_advice(wait: crate::DeletionWait) -> &'static str {
+    wait.advice()
+}

@@ -1,0 +1,164 @@
+//! The broker's handle on a data directory.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::partition::PartitionLog;
+use crate::meters::Meters;
+use crate::store::{DirectoryIdentity, OpenStore, StateFiles};
+use crate::{Error, Id, Log, LogConfig, LogName, Result, Store, StoreOptions, Timestamp};
+
+/// A store as one data directory of a broker. It can do all that a [`Store`] can, and its logs are
+/// [`PartitionLog`]s.
+#[derive(Clone, Debug)]
+pub struct BrokerStore(Store);
+
+impl From<Store> for BrokerStore {
+    fn from(store: Store) -> Self {
+        Self(store)
+    }
+}
+
+impl Deref for BrokerStore {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.0
+    }
+}
+
+impl PartitionLog {
+    /// The broker's handle on the store that the log lives in.
+    pub fn broker_store(&self) -> BrokerStore {
+        self.store().clone().into()
+    }
+}
+
+/// The directory.
+impl BrokerStore {
+    /// As [`Store::open`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Store::open(dir).map(Self)
+    }
+
+    /// As [`Store::open_with`].
+    pub fn open_with(dir: impl AsRef<Path>, options: StoreOptions) -> Result<Self> {
+        Store::open_with(dir, options).map(Self)
+    }
+
+    /// Which cluster and which node the directory belongs to.
+    pub fn identity(&self) -> &DirectoryIdentity {
+        &self.engine().identity
+    }
+
+    /// The directory's state files.
+    pub fn states(&self) -> &StateFiles {
+        &self.engine().states
+    }
+
+    /// Why no synced log takes writes, if none does: the journal is gone, or its sync has failed.
+    pub fn failure(&self) -> Option<Error> {
+        self.engine().journal.failure().cloned()
+    }
+
+    /// Fails with [`Error::Full`] if an append would now.
+    pub fn check_room(&self) -> Result<()> {
+        self.engine().env.space.look_for_room(0)
+    }
+
+    /// Whether the last ordinary write was refused for lack of room.
+    pub fn is_full(&self) -> bool {
+        self.engine().env.space.is_full()
+    }
+
+    /// What it has done in the background since it was opened.
+    pub fn meters(&self) -> &Meters {
+        &self.engine().env.meters
+    }
+
+    /// The bytes that all its logs have appended since it was opened.
+    pub fn appended_bytes(&self) -> u64 {
+        self.engine().env.appended.load(Relaxed)
+    }
+
+    pub(super) fn inner(&self) -> &OpenStore {
+        &self.0.0
+    }
+}
+
+/// Its logs.
+impl BrokerStore {
+    /// As [`Store::log`].
+    pub fn log(&self, topic: &str, partition: u32) -> Result<PartitionLog> {
+        self.0.log(topic, partition).map(Into::into)
+    }
+
+    /// As [`Store::log_with`].
+    pub fn log_with(&self, topic: &str, partition: u32, config: LogConfig) -> Result<PartitionLog> {
+        self.0.log_with(topic, partition, config).map(Into::into)
+    }
+
+    /// Like [`log_with`](Self::log_with). With a `topic_id`, a directory that has another is refused.
+    pub fn open_log(
+        &self,
+        name: &LogName,
+        topic_id: Option<Id>,
+        config: LogConfig,
+    ) -> Result<PartitionLog> {
+        self.inner().open_log(name, topic_id, config).map(|parts| Log::new(parts, self).into())
+    }
+
+    /// Like [`open_log`](Self::open_log) for each of these, several at a time.
+    pub fn open_logs(
+        &self,
+        logs: &[(LogName, Option<Id>, LogConfig)],
+    ) -> Vec<Result<PartitionLog>> {
+        let opened = self.inner().open_logs(logs).into_iter();
+        opened.map(|opened| opened.map(|parts| Log::new(parts, self).into())).collect()
+    }
+
+    /// The topic id that a log's directory has, if there is one.
+    pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
+        self.engine().logs.read_topic_id(name).map(|(id, _)| id)
+    }
+
+    /// Closes a log and renames its directory, which frees the name and deletes nothing. Returns
+    /// the new path, if there was such a log.
+    pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
+        self.inner().set_aside(name)
+    }
+}
+
+/// Its clock.
+impl BrokerStore {
+    /// Gives the store its cluster's time. From the first call on, it judges every age by the last
+    /// time given, and by its own wall clock never again. After `None`, nothing is old.
+    ///
+    /// A node calls this before it opens a log, and then a few times a second.
+    pub fn agree_on_time(&self, now: Option<Timestamp>) {
+        self.engine().env.clock.agree(now);
+    }
+
+    /// The date that the store stamps: the latest agreed time, advanced by the steady clock. If it
+    /// has never had one, or its wall clock is within a second of that, it is the wall clock's.
+    pub fn time(&self) -> Timestamp {
+        self.engine().env.clock.date()
+    }
+
+    /// The time by which the store judges age. With `None`, nothing is old.
+    pub fn age_time(&self) -> Option<Timestamp> {
+        self.engine().env.clock.age_time()
+    }
+
+    /// Begins or ends the wait after a restore, as the store's cluster has decided. That takes
+    /// effect even if it cannot be saved.
+    pub fn set_restored(&self, is_restored: bool) -> Result<()> {
+        self.engine().clock_watch.set_restored(is_restored)
+    }
+
+    /// Logs and saves a jump of the clock now. Otherwise the next pass of cleaning does.
+    pub fn watch_clock(&self) -> Result<()> {
+        self.engine().clock_watch.check()
+    }
+}

@@ -1,0 +1,154 @@
+//! What every part of a log shares: its view, and the waking of those who wait for that to change.
+
+use std::sync::Arc;
+
+use event_listener::{Event, EventListener};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::view::View;
+use crate::env::Env;
+use crate::error::PartitionError;
+use crate::segment::{Home, Segment};
+use crate::{BatchError, End, Ends, Error, Id, Patience, Position, Result};
+
+/// It writes no file, and knows none of the parts that do.
+pub(crate) struct LogState {
+    pub home: Arc<Home>,
+    pub topic_id: Id,
+    view: Mutex<View>,
+    /// Held while segments in the view have no files, so that their readers have something to wait for.
+    swapping: Mutex<()>,
+    /// The log end offset moved, or the log stopped.
+    appended: Event,
+    /// Any other end moved, or the log stopped.
+    advanced: Event,
+}
+
+impl LogState {
+    pub fn new(home: Arc<Home>, topic_id: Id, mut view: View) -> Self {
+        view.marks.advance(home.config.load().internal.replicated);
+        let (swapping, appended, advanced) = Default::default();
+        Self { home, topic_id, view: Mutex::new(view), swapping, appended, advanced }
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.home.env
+    }
+
+    /// Locks the view. A change that anyone may wait for goes through [`update`](Self::update).
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        self.view.lock()
+    }
+
+    pub fn ends(&self) -> Ends {
+        self.view().marks.ends()
+    }
+
+    /// Whether it has failed or is closed.
+    pub fn is_stopped(&self) -> bool {
+        self.view().stopped.is_some()
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.view().check_writable()
+    }
+
+    /// Changes the view, moves the ends that follow from the change, and wakes who waits for them.
+    pub fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {
+        let mut view = self.view();
+        let before = view.marks.ends();
+        let result = change(&mut view);
+        view.marks.advance(self.home.config.load().internal.replicated);
+        let (after, stopped) = (view.marks.ends(), view.stopped.is_some());
+        view.marks.time_lso(&before, &after, || self.env().now());
+        drop(view);
+        let broken = stopped || before.generation != after.generation;
+        if broken || before.end != after.end {
+            self.appended.notify(usize::MAX);
+        }
+        if broken || (Ends { end: after.end, ..before }) != after {
+            self.advanced.notify(usize::MAX);
+        }
+        result
+    }
+
+    /// Completes when `end` may have moved, or the log may have stopped.
+    pub fn listen(&self, end: End) -> EventListener {
+        if end == End::Written { &self.appended } else { &self.advanced }.listen()
+    }
+
+    /// Has those who wait for the high watermark or the LSO look again, though no end has moved.
+    pub fn wake_readers(&self) {
+        self.advanced.notify(usize::MAX);
+    }
+
+    /// Stops writes for good, because the files may not hold what was written to them.
+    pub fn fail(&self, cause: Error) -> Error {
+        let error = Error::Failed { log: self.home.name.clone(), cause: Arc::new(cause) };
+        if !self.is_stopped() {
+            self.env().report(&error);
+        }
+        self.update(|view| view.stopped.get_or_insert(error).clone())
+    }
+
+    /// Stops reads and writes, and gives up the segments' files.
+    pub fn close(&self) {
+        let segments = self.update(|view| {
+            view.stopped = Some(self.home.closed());
+            view.segments.clone()
+        });
+        segments.iter().for_each(|segment| segment.data.retire());
+    }
+
+    /// Stops the log if its active segment is no longer in its directory, or is cut short. Writes to
+    /// an open file succeed also when it has no name any more, and are lost with the process.
+    pub fn check_presence(&self) -> Result<()> {
+        let view = self.view();
+        let (active, end) = (view.segments.active().clone(), view.marks.end());
+        let generation = view.marks.generation();
+        drop(view);
+        let path = active.data.path.clone();
+        let damage = match self.env().disk.find(&path, active.data.if_open().as_deref()) {
+            Ok(None) if active.base < end.offset => {
+                Error::Lost { path, missing: active.base..end.offset }
+            }
+            Ok(None) => Error::malformed(&path, "it is missing"),
+            Ok(Some(stat)) if stat.size < end.position.0 => Error::Damaged {
+                path,
+                position: Position(stat.size),
+                fault: BatchError::Incomplete,
+            },
+            // A look that fails shows nothing, and the next may work.
+            _ => return Ok(()),
+        };
+        // The log retires a segment before it changes the segment's name or size itself.
+        let is_meant = active.data.is_retired() || self.view().marks.generation() != generation;
+        if is_meant { Ok(()) } else { Err(self.fail(damage)) }
+    }
+
+    /// Puts `new` in the place of the `old` segments once `rename` has exchanged their files.
+    /// Readers of the old ones wait meanwhile.
+    pub fn replace_segments(
+        &self,
+        old: &[Arc<Segment>],
+        new: &[Arc<Segment>],
+        rename: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let _swapping = self.swapping.lock();
+        old.iter().for_each(|segment| segment.data.retire());
+        rename().map_err(|error| self.fail(error))?;
+        self.view().segments.replace(old, new.iter().cloned());
+        Ok(())
+    }
+
+    /// For a reader whose segment has been `retired`: returns once the view has moved on.
+    pub fn await_replacement(&self, retired: &Arc<Segment>, patience: Patience) -> Result<()> {
+        let _swapping = match patience {
+            Patience::Wait => self.swapping.lock(),
+            Patience::CacheOnly => self.swapping.try_lock().ok_or(PartitionError::NotCached)?,
+        };
+        let view = self.view();
+        // If it is still there, the log was closed, or failed in the middle of a swap.
+        if view.segments.holds(retired) { view.check_writable() } else { Ok(()) }
+    }
+}

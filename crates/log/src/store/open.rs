@@ -1,0 +1,166 @@
+//! An open store: the lock on its directory, its threads, and who may open or remove logs when.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::engine::Engine;
+use super::options::StoreOptions;
+use super::threads;
+use crate::agenda::AT_ONCE;
+use crate::clock::{Clocks, SystemClocks};
+use crate::fs::{Disk, Lock};
+use crate::layout::Fate;
+use crate::log::OpenLog;
+use crate::{Error, Id, LogConfig, LogName, Result, Timestamp, parallel};
+
+/// What the handles own. The threads hold only the engine, so that this can be dropped, which
+/// closes the store.
+pub(crate) struct OpenStore {
+    pub engine: Arc<Engine>,
+    /// `None` once the store is closed. Held while a log is opened or removed.
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    threads: Vec<JoinHandle<()>>,
+    _lock: Lock,
+}
+
+/// A log to open, the topic id that its directory must have, and its settings.
+type LogToOpen = (LogName, Option<Id>, LogConfig);
+
+impl OpenStore {
+    pub fn open(dir: &Path, options: StoreOptions) -> Result<Self> {
+        let dir = std::path::absolute(dir).map_err(|error| Error::io("find", dir, error))?;
+        let mut disk = Disk::os();
+        // Each thread that waits for the disk holds a few descriptors besides those of the cache.
+        disk.depth = disk.depth.min(options.max_open_files / 64).max(1);
+        disk.syncs = !options.internal.is_temporary;
+        let store = Self::without_threads(disk, Arc::new(SystemClocks), &dir, options)?;
+        if let Some(running) = &mut *store.running.lock() {
+            threads::start(&store.engine, &mut running.threads)?;
+        }
+        Ok(store)
+    }
+
+    /// The caller runs the engine's steps.
+    pub fn without_threads(
+        disk: Disk,
+        clocks: Arc<dyn Clocks>,
+        dir: &Path,
+        options: StoreOptions,
+    ) -> Result<Self> {
+        disk.create_dir(dir)?;
+        let lock = disk.lock(dir)?;
+        let engine = Arc::new(Engine::open(disk, clocks, dir, options)?);
+        engine.clock_watch.check_and_report();
+        engine.tasks.schedule_routine();
+        Ok(Self { engine, running: Mutex::new(Some(Running { threads: Vec::new(), _lock: lock })) })
+    }
+
+    /// A log that is open already keeps its settings, and any other gets the defaults.
+    pub fn log(&self, name: &LogName) -> Result<Arc<OpenLog>> {
+        let running = self.running.lock();
+        check_running(&running, name)?;
+        self.engine.logs.find_or_open(name, None, LogConfig::default())
+    }
+
+    pub fn open_log(
+        &self,
+        name: &LogName,
+        topic_id: Option<Id>,
+        config: LogConfig,
+    ) -> Result<Arc<OpenLog>> {
+        self.open_configured(&self.running.lock(), name, topic_id, config)
+    }
+
+    /// Opens several at a time.
+    pub fn open_logs(&self, logs: &[LogToOpen]) -> Vec<Result<Arc<OpenLog>>> {
+        // Other callers get a turn in between.
+        logs.chunks(256).flat_map(|logs| self.open_together(logs)).collect()
+    }
+
+    fn open_together(&self, logs: &[LogToOpen]) -> Vec<Result<Arc<OpenLog>>> {
+        let running = self.running.lock();
+        // Names that a disk may take for one directory go in turn.
+        let mut turns = BTreeMap::<_, Vec<_>>::new();
+        for (place, (name, ..)) in logs.iter().enumerate() {
+            turns.entry(name.to_string().to_lowercase()).or_default().push(place);
+        }
+        let open = |&place: &usize| {
+            let (name, topic_id, config) = &logs[place];
+            (place, self.open_configured(&running, name, *topic_id, config.clone()))
+        };
+        let (turns, depth) = (Vec::from_iter(turns.into_values()), self.engine.env.disk.depth);
+        let opened = parallel::map(&turns, depth, |turn| Vec::from_iter(turn.iter().map(open)));
+        MutexGuard::unlock_fair(running);
+        BTreeMap::from_iter(opened.into_iter().flatten()).into_values().collect()
+    }
+
+    fn open_configured(
+        &self,
+        running: &Option<Running>,
+        name: &LogName,
+        topic_id: Option<Id>,
+        config: LogConfig,
+    ) -> Result<Arc<OpenLog>> {
+        config.check()?;
+        check_running(running, name)?;
+        let log = self.engine.logs.find_or_open(name, topic_id, config.clone())?;
+        log.configure(config).map(|()| log)
+    }
+
+    /// Hands `work` every log, while none is made or removed. Fails if one is not open.
+    pub fn with_every_log<T>(&self, work: impl FnOnce(Vec<Arc<OpenLog>>) -> T) -> Result<T> {
+        let (_running, logs) = (self.running.lock(), &self.engine.logs);
+        let open = |name: LogName| {
+            logs.check_replayed(&name)?;
+            logs.get(&name).ok_or(Error::Closed(name))
+        };
+        logs.names().into_iter().map(open).collect::<Result<_>>().map(work)
+    }
+
+    pub fn remove(&self, name: &LogName) -> Result<()> {
+        if let Some(path) = self.retire(name, Fate::Delete)? {
+            self.engine.env.deletions.add(AT_ONCE, vec![path]);
+        }
+        Ok(())
+    }
+
+    pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
+        let path = self.retire(name, Fate::Stray)?;
+        // Someone may take the directory away, and the log must not be missed then.
+        self.engine.logs.services.checkpoints.save_table().map(|()| path)
+    }
+
+    fn retire(&self, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {
+        let running = self.running.lock();
+        check_running(&running, name)?;
+        self.engine.logs.retire(name, fate)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let mut guard = self.running.lock();
+        let Some(Running { threads, _lock }) = guard.take() else { return Ok(()) };
+        threads::stop(&self.engine, threads);
+        // Also those that still wait for their time, because nobody will do them after this.
+        self.engine.deleter.run_deletions(Timestamp(i64::MAX));
+        self.engine.close()
+    }
+}
+
+impl Drop for OpenStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!("{error}; the store was not closed cleanly");
+        }
+    }
+}
+
+fn check_running(running: &Option<Running>, name: &LogName) -> Result<()> {
+    running.as_ref().map(drop).ok_or_else(|| Error::Closed(name.clone()))
+}
