@@ -1,4 +1,4 @@
-# Example alerts for Prometheus. monitoring.md has the metrics. They expect a job called chiplog.
+# Example alerts for Prometheus. monitoring.md lists the metrics. The alerts expect a job named chiplog.
 groups:
   - name: chiplog
     rules:
@@ -23,13 +23,13 @@ groups:
         expr: increase(chiplog_scrub_faults_total[1h]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "The scrub found a fault on {{ $labels.instance }}. Its log names the file."
+          summary: "The scrub found a fault on {{ $labels.instance }}. That node's log names the file."
 
       - alert: ChiplogDiskFull
         expr: chiplog_disk_full == 1
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} refuses writes until there is room."
+          summary: "{{ $labels.instance }} refuses writes until its disk has free space."
 
       - alert: ChiplogDiskFilling
         expr: >
@@ -38,22 +38,23 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "At this rate the disk of {{ $labels.instance }} is full within a day."
+          summary: "At this rate the disk of {{ $labels.instance }} will be full within a day."
 
       - alert: ChiplogClockJumped
         expr: chiplog_alarm{alarm="clock_jumped"} == 1
         labels: { severity: warning }
         annotations:
           summary: >
-            The clock of {{ $labels.instance }} has jumped forward, so it judges age by the old time.
-            Set the clock back, or confirm it with `chiplog cluster resume-deletion`.
+            The clock of {{ $labels.instance }} has jumped forward, or the broker was stopped for more than seven days.
+            The broker measures age by the old time. If the clock is wrong, set it back.
+            If it is right, run `chiplog cluster resume-deletion`.
 
       - alert: ChiplogRestored
         expr: chiplog_alarm{alarm="restored"} == 1
         labels: { severity: warning }
         annotations:
           summary: >
-            {{ $labels.instance }} was restored from a backup, and deletes nothing for its age
+            {{ $labels.instance }} was restored from a backup, and deletes nothing because of its age
             until you run `chiplog cluster resume-deletion`.
 
       - alert: ChiplogClocksDiffer
@@ -61,20 +62,20 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The clock of {{ $labels.instance }} is not that of a majority of the nodes."
+          summary: "The clock of {{ $labels.instance }} differs from the clock of the majority of the nodes."
 
       - alert: ChiplogSettingsDiffer
         expr: chiplog_alarm{alarm="settings_differ"} == 1
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "Some settings of {{ $labels.instance }} are not in force. Its log names them."
+          summary: "Some settings of {{ $labels.instance }} have no effect, because the cluster has other defaults. That node's log names them."
 
       - alert: ChiplogStaleLeader
         expr: chiplog_alarm{alarm="stale_leader"} == 1
         labels: { severity: critical }
         annotations:
-          summary: "A partition is stopped, because its leader lacked committed records."
+          summary: "A partition is stopped, because its leader did not have all committed records."
 
       - alert: ChiplogRecordsSetAside
         expr: chiplog_alarm{alarm="records_set_aside"} == 1
@@ -87,7 +88,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} partitions have a replica that is out of sync."
+          summary: "{{ $value }} partitions have a replica that is not in the ISR."
 
       - alert: ChiplogCleanerFailing
         expr: chiplog_troubled_partitions{fault="cleaner_failing"} > 0
@@ -108,18 +109,18 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Producers on {{ $labels.instance }} wait long for its disk."
+          summary: "Producers on {{ $labels.instance }} wait a long time for disk syncs."
 
       - alert: ChiplogGroupFallingBehind
         expr: chiplog_group_lag_records > 10000 and deriv(chiplog_group_lag_records[15m]) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.group }} is {{ $value }} behind in {{ $labels.topic }}, and losing ground."
+          summary: "{{ $labels.group }} is {{ $value }} records behind in {{ $labels.topic }}, and the lag is growing."
 
       - alert: ChiplogGroupNotCommitting
         expr: deriv(chiplog_group_uncommitted_records[15m]) > 0 and chiplog_group_uncommitted_records > 0
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.group }} has no commit in some partitions of {{ $labels.topic }} that get records."
+          summary: "{{ $labels.group }} has no committed offset in some partitions of {{ $labels.topic }} that are receiving records."
