@@ -154,7 +154,8 @@ class Broker(ABC):
         active = segments.base_offsets(self.partition_dir(topic))[-1]
 
         def compacted() -> bool:
-            if (status := self.process.poll()) is not None:
+            # A broker that several processes share is a child of only one.
+            if self._process and (status := self._process.poll()) is not None:
                 raise self._failure(f"exited with {status} while compacting")
             return self.cleaned_offset(topic) >= active
 

@@ -1,6 +1,7 @@
 """Setting topics up and looking at them, through a client that is not chiplog's own."""
 
 import itertools
+import os
 
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import (
@@ -21,7 +22,8 @@ _numbers = itertools.count()
 
 
 def unused_name() -> str:
-    return f"interop-t{next(_numbers)}"
+    """pytest's workers share a Kafka, so each has its own names."""
+    return f"interop-{os.environ.get('PYTEST_XDIST_WORKER', '')}t{next(_numbers)}"
 
 
 def create(

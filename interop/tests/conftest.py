@@ -1,5 +1,7 @@
 import itertools
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ pytest.register_assert_rewrite("harness.rounds")
 
 # Enough for the slowest client, kafka-python, on a busy machine.
 SECONDS_PER_MIB = 30
+SHARED_KAFKA = pytest.StashKey[Kafka]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,6 +42,18 @@ def pytest_configure(config: pytest.Config) -> None:
     marks += ["not chiplog"] if "kafka" in broker else []
     marks += ["not single"] if "cluster" in broker else []
     config.option.markexpr = " and ".join(marks)
+
+
+def pytest_configure_node(node) -> None:
+    """With `--numprocesses`, all workers share one Kafka, which belongs to the main process."""
+    config = node.config
+    if SHARED_KAFKA not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
+        config.stash[SHARED_KAFKA] = stack.enter_context(Kafka(home, Kafka.PROMPT_CLEANING))
+    kafka = config.stash[SHARED_KAFKA]
+    node.workerinput["kafka"] = (str(kafka.home), kafka.address)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -93,7 +108,13 @@ def chiplog(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Chiplog]:
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+def kafka(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    if hasattr(pytestconfig, "workerinput"):
+        home, address = pytestconfig.workerinput["kafka"]
+        shared = Kafka(Path(home))
+        shared.address = address
+        yield shared
+        return
     with Kafka(tmp_path_factory.mktemp("kafka"), Kafka.PROMPT_CLEANING) as kafka:
         yield kafka
 
