@@ -175,3 +175,17 @@ def test_a_replica_that_compaction_gave_up_is_kept_if_its_leader_may_be_stale(tm
         intact.await_log(f"{topic}-0 is copied afresh")
         (kept,) = intact.data_dir.glob(f"{topic}-0*-stray")
         assert sum(batch.count for batch in segments.batches(kept)) == len(KEYED)
+
+
+def test_a_blank_node_keeps_no_stray_because_of_an_earlier_unclean_election(tmp_path):
+    with ChiplogCluster(tmp_path, {"log.durability": "cached"}) as cluster:
+        topic = replicas.create(cluster, IDS, {"cleanup.policy": "compact"})
+        confluent.Confluent().produce(cluster.bootstrap, topic, KEYED, "none")
+        # After a crash of all cached replicas, the election counts as unclean.
+        cluster.kill()
+        cluster.start()
+        cluster.nodes[2].kill()
+        cluster.wipe(2)
+        cluster.start()
+        assert list(cluster.nodes[2].data_dir.glob("*-stray")) == []
+        assert replicas.count_on_disk(cluster.nodes[2], topic) == len(KEYED)

@@ -3,6 +3,7 @@
 //!
 //! It never syncs, has no segments, looks at no record, and trusts its one client, `chiplog bench`.
 
+mod partition;
 mod records;
 mod topics;
 

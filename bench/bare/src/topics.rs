@@ -13,7 +13,7 @@ use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::*;
 use parking_lot::RwLock;
 
-use crate::records::Partition;
+use crate::partition::Partition;
 use crate::{Result, VERSIONS};
 
 const LATEST: i64 = -1;

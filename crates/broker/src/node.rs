@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chiplog_cluster::{Lease, NodeId};
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::DirectoryIdentity;
 use chiplog_wire::Code;
 use tokio::time::Instant;
 
 pub(crate) struct LocalNode {
     pub id: NodeId,
-    /// Only for the cluster id, which a new node learns when it joins.
-    store: BrokerStore,
+    /// A new node learns its cluster id only when it joins.
+    identity: DirectoryIdentity,
     lease: Arc<Lease>,
     is_shutting_down: AtomicBool,
 }
@@ -26,17 +26,12 @@ pub(crate) enum Duty {
 }
 
 impl LocalNode {
-    pub fn new(store: BrokerStore, lease: Arc<Lease>) -> Self {
-        Self {
-            id: NodeId(store.identity().node_id()),
-            store,
-            lease,
-            is_shutting_down: false.into(),
-        }
+    pub fn new(identity: DirectoryIdentity, lease: Arc<Lease>) -> Self {
+        Self { id: NodeId(identity.node_id()), identity, lease, is_shutting_down: false.into() }
     }
 
     pub fn cluster_id(&self) -> String {
-        self.store.identity().cluster_id()
+        self.identity.cluster_id()
     }
 
     /// Whether this node may do `duty` for the partitions that its metadata says it leads.

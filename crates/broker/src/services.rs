@@ -85,7 +85,7 @@ pub(crate) fn assemble(
     member: ClusterMember,
 ) -> (BrokerServices, Reconciler) {
     let (settings, member) = (Arc::new(settings), Arc::new(member));
-    let node = Arc::new(LocalNode::new(store.clone(), member.lease().clone()));
+    let node = Arc::new(LocalNode::new(store.identity().clone(), member.lease().clone()));
     let log_dir = Arc::new(LogDir(store.dir().into()));
     let meters = Arc::new(BrokerMeters::new());
     let turns = Arc::new(Turns::new());

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -41,6 +42,24 @@ pub(crate) trait SyncBacklog: Send + Sync {
 pub(crate) trait Flush: SyncBacklog {
     /// Moves the flushed end to the log end offset.
     fn flush(&self) -> Result<()>;
+}
+
+/// A log as the other tasks see it.
+pub(crate) trait Maintain: Flush {
+    /// How much recovery would have to read.
+    fn unflushed_bytes(&self) -> u64;
+
+    /// Gives back the runway, unless the log is still busy and the store is not `pressed` for room.
+    fn release_runway(&self, pressed: bool) -> Result<()>;
+
+    /// Has readers check again what has gone unchecked for a while.
+    fn age_trust(&self);
+
+    /// Records the high watermark of a replicated log. Returns whether the log is replicated.
+    fn record_high_watermark(&self) -> bool;
+
+    /// Forgets the producers that have been silent for `limit`. Returns how many are left.
+    fn expire_producers(&self, limit: Duration) -> usize;
 }
 
 /// Puts one log's flush on the agenda, at most once until that flush begins.

@@ -51,8 +51,11 @@ impl ClusterOverview {
     pub fn problems(&self) -> Vec<String> {
         let nodes =
             self.cluster.nodes.iter().filter(|(_, node)| node.address.is_some() && !node.is_live);
-        let awaited =
-            self.cluster.nodes.iter().filter(|(_, node)| node.address.is_none() && !node.is_voter);
+        let awaited = self
+            .cluster
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.address.is_none() && (node.is_chiplog || !node.is_voter));
         let partitions = [
             (self.count(|p| p.leader.is_none()), "without a leader"),
             (self.count(|p| p.isr.len() < p.replicas.len()), "with replicas outside the ISR"),
@@ -115,4 +118,15 @@ impl ClusterOverview {
             rows,
         )?)
     }
+}
+
+#[test]
+fn a_voter_that_serves_no_clients_yet_is_a_problem_unless_it_is_kafkas() {
+    let problems = |is_chiplog| {
+        let node = chiplog_client::NodeStatus { is_voter: true, is_chiplog, ..Default::default() };
+        let cluster =
+            ClusterStatus { id: String::new(), controller: Ok(1), nodes: [(4, node)].into() };
+        ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new() }.problems()
+    };
+    assert_eq!((problems(true), problems(false)), (vec!["node 4 has not joined".into()], vec![]));
 }

@@ -188,6 +188,25 @@ async fn a_deletion_that_a_crash_interrupted_is_finished() {
 }
 
 #[tokio::test]
+async fn a_deleted_topics_directory_with_a_wrong_id_makes_way_for_its_successor() {
+    let mut server = Server::ours(&[]).await;
+    server.topic_named("t", 1, &[]).await;
+    let mut ends = Vec::new();
+    server.restart(|dir| ends = fs::read(dir.join("chiplog.ends")).unwrap()).await;
+    admin::delete_topic(&mut server.client().await, "t").await.unwrap();
+    let topic = server.topic_named("t", 1, &[]).await;
+    server
+        .restart(|dir| {
+            fs::write(dir.join("chiplog.ends"), ends).unwrap();
+            let wrong = "version: 0\ntopic_id: AQEBAQEBAQEBAQEBAQEBAQ";
+            fs::write(dir.join("t-0/partition.metadata"), wrong).unwrap();
+        })
+        .await;
+    server.append(&topic, sized(1, 1)).await;
+    assert!(subdirectories(server.dir()).iter().any(|name| name.ends_with("-stray")));
+}
+
+#[tokio::test]
 async fn a_log_that_lost_its_end_gets_a_new_epoch_even_after_a_clean_stop() {
     let mut server = Server::ours(&[]).await;
     let topic = server.topic_named("t", 1, &[]).await;

@@ -79,7 +79,9 @@ impl DirectoryWork {
                 None => self.unopened.push_back((id, false)),
                 Some(Ok(replica)) if !replica.is_to_be_replaced(nodes) => {}
                 // An earlier topic's directory could not be removed at the last try.
-                Some(Err(_)) if name.is_some_and(|name| self.is_of_another_topic(name, id)) => {
+                Some(Err(_))
+                    if name.is_some_and(|name| self.is_of_another_topic(name, id, metadata)) =>
+                {
                     self.unopened.push_back((id, false))
                 }
                 Some(Err(_)) if !replica::may_be_replaced(me, placed, nodes) => {}
@@ -133,7 +135,7 @@ impl DirectoryWork {
         let logs = self.store.open_logs(&wanted);
         for ((id, (name, topic_id, config)), log) in ids.into_iter().zip(wanted).zip(logs) {
             let log = match log {
-                Err(_) if self.is_of_another_topic(&name, id) => self
+                Err(_) if self.is_of_another_topic(&name, id, metadata) => self
                     .clear(&name, metadata)
                     .inspect_err(|_| self.has_leftovers = true)
                     .and_then(|()| self.store.open_log(&name, topic_id, config)),
@@ -165,8 +167,15 @@ impl DirectoryWork {
         }
     }
 
-    fn is_of_another_topic(&self, name: &LogName, id: PartitionId) -> bool {
-        self.store.topic_id(name).is_ok_and(|found| found.is_some_and(|found| found != id.topic))
+    fn is_of_another_topic(&self, name: &LogName, id: PartitionId, metadata: &Metadata) -> bool {
+        match self.store.topic_id(name) {
+            Ok(found) => found.is_some_and(|found| found != id.topic),
+            // A damaged file of a deleted topic must not keep its successor offline.
+            Err(_) => self
+                .store
+                .recorded_topic_id(name)
+                .is_some_and(|old| metadata.deleted.contains_key(&old)),
+        }
     }
 
     /// Gets a directory out of the way. It is removed only if its topic is known to be deleted, or

@@ -11,6 +11,9 @@ use chiplog_wire::{Code, QUORUM_TOPIC, text};
 use crate::client::address;
 use crate::{BrokerConnection, Client, Result, TIMEOUT_MS, check};
 
+/// The name that chiplog gives the listener between its nodes.
+const PEER_LISTENER: &str = "PEER";
+
 /// The replicas of partitions, by topic and number.
 pub type Placement = BTreeMap<(String, i32), Vec<i32>>;
 
@@ -36,6 +39,8 @@ pub struct NodeStatus {
     pub is_live: bool,
     /// Whether it votes.
     pub is_voter: bool,
+    /// Whether it is a chiplog node. Each of those serves clients, but a voter of Kafka's need not.
+    pub is_chiplog: bool,
 }
 
 /// The cluster's members, as one node knows them.
@@ -66,7 +71,9 @@ pub async fn describe_cluster(client: &mut Client) -> Result<ClusterStatus> {
     let quorum = client.call(&DescribeQuorumRequest::default().with_topics(vec![log])).await?;
     for node in &quorum.nodes {
         let peer = node.listeners.first().map(|peer| address(&peer.host, peer.port.into()));
-        nodes.entry(node.node_id.0).or_default().peer_address = peer;
+        let status = nodes.entry(node.node_id.0).or_default();
+        status.peer_address = peer;
+        status.is_chiplog = node.listeners.iter().any(|listener| listener.name == *PEER_LISTENER);
     }
     let log = quorum.topics.first().and_then(|topic| topic.partitions.first());
     for voter in log.iter().flat_map(|log| &log.current_voters) {
@@ -80,7 +87,7 @@ pub async fn describe_cluster(client: &mut Client) -> Result<ClusterStatus> {
 /// Allows the node with this peer address to join.
 pub async fn add_node(client: &mut Client, id: i32, host: &str, port: u16) -> Result<()> {
     let listener = add_raft_voter_request::Listener::default()
-        .with_name(text("PEER"))
+        .with_name(text(PEER_LISTENER))
         .with_host(text(host))
         .with_port(port);
     let request = AddRaftVoterRequest::default()

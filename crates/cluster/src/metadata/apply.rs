@@ -156,6 +156,7 @@ impl Metadata {
             |place, topic, partition| {
                 if new.missing.get(&place.topic).is_some_and(|all| all.contains(&place.index)) {
                     partition.discard_replica(id);
+                    partition.unheard.retain(|&node| node != id);
                 } else if has_other_disk || !new.was_clean {
                     partition.mark_crashed(id, has_other_disk || topic.may_have_cached(old.caches));
                     if is_migrated {

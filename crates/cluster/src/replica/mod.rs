@@ -51,6 +51,8 @@ struct ReplicaState {
     role: Role,
     /// Whether the node is shutting down, so that the log takes no more writes.
     is_draining: bool,
+    /// The last leader epoch in which the log was empty. All its records were copied since then.
+    empty_in: Option<i32>,
 }
 
 enum Role {
@@ -61,7 +63,13 @@ enum Role {
 
 impl ReplicaState {
     fn idle() -> Self {
-        Self { partition: Partition::default(), min_isr: 1, role: Role::Idle, is_draining: false }
+        Self {
+            partition: Partition::default(),
+            min_isr: 1,
+            role: Role::Idle,
+            is_draining: false,
+            empty_in: None,
+        }
     }
 
     fn leader(&self) -> Option<&Leader> {
@@ -128,6 +136,9 @@ impl Replica {
         };
         let before = std::mem::replace(&mut state.partition, partition.clone());
         state.min_isr = metadata.min_isr(topic, partition);
+        if self.log.ends().end == Offset(0) {
+            state.empty_in = Some(partition.leader_epoch);
+        }
         // The log is sealed before a role change and unsealed after it, so no write slips in
         // between.
         let is_sealed = state.is_draining || partition.successor.is_some();
@@ -257,9 +268,9 @@ impl Replica {
     pub fn may_hold_unique_records(&self) -> bool {
         let ends = self.log.ends();
         let last_epoch = Tip::of(&self.log, ends).last_epoch.map(|epoch| epoch.0);
-        let partition = &self.state.lock().partition;
-        let may_have_more =
-            partition.may_have_lost(last_epoch) || partition.unheard.contains(&self.me);
+        let ReplicaState { partition, empty_in, .. } = &*self.state.lock();
+        let may_have_more = partition.may_have_lost(last_epoch.max(*empty_in))
+            || partition.unheard.contains(&self.me);
         self.log.failure().is_some()
             || self.has_set_aside()
             || (ends.start < ends.end && may_have_more)

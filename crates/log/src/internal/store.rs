@@ -123,6 +123,11 @@ impl BrokerStore {
         self.engine().logs.read_topic_id(name).map(|(id, _)| id)
     }
 
+    /// The topic id that the store has recorded for a log, whatever its directory says.
+    pub fn recorded_topic_id(&self, name: &LogName) -> Option<Id> {
+        self.engine().logs.recorded_topic_id(name)
+    }
+
     /// Closes a log and renames its directory, which frees the name and deletes nothing. Returns
     /// the new path, if there was such a log.
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {

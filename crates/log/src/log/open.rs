@@ -26,7 +26,7 @@ use crate::checkpoint::Checkpoints;
 use crate::env::Env;
 use crate::journal::Journal;
 use crate::segment::{History, Home};
-use crate::task::{Flush, FlushRequest, SyncBacklog};
+use crate::task::{Flush, FlushRequest, Maintain, SyncBacklog};
 use crate::{Error, Id, LogConfig, LogName, Result};
 
 const FIRST_FLUSH: Duration = Duration::from_secs(1);
@@ -234,5 +234,27 @@ impl SyncBacklog for OpenLog {
 impl Flush for OpenLog {
     fn flush(&self) -> Result<()> {
         self.flusher.flush()
+    }
+}
+
+impl Maintain for OpenLog {
+    fn unflushed_bytes(&self) -> u64 {
+        self.committer.unflushed_bytes()
+    }
+
+    fn release_runway(&self, pressed: bool) -> Result<()> {
+        self.appender.lock().release_runway(pressed)
+    }
+
+    fn age_trust(&self) {
+        self.checks.age_trust();
+    }
+
+    fn record_high_watermark(&self) -> bool {
+        self.flusher.record_high_watermark()
+    }
+
+    fn expire_producers(&self, limit: Duration) -> usize {
+        self.appender.lock().expire_producers(limit)
     }
 }

@@ -142,8 +142,12 @@ impl LogSet {
         }
     }
 
+    pub fn recorded_topic_id(&self, name: &LogName) -> Option<Id> {
+        self.services.checkpoints.get(name)?.topic_id
+    }
+
     pub fn read_topic_id(&self, name: &LogName) -> Result<identity::Judged<Id>> {
-        let recorded = self.services.checkpoints.get(name).and_then(|log| log.topic_id);
+        let recorded = self.recorded_topic_id(name);
         identity::read_topic_id(&self.services.env.disk, &self.dir_of(name), recorded)
     }
 

@@ -8,7 +8,7 @@ use super::commit::GroupCommit;
 use super::logs::LogSet;
 use super::scrub::Scrubber;
 use crate::env::Env;
-use crate::task::{Flush, Task, sync_each};
+use crate::task::{Flush, Maintain, Task, sync_each};
 use crate::{Error, Result};
 
 /// Retention first runs this soon, so that a store which is restarted often still has it.
@@ -71,6 +71,10 @@ impl TaskRunner {
         }
     }
 
+    fn open_logs(&self) -> Vec<Arc<impl Maintain + use<>>> {
+        self.logs.all_open()
+    }
+
     fn flush<L: Flush + ?Sized>(&self, logs: &[Arc<L>]) {
         // Closing the store saves everything anyway.
         let flush = |log: &L| if self.env.tasks.is_stopped() { Ok(()) } else { log.flush() };
@@ -79,12 +83,8 @@ impl TaskRunner {
 
     /// Runs each time that a quarter of the limit has been appended.
     fn bound_recovery(&self) {
-        let mut logs: Vec<_> = self
-            .logs
-            .all_open()
-            .into_iter()
-            .map(|log| (log.committer.unflushed_bytes(), log))
-            .collect();
+        let mut logs: Vec<_> =
+            self.open_logs().into_iter().map(|log| (log.unflushed_bytes(), log)).collect();
         let (mut total, quarter) =
             (logs.iter().map(|(bytes, _)| bytes).sum::<u64>(), self.env.flush_stride);
         if total < 2 * quarter {
@@ -101,10 +101,7 @@ impl TaskRunner {
 
     fn make_room(&self) {
         self.env.report(&Error::Full(self.env.dir.clone()));
-        self.logs
-            .all_open()
-            .iter()
-            .for_each(|log| self.report(log.appender.lock().release_runway(true)));
+        self.open_logs().iter().for_each(|log| self.report(log.release_runway(true)));
         self.env.tasks.hasten(|task| matches!(task, Task::Retention));
         self.env.deletions.hasten(|_| true);
     }
@@ -113,10 +110,10 @@ impl TaskRunner {
     fn checkpoint(&self) {
         self.env.schedule(self.checkpoint_interval, Task::Checkpoint);
         self.expire_producers();
-        let logs = self.logs.all_open();
+        let logs = self.open_logs();
         self.commits.check_journal_presence();
-        logs.iter().for_each(|log| log.checks.age_trust());
-        logs.iter().for_each(|log| self.report(log.appender.lock().release_runway(false)));
+        logs.iter().for_each(|log| log.age_trust());
+        logs.iter().for_each(|log| self.report(log.release_runway(false)));
         self.flush(&logs);
         self.report(self.logs.services.checkpoints.save());
         self.logs.services.journal.end_lap();
@@ -128,17 +125,14 @@ impl TaskRunner {
     fn record_high_watermarks(&self) {
         self.env.schedule(HIGH_WATERMARK_INTERVAL, Task::HighWatermarks);
         // A flush may have recorded a mark without saving it. An unchanged table is not written.
-        if self.logs.all_open().iter().filter(|log| log.flusher.record_high_watermark()).count() > 0
-        {
+        if self.open_logs().iter().filter(|log| log.record_high_watermark()).count() > 0 {
             self.report(self.logs.services.checkpoints.save_table());
         }
     }
 
     fn expire_producers(&self) {
-        let (logs, mut silence) = (self.logs.all_open(), self.producer_expiry);
-        let left = |silence| {
-            logs.iter().map(|log| log.appender.lock().expire_producers(silence)).sum::<usize>()
-        };
+        let (logs, mut silence) = (self.open_logs(), self.producer_expiry);
+        let left = |silence| logs.iter().map(|log| log.expire_producers(silence)).sum::<usize>();
         while left(silence) > self.max_producers && silence / 2 >= SHORTEST_SILENCE {
             silence /= 2;
         }

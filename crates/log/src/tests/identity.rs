@@ -2,7 +2,7 @@
 
 use super::damage::{SETTINGS, closed, visible};
 use super::{Rig, values};
-use crate::inspect::Harm;
+use crate::inspect::{Harm, repair_on};
 use crate::internal::Id;
 
 const TOPIC_ID: &str = "t-0/partition.metadata";
@@ -25,6 +25,10 @@ impl Rig {
         let opened =
             Rig::on(copy.disk.clone(), self.now()).and_then(|rig| rig.try_log("t", &SETTINGS));
         assert_eq!(opened.unwrap_err().to_string(), found.to_string());
+        assert_eq!(copy.read(file), self.read(file));
+        let (disk, scope) = self.scope();
+        let repaired = repair_on(&disk, &scope, false, &|_, _| (), &mut |_| ()).unwrap();
+        assert!(repaired.left.contains(found), "{repaired:?}");
         assert_eq!(copy.read(file), self.read(file));
         self.lose(file);
     }

@@ -144,7 +144,7 @@ fn state_files_notice_damage_and_other_versions() {
             places.iter().for_each(|&at| bytes[at] ^= 1)
         })
     };
-    // Each is repaired_batch before the next.
+    // Each is repaired before the next.
     for place in (0..30).chain(4090..4121) {
         flip(&[place]);
         assert_eq!(store.states().read("notes", 1).unwrap().unwrap(), b"hello");

@@ -66,7 +66,10 @@ impl Registrar {
         };
         self.view.await_applied(index).await;
         self.formation.announce_cluster();
-        self.phase.send_replace(Phase::Registered(broker_epoch));
+        // A failure that was found meanwhile stands.
+        self.phase.send_if_modified(|phase| {
+            (!phase.is_over()).then(|| *phase = Phase::Registered(broker_epoch)).is_some()
+        });
         self.progress.await_logs_open(index).await;
         Ok((broker_epoch, was_clean))
     }

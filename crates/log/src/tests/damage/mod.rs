@@ -20,7 +20,7 @@ pub(super) const SETTINGS: [(&str, &str); 2] =
     [("segment.bytes", "1024"), ("index.interval.bytes", "100")];
 
 impl Rig {
-    fn scope(&self) -> (Disk, Scope) {
+    pub(super) fn scope(&self) -> (Disk, Scope) {
         (Disk::new(self.disk.clone()), Scope { dir: "/data".into(), only: None })
     }
 
