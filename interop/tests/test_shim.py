@@ -27,7 +27,9 @@ def test_every_sync_goes_through_the_shim(tmp_path):
         end = re.compile(rf"^{broker.process.pid} +\+\+\+ ", re.MULTILINE)
         broker.stop()
     wait_until(lambda: end.search(trace.read_text()), "strace has finished")
-    assert len(re.findall(r"^\d+ +\w+\(", trace.read_text(), re.MULTILINE)) == shim.syncs > 0
+    # strace also prints the calls that it has no name for.
+    syncs = re.findall(r"^\d+ +\w*sync\w*\(", trace.read_text(), re.MULTILINE)
+    assert len(syncs) == shim.syncs > 0
 
 
 def test_a_write_waits_for_a_delayed_sync(tmp_path):
