@@ -7,6 +7,7 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -99,7 +100,13 @@ class Broker(ABC):
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
+        """Returns once no thread stands still, so that a later silence is the broker's own."""
+
+        def has_continued() -> bool:
+            self.process.send_signal(signal.SIGCONT)
+            return all(state != "T" for state in self._thread_states())
+
+        wait_until(has_continued, "the broker continues")
 
     def copy_disk(self, copy: Path) -> None:
         """Takes a snapshot, as of a virtual machine. The broker must be paused or stopped."""
@@ -179,6 +186,15 @@ class Broker(ABC):
     def __exit__(self, *_: object) -> None:
         if self._process is not None:
             self._end(signal.SIGKILL)
+
+    def _thread_states(self) -> list[str]:
+        """As `ps` shows them."""
+        states = []
+        for stat in Path(f"/proc/{self.process.pid}/task").glob("*/stat"):
+            # The thread may have ended.
+            with suppress(OSError):
+                states.append(stat.read_text().rpartition(") ")[2][0])
+        return states
 
     def _failure(self, what: str) -> BrokerError:
         return BrokerError(f"{type(self).__name__} {what}. Its log ends:\n{self.log_tail()}")

@@ -88,9 +88,6 @@ pub enum Effect {
 
 impl Default for Settings {
     fn default() -> Self {
-        let mut store = StoreOptions::default();
-        // After a longer stop, the default retention would delete everything at once.
-        store.internal.longest_stop = Some(Duration::from_hours(7 * 24));
         // The engine keeps everything unless it is told otherwise. Kafka does not.
         let mut log = LogConfig::default();
         log.retention = Some(Duration::from_hours(7 * 24));
@@ -120,7 +117,7 @@ impl Default for Settings {
             compaction_interval: Duration::from_secs(15),
             scrubs: true,
             scrub_interval: Duration::from_hours(24),
-            store,
+            store: StoreOptions::default(),
             log,
             given: BTreeMap::new(),
         }
@@ -284,6 +281,10 @@ impl Settings {
 
     pub(crate) fn store_options(&self) -> StoreOptions {
         let mut options = self.store.clone();
+        // After a longer stop, the default retention would delete everything at once. A cluster
+        // has no such doubt, because it goes by the majority's clock.
+        let is_alone = self.cluster.nodes.len() <= 1;
+        options.internal.longest_stop = is_alone.then_some(Duration::from_hours(7 * 24));
         options.cleaner.retention_interval = Some(self.retention_interval);
         options.cleaner.compaction_interval = self.compacts.then_some(self.compaction_interval);
         options.scrub.interval = self.scrubs.then_some(self.scrub_interval);
