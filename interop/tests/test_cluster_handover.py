@@ -88,6 +88,22 @@ def test_sigterm_waits_for_followers_that_are_held_up(tmp_path):
             cluster.nodes[1].stop()
 
 
+@pytest.mark.parametrize("holders", [[3, 1, 2], [3, 1]])
+def test_a_full_stop_whose_last_node_starts_last(tmp_path, holders):
+    with lagging_cluster(tmp_path, NO_REBALANCE) as (cluster, _):
+        topic = replicas.create(cluster, holders)
+        with losing_nothing(cluster, topic) as await_writes:
+            cluster.nodes[1].stop()
+            await_writes()
+            cluster.nodes[2].stop()
+            cluster.nodes[3].stop()
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(lambda id_: cluster.nodes[id_].start(), [1, 2]))
+            # Once this has a leader, they have elected all that they ever would without node 3.
+            replicas.await_leader(cluster.nodes[1], replicas.create(cluster, [1, 2]), 1)
+            cluster.nodes[3].start()
+
+
 def test_leadership_goes_back_after_a_restart(tmp_path):
     with lagging_cluster(tmp_path, {"leader.imbalance.check.interval.seconds": 1}) as (cluster, _):
         topic = replicas.create(cluster, IDS)

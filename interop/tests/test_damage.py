@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
+from confluent_kafka import Producer
 
 from harness import batches, damage, dump_log, segments, topics, wire
 from harness.chiplog import Chiplog
@@ -132,3 +133,31 @@ def test_the_scrub_stops_only_the_damaged_partition(tmp_path, which):
         other = run(["kcat", "-C", "-b", broker.address, "-t", topic, "-p1", "-e"]).stdout
         assert other.splitlines() == [*values, b"new"]
         assert segment.read_bytes() == damaged
+
+
+def test_a_repair_never_turns_a_lost_abort_into_a_commit(tmp_path):
+    with Chiplog(tmp_path) as broker:
+        topic = topics.create(broker, config={"segment.bytes": SEGMENT_BYTES})
+        producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
+        producer.init_transactions()
+        for text, end in [
+            (b"aborted", producer.abort_transaction),
+            (b"committed", producer.commit_transaction),
+            (b"large" * 180, producer.commit_transaction),
+        ]:
+            producer.begin_transaction()
+            producer.produce(topic, text)
+            producer.flush()
+            end()
+        wait_until(lambda: len(segments.batches(broker.partition_dir(topic))) == 6, "all is marked")
+        broker.stop()
+        closed = segments.files(broker.partition_dir(topic))[0]
+        _, abort_marker, *_ = segments.segment_batches(closed)
+        damage.spoil(closed, abort_marker)
+        closed.with_suffix(".txnindex").unlink()
+
+        damage.repair(broker.data_dir)
+
+        broker.start()
+        values = [each.record.value for each in confluent.read(broker.address, topic)]
+    assert values == [b"committed", b"large" * 180]

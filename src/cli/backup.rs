@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_transfer::backup::{self, Copied};
+use chiplog_transfer::backup::{self, Copied, KeptBackup};
 use serde_json::json;
 
 use super::Result;
@@ -32,7 +32,7 @@ impl BackupArgs {
         let Self { dir, destination, dry_run, json } = self;
         let copied =
             with_progress(|progress| backup::backup(&dir, &destination, dry_run, progress));
-        let (Copied { logs, bytes, written }, mut out) = (copied?, Output::new());
+        let ((Copied { logs, bytes, written }, kept), mut out) = (copied?, Output::new());
         let what = format!(
             "{} of {} in {}",
             ByteSize(written),
@@ -45,10 +45,14 @@ impl BackupArgs {
                 "partitions": logs,
                 "bytes": bytes,
                 "copied_bytes": written,
+                "kept": kept.map(|kept| json!({"path": kept.path.to_string_lossy(), "reason": kept.reason})),
             }))?,
             (_, true) => out.line(format!("Would copy {what}. Nothing was changed."))?,
             (_, false) => {
-                out.line(format!("Copied {what}. The backup is in {}.", destination.display()))?
+                out.line(format!("Copied {what}. The backup is in {}.", destination.display()))?;
+                if let Some(KeptBackup { path, reason }) = kept {
+                    out.line(format!("The previous backup is kept in {}, because {reason}.", path.display()))?
+                }
             }
         }
         Ok(out.flush()?)

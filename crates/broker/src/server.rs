@@ -65,12 +65,14 @@ async fn replicate(
     services: Arc<BrokerServices>,
     connections: mpsc::UnboundedReceiver<PeerConnection>,
 ) {
-    let BrokerServices { settings, node, metadata, controller, peers, fetchers, .. } = &*services;
+    let BrokerServices { settings, node, metadata, controller, member, peers, fetchers, .. } =
+        &*services;
     tokio::join!(
         peers.clone().run(connections),
         fetchers.clone().run(),
         replication::maintain_isrs(node.id, &settings.cluster, metadata, controller),
         replication::complete_handovers(node.id, metadata, controller),
+        replication::report_drained(metadata, member),
     );
 }
 

@@ -32,6 +32,8 @@ pub(crate) enum ControlRequest {
     /// Answered once the node has applied the entry at this index and opened the logs for it.
     #[serde(rename = "Settle")]
     AwaitLogsOpen(u64),
+    /// Answered once the node's replicas are ready for the full stop that began at this index.
+    AwaitDrained(u64),
 }
 
 /// A node's heartbeat to the controller.

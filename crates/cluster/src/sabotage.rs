@@ -21,6 +21,7 @@ pub(crate) enum SafetyRule {
     JudgeAgeByMajority,
     KeepClusterDefaults,
     HandOverBeforeElecting,
+    KeepTailThroughFullStop,
 }
 
 #[cfg(test)]

@@ -72,6 +72,7 @@ fn metadata() -> Metadata {
     let mut metadata = Metadata::of_one(NODE, configs(), 1000);
     metadata.apply(registration()).unwrap();
     let partition = Partition {
+        is_elr_behind: false,
         replicas: (1..=6).map(NodeId).collect(),
         leader: Some(NodeId(1)),
         leader_epoch: 10,
@@ -139,6 +140,7 @@ fn commands() -> Vec<Command> {
         PartitionChange::Outline { leader_epoch, node, broker_epoch, log: outline() },
         PartitionChange::Dispute { leader_epoch, node, last_epoch: 4 },
         PartitionChange::HandOver { partition_epoch: 11 },
+        PartitionChange::ElrIsBehind { partition_epoch: 11 },
         PartitionChange::ElectPreferred,
         PartitionChange::ElectUnclean,
         PartitionChange::Reassign(Some(vec![node])),

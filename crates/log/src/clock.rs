@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Pacing the background steps | The steady clock | The steady clock |
 //! | Stamping and checking records | The wall clock | The agreed time, advanced by the steady clock |
-//! | Judging age | The wall clock, unless it has jumped forward | The last agreed time |
+//! | Judging age | The wall clock, unless it has jumped forward or the store has just started | The last agreed time |
 //!
 //! The wall clock less the steady clock is a constant until someone sets the clock: time servers
 //! slew both. So a jump, or the sum of many, is a change in that *offset*.
@@ -26,6 +26,8 @@ pub(crate) const NEVER: Timestamp = Timestamp(i64::MIN);
 const CLOSE_ENOUGH: u64 = 1000;
 /// A wall clock that has jumped further ahead than this is not believed.
 const LONGEST_JUMP: Duration = Duration::from_mins(5);
+/// A machine that boots with a wrong clock usually gets the right time within this long.
+const SETTLING: Duration = Duration::from_mins(15);
 const NO_OFFSET: i64 = i64::MIN;
 
 /// A machine's two clocks, which are the engine's only sources of the time.
@@ -67,6 +69,9 @@ pub(crate) struct Clock {
     /// The offset of the latest agreed time. Appends take no lock for either.
     agreed_offset: AtomicI64,
     authority: Mutex<Authority>,
+    /// After a stop, the offset at which no time would have passed, and the moment on the steady
+    /// clock until which age is judged by it. Nothing tells a wrong clock from a real stop.
+    settling: Mutex<Option<(i64, Timestamp)>>,
     is_restored: AtomicBool,
     /// The most that the wall clock was behind the agreed time at a write, and the date of the
     /// latest write at which it was behind.
@@ -156,14 +161,16 @@ impl Reading {
 
 impl Clock {
     /// An old time goes on from where it was saved, because nothing tells how long ago that was.
-    pub fn new(clocks: Arc<dyn Clocks>, doubts: Doubts) -> Self {
+    pub fn new(clocks: Arc<dyn Clocks>, doubts: Doubts, last_run: Option<Timestamp>) -> Self {
         let now = Reading::of(&*clocks);
+        let last_run = last_run.filter(|&then| now.wall.since(then) > LONGEST_JUMP);
         let trusted = doubts.old_time.map_or(now.wall, |old| old.min(now.wall));
         Self {
             clocks,
             trusted_offset: now.offset_of(trusted).into(),
             agreed_offset: NO_OFFSET.into(),
             authority: Mutex::new(Authority::Own),
+            settling: last_run.map(|then| (now.offset_of(then), now.steady.plus(SETTLING))).into(),
             is_restored: doubts.restored.into(),
             lag: Mutex::new((Duration::ZERO, NEVER)),
         }
@@ -204,7 +211,11 @@ impl Clock {
         let (authority, now) = (*self.authority.lock(), self.read());
         match authority {
             _ if self.is_restored.load(Relaxed) => None,
-            Authority::Own => Some(self.old_time(now).unwrap_or(now.wall)),
+            Authority::Own => {
+                let trusted = self.old_time(now).unwrap_or(now.wall);
+                let settling = self.settling.lock().filter(|&(_, until)| now.steady < until);
+                Some(settling.map_or(trusted, |(offset, _)| trusted.min(now.time_at(offset))))
+            }
             Authority::Cluster(agreed) => agreed,
         }
     }
@@ -232,6 +243,7 @@ impl Clock {
     pub fn trust_wall(&self) {
         let now = self.read();
         self.trusted_offset.store(now.offset_of(now.wall), Relaxed);
+        *self.settling.lock() = None;
     }
 
     pub fn set_restored(&self, is_restored: bool) {

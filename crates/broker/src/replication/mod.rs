@@ -15,4 +15,4 @@ pub(crate) use self::fetch_server::ReplicaFetchServer;
 pub(crate) use self::fetcher::ReplicaFetcherManager;
 pub(crate) use self::handover::complete_handovers;
 pub(crate) use self::isr::maintain_isrs;
-pub(crate) use self::shutdown::controlled_shutdown;
+pub(crate) use self::shutdown::{controlled_shutdown, report_drained};

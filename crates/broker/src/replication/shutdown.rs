@@ -37,6 +37,24 @@ pub(crate) async fn controlled_shutdown(
     member.controlled_shutdown().await;
 }
 
+/// Tells the member when this node's replicas are ready for the whole cluster to stop.
+pub(crate) async fn report_drained(metadata: &MetadataCache, member: &ClusterMember) {
+    let mut progress = member.progress().subscribe();
+    while let Ok(index) = progress.wait_for(|p| p.drained < p.followed).await.map(|p| p.followed) {
+        let topics = metadata.load_full();
+        let is_delayed = topics.metadata.nodes.is_cluster_stopping()
+            && on_disk_thread(move || {
+                let mut replicas = topics.replicated().filter_map(|(.., replica)| replica.ok());
+                replicas.any(|replica| replica.delays_full_stop(&topics.metadata.nodes))
+            })
+            .await;
+        match is_delayed {
+            true => sleep(CATCH_UP_POLL).await,
+            false => member.progress().send_modify(|progress| progress.drained = index),
+        }
+    }
+}
+
 /// Has the replicas take no more writes. Returns whether their followers have all that they took.
 async fn drain(topics: Arc<Topics>) -> bool {
     on_disk_thread(move || {

@@ -55,6 +55,10 @@ impl ControlHandler {
                 self.progress.await_logs_open(index).await;
                 answer(Ok::<_, ControlFailure>(()))
             }
+            ControlRequest::AwaitDrained(index) => {
+                self.progress.await_drained(index).await;
+                answer(Ok::<_, ControlFailure>(()))
+            }
         }
     }
 

@@ -14,6 +14,8 @@ pub struct BrokerProgress {
     pub followed: u64,
     /// It has also opened every log that it has at this index.
     pub logs_open: u64,
+    /// As of this index, none of its replicas [delays a full stop](crate::Replica::delays_full_stop).
+    pub drained: u64,
     /// Whether a log has lost its last records, although the last shutdown was clean.
     pub has_lost_records: bool,
 }
@@ -48,15 +50,26 @@ impl ProgressWatch {
 
     /// The same for this node and all unfenced nodes. Each of the others gets one session.
     pub async fn await_logs_open_everywhere(&self, index: u64) {
-        let others = async {
-            let MemberContext { me, timing, .. } = self.context;
-            let unfenced = Vec::from_iter(self.view.metadata().nodes.unfenced());
-            let ask = |node| {
-                let request = ControlRequest::AwaitLogsOpen(index);
-                self.client.call_paced::<()>(node, request, timing.session)
-            };
-            join_all(unfenced.into_iter().filter(|&node| node != me.node).map(ask)).await
-        };
+        let others = self.ask_others(ControlRequest::AwaitLogsOpen(index));
         tokio::join!(self.await_logs_open(index), others);
+    }
+
+    /// Waits until this broker has drained its replicas as of `index`, for at most a session.
+    pub async fn await_drained(&self, index: u64) {
+        let MemberContext { pace, timing, .. } = &self.context;
+        let mut progress = self.progress.subscribe();
+        pace.within(timing.session, progress.wait_for(|now| now.drained >= index)).await;
+    }
+
+    /// The same for the other unfenced nodes.
+    pub async fn await_drained_elsewhere(&self, index: u64) {
+        self.ask_others(ControlRequest::AwaitDrained(index)).await
+    }
+
+    async fn ask_others(&self, request: ControlRequest) {
+        let MemberContext { me, timing, .. } = self.context;
+        let unfenced = Vec::from_iter(self.view.metadata().nodes.unfenced());
+        let ask = |node| self.client.call_paced::<()>(node, request.clone(), timing.session);
+        join_all(unfenced.into_iter().filter(|&node| node != me.node).map(ask)).await;
     }
 }

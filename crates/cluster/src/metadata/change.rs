@@ -61,6 +61,11 @@ pub enum PartitionChange {
         #[serde(rename = "version")]
         partition_epoch: u64,
     },
+    /// The leader takes no more writes, and has records that a fenced member of the ELR lacks.
+    ElrIsBehind {
+        #[serde(rename = "version")]
+        partition_epoch: u64,
+    },
     /// Starts a handover to the preferred leader.
     ElectPreferred,
     /// Elects any unfenced replica if the partition has no leader. This may lose records.
@@ -115,7 +120,13 @@ impl Partition {
             {
                 elect(self, self.successor.ok_or(Refusal::Stale)?)
             }
+            PartitionChange::ElrIsBehind { partition_epoch }
+                if partition_epoch == self.partition_epoch =>
+            {
+                self.is_elr_behind = true
+            }
             PartitionChange::AlterPartition { .. }
+            | PartitionChange::ElrIsBehind { .. }
             | PartitionChange::Discard { .. }
             | PartitionChange::Claim { .. }
             | PartitionChange::Outline { .. }
@@ -151,6 +162,7 @@ impl Partition {
     pub(super) fn reconcile(&mut self, rules: &PartitionRules<'_>) {
         let nodes = rules.nodes;
         self.try_complete_reassignment(rules);
+        self.is_elr_behind &= !self.isr.is_empty();
         if self.unfenced_leader(nodes).is_none() {
             try_elect(self, rules);
         }
@@ -163,6 +175,7 @@ impl Partition {
         if self.isr.len() >= rules.min_isr(self.replication_factor()) {
             self.elr.clear();
         }
+        self.is_elr_behind &= !self.elr.is_empty();
     }
 
     /// A new member is left out if it was fenced or has restarted since the leader saw it. The

@@ -8,7 +8,7 @@
 //! | Situation | Who is elected |
 //! |---|---|
 //! | A replica has refused to truncate committed records | Nobody |
-//! | A complete replica is unfenced and not unverified | The first such replica in `replicas` |
+//! | A complete replica is unfenced and not unverified | The first such replica in `replicas`. One from the ELR waits if a planned stop left it behind |
 //! | A complete replica is unfenced, but unverified | The replica whose log reaches furthest, by [`compare`] |
 //! | Every complete replica is fenced | Nobody |
 //! | No replica is complete, but some were until they crashed | The one of those whose log reaches furthest, once all of them have reported |
@@ -68,7 +68,8 @@ fn verified_candidate(partition: &Partition, nodes: &Nodes) -> Option<NodeId> {
     let first_of = |set: &[NodeId]| {
         partition.replicas.iter().copied().find(|node| set.contains(node) && is_fit(node))
     };
-    let complete = first_of(&partition.isr).or_else(|| first_of(&partition.elr));
+    let complete = first_of(&partition.isr)
+        .or_else(|| first_of(&partition.elr).filter(|_| !partition.is_elr_behind));
     complete.filter(|_| partition.disputed_by.is_none())
 }
 

@@ -93,6 +93,12 @@ impl Nodes {
         self.0.get(&node).is_some_and(|node| node.fencing == Fencing::Unfenced)
     }
 
+    /// Whether so many nodes have shut down that the others are no majority.
+    pub fn is_cluster_stopping(&self) -> bool {
+        let shut_down = self.0.values().filter(|node| node.fencing == Fencing::ShutDown).count();
+        shut_down > 0 && 2 * shut_down >= self.registered().count()
+    }
+
     /// The epoch of the node's latest registration.
     pub fn broker_epoch(&self, node: NodeId) -> Option<BrokerEpoch> {
         self.0.get(&node)?.broker_epoch

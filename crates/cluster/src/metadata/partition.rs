@@ -33,6 +33,10 @@ pub struct Partition {
     /// watermark to advance, so they are still complete.
     #[serde(rename = "eligible", skip_serializing_if = "Vec::is_empty")]
     pub elr: Vec<NodeId>,
+    /// Whether the ELR lacks records that the leader had when it stopped taking writes. Producers
+    /// with `acks=1` rely on those, so the ELR is not elected while the ISR may return.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_elr_behind: bool,
     /// Replicas that were complete until a crash that may have cost them records, like Kafka's last
     /// known ELR. Each has its *claim*, once it has reported how far its log reaches.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

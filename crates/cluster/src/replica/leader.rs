@@ -14,6 +14,9 @@ use crate::{BrokerEpoch, NodeId, Nodes, Partition, PartitionChange};
 /// For how many calls of `maintain` the high watermark waits for a follower that has nearly caught
 /// up.
 const TURNS_TO_JOIN: u8 = 4;
+/// For how many calls of `maintain` a sealed leader waits for the ELR to copy its last records. A
+/// node that is shutting down still fetches.
+const TURNS_FOR_ELR: u8 = 2;
 /// The time for expiring tombstones moves in steps of this size, because each step is a message.
 const TIME_STEP: Duration = Duration::from_secs(10);
 
@@ -45,8 +48,10 @@ pub(super) struct Leader {
     tombstone_time: Option<Timestamp>,
     /// What the log was last told: whether its high watermark waits for no follower.
     is_alone: Option<bool>,
-    /// Whether the log takes no writes, because another replica is about to lead.
+    /// Whether the log takes no writes, because of a handover or a shutdown.
     pub is_sealed: bool,
+    /// For how many calls of `maintain` the sealed log has had records that the ELR lacks.
+    turns_ahead_of_elr: u8,
 }
 
 /// What the leader knows about one follower.
@@ -99,6 +104,7 @@ impl Leader {
             tombstone_time: None,
             is_alone: None,
             is_sealed: false,
+            turns_ahead_of_elr: 0,
         })
     }
 
@@ -186,7 +192,30 @@ impl Leader {
             self.is_in_maximal_isr(node, progress, partition)
                 || (partition.is_complete(node) && nodes.is_unfenced(node))
         });
-        self.is_sealed && ends.committed == ends.end && candidates.all(|(_, p)| p.has(ends.end))
+        self.is_sealed
+            && ends.committed == ends.end
+            && candidates.all(|(_, p)| p.has(ends.end))
+            && !self.is_ahead_of_elr(ends, partition)
+    }
+
+    /// Whether a member of the ELR could be elected although it lacks the last records.
+    fn is_ahead_of_elr(&self, ends: Ends, partition: &Partition) -> bool {
+        let lacks_some = |node| self.followers.get(node).is_some_and(|p| !p.has(ends.end));
+        ends.high_watermark < ends.end
+            && partition.elr.iter().any(lacks_some)
+            && !partition.is_elr_behind
+            && !is_broken(SafetyRule::KeepTailThroughFullStop)
+    }
+
+    /// Has elections wait for this leader, if the ELR does not get its last records.
+    fn report_elr_behind(&mut self, ends: Ends, partition: &Partition) -> Option<PartitionChange> {
+        self.turns_ahead_of_elr = match self.is_sealed && self.is_ahead_of_elr(ends, partition) {
+            true => self.turns_ahead_of_elr.saturating_add(1),
+            false => 0,
+        };
+        let partition_epoch = partition.partition_epoch;
+        (self.turns_ahead_of_elr > TURNS_FOR_ELR)
+            .then_some(PartitionChange::ElrIsBehind { partition_epoch })
     }
 
     /// Advances the high watermark to what the whole maximal ISR has, unless the ISR is below its
@@ -229,6 +258,7 @@ impl Leader {
         self.advance_compactable(log, partition, nodes);
         self.advance_tombstone_time(log);
         self.shrink_or_expand_isr(ends, partition, nodes, tolerance.lag, now)
+            .or_else(|| self.report_elr_behind(ends, partition))
             .or_else(|| self.discard_absent_follower(log, partition, nodes, tolerance.absence, now))
     }
 

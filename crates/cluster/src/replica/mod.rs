@@ -98,6 +98,14 @@ impl ReplicaState {
     }
 }
 
+/// Once too few nodes run to change the metadata, nobody could record which of them has the last
+/// writes. So the last nodes of a cluster that is being stopped take none.
+fn is_sealed_by_full_stop(partition: &Partition, nodes: &Nodes) -> bool {
+    partition.replicas.len() > 1
+        && nodes.is_cluster_stopping()
+        && !is_broken(SafetyRule::KeepTailThroughFullStop)
+}
+
 /// In any role.
 impl Replica {
     /// The replica neither leads nor follows until it has [assumed a role](Self::assume_role).
@@ -141,7 +149,9 @@ impl Replica {
         }
         // The log is sealed before a role change and unsealed after it, so no write slips in
         // between.
-        let is_sealed = state.is_draining || partition.successor.is_some();
+        let is_sealed = state.is_draining
+            || partition.successor.is_some()
+            || is_sealed_by_full_stop(partition, &metadata.nodes);
         if is_sealed {
             self.log.seal(true);
         }
@@ -256,6 +266,12 @@ impl Replica {
     /// Whether every replica that could be elected in its place has all the records it accepted.
     pub fn is_drained(&self, nodes: &Nodes) -> bool {
         self.state.lock().is_drained(&self.log, nodes)
+    }
+
+    /// Whether the cluster is being stopped, and must wait for this replica to be drained.
+    pub fn delays_full_stop(&self, nodes: &Nodes) -> bool {
+        let state = self.state.lock();
+        is_sealed_by_full_stop(&state.partition, nodes) && !state.is_drained(&self.log, nodes)
     }
 
     /// Whether the replica has truncated records that may have been committed, since it was opened.

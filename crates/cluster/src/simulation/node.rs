@@ -25,6 +25,8 @@ pub struct Node {
     inbox: Vec<(NodeId, Message)>,
     /// Until this step its process is paused, or is not started.
     pub resting_until: u64,
+    /// Whether no process is started once this one has ended.
+    pub stays_down: bool,
     /// Whether connections are refused while it has no process. Without power, they time out.
     refuses_connections: bool,
     /// It may lack records that it acknowledged.
@@ -60,6 +62,7 @@ impl Node {
             process: None,
             inbox: Vec::new(),
             resting_until: 0,
+            stays_down: false,
             refuses_connections: true,
             may_lack_records: false,
             sync_time: Duration::from_millis(1),
@@ -172,6 +175,7 @@ impl Node {
         }
         match &mut self.process {
             _ if world.step < self.resting_until => {}
+            None if self.stays_down => {}
             None => self.start(world),
             Some(process) => {
                 process.surround(self.sync_time, self.machine.wall_clock());

@@ -169,7 +169,7 @@ impl Process {
 
     /// Begins a controlled shutdown, as SIGTERM does.
     pub fn stop(&mut self, step: u64) {
-        if self.is_serving() {
+        if matches!(self.stage, Stage::Running) {
             self.stage = Stage::Draining(step);
         }
     }
@@ -380,6 +380,9 @@ impl Process {
     }
 
     fn maintain_replicas(&mut self, world: &mut World) {
+        if !self.replicas().any(|replica| replica.delays_full_stop(&self.broker.metadata().nodes)) {
+            self.broker.member.progress().send_modify(|now| now.drained = now.followed);
+        }
         if self.proposal.as_ref().is_some_and(|proposal| !proposal.is_finished()) {
             return;
         }

@@ -21,7 +21,11 @@ const fn seconds(count: u64) -> Duration {
 type Script = fn(&mut World) -> Result<(), Flaw>;
 
 fn play(seed: u64, script: Script) -> Result<(), Flaw> {
-    let mut world = World::new(Setup::with(seed, &[Fault::Crash]));
+    play_in(Setup::with(seed, &[Fault::Crash]), script)
+}
+
+fn play_in(setup: Setup, script: Script) -> Result<(), Flaw> {
+    let mut world = World::new(setup);
     world.form()?;
     script(&mut world)?;
     world.conclude()
@@ -154,6 +158,38 @@ fn a_stop_hands_the_controller_over_and_the_others_keep_serving_however_slow_the
         }
         Ok(())
     });
+}
+
+/// The nodes stop in any order, some of them at once. A majority starts, in any order, before the rest.
+#[test]
+fn stopping_the_whole_cluster_loses_no_write_with_acks_1() {
+    let script: Script = |world| {
+        let mut order = Vec::from_iter(world.ids());
+        world.await_sync()?;
+        world.rng.shuffle(&mut order);
+        for &node in &order {
+            world.stop(node);
+            world.node(node).stays_down = true;
+            let pause = world.rng.choice([0, 100, 1000, 3000]).unwrap();
+            world.wait(Duration::from_millis(pause))?;
+        }
+        world.until("all have stopped", seconds(60), |world| {
+            world.nodes.iter().all(|node| node.process.is_none())
+        })?;
+        for (place, &node) in order.iter().enumerate() {
+            world.node(node).stays_down = false;
+            world.wait(seconds(if 2 * (place + 1) > order.len() { 8 } else { 0 }))?;
+        }
+        world.await_writes(seconds(60))
+    };
+    let play = |seed| {
+        let nodes = [3, 3, 4, 5][seed as usize % 4];
+        play_in(Setup { nodes, ..Setup::with(seed, &[Fault::Stop]) }, script)
+    };
+    let seeds = 0..super::number("CHIPLOG_CLUSTERS").unwrap_or(8);
+    seeds.for_each(|seed| assert_eq!(play(seed), Ok(()), "with seed {seed}"));
+    BROKEN.set(&[SafetyRule::KeepTailThroughFullStop]);
+    assert!((0..16).any(|seed| matches!(play(seed), Err(Flaw::Record(_)))));
 }
 
 /// Whichever node is the stale one, and whichever of the others stays down.

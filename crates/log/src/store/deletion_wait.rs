@@ -100,16 +100,18 @@ pub(super) fn mark_restored(disk: &Disk, dir: &Path) -> Result<()> {
     write(disk, dir, Doubts { restored: true, old_time: None })
 }
 
-/// Has age be judged by the time of the last run, if that was before `earliest`. The clock may be
-/// wrong, or the directory may be an old copy. A backup has a wait of its own.
-pub(super) fn doubt_long_stop(disk: &Disk, dir: &Path, earliest: Timestamp) -> Result<()> {
+/// When a store last ran in the directory. `None` for a backup, which has a wait of its own.
+pub(super) fn last_run(disk: &Disk, dir: &Path) -> Result<Option<Timestamp>> {
     let stat = |name| if_found(disk.stat(&dir.join(name)));
-    let last_run = stat(layout::ENDS)?.map(|stat| stat.modified).filter(|&time| time < earliest);
-    if last_run.is_none() || stat(layout::BACKUP)?.is_some() {
-        return Ok(());
-    }
+    let is_backup = stat(layout::BACKUP)?.is_some();
+    Ok(stat(layout::ENDS)?.map(|stat| stat.modified).filter(|_| !is_backup))
+}
+
+/// Has age be judged by the time of the last run. The clock may be wrong, or the directory may be
+/// an old copy.
+pub(super) fn doubt_long_stop(disk: &Disk, dir: &Path, last_run: Timestamp) -> Result<()> {
     let doubts = read(disk, dir)?;
-    write(disk, dir, Doubts { old_time: doubts.old_time.or(last_run), ..doubts })
+    write(disk, dir, Doubts { old_time: doubts.old_time.or(Some(last_run)), ..doubts })
 }
 
 pub(super) fn read(disk: &Disk, dir: &Path) -> Result<Doubts> {

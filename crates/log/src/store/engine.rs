@@ -54,8 +54,11 @@ impl Engine {
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
         // Before anything is written, which would make the last run seem recent.
-        if let Some(longest) = options.internal.longest_stop {
-            deletion_wait::doubt_long_stop(&disk, dir, clocks.wall().minus(longest))?;
+        let last_run = deletion_wait::last_run(&disk, dir)?;
+        if let Some((last_run, longest)) = last_run.zip(options.internal.longest_stop)
+            && clocks.wall().since(last_run) > longest
+        {
+            deletion_wait::doubt_long_stop(&disk, dir, last_run)?;
         }
         if entries.iter().any(|entry| entry.name == layout::BACKUP) {
             manifest::restore(&disk, dir, || deletion_wait::mark_restored(&disk, dir))?;
@@ -106,7 +109,7 @@ impl Engine {
             on_failure: options.on_failure.clone(),
             meters: Default::default(),
             disk,
-            clock: Clock::new(clocks, doubts),
+            clock: Clock::new(clocks, doubts, last_run),
         };
         flaws.iter().for_each(|flaw| tracing::warn!("{flaw}; writing the file again"));
         let vanished = vanished

@@ -217,9 +217,25 @@ fn a_start_long_after_the_last_run_counts_as_a_jump() {
         let rig = Rig::with_clock(disk, rig.now(), days * DAY, |o| o.internal.longest_stop = week)
             .unwrap();
         let log = rig.log("t", &[("retention.ms", "86400000")]);
+        rig.advance(15 * 60_000);
         rig.clean();
         assert_eq!((is_waiting(&rig), offsets(&log)), (!left.is_empty(), left));
     }
+}
+
+#[test]
+fn a_clock_that_is_wrong_at_the_start_and_is_soon_set_right_deletes_nothing() {
+    let (rig, _log) = with_a_record();
+    rig.store.close().unwrap();
+    let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+    let rig = Rig::with_clock(disk, rig.now(), 3 * DAY, |_| ()).unwrap();
+    let log = rig.log("t", &[("retention.ms", "86400000")]);
+    rig.advance(14 * 60_000);
+    rig.clean();
+    rig.set_clock_error(0);
+    rig.advance(60 * 60_000);
+    rig.clean();
+    assert_eq!((is_waiting(&rig), offsets(&log)), (false, vec![0]));
 }
 
 #[test]

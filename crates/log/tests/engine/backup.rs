@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use chiplog_log::inspect::verify;
+use chiplog_log::inspect::{repair, verify};
 use chiplog_log::internal::transfer::{Backup, Copied, Directory, StoreCut};
 use chiplog_log::internal::{BrokerStore, Id, PartitionError, PartitionLog};
 use chiplog_log::{Error, Offset, Record, Result, Start};
@@ -31,12 +31,20 @@ impl Scene {
     fn copy(&self, cut: &StoreCut) -> Result<Copied> {
         let mut backup = Backup::begin(&self.backup, "cluster", false)?;
         let copied = backup.copy(cut, &|_, _| (), &|_| Ok(()))?;
-        backup.finish(1, Id::random(), &[]).map(|()| copied)
+        backup.finish(1, Id::random(), &[]).map(|_| copied)
     }
 
     fn back_up(&self, log: &PartitionLog) -> Copied {
         let (cut, _hold) = log.broker_store().cut().unwrap();
         self.copy(&StoreCut::decode(&self.source, &cut.encode()).unwrap()).unwrap()
+    }
+
+    /// The records of each earlier backup that was kept.
+    fn kept(&self) -> Vec<Vec<u64>> {
+        let paths = (1..).map(|n| self.temp.path().join(format!("backup.chiplog-kept-{n}")));
+        let read =
+            |path: PathBuf| numbers(&open(&copy_of(&path, &self.temp.path().join("k")), &[]));
+        paths.take_while(|path| path.exists()).map(read).collect()
     }
 
     /// A copy of the backup, which must be without fault.
@@ -95,6 +103,7 @@ fn retention_waits_for_a_cut_to_be_copied() {
     assert_eq!(log.store().clean().deleted_bytes, 40 * BATCH as u64);
     scene.back_up(&log);
     assert_eq!(open(&scene.restored(), &[]).ends().start, Offset(40));
+    assert!(scene.kept().is_empty());
 }
 
 #[test]
@@ -131,6 +140,7 @@ fn compaction_waits_for_a_cut_and_the_next_backup_has_what_it_left() {
     let restored = open(&scene.restored(), &[]);
     let values = restored.read(Start::Oldest).map(|record| record.unwrap().value.unwrap()[0]);
     assert_eq!(Vec::from_iter(values), [1, 2]);
+    assert!(!scene.temp.path().join("backup.chiplog-kept-1").exists());
 }
 
 #[test]
@@ -215,6 +225,78 @@ fn a_truncation_spoils_a_cut_and_the_next_has_the_new_records() {
     fill(&log, 5..12);
     scene.back_up(&log);
     scene.assert_has(0..12);
+    assert_eq!(scene.kept(), [Vec::from_iter((0..5).chain(100..105))]);
+}
+
+#[test]
+fn a_backup_with_records_that_a_restored_source_lacks_is_kept() {
+    // The restored source ends earlier, has other records at those offsets, or has deleted them.
+    for (written, retention) in [(0, "-1"), (30, "-1"), (30, "0")] {
+        let scene = Scene::new();
+        let log = open(&scene.source, &[SMALL]);
+        fill(&log, 0..8);
+        scene.back_up(&log);
+        let older = copy_of(&scene.backup, &scene.temp.path().join("older"));
+        fill(&log, 8..20);
+        scene.back_up(&log);
+        log.store().close().unwrap();
+
+        let log = open(&copy_of(&older, &scene.source), &[SMALL, ("retention.bytes", retention)]);
+        fill(&log, 100..100 + written);
+        log.store().clean();
+        for _ in 0..2 {
+            scene.back_up(&log);
+            assert_eq!(scene.kept(), [Vec::from_iter(0..20)]);
+        }
+        assert_eq!(numbers(&open(&scene.restored(), &[])), numbers(&log));
+    }
+}
+
+#[test]
+fn a_source_that_was_restored_from_the_backup_itself_just_updates_it() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[SMALL]);
+    fill(&log, 0..20);
+    scene.back_up(&log);
+    log.store().close().unwrap();
+    let log = open(&copy_of(&scene.backup, &scene.source), &[SMALL]);
+    fill(&log, 20..30);
+    scene.back_up(&log);
+    scene.assert_has(0..30);
+    assert!(scene.kept().is_empty());
+}
+
+#[test]
+fn a_backup_is_kept_for_a_log_that_the_source_lacks_unless_the_source_deleted_it() {
+    for is_restored in [false, true] {
+        let scene = Scene::new();
+        let other = BrokerStore::open(&scene.source).unwrap().log("other", 0).unwrap();
+        scene.back_up(&other);
+        let older = copy_of(&scene.backup, &scene.temp.path().join("older"));
+        let log = other.broker_store().log("t", 0).unwrap();
+        fill(&log, 0..5);
+        scene.back_up(&log);
+        log.broker_store().remove(log.name()).unwrap();
+        log.store().close().unwrap();
+        is_restored.then(|| copy_of(&older, &scene.source));
+        scene.back_up(&BrokerStore::open(&scene.source).unwrap().log("other", 0).unwrap());
+        assert_eq!(scene.kept(), Vec::from_iter(is_restored.then(|| Vec::from_iter(0..5))));
+    }
+}
+
+#[test]
+fn a_backup_with_records_that_a_repair_gave_up_is_kept() {
+    for segment in [0, 1, 3] {
+        let scene = Scene::new();
+        let log = open(&scene.source, &[SMALL]);
+        fill(&log, 0..20);
+        scene.back_up(&log);
+        log.store().close().unwrap();
+        edit(&files(&scene.source, "log")[segment], |bytes| bytes[100] ^= 1);
+        repair(&scene.source, false, &|_, _| (), &mut |_| ()).unwrap();
+        scene.back_up(&open(&scene.source, &[SMALL]));
+        assert_eq!(scene.kept(), [Vec::from_iter(0..20)]);
+    }
 }
 
 #[test]

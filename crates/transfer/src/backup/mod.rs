@@ -9,8 +9,8 @@ use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::LogName;
 use chiplog_log::inspect::Progress;
 use chiplog_log::internal::Id;
-pub use chiplog_log::internal::transfer::Copied;
 use chiplog_log::internal::transfer::{Backup, Directory, StoreCut};
+pub use chiplog_log::internal::transfer::{Copied, KeptBackup};
 
 use self::socket::BrokerSocket;
 use crate::source::{check_complete, check_ours};
@@ -35,7 +35,7 @@ pub fn backup(
     destination: &Path,
     dry_run: bool,
     progress: Progress<'_>,
-) -> Result<Copied> {
+) -> Result<(Copied, Option<KeptBackup>)> {
     check_apart(dir, destination)?;
     check_ours(dir)?;
     let mut job = BackupJob { destination, dry_run, progress, backup: None };
@@ -115,7 +115,7 @@ impl BackupJob<'_> {
         &mut self,
         BackupSource { mut cut, cluster_id, node, metadata }: BackupSource,
         release: &(dyn Fn(&LogName) -> chiplog_log::Result<()> + Sync),
-    ) -> Result<Copied> {
+    ) -> Result<(Copied, Option<KeptBackup>)> {
         if let Some(metadata) = &metadata {
             let ids =
                 BTreeMap::from_iter(metadata.topics.values().map(|t| (t.name.as_str(), t.id)));
@@ -126,7 +126,7 @@ impl BackupJob<'_> {
         let begin = || Backup::begin(self.destination, &cluster_id, self.dry_run);
         let mut backup = self.backup.take().map_or_else(begin, Ok)?;
         if self.dry_run {
-            return Ok(backup.estimate(&cut)?);
+            return Ok((backup.estimate(&cut)?, None));
         }
         let copied = match backup.copy(&cut, self.progress, release) {
             Ok(copied) => copied,
@@ -139,7 +139,8 @@ impl BackupJob<'_> {
         let directory = Id::random();
         let states =
             metadata.map(|all| chiplog_cluster::seed(all.for_backup(node), node, directory));
-        backup.finish(node.0, directory, states.as_ref().map_or(&[], |states| states))?;
-        Ok(copied)
+        let kept =
+            backup.finish(node.0, directory, states.as_ref().map_or(&[], |states| states))?;
+        Ok((copied, kept))
     }
 }

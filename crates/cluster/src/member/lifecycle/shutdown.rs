@@ -37,16 +37,26 @@ impl ControlledShutdown {
         let MemberContext { pace, timing, .. } = &self.context;
         let broker_epoch = self.phase.borrow().broker_epoch();
         if let Some(broker_epoch) = broker_epoch.filter(|_| self.can_another_node_take_over()) {
-            if pace.within(timing.session, self.fence_self(broker_epoch)).await.is_none() {
-                tracing::warn!(
+            match pace.within(timing.session, self.fence_self(broker_epoch)).await {
+                Some(index) => self.see_others_take_over(broker_epoch, index).await,
+                None => tracing::warn!(
                     "no majority of the nodes answers, so this node stops without a controlled shutdown"
-                );
-            } else if self.view.is_leader() {
-                self.phase.send_replace(Phase::Resigning(broker_epoch));
-                self.elections.transfer_leadership().await;
+                ),
             }
         }
         self.phase.send_replace(Phase::ShuttingDown(broker_epoch));
+    }
+
+    /// If the others are no majority without this node, it stays until their last writes are safe.
+    /// `index` is the entry that fenced it.
+    async fn see_others_take_over(&self, broker_epoch: BrokerEpoch, index: Option<u64>) {
+        if let Some(index) = index.filter(|_| self.view.metadata().nodes.is_cluster_stopping()) {
+            self.progress.await_drained_elsewhere(index).await;
+        }
+        if self.view.is_leader() {
+            self.phase.send_replace(Phase::Resigning(broker_epoch));
+            self.elections.transfer_leadership().await;
+        }
     }
 
     /// Stops the consensus, and records a clean shutdown if the node had registered. Otherwise the
@@ -66,11 +76,11 @@ impl ControlledShutdown {
     }
 
     /// Fencing this node elects new leaders for its partitions. Waits until they have taken over.
-    async fn fence_self(&self, broker_epoch: BrokerEpoch) {
+    async fn fence_self(&self, broker_epoch: BrokerEpoch) -> Option<u64> {
         let node = self.context.me.node;
         let fence = Command::SetFencing { node, broker_epoch, fencing: Fencing::ShutDown };
-        if let Ok((index, _)) = self.channel.propose(vec![fence]).await {
-            self.progress.await_logs_open_everywhere(index).await;
-        }
+        let (index, _) = self.channel.propose(vec![fence]).await.ok()?;
+        self.progress.await_logs_open_everywhere(index).await;
+        Some(index)
     }
 }

@@ -19,6 +19,8 @@ pub struct StoreCut {
     pub(super) disk: Disk,
     pub(super) dir: PathBuf,
     pub(super) logs: Logs,
+    /// The source has never had a log of this generation or a later one.
+    next_generation: u64,
     pub(super) extent: Extent,
 }
 
@@ -49,7 +51,9 @@ impl BrokerStore {
             held.insert(name, pinned);
         }
         let (disk, dir, extent) = (Disk::os(), self.dir().into(), Extent::Live(segments));
-        Ok((StoreCut { disk, dir, logs, extent }, Hold(held)))
+        let checkpoints = &self.inner().engine.logs.services.checkpoints;
+        let next_generation = checkpoints.change_table(|table| table.next_generation);
+        Ok((StoreCut { disk, dir, logs, next_generation, extent }, Hold(held)))
     }
 }
 
@@ -69,7 +73,8 @@ impl Directory {
             return Err(Error::malformed(&self.dir_of(name), "it is damaged, and needs a repair"));
         }
         let extent = Extent::Stopped { was_clean: self.was_clean() };
-        Ok(StoreCut { disk: self.disk.clone(), dir: self.path.clone(), logs, extent })
+        let (disk, dir) = (self.disk.clone(), self.path.clone());
+        Ok(StoreCut { disk, dir, logs, next_generation: self.stored.table.next_generation, extent })
     }
 }
 
@@ -79,10 +84,14 @@ impl StoreCut {
         self.logs.retain(|name, log| wanted(name, log.topic_id));
     }
 
+    pub(super) fn table(&self) -> Table {
+        Table { logs: self.logs.clone(), next_generation: self.next_generation, ..Table::default() }
+    }
+
     /// For another process.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        out.put_bytes_of(&Table { logs: self.logs.clone(), ..Table::default() }.encode());
+        out.put_bytes_of(&self.table().encode());
         let Extent::Live(logs) = &self.extent else { return out };
         for (name, segments) in logs {
             out.put_name(name);
@@ -97,7 +106,8 @@ impl StoreCut {
 
     /// The cut of an open store, whose directory this process has at `dir`.
     pub fn decode(dir: &Path, mut rest: &[u8]) -> Option<Self> {
-        let (logs, mut segments) = (Table::decode(rest.bytes_of()?)?.logs, BTreeMap::new());
+        let Table { logs, next_generation, .. } = Table::decode(rest.bytes_of()?)?;
+        let mut segments = BTreeMap::new();
         while !rest.is_empty() {
             let (name, count) = (rest.name()?, rest.number()?);
             let sizes = (0..count).map(|_| Some((rest.offset()??, rest.counter()?)));
@@ -108,6 +118,7 @@ impl StoreCut {
             disk: Disk::os(),
             dir: dir.into(),
             logs,
+            next_generation,
             extent: Extent::Live(segments),
         })
     }

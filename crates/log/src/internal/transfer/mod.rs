@@ -10,7 +10,7 @@ mod reading;
 
 use std::path::Path;
 
-pub use self::backup::{Backup, Copied};
+pub use self::backup::{Backup, Copied, KeptBackup};
 pub use self::cut::{Hold, StoreCut};
 pub use self::directory::{Directory, LogFiles};
 pub use self::forecast::Expired;

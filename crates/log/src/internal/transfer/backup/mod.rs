@@ -1,8 +1,10 @@
 //! Making a backup: a directory that looks as if its broker had crashed at a cut.
 //!
 //! The new one is built beside the old, with hard links to what has not changed, and the two then
-//! exchange their names. So at every moment the destination is one whole backup.
+//! exchange their names. So at every moment the destination is one whole backup. The old one is
+//! deleted, unless it has records that the source has lost.
 
+mod comparison;
 mod destination;
 mod file;
 mod plan;
@@ -15,9 +17,10 @@ use parking_lot::Mutex;
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
+use self::comparison::Side;
 use self::plan::Part;
 use super::StoreCut;
-use crate::checkpoint::{Checkpoints, Expected, Format, Logs, Recorded, SegmentList, Table};
+use crate::checkpoint::{Checkpoints, Expected, Format, Recorded, SegmentList, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
@@ -29,6 +32,8 @@ use crate::{Error, Id, LogName, Position, Result, audit, layout, parallel};
 /// before it on a file system that cannot exchange two names.
 const PARTIAL: &str = "chiplog-partial";
 const PREVIOUS: &str = "chiplog-previous";
+/// What is added, with a number, for an earlier backup that is kept.
+const KEPT: &str = "chiplog-kept";
 
 /// A backup that is being built.
 pub struct Backup {
@@ -40,8 +45,8 @@ pub struct Backup {
     previous: Manifest,
     /// What `partial` has, also from cuts that were given up.
     built: Mutex<Manifest>,
-    /// Those of the latest cut that was copied whole.
-    logs: Logs,
+    /// The logs of the latest cut that was copied whole.
+    source: Table,
     locks: Vec<Lock>,
 }
 
@@ -54,6 +59,15 @@ pub struct Copied {
     pub bytes: u64,
     /// How much of that had to be written.
     pub written: u64,
+}
+
+/// An earlier backup that was not deleted when it was replaced.
+#[derive(Clone, Debug)]
+pub struct KeptBackup {
+    /// Where it is now.
+    pub path: PathBuf,
+    /// Why it was kept, as the end of a sentence.
+    pub reason: String,
 }
 
 impl Backup {
@@ -77,8 +91,8 @@ impl Backup {
             leftovers.try_for_each(|path| disk.remove(&path))?;
         }
         let previous = Manifest::read(&disk, &destination)?.unwrap_or_default();
-        let (cluster_id, built, logs) = (cluster_id.into(), Mutex::default(), Logs::new());
-        Ok(Self { disk, destination, partial, cluster_id, previous, built, logs, locks })
+        let (cluster_id, built, source) = (cluster_id.into(), Mutex::default(), Table::default());
+        Ok(Self { disk, destination, partial, cluster_id, previous, built, source, locks })
     }
 
     /// What copying `cut` would come to.
@@ -109,7 +123,7 @@ impl Backup {
             Ok(())
         };
         parallel::map(&plan, self.disk.depth / 2, copy).into_iter().collect::<Result<()>>()?;
-        self.logs = cut.logs.clone();
+        self.source = cut.table();
         Ok(total)
     }
 
@@ -139,8 +153,8 @@ impl Backup {
         node_id: i32,
         directory_id: Id,
         states: &[(&str, u32, Vec<u8>)],
-    ) -> Result<()> {
-        let (disk, dir, logs) = (&self.disk, &self.partial, std::mem::take(&mut self.logs));
+    ) -> Result<Option<KeptBackup>> {
+        let (disk, dir, logs) = (&self.disk, &self.partial, self.source.logs.clone());
         let built = &mut *self.built.lock();
         built.0.retain(|name, _| logs.contains_key(name));
         let is_kept =
@@ -170,13 +184,26 @@ impl Backup {
         Checkpoints::new(disk, dir, table).save()?;
         built.write(disk, dir)?;
 
+        let old = Side { dir: &self.destination, manifest: &self.previous };
+        let reason = comparison::reason_to_keep(&old, &Side { dir, manifest: built }, &self.source);
+        let kept = reason.map(|reason| self.keep_previous(reason)).transpose()?;
+
         // A lock is removed by its path, which is about to change.
         disk.remove(&dir.join(layout::LOCK))?;
         let old = self.exchange()?;
         disk.sync_ancestors(&self.destination)?;
         let removed = disk.remove(&old);
         self.locks.clear();
-        removed
+        removed.map(|()| kept)
+    }
+
+    /// Moves the destination to a name of its own, which no later run deletes. Until the new
+    /// backup has taken its place, that is the only whole backup.
+    fn keep_previous(&self, reason: String) -> Result<KeptBackup> {
+        let name = |number| self.destination.with_added_extension(format!("{KEPT}-{number}"));
+        let path = name((1..).take_while(|&number| name(number).exists()).count() + 1);
+        self.disk.rename(&self.destination, &path)?;
+        Ok(KeptBackup { path, reason })
     }
 
     /// Returns where the previous backup is now, if there was one.
