@@ -75,7 +75,10 @@ impl DeletionControl {
             let outcomes = self.controller.submit(resume, false).await;
             outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         }
-        let store = self.store.clone();
-        Ok(on_disk_thread(move || store.resume_deletion()).await?)
+        if !waits.is_empty() {
+            let store = self.store.clone();
+            on_disk_thread(move || store.resume_deletion()).await?;
+        }
+        Ok(())
     }
 }

@@ -69,9 +69,8 @@ pub(crate) struct Clock {
     /// The offset of the latest agreed time. Appends take no lock for either.
     agreed_offset: AtomicI64,
     authority: Mutex<Authority>,
-    /// After a stop, the offset at which no time would have passed, and the moment on the steady
-    /// clock until which age is judged by it. Nothing tells a wrong clock from a real stop.
-    settling: Mutex<Option<(i64, Timestamp)>>,
+    /// With the steady clock's time at the start.
+    settling: Mutex<Option<(Settling, Timestamp)>>,
     is_restored: AtomicBool,
     /// The most that the wall clock was behind the agreed time at a write, and the date of the
     /// latest write at which it was behind.
@@ -91,6 +90,24 @@ pub(crate) struct Doubts {
     pub restored: bool,
     /// What the wall clock would show if it had not jumped.
     pub old_time: Option<Timestamp>,
+    pub settling: Option<Settling>,
+}
+
+/// The first minutes after a stop. Nothing tells a wrong clock from a real stop, so the stop does
+/// not count until a time server has had its chance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Settling {
+    pub last_run: Timestamp,
+    /// By the wall clock, so that a restart neither ends the wait nor makes it longer.
+    pub until: Timestamp,
+}
+
+impl Settling {
+    /// For a start at `wall`, unless the stop was too short to matter.
+    pub fn after(last_run: Timestamp, wall: Timestamp) -> Option<Self> {
+        (wall.since(last_run) > LONGEST_JUMP)
+            .then_some(Self { last_run, until: wall.plus(SETTLING) })
+    }
 }
 
 /// Why deletion by age waits for [`Store::resume_deletion`](crate::Store::resume_deletion). It prints as a sentence.
@@ -105,6 +122,9 @@ pub enum DeletionWait {
         /// How far the wall clock is ahead of the old time.
         ahead: Duration,
     },
+    /// The store has started in the last 15 minutes, and the time for which it was stopped does not
+    /// count yet. This wait ends by itself.
+    JustStarted,
 }
 
 impl DeletionWait {
@@ -117,6 +137,7 @@ impl DeletionWait {
             Self::ClockJumped { .. } => {
                 "set the clock back if it is wrong; if it is right, run `chiplog cluster resume-deletion`"
             }
+            Self::JustStarted => "to end that early, run `chiplog cluster resume-deletion`",
         }
     }
 }
@@ -131,6 +152,9 @@ impl fmt::Display for DeletionWait {
                 let ahead = rough(*ahead + Duration::from_secs(1));
                 write!(f, "the clock has jumped {ahead} ahead, so age is judged by the old time")
             }
+            Self::JustStarted => f.write_str(
+                "the clock may be wrong after a start, so for 15 minutes age is judged as if there had been no stop",
+            ),
         }
     }
 }
@@ -161,16 +185,15 @@ impl Reading {
 
 impl Clock {
     /// An old time goes on from where it was saved, because nothing tells how long ago that was.
-    pub fn new(clocks: Arc<dyn Clocks>, doubts: Doubts, last_run: Option<Timestamp>) -> Self {
+    pub fn new(clocks: Arc<dyn Clocks>, doubts: Doubts) -> Self {
         let now = Reading::of(&*clocks);
-        let last_run = last_run.filter(|&then| now.wall.since(then) > LONGEST_JUMP);
         let trusted = doubts.old_time.map_or(now.wall, |old| old.min(now.wall));
         Self {
             clocks,
             trusted_offset: now.offset_of(trusted).into(),
             agreed_offset: NO_OFFSET.into(),
             authority: Mutex::new(Authority::Own),
-            settling: last_run.map(|then| (now.offset_of(then), now.steady.plus(SETTLING))).into(),
+            settling: doubts.settling.map(|settling| (settling, now.steady)).into(),
             is_restored: doubts.restored.into(),
             lag: Mutex::new((Duration::ZERO, NEVER)),
         }
@@ -213,8 +236,7 @@ impl Clock {
             _ if self.is_restored.load(Relaxed) => None,
             Authority::Own => {
                 let trusted = self.old_time(now).unwrap_or(now.wall);
-                let settling = self.settling.lock().filter(|&(_, until)| now.steady < until);
-                Some(settling.map_or(trusted, |(offset, _)| trusted.min(now.time_at(offset))))
+                Some(self.settling(now).map_or(trusted, |(_, time)| trusted.min(time)))
             }
             Authority::Cluster(agreed) => agreed,
         }
@@ -251,14 +273,30 @@ impl Clock {
     }
 
     pub fn doubts(&self) -> Doubts {
-        Doubts { restored: self.is_restored.load(Relaxed), old_time: self.old_time(self.read()) }
+        let (now, restored) = (self.read(), self.is_restored.load(Relaxed));
+        let settling = self.settling(now).map(|(settling, _)| settling);
+        Doubts { restored, old_time: self.old_time(now), settling }
     }
 
     pub fn waits(&self) -> Vec<DeletionWait> {
         let now = self.read();
         let jump = self.old_time(now).map(|old| now.wall.since(old));
         let restored = self.is_restored.load(Relaxed).then_some(DeletionWait::Restored);
-        restored.into_iter().chain(jump.map(|ahead| DeletionWait::ClockJumped { ahead })).collect()
+        let jumped = jump.map(|ahead| DeletionWait::ClockJumped { ahead });
+        let settles = self.settling(now).filter(|_| restored.or(jumped).is_none());
+        [restored, jumped, settles.map(|_| DeletionWait::JustStarted)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Set while the last stop does not count, with the time that it would be without the stop.
+    fn settling(&self, now: Reading) -> Option<(Settling, Timestamp)> {
+        let (settling, started) = (*self.settling.lock())?;
+        let running = now.steady.since(started);
+        let is_alone = matches!(*self.authority.lock(), Authority::Own);
+        (is_alone && running < SETTLING && now.wall < settling.until)
+            .then(|| (settling, settling.last_run.plus(running)))
     }
 
     fn read(&self) -> Reading {

@@ -1,6 +1,6 @@
 //! The formats of `chiplog.ends`, and the step from the first to the second.
 //!
-//! Both have the same fields. Format 2 says that logs may have a `chiplog.segments`. Version 0.1
+//! Format 2 adds the lineage, and says that logs may have a `chiplog.segments`. Version 0.1
 //! would compact a log without keeping that list true, so it must refuse such a directory. A
 //! directory therefore has format 1 until the first list is about to be written, and a store in
 //! which no log is opened never changes it.

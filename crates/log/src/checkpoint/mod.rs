@@ -1,5 +1,6 @@
 //! Where each log starts and ends, as far as the disk knows.
 
+mod lineage;
 mod migration;
 mod segments;
 mod stored;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::lineage::Lineage;
 pub(crate) use self::migration::Format;
 pub(crate) use self::segments::{Expected, Listed, SegmentList};
 pub(crate) use self::stored::Stored;

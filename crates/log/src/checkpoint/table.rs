@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::BufMut;
 
-use super::Format;
+use super::{Format, Lineage};
 use crate::binary::{Decode, Encode};
 use crate::envelope::StateFile;
 use crate::fs::Disk;
@@ -66,6 +66,8 @@ pub(crate) struct Table {
     pub meta: Vec<u8>,
     /// The names of the state files that have been written.
     pub states: BTreeSet<String>,
+    /// Format 1 does not store it.
+    pub lineage: Lineage,
     pub logs: Logs,
 }
 
@@ -81,7 +83,7 @@ impl Table {
         };
         let Some(StateFile { version, contents, flaw }) = state else { return Ok(None) };
         let format = Format::of(&path, version)?;
-        let table = Self::decode(&contents).map(|table| Self { format, ..table });
+        let table = Self::decode(format, &contents);
         flaws.extend(
             flaw.or(table.is_none().then(|| Error::malformed(&path, "it is not a table of logs"))),
         );
@@ -94,6 +96,9 @@ impl Table {
         out.put_u64(self.next_generation);
         out.put_bytes_of(&self.meta);
         out.put_bytes_of(Vec::from_iter(self.states.iter().cloned()).join("/").as_bytes());
+        if self.format != Format::WithoutLists {
+            self.lineage.encode(&mut out);
+        }
         for (name, log) in &self.logs {
             out.put_name(name);
             out.put_slice(&log.topic_id.map_or([0; 16], |id| id.0));
@@ -114,9 +119,9 @@ impl Table {
         out
     }
 
-    pub fn decode(mut rest: &[u8]) -> Option<Self> {
+    pub fn decode(format: Format, mut rest: &[u8]) -> Option<Self> {
         let mut table = Self {
-            format: Format::default(),
+            format,
             closed: rest.array()? == [1],
             lap: rest.counter()?,
             next_generation: rest.counter()?,
@@ -126,6 +131,10 @@ impl Table {
                 .split_terminator('/')
                 .map(Into::into)
                 .collect(),
+            lineage: match format {
+                Format::WithoutLists => Lineage::default(),
+                Format::WithLists => Lineage::decode(&mut rest)?,
+            },
             logs: Logs::new(),
         };
         while !rest.is_empty() {

@@ -10,13 +10,13 @@ use chiplog_record::TimestampExt;
 use parking_lot::Mutex;
 
 use super::state::StateFiles;
-use crate::clock::Doubts;
+use crate::clock::{Doubts, Settling};
 use crate::env::Env;
 use crate::envelope::StateFile;
 use crate::error::if_found;
 use crate::fs::Disk;
 use crate::task::Task;
-use crate::{Error, Result, Timestamp, layout};
+use crate::{DeletionWait, Error, Result, Timestamp, layout};
 
 const NAME: &str = "wait";
 const FORMAT: u32 = 1;
@@ -73,12 +73,15 @@ impl ClockWatch {
     fn publish(&self, refresh: Duration) -> Result<()> {
         let (mut published, env) = (self.published.lock(), &self.env);
         let (doubts, reasons) =
-            (env.clock.doubts(), |d: Doubts| (d.restored, d.old_time.is_some()));
+            (env.clock.doubts(), |d: Doubts| (d.restored, d.old_time.is_some(), d.settling));
         if reasons(std::mem::replace(&mut published.logged, doubts)) != reasons(doubts) {
             let waits = env.clock.waits();
             for wait in &waits {
                 let call = "a program that embeds the engine calls Store::resume_deletion";
-                tracing::warn!("{wait}; {} ({call})", wait.advice());
+                match wait {
+                    DeletionWait::JustStarted => tracing::info!("{wait}; {}", wait.advice()),
+                    _ => tracing::warn!("{wait}; {} ({call})", wait.advice()),
+                }
             }
             if waits.is_empty() {
                 tracing::info!("deletion by age no longer waits");
@@ -97,21 +100,28 @@ impl ClockWatch {
 
 /// Has the directory wait as a restored one.
 pub(super) fn mark_restored(disk: &Disk, dir: &Path) -> Result<()> {
-    write(disk, dir, Doubts { restored: true, old_time: None })
+    write(disk, dir, Doubts { restored: true, ..Doubts::default() })
 }
 
-/// When a store last ran in the directory. `None` for a backup, which has a wait of its own.
-pub(super) fn last_run(disk: &Disk, dir: &Path) -> Result<Option<Timestamp>> {
+/// Has age be judged by the time of the last run: for some minutes, or until the operator acts if
+/// the stop was longer than `longest`. The clock may be wrong, or the directory may be an old copy.
+pub(super) fn doubt_stop(
+    disk: &Disk,
+    dir: &Path,
+    wall: Timestamp,
+    longest: Option<Duration>,
+) -> Result<()> {
     let stat = |name| if_found(disk.stat(&dir.join(name)));
-    let is_backup = stat(layout::BACKUP)?.is_some();
-    Ok(stat(layout::ENDS)?.map(|stat| stat.modified).filter(|_| !is_backup))
-}
-
-/// Has age be judged by the time of the last run. The clock may be wrong, or the directory may be
-/// an old copy.
-pub(super) fn doubt_long_stop(disk: &Disk, dir: &Path, last_run: Timestamp) -> Result<()> {
-    let doubts = read(disk, dir)?;
-    write(disk, dir, Doubts { old_time: doubts.old_time.or(Some(last_run)), ..doubts })
+    let settling = stat(layout::ENDS)?.and_then(|stat| Settling::after(stat.modified, wall));
+    // A backup has a wait of its own.
+    let (Some(settling), None) = (settling, stat(layout::BACKUP)?) else { return Ok(()) };
+    let mut doubts = read(disk, dir)?;
+    if longest.is_some_and(|longest| wall.since(settling.last_run) > longest) {
+        doubts.old_time.get_or_insert(settling.last_run);
+    } else if doubts.settling.is_none_or(|earlier| earlier.until <= wall) {
+        doubts.settling = Some(settling);
+    }
+    write(disk, dir, doubts)
 }
 
 pub(super) fn read(disk: &Disk, dir: &Path) -> Result<Doubts> {
@@ -119,22 +129,28 @@ pub(super) fn read(disk: &Disk, dir: &Path) -> Result<Doubts> {
     let read = StateFile::read(disk, &path).and_then(|state| {
         let Some(state) = state else { return Ok(Doubts::default()) };
         let contents = state.contents_if(FORMAT, &path)?;
-        let Ok([restored, time @ ..]) = <[u8; 9]>::try_from(contents) else {
+        let Some((&restored, (&[old_time, last_run, until], []))) =
+            contents.split_first().map(|(flag, times)| (flag, times.as_chunks()))
+        else {
             return Err(Error::malformed(&path, "it has the wrong length"));
         };
-        let old_time = Timestamp::from_raw(i64::from_be_bytes(time));
-        Ok(Doubts { restored: restored != 0, old_time })
+        let time = |bytes| Timestamp::from_raw(i64::from_be_bytes(bytes));
+        let settling =
+            time(last_run).zip(time(until)).map(|(last_run, until)| Settling { last_run, until });
+        Ok(Doubts { restored: restored != 0, old_time: time(old_time), settling })
     });
     match read {
         Err(damage @ Error::Malformed { .. }) => {
             tracing::warn!("{damage}; deletion by age waits as it does after a restore");
-            mark_restored(disk, dir).map(|()| Doubts { restored: true, old_time: None })
+            mark_restored(disk, dir).map(|()| Doubts { restored: true, ..Doubts::default() })
         }
         read => read,
     }
 }
 
-fn write(disk: &Disk, dir: &Path, Doubts { restored, old_time }: Doubts) -> Result<()> {
-    let contents = [&[u8::from(restored)][..], &Timestamp::raw(old_time).to_be_bytes()].concat();
+fn write(disk: &Disk, dir: &Path, Doubts { restored, old_time, settling }: Doubts) -> Result<()> {
+    let times = [old_time, settling.map(|s| s.last_run), settling.map(|s| s.until)];
+    let mut contents = vec![u8::from(restored)];
+    contents.extend(times.into_iter().flat_map(|time| Timestamp::raw(time).to_be_bytes()));
     StateFile::write(disk, &layout::state_file(dir, NAME), FORMAT, &contents)
 }

@@ -54,12 +54,7 @@ impl Engine {
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
         // Before anything is written, which would make the last run seem recent.
-        let last_run = deletion_wait::last_run(&disk, dir)?;
-        if let Some((last_run, longest)) = last_run.zip(options.internal.longest_stop)
-            && clocks.wall().since(last_run) > longest
-        {
-            deletion_wait::doubt_long_stop(&disk, dir, last_run)?;
-        }
+        deletion_wait::doubt_stop(&disk, dir, clocks.wall(), options.internal.longest_stop)?;
         if entries.iter().any(|entry| entry.name == layout::BACKUP) {
             manifest::restore(&disk, dir, || deletion_wait::mark_restored(&disk, dir))?;
         }
@@ -91,6 +86,7 @@ impl Engine {
             disk.sync_dir(dir)?;
         }
         (table.closed, table.meta) = (false, meta.bytes.clone());
+        table.lineage.advance();
         let doubts = deletion_wait::read(&disk, dir)?;
         let checkpoints = Arc::new(Checkpoints::new(&disk, dir, table));
         let env = Env {
@@ -109,7 +105,7 @@ impl Engine {
             on_failure: options.on_failure.clone(),
             meters: Default::default(),
             disk,
-            clock: Clock::new(clocks, doubts, last_run),
+            clock: Clock::new(clocks, doubts),
         };
         flaws.iter().for_each(|flaw| tracing::warn!("{flaw}; writing the file again"));
         let vanished = vanished
@@ -198,6 +194,7 @@ impl Engine {
         self.scrubber.close();
         self.clock_watch.close().unwrap_or_else(|error| env.report(&error));
         let closed = sync_each(&self.logs.all_open(), env.disk.depth, |log| log.flusher.close());
+        checkpoints.change_table(|table| table.lineage.advance());
         checkpoints.save()?;
         closed.into_iter().collect::<Result<()>>()?;
         // The marker speaks for every log, including those that this run never recovered.

@@ -143,7 +143,7 @@ fn a_follower_expires_tombstones_by_its_leaders_time() {
 }
 
 fn is_waiting(rig: &Rig) -> bool {
-    !rig.store.deletion_waits().is_empty()
+    rig.store.deletion_waits().iter().any(|wait| *wait != crate::DeletionWait::JustStarted)
 }
 
 /// A store with one new record in a log that keeps it for a week.
@@ -229,9 +229,15 @@ fn a_clock_that_is_wrong_at_the_start_and_is_soon_set_right_deletes_nothing() {
     rig.store.close().unwrap();
     let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
     let rig = Rig::with_clock(disk, rig.now(), 3 * DAY, |_| ()).unwrap();
+    rig.advance(60_000);
+    rig.store.close().unwrap();
+    // A restart does not end the wait.
+    let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+    let rig = Rig::with_clock(disk, rig.now(), 3 * DAY, |_| ()).unwrap();
     let log = rig.log("t", &[("retention.ms", "86400000")]);
-    rig.advance(14 * 60_000);
+    rig.advance(13 * 60_000);
     rig.clean();
+    assert_eq!(rig.store.deletion_waits(), [crate::DeletionWait::JustStarted]);
     rig.set_clock_error(0);
     rig.advance(60 * 60_000);
     rig.clean();

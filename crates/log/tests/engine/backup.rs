@@ -279,9 +279,25 @@ fn a_backup_is_kept_for_a_log_that_the_source_lacks_unless_the_source_deleted_it
         log.broker_store().remove(log.name()).unwrap();
         log.store().close().unwrap();
         is_restored.then(|| copy_of(&older, &scene.source));
-        scene.back_up(&BrokerStore::open(&scene.source).unwrap().log("other", 0).unwrap());
+        // The new log gets the name and the generation of the old one.
+        let store = BrokerStore::open(&scene.source).unwrap();
+        scene.back_up(&store.log("other", 0).and_then(|_| store.log("t", 0)).unwrap());
         assert_eq!(scene.kept(), Vec::from_iter(is_restored.then(|| Vec::from_iter(0..5))));
     }
+}
+
+#[test]
+fn a_backup_is_kept_if_the_source_was_rolled_back_in_place_even_with_no_record_lost() {
+    let scene = Scene::new();
+    let log = open(&scene.source, &[]);
+    fill(&log, 0..5);
+    log.store().close().unwrap();
+    let ends = scene.source.join("chiplog.ends");
+    let snapshot = fs::read(&ends).unwrap();
+    scene.back_up(&open(&scene.source, &[]));
+    fs::write(ends, snapshot).unwrap();
+    scene.back_up(&open(&scene.source, &[]));
+    assert_eq!(scene.kept(), [Vec::from_iter(0..5)]);
 }
 
 #[test]

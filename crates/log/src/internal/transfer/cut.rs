@@ -8,7 +8,7 @@ use bytes::BufMut;
 
 use super::Directory;
 use crate::binary::{Decode, Encode};
-use crate::checkpoint::{Logs, Table};
+use crate::checkpoint::{Format, Lineage, Logs, Table};
 use crate::fs::Disk;
 use crate::internal::BrokerStore;
 use crate::log::{OpenLog, Pinned, stop_together};
@@ -19,8 +19,7 @@ pub struct StoreCut {
     pub(super) disk: Disk,
     pub(super) dir: PathBuf,
     pub(super) logs: Logs,
-    /// The source has never had a log of this generation or a later one.
-    next_generation: u64,
+    lineage: Lineage,
     pub(super) extent: Extent,
 }
 
@@ -52,8 +51,12 @@ impl BrokerStore {
         }
         let (disk, dir, extent) = (Disk::os(), self.dir().into(), Extent::Live(segments));
         let checkpoints = &self.inner().engine.logs.services.checkpoints;
-        let next_generation = checkpoints.change_table(|table| table.next_generation);
-        Ok((StoreCut { disk, dir, logs, next_generation, extent }, Hold(held)))
+        let lineage = checkpoints.change_table(|table| {
+            table.lineage.advance();
+            table.lineage.clone()
+        });
+        checkpoints.save_table()?;
+        Ok((StoreCut { disk, dir, logs, lineage, extent }, Hold(held)))
     }
 }
 
@@ -74,7 +77,7 @@ impl Directory {
         }
         let extent = Extent::Stopped { was_clean: self.was_clean() };
         let (disk, dir) = (self.disk.clone(), self.path.clone());
-        Ok(StoreCut { disk, dir, logs, next_generation: self.stored.table.next_generation, extent })
+        Ok(StoreCut { disk, dir, logs, lineage: self.stored.table.lineage.clone(), extent })
     }
 }
 
@@ -85,7 +88,8 @@ impl StoreCut {
     }
 
     pub(super) fn table(&self) -> Table {
-        Table { logs: self.logs.clone(), next_generation: self.next_generation, ..Table::default() }
+        let (logs, lineage) = (self.logs.clone(), self.lineage.clone());
+        Table { format: Format::WithLists, logs, lineage, ..Table::default() }
     }
 
     /// For another process.
@@ -106,7 +110,7 @@ impl StoreCut {
 
     /// The cut of an open store, whose directory this process has at `dir`.
     pub fn decode(dir: &Path, mut rest: &[u8]) -> Option<Self> {
-        let Table { logs, next_generation, .. } = Table::decode(rest.bytes_of()?)?;
+        let Table { logs, lineage, .. } = Table::decode(Format::WithLists, rest.bytes_of()?)?;
         let mut segments = BTreeMap::new();
         while !rest.is_empty() {
             let (name, count) = (rest.name()?, rest.number()?);
@@ -118,7 +122,7 @@ impl StoreCut {
             disk: Disk::os(),
             dir: dir.into(),
             logs,
-            next_generation,
+            lineage,
             extent: Extent::Live(segments),
         })
     }

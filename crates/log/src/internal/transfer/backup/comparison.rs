@@ -1,8 +1,8 @@
 //! Whether a new backup lacks records of the one that it replaces, which nobody meant to delete.
 //!
 //! That happens after a repair, after an unclean election, and when the source was restored from an
-//! older copy. Retention, compaction and the deletion of a topic are believed only of a source whose
-//! files are those that the earlier backup was made from.
+//! older copy. Retention, compaction and the deletion of a topic are believed only of a source that
+//! descends from the earlier backup.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -36,17 +36,16 @@ fn compare(old: &Side<'_>, new: &Side<'_>, source: &Table) -> Result<Option<Stri
     if before.format != Format::WithLists {
         return Ok(Some("an earlier version made it, and cannot read the new one".into()));
     }
-    // This file is never written again, and its identity includes the log's generation.
-    let origin = |side: &Side<'_>, name| side.manifest.0.get(name)?.get(layout::TOPIC_ID)?.original;
-    let is_same_log = |name| origin(old, name).is_some_and(|then| origin(new, name) == Some(then));
-    let is_same_directory = old.manifest.0.keys().any(is_same_log);
+    let descends = source.lineage.descends_from(&before.lineage);
     for name in old.manifest.0.keys() {
         let then = before.logs.get(name).copied().unwrap_or_default();
         let now = source.logs.get(name).filter(|now| now.topic_id == then.topic_id);
         let deleted_below = match now {
-            Some(now) if is_same_log(name) => now.start.max(now.cleaned.unwrap_or_default()),
-            None if is_same_directory && then.generation < source.next_generation => continue,
-            _ => Offset(0),
+            _ if descends != Some(true) => Offset(0),
+            None => continue,
+            // A truncation or a repair begins a new generation.
+            Some(now) if now.generation != then.generation => Offset(0),
+            Some(now) => now.start.max(now.cleaned.unwrap_or_default()),
         };
         let from = then.start.max(deleted_below);
         if let Some(offset) = first_missing(&old.log(name), &new.log(name), from, now)? {
@@ -55,7 +54,10 @@ fn compare(old: &Side<'_>, new: &Side<'_>, source: &Table) -> Result<Option<Stri
             )));
         }
     }
-    Ok(None)
+    // It may have users, ACLs or configs that the source has lost.
+    let stranger =
+        "the source is an older copy, or another node, than the one that it was made from";
+    Ok((descends == Some(false)).then(|| stranger.into()))
 }
 
 /// A segment of a backup.

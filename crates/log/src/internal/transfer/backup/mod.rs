@@ -20,7 +20,7 @@ use rustix::io::Errno;
 use self::comparison::Side;
 use self::plan::Part;
 use super::StoreCut;
-use crate::checkpoint::{Checkpoints, Expected, Format, Recorded, SegmentList, Table};
+use crate::checkpoint::{Checkpoints, Expected, Recorded, SegmentList, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
@@ -154,7 +154,7 @@ impl Backup {
         directory_id: Id,
         states: &[(&str, u32, Vec<u8>)],
     ) -> Result<Option<KeptBackup>> {
-        let (disk, dir, logs) = (&self.disk, &self.partial, self.source.logs.clone());
+        let (disk, dir, logs) = (&self.disk, &self.partial, &self.source.logs);
         let built = &mut *self.built.lock();
         built.0.retain(|name, _| logs.contains_key(name));
         let is_kept =
@@ -172,15 +172,8 @@ impl Backup {
             names.insert(format!("{}{name}", layout::OWN));
         }
         let next_generation = logs.values().map(|log| log.generation + 1).max().unwrap_or(0);
-        let format = Format::WithLists;
-        let table = Table {
-            format,
-            next_generation,
-            meta: meta.bytes,
-            states: names,
-            logs,
-            ..Table::default()
-        };
+        let table =
+            Table { next_generation, meta: meta.bytes, states: names, ..self.source.clone() };
         Checkpoints::new(disk, dir, table).save()?;
         built.write(disk, dir)?;
 
