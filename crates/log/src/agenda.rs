@@ -44,6 +44,11 @@ impl<T> Agenda<T> {
         state.items.extract_if(.., |(due, _)| *due <= now).map(|(_, item)| item).collect()
     }
 
+    /// Removes the first item that is due, for one of several threads.
+    pub fn take_first(&self, now: Timestamp) -> Option<T> {
+        self.state.lock().items.extract_if(.., |(due, _)| *due <= now).next().map(|(_, item)| item)
+    }
+
     /// Makes the items that are `wanted` due now.
     pub fn hasten(&self, wanted: impl Fn(&T) -> bool) {
         self.state

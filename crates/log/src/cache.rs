@@ -10,7 +10,7 @@ use std::{io, mem};
 use parking_lot::Mutex;
 
 use crate::error::PartitionError;
-use crate::fs::{Disk, Draw, File, Map, Mode};
+use crate::fs::{Disk, Draw, File, Map, Mode, WriteBack};
 use crate::{Error, Patience, Position, Result};
 
 /// Something that can be had again from its path.
@@ -192,11 +192,11 @@ impl Lazy<File> {
     }
 
     /// Does a part of the next `sync`, which tells how it went.
-    pub fn write_back(&self, bytes: Range<Position>) {
+    pub fn write_back(&self, bytes: Range<Position>, how: WriteBack) {
         let mut last_sync = self.last_sync.lock();
         if let Some(file) = self.if_open().filter(|_| last_sync.is_ok() && self.dirty.load(SeqCst))
         {
-            *last_sync = file.write_back(bytes);
+            *last_sync = file.write_back(bytes, how);
         }
         // A commit may be waiting to sync this file.
         parking_lot::MutexGuard::unlock_fair(last_sync);

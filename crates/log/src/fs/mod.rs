@@ -3,6 +3,7 @@
 //! [`Fs`] and [`RawFile`] are what a file system must offer. The engine uses them through [`Disk`]
 //! and [`File`], which put the path into every error, and draw on the reserve if the disk is full.
 
+mod aligned;
 #[cfg(any(test, feature = "simulation"))]
 #[cfg_attr(not(test), allow(dead_code, reason = "the engine's own tests use the rest"))]
 pub(crate) mod memory;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+pub(crate) use self::aligned::AlignedBuffer;
 pub(crate) use self::reserve::Draw;
 use self::reserve::Reserve;
 use self::trust::Trust;
@@ -90,6 +92,9 @@ pub(crate) trait RawFile: Send + Sync {
     fn read_at(&self, at: Position, buffer: &mut [u8], patience: Patience) -> io::Result<()>;
     /// Writes all of both parts, with one system call unless the system stops short.
     fn write_at(&self, at: Position, parts: [&[u8]; 2]) -> io::Result<()>;
+    /// Has writes go straight to the disk, where the file system can. From then on they must be
+    /// whole pages, at page boundaries in the file and in memory. They still need a sync.
+    fn bypass_cache(&self);
     fn truncate(&self, size: Position) -> io::Result<()>;
     /// Extends the file over `bytes`, and takes the room for them.
     fn allocate(&self, bytes: Range<Position>) -> io::Result<()>;
@@ -243,6 +248,15 @@ pub(crate) const PAGE: usize = 4096;
 /// Background work syncs this much at a time, so that a commit never queues behind more.
 pub(crate) const SYNC_STEP: usize = 1 << 20;
 
+/// What becomes of the disk's own cache when a part of a file is written back.
+#[derive(Clone, Copy)]
+pub(crate) enum WriteBack {
+    /// It is flushed, or the next commit would have to flush all that has collected there.
+    Flushing,
+    /// It is left to the commits, which are flushing it all the time.
+    BesideCommits,
+}
+
 pub(crate) struct File {
     pub path: PathBuf,
     raw: Box<dyn RawFile>,
@@ -309,6 +323,13 @@ impl File {
         written.map_err(|e| Error::io("write", &self.path, e))
     }
 
+    /// See [`RawFile::bypass_cache`]. A disk that does not sync is faster with the cache.
+    pub fn bypass_cache(&self) {
+        if self.syncs {
+            self.raw.bypass_cache();
+        }
+    }
+
     pub fn truncate(&self, size: Position) -> Result<()> {
         self.raw.truncate(size).map_err(|e| Error::io("truncate", &self.path, e))
     }
@@ -323,11 +344,13 @@ impl File {
     }
 
     /// Does a part of the next sync's work now. If this fails, so has that sync.
-    pub fn write_back(&self, bytes: Range<Position>) -> Result<()> {
-        let written = self
-            .descriptor()
-            .filter(|_| self.syncs)
-            .map_or(Ok(()), |file| sys::write_back(file, bytes.start.0..bytes.end.0));
+    pub fn write_back(&self, bytes: Range<Position>, how: WriteBack) -> Result<()> {
+        let write = match how {
+            WriteBack::Flushing => sys::sync_range,
+            WriteBack::BesideCommits => sys::write_range,
+        };
+        let file = self.descriptor().filter(|_| self.syncs);
+        let written = file.map_or(Ok(()), |file| write(file, bytes.start.0..bytes.end.0));
         written.map_err(|e| Error::io("sync", &self.path, e))
     }
 

@@ -215,7 +215,11 @@ impl RawFile for File {
         let mut rest = &mut slices[..];
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
-            let written = retry_on_intr(|| rustix::io::pwritev(self, rest, at.0))?;
+            let written = match retry_on_intr(|| rustix::io::pwritev(self, rest, at.0)) {
+                // Some file systems refuse direct I/O only now, or want more than page alignment.
+                Err(Errno::INVAL) if sys::set_direct(self, false) => continue,
+                written => written?,
+            };
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -223,6 +227,10 @@ impl RawFile for File {
             at = at + written;
         }
         Ok(())
+    }
+
+    fn bypass_cache(&self) {
+        sys::set_direct(self, true);
     }
 
     fn truncate(&self, size: Position) -> io::Result<()> {
@@ -286,4 +294,12 @@ fn a_large_file_that_is_removed_stays_whole_for_whoever_still_has_it() {
     assert_eq!(steps, if cfg!(target_os = "linux") { 10 } else { 0 });
     assert!(!doomed.exists());
     assert_eq!([reader.metadata(), link.metadata()].map(|found| found.unwrap().len()), [SIZE; 2]);
+}
+
+#[test]
+fn a_write_that_direct_io_refuses_goes_through_the_page_cache() {
+    let file = tempfile::tempfile().unwrap();
+    file.bypass_cache();
+    RawFile::write_at(&file, Position(3), [b"odd", &[]]).unwrap();
+    assert_eq!(file.metadata().unwrap().len(), 6);
 }

@@ -99,11 +99,43 @@ mod linux {
     }
 
     /// Syncs only `bytes`, which `msync` can do through a map that nothing touches.
-    pub fn write_back(file: BorrowedFd, bytes: Range<u64>) -> io::Result<()> {
+    pub fn sync_range(file: BorrowedFd, bytes: Range<u64>) -> io::Result<()> {
         let size = (bytes.end - bytes.start) as usize;
         // Without a map nothing has been tried, and the next sync does it all.
         let map = memmap2::MmapOptions::new().offset(bytes.start).len(size).map_raw(&file);
         map.map_or(Ok(()), |map| map.flush())
+    }
+
+    /// Writes `bytes` to the disk, and flushes neither the disk's cache nor the file's metadata.
+    #[allow(unsafe_code)]
+    pub fn write_range(file: BorrowedFd, bytes: Range<u64>) -> io::Result<()> {
+        const ALL: libc::c_uint = libc::SYNC_FILE_RANGE_WAIT_BEFORE
+            | libc::SYNC_FILE_RANGE_WRITE
+            | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+        // On overlayfs the call does not reach the file underneath.
+        if rustix::fs::fstatfs(file).is_ok_and(|fs| fs.f_type == libc::OVERLAYFS_SUPER_MAGIC as _) {
+            return sync_range(file, bytes);
+        }
+        let (start, size) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        // SAFETY: the call takes only numbers, and `file` is open.
+        if unsafe { libc::sync_file_range(file.as_raw_fd(), start, size, ALL) } == 0 {
+            return Ok(());
+        }
+        match io::Error::last_os_error() {
+            // A sandbox may forbid the call.
+            error if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+                sync_range(file, bytes)
+            }
+            error => Err(error),
+        }
+    }
+
+    /// Turns direct I/O on or off. Returns whether that has changed anything.
+    pub fn set_direct(file: &File, is_direct: bool) -> bool {
+        let Ok(before) = rustix::fs::fcntl_getfl(file) else { return false };
+        let mut flags = before;
+        flags.set(rustix::fs::OFlags::DIRECT, is_direct);
+        flags != before && rustix::fs::fcntl_setfl(file, flags).is_ok()
     }
 
     /// Whether the file is known to have no name, and to be open nowhere else.
@@ -196,8 +228,16 @@ mod portable {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn write_back(_file: BorrowedFd, _bytes: Range<u64>) -> io::Result<()> {
+    pub fn sync_range(_file: BorrowedFd, _bytes: Range<u64>) -> io::Result<()> {
         Ok(())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub use sync_range as write_range;
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn set_direct(_file: &File, _is_direct: bool) -> bool {
+        false
     }
 
     #[cfg(not(target_os = "linux"))]

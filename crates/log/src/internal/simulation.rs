@@ -139,13 +139,13 @@ impl Machine {
 
 /// Syncs what waits for that.
 pub fn commit(store: &Store) {
-    store.engine().commits.commit();
+    store.engine().commits.commit_and_sync();
 }
 
 /// Does the rest of what is due, but for retention and compaction.
 pub fn run_tasks(store: &Store) {
     let engine = store.engine();
-    engine.commits.release();
+    engine.releaser.release();
     engine.deleter.run_deletions(engine.env.now());
     engine.tasks.run_tasks();
 }

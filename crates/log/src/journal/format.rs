@@ -9,6 +9,7 @@
 //! A file is written over in each lap. The salt is random, so neither a record of an earlier lap
 //! nor anything that a producer sent can pass for a record of this one.
 
+use std::ops::Range;
 use std::path::Path;
 
 use bytes::BufMut;
@@ -103,6 +104,40 @@ pub(crate) struct Owner {
     pub generation: u64,
 }
 
+impl Owner {
+    /// Writes what every entry begins with.
+    fn encode(&self, durable: Offset, out: &mut Vec<u8>) {
+        out.put_name(&self.name);
+        out.put_slice(&self.topic_id.0);
+        out.put_u64(self.generation);
+        out.put_offset(Some(durable));
+    }
+
+    /// Writes an entry that has nothing but the durable end.
+    pub(super) fn encode_end(&self, durable: Offset, out: &mut Vec<u8>) {
+        self.encode(durable, out);
+        out.put_u8(0);
+    }
+
+    /// Writes an entry of batches, all but the batches themselves.
+    pub(super) fn encode_before_batches(
+        &self,
+        durable: Offset,
+        (segment, bytes): (Offset, Range<Position>),
+        out: &mut Vec<u8>,
+    ) {
+        self.encode(durable, out);
+        encode_place(segment, bytes, out);
+    }
+}
+
+fn encode_place(segment: Offset, bytes: Range<Position>, out: &mut Vec<u8>) {
+    out.put_u8(1);
+    out.put_offset(Some(segment));
+    out.put_u32(bytes.start.0 as u32);
+    out.put_u32(bytes.start.until(bytes.end) as u32);
+}
+
 pub(crate) struct JournalEntry<'a> {
     pub owner: Owner,
     /// With this entry and those before it, the log is durable up to here.
@@ -125,17 +160,12 @@ pub(crate) enum EntryBody<'a> {
 
 impl<'a> JournalEntry<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_name(&self.owner.name);
-        out.put_slice(&self.owner.topic_id.0);
-        out.put_u64(self.owner.generation);
-        out.put_offset(Some(self.durable));
+        self.owner.encode(self.durable, out);
         match self.body {
             EntryBody::Nothing => out.put_u8(0),
             EntryBody::Batches { segment, position, bytes } => {
-                out.put_u8(1);
-                out.put_offset(Some(segment));
-                out.put_u32(position.0 as u32);
-                out.put_bytes_of(bytes);
+                encode_place(segment, position..position + bytes.len(), out);
+                out.put_slice(bytes);
             }
             EntryBody::Flushed(place) => {
                 out.put_u8(2);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::format::{EntryBody, FRAME_BYTES, HEAD_BYTES, Head, JournalEntry, guess_frame, unframe};
 use crate::error::if_found;
-use crate::fs::{Disk, File, Mode, PAGE};
+use crate::fs::{Disk, File, Mode, PAGE, sys};
 use crate::{Error, Position, Result, layout};
 
 const WINDOW: usize = 1 << 20;
@@ -71,6 +71,8 @@ impl Lap {
             return Ok(None);
         }
         let (file, mut bytes) = (disk.open(path, Mode::Read)?, [0; HEAD_BYTES]);
+        // The file is written past the page cache, so nothing that is cached of it is relied on.
+        file.descriptor().inspect(|&file| sys::forget(file, 0..size));
         file.salvage(Position(0), &mut bytes)?;
         let copies = Head::decode(path, &bytes)?;
         let Some(&head) = copies.iter().max() else { return Ok(None) };

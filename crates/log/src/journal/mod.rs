@@ -6,44 +6,49 @@
 
 mod contents;
 mod format;
+mod group;
 mod lap;
 mod overlay;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 pub(crate) use self::contents::Contents;
 pub(crate) use self::format::{EntryBody, JournalEntry, Owner};
-use self::format::{FRAME_BYTES, HEAD_BYTES, Head};
+pub(crate) use self::group::CommitGroup;
 use self::lap::{Lap, heads_lost};
+use self::writer::{LapWriter, Unwritten};
 use crate::agenda::{AT_ONCE, Agenda};
 use crate::env::Env;
-use crate::error::if_found;
-use crate::fs::{Disk, Draw, File, Mode};
-
+use crate::fs::{Disk, File};
 use crate::space::Space;
 use crate::{Error, LogName, Position, Result, Timestamp, layout};
 
 /// Ends that no commit has synced by then are synced by themselves.
 const SYNC_DELAY: Duration = Duration::from_millis(100);
-/// A file doubles, but by no more than this. Overwriting is synced sooner than appending.
-const LARGEST_GROWTH: u64 = 1 << 20;
 
 /// The logs that something has batches of, by their generations.
 pub(crate) type Holders<L> = BTreeMap<u64, (LogName, Weak<L>)>;
+
+pub(crate) enum ReleaseWork<L> {
+    /// Write back what a log has in the journal, so that the release finds little left.
+    WriteBack(Weak<L>),
+    ReleasePreviousLap,
+}
 
 /// Of a log it knows the [`Owner`] in its entries, and a handle `L` that it only hands back.
 pub(crate) struct Journal<L> {
     /// Logs that wait for a commit. Nothing slower shares this agenda, because writers wait for it.
     /// An item without a log is the journal's own timer.
     pub commits: Agenda<Weak<L>>,
-    /// When to release the previous lap. Commits slow down if that waits long.
-    pub releases: Agenda<()>,
+    /// What it takes to free the files. Commits slow down if that waits long.
+    pub releases: Agenda<ReleaseWork<L>>,
     dir: PathBuf,
     /// The size at which a lap is full.
     limit: u64,
@@ -56,17 +61,12 @@ pub(crate) struct Journal<L> {
 }
 
 struct JournalState<L> {
-    /// Each with its size. A lap is written to the one that its number's parity names.
-    files: [(File, u64); 2],
-    head: Head,
-    /// Where the next record goes. At 0, the head has yet to be written.
-    end: Position,
-    synced: Position,
+    writer: LapWriter,
     holders: Holders<L>,
     /// Those of the lap before, until it is released.
     previous: Option<Holders<L>>,
-    /// The ends that the last commit reached, for the next record to say again. If that commit's
-    /// record is damaged, recovery still knows what it held.
+    /// Entries that go with the next record. Most are the ends that the last commit reached: if that
+    /// commit's record is damaged, recovery still knows what it held.
     echo: Vec<u8>,
     /// When the echo and what is unsynced are due, if there is any.
     sync_at: Option<Timestamp>,
@@ -74,54 +74,11 @@ struct JournalState<L> {
     wake_at: Option<Timestamp>,
 }
 
-/// The batches of one commit.
-pub(crate) struct CommitGroup<L> {
-    record: Vec<u8>,
-    echo: Vec<u8>,
-    holders: Holders<L>,
-}
-
-impl<L> Default for CommitGroup<L> {
-    fn default() -> Self {
-        Self { record: vec![0; FRAME_BYTES], echo: Vec::new(), holders: Holders::new() }
-    }
-}
-
-impl<L> CommitGroup<L> {
-    pub fn size(&self) -> usize {
-        self.record.len()
-    }
-
-    /// Keeps its memory, which is slow to get afresh for each commit.
-    pub fn clear(&mut self) {
-        self.record.truncate(FRAME_BYTES);
-        self.echo.clear();
-        self.holders.clear();
-    }
-
-    pub fn add(&mut self, log: &Arc<L>, entry: JournalEntry<'_>) {
-        entry.encode(&mut self.record);
-        let echo = JournalEntry { body: EntryBody::Nothing, ..entry };
-        echo.encode(&mut self.echo);
-        self.holders.insert(echo.owner.generation, (echo.owner.name, Arc::downgrade(log)));
-    }
-}
-
 impl<L> Journal<L> {
     /// Begins with `lap`. What the files hold must have been replayed, or be void.
     pub fn open(disk: &Disk, dir: &Path, lap: u64, bytes: u64, space: &Space) -> Result<Self> {
-        let open = |name: &str| {
-            let path = dir.join(name);
-            let size = if_found(disk.stat(&path))?.map(|stat| stat.size);
-            space.cover(size.unwrap_or(0));
-            let mode = if size.is_some() { Mode::Write } else { Mode::Create };
-            Ok::<_, Error>((disk.open(&path, mode)?, size.unwrap_or(0)))
-        };
         let state = JournalState {
-            files: [open(layout::JOURNAL[0])?, open(layout::JOURNAL[1])?],
-            head: Head::new(lap),
-            end: Position(0),
-            synced: Position(0),
+            writer: LapWriter::open(disk, dir, lap, space)?,
             holders: Holders::new(),
             previous: None,
             echo: Vec::new(),
@@ -147,32 +104,29 @@ impl<L> Journal<L> {
     pub fn find_loss(&self, disk: &Disk) -> Option<Error> {
         let state = self.state.lock();
         let is_gone = |file: &&File| matches!(disk.find(&file.path, Some(file)), Ok(None));
-        let gone = state.files.iter().map(|(file, _)| file).find(is_gone)?;
+        let gone = state.writer.files().find(is_gone)?;
         Some(self.failure.get_or_init(|| Error::malformed(&gone.path, "it is missing")).clone())
     }
 
-    /// Makes `group` durable. Returns false if the journal cannot take it now, which does no harm.
-    pub fn commit(&self, env: &Env, group: &mut CommitGroup<L>) -> Result<bool> {
-        let CommitGroup { record, echo, holders } = group;
+    /// Begins a commit, unless the journal cannot take one now.
+    pub fn begin_commit(&self) -> Option<CommitGroup<'_, L>> {
         let mut state = self.state.lock();
-        if self.write(env, &mut state, record, self.limit).is_none() {
-            return Ok(false);
-        }
-        holders.retain(|generation, _| !state.holders.contains_key(generation));
-        state.holders.extend(std::mem::take(holders));
-        env.meters.syncs.time(|| self.sync(&mut state))?;
-        std::mem::swap(&mut state.echo, echo);
-        self.sync_later(env, &mut state);
-        Ok(true)
+        self.begin_record(&mut state, self.limit).then(|| CommitGroup::new(self, state))
     }
 
     /// Writes down an end that is durable without the journal, so that recovery can rely on it.
     /// If that does not work, recovery only knows less.
     pub fn record_end(&self, env: &Env, entry: &JournalEntry<'_>) {
-        let mut record = vec![0; FRAME_BYTES];
-        entry.encode(&mut record);
         let mut state = self.state.lock();
-        self.write(env, &mut state, &mut record, self.limit_for_ends());
+        entry.encode(&mut state.echo);
+        self.write_echo(env, &mut state);
+        self.sync_later(env, &mut state);
+    }
+
+    /// The same, with the next record, or soon.
+    pub fn record_end_later(&self, env: &Env, entry: &JournalEntry<'_>) {
+        let mut state = self.state.lock();
+        entry.encode(&mut state.echo);
         self.sync_later(env, &mut state);
     }
 
@@ -186,68 +140,49 @@ impl<L> Journal<L> {
             self.set_timer(&mut state);
             return Ok(());
         }
-        if !state.echo.is_empty() {
-            self.write(env, &mut state, &mut vec![0; FRAME_BYTES], self.limit_for_ends());
-        }
-        if state.synced < state.end && self.failure().is_none() {
+        self.write_echo(env, &mut state);
+        state.writer.buffer.shrink();
+        if state.writer.has_unsynced() && self.failure().is_none() {
             self.sync(&mut state)
         } else {
             Ok(())
         }
     }
 
-    /// Ends are small, and so may go on where a lap is full for batches.
-    fn limit_for_ends(&self) -> u64 {
-        self.limit + self.limit / 4
+    /// Ends are small, and so may go on where a lap is full for batches. Those that cannot be
+    /// written are dropped, or they would pile up.
+    fn write_echo(&self, env: &Env, state: &mut JournalState<L>) {
+        if !state.echo.is_empty() && self.begin_record(state, self.limit + self.limit / 4) {
+            self.write(env, state);
+        }
+        state.echo = Vec::new();
     }
 
-    /// Writes `record` and the echo, unless the lap has reached `limit` and the next cannot begin.
-    fn write(
-        &self,
-        env: &Env,
-        state: &mut JournalState<L>,
-        record: &mut Vec<u8>,
-        limit: u64,
-    ) -> Option<()> {
-        if state.end.0 >= self.limit {
+    /// Returns false if the lap has reached `limit` and the next cannot begin.
+    fn begin_record(&self, state: &mut JournalState<L>, limit: u64) -> bool {
+        if state.writer.end.0 >= self.limit {
             self.begin_lap(state);
         }
-        if self.failure().is_some() || state.end.0 >= limit {
-            return None;
-        }
-        record.extend_from_slice(&state.echo);
-        state.head.frame(record, state.synced);
-        let head = if state.end == Position(0) { state.head.encode() } else { Vec::new() };
-        let end = state.end + head.len() + record.len();
+        state.writer.begin_record();
+        self.failure().is_none() && state.writer.end.0 < limit
+    }
 
-        let (file, size) = &mut state.files[state.head.lap as usize % 2];
-        if end.0 > *size {
-            let grown = (*size + (*size).clamp(2 * HEAD_BYTES as u64, LARGEST_GROWTH))
-                .min(self.limit)
-                .max(end.0);
-            let zeros = vec![0; (grown - *size) as usize];
-            let written = env
-                .space
-                .admit(2 * zeros.len())
-                .and_then(|()| file.write_drawing(Position(*size), [&zeros, &[]], Draw::Never));
-            if written.is_err() {
-                // The lap is as full as it can get. The next may fit in what the other file has.
-                self.begin_lap(state);
-                return None;
-            }
-            env.space.cover(grown - *size);
-            *size = grown;
+    /// Writes the record that has been begun, with the echo. Returns whether that worked.
+    fn write(&self, env: &Env, state: &mut JournalState<L>) -> bool {
+        state.writer.buffer.extend_from_slice(&state.echo);
+        let written = state.writer.write_record(&env.space, self.limit);
+        match written {
+            Ok(()) => state.echo.clear(),
+            // The lap is as full as it can get. The next may fit in what the other file has.
+            Err(Unwritten::NoRoom) => self.begin_lap(state),
+            Err(Unwritten::Failed) => {}
         }
-        file.write_drawing(state.end, [&head, record], Draw::Never).ok()?;
-        state.end = end;
-        state.echo.clear();
-        Some(())
+        written.is_ok()
     }
 
     fn sync(&self, state: &mut JournalState<L>) -> Result<()> {
-        let (file, _) = &state.files[state.head.lap as usize % 2];
-        file.sync().map_err(|error| self.failure.get_or_init(|| error).clone())?;
-        (state.synced, state.sync_at) = (state.end, None);
+        state.writer.sync().map_err(|error| self.failure.get_or_init(|| error).clone())?;
+        state.sync_at = None;
         Ok(())
     }
 
@@ -259,7 +194,7 @@ impl<L> Journal<L> {
     /// The number of the lap that waits to be released, and the logs that it has batches of.
     pub fn previous(&self) -> Option<(u64, Holders<L>)> {
         let state = self.state.lock();
-        state.previous.clone().map(|holders| (state.head.lap - 1, holders))
+        state.previous.clone().map(|holders| (state.writer.head.lap - 1, holders))
     }
 
     /// Copies what `lap` has of the logs with these generations to a side file.
@@ -282,7 +217,7 @@ impl<L> Journal<L> {
     pub fn check(&self, disk: &Disk) -> Result<Option<Error>> {
         let (head, end) = {
             let state = self.state.lock();
-            (state.head, state.end)
+            (state.writer.head, state.writer.end)
         };
         let path = self.path_of(head.lap);
         let fault = match Lap::open(disk, &path)?.filter(|lap| lap.head == head) {
@@ -294,7 +229,7 @@ impl<L> Journal<L> {
                 walked.damage.into_iter().next().or(short)
             }
         };
-        Ok(fault.filter(|_| self.state.lock().head == head))
+        Ok(fault.filter(|_| self.state.lock().writer.head == head))
     }
 
     /// The faults in its side files.
@@ -314,26 +249,20 @@ impl<L> Journal<L> {
 
     /// The first lap that has not been begun.
     pub fn unwritten_lap(&self) -> u64 {
-        self.state.lock().head.lap + 1
+        self.state.lock().writer.head.lap + 1
     }
 
     /// Frees the room of both files, whose laps the saved table must call void.
     pub fn empty(&self) -> Result<()> {
-        let state = self.state.lock();
-        state
-            .files
-            .iter()
-            .filter(|(_, size)| *size > 0)
-            .try_for_each(|(file, _)| file.truncate(Position(0)))
+        self.state.lock().writer.empty()
     }
 
     /// Begins the next lap, unless this one is empty or the other file is still needed.
     fn begin_lap(&self, state: &mut JournalState<L>) {
-        if state.end > Position(0) && state.previous.is_none() {
+        if state.writer.end > Position(0) && state.previous.is_none() {
             state.previous = Some(std::mem::take(&mut state.holders));
-            (state.head, state.end, state.synced) =
-                (Head::new(state.head.lap + 1), Position(0), Position(0));
-            self.releases.add(AT_ONCE, ());
+            state.writer.begin_lap();
+            self.releases.add(AT_ONCE, ReleaseWork::ReleasePreviousLap);
         }
     }
 

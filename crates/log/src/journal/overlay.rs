@@ -110,6 +110,8 @@ struct Patched {
 }
 
 impl RawFile for Patched {
+    fn bypass_cache(&self) {}
+
     fn read_at(&self, at: Position, buffer: &mut [u8], patience: Patience) -> io::Result<()> {
         let (stored, beyond) = buffer.split_at_mut(at.until(self.size).min(buffer.len()));
         self.under.iter().try_for_each(|file| file.read_at(at, stored, patience))?;

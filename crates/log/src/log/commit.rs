@@ -6,33 +6,45 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
-use chiplog_record::Batches;
+use parking_lot::Mutex;
 
 use super::state::LogState;
 use super::watermarks::Mark;
 use crate::agenda::AT_ONCE;
-use crate::fs::SYNC_STEP;
-use crate::journal::{CommitGroup, EntryBody, Journal, JournalEntry, Owner};
+use crate::fs::{SYNC_STEP, WriteBack};
+use crate::journal::{EntryBody, Journal, JournalEntry, Owner, ReleaseWork};
 use crate::segment::{FlushPoint, Segment};
 use crate::task::SyncBacklog;
-use crate::{Error, Offset, Patience, Position, Result};
+use crate::{Error, Offset, Position, Result};
 
 /// Moves the durable end. It is all of a log that the commit step and the journal hold, and it
 /// takes no lock of the log's but the view's, so no flush or append can delay a commit.
 pub(crate) struct Committer {
-    state: Arc<LogState>,
+    pub(super) state: Arc<LogState>,
     journal: Arc<Journal<Self>>,
     /// Whether it is on the agenda of commits: for now, and for later.
     is_requested: AtomicBool,
     is_scheduled: AtomicBool,
     /// The second in which a commit last looked for the log's files.
     present_in: AtomicI64,
+    own_sync: Mutex<OwnSync>,
+}
+
+/// Whether a commit has left the log to sync its own segments. Until that is done, the log takes no
+/// part in other commits, which would copy the same batches to the journal.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum OwnSync {
+    #[default]
+    None,
+    Due,
+    /// A commit has passed the log over, so it must ask for another.
+    DueAndRequested,
 }
 
 impl Committer {
     pub fn new(state: Arc<LogState>, journal: Arc<Journal<Self>>) -> Self {
-        let (is_requested, is_scheduled, present_in) = Default::default();
-        Self { state, journal, is_requested, is_scheduled, present_in }
+        let (is_requested, is_scheduled, present_in, own_sync) = Default::default();
+        Self { state, journal, is_requested, is_scheduled, present_in, own_sync }
     }
 
     /// Why the journal takes nothing any more, if it does not.
@@ -73,28 +85,70 @@ impl Committer {
         }
     }
 
-    /// What a commit must make durable, if anything.
-    pub fn take_pending(self: Arc<Self>) -> Option<Pending> {
+    /// Takes the log off the agenda of commits. Returns false if it cannot be part of one now.
+    pub(super) fn join_commit(&self) -> bool {
         self.is_requested.store(false, SeqCst);
         self.is_scheduled.store(false, SeqCst);
-        let view = self.state.view();
-        let (durable, end, generation) =
-            (view.marks.durable(), view.marks.end(), view.marks.generation());
-        let waits = view.stopped.is_none() && durable.offset < end.offset;
-        let parts = waits.then(|| view.parts_after(durable.segment, durable.position))?;
-        drop(view);
-        Some(Pending { log: self, generation, end, parts })
+        let mut own_sync = self.own_sync.lock();
+        if *own_sync != OwnSync::None {
+            *own_sync = OwnSync::DueAndRequested;
+        }
+        *own_sync == OwnSync::None
+    }
+
+    /// Keeps the log out of commits until [`run_own_sync`](Self::run_own_sync) has run.
+    pub(super) fn await_own_sync(&self) {
+        *self.own_sync.lock() = OwnSync::Due;
+    }
+
+    /// Commits without the journal.
+    pub fn run_own_sync(self: &Arc<Self>) {
+        // Any other failure stops the log, which reports it to everyone who waits.
+        let synced = self.state.env().meters.syncs.time(|| self.sync_to_end());
+        if std::mem::take(&mut *self.own_sync.lock()) == OwnSync::DueAndRequested {
+            self.request();
+        }
+        if synced.is_err_and(|error| error.is_out_of_descriptors()) {
+            self.schedule(Duration::from_millis(100));
+        }
+    }
+
+    pub(super) fn request_write_back(self: &Arc<Self>) {
+        self.journal.releases.add(AT_ONCE, ReleaseWork::WriteBack(Arc::downgrade(self)));
+    }
+
+    /// Writes back the whole steps that the segments have collected.
+    pub fn write_back_full_steps(&self) {
+        for (segment, _) in self.unflushed() {
+            let steps = segment.claim_full_steps();
+            for at in (steps.start.0..steps.end.0).step_by(SYNC_STEP).map(Position) {
+                segment
+                    .data
+                    .write_back(at..steps.end.min(at + SYNC_STEP), WriteBack::BesideCommits);
+            }
+        }
     }
 
     /// Makes all that has been appended durable in the segments themselves.
     pub fn sync_to_end(&self) -> Result<()> {
         let view = self.state.view();
+        let (end, generation) = (view.marks.end(), view.marks.generation());
+        let has_grown = view.marks.durable().offset < end.offset;
+        drop(view);
+        self.sync_segments()?;
+        if has_grown {
+            // Before anyone is answered, so that recovery from `kill -9` knows of every answer.
+            let (owner, body) = (self.owner(generation), EntryBody::Nothing);
+            let entry = JournalEntry { owner, durable: end.offset, body };
+            self.journal.record_end(self.state.env(), &entry);
+        }
+        self.raise_durable_end(end, generation)
+    }
+
+    /// The same, but the durable end is left to the next commit.
+    pub fn sync_segments(&self) -> Result<()> {
+        let view = self.state.view();
         view.check_writable()?;
-        let (end, generation, has_grown) = (
-            view.marks.end(),
-            view.marks.generation(),
-            view.marks.durable().offset < view.marks.end().offset,
-        );
         let segments = view.unflushed_segments();
         drop(view);
 
@@ -111,12 +165,7 @@ impl Committer {
             if error.is_out_of_descriptors() { error } else { self.state.fail(error) }
         })?;
         // A removal meanwhile retires files, whose sync then does nothing.
-        self.state.check_writable()?;
-        if has_grown {
-            // Before anyone is answered, so that recovery from `kill -9` knows of every answer.
-            self.record_end(generation, end.offset, EntryBody::Nothing);
-        }
-        self.raise_durable_end(end, generation)
+        self.state.check_writable()
     }
 
     /// For a log that has stopped because the journal is gone: syncs what only that had made durable.
@@ -148,14 +197,12 @@ impl Committer {
 
     /// Tells the journal that the log is flushed up to `end`, so that recovery can begin there.
     pub fn record_flushed(&self, generation: u64, end: Offset, place: FlushPoint) {
-        self.record_end(generation, end, EntryBody::Flushed(place));
+        let (owner, body) = (self.owner(generation), EntryBody::Flushed(place));
+        self.journal
+            .record_end_later(self.state.env(), &JournalEntry { owner, durable: end, body });
     }
 
-    fn record_end(&self, generation: u64, durable: Offset, body: EntryBody<'_>) {
-        self.journal.record_end(self.state.env(), &self.entry(generation, durable, body));
-    }
-
-    fn raise_durable_end(&self, end: Mark, generation: u64) -> Result<()> {
+    pub(super) fn raise_durable_end(&self, end: Mark, generation: u64) -> Result<()> {
         self.state.update(|view| {
             if view.marks.generation() == generation && view.stopped.is_none() {
                 view.marks.raise_durable(end);
@@ -164,9 +211,8 @@ impl Committer {
         })
     }
 
-    fn entry<'a>(&self, generation: u64, durable: Offset, body: EntryBody<'a>) -> JournalEntry<'a> {
-        let (name, topic_id) = (self.state.home.name.clone(), self.state.topic_id);
-        JournalEntry { owner: Owner { name, topic_id, generation }, durable, body }
+    pub(super) fn owner(&self, generation: u64) -> Owner {
+        Owner { name: self.state.home.name.clone(), topic_id: self.state.topic_id, generation }
     }
 }
 
@@ -185,64 +231,5 @@ impl SyncBacklog for Committer {
 impl std::fmt::Debug for Committer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.state.home.name.fmt(f)
-    }
-}
-
-/// All that lies between a log's durable end and its end.
-pub(crate) struct Pending {
-    log: Arc<Committer>,
-    generation: u64,
-    end: Mark,
-    parts: Vec<(Arc<Segment>, Range<Position>)>,
-}
-
-impl Pending {
-    pub fn size(&self) -> usize {
-        self.parts.iter().map(|(_, bytes)| bytes.start.until(bytes.end)).sum()
-    }
-
-    /// Copies the batches from the page cache to `group`. If that does not work, a sync will tell why.
-    pub fn add_to(&self, group: &mut CommitGroup<Committer>) -> bool {
-        let parts = self.parts.iter().map(|(segment, bytes)| self.read(segment, bytes));
-        let Ok(copies) = parts.collect::<Result<Vec<_>>>() else { return false };
-        for ((segment, at), (bytes, durable)) in self.parts.iter().zip(&copies) {
-            let body = EntryBody::Batches { segment: segment.base, position: at.start, bytes };
-            group.add(&self.log, self.log.entry(self.generation, *durable, body));
-        }
-        !copies.is_empty()
-    }
-
-    /// The batches in these bytes, and the offset after them.
-    fn read(&self, segment: &Segment, at: &Range<Position>) -> Result<(Vec<u8>, Offset)> {
-        let mut bytes = vec![0; at.start.until(at.end)];
-        segment.data.get()?.read_at(at.start, &mut bytes, Patience::Wait)?;
-        // If the kernel failed to write a page back and then dropped it, what is read is the disk's.
-        let (mut position, mut end) = (at.start, segment.base);
-        for batch in Batches(&bytes) {
-            match batch.and_then(|batch| batch.verify().map(|()| batch.header)) {
-                Ok(header) => (position, end) = (position + header.size, header.next_offset()),
-                Err(_) if segment.data.is_retired() => {
-                    return Err(self.log.state.home.truncated());
-                }
-                Err(fault) => {
-                    let path = segment.data.path.clone();
-                    return Err(self.log.state.fail(Error::Damaged { path, position, fault }));
-                }
-            }
-        }
-        Ok((bytes, end))
-    }
-
-    /// Says that the journal has made it durable.
-    pub fn complete(self) {
-        let _ = self.log.raise_durable_end(self.end, self.generation);
-    }
-
-    pub fn sync(&self) {
-        // Any other failure stops the log, which reports it to everyone who waits.
-        let synced = self.log.state.env().meters.syncs.time(|| self.log.sync_to_end());
-        if synced.is_err_and(|error| error.is_out_of_descriptors()) {
-            self.log.schedule(Duration::from_millis(100));
-        }
     }
 }

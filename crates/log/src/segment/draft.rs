@@ -7,7 +7,7 @@ use chiplog_record::{Header, TimestampExt};
 use super::index::encode;
 use super::outline::SegmentOutline;
 use super::{Aborted, Home, Segment};
-use crate::fs::{Draw, File, Mode, SYNC_STEP};
+use crate::fs::{Draw, File, Mode, SYNC_STEP, WriteBack};
 use crate::{Error, Offset, Position, Result, Timestamp, layout};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -113,7 +113,8 @@ impl Draft {
         file.write_drawing(self.written, [&self.buffer, more], Draw::Never)?;
         self.written = self.written + self.buffer.len() + more.len();
         if self.written_back.until(self.written) >= SYNC_STEP {
-            file.write_back(std::mem::replace(&mut self.written_back, self.written)..self.written)?;
+            let from = std::mem::replace(&mut self.written_back, self.written);
+            file.write_back(from..self.written, WriteBack::Flushing)?;
         }
         self.buffer.clear();
         Ok(())

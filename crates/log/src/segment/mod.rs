@@ -48,7 +48,7 @@ pub(crate) use side::{keep_aside, side_path};
 use crate::cache::Lazy;
 use crate::env::Env;
 use crate::error::PartitionError;
-use crate::fs::{File, Mode, SYNC_STEP};
+use crate::fs::{File, Mode, SYNC_STEP, WriteBack};
 use crate::{Error, LogConfig, LogName, Offset, Patience, Position, Result, Timestamp, layout};
 
 /// An index's entries go to its file once this many are in memory.
@@ -184,8 +184,15 @@ impl Segment {
         for at in
             (self.written_back.fetch_max(end.0, SeqCst)..end.0).step_by(SYNC_STEP).map(Position)
         {
-            self.data.write_back(at..end.min(at + SYNC_STEP));
+            self.data.write_back(at..end.min(at + SYNC_STEP), WriteBack::Flushing);
         }
+    }
+
+    /// Claims the whole steps in the backlog for the caller, who must write them back.
+    pub fn claim_full_steps(&self) -> Range<Position> {
+        // The page that is being appended to would only be written again.
+        let end = self.size().0 / SYNC_STEP as u64 * SYNC_STEP as u64;
+        Position(self.written_back.fetch_max(end, SeqCst))..Position(end)
     }
 
     pub fn sync(&self) -> Result<()> {

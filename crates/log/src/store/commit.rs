@@ -1,23 +1,18 @@
-//! The two steps that use the journal: committing, and releasing a full lap.
+//! The commit step: making appends durable, through the journal or in their own segments.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
-
-use parking_lot::Mutex;
 
 use super::logs::LogSet;
+use crate::agenda::{AT_ONCE, Agenda};
 use crate::env::Env;
 use crate::error::if_found;
-use crate::journal::{CommitGroup, Journal};
+use crate::journal::Journal;
 use crate::log::{Committer, OpenLog, Pending};
 use crate::task::sync_each;
-use crate::{Durability, Error, Result, parallel};
+use crate::{Durability, Error};
 
 /// A group that has grown this large is synced, and the rest of the commit forms another.
 const LARGEST_GROUP: usize = 4 << 20;
-/// How long a release that failed waits for its next try.
-const RETRY: Duration = Duration::from_secs(10);
 
 pub(crate) struct GroupCommit {
     env: Arc<Env>,
@@ -25,67 +20,90 @@ pub(crate) struct GroupCommit {
     logs: Arc<LogSet>,
     /// The most that one log puts into the journal in one commit.
     journaled_bytes: usize,
-    /// Empty between commits.
-    group: Mutex<CommitGroup<Committer>>,
+    /// Logs that sync their own segments. Other threads do that, so no commit waits for them.
+    pub own_syncs: Agenda<Weak<Committer>>,
 }
 
 impl GroupCommit {
     pub fn new(logs: Arc<LogSet>, journaled_bytes: usize) -> Self {
         let (env, journal) = (logs.services.env.clone(), logs.services.journal.clone());
-        Self { env, journal, logs, journaled_bytes, group: Mutex::default() }
+        Self { env, journal, logs, journaled_bytes, own_syncs: Agenda::default() }
     }
 
-    /// Makes durable what every log that waits for it has appended. Appends that arrive meanwhile
-    /// go with the next commit.
+    /// Makes durable what every log that waits for it has appended, or leaves the log to sync
+    /// itself. Appends that arrive meanwhile go with the next commit.
     pub fn commit(&self) {
-        let due = self.journal.commits.take(self.env.now());
+        let now = self.env.now();
+        let due = Vec::from_iter(self.journal.commits.take(now).iter().filter_map(Weak::upgrade));
         // Once a second is cheap, and bounds what is acknowledged into files that have no name.
-        let second = self.env.now().0 / 1000;
+        let second = now.0 / 1000;
         if self.journal.is_first_commit_in(second) {
             self.check_journal_presence();
         }
-        due.iter().filter_map(Weak::upgrade).for_each(|log| log.check_presence_in(second));
-        let (mut group, mut grouped, mut large) = (self.group.lock(), Vec::new(), Vec::new());
-        for pending in due.iter().filter_map(|log| log.upgrade()?.take_pending()) {
-            let is_small = pending.size() <= self.journaled_bytes;
-            if is_small && self.journal.failure().is_none() && pending.add_to(&mut group) {
-                grouped.push(pending);
-            } else {
-                large.push(pending);
-            }
-            if group.size() >= LARGEST_GROUP {
-                self.commit_group(&mut group, &mut grouped, &mut large);
-            }
+        due.iter().for_each(|log| log.check_presence_in(second));
+        let mut pending = Vec::from_iter(distinct(due).filter_map(Pending::of));
+        // A small write is answered first, whatever is committed with it.
+        pending.sort_by_cached_key(Pending::size);
+        let most = most_journaled(self.journaled_bytes, pending.iter().map(Pending::size).sum());
+        self.leave_to_sync(pending.split_off(pending.partition_point(|log| log.size() <= most)));
+        let mut pending = pending.into_iter();
+        while pending.len() > 0 {
+            self.commit_group(&mut pending);
         }
-        if !grouped.is_empty() {
-            self.commit_group(&mut group, &mut grouped, &mut large);
-        } else if due.iter().all(|log| log.strong_count() == 0) {
-            // Only the journal's timer has come, so the logs are quiet.
-            *group = CommitGroup::default();
-        }
-        parallel::map(&large, self.env.disk.depth, Pending::sync);
         if let Err(error) = self.journal.sync_if_due(&self.env) {
             self.fail_synced_logs(&error);
         }
     }
 
-    /// Adds to `left` the logs that must sync their own segments after all.
-    fn commit_group(
-        &self,
-        group: &mut CommitGroup<Committer>,
-        grouped: &mut Vec<Pending>,
-        left: &mut Vec<Pending>,
-    ) {
-        let committed = self.journal.commit(&self.env, group);
-        group.clear();
-        match committed {
-            Ok(true) => grouped.drain(..).for_each(Pending::complete),
-            Ok(false) => left.append(grouped),
-            Err(error) => {
-                self.fail_synced_logs(&error);
-                left.append(grouped);
+    /// Commits the next few of `pending` with one record of the journal.
+    fn commit_group(&self, pending: &mut impl Iterator<Item = Pending>) {
+        let Some(mut group) = self.journal.begin_commit() else {
+            return self.leave_to_sync(pending);
+        };
+        let (mut grouped, mut left, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        while group.size() < LARGEST_GROUP
+            && let Some(log) = pending.next()
+        {
+            match log.add_to(&mut group) {
+                Ok(true) => grouped.push(log),
+                Ok(false) => left.push(log),
+                Err(error) => failures.push((log, error)),
             }
         }
+        // Waiters are woken only once the journal is free again.
+        let committed = Some(group).filter(|_| !grouped.is_empty()).map(|g| g.commit(&self.env));
+        match committed.unwrap_or(Ok(false)) {
+            Ok(true) => {
+                grouped.iter().rev().for_each(Pending::complete);
+                grouped.drain(..).for_each(|log| log.write_back_if_due());
+            }
+            Ok(false) => {}
+            Err(error) => self.fail_synced_logs(&error),
+        }
+        for (log, error) in failures {
+            log.blame(error);
+            left.push(log);
+        }
+        self.leave_to_sync(grouped.into_iter().chain(left));
+    }
+
+    fn leave_to_sync(&self, pending: impl IntoIterator<Item = Pending>) {
+        for log in pending {
+            self.own_syncs.add(AT_ONCE, Arc::downgrade(&log.into_own_sync()));
+        }
+    }
+
+    /// The step that syncs the segments of one log. Returns false if no log was waiting for that.
+    pub fn run_own_sync(&self) -> bool {
+        let due = self.own_syncs.take_first(self.env.now());
+        due.map(|log| log.upgrade().inspect(Committer::run_own_sync)).is_some()
+    }
+
+    /// Both steps, for a store without threads.
+    #[cfg(any(test, feature = "simulation"))]
+    pub fn commit_and_sync(&self) {
+        self.commit();
+        while self.run_own_sync() {}
     }
 
     /// Stops the logs that need the journal if one of its files has been taken away.
@@ -111,43 +129,18 @@ impl GroupCommit {
             logs.iter().filter(|log| log.state.home.config.load().durability == Durability::Synced);
         synced.for_each(|log| _ = log.state.fail(cause.clone()));
     }
+}
 
-    /// Frees the file of the lap before, if that is due.
-    pub fn release(&self) {
-        if self.journal.releases.take(self.env.now()).is_empty() {
-            return;
-        }
-        if let Err(error) = self.release_previous_lap() {
-            self.env.report(&error);
-            self.journal.releases.add(self.env.now().plus(RETRY), ());
-        }
-    }
+/// A log is on the agenda twice if it has asked for a commit, and has scheduled one too.
+fn distinct(logs: Vec<Arc<Committer>>) -> impl Iterator<Item = Arc<Committer>> {
+    let mut seen = std::collections::BTreeSet::new();
+    logs.into_iter().filter(move |log| seen.insert(Arc::as_ptr(log)))
+}
 
-    fn release_previous_lap(&self) -> Result<()> {
-        let (env, checkpoints) = (&self.env, &self.logs.services.checkpoints);
-        let Some((lap, holders)) = self.journal.previous() else { return Ok(()) };
-        let (open, logs): (Vec<_>, Vec<_>) = holders
-            .iter()
-            .filter_map(|(generation, (_, log))| Some((*generation, log.upgrade()?)))
-            .unzip();
-        let outcomes =
-            open.into_iter().zip(sync_each(&logs, env.disk.depth, Committer::sync_to_end));
-        let synced: BTreeSet<_> = outcomes
-            .filter_map(|(generation, outcome)| outcome.ok().map(|()| generation))
-            .collect();
-        let is_stuck = |generation: &u64, name| {
-            !synced.contains(generation)
-                && checkpoints.get(name).is_some_and(|log| log.generation == *generation)
-        };
-        let stuck = holders.iter().filter(|(generation, (name, _))| is_stuck(generation, name));
-        let stuck: BTreeSet<_> = stuck.map(|(generation, _)| *generation).collect();
-        if !stuck.is_empty() {
-            self.journal.set_aside(&env.disk, lap, &stuck)?;
-        }
-        self.logs.all_open().iter().for_each(|log| log.recorder.record_durable_end());
-        checkpoints.change_table(|table| table.lap = lap + 1);
-        checkpoints.save_table()?;
-        self.journal.release();
-        Ok(())
-    }
+/// The most that a log puts into the journal, in a commit of `total` bytes.
+///
+/// The journal saves a sync for each log, and costs a second write of each byte. In a commit that
+/// one group cannot hold, the bytes are what takes the time, so more of them are written only once.
+fn most_journaled(usual: usize, total: usize) -> usize {
+    if total > LARGEST_GROUP { usual / 4 } else { usual }
 }

@@ -10,6 +10,7 @@ use super::deletion_wait::{self, ClockWatch};
 use super::identity::DirectoryIdentity;
 use super::logs::LogSet;
 use super::options::StoreOptions;
+use super::release::Releaser;
 use super::scrub::Scrubber;
 use super::state::StateFiles;
 use super::tasks::TaskRunner;
@@ -38,6 +39,7 @@ pub(crate) struct Engine {
     pub commits: Arc<GroupCommit>,
     pub cleaner: Arc<Cleaner>,
     pub scrubber: Arc<Scrubber>,
+    pub releaser: Releaser,
     pub deleter: Deleter,
     pub tasks: TaskRunner,
     /// Whether the last run closed the store.
@@ -175,6 +177,7 @@ impl Engine {
         Self {
             env,
             journal,
+            releaser: Releaser::new(logs.clone()),
             logs,
             identity,
             states,

@@ -21,6 +21,7 @@ mod identity;
 mod logs;
 mod open;
 mod options;
+mod release;
 mod scrub;
 mod state;
 mod tasks;

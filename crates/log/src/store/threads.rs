@@ -16,6 +16,14 @@ struct Driver {
     step: fn(&Engine),
 }
 
+/// There are as many of these as the disk takes syncs at once.
+const OWN_SYNCS: Driver = Driver {
+    name: "chiplog-sync",
+    gives_way: false,
+    wait: |engine| engine.commits.own_syncs.wait(engine.env.now()),
+    step: |engine| _ = engine.commits.run_own_sync(),
+};
+
 const DRIVERS: [Driver; 5] = [
     Driver {
         name: "chiplog-commit",
@@ -27,7 +35,7 @@ const DRIVERS: [Driver; 5] = [
         name: "chiplog-release",
         gives_way: false,
         wait: |engine| engine.journal.releases.wait(engine.env.now()),
-        step: |engine| engine.commits.release(),
+        step: |engine| engine.releaser.release(),
     },
     Driver {
         name: "chiplog-tasks",
@@ -51,7 +59,8 @@ const DRIVERS: [Driver; 5] = [
 
 /// Adds each thread to `threads` once it runs, so that a failure leaves none behind.
 pub(super) fn start(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
-    for Driver { name, gives_way, wait, step } in DRIVERS {
+    let own_syncs = (0..engine.env.disk.depth).map(|_| OWN_SYNCS);
+    for Driver { name, gives_way, wait, step } in DRIVERS.into_iter().chain(own_syncs) {
         let driven = engine.clone();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             if gives_way {
@@ -68,6 +77,7 @@ pub(super) fn start(engine: &Arc<Engine>, threads: &mut Vec<JoinHandle<()>>) -> 
 
 pub(super) fn stop(engine: &Engine, threads: Vec<JoinHandle<()>>) {
     engine.journal.commits.stop();
+    engine.commits.own_syncs.stop();
     engine.journal.releases.stop();
     engine.env.tasks.stop();
     engine.env.deletions.stop();

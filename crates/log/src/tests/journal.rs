@@ -194,7 +194,7 @@ fn a_log_whose_sync_failed_stops_alone_and_its_entries_move_out_of_the_journal()
     fail_next_sync_of(&rig, is_segment);
     for _ in 0..100 {
         commit(&rig, &other, "x").unwrap();
-        rig.store.engine().commits.release();
+        rig.store.engine().releaser.release();
     }
     assert!(matches!(log.append(["more"]), Err(Error::Failed { .. })));
     assert!(rig.read("chiplog.journal.0.side").len() < 9 << 10);

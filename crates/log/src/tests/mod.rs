@@ -120,7 +120,7 @@ impl Rig {
     }
 
     fn commit(&self) {
-        self.store.engine().commits.commit();
+        self.store.engine().commits.commit_and_sync();
     }
 
     /// Commits, and then runs retention and compaction, which must not fail.

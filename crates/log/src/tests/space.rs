@@ -34,7 +34,7 @@ fn fill(rig: &Rig, log: &PartitionLog) -> Error {
             Ok(_) => rig.commit(),
             Err(error) => return error,
         }
-        rig.store.engine().commits.release();
+        rig.store.engine().releaser.release();
         rig.run_tasks();
     }
 }

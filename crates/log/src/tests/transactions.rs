@@ -49,7 +49,7 @@ pub(super) fn play(log: &PartitionLog, script: &str) {
         }
         .unwrap();
     }
-    log.store().engine().commits.commit();
+    log.store().engine().commits.commit_and_sync();
 }
 
 /// Each committed record's key and offset.

@@ -8,13 +8,14 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
-use self::node::{Inode, NameChange};
-use super::{DirEntry, Fs, Lock, Map, Mode, Patience, Position, RawFile, Room, Stat};
+use self::node::{Inode, NameChange, SECTOR};
+use super::{DirEntry, Fs, Lock, Map, Mode, PAGE, Patience, Position, RawFile, Room, Stat};
 use crate::Timestamp;
 
 #[derive(Clone)]
@@ -239,7 +240,8 @@ impl Fs for Memory {
         if mode == Mode::Create {
             state.create(path, false)?;
         }
-        Ok(Box::new(MemoryFile { node: state.find(path)?, fs: self.clone(), path: path.into() }))
+        let (node, is_direct) = (state.find(path)?, false.into());
+        Ok(Box::new(MemoryFile { node, fs: self.clone(), path: path.into(), is_direct }))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
@@ -290,6 +292,7 @@ struct MemoryFile {
     fs: Memory,
     node: usize,
     path: PathBuf,
+    is_direct: AtomicBool,
 }
 
 impl RawFile for MemoryFile {
@@ -304,6 +307,20 @@ impl RawFile for MemoryFile {
         let (mut state, bytes, at) = (self.fs.0.lock(), parts.concat(), at.0 as usize);
         let growth = (at + bytes.len()).saturating_sub(state.nodes[self.node].size());
         let outcome = state.change().and_then(|()| state.claim(growth));
+        if self.is_direct.load(Relaxed) {
+            let numbers = [at, parts[0].as_ptr().addr(), parts[0].len()];
+            assert!(numbers.iter().all(|number| number % PAGE == 0) && parts[1].is_empty());
+            if outcome.as_ref().is_err_and(|error| error.raw_os_error().is_some()) {
+                // The disk had the sectors in any order when the write failed.
+                let DiskState { nodes, rng, .. } = &mut *state;
+                let within = nodes[self.node].bytes.len().saturating_sub(at).min(bytes.len());
+                let sectors = bytes[..within].chunks(SECTOR).zip((at..).step_by(SECTOR));
+                for (sector, at) in sectors.filter(|_| rng.bool()) {
+                    nodes[self.node].write(at, sector);
+                }
+                return outcome;
+            }
+        }
         let count = match &outcome {
             Ok(()) => bytes.len(),
             // It stopped short before it failed.
@@ -318,6 +335,10 @@ impl RawFile for MemoryFile {
             state.nodes[self.node].write(at, &bytes[..count]);
         }
         outcome
+    }
+
+    fn bypass_cache(&self) {
+        self.is_direct.store(true, Relaxed);
     }
 
     fn truncate(&self, size: Position) -> io::Result<()> {

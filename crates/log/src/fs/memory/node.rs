@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::Timestamp;
 
 /// A write is atomic only within one of these.
-const SECTOR: usize = 512;
+pub(super) const SECTOR: usize = 512;
 
 pub(super) type Names = BTreeMap<String, usize>;
 /// Names that are bound or unbound all together or not at all.

@@ -81,7 +81,7 @@ pub(super) fn filled() -> (Rig, PartitionLog) {
     log.trim(Offset(1)).unwrap();
     rig.advance(60_000);
     rig.run_tasks();
-    rig.store.engine().commits.release();
+    rig.store.engine().releaser.release();
     (rig, log)
 }
 

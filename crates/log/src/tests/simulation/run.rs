@@ -161,9 +161,16 @@ impl Run {
                 0..48 => {
                     run.models.lock()[which].append(log, Timestamp(life.rig.now()), &mut run.rng)?
                 }
-                48..64 => run.amid_appends(life, which, false, Rig::commit),
+                48..58 => run.amid_appends(life, which, false, Rig::commit),
+                // Apart, so that anything can happen while a log waits to sync its own segments.
+                58..62 => {
+                    run.amid_appends(life, which, false, |rig| rig.store.engine().commits.commit())
+                }
+                62..64 => run.amid_appends(life, which, true, |rig| {
+                    rig.store.engine().commits.run_own_sync();
+                }),
                 64..70 => {
-                    run.amid_appends(life, which, true, |rig| rig.store.engine().commits.release())
+                    run.amid_appends(life, which, true, |rig| rig.store.engine().releaser.release())
                 }
                 70..77 => run.amid_appends(life, which, true, Rig::run_tasks),
                 77..82 => run.amid_appends(life, which, true, |rig| {
@@ -219,11 +226,13 @@ impl Run {
                 if rng.u8(..4) == 0 {
                     let _ = models.lock()[which].append(&log, now, &mut rng);
                 }
-                if commits
-                    && rng.u8(..4) == 0
-                    && synced.extension().is_none_or(|kind| kind != "log")
-                {
-                    log.store().engine().commits.commit();
+                if commits && rng.u8(..4) == 0 {
+                    let commits = &log.store().engine().commits;
+                    commits.commit();
+                    // On one thread, this would wait for the very sync that it runs in.
+                    while synced.extension().is_none_or(|kind| kind != "log")
+                        && commits.run_own_sync()
+                    {}
                 }
             })));
         }
