@@ -7,21 +7,31 @@ from pathlib import Path
 
 from sidebyside.workloads import MIB
 
+HUGE_PAGE = 2 * MIB
+MADV_COLD = 20
+
 _kept: list[mmap.mmap] = []
 
 
 def prepare(mib: int) -> None:
     """Before a load that writes so much: nothing is dirty, and the free pages have been used.
 
-    On a virtual machine the first touch of a page costs several times a later one, and large free
-    blocks soon go back to the host. So this uses pages, and keeps one in each MiB until next time.
+    On a virtual machine the first touch of a page costs several times a later one, and free blocks
+    of a huge page's size soon go back to the host. So this uses huge pages, and keeps one small
+    page of each until next time. The rest is then free in large pieces, as the page cache wants it.
     """
     os.sync()
     _kept.clear()
-    size = min(2 * mib * MIB, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // MIB // 2 * MIB)
-    _kept.append(pages := mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
-    for start in range(0, size, MIB):
-        pages.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
+    size = min(2 * mib * MIB, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2)
+    size = max(size // HUGE_PAGE, 1) * HUGE_PAGE
+    _kept.append(pages := mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+    pages.madvise(mmap.MADV_HUGEPAGE)
+    pages[:: mmap.PAGESIZE] = b"\1" * (size // mmap.PAGESIZE)
+    pages.madvise(mmap.MADV_NOHUGEPAGE)
+    for start in range(0, size, HUGE_PAGE):
+        # This splits the huge page, so that the next call frees its parts at once.
+        pages.madvise(MADV_COLD, start, mmap.PAGESIZE)
+        pages.madvise(mmap.MADV_DONTNEED, start + mmap.PAGESIZE, HUGE_PAGE - mmap.PAGESIZE)
 
 
 def evict(paths: Iterable[Path]) -> None:

@@ -248,6 +248,9 @@ pub(crate) const PAGE: usize = 4096;
 /// Background work syncs this much at a time, so that a commit never queues behind more.
 pub(crate) const SYNC_STEP: usize = 1 << 20;
 
+/// Beside commits, a segment is written back in steps of this size.
+pub(crate) const WRITE_BACK_STEP: usize = 512 << 10;
+
 /// What becomes of the disk's own cache when a part of a file is written back.
 #[derive(Clone, Copy)]
 pub(crate) enum WriteBack {

@@ -37,7 +37,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(100);
 pub(crate) type Holders<L> = BTreeMap<u64, (LogName, Weak<L>)>;
 
 pub(crate) enum ReleaseWork<L> {
-    /// Write back what a log has in the journal, so that the release finds little left.
+    /// Write back a step of what a log has in the journal, so that the release finds little left.
     WriteBack(Weak<L>),
     ReleasePreviousLap,
 }

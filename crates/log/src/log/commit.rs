@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::state::LogState;
 use super::watermarks::Mark;
 use crate::agenda::AT_ONCE;
-use crate::fs::{SYNC_STEP, WriteBack};
-use crate::journal::{EntryBody, Journal, JournalEntry, Owner, ReleaseWork};
+use crate::fs::SYNC_STEP;
+use crate::journal::{EntryBody, Journal, JournalEntry, Owner};
 use crate::segment::{FlushPoint, Segment};
 use crate::task::SyncBacklog;
 use crate::{Error, Offset, Position, Result};
@@ -113,20 +113,9 @@ impl Committer {
         }
     }
 
-    pub(super) fn request_write_back(self: &Arc<Self>) {
-        self.journal.releases.add(AT_ONCE, ReleaseWork::WriteBack(Arc::downgrade(self)));
-    }
-
-    /// Writes back the whole steps that the segments have collected.
-    pub fn write_back_full_steps(&self) {
-        for (segment, _) in self.unflushed() {
-            let steps = segment.claim_full_steps();
-            for at in (steps.start.0..steps.end.0).step_by(SYNC_STEP).map(Position) {
-                segment
-                    .data
-                    .write_back(at..steps.end.min(at + SYNC_STEP), WriteBack::BesideCommits);
-            }
-        }
+    /// Writes back the oldest step that appends have filled.
+    pub fn write_back_step(&self) {
+        self.unflushed().iter().any(|(segment, _)| segment.write_back_step());
     }
 
     /// Makes all that has been appended durable in the segments themselves.

@@ -1,13 +1,13 @@
 //! One log's part in a commit.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use chiplog_record::Batches;
 
 use super::commit::Committer;
 use super::watermarks::Mark;
-use crate::fs::SYNC_STEP;
+use crate::fs::WRITE_BACK_STEP;
 use crate::journal::CommitGroup;
 use crate::segment::Segment;
 use crate::{Error, Offset, Patience, Position, Result};
@@ -79,12 +79,14 @@ impl Pending {
         let _ = self.log.raise_durable_end(self.end, self.generation);
     }
 
-    /// For batches that the journal has: writes them back early, if they have filled a step.
-    pub fn write_back_if_due(&self) {
-        let step = |position: Position| position.0 / SYNC_STEP as u64;
-        if self.parts.iter().any(|(_, bytes)| step(bytes.start) < step(bytes.end)) {
-            self.log.request_write_back();
-        }
+    pub fn log(&self) -> Weak<Committer> {
+        Arc::downgrade(&self.log)
+    }
+
+    /// How many steps of writing back it has filled.
+    pub fn filled_steps(&self) -> usize {
+        let step = |position: Position| position.0 as usize / WRITE_BACK_STEP;
+        self.parts.iter().map(|(_, bytes)| step(bytes.end) - step(bytes.start)).sum()
     }
 
     /// Leaves it to [`Committer::run_own_sync`], which the caller must see to.

@@ -48,7 +48,7 @@ pub(crate) use side::{keep_aside, side_path};
 use crate::cache::Lazy;
 use crate::env::Env;
 use crate::error::PartitionError;
-use crate::fs::{File, Mode, SYNC_STEP, WriteBack};
+use crate::fs::{File, Mode, SYNC_STEP, WRITE_BACK_STEP, WriteBack};
 use crate::{Error, LogConfig, LogName, Offset, Patience, Position, Result, Timestamp, layout};
 
 /// An index's entries go to its file once this many are in memory.
@@ -188,11 +188,16 @@ impl Segment {
         }
     }
 
-    /// Claims the whole steps in the backlog for the caller, who must write them back.
-    pub fn claim_full_steps(&self) -> Range<Position> {
-        // The page that is being appended to would only be written again.
-        let end = self.size().0 / SYNC_STEP as u64 * SYNC_STEP as u64;
-        Position(self.written_back.fetch_max(end, SeqCst))..Position(end)
+    /// Writes back the next [`WRITE_BACK_STEP`], if appends have filled it. Returns whether they had.
+    pub fn write_back_step(&self) -> bool {
+        let (start, step) = (self.written_back.load(SeqCst), WRITE_BACK_STEP as u64);
+        let end = (start / step + 1) * step;
+        let is_full = end <= self.size().0;
+        if is_full {
+            self.written_back.fetch_max(end, SeqCst);
+            self.data.write_back(Position(start)..Position(end), WriteBack::BesideCommits);
+        }
+        is_full
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -2,11 +2,14 @@
 
 use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+
 use super::logs::LogSet;
+use super::write_back::WriteBackPacer;
 use crate::agenda::{AT_ONCE, Agenda};
 use crate::env::Env;
 use crate::error::if_found;
-use crate::journal::Journal;
+use crate::journal::{Journal, ReleaseWork};
 use crate::log::{Committer, OpenLog, Pending};
 use crate::task::sync_each;
 use crate::{Durability, Error};
@@ -22,12 +25,14 @@ pub(crate) struct GroupCommit {
     journaled_bytes: usize,
     /// Logs that sync their own segments. Other threads do that, so no commit waits for them.
     pub own_syncs: Agenda<Weak<Committer>>,
+    write_back: Mutex<WriteBackPacer<Weak<Committer>>>,
 }
 
 impl GroupCommit {
     pub fn new(logs: Arc<LogSet>, journaled_bytes: usize) -> Self {
         let (env, journal) = (logs.services.env.clone(), logs.services.journal.clone());
-        Self { env, journal, logs, journaled_bytes, own_syncs: Agenda::default() }
+        let (own_syncs, write_back) = Default::default();
+        Self { env, journal, logs, journaled_bytes, own_syncs, write_back }
     }
 
     /// Makes durable what every log that waits for it has appended, or leaves the log to sync
@@ -75,7 +80,7 @@ impl GroupCommit {
         match committed.unwrap_or(Ok(false)) {
             Ok(true) => {
                 grouped.iter().rev().for_each(Pending::complete);
-                grouped.drain(..).for_each(|log| log.write_back_if_due());
+                self.pace_write_back(grouped.drain(..));
             }
             Ok(false) => {}
             Err(error) => self.fail_synced_logs(&error),
@@ -85,6 +90,15 @@ impl GroupCommit {
             left.push(log);
         }
         self.leave_to_sync(grouped.into_iter().chain(left));
+    }
+
+    fn pace_write_back(&self, committed: impl Iterator<Item = Pending>) {
+        let mut pacer = self.write_back.lock();
+        committed.for_each(|log| pacer.record(log.log(), log.size(), log.filled_steps()));
+        let is_idle = !self.journal.commits.has_due(AT_ONCE);
+        for log in pacer.take_due(is_idle) {
+            self.journal.releases.add(AT_ONCE, ReleaseWork::WriteBack(log));
+        }
     }
 
     fn leave_to_sync(&self, pending: impl IntoIterator<Item = Pending>) {

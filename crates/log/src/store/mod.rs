@@ -26,6 +26,7 @@ mod scrub;
 mod state;
 mod tasks;
 mod threads;
+mod write_back;
 
 pub use self::cleaner::{Cleaned, CleanerOptions};
 pub(crate) use self::engine::Engine;

@@ -31,7 +31,7 @@ impl Releaser {
         for work in self.journal.releases.take(self.env.now()) {
             match work {
                 ReleaseWork::WriteBack(log) => {
-                    log.upgrade().inspect(|log| log.write_back_full_steps());
+                    log.upgrade().inspect(|log| log.write_back_step());
                 }
                 ReleaseWork::ReleasePreviousLap => {
                     if let Err(error) = self.release_previous_lap() {
