@@ -84,6 +84,19 @@ mod scan {
         let dir = TempDir::new().unwrap();
         let log = ours_filled(&dir);
         bencher.bench_local(|| {
+            let (mut reader, mut bytes) = (log.read(Offset(0)), 0);
+            while let Some(record) = reader.next_ref() {
+                bytes += record.unwrap().value.unwrap().len();
+            }
+            assert_eq!(bytes, RECORDS * VALUE_BYTES);
+        });
+    }
+
+    #[divan::bench]
+    fn chiplog_owned(bencher: Bencher) {
+        let dir = TempDir::new().unwrap();
+        let log = ours_filled(&dir);
+        bencher.bench_local(|| {
             let sizes = log.read(Offset(0)).map(|record| record.unwrap().value.unwrap().len());
             assert_eq!(sizes.sum::<usize>(), RECORDS * VALUE_BYTES);
         });
@@ -130,7 +143,7 @@ mod lookup {
         let dir = TempDir::new().unwrap();
         let log = ours_filled(&dir);
         at_random(bencher, RECORDS, |at| {
-            assert_eq!(log.read(Offset(at)).next().unwrap().unwrap().offset.0, at)
+            assert_eq!(log.read(Offset(at)).next_ref().unwrap().unwrap().offset.0, at)
         });
     }
 

@@ -23,7 +23,9 @@ from sidebyside import (
     replicated,
     report,
     restart,
+    small,
     stalls,
+    stock,
     synced,
     targets,
     temporary,
@@ -34,6 +36,9 @@ from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
 BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
+    "stock": stock.benchmark,
+    "librdkafka": stock.librdkafka_benchmark,
+    "small": small.benchmark,
     "paths": paths.benchmark,
     "throughput": throughput.benchmark,
     "compaction": lambda mib: compaction.benchmark(2 * mib),
@@ -82,12 +87,14 @@ def main() -> None:
         print(f"\n{benchmark.title}\n\n{report.table(results)}", flush=True)
         finished[name] = {"workload": benchmark.workload, "results": results}
         summaries[name] = results
-        document["leads"] = targets.leads(summaries)
+        document["leads"], document["bounds"] = targets.leads(summaries), targets.bounds(summaries)
         # Written each time, so that a later failure loses nothing.
         if options.json:
             options.json.write_text(json.dumps(document, default=asdict, indent=2) + "\n")
     if leads := targets.leads(summaries):
         print(f"\n{targets.table(leads)}")
+    if bounds := targets.bounds(summaries):
+        print(f"\n{targets.bounds_table(bounds)}")
     if options.chart:
         options.chart.write_text(chart.svg(leads, kafka.version()))
 
@@ -109,7 +116,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", type=known, metavar="BENCHMARK", help=f"{names} (default: all)")
     add("--mib", type=positive, default=1024, help="the size that loads scale with (1024)")
-    add("--rounds", type=positive, default=3, help="trials of each broker (default 3)")
+    add("--rounds", type=positive, help="trials of each broker (default 3, and 5 for stock)")
     add("--dir", type=Path, help="where brokers keep data (default: the temporary directory)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures to FILE")
     add("--chart", type=Path, metavar="FILE", help="also draw the leads over Kafka, as SVG")

@@ -1,15 +1,13 @@
 """Each hot path under `chiplog bench`. Kafka, chiplog and the bare loop take turns at each load."""
 
-import os
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from harness import topics
 from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
 from harness.kafka import Kafka
+from harness.paths import REPOSITORY
 from sidebyside import load, memory, proc
 from sidebyside.bare import Bare
 from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures
@@ -22,8 +20,8 @@ IDLE_SECONDS = 2
 SECONDS_PER_GIB = 3
 # How often the data is read in each fetch load.
 PASSES = 8
-# Five requests in flight, which is the most that one sync can cover.
-SYNC_BYTES = 5 * PARTITIONS * 16 * 1024
+# The payloads of the lz4 loads, which are the project's own files.
+TEXTS = {"English": "docs/*.md", "source code": "crates/log/src/log/*.rs"}
 
 
 def benchmark(mib: int) -> Benchmark:
@@ -53,9 +51,9 @@ class _Loads:
         yield self.fetch(topic, 1, written.records)
         yield self.fetch(topic, PASSES, written.records)
         yield self.fetch(topic, 1, written.records, request_mib=PARTITIONS)
-        yield self.acks_all()
         yield self.small()
         yield self.compressed("lz4")
+        yield from map(self.compressed_text, TEXTS)
         yield self.compressed("zstd")
         yield self.latency()
 
@@ -69,14 +67,6 @@ class _Loads:
         return _per_gib(
             f"fetch by {consumers}" + f" of {request_mib} MiB" * (request_mib > 1), read
         )
-
-    def acks_all(self) -> Figures:
-        """Without configs, chiplog syncs and Kafka does not."""
-        if isinstance(self.broker, Bare):
-            memory.evict(load.segments(self.broker, "*"))
-            memory.prepare(self.mib)
-            return {"acks=all, MiB/s": _disk_speed(self.broker.home, self.mib)}
-        return _per_gib("acks=all", self.bulk({}, "--acks=all"))
 
     def small(self) -> Figures:
         shape = ("--partitions=1", "--record-size=100", "--batch-size=100", "--acks=1")
@@ -93,6 +83,12 @@ class _Loads:
             trusting = self.bulk({**self.broker.CACHED, "validation": "header"}, *shape)
             figures |= _per_gib(f"{codec} with validation=header", trusting)
         return figures
+
+    def compressed_text(self, kind: str) -> Figures:
+        files, payload = sorted(REPOSITORY.glob(TEXTS[kind])), self.broker.home / "payload"
+        payload.write_bytes(b"".join(path.read_bytes() for path in files))
+        shape = ("--compression=lz4", "--record-size=100", "--acks=1", f"--payload-file={payload}")
+        return _per_gib(f"lz4 of {kind}", self.bulk(self.broker.CACHED, *shape))
 
     def latency(self) -> Figures:
         # The warm-up is faster, so that the JVM has compiled this path.
@@ -120,14 +116,3 @@ def _per_gib(name: str, outcome: load.Outcome) -> Figures:
         f"{name}, MiB/s": outcome.mib_per_second,
         f"{name}, CPU s/GiB": outcome.cpu_seconds_per_gib,
     }
-
-
-def _disk_speed(directory: Path, mib: int) -> float:
-    """MiB/s of appending to one file, with a sync after as much as a producer has in flight."""
-    block, count = os.urandom(SYNC_BYTES), mib * MIB // SYNC_BYTES + 1
-    with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
-        started = time.perf_counter()
-        for _ in range(count):
-            file.write(block)
-            os.fdatasync(file.fileno())
-        return count * SYNC_BYTES / MIB / (time.perf_counter() - started)

@@ -1,19 +1,26 @@
-"""How far ahead of Kafka chiplog aims to be, and how far it is in one run."""
+"""The figures that chiplog aims at, and how far it has come in one run."""
 
 from dataclasses import dataclass
 
-from sidebyside.report import Results, columns
+from sidebyside.report import Result, Results, columns
 from sidebyside.trial import BARE, BASELINE
 
-MOST_OVER_BARE = 1.3
+CACHED_CPU = "Produce without syncs, CPU"
+# Where the bare loop misses a target too, chiplog's target is this share of the bare loop's lead.
+SHARE_OF_BARE = 0.85
 # The label, the benchmark, its figure, and the factor. Only rates are better when they are higher.
 TARGETS = [
-    ("Produce, throughput", "paths", "produce, MiB/s", 2),
-    ("Produce, CPU", "paths", "produce, CPU s/GiB", 2.5),
-    ("Produce synced, while Kafka does not sync", "paths", "acks=all, MiB/s", 1),
+    ("Default settings: produce, throughput", "stock", "MiB/s", 2),
+    ("Default settings: produce, CPU", "stock", "CPU s/GiB", 1.7),
+    ("Default settings: librdkafka, 1 partition", "librdkafka", "1 partitions, MiB/s", 1),
+    ("Default settings: librdkafka, 8 partitions", "librdkafka", "8 partitions, MiB/s", 1),
+    ("Default settings: librdkafka, 256 partitions", "librdkafka", "256 partitions, MiB/s", 1),
+    ("Produce without syncs, throughput", "paths", "produce, MiB/s", 2),
+    (CACHED_CPU, "paths", "produce, CPU s/GiB", 2.5),
     ("One record a request, rate", "paths", "one record, requests/s", 3),
     ("One record a request, CPU", "paths", "one record, CPU µs/request", 4),
-    ("lz4 batches, CPU", "paths", "lz4, CPU s/GiB", 2.5),
+    ("lz4 batches of English, CPU", "paths", "lz4 of English, CPU s/GiB", 2.5),
+    ("lz4 batches of source code, CPU", "paths", "lz4 of source code, CPU s/GiB", 2.5),
     ("zstd batches, CPU", "paths", "zstd, CPU s/GiB", 1.5),
     ("One consumer, throughput", "paths", "fetch by 1, MiB/s", 2),
     ("One consumer, CPU", "paths", "fetch by 1, CPU s/GiB", 2),
@@ -44,7 +51,9 @@ def leads(finished: dict[str, Results]) -> list[Lead]:
         row = finished[benchmark][figure]
         power = 1 if figure.endswith("/s") else -1
         times = {name: (each.median / row[BASELINE].median) ** power for name, each in row.items()}
-        return Lead(label, target, times["chiplog"], times.get(BARE))
+        if (bare := times.get(BARE)) is not None and bare < target:
+            target = SHARE_OF_BARE * bare
+        return Lead(label, target, times["chiplog"], bare)
 
     return [lead(*target) for target in TARGETS if target[1] in finished]
 
@@ -53,13 +62,68 @@ def table(all_leads: list[Lead]) -> str:
     def row(lead: Lead) -> list[str]:
         bare = "" if lead.bare_loop is None else f"{lead.bare_loop:.2f}"
         verdict = "met" if lead.chiplog >= lead.target else "short"
-        return [lead.label, f"{lead.chiplog:.2f}", bare, f"{lead.target:g}", verdict]
+        return [lead.label, f"{lead.chiplog:.2f}", bare, f"{lead.target:.3g}", verdict]
 
-    rows = [["times better than Kafka", "chiplog", BARE, "target", ""], *map(row, all_leads)]
-    for lead in all_leads:
-        if lead.label == "Produce, CPU" and lead.bare_loop:
-            cost = lead.bare_loop / lead.chiplog
-            verdict = "met" if cost <= MOST_OVER_BARE else "short"
-            label = "Produce, CPU as a multiple of the bare loop's"
-            rows.append([label, f"{cost:.2f}", "", f"{MOST_OVER_BARE} at most", verdict])
-    return columns(rows)
+    return columns(
+        [["times better than Kafka", "chiplog", BARE, "target", ""], *map(row, all_leads)]
+    )
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A figure that is held against another of the same run, or against a number."""
+
+    label: str
+    value: float
+    limit: float
+    is_upper: bool
+
+
+def bounds(finished: dict[str, Results]) -> list[Bound]:
+    found: list[Bound] = []
+
+    def at_most(label: str, value: float, limit: float) -> None:
+        found.append(Bound(label, value, limit, is_upper=True))
+
+    def at_least(label: str, value: float, limit: float) -> None:
+        found.append(Bound(label, value, limit, is_upper=False))
+
+    def ratio(row: dict[str, Result], contender: str, other: str) -> float:
+        return row[contender].median / row[other].median
+
+    if stock := finished.get("stock"):
+        rounds = zip(stock["MiB/s"]["chiplog"].rounds, stock["MiB/s"][BASELINE].rounds, strict=True)
+        at_least("Default settings, the worst round over Kafka's", min(a / b for a, b in rounds), 1)
+    if paths := finished.get("paths"):
+        cost = ratio(paths["produce, CPU s/GiB"], "chiplog", BARE)
+        at_most(f"{CACHED_CPU} over the bare loop's", cost, 1.3)
+    if small := finished.get("small"):
+        own = {figure: row["chiplog"].median for figure, row in small.items()}
+        slower = own["idle, p50 µs"] / own["a bare write and sync, p50 µs"]
+        at_most("A synced write over a bare write and sync, p50", slower, 1.3)
+        for name in filter(lambda name: "this broker" in name, own):
+            apart = own[name.replace("this broker", "another broker")]
+            at_most(f"Small writes while {name.split(',')[0]}, p99 over another's", own[name] / apart, 2)
+    if replicated := finished.get("replicated"):
+        share = ratio(replicated["produce, MiB/s"], "chiplog synced", "chiplog cached")
+        at_least("Three nodes, synced over cached", share, 0.7)
+    for figure, row in finished.get("stalls", {}).items():
+        for contender in row if figure.endswith("times quiet") else ():
+            at_most(f"Produce p99, {contender}, {figure}", row[contender].median, 2)
+    if lookups := finished.get("lookups"):
+        growth = ratio(lookups["by offset, CPU µs"], "10x", "1x")
+        at_most("Lookup by offset, ten times the log", growth, 1.3)
+    if keys := finished.get("many-keys"):
+        at_most("Compacting many keys, s", keys["compaction, s"]["chiplog"].median, 30)
+        peak = keys["compaction, peak memory, MiB"]["chiplog"].median
+        at_most("Compacting many keys, peak memory, MiB", peak, 64)
+    return found
+
+
+def bounds_table(all_bounds: list[Bound]) -> str:
+    def row(bound: Bound) -> list[str]:
+        is_met = bound.value <= bound.limit if bound.is_upper else bound.value >= bound.limit
+        target = f"{bound.limit:g} at {'most' if bound.is_upper else 'least'}"
+        return [bound.label, f"{bound.value:.2f}", target, "met" if is_met else "short"]
+
+    return columns([["", "chiplog", "target", ""], *map(row, all_bounds)])

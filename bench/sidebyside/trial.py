@@ -29,11 +29,13 @@ class Benchmark:
     measure: Callable[[Broker], Iterator[Figures]]
     # For a benchmark whose rounds are long, and whose figures are already sums over many parts.
     single_round: bool = False
+    # How many rounds it has unless the command line says so.
+    usual_rounds: int = 3
 
-    def run(self, rounds: int, parent: Path | None) -> dict[str, list[Figures]]:
+    def run(self, rounds: int | None, parent: Path | None) -> dict[str, list[Figures]]:
         names = list(self.contenders)
         trials: dict[str, list[Figures]] = {name: [] for name in names}
-        for number in range(1 if self.single_round else rounds):
+        for number in range(1 if self.single_round else rounds or self.usual_rounds):
             print(f"round {number + 1}", file=sys.stderr)
             # Each round begins with another contender, so that none always has the same place.
             first = number % len(names)

@@ -1,7 +1,10 @@
 //! `chiplog bench`.
 
+use std::fs::File;
+use std::io::Read;
 use std::time::Duration;
 
+use bytes::Bytes;
 use chiplog_client::{self as client, Client, NewTopic, Point, TopicDescription, admin};
 use chiplog_load::{Consume, Deliver, Limit, LoadReport, Produce, Shape};
 use chiplog_record::Codec;
@@ -95,6 +98,9 @@ struct BenchWriteArgs {
     /// The size of each record's value
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = record_size)]
     record_size: usize,
+    /// Cut the values from this file [default: made-up JSON]
+    #[arg(long, value_name = "FILE", value_parser = payload)]
+    payload_file: Option<Bytes>,
     /// The compression codec: none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
     compression: Codec,
@@ -156,7 +162,7 @@ impl BenchArgs {
                     in_flight: in_flight.into(),
                     rate,
                 };
-                check_request(load.shape, partitions.unwrap_or(1) as usize)?;
+                check_request(&load.shape, partitions.unwrap_or(1) as usize)?;
                 let run = async |client: &mut Client, topic: TopicDescription| {
                     let (name, count) = (topic.name.as_str(), topic.partitions.len());
                     if partitions.is_some_and(|wanted| wanted as usize != count) {
@@ -165,14 +171,14 @@ impl BenchArgs {
                             counted(count, "partition")
                         )));
                     }
-                    check_request(load.shape, count)?;
+                    check_request(&load.shape, count)?;
                     Ok(load.run(client, topic, &limit).await?)
                 };
                 writes.on_topic(&mut client, partitions.unwrap_or(8), run).await?
             }
             BenchCommand::Latency { writes, rate } => {
                 let load = Deliver { shape: writes.shape(0), acks: writes.acks as i16, rate };
-                check_request(load.shape, 1)?;
+                check_request(&load.shape, 1)?;
                 let run =
                     async |client: &mut Client, topic| Ok(load.run(client, topic, &limit).await?);
                 writes.on_topic(&mut client, 1, run).await?
@@ -192,7 +198,12 @@ impl BenchArgs {
 impl BenchWriteArgs {
     fn shape(&self, batch_bytes: usize) -> Shape {
         let records = (batch_bytes / self.record_size).max(1);
-        Shape { record_bytes: self.record_size, records, codec: self.compression }
+        Shape {
+            record_bytes: self.record_size,
+            records,
+            codec: self.compression,
+            payload: self.payload_file.clone(),
+        }
     }
 
     /// Runs `load` on the topic that was named, or on one that lasts as long as the load.
@@ -229,7 +240,7 @@ impl BenchWriteArgs {
     }
 }
 
-fn check_request(shape: Shape, partitions: usize) -> Result<()> {
+fn check_request(shape: &Shape, partitions: usize) -> Result<()> {
     // Even the smallest record takes some bytes.
     let batch = shape.records.saturating_mul(shape.record_bytes.max(8));
     if batch.saturating_mul(partitions) <= LARGEST_REQUEST {
@@ -285,4 +296,15 @@ fn print(report: &LoadReport, as_json: bool) -> Result<()> {
         out.line(format!("latency: {}", latencies.join(", ")))?;
     }
     Ok(out.flush()?)
+}
+
+/// No request can hold more of the file than this reads.
+fn payload(path: &str) -> std::result::Result<Bytes, String> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|f| f.take(LARGEST_REQUEST as u64).read_to_end(&mut bytes));
+    match read.map_err(|error| error.to_string())? {
+        0 => Err("the file is empty".into()),
+        _ => Ok(bytes.into()),
+    }
 }

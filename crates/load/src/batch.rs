@@ -8,7 +8,7 @@ use chiplog_record::{BatchBuilder, Codec, Timestamp};
 use chiplog_wire::messages::ProduceRequest;
 
 /// What a load's batches look like.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Shape {
     /// The size of each value. Records have no key.
     pub record_bytes: usize,
@@ -16,6 +16,8 @@ pub struct Shape {
     pub records: usize,
     /// How a batch is compressed.
     pub codec: Codec,
+    /// What values are cut from, if they are not to be made up. It must not be empty.
+    pub payload: Option<Bytes>,
 }
 
 impl Shape {
@@ -37,8 +39,12 @@ impl Shape {
     fn batch(&self, seed: u64) -> Result<Bytes, chiplog_record::Error> {
         let (mut random, now) = (fastrand::Rng::with_seed(seed), Timestamp::now());
         let (mut batch, mut value) = (BatchBuilder::default(), Vec::new());
+        // Each partition's values begin at another place in it.
+        let mut payload =
+            self.payload.as_ref().map(|all| all.iter().cycle().skip(random.usize(..all.len())));
         for _ in 0..self.records {
             value.clear();
+            value.extend(payload.iter_mut().flatten().take(self.record_bytes));
             while value.len() < self.record_bytes {
                 event(&mut random, &mut value);
             }

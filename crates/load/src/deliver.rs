@@ -12,7 +12,7 @@ use crate::produce::check_acknowledged;
 use crate::{Error, Limit, LoadReport, Result, Shape, jobs};
 
 /// A load of single writes to partition 0, each timed until a fetch has brought it back.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Deliver {
     /// Its batches.
     pub shape: Shape,

@@ -11,7 +11,7 @@ use crate::pace::Timetable;
 use crate::{Error, Limit, LoadReport, Result, Shape};
 
 /// A load of writes. Each request has one batch for every partition that its broker leads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Produce {
     /// Its batches.
     pub shape: Shape,
@@ -38,11 +38,11 @@ impl Produce {
         let (count, mut jobs) = (connections.len() as f64, Vec::new());
         for (place, (connection, led)) in connections.into_iter().enumerate() {
             let frame = connection.encode(&self.shape.request(&topic, &led, self.acks)?)?;
-            let (topic, phase) = (topic.clone(), place as f64 / count);
+            let (load, topic, phase) = (self.clone(), topic.clone(), place as f64 / count);
             jobs.push(move |limit: &Limit| {
                 let timetable =
-                    self.rate.map(|rate| Timetable::new(Instant::now(), rate / count, phase));
-                self.write(connection, frame, led.len(), &topic, timetable, limit)
+                    load.rate.map(|rate| Timetable::new(Instant::now(), rate / count, phase));
+                load.write(connection, frame, led.len(), &topic, timetable, limit)
             });
         }
         let report = jobs::run(jobs, limit).await?;

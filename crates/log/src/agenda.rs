@@ -44,10 +44,6 @@ impl<T> Agenda<T> {
         state.items.extract_if(.., |(due, _)| *due <= now).map(|(_, item)| item).collect()
     }
 
-    pub fn has_due(&self, now: Timestamp) -> bool {
-        self.state.lock().items.iter().any(|(due, _)| *due <= now)
-    }
-
     /// Removes the first item that is due, for one of several threads.
     pub fn take_first(&self, now: Timestamp) -> Option<T> {
         self.state.lock().items.extract_if(.., |(due, _)| *due <= now).next().map(|(_, item)| item)

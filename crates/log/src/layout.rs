@@ -32,6 +32,8 @@ pub(crate) const INDEX: &str = "index";
 pub(crate) const TIME_INDEX: &str = "timeindex";
 pub(crate) const TXN_INDEX: &str = "txnindex";
 pub(crate) const SNAPSHOT: &str = "snapshot";
+/// Compaction's sorted keys. The file loses its name as soon as it is open.
+pub(crate) const KEYS: &str = "keys";
 pub(crate) const INDEXES: [&str; 3] = [INDEX, TIME_INDEX, TXN_INDEX];
 
 /// What is added to a file's name while it is being compacted, swapped in, and deleted.
@@ -134,7 +136,7 @@ pub(crate) fn belongs_to_log(name: &str) -> bool {
         return [EPOCHS, TOPIC_ID, SEGMENTS].contains(&name);
     };
     let mut parts = rest.split('.');
-    let is_known = |kind| [LOG, SNAPSHOT].contains(&kind) || INDEXES.contains(&kind);
+    let is_known = |kind| [LOG, SNAPSHOT, KEYS].contains(&kind) || INDEXES.contains(&kind);
     rest.ends_with(".cut")
         || (parts.next().is_some_and(is_known)
             && parts.all(|added| [CLEANED, SWAP, DELETED, STAGED].contains(&added)))

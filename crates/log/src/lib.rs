@@ -70,7 +70,9 @@ mod task;
 mod tests;
 
 pub use api::{Log, Reader, Start, Store};
-pub use chiplog_record::{Codec, Error as BatchError, Offset, Timestamp, TimestampType};
+pub use chiplog_record::{
+    Codec, Error as BatchError, Headers, Offset, RecordRef, Timestamp, TimestampType,
+};
 pub use cleaning::{Cause, Compaction, Retention, SegmentStatus, Trigger};
 pub use clock::DeletionWait;
 pub use config::{Cleanup, ConfigError, Durability, LogConfig};

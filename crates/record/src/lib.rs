@@ -17,6 +17,7 @@ mod repair;
 mod text;
 mod thinned;
 mod transaction;
+mod unpacked;
 mod validate;
 
 pub use batch::{Batch, Batches, Records};
@@ -33,6 +34,7 @@ pub use repair::{claims, filler, restamp};
 pub use text::Escaped;
 pub use thinned::Thinned;
 pub use transaction::{Marker, Visibility};
+pub use unpacked::Unpacked;
 pub use validate::{Accepted, Rules, Validation, validate};
 
 /// CRC-32C, with the CPU's instructions where it has them.

@@ -34,6 +34,14 @@ impl<'a> Iterator for Headers<'a> {
 }
 
 impl<'a> RecordRef<'a> {
+    /// The offset of the first record in `input`, and what follows that record.
+    pub(crate) fn skip(mut input: &'a [u8], batch: &Header) -> Result<(Offset, &'a [u8]), Error> {
+        let mut record = input.nullable()?.unwrap_or_default();
+        let (_attributes, _time, delta) = (record.byte()?, record.varlong()?, record.varint()?);
+        Ok((offset_in(batch, delta)?, input))
+    }
+
+    #[inline]
     pub(crate) fn parse(input: &mut &'a [u8], batch: &Header) -> Result<Self, Error> {
         let before = *input;
         let fields = RecordFields::parse(input)?;
@@ -91,10 +99,7 @@ impl<B> RecordFields<B> {
     }
 
     pub fn offset(&self, batch: &Header) -> Result<Offset, Error> {
-        if !(0..=batch.last_offset_delta()).contains(&self.offset_delta) {
-            return Err(Error::Invalid("a record's offset lies outside its batch"));
-        }
-        Ok(Offset(batch.base_offset.0 + self.offset_delta as u64))
+        offset_in(batch, self.offset_delta)
     }
 
     pub fn timestamp(&self, batch: &Header) -> Option<Timestamp> {
@@ -105,6 +110,14 @@ impl<B> RecordFields<B> {
             }
         }
     }
+}
+
+#[inline]
+fn offset_in(batch: &Header, delta: i32) -> Result<Offset, Error> {
+    if !(0..=batch.last_offset_delta()).contains(&delta) {
+        return Err(Error::Invalid("a record's offset lies outside its batch"));
+    }
+    Ok(Offset(batch.base_offset.0 + delta as u64))
 }
 
 /// Appends a record to `out`.

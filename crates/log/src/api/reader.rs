@@ -1,16 +1,15 @@
 //! Reading a log record by record.
 
-use std::collections::VecDeque;
 use std::fmt;
 
-use chiplog_record::Visibility;
+use chiplog_record::{RecordRef, Unpacked, Visibility};
 
 use super::log::Log;
 use crate::log::Checker;
 use crate::segment::FileRange;
-use crate::{End, Error, Fetch, Offset, Patience, Result, StoredRecord, Timestamp, Wait};
+use crate::{End, Error, Fetch, Offset, Patience, Position, Result, StoredRecord, Timestamp, Wait};
 
-/// How much of a segment one lookup claims.
+/// How much of a segment a lookup claims. The first claims one batch, which may be all that is read.
 const STRIDE: usize = 8 << 20;
 
 /// Where reading begins. An [`Offset`] and a [`Timestamp`] each convert into this.
@@ -53,25 +52,30 @@ pub struct Reader {
     batches: Option<(FileRange, Checker)>,
     /// Set while a batch that has failed its checks is left to the log, which examines it.
     has_doubts: bool,
-    records: VecDeque<StoredRecord>,
-    buffer: Vec<u8>,
+    /// The records of the current batch, where that batch is, and the offset that comes next in it.
+    records: Unpacked,
+    position: Position,
+    unread: Offset,
+    /// How much the next lookup claims.
+    stride: usize,
     failed: bool,
 }
 
 impl Log {
     /// Reads records from an [`Offset`], a [`Timestamp`] or [`Start::Oldest`].
     pub fn read(&self, from: impl Into<Start>) -> Reader {
-        let (log, next, records) = (self.clone(), from.into(), VecDeque::new());
         Reader {
-            log,
-            next,
+            log: self.clone(),
+            next: from.into(),
             until: End::HighWatermark,
             seen: Offset(0),
             visibility: Visibility::default(),
             batches: None,
             has_doubts: false,
-            records,
-            buffer: Vec::new(),
+            records: Unpacked::default(),
+            position: Position(0),
+            unread: Offset(0),
+            stride: 1,
             failed: false,
         }
     }
@@ -81,13 +85,61 @@ impl Reader {
     /// Leaves out aborted transactions, and stops before the first that is still open.
     #[must_use]
     pub fn committed(self) -> Self {
-        let next = self.records.front().map_or(self.next, |record| record.offset.into());
+        let next = if self.records.is_empty() { self.next } else { self.unread.into() };
         Self { until: End::LastStable, ..self.log.read(next) }
     }
 
     /// Completes when the log has grown since this reader last returned `None`.
     pub fn arrival(&self) -> Wait {
         Wait::new(&self.log.parts.state, self.until, self.seen.next(), self.log.ends().generation)
+    }
+
+    /// Like [`next`](Iterator::next), but it lends the record until the next call, and so copies
+    /// and allocates nothing.
+    #[inline]
+    pub fn next_ref(&mut self) -> Option<Result<RecordRef<'_>>> {
+        if (self.failed || self.records.is_empty())
+            && let Err(error) = self.refill()?
+        {
+            return Some(Err(error));
+        }
+        Some(match self.records.take() {
+            Ok(record) => {
+                self.unread = record.offset.next();
+                Ok(record)
+            }
+            Err(fault) => {
+                (self.failed, self.next) = (true, self.unread.into());
+                Err(match self.batches.take() {
+                    Some((range, _)) => {
+                        let path = range.parts().1.path.clone();
+                        Error::Damaged { path, position: self.position, fault }
+                    }
+                    None => fault.into(),
+                })
+            }
+        })
+    }
+
+    /// Loads batches until one has a record.
+    fn refill(&mut self) -> Option<Result<()>> {
+        self.records.clear();
+        // Without this pause, a loop that skips errors would never end.
+        if std::mem::take(&mut self.failed) {
+            return None;
+        }
+        while self.records.is_empty() {
+            match self.load() {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => {
+                    (self.failed, self.batches) = (true, None);
+                    self.records.clear();
+                    return Some(Err(error));
+                }
+            }
+        }
+        Some(Ok(()))
     }
 
     /// Loads the next batch's records, of which there may be none. Returns false if caught up.
@@ -98,16 +150,8 @@ impl Reader {
         let mut next = from;
         let decoded = checker.next(|header, scan| {
             let shown = self.visibility.shows(header);
-            next = header.next_offset();
-            scan.with_batch(|batch| {
-                for record in batch.records(&mut self.buffer)? {
-                    let record = record?;
-                    if record.offset >= from && shown {
-                        self.records.push_back(StoredRecord::copy_of(record));
-                    }
-                }
-                Ok(())
-            })
+            (next, self.unread, self.position) = (header.next_offset(), from, scan.position());
+            scan.with_batch(|batch| if shown { self.records.load(batch, from) } else { Ok(()) })
         });
         let had_doubts = std::mem::take(&mut self.has_doubts);
         match range.unless_cut(decoded) {
@@ -126,7 +170,7 @@ impl Reader {
     fn claim(&mut self) -> Result<bool> {
         let Some(from) = self.resolve()? else { return Ok(false) };
         // One batch is enough to have the log examine it.
-        let bytes = if self.has_doubts { 1 } else { STRIDE };
+        let bytes = if self.has_doubts { 1 } else { std::mem::replace(&mut self.stride, STRIDE) };
         let request =
             Fetch { until: self.until, checks: self.has_doubts, ..Fetch::new(from, bytes) };
         let fetched = match self.log.parts.fetcher.fetch(request) {
@@ -168,22 +212,7 @@ impl Iterator for Reader {
     type Item = Result<StoredRecord>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        // Without this pause, a loop that skips errors would never end.
-        if std::mem::take(&mut self.failed) {
-            return None;
-        }
-        while self.records.is_empty() {
-            match self.load() {
-                Ok(true) => {}
-                Ok(false) => return None,
-                Err(error) => {
-                    (self.failed, self.batches) = (true, None);
-                    self.records.clear();
-                    return Some(Err(error));
-                }
-            }
-        }
-        self.records.pop_front().map(Ok)
+        self.next_ref().map(|record| record.map(StoredRecord::copy_of))
     }
 }
 

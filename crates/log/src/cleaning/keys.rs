@@ -1,4 +1,4 @@
-//! Which records are the latest of their key, in a fixed amount of memory.
+//! The latest record of each key, in a fixed amount of memory.
 //!
 //! A key is known by its 128-bit SipHash under a secret that is new for each pass. Nobody can choose
 //! keys that collide, and by chance a billion keys do so once in 10²⁰ passes.
@@ -11,100 +11,114 @@ use siphasher::sip128::SipHasher13;
 
 use crate::fs::sys;
 
-pub(super) type Digest = [u8; 16];
-/// A digest, and one more than its latest place. Zeros are an empty slot.
-type KeySlot = [u8; 20];
+pub(super) type Digest = u128;
+/// A digest, and one more than a record's place. Zeros are an empty slot.
+pub(super) type KeySlot = [u8; 20];
 
-/// Records are known by their place: their offset less that of the first one in the pass.
+pub(super) fn slot_of(digest: Digest, place: u32) -> KeySlot {
+    let mut slot = [0; 20];
+    slot[..16].copy_from_slice(&digest.to_ne_bytes());
+    slot[16..].copy_from_slice(&(place + 1).to_ne_bytes());
+    slot
+}
+
+/// The digest and the place in a slot, unless it is empty.
+pub(super) fn contents_of(&[digest @ .., a, b, c, d]: &KeySlot) -> Option<(Digest, u32)> {
+    Some((Digest::from_ne_bytes(digest), u32::from_ne_bytes([a, b, c, d]).checked_sub(1)?))
+}
+
+/// Makes the digests of one pass.
+#[derive(Clone, Copy)]
+pub(super) struct KeyHasher(SipHasher13);
+
+impl KeyHasher {
+    pub fn new() -> Self {
+        Self(SipHasher13::new_with_key(uuid::Uuid::new_v4().as_bytes()))
+    }
+
+    pub fn digest(&self, key: &[u8]) -> Digest {
+        self.0.hash(key).as_u128()
+    }
+}
+
+/// The table has no room for another key.
+pub(super) struct TableFull;
+
+/// A hash table. Records are known by their place: their offset less that of the first in the pass.
 pub(super) struct Keys {
-    hasher: SipHasher13,
-    /// Anonymous maps take pages only as they are touched, and surely give them back when dropped.
     slots: MmapMut,
     keys: usize,
     most_keys: usize,
-    /// A bit for each place whose record is to be dropped.
-    doomed: MmapMut,
 }
 
 impl Keys {
-    /// Takes at most `memory` bytes, and no more than `offsets` records can need.
-    pub fn new(memory: usize, offsets: u64) -> io::Result<Self> {
-        let offsets = offsets.min(i32::MAX as u64) as usize;
-        let bitmap = (memory / 8).min(offsets / 8 + 1).max(1);
-        let slots = ((memory - memory / 8) / size_of::<KeySlot>()).min(2 * offsets).max(2);
-        let table = MmapMut::map_anon(slots * size_of::<KeySlot>())?;
-        sys::prefer_huge_pages(&table);
-        let hasher = SipHasher13::new_with_key(uuid::Uuid::new_v4().as_bytes());
+    /// Takes at most `memory` bytes, and no more than so many `records` can need.
+    pub fn new(memory: usize, records: usize) -> io::Result<Self> {
+        let count = (memory / size_of::<KeySlot>()).min(2 * records).max(2);
+        let slots = MmapMut::map_anon(count * size_of::<KeySlot>())?;
+        sys::prefer_huge_pages(&slots);
         // Beyond four fifths, looking for a key that is absent gets slow.
-        Ok(Self {
-            hasher,
-            slots: table,
-            keys: 0,
-            most_keys: slots * 4 / 5,
-            doomed: MmapMut::map_anon(bitmap)?,
-        })
+        Ok(Self { slots, keys: 0, most_keys: count * 4 / 5 })
     }
 
     pub fn is_empty(&self) -> bool {
         self.keys == 0
     }
 
-    /// How many places there is room for.
-    pub fn places(&self) -> u64 {
-        8 * self.doomed.len() as u64
-    }
-
-    pub fn digest(&self, key: &[u8]) -> Digest {
-        self.hasher.hash(key).as_bytes()
+    pub fn is_full(&self) -> bool {
+        self.keys == self.most_keys
     }
 
     /// Loads the slots of many keys at once, so that their cache misses overlap.
-    pub fn warm<'a>(&self, digests: impl Iterator<Item = &'a Digest>) {
+    pub fn warm(&self, digests: impl Iterator<Item = Digest>) {
         let slots = self.slots.as_chunks::<20>().0;
         black_box(digests.fold(0, |sum, digest| sum ^ slots[self.home(digest)][19]));
     }
 
-    pub fn contains(&self, digest: &Digest) -> bool {
+    pub fn contains(&self, digest: Digest) -> bool {
         self.probe(digest).1.is_some()
     }
 
-    /// Records a record, and dooms the one that it supersedes. Returns false if there is no room.
-    pub fn insert(&mut self, digest: &Digest, place: u32) -> bool {
+    /// Records a record. Returns the place of the one that it supersedes.
+    pub fn insert(&mut self, digest: Digest, place: u32) -> Result<Option<u32>, TableFull> {
         let (index, superseded) = self.probe(digest);
         match superseded {
-            Some(superseded) => self.doom(superseded),
-            None if self.keys == self.most_keys => return false,
+            None if self.is_full() => return Err(TableFull),
             None => self.keys += 1,
+            Some(_) => {}
         }
-        let slot = &mut self.slots.as_chunks_mut::<20>().0[index];
-        slot[..16].copy_from_slice(digest);
-        slot[16..].copy_from_slice(&(place + 1).to_ne_bytes());
-        true
+        self.slots.as_chunks_mut().0[index] = slot_of(digest, place);
+        Ok(superseded)
     }
 
-    pub fn doom(&mut self, place: u32) {
-        self.doomed[place as usize / 8] |= 1 << (place % 8);
+    /// Lends `take` the slots that are in use, and leaves the table empty. They are nearly in the
+    /// order of their digests.
+    pub fn drain<T>(&mut self, take: impl FnOnce(&mut [KeySlot]) -> T) -> T {
+        let (slots, mut used) = (self.slots.as_chunks_mut::<20>().0, 0);
+        for index in 0..slots.len() {
+            slots[used] = slots[index];
+            used += usize::from(contents_of(&slots[used]).is_some());
+        }
+        let taken = take(&mut slots[..used]);
+        self.slots.fill(0);
+        self.keys = 0;
+        taken
     }
 
-    pub fn is_doomed(&self, place: u32) -> bool {
-        self.doomed[place as usize / 8] & 1 << (place % 8) != 0
-    }
-
-    fn home(&self, digest: &Digest) -> usize {
+    fn home(&self, digest: Digest) -> usize {
         let slots = self.slots.len() / size_of::<KeySlot>();
-        (((u128::from_ne_bytes(*digest) >> 64) * slots as u128) >> 64) as usize
+        (((digest >> 64) * slots as u128) >> 64) as usize
     }
 
     /// The slot that has the key and its place there, or the empty slot where the key belongs.
-    fn probe(&self, digest: &Digest) -> (usize, Option<u32>) {
+    fn probe(&self, digest: Digest) -> (usize, Option<u32>) {
         let (slots, mut index) = (self.slots.as_chunks::<20>().0, self.home(digest));
         loop {
-            let [found @ .., a, b, c, d] = &slots[index];
-            let place = u32::from_ne_bytes([*a, *b, *c, *d]).checked_sub(1);
-            if place.is_none() || found == digest {
-                return (index, place);
+            match contents_of(&slots[index]) {
+                None => return (index, None),
+                Some((found, place)) if found == digest => return (index, Some(place)),
+                Some(_) => index = if index + 1 == slots.len() { 0 } else { index + 1 },
             }
-            index = if index + 1 == slots.len() { 0 } else { index + 1 };
         }
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Nothing here changes a log: `log/retain.rs` and `log/compact.rs` act on what is decided.
 
+mod bitmap;
 mod keys;
 mod outcomes;
 mod plan;
 mod retention;
+mod runs;
 mod sieve;
+mod spill;
 mod status;
 mod throttle;
 
@@ -16,8 +19,8 @@ pub(crate) use self::outcomes::TransactionOutcomes;
 pub use self::plan::{Compaction, Trigger};
 pub use self::retention::{Cause, Retention};
 pub(crate) use self::sieve::{BatchEdit, Sieve};
+pub(crate) use self::spill::Spill;
 pub use self::status::SegmentStatus;
-
 pub(crate) use self::throttle::Throttle;
 use crate::segment::Segment;
 use crate::{Ends, LogConfig, Offset, Timestamp};

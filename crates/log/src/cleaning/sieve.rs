@@ -2,14 +2,17 @@
 //!
 //! The pass first reads the dirty part, and learns which of its records are superseded. After that,
 //! a dirty batch is decompressed again only if some of it stays and some is dropped. A batch in the clean
-//! part is decompressed once, to look its keys up.
+//! part is decompressed once, to look its keys up. `spill.rs` takes over if the keys do not fit in memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use chiplog_record::{Batch, Codec, Header, RecordRef, Records, Thinned};
 
-use super::keys::{Digest, Keys};
+use super::bitmap::Doomed;
+use super::keys::{Digest, KeyHasher, Keys, TableFull};
+use super::runs::Pace;
+use super::spill::{CleanFates, Spill};
 use super::{Survey, TransactionOutcomes};
 use crate::producers::Landmarks;
 use crate::segment::Scan;
@@ -31,7 +34,12 @@ pub(crate) struct Sieve {
     now: Timestamp,
     /// When the tombstones and markers expire that this pass is the first to see.
     horizon: Timestamp,
-    keys: Keys,
+    hasher: KeyHasher,
+    /// `None` once the keys have gone to a [`Spill`], which then leaves `clean_fates`.
+    keys: Option<Keys>,
+    clean_fates: Option<CleanFates>,
+    /// Of the dirty part, by place.
+    doomed: Doomed,
     /// The offsets whose keys have been learned. Whatever comes later is left alone.
     learned: Range<Offset>,
     /// The last offsets of the learned batches that hold a tombstone, in order.
@@ -57,11 +65,16 @@ impl Sieve {
         let start = survey.dirty_start().min(end);
         // Without the batch that ends what they can read, consumers could never reach that end.
         landmarks.last_offsets.extend(survey.compactable.0.checked_sub(1).map(Offset));
+        let offsets = (end.0 - start.0).min(i32::MAX as u64 - 8) as usize;
+        let bitmap = (memory / 4).min(offsets / 8 + 1);
         Ok(Self {
             config: survey.config.clone(),
             now: survey.now,
             horizon: date.max(survey.now).plus(survey.config.tombstone_retention),
-            keys: Keys::new(memory - memory / 32, end.0 - start.0)?,
+            hasher: KeyHasher::new(),
+            keys: Some(Keys::new(memory - memory / 32 - bitmap, offsets)?),
+            clean_fates: None,
+            doomed: Doomed::new(bitmap)?,
             learned: start..start,
             with_tombstones: Vec::new(),
             // A vector can be twice as large as what it holds.
@@ -105,11 +118,14 @@ impl Sieve {
                 // Offsets may have a gap wider than the bitmap. The next pass starts beyond it.
                 sieve.learned.end = record.offset;
                 let Some(place) = sieve.place(record.offset) else { return false };
-                match digest {
-                    Some(digest) if !sieve.keys.insert(digest, place) => return false,
-                    Some(_) => has_tombstone |= record.value.is_none(),
-                    None => sieve.keys.doom(place),
-                }
+                let doomed = match digest.zip(sieve.keys.as_mut()).map(|(d, k)| k.insert(d, place))
+                {
+                    Some(Ok(superseded)) => superseded,
+                    Some(Err(TableFull)) => return false,
+                    None => Some(place),
+                };
+                doomed.into_iter().for_each(|place| sieve.doomed.insert(place));
+                has_tombstone |= digest.is_some() && record.value.is_none();
                 true
             },
         )?;
@@ -121,8 +137,45 @@ impl Sieve {
         Ok(complete)
     }
 
+    /// Whether [`learn`](Self::learn) could go on after [`spill`](Self::spill).
+    pub fn is_table_full(&self) -> bool {
+        self.keys.as_ref().is_some_and(Keys::is_full)
+    }
+
+    /// Moves the keys that it has learned to the disk. It must later [`resolve`](Self::resolve) them.
+    pub fn spill(&mut self, spill: &mut Spill, pace: Pace<'_>) -> Result<()> {
+        self.keys.as_mut().map_or(Ok(()), |keys| spill.take(keys, pace))
+    }
+
+    /// Spills the last keys of the dirty part, and frees their memory for the clean part.
+    pub fn spill_last(&mut self, spill: &mut Spill, pace: Pace<'_>) -> Result<()> {
+        self.keys.take().map_or(Ok(()), |mut keys| spill.take(&mut keys, pace))
+    }
+
+    /// Has `spill` learn the clean batch that `scan` stands on, in the segment with this `base`.
+    pub fn learn_clean(
+        &mut self,
+        spill: &mut Spill,
+        (base, scan): (Offset, &mut Scan),
+        pace: Pace<'_>,
+    ) -> Result<()> {
+        spill.make_room(pace)?;
+        scan.with_batch(|batch| spill.learn_clean(base, batch, (self.hasher, &mut self.buffer)))
+    }
+
+    pub fn resolve(&mut self, spill: Spill, pace: Pace<'_>) -> Result<()> {
+        self.clean_fates = Some(spill.resolve(&mut self.doomed, pace)?);
+        Ok(())
+    }
+
+    /// Each batch of the segment with this `base` is about to be judged, in order.
+    pub fn begin_segment(&mut self, base: Offset) {
+        self.clean_fates.iter_mut().for_each(|fates| fates.begin_segment(base));
+    }
+
     /// Decides about the batch that `scan` stands on.
     pub fn judge(&mut self, header: &Header, scan: &mut Scan) -> Result<BatchEdit> {
+        let ordinals = self.clean_fates.as_mut().and_then(|fates| fates.next_batch(header));
         let outcomes = self.outcomes.as_mut().filter(|_| header.transactional);
         let is_spent = outcomes.is_some_and(|outcomes| outcomes.is_spent_marker(header));
         if header.transactional && self.is_needless(header) {
@@ -133,8 +186,10 @@ impl Sieve {
         } else if self.abort_of(header).is_some() && header.count > 0 {
             Ok(self.discard(header)?)
         } else {
-            self.judge_by_header(header)
-                .map_or_else(|| scan.with_batch(|batch| self.judge_by_records(batch)), Ok)
+            match self.judge_by_header(header, ordinals.clone()) {
+                Some(edit) => Ok(edit),
+                None => scan.with_batch(|batch| self.judge_by_records(batch, ordinals)),
+            }
         }
     }
 
@@ -176,7 +231,8 @@ impl Sieve {
             && !self.landmarks.contains(header)
     }
 
-    fn judge_by_header(&self, header: &Header) -> Option<BatchEdit> {
+    /// `ordinals` are those of a clean batch, if the keys were spilled.
+    fn judge_by_header(&self, header: &Header, ordinals: Option<Range<u32>>) -> Option<BatchEdit> {
         let Range { start, end } = self.learned;
         let is_landmark = self.landmarks.contains(header);
         if header.magic < 2 {
@@ -187,10 +243,14 @@ impl Sieve {
             Some(if self.is_needless(header) { BatchEdit::Needless } else { BatchEdit::Keep })
         } else if header.last_offset < start {
             let has_expired = header.horizon().is_some_and(|horizon| horizon <= self.now);
-            (self.keys.is_empty() && !has_expired).then_some(BatchEdit::Keep)
+            let may_be_superseded = match self.clean_fates.as_ref().zip(ordinals) {
+                Some((fates, ordinals)) => fates.doomed.count_in(ordinals) > 0,
+                None => self.keys.as_ref().is_some_and(|keys| !keys.is_empty()),
+            };
+            (!may_be_superseded && !has_expired).then_some(BatchEdit::Keep)
         } else if header.base_offset >= start && header.last_offset < end {
-            let places = self.place(header.base_offset)?..=self.place(header.last_offset)?;
-            match places.filter(|&place| self.keys.is_doomed(place)).count() {
+            let places = self.place(header.base_offset)?..self.place(header.last_offset)? + 1;
+            match self.doomed.count_in(places) {
                 0 if self.with_tombstones.binary_search(&header.last_offset).is_err() => {
                     Some(BatchEdit::Keep)
                 }
@@ -202,25 +262,30 @@ impl Sieve {
         }
     }
 
-    fn judge_by_records(&mut self, batch: Batch<'_>) -> Result<BatchEdit, BatchError> {
+    fn judge_by_records(
+        &mut self,
+        batch: Batch<'_>,
+        mut ordinals: Option<Range<u32>>,
+    ) -> Result<BatchEdit, BatchError> {
         let (header, mut buffer) = (&batch.header, std::mem::take(&mut self.buffer));
         let records = batch.records(&mut buffer)?;
         let (mut base, mut has_tombstone) = (header.base_offset, false);
         // A tombstone's time runs only once all that it supersedes is gone.
         let whole = header.last_offset < self.learned.end;
         let has_expired = whole && header.horizon().is_some_and(|horizon| horizon <= self.now);
-        let start = self.learned.start;
+        let (start, has_table) = (self.learned.start, self.keys.is_some());
         self.fates.clear();
         in_groups(
             self,
             records.clone(),
-            |offset| offset < start,
+            |offset| offset < start && has_table,
             |sieve, record, digest| {
+                let ordinal = ordinals.as_mut().and_then(Range::next);
                 let doomed = match sieve.place(record.offset) {
                     _ if record.offset >= sieve.learned.end => false,
                     _ if record.key.is_none() || (has_expired && record.value.is_none()) => true,
-                    Some(place) => sieve.keys.is_doomed(place),
-                    None => digest.is_some_and(|digest| sieve.keys.contains(digest)),
+                    Some(place) => sieve.doomed.contains(place),
+                    None => sieve.is_clean_superseded(digest, ordinal),
                 };
                 has_tombstone |= !doomed && record.value.is_none();
                 base = base.min(record.offset);
@@ -249,11 +314,16 @@ impl Sieve {
         Ok(edit)
     }
 
+    fn is_clean_superseded(&self, digest: Option<Digest>, ordinal: Option<u32>) -> bool {
+        self.keys.as_ref().zip(digest).is_some_and(|(keys, digest)| keys.contains(digest))
+            || self.clean_fates.as_ref().zip(ordinal).is_some_and(|(f, at)| f.doomed.contains(at))
+    }
+
     fn place(&self, offset: Offset) -> Option<u32> {
         offset
             .0
             .checked_sub(self.learned.start.0)
-            .filter(|&place| place < self.keys.places())
+            .filter(|&place| place < self.doomed.places())
             .map(|place| place as u32)
     }
 }
@@ -264,7 +334,7 @@ fn in_groups(
     sieve: &mut Sieve,
     mut records: Records<'_>,
     wanted: impl Fn(Offset) -> bool,
-    mut visit: impl FnMut(&mut Sieve, &RecordRef<'_>, Option<&Digest>) -> bool,
+    mut visit: impl FnMut(&mut Sieve, &RecordRef<'_>, Option<Digest>) -> bool,
 ) -> Result<bool, BatchError> {
     let mut group = Vec::with_capacity(GROUP);
     loop {
@@ -273,11 +343,14 @@ fn in_groups(
             let record = record?;
             group.push((
                 record,
-                record.key.filter(|_| wanted(record.offset)).map(|key| sieve.keys.digest(key)),
+                record.key.filter(|_| wanted(record.offset)).map(|key| sieve.hasher.digest(key)),
             ));
         }
-        sieve.keys.warm(group.iter().filter_map(|(_, digest)| digest.as_ref()));
-        let all = group.iter().all(|(record, digest)| visit(sieve, record, digest.as_ref()));
+        sieve
+            .keys
+            .iter()
+            .for_each(|keys| keys.warm(group.iter().filter_map(|(_, digest)| *digest)));
+        let all = group.iter().all(|(record, digest)| visit(sieve, record, *digest));
         if !all || group.len() < GROUP {
             return Ok(all);
         }

@@ -6,6 +6,7 @@ use super::append::LogAppender;
 use super::backoff::CleaningBackoff;
 use super::checks::ReadChecks;
 use super::flush::Flusher;
+use super::learn::KeyLearner;
 use super::pass::CompactionPass;
 use super::pins::BackupPins;
 use super::recorder::Recorder;
@@ -121,13 +122,7 @@ impl Compactor {
             .map_err(|error| Error::io("get memory to compact", &self.state.home.dir, error))?;
         let (state, pins, throttle) = (&*self.state, &self.pins, &mut allowance.throttle);
         let mut pass = CompactionPass { state, pins, survey, throttle };
-        for span in survey.spans.iter().filter(|span| span.end <= end) {
-            match pass.learn(span, &mut sieve) {
-                Ok(false) => break,
-                Err(error) if !pass.has_expired(span) => return Err(error),
-                _ => sieve.reach(span.end),
-            }
-        }
+        KeyLearner::new(&mut pass, &mut sieve, end, allowance.memory).run()?;
 
         // Retention may delete segments from under the rewrite. What was learned still holds, so
         // the pass goes on with those that are left, or a busy log would never finish one.

@@ -30,6 +30,7 @@ mod commit;
 mod compact;
 mod discard;
 mod flush;
+mod learn;
 mod listing;
 mod load;
 mod open;

@@ -5,9 +5,9 @@ use chiplog_record::HEADER_BYTES;
 use super::pins::BackupPins;
 use super::replay::{follow, replay};
 use super::state::LogState;
-use crate::cleaning::{Sieve, Span, Survey, Throttle, TransactionOutcomes};
+use crate::cleaning::{Span, Survey, Throttle, TransactionOutcomes};
 use crate::producers::Producers;
-use crate::{Offset, Patience, Result};
+use crate::{Offset, Result};
 
 /// It reads the log, and changes nothing.
 pub(super) struct CompactionPass<'a> {
@@ -22,25 +22,6 @@ impl CompactionPass<'_> {
     /// Whether retention has moved the log start offset past this segment.
     pub fn has_expired(&self, span: &Span) -> bool {
         span.end <= self.state.view().marks.start()
-    }
-
-    /// Has `sieve` learn the keys in the dirty part of a segment. Returns false if its memory ran out.
-    pub fn learn(&mut self, span: &Span, sieve: &mut Sieve) -> Result<bool> {
-        if span.end <= sieve.end() {
-            return Ok(true);
-        }
-        let mut next = span.segment.seek(sieve.end(), span.segment.size(), Patience::Wait)?;
-        while let Some((mut scan, header)) = next {
-            self.pace(header.size)?;
-            if header.transactional && sieve.outcomes.is_none() {
-                sieve.outcomes = Some(self.read_outcomes(Offset(0))?);
-            }
-            if !scan.with_batch(|batch| sieve.learn(batch))? {
-                return Ok(false);
-            }
-            next = scan.next()?.map(|header| (scan, header));
-        }
-        Ok(true)
     }
 
     /// Finds the aborts from `from` on in the batches themselves. A `.txnindex` has no checksum and

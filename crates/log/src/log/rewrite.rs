@@ -70,6 +70,7 @@ impl<'a> Rewrite<'a> {
     /// Cleans the next segment.
     pub fn take(&mut self, span: &Span) -> Result<()> {
         let mut scan = span.segment.scan_all()?;
+        self.sieve.begin_segment(span.segment.base);
         let mut change = self.first_change(span, &mut scan)?;
         if change.is_none() && span.size >= SMALL.min(self.segment_bytes() / 4) {
             return self.finish().map(|()| self.finished_until = span.end);

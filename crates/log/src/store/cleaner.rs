@@ -21,7 +21,7 @@ pub struct CleanerOptions {
     pub retention_interval: Option<Duration>,
     /// How often compaction looks for work by itself. With `None`, it runs only in [`Store::clean`](crate::Store::clean).
     pub compaction_interval: Option<Duration>,
-    /// The memory for a pass's keys, at about 30 bytes each. More keys take more passes.
+    /// The memory for a pass's keys, at about 30 bytes each. More keys are sorted on the disk.
     pub memory: usize,
     /// The most that compaction reads and writes in a second.
     pub bytes_per_second: Option<u64>,

@@ -21,7 +21,8 @@ pub(crate) struct GroupCommit {
     env: Arc<Env>,
     journal: Arc<Journal<Committer>>,
     logs: Arc<LogSet>,
-    /// The most that one log puts into the journal in one commit.
+    /// The most that one log puts into the journal in one commit. The journal saves the log a sync
+    /// of its own, and costs a second write of each byte.
     journaled_bytes: usize,
     /// Logs that sync their own segments. Other threads do that, so no commit waits for them.
     pub own_syncs: Agenda<Weak<Committer>>,
@@ -49,8 +50,8 @@ impl GroupCommit {
         let mut pending = Vec::from_iter(distinct(due).filter_map(Pending::of));
         // A small write is answered first, whatever is committed with it.
         pending.sort_by_cached_key(Pending::size);
-        let most = most_journaled(self.journaled_bytes, pending.iter().map(Pending::size).sum());
-        self.leave_to_sync(pending.split_off(pending.partition_point(|log| log.size() <= most)));
+        let journaled = pending.partition_point(|log| log.size() <= self.journaled_bytes);
+        self.leave_to_sync(pending.split_off(journaled));
         let mut pending = pending.into_iter();
         while pending.len() > 0 {
             self.commit_group(&mut pending);
@@ -95,8 +96,7 @@ impl GroupCommit {
     fn pace_write_back(&self, committed: impl Iterator<Item = Pending>) {
         let mut pacer = self.write_back.lock();
         committed.for_each(|log| pacer.record(log.log(), log.size(), log.filled_steps()));
-        let is_idle = !self.journal.commits.has_due(AT_ONCE);
-        for log in pacer.take_due(is_idle) {
+        for log in pacer.take_due() {
             self.journal.releases.add(AT_ONCE, ReleaseWork::WriteBack(log));
         }
     }
@@ -149,12 +149,4 @@ impl GroupCommit {
 fn distinct(logs: Vec<Arc<Committer>>) -> impl Iterator<Item = Arc<Committer>> {
     let mut seen = std::collections::BTreeSet::new();
     logs.into_iter().filter(move |log| seen.insert(Arc::as_ptr(log)))
-}
-
-/// The most that a log puts into the journal, in a commit of `total` bytes.
-///
-/// The journal saves a sync for each log, and costs a second write of each byte. In a commit that
-/// one group cannot hold, the bytes are what takes the time, so more of them are written only once.
-fn most_journaled(usual: usize, total: usize) -> usize {
-    if total > LARGEST_GROUP { usual / 4 } else { usual }
 }

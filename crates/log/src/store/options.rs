@@ -78,7 +78,7 @@ impl Default for StoreOptions {
             checkpoint_interval: Duration::from_secs(60),
             max_unflushed_bytes: 256 << 20,
             journal_bytes: 64 << 20,
-            journaled_bytes: 1 << 20,
+            journaled_bytes: 768 << 10,
             reserve_bytes: 32 << 20,
             min_free_bytes: 0,
             cleaner: CleanerOptions::default(),

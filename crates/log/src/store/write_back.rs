@@ -1,15 +1,11 @@
 //! Choosing when the batches that the journal has are written back to their segments.
 //!
-//! That must happen before their lap is released, and a commit that meets it on the disk waits. But
-//! after a commit the disk is often idle, while the producers read their answers and send more. So
-//! each commit is followed by about as many bytes of writing back. No I/O, no clock.
+//! That must happen before their lap is released, and a commit that meets it on the disk waits. So
+//! it is spread evenly: each commit is followed by about as many bytes of it. No I/O, no clock.
 
 use std::collections::VecDeque;
 
 use crate::fs::WRITE_BACK_STEP;
-
-/// With so many steps put off, they are taken even if the next commit is waiting.
-const PATIENCE: usize = 8;
 
 pub(super) struct WriteBackPacer<L> {
     /// A log for each step that it has filled, oldest first.
@@ -32,9 +28,8 @@ impl<L: Clone> WriteBackPacer<L> {
     }
 
     /// The logs that should now write back a step each.
-    pub fn take_due(&mut self, is_disk_idle: bool) -> impl Iterator<Item = L> {
-        let earned = (self.credit / WRITE_BACK_STEP).min(self.filled.len());
-        let count = if is_disk_idle || earned >= PATIENCE { earned } else { 0 };
+    pub fn take_due(&mut self) -> impl Iterator<Item = L> {
+        let count = (self.credit / WRITE_BACK_STEP).min(self.filled.len());
         // Credit is not saved up, or logs that fill their steps together would write them together.
         self.credit = match self.filled.len() - count {
             0 => 0,
@@ -49,7 +44,7 @@ fn logs_that_fill_their_steps_together_write_them_back_in_turn() {
     let (mut pacer, mut counts) = (WriteBackPacer::default(), Vec::new());
     for commit in 1..=8 {
         (0..8).for_each(|log| pacer.record(log, WRITE_BACK_STEP / 4, usize::from(commit % 4 == 0)));
-        counts.push(pacer.take_due(commit != 6).count());
+        counts.push(pacer.take_due().count());
     }
-    assert_eq!(counts, [0, 0, 0, 2, 2, 0, 4, 2]);
+    assert_eq!(counts, [0, 0, 0, 2, 2, 2, 2, 2]);
 }

@@ -4,9 +4,11 @@ use std::sync::mpsc;
 
 use chiplog_record::{BatchBuilder, Producer, ProducerEpoch, ProducerId, Sequence};
 
+use std::path::Path;
+
 use super::{Rig, offsets, reasons};
 use crate::fs::memory::Memory;
-use crate::fs::{Disk, Mode};
+use crate::fs::{Disk, Fs, Mode};
 use crate::internal::{Fetch, PartitionLog};
 use crate::{Codec, Offset, Position, Record, Timestamp, layout};
 
@@ -158,17 +160,51 @@ fn a_producer_whose_records_are_all_gone_is_still_known_from_the_log_alone() {
     assert!(log.append_batch(&batch(5)).is_err());
 }
 
-#[test]
-fn more_keys_than_fit_take_more_passes() {
-    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.cleaner.memory = 1000).unwrap();
+/// Ten times as many keys as fit in the cleaner's memory.
+fn with_many_keys(disk: Memory) -> (Rig, PartitionLog) {
+    let rig = Rig::with(disk, 1_000_000, |options| options.cleaner.memory = 1600).unwrap();
     let log = rig.log("t", &[COMPACT, ("segment.bytes", "4096"), ("max.compaction.lag.ms", "1")]);
-    for first in (0..1500).step_by(50) {
-        log.append((first..first + 50).map(|n| Record::new("x").key(format!("{}", n % 500))))
-            .unwrap();
+    (rig, log)
+}
+
+fn write_keys(rig: &Rig, log: &PartitionLog, keys: impl Iterator<Item = u64>) {
+    for keys in Vec::from_iter(keys).chunks(50) {
+        log.append(keys.iter().map(|key| Record::new("x").key(key.to_string()))).unwrap();
     }
     rig.advance(1);
-    assert!(rig.clean().passes > 40);
-    assert_eq!(offsets(&log), (1000..1500).collect::<Vec<_>>());
+}
+
+#[test]
+fn more_keys_than_fit_are_sorted_on_the_disk_in_one_pass() {
+    let (rig, log) = with_many_keys(Memory::new());
+    write_keys(&rig, &log, (0..1500).map(|n| n % 500));
+    assert_eq!((rig.clean().passes, offsets(&log)), (1, Vec::from_iter(1000..1500)));
+
+    // These supersede records in the clean part.
+    write_keys(&rig, &log, (0..500).step_by(2));
+    let left = (1001..1500).step_by(2).chain(1500..1750);
+    assert_eq!((rig.clean().passes, offsets(&log)), (1, Vec::from_iter(left)));
+    assert_eq!(rig.files("t", "tmp"), [""; 0]);
+}
+
+#[test]
+fn without_room_on_the_disk_more_keys_than_fit_take_more_passes() {
+    let (rig, log) = with_many_keys(Memory::new());
+    write_keys(&rig, &log, (0..1500).map(|n| n % 500));
+    rig.commit();
+    rig.store.close().unwrap();
+    let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+    disk.set_capacity(1 << 20);
+    let (rig, log) = with_many_keys(disk);
+    let hog = rig.disk.open(Path::new("/hog"), Mode::Create).unwrap();
+    let mut taken = 0;
+    while rig.store.engine().env.space.can_afford(1500 * 20) {
+        hog.allocate(Position(taken)..Position(taken + 1000)).unwrap();
+        taken += 1000;
+    }
+    rig.advance(1000);
+    assert!(rig.clean().passes > 10);
+    assert_eq!(offsets(&log), Vec::from_iter(1000..1500));
 }
 
 #[test]

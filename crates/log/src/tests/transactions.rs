@@ -222,7 +222,7 @@ fn a_producers_epoch_and_the_readable_end_outlive_their_markers() {
 
 #[test]
 fn an_abort_beyond_where_memory_ran_out_stays_an_abort() {
-    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.cleaner.memory = 2048).unwrap();
+    let rig = Rig::with(Memory::new(), 1_000_000, |options| options.cleaner.memory = 200).unwrap();
     let log =
         rig.log("t", &[COMPACT[0], ("segment.bytes", "65536"), ("max.compaction.lag.ms", "1")]);
     log.append((0..1000).map(|key| Record::new("").key(format!("|{key}")))).unwrap();
