@@ -37,7 +37,7 @@ from sidebyside.trial import Benchmark
 # Each takes `--mib`.
 BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "stock": stock.benchmark,
-    "librdkafka": stock.librdkafka_benchmark,
+    "librdkafka": lambda mib: stock.librdkafka_benchmark(max(1, mib // 4)),
     "small": small.benchmark,
     "paths": paths.benchmark,
     "throughput": throughput.benchmark,

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import calls, topics, wire
 from harness.broker import Broker
 from harness.chiplog import Chiplog
-from sidebyside import load, proc, reads
+from sidebyside import load, memory, proc, reads
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
@@ -160,13 +160,13 @@ def _lookups(broker: Broker, mib: int) -> Figures:
         offsets = [rng.randrange(end) for _ in range(LOOKUPS)]
         first, last = batch_at(0).time, batch_at(end - 1).time
         times = [rng.randint(first, last) for _ in range(LOOKUPS)]
-        return _cost("by offset", broker, by_offset, offsets) | _cost(
-            "by time", broker, by_time, times
-        )
+        memory.load(load.segments(broker, topic))
+        figures = _cost("by offset", broker, by_offset, offsets)
+        return figures | _cost("by time", broker, by_time, times)
 
 
 def _cost(name: str, broker: Broker, finds: Callable[[int], bool], keys: list[int]) -> Figures:
-    """The second pass is timed, so that what is read is in the page cache at either size."""
+    """The second pass is timed, so that the indexes are mapped and loaded at either size."""
     for _ in range(2):
         cpu_before, started = proc.cpu_seconds(broker.process.pid), time.perf_counter()
         if not all(map(finds, keys)):

@@ -1,16 +1,15 @@
 """Bulk writes with `acks=all` and no settings at all, so that chiplog syncs and Kafka does not."""
 
-import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 from harness import calls, topics, wire
 from harness.broker import Broker
 from harness.chiplog import Chiplog
 from harness.kafka import Kafka
-from harness.process import PATIENCE
+from harness.process import run
 from sidebyside import disk, load, memory, proc
 from sidebyside.bare import Bare
 from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures
@@ -21,7 +20,7 @@ BATCH_BYTES = 16 * 1024
 # Five requests in flight, which is the most that one sync can cover.
 SYNC_BYTES = wire.IN_FLIGHT * PARTITIONS * BATCH_BYTES
 WIDTHS = (1, 8, 256)
-PRODUCERS = 2
+BATCHES = {"default": [], "16 KiB": [f"-Xbatch.size={BATCH_BYTES}"]}
 
 
 def benchmark(mib: int) -> Benchmark:
@@ -46,38 +45,34 @@ def benchmark(mib: int) -> Benchmark:
 
 
 def librdkafka_benchmark(mib: int) -> Benchmark:
+    """With idempotence, librdkafka spins while it waits. So two producers would take both cores."""
+    count = mib * MIB // RECORD_BYTES
+
     def measure(broker: Broker) -> Iterator[Figures]:
         lines = broker.home / "lines"
-        count = mib * MIB // RECORD_BYTES // PRODUCERS
         lines.write_bytes((b"x" * RECORD_BYTES + b"\n") * count)
-        _produce(broker, lines, count, PARTITIONS)
+        for batch in BATCHES:
+            _produce(broker, lines, count, PARTITIONS, batch)
         yield {}
-        for width in WIDTHS:
-            yield _produce(broker, lines, count, width)
+        for batch, width in product(BATCHES, WIDTHS):
+            yield _produce(broker, lines, count, width, batch)
 
-    title = f"{PRODUCERS} idempotent librdkafka producers write {mib} MiB in 16 KiB batches"
+    title = f"An idempotent librdkafka producer writes {mib} MiB, by batch size and partitions"
     return Benchmark(title, {"mib": mib}, {BASELINE: Kafka, "chiplog": Chiplog}, measure)
 
 
-def _produce(broker: Broker, lines: Path, count: int, width: int) -> Figures:
-    """Each producer sends the `count` lines of the file."""
-    topic, size = topics.create(broker, width), PRODUCERS * count * RECORD_BYTES
-    options = ["-Xenable.idempotence=true", f"-Xbatch.size={BATCH_BYTES}"]
-    command = ["kcat", "-P", "-b", broker.address, "-t", topic, *options, "-l", str(lines)]
+def _produce(broker: Broker, lines: Path, count: int, width: int, batch: str) -> Figures:
+    topic, size = topics.create(broker, width), count * RECORD_BYTES
+    command = ["kcat", "-P", "-b", broker.address, "-t", topic, "-Xenable.idempotence=true"]
     memory.evict(load.segments(broker, "*"))
     memory.prepare(size // MIB)
     cpu_before, started = proc.cpu_seconds(broker.process.pid), time.perf_counter()
-    with ExitStack() as stack:
-        producers = [stack.enter_context(subprocess.Popen(command)) for _ in range(PRODUCERS)]
-        for producer in producers:
-            stack.callback(producer.kill)
-        statuses = {producer.wait(PATIENCE) for producer in producers}
+    run([*command, *BATCHES[batch], "-l", lines])
     seconds, cpu = time.perf_counter() - started, proc.cpu_seconds(broker.process.pid) - cpu_before
     with wire.Connection(broker.address) as connection:
-        stored = sum(calls.end_offsets(connection, topic, width))
-    if statuses != {0} or stored != PRODUCERS * count:
-        raise LostDataError(f"kcat ended with {statuses}, and {stored} records were stored")
+        if (stored := sum(calls.end_offsets(connection, topic, width))) != count:
+            raise LostDataError(f"{stored} of {count} records were stored")
     return {
-        f"{width} partitions, MiB/s": size / MIB / seconds,
-        f"{width} partitions, CPU s/GiB": cpu / (size / GIB),
+        f"{batch} x {width}, MiB/s": size / MIB / seconds,
+        f"{batch} x {width}, CPU s/GiB": cpu / (size / GIB),
     }

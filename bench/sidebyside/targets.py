@@ -12,9 +12,11 @@ SHARE_OF_BARE = 0.85
 TARGETS = [
     ("Default settings: produce, throughput", "stock", "MiB/s", 2),
     ("Default settings: produce, CPU", "stock", "CPU s/GiB", 1.7),
-    ("Default settings: librdkafka, 1 partition", "librdkafka", "1 partitions, MiB/s", 1),
-    ("Default settings: librdkafka, 8 partitions", "librdkafka", "8 partitions, MiB/s", 1),
-    ("Default settings: librdkafka, 256 partitions", "librdkafka", "256 partitions, MiB/s", 1),
+    *(
+        (f"librdkafka, {batch} batches, {name}", "librdkafka", f"{batch} x {width}, MiB/s", 1)
+        for batch in ("default", "16 KiB")
+        for width, name in ((1, "1 partition"), (8, "8 partitions"), (256, "256 partitions"))
+    ),
     ("Produce without syncs, throughput", "paths", "produce, MiB/s", 2),
     (CACHED_CPU, "paths", "produce, CPU s/GiB", 2.5),
     ("One record a request, rate", "paths", "one record, requests/s", 3),

@@ -17,7 +17,7 @@ PIPELINED = 500
 # Above the size under which a fetched range may be copied instead.
 LARGE = 64 * 1024
 # Above the size up to which an append is copied to the journal.
-HUGE = 300 * 1024
+HUGE = 800 * 1024
 WIDE = 64
 
 

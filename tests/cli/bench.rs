@@ -68,3 +68,19 @@ fn a_damaged_batch_fails_the_load_that_reads_it() {
     std::os::unix::fs::FileExt::write_all_at(&file, b"!", 20_000).unwrap();
     server.run("bench consume t", b"").fails(1, &["partition 0 of topic t", "CRC"]);
 }
+
+#[test]
+fn values_are_cut_from_a_payload_file() {
+    let (server, dir) = (Server::start(), tempfile::TempDir::new().unwrap());
+    let file = dir.path().join("payload");
+    let load = "bench produce --topic t -p 1 --record-size 5 --batch-size 10 --size 10";
+    let command = format!("{load} --payload-file {}", file.display());
+    server.run(&command, b"").fails(2, &["payload", "No such file"]);
+    std::fs::write(&file, "").unwrap();
+    server.run(&command, b"").fails(2, &["the file is empty"]);
+    std::fs::write(&file, "ab").unwrap();
+    server.run(&command, b"").ok();
+    let mut values = server.records();
+    values.sort();
+    assert_eq!(values, ["ababa", "babab"]);
+}

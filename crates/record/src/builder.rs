@@ -16,7 +16,10 @@ pub struct BatchBuilder {
 
 impl Default for BatchBuilder {
     fn default() -> Self {
-        Self { header: Header::EMPTY, bytes: vec![0; HEADER_BYTES] }
+        // Enough for a batch of one small record, which then needs no second allocation.
+        let mut bytes = Vec::with_capacity(512);
+        bytes.resize(HEADER_BYTES, 0);
+        Self { header: Header::EMPTY, bytes }
     }
 }
 

@@ -202,7 +202,10 @@ impl Header {
             &self.count.to_be_bytes(),
         ];
         let mut head = [0; HEADER_BYTES];
-        head.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        fields.into_iter().fold(0, |at, field| {
+            head[at..][..field.len()].copy_from_slice(field);
+            at + field.len()
+        });
         let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         crc.update(&head[CRC_FROM..]);
         crc.update(payload);

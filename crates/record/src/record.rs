@@ -35,6 +35,7 @@ impl<'a> Iterator for Headers<'a> {
 
 impl<'a> RecordRef<'a> {
     /// The offset of the first record in `input`, and what follows that record.
+    #[inline]
     pub(crate) fn skip(mut input: &'a [u8], batch: &Header) -> Result<(Offset, &'a [u8]), Error> {
         let mut record = input.nullable()?.unwrap_or_default();
         let (_attributes, _time, delta) = (record.byte()?, record.varlong()?, record.varint()?);

@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from harness.faults import cluster, full, kill, power
+from harness.faults import cluster, disk, full, kill, power
 from harness.faults.checks import BrokenPromiseError
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -17,7 +17,7 @@ from harness.serve import BROKERS
 
 def main() -> None:
     options = parse_arguments()
-    if options.fault in ("full", "power") and os.geteuid() != 0:
+    if options.file_system and os.geteuid() != 0:
         sys.exit(f"`{options.fault}` mounts a file system, so it needs root")
     unwind_on_sigterm()
     rng, started = random.Random(options.seed), time.monotonic()
@@ -25,13 +25,14 @@ def main() -> None:
         home = Path(temporary).resolve()
         try:
             if options.fault == "kill":
-                kill.run(home, rng, options.rounds)
+                kill.run(home, rng, options.rounds, options.file_system)
             elif options.fault == "cluster":
                 cluster.run(home, rng, options.rounds, options.only or cluster.KINDS)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
-                power.run(home, rng, options.rounds, BROKERS[options.broker], options.cached)
+                kind = BROKERS[options.broker]
+                power.run(home, rng, options.rounds, kind, options.cached, options.file_system)
         except Exception:
             for log in home.glob("**/broker.log"):
                 tail = log.read_text(errors="replace").splitlines()[-20:]
@@ -64,6 +65,10 @@ def parse_arguments() -> argparse.Namespace:
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
     cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")
+    killing.add_argument("--file-system", choices=[*disk.ON_A_DEVICE, "tmpfs"], help="a new one")
+    cutting.add_argument("--file-system", choices=disk.ON_A_DEVICE, default="ext4")
+    filling.set_defaults(file_system="ext4")
+    splitting.set_defaults(file_system=None)
     cutting.add_argument("--broker", choices=BROKERS, default="chiplog", help="kafka must fail")
     cutting.add_argument("--cached", action="store_true", help="use cached topics, which must fail")
     return parser.parse_args()

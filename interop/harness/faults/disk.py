@@ -1,4 +1,4 @@
-"""A small ext4 file system on a loop device, which can fill up and lose power."""
+"""A small file system on a loop device, which can fill up and lose power."""
 
 import errno
 import fcntl
@@ -10,14 +10,19 @@ from pathlib import Path
 
 from harness.process import run
 
-_EXT4_IOC_SHUTDOWN = 0x8004587D
-# Writes out neither data nor the file system's own journal.
-_EXT4_GOING_FLAGS_NOLOGFLUSH = 2
+# ext4, XFS and btrfs share this call. The flag writes out neither data nor their own journal.
+_SHUTDOWN, _NOLOGFLUSH = 0x8004587D, 2
+# Blocks of 4 KiB, as on a disk of an ordinary size. None are reserved for root.
+_EXT4 = ["mkfs.ext4", "-q", "-m0", "-b4096", "-i8192"]
+_MKFS = {"ext4": _EXT4, "xfs": ["mkfs.xfs", "-q"], "btrfs": ["mkfs.btrfs", "-q"], "overlayfs": _EXT4}
+ON_A_DEVICE = list(_MKFS)
 
 
 class Disk:
-    def __init__(self, device: Path, image: Path, root: Path) -> None:
-        self.root = root
+    def __init__(self, device: Path, image: Path, root: Path, is_overlaid: bool) -> None:
+        # With an overlay, the file system on the device is its upper layer.
+        self.root = root.with_name("merged") if is_overlaid else root
+        self._mount_point = root
         self._device = device
         self._image = image
 
@@ -27,16 +32,24 @@ class Disk:
         return room.f_bavail * room.f_frsize
 
     def mount(self) -> None:
-        run(["mount", "-t", "ext4", self._device, self.root])
+        run(["mount", self._device, self._mount_point])
+        if self.root != self._mount_point:
+            layers = {name: self._mount_point / name for name in ("lowerdir", "upperdir", "workdir")}
+            for directory in (self.root, *layers.values()):
+                directory.mkdir(exist_ok=True)
+            options = ",".join(f"{name}={path}" for name, path in layers.items())
+            run(["mount", "-t", "overlay", "overlay", "-o", options, self.root])
 
     def unmount(self) -> None:
         """Also drops the file system's pages from the cache."""
-        run(["umount", self.root])
+        for mount_point in (self.root, self._mount_point):
+            if mount_point.is_mount():
+                run(["umount", mount_point])
 
     def cut_power(self) -> None:
         """From now until the next mount, nothing more reaches the device."""
         with self._opened_root() as root:
-            fcntl.ioctl(root, _EXT4_IOC_SHUTDOWN, struct.pack("I", _EXT4_GOING_FLAGS_NOLOGFLUSH))
+            fcntl.ioctl(root, _SHUTDOWN, struct.pack("I", _NOLOGFLUSH))
 
     def fill(self) -> None:
         """Takes every block that is free now."""
@@ -50,15 +63,16 @@ class Disk:
             os.close(filler)
 
     def remove_filler(self) -> None:
-        (self.root / "filler").unlink()
+        (self._mount_point / "filler").unlink()
 
     @contextmanager
     def _opened_root(self) -> Iterator[int]:
         """Makes sure that the descriptor is on our image, and not on the machine's own disk."""
-        root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        root = os.open(self._mount_point, os.O_RDONLY | os.O_DIRECTORY)
         try:
             backing = Path(f"/sys/block/{self._device.name}/loop/backing_file").read_text().strip()
-            if os.fstat(root).st_dev != self._device.stat().st_rdev or Path(backing) != self._image:
+            source = run(["findmnt", "-no", "SOURCE", "--mountpoint", self._mount_point]).stdout
+            if Path(source.decode().strip()) != self._device or Path(backing) != self._image:
                 raise RuntimeError(f"{self.root} is not on {self._image}")
             yield root
         finally:
@@ -66,26 +80,39 @@ class Disk:
 
 
 @contextmanager
-def mounted(home: Path, mib: int) -> Iterator[Disk]:
-    """Its image and its mount point are in `home`. No blocks are reserved for root."""
+def mounted(home: Path, mib: int, kind: str = "ext4") -> Iterator[Disk]:
+    """Its image and its mount point are in `home`."""
     image, root = home / "disk.img", home / "disk"
     root.mkdir(parents=True)
     with image.open("xb") as file:
         file.truncate(mib << 20)
-    # Blocks of 4 KiB, as on a disk of an ordinary size.
-    run(["mkfs.ext4", "-q", "-m0", "-b4096", "-i8192", image])
+    run([*_MKFS[kind], image])
     device = Path(run(["losetup", "--find", "--show", image]).stdout.decode().strip())
-    disk = Disk(device, image, root)
+    disk = Disk(device, image, root, is_overlaid=kind == "overlayfs")
     try:
         disk.mount()
         yield disk
     finally:
         try:
-            if root.is_mount():
-                disk.unmount()
+            disk.unmount()
         finally:
             run(["losetup", "--detach", device])
         image.unlink()
+
+
+@contextmanager
+def directory_on(home: Path, mib: int, kind: str) -> Iterator[Path]:
+    """The root of a new file system, which may also be a tmpfs."""
+    if kind != "tmpfs":
+        with mounted(home, mib, kind) as disk:
+            yield disk.root
+        return
+    (root := home / "disk").mkdir(parents=True)
+    run(["mount", "-t", "tmpfs", "-o", f"size={mib}m", "tmpfs", root])
+    try:
+        yield root
+    finally:
+        run(["umount", root])
 
 
 def _append_until_full(file: int, size: int) -> int:

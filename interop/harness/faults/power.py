@@ -1,4 +1,4 @@
-"""Power cuts: ext4 on a loop device is shut down with nothing flushed."""
+"""Power cuts: a file system on a loop device is shut down with nothing flushed."""
 
 import random
 import signal
@@ -17,9 +17,9 @@ DISK_MIB = 2048
 WRITES = 1600
 
 
-def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached: bool) -> None:
+def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached: bool, file_system: str) -> None:
     config = kind.CACHED if cached else {}
-    with _on_a_disk(home / "stock", kind, {}) as (broker, cut):
+    with _on_a_disk(home / "stock", kind, {}, file_system) as (broker, cut):
         writer = Writer(
             broker, Shape(partitions=1, records=1, value_bytes=1024, config=config), rng
         )
@@ -33,14 +33,14 @@ def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached:
         require_no_damage(broker)
         print(f"With stock settings, all {writer.acknowledged:,} acknowledged writes are there")
 
-    with _on_a_disk(home / "busy", kind, soak.BUSY if kind is Chiplog else {}) as (broker, cut):
+    with _on_a_disk(home / "busy", kind, soak.BUSY if kind is Chiplog else {}, file_system) as (broker, cut):
         soak.run(broker, cut, {wire.STORAGE_ERROR}, rng, rounds, config)
         broker.stop()
 
 
 @contextmanager
 def _on_a_disk(
-    home: Path, kind: type[Broker], settings: Settings
+    home: Path, kind: type[Broker], settings: Settings, file_system: str
 ) -> Iterator[tuple[Broker, Callable[[], None]]]:
     """A running broker, and what cuts its power and leaves it ready to start again."""
 
@@ -55,7 +55,7 @@ def _on_a_disk(
         volume.unmount()
         volume.mount()
 
-    with disk.mounted(home, DISK_MIB) as volume:
+    with disk.mounted(home, DISK_MIB, file_system) as volume:
         broker = kind(home, settings)
         broker.data_dir = volume.root / "data"
         with broker:

@@ -74,10 +74,10 @@ impl Log {
             let ends = self.ends();
             return Ok(Ticket::new(state, ends.end..ends.end, None, ends.generation));
         }
-        let config = self.config();
+        let config = state.home.config.load();
         let batch =
             batch.finish(config.compression_with(config.compression.unwrap_or_default()))?;
-        let (ticket, must_commit) = appender.append(&batch, None, usize::MAX)?;
+        let (ticket, must_commit) = appender.append_at(now, &batch, None, usize::MAX)?;
         if must_commit {
             committer.request();
         }

@@ -182,7 +182,7 @@ impl Reader {
         self.batches = fetched.batches.map(|range| {
             let (segment, file, bytes) = range.parts();
             let checker = self.log.parts.checks.checker(segment, file, bytes, Patience::Wait);
-            (range, checker)
+            (range, checker.reading_all())
         });
         match self.batches {
             Some(_) => self.next = Start::Offset(from),

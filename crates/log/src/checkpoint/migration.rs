@@ -2,8 +2,8 @@
 //!
 //! Format 2 adds the lineage, and says that logs may have a `chiplog.segments`. Version 0.1
 //! would compact a log without keeping that list true, so it must refuse such a directory. A
-//! directory therefore has format 1 until the first list is about to be written, and a store in
-//! which no log is opened never changes it.
+//! directory therefore has format 1 until its first log is opened, and no list is written before
+//! that is durable.
 
 use std::path::Path;
 

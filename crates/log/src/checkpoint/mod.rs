@@ -57,6 +57,7 @@ impl Checkpoints {
         let entry = entry.unwrap_or_else(|| Recorded::young(table.new_generation()));
         let entry = Recorded { topic_id: Some(topic_id), ..entry };
         table.logs.insert(log.clone(), entry);
+        table.format = Format::WithLists;
         entry
     }
 

@@ -12,7 +12,7 @@ use super::ticket::Ticket;
 use super::writer::Writer;
 use crate::error::PartitionError;
 use crate::producers::Guard;
-use crate::{BatchError, Error, LeaderEpoch, Offset, Result, TimestampType};
+use crate::{BatchError, Error, LeaderEpoch, Offset, Result, Timestamp, TimestampType};
 
 /// Checks batches, and gives them to the [`Writer`] one at a time. The log's role changes under the
 /// same lock, so no batch is checked in one role and written in another.
@@ -45,7 +45,18 @@ impl LogAppender {
         guard: Option<Guard>,
         max_expanded: usize,
     ) -> Result<(Ticket, bool)> {
-        let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
+        self.append_at(self.state.env().clock.time(), batch, guard, max_expanded)
+    }
+
+    /// The same, for a caller that has just read the clock.
+    pub fn append_at(
+        &self,
+        now: Timestamp,
+        batch: &[u8],
+        guard: Option<Guard>,
+        max_expanded: usize,
+    ) -> Result<(Ticket, bool)> {
+        let config = self.state.home.config.load();
         let mut batch = chiplog_record::validate(batch, &config.rules(max_expanded), now)?;
         let size = batch.header().size;
         if size > config.segment_bytes as usize {

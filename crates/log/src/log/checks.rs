@@ -54,6 +54,11 @@ impl Checker {
         if self.fits_next(&header)? { Ok(true) } else { Err(self.scan.damage(MISPLACED)) }
     }
 
+    /// See [`Scan::reading_all`].
+    pub fn reading_all(self) -> Self {
+        Self { scan: self.scan.reading_all(), ..self }
+    }
+
     /// Whether the batch ends where the next begins.
     fn fits_next(&mut self, header: &Header) -> Result<bool> {
         let (at, end) = (self.left.start, header.next_offset());
@@ -146,7 +151,7 @@ impl ReadChecks {
             }
             _ => {}
         }
-        let mut checker = self.checker(segment, file, bytes.clone(), patience);
+        let mut checker = self.checker(segment, file, bytes.clone(), patience).reading_all();
         while checker.next(|header, scan| scan.verify(header))? {}
         file.trust_checked(bytes);
         Ok(())

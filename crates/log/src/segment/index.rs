@@ -55,8 +55,8 @@ impl IndexEntry for OffsetEntry {
     const SIZE: usize = 8;
 
     fn decode(bytes: &[u8], base: Offset) -> Self {
-        let offset = Offset(base.0 + big_endian(&bytes[..4]));
-        Self { offset, position: Position(big_endian(&bytes[4..])) }
+        let both = bytes.first_chunk().map_or(0, |&both| u64::from_be_bytes(both));
+        Self { offset: Offset(base.0 + (both >> 32)), position: Position(both & 0xFFFF_FFFF) }
     }
 
     fn encode(self, base: Offset, out: &mut Vec<u8>) {

@@ -56,6 +56,11 @@ impl Scan {
         Self { allowed: None, salvages: true, ..Self::new(file, Offset(0), bytes, Patience::Wait) }
     }
 
+    /// For a caller that wants every batch: has it read as much at a time as it ever does.
+    pub fn reading_all(self) -> Self {
+        Self { read_size: LARGEST_READ, ..self }
+    }
+
     /// Where the current batch begins, or the damage that stopped the scan.
     pub fn position(&self) -> Position {
         self.current.start

@@ -189,13 +189,11 @@ fn more_keys_than_fit_are_sorted_on_the_disk_in_one_pass() {
 
 #[test]
 fn without_room_on_the_disk_more_keys_than_fit_take_more_passes() {
-    let (rig, log) = with_many_keys(Memory::new());
-    write_keys(&rig, &log, (0..1500).map(|n| n % 500));
-    rig.commit();
-    rig.store.close().unwrap();
-    let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+    let disk = Memory::new();
     disk.set_capacity(1 << 20);
     let (rig, log) = with_many_keys(disk);
+    write_keys(&rig, &log, (0..1500).map(|n| n % 500));
+    rig.commit();
     let hog = rig.disk.open(Path::new("/hog"), Mode::Create).unwrap();
     let mut taken = 0;
     while rig.store.engine().env.space.can_afford(1500 * 20) {

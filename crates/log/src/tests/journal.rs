@@ -71,9 +71,44 @@ fn appends_that_are_made_together_are_committed_together() {
 }
 
 #[test]
+fn a_small_write_does_not_wait_for_a_log_that_syncs_its_own_segment() {
+    let rig = Rig::new();
+    let ([large, small], commits) =
+        (["large", "small"].map(|name| rig.log(name, &[])), &rig.store.engine().commits);
+    let durable = || [&large, &small].map(|log| log.ends().durable.0);
+    large.append(["x".repeat(800 << 10)]).unwrap();
+    for count in 1..=2 {
+        small.append(["y"]).unwrap();
+        commits.commit();
+        assert_eq!(durable(), [0, count]);
+        large.append(["z"]).unwrap();
+    }
+    assert!(commits.run_own_sync() && !commits.run_own_sync());
+    assert_eq!(durable(), [3, 2]);
+}
+
+#[test]
+fn an_append_during_a_logs_own_sync_is_committed_after_it() {
+    let rig = Rig::new();
+    let log = rig.log("t", &[]);
+    log.append(["x".repeat(800 << 10)]).unwrap();
+    let mut during = Some(log.clone());
+    rig.disk.set_meanwhile(Some(Box::new(move |_| {
+        if let Some(log) = during.take() {
+            log.append(["y"]).unwrap();
+            log.store().engine().commits.commit();
+        }
+    })));
+    rig.commit();
+    assert_eq!(log.ends().durable, Offset(1));
+    rig.commit();
+    assert_eq!(log.ends().durable, Offset(2));
+}
+
+#[test]
 fn a_large_append_is_not_written_twice() {
     let rig = Rig::new();
-    commit(&rig, &rig.log("t", &[]), &"x".repeat(300 << 10)).unwrap();
+    commit(&rig, &rig.log("t", &[]), &"x".repeat(800 << 10)).unwrap();
     assert!(rig.read("chiplog.journal.0").len() < 24 << 10);
     assert_eq!(rig.after_power_cut(1).log("t", &[]).ends().end, Offset(1));
 }

@@ -143,3 +143,30 @@ fn a_reader_from_a_future_time_starts_when_that_time_comes() {
     reader.arrival().wait().unwrap();
     assert_eq!(reader.map(|record| record.unwrap().offset.0).collect::<Vec<_>>(), [5, 6]);
 }
+
+#[test]
+fn a_reader_lends_the_records_that_it_would_copy_from_any_offset() {
+    for codec in ["uncompressed", "lz4"] {
+        let dir = TempDir::new().unwrap();
+        let log = open(dir.path(), &[("compression.type", codec)]);
+        let record = |n: u8| Record::new([n]).key([n, n]).header("h", [n]);
+        for first in [0, 3, 6] {
+            log.append((first..first + 3).map(record)).unwrap().wait().unwrap();
+        }
+        for from in 0..9 {
+            let mut reader = log.read(Offset(from.into()));
+            for n in from..9 {
+                if n % 2 == 0 {
+                    assert_eq!(reader.next().unwrap().unwrap().value, Some(vec![n]));
+                    // This begins again where the reader stands, also inside a batch.
+                    reader = reader.committed();
+                    continue;
+                }
+                let lent = reader.next_ref().unwrap().unwrap();
+                assert_eq!((lent.offset.0, lent.key), (n.into(), Some(&[n, n][..])));
+                assert_eq!(Vec::from_iter(lent.headers), [(&b"h"[..], Some(&[n][..]))]);
+            }
+            assert!(reader.next_ref().is_none());
+        }
+    }
+}
