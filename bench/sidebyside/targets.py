@@ -105,7 +105,9 @@ def bounds(finished: dict[str, Results]) -> list[Bound]:
         at_most("A synced write over a bare write and sync, p50", slower, 1.3)
         for name in filter(lambda name: "this broker" in name, own):
             apart = own[name.replace("this broker", "another broker")]
-            at_most(f"Small writes while {name.split(',')[0]}, p99 over another's", own[name] / apart, 2)
+            at_most(
+                f"Small writes while {name.split(',')[0]}, p99 over another's", own[name] / apart, 2
+            )
     if replicated := finished.get("replicated"):
         share = ratio(replicated["produce, MiB/s"], "chiplog synced", "chiplog cached")
         at_least("Three nodes, synced over cached", share, 0.7)

@@ -9,6 +9,7 @@ import pytest
 
 from harness import segments, strace, topics, wire
 from harness.clients import confluent
+from harness.process import run
 
 pytestmark = pytest.mark.single
 
@@ -212,3 +213,12 @@ def test_fetched_bytes_leave_by_sendfile(trace):
 
     sockets = {call.target for call in sent}
     assert sum(call.result for call in trace.writes if call.target in sockets) < LARGE
+
+
+@pytest.mark.chiplog
+def test_the_journal_is_written_past_the_page_cache(broker_type, tmp_path):
+    with broker_type(tmp_path) as broker:
+        produce(broker, broker.SYNCED, [[bytes(LARGE)] * 8])
+        journal = broker.data_dir / "chiplog.journal.0"
+        assert journal.stat().st_size > 8 * LARGE
+        assert int(run(["fincore", "--noheadings", "--output=PAGES", journal]).stdout) == 0

@@ -80,7 +80,6 @@ fn values_are_cut_from_a_payload_file() {
     server.run(&command, b"").fails(2, &["the file is empty"]);
     std::fs::write(&file, "ab").unwrap();
     server.run(&command, b"").ok();
-    let mut values = server.records();
-    values.sort();
-    assert_eq!(values, ["ababa", "babab"]);
+    let values = server.run("consume t --from start --to end", b"").ok();
+    assert!([&b"ababa\nbabab\n"[..], b"babab\nababa\n"].contains(&&values[..]), "{values:?}");
 }

@@ -14,7 +14,12 @@ from harness.process import run
 _SHUTDOWN, _NOLOGFLUSH = 0x8004587D, 2
 # Blocks of 4 KiB, as on a disk of an ordinary size. None are reserved for root.
 _EXT4 = ["mkfs.ext4", "-q", "-m0", "-b4096", "-i8192"]
-_MKFS = {"ext4": _EXT4, "xfs": ["mkfs.xfs", "-q"], "btrfs": ["mkfs.btrfs", "-q"], "overlayfs": _EXT4}
+_MKFS = {
+    "ext4": _EXT4,
+    "xfs": ["mkfs.xfs", "-q"],
+    "btrfs": ["mkfs.btrfs", "-q"],
+    "overlayfs": _EXT4,
+}
 ON_A_DEVICE = list(_MKFS)
 
 
@@ -34,7 +39,9 @@ class Disk:
     def mount(self) -> None:
         run(["mount", self._device, self._mount_point])
         if self.root != self._mount_point:
-            layers = {name: self._mount_point / name for name in ("lowerdir", "upperdir", "workdir")}
+            layers = {
+                name: self._mount_point / name for name in ("lowerdir", "upperdir", "workdir")
+            }
             for directory in (self.root, *layers.values()):
                 directory.mkdir(exist_ok=True)
             options = ",".join(f"{name}={path}" for name, path in layers.items())

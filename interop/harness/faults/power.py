@@ -17,7 +17,9 @@ DISK_MIB = 2048
 WRITES = 1600
 
 
-def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached: bool, file_system: str) -> None:
+def run(
+    home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached: bool, file_system: str
+) -> None:
     config = kind.CACHED if cached else {}
     with _on_a_disk(home / "stock", kind, {}, file_system) as (broker, cut):
         writer = Writer(
@@ -33,7 +35,10 @@ def run(home: Path, rng: random.Random, rounds: int, kind: type[Broker], cached:
         require_no_damage(broker)
         print(f"With stock settings, all {writer.acknowledged:,} acknowledged writes are there")
 
-    with _on_a_disk(home / "busy", kind, soak.BUSY if kind is Chiplog else {}, file_system) as (broker, cut):
+    with _on_a_disk(home / "busy", kind, soak.BUSY if kind is Chiplog else {}, file_system) as (
+        broker,
+        cut,
+    ):
         soak.run(broker, cut, {wire.STORAGE_ERROR}, rng, rounds, config)
         broker.stop()
 

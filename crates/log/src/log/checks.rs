@@ -149,7 +149,7 @@ impl ReadChecks {
             Patience::Wait if !file.is_cached(bytes.clone()) => {
                 self.history.record_load(segment, bytes.clone())
             }
-            _ => {}
+            _ => self.history.record_hit(&Arc::downgrade(segment), bytes.clone()),
         }
         let mut checker = self.checker(segment, file, bytes.clone(), patience).reading_all();
         while checker.next(|header, scan| scan.verify(header))? {}
