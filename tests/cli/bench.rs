@@ -75,9 +75,13 @@ fn values_are_cut_from_a_payload_file() {
     let file = dir.path().join("payload");
     let load = "bench produce --topic t -p 1 --record-size 5 --batch-size 10 --size 10";
     let command = format!("{load} --payload-file {}", file.display());
-    server.run(&command, b"").fails(2, &["payload", "No such file"]);
+    let is_refused = |reason| {
+        let ended = server.run(&command, b"");
+        ended.status == Some(2) && ended.stderr.contains(reason)
+    };
+    assert!(is_refused("No such file"));
     std::fs::write(&file, "").unwrap();
-    server.run(&command, b"").fails(2, &["the file is empty"]);
+    assert!(is_refused("the file is empty"));
     std::fs::write(&file, "ab").unwrap();
     server.run(&command, b"").ok();
     let values = server.run("consume t --from start --to end", b"").ok();

@@ -144,6 +144,9 @@ fn a_later_format_is_refused_and_not_taken_for_damage() {
             fs::copy(release.join("chiplog.adoption"), &path).unwrap();
         }
         let later = make_later(&path);
+        // After a longer stop, the broker would log that too.
+        let ends = fs::File::open(server.path("chiplog.ends"));
+        ends.iter().for_each(|ends| ends.set_modified(std::time::SystemTime::now()).unwrap());
         let mut serve = chiplog(&["serve", "--listen", "127.0.0.1:0", "--data-dir", server.dir()]);
         run(serve.args(flags), b"").fails(1, &[name, "has format 1000", "or a later one"]);
         server.on_files("repair", &[]);

@@ -47,7 +47,7 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("log.cleaner.enable", compacts: bool, "Whether compaction runs at all."),
     key!("log.cleaner.backoff.ms", compaction_interval: millis 0..=LONG, "How long compaction waits before it looks for work again."),
     key!("log.cleaner.dedupe.buffer.size", store.cleaner.memory: Long 1024..=1 << 36,
-        "The memory for keys while a partition is compacted. A key takes about 30 bytes. If the keys do not fit, compaction takes several passes."),
+        "The memory for keys while a partition is compacted. A key takes about 30 bytes. If the keys do not fit, compaction sorts them on the disk."),
     SettingKey {
         name: "log.cleaner.io.max.bytes.per.second",
         doc: "The maximum number of bytes that compaction reads and writes in a second. The default is no limit.",

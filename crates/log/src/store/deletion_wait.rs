@@ -111,15 +111,19 @@ pub(super) fn doubt_stop(
     wall: Timestamp,
     longest: Option<Duration>,
 ) -> Result<()> {
-    let stat = |name| if_found(disk.stat(&dir.join(name)));
-    let settling = stat(layout::ENDS)?.and_then(|stat| Settling::after(stat.modified, wall));
-    // A backup has a wait of its own.
-    let (Some(settling), None) = (settling, stat(layout::BACKUP)?) else { return Ok(()) };
+    let ends = if_found(disk.stat(&dir.join(layout::ENDS)))?;
+    let Some(settling) = ends.and_then(|ends| Settling::after(ends.modified, wall)) else {
+        return Ok(());
+    };
     let mut doubts = read(disk, dir)?;
     if longest.is_some_and(|longest| wall.since(settling.last_run) > longest) {
         doubts.old_time.get_or_insert(settling.last_run);
     } else if doubts.settling.is_none_or(|earlier| earlier.until <= wall) {
-        doubts.settling = Some(settling);
+        // The last run may have had the same wrong clock. But a program that embeds the store may
+        // never run for long enough to finish a wait, so only a broker doubts that run too.
+        let unfinished = doubts.settling.filter(|_| longest.is_some());
+        doubts.settling =
+            Some(Settling { last_run: unfinished.unwrap_or(settling).last_run, ..settling });
     }
     write(disk, dir, doubts)
 }

@@ -55,9 +55,8 @@ impl Engine {
         options: StoreOptions,
     ) -> Result<Self> {
         let entries = disk.list(dir)?;
-        // Before anything is written, which would make the last run seem recent.
-        deletion_wait::doubt_stop(&disk, dir, clocks.wall(), options.internal.longest_stop)?;
-        if entries.iter().any(|entry| entry.name == layout::BACKUP) {
+        let is_backup = entries.iter().any(|entry| entry.name == layout::BACKUP);
+        if is_backup {
             manifest::restore(&disk, dir, || deletion_wait::mark_restored(&disk, dir))?;
         }
         let mut stored = Stored::read(&disk, dir, &entries)?;
@@ -70,6 +69,10 @@ impl Engine {
         };
         let tasks = Arc::new(Agenda::default());
         let space = Space::open(&disk, dir, limits, clocks.clone(), tasks.clone())?;
+        // Before the table is written, which makes the last run seem recent. A backup has a wait of its own.
+        if !is_backup {
+            deletion_wait::doubt_stop(&disk, dir, clocks.wall(), options.internal.longest_stop)?;
+        }
         space.cover(LOG_COVER * stored.table.logs.len() as u64);
         let meta = Meta::establish(&disk, dir, &stored.table.meta, options.internal.node_id)?;
         let offline = contents.replay(&disk, dir, &stored)?;

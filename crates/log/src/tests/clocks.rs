@@ -224,6 +224,21 @@ fn a_start_long_after_the_last_run_counts_as_a_jump() {
 }
 
 #[test]
+fn a_broker_that_stops_during_its_wait_begins_the_wait_again() {
+    let (mut rig, _log) = with_a_record();
+    for _ in 0..2 {
+        rig.store.close().unwrap();
+        let disk = rig.disk.after_kill(&mut fastrand::Rng::with_seed(1));
+        let week = Some(std::time::Duration::from_hours(7 * 24));
+        let later = rig.now() + 20 * 60_000;
+        rig = Rig::with_clock(disk, later, 3 * DAY, |o| o.internal.longest_stop = week).unwrap();
+        let log = rig.log("t", &[("retention.ms", "86400000")]);
+        rig.clean();
+        assert_eq!(offsets(&log), [0]);
+    }
+}
+
+#[test]
 fn a_clock_that_is_wrong_at_the_start_and_is_soon_set_right_deletes_nothing() {
     let (rig, _log) = with_a_record();
     rig.store.close().unwrap();

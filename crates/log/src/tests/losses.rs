@@ -298,16 +298,13 @@ fn a_list_of_segments_does_not_count_once_kafka_has_had_the_log() {
 }
 
 #[test]
-fn the_table_keeps_its_first_format_until_a_log_has_a_list() {
+fn the_table_keeps_its_first_format_until_a_log_is_opened() {
     let rig = Rig::new();
     let format = |rig: &Rig| rig.read("chiplog.ends")[15];
-    play(&rig.log("t", &SETTINGS), "a");
-    rig.store.close().unwrap();
-    let rig = rig.after_kill();
     rig.store.close().unwrap();
     assert_eq!(format(&rig), 1);
     let rig = rig.after_kill();
-    play(&rig.log("t", &SETTINGS), "|");
+    play(&rig.log("t", &SETTINGS), "a |");
     rig.run_tasks();
     assert_eq!((format(&rig), format(&rig.after_kill())), (2, 2));
 }

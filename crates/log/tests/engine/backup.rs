@@ -301,6 +301,20 @@ fn a_backup_is_kept_if_the_source_was_rolled_back_in_place_even_with_no_record_l
 }
 
 #[test]
+fn the_backup_of_a_crashed_source_is_kept_after_a_rollback_to_the_same_run() {
+    let mut scene = Scene::new();
+    open(&scene.source, &[]).store().close().unwrap();
+    let store = BrokerStore::open(&scene.source).unwrap();
+    let snapshot = copy_of(&scene.source, &scene.temp.path().join("snapshot"));
+    store.log("later", 0).unwrap().append(["x"]).unwrap().wait().unwrap();
+    let crashed = copy_of(&scene.source, &scene.temp.path().join("crashed"));
+    scene.copy(&Directory::ours(&crashed).unwrap().cut().unwrap()).unwrap();
+    scene.source = snapshot;
+    scene.back_up(&open(&scene.source, &[]));
+    assert!(scene.temp.path().join("backup.chiplog-kept-1/later-0").exists());
+}
+
+#[test]
 fn a_backup_with_records_that_a_repair_gave_up_is_kept() {
     for segment in [0, 1, 3] {
         let scene = Scene::new();

@@ -55,7 +55,8 @@ impl BrokerStore {
             table.lineage.advance();
             table.lineage.clone()
         });
-        checkpoints.save_table()?;
+        // A disk that has failed must still be backed up. The next backup then keeps this one.
+        let _ = checkpoints.save_table();
         Ok((StoreCut { disk, dir, logs, lineage, extent }, Hold(held)))
     }
 }
@@ -77,7 +78,10 @@ impl Directory {
         }
         let extent = Extent::Stopped { was_clean: self.was_clean() };
         let (disk, dir) = (self.disk.clone(), self.path.clone());
-        Ok(StoreCut { disk, dir, logs, lineage: self.stored.table.lineage.clone(), extent })
+        // After a crash, every copy that was made during the last run has the same lineage.
+        let lineage =
+            if self.was_clean() { self.stored.table.lineage.clone() } else { Lineage::default() };
+        Ok(StoreCut { disk, dir, logs, lineage, extent })
     }
 }
 
