@@ -28,6 +28,8 @@ class Disk:
         # With an overlay, the file system on the device is its upper layer.
         self.root = root.with_name("merged") if is_overlaid else root
         self._mount_point = root
+        # XFS answers no question about a mount once it is shut down.
+        self._mounted: list[Path] = []
         self._device = device
         self._image = image
 
@@ -38,6 +40,7 @@ class Disk:
 
     def mount(self) -> None:
         run(["mount", self._device, self._mount_point])
+        self._mounted.append(self._mount_point)
         if self.root != self._mount_point:
             layers = {
                 name: self._mount_point / name for name in ("lowerdir", "upperdir", "workdir")
@@ -46,12 +49,12 @@ class Disk:
                 directory.mkdir(exist_ok=True)
             options = ",".join(f"{name}={path}" for name, path in layers.items())
             run(["mount", "-t", "overlay", "overlay", "-o", options, self.root])
+            self._mounted.append(self.root)
 
     def unmount(self) -> None:
         """Also drops the file system's pages from the cache."""
-        for mount_point in (self.root, self._mount_point):
-            if mount_point.is_mount():
-                run(["umount", mount_point])
+        while self._mounted:
+            run(["umount", self._mounted.pop()])
 
     def cut_power(self) -> None:
         """From now until the next mount, nothing more reaches the device."""

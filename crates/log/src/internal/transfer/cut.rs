@@ -78,9 +78,7 @@ impl Directory {
         }
         let extent = Extent::Stopped { was_clean: self.was_clean() };
         let (disk, dir) = (self.disk.clone(), self.path.clone());
-        // After a crash, every copy that was made during the last run has the same lineage.
-        let lineage =
-            if self.was_clean() { self.stored.table.lineage.clone() } else { Lineage::default() };
+        let lineage = self.stored.table.lineage.clone();
         Ok(StoreCut { disk, dir, logs, lineage, extent })
     }
 }

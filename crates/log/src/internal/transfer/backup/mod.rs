@@ -20,6 +20,7 @@ use rustix::io::Errno;
 use self::comparison::Side;
 use self::plan::Part;
 use super::StoreCut;
+use super::cut::Extent;
 use crate::checkpoint::{Checkpoints, Expected, Recorded, SegmentList, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
@@ -47,6 +48,7 @@ pub struct Backup {
     built: Mutex<Manifest>,
     /// The logs of the latest cut that was copied whole.
     source: Table,
+    has_source_crashed: bool,
     locks: Vec<Lock>,
 }
 
@@ -92,7 +94,17 @@ impl Backup {
         }
         let previous = Manifest::read(&disk, &destination)?.unwrap_or_default();
         let (cluster_id, built, source) = (cluster_id.into(), Mutex::default(), Table::default());
-        Ok(Self { disk, destination, partial, cluster_id, previous, built, source, locks })
+        Ok(Self {
+            disk,
+            destination,
+            partial,
+            cluster_id,
+            previous,
+            built,
+            source,
+            has_source_crashed: false,
+            locks,
+        })
     }
 
     /// What copying `cut` would come to.
@@ -124,6 +136,7 @@ impl Backup {
         };
         parallel::map(&plan, self.disk.depth / 2, copy).into_iter().collect::<Result<()>>()?;
         self.source = cut.table();
+        self.has_source_crashed = matches!(cut.extent, Extent::Stopped { was_clean: false });
         Ok(total)
     }
 
@@ -172,8 +185,15 @@ impl Backup {
             names.insert(format!("{}{name}", layout::OWN));
         }
         let next_generation = logs.values().map(|log| log.generation + 1).max().unwrap_or(0);
-        let table =
-            Table { next_generation, meta: meta.bytes, states: names, ..self.source.clone() };
+        // Every copy that was made during the run that crashed has that run's lineage too.
+        let lineage = Some(self.source.lineage.clone()).filter(|_| !self.has_source_crashed);
+        let table = Table {
+            lineage: lineage.unwrap_or_default(),
+            next_generation,
+            meta: meta.bytes,
+            states: names,
+            ..self.source.clone()
+        };
         Checkpoints::new(disk, dir, table).save()?;
         built.write(disk, dir)?;
 
