@@ -31,7 +31,10 @@ impl Writer {
         for (&id, replica) in &broker.replicas {
             let (log, next) = (replica.log(), self.read.entry(id).or_default());
             let leader = broker.metadata().partition(id).and_then(|(_, placed)| placed.leader);
-            let takes_writes = leader == Some(broker.id) && world.has_writers;
+            // No broker takes a write while it knows that it is fenced. Only `acks=1` relies on that.
+            let may_write =
+                !world.setup.is_all_planned() || broker.metadata().nodes.is_unfenced(broker.id);
+            let takes_writes = leader == Some(broker.id) && may_write && world.has_writers;
             if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {
                 // Keys go out of use, so a tombstone that is missed is not made up for.
                 let key = (world.step / 60 + world.rng.u64(..4)).to_string().into_bytes();
