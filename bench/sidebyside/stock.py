@@ -16,6 +16,8 @@ from sidebyside.trial import BARE, BASELINE, Benchmark, Contender, Figures
 from sidebyside.workloads import GIB, MIB, PARTITIONS, RECORD_BYTES, LostDataError
 
 ROUNDS = 5
+# After one load, the JVM is still compiling, and Kafka needs over twice its later CPU time.
+WARM_UPS = 4
 BATCH_BYTES = 16 * 1024
 # Five requests in flight, which is the most that one sync can cover.
 SYNC_BYTES = wire.IN_FLIGHT * PARTITIONS * BATCH_BYTES
@@ -25,8 +27,6 @@ BATCHES = {"default": [], "16 KiB": [f"-Xbatch.size={BATCH_BYTES}"]}
 
 def benchmark(mib: int) -> Benchmark:
     def write(broker: Broker) -> load.Outcome:
-        memory.evict(load.segments(broker, "*"))
-        memory.prepare(mib)
         return load.bench(broker, "produce", f"--size={mib}MiB", f"--topic={topics.unused_name()}")
 
     def measure(broker: Broker) -> Iterator[Figures]:
@@ -34,8 +34,11 @@ def benchmark(mib: int) -> Benchmark:
             yield {}
             yield {"MiB/s": disk.direct_speed(broker.home, mib, SYNC_BYTES)}
             return
-        write(broker)
+        for _ in range(WARM_UPS if isinstance(broker, Kafka) else 1):
+            write(broker)
         yield {}
+        memory.evict(load.segments(broker, "*"))
+        memory.prepare(mib)
         written = write(broker)
         yield {"MiB/s": written.mib_per_second, "CPU s/GiB": written.cpu_seconds_per_gib}
 
@@ -51,6 +54,10 @@ def librdkafka_benchmark(mib: int) -> Benchmark:
     def measure(broker: Broker) -> Iterator[Figures]:
         lines = broker.home / "lines"
         lines.write_bytes((b"x" * RECORD_BYTES + b"\n") * count)
+        # The quick way to have the JVM compile what all requests go through.
+        load.bench(
+            broker, "produce", f"--size={3 * WARM_UPS * mib}MiB", f"--topic={topics.unused_name()}"
+        )
         for batch in BATCHES:
             _produce(broker, lines, count, PARTITIONS, batch)
         yield {}
