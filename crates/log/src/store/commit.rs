@@ -80,7 +80,7 @@ impl GroupCommit {
         let committed = Some(group).filter(|_| !grouped.is_empty()).map(|g| g.commit(&self.env));
         match committed.unwrap_or(Ok(false)) {
             Ok(true) => {
-                grouped.iter().rev().for_each(Pending::complete);
+                grouped.iter().for_each(Pending::complete);
                 self.pace_write_back(grouped.drain(..));
             }
             Ok(false) => {}

@@ -1,7 +1,7 @@
 //! Making a backup: a directory that looks as if its broker had crashed at a cut.
 //!
 //! The new one is built beside the old, with hard links to what has not changed, and the two then
-//! exchange their names. So at every moment the destination is one whole backup. The old one is
+//! exchange their names. So one whole backup exists at every moment. The old one is
 //! deleted, unless it has records that the source has lost.
 
 mod comparison;
