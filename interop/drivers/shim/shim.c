@@ -81,6 +81,11 @@ int msync(void *start, size_t size, int flags) {
     return (int)syscall(SYS_msync, start, size, flags);
 }
 
+int sync_file_range(int file, off64_t start, off64_t size, unsigned int flags) {
+    delay_sync();
+    return (int)syscall(SYS_sync_file_range, file, start, size, flags);
+}
+
 // The steady clocks stay right, as they do when a machine's time is set.
 int clock_gettime(clockid_t clock, struct timespec *time) {
     attach();
