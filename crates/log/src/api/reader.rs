@@ -94,8 +94,8 @@ impl Reader {
         Wait::new(&self.log.parts.state, self.until, self.seen.next(), self.log.ends().generation)
     }
 
-    /// Like [`next`](Iterator::next), but it lends the record until the next call, and so copies
-    /// and allocates nothing.
+    /// Like [`next`](Iterator::next), but it lends the record until the next call, and so needs
+    /// no allocation for each record.
     #[inline]
     pub fn next_ref(&mut self) -> Option<Result<RecordRef<'_>>> {
         if (self.failed || self.records.is_empty())
