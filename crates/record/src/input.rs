@@ -2,7 +2,9 @@
 
 use crate::Error;
 
-pub(crate) const OVERRUN: Error = Error::Invalid("a record runs past the end of its batch");
+pub(crate) const OVERRUN: Error =
+    Error::Invalid("a record runs past its own end or that of its batch");
+const OVERLONG: Error = Error::Invalid("a record has an overlong number");
 
 /// Lets one parser serve both a slice, which lends its bytes, and a stream, which skips them.
 pub(crate) trait Input {
@@ -13,32 +15,41 @@ pub(crate) trait Input {
     /// Grows by one with each byte consumed. Only differences have a meaning.
     fn mark(&self) -> isize;
     fn is_finished(&mut self) -> Result<bool, Error>;
+    /// Takes a length and that many bytes, if they are all in memory. Otherwise it takes nothing.
+    fn lend_record(&mut self) -> Option<&[u8]>;
+
+    /// A number of at most `longest` bytes. Most have one or two, which need no loop.
+    #[inline(always)]
+    fn number(&mut self, longest: u32) -> Result<i64, Error> {
+        let first = self.byte()?;
+        if first < 0x80 {
+            return Ok(from_zigzag(first.into()));
+        }
+        let second = self.byte()?;
+        let mut zigzag = u64::from(first & 0x7f) | u64::from(second & 0x7f) << 7;
+        if second < 0x80 {
+            return Ok(from_zigzag(zigzag));
+        }
+        for place in 2..longest {
+            let byte = self.byte()?;
+            zigzag |= u64::from(byte & 0x7f) << (7 * place);
+            if byte < 0x80 {
+                return Ok(from_zigzag(zigzag));
+            }
+        }
+        Err(OVERLONG)
+    }
 
     #[inline(always)]
     fn varlong(&mut self) -> Result<i64, Error> {
-        let mut zigzag = 0u64;
-        let mut shift = 0;
-        loop {
-            let byte = self.byte()?;
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-            }
-            shift += 7;
-            if shift > 63 {
-                return Err(Error::Invalid("a record has an overlong number"));
-            }
-        }
+        self.number(10)
     }
 
     #[inline(always)]
     fn varint(&mut self) -> Result<i32, Error> {
         // Java's clients throw on a sixth byte, so one that we stored would stop every consumer.
-        let start = self.mark();
-        match i32::try_from(self.varlong()?) {
-            Ok(value) if self.mark() - start <= 5 => Ok(value),
-            _ => Err(Error::Invalid("a record has an overlong number")),
-        }
+        let Ok(value) = i32::try_from(self.number(5)?) else { return Err(OVERLONG) };
+        Ok(value)
     }
 
     /// A length and that many bytes. A negative length is null.
@@ -74,6 +85,14 @@ impl<'a> Input for &'a [u8] {
     fn is_finished(&mut self) -> Result<bool, Error> {
         Ok(self.is_empty())
     }
+
+    #[inline(always)]
+    fn lend_record(&mut self) -> Option<&[u8]> {
+        let mut rest = *self;
+        let record = rest.nullable().ok()??;
+        *self = rest;
+        Some(record)
+    }
 }
 
 /// Takes `N` bytes off the front.
@@ -98,6 +117,11 @@ pub(crate) fn varlong_size(value: i64) -> usize {
 
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
+}
+
+#[inline(always)]
+fn from_zigzag(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
 
 #[test]

@@ -72,6 +72,12 @@ impl<B> RecordFields<B> {
     #[inline(always)]
     pub fn parse(input: &mut impl Input<Bytes = B>) -> Result<Self, Error> {
         let length = input.varint()?;
+        Self::parse_after(length, input)
+    }
+
+    /// The same, once the record's `length` has been read.
+    #[inline(always)]
+    pub fn parse_after(length: i32, input: &mut impl Input<Bytes = B>) -> Result<Self, Error> {
         let start = input.mark();
         let _attributes = input.byte()?;
         let (timestamp_delta, offset_delta) = (input.varlong()?, input.varint()?);

@@ -159,22 +159,32 @@ impl RecordChecker {
     fn check_records(&self, mut input: impl Input) -> Result<i64, Error> {
         let mut newest = -1;
         for index in 0..self.count {
-            let record = RecordFields::parse(&mut input)?;
-            if record.offset_delta != index {
-                return Err(Error::Invalid("the records are not numbered 0, 1, 2 and so on"));
-            }
-            if record.length > self.largest {
-                return Err(Error::Invalid(
-                    "a record is larger than max.decompressed.message.bytes",
-                ));
-            }
-            if self.keyed && record.key.is_none() {
-                return Err(Error::MissingKey { index });
-            }
-            let time = self.base_timestamp.wrapping_add(record.timestamp_delta);
-            newest = newest.max(self.check_time(index, time)?);
+            // The next record is then found by this one's length, so the processor checks several at once.
+            let time = match input.lend_record() {
+                Some(mut whole) => {
+                    let length = whole.len() as i32;
+                    self.check_record(index, RecordFields::parse_after(length, &mut whole)?)?
+                }
+                None => self.check_record(index, RecordFields::parse(&mut input)?)?,
+            };
+            newest = newest.max(time);
         }
         if input.is_finished()? { Ok(newest) } else { Err(LEFTOVER) }
+    }
+
+    /// Returns the record's time, or -1.
+    #[inline(always)]
+    fn check_record<B>(&self, index: i32, record: RecordFields<B>) -> Result<i64, Error> {
+        if record.offset_delta != index {
+            return Err(Error::Invalid("the records are not numbered 0, 1, 2 and so on"));
+        }
+        if record.length > self.largest {
+            return Err(Error::Invalid("a record is larger than max.decompressed.message.bytes"));
+        }
+        if self.keyed && record.key.is_none() {
+            return Err(Error::MissingKey { index });
+        }
+        self.check_time(index, self.base_timestamp.wrapping_add(record.timestamp_delta))
     }
 
     #[inline(always)]

@@ -121,6 +121,14 @@ impl Input for Decompressor<'_> {
     fn is_finished(&mut self) -> Result<bool, Error> {
         Ok(self.at == self.end && !self.refill()?)
     }
+
+    #[inline(always)]
+    fn lend_record(&mut self) -> Option<&[u8]> {
+        let mut rest = &self.buffer[self.at..self.end];
+        let record = rest.nullable().ok()??;
+        self.at = self.end - rest.len();
+        Some(record)
+    }
 }
 
 impl Drop for Decompressor<'_> {
