@@ -64,7 +64,9 @@ impl Segment {
         if is_busy && runway.reserved < Some(end) {
             let ahead = grown.min(LONGEST * env.stride);
             if env.space.can_afford(MARGIN * ahead as u64) {
-                self.reserve(&mut runway, file, end + ahead);
+                // Freeing blocks can keep the disk busy, so none are taken that the roll would free.
+                let roll = Position(self.home.config.load().segment_bytes.into());
+                self.reserve(&mut runway, file, (end + ahead).min(roll).max(end));
             }
         }
         is_busy && runway.reserved >= Some(end)
