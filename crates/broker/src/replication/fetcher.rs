@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use chiplog_cluster::peers::{Peers, Purpose};
 use chiplog_cluster::replica::{Delivery, FollowerPosition, LogRelation, Received};
 use chiplog_cluster::{BrokerEpoch, NodeId, PartitionId, Replica, Timing};
-use chiplog_log::internal::End;
+use chiplog_log::internal::{Appends, End};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -24,6 +24,8 @@ use crate::metadata::{MetadataCache, Topics};
 
 /// So many connections fail in the time that it takes to fence a node.
 const QUIET_FAILURES: u64 = 20;
+/// The fetcher reads at most so often without waiting, before it commits and answers what it has.
+const BURST_READS: usize = 8;
 
 /// Keeps a replica fetcher running for each other node.
 pub(crate) struct ReplicaFetcherManager {
@@ -113,9 +115,19 @@ impl ReplicaFetcher {
         let (mut keep_alive, mut is_flushed) = (KeepAlive::new(*timing), true);
         self.follow_metadata(&metadata.load());
         loop {
-            while let Some(frame) = keep_alive.next_frame(&mut frames)? {
-                self.receive(Delivery::parse(frame)?).await;
+            // What has arrived together is committed and reported together.
+            let mut appends = Appends::default();
+            for reads in 0.. {
+                while let Some(frame) = keep_alive.next_frame(&mut frames)? {
+                    self.receive(Delivery::parse(frame)?, &mut appends).await;
+                }
+                let more =
+                    (reads < BURST_READS).then(|| frames.receive(&mut reader).now_or_never());
+                if more.flatten().transpose()? != Some(true) {
+                    break;
+                }
             }
+            drop(appends);
             while let Some(Some(id)) = self.commits.next().now_or_never() {
                 self.on_commit(id);
             }
@@ -195,14 +207,16 @@ impl ReplicaFetcher {
         self.send_position(id);
     }
 
-    async fn receive(&mut self, delivery: Delivery<Bytes>) {
+    async fn receive(&mut self, delivery: Delivery<Bytes>, appends: &mut Appends) {
         let id = delivery.partition;
         let Some(followed) = self.partitions.get_mut(&id) else { return };
         let received = if delivery.relation == LogRelation::Agrees {
-            followed.replica.receive(&delivery)
+            followed.replica.receive(&delivery, appends)
         } else {
             let replica = followed.replica.clone();
-            on_disk_thread(move || replica.receive(&delivery)).await
+            // The other partitions' commit does not wait for this one's disk.
+            drop(std::mem::take(appends));
+            on_disk_thread(move || replica.receive(&delivery, &mut Appends::default())).await
         };
         match received {
             Ok(Received::Nothing) => {}

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use chiplog_log::internal::{LeaderEpoch, PartitionLog};
+use chiplog_log::internal::{Appends, LeaderEpoch, PartitionLog};
 use chiplog_log::{BatchError, Ends, Error, Offset};
 use chiplog_record::Batches;
 
@@ -74,6 +74,7 @@ impl Follower {
         log: &PartitionLog,
         partition: &Partition,
         delivery: &Delivery<impl AsRef<[u8]>>,
+        appends: &mut Appends,
         has_set_aside: &AtomicBool,
     ) -> Result<Received, Error> {
         let ends = log.ends();
@@ -114,7 +115,7 @@ impl Follower {
             }
         }
         if let Some(batches) = batches {
-            log.append_replicated(batches)?;
+            appends.append_replicated(log, batches)?;
         }
         log.set_high_watermark(marks.high_watermark);
         self.leaders_start = self.leaders_start.max(marks.start);

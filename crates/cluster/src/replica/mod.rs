@@ -15,7 +15,7 @@ mod reports;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use chiplog_log::internal::{End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
+use chiplog_log::internal::{Appends, End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
 use chiplog_log::{Error, Offset};
 use parking_lot::{Mutex, RwLock};
 
@@ -428,10 +428,14 @@ impl Replica {
 
     /// Appends or truncates as the leader's delivery says. This waits for the disk, unless the logs
     /// [agree](LogRelation::Agrees).
-    pub fn receive(&self, delivery: &Delivery<impl AsRef<[u8]>>) -> Result<Received, Error> {
+    pub fn receive(
+        &self,
+        delivery: &Delivery<impl AsRef<[u8]>>,
+        appends: &mut Appends,
+    ) -> Result<Received, Error> {
         match &mut *self.state.lock() {
             ReplicaState { partition, role: Role::Follower(follower), .. } => {
-                follower.receive(&self.log, partition, delivery, &self.has_set_aside)
+                follower.receive(&self.log, partition, delivery, appends, &self.has_set_aside)
             }
             _ => Ok(Received::Nothing),
         }

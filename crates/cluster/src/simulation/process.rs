@@ -283,7 +283,8 @@ impl Process {
             {
                 let delivery = Delivery::parse(bytes).unwrap();
                 if let Some(replica) = broker.replicas.get(&delivery.partition)
-                    && let Ok(Received::Progress) = replica.receive(&delivery)
+                    && let Ok(Received::Progress) =
+                        replica.receive(&delivery, &mut Default::default())
                 {
                     self.fetch(replica);
                 }

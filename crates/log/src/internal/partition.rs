@@ -162,7 +162,7 @@ impl PartitionLog {
     /// Appends batches from a leader, as a follower does: byte for byte, with their offsets and
     /// epochs, gaps included. Only their CRCs and their order are checked, before any is stored.
     pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
-        self.parts.appender.append_replicated(batches)
+        super::Appends::default().append_replicated(self, batches)
     }
 
     /// Lets the high watermark of a [replicated](super::PartitionConfig::replicated) log rise to `offset`.

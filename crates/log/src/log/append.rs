@@ -125,7 +125,8 @@ impl LogAppender {
     }
 
     /// Appends a leader's batches as they are, after checking their CRCs and their order.
-    pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
+    /// Sets `must_commit` if the caller must ask for a commit, which may be so after an error too.
+    pub fn append_replicated(&self, batches: &[u8], must_commit: &mut bool) -> Result<Ticket> {
         let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
         let check = |batch: Batch<'_>| batch.verify().and_then(|()| batch.marker());
         let batches: Vec<_> = Batches(batches).collect::<Result<_, _>>()?;
@@ -160,9 +161,8 @@ impl LogAppender {
             self.recorder.expect_gaps()?;
         }
         for (batch, marker) in batches.iter().zip(markers) {
-            if writer.write(&config, now, &batch.header, marker, [batch.bytes(), &[]])? {
-                self.committer.request();
-            }
+            *must_commit |=
+                writer.write(&config, now, &batch.header, marker, [batch.bytes(), &[]])?;
         }
         Ok(Ticket::new(&self.state, ends.end..end, None, ends.generation))
     }
