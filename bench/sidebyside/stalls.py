@@ -41,7 +41,7 @@ class _Trial:
     def __init__(self, broker: Broker, mib: int) -> None:
         self.broker, self.mib = broker, mib
         self.seconds = SECONDS_PER_GIB * mib / 1024 + 0.2
-        self.settle()
+        self.settle(2 * mib)
         top = load.bench(broker, "produce", f"--duration={round(1000 * self.seconds)}ms")
         self.top, self.rate = top.mib_per_second, top.requests_per_second / 2
 
@@ -107,7 +107,7 @@ class _Trial:
 
     def p99(self, work: Callable[[], None], config: Settings | None = None) -> _Phase:
         """For as long as `work` takes."""
-        self.settle()
+        self.settle(round(self.top / 2 * self.seconds))
         topic = topics.unused_name()
         new = load.new_topic(topic, config or {})
         with (
@@ -121,9 +121,10 @@ class _Trial:
             raise LostDataError("nothing was written")
         return _Phase(outcomes[0].latency_us["p99"], max(longest))
 
-    def settle(self) -> None:
+    def settle(self, mib: int) -> None:
+        """Before a load that writes so much."""
         self.await_deletions()
-        memory.prepare(2 * self.mib)
+        memory.prepare(mib)
 
     def await_deletions(self) -> None:
         wait_until(

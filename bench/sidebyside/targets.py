@@ -8,6 +8,8 @@ from sidebyside.trial import BARE, BASELINE
 CACHED_CPU = "Produce without syncs, CPU"
 # Where the bare loop misses a target too, chiplog's target is this share of the bare loop's lead.
 SHARE_OF_BARE = 0.85
+# How many times as long as a bare write and sync a synced write may take on an idle broker.
+IDLE_WRITE = 1.3
 # The label, the benchmark, its figure, and the factor. Only rates are better when they are higher.
 TARGETS = [
     ("Default settings: produce, throughput", "stock", "MiB/s", 2),
@@ -101,8 +103,12 @@ def bounds(finished: dict[str, Results]) -> list[Bound]:
         at_most(f"{CACHED_CPU} over the bare loop's", cost, 1.3)
     if small := finished.get("small"):
         own = {figure: row["chiplog"].median for figure, row in small.items()}
-        slower = own["idle, p50 µs"] / own["a bare write and sync, p50 µs"]
-        at_most("A synced write over a bare write and sync, p50", slower, 1.3)
+        slower, bare = (
+            own[name] / own["a bare write and sync, p50 µs"]
+            for name in ("idle, p50 µs", "the bare loop, p50 µs")
+        )
+        limit = round(bare / SHARE_OF_BARE, 2) if bare > IDLE_WRITE else IDLE_WRITE
+        at_most("A synced write over a bare write and sync, p50", slower, limit)
         for name in filter(lambda name: "this broker" in name, own):
             apart = own[name.replace("this broker", "another broker")]
             at_most(

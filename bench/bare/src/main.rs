@@ -1,7 +1,8 @@
 //! The least that a broker can do: read, checksum and append, or `sendfile`, with a blocking
 //! thread for each connection. It shows what the machine allows.
 //!
-//! It never syncs, has no segments, looks at no record, and trusts its one client, `chiplog bench`.
+//! It syncs each batch of a request with `acks=all`, and no other. It has no segments, looks at no
+//! record, and trusts its one client, `chiplog bench`.
 
 mod partition;
 mod records;

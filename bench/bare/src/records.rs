@@ -21,7 +21,11 @@ pub fn produce(topics: &Topics, request: &ProduceRequest) -> Result<ProduceRespo
         let (partitions, mut answers) = (topics.get(&topic.name)?, Vec::new());
         for data in &topic.partition_data {
             let batch = data.records.as_deref().unwrap_or_default();
-            let offset = partitions[data.index as usize].append(batch)?;
+            let partition = &partitions[data.index as usize];
+            let offset = partition.append(batch)?;
+            if request.acks == -1 {
+                partition.file.sync_data()?;
+            }
             let answer = PartitionProduceResponse::default().with_index(data.index);
             answers.push(answer.with_base_offset(offset));
         }
