@@ -30,7 +30,8 @@ def benchmark(mib: int) -> Benchmark:
     def beside(broker: Broker, topic: str, loaded: Broker, batch: str) -> float:
         bulk = topics.unused_name()
         memory.prepare(3 * mib)
-        with load.beside(loaded, "produce", f"--batch-size={batch}", f"--topic={bulk}"):
+        new = load.new_topic(bulk, {"file.delete.delay.ms": 0})
+        with load.beside(loaded, "produce", f"--batch-size={batch}", *new):
             wait_until(lambda: load.has_begun(loaded, bulk), "the load has begun")
             p99 = small(broker, topic)["p99"]
         topics.delete(loaded, bulk)

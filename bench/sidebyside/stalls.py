@@ -13,9 +13,10 @@ from sidebyside import compaction, load, memory, pauses, reads
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
 
+BROKER: Settings = {**compaction.BROKER, "log.segment.delete.delay.ms": 0}
 CONTENDERS: dict[str, Contender] = {
-    "cached": lambda home: Chiplog(home, {**compaction.BROKER, "log.durability": "cached"}),
-    "synced": lambda home: Chiplog(home, compaction.BROKER),
+    "cached": lambda home: Chiplog(home, {**BROKER, "log.durability": "cached"}),
+    "synced": lambda home: Chiplog(home, BROKER),
 }
 
 SECONDS_PER_GIB = 5

@@ -127,15 +127,11 @@ impl Owner {
         out: &mut Vec<u8>,
     ) {
         self.encode(durable, out);
-        encode_place(segment, bytes, out);
+        out.put_u8(1);
+        out.put_offset(Some(segment));
+        out.put_u32(bytes.start.0 as u32);
+        out.put_u32(bytes.start.until(bytes.end) as u32);
     }
-}
-
-fn encode_place(segment: Offset, bytes: Range<Position>, out: &mut Vec<u8>) {
-    out.put_u8(1);
-    out.put_offset(Some(segment));
-    out.put_u32(bytes.start.0 as u32);
-    out.put_u32(bytes.start.until(bytes.end) as u32);
 }
 
 pub(crate) struct JournalEntry<'a> {
@@ -160,14 +156,19 @@ pub(crate) enum EntryBody<'a> {
 
 impl<'a> JournalEntry<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.owner.encode(self.durable, out);
-        match self.body {
-            EntryBody::Nothing => out.put_u8(0),
+        let &Self { ref owner, durable, body } = self;
+        match body {
+            EntryBody::Nothing => owner.encode_end(durable, out),
             EntryBody::Batches { segment, position, bytes } => {
-                encode_place(segment, position..position + bytes.len(), out);
+                owner.encode_before_batches(
+                    durable,
+                    (segment, position..position + bytes.len()),
+                    out,
+                );
                 out.put_slice(bytes);
             }
             EntryBody::Flushed(place) => {
+                owner.encode(durable, out);
                 out.put_u8(2);
                 FlushPoint::encode(Some(place), out);
             }

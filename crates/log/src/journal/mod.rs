@@ -54,6 +54,9 @@ pub(crate) struct Journal<L> {
     limit: u64,
     /// Held while writing and syncing.
     state: Mutex<JournalState<L>>,
+    /// Entries whose logs wait for that lock. Whoever writes next writes them all, so a commit
+    /// never waits for one write after another.
+    waiting_ends: Mutex<Vec<u8>>,
     /// Set once a sync has failed, or a file is gone. The journal takes nothing from then on.
     failure: OnceLock<Error>,
     /// The second of the latest commit.
@@ -88,8 +91,8 @@ impl<L> Journal<L> {
         // Positions in it have 32 bits.
         let limit = bytes.min(space.share).min(1 << 31) / 2;
         let (state, failure) = (Mutex::new(state), OnceLock::new());
-        let (commits, releases) = Default::default();
-        Ok(Self { commits, releases, dir: dir.into(), limit, state, failure, second: 0.into() })
+        let (commits, releases, waiting_ends, second) = Default::default();
+        Ok(Self { commits, releases, dir: dir.into(), limit, state, waiting_ends, failure, second })
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -117,9 +120,11 @@ impl<L> Journal<L> {
     /// Writes down an end that is durable without the journal, so that recovery can rely on it.
     /// If that does not work, recovery only knows less.
     pub fn record_end(&self, env: &Env, entry: &JournalEntry<'_>) {
+        entry.encode(&mut self.waiting_ends.lock());
         let mut state = self.state.lock();
-        entry.encode(&mut state.echo);
-        self.write_echo(env, &mut state);
+        if self.take_waiting_ends(&mut state) {
+            self.write_echo(env, &mut state);
+        }
         self.sync_later(env, &mut state);
     }
 
@@ -149,6 +154,13 @@ impl<L> Journal<L> {
         }
     }
 
+    /// Adds them to the echo, which the caller must write at once. Returns whether there were any.
+    fn take_waiting_ends(&self, state: &mut JournalState<L>) -> bool {
+        let before = state.echo.len();
+        state.echo.append(&mut self.waiting_ends.lock());
+        state.echo.len() > before
+    }
+
     /// Ends are small, and so may go on where a lap is full for batches. Those that cannot be
     /// written are dropped, or they would pile up.
     fn write_echo(&self, env: &Env, state: &mut JournalState<L>) {
@@ -169,6 +181,7 @@ impl<L> Journal<L> {
 
     /// Writes the record that has been begun, with the echo. Returns whether that worked.
     fn write(&self, env: &Env, state: &mut JournalState<L>) -> bool {
+        self.take_waiting_ends(state);
         state.writer.buffer.extend_from_slice(&state.echo);
         let written = state.writer.write_record(&env.space, self.limit);
         match written {
