@@ -106,7 +106,8 @@ class ChiplogCluster(Cluster):
 
     def _node(self, home: Path, id_: int, address: str) -> Broker:
         listed = ",".join(f"{other}={peer}" for other, peer in self.peers.items())
-        node = Chiplog(home, {"node.id": id_, "cluster": listed, **self.settings}, self.wrapper)
+        own: Settings = {"node.id": id_, "cluster": listed, "group.initial.rebalance.delay.ms": 0}
+        node = Chiplog(home, {**own, **self.settings}, self.wrapper)
         node.address = address
         return node
 

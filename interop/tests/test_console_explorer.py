@@ -311,3 +311,11 @@ def test_an_open_transaction_holds_the_last_stable_offset(tmp_path, page):
         expect(lane(page, "Last stable")).to_have_text("2")
         link(page, "Records").click()
         expect(page.locator(".records .badge")).to_have_text(["aborted", "abort marker"])
+
+
+def test_the_latest_changes_are_shown_as_text(shop, page):
+    page.goto(f"{shop.console}/#/changes")
+    changes = column(page, "Changes", "Change")
+    expect(changes.filter(has_text="created topic orders")).to_have_count(1)
+    expect(changes.filter(has_text=f"set offsets {MARKUP}")).to_have_count(1)
+    expect(column(page, "Changes", "By").first).to_contain_text("User:ANONYMOUS")

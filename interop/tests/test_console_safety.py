@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
 OPEN_TO_ALL = ("/metrics", "/healthz", "/readyz")
 OF_A_PARTITION = ("", "/segments", "/batches", "/records", "/trace?offset=0", "/groups")
-ROUTES = ["/overview", "/topics", "/topics/hers", "/groups", "/group?id=g"]
+ROUTES = ["/changes", "/overview", "/topics", "/topics/hers", "/groups", "/group?id=g"]
 ROUTES += [f"/topics/hers/0{rest}" for rest in OF_A_PARTITION]
 RULES = {"authorizer.class.name": "StandardAuthorizer", "super.users": "User:ANONYMOUS"}
 
@@ -131,6 +131,7 @@ def test_a_user_sees_what_the_rules_allow(guarded):
             absent.text.replace("absent", "hidden"),
         )
     assert ada.ask("/api/v1/group?id=of-hidden").status == 403
+    assert ada.ask("/api/v1/changes").status == 403
     assert "hidden" not in ada.ask("/api/v1/overview").text + ada.ask("/metrics").text
     assert ada.api("/overview")["data_dir"] is None
     assert ada.metrics()['group_lag_records{group="of-hers",topic="hers"}'] == 0

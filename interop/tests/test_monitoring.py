@@ -1,5 +1,6 @@
 """Metrics, probes of health and the example alerts."""
 
+import json
 import re
 
 import pytest
@@ -15,6 +16,7 @@ from harness.process import CommandError, run, wait_until
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
 ALERTS = REPOSITORY / "docs" / "alerts.yml"
+DASHBOARD = REPOSITORY / "docs" / "dashboard.json"
 GROUP = 'a "group"\\\nwith all that needs escaping'
 
 
@@ -49,6 +51,19 @@ def test_the_manual_has_each_metric_and_the_alerts_have_no_other(used):
     assert all(label in text for label in re.findall(r'(?:fault|alarm)="\w+"', alerts))
 
 
+def test_the_dashboard_asks_valid_questions_about_metrics_that_exist(used, tmp_path):
+    panels = json.loads(DASHBOARD.read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    text = Console(used.console).ask("/metrics").text
+    named = set(re.findall(r"chiplog_\w+", " ".join(queries)))
+    assert named
+    assert named <= set(re.findall(r"^chiplog_\w+", text, re.M))
+    plain = [query.replace("$__rate_interval", "1m") for query in queries]
+    rules = [{"record": f"query{n}", "expr": query} for n, query in enumerate(plain)]
+    (file := tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "a", "rules": rules}]}))
+    run([PROMTOOL, "check", "rules", file])
+
+
 def test_the_figures_are_those_of_the_work(used):
     before, size = Console(used.console).metrics(), (used.data_dir / "t-0" / f"{0:020}.log").stat()
     assert 500_000 < before['topic_bytes{topic="t"}'] <= size.st_size
@@ -63,6 +78,10 @@ def test_the_figures_are_those_of_the_work(used):
     chiplog("consume", "t", "--to=end", "-b", used.address)
     by, after = 'sent_bytes_total{by="%s"}', Console(used.console).metrics()
     assert after[by % "sendfile"] - before[by % "sendfile"] == before['topic_bytes{topic="t"}']
+    assert before['topic_produced_records_total{topic="t"}'] == 10
+    assert before['topic_produced_bytes_total{topic="t"}'] == before['topic_bytes{topic="t"}']
+    fetched = 'topic_fetched_bytes_total{topic="t"}'
+    assert after[fetched] - before[fetched] == before['topic_bytes{topic="t"}']
     assert 0 < after[by % "copy"] - before[by % "copy"] < 50_000
 
 

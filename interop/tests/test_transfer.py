@@ -293,6 +293,8 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
         wait_until(lambda: list(elsewhere.glob("*/*[1-9]*-*.checkpoint")), "Kafka has a snapshot")
         with pytest.raises(CommandError, match="in use by another chiplog or by Kafka"):
             adopt()
+        early = adopt("--dry-run", "--metadata-dir", elsewhere, "--drop-access-control")
+        assert (early["running"], early["topics"][0]["topic"]) == (True, "old")
         kafka.stop()
 
         with pytest.raises(CommandError, match="--metadata-dir"):

@@ -6,8 +6,9 @@ use bytesize::ByteSize;
 use chiplog_transfer::adopt::{self, AdoptOptions, AdoptedTopic, AdoptionReport};
 use serde_json::json;
 
-use super::output::{Output, counted};
-use super::{CliError, Result, properties};
+use super::output::{Output, counted, say};
+use super::serve::FileVerdict;
+use super::{CliError, Result};
 
 #[derive(clap::Args)]
 #[command(
@@ -28,7 +29,7 @@ pub struct AdoptArgs {
     /// Do not take over Kafka's users and ACLs, and continue even if Kafka's listeners used TLS or SASL
     #[arg(long)]
     drop_access_control: bool,
-    /// Print the report, and change nothing
+    /// Print the report, and change nothing. Kafka may be running
     #[arg(long)]
     dry_run: bool,
     /// Print the report as JSON
@@ -38,34 +39,58 @@ pub struct AdoptArgs {
 
 impl AdoptArgs {
     pub fn run(self) -> Result<()> {
-        let settings = self.config.as_deref().map(properties::read).transpose();
-        let settings = settings.map_err(CliError::Usage)?;
+        let verdict =
+            self.config.as_deref().map(|file| FileVerdict::of(&self.dir, file)).transpose()?;
+        let problems = verdict.as_ref().map_or(Vec::new(), |verdict| verdict.problems.clone());
         let options = AdoptOptions {
             metadata_dir: self.metadata_dir.clone(),
-            settings: settings.map(|all| all.into_iter().map(|p| (p.name, p.value)).collect()),
+            settings: verdict.as_ref().map(|verdict| verdict.settings.clone()),
             take_what_is_here: self.take_what_is_here,
             drop_access_control: self.drop_access_control,
             dry_run: self.dry_run,
         };
         let report = adopt::adopt(&self.dir, &options);
-        let report =
-            report.map_err(|error| CliError::from(error).with_remark("nothing was changed"))?;
+        let mut report = report.map_err(|error| {
+            // Both kinds must be corrected before the outage, so neither hides the other.
+            problems
+                .iter()
+                .filter(|_| self.dry_run)
+                .for_each(|problem| say(format!("chiplog: {problem}")));
+            CliError::from(error).with_remark("nothing was changed")
+        })?;
+        if let Some((report, need)) = report.as_mut().zip(verdict.and_then(|v| v.need_of_cluster)) {
+            report.notes.push(format!(
+                "`chiplog serve` does not start with this file as a single broker: {need}."
+            ));
+        }
         let mut out = Output::new();
         match (report, self.json) {
             (None, true) => out.json(&json!({ "adopted": false, "is_ours": true }))?,
             (None, false) => {
                 out.line(format!("{} is already a chiplog data directory.", self.dir.display()))?
             }
-            (Some(report), true) => out.json(&self.as_json(&report))?,
-            (Some(report), false) => self.print(&report, &mut out)?,
+            (Some(report), true) => out.json(&self.as_json(&report, &problems))?,
+            (Some(report), false) => self.print(&report, &problems, &mut out)?,
         }
-        Ok(out.flush()?)
+        out.flush()?;
+        match problems.len() {
+            count @ 1.. if self.dry_run => Err(CliError::Usage(format!(
+                "`chiplog serve` would not start, because the settings have {}",
+                counted(count, "problem")
+            ))),
+            _ => Ok(()),
+        }
     }
 
-    fn print(&self, report: &AdoptionReport, out: &mut Output) -> Result<()> {
+    fn print(&self, report: &AdoptionReport, problems: &[String], out: &mut Output) -> Result<()> {
         let AdoptionReport { cluster_id, node_id, topics, .. } = report;
-        let end = if report.was_clean { "stopped cleanly" } else { "was killed" };
-        out.line(format!("Broker {node_id} of cluster {cluster_id} {end}, and has:"))?;
+        let state = match (report.is_running, report.was_clean) {
+            (true, _) => "is running",
+            (_, true) => "stopped cleanly",
+            (_, false) => "was killed",
+        };
+        let cluster = if cluster_id.is_empty() { "" } else { &format!(" of cluster {cluster_id}") };
+        out.line(format!("Broker {node_id}{cluster} {state}, and has:"))?;
         let row = |topic: &AdoptedTopic| {
             let (name, size) = (topic.name.clone(), ByteSize(topic.bytes).to_string());
             let (partitions, replicas) = (topic.partitions.to_string(), topic.replicas.to_string());
@@ -87,6 +112,14 @@ impl AdoptArgs {
         let (some, none) =
             ("Retention will delete:", "Retention will delete nothing at the first start.");
         section(out, some, none, &Vec::from_iter(expired))?;
+        if !problems.is_empty() {
+            section(
+                out,
+                "Correct these settings, or `chiplog serve` will not start:",
+                "",
+                problems,
+            )?;
+        }
         for note in &report.notes {
             out.end_line()?;
             out.line(note)?;
@@ -103,7 +136,7 @@ impl AdoptArgs {
         })?)
     }
 
-    fn as_json(&self, report: &AdoptionReport) -> serde_json::Value {
+    fn as_json(&self, report: &AdoptionReport, problems: &[String]) -> serde_json::Value {
         let topics = report.topics.iter().map(|topic| {
             let AdoptedTopic { name, id, partitions, replicas, bytes, configs } = topic;
             json!({
@@ -122,6 +155,8 @@ impl AdoptArgs {
             "cluster_id": report.cluster_id,
             "node_id": report.node_id,
             "stopped_cleanly": report.was_clean,
+            "running": report.is_running,
+            "settings_problems": problems,
             "topics": Vec::from_iter(topics),
             "cluster_configs": report.cluster_configs,
             "not_carried_over": report.not_carried,

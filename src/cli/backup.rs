@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_transfer::backup::{self, Copied, KeptBackup};
+use chiplog_transfer::backup::{self, BackupReport, Copied, KeptBackup};
 use serde_json::json;
 
 use super::Result;
@@ -32,7 +32,14 @@ impl BackupArgs {
         let Self { dir, destination, dry_run, json } = self;
         let copied =
             with_progress(|progress| backup::backup(&dir, &destination, dry_run, progress));
-        let ((Copied { logs, bytes, written }, kept), mut out) = (copied?, Output::new());
+        let (BackupReport { path, copied, dropped, kept }, mut out) = (copied?, Output::new());
+        let Copied { logs, bytes, written } = copied;
+        for topic in dropped.iter().filter(|_| !json) {
+            let verb = if dry_run { "Would drop" } else { "Dropped" };
+            out.line(format!(
+                "{verb} the topic {topic} from the backup, because the source no longer has it."
+            ))?;
+        }
         let what = format!(
             "{} of {} in {}",
             ByteSize(written),
@@ -42,6 +49,8 @@ impl BackupArgs {
         match (json, dry_run) {
             (true, _) => out.json(&json!({
                 "backed_up": !dry_run,
+                "path": path.to_string_lossy(),
+                "dropped_topics": dropped,
                 "partitions": logs,
                 "bytes": bytes,
                 "copied_bytes": written,
@@ -49,7 +58,7 @@ impl BackupArgs {
             }))?,
             (_, true) => out.line(format!("Would copy {what}. Nothing was changed."))?,
             (_, false) => {
-                out.line(format!("Copied {what}. The backup is in {}.", destination.display()))?;
+                out.line(format!("Copied {what}. The backup is in {}.", path.display()))?;
                 if let Some(KeptBackup { path, reason }) = kept {
                     out.line(format!("The previous backup is kept in {}, because {reason}.", path.display()))?
                 }

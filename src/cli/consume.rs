@@ -7,7 +7,7 @@ use chiplog_record::RecordRef;
 
 use super::json::JsonRecord;
 use super::output::{Output, say};
-use super::{Remote, Result, units};
+use super::{Remote, Result, TopicArgument, units};
 
 /// How long a member that is stopping tries to commit its offsets and leave its group.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -17,11 +17,14 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
     after_help = "A TIME is a date and time such as 2026-01-31T08:00Z (local time if it has no zone), or a duration before now such as 2h."
 )]
 pub struct ConsumeArgs {
-    /// The topic to read
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArgument,
     /// Where to begin in each partition, unless the group has a committed offset for that partition
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", value_parser = units::point)]
     from: Point,
+    /// The same as --from start, as Kafka's tools take it
+    #[arg(long, conflicts_with = "from")]
+    from_beginning: bool,
     /// Stop before this point in each partition. By default, keep waiting for new records
     #[arg(long, value_name = "end|OFFSET|TIME", value_parser = units::point)]
     to: Option<Point>,
@@ -101,7 +104,7 @@ impl ConsumeArgs {
 
     fn print(&self, out: &mut Output, partition: i32, record: RecordRef<'_>) -> Result<()> {
         if self.json {
-            return Ok(out.json(&JsonRecord::new(record, Some((&self.topic, partition))))?);
+            return Ok(out.json(&JsonRecord::new(record, Some((&*self.topic, partition))))?);
         }
         if let Some(separator) = &self.key_separator {
             out.data(record.key.unwrap_or_default())?;

@@ -16,6 +16,8 @@ pub enum CliError {
     Failed(String),
     /// The arguments or settings are invalid. Exit status 2.
     Usage(String),
+    /// Settings are invalid in all these ways. Exit status 2.
+    Problems(Vec<String>),
     /// The reader of the output closed the pipe, which is not an error. Exit status 0.
     PipeClosed,
 }
@@ -41,16 +43,26 @@ impl CliError {
     }
 
     pub fn report(self) -> ExitCode {
-        let (message, status) = match self {
-            Self::Failed(message) => (message, 1),
-            Self::Usage(message) => (message, 2),
-            Self::PipeClosed => return ExitCode::SUCCESS,
+        let status = match self {
+            Self::Failed(_) => 1,
+            Self::Usage(_) | Self::Problems(_) => 2,
+            Self::PipeClosed => 0,
         };
-        match super::logging::is_json() {
-            true => tracing::error!("{}", chiplog_record::Escaped(message)),
-            false => say(format!("chiplog: {message}")),
+        for message in self.into_messages() {
+            match super::logging::is_json() {
+                true => tracing::error!("{}", chiplog_record::Escaped(message)),
+                false => say(format!("chiplog: {message}")),
+            }
         }
         status.into()
+    }
+
+    pub fn into_messages(self) -> Vec<String> {
+        match self {
+            Self::Failed(message) | Self::Usage(message) => vec![message],
+            Self::Problems(messages) => messages,
+            Self::PipeClosed => Vec::new(),
+        }
     }
 }
 

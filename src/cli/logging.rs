@@ -7,13 +7,29 @@ use tracing_subscriber::prelude::*;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum LogFormat {
+    #[default]
     Text,
     Json,
 }
 
-pub fn begin(format: LogFormat) {
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+pub fn begin(format: LogFormat, level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+    };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
@@ -25,8 +41,10 @@ pub fn begin(format: LogFormat) {
         }
     };
     // openraft logs every lost message. The broker itself logs the failures that matter.
-    let filter =
-        Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
+    let filter = Targets::new()
+        .with_default(level)
+        .with_target("openraft", LevelFilter::OFF)
+        .with_target(chiplog_broker::internal::CHANGES, LevelFilter::INFO);
     tracing_subscriber::registry().with(lines).with(filter).init();
     IS_JSON.store(matches!(format, LogFormat::Json), Relaxed);
 }

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod bench;
 pub mod cluster;
 pub mod completions;
+mod confirm;
 pub mod consume;
 pub mod dump;
 mod error;
@@ -17,18 +18,22 @@ mod logging;
 mod output;
 pub mod produce;
 mod properties;
+mod providers;
 mod remote;
 pub mod repair;
 pub mod serve;
 pub mod topic;
+mod topic_argument;
 mod units;
 pub mod user;
 pub mod verify;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::confirm::Confirmation;
 pub use self::error::{CliError, Result};
 use self::remote::Remote;
+use self::topic_argument::TopicArgument;
 
 /// Takes over SIGTERM and SIGINT now, and completes when one has come.
 fn stop_signal() -> Result<impl Future<Output = ()>> {

@@ -12,12 +12,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::input::{InputFormat, InputSource, LineSyntax, ParsedLines};
 use super::output::{Output, counted, say};
-use super::{CliError, Remote, Result, units};
+use super::{CliError, Remote, Result, TopicArgument, units};
 
 #[derive(clap::Args)]
+#[command(after_help = "The broker creates a missing topic if auto.create.topics.enable is true.")]
 pub struct ProduceArgs {
-    /// The topic to write to. The broker creates a missing topic if auto.create.topics.enable is true
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArgument,
     /// The files to read, in order. With no file, or with -, standard input is read
     files: Vec<PathBuf>,
     /// The format of each input line
@@ -98,7 +99,7 @@ impl ProduceArgs {
         let mut out = Output::new();
         out.report_result(
             self.json,
-            &serde_json::json!({ "topic": self.topic, "records": producer.acknowledged() }),
+            &serde_json::json!({ "topic": *self.topic, "records": producer.acknowledged() }),
             format!("Wrote {records} to {}.", self.topic),
         )?;
         Ok(out.flush()?)

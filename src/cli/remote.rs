@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use chiplog_client::{Client, Security};
 use chiplog_security::Protocol;
 
-use super::{CliError, Result, properties};
+use super::{CliError, Result, providers};
 
 const PASSWORD: &str = "CHIPLOG_PASSWORD";
 /// What follows `CHIPLOG_` in the variables that are read here, spelt as a setting.
@@ -22,6 +22,7 @@ pub struct Remote {
     #[arg(
         short,
         long,
+        visible_alias = "bootstrap-server",
         value_name = "HOST:PORT",
         env = "CHIPLOG_BOOTSTRAP",
         default_value = "127.0.0.1:9092",
@@ -59,11 +60,11 @@ impl Remote {
         let file = self
             .command_config
             .as_deref()
-            .map(properties::read)
+            .map(providers::read_resolved)
             .transpose()
             .map_err(CliError::Usage)?;
         let mut all = BTreeMap::from_iter(
-            file.into_iter().flatten().map(|p| (p.name, p.value.trim().to_owned())),
+            file.into_iter().flatten().map(|(name, value)| (name, value.trim().to_owned())),
         );
         // A variable that is empty is not set.
         let [user, tls_ca, mechanism] = [&self.user, &self.tls_ca, &self.mechanism]

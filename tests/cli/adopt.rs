@@ -220,3 +220,18 @@ fn the_settings_of_another_broker_are_refused() {
     fs::write(&file, "node.id=77").unwrap();
     server.on_files("adopt", &["--config", file.path().to_str().unwrap()]).fails(1, &["node 77"]);
 }
+
+#[test]
+fn a_directory_from_before_cluster_ids_gets_one_and_keeps_it() {
+    let (mut usual, mut old) =
+        (Server::of_kafka("zookeeper-legacy"), Server::of_kafka("zookeeper-legacy"));
+    fs::write(old.path("meta.properties"), "version=0\nbroker.id=1\n").unwrap();
+    usual.adopt_and_launch();
+    old.adopt_and_launch();
+    let status = |server: &Server| server.run("cluster status --json", b"").json().remove(0);
+    let first = status(&old)["cluster_id"].take();
+    assert_eq!(first.as_str().unwrap().len(), 22);
+    old.stop(Signal::KILL);
+    old.launch(|_| ());
+    assert_eq!((status(&old)["cluster_id"].take(), old.records()), (first, usual.records()));
+}

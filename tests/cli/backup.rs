@@ -102,3 +102,25 @@ fn a_broker_is_reached_in_a_directory_whose_path_is_too_long_for_a_socket() {
     server.stop(Signal::TERM).ok();
     assert!(!server.path("chiplog.socket").exists());
 }
+
+#[test]
+fn a_fresh_volume_takes_a_backup_and_an_update_names_the_topics_that_it_drops() {
+    let (server, volume) = (Server::start(), TempDir::new().unwrap());
+    fs::create_dir(volume.path().join("lost+found")).unwrap();
+    let back_up = |more: &[&str]| {
+        server.on_files("backup", &[&[volume.path().to_str().unwrap()], more].concat())
+    };
+    for topic in ["kept", "gone", "again"] {
+        server.run(&format!("produce {topic}"), b"x\n").ok();
+    }
+    back_up(&[]).ok();
+    for line in ["topic delete gone", "topic delete again", "topic create again"] {
+        server.run(line, b"").ok();
+    }
+    let warned = String::from_utf8(back_up(&["--dry-run"]).ok()).unwrap();
+    assert!(warned.contains("Would drop the topic gone"), "{warned}");
+    let report = back_up(&["--json"]).json().remove(0);
+    assert_eq!(report["dropped_topics"], serde_json::json!(["again", "gone"]));
+    assert_eq!(restore(report["path"].as_str().unwrap()).records(), server.records());
+    assert!(volume.path().join("lost+found").is_dir());
+}

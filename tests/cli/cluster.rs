@@ -32,7 +32,7 @@ pub fn free_address() -> String {
 }
 
 #[track_caller]
-fn until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(90);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
@@ -481,4 +481,73 @@ fn a_backup_of_a_node_with_every_partition_is_restored_alone_and_grows_again() {
     cluster.stop(2, Signal::KILL);
     cluster.run("produce t", "c\n").ok();
     assert_eq!(cluster.run("consume t --group g --to end", "").ok(), b"c\n");
+}
+
+#[tokio::test]
+async fn a_follower_names_the_leader_and_describes_its_producers() {
+    use chiplog_client::BrokerConnection;
+    use chiplog_wire::messages::*;
+
+    let cluster = Cluster::of_three(&[]);
+    cluster.run("produce t", "x\n").ok();
+    let mut client = chiplog_client::Client::connect(&cluster.addresses[0][0], Default::default())
+        .await
+        .unwrap();
+    let topic = client.topic("t", false).await.unwrap();
+    let leader = cluster.run("topic describe t --json", "").json()[0]["partitions"][0]["leader"]
+        .as_u64()
+        .unwrap() as usize;
+    let mut follower = BrokerConnection::open(&cluster.addresses[leader % 3][0]).await.unwrap();
+    let meant = (leader as i32, cluster.addresses[leader - 1][0].clone());
+
+    let partitions = vec![produce_request::PartitionProduceData::default()];
+    let data = produce_request::TopicProduceData::default()
+        .with_topic_id(topic.id)
+        .with_partition_data(partitions);
+    let produced = follower
+        .call(&ProduceRequest::default().with_acks(-1).with_topic_data(vec![data]))
+        .await
+        .unwrap();
+    let (answer, node) =
+        (&produced.responses[0].partition_responses[0], &produced.node_endpoints[0]);
+    assert_eq!(
+        (
+            answer.error_code,
+            (answer.current_leader.leader_id.0, format!("{}:{}", node.host, node.port))
+        ),
+        (6, meant.clone())
+    );
+
+    let wanted = fetch_request::FetchTopic::default()
+        .with_topic_id(topic.id)
+        .with_partitions(vec![Default::default()]);
+    let fetched = follower.call(&FetchRequest::default().with_topics(vec![wanted])).await.unwrap();
+    let (answer, node) = (&fetched.responses[0].partitions[0], &fetched.node_endpoints[0]);
+    assert_eq!(
+        (
+            answer.error_code,
+            (answer.current_leader.leader_id.0, format!("{}:{}", node.host, node.port))
+        ),
+        (6, meant)
+    );
+
+    let asked = describe_producers_request::TopicRequest::default()
+        .with_name(topic.name)
+        .with_partition_indexes(vec![0]);
+    let described =
+        follower.call(&DescribeProducersRequest::default().with_topics(vec![asked])).await.unwrap();
+    assert_eq!(described.topics[0].partitions[0].active_producers.len(), 1);
+
+    let quorum = describe_quorum_request::TopicData::default()
+        .with_topic_name(chiplog_wire::text(chiplog_wire::QUORUM_TOPIC).into())
+        .with_partitions(vec![Default::default()]);
+    let quorum =
+        follower.call(&DescribeQuorumRequest::default().with_topics(vec![quorum])).await.unwrap();
+    let voter = &quorum.topics[0].partitions[0].current_voters[0];
+    let removal =
+        RemoveRaftVoterRequest::default().with_cluster_id(None).with_voter_id(voter.replica_id.0);
+    assert_eq!(follower.call(&removal).await.unwrap().error_code, 127);
+    let refused =
+        follower.call(&removal.with_voter_directory_id(voter.replica_directory_id)).await.unwrap();
+    assert!(refused.error_message.unwrap().contains("replica"));
 }

@@ -266,7 +266,7 @@ fn no_variable_about_security_or_retention_is_passed_over() {
         ("KAFKA_CONFLUENT_AUTHORIZER_ACCESS_RULE_PROVIDERS", "CONFLUENT", "unset it"),
         ("KAFKA_LDAP_JAVA_NAMING_SECURITY_CREDENTIALS", "hunter2", "unset it"),
         ("KAFKA_BROKER_PASSWORD", "hunter2", "unset it"),
-        ("KAFKA_HOST_NAME", "127.0.0.1", "unset it"),
+        ("KAFKA_HOST_NAME", "127.0.0.1", "remove it"),
         ("KAFKA_ADVERTISED_PROTOCOL_NAME", "SSL", "unset it"),
         ("KAFKA_CREATE_TOPICS", "a:1:1,b:1:1:compact", "--config cleanup.policy"),
         ("KAFKA_LOG_CLEANER_THREADS", "0", "at least 1"),

@@ -4,6 +4,8 @@ mod access;
 mod adopt;
 mod backup;
 mod bench;
+mod changes;
+mod check;
 mod cluster;
 mod deletion;
 mod dump;

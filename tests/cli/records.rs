@@ -178,5 +178,6 @@ fn more_partitions_than_the_broker_may_open_files_are_read_in_one_go() {
     });
     assert_eq!(server.run("consume t --to end", b"").ok(), b"x\n".repeat(3000));
     server.run("produce other", b"x").ok();
-    assert_eq!(server.stop(Signal::TERM).stderr, "Stopped cleanly.\n");
+    let log = server.stop(Signal::TERM).stderr;
+    assert!(log.ends_with("Stopped cleanly.\n") && !log.contains("WARN"), "{log}");
 }

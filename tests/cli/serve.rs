@@ -1,7 +1,7 @@
 //! Starting, stopping, and being set up.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
 
 use rustix::process::Signal;
@@ -112,5 +112,26 @@ fn an_unreachable_broker_gets_one_line() {
     server.stop(Signal::TERM);
     for command in ["topic list", "produce t", "consume t"] {
         server.run(command, b"").fails(1, &[&server.address, "chiplog serve"]);
+    }
+}
+
+#[test]
+fn a_listener_has_every_address_of_its_host_and_no_other() {
+    let of_name = Vec::from_iter(("localhost", 0).to_socket_addrs().unwrap().map(|a| a.ip()));
+    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    let usable =
+        Vec::from_iter(loopback.into_iter().filter(|&ip| TcpListener::bind((ip, 0)).is_ok()));
+    for (host, meant) in [("localhost", &of_name[..]), ("", &loopback), ("0.0.0.0", &loopback[..1])]
+    {
+        let mut server = Server::on(TempDir::new().unwrap());
+        server.address = format!("{host}:0");
+        server.launch(|_| ());
+        let first: SocketAddr = server.address.parse().unwrap();
+        assert!(first.is_ipv4());
+        for &ip in &usable {
+            server.address = SocketAddr::new(ip, first.port()).to_string();
+            let is_served = server.run("produce t", b"x\n").status == Some(0);
+            assert_eq!(is_served, meant.contains(&ip), "{host:?} at {ip}");
+        }
     }
 }

@@ -255,3 +255,37 @@ async fn partitions_are_described_a_page_at_a_time() {
     }
     assert_eq!(pages, ["a:0[0, 1]", "a:0[2] b:3[] c:0[0]", "c:0[1]"]);
 }
+
+#[tokio::test]
+async fn a_topic_config_of_kafka_3_sets_those_that_replaced_it_or_nothing() {
+    let mut server = Server::ours(&[]).await;
+    let (both, before) = ("message.timestamp.difference.max.ms", "message.timestamp.before.max.ms");
+    let topic =
+        server.topic(&[(both, "5"), (before, "6"), ("message.format.version", "3.0-IV1")]).await;
+    let shown = |after, before| {
+        format!("message.timestamp.after.max.ms={after} message.timestamp.before.max.ms={before}")
+    };
+    await_configs(&server, &topic.name, &shown(5, 6)).await;
+    assert_eq!(
+        server.call(&edit_of(&topic.name, &[(both, SET, Some("7"))])).await.responses[0].error_code,
+        0
+    );
+    await_configs(&server, &topic.name, &shown(7, 7)).await;
+}
+
+#[tokio::test]
+async fn a_broker_describes_its_id_and_its_listeners() {
+    let mut server = Server::any().await;
+    let resource = describe_configs_request::DescribeConfigsResource::default()
+        .with_resource_type(4)
+        .with_resource_name(text("1"))
+        .with_configuration_keys(None);
+    let response =
+        server.call(&DescribeConfigsRequest::default().with_resources(vec![resource])).await;
+    let value = |name: &str| {
+        &response.results[0].configs.iter().find(|config| *config.name == *name).unwrap().value
+    };
+    assert_eq!(value("broker.id").as_deref(), Some("1"));
+    assert!(value("listeners").as_ref().unwrap().starts_with("PLAINTEXT://127.0.0.1:"));
+    assert_eq!(value("advertised.listeners").as_deref().unwrap_or_default(), "");
+}

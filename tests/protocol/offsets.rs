@@ -12,7 +12,7 @@ use chiplog_wire::messages::*;
 use chiplog_wire::text;
 
 use crate::groups::{Member, join_of};
-use crate::support::{Server, Topic, eventually};
+use crate::support::{Server, Topic, Writer, eventually};
 use crate::versions::all;
 
 /// From outside the group, for partition 0.
@@ -23,6 +23,7 @@ pub fn commit_of(group: &GroupId, topic: &Topic, offset: i64) -> OffsetCommitReq
         .with_committed_metadata(Some(text("note")));
     let topic = OffsetCommitRequestTopic::default()
         .with_name(topic.name.clone())
+        .with_topic_id(topic.id)
         .with_partitions(vec![partition]);
     OffsetCommitRequest::default().with_group_id(group.clone()).with_topics(vec![topic])
 }
@@ -55,7 +56,10 @@ async fn position(
         );
     }
     let topics = Some(vec![
-        OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(vec![0]),
+        OffsetFetchRequestTopics::default()
+            .with_name(name)
+            .with_topic_id(topic.id)
+            .with_partition_indexes(vec![0]),
     ]);
     let groups =
         vec![OffsetFetchRequestGroup::default().with_group_id(group.clone()).with_topics(topics)];
@@ -88,7 +92,7 @@ async fn offset_metadata_and_epoch_all_come_back_in_every_version() {
     }
     assert_eq!(
         admin::committed_offsets(&mut server.client().await, &group).await.unwrap(),
-        [((topic.name.to_string(), 0), 9)].into()
+        [((topic.name.to_string(), 0), 10)].into()
     );
 }
 
@@ -169,4 +173,41 @@ async fn a_deleted_topics_offsets_mean_nothing_in_its_successor() {
     .await;
     let successor = server.topic_named(&topic.name, 1, &[]).await;
     assert_eq!(position(&mut server, 9, &group, &successor).await.0, -1);
+}
+
+#[tokio::test]
+async fn an_id_names_only_the_topic_that_has_it() {
+    let mut server = Server::any().await;
+    let (group, topic) = (server.group().await, server.topic(&[]).await);
+    let stranger = Topic { id: uuid::Uuid::new_v4(), ..topic.clone() };
+    assert_eq!(commit(&mut server, 10, &commit_of(&group, &topic, 1)).await, 0);
+    assert_eq!(commit(&mut server, 10, &commit_of(&group, &stranger, 2)).await, 100);
+
+    let by_id = OffsetFetchRequestTopics::default()
+        .with_topic_id(stranger.id)
+        .with_partition_indexes(vec![0]);
+    for (asked, meant) in [(None, (topic.id, 0, 1)), (Some(vec![by_id]), (stranger.id, 100, -1))] {
+        let asked =
+            OffsetFetchRequestGroup::default().with_group_id(group.clone()).with_topics(asked);
+        let response =
+            server.call_as(10, &OffsetFetchRequest::default().with_groups(vec![asked])).await;
+        let [found] = &response.groups[0].topics[..] else { panic!("{response:?}") };
+        assert_eq!(
+            (found.topic_id, found.partitions[0].error_code, found.partitions[0].committed_offset),
+            meant
+        );
+    }
+
+    let writer = Writer::new(&mut server, &topic, true).await;
+    let (own, mut other) = (writer.commit_of(&group, 3), writer.commit_of(&group, 4));
+    other.topics[0].topic_id = stranger.id;
+    let of_a_member = writer
+        .commit_of(&server.group().await, 5)
+        .with_generation_id_or_member_epoch(1)
+        .with_member_id(text("m"));
+    for (version, request, code) in
+        [(6, &own, 0), (6, &other, 100), (6, &of_a_member, 69), (5, &of_a_member, 22)]
+    {
+        assert_eq!(Writer::commit(&mut server, version, request).await, code);
+    }
 }

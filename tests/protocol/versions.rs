@@ -1,8 +1,9 @@
 //! Agreeing on versions, and every version that is agreed on.
 
+use chiplog_record::{BatchBuilder, Codec, Timestamp};
 use chiplog_wire::messages::*;
 pub use chiplog_wire::versions_of as all;
-use chiplog_wire::{Request, RequestHead, text};
+use chiplog_wire::{Request, RequestHead, text, times};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -83,4 +84,48 @@ async fn each_version_gives_out_a_new_producer_id() {
         assert!(response.producer_id.0 > last && response.producer_epoch == 0, "{response:?}");
         last = response.producer_id.0;
     }
+}
+
+#[tokio::test]
+async fn a_client_that_means_another_node_or_cluster_is_told_to_begin_again() {
+    let mut server = Server::any().await;
+    let cluster = server.call(&DescribeClusterRequest::default()).await;
+    let (ours, node) = (Some(cluster.cluster_id), cluster.brokers[0].broker_id.0);
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(text("t"))
+        .with_client_software_version(text("1"));
+    for (cluster, node, code) in [
+        (ours.clone(), node, 0),
+        (ours.clone(), node + 1, 129),
+        (Some(text("other")), node, 129),
+        (ours, -1, 42),
+        (None, node, 42),
+    ] {
+        let request = request.clone().with_cluster_id(cluster).with_node_id(node);
+        assert_eq!(server.call_as(5, &request).await.error_code, code, "{request:?}");
+    }
+}
+
+#[tokio::test]
+async fn every_record_at_fault_is_named() {
+    let mut server = Server::any().await;
+    let topic = server.topic(&[("cleanup.policy", "compact")]).await;
+    for codec in [Codec::None, Codec::Lz4] {
+        let mut batch = BatchBuilder::default();
+        for key in [Some(&b"k"[..]), None, Some(b"k"), None] {
+            batch.push(Timestamp::now(), key, Some(b"v"), []);
+        }
+        let response = server.call_as(8, &produce_of(&topic, [batch.finish(codec).unwrap()])).await;
+        let answer = &response.responses[0].partition_responses[0];
+        let named = Vec::from_iter(answer.record_errors.iter().map(|record| record.batch_index));
+        assert_eq!((answer.error_code, named), (87, vec![1, 3]));
+    }
+}
+
+#[tokio::test]
+async fn nothing_waits_for_an_upload_without_tiered_storage() {
+    let mut server = Server::any().await;
+    let topic = server.topic(&[]).await;
+    server.append(&topic, sized(1, 1000)).await;
+    assert_eq!(server.look_up(&topic, times::EARLIEST_PENDING_UPLOAD).await, (0, -1, -1));
 }

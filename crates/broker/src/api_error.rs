@@ -10,8 +10,8 @@ use chiplog_wire::{Code, StrBytes, text};
 pub(crate) struct ApiError {
     pub code: Code,
     pub message: Option<StrBytes>,
-    /// The place in its batch of the record at fault.
-    pub record: Option<i32>,
+    /// The records at fault, each with its place in its batch and what is wrong with it.
+    pub records: Vec<(i32, StrBytes)>,
 }
 
 impl ApiError {
@@ -19,7 +19,16 @@ impl ApiError {
         let mut message = message.to_string();
         // Messages quote the client, and a protocol string has a 16-bit length.
         message.truncate(message.floor_char_boundary(2000));
-        Self { code, message: Some(text(message)), record: None }
+        Self { code, message: Some(text(message)), records: Vec::new() }
+    }
+
+    /// For a batch whose records have these `faults`. As in Kafka, a wrong time decides the code.
+    pub fn of_records(faults: Vec<BatchError>) -> Option<Self> {
+        let worst = faults.iter().find(|fault| matches!(fault, BatchError::Timestamp { .. }));
+        let error = Self::from(Error::Batch(worst.or(faults.first())?.clone()));
+        let records =
+            faults.iter().filter_map(|fault| Some((fault.record()?, text(fault.to_string()))));
+        Some(Self { records: records.collect(), ..error })
     }
 
     /// For something that a request names twice. The APIs differ in their code for that.
@@ -40,7 +49,7 @@ pub(crate) fn is_already_logged(error: &Error) -> bool {
 
 impl From<Code> for ApiError {
     fn from(code: Code) -> Self {
-        Self { code, message: None, record: None }
+        Self { code, message: None, records: Vec::new() }
     }
 }
 
@@ -77,13 +86,11 @@ impl From<Error> for ApiError {
             Error::Config(_) => Code::InvalidConfig,
             _ => Code::KafkaStorageError,
         };
-        let record = match error {
-            Error::Batch(
-                BatchError::MissingKey { index } | BatchError::Timestamp { index, .. },
-            ) => Some(index),
+        let records = match &error {
+            Error::Batch(fault) => fault.record().map(|index| (index, text(fault.to_string()))),
             _ => None,
         };
-        Self { record, ..Self::new(code, error) }
+        Self { records: records.into_iter().collect(), ..Self::new(code, error) }
     }
 }
 

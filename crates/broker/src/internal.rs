@@ -5,8 +5,10 @@
 
 use std::path::Path;
 
+use chiplog_log::ConfigError;
 use chiplog_security::{Protocol, Secret};
 
+pub use crate::changes::TARGET as CHANGES;
 use crate::observe::Observer;
 use crate::{Settings, Starting, settings};
 
@@ -18,6 +20,21 @@ pub fn is_known_setting(name: &str) -> bool {
 /// Whether a setting of this name, known or not, may be about security or about what data is kept.
 pub fn is_vital_setting(name: &str) -> bool {
     settings::is_vital(name)
+}
+
+/// Whether an unknown `name` can be taken for the setting of a vendor or a plugin, and be passed over.
+pub fn is_third_party_setting(name: &str) -> bool {
+    settings::is_third_party(name)
+}
+
+/// All that would stop a start with these settings, as far as that concerns several of them together.
+pub fn problems(settings: &Settings) -> Vec<ConfigError> {
+    settings::checks::check(settings).err().unwrap_or_default()
+}
+
+/// The one among those problems that making the broker a node of a cluster would solve.
+pub fn need_of_cluster(settings: &Settings) -> Option<ConfigError> {
+    settings::checks::check_alone(settings).err()
 }
 
 /// Lets a user log in on every SASL listener, without storing the user in the metadata.

@@ -9,7 +9,7 @@
 //! |---|---|
 //! | Basics | `settings`, `api_error`, `disk`, `meters`, `limits`, `node` |
 //! | The metadata, and changes to it | `metadata` |
-//! | Services on top of the metadata | `auth`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication` |
+//! | Services on top of the metadata | `auth`, `changes`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication` |
 //! | The group and transaction coordinators | `coordination` |
 //! | Requests | `api`, `observe` |
 //! | Sockets | `connection`, `port`, `sockets`, `peer_server` |
@@ -20,6 +20,7 @@ mod api_error;
 mod auth;
 mod backups;
 mod broker;
+mod changes;
 mod connection;
 mod coordination;
 mod deletion;

@@ -22,6 +22,17 @@ pub(crate) struct BrokerMeters {
     errors: Mutex<BTreeMap<(i16, i16), u64>>,
 }
 
+/// What clients have written to a topic and read from it, through this node.
+#[derive(Default)]
+pub struct TopicMeters {
+    /// As they were sent.
+    pub produced_bytes: Counter,
+    /// The records in those bytes.
+    pub produced_records: Counter,
+    /// As they are stored.
+    pub fetched_bytes: Counter,
+}
+
 impl BrokerMeters {
     pub fn new() -> Self {
         let (traffic, opened_connections, closed_connections, errors) = Default::default();
@@ -141,6 +152,7 @@ coded! {
     ListPartitionReassignmentsResponse: [];
     DescribeQuorumResponse: [] [topics partitions];
     AddRaftVoterResponse: [];
+    RemoveRaftVoterResponse: [];
     UnregisterBrokerResponse: [];
 }
 

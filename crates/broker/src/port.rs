@@ -1,12 +1,12 @@
-//! A listener's socket, from binding it to accepting its connections.
+//! A listener's sockets, from binding them to accepting their connections.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::{Endpoint, NodeId};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -18,28 +18,38 @@ use crate::{Error, Settings};
 
 /// The standard backlog of 128 drops connections when many clients return at once.
 const BACKLOG: u16 = 4096;
+/// How often the system is asked again for a free port.
+const PICKS: usize = 8;
 /// How long connections get to finish when the broker stops.
 const DRAIN: Duration = Duration::from_secs(5);
 
 pub(crate) struct Port<Socket = TcpSocket> {
     pub listener: Arc<Listener>,
+    /// That of the first socket.
     pub address: SocketAddr,
-    socket: Socket,
+    /// One for each address of the listener's host, all with the same port. Never empty.
+    sockets: Vec<Socket>,
 }
 
 impl Port {
-    /// A restart binds the address that the listener had `before`.
-    pub fn bind(listener: Listener, before: Option<SocketAddr>) -> Result<Self, Error> {
-        let socket = before.map_or_else(|| bind_any(&listener.bind), bind);
-        let bound = socket.and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) = bound.map_err(cannot_listen(&listener.bind))?;
-        Ok(Self { listener: Arc::new(listener), address, socket })
+    /// A restart binds the port that the listener had `before`.
+    pub fn bind(listener: Listener, before: Option<u16>) -> Result<Self, Error> {
+        let wanted =
+            Address { port: before.unwrap_or(listener.bind.port), ..listener.bind.clone() };
+        let mut bound = bind_all(&wanted);
+        // The port that the system picks for one address may be taken on another.
+        for _ in (0..PICKS).filter(|_| wanted.port == 0) {
+            bound = bound.or_else(|_| bind_all(&wanted));
+        }
+        let bound = bound.and_then(|sockets| Ok((sockets[0].local_addr()?, sockets)));
+        let (address, sockets) = bound.map_err(cannot_listen(&listener.bind))?;
+        Ok(Self { listener: Arc::new(listener), address, sockets })
     }
 
     /// A second socket on a port that the system chose, so that no other program gets the port while
     /// the broker is halted. It never listens. Only Linux allows this, and only before the first listens.
     pub fn placeholder(&self) -> Option<TcpSocket> {
-        (self.listener.bind.port == 0).then(|| bind(self.address).ok()).flatten()
+        (self.listener.bind.port == 0).then(|| bind(self.address, false).ok()).flatten()
     }
 
     /// What other nodes tell clients of this listener. On a wildcard address, the host is that of
@@ -49,21 +59,23 @@ impl Port {
             settings.store.internal.node_id.and_then(|id| settings.cluster.nodes.get(&NodeId(id)));
         let is_wildcard = self.address.ip().is_unspecified();
         let host = peer.filter(|_| is_wildcard).unwrap_or(&self.listener.bind).host.clone();
-        let bound = Address { host, port: self.address.port() };
-        let Address { host, port } = self.listener.advertise.clone().unwrap_or(bound);
+        let bound = Address::new(host, self.address.port());
+        let Address { host, port, .. } = self.listener.advertise.clone().unwrap_or(bound);
         Endpoint { host, port }
     }
 
     /// Has clients wait in the backlog until the broker serves.
     pub fn listen_early(&self) -> Result<(), Error> {
-        let listening = rustix::net::listen(&self.socket, BACKLOG.into());
+        let listening =
+            self.sockets.iter().try_for_each(|socket| rustix::net::listen(socket, BACKLOG.into()));
         listening.map_err(io::Error::from).map_err(cannot_listen(&self.listener.bind))
     }
 
     pub fn listen(self) -> Result<Port<TcpListener>, Error> {
-        let Self { listener, address, socket } = self;
-        let socket = socket.listen(BACKLOG.into()).map_err(cannot_listen(&listener.bind))?;
-        Ok(Port { listener, address, socket })
+        let Self { listener, address, sockets } = self;
+        let sockets = sockets.into_iter().map(|socket| socket.listen(BACKLOG.into()));
+        let sockets = sockets.collect::<Result<_, _>>().map_err(cannot_listen(&listener.bind))?;
+        Ok(Port { listener, address, sockets })
     }
 }
 
@@ -75,9 +87,12 @@ impl Port<TcpListener> {
         mut stopping: watch::Receiver<bool>,
     ) {
         let (mut connections, notice) = (JoinSet::new(), stopping.clone());
+        let incoming =
+            |socket| stream::poll_fn(move |cx| TcpListener::poll_accept(socket, cx).map(Some));
+        let mut incoming = stream::select_all(self.sockets.iter().map(incoming));
         loop {
             let accepted = tokio::select! {
-                accepted = self.socket.accept() => accepted,
+                Some(accepted) = incoming.next() => accepted,
                 Some(_) = connections.join_next() => continue,
                 _ = stopping.changed() => break,
             };
@@ -106,7 +121,10 @@ impl Port<TcpListener> {
             }
         }
         // Closing would not free the port while a child process, forked but not yet started, has a copy.
-        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Read);
+        for socket in &self.sockets {
+            let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Read);
+        }
+        drop(incoming);
         drop(self);
         let _ =
             tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} })
@@ -114,19 +132,30 @@ impl Port<TcpListener> {
     }
 }
 
-fn bind_any(Address { host, port }: &Address) -> io::Result<TcpSocket> {
-    let mut last = Err(io::Error::other("the host name resolves to no address"));
-    for address in (host.as_str(), *port).to_socket_addrs()? {
-        last = bind(address);
-        if last.is_ok() {
-            break;
+/// Passes over the addresses that this machine does not have, unless it has none of them.
+fn bind_all(wanted: &Address) -> io::Result<Vec<TcpSocket>> {
+    let (mut sockets, mut port) = (Vec::new(), wanted.port);
+    let mut last = io::Error::other("the host name resolves to no address");
+    for mut address in wanted.resolve()? {
+        address.set_port(port);
+        match bind(address, wanted.is_any_host) {
+            Ok(socket) => {
+                port = socket.local_addr()?.port();
+                sockets.push(socket);
+            }
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+            Err(error) => last = error,
         }
     }
-    last
+    if sockets.is_empty() { Err(last) } else { Ok(sockets) }
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+/// A wildcard of IPv6 takes IPv4 too, unless that `has_own_socket`.
+fn bind(address: SocketAddr, has_own_socket: bool) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() && has_own_socket {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+    }
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok(socket)

@@ -46,7 +46,15 @@ impl BrokerRun {
 
         let check = |metadata: &Metadata| check_authorizer(&settings, metadata);
         let takeover = Takeover::begin(&settings.data_dir, settings.store.internal.node_id, check)?;
+        let is_new =
+            !settings.is_temporary() && !settings.data_dir.join("meta.properties").exists();
         let store = BrokerStore::open_with(&settings.data_dir, settings.store_options())?;
+        if is_new && !chiplog_cluster::has_metadata(&settings.data_dir) {
+            tracing::info!(
+                "{:?} had no data, so it is now a new, empty data directory. If you expected data there, stop the broker and check that the disk is mounted",
+                store.dir()
+            );
+        }
         takeover.map(|takeover| takeover.finish(&store)).transpose()?;
         let endpoints =
             ports.iter().map(|p| (p.listener.name.clone(), p.endpoint(&settings))).collect();

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::changes::{Author, ChangeLog};
 use crate::disk::DISK_THREADS;
 use crate::limits::ConnectionLimiter;
 use crate::metadata::ConfigManager;
@@ -84,7 +85,7 @@ async fn serve(
 ) {
     let BrokerServices { settings, member, node, metadata, configs, clients, .. } = &**services;
     let started = tokio::select! {
-        started = start(settings, member, configs) => started,
+        started = start(settings, member, configs, &services.changes) => started,
         _ = stopping.changed() => return,
     };
     let ports: Vec<_> = match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
@@ -132,13 +133,20 @@ async fn start(
     settings: &Settings,
     member: &ClusterMember,
     configs: &ConfigManager,
+    changes: &ChangeLog,
 ) -> Result<(), Error> {
     let metadata = member.metadata().await?.borrow().metadata.clone();
     check_authorizer(settings, &metadata).map_err(ConfigError::new)?;
     member.serving().await?;
     let user = settings.security.missing_user(&metadata);
-    let commands = user.into_iter().chain(missing_topics(settings, configs, &metadata)?).collect();
-    member.submit(commands, false).await.into_iter().try_for_each(|outcome| match outcome {
+    let commands =
+        Vec::from_iter(user.into_iter().chain(missing_topics(settings, configs, &metadata)?));
+    let foreseen = Vec::from_iter(commands.iter().map(|command| changes.foresee(command)));
+    let outcomes = member.submit(commands, false).await;
+    for (foreseen, outcome) in foreseen.into_iter().zip(&outcomes) {
+        changes.record_outcome(&Author::of_settings(), foreseen, outcome);
+    }
+    outcomes.into_iter().try_for_each(|outcome| match outcome {
         // Another node was quicker.
         Ok(_) | Err(chiplog_cluster::Error::Refused(Refusal::Stale)) => Ok(()),
         Err(error) => Err(error.into()),

@@ -16,6 +16,7 @@ use crate::Settings;
 use crate::api::{CallContext, Dispatcher, HandlerServices};
 use crate::auth::{Authenticator, Authorizer};
 use crate::backups::BackupServer;
+use crate::changes::ChangeLog;
 use crate::connection::{ConnectionContext, LoginContext};
 use crate::coordination::{
     GroupCoordinator, MarkerSender, MarkerWriter, ProducerIdManager, ShardContext,
@@ -44,6 +45,7 @@ pub(crate) struct BrokerServices {
     pub metadata: Arc<MetadataCache>,
     pub controller: Arc<ControllerChannel>,
     pub configs: Arc<ConfigManager>,
+    pub changes: Arc<ChangeLog>,
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
     pub deletion: Arc<DeletionControl>,
@@ -109,6 +111,7 @@ pub(crate) fn assemble(
     let authenticator = Arc::new(Authenticator::new(metadata.clone(), turns.clone()));
     let authorizer =
         Arc::new(Authorizer::new(settings.clone(), metadata.clone(), warnings.clone()));
+    let changes = Arc::new(ChangeLog::new(metadata.clone()));
     let calls = Calls::new(member.peers().clone(), Purpose::Broker);
     let brokers = Arc::new(InterBrokerClient::new(calls, metadata.clone(), controller.clone()));
     let deletion =
@@ -162,6 +165,7 @@ pub(crate) fn assemble(
         ),
         topics: TopicInspector::new(node.id, store.clone(), configs.clone()),
         groups: finder.clone(),
+        changes: changes.clone(),
         metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone()),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
@@ -178,6 +182,7 @@ pub(crate) fn assemble(
             settings: settings.clone(),
             node: node.clone(),
             authorizer: authorizer.clone(),
+            changes: changes.clone(),
             turns,
             meters: meters.clone(),
         },
@@ -216,6 +221,7 @@ pub(crate) fn assemble(
         metadata,
         controller,
         configs,
+        changes,
         groups,
         transactions,
         deletion,

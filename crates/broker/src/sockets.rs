@@ -3,9 +3,11 @@
 use std::net::{SocketAddr, TcpListener};
 
 use chiplog_cluster::peers::Protection;
+use chiplog_log::ConfigError;
 
 use crate::port::{Port, cannot_listen};
-use crate::settings::{Address, checks};
+use crate::settings::Address;
+use crate::settings::checks::{self, Checked};
 use crate::{Error, Settings};
 
 pub(crate) struct Sockets {
@@ -19,11 +21,13 @@ pub(crate) struct Sockets {
 impl Sockets {
     /// Checks the settings, and takes the ports: those that the broker had `before`, if it has run.
     pub fn bind(settings: &Settings, before: &[(String, SocketAddr)]) -> Result<Self, Error> {
-        let listeners = settings.listeners()?;
-        let peer_address = checks::peer_address(settings)?;
-        let protection = settings.protection(&listeners)?;
-        checks::check_consistency(settings)?;
-        let mut before = before.iter().map(|&(_, address)| address);
+        let Checked { listeners, peer_address, protection } =
+            checks::check(settings).map_err(|all| {
+                ConfigError::new(
+                    Vec::from_iter(all.iter().map(ToString::to_string)).join("; also, "),
+                )
+            })?;
+        let mut before = before.iter().map(|(_, address)| address.port());
         let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
         let ports = ports.collect::<Result<_, _>>()?;
         Ok(Self { ports, peers: peer_address.map(listen).transpose()?, protection })

@@ -17,10 +17,11 @@ use crate::{Client, Result, Retry, TIMEOUT, check};
 const REBALANCE_TIME: Duration = Duration::from_mins(6);
 
 /// Sends `request` to the group's coordinator, and retries while `code_of` finds a retriable error.
+/// `newest` is the last version that has the request's form, if later versions have another.
 pub(crate) async fn ask_coordinator<R: Request>(
     client: &mut Client,
     id: &str,
-    version: Option<i16>,
+    newest: Option<i16>,
     request: &R,
     code_of: impl Fn(&R::Response) -> i16,
 ) -> Result<R::Response> {
@@ -33,7 +34,7 @@ pub(crate) async fn ask_coordinator<R: Request>(
             let found = client.any_broker().await?.send_as(3, &find).await?.response().await?;
             check(found.error_code, found.error_message.as_ref(), subject)?;
             let coordinator = client.connection(address(&found.host, found.port)).await?;
-            let version = version.map_or_else(|| coordinator.version::<R>(), Ok)?;
+            let version = coordinator.version::<R>()?.min(newest.unwrap_or(i16::MAX));
             let response =
                 coordinator.send_as(version, request).await?.response_within(patience).await?;
             check(code_of(&response), None, subject).map(|()| response)
@@ -102,5 +103,6 @@ pub(crate) async fn commit_as(
             .find(|&code| code != 0)
             .unwrap_or(0)
     };
-    ask_coordinator(client, id, None, &request, first_error).await.map(drop)
+    // Later versions name the topic by its id.
+    ask_coordinator(client, id, Some(9), &request, first_error).await.map(drop)
 }

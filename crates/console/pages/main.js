@@ -2,6 +2,7 @@
 
 import { get, keepToken, Refusal } from "./api.js";
 import { el, update, visible } from "./dom.js";
+import { changesPage } from "./explorer/changes.js";
 import { groupPage, groupsPage } from "./explorer/groups.js";
 import { overviewPage } from "./explorer/overview.js";
 import { partitionPage } from "./explorer/partition.js";
@@ -12,7 +13,13 @@ import { sandboxPage } from "./sandbox/page.js";
 import { empty, heading, notice, tabs } from "./widgets.js";
 
 const RETRY_MS = 2000;
-const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", sandbox: "Sandbox" };
+const SECTIONS = {
+  "": "Overview",
+  topics: "Topics",
+  groups: "Groups",
+  changes: "Changes",
+  sandbox: "Sandbox",
+};
 
 const [top, main, footer] = document.body.children;
 /** Counts the drawings that were begun. Only the latest is finished. */
@@ -33,6 +40,7 @@ async function sheetFor(route) {
   if (section === "topics" && partition) return partitionPage(route);
   if (section === "topics") return name ? topicPage(route) : topicsPage(route);
   if (section === "groups") return route.query.has("id") ? groupPage(route) : groupsPage(route);
+  if (section === "changes") return changesPage(route);
   if (section === "sandbox") return sandboxPage(route);
   throw new Refusal(404, "there is no such page");
 }

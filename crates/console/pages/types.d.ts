@@ -21,6 +21,18 @@ interface Session {
   version?: string;
 }
 
+interface Change {
+  time: number;
+  principal: string;
+  address: string;
+  client_id: string;
+  action: string;
+  resource: string;
+  before: string;
+  after: string;
+  is_confirmed: boolean;
+}
+
 interface Listing<T> {
   items: T[];
   skipped: number;

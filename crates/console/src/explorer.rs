@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use chiplog_broker::observe::{
-    GroupDetail, GroupPage, Overview, Page, PartitionFacts, TopicDetail, TopicFacts,
+    GroupDetail, GroupPage, Overview, Page, PartitionFacts, RecordedChange, TopicDetail, TopicFacts,
 };
 use chiplog_log::internal::explore::{
     self, BatchPage, Detail, RecordPage, Strip, TimeTrace, Trace,
@@ -67,6 +67,14 @@ pub(crate) async fn overview(
     let overview = workers.run(move || Ok(visitor.view.overview())).await?;
     let activity = overview.data_dir.as_ref().and_then(|_| history.activity());
     Ok(Json(OverviewReply { overview, activity }))
+}
+
+pub(crate) async fn changes(
+    State(workers): State<WorkerPool>,
+    visitor: Visitor,
+    Query(query): Query<NameQuery>,
+) -> JsonReply<Page<RecordedChange>> {
+    workers.run(move || Ok(Json(visitor.view.changes(query.skip)?))).await
 }
 
 pub(crate) async fn topics(

@@ -66,6 +66,7 @@ pub(crate) fn router(
         .route("/topics/{topic}/{partition}/groups", get(explorer::groups_in))
         .route("/groups", get(explorer::groups))
         .route("/group", get(explorer::group))
+        .route("/changes", get(explorer::changes))
         .route("/sandboxes", post(sandbox::create))
         .route("/sandboxes/{id}", post(sandbox::act))
         .layer(middleware::from_fn(guard::check_origin));

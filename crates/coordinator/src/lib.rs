@@ -39,13 +39,11 @@ pub const OFFSETS: &str = "__consumer_offsets";
 pub const TRANSACTIONS: &str = "__transaction_state";
 /// Both internal topics.
 pub const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
-/// The configs of the internal topics. A group's record can have 100 MiB, so a segment must be as
-/// large.
-pub const INTERNAL_CONFIGS: [(&str, &str); 5] = [
+/// The configs of the internal topics. A group's record can have 100 MiB.
+pub const INTERNAL_CONFIGS: [(&str, &str); 4] = [
     ("cleanup.policy", "compact"),
     ("compression.type", "producer"),
     ("durability", "synced"),
-    ("segment.bytes", "104857600"),
     ("max.message.bytes", "104857600"),
 ];
 

@@ -59,6 +59,7 @@ fn check(disk: &Disk, path: &Path, is_right: impl Fn(&[u8]) -> bool) -> Result<O
 /// What `meta.properties` says.
 #[derive(PartialEq)]
 pub(crate) struct Meta {
+    /// Empty if a Kafka before 2.4 wrote the file. A store that opens the directory makes one up.
     pub cluster_id: String,
     pub node_id: i32,
     /// Older versions of Kafka wrote none.
@@ -94,10 +95,11 @@ impl Meta {
         wanted: Option<i32>,
     ) -> Result<Self> {
         let (found, flaw) = Self::read(disk, dir, recorded)?;
+        let node_id = found.as_ref().map_or(wanted.unwrap_or(1), |found| found.node_id);
+        let found = found.filter(|found| !found.cluster_id.is_empty());
         let must_write = found.is_none() || flaw.is_some();
-        let meta = found.unwrap_or_else(|| {
-            Self::new(Id::random().to_string(), wanted.unwrap_or(1), Id::random())
-        });
+        let meta =
+            found.unwrap_or_else(|| Self::new(Id::random().to_string(), node_id, Id::random()));
         if let Some(wanted) = wanted.filter(|&wanted| wanted != meta.node_id) {
             return Err(Error::OtherNode { path: dir.into(), found: meta.node_id, wanted });
         }
@@ -121,11 +123,12 @@ impl Meta {
         // In the days of ZooKeeper the node was called a broker.
         let node_id = fields.get("node.id").or(fields.get("broker.id"))?.trim().parse().ok()?;
         let directory_id = fields.get("directory.id").and_then(|id| Id::parse(id.trim()));
+        let is_from_zookeeper = !fields.contains_key("node.id");
         Some(Self {
-            cluster_id: fields.remove("cluster.id")?,
+            cluster_id: fields.remove("cluster.id").or(is_from_zookeeper.then(String::new))?,
             node_id,
             directory_id,
-            is_from_zookeeper: !fields.contains_key("node.id"),
+            is_from_zookeeper,
             bytes: bytes.into(),
         })
     }

@@ -69,3 +69,13 @@ pub enum Error {
     #[error("a producer may not set the timestamp type to LogAppendTime")]
     TimestampType,
 }
+
+impl Error {
+    /// The place in the batch of the record at fault, if the fault is that record's alone.
+    pub fn record(&self) -> Option<i32> {
+        match *self {
+            Self::MissingKey { index } | Self::Timestamp { index, .. } => Some(index),
+            _ => None,
+        }
+    }
+}

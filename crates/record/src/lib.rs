@@ -35,7 +35,7 @@ pub use text::Escaped;
 pub use thinned::Thinned;
 pub use transaction::{Marker, Visibility};
 pub use unpacked::Unpacked;
-pub use validate::{Accepted, Rules, Validation, validate};
+pub use validate::{Accepted, Rules, Validation, record_faults, validate};
 
 /// CRC-32C, with the CPU's instructions where it has them.
 pub fn crc32c(bytes: &[u8]) -> u32 {

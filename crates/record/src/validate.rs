@@ -87,12 +87,9 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, now: Timestamp) -> Result<Ac
     let checker = RecordChecker::new(&sent, rules, now)?;
 
     let trusted = rules.validation == Validation::Header && !rules.keyed && recode.is_none();
-    let newest = match (sent.max_timestamp, sent.codec) {
-        (Some(claimed), _) if trusted => checker.check_time(sent.count - 1, claimed.0)?,
-        (_, Codec::None) => checker.check_records(batch.payload())?,
-        (_, codec) => checker.check_records(
-            Decompressor::new(codec, batch.payload(), 2)?.within(rules.max_expanded),
-        )?,
+    let newest = match sent.max_timestamp {
+        Some(claimed) if trusted => checker.check_time(sent.count - 1, claimed.0)?,
+        _ => checker.check_batch(&batch, rules.max_expanded, Err)?,
     };
 
     let mut header = Header { timestamp_type: rules.timestamp_type, ..sent };
@@ -109,6 +106,27 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, now: Timestamp) -> Result<Ac
         _ => header.seal(&payload),
     };
     Ok(Accepted { header, head, payload })
+}
+
+/// What is wrong with the records of a batch that [`validate`] has refused for one of them. It
+/// stops after the `most` faults, and at any fault of the batch as a whole.
+pub fn record_faults(bytes: &[u8], rules: &Rules, now: Timestamp, most: usize) -> Vec<Error> {
+    let mut faults = Vec::new();
+    let collect = |fault: Error| match fault.record() {
+        Some(_) if faults.len() < most => {
+            faults.push(fault);
+            Ok(())
+        }
+        _ => Err(fault),
+    };
+    let _ = Batch::parse(bytes).and_then(|batch| {
+        RecordChecker::new(&batch.header, rules, now)?.check_batch(
+            &batch,
+            rules.max_expanded,
+            collect,
+        )
+    });
+    faults
 }
 
 fn check_envelope<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Batch<'a>, Error> {
@@ -155,19 +173,42 @@ impl RecordChecker {
         Ok(Self { count, base_timestamp, keyed: rules.keyed, largest, earliest, latest })
     }
 
-    /// Returns the latest time of any record, or -1.
-    fn check_records(&self, mut input: impl Input) -> Result<i64, Error> {
+    /// Returns the latest time of any record, or -1. It goes on past a record that breaks a rule
+    /// if `on_fault` allows that.
+    fn check_batch(
+        &self,
+        batch: &Batch<'_>,
+        max_expanded: usize,
+        on_fault: impl FnMut(Error) -> Result<(), Error>,
+    ) -> Result<i64, Error> {
+        match batch.header.codec {
+            Codec::None => self.check_records(batch.payload(), on_fault),
+            codec => self.check_records(
+                Decompressor::new(codec, batch.payload(), 2)?.within(max_expanded),
+                on_fault,
+            ),
+        }
+    }
+
+    fn check_records(
+        &self,
+        mut input: impl Input,
+        mut on_fault: impl FnMut(Error) -> Result<(), Error>,
+    ) -> Result<i64, Error> {
         let mut newest = -1;
         for index in 0..self.count {
             // The next record is then found by this one's length, so the processor checks several at once.
             let time = match input.lend_record() {
                 Some(mut whole) => {
                     let length = whole.len() as i32;
-                    self.check_record(index, RecordFields::parse_after(length, &mut whole)?)?
+                    self.check_record(index, RecordFields::parse_after(length, &mut whole)?)
                 }
-                None => self.check_record(index, RecordFields::parse(&mut input)?)?,
+                None => self.check_record(index, RecordFields::parse(&mut input)?),
             };
-            newest = newest.max(time);
+            match time {
+                Ok(time) => newest = newest.max(time),
+                Err(fault) => on_fault(fault)?,
+            }
         }
         if input.is_finished()? { Ok(newest) } else { Err(LEFTOVER) }
     }

@@ -1,5 +1,6 @@
 //! The Fetch response, encoded by hand so that its records can stay in their files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
@@ -10,7 +11,10 @@ use uuid::Uuid;
 
 use crate::fields::put_varint;
 use crate::message::{begin_frame, end_frame};
-use crate::{Code, Replies, RequestHead};
+use crate::{Code, Replies, RequestHead, StrBytes};
+
+/// The first version in which a response says where a leader is.
+pub const HINTS: i16 = 16;
 
 /// How a request names a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +34,20 @@ pub struct Response {
     pub session_id: i32,
     /// Adjacent partitions of one topic are encoded under one topic entry.
     pub partitions: Vec<FetchedPartition>,
+    /// Of the leaders that the partitions name.
+    pub endpoints: Endpoints,
+}
+
+/// The host and the port of some nodes, by their ids.
+pub type Endpoints = BTreeMap<i32, (StrBytes, i32)>;
+
+/// Who leads a partition, for a client that has asked another node or in an old epoch.
+#[derive(Clone, Copy, Debug)]
+pub struct CurrentLeader {
+    /// Its id.
+    pub node: i32,
+    /// The epoch in which it leads.
+    pub epoch: LeaderEpoch,
 }
 
 /// One partition's part.
@@ -45,6 +63,8 @@ pub struct FetchedPartition {
     pub bounds: Option<Bounds>,
     /// Where the fetcher's log stops agreeing with this one.
     pub diverging: Option<(LeaderEpoch, Offset)>,
+    /// Where to ask instead, after an error.
+    pub leader: Option<CurrentLeader>,
     /// For `read_committed`: each aborted transaction's producer and first offset.
     pub aborted: Option<Vec<(i64, Offset)>>,
     /// Its batches.
@@ -88,7 +108,7 @@ impl Response {
             }
             form.no_tags(&mut replies.bytes);
         }
-        form.no_tags(&mut replies.bytes);
+        form.endpoints(&mut replies.bytes, &self.endpoints);
         end_frame(&mut replies.bytes, start, in_files);
     }
 }
@@ -137,14 +157,46 @@ impl Form {
     }
 
     fn after_records(self, out: &mut BytesMut, partition: &FetchedPartition) {
-        let Some((epoch, end)) = partition.diverging.filter(|_| self.is_flexible()) else {
+        if !self.is_flexible() {
+            return;
+        }
+        out.put_u8(u8::from(partition.diverging.is_some()) + u8::from(partition.leader.is_some()));
+        if let Some((epoch, end)) = partition.diverging {
+            let (tag, size) = (0, 13);
+            out.put_slice(&[tag, size]);
+            out.put_i32(epoch.0);
+            out.put_i64(end.raw());
+            self.no_tags(out);
+        }
+        if let Some(CurrentLeader { node, epoch }) = partition.leader {
+            let (tag, size) = (1, 9);
+            out.put_slice(&[tag, size]);
+            out.put_i32(node);
+            out.put_i32(epoch.0);
+            self.no_tags(out);
+        }
+    }
+
+    /// The tagged fields of the whole response.
+    fn endpoints(self, out: &mut BytesMut, endpoints: &Endpoints) {
+        if endpoints.is_empty() || self.version < HINTS {
             return self.no_tags(out);
-        };
-        let (count, tag, size) = (1, 0, 13);
-        out.put_slice(&[count, tag, size]);
-        out.put_i32(epoch.0);
-        out.put_i64(end.raw());
-        self.no_tags(out);
+        }
+        let mut field = BytesMut::new();
+        self.length(&mut field, Some(endpoints.len()), 4);
+        for (&node, (host, port)) in endpoints {
+            field.put_i32(node);
+            self.length(&mut field, Some(host.len()), 2);
+            field.put_slice(host.as_bytes());
+            field.put_i32(*port);
+            let rack = None;
+            self.length(&mut field, rack, 2);
+            self.no_tags(&mut field);
+        }
+        let (count, tag) = (1, 0);
+        out.put_slice(&[count, tag]);
+        put_varint(out, field.len());
+        out.put_slice(&field);
     }
 
     /// A length or null, which old versions give in `width` bytes.

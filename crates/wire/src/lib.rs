@@ -74,4 +74,6 @@ pub mod times {
     pub const EARLIEST_LOCAL: i64 = -4;
     /// The end of what is in tiered storage.
     pub const LATEST_TIERED: i64 = -5;
+    /// The start of what has yet to go to tiered storage.
+    pub const EARLIEST_PENDING_UPLOAD: i64 = -6;
 }

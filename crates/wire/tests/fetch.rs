@@ -4,7 +4,7 @@ use chiplog_log::internal::{BrokerStore, Fetch, FileRange, LeaderEpoch, Patience
 use chiplog_log::{Offset, Record};
 use chiplog_record::OffsetExt;
 use chiplog_security::tls::Stream;
-use chiplog_wire::fetch::{Bounds, FetchedPartition, Response, TopicKey};
+use chiplog_wire::fetch::{Bounds, CurrentLeader, FetchedPartition, Response, TopicKey};
 use chiplog_wire::messages::fetch_response::*;
 use chiplog_wire::messages::{FetchRequest, ProducerId};
 use chiplog_wire::{Code, Message, Replies, Request, RequestHead, Transport, text};
@@ -38,6 +38,8 @@ fn partition(
         error: rng.bool().then_some(Code::OffsetOutOfRange),
         bounds: rng.bool().then_some(bounds),
         diverging: (version >= 12 && rng.bool()).then_some((LeaderEpoch(3), Offset(9))),
+        leader: (version >= 12 && rng.bool())
+            .then_some(CurrentLeader { node: 2, epoch: LeaderEpoch(7) }),
         aborted: rng.bool().then(|| vec![(5, Offset(6)); rng.usize(..3)]),
         batches: ranges.get(rng.usize(..=ranges.len())).cloned(),
     };
@@ -55,6 +57,10 @@ fn partition(
         .with_records(Some(records.into()));
     if ours.diverging.is_some() {
         theirs.diverging_epoch = EpochEndOffset::default().with_epoch(3).with_end_offset(9);
+    }
+    if ours.leader.is_some() {
+        theirs.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(2.into()).with_leader_epoch(7);
     }
     (ours, theirs)
 }
@@ -75,6 +81,12 @@ async fn every_version_is_encoded_as_the_crate_encodes_it() {
             let session_id = if version >= 7 { rng.i32(..) } else { 0 };
             let mut ours = Response { session_id, ..Response::default() };
             let mut theirs = FetchResponse::default().with_session_id(session_id);
+            for node in (0..rng.i32(0..3)).filter(|_| version >= 16) {
+                let host = text("h".repeat(100));
+                ours.endpoints.insert(node, (host.clone(), 9092));
+                let endpoint = NodeEndpoint::default().with_node_id(node.into()).with_host(host);
+                theirs.node_endpoints.push(endpoint.with_port(9092));
+            }
             for n in 0..rng.usize(..4) {
                 let (name, id) = ("t".repeat(100 * n), Uuid::from_u128(n as u128));
                 let key = if version >= 13 {

@@ -4,26 +4,39 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::Path;
 
-use chiplog::{Effect, Settings};
+use chiplog::{ConfigError, Effect, Settings};
 use chiplog_broker::internal;
 
 use super::console::ConsoleOptions;
 use super::variables::{EnvVariables, IMAGE_ROOT};
+use crate::cli::providers::ConfigProviders;
 use crate::cli::{CliError, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
 /// The `CHIPLOG_*` variables that stand for a flag and not for a setting, spelt as settings.
 const FLAGS: [&str; 3] = ["data.dir", "listen", "advertise"];
+/// If one of these is invalid, other settings would be blamed for it too.
+const BASES: [&str; 4] = ["broker.id", "cluster", "cluster.secret", "node.id"];
 const VOTERS: [&str; 2] = ["controller.quorum.voters", "controller.quorum.bootstrap.servers"];
 
-/// The settings so far. A later source overrides an earlier one.
+/// The settings so far. A later source overrides an earlier one. What is wrong with one setting is
+/// noted, and the others are still read.
 #[derive(Default)]
 pub(super) struct SettingLayers {
     pub settings: Settings,
-    console: ConsoleOptions,
+    pub console: ConsoleOptions,
+    /// Those that resolve references, and those that the sources have defined so far.
+    providers: ConfigProviders,
+    pub defined_providers: ConfigProviders,
     /// Where each setting that is not empty came from.
     origins: BTreeMap<String, String>,
-    ignored: BTreeSet<String>,
+    /// Those of the `--config` file, with their references resolved.
+    pub file: BTreeMap<String, String>,
+    problems: Vec<String>,
+    /// Whether a setting is invalid that the checks of the others rest on.
+    lacks_a_basis: bool,
+    /// The warning for each setting that is not honoured as it was given.
+    passed_over: BTreeMap<String, String>,
     /// The variables that set nothing.
     unused: BTreeSet<String>,
     /// Whether the settings were written for one of several Kafka nodes.
@@ -32,11 +45,13 @@ pub(super) struct SettingLayers {
 }
 
 impl SettingLayers {
-    /// The defaults of `--temporary`.
-    pub fn temporary() -> Result<Self> {
-        let mut layers = Self { settings: Settings::temporary(), ..Self::default() };
-        layers.set("console", "off", "--temporary")?;
-        Ok(layers)
+    pub fn new(is_temporary: bool, providers: ConfigProviders) -> Self {
+        let mut layers = Self { providers, ..Self::default() };
+        if is_temporary {
+            layers.settings = Settings::temporary();
+            layers.set("console", "off", "--temporary");
+        }
+        layers
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -44,12 +59,12 @@ impl SettingLayers {
     }
 
     /// Applies a variable that stands for the setting `name`, which may be unknown.
-    pub fn add_variable(&mut self, variable: &str, name: &str, value: &str) -> Result<()> {
+    pub fn add_variable(&mut self, variable: &str, name: &str, value: &str) {
         let is_vital = internal::is_vital_setting(name);
-        if !internal::is_known_setting(name) && !ConsoleOptions::knows(name) {
+        let is_ours = ConsoleOptions::knows(name) || ConfigProviders::claims(name);
+        if !is_ours && !internal::is_known_setting(name) {
             if !is_vital {
-                self.ignore_variable(variable);
-                return Ok(());
+                return self.ignore_variable(variable);
             }
             let reason = "may be about security or retention, so correct it or unset it";
             return self.set(name, value, format!("{variable:?} {reason}"));
@@ -67,13 +82,12 @@ impl SettingLayers {
             _ if name == "listeners" || name == "advertised.listeners" => {}
             _ if is_refused && !is_vital => self.ignore_variable(variable),
             Some(origin) if !is_refused && name != "log.cleanup.policy" => {
-                return Err(CliError::Usage(format!(
+                self.problems.push(format!(
                     "{variable} is empty, which would undo {name} from {origin}; remove one of them"
-                )));
+                ))
             }
-            _ => self.set(name, "", variable)?,
+            _ => self.set(name, "", variable),
         }
-        Ok(())
     }
 
     /// Records, for a warning, that a variable sets nothing.
@@ -81,11 +95,23 @@ impl SettingLayers {
         self.unused.insert(variable.into());
     }
 
+    /// Fails only if the file cannot be read.
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
-        properties::read(path).map_err(CliError::Usage)?.iter().try_for_each(|property| {
-            let origin = format!("{}, line {}", path.display(), property.line);
-            self.set(&property.name, &property.value, origin)
-        })
+        for properties::Property { line, name, value } in
+            properties::read(path).map_err(CliError::Usage)?
+        {
+            // The broker does not know the names of the console and of the providers.
+            let is_ours = ConsoleOptions::claims(&name) || name.starts_with("config.");
+            if !is_ours && internal::is_third_party_setting(&name) {
+                let warning =
+                    format!("{name:?} is a setting of neither chiplog nor Kafka, and is ignored");
+                self.passed_over.insert(name, warning);
+            } else {
+                self.set(&name, &value, format!("{}, line {line}", path.display()));
+                self.file.insert(name, self.providers.resolve(&value).unwrap_or(value));
+            }
+        }
+        Ok(())
     }
 
     /// Applies the `CHIPLOG_*` variables.
@@ -98,47 +124,76 @@ impl SettingLayers {
         own.sort_by_key(|(name, ..)| FLAGS.contains(&name.as_str()));
         for (name, variable, value) in own {
             match name.as_str() {
-                "config" | "log.format" => {}
+                "config" | "log.format" | "log.level" => {}
                 name if remote::VARIABLES.contains(&name) || variable == IMAGE_ROOT => {}
-                "data.dir" if value.is_empty() => {
-                    return Err(CliError::Usage(format!(
-                        "{variable} is empty; give it a directory, or unset it"
-                    )));
-                }
+                "data.dir" if value.is_empty() => self
+                    .problems
+                    .push(format!("{variable} is empty; give it a directory, or unset it")),
                 "listen" | "advertise" if value.is_empty() => self.ignore_variable(variable),
                 "data.dir" => _ = self.settings.data_dir(value),
-                "listen" => _ = self.settings.listen(value).map_err(invalid_in(variable))?,
-                "advertise" => _ = self.settings.advertise(value).map_err(invalid_in(variable))?,
-                name => self.add_variable(variable, name, value)?,
+                "listen" => self.change(variable, |settings| settings.listen(value)),
+                "advertise" => self.change(variable, |settings| settings.advertise(value)),
+                name => self.add_variable(variable, name, value),
             }
         }
         Ok(())
     }
 
     /// Applies a setting from `--set`.
-    pub fn add_argument(&mut self, name: &str, value: &str) -> Result<()> {
-        if chiplog_security::is_secret(name) {
-            let variable = format!("{PREFIX}{}", name.to_uppercase().replace(['.', '-'], "_"));
-            return Err(CliError::Usage(format!(
-                "every user of this machine can see command-line arguments; put {name} in {variable}, or in the --config file"
-            )));
+    pub fn add_argument(&mut self, name: &str, value: &str) {
+        if !chiplog_security::is_secret(name) {
+            return self.set(name, value, "--set");
         }
-        self.set(name, value, "--set")
+        let variable = format!("{PREFIX}{}", name.to_uppercase().replace(['.', '-'], "_"));
+        self.lacks_a_basis = true;
+        self.problems.push(format!(
+            "every user of this machine can see command-line arguments; put {name} in {variable}, or in the --config file"
+        ));
+    }
+
+    /// For a flag, or for the variable that stands for one.
+    pub fn change(
+        &mut self,
+        origin: &str,
+        change: impl FnOnce(&mut Settings) -> std::result::Result<&mut Settings, ConfigError>,
+    ) {
+        let problem = change(&mut self.settings).err();
+        self.problems.extend(problem.map(|problem| format!("{origin}: {problem}")));
     }
 
     /// `origin` names the setting's source in messages.
-    pub fn set(&mut self, name: &str, value: &str, origin: impl Display) -> Result<()> {
+    pub fn set(&mut self, name: &str, value: &str, origin: impl Display) {
         match value.trim() {
             "" => self.origins.remove(name),
             _ => self.origins.insert(name.into(), origin.to_string()),
         };
+        if let Err(problem) = self.apply(name, value) {
+            self.lacks_a_basis |= name.contains("listener") || BASES.contains(&name);
+            self.problems.push(format!("{origin}: {problem}"));
+        }
+    }
+
+    fn apply(&mut self, name: &str, value: &str) -> std::result::Result<(), String> {
+        if ConfigProviders::claims(name) {
+            return self.defined_providers.set(name, value);
+        }
+        let value = &self.providers.resolve(value).map_err(|fault| format!("{name}: {fault}"))?;
         if ConsoleOptions::claims(name) {
-            return self.console.set(name, value).map_err(invalid_in(origin));
+            return self.console.set(name, value).map_err(|problem| problem.to_string());
         }
         let effect = self.settings.set(name, &units::plain_number(name, value));
-        if effect.map_err(invalid_in(origin))? == Effect::Ignored {
-            self.ignored.insert(name.into());
-        }
+        let warning = match effect.map_err(|problem| problem.to_string())? {
+            Effect::Ignored => Some(format!("{name:?} has no effect in chiplog, and is ignored")),
+            Effect::Narrowed(nearest) => Some(format!(
+                "{name} is outside the range that chiplog supports, and counts as {nearest}"
+            )),
+            _ if value.contains("${") => Some(format!(
+                "{name} has ${{...}}, which is plain text unless config.providers lists its provider"
+            )),
+            _ => None,
+        };
+        self.passed_over.remove(name);
+        self.passed_over.extend(warning.map(|warning| (name.into(), warning)));
         if name == "process.roles" {
             self.is_only_controller = value.trim().eq_ignore_ascii_case("controller");
         }
@@ -146,32 +201,40 @@ impl SettingLayers {
         Ok(())
     }
 
-    /// Warns about what was ignored, and returns the final settings.
-    pub fn finish(self) -> (Settings, ConsoleOptions) {
-        self.log_warnings();
-        (self.settings, self.console)
+    /// Notes the failure of a step that reads a whole source.
+    pub fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        let note = |error: CliError| {
+            self.lacks_a_basis = true;
+            self.problems.extend(error.into_messages());
+        };
+        outcome.map_err(note).ok()
     }
 
-    fn log_warnings(&self) {
-        for name in &self.ignored {
-            tracing::warn!("{name:?} has no effect in chiplog, and is ignored");
-        }
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
+    }
+
+    /// All that would stop the start: what is wrong with each setting, and with them together.
+    pub fn problems(&self) -> Vec<String> {
+        let together = (!self.lacks_a_basis).then(|| internal::problems(&self.settings));
+        let together = together.into_iter().flatten().map(|problem| problem.to_string());
+        self.problems.iter().cloned().chain(together).collect()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut all = Vec::from_iter(self.passed_over.values().cloned());
         if !self.unused.is_empty() {
-            tracing::warn!("these variables set nothing, and are ignored: {:?}", self.unused);
+            all.push(format!("these variables set nothing, and are ignored: {:?}", self.unused));
         }
         if self.is_only_controller {
-            tracing::warn!(
-                "process.roles is controller, but chiplog needs no separate controller; this process runs as one more broker"
+            all.push(
+                "process.roles is controller, but chiplog needs no separate controller; this process runs as one more broker".into()
             );
         } else if self.has_voters && !self.has("cluster") {
-            tracing::warn!(
-                "the settings name several controllers, but this broker runs alone; to make it a node of a cluster, set --cluster or CHIPLOG_CLUSTER"
+            all.push(
+                "the settings name several controllers, but this broker runs alone; to make it a node of a cluster, set --cluster or CHIPLOG_CLUSTER".into()
             );
         }
+        all
     }
-}
-
-/// Makes a usage error that names the source of the invalid setting.
-pub(super) fn invalid_in(origin: impl Display) -> impl FnOnce(chiplog::ConfigError) -> CliError {
-    move |error| CliError::Usage(format!("{origin}: {error}"))
 }

@@ -7,20 +7,24 @@ mod image;
 mod layers;
 mod variables;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use chiplog::{Broker, Settings};
+use chiplog::Broker;
+use chiplog_broker::internal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
 
-use self::console::{Console, ConsoleOptions, PlannedConsole};
+use self::console::{Console, PlannedConsole};
 use self::image::ImageSetup;
-use self::layers::{SettingLayers, invalid_in};
-use super::output::say;
+use self::layers::SettingLayers;
+use super::output::{Output, say};
+use super::providers::ConfigProviders;
 use super::{CliError, Result, logging, units};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(
-    after_help = "Every setting, and every flag except --temporary, --topic and --json, can also be given as an \
+    after_help = "Every setting, and every flag except --temporary, --topic, --check and --json, can also be given as an \
     environment variable, such as CHIPLOG_DATA_DIR or CHIPLOG_LOG_DURABILITY. The KAFKA_* variables of \
     Kafka's container images work too. Flags override variables, and variables override the --config file."
 )]
@@ -65,6 +69,18 @@ pub struct ServeArgs {
         ignore_case = true
     )]
     log_format: logging::LogFormat,
+    /// The least severe messages that are logged. Changes that clients make are logged at every level
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        env = "CHIPLOG_LOG_LEVEL",
+        default_value = "info",
+        ignore_case = true
+    )]
+    log_level: logging::LogLevel,
+    /// Only check the settings, and list all their problems. This opens no port and no data directory
+    #[arg(long)]
+    check: bool,
     /// Print the address as a line of JSON once clients can connect
     #[arg(long)]
     json: bool,
@@ -72,15 +88,26 @@ pub struct ServeArgs {
 
 impl ServeArgs {
     pub async fn run(self) -> Result<()> {
-        logging::begin(self.log_format);
+        logging::begin(self.log_format, self.log_level);
         raise_file_limit();
-        let (settings, console) = self.settings()?;
+        let layers = self.layers()?;
+        if self.check {
+            return check(&layers, self.json);
+        } else if layers.has_problems() {
+            return Err(CliError::Problems(layers.problems()));
+        }
+        layers.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let SettingLayers { settings, console, .. } = layers;
         // From here on signals are handled, so even a signal during recovery leads to a clean stop.
         let mut stop = std::pin::pin!(super::stop_signal()?);
         super::survive_file_size_limit()?;
 
         let console = PlannedConsole::new(console)?;
-        let mut starting = Broker::begin(settings)?;
+        let mut starting = Broker::begin(settings.clone()).map_err(|error| {
+            let problems =
+                Vec::from_iter(internal::problems(&settings).iter().map(ToString::to_string));
+            if problems.is_empty() { error.into() } else { CliError::Problems(problems) }
+        })?;
         let console = console.serve(&starting)?;
         let broker = tokio::select! {
             broker = &mut starting => broker?,
@@ -105,39 +132,82 @@ impl ServeArgs {
         Ok(())
     }
 
-    /// Applies the file, then the `KAFKA_*` variables, then `CHIPLOG_*`, then the flags.
-    fn settings(&self) -> Result<(Settings, ConsoleOptions)> {
-        let mut layers =
-            if self.temporary { SettingLayers::temporary()? } else { SettingLayers::default() };
-        self.config.iter().try_for_each(|path| layers.add_file(path))?;
-        let image = ImageSetup::add_to(&mut layers)?;
-        layers.add_own_variables()?;
-        self.add_flags(&mut layers)?;
-        image.finish(&mut layers, self.config.as_deref())?;
-        Ok(layers.finish())
+    fn layers(&self) -> Result<SettingLayers> {
+        // Any source may define the providers that any other refers to.
+        let providers = self.layers_with(ConfigProviders::default())?.defined_providers;
+        self.layers_with(providers)
     }
 
-    fn add_flags(&self, layers: &mut SettingLayers) -> Result<()> {
-        for (name, value) in &self.settings {
-            layers.add_argument(name.trim(), value)?;
+    /// Applies the file, then the `KAFKA_*` variables, then `CHIPLOG_*`, then the flags.
+    fn layers_with(&self, providers: ConfigProviders) -> Result<SettingLayers> {
+        let mut layers = SettingLayers::new(self.temporary, providers);
+        self.config.iter().try_for_each(|path| layers.add_file(path))?;
+        let image = ImageSetup::add_to(&mut layers);
+        let image = layers.note(image);
+        let added = layers.add_own_variables();
+        layers.note(added);
+        self.add_flags(&mut layers);
+        if let Some(image) = image {
+            let finished = image.finish(&mut layers, self.config.as_deref());
+            layers.note(finished);
         }
-        self.node_id.iter().try_for_each(|id| layers.set("node.id", id, "--node-id"))?;
-        self.cluster.iter().try_for_each(|nodes| layers.set("cluster", nodes, "--cluster"))?;
-        self.console.iter().try_for_each(|address| layers.set("console", address, "--console"))?;
-        if let Some(dir) = &self.data_dir {
-            layers.settings.data_dir(dir);
-        }
+        Ok(layers)
+    }
+
+    fn add_flags(&self, layers: &mut SettingLayers) {
+        self.settings.iter().for_each(|(name, value)| layers.add_argument(name.trim(), value));
+        self.node_id.iter().for_each(|id| layers.set("node.id", id, "--node-id"));
+        self.cluster.iter().for_each(|nodes| layers.set("cluster", nodes, "--cluster"));
+        self.console.iter().for_each(|address| layers.set("console", address, "--console"));
+        self.data_dir.iter().for_each(|dir| _ = layers.settings.data_dir(dir));
         if let Some(address) = &self.listen {
-            layers.settings.listen(address).map_err(invalid_in("--listen"))?;
+            layers.change("--listen", |settings| settings.listen(address));
         }
         if let Some(address) = &self.advertise {
-            layers.settings.advertise(address).map_err(invalid_in("--advertise"))?;
+            layers.change("--advertise", |settings| settings.advertise(address));
         }
         for (name, partitions) in &self.topics {
-            layers.settings.topic(name, *partitions).map_err(invalid_in("--topic"))?;
+            layers.change("--topic", |settings| settings.topic(name, *partitions));
         }
-        Ok(())
     }
+}
+
+/// What `chiplog serve --data-dir DIR --config FILE` would make of its settings.
+pub struct FileVerdict {
+    /// The file's settings, with their references resolved.
+    pub settings: BTreeMap<String, String>,
+    pub problems: Vec<String>,
+    /// A problem that the flags of a cluster's node would solve.
+    pub need_of_cluster: Option<String>,
+}
+
+impl FileVerdict {
+    pub fn of(dir: &Path, file: &Path) -> Result<Self> {
+        let (data_dir, config) = (Some(dir.into()), Some(file.into()));
+        let layers = ServeArgs { data_dir, config, ..ServeArgs::default() }.layers()?;
+        let need_of_cluster =
+            internal::need_of_cluster(&layers.settings).map(|need| need.to_string());
+        let mut problems = layers.problems();
+        problems.retain(|problem| Some(problem) != need_of_cluster.as_ref());
+        Ok(Self { settings: layers.file, problems, need_of_cluster })
+    }
+}
+
+/// `--check`.
+fn check(layers: &SettingLayers, as_json: bool) -> Result<()> {
+    let (warnings, problems) = (layers.warnings(), layers.problems());
+    if as_json {
+        let mut out = Output::new();
+        out.json(&json!({ "problems": problems, "warnings": warnings }))?;
+        out.flush()?;
+    } else {
+        warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    }
+    if !problems.is_empty() {
+        return Err(CliError::Problems(problems));
+    }
+    say("The settings are valid.");
+    Ok(())
 }
 
 /// The usual soft limit of 1024 is there for programs that use `select`.

@@ -9,13 +9,13 @@ use serde_json::{Map, json};
 
 use super::retention::TopicRetention;
 use crate::cli::output::{Output, counted, say};
-use crate::cli::{CliError, Result, units};
+use crate::cli::{CliError, Confirmation, Result, TopicArgument, units};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct TopicAlterArgs {
-    /// The topic's name
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArgument,
     /// Set a topic config, such as retention.ms=30d
     #[arg(short, long = "config", value_name = "KEY=VALUE", value_parser = units::setting, group = "change")]
     configs: Vec<(String, String)>,
@@ -28,11 +28,13 @@ pub struct TopicAlterArgs {
     /// Validate the change and print which records it would discard, but do not apply it
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl TopicAlterArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
-        let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
+        let (name, mut topic) = (&*self.topic, client.topic(&self.topic, false).await?);
         let set = self.configs.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
         let changes: Vec<_> =
             set.chain(self.unset.iter().map(|name| (name.clone(), None))).collect();
@@ -52,6 +54,7 @@ impl TopicAlterArgs {
             TopicRetention::of(&configs, &changes),
         )
         .await?;
+        let discards = !warnings.is_empty();
         if !TopicRetention::of(&configs, &changes).deletes
             && self.configs.iter().any(|(name, _)| name.starts_with("retention."))
         {
@@ -63,6 +66,9 @@ impl TopicAlterArgs {
         }
         warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         if !self.dry_run {
+            if discards {
+                self.confirmation.ask(&format!("Alter {name}?"))?;
+            }
             self.apply(client, &changes, false).await?;
         }
 

@@ -6,14 +6,14 @@ use serde_json::{Map, json};
 
 use super::retention::TopicRetention;
 use super::unless_denied;
-use crate::cli::Result;
 use crate::cli::output::Output;
 use crate::cli::units::{show_size, show_span};
+use crate::cli::{Result, TopicArgument};
 
 #[derive(clap::Args)]
 pub struct TopicDescribeArgs {
-    /// The topic's name
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArgument,
     /// Also print the configs that have their default value
     #[arg(long)]
     all: bool,
@@ -27,7 +27,7 @@ pub struct TopicDescribeArgs {
 
 impl TopicDescribeArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
-        let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
+        let (name, mut topic) = (&*self.topic, client.topic(&self.topic, false).await?);
         if self.why {
             return super::why::print(client, topic, &self.partitions, as_json, out).await;
         }

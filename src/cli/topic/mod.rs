@@ -1,6 +1,7 @@
 //! `chiplog topic`.
 
 mod alter;
+mod delete;
 mod describe;
 mod retention;
 mod trim;
@@ -10,7 +11,7 @@ use chiplog_client::{NewTopic, admin};
 use serde_json::json;
 
 use super::output::{Output, counted};
-use super::{Remote, Result, units};
+use super::{Remote, Result, TopicArgument, units};
 
 #[derive(clap::Args)]
 pub struct TopicArgs {
@@ -27,8 +28,8 @@ pub struct TopicArgs {
 enum TopicCommand {
     /// Create a topic
     Create {
-        /// The topic's name
-        topic: String,
+        #[command(flatten)]
+        topic: TopicArgument,
         /// The number of partitions [default: the broker's num.partitions]
         #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: Option<i32>,
@@ -51,13 +52,7 @@ enum TopicCommand {
     /// Delete a topic's oldest records
     Trim(trim::TopicTrimArgs),
     /// Delete a topic and all its records
-    Delete {
-        /// The topic's name
-        topic: String,
-        /// Print what would be deleted, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Delete(delete::TopicDeleteArgs),
 }
 
 impl TopicArgs {
@@ -66,7 +61,7 @@ impl TopicArgs {
         match self.command {
             TopicCommand::Create { topic, partitions, replication_factor, configs, dry_run } => {
                 let new = NewTopic {
-                    name: topic.clone(),
+                    name: topic.to_string(),
                     partitions,
                     replicas: replication_factor,
                     configs,
@@ -75,7 +70,7 @@ impl TopicArgs {
                 let verb = if dry_run { "Would create" } else { "Created" };
                 out.report_result(
                     self.json,
-                    &json!({ "topic": topic, "partitions": partitions, "created": !dry_run }),
+                    &json!({ "topic": *topic, "partitions": partitions, "created": !dry_run }),
                     format!("{verb} {topic} with {}.", counted(partitions, "partition")),
                 )?;
             }
@@ -95,18 +90,7 @@ impl TopicArgs {
             TopicCommand::Describe(args) => args.run(&mut client, self.json, &mut out).await?,
             TopicCommand::Alter(args) => args.run(&mut client, self.json, &mut out).await?,
             TopicCommand::Trim(args) => args.run(&mut client, self.json, &mut out).await?,
-            TopicCommand::Delete { topic, dry_run } => {
-                let partitions = client.topic(&topic, false).await?.partitions.len();
-                if !dry_run {
-                    admin::delete_topic(&mut client, &topic).await?;
-                }
-                let verb = if dry_run { "Would delete" } else { "Deleted" };
-                out.report_result(
-                    self.json,
-                    &json!({ "topic": topic, "partitions": partitions, "deleted": !dry_run }),
-                    format!("{verb} {topic} and its {}.", counted(partitions, "partition")),
-                )?;
-            }
+            TopicCommand::Delete(args) => args.run(&mut client, self.json, &mut out).await?,
         }
         Ok(out.flush()?)
     }

@@ -5,12 +5,12 @@ use serde_json::json;
 
 use super::retention::TopicRetention;
 use crate::cli::output::{Output, counted, say};
-use crate::cli::{CliError, Result, units};
+use crate::cli::{CliError, Confirmation, Result, TopicArgument, units};
 
 #[derive(clap::Args)]
 pub struct TopicTrimArgs {
-    /// The topic's name
-    topic: String,
+    #[command(flatten)]
+    topic: TopicArgument,
     /// Delete the records before this point in each partition. For the forms of TIME, see `chiplog consume --help`
     #[arg(long, value_name = "end|OFFSET|TIME", value_parser = units::point)]
     before: Point,
@@ -20,11 +20,13 @@ pub struct TopicTrimArgs {
     /// Print what would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl TopicTrimArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
-        let (name, mut topic) = (&self.topic, client.topic(&self.topic, false).await?);
+        let (name, mut topic) = (&*self.topic, client.topic(&self.topic, false).await?);
         let partitions = topic.select(&self.partitions)?;
         // The broker has no dry run for this, so its reasons to refuse are looked for here. That
         // also keeps it from trimming some partitions and refusing others.
@@ -60,6 +62,9 @@ impl TopicTrimArgs {
             ));
         }
         if !self.dry_run {
+            if records > 0 {
+                self.confirmation.ask(&format!("Trim {name}?"))?;
+            }
             admin::delete_records(client, &topic, &goals).await?;
         }
         if !as_json {

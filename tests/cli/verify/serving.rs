@@ -145,7 +145,7 @@ fn a_deleted_topic_leaves_no_records_behind_a_symbolic_link() {
     let others = ["00000000000000000000.log.bak", "lost+found/00000000000000000000.log", "notes"];
     others.iter().for_each(|name| fs::write(target.join(name), "kept").unwrap());
 
-    server.launch(|_| ());
+    server.launch(|command| _ = command.arg("--set=log.segment.delete.delay.ms=0"));
     server.run("topic delete t", b"").ok();
     let names = |dir: &std::path::Path| {
         let names = dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name());

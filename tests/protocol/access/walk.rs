@@ -97,14 +97,14 @@ pub fn on_topic_for(writer: &Writer, group: &GroupId) -> Vec<Step> {
     let fetched = one!(offset_fetch_request::OffsetFetchRequestTopics, name: name(), partition_indexes: vec![0]);
     let deleted = one!(offset_delete_request::OffsetDeleteRequestPartition);
     vec![
-        step(GROUP, crate::offsets::commit_of(group, topic, 0)),
-        step(GROUP, OffsetFetchRequest::default().with_groups(one!(offset_fetch_request::OffsetFetchRequestGroup, group_id: group.clone(), topics: Some(fetched)))),
+        step_as(9, GROUP, crate::offsets::commit_of(group, topic, 0)),
+        step_as(9, GROUP, OffsetFetchRequest::default().with_groups(one!(offset_fetch_request::OffsetFetchRequestGroup, group_id: group.clone(), topics: Some(fetched)))),
         step_as(1, GROUP, OffsetFetchRequest::default().with_group_id(group.clone()).with_topics(Some(one!(offset_fetch_request::OffsetFetchRequestTopic, name: name(), partition_indexes: vec![0])))),
         step(GROUP, OffsetDeleteRequest::default().with_group_id(group.clone()).with_topics(one!(offset_delete_request::OffsetDeleteRequestTopic, name: name(), partitions: deleted))),
         step(GROUP, Consumer::of(group, topic).join),
         step_as(12, TRANSACTION, writer.produce_of("k")),
         step_as(3, TRANSACTION, writer.add_of(&[0])),
-        step(TRANSACTION, writer.commit_of(group, 0)),
+        step_as(5, TRANSACTION, writer.commit_of(group, 0)),
     ]
 }
 
@@ -145,6 +145,7 @@ pub fn all(writer: &Writer, group: &GroupId) -> Vec<Step> {
         step(CLUSTER, ListPartitionReassignmentsRequest::default()),
         step(CLUSTER, DescribeQuorumRequest::default().with_topics(one!(describe_quorum_request::TopicData, topic_name: text(QUORUM_TOPIC).into(), partitions: quorum))),
         step(CLUSTER, AddRaftVoterRequest::default().with_cluster_id(None).with_voter_id(7)),
+        step(CLUSTER, RemoveRaftVoterRequest::default().with_cluster_id(None).with_voter_id(7)),
         step(CLUSTER, UnregisterBrokerRequest::default().with_broker_id(7.into())),
         step(CLUSTER, DescribeAclsRequest::default().with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1).with_permission_type(1)),
         step(CLUSTER, CreateAclsRequest::default().with_creations(one!(create_acls_request::AclCreation, resource_type: 2, resource_name: text("x"), principal: text("User:*"), host: text("*"), operation: 2, permission_type: 3))),

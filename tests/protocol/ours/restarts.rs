@@ -173,7 +173,7 @@ async fn a_directory_of_no_known_topic_is_set_aside_and_never_removed() {
 
 #[tokio::test]
 async fn a_deletion_that_a_crash_interrupted_is_finished() {
-    let mut server = Server::ours(&[]).await;
+    let mut server = Server::ours(&[("log.segment.delete.delay.ms", "0")]).await;
     server.topic_named("t", 1, &[]).await;
     let id_file = fs::read(server.dir().join("t-0/partition.metadata")).unwrap();
     admin::delete_topic(&mut server.client().await, "t").await.unwrap();

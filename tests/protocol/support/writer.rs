@@ -147,7 +147,9 @@ impl Writer {
     pub fn commit_of(&self, group: &GroupId, offset: i64) -> TxnOffsetCommitRequest {
         let partitions =
             vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
-        let topic = TxnOffsetCommitRequestTopic::default().with_name(self.topic.name.clone());
+        let topic = TxnOffsetCommitRequestTopic::default()
+            .with_name(self.topic.name.clone())
+            .with_topic_id(self.topic.id);
         TxnOffsetCommitRequest::default()
             .with_transactional_id(self.name.clone())
             .with_producer_id(self.id)

@@ -91,10 +91,11 @@ pub(super) async fn create_acls(
         let acl = acl.map_err(|fault| ApiError::new(Code::InvalidRequest, fault))?;
         Ok((permit, Some(Command::CreateAcl(acl)), ()))
     });
-    let results = submit(controller, plans.collect(), false).await.into_iter().map(|outcome| {
-        let (code, message) = ApiError::fields(&outcome);
-        AclCreationResult::default().with_error_code(code).with_error_message(message)
-    });
+    let results =
+        submit(call, controller, plans.collect(), false).await.into_iter().map(|outcome| {
+            let (code, message) = ApiError::fields(&outcome);
+            AclCreationResult::default().with_error_code(code).with_error_message(message)
+        });
     CreateAclsResponse::default().with_results(results.collect())
 }
 
@@ -132,11 +133,12 @@ pub(super) async fn delete_acls(
             .with_operation(acl.grant.operation as i8)
             .with_permission_type(acl.grant.permission as i8)
     };
-    let results = submit(controller, plans.collect(), false).await.into_iter().map(|outcome| {
-        let (code, message) = ApiError::fields(&outcome);
-        let result =
-            DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
-        result.with_matching_acls(outcome.into_iter().flatten().map(described).collect())
-    });
+    let results =
+        submit(call, controller, plans.collect(), false).await.into_iter().map(|outcome| {
+            let (code, message) = ApiError::fields(&outcome);
+            let result =
+                DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
+            result.with_matching_acls(outcome.into_iter().flatten().map(described).collect())
+        });
     DeleteAclsResponse::default().with_filter_results(results.collect())
 }

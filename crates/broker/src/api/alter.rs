@@ -16,7 +16,7 @@ use super::{Call, Guarded, repeated};
 use crate::api_error::ApiError;
 use crate::coordination::check_internal_config;
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
-use crate::settings::{INACTIVE, overlay};
+use crate::settings::{INACTIVE, current_names, overlay};
 
 type AlterServices<'a> =
     (Guarded<'a, MetadataCache>, Guarded<'a, ConfigManager>, Guarded<'a, ControllerChannel>);
@@ -29,18 +29,20 @@ pub(super) enum ConfigScope {
 }
 
 impl ConfigScope {
-    /// The topic config that `name` stands for.
-    fn config(self, name: &str) -> Result<&str, ApiError> {
+    /// The topic configs that `name` stands for, in a request that `has` other names too.
+    fn configs(self, name: &str, has: impl Fn(&str) -> bool) -> Result<Vec<&str>, ApiError> {
         // Elections must know how each node was started.
         let is_meant = |s: &&Setting| s.broker_name == name && s.name != "durability";
         match self {
-            Self::Topic => Ok(name),
-            Self::Cluster => Setting::ALL.iter().find(is_meant).map(|s| s.name).ok_or_else(|| {
-                ApiError::new(
-                    Code::InvalidRequest,
-                    format!("{name} can be changed only by restarting the broker"),
-                )
-            }),
+            Self::Topic => Ok(current_names(name, has)),
+            Self::Cluster => {
+                Setting::ALL.iter().find(is_meant).map(|s| vec![s.name]).ok_or_else(|| {
+                    ApiError::new(
+                        Code::InvalidRequest,
+                        format!("{name} can be changed only by restarting the broker"),
+                    )
+                })
+            }
         }
     }
 }
@@ -161,20 +163,24 @@ async fn alter(
         };
         Ok((permit, command, ()))
     });
-    submit(controller, plans.collect(), dry_run).await
+    submit(call, controller, plans.collect(), dry_run).await
 }
 
 /// The configs of a topic that is to have exactly those `given`.
 pub(super) fn replacing<'a>(
     manager: &ConfigManager,
     scope: ConfigScope,
-    given: impl Iterator<Item = (&'a StrBytes, &'a Option<StrBytes>)>,
+    given: impl Iterator<Item = (&'a StrBytes, &'a Option<StrBytes>)> + Clone,
 ) -> Result<Configs, ApiError> {
     let null = |name: &str| ApiError::new(Code::InvalidConfig, format!("{name} has a null value"));
-    let configs = given.map(|(name, value)| {
-        Ok((scope.config(name)?.into(), value.as_ref().ok_or_else(|| null(name))?.to_string()))
-    });
-    checked(manager, scope, configs.collect::<Result<_, ApiError>>()?)
+    let names = HashSet::<_>::from_iter(given.clone().map(|(name, _)| name.as_str()));
+    let mut configs = Configs::new();
+    for (name, value) in given {
+        let (meant, value) = (scope.configs(name, |other| names.contains(other))?, value.as_ref());
+        let value = value.ok_or_else(|| null(name))?;
+        configs.extend(meant.into_iter().map(|name| (name.into(), value.to_string())));
+    }
+    checked(manager, scope, configs)
 }
 
 fn checked(
@@ -201,13 +207,16 @@ fn editing(
             "the request changes a config more than once",
         ));
     }
-    let mut configs = present.clone();
-    for AlterableConfig { name, config_operation, value, .. } in changes {
-        let name = match scope.config(name) {
+    let (mut configs, mut meant) = (present.clone(), Vec::new());
+    for change in changes {
+        let has = |other: &str| changes.iter().any(|change| change.name.as_str() == other);
+        match scope.configs(&change.name, has) {
             // It cannot have been set.
-            Err(_) if *config_operation == DELETE => continue,
-            name => name?,
-        };
+            Err(_) if change.config_operation == DELETE => {}
+            names => meant.extend(names?.into_iter().map(|name| (name, change))),
+        }
+    }
+    for (name, AlterableConfig { config_operation, value, .. }) in meant {
         let value = match (*config_operation, value) {
             (DELETE, _) => {
                 configs.remove(name);

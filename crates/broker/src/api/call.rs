@@ -10,6 +10,7 @@ use bytes::Bytes;
 use chiplog_cluster::Nodes;
 use chiplog_coordinator::{Effects, Groups, Transactions};
 use chiplog_security::acl::{CLUSTER, Operation, ResourceType};
+use chiplog_wire::fetch::TopicKey;
 use chiplog_wire::{Code, Malformed, Request, RequestHead};
 use uuid::Uuid;
 
@@ -17,6 +18,7 @@ use super::caller::Caller;
 use crate::Settings;
 use crate::api_error::ApiError;
 use crate::auth::{AclSubject, Authorizer};
+use crate::changes::{Author, Change, ChangeLog};
 use crate::coordination::{GroupCoordinator, TransactionCoordinator};
 use crate::limits::Turns;
 use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot, Topics};
@@ -28,6 +30,7 @@ pub(crate) struct CallContext {
     pub settings: Arc<Settings>,
     pub node: Arc<LocalNode>,
     pub authorizer: Arc<Authorizer>,
+    pub changes: Arc<ChangeLog>,
     pub turns: Arc<Turns>,
     pub meters: Arc<BrokerMeters>,
 }
@@ -38,6 +41,8 @@ pub(crate) struct Call<'a> {
     context: &'a CallContext,
     pub caller: &'a Caller,
     pub head: RequestHead,
+    /// For the record of changes. It is left empty in Produce, Fetch and the requests of members.
+    pub(super) client_id: &'a str,
 }
 
 /// Proof that the client has passed a check.
@@ -189,7 +194,24 @@ impl Call<'_> {
 /// What needs no right.
 impl<'a> Call<'a> {
     pub(super) fn new(context: &'a CallContext, caller: &'a Caller, head: RequestHead) -> Self {
-        Self { context, caller, head }
+        Self { context, caller, head, client_id: "" }
+    }
+
+    pub(super) fn with_client_id(self, client_id: &'a str) -> Self {
+        Self { client_id, ..self }
+    }
+
+    pub(super) fn author(self) -> Author {
+        Author::new(&self.caller.principal, self.caller.from, self.client_id)
+    }
+
+    pub(super) fn changes(self) -> &'a ChangeLog {
+        &self.context.changes
+    }
+
+    /// Records a change that this request has made.
+    pub(super) fn record(self, change: Change) {
+        self.changes().record(&self.author(), change);
     }
 
     pub fn decode<R: Request>(self, frame: Bytes) -> Result<R, Malformed> {
@@ -232,6 +254,13 @@ impl PermittedTopics {
     pub fn with_id(&self, id: Uuid) -> Result<&Arc<TopicSnapshot>, ApiError> {
         let topic = self.topics.with_id(id)?;
         self.check(&topic.name).map(|()| topic)
+    }
+
+    pub fn with_key(&self, key: &TopicKey) -> Result<&Arc<TopicSnapshot>, ApiError> {
+        match key {
+            TopicKey::Name(name) => self.named(name),
+            TopicKey::Id(id) => self.with_id(*id),
+        }
     }
 
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<PartitionSnapshot>, ApiError> {

@@ -7,6 +7,7 @@ use std::{fmt, io};
 use chiplog_cluster::{NodeId, Nodes};
 use chiplog_security::acl::ANONYMOUS;
 use chiplog_wire::{StrBytes, text};
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use crate::auth::{AclSubject, Authorizer};
@@ -23,6 +24,8 @@ pub(crate) struct Caller {
     /// The address that this client is told for this broker.
     host: StrBytes,
     port: i32,
+    /// The last group for which it has committed offsets without being a member.
+    committing_for: Mutex<Option<String>>,
 }
 
 impl Caller {
@@ -38,7 +41,13 @@ impl Caller {
             None => (local.ip().to_canonical().to_string(), local.port()),
         };
         let (principal, subject) = (ANONYMOUS.into(), authorizer.subject(ANONYMOUS, from.ip()));
-        Ok(Self { node, listener, principal, subject, from, host: text(host), port: port.into() })
+        let (host, port, committing_for) = (text(host), port.into(), Mutex::default());
+        Ok(Self { node, listener, principal, subject, from, host, port, committing_for })
+    }
+
+    /// Notes a commit from outside `group`. Returns false if the last one was for the same group.
+    pub(super) fn begins_committing_for(&self, group: &str) -> bool {
+        self.committing_for.lock().replace(group.into()).as_deref() != Some(group)
     }
 
     /// It has proved to be this user.

@@ -114,6 +114,22 @@ fn of_broker(call: Call<'_>, manager: &ConfigManager, log_dir: &LogDir) -> Vec<D
             log_dir.path().display().to_string(),
         ),
     ];
+    described.push(plain(
+        "broker.id",
+        ValueKind::Int,
+        "The same as node.id.",
+        call.node().id.0.to_string(),
+    ));
+    let [bound, advertised] = settings.described_listeners();
+    described.extend([
+        plain("listeners", ValueKind::List, "Where the broker listens for clients.", bound),
+        plain(
+            "advertised.listeners",
+            ValueKind::List,
+            "What clients are told, where that is set.",
+            advertised,
+        ),
+    ]);
     let factor = manager.default_factor(|floors| floors.topic_factor);
     described.extend(keys().map(|key| {
         // Tools want a number that they can create a topic with.

@@ -73,9 +73,11 @@ impl Dispatcher {
     /// The second half, once `pending` is finished.
     pub fn answer_produce(
         &self,
-        pending: PendingProduce,
+        mut pending: PendingProduce,
+        caller: &Caller,
         replies: &mut Replies,
     ) -> Result<(), Malformed> {
+        pending.add_hints(caller, &self.services.metadata);
         pending.push_to(replies, &self.refusals, &self.context.meters)
     }
 }
@@ -115,6 +117,8 @@ macro_rules! apis {
                     }
                     $(<$request>::KEY => {
                         let _turn = call.turns().for_request(frame.len()).await;
+                        let client_id = RequestHead::client_id(&frame);
+                        let call = call.with_client_id(&client_id);
                         // Boxed, so that a connection is not as large as the largest handler.
                         let response = Box::pin($($handler)::+(
                             call,
@@ -146,9 +150,9 @@ apis! {
     IncrementalAlterConfigsRequest => resume::incremental_alter_configs(metadata, configs, controller, deletion),
     HeartbeatRequest => groups::membership::heartbeat(groups),
     LeaveGroupRequest => groups::membership::leave_group(groups),
-    OffsetCommitRequest => groups::commit::offset_commit(groups),
-    TxnOffsetCommitRequest => groups::commit::txn_offset_commit(groups, transactions),
-    OffsetFetchRequest => groups::offsets::offset_fetch(groups),
+    OffsetCommitRequest => groups::commit::offset_commit(metadata, groups),
+    TxnOffsetCommitRequest => groups::commit::txn_offset_commit(metadata, groups, transactions),
+    OffsetFetchRequest => groups::offsets::offset_fetch(metadata, groups),
     OffsetDeleteRequest => groups::offsets::offset_delete(groups),
     ListGroupsRequest => groups::admin::list_groups(groups),
     DescribeGroupsRequest => groups::admin::describe_groups(groups),
@@ -174,6 +178,7 @@ apis! {
     ListPartitionReassignmentsRequest => reassign::list_partition_reassignments(metadata),
     DescribeQuorumRequest => nodes::describe_quorum(metadata, controller),
     AddRaftVoterRequest => nodes::add_raft_voter(controller),
+    RemoveRaftVoterRequest => nodes::remove_raft_voter(controller),
     UnregisterBrokerRequest => nodes::unregister_broker(controller),
 }
 

@@ -1,5 +1,6 @@
 //! DeleteRecords and DescribeLogDirs: the room that logs take.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Call, Guarded, by_topic};
 use crate::api_error::ApiError;
+use crate::changes::Change;
 use crate::disk::{LogDir, on_disk_thread};
 use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot};
 use crate::node::Duty;
@@ -38,7 +40,12 @@ pub(super) async fn delete_records(
         let mut partitions = Vec::new();
         for (index, start) in asked.partitions.iter().map(|p| p.partition_index).zip(&mut trimmed) {
             let start = async {
-                await_followers(known.partition(&asked.name, index)?, start?, deadline).await
+                let Range { start: before, end: start } = start?;
+                if before < start {
+                    let name = format!("{}-{index}", asked.name.as_str());
+                    call.record(Change::new("deleted records", name, before, start));
+                }
+                await_followers(known.partition(&asked.name, index)?, start, deadline).await
             }
             .await;
             let result = DeleteRecordsPartitionResult::default()
@@ -71,7 +78,8 @@ async fn await_followers(
     }
 }
 
-fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Offset, ApiError> {
+/// Returns the offsets that it has deleted, which end at the new log start offset.
+fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Range<Offset>, ApiError> {
     let partition = topic.partition(index)?;
     if topic.is_internal() {
         return Err(Code::InvalidTopicException.into());
@@ -83,7 +91,9 @@ fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Offset, ApiErr
     }
     let offset =
         if offset == -1 { Some(log.ends().high_watermark) } else { Offset::from_raw(offset) };
-    log.trim(offset.ok_or(Code::OffsetOutOfRange)?).map_err(|error| partition.api_error(error))
+    let before = log.ends().start;
+    let start = log.trim(offset.ok_or(Code::OffsetOutOfRange)?);
+    Ok(before..start.map_err(|error| partition.api_error(error))?)
 }
 
 pub(super) async fn describe_log_dirs(

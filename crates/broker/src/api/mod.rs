@@ -10,6 +10,7 @@ mod coordinator;
 mod dispatch;
 mod fetch;
 mod groups;
+mod hints;
 mod logs;
 mod nodes;
 mod offsets;

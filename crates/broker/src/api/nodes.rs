@@ -1,12 +1,13 @@
-//! DescribeQuorum, AddRaftVoter and UnregisterBroker. Every node is both a broker and a voter.
+//! DescribeQuorum, AddRaftVoter, RemoveRaftVoter and UnregisterBroker. Every node is both a broker and a voter.
 
 use std::collections::BTreeMap;
 
 use chiplog_cluster::{Command, NodeId, Quorum, Voter};
+use chiplog_log::internal::Id;
 use chiplog_security::acl::Operation::{Alter, Describe};
 use chiplog_wire::messages::describe_quorum_response as described;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, QUORUM_TOPIC, text};
+use chiplog_wire::{Code, QUORUM_TOPIC, StrBytes, text};
 use uuid::Uuid;
 
 use super::submit::submit_one;
@@ -60,7 +61,7 @@ pub(super) async fn describe_quorum(
     let topic = described::TopicData::default().with_topic_name(text(QUORUM_TOPIC).into());
     let known = metadata.open(permit).load();
     let nodes = known.metadata.nodes.0.iter().filter(|_| version >= 2).map(|(id, known)| {
-        let listener = Address::parse("", &known.peer).map(|Address { host, port }| {
+        let listener = Address::parse("", &known.peer).map(|Address { host, port, .. }| {
             described::Listener::default()
                 .with_name(text("PEER"))
                 .with_host(text(host))
@@ -81,24 +82,22 @@ pub(super) async fn add_raft_voter(
 ) -> AddRaftVoterResponse {
     let added = async {
         let permit = call.cluster(Alter)?;
-        submit_one(controller, permit, admission(call, request)?).await
+        submit_one(call, controller, permit, admission(call, request)?).await
     };
     let (code, message) = ApiError::fields(&added.await);
     AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
 }
 
 fn admission(call: Call<'_>, request: AddRaftVoterRequest) -> Result<Command, ApiError> {
+    check_cluster_id(call, request.cluster_id)?;
     let refuse = |code, reason| Err(ApiError::new(code, reason));
     match &request.listeners[..] {
-        _ if request.cluster_id.is_some_and(|id| *id != *call.node().cluster_id()) => {
-            refuse(Code::InconsistentClusterId, "the request names the id of another cluster")
-        }
         _ if call.settings().cluster.nodes.is_empty() => refuse(
             Code::InvalidRequest,
             "this is a single broker; start it with --node-id and --cluster first",
         ),
         [listener] if request.voter_id >= 0 => {
-            let peer = Address { host: listener.host.to_string(), port: listener.port }.to_string();
+            let peer = Address::new(listener.host.as_str(), listener.port).to_string();
             let checked = Address::parse("the peer address", &peer)
                 .and_then(|a| a.reachable("the peer address"));
             let admit = Command::AddNode { node: NodeId(request.voter_id), peer };
@@ -108,18 +107,53 @@ fn admission(call: Call<'_>, request: AddRaftVoterRequest) -> Result<Command, Ap
     }
 }
 
+fn check_cluster_id(call: Call<'_>, given: Option<StrBytes>) -> Result<(), ApiError> {
+    match given.is_some_and(|id| *id != *call.node().cluster_id()) {
+        true => Err(ApiError::new(
+            Code::InconsistentClusterId,
+            "the request names the id of another cluster",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// It removes the whole node, which must have no replicas.
+pub(super) async fn remove_raft_voter(
+    call: Call<'_>,
+    request: RemoveRaftVoterRequest,
+    controller: Guarded<'_, ControllerChannel>,
+) -> RemoveRaftVoterResponse {
+    let (node, directory) = (NodeId(request.voter_id), Id(request.voter_directory_id.into_bytes()));
+    let removed = async {
+        let permit = call.cluster(Alter)?;
+        check_cluster_id(call, request.cluster_id)?;
+        if !controller.open(permit).quorum().await?.voters.contains_key(&Voter { node, directory })
+        {
+            let reason = format!("node {node} with the directory id {directory} is not a voter");
+            return Err(ApiError::new(Code::VoterNotFound, reason));
+        }
+        remove(call, node, controller).await
+    };
+    let (code, message) = ApiError::fields(&removed.await);
+    RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message)
+}
+
 pub(super) async fn unregister_broker(
     call: Call<'_>,
     request: UnregisterBrokerRequest,
     controller: Guarded<'_, ControllerChannel>,
 ) -> UnregisterBrokerResponse {
-    let id = NodeId(request.broker_id.0);
-    let removed = async {
-        let permit = call.cluster(Alter)?;
-        submit_one(controller, permit, Command::RemoveNode(id)).await?;
-        Ok(controller.open(permit).await_voter_removal(id).await?)
-    }
-    .await;
+    let removed = remove(call, NodeId(request.broker_id.0), controller).await;
     let (code, message) = ApiError::fields(&removed);
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
+}
+
+async fn remove(
+    call: Call<'_>,
+    node: NodeId,
+    controller: Guarded<'_, ControllerChannel>,
+) -> Result<(), ApiError> {
+    let permit = call.cluster(Alter)?;
+    submit_one(call, controller, permit, Command::RemoveNode(node)).await?;
+    Ok(controller.open(permit).await_voter_removal(node).await?)
 }

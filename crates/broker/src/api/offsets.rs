@@ -104,7 +104,7 @@ fn look_up(
         (times::EARLIEST, _) | (times::EARLIEST_LOCAL, 8..) => {
             return Ok(Some((ends.start.raw(), -1, log.epoch_at(ends.start))));
         }
-        (times::LATEST_TIERED, 9..) => Ok(None),
+        (times::LATEST_TIERED, 9..) | (times::EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
         (times::MAX_TIMESTAMP, 7..) => log.find_latest_time(until),
         (time @ 0.., _) => log.find_time(Timestamp(time), until),
         _ => return Err(Code::UnsupportedVersion.into()),

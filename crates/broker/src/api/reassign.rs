@@ -62,7 +62,7 @@ pub(super) async fn elect_leaders(
     let plans = places.iter().map(|&(name, index)| {
         Ok((permit, Some(Command::Change(find(&known, name, index)?.0, change.clone())), ()))
     });
-    let mut outcomes = submit(controller, plans.collect(), false).await;
+    let mut outcomes = submit(call, controller, plans.collect(), false).await;
     if change == PartitionChange::ElectPreferred {
         let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
         let elections = places.into_iter().zip(&mut outcomes).collect();
@@ -155,7 +155,7 @@ pub(super) async fn alter_partition_reassignments(
         }
         Ok((permit, Some(Command::Change(id, PartitionChange::Reassign(to))), ()))
     });
-    let mut outcomes = submit(controller, plans.collect(), false).await.into_iter();
+    let mut outcomes = submit(call, controller, plans.collect(), false).await.into_iter();
     let responses = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
             let (code, message) = ApiError::fields(&outcome);

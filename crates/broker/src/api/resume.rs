@@ -6,6 +6,7 @@ use chiplog_wire::resume::{self, ResumeResponse};
 
 use super::{Call, Guarded, alter};
 use crate::api_error::ApiError;
+use crate::changes::Change;
 use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 
@@ -40,6 +41,9 @@ async fn resume_deletion(
     let waits = Vec::from_iter(deletion.waits().iter().map(ToString::to_string));
     if !dry_run {
         deletion.resume().await?;
+        for wait in &waits {
+            call.record(Change::new("resumed deletion by age", "cluster", wait, ""));
+        }
     }
     Ok(ResumeResponse { time: deletion.time().0, waits, ..ResumeResponse::default() })
 }

@@ -2,15 +2,16 @@
 
 use chiplog_cluster::Command;
 
-use super::call::{Guarded, Permit};
+use super::call::{Call, Guarded, Permit};
 use crate::api_error::ApiError;
 use crate::metadata::ControllerChannel;
 
 /// For one entry of a request: its permit, its command if it needs one, and what to answer with.
 pub(super) type PlannedChange<T> = Result<(Permit, Option<Command>, T), ApiError>;
 
-/// Submits the commands of the entries that have one, and answers for every entry in order.
+/// Submits the commands of the entries that have one, records what they change, and answers for every entry in order.
 pub(super) async fn submit<T>(
+    call: Call<'_>,
     controller: Guarded<'_, ControllerChannel>,
     mut plans: Vec<PlannedChange<T>>,
     dry_run: bool,
@@ -25,8 +26,13 @@ pub(super) async fn submit<T>(
             refused.for_each(|plan| *plan = Err(full.clone().into()));
         }
         let commands =
-            plans.iter().flatten().filter_map(|(_, command, _)| command.clone()).collect();
+            Vec::from_iter(plans.iter().flatten().filter_map(|(_, command, _)| command.clone()));
+        let real = commands.iter().filter(|_| !dry_run);
+        let foreseen = Vec::from_iter(real.map(|command| call.changes().foresee(command)));
         outcomes = controller.submit(commands, dry_run).await.into_iter();
+        for (foreseen, outcome) in foreseen.into_iter().zip(outcomes.as_slice()) {
+            call.changes().record_outcome(&call.author(), foreseen, outcome);
+        }
     }
     let mut conclude = |(_, command, value): (_, Option<_>, _)| {
         command.and_then(|_| outcomes.next()).transpose().map(|_| value).map_err(ApiError::from)
@@ -35,11 +41,15 @@ pub(super) async fn submit<T>(
 }
 
 pub(super) async fn submit_one(
+    call: Call<'_>,
     controller: Guarded<'_, ControllerChannel>,
     permit: Permit,
     command: Command,
 ) -> Result<(), ApiError> {
-    submit(controller, vec![Ok((permit, Some(command), ()))], false).await.into_iter().collect()
+    submit(call, controller, vec![Ok((permit, Some(command), ()))], false)
+        .await
+        .into_iter()
+        .collect()
 }
 
 fn adds_partitions<T>(plan: &PlannedChange<T>) -> bool {

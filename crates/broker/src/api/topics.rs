@@ -113,7 +113,7 @@ pub(super) async fn create(
         let (layout, configs) = (created.layout.clone(), created.configs.clone());
         Ok((permit, Some(Command::CreateTopic { name, id, layout, configs }), created))
     });
-    submit(controller, plans.collect(), dry_run).await
+    submit(call, controller, plans.collect(), dry_run).await
 }
 
 /// `earlier` are the topics that come before it in its request.
@@ -205,7 +205,7 @@ pub(super) async fn create_partitions(
             (),
         ))
     });
-    let outcomes = submit(controller, plans.collect(), request.validate_only).await;
+    let outcomes = submit(call, controller, plans.collect(), request.validate_only).await;
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {
         let (code, message) = ApiError::fields(&outcome);
         CreatePartitionsTopicResult::default()
@@ -246,7 +246,7 @@ pub(super) async fn delete_topics(
         let permit = call.cluster_or(Delete, || call.topic(Delete, &topic.name))?;
         Ok((permit, Some(Command::DeleteTopic(not_internal(topic)?.metadata.id)), (permit, topic)))
     });
-    let outcomes = submit(controller, plans.collect(), false).await;
+    let outcomes = submit(call, controller, plans.collect(), false).await;
     if let Some(&(permit, _)) = outcomes.iter().flatten().next() {
         groups.open(permit).forget_deleted_topics().await;
     }

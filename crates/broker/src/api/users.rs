@@ -75,7 +75,7 @@ pub(super) async fn alter_user_scram_credentials(
         }
         Ok((permit, Some(change(metadata.open(permit), name, mechanism, new)?), ()))
     });
-    let outcomes = submit(controller, plans.collect(), false).await;
+    let outcomes = submit(call, controller, plans.collect(), false).await;
     let results = changes.keys().zip(outcomes).map(|(&name, outcome)| {
         let (code, message) = ApiError::fields(&outcome);
         AlterUserScramCredentialsResult::default()

@@ -5,7 +5,7 @@ use chiplog_wire::messages::api_versions_response::*;
 use chiplog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use chiplog_wire::{Code, Malformed, Request, RequestHead, versions_of};
 
-use super::RawCall;
+use super::{Call, RawCall};
 
 /// The features that clients ask for before they use the consumer protocol and KIP-890, with their levels.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
@@ -34,7 +34,10 @@ pub(super) fn api_versions(
         Ok(request) if head.version >= 3 && !names_itself(&request) => {
             (Some(Code::InvalidRequest), &[][..])
         }
-        Ok(_) => (None, supported),
+        Ok(request) => match check_destination(call, &request) {
+            Ok(()) => (None, supported),
+            Err(code) => (Some(code), &[][..]),
+        },
     };
     let entry = |&(key, min, max)| {
         ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
@@ -53,6 +56,20 @@ pub(super) fn api_versions(
         response.finalized_features_epoch = 1;
     }
     replies.push(&head, call.count_errors(&response.with_api_keys(apis)))
+}
+
+/// A client may say which node it means to reach, in case another has that address by now (KIP-1242).
+fn check_destination(call: Call<'_>, request: &ApiVersionsRequest) -> Result<(), Code> {
+    match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(Code::InvalidRequest),
+        (Some(cluster), node)
+            if *cluster == *call.node().cluster_id() && node == call.node().id.0 =>
+        {
+            Ok(())
+        }
+        _ => Err(Code::RebootstrapRequired),
+    }
 }
 
 fn names_itself(request: &ApiVersionsRequest) -> bool {

@@ -123,7 +123,7 @@ impl LoginSession {
         }
         match self.step(context, caller, &request.auth_bytes).await {
             Ok(answer) => {
-                let lifetime = context.settings.security.session.as_millis() as i64
+                let lifetime = context.settings.security.session().as_millis() as i64
                     * i64::from(self.is_logged_in() && head.version >= 1);
                 Ok(replies.push(
                     &head,
@@ -239,7 +239,7 @@ impl LoginSession {
             return Err(FailedLogin(Refused::Credentials, Some(user)));
         }
         caller.identify(&context.authorizer, &user);
-        let session = Some(context.settings.security.session).filter(|span| !span.is_zero());
+        let session = Some(context.settings.security.session()).filter(|span| !span.is_zero());
         let end = session.and_then(|span| Instant::now().checked_add(span));
         (self.stage, self.is_bare, self.login) =
             (LoginStage::LoggedIn, false, Some(LoggedInUser { user, is_stored, end }));

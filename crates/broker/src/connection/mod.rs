@@ -120,7 +120,7 @@ pub(crate) async fn serve(
     }
     // What came before the end was good, and is owed its answer. A half-read frame is owed nothing.
     connection.frames = Frames::new(context.budget.clone(), 0);
-    let limit = if connection.session.is_logged_in() { limits.idle_time } else { PACE.1 };
+    let limit = if connection.session.is_logged_in() { limits.idle_time() } else { PACE.1 };
     if let Ok(Ok(())) = timeout(limit, connection.drain()).await {
         let _ = timeout(PACE.1, connection.transport.close()).await;
     }
@@ -175,7 +175,7 @@ impl Connection {
 
     async fn run(&mut self) -> Result<(), Close> {
         // Coarse timers cost less than a timeout around every read.
-        let idle_time = self.context.settings.limits.idle_time;
+        let idle_time = self.context.settings.limits.idle_time();
         let period = Duration::from_secs(30).min(idle_time / 4);
         let (mut tick, mut look) = (pin!(sleep(period)), pin!(sleep(PACE.1)));
         let (mut quiet, mut half_sent) = (Duration::ZERO, None);
@@ -292,7 +292,7 @@ impl Connection {
     async fn send_finished(&mut self) -> Result<(), Close> {
         while let Some((pending, began)) = self.pipeline.pop_finished() {
             self.context.meters.count_request(ProduceRequest::KEY, began);
-            self.context.dispatcher.answer_produce(pending, &mut self.replies)?;
+            self.context.dispatcher.answer_produce(pending, &self.caller, &mut self.replies)?;
         }
         if self.replies.is_empty() {
             return Ok(());
@@ -311,7 +311,7 @@ impl Connection {
             still = if sent == 0 { still + PACE.1 } else { Duration::ZERO };
             if self.frames.wanted() > 0 && sent < PACE.0 {
                 return Err(Close::Stalled);
-            } else if still >= self.context.settings.limits.idle_time {
+            } else if still >= self.context.settings.limits.idle_time() {
                 return Err(io::Error::from(io::ErrorKind::TimedOut).into());
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use chiplog_cluster::{Command, Layout, NodeId, Refusal};
+use chiplog_cluster::{Command, Configs, Layout, NodeId, Refusal};
 use chiplog_coordinator::{Effects, INTERNAL_CONFIGS, partition_for};
 use chiplog_log::internal::Id;
 use chiplog_wire::Code;
@@ -85,10 +85,12 @@ impl<S: ShardKind> Shards<S> {
     }
 
     async fn create_topic(&self) -> Result<(), Code> {
-        let (name, partitions) = (S::TOPIC, S::topic_settings(&self.context.settings).partitions);
-        let configs = INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())).into();
+        let (name, own) = (S::TOPIC, S::topic_settings(&self.context.settings));
+        let mut configs =
+            Configs::from(INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())));
+        configs.insert("segment.bytes".into(), own.segment_bytes.to_string());
         let replicas = self.configs.default_factor(S::replication_factor);
-        let layout = Layout::Even { partitions, replicas };
+        let layout = Layout::Even { partitions: own.partitions, replicas };
         let create = Command::CreateTopic { name: name.into(), id: Id::random(), layout, configs };
         match self.context.controller.submit(vec![create], false).await.pop() {
             Some(Err(chiplog_cluster::Error::Refused(Refusal::Exists)) | Ok(_)) | None => Ok(()),

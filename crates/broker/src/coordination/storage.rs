@@ -19,19 +19,19 @@ use crate::node::Duty;
 pub(super) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Records beyond this many bytes go in another batch. Loading reads this much at a time.
 const BATCH_BYTES: usize = 1 << 20;
-/// A group's record can be this large, and the topics' segments are no smaller.
+/// A group's record can be this large.
 const LARGEST_BATCH: usize = 100 << 20;
 
 /// Refuses settings under which an internal topic would lose a record, or could not take one.
 pub(crate) fn check_internal_config(topic: &str, config: &LogConfig) -> Result<(), ApiError> {
     if config.cleanup == Cleanup::COMPACT
         && config.durability == Durability::Synced
-        && config.max_batch_bytes.min(config.segment_bytes) as usize >= LARGEST_BATCH
+        && config.max_batch_bytes as usize >= LARGEST_BATCH
     {
         return Ok(());
     }
     let requirement = format!(
-        "{topic} needs cleanup.policy=compact, durability=synced, and at least {LARGEST_BATCH} for max.message.bytes and segment.bytes"
+        "{topic} needs cleanup.policy=compact, durability=synced, and at least {LARGEST_BATCH} for max.message.bytes"
     );
     Err(ApiError::new(Code::InvalidConfig, requirement))
 }

@@ -82,6 +82,12 @@ impl PartitionSnapshot {
         self.as_leader(Duty::Serve).map(LedPartition::log)
     }
 
+    /// This node's log, whatever its role, to describe it. `None` while the replica is dormant.
+    pub fn local_log(&self) -> Result<Option<&PartitionLog>, ApiError> {
+        let hosted = self.hosted.as_deref().ok_or(Code::NotLeaderOrFollower)?;
+        Ok(hosted.opened().transpose().map_err(ApiError::clone)?.map(|replica| replica.log()))
+    }
+
     /// This node's replica, whatever its role.
     pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
         self.hosted.as_ref()?.opened()

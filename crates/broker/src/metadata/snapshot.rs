@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::partition::PartitionSnapshot;
 use crate::api_error::ApiError;
+use crate::meters::TopicMeters;
 
 #[derive(Default)]
 pub(crate) struct Topics {
@@ -28,6 +29,8 @@ pub(crate) struct TopicSnapshot {
     pub id: Uuid,
     pub metadata: Arc<chiplog_cluster::Topic>,
     pub partitions: Vec<Arc<PartitionSnapshot>>,
+    /// They pass from snapshot to snapshot.
+    pub meters: Arc<TopicMeters>,
 }
 
 impl Topics {

@@ -29,6 +29,8 @@ pub use self::observer::{Observer, UserView};
 pub use self::overview::Overview;
 pub(crate) use self::topics::TopicInspector;
 pub use self::topics::{Fault, PartitionFacts, TopicDetail, TopicFacts};
+pub use crate::changes::{Author, Change, RecordedChange};
+pub use crate::meters::TopicMeters;
 
 /// The most items in a page of any listing.
 const PAGE: usize = 50;

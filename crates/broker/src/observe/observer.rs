@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use chiplog_log::internal::PartitionLog;
-use chiplog_security::acl::{ANONYMOUS, Operation};
+use chiplog_security::acl::{ANONYMOUS, CLUSTER, Operation, ResourceType};
 use chiplog_security::tls::Acceptor;
 
 use super::finder::GroupFinder;
@@ -18,6 +18,7 @@ use super::topics::{PartitionFacts, TopicDetail, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 use super::{Page, Unseen};
 use crate::Settings;
+use crate::changes::{ChangeLog, RecordedChange};
 use crate::metadata::MetadataCache;
 use crate::settings::Listener;
 
@@ -28,6 +29,7 @@ pub(crate) struct Inspectors {
     pub health: NodeHealth,
     pub topics: TopicInspector,
     pub groups: Arc<GroupFinder>,
+    pub changes: Arc<ChangeLog>,
     pub metrics: MetricsCollector,
     pub logins: ConsoleLogins,
 }
@@ -199,6 +201,12 @@ impl UserView {
 
     pub async fn group(&self, id: &str, skip: usize) -> Result<GroupDetail, Unseen> {
         self.group_inspector().group(id, skip).await
+    }
+
+    /// The latest changes that clients have made through this node, the newest first.
+    pub fn changes(&self, skip: usize) -> Result<Page<RecordedChange>, Unseen> {
+        self.viewer.check(Operation::Describe, ResourceType::Cluster, CLUSTER)?;
+        Ok(Page::of(self.inspectors.changes.latest().into_iter(), skip, |change| change))
     }
 
     fn group_inspector(&self) -> GroupInspector<'_> {

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::viewer::Viewer;
 use super::{Page, Unseen};
 use crate::metadata::{ConfigManager, PartitionSnapshot, TopicSnapshot};
+use crate::meters::TopicMeters;
 
 /// A transaction that holds readers back for this long is reported. It is the clients' default timeout.
 const LONG_OPEN: Duration = Duration::from_mins(1);
@@ -28,6 +29,8 @@ pub struct TopicFacts {
     /// The partitions with anything wrong.
     pub troubled: usize,
     pub usage: Option<Usage>,
+    #[serde(skip)]
+    pub meters: Arc<TopicMeters>,
 }
 
 /// What a topic takes on this node, and what its settings allow it.
@@ -174,6 +177,7 @@ impl TopicInspector {
             replicas: placed.first().map_or(0, |first| first.replication_factor()),
             in_sync: placed.iter().map(|p| p.isr.len()).min().unwrap_or(0),
             troubled: 0,
+            meters: topic.meters.clone(),
             usage: self
                 .config_of(topic)
                 .filter(|_| shows_storage)

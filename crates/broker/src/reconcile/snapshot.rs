@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::opener::ReplicaOpener;
 use super::replicas::HostedReplicas;
 use crate::metadata::{MetadataCache, OpenOnUse, PartitionSnapshot, TopicSnapshot};
+use crate::meters::TopicMeters;
 use crate::node::LocalNode;
 
 pub(super) struct SnapshotPublisher {
@@ -23,9 +24,11 @@ impl SnapshotPublisher {
     pub fn publish(&self, metadata: &Arc<Metadata>, replicas: &mut HostedReplicas) {
         let (before, changed) = (self.cache.load_full(), replicas.take_changed_topics());
         let topics = metadata.topics.values().map(|topic| {
-            let kept = before.with_id(Uuid::from_bytes(topic.id.0)).ok();
-            let kept = kept.filter(|_| !changed.contains(&topic.id)).cloned();
-            kept.unwrap_or_else(|| Arc::new(self.snapshot_of(topic, metadata, replicas)))
+            let last = before.with_id(Uuid::from_bytes(topic.id.0)).ok();
+            last.filter(|_| !changed.contains(&topic.id)).cloned().unwrap_or_else(|| {
+                let meters = last.map(|last| last.meters.clone()).unwrap_or_default();
+                Arc::new(self.snapshot_of(topic, meters, metadata, replicas))
+            })
         });
         self.cache.publish(before.succeeded_by(metadata.clone(), topics.collect()));
     }
@@ -33,6 +36,7 @@ impl SnapshotPublisher {
     fn snapshot_of(
         &self,
         topic: &Arc<Topic>,
+        meters: Arc<TopicMeters>,
         metadata: &Arc<Metadata>,
         replicas: &HostedReplicas,
     ) -> TopicSnapshot {
@@ -57,6 +61,7 @@ impl SnapshotPublisher {
             id: Uuid::from_bytes(topic.id.0),
             metadata: topic.clone(),
             partitions: partitions.collect(),
+            meters,
         }
     }
 

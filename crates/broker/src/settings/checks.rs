@@ -1,46 +1,83 @@
 //! The checks that concern several settings together, and so can only be made once all are known.
 
+use chiplog_cluster::peers::Protection;
 use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::ConfigError;
 
 use super::Settings;
 use super::cluster::{ClusterSettings, TRANSACTIONS_MIN_ISR};
-use super::listeners::Address;
+use super::listeners::{Address, Listener};
 use super::security::AUTHORIZER;
 
-/// Fails if two settings contradict each other.
-pub(crate) fn check_consistency(settings: &Settings) -> Result<(), ConfigError> {
-    let limits = &settings.coordinator;
-    if limits.consumer_heartbeat >= limits.consumer_session {
-        return Err(ConfigError::new(
-            "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms",
-        ));
-    }
-    if limits.min_session > limits.max_session {
-        return Err(ConfigError::new(
-            "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
-        ));
-    }
-    check_transactions_min_isr(settings)?;
-    settings.security.check()?;
-    settings.log.check()
+/// What is made of settings that have passed.
+pub(crate) struct Checked<'a> {
+    pub listeners: Vec<Listener>,
+    /// Where to listen for peers, unless this is a single broker.
+    pub peer_address: Option<&'a Address>,
+    pub protection: Protection,
 }
 
-/// Where to listen for peers, unless this is a single broker.
-pub(crate) fn peer_address(settings: &Settings) -> Result<Option<&Address>, ConfigError> {
-    let ClusterSettings { nodes, secret, listen, factor, .. } = &settings.cluster;
+/// Fails with every problem that it finds. It reads keys and certificates, and changes nothing.
+pub(crate) fn check(settings: &Settings) -> Result<Checked<'_>, Vec<ConfigError>> {
+    let mut problems = Vec::new();
+    let listeners = settings.listeners().map_err(|all| problems.extend(all)).ok();
+    let peer_address = peer_address(settings).map_err(|problem| problems.push(problem)).ok();
+    let protection = listeners.as_ref().filter(|_| peer_address.is_some());
+    let protection = protection.map(|listeners| settings.protection(listeners));
+    let protection =
+        protection.and_then(|made| made.map_err(|problem| problems.push(problem)).ok());
+    problems.extend(contradictions(settings));
+    match (listeners, peer_address, protection) {
+        (Some(listeners), Some(peer_address), Some(protection)) if problems.is_empty() => {
+            Ok(Checked { listeners, peer_address, protection })
+        }
+        _ => Err(problems),
+    }
+}
+
+fn contradictions(settings: &Settings) -> impl Iterator<Item = ConfigError> {
+    let require = |holds: bool, rule| if holds { Ok(()) } else { Err(ConfigError::new(rule)) };
+    let groups = &settings.coordinator;
+    let checks = [
+        require(
+            groups.consumer_heartbeat < groups.consumer_session,
+            "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms",
+        ),
+        require(
+            groups.min_session <= groups.max_session,
+            "group.min.session.timeout.ms must not exceed group.max.session.timeout.ms",
+        ),
+        check_transactions_min_isr(settings),
+        settings.security.check(),
+        settings.log.check(),
+    ];
+    checks.into_iter().filter_map(Result::err)
+}
+
+/// Fails if the settings are for a single broker, and ask for more than one replica.
+pub(crate) fn check_alone(settings: &Settings) -> Result<(), ConfigError> {
+    let factors = [
+        ("default", settings.cluster.factor),
+        ("offsets.topic", settings.groups.factor),
+        ("transaction.state.log", settings.transactions.factor),
+    ];
+    let is_alone = settings.cluster.nodes.is_empty() && !settings.is_temporary();
+    let asked = factors.into_iter().filter(|&(_, factor)| is_alone && factor > 1);
+    let asked =
+        Vec::from_iter(asked.map(|(of, factor)| format!("{of}.replication.factor={factor}")));
+    let verb = match asked.len() {
+        0 => return Ok(()),
+        1 => "needs",
+        _ => "need",
+    };
+    let asked = asked.join(" and ");
+    Err(ConfigError::new(format!("{asked} {verb} a cluster; give --node-id and --cluster")))
+}
+
+pub(super) fn peer_address(settings: &Settings) -> Result<Option<&Address>, ConfigError> {
+    let ClusterSettings { nodes, secret, listen, .. } = &settings.cluster;
     if nodes.is_empty() {
-        let factors = [
-            ("default", *factor),
-            ("offsets.topic", settings.groups.factor),
-            ("transaction.state.log", settings.transactions.factor),
-        ];
-        return match factors.into_iter().find(|&(_, factor)| factor > 1) {
-            Some((of, factor)) if !settings.is_temporary() => Err(ConfigError::new(format!(
-                "{of}.replication.factor={factor} needs a cluster; give --node-id and --cluster"
-            ))),
-            _ => Ok(None),
-        };
+        return check_alone(settings).map(|()| None);
     }
     if settings.is_temporary() {
         return Err(ConfigError::new("a temporary broker cannot be a node of a cluster"));

@@ -49,6 +49,11 @@ impl ClusterSettings {
         Timing { session: self.session, rebalance }
     }
 
+    /// A cluster has Kafka's. A single broker is often a developer's, who would wait in vain.
+    pub(super) fn usual_rebalance_delay(&self) -> Duration {
+        if self.nodes.len() > 1 { Duration::from_secs(3) } else { Duration::ZERO }
+    }
+
     /// Whether every peer address is on loopback, and so is the address that this node listens on.
     pub(super) fn is_on_loopback(&self) -> bool {
         self.nodes.values().chain(&self.listen).all(Address::is_loopback)

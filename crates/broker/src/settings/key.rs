@@ -34,6 +34,11 @@ macro_rules! key {
         key!(@ $name, $($field).+, $doc, Boolean, ToString::to_string,
             |text: &str| text.to_lowercase().parse().map_err(|_| "true or false".to_string()))
     };
+    ($name:literal, $($field:ident).+: millis or never, $doc:literal) => {
+        key!(@ $name, $($field).+, $doc, Long,
+            |span: &Option<Duration>| span.map_or("-1".into(), |span| span.as_millis().to_string()),
+            |text| number(text, -1..=LONG).map(|n: i64| n.try_into().ok().map(Duration::from_millis)))
+    };
     ($name:literal, $($field:ident).+: millis $range:expr, $doc:literal) => {
         key!(@ $name, $($field).+, $doc, Long, |span: &Duration| span.as_millis().to_string(),
             |text| number(text, $range).map(Duration::from_millis))

@@ -1,7 +1,7 @@
 //! The limits on what clients can make the broker hold.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use chiplog_log::internal::ValueKind;
@@ -15,7 +15,7 @@ pub(crate) struct ClientLimits {
     pub addresses: BTreeMap<IpAddr, usize>,
     pub login_time: Duration,
     pub login_bytes: usize,
-    pub idle_time: Duration,
+    pub idle_time: Option<Duration>,
     pub request_time: Duration,
     pub request_bytes: usize,
     pub elements: usize,
@@ -36,7 +36,7 @@ impl Default for ClientLimits {
             addresses: BTreeMap::new(),
             login_time: Duration::from_secs(10),
             login_bytes: 16 << 10,
-            idle_time: Duration::from_mins(10),
+            idle_time: Some(Duration::from_mins(10)),
             request_time: Duration::from_secs(30),
             request_bytes: 100 << 20,
             elements: chiplog_wire::MAX_ELEMENTS,
@@ -52,18 +52,23 @@ impl Default for ClientLimits {
 }
 
 impl ClientLimits {
+    /// A connection's timers need a little time to go round.
+    pub fn idle_time(&self) -> Duration {
+        self.idle_time.map_or(Duration::MAX, |span| span.max(Duration::from_millis(1)))
+    }
+
     pub fn request_memory(&self) -> usize {
         usize::try_from(self.request_memory).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
     }
 }
 
 pub(super) const KEYS: &[SettingKey] = &[
-    key!("max.connections", limits.connections: Int 1..=INT,
+    key!("max.connections", limits.connections: Int 0..=INT,
         "The maximum number of connections on all listeners together. The limit on open files may lower it. A further connection is closed at once."),
     key!("max.connections.per.ip", limits.connections_per_address: Int 0..=INT, "The maximum number of connections from one IP address."),
     SettingKey {
         name: "max.connections.per.ip.overrides",
-        doc: "IP addresses that have a connection limit of their own, such as 10.0.0.1:200,10.0.0.2:0.",
+        doc: "Hosts that have a connection limit of their own, such as 10.0.0.1:200,10.0.0.2:0. A name is resolved when the broker starts.",
         kind: ValueKind::List,
         get: |settings| {
             let all = settings.limits.addresses.iter();
@@ -71,14 +76,14 @@ pub(super) const KEYS: &[SettingKey] = &[
         },
         set: |settings, text| {
             let parse = |entry: &str| {
-                let (address, most) = entry.rsplit_once(':')?;
-                Some((
-                    address.trim().trim_matches(['[', ']']).parse().ok()?,
-                    most.trim().parse().ok()?,
-                ))
+                let (host, most) = entry.rsplit_once(':')?;
+                let most = most.trim().parse().ok()?;
+                let addresses = (host.trim().trim_matches(['[', ']']), 0).to_socket_addrs().ok()?;
+                Some(addresses.map(move |address| (address.ip(), most)))
             };
-            let all = chiplog_security::entries(text).map(parse).collect::<Option<_>>();
-            settings.limits.addresses = all.ok_or("a list of IP-ADDRESS:COUNT")?;
+            let all = chiplog_security::entries(text).map(parse).collect::<Option<Vec<_>>>();
+            let all = all.ok_or("a list of HOST:COUNT, with hosts that can be resolved")?;
+            settings.limits.addresses = all.into_iter().flatten().collect();
             Ok(())
         },
     },
@@ -86,8 +91,8 @@ pub(super) const KEYS: &[SettingKey] = &[
         "The time allowed for the TLS handshake and the login together. After that, the connection is closed."),
     key!("sasl.server.max.receive.size", limits.login_bytes: Int 256..=INT,
         "The maximum size of a request before the login. A larger request closes its connection."),
-    key!("connections.max.idle.ms", limits.idle_time: millis 1..=LONG,
-        "How long a client may send nothing, or read nothing of a reply. After that, its connection is closed."),
+    key!("connections.max.idle.ms", limits.idle_time: millis or never,
+        "How long a client may send nothing, or read nothing of a reply. After that, its connection is closed. With -1, it is never closed."),
     key!("connections.max.request.ms", limits.request_time: millis 1..=INT,
         "The time allowed for one request to arrive, not counting its wait for memory. After that, the connection is closed."),
     key!("socket.request.max.bytes", limits.request_bytes: Int 1..=INT, "The maximum size of a request. A larger request closes its connection."),

@@ -1,8 +1,8 @@
 //! Where to listen and what to tell clients, from flags or from Kafka's listener settings.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::{fmt, io};
 
 use chiplog_log::ConfigError;
 use chiplog_security::Protocol;
@@ -23,6 +23,8 @@ pub(super) const CONTROLLERS: &str = "controller.listener.names";
 pub(crate) struct Address {
     pub host: String,
     pub port: u16,
+    /// Whether the host was left out, which means every interface of IPv4 and of IPv6.
+    pub is_any_host: bool,
 }
 
 /// Where clients connect.
@@ -37,6 +39,10 @@ pub(crate) struct Listener {
 }
 
 impl Address {
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self { host: host.into(), port, is_any_host: false }
+    }
+
     /// An empty host means every interface, as in Kafka.
     pub fn parse(setting: &str, text: &str) -> Result<Self, ConfigError> {
         let parts =
@@ -44,14 +50,22 @@ impl Address {
         let legal = |c: char| c.is_ascii_alphanumeric() || "-._:%".contains(c);
         let parts = parts.map(|(host, port)| (host.trim_matches(['[', ']']), port));
         match parts.filter(|(host, _)| host.len() < 256 && host.chars().all(legal)) {
-            Some(("", port)) => Ok(Self { host: "0.0.0.0".into(), port }),
-            Some((host, port)) => Ok(Self { host: host.into(), port }),
+            Some(("", port)) => Ok(Self { is_any_host: true, ..Self::new("0.0.0.0", port) }),
+            Some((host, port)) => Ok(Self::new(host, port)),
             None => Err(ConfigError::invalid(setting, text, "HOST:PORT, such as 127.0.0.1:9092")),
         }
     }
 
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
+    /// Every address that it stands for, those of IPv4 first, because Java looks there first.
+    pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let named = (self.host.as_str(), self.port).to_socket_addrs()?;
+        let all =
+            named.chain(self.is_any_host.then_some((Ipv6Addr::UNSPECIFIED, self.port).into()));
+        Ok(BTreeSet::from_iter(all).into_iter().collect())
     }
 
     pub fn reachable(self, setting: &str) -> Result<Self, ConfigError> {
@@ -68,7 +82,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
+        let Self { host, port, .. } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
@@ -123,34 +137,56 @@ impl ListenerSettings {
     }
 
     /// Puts the listeners together, and reads their TLS keys.
-    pub(super) fn build(&self, security: &SecuritySettings) -> Result<Vec<Listener>, ConfigError> {
-        let (bound, mut advertised) = (self.bound()?, self.entries(ADVERTISED)?);
-        security.check_listeners(
-            bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS)),
-        )?;
+    pub(super) fn build(
+        &self,
+        security: &SecuritySettings,
+    ) -> Result<Vec<Listener>, Vec<ConfigError>> {
+        let lists = self.bound().and_then(|bound| Ok((bound, self.entries(ADVERTISED)?)));
+        let (bound, mut advertised) = lists.map_err(|problem| vec![problem])?;
+        let names = bound.iter().map(|(name, _)| name.as_str()).chain(self.list(CONTROLLERS));
+        let (mut listeners, mut problems) = (Vec::new(), security.unread(names));
         let (mut listen, mut advertise) = (self.listen.clone(), self.advertise.clone());
-        let listeners = bound.into_iter().map(|(name, bind)| {
-            let wrong = |fault: String| ConfigError::new(format!("listener {name}: {fault}"));
-            let unknown = format!("{PROTOCOLS} must say whether it is {}", Protocol::EXPECTED);
-            let protocol = self.protocol_of(&name).ok_or_else(|| wrong(unknown))?;
+        let mut with_sasl = Vec::new();
+        for (name, bind) in bound {
+            let mut note =
+                |fault| problems.push(ConfigError::new(format!("listener {name}: {fault}")));
             let told = advertised.extract_if(.., |(other, _)| *other == name).last();
+            let Some(protocol) = self.protocol_of(&name) else {
+                note(format!("{PROTOCOLS} must say whether it is {}", Protocol::EXPECTED));
+                continue;
+            };
             let tls = protocol.has_tls.then(|| security.acceptor(&name, protocol));
             let logins = protocol.has_sasl.then(|| security.logins(&name));
-            Ok(Listener {
+            with_sasl.extend(protocol.has_sasl.then(|| name.clone()));
+            listeners.push(Listener {
                 bind: listen.take().unwrap_or(bind),
                 advertise: advertise.take().or(told.map(|(_, address)| address)),
-                tls: tls.transpose().map_err(wrong)?,
-                logins: logins.transpose().map_err(wrong)?,
+                tls: tls.and_then(|tls| tls.map_err(&mut note).ok()),
+                logins: logins.and_then(|logins| logins.map_err(&mut note).ok()),
                 protocol,
                 name,
-            })
-        });
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let with_sasl = listeners.iter().filter(|listener| listener.logins.is_some());
-        security.check_jaas_file(&Vec::from_iter(with_sasl.map(|l| l.name.as_str())))?;
-        advertised.first().map_or(Ok(listeners), |(name, _)| {
-            Err(ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}")))
-        })
+            });
+        }
+        problems.extend(security.check_jaas_file(&with_sasl).err());
+        problems.extend(advertised.iter().map(|(name, _)| {
+            ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}"))
+        }));
+        if problems.is_empty() { Ok(listeners) } else { Err(problems) }
+    }
+
+    /// The lists of the listeners and of their advertised addresses, with the flags taken into account.
+    pub(super) fn describe(&self) -> [String; 2] {
+        let mut bound = self.bound().unwrap_or_default();
+        let mut advertised = self.entries(ADVERTISED).unwrap_or_default();
+        if let Some((first, address)) = bound.first_mut() {
+            self.listen.iter().for_each(|listen| address.clone_from(listen));
+            if let Some(told) = &self.advertise {
+                advertised.retain(|(name, _)| name != first);
+                advertised.insert(0, (first.clone(), told.clone()));
+            }
+        }
+        let entry = |(name, address): &(String, Address)| format!("{name}://{address}");
+        [bound, advertised].map(|list| Vec::from_iter(list.iter().map(entry)).join(","))
     }
 
     /// The protocols of the listeners, as far as the settings give them.
@@ -170,7 +206,7 @@ impl ListenerSettings {
         if bound.is_empty() {
             let name = advertised.first().map_or("PLAINTEXT", |(name, _)| name);
             let port = if self.picks_free_port { 0 } else { DEFAULT_PORT };
-            bound.push((name.into(), Address { host: "127.0.0.1".into(), port }));
+            bound.push((name.into(), Address::new("127.0.0.1", port)));
         }
         Ok(bound)
     }

@@ -47,13 +47,17 @@ impl SecuritySettings {
     }
 
     /// Fails if a JAAS file has sections for brokers, and none of the `sasl_listeners` uses any.
-    pub(super) fn check_jaas_file(&self, sasl_listeners: &[&str]) -> Result<(), ConfigError> {
+    pub(super) fn check_jaas_file(&self, sasl_listeners: &[String]) -> Result<(), ConfigError> {
         let is_used = |section: &String| {
             sasl_listeners
                 .iter()
                 .any(|name| section.is_empty() || name.eq_ignore_ascii_case(section))
         };
-        let file = self.jaas_file().map_err(ConfigError::new)?;
+        let file = match self.jaas_file() {
+            // Each of those listeners has said so.
+            Err(_) if !sasl_listeners.is_empty() => return Ok(()),
+            file => file.map_err(ConfigError::new)?,
+        };
         match file.is_empty() || file.keys().any(is_used) {
             true => Ok(()),
             false => Err(ConfigError::new(format!(

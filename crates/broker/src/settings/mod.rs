@@ -28,6 +28,7 @@ use chiplog_security::Secret;
 
 pub(crate) use self::cluster::ClusterSettings;
 pub(crate) use self::defaults::{TopicDefaults, cluster_defaults};
+pub(crate) use self::foreign::is_third_party;
 use self::key::SettingKey;
 pub(crate) use self::limits::ClientLimits;
 use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, ListenerSettings, PROTOCOLS};
@@ -35,7 +36,7 @@ pub(crate) use self::listeners::{Address, Listener};
 
 use self::security::SecuritySettings;
 use self::table::COARSE;
-pub(crate) use self::topic::{INACTIVE, normalized, overlay};
+pub(crate) use self::topic::{INACTIVE, current_names, normalized, overlay};
 pub(crate) use self::vital::is_vital;
 
 /// A broker's settings. Later calls override earlier ones.
@@ -73,6 +74,7 @@ pub(crate) struct InternalTopicSettings {
     pub partitions: u32,
     /// The replication factor, or -1 for the default.
     pub factor: i16,
+    pub segment_bytes: u32,
     pub expiry_interval: Duration,
 }
 
@@ -84,6 +86,8 @@ pub enum Effect {
     Honoured,
     /// Kafka has this setting, but it means nothing here.
     Ignored,
+    /// Kafka takes the value, but it is outside chiplog's range, so this number counts instead.
+    Narrowed(i64),
 }
 
 impl Default for Settings {
@@ -105,11 +109,13 @@ impl Default for Settings {
             groups: InternalTopicSettings {
                 partitions: 50,
                 factor: -1,
+                segment_bytes: 100 << 20,
                 expiry_interval: Duration::from_mins(10),
             },
             transactions: InternalTopicSettings {
                 partitions: 50,
                 factor: -1,
+                segment_bytes: 100 << 20,
                 expiry_interval: Duration::from_hours(1),
             },
             retention_interval: Duration::from_mins(5),
@@ -138,6 +144,17 @@ const SPECIAL: [&str; 12] = [
     cluster::SECRET,
     cluster::LISTEN,
     cluster::TRANSACTIONS_MIN_ISR,
+];
+
+/// For these, Kafka makes no difference between the numbers below zero.
+const NEGATIVE_MEANS_NONE: [&str; 7] = [
+    "broker.id",
+    "connections.max.idle.ms",
+    "connections.max.reauth.ms",
+    "log.retention.hours",
+    "log.retention.minutes",
+    "log.retention.ms",
+    "queued.max.request.bytes",
 ];
 
 impl Settings {
@@ -189,6 +206,11 @@ impl Settings {
     /// security or durability setting that chiplog cannot honour.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Effect, ConfigError> {
         let value = value.trim();
+        if let Some(nearest) = foreign::nearest(name, value) {
+            return self.set(name, &nearest.to_string()).map(|_| Effect::Narrowed(nearest));
+        }
+        let is_negative = value.parse().is_ok_and(|number: i64| number < 0);
+        let value = if is_negative && NEGATIVE_MEANS_NONE.contains(&name) { "-1" } else { value };
         let invalid = |expected: String| ConfigError::invalid(name, value, &expected);
         if let Some(key) = keys().find(|key| key.name == name) {
             (key.set)(self, value).map_err(invalid)?;
@@ -196,18 +218,8 @@ impl Settings {
             Setting::ALL.iter().find(|setting| setting.broker_name == name)
         {
             self.log.set(setting.name, value).map_err(|_| invalid(setting.expected()))?;
-        } else if let Some(&(_, config, unit)) = COARSE.iter().find(|(coarse, ..)| *coarse == name)
-        {
-            let count: i64 = key::number(value, -1..=i32::MAX.into()).map_err(invalid)?;
-            let mut log = self.log.clone();
-            log.set(config, &if count < 0 { count } else { count * unit }.to_string())
-                .map_err(|_| invalid("larger".into()))?;
-            if !Self::names_for(config)
-                .take_while(|finer| *finer != name)
-                .any(|finer| self.is_given(finer))
-            {
-                self.log = log;
-            }
+        } else if COARSE.iter().any(|(coarse, ..)| *coarse == name) {
+            self.set_coarse(name, value).map_err(invalid)?;
         } else if name == cluster::SECRET {
             // It is kept nowhere that could be shown.
             self.cluster.secret = Secret(value.into());
@@ -218,10 +230,23 @@ impl Settings {
         } else if SPECIAL.contains(&name) {
             self.set_special(name, value).map_err(invalid)?;
         } else {
-            return check_foreign(name, value);
+            return foreign::check(name, value);
         }
         self.given.insert(name.into(), value.into());
         Ok(Effect::Honoured)
+    }
+
+    fn set_coarse(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let count: i64 = key::number(value, -1..=key::LONG)?;
+        for &(_, config, unit) in COARSE.iter().filter(|(coarse, ..)| *coarse == name) {
+            let (mut log, millis) = (self.log.clone(), count.saturating_mul(unit).max(-1));
+            log.set(config, &millis.to_string()).or(Err("larger"))?;
+            let mut finer = Self::names_for(config).take_while(|finer| *finer != name);
+            if !finer.any(|finer| self.is_given(finer)) {
+                self.log = log;
+            }
+        }
+        Ok(())
     }
 
     fn set_special(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -236,11 +261,18 @@ impl Settings {
             }
             "log.dir" if self.is_given("log.dirs") => {}
             "log.dirs" | "log.dir" => self.data_dir = value.into(),
+            // With this, Kafka takes the id from the data directory, or from the other name.
+            "node.id" | "broker.id" if value == "-1" => {}
             "node.id" | "broker.id" => {
                 self.store.internal.node_id = Some(key::number(value, 0..=i32::MAX.into())?)
             }
             cluster::TRANSACTIONS_MIN_ISR => key::number::<u32>(value, 1..=key::INT).map(drop)?,
-            cluster::NODES => self.cluster.set_nodes(value)?,
+            cluster::NODES => {
+                self.cluster.set_nodes(value)?;
+                if !self.is_given("group.initial.rebalance.delay.ms") {
+                    self.coordinator.initial_delay = self.cluster.usual_rebalance_delay();
+                }
+            }
             cluster::LISTEN => {
                 self.cluster.listen = Some(Address::parse(name, value).or(Err("HOST:PORT"))?)
             }
@@ -251,12 +283,17 @@ impl Settings {
     }
 
     /// It reads their TLS keys.
-    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+    fn listeners(&self) -> Result<Vec<Listener>, Vec<ConfigError>> {
         self.listening.build(&self.security)
     }
 
+    /// The values of `listeners` and of `advertised.listeners` that are in force.
+    pub(crate) fn described_listeners(&self) -> [String; 2] {
+        self.listening.describe()
+    }
+
     /// What protects the connections between nodes.
-    pub(crate) fn protection(&self, listeners: &[Listener]) -> Result<Protection, ConfigError> {
+    fn protection(&self, listeners: &[Listener]) -> Result<Protection, ConfigError> {
         peers::protection(&self.cluster, &self.security, &self.listening, listeners)
     }
 
@@ -285,6 +322,7 @@ impl Settings {
         // has no such doubt, because it goes by the majority's clock.
         let is_alone = self.cluster.nodes.len() <= 1;
         options.internal.longest_stop = is_alone.then_some(Duration::from_hours(7 * 24));
+        options.internal.delays_removals = !self.is_temporary();
         options.cleaner.retention_interval = Some(self.retention_interval);
         options.cleaner.compaction_interval = self.compacts.then_some(self.compaction_interval);
         options.scrub.interval = self.scrubs.then_some(self.scrub_interval);
@@ -308,38 +346,6 @@ fn own_names() -> impl Iterator<Item = &'static str> {
     tables.chain(COARSE.iter().map(|(name, ..)| *name)).chain(SPECIAL).chain(security::names())
 }
 
-fn check_foreign(name: &str, value: &str) -> Result<Effect, ConfigError> {
-    let Some(known) = foreign::find(name) else {
-        return Err(match Setting::named(name) {
-            Some(config) => ConfigError::new(format!(
-                "{name} is a topic config; set its default with {}",
-                config.broker_name
-            )),
-            None => ConfigError::unknown(
-                name,
-                own_names().chain(foreign::all().map(|known| known.pattern)),
-            ),
-        });
-    };
-    if known.pattern.ends_with('*')
-        && let Some(own) = vital::misspelt(name)
-    {
-        return Err(ConfigError::unknown(name, [own]));
-    }
-    let Some(harmless) = known.harmless else { return Ok(Effect::Ignored) };
-    if harmless.allows(value) {
-        return Ok(Effect::Honoured);
-    }
-    if known.pattern.ends_with('*') {
-        security::near_miss(name).map_or(Ok(()), Err)?;
-    }
-    // The value is not shown, since it may be a password.
-    Err(ConfigError::new(format!(
-        "{name} asks for security or durability that chiplog cannot give; {}",
-        harmless.cure()
-    )))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -351,7 +357,7 @@ mod tests {
             .try_for_each(|(name, value)| settings.set(name, value).map(drop))
             .map_err(|e| e.to_string())?;
         checks::peer_address(&settings).map_err(|e| e.to_string())?;
-        settings.listeners().map(|all| (settings.clone(), all)).map_err(|e| e.to_string())
+        settings.listeners().map(|all| (settings.clone(), all)).map_err(|all| all[0].to_string())
     }
 
     #[test]
@@ -362,6 +368,39 @@ mod tests {
             [span(&[hours]), span(&[hours, millis]), span(&[millis, hours])],
             [7_200_000, 5, 5]
         );
+    }
+
+    #[test]
+    fn kafkas_odd_numbers_mean_what_they_mean_there() {
+        let (settings, _) = with(&[
+            ("log.retention.hours", "-5"),
+            ("connections.max.idle.ms", "-1"),
+            ("node.id", "4"),
+            ("broker.id", "-1"),
+            ("log.message.timestamp.after.max.ms", "7"),
+            ("log.message.timestamp.difference.max.ms", "9"),
+            ("max.connections.per.ip.overrides", "localhost:3"),
+        ])
+        .unwrap();
+        let Settings { log, limits, store, .. } = settings;
+        assert_eq!(
+            (log.retention, limits.idle_time, store.internal.node_id),
+            (None, None, Some(4))
+        );
+        assert_eq!([log.max_time_before, log.max_time_after].map(|span| span.as_millis()), [9, 7]);
+        assert_eq!(limits.addresses.get(&[127, 0, 0, 1].into()), Some(&3));
+        let narrowed = Settings::default().set("broker.session.timeout.ms", "1");
+        assert_eq!(narrowed, Ok(Effect::Narrowed(200)));
+    }
+
+    #[test]
+    fn only_a_cluster_waits_for_more_members_unless_it_is_told_otherwise() {
+        let nodes = [("cluster", "1=localhost:1,2=localhost:2"), ("node.id", "1")];
+        let told = [("group.initial.rebalance.delay.ms", "5")];
+        let delay = |pairs: &[_]| with(pairs).unwrap().0.coordinator.initial_delay.as_millis();
+        let all: [&[_]; 4] =
+            [&[], &nodes, &[&nodes[..], &told].concat(), &[&told[..], &nodes].concat()];
+        assert_eq!(all.map(delay), [0, 3000, 5, 5]);
     }
 
     #[test]
@@ -457,7 +496,7 @@ mod tests {
         let check = |min_isr, more: &[_]| {
             let nodes = ("cluster", "1=localhost:1,2=localhost:2,3=localhost:3");
             let pairs = [nodes, ("node.id", "1"), (cluster::TRANSACTIONS_MIN_ISR, min_isr)];
-            checks::check_consistency(&with(&[&pairs, more].concat()).unwrap().0).is_ok()
+            checks::check(&with(&[&pairs, more].concat()).unwrap().0).is_ok()
         };
         assert!(check("1", &[]) && check("2", &[]) && check("3", &[("min.insync.replicas", "3")]));
         assert!(!check("3", &[]) && !check("2", &[("min.insync.replicas", "1")]));

@@ -108,7 +108,7 @@ mod tests {
         {
             settings.set(name, value)?;
         }
-        Ok(settings.protection(&settings.listeners()?)?.encryption)
+        Ok(settings.protection(&settings.listeners().unwrap())?.encryption)
     }
 
     #[test]

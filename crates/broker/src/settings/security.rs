@@ -39,8 +39,7 @@ pub(crate) struct SecuritySettings {
     super_users: Vec<String>,
     allows_if_no_acl: bool,
     pub refusal_delay: Duration,
-    /// Zero for no limit.
-    pub session: Duration,
+    session: Option<Duration>,
 }
 
 impl Default for SecuritySettings {
@@ -52,7 +51,7 @@ impl Default for SecuritySettings {
             super_users: Vec::new(),
             allows_if_no_acl: false,
             refusal_delay: Duration::from_millis(100),
-            session: Duration::ZERO,
+            session: Some(Duration::ZERO),
         }
     }
 }
@@ -92,8 +91,8 @@ pub(super) const KEYS: &[SettingKey] = &[
     },
     key!("allow.everyone.if.no.acl.found", security.allows_if_no_acl: bool, "Whether every client may do everything to a resource that has no ACL."),
     key!("connection.failed.authentication.delay.ms", security.refusal_delay: millis 0..=INT, "How long the broker waits before it answers a failed login."),
-    key!("connections.max.reauth.ms", security.session: millis 0..=LONG,
-        "How long a login is valid before the client must log in again. With 0, a login is valid for as long as the connection lasts."),
+    key!("connections.max.reauth.ms", security.session: millis or never,
+        "How long a login is valid before the client must log in again. With 0 or less, a login is valid for as long as the connection lasts."),
 ];
 
 /// The names that are not in the table, without a listener's prefix.
@@ -196,6 +195,11 @@ impl SecuritySettings {
         })
     }
 
+    /// How long a login is valid. Zero for no limit.
+    pub fn session(&self) -> Duration {
+        self.session.unwrap_or_default()
+    }
+
     pub fn has_authorizer(&self) -> bool {
         self.has_authorizer
     }
@@ -212,12 +216,9 @@ impl SecuritySettings {
         }
     }
 
-    /// Fails if a setting for one listener would never be read, because the listener that it was
-    /// meant for would lack it.
-    pub(super) fn check_listeners<'a>(
-        &self,
-        known: impl Iterator<Item = &'a str>,
-    ) -> Result<(), ConfigError> {
+    /// The settings for one listener that would never be read. The listener that each was meant
+    /// for would lack it.
+    pub(super) fn unread<'a>(&self, known: impl Iterator<Item = &'a str>) -> Vec<ConfigError> {
         let peers = [PEER_LISTENER, PEER_PROTOCOL].into_iter().filter_map(|name| self.get(name));
         let listeners = known.map(String::from).chain(peers);
         let prefixes =
@@ -226,6 +227,7 @@ impl SecuritySettings {
             Some(of) => ["plain.", "scram.sha.256.", "scram.sha.512."].contains(&of),
             None => rest == MECHANISMS || tls::SETTINGS.contains(&rest),
         };
+        let mut problems = Vec::new();
         for name in self.values.keys().filter(|name| name.starts_with("listener.name.")) {
             let rests = Vec::from_iter(prefixes.iter().filter_map(|p| name.strip_prefix(p)));
             let fault = match &rests[..] {
@@ -235,9 +237,9 @@ impl SecuritySettings {
                 }
                 _ => "is for no listener that is in listeners",
             };
-            return Err(ConfigError::new(format!("{name:?} {fault}")));
+            problems.push(ConfigError::new(format!("{name:?} {fault}")));
         }
-        Ok(())
+        problems
     }
 
     /// Warnings about settings under which no client can do anything. `without_users` names the

@@ -50,7 +50,7 @@ pub(super) const KEYS: &[SettingKey] = &[
         "The memory for keys while a partition is compacted. A key takes about 30 bytes. If the keys do not fit, compaction sorts them on the disk."),
     SettingKey {
         name: "log.cleaner.io.max.bytes.per.second",
-        doc: "The maximum number of bytes that compaction reads and writes in a second. The default is no limit.",
+        doc: "The maximum number of bytes that compaction reads and writes in a second. The default is no limit, and so is 0 or less.",
         kind: ValueKind::Double,
         get: |settings| {
             settings
@@ -60,16 +60,15 @@ pub(super) const KEYS: &[SettingKey] = &[
                 .map_or("1.7976931348623157E308".into(), |rate| rate.to_string())
         },
         set: |settings, text| {
-            let rate =
-                text.parse().ok().filter(|&rate: &f64| rate >= 1.0).ok_or("a number from 1 up")?;
+            let rate = text.parse().ok().filter(|rate: &f64| !rate.is_nan()).ok_or("a number")?;
             settings.store.cleaner.bytes_per_second =
-                Some(rate as u64).filter(|&rate| rate < u64::MAX);
+                Some(rate.ceil() as u64).filter(|rate| (1..u64::MAX).contains(rate));
             Ok(())
         },
     },
     key!("group.min.session.timeout.ms", coordinator.min_session: millis 0..=INT, "The shortest session timeout that a member of a classic group may ask for."),
     key!("group.max.session.timeout.ms", coordinator.max_session: millis 0..=INT, "The longest session timeout that a member of a classic group may ask for."),
-    key!("group.initial.rebalance.delay.ms", coordinator.initial_delay: millis 0..=INT, "How long an empty classic group's first rebalance waits for more members."),
+    key!("group.initial.rebalance.delay.ms", coordinator.initial_delay: millis 0..=INT, "How long an empty classic group's first rebalance waits for more members. In a cluster, the default is 3000."),
     key!("group.max.size", coordinator.max_members: Int 1..=INT, "The maximum number of members in a classic group."),
     SettingKey {
         name: "group.coordinator.rebalance.protocols",
@@ -143,11 +142,13 @@ pub(super) const KEYS: &[SettingKey] = &[
     },
     key!("offsets.retention.check.interval.ms", groups.expiry_interval: millis 1..=LONG, "How often offsets are checked for expiry."),
     key!("offsets.topic.num.partitions", groups.partitions: Int 1..=1000, "The number of partitions of __consumer_offsets. It applies only when that topic is created."),
+    key!("offsets.topic.segment.bytes", groups.segment_bytes: Int 1024..=INT, "The segment.bytes of __consumer_offsets. It applies only when that topic is created."),
     key!("transaction.max.timeout.ms", coordinator.max_transaction_timeout: millis 1..=INT, "The longest timeout that a transactional producer may ask for."),
     key!("transactional.id.expiration.ms", coordinator.transactional_id_retention: millis 1..=INT, "How long an unused transactional id is remembered."),
     key!("transaction.remove.expired.transaction.cleanup.interval.ms", transactions.expiry_interval: millis 1..=INT,
         "How often transactional ids are checked for expiry."),
     key!("transaction.state.log.num.partitions", transactions.partitions: Int 1..=1000, "The number of partitions of __transaction_state. It applies only when that topic is created."),
+    key!("transaction.state.log.segment.bytes", transactions.segment_bytes: Int 1024..=INT, "The segment.bytes of __transaction_state. It applies only when that topic is created."),
     key!("producer.id.expiration.ms", store.internal.producer_expiry: millis 1..=INT, "How long an idle idempotent producer is remembered."),
     key!("log.flush.offset.checkpoint.interval.ms", store.checkpoint_interval: millis 1..=INT,
         "How often every partition is flushed, and Kafka's checkpoints are written."),
@@ -163,11 +164,13 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("log.scrub.io.max.bytes.per.second", store.scrub.bytes_per_second: Long 1024..=LONG, "The maximum number of bytes that the scrub reads in a second."),
 ];
 
-/// Kafka's names for a topic default in coarser units: the name, the topic config, and the unit
-/// in milliseconds. Of those that are given, the finest wins.
+/// Kafka's names for a topic default in coarser units, or for two at once: the name, the topic
+/// config, and the unit in milliseconds. Of those that are given, the finest wins.
 pub(super) const COARSE: &[(&str, &str, i64)] = &[
     ("log.retention.minutes", "retention.ms", 60_000),
     ("log.retention.hours", "retention.ms", 3_600_000),
     ("log.roll.hours", "segment.ms", 3_600_000),
     ("log.roll.jitter.hours", "segment.jitter.ms", 3_600_000),
+    ("log.message.timestamp.difference.max.ms", "message.timestamp.before.max.ms", 1),
+    ("log.message.timestamp.difference.max.ms", "message.timestamp.after.max.ms", 1),
 ];

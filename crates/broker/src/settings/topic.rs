@@ -1,5 +1,7 @@
 //! A topic's configs, laid over the broker's defaults.
 
+use std::sync::Once;
+
 use chiplog_cluster::Configs;
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_log::{ConfigError, LogConfig};
@@ -35,12 +37,29 @@ pub(crate) const INACTIVE: &[InactiveConfig] = &[
     InactiveConfig::new("errors.deadletterqueue.group.enable", "false", InactiveSyntax::Boolean),
 ];
 
-/// Topic configs that Kafka 4 has removed.
-const OBSOLETE: [&str; 3] = [
-    "message.downconversion.enable",
-    "message.format.version",
-    "message.timestamp.difference.max.ms",
+/// Topic configs that only some releases of Kafka have, each with those that it sets here.
+const RENAMED: [(&str, &[&str]); 4] = [
+    ("internal.segment.bytes", &["segment.bytes"]),
+    ("message.downconversion.enable", &[]),
+    ("message.format.version", &[]),
+    (
+        "message.timestamp.difference.max.ms",
+        &["message.timestamp.before.max.ms", "message.timestamp.after.max.ms"],
+    ),
 ];
+
+/// The topic configs that a request sets when it gives `name`. A config that it `has` by its own
+/// name is not set by another.
+pub(crate) fn current_names(name: &str, has: impl Fn(&str) -> bool) -> Vec<&str> {
+    static WARNINGS: [Once; RENAMED.len()] = [const { Once::new() }; RENAMED.len()];
+    let Some(place) = RENAMED.iter().position(|(old, _)| *old == name) else { return vec![name] };
+    if RENAMED[place].1.is_empty() {
+        WARNINGS[place].call_once(|| {
+            tracing::warn!("the topic config {name} has no effect in chiplog, and is ignored");
+        });
+    }
+    RENAMED[place].1.iter().copied().filter(|current| !has(current)).collect()
+}
 
 impl InactiveConfig {
     const fn new(name: &'static str, default: &'static str, syntax: InactiveSyntax) -> Self {
@@ -98,11 +117,6 @@ pub(crate) fn overlay(defaults: &LogConfig, configs: &Configs) -> Result<LogConf
     let mut config = defaults.clone();
     for (name, value) in configs {
         match InactiveConfig::named(name) {
-            None if OBSOLETE.contains(&name.as_str()) => {
-                return Err(ConfigError::new(format!(
-                    "{name} is obsolete, as it is in Kafka 4; leave it out"
-                )));
-            }
             None => config.set(name, value)?,
             Some(inactive) => _ = inactive.normalized(value)?,
         }

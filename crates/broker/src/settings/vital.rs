@@ -29,11 +29,6 @@ pub(crate) fn is_vital(name: &str) -> bool {
     has_word(name) || vital_names().any(|vital| is_near(name, vital))
 }
 
-/// The vital setting of chiplog's that `name` is a misspelling of.
-pub(super) fn misspelt(name: &str) -> Option<&'static str> {
-    own_names().filter(|own| is_near(name, own)).find(|own| is_vital(own))
-}
-
 /// Those that begin with `log.` say where segments are, and when they roll and are deleted.
 fn vital_names() -> impl Iterator<Item = &'static str> {
     own_names().filter(|own| own.starts_with("log.") || has_word(own)).chain(NAMES)
@@ -47,7 +42,7 @@ fn has_word(name: &str) -> bool {
     })
 }
 
-fn is_near(given: &str, known: &str) -> bool {
+pub(super) fn is_near(given: &str, known: &str) -> bool {
     damerau_levenshtein(given, known) <= if known.len() < 12 { 1 } else { 2 }
 }
 

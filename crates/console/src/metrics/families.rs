@@ -1,6 +1,7 @@
 //! Every metric family, with its help text.
 
-use chiplog_broker::observe::{Fault, Lag, Metrics};
+use chiplog_broker::observe::{Fault, Lag, Metrics, TopicMeters};
+use chiplog_log::internal::meters::Counter;
 
 use super::exposition::Exposition;
 
@@ -128,6 +129,21 @@ fn write_topics_and_groups(out: &mut Exposition, all: &Metrics) {
     for (topic, usage) in all.topics.iter().filter_map(|t| Some((t, t.usage.as_ref()?))) {
         out.sample("", &[("topic", &topic.name)], usage.bytes);
     }
+    out.counter(
+        "topic_produced_bytes_total",
+        "Bytes that producers have written to a topic through this node.",
+    );
+    write_traffic(out, all, |meters| &meters.produced_bytes);
+    out.counter(
+        "topic_produced_records_total",
+        "Records that producers have written to a topic through this node.",
+    );
+    write_traffic(out, all, |meters| &meters.produced_records);
+    out.counter(
+        "topic_fetched_bytes_total",
+        "Bytes of a topic that this node has given to consumers.",
+    );
+    write_traffic(out, all, |meters| &meters.fetched_bytes);
     out.gauge("topic_in_sync_replicas", "The size of the smallest ISR among a topic's partitions.");
     all.topics.iter().for_each(|topic| out.sample("", &[("topic", &topic.name)], topic.in_sync));
     out.gauge(
@@ -150,6 +166,13 @@ fn write_topics_and_groups(out: &mut Exposition, all: &Metrics) {
         "Offsets held by the partitions in which a group has no committed offset.",
     );
     write_lags(out, all, |lag| Some(lag.uncommitted_records));
+}
+
+/// Traffic tells as much as a size does, so it is for the same readers.
+fn write_traffic(out: &mut Exposition, all: &Metrics, counter: fn(&TopicMeters) -> &Counter) {
+    for topic in all.topics.iter().filter(|topic| topic.usage.is_some()) {
+        out.sample("", &[("topic", &topic.name)], counter(&topic.meters).get());
+    }
 }
 
 fn write_lags(out: &mut Exposition, all: &Metrics, figure: impl Fn(&Lag) -> Option<i64>) {

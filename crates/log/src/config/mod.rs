@@ -91,7 +91,8 @@ pub struct PartitionConfig {
     /// Otherwise it follows the commits. Only such a log may be given batches with gaps between them.
     pub replicated: bool,
     /// Whether appends go on when the disk is nearly full, for as long as the store's reserve
-    /// allows. It is meant for small logs that reading the others depends on.
+    /// allows, and whether a batch that is larger than a segment gets a segment of its own. It is
+    /// meant for small logs that reading the others depends on.
     pub essential: bool,
 }
 

@@ -83,7 +83,7 @@ impl Setting {
         "max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", max_compaction_lag: Millis(1),
             "A record this old starts a compaction, whatever the ratio, and also on an idle partition.";
         "file.delete.delay.ms", "log.segment.delete.delay.ms", delete_delay: Millis(0),
-            "The files of a deleted segment stay on disk for this long.";
+            "The files of a deleted segment or topic stay on disk for this long.";
         "preallocate", "log.preallocate", preallocate: Boolean,
             "Whether a new segment reserves segment.bytes on disk until it rolls. Only Linux does so.";
         "segment.bytes", "log.segment.bytes", segment_bytes: Int(1024, MAX),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use super::{Disk, Mode, Position, RawFile};
+use super::{Disk, Mode, Position, RawFile, sys};
 use crate::Result;
 use crate::error::{if_found, is_lack_of_room};
 
@@ -67,7 +67,9 @@ impl Disk {
         let file = self.open(path, if size.is_some() { Mode::Write } else { Mode::Create })?;
         // Nothing reads it, so on a full disk it can do without.
         let _ = file.raw.write_at(Position(0), [head, &[]]);
-        *self.reserve.0.lock() = Some((file.raw, size.unwrap_or(0)));
+        // A copy of the directory, or an earlier version on ZFS, may have left it without blocks.
+        let held = size.filter(|_| !file.descriptor().is_some_and(sys::is_sparse));
+        *self.reserve.0.lock() = Some((file.raw, held.unwrap_or(0)));
         Ok(())
     }
 
@@ -87,4 +89,16 @@ impl Disk {
             *size = wanted;
         }
     }
+}
+
+#[test]
+fn a_reserve_that_has_only_a_length_gets_blocks() {
+    use std::os::unix::fs::MetadataExt;
+
+    const SIZE: u64 = 1 << 20;
+    let (disk, file) = (Disk::os(), tempfile::NamedTempFile::new().unwrap());
+    file.as_file().set_len(SIZE).unwrap();
+    disk.open_reserve(file.path(), b"head").unwrap();
+    disk.resize_reserve(SIZE);
+    assert!(file.as_file().metadata().unwrap().blocks() * 512 >= SIZE);
 }

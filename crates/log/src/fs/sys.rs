@@ -22,13 +22,19 @@ pub(crate) fn uptime() -> std::time::Duration {
     std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// Whether the file is known to have blocks for less than half of its size.
+pub(crate) fn is_sparse(file: std::os::fd::BorrowedFd) -> bool {
+    rustix::fs::fstat(file)
+        .is_ok_and(|stat| (stat.st_blocks as u64) * 512 < stat.st_size as u64 / 2)
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;
     use std::io::{self, IoSliceMut};
     use std::num::NonZero;
     use std::ops::Range;
-    use std::os::fd::{AsRawFd, BorrowedFd};
+    use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
     use std::os::unix::fs::MetadataExt;
 
     use rustix::fs::Advice;
@@ -168,6 +174,8 @@ mod linux {
             bytes.end - bytes.start,
         ) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => portable::allocate(file, bytes),
+            // ZFS only makes the file longer.
+            Ok(()) if super::is_sparse(file.as_fd()) => portable::allocate(file, bytes),
             allocated => Ok(allocated?),
         }
     }
@@ -185,6 +193,7 @@ mod linux {
 
 mod portable {
     use std::fs::File;
+    use std::hash::{BuildHasher, RandomState};
     use std::io;
     use std::ops::Range;
     use std::os::fd::BorrowedFd;
@@ -200,10 +209,14 @@ mod portable {
         file.read_exact_at(buffer, at)
     }
 
+    /// It writes noise, because a file system that compresses or deduplicates keeps no blocks for zeros.
     pub fn allocate(file: &File, bytes: Range<u64>) -> io::Result<()> {
-        let zeros = vec![0; 64 << 10];
-        let piece = |at: u64| &zeros[..zeros.len().min((bytes.end - at) as usize)];
-        bytes.clone().step_by(zeros.len()).try_for_each(|at| file.write_all_at(piece(at), at))
+        const PIECE: u64 = 64 << 10;
+        let noise = RandomState::new();
+        bytes.clone().step_by(PIECE as usize).try_for_each(|at| {
+            let words = (at..).step_by(8).flat_map(|place| noise.hash_one(place).to_ne_bytes());
+            file.write_all_at(&Vec::from_iter(words.take(PIECE.min(bytes.end - at) as usize)), at)
+        })
     }
 
     #[cfg(not(target_os = "linux"))]

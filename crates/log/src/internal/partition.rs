@@ -84,6 +84,18 @@ impl PartitionLog {
         self.append_with(batch, None)
     }
 
+    /// What is wrong with each record of a batch that was refused for one of them, for at most
+    /// `most` records within the first `max_expanded` bytes.
+    pub fn record_faults(
+        &self,
+        batch: &[u8],
+        max_expanded: usize,
+        most: usize,
+    ) -> Vec<crate::BatchError> {
+        let (rules, now) = (self.config().rules(max_expanded), self.parts.state.env().clock.date());
+        chiplog_record::record_faults(batch, &rules, now, most)
+    }
+
     /// The first step of a transactional append. See [`Guard`].
     pub fn guard(&self, producer: ProducerId, epoch: ProducerEpoch) -> Guard {
         self.parts.appender.guard(producer, epoch)

@@ -59,7 +59,7 @@ impl LogAppender {
         let config = self.state.home.config.load();
         let mut batch = chiplog_record::validate(batch, &config.rules(max_expanded), now)?;
         let size = batch.header().size;
-        if size > config.segment_bytes as usize {
+        if size > config.segment_bytes as usize && !config.internal.essential {
             return Err(Error::ExceedsSegment { size, limit: config.segment_bytes });
         }
         let stamped =

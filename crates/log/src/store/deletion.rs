@@ -1,10 +1,11 @@
 //! Removing files and directories that are out of use, at a pace that leaves the disk to writers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::Timestamp;
+use crate::agenda::AT_ONCE;
 use crate::checkpoint::Checkpoints;
 use crate::env::Env;
 
@@ -16,9 +17,32 @@ pub(crate) struct Deleter {
     pub checkpoints: Arc<Checkpoints>,
     /// What cannot be removed is tried again after this long.
     pub retry_interval: Duration,
+    /// See [`BrokerOptions::delays_removals`](super::options::BrokerOptions::delays_removals).
+    pub delays_removals: bool,
 }
 
 impl Deleter {
+    /// Takes the renamed directory of a log whose files are to stay for `delay`.
+    pub fn add_log(&self, dir: PathBuf, delay: Duration) {
+        let waits = self.delays_removals && !self.env.space.is_full();
+        self.env.deletions.add(if waits { self.env.after(delay) } else { AT_ONCE }, vec![dir]);
+    }
+
+    /// Does what is left when the store closes, also what still waits for its time. Whoever has
+    /// deleted a topic by mistake may stop the broker to save it, so a log's directory still waits.
+    pub fn close(&self) {
+        self.run_deletions(self.env.now());
+        let (began, waiting) = (Instant::now(), self.env.deletions.take(Timestamp(i64::MAX)));
+        for mut paths in waiting {
+            paths.retain(|path| !(self.delays_removals && self.is_log(path)));
+            self.delete(&paths, began);
+        }
+    }
+
+    fn is_log(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.env.dir)
+    }
+
     /// Does the deletions that are due by `time`.
     pub fn run_deletions(&self, time: Timestamp) {
         let began = Instant::now();
@@ -27,7 +51,7 @@ impl Deleter {
 
     fn delete(&self, paths: &[PathBuf], began: Instant) {
         let remove = |path: &PathBuf| {
-            if path.parent() == Some(&self.env.dir) {
+            if self.is_log(path) {
                 // Until the table forgets a log, only its renamed directory shows that it is not lost.
                 self.checkpoints.save_table()?;
             }

@@ -165,6 +165,7 @@ impl Engine {
             env: env.clone(),
             checkpoints: checkpoints.clone(),
             retry_interval: options.checkpoint_interval,
+            delays_removals: options.internal.delays_removals,
         };
         let tasks = TaskRunner {
             env: env.clone(),

@@ -10,12 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use super::engine::Engine;
 use super::options::StoreOptions;
 use super::threads;
-use crate::agenda::AT_ONCE;
 use crate::clock::{Clocks, SystemClocks};
 use crate::fs::{Disk, Lock};
 use crate::layout::Fate;
 use crate::log::OpenLog;
-use crate::{Error, Id, LogConfig, LogName, Result, Timestamp, parallel};
+use crate::{Error, Id, LogConfig, LogName, Result, parallel};
 
 /// What the handles own. The threads hold only the engine, so that this can be dropped, which
 /// closes the store.
@@ -125,8 +124,9 @@ impl OpenStore {
     }
 
     pub fn remove(&self, name: &LogName) -> Result<()> {
+        let config = self.engine.logs.get(name).map(|log| log.state.home.config.load_full());
         if let Some(path) = self.retire(name, Fate::Delete)? {
-            self.engine.env.deletions.add(AT_ONCE, vec![path]);
+            self.engine.deleter.add_log(path, config.unwrap_or_default().delete_delay);
         }
         Ok(())
     }
@@ -147,8 +147,7 @@ impl OpenStore {
         let mut guard = self.running.lock();
         let Some(Running { threads, _lock }) = guard.take() else { return Ok(()) };
         threads::stop(&self.engine, threads);
-        // Also those that still wait for their time, because nobody will do them after this.
-        self.engine.deleter.run_deletions(Timestamp(i64::MAX));
+        self.engine.deleter.close();
         self.engine.close()
     }
 }

@@ -56,6 +56,9 @@ pub struct BrokerOptions {
     pub max_producers: usize,
     /// If the wall clock is further than this beyond the store's last run, that counts as a jump.
     pub longest_stop: Option<Duration>,
+    /// Whether the directory of a removed log stays for the log's `file.delete.delay.ms`, also if
+    /// the store is closed meanwhile. The next start deletes it.
+    pub delays_removals: bool,
     /// For a directory that is thrown away: nothing is synced, and no room is set aside.
     pub is_temporary: bool,
 }
@@ -88,6 +91,7 @@ impl Default for StoreOptions {
                 producer_expiry: Duration::from_hours(24),
                 max_producers: 400_000,
                 longest_stop: None,
+                delays_removals: false,
                 is_temporary: false,
             },
             on_failure: None,

@@ -109,6 +109,12 @@ impl Acls {
         self.count
     }
 
+    /// Whether it has this very one.
+    pub fn contains(&self, Acl { kind, pattern, name, grant }: &Acl) -> bool {
+        let grants = self.tree.get(kind).and_then(|all| all.get(pattern)?.get(name));
+        grants.is_some_and(|grants| grants.contains(grant))
+    }
+
     /// Adds one, unless it is there.
     pub fn insert(&mut self, Acl { kind, pattern, name, grant }: Acl) {
         let named = self.tree.entry(kind).or_default().entry(pattern).or_default();

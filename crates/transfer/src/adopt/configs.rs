@@ -104,6 +104,8 @@ impl ConfigCarrier {
         }
         if INTERNAL.contains(&topic) {
             own.extend(INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())));
+            // Kafka's default for these topics.
+            own.entry("segment.bytes".into()).or_insert((100 << 20).to_string());
         }
         match &self.broker {
             Some(broker) => {

@@ -24,7 +24,10 @@ pub use self::takeover::Takeover;
 pub(crate) use self::takeover::is_kafkas;
 use crate::configs::log_config;
 use crate::kraft::{self, KraftImage};
-use crate::{LogListings, Result};
+use crate::{Error, LogListings, Result};
+
+/// How often a dry run looks at the directory of a Kafka that is running.
+const TRIES: usize = 3;
 
 /// What to adopt a directory with.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +51,8 @@ pub struct AdoptionReport {
     pub cluster_id: String,
     pub node_id: i32,
     pub was_clean: bool,
+    /// Only a dry run works then.
+    pub is_running: bool,
     /// In order of name.
     pub topics: Vec<AdoptedTopic>,
     /// The topic configs that hold for the whole cluster.
@@ -75,12 +80,25 @@ pub struct AdoptedTopic {
 
 /// Makes the directory of a stopped Kafka broker one that chiplog serves. `None` if chiplog has already served it.
 pub fn adopt(dir: &Path, options: &AdoptOptions) -> Result<Option<AdoptionReport>> {
-    let directory = Directory::kafkas(dir)?;
+    let mut outcome = examine(dir, options, false);
+    if options.dry_run && matches!(outcome, Err(Error::Storage(chiplog_log::Error::Locked(_)))) {
+        outcome = examine(dir, options, true);
+        // Kafka may have deleted a file that was listed, or been in the middle of writing one.
+        for _ in 1..TRIES {
+            outcome = outcome.or_else(|_| examine(dir, options, true));
+        }
+    }
+    outcome
+}
+
+fn examine(dir: &Path, options: &AdoptOptions, is_running: bool) -> Result<Option<AdoptionReport>> {
+    let open = if is_running { Directory::kafkas_in_use } else { Directory::kafkas };
+    let directory = open(dir)?;
     if !is_kafkas(dir)? && chiplog_cluster::has_metadata(dir) {
         return Ok(None);
     }
     let (logs, kraft) = (directory.logs()?, find_metadata(&directory, options)?);
-    let _held = kraft.as_deref().map(|kraft| kraft::hold(&directory, kraft)).transpose()?;
+    let _held = kraft.as_deref().map(|kraft| kraft::hold(&directory, kraft, open)).transpose()?;
     // Before anything else is read, so that a Kafka which starts meanwhile is noticed.
     let fingerprint = takeover::KafkaFingerprint::of(&directory, &logs, kraft.as_deref())?;
 
@@ -113,6 +131,7 @@ pub fn adopt(dir: &Path, options: &AdoptOptions) -> Result<Option<AdoptionReport
         cluster_id: directory.cluster_id().into(),
         node_id: node.0,
         was_clean: directory.was_clean(),
+        is_running,
         topics: describe(&metadata, &taken),
         cluster_configs: metadata.configs.clone(),
         not_carried,

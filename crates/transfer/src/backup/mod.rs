@@ -2,8 +2,8 @@
 
 pub mod socket;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::LogName;
@@ -20,6 +20,19 @@ use crate::{Error, Result, failed};
 /// attempt keeps what was already copied.
 const TRIES: usize = 5;
 
+/// What a backup came to, or would come to.
+#[derive(Debug)]
+pub struct BackupReport {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its size.
+    pub copied: Copied,
+    /// The topics that the previous backup had, and this one has not.
+    pub dropped: BTreeSet<String>,
+    /// The previous backup, if that was not deleted.
+    pub kept: Option<KeptBackup>,
+}
+
 /// What a backup is made from.
 struct BackupSource {
     cut: StoreCut,
@@ -35,7 +48,8 @@ pub fn backup(
     destination: &Path,
     dry_run: bool,
     progress: Progress<'_>,
-) -> Result<(Copied, Option<KeptBackup>)> {
+) -> Result<BackupReport> {
+    let destination = &Backup::place(destination);
     check_apart(dir, destination)?;
     check_ours(dir)?;
     let mut job = BackupJob { destination, dry_run, progress, backup: None };
@@ -115,7 +129,7 @@ impl BackupJob<'_> {
         &mut self,
         BackupSource { mut cut, cluster_id, node, metadata }: BackupSource,
         release: &(dyn Fn(&LogName) -> chiplog_log::Result<()> + Sync),
-    ) -> Result<(Copied, Option<KeptBackup>)> {
+    ) -> Result<BackupReport> {
         if let Some(metadata) = &metadata {
             let ids =
                 BTreeMap::from_iter(metadata.topics.values().map(|t| (t.name.as_str(), t.id)));
@@ -125,8 +139,9 @@ impl BackupJob<'_> {
         }
         let begin = || Backup::begin(self.destination, &cluster_id, self.dry_run);
         let mut backup = self.backup.take().map_or_else(begin, Ok)?;
+        let (path, dropped) = (self.destination.into(), backup.dropped_topics(&cut));
         if self.dry_run {
-            return Ok((backup.estimate(&cut)?, None));
+            return Ok(BackupReport { path, copied: backup.estimate(&cut)?, dropped, kept: None });
         }
         let copied = match backup.copy(&cut, self.progress, release) {
             Ok(copied) => copied,
@@ -141,6 +156,6 @@ impl BackupJob<'_> {
             metadata.map(|all| chiplog_cluster::seed(all.for_backup(node), node, directory));
         let kept =
             backup.finish(node.0, directory, states.as_ref().map_or(&[], |states| states))?;
-        Ok((copied, kept))
+        Ok(BackupReport { path, copied, dropped, kept })
     }
 }

@@ -140,5 +140,5 @@ fn read_kafkas_metadata(
         return Ok((None, KraftImage::default()));
     }
     let dir = crate::kraft::find(into, given)?;
-    Ok((crate::kraft::hold(target, &dir)?, KraftImage::read(&dir)?))
+    Ok((crate::kraft::hold(target, &dir, Directory::kafkas)?, KraftImage::read(&dir)?))
 }

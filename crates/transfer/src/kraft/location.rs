@@ -18,14 +18,18 @@ pub(crate) fn find(dir: &Path, given: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// Locks the directory that `log` is in, if that is another of Kafka's. Fails if it is of another cluster.
-pub(crate) fn hold(directory: &Directory, log: &Path) -> Result<Option<Directory>> {
+/// Opens the directory that `log` is in, if that is another of Kafka's. Fails if it is of another cluster.
+pub(crate) fn hold(
+    directory: &Directory,
+    log: &Path,
+    open: fn(&Path) -> chiplog_log::Result<Directory>,
+) -> Result<Option<Directory>> {
     let find = |path: &Path| path.canonicalize().map_err(failed("find", path));
     let parent = find(std::path::absolute(log).unwrap_or_default().parent().unwrap_or(log))?;
     if parent == find(directory.path())? || !parent.join("meta.properties").exists() {
         return Ok(None);
     }
-    let other = Directory::kafkas(&parent)?;
+    let other = open(&parent)?;
     let (ours, its) = (directory.cluster_id(), other.cluster_id());
     if ours != its {
         return Err(Error::Refused(format!(

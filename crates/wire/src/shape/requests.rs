@@ -30,7 +30,7 @@ macro_rules! with_requests {
             DescribeProducersRequest, SaslHandshakeRequest,
             SaslAuthenticateRequest, CreateAclsRequest,
             DeleteAclsRequest, DescribeUserScramCredentialsRequest,
-            AlterUserScramCredentialsRequest,
+            AlterUserScramCredentialsRequest, RemoveRaftVoterRequest,
         }
     };
 }

@@ -139,14 +139,14 @@ impl Bitnami {
         }
         for (name, path) in files {
             if let Some(path) = path.filter(|_| !layers.has(name)) {
-                layers.set(name, &path.to_string_lossy(), path.display())?;
+                layers.set(name, &path.to_string_lossy(), path.display());
             }
         }
         if protocols.iter().any(|p| p.has_tls && !p.has_sasl) && !layers.has("ssl.client.auth") {
             tracing::info!(
                 "as in Bitnami's image, clients of an SSL listener need a certificate, unless {CLIENT_AUTH} is none"
             );
-            layers.set("ssl.client.auth", "required", CLIENT_AUTH)?;
+            layers.set("ssl.client.auth", "required", CLIENT_AUTH);
         }
         Ok(())
     }

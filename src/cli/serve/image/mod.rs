@@ -91,7 +91,7 @@ impl ImageSetup {
             found.0.insert("listeners".into(), VariableValue { variable, value });
         }
         for (name, VariableValue { variable, value }) in &found.0 {
-            layers.add_variable(variable, name, value)?;
+            layers.add_variable(variable, name, value);
         }
         Ok(Self { bitnami, mounts: Mounts::new(is_for_a_broker) })
     }

@@ -114,8 +114,8 @@ impl DelayedFetch {
         self.partitions.iter_mut().for_each(|partition| partition.is_current = false);
     }
 
-    pub fn into_answers(self) -> Vec<FetchedPartition> {
-        self.partitions.into_iter().map(|partition| partition.answer).collect()
+    pub fn into_answers(self) -> (Vec<FetchedPartition>, PermittedTopics) {
+        (self.partitions.into_iter().map(|partition| partition.answer).collect(), self.topics)
     }
 }
 

@@ -12,15 +12,16 @@ use bytes::Bytes;
 use chiplog_log::internal::End;
 use chiplog_security::acl::Operation::Read;
 use chiplog_wire::Malformed;
-use chiplog_wire::fetch::Response;
+use chiplog_wire::fetch::{HINTS, Response};
 use chiplog_wire::messages::FetchRequest;
 use tokio::time::{Instant, sleep};
 
 use self::delayed::DelayedFetch;
-use self::read::FetchPlan;
+use self::read::{FetchPlan, size_of_batches};
 pub(crate) use self::sessions::FetchSessions;
+use super::hints::LeaderHints;
 use super::offsets::visible_end;
-use super::{Guarded, RawCall};
+use super::{Caller, Guarded, PermittedTopics, RawCall};
 use crate::metadata::MetadataCache;
 
 pub(super) async fn fetch(
@@ -75,8 +76,36 @@ pub(super) async fn fetch(
             fetch.invalidate_all();
         }
     }
-    let response = sessions.finish(session, fetch.into_answers());
+    let (answers, topics) = fetch.into_answers();
+    let mut response = sessions.finish(session, answers);
+    count_bytes(&response, &topics);
+    if head.version >= HINTS {
+        add_hints(&mut response, &topics, call.caller);
+    }
     call.count_errors(&response);
     response.push_to(replies, &head);
     Ok(())
+}
+
+fn count_bytes(response: &Response, topics: &PermittedTopics) {
+    for answers in response.partitions.chunk_by(|a, b| a.topic == b.topic) {
+        let bytes: usize = answers.iter().map(size_of_batches).sum();
+        if bytes > 0
+            && let Ok(topic) = topics.with_key(&answers[0].topic)
+        {
+            topic.meters.fetched_bytes.add(bytes as u64);
+        }
+    }
+}
+
+fn add_hints(response: &mut Response, topics: &PermittedTopics, caller: &Caller) {
+    let mut hints = LeaderHints::new(caller, topics.nodes());
+    for answer in &mut response.partitions {
+        let Some(code) = answer.error.filter(|&code| LeaderHints::may_follow(code)) else {
+            continue;
+        };
+        let partition = topics.with_key(&answer.topic).and_then(|t| t.partition(answer.index));
+        answer.leader = partition.ok().and_then(|partition| hints.leader_of(partition, code));
+    }
+    response.endpoints = hints.endpoints;
 }

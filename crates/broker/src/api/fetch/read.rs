@@ -45,11 +45,7 @@ impl FetchTarget {
         &self,
         topics: &'a PermittedTopics,
     ) -> Result<&'a PartitionSnapshot, ApiError> {
-        let topic = match &self.topic {
-            TopicKey::Name(name) => topics.named(name),
-            TopicKey::Id(id) => topics.with_id(*id),
-        };
-        Ok(topic?.partition(self.index)?)
+        Ok(topics.with_key(&self.topic)?.partition(self.index)?)
     }
 }
 
@@ -166,13 +162,14 @@ impl FetchPlan {
 }
 
 pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
-    let (error, bounds, diverging, aborted, batches) = Default::default();
+    let (error, bounds, diverging, leader, aborted, batches) = Default::default();
     FetchedPartition {
         topic: target.topic.clone(),
         index: target.index,
         error,
         bounds,
         diverging,
+        leader,
         aborted,
         batches,
     }

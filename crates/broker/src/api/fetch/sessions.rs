@@ -149,7 +149,7 @@ impl FetchSessions {
             let served: Vec<_> = remembered.drain(..served).collect();
             remembered.extend(served);
         }
-        Response { error: None, session_id: id, partitions }
+        Response { session_id: id, partitions, ..Response::default() }
     }
 }
 

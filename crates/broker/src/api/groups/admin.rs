@@ -10,6 +10,7 @@ use chiplog_wire::messages::*;
 use chiplog_wire::{Code, StrBytes, text};
 use indexmap::IndexSet;
 
+use super::changes::{self, GroupOffsets};
 use super::{code_of, with_group};
 use crate::api::{Call, Guarded};
 use crate::coordination::GroupCoordinator;
@@ -98,12 +99,14 @@ pub async fn delete_groups(
 ) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
+        let deleted = with_group(call, groups, Delete, &id, |shard, effects| {
+            let before = GroupOffsets::all(shard, &id, effects.catalog);
+            shard.delete(&id, effects).map(|()| [before, GroupOffsets::default()])
+        });
         let outcome =
-            with_group(call, groups, Delete, &id, |shard, effects| shard.delete(&id, effects))
-                .await;
-        response.results.push(
-            DeletableGroupResult::default().with_group_id(id).with_error_code(code_of(&outcome)),
-        );
+            deleted.await.map(|offsets| changes::record(call, "deleted group", &id, &offsets));
+        let result = DeletableGroupResult::default().with_group_id(id).with_error_message(None);
+        response.results.push(result.with_error_code(code_of(&outcome)));
     }
     response
 }

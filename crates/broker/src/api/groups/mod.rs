@@ -1,9 +1,11 @@
 //! The requests of groups: membership, committed offsets, and their administration.
 
 pub(super) mod admin;
+mod changes;
 pub(super) mod commit;
 pub(super) mod membership;
 pub(super) mod offsets;
+mod topics;
 
 use chiplog_coordinator::{Effects, Groups};
 use chiplog_security::acl::Operation;
@@ -42,7 +44,7 @@ fn codes_of(outcome: Result<Vec<Result<(), Code>>, Code>) -> impl Iterator<Item 
 /// The topics of a response that has only a code for each partition: its topic's refusal, or else
 /// the next of the outcome's. Three responses have that form under different types.
 macro_rules! answers {
-    ($request:expr, $refusals:expr, $outcome:expr, $topic:ty, $partition:ty) => {{
+    ($request:expr, $refusals:expr, $outcome:expr, $topic:ty, $partition:ty $(, $id:ident)?) => {{
         let mut codes = $crate::api::groups::codes_of($outcome);
         let topics = $request.topics.into_iter().zip($refusals).map(|(topic, refusal)| {
             let partitions = topic.partitions.iter().map(|given| {
@@ -51,7 +53,8 @@ macro_rules! answers {
                     .with_partition_index(given.partition_index)
                     .with_error_code(code)
             });
-            <$topic>::default().with_partitions(partitions.collect()).with_name(topic.name)
+            let answer = <$topic>::default()$(.with_topic_id(topic.$id))?;
+            answer.with_partitions(partitions.collect()).with_name(topic.name)
         });
         topics.collect()
     }};

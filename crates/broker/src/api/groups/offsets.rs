@@ -4,14 +4,17 @@ use chiplog_coordinator::OffsetAndMetadata;
 use chiplog_security::acl::Operation::{Delete, Describe};
 use chiplog_security::acl::ResourceType;
 use chiplog_wire::messages::offset_delete_response::*;
+use chiplog_wire::messages::offset_fetch_request::OffsetFetchRequestTopics;
 use chiplog_wire::messages::offset_fetch_response::*;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, text};
 use indexmap::{IndexMap, IndexSet};
 
+use super::changes::{self, GroupOffsets};
 use super::{answers, code_of, refusals, with_group};
-use crate::api::{Call, Guarded, by_topic};
+use crate::api::{Call, Guarded, PermittedTopics, by_topic};
 use crate::coordination::GroupCoordinator;
+use crate::metadata::MetadataCache;
 
 /// What an OffsetFetch wants to know of one group.
 struct OffsetQuery<'a> {
@@ -66,6 +69,7 @@ fn each(
 pub async fn offset_fetch(
     call: Call<'_>,
     request: OffsetFetchRequest,
+    metadata: Guarded<'_, MetadataCache>,
     groups: Guarded<'_, GroupCoordinator>,
 ) -> OffsetFetchResponse {
     // The two forms of the response have the same fields under different types.
@@ -113,22 +117,52 @@ pub async fn offset_fetch(
     }
     let asked: IndexMap<_, _> =
         request.groups.into_iter().map(|group| (group.group_id.clone(), group)).collect();
-    for (id, group) in asked {
+    let known = (version >= 10).then(|| call.topics(metadata, Describe));
+    for (id, mut group) in asked {
+        let refused = known.as_ref().zip(group.topics.as_mut());
+        let refused = refused.map(|(known, topics)| take_unknown_ids(known, topics));
         let partitions = group
             .topics
             .map(|all| by_topic(all.into_iter().map(|t| (t.name, t.partition_indexes))));
         let member = (group.member_id.as_deref(), group.member_epoch);
         let found = OffsetQuery { group: &id, member, partitions, stable }.ask(call, groups).await;
-        let group =
+        let mut group =
             OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code_of(&found));
-        let topics = topics!(
-            found.unwrap_or_default(),
-            OffsetFetchResponseTopics,
-            OffsetFetchResponsePartitions
-        );
-        response.groups.push(group.with_topics(topics));
+        if let Ok(found) = found {
+            group.topics = topics!(found, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+            if let Some(known) = &known {
+                // A topic that has only just been created has no id to be told yet.
+                group.topics.retain_mut(|t| {
+                    known.named(&t.name).map(|known| t.topic_id = known.id).is_ok()
+                });
+            }
+            group.topics.extend(refused.into_iter().flatten());
+        }
+        response.groups.push(group);
     }
     response
+}
+
+/// Fills in the names of the `topics`. Takes out those that get none, and returns their answers.
+fn take_unknown_ids(
+    known: &PermittedTopics,
+    topics: &mut Vec<OffsetFetchRequestTopics>,
+) -> Vec<OffsetFetchResponseTopics> {
+    let mut refused = Vec::new();
+    topics.retain_mut(|topic| {
+        let named = known.with_id(topic.topic_id).map(|found| topic.name.clone_from(&found.name));
+        let Err(error) = named else { return true };
+        let partitions = topic.partition_indexes.iter().map(|&index| {
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(-1)
+                .with_error_code(error.code.code())
+        });
+        let answer = OffsetFetchResponseTopics::default().with_topic_id(topic.topic_id);
+        refused.push(answer.with_partitions(partitions.collect()));
+        false
+    });
+    refused
 }
 
 pub async fn offset_delete(
@@ -143,13 +177,21 @@ pub async fn offset_delete(
         topic.partitions.iter().map(|p| (topic.name.as_str(), p.partition_index))
     }));
     let outcome = with_group(call, groups, Delete, id, |shard, effects| {
+        let catalog = effects.catalog;
+        let offsets = |shard: &_| GroupOffsets::of(shard, id, named.iter().copied(), catalog);
+        let before = offsets(shard);
         let outcomes = shard.delete_offsets(id, &named, effects)?.into_iter().zip(&named);
-        let known = |&(topic, index): &(&str, i32)| effects.catalog.topic_with(topic, index);
-        Ok(outcomes
-            .map(|(done, place)| known(place).map_or(Err(Code::UnknownTopicOrPartition), |_| done))
-            .collect())
-    })
-    .await;
+        let known = |&(topic, index): &(&str, i32)| catalog.topic_with(topic, index);
+        let outcomes = outcomes
+            .map(|(done, place)| known(place).map_or(Err(Code::UnknownTopicOrPartition), |_| done));
+        Ok((outcomes.collect(), [before, offsets(shard)]))
+    });
+    let outcome = outcome.await.map(|(outcomes, offsets)| {
+        if offsets[0] != offsets[1] {
+            changes::record(call, "deleted offsets", id, &offsets);
+        }
+        outcomes
+    });
     if let Err(code) = outcome {
         return OffsetDeleteResponse::default().with_error_code(code.code());
     }

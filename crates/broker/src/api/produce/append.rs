@@ -21,6 +21,8 @@ use crate::node::Duty;
 const USUAL_BYTES: usize = 4 << 20;
 /// After decompressing for so long, a request lets other connections have the thread.
 const TIME_SLICE: Duration = Duration::from_millis(5);
+/// Once a response names so many records at fault, it names only the first of each further batch.
+const RECORD_ERRORS: usize = 10_000;
 
 /// What a request has for one partition.
 #[derive(Clone, Copy)]
@@ -52,6 +54,7 @@ pub(super) struct RequestAppender<'a> {
     together: Appends,
     decompresses_since: Option<Instant>,
     has_followers: bool,
+    record_errors_left: usize,
 }
 
 impl<'a> RequestAppender<'a> {
@@ -62,6 +65,7 @@ impl<'a> RequestAppender<'a> {
             together: Appends::default(),
             decompresses_since: None,
             has_followers: false,
+            record_errors_left: RECORD_ERRORS,
         }
     }
 
@@ -106,8 +110,15 @@ impl<'a> RequestAppender<'a> {
                     "the producer's last transaction has only just ended here",
                 )
             }
+            (Error::Batch(first), _) if first.record().is_some() => {
+                let faults = log.record_faults(batch.bytes, USUAL_BYTES, self.record_errors_left);
+                self.record_errors_left -= faults.len();
+                ApiError::of_records(faults).unwrap_or_else(|| Error::Batch(first).into())
+            }
             (error, _) => partition.api_error(error),
         })?;
+        topic.meters.produced_bytes.add(batch.bytes.len() as u64);
+        topic.meters.produced_records.add(ticket.offsets().end.0 - ticket.offsets().start.0);
         answer.base_offset = ticket.offsets().start.raw();
         answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
         answer.log_start_offset = log.ends().start.raw();

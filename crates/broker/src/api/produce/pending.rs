@@ -8,13 +8,16 @@ use std::time::Duration;
 use chiplog_log::Wait;
 use chiplog_wire::messages::ProduceResponse;
 use chiplog_wire::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse,
 };
 use chiplog_wire::{Code, Malformed, Replies, RequestHead};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::refusals::{ChainLink, RecentRefusals};
+use crate::api::Caller;
+use crate::api::hints::LeaderHints;
 use crate::api_error::ApiError;
+use crate::metadata::MetadataCache;
 use crate::meters::BrokerMeters;
 use crate::node::{Duty, LocalNode};
 
@@ -87,8 +90,15 @@ impl PendingProduce {
 
     /// A measure of the memory that it holds.
     pub fn weight(&self) -> usize {
-        let topics = self.response.responses.iter();
-        1 + topics.map(|topic| topic.partition_responses.len().max(1)).sum::<usize>()
+        let of = |answers: &[PartitionProduceResponse]| {
+            answers.iter().map(|answer| 1 + answer.record_errors.len()).sum::<usize>().max(1)
+        };
+        1 + self
+            .response
+            .responses
+            .iter()
+            .map(|topic| of(&topic.partition_responses))
+            .sum::<usize>()
     }
 
     /// Whether every commit has come, without asking to be woken.
@@ -137,6 +147,34 @@ impl PendingProduce {
         Poll::Ready(())
     }
 
+    /// Says where the leaders are of the partitions that this node does not lead. Those answers
+    /// are given only to a client that may write to the topic.
+    pub(in crate::api) fn add_hints(&mut self, caller: &Caller, metadata: &MetadataCache) {
+        const CODE: Code = Code::NotLeaderOrFollower;
+        let is_misdirected = |answer: &PartitionProduceResponse| answer.error_code == CODE.code();
+        let topics = &mut self.response.responses;
+        if self.head.version < 10
+            || !topics.iter().flat_map(|t| &t.partition_responses).any(is_misdirected)
+        {
+            return;
+        }
+        let known = metadata.load();
+        let mut hints = LeaderHints::new(caller, &known.metadata.nodes);
+        for topic in topics {
+            for answer in topic.partition_responses.iter_mut().filter(|a| is_misdirected(a)) {
+                let partition = known.partition(&topic.name, answer.index).ok();
+                if let Some(leader) = partition.and_then(|found| hints.leader_of(found, CODE)) {
+                    answer.current_leader.leader_id = leader.node.into();
+                    answer.current_leader.leader_epoch = leader.epoch.0;
+                }
+            }
+        }
+        let endpoint = |(node, (host, port)): (i32, _)| {
+            NodeEndpoint::default().with_node_id(node.into()).with_host(host).with_port(port)
+        };
+        self.response.node_endpoints = hints.endpoints.into_iter().map(endpoint).collect();
+    }
+
     pub(in crate::api) fn push_to(
         self,
         replies: &mut Replies,
@@ -151,17 +189,17 @@ impl PendingProduce {
 
 pub(super) fn refuse(
     answer: &mut PartitionProduceResponse,
-    ApiError { code, message, record }: ApiError,
+    ApiError { code, message, records }: ApiError,
 ) {
-    let culprit = |index| {
+    let culprit = |(index, message)| {
         BatchIndexAndErrorMessage::default()
             .with_batch_index(index)
-            .with_batch_index_error_message(message.clone())
+            .with_batch_index_error_message(Some(message))
     };
     *answer = PartitionProduceResponse::default()
         .with_index(answer.index)
         .with_error_code(code.code())
         .with_base_offset(-1)
-        .with_record_errors(record.map(culprit).into_iter().collect())
+        .with_record_errors(records.into_iter().map(culprit).collect())
         .with_error_message(message);
 }

@@ -84,7 +84,7 @@ pub async fn describe_producers(
         by_topic(request.topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)));
     let topics = asked.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|index| {
-            let log = known.partition(&name, index).and_then(|partition| partition.leader_log());
+            let log = known.partition(&name, index).and_then(|partition| partition.local_log());
             let (code, message) = ApiError::fields(&log);
             PartitionResponse::default()
                 .with_partition_index(index)

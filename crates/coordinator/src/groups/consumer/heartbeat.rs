@@ -1,7 +1,5 @@
 //! ConsumerGroupHeartbeat. A field that is null has not changed since the member's last one.
 
-use std::time::Duration;
-
 use chiplog_wire::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use chiplog_wire::messages::{
     ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response,
@@ -9,16 +7,13 @@ use chiplog_wire::messages::{
 use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{Profile, STATIC_LEAVE_EPOCH, Share};
-use super::{ConsumerRecordKey, Consumers, MemberState};
+use super::{ConsumerRecordKey, Consumers};
 use crate::groups::memory::MAX_MEMBER_BYTES;
 use crate::groups::{GroupRefusal, Sender};
 use crate::{Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
-/// The heartbeat interval of a member that waits for others to revoke partitions. It is short,
-/// because nobody reads those partitions meanwhile.
-const EAGER_HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// The checks that do not depend on the request's group.
 pub(crate) fn check(
@@ -204,10 +199,8 @@ impl Consumers {
                 });
             Assignment::default().with_topic_partitions(topics.collect())
         });
-        let interval = match member.state {
-            MemberState::Waiting => effects.config.consumer_heartbeat.min(EAGER_HEARTBEAT),
-            _ => effects.config.consumer_heartbeat,
-        };
+        // Also for a member that waits for a partition: a shorter one sets off a fatal bug of librdkafka.
+        let interval = effects.config.consumer_heartbeat;
         Ok(response
             .with_member_epoch(member.epoch)
             .with_heartbeat_interval_ms(interval.as_millis() as i32)

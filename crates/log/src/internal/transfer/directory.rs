@@ -63,6 +63,13 @@ impl Directory {
         Self::new(disk, path, stored, lock)
     }
 
+    /// The same, although Kafka may be running. What is read of it may then be out of date, or gone.
+    pub fn kafkas_in_use(path: &Path) -> Result<Self> {
+        let disk = Disk::os();
+        let stored = Stored::by_kafka(&disk, path, &disk.list(path)?)?;
+        Self::new(disk, path, stored, Box::new(()))
+    }
+
     /// The same, for changing it.
     pub fn kafkas_to_change(path: &Path) -> Result<Self> {
         let disk = Disk::os();

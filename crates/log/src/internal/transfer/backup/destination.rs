@@ -20,12 +20,27 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
     }
 }
 
+fn is_mount_point(dir: &Path) -> bool {
+    let device = |dir: &Path| dir.metadata().ok().map(|metadata| metadata.dev());
+    dir.parent().is_none_or(|parent| device(parent) != device(dir))
+}
+
+/// Whether `path` is the root of a file system that has nothing but backups.
+pub(super) fn is_free_volume(path: &Path) -> bool {
+    const OF_FSCK: &str = "lost+found";
+    let Ok((dir, entries)) = resolve(path).and_then(|dir| Ok((dir, Disk::os().list(path)?))) else {
+        return false;
+    };
+    let is_spare =
+        |entry: &DirEntry| entry.name == OF_FSCK || entry.name.starts_with(super::IN_VOLUME);
+    (is_mount_point(&dir) || dir.join(OF_FSCK).is_dir()) && entries.iter().all(is_spare)
+}
+
 /// Fails if replacing `dir` would delete anything but an earlier backup of this cluster.
 pub(super) fn check(disk: &Disk, dir: &Path, cluster_id: &str) -> Result<()> {
     let Some(entries) = if_found(disk.list(dir))? else { return Ok(()) };
     let refuse = |reason: &str| Err(Error::malformed(dir, reason));
-    let device = |dir: &Path| dir.metadata().ok().map(|metadata| metadata.dev());
-    if dir.parent().is_none_or(|parent| device(parent) != device(dir)) {
+    if is_mount_point(dir) {
         return refuse(
             "a backup replaces its directory, and this is a mount point; name a directory in it",
         );

@@ -21,7 +21,7 @@ use self::comparison::Side;
 use self::plan::Part;
 use super::StoreCut;
 use super::cut::Extent;
-use crate::checkpoint::{Checkpoints, Expected, Recorded, SegmentList, Table};
+use crate::checkpoint::{Checkpoints, Expected, Recorded, SegmentList, Stored, Table};
 use crate::error::if_found;
 use crate::fs::{Disk, Lock};
 use crate::identity::Meta;
@@ -35,6 +35,8 @@ const PARTIAL: &str = "chiplog-partial";
 const PREVIOUS: &str = "chiplog-previous";
 /// What is added, with a number, for an earlier backup that is kept.
 const KEPT: &str = "chiplog-kept";
+/// The backup's directory on a volume of its own.
+const IN_VOLUME: &str = "chiplog-backup";
 
 /// A backup that is being built.
 pub struct Backup {
@@ -73,6 +75,12 @@ pub struct KeptBackup {
 }
 
 impl Backup {
+    /// Where a backup goes if `path` is named for it. The root of a volume cannot be replaced, so
+    /// a backup gets a directory in it.
+    pub fn place(path: &Path) -> PathBuf {
+        if destination::is_free_volume(path) { path.join(IN_VOLUME) } else { path.into() }
+    }
+
     /// Begins one of the cluster with this id. `destination` must be missing, empty, or an earlier
     /// backup of that cluster. With `dry_run`, it is only good for [`estimate`](Self::estimate).
     pub fn begin(destination: &Path, cluster_id: &str, dry_run: bool) -> Result<Self> {
@@ -110,6 +118,21 @@ impl Backup {
     /// What copying `cut` would come to.
     pub fn estimate(&self, cut: &StoreCut) -> Result<Copied> {
         Ok(sum(&self.plan(cut)?))
+    }
+
+    /// The topics of the previous backup that `cut` lacks, or has only under another id.
+    pub fn dropped_topics(&self, cut: &StoreCut) -> BTreeSet<String> {
+        let read =
+            || Stored::read(&self.disk, &self.destination, &self.disk.list(&self.destination)?);
+        let before = read().map(|stored| stored.table.logs).unwrap_or_default();
+        let now =
+            BTreeMap::from_iter(cut.logs.iter().map(|(name, log)| (name.topic(), log.topic_id)));
+        let is_dropped = |name: &&LogName| {
+            let then = before.get(*name).and_then(|log| log.topic_id);
+            now.get(name.topic())
+                .is_none_or(|now| now.zip(then).is_some_and(|(now, then)| now != then))
+        };
+        self.previous.0.keys().filter(is_dropped).map(|name| name.topic().into()).collect()
     }
 
     /// Copies `cut`, and tells `done` of each log as soon as its files are needed no more. After a

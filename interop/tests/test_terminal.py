@@ -1,0 +1,59 @@
+"""The commands that destroy records ask a person first."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+
+from harness import topics
+from harness.chiplog import binary
+from harness.clients.cli import chiplog
+from harness.process import PATIENCE
+
+COMMANDS = {
+    "delete": (("delete",), b"up to 3 records in 1 partition"),
+    "trim": (("trim", "--before=end"), b"deletes 3 records permanently"),
+    "alter": (("alter", "--config=retention.ms=1"), b"will be deleted"),
+}
+
+
+def on_terminal(broker, arguments, typed):
+    """The exit status, and all that the terminal shows."""
+    ours, theirs = pty.openpty()
+    with open(ours, "r+b", buffering=0) as terminal:
+        terminal.write(typed)
+        command = [binary(), "topic", *arguments, "--bootstrap-server", broker.address]
+        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+        status = subprocess.run(command, **streams, timeout=PATIENCE, check=False).returncode
+        os.write(theirs, b"the end")
+        shown = b""
+        while not shown.endswith(b"the end"):
+            shown += terminal.read(4096)
+        os.close(theirs)
+    return status, shown
+
+
+def filled(broker):
+    topic = topics.create(broker)
+    chiplog("produce", topic, "-b", broker.address, stdin=b"a\nb\nc\n")
+    return topic
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_only_a_yes_destroys_records(broker, name):
+    (arguments, loss), topic = COMMANDS[name], filled(broker)
+    describe = ("topic", "describe", topic, "--json", "-b", broker.address)
+    before = chiplog(*describe)
+    for typed in (b"\n", b"no\n", b"\x04"):
+        status, shown = on_terminal(broker, [*arguments, topic], typed)
+        assert (status, loss in shown, b"[y/N]" in shown) == (1, True, True), shown
+        assert chiplog(*describe) == before
+    assert on_terminal(broker, [*arguments, topic], b"Y\n")[0] == 0
+    status, shown = on_terminal(broker, [*arguments, filled(broker), "--yes"], b"")
+    assert (status, b"[y/N]" in shown) == (0, False)
+
+
+def test_a_change_that_loses_nothing_is_not_asked_about(broker):
+    status, shown = on_terminal(broker, ["alter", filled(broker), "--config=retention.ms=-1"], b"")
+    assert (status, b"[y/N]" in shown) == (0, False)
