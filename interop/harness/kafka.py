@@ -29,6 +29,8 @@ class Kafka(Broker):
     CLEAN_EXIT = 128 + signal.SIGTERM
     # The id of the cluster that it is to be part of, if not one of its own.
     format_with = ""
+    # Those of the release to run.
+    jars = KAFKA_JARS
     JVM_FLAGS: ClassVar[Sequence[str]] = STOCK_FLAGS
 
     def _prepare(self) -> Command:
@@ -38,8 +40,8 @@ class Kafka(Broker):
         if not self.data_dir.exists():
             cluster_id = self.format_with or new_cluster_id()
             options: Command = ["--config", properties, f"--cluster-id={cluster_id}"]
-            run([*java("kafka.tools.StorageTool"), "format", *options])
-        return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *self.JVM_FLAGS]), properties]
+            run([*java("kafka.tools.StorageTool", jars=self.jars), "format", *options])
+        return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *self.JVM_FLAGS], self.jars), properties]
 
     def _learn_address(self) -> None:
         self.address, _ = self.listeners

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from harness.chiplog import binary
+from harness.image import DOCKERFILE, instruction
 from harness.paths import REPOSITORY
 from harness.ports import free_addresses
 from harness.process import PATIENCE, run
@@ -19,7 +20,6 @@ from harness.process import PATIENCE, run
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
 PACKAGING = REPOSITORY / "packaging"
-DOCKERFILE = (REPOSITORY / "Dockerfile").read_text()
 
 
 def test_the_archive_has_a_program_that_works_and_its_completions(tmp_path):
@@ -35,11 +35,6 @@ def test_the_archive_has_a_program_that_works_and_its_completions(tmp_path):
     completions = root / "share/bash-completion/completions/chiplog"
     assert run(["bash", "-c", script, completions]).stdout == b"--temporary\n"
     assert "/usr/local/bin/chiplog" in (root / "lib/systemd/system/chiplog.service").read_text()
-
-
-def instruction(name):
-    """Its arguments, where they are a list."""
-    return json.loads(re.search(rf"^{name} .*?(\[.*\])$", DOCKERFILE, re.MULTILINE)[1])
 
 
 class Network:

@@ -1,10 +1,15 @@
 //! A broker's log, on standard error.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use chiplog_broker::internal::{CHANGES, LogControl};
+use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -23,12 +28,13 @@ pub enum LogLevel {
     Debug,
 }
 
-pub fn begin(format: LogFormat, level: LogLevel) {
+/// Returns the means to change the level later.
+pub fn begin(format: LogFormat, level: LogLevel) -> LogControl {
     let level = match level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
@@ -40,13 +46,24 @@ pub fn begin(format: LogFormat, level: LogLevel) {
             lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
         }
     };
+    let (filter, handle) = reload::Layer::new(filter(level));
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    FILTER.get_or_init(|| handle);
+    IS_JSON.store(matches!(format, LogFormat::Json), Relaxed);
+    LogControl { level, set_level }
+}
+
+fn set_level(level: Level) {
+    // This fails only once the log is gone.
+    let _ = FILTER.get().map(|handle| handle.reload(filter(level)));
+}
+
+fn filter(level: Level) -> Targets {
     // openraft logs every lost message. The broker itself logs the failures that matter.
-    let filter = Targets::new()
+    Targets::new()
         .with_default(level)
         .with_target("openraft", LevelFilter::OFF)
-        .with_target(chiplog_broker::internal::CHANGES, LevelFilter::INFO);
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    IS_JSON.store(matches!(format, LogFormat::Json), Relaxed);
+        .with_target(CHANGES, LevelFilter::INFO)
 }
 
 /// Whether every line on standard error must come from the log.

@@ -10,6 +10,7 @@ mod access;
 mod admin;
 mod alter;
 mod cleaning;
+mod configs;
 mod consumers;
 mod fetch;
 mod groups;

@@ -17,6 +17,7 @@ use chiplog_wire::Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::LatestChanges;
 use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// Longer than the other node waits for its own logs.
@@ -38,6 +39,8 @@ pub(crate) enum InterBrokerRequest {
     #[serde(rename = "Mark")]
     WriteMarkers(Vec<SentMarker>),
     Observe(Inquiry),
+    /// Answered with up to so many [`LatestChanges`].
+    ListChanges(usize),
 }
 
 /// A marker on its way to a partition.
@@ -141,6 +144,11 @@ impl InterBrokerClient {
     /// `None` if `node` does not answer in time.
     pub async fn inquire<T: DeserializeOwned>(&self, node: NodeId, inquiry: Inquiry) -> Option<T> {
         self.calls.call(node, &InterBrokerRequest::Observe(inquiry), INQUIRY_TIMEOUT).await.ok()
+    }
+
+    /// `None` if `node` does not answer in time.
+    pub async fn latest_changes(&self, node: NodeId, count: usize) -> Option<LatestChanges> {
+        self.calls.call(node, &InterBrokerRequest::ListChanges(count), INQUIRY_TIMEOUT).await.ok()
     }
 
     /// `None` unless `node` answers with `count` codes. It gives up as soon as `node` is fenced.

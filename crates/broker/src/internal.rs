@@ -10,6 +10,7 @@ use chiplog_security::{Protocol, Secret};
 
 pub use crate::changes::TARGET as CHANGES;
 use crate::observe::Observer;
+pub use crate::settings::dynamic::loggers::LogControl;
 use crate::{Settings, Starting, settings};
 
 /// Whether `name` is a setting of chiplog's or of Kafka's.
@@ -40,6 +41,11 @@ pub fn need_of_cluster(settings: &Settings) -> Option<ConfigError> {
 /// Lets a user log in on every SASL listener, without storing the user in the metadata.
 pub fn add_user(settings: &mut Settings, name: &str, password: &str) {
     settings.security.users.insert(name.into(), Secret(password.into()));
+}
+
+/// Lets admin requests change the level of the log.
+pub fn control_log(settings: &mut Settings, control: LogControl) {
+    settings.log_control = Some(control);
 }
 
 /// The data directory that the settings name.

@@ -44,6 +44,7 @@ mod server;
 mod services;
 mod settings;
 mod sockets;
+mod tuner;
 
 pub use broker::{Broker, Starting};
 pub use error::Error;

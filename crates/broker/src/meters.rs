@@ -118,6 +118,9 @@ coded! {
     DeleteTopicsResponse: [responses];
     CreatePartitionsResponse: [results];
     DescribeConfigsResponse: [results];
+    ListConfigResourcesResponse: [];
+    DescribeClientQuotasResponse: [];
+    UpdateFeaturesResponse: [];
     AlterConfigsResponse: [responses];
     IncrementalAlterConfigsResponse: [responses];
     JoinGroupResponse: [];

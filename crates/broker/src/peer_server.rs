@@ -8,6 +8,7 @@ use chiplog_coordinator::Version;
 use chiplog_wire::Code;
 use tokio::sync::mpsc;
 
+use crate::changes::ChangeLog;
 use crate::coordination::{MarkerWriter, TransactionCoordinator};
 use crate::inter_broker::{InterBrokerRequest, MarkerWrite, incarnation};
 use crate::observe::GroupFinder;
@@ -18,6 +19,7 @@ pub(crate) struct PeerServer {
     pub transactions: Arc<TransactionCoordinator>,
     pub markers: Arc<MarkerWriter>,
     pub groups: Arc<GroupFinder>,
+    pub changes: Arc<ChangeLog>,
 }
 
 impl PeerServer {
@@ -39,6 +41,9 @@ impl PeerServer {
     async fn answer(&self, request: InterBrokerRequest) -> Answer {
         let outcomes = match request {
             InterBrokerRequest::Observe(inquiry) => return self.groups.answer(inquiry).await,
+            InterBrokerRequest::ListChanges(count) => {
+                return answer(Ok::<_, Code>(self.changes.latest(count)));
+            }
             InterBrokerRequest::VerifyTransaction { id, producer, partitions, adds } => {
                 let version = if adds { Version::Two } else { Version::One };
                 self.transactions

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::thread;
 
-use chiplog_cluster::{ClusterMember, Command, Configs, Layout, Metadata, PeerConnection, Refusal};
+use chiplog_cluster::{Command, Configs, Layout, Metadata, PeerConnection, Refusal};
 use chiplog_log::ConfigError;
 use chiplog_log::internal::Id;
 use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::changes::{Author, ChangeLog};
+use crate::changes::Author;
 use crate::disk::DISK_THREADS;
-use crate::limits::ConnectionLimiter;
 use crate::metadata::ConfigManager;
 use crate::port::Port;
 use crate::reconcile::Reconciler;
@@ -83,9 +82,9 @@ async fn serve(
     mut stopping: watch::Receiver<bool>,
     ready: oneshot::Sender<Result<(), Error>>,
 ) {
-    let BrokerServices { settings, member, node, metadata, configs, clients, .. } = &**services;
+    let BrokerServices { settings, member, node, metadata, clients, connections, .. } = &**services;
     let started = tokio::select! {
-        started = start(settings, member, configs, &services.changes) => started,
+        started = start(services) => started,
         _ = stopping.changed() => return,
     };
     let ports: Vec<_> = match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
@@ -97,6 +96,8 @@ async fn serve(
     tokio::spawn(
         async move { coordination::follow_metadata(&cache, &groups, &transactions).await },
     );
+    let tuned = services.clone();
+    tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
     tokio::spawn(services.deletion.clone().run());
     tokio::spawn(services.backups.clone().serve());
     warn_about_access(settings, &ports, &metadata.load().metadata);
@@ -110,8 +111,8 @@ async fn serve(
         replication::controlled_shutdown(node, &settings.cluster, metadata, member).await;
         closed.send_replace(true);
     };
-    let limiter = ConnectionLimiter::new(settings);
-    let accepting = ports.into_iter().map(|port| port.accept(clients, &limiter, closing.clone()));
+    let accepting =
+        ports.into_iter().map(|port| port.accept(clients, connections, closing.clone()));
     tokio::join!(shutdown, join_all(accepting));
 }
 
@@ -129,14 +130,11 @@ fn warn_about_access(settings: &Settings, ports: &[Port<TcpListener>], metadata:
 }
 
 /// Waits until the node can serve, and creates the user and the topics that the settings name.
-async fn start(
-    settings: &Settings,
-    member: &ClusterMember,
-    configs: &ConfigManager,
-    changes: &ChangeLog,
-) -> Result<(), Error> {
+async fn start(services: &BrokerServices) -> Result<(), Error> {
+    let BrokerServices { settings, member, configs, changes, tuner, .. } = services;
     let metadata = member.metadata().await?.borrow().metadata.clone();
     check_authorizer(settings, &metadata).map_err(ConfigError::new)?;
+    tuner.apply(&metadata.dynamic);
     member.serving().await?;
     let user = settings.security.missing_user(&metadata);
     let commands =

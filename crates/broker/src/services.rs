@@ -25,17 +25,19 @@ use crate::coordination::{
 use crate::deletion::DeletionControl;
 use crate::disk::LogDir;
 use crate::inter_broker::InterBrokerClient;
-use crate::limits::{ClientWarnings, ReplyBacklog, Turns};
+use crate::limits::{ClientWarnings, ConnectionLimiter, ReplyBacklog, Turns};
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
 use crate::meters::BrokerMeters;
 use crate::node::LocalNode;
 use crate::observe::{
-    ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth, TopicInspector,
+    ChangeFinder, ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth,
+    TopicInspector,
 };
 use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
 use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager};
 use crate::settings::{TopicDefaults, cluster_defaults};
+use crate::tuner::Tuner;
 
 /// What the server starts, stops and keeps alive. Nothing else sees this struct.
 pub(crate) struct BrokerServices {
@@ -46,6 +48,8 @@ pub(crate) struct BrokerServices {
     pub controller: Arc<ControllerChannel>,
     pub configs: Arc<ConfigManager>,
     pub changes: Arc<ChangeLog>,
+    pub connections: Arc<ConnectionLimiter>,
+    pub tuner: Tuner,
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
     pub deletion: Arc<DeletionControl>,
@@ -92,6 +96,7 @@ pub(crate) fn assemble(
     let meters = Arc::new(BrokerMeters::new());
     let turns = Arc::new(Turns::new());
     let warnings = Arc::new(ClientWarnings::default());
+    let connections = ConnectionLimiter::new(&settings);
 
     // The metadata, and changes to it.
     let metadata = Arc::new(MetadataCache::default());
@@ -112,6 +117,13 @@ pub(crate) fn assemble(
     let authorizer =
         Arc::new(Authorizer::new(settings.clone(), metadata.clone(), warnings.clone()));
     let changes = Arc::new(ChangeLog::new(metadata.clone()));
+    let tuner = Tuner {
+        node: node.id,
+        settings: settings.clone(),
+        store: store.clone(),
+        connections: connections.clone(),
+        in_force: Default::default(),
+    };
     let calls = Calls::new(member.peers().clone(), Purpose::Broker);
     let brokers = Arc::new(InterBrokerClient::new(calls, metadata.clone(), controller.clone()));
     let deletion =
@@ -152,7 +164,8 @@ pub(crate) fn assemble(
     ));
 
     // What the console sees.
-    let finder = Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers));
+    let finder =
+        Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
     let inspectors = Arc::new(Inspectors {
         settings: settings.clone(),
         metadata: metadata.clone(),
@@ -165,7 +178,7 @@ pub(crate) fn assemble(
         ),
         topics: TopicInspector::new(node.id, store.clone(), configs.clone()),
         groups: finder.clone(),
-        changes: changes.clone(),
+        changes: Arc::new(ChangeFinder { node: node.id, changes: changes.clone(), brokers }),
         metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone()),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
@@ -176,6 +189,7 @@ pub(crate) fn assemble(
         transactions: transactions.clone(),
         markers: markers.clone(),
         groups: finder,
+        changes: changes.clone(),
     });
     let dispatcher = Dispatcher::new(
         CallContext {
@@ -222,6 +236,8 @@ pub(crate) fn assemble(
         controller,
         configs,
         changes,
+        connections,
+        tuner,
         groups,
         transactions,
         deletion,

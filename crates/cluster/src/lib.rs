@@ -29,10 +29,10 @@ pub use consensus::{Applied, Quorum, has_metadata, read_metadata, seed};
 pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection};
 use metadata::CommandOutcomes;
 pub use metadata::{
-    BrokerEpoch, Command, CommandOutcome, Configs, Defaults, Endpoint, Endpoints, Fencing, Floors,
-    Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin, Outline, Partition,
-    PartitionChange, PartitionId, RETENTION, Reassignment, Refusal, Registration, Restore, Topic,
-    VERSION,
+    BrokerEpoch, Command, CommandOutcome, ConfigOwner, Configs, Defaults, DynamicConfigs, Endpoint,
+    Endpoints, Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes,
+    Origin, Outline, Partition, PartitionChange, PartitionId, RETENTION, Reassignment, Refusal,
+    Registration, Restore, Topic, VERSION,
 };
 pub use pace::Pace;
 pub use replica::Replica;

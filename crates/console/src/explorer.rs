@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use chiplog_broker::observe::{
-    GroupDetail, GroupPage, Overview, Page, PartitionFacts, RecordedChange, TopicDetail, TopicFacts,
+    ChangePage, GroupDetail, GroupPage, Overview, Page, PartitionFacts, TopicDetail, TopicFacts,
 };
 use chiplog_log::internal::explore::{
     self, BatchPage, Detail, RecordPage, Strip, TimeTrace, Trace,
@@ -70,11 +70,10 @@ pub(crate) async fn overview(
 }
 
 pub(crate) async fn changes(
-    State(workers): State<WorkerPool>,
     visitor: Visitor,
     Query(query): Query<NameQuery>,
-) -> JsonReply<Page<RecordedChange>> {
-    workers.run(move || Ok(Json(visitor.view.changes(query.skip)?))).await
+) -> JsonReply<ChangePage> {
+    Ok(Json(visitor.view.changes(query.skip).await?))
 }
 
 pub(crate) async fn topics(

@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+/// The group config that overrides [`Config::consumer_session`].
+pub const CONSUMER_SESSION: &str = "consumer.session.timeout.ms";
+/// The group config that overrides [`Config::consumer_heartbeat`].
+pub const CONSUMER_HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+
 /// The limits and timeouts of all groups and transactions.
 #[derive(Clone, Debug)]
 pub struct Config {

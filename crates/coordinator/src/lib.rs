@@ -23,7 +23,7 @@ pub use chiplog_wire::fields::UnreadableFields;
 use chiplog_wire::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
-pub use self::config::{Assignor, Config, Migration};
+pub use self::config::{Assignor, CONSUMER_HEARTBEAT, CONSUMER_SESSION, Config, Migration};
 pub use self::groups::{
     Commit, GroupMemory, GroupRefusal, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender,
     translate_offset,
@@ -83,7 +83,7 @@ pub trait Shard: Default + Send + 'static {
     fn expire(&mut self, effects: &mut Effects<'_>);
 }
 
-/// The topics that exist.
+/// The topics that exist, and the groups' own configs.
 pub trait Catalog {
     /// A number that changes whenever the topics do.
     fn version(&self) -> u64;
@@ -93,6 +93,11 @@ pub trait Catalog {
     fn name(&self, id: Uuid) -> Option<&str>;
     /// Every topic's name.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+
+    /// A config that has been set on one group, such as [`CONSUMER_SESSION`].
+    fn group_config(&self, _group: &str, _name: &str) -> Option<Duration> {
+        None
+    }
 
     /// The id of a topic, if it has this partition.
     fn topic_with(&self, name: &str, partition: i32) -> Option<Uuid> {

@@ -42,6 +42,11 @@ impl Inventory {
         self.0.iter().any(|(_, rest)| rest.ends_with(layout::SWAP))
     }
 
+    /// Whether no compaction has left anything to finish or to undo.
+    pub fn is_at_rest(&self) -> bool {
+        !self.is_swapping() && self.first_draft().is_none()
+    }
+
     fn first_draft(&self) -> Option<Offset> {
         self.0.iter().find(|(_, rest)| rest.ends_with(layout::CLEANED)).map(|file| file.0)
     }

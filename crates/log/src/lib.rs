@@ -63,6 +63,7 @@ mod record;
 mod segment;
 mod snapshot;
 mod space;
+mod split;
 mod store;
 mod task;
 

@@ -42,15 +42,29 @@ pub mod configs {
     pub const TOPIC: i8 = 2;
     /// The resource is a broker.
     pub const BROKER: i8 = 4;
+    /// The resource is a broker's loggers.
+    pub const LOGGERS: i8 = 8;
+    /// The resource is a subscription to clients' metrics.
+    pub const CLIENT_METRICS: i8 = 16;
+    /// The resource is a group.
+    pub const GROUP: i8 = 32;
 
     /// The value was set on the topic.
     pub const FROM_TOPIC: i8 = 1;
+    /// The value was set on one broker while it ran.
+    pub const FROM_RUNNING_BROKER: i8 = 2;
     /// The value was set for the whole cluster.
     pub const FROM_CLUSTER: i8 = 3;
     /// The value was set when the broker started.
     pub const FROM_BROKER: i8 = 4;
     /// The value was never set.
     pub const FROM_DEFAULT: i8 = 5;
+    /// The value is a logger's level.
+    pub const FROM_LOGGER: i8 = 6;
+    /// The value was set on the subscription.
+    pub const FROM_CLIENT_METRICS: i8 = 7;
+    /// The value was set on the group.
+    pub const FROM_GROUP: i8 = 8;
 
     /// Give the config this value.
     pub const SET: i8 = 0;

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Kafka Connect's class path. The file connectors run only on a worker of their own version. -->
+<!-- The class path of Kafka Connect and MirrorMaker. Their connectors run only on a worker of their own version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>chiplog</groupId>
@@ -20,6 +20,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-file</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <!-- Kafka's artifacts bring no logging backend, and a failure needs its log. -->

@@ -11,5 +11,11 @@
       <artifactId>kafka_2.13</artifactId>
       <version>${release}</version>
     </dependency>
+    <!-- Kafka's artifacts bring no logging backend, and a failure needs its log. -->
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
   </dependencies>
 </project>

@@ -88,7 +88,7 @@ pub struct ServeArgs {
 
 impl ServeArgs {
     pub async fn run(self) -> Result<()> {
-        logging::begin(self.log_format, self.log_level);
+        let log = logging::begin(self.log_format, self.log_level);
         raise_file_limit();
         let layers = self.layers()?;
         if self.check {
@@ -97,7 +97,8 @@ impl ServeArgs {
             return Err(CliError::Problems(layers.problems()));
         }
         layers.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        let SettingLayers { settings, console, .. } = layers;
+        let SettingLayers { mut settings, console, .. } = layers;
+        internal::control_log(&mut settings, log);
         // From here on signals are handled, so even a signal during recovery leads to a clean stop.
         let mut stop = std::pin::pin!(super::stop_signal()?);
         super::survive_file_size_limit()?;

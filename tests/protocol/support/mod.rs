@@ -86,6 +86,10 @@ impl Server {
         }
     }
 
+    pub fn is_kafka(&self) -> bool {
+        self.broker.is_none()
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

@@ -13,7 +13,7 @@ use super::groups::{self, membership};
 use super::produce::{self, PendingProduce, RecentRefusals};
 use super::versions::{self, ApiRange, range};
 use super::{
-    RawCall, acls, alter, cluster, configs, coordinator, logs, nodes, offsets, reassign, resume,
+    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, quotas, reassign,
     topics, transactions, users,
 };
 use crate::coordination::{
@@ -145,9 +145,10 @@ apis! {
     CreateTopicsRequest => topics::create_topics(metadata, configs, controller),
     DeleteTopicsRequest => topics::delete_topics(metadata, controller, groups),
     CreatePartitionsRequest => topics::create_partitions(metadata, controller),
-    DescribeConfigsRequest => configs::describe_configs(metadata, configs, log_dir),
-    AlterConfigsRequest => alter::alter_configs(metadata, configs, controller),
-    IncrementalAlterConfigsRequest => resume::incremental_alter_configs(metadata, configs, controller, deletion),
+    DescribeConfigsRequest => configs::describe::describe_configs(metadata, configs, log_dir),
+    ListConfigResourcesRequest => configs::describe::list_config_resources(metadata),
+    AlterConfigsRequest => configs::alter::alter_configs(metadata, configs, controller),
+    IncrementalAlterConfigsRequest => configs::resume::incremental_alter_configs(metadata, configs, controller, deletion),
     HeartbeatRequest => groups::membership::heartbeat(groups),
     LeaveGroupRequest => groups::membership::leave_group(groups),
     OffsetCommitRequest => groups::commit::offset_commit(metadata, groups),
@@ -171,6 +172,8 @@ apis! {
     DeleteAclsRequest => acls::delete_acls(metadata, controller),
     DescribeUserScramCredentialsRequest => users::describe_user_scram_credentials(metadata),
     AlterUserScramCredentialsRequest => users::alter_user_scram_credentials(metadata, controller),
+    DescribeClientQuotasRequest => quotas::describe_client_quotas(),
+    UpdateFeaturesRequest => features::update_features(),
     DeleteRecordsRequest => logs::delete_records(metadata),
     DescribeLogDirsRequest => logs::describe_log_dirs(metadata, log_dir),
     ElectLeadersRequest => reassign::elect_leaders(metadata, controller),

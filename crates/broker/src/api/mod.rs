@@ -1,13 +1,13 @@
 //! The requests that the broker answers: one file for each family. `dispatch.rs` lists them.
 
 mod acls;
-mod alter;
 mod call;
 mod caller;
 mod cluster;
 mod configs;
 mod coordinator;
 mod dispatch;
+mod features;
 mod fetch;
 mod groups;
 mod hints;
@@ -15,8 +15,8 @@ mod logs;
 mod nodes;
 mod offsets;
 mod produce;
+mod quotas;
 mod reassign;
-mod resume;
 mod submit;
 mod topics;
 mod transactions;

@@ -16,8 +16,7 @@ use chiplog_wire::messages::*;
 use indexmap::IndexSet;
 use uuid::Uuid;
 
-use super::alter::{self, ConfigScope};
-use super::configs::{DescribedConfig, of_topic};
+use super::configs::{ConfigEditor, DescribedConfig, of_topic};
 use super::submit::submit;
 use super::{Call, Guarded, node_ids, repeated};
 use crate::api_error::ApiError;
@@ -138,7 +137,7 @@ fn plan(
         .check_case(name, others.map(|other| other.as_str()))
         .map_err(|clash| ApiError::new(Code::InvalidTopicException, clash))?;
     let given = topic.configs.iter().map(|config| (&config.name, &config.value));
-    let configs = alter::replacing(manager, ConfigScope::Topic, given)?;
+    let configs = ConfigEditor::for_topic(call, manager).replace(given)?;
     Ok(CreatedTopic { id: Id::random(), layout: layout(call, manager, topic)?, configs })
 }
 

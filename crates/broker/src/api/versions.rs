@@ -5,10 +5,8 @@ use chiplog_wire::messages::api_versions_response::*;
 use chiplog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use chiplog_wire::{Code, Malformed, Request, RequestHead, versions_of};
 
+use super::features::FEATURES;
 use super::{Call, RawCall};
-
-/// The features that clients ask for before they use the consumer protocol and KIP-890, with their levels.
-const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 /// An API's key, and its oldest and newest version.
 pub(super) type ApiRange = (i16, i16, i16);

@@ -1,6 +1,8 @@
 //! What a command does to the metadata, in an operator's words.
 
-use chiplog_cluster::{Command, Configs, Layout, Metadata, PartitionChange, PartitionId};
+use chiplog_cluster::{
+    Command, ConfigOwner, Configs, Layout, Metadata, PartitionChange, PartitionId,
+};
 use chiplog_security::acl::{Acl, Grant};
 use chiplog_security::sasl::{Hash, User};
 
@@ -46,11 +48,20 @@ fn describe_one(command: &Command, metadata: &Metadata) -> Option<Change> {
             )
         }
         Command::SetClusterConfigs { before, after } => Change::new(
-            "altered default topic configs",
+            "altered cluster configs",
             "cluster",
             only_in(before, after),
             only_in(after, before),
         ),
+        Command::SetDynamicConfigs { owner, before, after } => {
+            let (action, name) = match owner {
+                ConfigOwner::Broker(node) => ("altered broker configs", node.to_string()),
+                ConfigOwner::Loggers(node) => ("altered log level", node.to_string()),
+                ConfigOwner::Group(id) => ("altered group configs", id.clone()),
+                ConfigOwner::ClientMetrics(name) => ("altered metrics subscription", name.clone()),
+            };
+            Change::new(action, name, only_in(before, after), only_in(after, before))
+        }
         Command::AddNode { node, peer } => Change::new("added node", node, "", peer),
         Command::RemoveNode(node) => {
             Change::new("removed node", node, &metadata.nodes.0.get(node)?.peer, "")

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use chiplog_cluster::{Command, Error};
 use chiplog_log::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::metadata::MetadataCache;
 
@@ -21,7 +21,7 @@ const LATEST: usize = 1000;
 const TEXT_BYTES: usize = 4096;
 
 /// Who has asked for a change.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Author {
     /// In Kafka's form, such as `User:ada`.
     pub principal: String,
@@ -32,10 +32,10 @@ pub struct Author {
 }
 
 /// What has changed. No part of it is a secret.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Change {
     /// Such as "deleted topic".
-    pub action: &'static str,
+    pub action: String,
     /// The name of what has changed.
     pub resource: String,
     /// The old value. Empty if there was none.
@@ -47,7 +47,7 @@ pub struct Change {
 }
 
 /// A change, with its author and its time.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RecordedChange {
     /// In milliseconds since 1970.
     pub time: i64,
@@ -57,6 +57,15 @@ pub struct RecordedChange {
     /// What changed.
     #[serde(flatten)]
     pub change: Change,
+}
+
+/// Some of the changes that a node remembers.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LatestChanges {
+    /// The newest first.
+    pub newest: Vec<RecordedChange>,
+    /// How many it remembers.
+    pub total: usize,
 }
 
 pub(crate) struct ChangeLog {
@@ -78,13 +87,13 @@ impl Author {
 
 impl Change {
     pub(crate) fn new(
-        action: &'static str,
+        action: &str,
         resource: impl Display,
         before: impl Display,
         after: impl Display,
     ) -> Self {
         let (resource, before, after) = (cut(resource), cut(before), cut(after));
-        Self { action, resource, before, after, is_confirmed: true }
+        Self { action: action.into(), resource, before, after, is_confirmed: true }
     }
 }
 
@@ -128,9 +137,9 @@ impl ChangeLog {
         latest.push_front(RecordedChange { time: Timestamp::now().0, author: by.clone(), change });
     }
 
-    /// The newest first.
-    pub fn latest(&self) -> Vec<RecordedChange> {
-        self.latest.lock().iter().cloned().collect()
+    pub fn latest(&self, count: usize) -> LatestChanges {
+        let latest = self.latest.lock();
+        LatestChanges { newest: latest.iter().take(count).cloned().collect(), total: latest.len() }
     }
 }
 

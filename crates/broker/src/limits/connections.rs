@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
@@ -14,7 +15,7 @@ use crate::settings::ClientLimits;
 const SPARE_DESCRIPTORS: usize = 128;
 
 pub(crate) struct ConnectionLimiter {
-    limits: ClientLimits,
+    limits: ArcSwap<ClientLimits>,
     /// What the limit on open files leaves. A log that cannot open its directory to sync it must stop.
     descriptors: usize,
     open: Mutex<(usize, HashMap<IpAddr, usize>)>,
@@ -27,18 +28,24 @@ impl ConnectionLimiter {
     pub fn new(settings: &Settings) -> Arc<Self> {
         let all = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         let kept = settings.store.max_open_files + SPARE_DESCRIPTORS.min(all / 4);
-        let (limits, descriptors) = (settings.limits.clone(), all.saturating_sub(kept).max(1));
+        let limits = ArcSwap::from_pointee(settings.limits.clone());
+        let descriptors = all.saturating_sub(kept).max(1);
         Arc::new(Self { limits, descriptors, open: Mutex::default() })
+    }
+
+    /// Connections that are open stay so.
+    pub fn set_limits(&self, limits: ClientLimits) {
+        self.limits.store(Arc::new(limits));
     }
 
     /// Fails with the limit that has been reached.
     pub fn admit(self: &Arc<Self>, from: IpAddr) -> Result<AdmittedConnection, String> {
         let (from, limits, (all, by_address)) =
-            (from.to_canonical(), &self.limits, &mut *self.open.lock());
-        let (own, its_limit) =
-            (by_address.get(&from).copied().unwrap_or(0), limits.addresses.get(&from));
+            (from.to_canonical(), self.limits.load(), &mut *self.open.lock());
+        let own = by_address.get(&from).copied().unwrap_or(0);
+        let (own_setting, own_limit) = limits.connections_from(from);
         let counts = [
-            (own, *its_limit.unwrap_or(&limits.connections_per_address), "max.connections.per.ip"),
+            (own, own_limit, own_setting),
             (*all, limits.connections, "max.connections"),
             (*all, self.descriptors, "the limit on open files (ulimit -n)"),
         ];

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use chiplog_cluster::{Metadata, PartitionId, Replica};
 use chiplog_coordinator::{Catalog, INTERNAL};
@@ -101,6 +102,11 @@ impl Catalog for Topics {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.by_name.keys().map(String::as_str))
+    }
+
+    fn group_config(&self, group: &str, name: &str) -> Option<Duration> {
+        let millis = self.metadata.dynamic.groups.get(group)?.get(name)?;
+        millis.parse().ok().map(Duration::from_millis)
     }
 }
 

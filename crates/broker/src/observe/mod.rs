@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "the fields become the console's JSON, under the same names")]
 
+mod changes;
 mod finder;
 mod groups;
 mod health;
@@ -17,6 +18,8 @@ mod viewer;
 
 use serde::Serialize;
 
+pub(crate) use self::changes::ChangeFinder;
+pub use self::changes::ChangePage;
 pub(crate) use self::finder::GroupFinder;
 pub use self::groups::{GroupDetail, GroupFacts, GroupPage, Lag};
 pub(crate) use self::health::NodeHealth;

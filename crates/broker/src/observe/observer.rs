@@ -8,6 +8,7 @@ use chiplog_log::internal::PartitionLog;
 use chiplog_security::acl::{ANONYMOUS, CLUSTER, Operation, ResourceType};
 use chiplog_security::tls::Acceptor;
 
+use super::changes::{ChangeFinder, ChangePage};
 use super::finder::GroupFinder;
 use super::groups::{GroupDetail, GroupInspector, GroupPage};
 use super::health::NodeHealth;
@@ -18,7 +19,6 @@ use super::topics::{PartitionFacts, TopicDetail, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 use super::{Page, Unseen};
 use crate::Settings;
-use crate::changes::{ChangeLog, RecordedChange};
 use crate::metadata::MetadataCache;
 use crate::settings::Listener;
 
@@ -29,7 +29,7 @@ pub(crate) struct Inspectors {
     pub health: NodeHealth,
     pub topics: TopicInspector,
     pub groups: Arc<GroupFinder>,
-    pub changes: Arc<ChangeLog>,
+    pub changes: Arc<ChangeFinder>,
     pub metrics: MetricsCollector,
     pub logins: ConsoleLogins,
 }
@@ -203,10 +203,12 @@ impl UserView {
         self.group_inspector().group(id, skip).await
     }
 
-    /// The latest changes that clients have made through this node, the newest first.
-    pub fn changes(&self, skip: usize) -> Result<Page<RecordedChange>, Unseen> {
+    /// The latest changes that clients have made through any node, the newest first.
+    pub async fn changes(&self, skip: usize) -> Result<ChangePage, Unseen> {
         self.viewer.check(Operation::Describe, ResourceType::Cluster, CLUSTER)?;
-        Ok(Page::of(self.inspectors.changes.latest().into_iter(), skip, |change| change))
+        let (finder, topics) = (self.inspectors.changes.clone(), self.viewer.topics.clone());
+        let find = async move { finder.page(&topics.metadata.nodes, skip).await };
+        self.inspectors.health.run_if_ready(find).await
     }
 
     fn group_inspector(&self) -> GroupInspector<'_> {

@@ -57,6 +57,14 @@ impl ClientLimits {
         self.idle_time.map_or(Duration::MAX, |span| span.max(Duration::from_millis(1)))
     }
 
+    /// The limit for one address, with the name of the setting that gives it.
+    pub fn connections_from(&self, address: IpAddr) -> (&'static str, usize) {
+        match self.addresses.get(&address) {
+            Some(&most) => ("max.connections.per.ip.overrides", most),
+            None => ("max.connections.per.ip", self.connections_per_address),
+        }
+    }
+
     pub fn request_memory(&self) -> usize {
         usize::try_from(self.request_memory).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
     }
@@ -68,7 +76,7 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("max.connections.per.ip", limits.connections_per_address: Int 0..=INT, "The maximum number of connections from one IP address."),
     SettingKey {
         name: "max.connections.per.ip.overrides",
-        doc: "Hosts that have a connection limit of their own, such as 10.0.0.1:200,10.0.0.2:0. A name is resolved when the broker starts.",
+        doc: "Hosts that have a connection limit of their own, such as 10.0.0.1:200,10.0.0.2:0. A name is resolved when the broker starts, or when the setting is changed.",
         kind: ValueKind::List,
         get: |settings| {
             let all = settings.limits.addresses.iter();

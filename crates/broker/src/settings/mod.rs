@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 mod cluster;
 mod defaults;
+pub(crate) mod dynamic;
 mod foreign;
 mod key;
 mod limits;
@@ -28,6 +29,8 @@ use chiplog_security::Secret;
 
 pub(crate) use self::cluster::ClusterSettings;
 pub(crate) use self::defaults::{TopicDefaults, cluster_defaults};
+use self::dynamic::group::GroupBounds;
+use self::dynamic::loggers::LogControl;
 pub(crate) use self::foreign::is_third_party;
 use self::key::SettingKey;
 pub(crate) use self::limits::ClientLimits;
@@ -53,6 +56,7 @@ pub struct Settings {
     pub(crate) limits: ClientLimits,
     pub(crate) security: SecuritySettings,
     pub(crate) coordinator: chiplog_coordinator::Config,
+    group_bounds: GroupBounds,
     pub(crate) groups: InternalTopicSettings,
     pub(crate) transactions: InternalTopicSettings,
     retention_interval: Duration,
@@ -63,6 +67,8 @@ pub struct Settings {
     pub(crate) store: StoreOptions,
     /// What a topic has where it sets nothing itself.
     pub(crate) log: LogConfig,
+    /// A program that embeds the broker has none, and decides for itself what is logged.
+    pub(crate) log_control: Option<LogControl>,
     /// Every setting that was given and has an effect, as it was given.
     given: BTreeMap<String, String>,
 }
@@ -106,6 +112,7 @@ impl Default for Settings {
             limits: ClientLimits::default(),
             security: SecuritySettings::default(),
             coordinator: Default::default(),
+            group_bounds: GroupBounds::default(),
             groups: InternalTopicSettings {
                 partitions: 50,
                 factor: -1,
@@ -125,6 +132,7 @@ impl Default for Settings {
             scrub_interval: Duration::from_hours(24),
             store: StoreOptions::default(),
             log,
+            log_control: None,
             given: BTreeMap::new(),
         }
     }

@@ -93,6 +93,10 @@ pub(super) const KEYS: &[SettingKey] = &[
     },
     key!("group.consumer.session.timeout.ms", coordinator.consumer_session: millis 1..=INT, "How long a member that uses the consumer protocol may send no heartbeat before it is removed from its group."),
     key!("group.consumer.heartbeat.interval.ms", coordinator.consumer_heartbeat: millis 1..=INT, "How often a member that uses the consumer protocol sends a heartbeat."),
+    key!("group.consumer.min.session.timeout.ms", group_bounds.min_session: millis 1..=INT, "The least that a group's own consumer.session.timeout.ms may be."),
+    key!("group.consumer.max.session.timeout.ms", group_bounds.max_session: millis 1..=INT, "The most that a group's own consumer.session.timeout.ms may be."),
+    key!("group.consumer.min.heartbeat.interval.ms", group_bounds.min_heartbeat: millis 1..=INT, "The least that a group's own consumer.heartbeat.interval.ms may be."),
+    key!("group.consumer.max.heartbeat.interval.ms", group_bounds.max_heartbeat: millis 1..=INT, "The most that a group's own consumer.heartbeat.interval.ms may be."),
     key!("group.consumer.max.size", coordinator.max_consumers: Int 1..=INT, "The maximum number of members in a group that uses the consumer protocol."),
     SettingKey {
         name: "group.consumer.assignors",

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use chiplog_log::internal::Id;
+use chiplog_log::internal::{Id, Setting};
 
 use super::migration::{self, VERSION_2};
 use super::placement::ReplicaPlacer;
 use super::{
-    BrokerEpoch, Command, CommandOutcome, Configs, Defaults, Fencing, Layout, Metadata, NodeId,
-    Partition, PartitionChange, PartitionId, Refusal, Registration, Topic, access,
+    BrokerEpoch, Command, CommandOutcome, ConfigOwner, Configs, Defaults, Fencing, Layout,
+    Metadata, NodeId, Partition, PartitionChange, PartitionId, Refusal, Registration, Topic,
+    access,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 
@@ -24,6 +25,9 @@ impl Metadata {
             Command::SetConfigs { id, before, after } => self.set_configs(id, &before, after)?,
             Command::SetClusterConfigs { before, after } => {
                 self.set_cluster_configs(&before, after)?
+            }
+            Command::SetDynamicConfigs { owner, before, after } => {
+                self.set_dynamic_configs(owner, &before, after)?
             }
             Command::CreatePartitions { id, partitions, replicas } => {
                 self.create_partitions(id, partitions, replicas)?
@@ -101,12 +105,29 @@ impl Metadata {
     }
 
     fn set_cluster_configs(&mut self, before: &Configs, after: Configs) -> Result<(), Refusal> {
-        if ![before, &after].contains(&&self.configs) {
+        if ![before, &after].contains(&&self.cluster_configs()) {
             return Err(Refusal::Stale);
         }
-        self.configs = after;
+        (self.configs, Arc::make_mut(&mut self.dynamic).all_brokers) =
+            after.into_iter().partition(|(name, _)| Setting::named(name).is_some());
         self.update_partitions(|_| true, |_, _, _| ());
         Ok(())
+    }
+
+    fn set_dynamic_configs(
+        &mut self,
+        owner: ConfigOwner,
+        before: &Configs,
+        after: Configs,
+    ) -> Result<(), Refusal> {
+        match owner {
+            ConfigOwner::Broker(node) | ConfigOwner::Loggers(node)
+                if !self.nodes.0.contains_key(&node) =>
+            {
+                Err(Refusal::NoSuchNode(node))
+            }
+            _ => Arc::make_mut(&mut self.dynamic).replace(owner, before, after),
+        }
     }
 
     fn delete_topic(&mut self, id: Id) -> Result<(), Refusal> {
@@ -131,6 +152,7 @@ impl Metadata {
         let replicas = self.partitions().filter(|(.., p)| p.replicas.contains(&id)).count();
         self.nodes.remove(id, replicas)?;
         self.removed.insert(id);
+        Arc::make_mut(&mut self.dynamic).retain_nodes(|other| other != id);
         self.finish_deletions(id, |_| true);
         Ok(())
     }

@@ -9,8 +9,8 @@ use chiplog_security::sasl::{self, User};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BrokerEpoch, Configs, Fencing, Layout, NodeId, PartitionChange, PartitionId, Refusal,
-    Registration, Restore,
+    BrokerEpoch, ConfigOwner, Configs, Fencing, Layout, NodeId, PartitionChange, PartitionId,
+    Refusal, Registration, Restore,
 };
 
 /// The newest version of commands that this build applies. Each node registers its version, and a
@@ -32,8 +32,11 @@ pub enum Command {
     CreateTopic { name: String, id: Id, layout: Layout, configs: Configs },
     /// Replaces a topic's configs, if they still equal `before`.
     SetConfigs { id: Id, before: Configs, after: Configs },
-    /// Replaces the cluster-wide topic configs, if they still equal `before`.
+    /// Replaces the [cluster-wide configs](super::Metadata::cluster_configs), if they still equal
+    /// `before`.
     SetClusterConfigs { before: Configs, after: Configs },
+    /// Replaces the configs of a node, a group or a subscription, if they still equal `before`.
+    SetDynamicConfigs { owner: ConfigOwner, before: Configs, after: Configs },
     /// Grows a topic to this many partitions. `replicas` may say where the new partitions go.
     #[serde(rename = "Grow")]
     CreatePartitions { id: Id, partitions: u32, replicas: Option<Vec<Vec<NodeId>>> },
@@ -95,6 +98,9 @@ impl Command {
             }
             Self::SetClusterConfigs { after, .. } => {
                 format!("setting the cluster's configs to {after:?}")
+            }
+            Self::SetDynamicConfigs { owner, after, .. } => {
+                format!("setting the configs {after:?} on {owner:?}")
             }
             Self::CreatePartitions { id, .. } => {
                 format!("adding partitions to the topic with id {id}")

@@ -2,8 +2,8 @@
 //! the commands.
 //!
 //! [`Metadata`] is made of parts that do not know it: the nodes, the topics with their partitions,
-//! the topic defaults, and the users and ACLs. `apply.rs` takes each [`Command`] to the parts that
-//! it changes.
+//! the topic defaults, the dynamic configs, and the users and ACLs. `apply.rs` takes each
+//! [`Command`] to the parts that it changes.
 //!
 //! These types are stored and sent as JSON. Where a name in Rust differs from the stored name,
 //! `#[serde(rename)]` keeps the stored one.
@@ -13,6 +13,7 @@ mod apply;
 mod change;
 mod command;
 mod defaults;
+mod dynamic;
 mod election;
 mod ids;
 mod migration;
@@ -33,6 +34,7 @@ pub use self::change::PartitionChange;
 pub(crate) use self::command::CommandOutcomes;
 pub use self::command::{Command, CommandOutcome, VERSION};
 pub use self::defaults::{Defaults, Floors, RETENTION};
+pub use self::dynamic::{ConfigOwner, DynamicConfigs};
 pub use self::ids::{BrokerEpoch, NodeId, PartitionId};
 pub use self::nodes::{Endpoint, Endpoints, Fencing, Node, Nodes, Registration};
 pub use self::origin::{Origin, Restore};
@@ -43,5 +45,5 @@ pub use self::refusal::Refusal;
 pub use self::state::Metadata;
 pub use self::topic::Topic;
 
-/// Topic configs, by name.
+/// Configs, by name.
 pub type Configs = BTreeMap<String, String>;

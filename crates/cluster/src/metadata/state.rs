@@ -12,7 +12,8 @@ use super::defaults::{MIN_ISR, UNCLEAN};
 use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::{
-    Configs, Defaults, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId, Restore, Topic,
+    Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
+    Restore, Topic,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 
@@ -35,6 +36,9 @@ pub struct Metadata {
     pub(super) has_fixed_defaults: bool,
     /// Cluster-wide topic configs. They override the defaults, and a topic's own override them.
     pub configs: Configs,
+    /// The configs of nodes, groups and subscriptions.
+    #[serde(default, skip_serializing_if = "DynamicConfigs::is_empty")]
+    pub dynamic: Arc<DynamicConfigs>,
     /// The topics, by id.
     pub topics: BTreeMap<Id, Arc<Topic>>,
     /// Deleted topics, each with the nodes that may still have its directories.
@@ -73,6 +77,8 @@ impl Metadata {
         configs.extend(self.configs.clone());
         let mut alone = Self::of_one(node, configs, self.next_producer_id + PRODUCER_ID_MARGIN);
         (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
+        alone.dynamic = self.dynamic.clone();
+        Arc::make_mut(&mut alone.dynamic).retain_nodes(|other| other == node);
         for topic in self.topics.values() {
             let partitions = topic.partitions.iter().map(|old| {
                 let leader_epoch = old.leader_epoch.saturating_add(LEADER_EPOCH_MARGIN);
@@ -104,7 +110,12 @@ impl Metadata {
         self.rules_for(topic).min_isr(partition.replication_factor())
     }
 
-    /// The cluster-wide configs, overridden by a topic's `own`.
+    /// All that is set for the whole cluster: topic configs, and broker settings.
+    pub fn cluster_configs(&self) -> Configs {
+        self.configs_with(&self.dynamic.all_brokers)
+    }
+
+    /// The cluster-wide topic configs, overridden by a topic's `own`.
     pub fn configs_with(&self, own: &Configs) -> Configs {
         self.configs.iter().chain(own).map(|(name, value)| (name.clone(), value.clone())).collect()
     }

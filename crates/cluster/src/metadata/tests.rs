@@ -458,3 +458,32 @@ fn without_a_majority_tombstones_are_kept_longest_and_other_configs_are_as_built
     let found = ["delete.retention.ms", "min.compaction.lag.ms", "segment.ms"].map(get);
     assert_eq!(found, [Some("604800000"), Some("604800000"), None]);
 }
+
+#[test]
+fn a_nodes_dynamic_configs_go_with_it_and_into_its_own_backup_only() {
+    let mut metadata = Metadata::of(3, false);
+    let configs = |value: &str| Configs::from([("name".into(), value.into())]);
+    let set = |owner: &ConfigOwner, before, after| Command::SetDynamicConfigs {
+        owner: owner.clone(),
+        before,
+        after,
+    };
+    let [first, second, third] = [1, 2, 3].map(|node| ConfigOwner::Broker(NodeId(node)));
+    let group = ConfigOwner::Group("g".into());
+    for owner in [&first, &second, &third, &group, &group] {
+        metadata.apply(set(owner, Configs::new(), configs("a"))).unwrap();
+    }
+    assert_eq!(metadata.apply(set(&group, Configs::new(), configs("b"))), Err(Refusal::Stale));
+
+    metadata.apply(Command::RemoveNode(NodeId(3))).unwrap();
+    let late = metadata.apply(set(&third, Configs::new(), configs("a")));
+    assert_eq!(late, Err(Refusal::NoSuchNode(NodeId(3))));
+    let backup = metadata.for_backup(NodeId(1));
+    let have = |metadata: &Metadata| {
+        [&first, &second, &third, &group].map(|owner| !metadata.dynamic.of(owner).is_empty())
+    };
+    assert_eq!(
+        [have(&metadata), have(&backup)],
+        [[true, true, false, true], [true, false, false, true]]
+    );
+}

@@ -1,9 +1,9 @@
-// Who changed what, as far as this node was asked to do it.
+// Who changed what.
 
 import { get, whole } from "../api.js";
 import { el } from "../dom.js";
 import { time } from "../format.js";
-import { badge, card, empty, heading, listingPager, table } from "../widgets.js";
+import { badge, card, empty, heading, listingPager, notice, table } from "../widgets.js";
 
 const COLUMNS = ["Time (UTC)", "~Change", "~Before", "~After", "~By"];
 
@@ -12,7 +12,7 @@ const COLUMNS = ["Time (UTC)", "~Change", "~Before", "~After", "~By"];
  * @returns {Promise<Sheet>}
  */
 export async function changesPage({ query }) {
-  const changes = /** @type {Listing<Change>} */ (
+  const changes = /** @type {Listing<Change> & { silent: number[] }} */ (
     await get(["changes"], { skip: whole(query.get("skip")) })
   );
   const rows = changes.items.map((change) => [
@@ -30,14 +30,15 @@ export async function changesPage({ query }) {
     heading(
       [],
       "Changes",
-      "The latest changes that clients have made through this node since it started. " +
-        "Other nodes have their own, and the logs of the nodes have all of them.",
+      "The latest changes that clients have made. Each node remembers those that it has " +
+        "received since it started, and its log has all of them.",
     ),
     card(
       "",
       rows.length
         ? table("Changes", COLUMNS, rows)
-        : empty("No client has changed anything through this node since it started."),
+        : empty("No client has changed anything since the nodes started."),
+      changes.silent.map((node) => notice(`node ${node} did not answer, so changes may be missing`)),
       listingPager(changes),
     ),
   ];

@@ -9,6 +9,8 @@ use super::plan::RepairPlan;
 use super::{Change, Finding, Harm, Progress, Report};
 use crate::error::if_found;
 use crate::fs::Disk;
+use crate::inventory::Inventory;
+use crate::split::Splitter;
 use crate::store::{LogSet, OpenStore};
 use crate::{LogName, Result, StoreOptions, Timestamp, layout};
 
@@ -47,7 +49,10 @@ pub(crate) fn repair_on(
     announce: Announce<'_>,
 ) -> Result<Repaired> {
     let lock = (!dry_run).then(|| disk.lock(&scope.dir)).transpose()?;
-    let found = Examination::run(disk, scope, progress)?;
+    let mut found = Examination::run(disk, scope, progress)?;
+    if !dry_run && split_wide_segments(disk, &found.partitions)? {
+        found = Examination::run(disk, scope, progress)?;
+    }
     let before = found.report();
     let needs_repair = |p: &&AuditedPartition| {
         p.recorded.damaged.is_some() || p.all_findings().iter().any(|f| f.harm != Harm::None)
@@ -91,6 +96,19 @@ pub(crate) fn repair_on(
         .filter(is_repaired)
         .for_each(|finding| tell(Change::new(&finding.path, "rebuilt".into())));
     Ok(Repaired { before, changes, left })
+}
+
+/// The far batches of such a segment look like damage, but are not. Returns whether there was any.
+fn split_wide_segments(disk: &Disk, partitions: &[AuditedPartition]) -> Result<bool> {
+    let is_damaged =
+        |p: &&AuditedPartition| p.verdicts.iter().any(|v| !v.damaged_ranges.is_empty());
+    let mut has_split = false;
+    for AuditedPartition { dir, recorded, .. } in partitions.iter().filter(is_damaged) {
+        let mut files = if_found(Inventory::take(disk, dir))?.unwrap_or_default();
+        let splitter = Splitter { disk, dir, recorded, may_end_anywhere: false };
+        has_split |= files.is_at_rest() && splitter.run(&mut files)?;
+    }
+    Ok(has_split)
 }
 
 /// The engine itself replays the journal, and rebuilds the derived files that it finds missing.

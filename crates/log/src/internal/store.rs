@@ -137,6 +137,13 @@ impl BrokerStore {
 
 /// Its clock.
 impl BrokerStore {
+    /// Takes the cleaner's options and the expiry of producers from `options`. The rest of them can
+    /// only be given when a store is opened.
+    pub fn reconfigure(&self, options: StoreOptions) {
+        self.engine().cleaner.set_options(options.cleaner);
+        *self.engine().tasks.producer_expiry.lock() = options.internal.producer_expiry;
+    }
+
     /// Gives the store its cluster's time. From the first call on, it judges every age by the last
     /// time given, and by its own wall clock never again. After `None`, nothing is old.
     ///

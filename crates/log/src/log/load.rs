@@ -17,6 +17,7 @@ use crate::epochs::Epochs;
 use crate::inventory::Inventory;
 use crate::producers::Producers;
 use crate::segment::{Home, Segment};
+use crate::split::Splitter;
 use crate::{Error, Id, LeaderEpoch, Offset, Position, Result, layout};
 
 /// What the parts of a log begin with.
@@ -61,6 +62,14 @@ pub(super) fn load(
     }
     let mut files = Inventory::take(&env.disk, dir)?;
     files.tidy(&env.disk, dir)?;
+    let may_have_gaps = home.config.load().cleanup.compact || recorded.cleaned.is_some();
+    Splitter {
+        disk: &env.disk,
+        dir,
+        recorded: &recorded,
+        may_end_anywhere: may_have_gaps && !clean,
+    }
+    .run(&mut files)?;
     let mut segments = open_segments(home, &files, recorded.start)?;
     let (listing, expected) = Listing::load(home, &recorded)?;
     let Differences { short, other_aborts, lost_aborts } =

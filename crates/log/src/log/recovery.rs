@@ -19,6 +19,7 @@ use crate::inventory::Inventory;
 use crate::segment::{
     FlushPoint, Home, MISPLACED, Resumed, Segment, is_runway, keep_aside, side_path,
 };
+use crate::split::is_too_wide;
 use crate::{Error, Offset, Position, Result, layout};
 
 /// Bytes that recovery took off the end of a log, because they were not whole, intact batches or
@@ -96,7 +97,7 @@ impl Recovery<'_> {
             let Checked { fault, unsynced } = self.check(&segment, next.is_none())?;
             let end = segment.end()?;
             let breaks_off = next.is_some_and(|next| {
-                next != end && (fault.is_some() || !self.explains_gap(end..next))
+                next != end && (fault.is_some() || !self.explains_gap(segment.base, end..next))
             });
             if let Some(damage) = self.damage(&segment, &fault, next, breaks_off)? {
                 segments.keep_first(index);
@@ -280,11 +281,13 @@ impl Recovery<'_> {
     /// A power cut can take whole batches off a segment and still leave the next one. Compaction
     /// leaves such gaps too, but only in segments that were flushed, and a follower leaves a snapshot.
     /// Kafka compacts whatever its recovery point is, and has a snapshot at each segment's base.
-    fn explains_gap(&self, gap: Range<Offset>) -> bool {
+    /// Splitting the segment at `base` leaves a gap that no segment could span.
+    fn explains_gap(&self, base: Offset, gap: Range<Offset>) -> bool {
         let Recorded { flushed, place, durable, cleaned, .. } = self.recorded;
         let is_lost = place.is_some() && !self.home.config.load().internal.replicated;
         flushed.is_none_or(|point| point >= gap.end)
-            || (durable.is_none() && cleaned >= Some(gap.end))
+            || (durable.is_none()
+                && (cleaned >= Some(gap.end) || is_too_wide(base, gap.end.next())))
             || (!is_lost && self.files.offsets(layout::SNAPSHOT).last() >= Some(&gap.end))
     }
 

@@ -56,6 +56,11 @@ impl Scan {
         Self { allowed: None, salvages: true, ..Self::new(file, Offset(0), bytes, Patience::Wait) }
     }
 
+    /// Allows the offsets before `end`, although a segment should not reach so far.
+    pub fn until(self, end: Offset) -> Self {
+        Self { allowed: self.allowed.map(|allowed| allowed.start..end), ..self }
+    }
+
     /// For a caller that wants every batch: has it read as much at a time as it ever does.
     pub fn reading_all(self) -> Self {
         Self { read_size: LARGEST_READ, ..self }

@@ -1,5 +1,6 @@
 //! Running retention and compaction over all logs. One that fails does not hold up the others.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::cleaning::Throttle;
 use crate::env::Env;
 use crate::log::{Allowance, Compacted, OpenLog};
 use crate::task::Task;
-use crate::{Error, LogName, Result};
+use crate::{Error, LogName, Result, Timestamp};
 
 /// How a store runs retention and compaction. What they keep is in each log's [`LogConfig`](crate::LogConfig).
 #[derive(Clone, Debug)]
@@ -55,7 +56,7 @@ pub(crate) struct Cleaner {
     env: Arc<Env>,
     logs: Arc<LogSet>,
     clock_watch: Arc<ClockWatch>,
-    options: CleanerOptions,
+    options: Mutex<CleanerOptions>,
     compacting: Mutex<()>,
 }
 
@@ -65,9 +66,24 @@ impl Cleaner {
             env: logs.services.env.clone(),
             logs,
             clock_watch,
-            options,
+            options: Mutex::new(options),
             compacting: Mutex::new(()),
         }
+    }
+
+    /// A compaction that is under way keeps the options that it began with.
+    pub fn set_options(&self, options: CleanerOptions) {
+        let interval = options.compaction_interval;
+        let has_new_interval =
+            mem::replace(&mut *self.options.lock(), options).compaction_interval != interval;
+        // If none is waiting, one is under way, and schedules the next itself.
+        if has_new_interval && !self.env.compactions.take(Timestamp(i64::MAX)).is_empty() {
+            self.schedule_compaction();
+        }
+    }
+
+    fn options(&self) -> CleanerOptions {
+        self.options.lock().clone()
     }
 
     /// Runs retention, and then compaction where it is due, on every open log.
@@ -89,7 +105,7 @@ impl Cleaner {
 
     /// Frees the space of a log whose start was moved, unless retention runs only when it is called.
     pub fn retain_trimmed(&self, name: &LogName) {
-        if self.options.retention_interval.is_some() {
+        if self.options().retention_interval.is_some() {
             self.retain_routinely(Vec::from_iter(self.logs.get(name)));
         }
     }
@@ -108,13 +124,14 @@ impl Cleaner {
     }
 
     pub fn schedule_retention(&self, at_latest: Duration) {
-        if let Some(interval) = self.options.retention_interval {
+        if let Some(interval) = self.options().retention_interval {
             self.env.schedule(interval.min(at_latest), Task::Retention);
         }
     }
 
     pub fn schedule_compaction(&self) {
-        if let Some(interval) = self.options.compaction_interval {
+        // The lock is held, so that no compaction is scheduled by an interval that has been replaced.
+        if let Some(interval) = self.options.lock().compaction_interval {
             self.env.compactions.add(self.env.after(interval), ());
         }
     }
@@ -137,7 +154,7 @@ impl Cleaner {
                     tracing::info!("retention deleted {bytes} bytes of {}", log.state.home.name);
                 }
             });
-            let interval = self.options.retention_interval.unwrap_or_default();
+            let interval = self.options().retention_interval.unwrap_or_default();
             cleaned
                 .failures
                 .extend(log.retainer.backoff.record(interval, expired.and(dropped)).err());
@@ -146,7 +163,7 @@ impl Cleaner {
 
     fn compact(&self, logs: Vec<Arc<OpenLog>>, cleaned: &mut Cleaned) {
         // One at a time, which is what bounds the memory.
-        let (_turn, options) = (self.compacting.lock(), &self.options);
+        let (_turn, options) = (self.compacting.lock(), self.options());
         let mut due: Vec<_> = logs.into_iter().map(|log| (log.compactor.due(), log)).collect();
         let ratio = |(due, _): &(Result<Option<f64>>, _)| {
             due.as_ref().ok().copied().flatten().unwrap_or(0.0)

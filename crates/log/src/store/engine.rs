@@ -174,7 +174,7 @@ impl Engine {
             cleaner: cleaner.clone(),
             scrubber: scrubber.clone(),
             checkpoint_interval: options.checkpoint_interval,
-            producer_expiry: options.internal.producer_expiry,
+            producer_expiry: options.internal.producer_expiry.into(),
             max_producers: options.internal.max_producers,
         };
         let (env, journal) = (env.clone(), journal.clone());

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::cleaner::Cleaner;
 use super::commit::GroupCommit;
 use super::logs::LogSet;
@@ -27,7 +29,7 @@ pub(crate) struct TaskRunner {
     pub cleaner: Arc<Cleaner>,
     pub scrubber: Arc<Scrubber>,
     pub checkpoint_interval: Duration,
-    pub producer_expiry: Duration,
+    pub producer_expiry: Mutex<Duration>,
     pub max_producers: usize,
 }
 
@@ -131,12 +133,13 @@ impl TaskRunner {
     }
 
     fn expire_producers(&self) {
-        let (logs, mut silence) = (self.open_logs(), self.producer_expiry);
+        let expiry = *self.producer_expiry.lock();
+        let (logs, mut silence) = (self.open_logs(), expiry);
         let left = |silence| logs.iter().map(|log| log.expire_producers(silence)).sum::<usize>();
         while left(silence) > self.max_producers && silence / 2 >= SHORTEST_SILENCE {
             silence /= 2;
         }
-        if silence < self.producer_expiry {
+        if silence < expiry {
             let most = self.max_producers;
             tracing::warn!(
                 "the logs knew more than {most} producers (max.producer.ids), and forgot those that have been silent for {silence:.0?}"

@@ -14,6 +14,7 @@ mod retention;
 mod runway;
 mod simulation;
 mod space;
+mod split;
 mod transactions;
 
 use std::path::Path;

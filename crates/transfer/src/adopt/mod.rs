@@ -113,6 +113,8 @@ fn examine(dir: &Path, options: &AdoptOptions, is_running: bool) -> Result<Optio
         configs::ConfigCarrier::new(&image, directory.node_id(), settings, &mut findings)?;
     let node = NodeId(directory.node_id());
     let mut metadata = Metadata::of_one(node, configs.cluster.clone(), image.next_producer_id);
+    let groups = image.group_configs.clone().into_iter().filter(|(_, configs)| !configs.is_empty());
+    Arc::make_mut(&mut metadata.dynamic).groups = groups.collect();
     if !options.drop_access_control {
         metadata.access = Arc::new(access(&image));
     }

@@ -28,6 +28,8 @@ pub(crate) struct KraftImage {
     pub topic_configs: BTreeMap<String, Configs>,
     /// By the broker's id. Those under the empty name hold for all.
     pub broker_configs: BTreeMap<String, Configs>,
+    /// Only those that chiplog has too.
+    pub group_configs: BTreeMap<String, Configs>,
     pub brokers: BTreeMap<i32, Vec<KraftListener>>,
     /// The newest `metadata.version` that each broker knows, which tells its release.
     pub metadata_versions: BTreeMap<i32, i16>,

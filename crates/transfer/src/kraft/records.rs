@@ -2,10 +2,11 @@
 //! in the compact encoding.
 
 use chiplog_cluster::Configs;
+use chiplog_coordinator::{CONSUMER_HEARTBEAT, CONSUMER_SESSION};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{Credential, Hash};
-use chiplog_wire::configs::{BROKER, TOPIC};
+use chiplog_wire::configs::{BROKER, CLIENT_METRICS, GROUP, TOPIC};
 use chiplog_wire::fields::{Fields, Tags, UnreadableFields};
 use uuid::Uuid;
 
@@ -176,14 +177,16 @@ fn clear_elr(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
 }
 
 fn config(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
-    const METRICS: i8 = 16;
     let (kind, resource, name) = (body.get()?, body.text()?, body.text()?);
     let value = body.nullable_text()?;
     let configs: &mut Configs = match kind {
         TOPIC => image.topic_configs.entry(resource).or_default(),
         BROKER => image.broker_configs.entry(resource).or_default(),
+        GROUP if [CONSUMER_SESSION, CONSUMER_HEARTBEAT].contains(&name.as_str()) => {
+            image.group_configs.entry(resource).or_default()
+        }
         _ => {
-            let kind = if kind == METRICS {
+            let kind = if kind == CLIENT_METRICS {
                 UnsupportedKind::MetricsSubscription
             } else {
                 UnsupportedKind::GroupConfig

@@ -31,6 +31,8 @@ macro_rules! with_requests {
             SaslAuthenticateRequest, CreateAclsRequest,
             DeleteAclsRequest, DescribeUserScramCredentialsRequest,
             AlterUserScramCredentialsRequest, RemoveRaftVoterRequest,
+            ListConfigResourcesRequest, DescribeClientQuotasRequest,
+            UpdateFeaturesRequest,
         }
     };
 }

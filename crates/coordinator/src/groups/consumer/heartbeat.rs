@@ -10,7 +10,7 @@ use super::member::{Profile, STATIC_LEAVE_EPOCH, Share};
 use super::{ConsumerRecordKey, Consumers};
 use crate::groups::memory::MAX_MEMBER_BYTES;
 use crate::groups::{GroupRefusal, Sender};
-use crate::{Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
+use crate::{CONSUMER_HEARTBEAT, Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
@@ -187,7 +187,7 @@ impl Consumers {
         self.resolve_regex(id, sender.sees, effects);
         let has_moved = self.reconcile(id, owns.as_ref(), effects);
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.renew_session(effects);
+        member.renew_session(&self.id, effects);
         // After an error or a lost response, a member sends a full request and gets a full
         // response.
         let is_full =
@@ -200,7 +200,8 @@ impl Consumers {
             Assignment::default().with_topic_partitions(topics.collect())
         });
         // Also for a member that waits for a partition: a shorter one sets off a fatal bug of librdkafka.
-        let interval = effects.config.consumer_heartbeat;
+        let interval = effects.catalog.group_config(&self.id, CONSUMER_HEARTBEAT);
+        let interval = interval.unwrap_or(effects.config.consumer_heartbeat);
         Ok(response
             .with_member_epoch(member.epoch)
             .with_heartbeat_interval_ms(interval.as_millis() as i32)

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use chiplog_record::Timestamp;
 use uuid::Uuid;
 
-use crate::Effects;
+use crate::{CONSUMER_SESSION, Effects};
 
 /// A topic's id and a partition's number.
 pub(crate) type TopicIdPartition = (Uuid, i32);
@@ -84,8 +84,9 @@ pub(crate) struct ConsumerMember {
 }
 
 impl ConsumerMember {
-    pub(super) fn renew_session(&mut self, effects: &Effects<'_>) {
+    pub(super) fn renew_session(&mut self, group: &str, effects: &Effects<'_>) {
         let own = self.profile.classic.as_ref().map(|classic| classic.session_timeout);
+        let own = own.or_else(|| effects.catalog.group_config(group, CONSUMER_SESSION));
         self.session_end = effects.now.plus(own.unwrap_or(effects.config.consumer_session));
     }
 

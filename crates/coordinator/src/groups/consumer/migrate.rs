@@ -52,7 +52,7 @@ impl Consumers {
                 target,
                 ..ConsumerMember::default()
             };
-            member.renew_session(effects);
+            member.renew_session(&group.id, effects);
             group.members.insert(id.clone(), member);
         }
         (group.epoch, group.target_epoch) = (epoch, epoch);

@@ -90,7 +90,7 @@ impl Consumers {
         self.upsert_member(id, profile, predecessor.as_deref(), effects)?;
         self.reconcile(id, Some(&owns), effects);
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.renew_session(effects);
+        member.renew_session(&self.id, effects);
         member.overdue = None;
         member.expect_progress(true, effects.now);
         let response = JoinGroupResponse::default()
@@ -155,7 +155,7 @@ impl Consumers {
         self.identify(id, instance)?.profile.classic.as_ref().ok_or(Code::UnknownMemberId)?;
         self.member_in_epoch(id, generation)?;
         let member = self.members.get_mut(id).ok_or(Code::UnknownMemberId)?;
-        member.renew_session(effects);
+        member.renew_session(&self.id, effects);
         Ok(member)
     }
 }

@@ -85,7 +85,7 @@ impl Consumers {
     /// Gives each member that was loaded a full session to send its next heartbeat.
     pub fn resume(&mut self, effects: &Effects<'_>) {
         for member in self.members.values_mut() {
-            member.renew_session(effects);
+            member.renew_session(&self.id, effects);
             member.expect_progress(member.state == MemberState::Revoking, effects.now);
         }
     }
@@ -202,7 +202,7 @@ impl Consumers {
             self.erase_member(known, effects);
             (member.epoch, member.previous_epoch) = (0, 0);
         }
-        member.renew_session(effects);
+        member.renew_session(&self.id, effects);
         self.members.insert(id.into(), member);
         let keys =
             [ConsumerRecordKey::Member, ConsumerRecordKey::Target, ConsumerRecordKey::Holding];

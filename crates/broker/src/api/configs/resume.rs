@@ -4,13 +4,14 @@ use chiplog_security::acl::Operation::Alter;
 use chiplog_wire::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use chiplog_wire::resume::{self, ResumeResponse};
 
-use super::{Call, Guarded, alter};
+use super::alter;
+use crate::api::{Call, Guarded};
 use crate::api_error::ApiError;
 use crate::changes::Change;
 use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 
-pub(super) async fn incremental_alter_configs(
+pub(in crate::api) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
     metadata: Guarded<'_, MetadataCache>,
