@@ -23,6 +23,7 @@ from sidebyside import (
     replicated,
     report,
     restart,
+    search,
     small,
     stalls,
     stock,
@@ -58,6 +59,7 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "lookups": growth.lookups_benchmark,
     "cores": growth.cores_benchmark,
     "pages": lambda mib: console.pages_benchmark(10 * mib),
+    "search": search.benchmark,
     "watched": console.watched_benchmark,
 }
 

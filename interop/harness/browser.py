@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_playwright
+from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, expect, sync_playwright
 
 from harness.process import PATIENCE
 
@@ -46,3 +46,26 @@ def tab(browser: Browser, **options: Any) -> Iterator[Page]:
         yield page
     if errors:
         raise ScriptError("\n".join(errors))
+
+
+def link(page: Page, name: str) -> Locator:
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def rows(page: Page, table: str) -> Locator:
+    return page.get_by_role("region", name=table, exact=True).locator("> table > tbody > tr")
+
+
+def column(page: Page, table: str, label: str) -> Locator:
+    return rows(page, table).locator(f'> td[data-label="{label}"]')
+
+
+def small_texts(page: Page) -> list[str]:
+    """Those that are drawn smaller than 12 px."""
+    script = """() => [...document.querySelectorAll("body *")].filter((element) => {
+        const scale = element.getScreenCTM?.().a ?? 1;
+        const sizes = [null, "::before"].map((part) => getComputedStyle(element, part).fontSize);
+        const hasText = [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE);
+        return hasText && sizes.some((size) => scale * parseFloat(size) < 11.99);
+    }).map((element) => element.textContent)"""
+    return list(page.evaluate(script))

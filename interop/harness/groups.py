@@ -6,7 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
 from harness.broker import Broker, Settings
@@ -155,7 +161,18 @@ def commit(broker: Broker, group: str, topic: str, *offsets: int) -> None:
     """Commits an offset for each of the topic's first partitions, without joining the group."""
     with Consumer({"bootstrap.servers": broker.address, "group.id": group}) as consumer:
         places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
-        consumer.commit(offsets=places, asynchronous=False)
+
+        def is_committed() -> bool:
+            try:
+                consumer.commit(offsets=places, asynchronous=False)
+            except KafkaException as error:
+                # A new Kafka names a coordinator before that has loaded its offsets.
+                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                    raise
+                return False
+            return True
+
+        wait_until(is_committed, f"{group} has a coordinator")
 
 
 def wait_for_commits(broker: Broker, group: str, total: int) -> None:

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import Browser, Page
 
 from harness import browser, corpus, groups, release
+from harness import site as sites
 from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
@@ -161,3 +162,11 @@ def page(chromium: Browser) -> Iterator[Page]:
     """The test fails if a script in it does."""
     with browser.tab(chromium, viewport={"width": 1280, "height": 900}) as opened:
         yield opened
+
+
+@pytest.fixture(scope="module", params=sites.KINDS)
+def site(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[sites.Site]:
+    with sites.running(request.param, tmp_path_factory.mktemp("site")) as running:
+        yield running

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.chiplog
 def test_a_tiny_run_gives_every_lead_and_a_chart(tmp_path):
     figures, chart = tmp_path / "figures.json", tmp_path / "chart.svg"
     options = ["--mib=8", "--rounds=1", f"--json={figures}", f"--chart={chart}"]
-    names = ["stock", "librdkafka", "small", "paths", "connections", "lookups"]
+    names = ["stock", "librdkafka", "small", "paths", "connections", "lookups", "search"]
     run([REPOSITORY / "bench/run", *names, *options])
 
     document = json.loads(figures.read_text())

@@ -201,3 +201,22 @@ def test_bench_writes_reads_and_times_a_waiting_fetch(server):
     # So little that Kafka cuts its replies in the middle of a batch.
     assert bench("consume", topic, "--consumers=2", "--fetch-size=1500")["records"] == 800
     assert bench("latency", "--size=50KiB")["requests"] == 50
+
+
+def test_records_are_found_by_key_text_header_and_count(server):
+    topic = topics.create(server, partitions=3)
+    records = [
+        Record(b"k%d" % (n % 7), b"order %d;" % n, (("shop", b"%d" % (n % 2)),)) for n in range(500)
+    ]
+    now = int(time.time() * 1000)
+    with confluent.Sender(server.address, {"compression.type": "lz4"}) as sender:
+        for n, record in enumerate(records):
+            sender.send(topic, record, n % 3, now + n)
+
+    for flags, numbers in [
+        (["--contains=order 123;", "--to=end"], [123]),
+        (["--key=k3", "--header=shop=0", "--last=2"], [472, 486]),
+        (["--key=k0", "-p0", "--limit=3"], [0, 21, 42]),
+    ]:
+        found = chiplog_json("consume", topic, "-b", server.address, *flags)
+        assert [parse_record(line) for line in found] == [records[n] for n in numbers]

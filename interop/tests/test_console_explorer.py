@@ -11,6 +11,7 @@ from confluent_kafka import Producer
 from playwright.sync_api import expect
 
 from harness import browser, damage, groups, segments, topics
+from harness.browser import column, link, rows
 from harness.chiplog import Chiplog
 from harness.clients.base import Record
 from harness.clients.cli import chiplog_json
@@ -40,35 +41,19 @@ def send(broker, topic, records, config=None):
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    with Chiplog(tmp_path_factory.mktemp("shop"), Chiplog.PROMPT_CLEANING) as broker:
-        small = {"segment.bytes": 16384, "index.interval.bytes": 1024}
-        topics.create(broker, 2, small, "orders")
-        send(broker, "orders", map(order, range(ORDERS)), {"compression.type": "zstd"})
-        groups.commit(broker, "billing", "orders", COMMITTED)
-        topics.create(broker, 1, {"segment.bytes": 4096, "cleanup.policy": "compact"}, "latest")
-        send(broker, "latest", map(order, range(200)))
-        wait_until(lambda: broker.cleaned_offset("latest") > 0, "compaction has run")
-        topics.create(broker, name="odd")
-        marked = MARKUP.encode()
-        send(
-            broker, "odd", [Record(marked, marked, ((MARKUP, marked),)), Record(b"\x1b\xff", None)]
-        )
-        groups.commit(broker, MARKUP, "odd", 1)
-        yield broker
-        broker.stop()
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def rows(page, table):
-    return page.get_by_role("region", name=table, exact=True).locator("> table > tbody > tr")
-
-
-def column(page, table, label):
-    return rows(page, table).locator(f'> td[data-label="{label}"]')
+def shop(site):
+    small = {"segment.bytes": 16384, "index.interval.bytes": 1024, "retention.ms": 604_800_000}
+    site.topic(2, small, "orders")
+    send(site.broker, "orders", map(order, range(ORDERS)), {"compression.type": "zstd"})
+    groups.commit(site.broker, "billing", "orders", COMMITTED)
+    site.topic(1, {"segment.bytes": 4096, "cleanup.policy": "compact"}, "latest")
+    send(site.broker, "latest", map(order, range(200)))
+    wait_until(lambda: site.holder.cleaned_offset("latest") > 0, "compaction has run")
+    marked = MARKUP.encode()
+    odd = [Record(marked, marked, ((MARKUP, marked),)), Record(b"\x1b\xff", None)]
+    send(site.broker, site.topic(name="odd"), odd)
+    groups.commit(site.broker, MARKUP, "odd", 1)
+    return site
 
 
 def lane(page, name):
@@ -76,13 +61,14 @@ def lane(page, name):
 
 
 def test_links_lead_from_the_overview_to_a_record(shop, page):
-    page.goto(shop.console)
+    shop.visit(page, "")
     expect(page.locator(".verdict")).to_contain_text("healthy")
     expect(page.locator(".heading")).to_contain_text("3 topics · 4 partitions")
+    link(page, "Topics").click()
     link(page, "orders").click()
     link(page, "orders-0").click()
 
-    files = segments.files(shop.partition_dir("orders"))
+    files = segments.files(shop.holder.partition_dir("orders"))
     bases = [str(int(file.stem)) for file in files]
     assert len(bases) > 2
     expect(column(page, "Segments", "Segment")).to_have_text(bases)
@@ -116,8 +102,8 @@ def test_the_command_line_says_what_the_page_says_of_each_segment(shop):
     def ageless(why):
         return re.sub(r"\d+ \w+ old", "", why)
 
-    said = chiplog_json("topic", "describe", "orders", "--why", "-p0", "-b", shop.address)
-    shown = Console(shop.console).api("/topics/orders/0/segments")["segments"]
+    said = chiplog_json("topic", "describe", "orders", "--why", "-p0", "-b", shop.broker.address)
+    shown = shop.console.api("/topics/orders/0/segments")["segments"]
     assert [(s["base"], s["end"], s["bytes"], ageless(s["why"])) for s in said] == [
         (s["base"], s["end"], s["bytes"], ageless(s["why"])) for s in shown
     ]
@@ -126,14 +112,14 @@ def test_the_command_line_says_what_the_page_says_of_each_segment(shop):
 
 
 def test_a_traced_position_is_the_one_that_dump_prints(shop, page):
-    directory = shop.partition_dir("orders")
+    directory = shop.holder.partition_dir("orders")
     dumped = [
         (file, batch)
         for file in segments.files(directory)
         for batch in chiplog_json("dump", file)
         if "base_offset" in batch
     ]
-    page.goto(f"{shop.console}/#/topics/orders/0/trace")
+    shop.visit(page, "topics/orders/0/trace")
     bases = segments.base_offsets(directory)
     for offset in [
         0,
@@ -164,7 +150,7 @@ def test_a_traced_position_is_the_one_that_dump_prints(shop, page):
     ids=["milliseconds", "utc", "word", "no such day", "too long"],
 )
 def test_a_time_is_read_as_people_give_it(shop, page, target, outcome):
-    page.goto(f"{shop.console}/#/topics/orders/0/trace")
+    shop.visit(page, "topics/orders/0/trace")
     page.get_by_label("Offset or time").fill(target)
     page.keyboard.press("Enter")
     expect(page.locator("main")).to_contain_text(re.compile(rf"{outcome}\b", re.IGNORECASE))
@@ -174,12 +160,12 @@ def test_a_wrong_address_is_told_in_plain_words(shop, page):
     for n, rest in enumerate(
         ["?skip=", "/orders/", "/orders/0/segments/", "/orders/0/records?from="]
     ):
-        page.goto(f"{shop.console}/#/topics{rest}x{n}")
+        shop.visit(page, f"topics{rest}x{n}")
         expect(page.locator("main .notice")).to_contain_text(f"“x{n}” is not a whole number")
 
 
 def test_markup_stays_text(shop, page):
-    page.goto(f"{shop.console}/#/topics/odd/0/records")
+    shop.visit(page, "topics/odd/0/records")
     expect(page.locator(".payload")).to_have_text([MARKUP] * 4 + ["\\u{1b}\ufffd"])
     expect(rows(page, "Records").last).to_contain_text("tombstone")
     expect(page.locator("main img, main script")).to_have_count(0)
@@ -187,7 +173,7 @@ def test_markup_stays_text(shop, page):
     link(page, MARKUP).click()
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(column(page, "Offsets", "Lag")).to_have_text(["1"])
-    page.goto(f"{shop.console}/#/topics/{quote(MARKUP, safe='')}")
+    shop.visit(page, f"topics/{quote(MARKUP, safe='')}")
     expect(page.locator("main .notice")).to_contain_text(MARKUP)
     expect(page.locator("main img, main script")).to_have_count(0)
 
@@ -197,7 +183,7 @@ def test_the_policy_stops_a_script_that_makes_markup(shop, chromium):
 
     def make_markup():
         with browser.tab(chromium) as page:
-            page.goto(shop.console)
+            shop.visit(page, "")
             with page.expect_event("pageerror"):
                 page.evaluate("text => setTimeout(() => document.body.innerHTML = text)", MARKUP)
 
@@ -206,23 +192,23 @@ def test_the_policy_stops_a_script_that_makes_markup(shop, chromium):
 
 
 def test_compaction_shows_as_gaps(shop, page):
-    page.goto(f"{shop.console}/#/topics/latest/0")
+    shop.visit(page, "topics/latest/0")
     expect(rows(page, "Segments").first).to_contain_text("compacted away")
     expect(page.locator(".legend")).to_contain_text("Gaps that compaction left")
 
 
 def test_records_are_paged_and_the_tail_is_live(shop, page):
-    page.goto(f"{shop.console}/#/topics/orders/0/records")
+    shop.visit(page, "topics/orders/0/records")
     offsets = rows(page, "Records").locator("td.number")
     expect(offsets).to_have_text([str(offset) for offset in range(50)])
     link(page, "Next").click()
     expect(offsets).to_have_text([str(offset) for offset in range(50, 100)])
     expect(offsets.first).to_be_in_viewport()
 
-    page.goto(f"{shop.console}/#/topics/orders/1/records")
+    shop.visit(page, "topics/orders/1/records")
     link(page, "Live tail").click()
     expect(page.locator(".empty")).to_have_text("Waiting for records…")
-    with Sender(shop.address) as sender:
+    with Sender(shop.broker.address) as sender:
         for value in ("first", "second"):
             sender.send("orders", Record(None, value.encode()), 1)
             sender.flush()
@@ -238,7 +224,7 @@ def test_the_keyboard_is_enough_and_the_address_can_be_shared(shop, page, chromi
                 return page.keyboard.press("Enter")
         pytest.fail(f"Tab does not reach {target}")
 
-    page.goto(shop.console)
+    shop.visit(page, "")
     for name, title in [("Topics", "Topics"), ("orders", "orders"), ("orders-0", "orders-0")]:
         press(link(page, name))
         expect(page.locator("h1")).to_have_text(title)
@@ -248,21 +234,23 @@ def test_the_keyboard_is_enough_and_the_address_can_be_shared(shop, page, chromi
     press(link(page, "Hex"))
     expect(page.locator(".payload.hex").first).to_be_visible()
     with browser.tab(chromium) as other:
-        other.goto(page.url)
+        shop.visit(other, page.url.split("#/")[1])
         expect(other.locator(".inside")).to_have_text(page.locator(".inside").text_content())
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_no_page_is_wider_than_its_window(shop, page, width):
+def test_no_page_is_wider_than_its_window_or_has_small_text(shop, page, width):
     page.set_viewport_size({"width": width, "height": 800})
     first = "topics/orders/0"
     below = ["", "/segments/0?batch=0", "/records?as=hex", "/trace?time=2000-01-01"]
     others = ["", "topics", "topics/orders", "groups", f"groups?id={quote(MARKUP)}", "sandbox"]
+    others += ["changes", "topics/orders?key=customer-1"]
     for path in [*others, *(first + rest for rest in below)]:
         page.goto("about:blank")
-        page.goto(f"{shop.console}/#/{path}")
+        shop.visit(page, path)
         expect(page.locator(".card").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == width, path
+        assert browser.small_texts(page) == [], path
 
 
 def test_an_empty_broker_says_what_to_do_and_listings_are_paged(tmp_path, page):
@@ -310,11 +298,11 @@ def test_an_open_transaction_holds_the_last_stable_offset(tmp_path, page):
         producer.abort_transaction(PATIENCE)
         expect(lane(page, "Last stable")).to_have_text("2")
         link(page, "Records").click()
-        expect(page.locator(".records .badge")).to_have_text(["aborted", "abort marker"])
+        expect(page.locator(".records .badge")).to_have_text(["no key", "aborted", "abort marker"])
 
 
 def test_the_latest_changes_are_shown_as_text(shop, page):
-    page.goto(f"{shop.console}/#/changes")
+    shop.visit(page, "changes")
     changes = column(page, "Changes", "Change")
     expect(changes.filter(has_text="created topic orders")).to_have_count(1)
     expect(changes.filter(has_text=f"set offsets {MARKUP}")).to_have_count(1)

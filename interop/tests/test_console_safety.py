@@ -23,8 +23,16 @@ from harness.process import PATIENCE, run
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
 OPEN_TO_ALL = ("/metrics", "/healthz", "/readyz")
-OF_A_PARTITION = ("", "/segments", "/batches", "/records", "/trace?offset=0", "/groups")
-ROUTES = ["/changes", "/overview", "/topics", "/topics/hers", "/groups", "/group?id=g"]
+OF_A_PARTITION = ("", "/segments", "/batches", "/records", "/trace?offset=0", "/search", "/groups")
+ROUTES = [
+    "/changes",
+    "/overview",
+    "/topics",
+    "/topics/hers",
+    "/topics/hers/search",
+    "/groups",
+    "/group?id=g",
+]
 ROUTES += [f"/topics/hers/0{rest}" for rest in OF_A_PARTITION]
 RULES = {"authorizer.class.name": "StandardAuthorizer", "super.users": "User:ANONYMOUS"}
 
@@ -121,7 +129,7 @@ def test_a_user_sees_what_the_rules_allow(guarded):
     assert [group["id"] for group in ada.api("/groups")["groups"]] == ["of-hers"]
     assert len(ada.api("/topics/hers/0/records")["records"]) == 1
     listed = [ada.ask(f"/api/v1/topics/listed/0{rest}").status for rest in OF_A_PARTITION]
-    assert listed == [200, 403, 403, 403, 403, 200]
+    assert listed == [200, 403, 403, 403, 403, 403, 200]
     for rest in OF_A_PARTITION:
         hidden, absent = (
             ada.ask(f"/api/v1/topics/{name}/0{rest}") for name in ("hidden", "absent")

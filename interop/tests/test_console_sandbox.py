@@ -190,22 +190,59 @@ def test_the_plot_trades_index_size_for_bytes_scanned(box, page, host):
     assert curves["tail"]["points"][-1]["scanned"] < sparse["scanned"]
 
 
-def test_each_step_of_the_walkthrough_does_what_it_says(box, page):
-    outcomes = [
-        box.stored.nth(9),
-        box.segments.nth(1),
-        page.locator("main .batch.scanned").first,
-        page.locator(".read li").nth(4),
-        box.notes.get_by_text("The cleaner dropped"),
-        box.notes.get_by_text("retention deletes whole segments").first,
-        box.notes.get_by_text("lost, although acknowledged"),
-    ]
-    for number, outcome in enumerate(outcomes, 1):
-        expect(page.locator(".walkthrough h2")).to_contain_text(f"{number} of {len(outcomes)}")
-        expect(outcome).to_have_count(0)
-        page.locator(".walkthrough .primary").click()
-        expect(outcome).to_be_attached()
-        box.press("Next" if number < len(outcomes) else "Back")
+OUTCOMES = [
+    r"got the offsets \d+ to \d+",
+    r"Segment \d+ is closed, and segment \d+ is now",
+    r"jumped to byte (\d+) .* found its batch at byte (?!\1\.)",
+    "read by the consumer",
+    "The cleaner dropped",
+    "expired: retention deletes whole segments",
+    "lost, although acknowledged",
+]
+
+
+def do_step(page, number):
+    """It must say what it has done, and have that marked and in view."""
+    page.evaluate(
+        f"sessionStorage.setItem('chiplog-step', {number - 1}); dispatchEvent(new Event('redraw'))"
+    )
+    expect(page.locator(".walkthrough h2")).to_contain_text(f"{number} of {len(OUTCOMES)}")
+    page.locator(".walkthrough .primary").click()
+    expect(page.locator(".outcome")).to_contain_text(re.compile(OUTCOMES[number - 1]))
+    marked = page.locator("[data-marked]").last
+    expect(marked).to_be_in_viewport(ratio=0.9)
+    assert marked.bounding_box()["y"] < page.locator(".outcome").bounding_box()["y"]
+    assert browser.small_texts(page) == []
+    if number == 5:
+        page.locator(".outcome").get_by_role("button", name="+1 day").click()
+        expect(page.locator(".outcome")).to_contain_text("tombstone")
+        expect(page.locator(".files .tombstone")).to_have_count(0)
+    page.locator(".outcome button").last.click()
+    expect(page.locator(".walkthrough h2")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("size", [(1280, 800), (360, 640)], ids=["desk", "phone"])
+def test_each_step_of_the_walkthrough_shows_what_it_says(box, page, size):
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    box.press("Run random lookups")
+    expect(page.locator(".plot")).to_be_visible()
+    for number in range(1, 8):
+        do_step(page, number)
+
+
+@pytest.mark.parametrize("order", [(2, 6, 5, 3), (7, 7, 4, 6, 6, 3, 5, 5, 4, 1)])
+def test_the_walkthrough_works_from_any_state_and_in_any_order(box, page, order):
+    box.choose(segment_bytes=16384, index_interval=4096, keys=26, retention_ms=-1, codec="zstd")
+    box.press(*["Produce 20"] * 3, "Keep producing", "Follow")
+    for number in order:
+        do_step(page, number)
+
+
+def test_the_walkthrough_defines_its_words_and_remembers_its_place(box, page):
+    text = page.locator(".walkthrough p").first.text_content()
+    for definition in ("A log is", "calls partitions", "called a segment", "a record's offset"):
+        assert definition in text
+    box.press(*["Next"] * 5)
     page.reload()
     expect(page.locator(".walkthrough h2")).to_contain_text("Retention")
     page.get_by_text("Other words on this page").click()
@@ -222,9 +259,69 @@ def test_an_address_shares_the_settings_but_not_the_records(box, page, chromium)
         expect(other.locator("select[name=codec]")).to_have_value("lz4")
         expect(Sandbox(other).ends).to_contain_text("log end 0")
         other.goto(page.url.replace("keys=6", "keys=200"))
-        expect(other.locator("main .notice")).to_have_text("Keys must be from 1 to 26.")
+        expect(other.locator("main .notice")).to_contain_text("keys must be from 1 to 26,")
     page.reload()
     expect(box.stored).to_have_count(20)
+
+
+def test_an_address_may_have_units_and_a_bad_value_leaves_the_others(host, page):
+    page.goto(f"{host.console}/#/sandbox?retention_ms=7d&segment_bytes=-5&batch_bytes=0.4kB")
+    expect(page.locator("main .notice")).to_have_text(
+        "The setting segment_bytes must be from 1024 to 16384 bytes, so “-5” was not used."
+    )
+    for name, value in {
+        "retention_ms": 7 * 86_400_000,
+        "batch_bytes": 400,
+        "segment_bytes": 1024,
+    }.items():
+        expect(page.locator(f"select[name={name}]")).to_have_value(str(value))
+    browser.link(page, "Topics").click()
+    browser.link(page, "Sandbox").click()
+    expect(page).to_have_url(re.compile("batch_bytes=400"))
+
+
+def test_a_sandbox_that_has_ended_is_not_passed_off_as_the_old_one(box, page, host):
+    box.fill(1)
+    for _ in range(8):
+        Console(host.console).api("/sandboxes", {})
+    box.press("Cut the power")
+    expect(page.locator("main .notice")).to_contain_text("A new, empty sandbox was started")
+    expect(box.notes).not_to_contain_text("Nothing was lost")
+
+
+def test_a_menu_shows_the_setting_that_is_in_force(box, page):
+    expect(box.ends).to_be_visible()
+    page.route("**/sandboxes/*", lambda route: route.abort())
+    page.locator("select[name=codec]").select_option("lz4")
+    expect(page.locator("main .notice")).to_have_text("The broker does not answer.")
+    expect(page.locator("select[name=codec]")).to_have_value("none")
+
+
+def test_a_trace_says_that_an_offset_is_gone_and_ends_when_the_log_changes(box, page):
+    box.choose(keys=1, policy="compact")
+    box.fill(3)
+    box.press("Compact")
+    expect(box.notes).to_contain_text("The cleaner dropped")
+    page.get_by_label("Offset", exact=True).fill("3")
+    box.press("Trace")
+    following = box.stored.first.get_attribute("data-offset")
+    expect(box.notes.locator("li").first).to_have_text(
+        re.compile(f"Offset 3 is gone.* gets offset {following}")
+    )
+    expect(page.locator(".steps")).to_contain_text("Offset 3 itself is gone")
+    box.press("Produce 1", "Send now")
+    expect(page.locator(".steps")).to_have_count(0)
+
+
+def test_the_focus_stays_on_step_when_its_offset_was_deleted(box, page):
+    box.fill(2)
+    box.press("+1 day", "+1 day", "Produce 20", "Send now")
+    expect(page.locator(".consumer")).to_contain_text("That offset is deleted")
+    expect(box.ends).to_contain_text("high watermark 60")
+    step = page.get_by_role("button", name="Step", exact=True)
+    step.press("Enter")
+    expect(box.position).to_have_text("41")
+    expect(step).to_be_focused()
 
 
 def test_sandboxes_are_bounded_in_size_and_number(host):

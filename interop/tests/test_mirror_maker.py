@@ -15,7 +15,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from harness import topics
+from harness import groups, topics
 from harness.chiplog import Chiplog
 from harness.java import java
 from harness.kafka import Kafka
@@ -52,8 +52,7 @@ def prepare(broker, config):
     for key, value in RECORDS:
         producer.produce("orders", value, key)
     assert producer.flush(PATIENCE) == 0
-    with Consumer({**client, "group.id": "billing"}) as consumer:
-        consumer.commit(offsets=[TopicPartition("orders", 0, 1)], asynchronous=False)
+    groups.commit(broker, "billing", "orders", 1)
     with AdminClient(client) as admin:
         (created,) = admin.create_acls([right_to_read(AclBinding, "orders")]).values()
         created.result(PATIENCE)

@@ -16,6 +16,8 @@ pytestmark = [pytest.mark.chiplog, pytest.mark.single]
 
 # Kafka takes these. Each asks for safety that chiplog cannot give, or would break what it promises.
 REFUSED = {
+    "default.replication.factor": {"0"},
+    "internal.segment.bytes": {"-2147483648", "-2", "-1", "0", "1", "2"},
     "log.cleaner.threads": {"0"},
     "log.initial.task.delay.ms": {"32767", "2147483647", "9223372036854775807"},
     "remote.log.storage.system.enable": {"true", "TRUE"},
@@ -75,6 +77,7 @@ def test_every_name_is_known_and_one_letter_less_is_an_error(definitions, tmp_pa
     # These are for things that chiplog does not have at all, and any name in them is ignored.
     families = ("zookeeper.", "password.encoder.", "sasl.oauthbearer.", "sasl.login.re")
     misspelt = [(name[:-1], "1") for name in names if not name.startswith(families)]
+    misspelt.remove(("log.dir", "1"))
     assert set(misspelt) - set(check(tmp_path, misspelt)[0]) == set()
 
 

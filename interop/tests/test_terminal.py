@@ -21,7 +21,7 @@ COMMANDS = {
 def on_terminal(broker, arguments, typed):
     """The exit status, and all that the terminal shows."""
     ours, theirs = pty.openpty()
-    with open(ours, "r+b", buffering=0) as terminal:
+    with os.fdopen(ours, "r+b", buffering=0) as terminal:
         terminal.write(typed)
         command = [binary(), "topic", *arguments, "--bootstrap-server", broker.address]
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
@@ -57,3 +57,10 @@ def test_only_a_yes_destroys_records(broker, name):
 def test_a_change_that_loses_nothing_is_not_asked_about(broker):
     status, shown = on_terminal(broker, ["alter", filled(broker), "--config=retention.ms=-1"], b"")
     assert (status, b"[y/N]" in shown) == (0, False)
+
+
+def test_a_shorter_lag_of_compaction_is_asked_about(broker):
+    config = {"cleanup.policy": "compact", "min.compaction.lag.ms": 86_400_000}
+    change = ["alter", topics.create(broker, config=config), "--unset=min.compaction.lag.ms"]
+    status, shown = on_terminal(broker, change, b"\n")
+    assert (status, b"the replaced values" in shown) == (1, True), shown

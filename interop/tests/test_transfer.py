@@ -311,7 +311,8 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
         topics.create(kafka, name="later")
         kafka.stop()
         shutil.copytree(kafka.data_dir, tmp_path / "as-it-was")
-        chiplog = Chiplog(tmp_path / "chiplog", Chiplog.PROMPT_CLEANING)
+        prompt = {**Chiplog.PROMPT_CLEANING, "log.segment.delete.delay.ms": 0}
+        chiplog = Chiplog(tmp_path / "chiplog", prompt)
         transfer.in_place_of(kafka, chiplog)
         with pytest.raises(BrokerError, match="run `chiplog adopt` again"):
             chiplog.start()

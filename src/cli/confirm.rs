@@ -8,15 +8,14 @@ use super::{CliError, Result};
 
 #[derive(clap::Args)]
 pub struct Confirmation {
-    /// Do not ask first. Only a command whose input and output are a terminal asks
+    /// Do not ask first. Only a command whose standard input and standard error are a terminal asks
     #[arg(short, long)]
     yes: bool,
 }
 
 impl Confirmation {
     pub fn will_ask(&self) -> bool {
-        let is_watched = io::stdout().is_terminal() && io::stderr().is_terminal();
-        !self.yes && is_watched && io::stdin().is_terminal()
+        !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
     /// Fails if a person is asked the `question`, and does not agree.

@@ -28,6 +28,7 @@ pub enum InputFormat {
 pub struct LineSyntax {
     pub format: InputFormat,
     pub key_separator: Option<String>,
+    pub keeps_partitions: bool,
     /// For records that have no key of their own.
     pub key: Option<Bytes>,
     /// Added to every record.
@@ -174,7 +175,7 @@ impl LineSyntax {
             {
                 return Ok(None);
             }
-            (InputFormat::Json, _) => record = json::parse(&line)?,
+            (InputFormat::Json, _) => record = json::parse(&line, self.keeps_partitions)?,
             (_, Some(separator)) => {
                 let at = memchr::memmem::find(&line, separator.as_bytes());
                 record.key = Some(line.split_to(

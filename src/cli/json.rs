@@ -40,20 +40,26 @@ pub struct JsonRecord<'a> {
 }
 
 impl<'a> JsonRecord<'a> {
+    pub fn with_headers<'b: 'a>(
+        self,
+        headers: impl Iterator<Item = (&'b [u8], Option<&'b [u8]>)>,
+    ) -> Self {
+        let headers = headers.map(|(name, value)| (OutputBytes(name), value.map(OutputBytes)));
+        Self { headers: headers.collect(), ..self }
+    }
+
     pub fn new(record: RecordRef<'a>, place: Option<(&'a str, i32)>) -> Self {
         let (topic, partition) = place.unzip();
-        Self {
+        let bare = Self {
             topic,
             partition,
             offset: record.offset.0,
             timestamp: record.timestamp.map(|time| time.0),
             key: record.key.map(OutputBytes),
             value: record.value.map(OutputBytes),
-            headers: record
-                .headers
-                .map(|(name, value)| (OutputBytes(name), value.map(OutputBytes)))
-                .collect(),
-        }
+            headers: Vec::new(),
+        };
+        bare.with_headers(record.headers)
     }
 }
 
@@ -122,13 +128,14 @@ struct JsonLine {
     // So that what `consume --json` prints can be produced again.
     #[serde(default, rename = "topic")]
     _topic: IgnoredAny,
-    #[serde(default, rename = "partition")]
-    _partition: IgnoredAny,
+    /// Of any type, because it counts only with `--keep-partitions`.
+    #[serde(default)]
+    partition: serde_json::Value,
     #[serde(default, rename = "offset")]
     _offset: IgnoredAny,
 }
 
-pub fn parse(line: &[u8]) -> Result<NewRecord, String> {
+pub fn parse(line: &[u8], keeps_partition: bool) -> Result<NewRecord, String> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(
             "expected a JSON object such as {\"key\": \"k\", \"value\": \"v\"}, all on one line"
@@ -145,7 +152,12 @@ pub fn parse(line: &[u8]) -> Result<NewRecord, String> {
         .0
         .into_iter()
         .map(|(InputBytes(name), value)| (name, bytes(value)));
+    let partition = || {
+        let named = line.partition.as_u64().and_then(|number| number.try_into().ok());
+        named.ok_or("--keep-partitions needs a \"partition\" with a whole number in each line")
+    };
     Ok(NewRecord {
+        partition: keeps_partition.then(partition).transpose()?,
         timestamp: line.timestamp.map(Timestamp),
         key: bytes(line.key),
         value: bytes(line.value),

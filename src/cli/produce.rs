@@ -36,6 +36,9 @@ pub struct ProduceArgs {
     /// Write to this partition, instead of choosing by key as Kafka's Java client does
     #[arg(short, long)]
     partition: Option<i32>,
+    /// Write each record to the partition that its JSON line names, as `consume --json` prints it
+    #[arg(long, conflicts_with = "partition")]
+    keep_partitions: bool,
     /// The compression codec: none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = units::codec)]
     compression: Codec,
@@ -63,6 +66,8 @@ impl ProduceArgs {
             return Err(CliError::Usage(
                 "--key-separator is for plain lines; a JSON line has a \"key\"".into(),
             ));
+        } else if self.keep_partitions && self.format != InputFormat::Json {
+            return Err(CliError::Usage("--keep-partitions needs --format json".into()));
         }
         let sources = InputSource::find_all(&self.files)?;
         let options = ProducerOptions {
@@ -86,6 +91,7 @@ impl ProduceArgs {
         let syntax = LineSyntax {
             format: self.format,
             key_separator: self.key_separator,
+            keeps_partitions: self.keep_partitions,
             key: self.key.map(Into::into),
             headers,
         };

@@ -13,6 +13,9 @@ use regex::Regex;
 use super::properties;
 
 const LIST: &str = "config.providers";
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}").expect("the pattern is valid")
+});
 
 /// The settings that define the providers, by name.
 #[derive(Clone, Default)]
@@ -38,9 +41,6 @@ impl ConfigProviders {
 
     /// `value` with each reference replaced. An error never shows what a provider has read.
     pub fn resolve(&self, value: &str) -> Result<String, String> {
-        static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}").expect("the pattern is valid")
-        });
         let Some(listed) = self.0.get(LIST) else { return Ok(value.into()) };
         let (mut resolved, mut rest) = (String::new(), 0);
         for found in REFERENCE.captures_iter(value) {
@@ -102,6 +102,20 @@ impl ConfigProviders {
     fn get(&self, provider: &str, setting: &str) -> Option<&str> {
         let value = self.0.get(&format!("{LIST}.{provider}.{setting}"));
         value.map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+pub fn has_reference(value: &str) -> bool {
+    REFERENCE.is_match(value)
+}
+
+/// If a `problem` quotes a value that was `resolved` by a provider, it quotes what was `given` instead.
+pub fn conceal(problem: String, given: &str, resolved: &str) -> String {
+    match problem.split_once(" cannot be \"").zip(problem.rsplit_once("\": it must be ")) {
+        Some(((name, _), (_, expected))) if given != resolved => {
+            format!("{name} cannot be what {given:?} stands for: it must be {expected}")
+        }
+        _ => problem,
     }
 }
 

@@ -72,6 +72,15 @@ fn every_change_is_logged_once_with_its_author_and_its_values_and_no_secret() {
 }
 
 #[test]
+fn the_record_has_every_offset_of_a_large_group() {
+    let (mut server, topic) = (Server::start(), "t".repeat(200));
+    server.run(&format!("topic create {topic} --partitions 50"), b"").ok();
+    server.run(&format!("group reset g --topic {topic} --to start"), b"").ok();
+    let log = server.stop(Signal::TERM).stderr;
+    assert!((0..50).all(|index| log.contains(&format!("{topic}-{index}=0"))), "{log}");
+}
+
+#[test]
 fn a_deleted_topics_records_can_be_saved_by_stopping_the_broker() {
     let mut server = Server::start();
     server.run("topic create brief --config file.delete.delay.ms=0", b"").ok();
@@ -88,7 +97,11 @@ fn a_deleted_topics_records_can_be_saved_by_stopping_the_broker() {
     assert!(segment.windows(8).any(|bytes| bytes == b"precious"));
     server.on_files("verify", &[]).ok();
     server.launch(|_| ());
-    crate::cluster::until("the next start has deleted it", || left(&server).is_empty());
+    server.run("topic list", b"").ok();
+    server.stop(Signal::TERM).ok();
+    assert_eq!(left(&server).len(), 1, "a start begins the wait again");
+    server.launch(|command| _ = command.arg("--set=log.segment.delete.delay.ms=0"));
+    crate::cluster::until("the wait is over", || left(&server).is_empty());
 }
 
 #[test]

@@ -146,5 +146,14 @@ fn a_reference_that_cannot_be_resolved_stops_the_start_and_shows_no_secret() {
         checked.fails(2, &["cluster.secret", reference, words]);
         assert!(!checked.stderr.contains("hunter2"));
     }
+    let mistaken = format!("{PROVIDERS}num.partitions=${{file:{secrets}:password}}");
+    let checked = check(&write(&dir, "mistaken", &mistaken), &[]);
+    checked.fails(2, &["num.partitions", ":password}", "it must be"]);
+    assert!(!checked.stderr.contains("hunter2"));
+    for name in ["console.token", "cluster.secret"] {
+        let unlisted =
+            write(&dir, "unlisted", &format!("{name}=${{vault:secret/kafka:the-long-key}}"));
+        check(&unlisted, &[]).fails(2, &[name, "config.providers does not list"]);
+    }
     check(&write(&dir, "misspelt", "config.provider=env"), &[]).fails(2, &["config.provider"]);
 }

@@ -208,7 +208,14 @@ async fn a_limit_on_connections_applies_at_once_but_never_locks_its_author_out()
         let (code, message) = server.edit(all, &[(name, SET, Some(value))]).await;
         assert!(code == 42 && message.starts_with(&format!("{name} would allow")), "{message}");
     }
-    server.set(all, overrides.0, "127.0.0.1:3").await;
+    let others = [server.connect().await, server.connect().await, server.connect().await];
+    let (code, message) = server.edit(all, &[("max.connections", SET, Some("4"))]).await;
+    assert!(code == 42 && message.contains("are open"), "{message}");
+    drop(others);
+    eventually("the others have left", async || {
+        (server.edit(all, &[(overrides.0, SET, Some("127.0.0.1:3"))]).await.0 == 0).then_some(())
+    })
+    .await;
     server.set((BROKER, "1"), "max.connections.per.ip", "0").await;
     assert_eq!(server.edit(all, &[(overrides.0, DELETE, None)]).await.0, 42);
 

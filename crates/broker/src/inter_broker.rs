@@ -3,8 +3,6 @@
 //!
 //! These types are sent between nodes of different releases, so their serialised names are fixed.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,13 +15,15 @@ use chiplog_wire::Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::changes::LatestChanges;
+use crate::inquiry::{Inquiry, NodeQuestion, Rights};
 use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// Longer than the other node waits for its own logs.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
 /// The console shows a page without a node that takes longer.
 const INQUIRY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same, if that node has to read its files.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum InterBrokerRequest {
@@ -39,8 +39,7 @@ pub(crate) enum InterBrokerRequest {
     #[serde(rename = "Mark")]
     WriteMarkers(Vec<SentMarker>),
     Observe(Inquiry),
-    /// Answered with up to so many [`LatestChanges`].
-    ListChanges(usize),
+    Inspect(NodeQuestion, Rights),
 }
 
 /// A marker on its way to a partition.
@@ -63,36 +62,6 @@ pub(crate) struct SentMarker {
     coordinator_epoch: i32,
     is_version_2: bool,
     stamp: Option<MarkerStamp>,
-}
-
-/// What one node's console asks another node.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Inquiry {
-    /// The groups that the node coordinates, as far as a user may see them. The user is given by
-    /// principal, host and `allow.everyone.if.no.acl.found`, unless no ACL applies to that user.
-    Groups(GroupSearch, Option<(String, IpAddr, bool)>),
-    /// The log start offsets and high watermarks of these partitions, as far as the node leads them.
-    Ends(BTreeMap<String, BTreeSet<i32>>),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct GroupSearch {
-    /// The first group id that may be found.
-    pub from: String,
-    pub wanted: GroupFilter,
-    /// The search ends with so many groups, or once they have so many offsets.
-    pub groups: usize,
-    pub offsets: usize,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum GroupFilter {
-    /// Only the group `from`.
-    First,
-    /// The groups that have this in their ids, in lower case.
-    Containing(String),
-    /// The groups with an offset in this partition, and only that offset.
-    In(String, i32),
 }
 
 pub(crate) struct InterBrokerClient {
@@ -147,8 +116,15 @@ impl InterBrokerClient {
     }
 
     /// `None` if `node` does not answer in time.
-    pub async fn latest_changes(&self, node: NodeId, count: usize) -> Option<LatestChanges> {
-        self.calls.call(node, &InterBrokerRequest::ListChanges(count), INQUIRY_TIMEOUT).await.ok()
+    pub async fn inspect<T: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        question: NodeQuestion,
+        rights: Rights,
+    ) -> Option<T> {
+        let reads = matches!(question, NodeQuestion::Replica(..));
+        let timeout = if reads { READ_TIMEOUT } else { INQUIRY_TIMEOUT };
+        self.calls.call(node, &InterBrokerRequest::Inspect(question, rights), timeout).await.ok()
     }
 
     /// `None` unless `node` answers with `count` codes. It gives up as soon as `node` is fenced.

@@ -26,6 +26,7 @@ mod coordination;
 mod deletion;
 mod disk;
 mod error;
+mod inquiry;
 mod inter_broker;
 pub mod internal;
 mod limits;

@@ -8,10 +8,9 @@ use chiplog_coordinator::Version;
 use chiplog_wire::Code;
 use tokio::sync::mpsc;
 
-use crate::changes::ChangeLog;
 use crate::coordination::{MarkerWriter, TransactionCoordinator};
 use crate::inter_broker::{InterBrokerRequest, MarkerWrite, incarnation};
-use crate::observe::GroupFinder;
+use crate::observe::{GroupFinder, NodeInspector};
 use crate::replication::ReplicaFetchServer;
 
 pub(crate) struct PeerServer {
@@ -19,7 +18,7 @@ pub(crate) struct PeerServer {
     pub transactions: Arc<TransactionCoordinator>,
     pub markers: Arc<MarkerWriter>,
     pub groups: Arc<GroupFinder>,
-    pub changes: Arc<ChangeLog>,
+    pub inspector: Arc<NodeInspector>,
 }
 
 impl PeerServer {
@@ -41,8 +40,8 @@ impl PeerServer {
     async fn answer(&self, request: InterBrokerRequest) -> Answer {
         let outcomes = match request {
             InterBrokerRequest::Observe(inquiry) => return self.groups.answer(inquiry).await,
-            InterBrokerRequest::ListChanges(count) => {
-                return answer(Ok::<_, Code>(self.changes.latest(count)));
+            InterBrokerRequest::Inspect(question, rights) => {
+                return answer(Ok::<_, Code>(self.inspector.answer_peer(question, rights).await));
             }
             InterBrokerRequest::VerifyTransaction { id, producer, partitions, adds } => {
                 let version = if adds { Version::Two } else { Version::One };

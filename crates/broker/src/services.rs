@@ -30,8 +30,8 @@ use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache}
 use crate::meters::BrokerMeters;
 use crate::node::LocalNode;
 use crate::observe::{
-    ChangeFinder, ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth,
-    TopicInspector,
+    ClusterInspector, ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth,
+    NodeInspector, TopicInspector,
 };
 use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
@@ -166,19 +166,27 @@ pub(crate) fn assemble(
     // What the console sees.
     let finder =
         Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
+    let health = Arc::new(NodeHealth::new(
+        node.clone(),
+        store.clone(),
+        metadata.clone(),
+        configs.clone(),
+        controller.clone(),
+    ));
+    let topics = Arc::new(TopicInspector::new(node.id, store.clone(), configs.clone()));
+    let inspector = Arc::new(NodeInspector::new(
+        metadata.clone(),
+        topics.clone(),
+        changes.clone(),
+        log_dir.clone(),
+    ));
     let inspectors = Arc::new(Inspectors {
         settings: settings.clone(),
         metadata: metadata.clone(),
-        health: NodeHealth::new(
-            node.clone(),
-            store.clone(),
-            metadata.clone(),
-            configs.clone(),
-            controller.clone(),
-        ),
-        topics: TopicInspector::new(node.id, store.clone(), configs.clone()),
+        health: health.clone(),
+        topics,
         groups: finder.clone(),
-        changes: Arc::new(ChangeFinder { node: node.id, changes: changes.clone(), brokers }),
+        cluster: ClusterInspector { health, local: inspector.clone(), brokers },
         metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone()),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
@@ -189,7 +197,7 @@ pub(crate) fn assemble(
         transactions: transactions.clone(),
         markers: markers.clone(),
         groups: finder,
-        changes: changes.clone(),
+        inspector,
     });
     let dispatcher = Dispatcher::new(
         CallContext {
@@ -198,6 +206,7 @@ pub(crate) fn assemble(
             authorizer: authorizer.clone(),
             changes: changes.clone(),
             turns,
+            connections: connections.clone(),
             meters: meters.clone(),
         },
         HandlerServices {

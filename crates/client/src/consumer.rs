@@ -44,6 +44,23 @@ impl Consumer {
         Self::anywhere(client, topic, &partitions, from, to).await
     }
 
+    /// Like `new`, but it stops at the present end of each partition at the latest.
+    pub async fn up_to_now(
+        client: Client,
+        topic: &str,
+        partitions: &[i32],
+        from: Point,
+        to: Option<Point>,
+    ) -> Result<Self> {
+        let mut consumer = Self::new(client, topic, partitions, from, to).await?;
+        let Self { client, topic, wanted, .. } = &mut consumer;
+        let partitions = Vec::from_iter(wanted.keys().copied());
+        for (partition, end) in resolve(client, topic, &partitions, Point::End).await? {
+            wanted.entry(partition).and_modify(|range| range.end = range.end.min(end));
+        }
+        Ok(consumer)
+    }
+
     /// Like `new`, but `from` need not lie in the partitions.
     pub(crate) async fn anywhere(
         mut client: Client,
@@ -62,7 +79,13 @@ impl Consumer {
         Ok(Self { client, topic, wanted, longest_poll: None, turn: 0, buffer: Vec::new() })
     }
 
-    /// Hands `visit` the next records and their partitions. Returns false when all are read.
+    /// Has it read these offsets of these partitions. Returns what it had left to read.
+    pub fn reassign(&mut self, wanted: BTreeMap<i32, Range<i64>>) -> BTreeMap<i32, Range<i64>> {
+        std::mem::replace(&mut self.wanted, wanted)
+    }
+
+    /// Hands `visit` the next records and their partitions. Returns false when all are read. A
+    /// record for which `visit` fails counts as not read.
     pub async fn poll<E: From<Error>>(
         &mut self,
         mut visit: impl FnMut(i32, RecordRef<'_>) -> Result<(), E>,
@@ -86,8 +109,8 @@ impl Consumer {
             for batch in Batches(&bytes)
                 .take_while(|batch| !matches!(batch, Err(chiplog_record::Error::Incomplete)))
             {
-                let subject =
-                    || format!("{} at offset {}", self.topic.subject(partition), range.start);
+                let reached = range.start;
+                let subject = || format!("{} at offset {reached}", self.topic.subject(partition));
                 let damaged = |fault| Error::Batch { subject: subject(), fault };
                 let batch =
                     batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(damaged)?;
@@ -96,8 +119,8 @@ impl Consumer {
                     let record = record.map_err(damaged)?;
                     if shown && range.contains(&record.offset.raw()) {
                         visit(partition, record)?;
+                        range.start = record.offset.next().raw();
                         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                            range.start = record.offset.next().raw();
                             return Ok(true);
                         }
                     }

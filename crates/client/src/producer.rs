@@ -45,6 +45,8 @@ pub struct ProducerOptions {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the parts of a record")]
 pub struct NewRecord {
+    /// `None` leaves the choice to the producer.
+    pub partition: Option<i32>,
     /// `None` is the time of sending.
     pub timestamp: Option<Timestamp>,
     pub key: Option<Bytes>,
@@ -166,11 +168,12 @@ impl IdempotentProducer {
         self.max_age
     }
 
-    /// Whether the topic's configs give reason to think that it may refuse `record`. A caller that
+    /// Whether there is reason to think that the topic may refuse `record`. A caller that
     /// flushes before and after such a record knows exactly what was written.
     pub fn may_be_rejected(&self, record: &NewRecord, now: Timestamp) -> bool {
         let TopicLimits { bytes, needs_keys, before, after } = self.limits;
         record.size() > bytes
+            || record.partition.is_some_and(|named| self.topic.require(named).is_err())
             || (needs_keys && record.key.is_none())
             || record
                 .timestamp
@@ -179,6 +182,7 @@ impl IdempotentProducer {
 
     /// Adds a record to its partition's batch, which is sent first if the record would overfill it.
     pub async fn push(&mut self, record: &NewRecord, now: Timestamp) -> Result<()> {
+        record.partition.map(|named| self.topic.require(named)).transpose()?;
         let size = record.size();
         let partition = self.partition_of(record);
         let batch = &self.open[partition].0;
@@ -219,8 +223,7 @@ impl IdempotentProducer {
         let hashed = |key: &Bytes| {
             (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % self.open.len()
         };
-        self.options
-            .partition
+        (record.partition.or(self.options.partition))
             .map(|fixed| fixed as usize)
             .or(record.key.as_ref().map(hashed))
             .unwrap_or(self.sticky)

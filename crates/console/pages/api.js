@@ -3,6 +3,11 @@
 import { address } from "./route.js";
 
 const TOKEN = "chiplog-token";
+/** After so long without an answer, the page says that it is out of date. */
+const PATIENCE_MS = 2500;
+
+/** The requests that have waited that long. The event `overdue` tells of each change. */
+export const overdue = new Set();
 
 export class Refusal extends Error {
   /**
@@ -13,6 +18,16 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
   }
+}
+
+/**
+ * Keeps `token` only if the broker takes it, so that a wrong one does not replace one that works.
+ * @param {string} token
+ */
+export async function tryToken(token) {
+  const session = /** @type {Session} */ (await send("GET", "/session", undefined, token));
+  if (!session.admitted) throw new Refusal(401, "that is not the access token");
+  keepToken(token);
 }
 
 /** @param {string | null} token */
@@ -47,16 +62,20 @@ export function get(path, query = {}) {
  * @param {unknown} [body]
  * @returns {Promise<T>}
  */
-export async function send(method, path, body) {
+export async function send(method, path, body, token = localStorage.getItem(TOKEN)) {
   const headers = new Headers(body === undefined ? {} : { "Content-Type": "application/json" });
-  const token = localStorage.getItem(TOKEN);
   if (token) headers.set("Authorization", `Bearer ${token.replace(/[^!-~]/g, "")}`);
+  const tell = () => dispatchEvent(new Event("overdue"));
+  const timer = setTimeout(() => overdue.add(timer) && tell(), PATIENCE_MS);
   let response, answer;
   try {
     response = await fetch(`api/v1${path}`, { method, headers, body: JSON.stringify(body) });
     answer = await response.json();
   } catch {
     throw new Refusal(0, "the broker does not answer");
+  } finally {
+    clearTimeout(timer);
+    if (overdue.delete(timer)) tell();
   }
   if (!response.ok) throw new Refusal(response.status, answer.error);
   return answer;

@@ -52,7 +52,8 @@ function fill(element, classes, attributes, children) {
  * @returns {Node[]}
  */
 function nodes(child) {
-  if (child === false || child === null || child === undefined) return [];
+  // It holds the place, so that what follows is the same element whether or not this is shown.
+  if (child === false || child === null || child === undefined) return [new Comment()];
   if (Array.isArray(child)) return child.flatMap(nodes);
   return [child instanceof Node ? child : document.createTextNode(visible(String(child)))];
 }
@@ -75,7 +76,7 @@ export function update(parent, content) {
   wanted.forEach((node, place) => {
     const old = parent.childNodes[place];
     if (old?.nodeName === node.nodeName && keyOf(old) === keyOf(node)) adopt(old, node);
-    else if (old && !keyOf(old) && !keyOf(node)) old.replaceWith(node);
+    else if (old instanceof Comment || (old && !keyOf(old) && !keyOf(node))) old.replaceWith(node);
     else parent.insertBefore(node, old ?? null);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();

@@ -72,9 +72,18 @@ export function fileName(base) {
   return `${String(base).padStart(20, "0")}.log`;
 }
 
+/** The words that a message begins with. Any other first word may be a name, which stays as it is. */
+const OPENERS =
+  /^(an?|the|this|that|there|it|its|no|not|node|nothing|give|some|compaction|retention|offset|partition|\d+) /;
+
+/** @param {string} text */
+export function capitalised(text) {
+  return `${text.charAt(0).toUpperCase()}${text.slice(1)}`;
+}
+
 /** @param {string} text */
 export function sentence(text) {
-  return `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
+  return `${OPENERS.test(text) ? capitalised(text) : text}.`;
 }
 
 /** @param {Usage | null} usage */

@@ -1,6 +1,6 @@
 // What is shown to one who has not been let in.
 
-import { keepToken, Refusal, send } from "./api.js";
+import { keepToken, send, tryToken } from "./api.js";
 import { el } from "./dom.js";
 import { redraw } from "./route.js";
 import { card, field, form, heading, notice } from "./widgets.js";
@@ -12,14 +12,20 @@ let failure = "";
  * @param {Session} session
  * @returns {Sheet}
  */
-export function loginPage({ proof }) {
+export function loginPage({ proof, is_token_printed }) {
   const password = { type: "password", required: true, autocomplete: "current-password" };
   const ways = {
     nothing: "The broker is starting or stopping.",
     certificate:
       "This broker identifies users by their certificates. Install your client certificate in the browser, and connect with HTTPS.",
     token: [
-      el("p", {}, "The broker printed an access token when it started."),
+      el(
+        "p",
+        {},
+        is_token_printed
+          ? "The broker printed an access token when it started."
+          : "The access token is the value of the broker's setting console.token.",
+      ),
       form(
         useToken,
         field("Access token", { name: "token", ...password }),
@@ -39,11 +45,7 @@ export function loginPage({ proof }) {
 
 /** @param {Record<string, string>} values */
 async function useToken({ token }) {
-  keepToken(token);
-  await attempt(async () => {
-    const session = /** @type {Session} */ (await send("GET", "/session"));
-    if (!session.admitted) throw new Refusal(401, "that is not the access token");
-  });
+  await attempt(() => tryToken(token));
 }
 
 /** @param {Record<string, string>} values */

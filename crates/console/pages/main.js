@@ -1,6 +1,6 @@
 // Shows the page that the address names, and keeps it current.
 
-import { get, keepToken, Refusal } from "./api.js";
+import { get, overdue, Refusal, tryToken } from "./api.js";
 import { el, update, visible } from "./dom.js";
 import { changesPage } from "./explorer/changes.js";
 import { groupPage, groupsPage } from "./explorer/groups.js";
@@ -29,6 +29,12 @@ let timer = 0;
 let session;
 /** @type {string | undefined} The path of the page that is shown. */
 let shown;
+/** @type {string | undefined} The id of the topic that the page showed first. */
+let subject;
+/** @type {string | undefined} Why the page could not be brought up to date. */
+let stale;
+/** @type {string | undefined} What was wrong with the link by which the visitor came. */
+let badLink;
 
 /**
  * @param {Route} route
@@ -39,10 +45,11 @@ async function sheetFor(route) {
   if (!section) return overviewPage();
   if (section === "topics" && partition) return partitionPage(route);
   if (section === "topics") return name ? topicPage(route) : topicsPage(route);
+  if (name) throw new Refusal(404, `there is no page “${name}” below ${section}`);
   if (section === "groups") return route.query.has("id") ? groupPage(route) : groupsPage(route);
   if (section === "changes") return changesPage(route);
   if (section === "sandbox") return sandboxPage(route);
-  throw new Refusal(404, "there is no such page");
+  throw new Refusal(404, `there is no page “${section}”`);
 }
 
 /**
@@ -52,15 +59,15 @@ async function sheetFor(route) {
 function refused({ status, message }) {
   const title = { 403: "Not allowed", 404: "Not found" }[status] ?? "Not available";
   const home = el("a", { href: href([]) }, "Go to the overview");
-  const refresh = status === 0 || status >= 500 ? RETRY_MS : undefined;
-  return { title, body: [heading([], title), empty(notice(message), home)], refresh };
+  // A topic may be created, and a right may be granted.
+  return { title, body: [heading([], title), empty(notice(message), home)], refresh: RETRY_MS };
 }
 
 async function draw(isAsked = true) {
   const [mine, route] = [++turn, currentRoute()];
   let path = route.path.join("/");
   clearTimeout(timer);
-  let sheet, stale;
+  let sheet, failure;
   try {
     if (!session?.admitted || (isAsked && session.proof !== "nothing"))
       session = await get(["session"]);
@@ -75,13 +82,38 @@ async function draw(isAsked = true) {
     }
     sheet = refused(error);
     // What was there is still worth reading while the broker restarts.
-    if (sheet.refresh && shown === path && !isAsked)
-      stale = `${error.message}, so this page is out of date`;
+    const isPassing = error.status === 0 || error.status >= 500;
+    if (isPassing && shown === path && !isAsked) failure = error.message;
   }
   if (mine !== turn) return;
-  update(footer, stale && notice(stale));
+  stale = failure;
+  showStaleness();
   if (!stale) present(route, path, sheet);
   if (sheet.refresh) timer = setTimeout(() => document.hidden || draw(false), sheet.refresh);
+}
+
+function showStaleness() {
+  const reason = stale ?? (overdue.size > 0 && "the broker is slow to answer");
+  update(footer, reason && notice(`${reason}, so this page is out of date`));
+}
+
+/**
+ * What the visitor must know before reading the page.
+ * @param {Route} route
+ * @param {Sheet} sheet
+ */
+function cautions({ query }, { takes, subject: now }) {
+  const unknown = [...new Set(query.keys())].filter((name) => takes?.includes(name) === false);
+  const all = [
+    badLink,
+    now && now !== subject && "the topic was deleted and created again, and this is the new one",
+    ...unknown.map((name) => `this page does not know “${name}” in its address, and ignores it`),
+  ];
+  return el(
+    "div.cautions",
+    {},
+    all.map((text) => (text ? notice(text) : null)),
+  );
 }
 
 /**
@@ -92,11 +124,12 @@ async function draw(isAsked = true) {
 function present(route, path, sheet) {
   const [isNew, isFirst] = [shown !== path, shown === undefined];
   shown = path;
+  subject = isNew ? sheet.subject : (subject ?? sheet.subject);
   document.title = visible(`${sheet.title} · chiplog`);
   update(top, bar(route.path[0] ?? ""));
   if (isNew) main.replaceChildren();
   const focused = document.activeElement;
-  update(main, sheet.body);
+  update(main, [cautions(route, sheet), sheet.body]);
   const hasMoved = isNew && !isFirst;
   if (hasMoved) scrollTo(0, 0);
   if (hasMoved || !focused?.isConnected) main.querySelector("h1")?.focus({ preventScroll: true });
@@ -123,15 +156,21 @@ function bar(current) {
 }
 
 /** The address that the broker prints has the token, which must not stay there to be shared. */
-function arrive() {
+async function arrive() {
+  badLink = undefined;
   if (location.hash.startsWith("#token=")) {
-    keepToken(location.hash.slice("#token=".length));
+    const token = location.hash.slice("#token=".length);
     history.replaceState(null, "", href([]));
+    await tryToken(token).catch((error) => {
+      badLink = `the token in this link was not used: ${error.message}`;
+    });
   }
   return draw();
 }
 
+addEventListener("overdue", showStaleness);
 addEventListener("hashchange", arrive);
 addEventListener("redraw", () => draw());
+addEventListener("refresh", () => draw(false));
 document.addEventListener("visibilitychange", () => document.hidden || draw(false));
 await arrive();

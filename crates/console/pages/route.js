@@ -52,3 +52,8 @@ export function varied(changes) {
 export function redraw() {
   dispatchEvent(new Event("redraw"));
 }
+
+/** The same, for news that the visitor has not asked for. */
+export function refresh() {
+  dispatchEvent(new Event("refresh"));
+}

@@ -12,6 +12,10 @@ interface Sheet {
   title: string;
   body: Child;
   refresh?: number;
+  /** The names that it understands in its address. */
+  takes?: string[];
+  /** The id of the topic that it shows. */
+  subject?: string;
 }
 
 interface Session {
@@ -19,6 +23,7 @@ interface Session {
   admitted: boolean;
   user?: string | null;
   version?: string;
+  is_token_printed?: boolean;
 }
 
 interface Change {
@@ -52,6 +57,7 @@ interface Usage {
 
 interface Topic {
   name: string;
+  id: string;
   internal: boolean;
   partitions: number;
   replicas: number;
@@ -63,6 +69,14 @@ interface TopicDetail {
   topic: Topic;
   configs: Record<string, string> | null;
   partitions: Listing<Partition>;
+  /** By node. Each counts from its start, and has null if it does not answer. */
+  traffic: Record<string, Traffic | null>;
+}
+
+interface Traffic {
+  produced_bytes: number;
+  produced_records: number;
+  fetched_bytes: number;
 }
 
 interface Ends {
@@ -83,7 +97,10 @@ interface Partition {
   leader: number | null;
   epoch: number;
   replicas: { node: number; in_sync: boolean; end: number | null }[];
+  topic_id: string;
   here: boolean;
+  /** The node whose replica the rest is of. */
+  node: number | null;
   ends: Ends | null;
   bytes: number | null;
   segments: number | null;
@@ -117,6 +134,7 @@ interface Overview {
     listeners: Record<string, string>;
     leads: number;
     replicas: number;
+    disk: { bytes: number; free_bytes: number } | null;
   }[];
   topics: number;
   partitions: number;
@@ -140,6 +158,7 @@ interface Segment {
   due: boolean;
   damaged: boolean;
   first_time: number | null;
+  is_first_time_sampled: boolean;
   last_time: number | null;
   index_entries: number;
   cached: number | null;
@@ -197,9 +216,32 @@ interface LogRecord {
 
 interface RecordPage {
   records: LogRecord[];
+  /** The `before` of the page before, and the `from` of the next. */
+  earlier: number | null;
   next: number;
   more: boolean;
   omission: string | null;
+}
+
+interface SearchPlan {
+  topic_id: string;
+  partitions: number;
+  likely: number[];
+}
+
+/** One step of a search in one partition. */
+interface Matches {
+  topic_id: string;
+  /** The newest first. */
+  records: LogRecord[];
+  /** The `before` of the next step, or null after the last. */
+  next: number | null;
+  time: number | null;
+  start: number;
+  end: number;
+  bytes: number;
+  /** Why records could not be searched. */
+  omissions: string[];
 }
 
 interface SegmentProbe {
@@ -231,6 +273,7 @@ interface Trace {
   segment_count: number;
   segments: SegmentProbe[];
   search: Search | null;
+  record: number | null;
   remembered: boolean;
   sent: [number, number] | null;
 }
@@ -257,6 +300,8 @@ interface Group {
   offset: number | null;
   lag: number | null;
   uncommitted: number;
+  lost: number;
+  has_hidden_topics: boolean;
 }
 
 interface GroupPage {
@@ -273,6 +318,7 @@ interface GroupDetail {
     offset: number | null;
     end: number | null;
     lag: number | null;
+    lost: number;
   }>;
 }
 
@@ -306,6 +352,8 @@ interface Picture {
   consumer: number;
   read: Chip[];
   notes: [number, string][];
+  refusals: string[];
+  lost: Chip[];
   trace: Trace | null;
   curves: Record<string, Curve>;
 }

@@ -1,7 +1,7 @@
 // The parts that several pages are made of.
 
 import { el } from "./dom.js";
-import { count, sentence, size, time } from "./format.js";
+import { capitalised, count, sentence, size, time } from "./format.js";
 import { href, varied } from "./route.js";
 
 /** @type {Record<string, string>} */
@@ -72,7 +72,7 @@ export function notice(message) {
  * @returns {Child}
  */
 export function reason(why) {
-  const parts = sentence(why).split(/(\d{4}-\d\d-\d\dT[\d:]+Z|\d+ more bytes)/);
+  const parts = `${capitalised(why)}.`.split(/(\d{4}-\d\d-\d\dT[\d:]+Z|\d+ more bytes)/);
   return parts.map((part, place) => {
     if (place % 2 === 0) return part;
     if (part.endsWith("bytes")) return `another ${size(parseInt(part))}`;

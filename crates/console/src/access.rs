@@ -21,6 +21,8 @@ pub(crate) struct ConsoleAuth {
     proof: RequiredProof,
     /// Set exactly when `proof` is `Token`.
     access_token: Option<TokenDigest>,
+    /// Whether the broker made that token up and printed it, or else took it from its settings.
+    pub is_token_printed: bool,
     sessions: LoginSessions,
 }
 
@@ -43,7 +45,7 @@ pub(crate) struct Visitor {
 }
 
 impl ConsoleAuth {
-    pub fn new(observer: Observer, access_token: Option<&str>) -> Self {
+    pub fn new(observer: Observer, access_token: Option<&str>, is_token_printed: bool) -> Self {
         let proof = match access_token {
             _ if observer.takes_passwords() => RequiredProof::Password,
             _ if observer.requires_login() => RequiredProof::Certificate,
@@ -53,7 +55,7 @@ impl ConsoleAuth {
         // If the broker has users, the access token must not bypass their logins.
         let access_token =
             access_token.filter(|_| proof == RequiredProof::Token).map(TokenDigest::of);
-        Self { observer, proof, access_token, sessions: LoginSessions::default() }
+        Self { observer, proof, access_token, is_token_printed, sessions: LoginSessions::default() }
     }
 
     pub fn proof(&self) -> RequiredProof {

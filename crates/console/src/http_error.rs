@@ -5,7 +5,6 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chiplog_broker::observe::Unseen;
 use chiplog_log::Error;
-use chiplog_log::internal::PartitionError;
 
 #[derive(Debug)]
 pub(crate) struct HttpError {
@@ -29,6 +28,8 @@ impl From<Unseen> for HttpError {
             Unseen::Unready(_) => StatusCode::SERVICE_UNAVAILABLE,
             Unseen::Denied(_) => StatusCode::FORBIDDEN,
             Unseen::Missing(_) => StatusCode::NOT_FOUND,
+            Unseen::Invalid(_) => StatusCode::BAD_REQUEST,
+            Unseen::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, unseen)
     }
@@ -36,14 +37,7 @@ impl From<Unseen> for HttpError {
 
 impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
-        let status = match error {
-            Error::OutOfRange { .. } | Error::Config(_) => StatusCode::BAD_REQUEST,
-            Error::Closed(_) | Error::Partition(PartitionError::Truncated(_)) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self::new(status, error)
+        Unseen::from(error).into()
     }
 }
 

@@ -27,7 +27,9 @@ pub(crate) async fn describe(
         Ok(Visitor { user, .. }) => {
             json!({ "proof": proof, "admitted": true, "user": user, "version": version })
         }
-        Err(_) => json!({ "proof": proof, "admitted": false }),
+        Err(_) => {
+            json!({ "proof": proof, "admitted": false, "is_token_printed": auth.is_token_printed })
+        }
     })
 }
 

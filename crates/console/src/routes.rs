@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, FromRef, State};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use chiplog_broker::observe::Observer;
+use chiplog_broker::observe::{Observer, ReplicaQuery};
 
 use crate::access::ConsoleAuth;
 use crate::guard::{self, AllowedHosts};
@@ -59,10 +59,12 @@ pub(crate) fn router(
         .route("/topics", get(explorer::topics))
         .route("/topics/{topic}", get(explorer::topic))
         .route("/topics/{topic}/{partition}", get(explorer::partition))
-        .route("/topics/{topic}/{partition}/segments", get(explorer::segments))
-        .route("/topics/{topic}/{partition}/batches", get(explorer::batches))
-        .route("/topics/{topic}/{partition}/records", get(explorer::records))
-        .route("/topics/{topic}/{partition}/trace", get(explorer::trace))
+        .route("/topics/{topic}/{partition}/segments", explorer::replica(ReplicaQuery::Segments))
+        .route("/topics/{topic}/{partition}/batches", explorer::replica(ReplicaQuery::Batches))
+        .route("/topics/{topic}/{partition}/records", explorer::replica(ReplicaQuery::Records))
+        .route("/topics/{topic}/{partition}/trace", explorer::replica(ReplicaQuery::Trace))
+        .route("/topics/{topic}/{partition}/search", explorer::replica(ReplicaQuery::Search))
+        .route("/topics/{topic}/search", get(explorer::search_plan))
         .route("/topics/{topic}/{partition}/groups", get(explorer::groups_in))
         .route("/groups", get(explorer::groups))
         .route("/group", get(explorer::group))

@@ -88,7 +88,7 @@ impl ConsolePort {
         let needs_token = !is_local && !observer.requires_login() && options.token.is_none();
         let token = needs_token.then(new_token);
         let access_token = options.token.as_ref().map(|given| &*given.0).or(token.as_deref());
-        let auth = Arc::new(ConsoleAuth::new(observer.clone(), access_token));
+        let auth = Arc::new(ConsoleAuth::new(observer.clone(), access_token, needs_token));
         warn_of_missing_tls(&observer, auth.proof(), tls.as_ref(), is_local);
 
         let url = url_of(address, tls.is_some());

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::http_error::HttpError;
 
-/// How many requests may read files or run a sandbox at the same time.
+/// How many requests may go through the topics or run a sandbox at the same time.
 const WORKERS: usize = 2;
 
 /// All clones share one limit.

@@ -9,7 +9,7 @@ use chiplog_broker::internal;
 
 use super::console::ConsoleOptions;
 use super::variables::{EnvVariables, IMAGE_ROOT};
-use crate::cli::providers::ConfigProviders;
+use crate::cli::providers::{self, ConfigProviders};
 use crate::cli::{CliError, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
@@ -173,16 +173,21 @@ impl SettingLayers {
         }
     }
 
-    fn apply(&mut self, name: &str, value: &str) -> std::result::Result<(), String> {
+    fn apply(&mut self, name: &str, given: &str) -> std::result::Result<(), String> {
         if ConfigProviders::claims(name) {
-            return self.defined_providers.set(name, value);
+            return self.defined_providers.set(name, given);
         }
-        let value = &self.providers.resolve(value).map_err(|fault| format!("{name}: {fault}"))?;
+        let value = &self.providers.resolve(given).map_err(|fault| format!("{name}: {fault}"))?;
+        // Whoever has seen the file would know such a secret.
+        if chiplog_security::is_secret(name) && value == given && providers::has_reference(given) {
+            return Err(format!("{name} refers to a provider that config.providers does not list"));
+        }
+        let explain = |problem: ConfigError| providers::conceal(problem.to_string(), given, value);
         if ConsoleOptions::claims(name) {
-            return self.console.set(name, value).map_err(|problem| problem.to_string());
+            return self.console.set(name, value).map_err(explain);
         }
         let effect = self.settings.set(name, &units::plain_number(name, value));
-        let warning = match effect.map_err(|problem| problem.to_string())? {
+        let warning = match effect.map_err(explain)? {
             Effect::Ignored => Some(format!("{name:?} has no effect in chiplog, and is ignored")),
             Effect::Narrowed(nearest) => Some(format!(
                 "{name} is outside the range that chiplog supports, and counts as {nearest}"

@@ -127,6 +127,15 @@ async fn losses(
     if after.compacts && !before.compacts {
         losses.push("compaction will discard all but the latest record of each key, and every record that has no key".into());
     }
+    if before.compacts
+        && after.compacts
+        && after.compaction_lag_millis < before.compaction_lag_millis
+    {
+        losses.push(format!(
+            "compaction will discard the replaced values that it has kept for {} so far",
+            units::show_span(before.compaction_lag_millis)
+        ));
+    }
     if let Some(millis) =
         tighter(before.tombstone_millis, after.tombstone_millis).filter(|_| before.compacts)
     {

@@ -14,6 +14,8 @@ pub struct TopicRetention {
     pub bytes: Option<i64>,
     pub segment_bytes: i64,
     pub tombstone_millis: Option<i64>,
+    /// For how long compaction leaves a record alone.
+    pub compaction_lag_millis: i64,
 }
 
 impl TopicRetention {
@@ -43,6 +45,7 @@ impl TopicRetention {
             bytes: number("retention.bytes", "-1").filter(|_| deletes),
             tombstone_millis: number("delete.retention.ms", "86400000")
                 .filter(|_| policy.contains("compact")),
+            compaction_lag_millis: number("min.compaction.lag.ms", "0").unwrap_or(0),
             segment_bytes: number("segment.bytes", "1073741824").unwrap_or(0),
         }
     }

@@ -20,7 +20,7 @@ use crate::api_error::ApiError;
 use crate::auth::{AclSubject, Authorizer};
 use crate::changes::{Author, Change, ChangeLog};
 use crate::coordination::{GroupCoordinator, TransactionCoordinator};
-use crate::limits::Turns;
+use crate::limits::{ConnectionLimiter, Turns};
 use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot, Topics};
 use crate::meters::{BrokerMeters, Coded};
 use crate::node::LocalNode;
@@ -32,6 +32,7 @@ pub(crate) struct CallContext {
     pub authorizer: Arc<Authorizer>,
     pub changes: Arc<ChangeLog>,
     pub turns: Arc<Turns>,
+    pub connections: Arc<ConnectionLimiter>,
     pub meters: Arc<BrokerMeters>,
 }
 
@@ -226,6 +227,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn settings(self) -> &'a Settings {
         &self.context.settings
+    }
+
+    pub(super) fn connections(self) -> &'a ConnectionLimiter {
+        &self.context.connections
     }
 
     pub(super) fn node(self) -> &'a Arc<LocalNode> {

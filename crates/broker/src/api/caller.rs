@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use chiplog_cluster::{NodeId, Nodes};
@@ -12,6 +13,9 @@ use tokio::net::TcpStream;
 
 use crate::auth::{AclSubject, Authorizer};
 use crate::settings::Listener;
+
+/// A consumer commits more often than this while it reads.
+const COMMIT_PAUSE: Duration = Duration::from_mins(1);
 
 pub(crate) struct Caller {
     node: NodeId,
@@ -24,8 +28,8 @@ pub(crate) struct Caller {
     /// The address that this client is told for this broker.
     host: StrBytes,
     port: i32,
-    /// The last group for which it has committed offsets without being a member.
-    committing_for: Mutex<Option<String>>,
+    /// The last group for which it has committed offsets without being a member, and when.
+    committing_for: Mutex<Option<(String, Instant)>>,
 }
 
 impl Caller {
@@ -45,9 +49,10 @@ impl Caller {
         Ok(Self { node, listener, principal, subject, from, host, port, committing_for })
     }
 
-    /// Notes a commit from outside `group`. Returns false if the last one was for the same group.
+    /// Notes a commit from outside `group`. Returns false if it follows closely on one for the same group.
     pub(super) fn begins_committing_for(&self, group: &str) -> bool {
-        self.committing_for.lock().replace(group.into()).as_deref() != Some(group)
+        let last = self.committing_for.lock().replace((group.into(), Instant::now()));
+        last.is_none_or(|(last, time)| last != group || time.elapsed() > COMMIT_PAUSE)
     }
 
     /// It has proved to be this user.

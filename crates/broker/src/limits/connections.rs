@@ -13,6 +13,8 @@ use crate::settings::ClientLimits;
 
 /// Descriptors that stay free for peers, and for the small files and directories that are open for a moment.
 const SPARE_DESCRIPTORS: usize = 128;
+/// What Kafka's admin tools need to take a limit away again.
+const ADMIN_CONNECTIONS: usize = 3;
 
 pub(crate) struct ConnectionLimiter {
     limits: ArcSwap<ClientLimits>,
@@ -36,6 +38,29 @@ impl ConnectionLimiter {
     /// Connections that are open stay so.
     pub fn set_limits(&self, limits: ClientLimits) {
         self.limits.store(Arc::new(limits));
+    }
+
+    /// Fails if the limits `wanted` would keep the `admin` who sets them from changing them again.
+    /// They outlive a restart, so nothing else could.
+    pub fn check_admits(&self, wanted: &ClientLimits, admin: IpAddr) -> Result<(), String> {
+        let (admin, present, (all, by_address)) =
+            (admin.to_canonical(), self.limits.load(), &*self.open.lock());
+        let (own_setting, own_limit) = wanted.connections_from(admin);
+        let own = by_address.get(&admin).copied().unwrap_or(0);
+        for (name, most, before, open) in [
+            ("max.connections", wanted.connections, present.connections, *all),
+            (own_setting, own_limit, present.connections_from(admin).1, own),
+        ] {
+            let reason = if most < ADMIN_CONNECTIONS {
+                format!("an admin tool needs {ADMIN_CONNECTIONS} to change it again")
+            } else if most < before && most <= open {
+                format!("{open} are open, so no admin tool could connect to change it again")
+            } else {
+                continue;
+            };
+            return Err(format!("{name} would allow {most} connections, but {reason}"));
+        }
+        Ok(())
     }
 
     /// Fails with the limit that has been reached.

@@ -9,14 +9,15 @@ use chiplog_cluster::peers::{Answer, answer};
 use chiplog_coordinator::{Catalog, Groups};
 use chiplog_record::OffsetExt;
 use chiplog_security::acl::Operation::Describe;
-use chiplog_security::acl::{Asker, ResourceType};
+use chiplog_security::acl::ResourceType;
 use chiplog_wire::Code;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::viewer::Viewer;
 use crate::coordination::GroupCoordinator;
-use crate::inter_broker::{GroupFilter, GroupSearch, Inquiry, InterBrokerClient};
+use crate::inquiry::{GroupFilter, GroupSearch, Inquiry};
+use crate::inter_broker::InterBrokerClient;
 use crate::metadata::{MetadataCache, Topics};
 
 /// Something for each of some partitions, by topic and number.
@@ -42,6 +43,8 @@ pub(super) struct FoundGroup {
     pub offsets: ByPartition<i64>,
     /// The partitions of each of those topics that were asked about.
     pub partitions: BTreeMap<String, Range<i32>>,
+    /// Whether it has other topics, which the user may not see.
+    pub has_hidden_topics: bool,
 }
 
 pub(crate) struct GroupFinder {
@@ -65,13 +68,9 @@ impl GroupFinder {
     pub async fn answer(&self, inquiry: Inquiry) -> Answer {
         let topics = self.metadata.load_full();
         match inquiry {
-            Inquiry::Groups(search, asker) => {
-                let asker = asker.map(|(principal, host, allow_if_no_acl_found)| Asker {
-                    principal,
-                    host,
-                    allow_if_no_acl_found,
-                });
-                answer(Ok::<_, Code>(self.search_locally(&Viewer { topics, asker }, &search).await))
+            Inquiry::Groups(search, rights) => {
+                let viewer = Viewer::with_rights(topics, rights);
+                answer(Ok::<_, Code>(self.search_locally(&viewer, &search).await))
             }
             Inquiry::Ends(wanted) => answer(Ok::<_, Code>(local_extents(&topics, wanted))),
         }
@@ -79,12 +78,10 @@ impl GroupFinder {
 
     /// Among the groups of every node.
     pub(super) async fn search(&self, viewer: &Viewer, search: &GroupSearch) -> FoundGroups {
-        let asker =
-            viewer.asker.as_ref().map(|a| (a.principal.clone(), a.host, a.allow_if_no_acl_found));
         let nodes = &viewer.topics.metadata.nodes;
         let others = nodes.0.keys().filter(|&&node| node != self.node && nodes.is_unfenced(node));
         let asked = others.map(|&node| {
-            self.brokers.inquire(node, Inquiry::Groups(search.clone(), asker.clone()))
+            self.brokers.inquire(node, Inquiry::Groups(search.clone(), viewer.rights()))
         });
         let (mut all, theirs) = tokio::join!(self.search_locally(viewer, search), join_all(asked));
         for found in theirs {
@@ -125,16 +122,21 @@ impl GroupFinder {
                 return FoundGroups { next: Some(id), ..found };
             }
             let read = slot.run(|shard, effects| {
-                let offsets = offsets(viewer, search, shard, &id, effects.catalog);
-                (partitions(search, &offsets, effects.catalog), offsets)
+                let mut offsets = offsets(search, shard, &id, effects.catalog);
+                let is_hidden =
+                    |topic: &String, _: &mut _| !viewer.may(Describe, ResourceType::Topic, topic);
+                let has_hidden_topics = offsets.extract_if(.., is_hidden).count() > 0;
+                (partitions(search, &offsets, effects.catalog), offsets, has_hidden_topics)
             });
-            let Ok(((partitions, offsets), _)) = read.await else {
+            let Ok(((partitions, offsets, has_hidden_topics), _)) = read.await else {
                 found.partial = true;
                 continue;
             };
             offset_count += offsets.values().map(|all| all.len().max(1)).sum::<usize>();
             let state = state.to_string();
-            found.groups.insert(id, FoundGroup { state, members, offsets, partitions });
+            found
+                .groups
+                .insert(id, FoundGroup { state, members, offsets, partitions, has_hidden_topics });
         }
         found
     }
@@ -182,7 +184,6 @@ fn is_wanted(
 }
 
 fn offsets(
-    viewer: &Viewer,
     search: &GroupSearch,
     shard: &Groups,
     id: &str,
@@ -201,7 +202,6 @@ fn offsets(
     for topic in subscribed.into_iter().filter(|topic| catalog.topic(topic).is_some()) {
         all.entry(topic).or_default();
     }
-    all.retain(|topic, _| viewer.may(Describe, ResourceType::Topic, topic));
     all
 }
 

@@ -12,7 +12,7 @@ use super::finder::{Extents, FoundGroup, FoundGroups, GroupFinder};
 use super::health::NodeHealth;
 use super::viewer::Viewer;
 use super::{PAGE, Page, Unseen};
-use crate::inter_broker::{GroupFilter, GroupSearch};
+use crate::inquiry::{GroupFilter, GroupSearch};
 
 /// A page ends early once its groups have so many offsets.
 const PAGE_OFFSETS: usize = 50_000;
@@ -45,6 +45,10 @@ pub struct GroupFacts {
     pub lag: Option<i64>,
     /// How many partitions of its topics have no commit, and so are missing from the lag.
     pub uncommitted: usize,
+    /// The offsets in the lag that were deleted before the group had read them.
+    pub lost: i64,
+    /// Whether it has topics that the user may not see, and that are missing from all of this.
+    pub has_hidden_topics: bool,
 }
 
 #[derive(Serialize)]
@@ -61,6 +65,7 @@ pub struct OffsetFacts {
     pub offset: Option<i64>,
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    pub lost: i64,
 }
 
 /// The groups as one viewer sees them.
@@ -85,14 +90,19 @@ impl GroupInspector<'_> {
         let (found, ends) = self.search(id, GroupFilter::First).await?;
         let group = match found.groups.get(id) {
             Some(group) => group,
-            None if found.partial => return Err(Unseen::Unready("a coordinator does not answer")),
+            None if found.partial => {
+                return Err(Unseen::Unready("a coordinator does not answer".into()));
+            }
             None => return Err(Unseen::Missing(format!("there is no group {id}"))),
         };
         let describe = |(topic, partition): (&str, i32)| {
             let offset = group.offsets.get(topic).and_then(|all| all.get(&partition)).copied();
             let end = ends.of(topic, partition).map(|extent| extent.end);
             let lag = offset.zip(end).map(|(offset, end)| lag(offset, end));
-            OffsetFacts { topic: topic.into(), partition, offset, end, lag }
+            let lost = offset
+                .zip(ends.of(topic, partition))
+                .map_or(0, |(offset, extent)| lost(offset, extent));
+            OffsetFacts { topic: topic.into(), partition, offset, end, lag, lost }
         };
         let positions = Page::of(group.places(), skip, describe);
         Ok(GroupDetail { group: group.sum_up(id, &ends), positions })
@@ -163,6 +173,7 @@ impl FoundGroup {
                 };
                 sum.records =
                     Some(lag(offset, extent.end).saturating_add(sum.records.unwrap_or(0)));
+                sum.lost = sum.lost.saturating_add(lost(offset, extent));
                 sum.uncommitted_records -= extent.end - extent.start;
             }
             (topic.as_str(), sum)
@@ -186,6 +197,8 @@ impl FoundGroup {
                 .reduce(i64::saturating_add)
                 .filter(|_| is_known),
             uncommitted: lags.iter().map(|lag| lag.uncommitted_partitions).sum(),
+            lost: lags.iter().map(|lag| lag.lost).fold(0, i64::saturating_add),
+            has_hidden_topics: self.has_hidden_topics,
         }
     }
 }
@@ -200,6 +213,8 @@ pub struct Lag {
     pub uncommitted_records: i64,
     /// The partitions in which it has one, but whose leaders did not answer.
     unanswered: usize,
+    /// The part of `records` that is deleted.
+    lost: i64,
 }
 
 impl Lag {
@@ -232,4 +247,8 @@ impl LeaderExtents {
 /// A client can commit any number.
 fn lag(offset: i64, end: i64) -> i64 {
     end - offset.clamp(0, end)
+}
+
+fn lost(offset: i64, extent: &Range<i64>) -> i64 {
+    lag(offset, extent.start)
 }

@@ -41,7 +41,7 @@ impl NodeHealth {
 
     /// Fails unless clients are served.
     pub(super) fn readiness(&self) -> Result<(), Unseen> {
-        Err(Unseen::Unready(match self.serving.get() {
+        let reason = match self.serving.get() {
             None => "this node is starting, or waits for the others",
             Some(_) if self.node.is_shutting_down() => "this node is stopping",
             Some(_) if !self.node.holds_lease() => "this node is cut off from its cluster",
@@ -49,7 +49,8 @@ impl NodeHealth {
                 "this node's journal is gone, or has failed"
             }
             Some(_) => return Ok(()),
-        }))
+        };
+        Err(Unseen::Unready(reason.into()))
     }
 
     /// Runs `work` on the network threads, to which shards and the connections to other nodes
@@ -61,7 +62,10 @@ impl NodeHealth {
         self.readiness()?;
         let mut task = JoinSet::new();
         self.serving.get().map(|threads| task.spawn_on(work, threads));
-        task.join_next().await.and_then(Result::ok).ok_or(Unseen::Unready("this node is stopping"))
+        task.join_next()
+            .await
+            .and_then(Result::ok)
+            .ok_or(Unseen::Unready("this node is stopping".into()))
     }
 
     /// Every alarm's name, and its text if it is raised.

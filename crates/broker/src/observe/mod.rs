@@ -5,21 +5,26 @@
 
 #![allow(missing_docs, reason = "the fields become the console's JSON, under the same names")]
 
-mod changes;
+mod cluster;
 mod finder;
 mod groups;
 mod health;
 mod logins;
 mod metrics;
+mod node;
 mod observer;
 mod overview;
+mod partitioners;
+mod replicas;
 mod topics;
 mod viewer;
 
-use serde::Serialize;
+use chiplog_log::Error;
+use chiplog_log::internal::PartitionError;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::changes::ChangeFinder;
-pub use self::changes::ChangePage;
+pub(crate) use self::cluster::ClusterInspector;
+pub use self::cluster::{ChangePage, SearchPlan};
 pub(crate) use self::finder::GroupFinder;
 pub use self::groups::{GroupDetail, GroupFacts, GroupPage, Lag};
 pub(crate) use self::health::NodeHealth;
@@ -27,26 +32,43 @@ pub(crate) use self::logins::ConsoleLogins;
 pub use self::logins::{Tls, VerifiedUser};
 pub(crate) use self::metrics::MetricsCollector;
 pub use self::metrics::{Metrics, Totals};
+pub(crate) use self::node::NodeInspector;
 pub(crate) use self::observer::Inspectors;
 pub use self::observer::{Observer, UserView};
 pub use self::overview::Overview;
 pub(crate) use self::topics::TopicInspector;
 pub use self::topics::{Fault, PartitionFacts, TopicDetail, TopicFacts};
 pub use crate::changes::{Author, Change, RecordedChange};
+pub use crate::inquiry::{PageQuery, ReplicaQuery, SearchQuery, TraceQuery};
 pub use crate::meters::TopicMeters;
 
 /// The most items in a page of any listing.
 const PAGE: usize = 50;
 
 /// Why something is not shown.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Unseen {
     #[error("{0}")]
-    Unready(&'static str),
+    Unready(String),
     #[error("{0}")]
     Denied(String),
     #[error("{0}")]
     Missing(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Error> for Unseen {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::OutOfRange { .. } | Error::Config(_) => Self::Invalid,
+            Error::Closed(_) | Error::Partition(PartitionError::Truncated(_)) => Self::Unready,
+            _ => Self::Failed,
+        };
+        kind(error.to_string())
+    }
 }
 
 #[derive(Serialize)]

@@ -4,11 +4,12 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
-use chiplog_log::internal::PartitionLog;
-use chiplog_security::acl::{ANONYMOUS, CLUSTER, Operation, ResourceType};
+use chiplog_cluster::NodeId;
+use chiplog_security::acl::ANONYMOUS;
 use chiplog_security::tls::Acceptor;
+use serde_json::Value;
 
-use super::changes::{ChangeFinder, ChangePage};
+use super::cluster::{ChangePage, ClusterInspector, SearchPlan};
 use super::finder::GroupFinder;
 use super::groups::{GroupDetail, GroupInspector, GroupPage};
 use super::health::NodeHealth;
@@ -19,6 +20,7 @@ use super::topics::{PartitionFacts, TopicDetail, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 use super::{Page, Unseen};
 use crate::Settings;
+use crate::inquiry::{NodeQuestion, ReplicaQuery};
 use crate::metadata::MetadataCache;
 use crate::settings::Listener;
 
@@ -26,10 +28,10 @@ use crate::settings::Listener;
 pub(crate) struct Inspectors {
     pub settings: Arc<Settings>,
     pub metadata: Arc<MetadataCache>,
-    pub health: NodeHealth,
-    pub topics: TopicInspector,
+    pub health: Arc<NodeHealth>,
+    pub topics: Arc<TopicInspector>,
     pub groups: Arc<GroupFinder>,
-    pub changes: Arc<ChangeFinder>,
+    pub cluster: ClusterInspector,
     pub metrics: MetricsCollector,
     pub logins: ConsoleLogins,
 }
@@ -102,7 +104,7 @@ impl Observer {
     }
 
     fn inspectors(&self) -> Result<Arc<Inspectors>, Unseen> {
-        self.inspectors.upgrade().ok_or(Unseen::Unready("the broker has stopped"))
+        self.inspectors.upgrade().ok_or(Unseen::Unready("the broker has stopped".into()))
     }
 }
 
@@ -155,33 +157,54 @@ impl UserView {
         Overview::new(&self.viewer, health, topics, metrics.data_dir())
     }
 
+    /// Asks each node of the overview about its disk.
+    pub async fn add_disks(&self, overview: &mut Overview) {
+        let mut disks = self.inspectors.cluster.ask_all(&self.viewer, NodeQuestion::Disk).await;
+        for node in &mut overview.nodes {
+            node.disk = disks.remove(&NodeId(node.id)).flatten();
+        }
+    }
+
     /// The topics whose names have `filter` in them, in order of name but the internal ones last.
     pub fn topics(&self, filter: &str, skip: usize) -> Page<TopicFacts> {
         self.inspectors.topics.list(&self.viewer, filter, skip)
     }
 
+    /// As far as this node knows it.
     pub fn topic(&self, name: &str, skip: usize) -> Result<TopicDetail, Unseen> {
         self.inspectors.topics.topic(&self.viewer, name, skip)
     }
 
-    pub fn partition(&self, name: &str, index: usize) -> Result<PartitionFacts, Unseen> {
-        self.inspectors.topics.partition(&self.viewer, name, index)
+    /// Adds what the other nodes know.
+    pub async fn complete(&self, TopicDetail { topic, partitions, traffic, .. }: &mut TopicDetail) {
+        let (cluster, viewer) = (&self.inspectors.cluster, &self.viewer);
+        ((), *traffic) = tokio::join!(
+            cluster.complete(viewer, &topic.name, &mut partitions.items),
+            cluster.ask_all(viewer, NodeQuestion::Traffic(topic.name.clone())),
+        );
     }
 
-    /// Whether the user may know the topic's sizes and retention.
-    pub fn shows_storage(&self, name: &str) -> bool {
-        self.viewer.sees_storage(name)
+    pub async fn partition(&self, name: &str, index: usize) -> Result<PartitionFacts, Unseen> {
+        let mut facts = self.inspectors.topics.partition(&self.viewer, name, index)?;
+        self.inspectors
+            .cluster
+            .complete(&self.viewer, name, std::slice::from_mut(&mut facts))
+            .await;
+        Ok(facts)
     }
 
-    /// The log of this node's replica, for a user who wants to do `operation` to the topic. `None`
-    /// if the replica has no files yet.
-    pub fn log(
+    /// Looks into a replica of the partition, on whichever node has one. The answer is JSON.
+    pub async fn read(
         &self,
-        operation: Operation,
         name: &str,
         index: usize,
-    ) -> Result<Option<PartitionLog>, Unseen> {
-        self.inspectors.topics.log(&self.viewer, operation, name, index)
+        query: ReplicaQuery,
+    ) -> Result<Value, Unseen> {
+        self.inspectors.cluster.read(&self.viewer, name, index, query).await
+    }
+
+    pub fn plan_search(&self, name: &str, key: Option<&str>) -> Result<SearchPlan, Unseen> {
+        SearchPlan::new(&self.viewer, name, key)
     }
 
     /// The groups from the id `from` on that have `filter` in their ids.
@@ -205,10 +228,7 @@ impl UserView {
 
     /// The latest changes that clients have made through any node, the newest first.
     pub async fn changes(&self, skip: usize) -> Result<ChangePage, Unseen> {
-        self.viewer.check(Operation::Describe, ResourceType::Cluster, CLUSTER)?;
-        let (finder, topics) = (self.inspectors.changes.clone(), self.viewer.topics.clone());
-        let find = async move { finder.page(&topics.metadata.nodes, skip).await };
-        self.inspectors.health.run_if_ready(find).await
+        self.inspectors.cluster.changes(&self.viewer, skip).await
     }
 
     fn group_inspector(&self) -> GroupInspector<'_> {

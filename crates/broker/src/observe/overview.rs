@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::PAGE;
 use super::health::NodeHealth;
+use super::node::DiskFacts;
 use super::topics::{FaultFacts, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 
@@ -47,6 +48,8 @@ pub struct NodeFacts {
     pub listeners: BTreeMap<String, String>,
     pub leads: usize,
     pub replicas: usize,
+    /// `None` if it does not answer, or the user may not know.
+    pub disk: Option<DiskFacts>,
 }
 
 #[derive(Serialize)]
@@ -126,7 +129,7 @@ fn describe_nodes(nodes: &Nodes) -> BTreeMap<i32, NodeFacts> {
         let listeners =
             listeners.map(|(name, at)| (name.clone(), format!("{}:{}", at.host, at.port)));
         let (id, listeners) = (id.0, listeners.collect());
-        (id, NodeFacts { id, standing, listeners, leads: 0, replicas: 0 })
+        (id, NodeFacts { id, standing, listeners, leads: 0, replicas: 0, disk: None })
     });
     described.collect()
 }

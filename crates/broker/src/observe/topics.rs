@@ -1,5 +1,6 @@
 //! Topics and partitions, and what is wrong with them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use chiplog_log::internal::explore::{self, Health};
 use chiplog_log::internal::{BrokerStore, PartitionLog};
 use chiplog_log::{LogConfig, Timestamp};
 use chiplog_security::acl::Operation::{self, Describe};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::viewer::Viewer;
 use super::{Page, Unseen};
@@ -21,6 +22,7 @@ const LONG_OPEN: Duration = Duration::from_mins(1);
 #[derive(Serialize)]
 pub struct TopicFacts {
     pub name: String,
+    pub id: String,
     pub internal: bool,
     pub partitions: usize,
     pub replicas: usize,
@@ -52,23 +54,56 @@ pub struct TopicDetail {
     /// Those that are set on the topic.
     pub configs: Option<Configs>,
     pub partitions: Page<PartitionFacts>,
+    /// Of each node, since it started. `None` if it does not answer.
+    pub traffic: BTreeMap<NodeId, Option<Traffic>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
+pub struct Traffic {
+    pub produced_bytes: u64,
+    pub produced_records: u64,
+    pub fetched_bytes: u64,
+}
+
+impl Traffic {
+    pub(super) fn of(meters: &TopicMeters) -> Self {
+        Self {
+            produced_bytes: meters.produced_bytes.get(),
+            produced_records: meters.produced_records.get(),
+            fetched_bytes: meters.fetched_bytes.get(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct PartitionFacts {
     pub index: usize,
     pub leader: Option<i32>,
     pub epoch: i32,
     pub replicas: Vec<ReplicaFacts>,
-    /// Whether this node has a replica. One that has never had a record has no files, and no ends.
+    pub topic_id: String,
+    /// Whether this node has a replica.
     pub here: bool,
+    /// The node whose replica the rest is of, if any has answered. A replica that has never had a
+    /// record has no files, and no ends.
+    pub node: Option<NodeId>,
     pub ends: Option<Health>,
     pub bytes: Option<u64>,
     pub segments: Option<usize>,
     pub troubles: Vec<FaultFacts>,
 }
 
-#[derive(Serialize)]
+impl PartitionFacts {
+    /// What is wrong with this node's own replica stays in sight.
+    pub(super) fn take_files_of(&mut self, theirs: Self) {
+        let own = std::mem::replace(self, Self { here: self.here, ..theirs });
+        let is_new = |own: &FaultFacts| self.troubles.iter().all(|known| known.fault != own.fault);
+        let own = Vec::from_iter(own.troubles.into_iter().filter(is_new));
+        self.troubles.extend(own);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct ReplicaFacts {
     pub node: i32,
     pub in_sync: bool,
@@ -76,14 +111,14 @@ pub struct ReplicaFacts {
     pub end: Option<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct FaultFacts {
     pub fault: Fault,
     pub text: String,
 }
 
 /// The gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     Failed,
@@ -129,6 +164,7 @@ impl TopicInspector {
             topic: self.sum_up(viewer, topic, |_| ()),
             configs: shows_storage.then(|| topic.metadata.configs.clone()),
             partitions: Page::of(0..topic.partitions.len(), skip, describe),
+            traffic: BTreeMap::new(),
         })
     }
 
@@ -152,12 +188,13 @@ impl TopicInspector {
     ) -> Result<Option<PartitionLog>, Unseen> {
         let partition = find_partition(viewer.topic(operation, name)?, index)?;
         match partition.opened().transpose() {
-            _ if partition.hosted.is_none() => Err(Unseen::Missing(format!(
-                "node {} has no replica of this partition; use the console of a node that has one",
-                self.node.0
-            ))),
+            _ if partition.hosted.is_none() => {
+                Err(Unseen::Unready(format!("node {} has no replica of this partition", self.node)))
+            }
             Ok(replica) => Ok(replica.map(|replica| replica.log().clone())),
-            Err(_) => Err(Unseen::Unready("this node's replica cannot be opened")),
+            Err(_) => {
+                Err(Unseen::Unready(format!("the replica on node {} cannot be opened", self.node)))
+            }
         }
     }
 
@@ -172,6 +209,7 @@ impl TopicInspector {
         let placed = &topic.metadata.partitions;
         let mut facts = TopicFacts {
             name: topic.name.to_string(),
+            id: topic.metadata.id.to_string(),
             internal: topic.is_internal(),
             partitions: placed.len(),
             replicas: placed.first().map_or(0, |first| first.replication_factor()),
@@ -222,7 +260,9 @@ impl TopicInspector {
             leader: partition.leader.map(|leader| leader.0),
             epoch: placed.leader_epoch,
             replicas: replicas.collect(),
+            topic_id: topic.metadata.id.to_string(),
             here: partition.hosted.is_some(),
+            node: partition.hosted.as_ref().map(|_| self.node),
             bytes: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.bytes)),
             segments: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.segments)),
             troubles: self.troubles(viewer, topic, index, ends.as_ref()),
@@ -280,9 +320,11 @@ impl TopicInspector {
 }
 
 fn find_partition(topic: &TopicSnapshot, index: usize) -> Result<&Arc<PartitionSnapshot>, Unseen> {
-    let missing =
-        || Unseen::Missing(format!("there is no partition {}-{index}", topic.name.as_str()));
-    topic.partitions.get(index).ok_or_else(missing)
+    topic.partitions.get(index).ok_or_else(|| no_such_partition(&topic.name, index))
+}
+
+pub(super) fn no_such_partition(topic: &str, index: usize) -> Unseen {
+    Unseen::Missing(format!("there is no partition {topic}-{index}"))
 }
 
 impl Usage {

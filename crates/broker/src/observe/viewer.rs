@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chiplog_security::acl::{Asker, Operation, ResourceType};
 
 use super::Unseen;
+use crate::inquiry::Rights;
 use crate::metadata::{TopicSnapshot, Topics};
 
 #[derive(Clone)]
@@ -15,6 +16,22 @@ pub(super) struct Viewer {
 }
 
 impl Viewer {
+    /// The user whose [`rights`](Self::rights) another node has sent.
+    pub fn with_rights(topics: Arc<Topics>, rights: Rights) -> Self {
+        let asker = rights.map(|(principal, host, allow_if_no_acl_found)| Asker {
+            principal,
+            host,
+            allow_if_no_acl_found,
+        });
+        Self { topics, asker }
+    }
+
+    pub fn rights(&self) -> Rights {
+        self.asker
+            .as_ref()
+            .map(|asker| (asker.principal.clone(), asker.host, asker.allow_if_no_acl_found))
+    }
+
     pub fn may(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         let acls = &self.topics.metadata.access.acls;
         self.asker.as_ref().is_none_or(|asker| acls.allow(asker, operation, kind, name))

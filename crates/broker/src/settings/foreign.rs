@@ -60,7 +60,11 @@ pub(super) fn find(name: &str) -> Option<Foreign> {
         pattern.strip_suffix('*').map_or(name == *pattern, |family| name.starts_with(family))
     };
     let for_one = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-    let ignored = |(_, rest)| all().find(|known| known.pattern == rest && known.harmless.is_none());
+    let ignored = |(_, rest)| match rest {
+        // The limit for all listeners together still holds.
+        "max.connections" => Some(Foreign { pattern: "max.connections", harmless: None }),
+        _ => all().find(|known| known.pattern == rest && known.harmless.is_none()),
+    };
     for_one.and_then(ignored).or_else(|| all().filter(fits).max_by_key(|known| known.pattern.len()))
 }
 
@@ -88,8 +92,8 @@ pub(crate) fn is_third_party(name: &str) -> bool {
     let is_confluents = vendor == "confluent";
     name.chars().all(is_plain)
         && Setting::named(name).is_none()
-        && !vital::is_vital(name)
         && (is_confluents || !known_names().any(is_alike))
+        && !vital::is_vital(name)
 }
 
 /// Decides about a setting that is not chiplog's.
@@ -142,6 +146,14 @@ fn a_plugins_name_is_passed_over_and_a_misspelt_one_is_not() {
     }
     assert_eq!(check("replica.fetch.later.bytes", "1"), Ok(Effect::Ignored));
     assert_eq!(check("listener.name.in.num.network.threads", "1"), Ok(Effect::Ignored));
+    assert_eq!(check("listener.name.in.max.connections", "1"), Ok(Effect::Ignored));
     let refusal = check("replica.fetch.max.byte", "1").unwrap_err().to_string();
     assert!(refusal.ends_with("did you mean replica.fetch.max.bytes?"), "{refusal}");
+}
+
+#[test]
+fn no_name_is_listed_twice() {
+    let mut names = Vec::from_iter(known_names());
+    names.sort_unstable();
+    assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
 }

@@ -330,7 +330,7 @@ impl Settings {
         // has no such doubt, because it goes by the majority's clock.
         let is_alone = self.cluster.nodes.len() <= 1;
         options.internal.longest_stop = is_alone.then_some(Duration::from_hours(7 * 24));
-        options.internal.delays_removals = !self.is_temporary();
+        options.internal.removal_delay = (!self.is_temporary()).then_some(self.log.delete_delay);
         options.cleaner.retention_interval = Some(self.retention_interval);
         options.cleaner.compaction_interval = self.compacts.then_some(self.compaction_interval);
         options.scrub.interval = self.scrubs.then_some(self.scrub_interval);

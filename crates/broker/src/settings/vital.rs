@@ -43,7 +43,9 @@ fn has_word(name: &str) -> bool {
 }
 
 pub(super) fn is_near(given: &str, known: &str) -> bool {
-    damerau_levenshtein(given, known) <= if known.len() < 12 { 1 } else { 2 }
+    let edits = if known.len() < 12 { 1 } else { 2 };
+    given.chars().count().abs_diff(known.len()) <= edits
+        && damerau_levenshtein(given, known) <= edits
 }
 
 #[test]

@@ -38,9 +38,11 @@ export async function changesPage({ query }) {
       rows.length
         ? table("Changes", COLUMNS, rows)
         : empty("No client has changed anything since the nodes started."),
-      changes.silent.map((node) => notice(`node ${node} did not answer, so changes may be missing`)),
+      changes.silent.map((node) =>
+        notice(`node ${node} did not answer, so changes may be missing`),
+      ),
       listingPager(changes),
     ),
   ];
-  return { title: "Changes", body, refresh: 3000 };
+  return { title: "Changes", body, refresh: 3000, takes: ["skip"] };
 }

@@ -1,6 +1,6 @@
 // Consumer groups, and how far each is behind.
 
-import { get, whole } from "../api.js";
+import { get, optional, Refusal, whole } from "../api.js";
 import { el } from "../dom.js";
 import { count, counted } from "../format.js";
 import { href, varied } from "../route.js";
@@ -28,7 +28,7 @@ export async function groupsPage({ query }) {
     await get(["groups"], { filter, from })
   );
   const greatest = Math.max(...groups.map(({ lag }) => lag ?? 0));
-  const rows = groups.map(({ id, state, members, topics, topic_count, lag, uncommitted }) => [
+  const rows = groups.map(({ id, state, members, topics, topic_count, lag, ...rest }) => [
     el("a", { href: id ? href(["groups"], { id }) : "#/groups?id=" }, id || "(no name)"),
     stateBadge(state),
     count(members),
@@ -38,10 +38,12 @@ export async function groupsPage({ query }) {
         el("a", { href: href(["topics", name]) }, name),
       ]),
       topic_count > topics.length && ` and ${count(topic_count - topics.length)} more`,
+      rest.has_hidden_topics && badge("plain", "some are hidden"),
     ],
     [
-      total(lag, uncommitted),
-      uncommitted > 0 && badge("warn", "incomplete"),
+      total(lag, rest),
+      rest.uncommitted > 0 && badge("warn", "incomplete"),
+      lostBadge(rest.lost),
       meter((lag ?? 0) / greatest),
     ],
   ]);
@@ -52,7 +54,7 @@ export async function groupsPage({ query }) {
     heading(
       [],
       "Groups",
-      "Lag is the distance from a group's committed offset to the high watermark.",
+      "Lag is the distance from a group's committed offset to the high watermark. Transaction markers count too.",
     ),
     card(
       "",
@@ -67,7 +69,7 @@ export async function groupsPage({ query }) {
       ]),
     ),
   ];
-  return { title: "Groups", body, refresh: 3000 };
+  return { title: "Groups", body, refresh: 3000, takes: ["filter", "from"] };
 }
 
 /**
@@ -79,7 +81,8 @@ export async function groupPage({ query }) {
     await get(["group"], { id: query.get("id"), skip: whole(query.get("skip")) })
   );
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
-  const rows = positions.items.map(({ topic, partition, offset, end, lag }) => [
+  const markers = await Promise.all(positions.items.map(hasOnlyMarkersLeft));
+  const rows = positions.items.map(({ topic, partition, offset, end, lag, lost }, place) => [
     el("a", { href: href(["topics", topic, partition]) }, `${topic}-${partition}`),
     offset === null
       ? badge("warn", "no commit")
@@ -89,7 +92,12 @@ export async function groupPage({ query }) {
           offset,
         ),
     [end ?? "–", (offset ?? 0) > (end ?? Infinity) && badge("warn", "the commit is past the end")],
-    [count(lag), meter((lag ?? 0) / greatest)],
+    [
+      count(lag),
+      lostBadge(lost),
+      markers[place] && badge("plain", "only a transaction marker remains"),
+      meter((lag ?? 0) / greatest),
+    ],
   ]);
   const missing = counted(group.uncommitted, "partition has", "partitions have");
   const body = [
@@ -99,29 +107,56 @@ export async function groupPage({ query }) {
       el(
         "dl.stats",
         {},
-        stat("Lag", total(group.lag, group.uncommitted)),
+        stat("Lag", total(group.lag, group)),
         stat("Members", count(group.members)),
         stat("State", group.state),
       ),
       group.uncommitted > 0 && notice(`the lag is incomplete: ${missing} no commit`),
+      group.lost > 0 &&
+        notice(
+          `the lag includes ${counted(group.lost, "offset")} that the group cannot read any more: they were deleted first`,
+        ),
+      group.has_hidden_topics &&
+        notice("some of this group's topics are hidden, because you may not describe them"),
     ),
     card(
       "Committed offsets",
       rows.length
         ? table("Offsets", ["~Partition", "#Committed", "#High watermark", "#Lag"], rows)
-        : empty("The group has no committed offsets."),
+        : empty(
+            group.has_hidden_topics
+              ? "All of its offsets are hidden."
+              : "The group has no committed offsets.",
+          ),
       listingPager(positions),
     ),
   ];
-  return { title: group.id, body, refresh: 2000 };
+  return { title: group.id, body, refresh: 2000, takes: ["id", "skip"] };
+}
+
+/**
+ * A consumer commits the offset after its last record, and so never that after a marker. Only a user
+ * who may read the topic is told.
+ * @param {GroupDetail["positions"]["items"][0]} position
+ */
+async function hasOnlyMarkersLeft({ topic, partition, offset, lag }) {
+  if (lag !== 1) return false;
+  const asked = get(["topics", topic, partition, "records"], { from: offset, count: 1 });
+  const page = await optional(/** @type {Promise<RecordPage>} */ (asked));
+  return !(page instanceof Refusal) && /^(commit|abort)$/.test(page.records[0]?.transaction ?? "");
+}
+
+/** @param {number} lost */
+function lostBadge(lost) {
+  return lost > 0 && badge("bad", `${count(lost)} deleted unread`);
 }
 
 /**
  * @param {number | null} lag
- * @param {number} uncommitted The partitions that it leaves out.
+ * @param {Pick<Group, "uncommitted" | "has_hidden_topics">} group What the lag leaves out.
  */
-function total(lag, uncommitted) {
-  return lag !== null && uncommitted > 0 ? `≥ ${count(lag)}` : count(lag);
+function total(lag, { uncommitted, has_hidden_topics }) {
+  return lag !== null && (uncommitted > 0 || has_hidden_topics) ? `≥ ${count(lag)}` : count(lag);
 }
 
 /** @param {string} state */

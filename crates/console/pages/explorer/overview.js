@@ -24,7 +24,7 @@ export async function overviewPage() {
     card("Largest topics on this node", largest(all)),
     card("Nodes", nodes(all)),
   ];
-  return { title: "Overview", body, refresh: 2000 };
+  return { title: "Overview", body, refresh: 2000, takes: [] };
 }
 
 /** @param {Overview} all */
@@ -34,7 +34,7 @@ function health({ alarms, problems, problem_count }) {
       "p.verdict",
       {},
       badge("good", "healthy"),
-      "No partition is offline, behind or damaged.",
+      "No partition is offline or behind, and none is damaged on this node.",
     );
   }
   const rows = problems.map((problem) => [
@@ -182,12 +182,18 @@ function largest({ largest, topics, nodes, node }) {
 
 /** @param {Overview} all */
 function nodes(all) {
-  const rows = all.nodes.map(({ id, standing, listeners, leads, replicas }) => [
+  const rows = all.nodes.map(({ id, standing, listeners, leads, replicas, disk }) => [
     [id, id === all.node && el("span.quiet", {}, " (this one)")],
     badge(standing === "live" ? "good" : "bad", standing),
     Object.entries(listeners).map(([name, at]) => el("div", {}, el("code", {}, `${name}://${at}`))),
     count(leads),
     count(replicas),
+    disk
+      ? [
+          `${size(disk.free_bytes)} of ${size(disk.bytes)} free`,
+          meter(1 - disk.free_bytes / disk.bytes),
+        ]
+      : el("span.quiet", {}, all.data_dir === null ? "hidden" : "does not answer"),
   ]);
-  return table("Nodes", ["Node", "State", "Listeners", "#Leads", "#Replicas"], rows);
+  return table("Nodes", ["Node", "State", "Listeners", "#Leads", "#Replicas", "#Disk"], rows);
 }

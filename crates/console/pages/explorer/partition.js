@@ -4,29 +4,42 @@ import { get, Refusal, whole } from "../api.js";
 import { el } from "../dom.js";
 import { counted, sentence, size } from "../format.js";
 import { href } from "../route.js";
-import { faultBadge, heading, tabs } from "../widgets.js";
+import { faultBadge, heading, notice, tabs } from "../widgets.js";
 import { lookupView } from "./lookup.js";
 import { recordsView } from "./records.js";
 import { segmentView } from "./segment.js";
 import { stripView } from "./strip.js";
 import { replicaBadges } from "./topics.js";
 
+/** @type {Record<string, string[]>} What each view understands in its address. */
+const TAKES = {
+  "": ["from", "groups"],
+  segments: ["from", "before", "batch", "as"],
+  records: ["from", "before", "time", "last", "tail", "as"],
+  trace: ["offset", "time"],
+};
+
 /**
  * @param {Route} route
  * @returns {Promise<Sheet>}
  */
-export async function partitionPage({ path: [section, topic, index, tab = "", base], query }) {
+export async function partitionPage({ path: [section, topic, index, tab = "", ...rest], query }) {
+  const base = tab === "segments" ? rest.shift() : undefined;
+  if (rest.length > 0) throw new Refusal(404, `there is no page “${rest[0]}” below ${tab}`);
   whole(index, 9);
-  [base, query.get("from"), query.get("offset")].forEach((text) => whole(text));
+  whole(base);
+  ["from", "before", "offset", "batch"].forEach((name) => whole(query.get(name)));
   const path = [section, topic, index];
   const partition = /** @type {Partition} */ (await get(path));
   const [place, title] = [{ topic, partition, path, query }, `${topic}-${partition.index}`];
-  const { bytes, segments, epoch, troubles } = partition;
+  const { bytes, segments, epoch, troubles, replicas, node, here } = partition;
   const summary = [
     bytes !== null && `${size(bytes)} in ${counted(segments ?? 0, "segment")} · `,
-    `leader epoch ${epoch} · on ${partition.replicas.length > 1 ? "nodes" : "node"} `,
+    `leader epoch ${epoch} · ${replicas.length > 1 ? "replicas" : "replica"} `,
     replicaBadges(partition),
+    node !== null && (replicas.length > 1 || !here) && ` · showing the files of node ${node}`,
   ];
+  const isBehind = replicas.some((replica) => replica.node === node && !replica.in_sync);
   const body = [
     heading(
       [
@@ -40,6 +53,7 @@ export async function partitionPage({ path: [section, topic, index, tab = "", ba
       "div",
       {},
       troubles.map((trouble) => el("p.verdict", {}, faultBadge(trouble), sentence(trouble.text))),
+      isBehind && notice(`the replica on node ${node} is not in sync, so it may lack records`),
     ),
     tabs("Views of the partition", [
       ["Segments", href(path), tab === "" || tab === "segments"],
@@ -51,7 +65,9 @@ export async function partitionPage({ path: [section, topic, index, tab = "", ba
   return {
     title,
     body,
-    refresh: { records: query.has("tail") ? 1000 : 0, trace: 0, segments: 0 }[tab] ?? 2000,
+    refresh: query.has("tail") ? 1000 : tab ? 5000 : 2000,
+    takes: TAKES[tab],
+    subject: partition.topic_id,
   };
 }
 
@@ -65,5 +81,5 @@ function view(place, tab, base) {
   if (tab === "segments" && base) return segmentView(place, base);
   if (tab === "records") return recordsView(place);
   if (tab === "trace") return lookupView(place);
-  throw new Refusal(404, "there is no such page");
+  throw new Refusal(404, `there is no page “${tab}” of a partition`);
 }

@@ -1,9 +1,18 @@
 // Keys, values and headers, which are whatever bytes a producer sent.
 
+import { Refusal } from "../api.js";
 import { el } from "../dom.js";
 import { size } from "../format.js";
+import { badge } from "../widgets.js";
 
 export const FORMATS = { text: "Text", json: "JSON", hex: "Hex" };
+
+/** @param {URLSearchParams} query */
+export function formatIn(query) {
+  const format = query.get("as") || "text";
+  if (Object.hasOwn(FORMATS, format)) return format;
+  throw new Refusal(400, `“${format}” is not a way to show records; use text, json or hex`);
+}
 
 /** Deeper JSON is indented no further, so that a few bytes cannot become a vast page. */
 const DEEPEST = 12;
@@ -19,7 +28,7 @@ export function payload(excerpt, format) {
   return [
     bytes.length
       ? el("bdi.payload", { class: format === "hex" ? "hex" : null }, shown)
-      : el("span.quiet", {}, "empty"),
+      : badge("plain", "empty"),
     bytes.length < excerpt.size &&
       el("div.quiet", {}, `The first ${size(bytes.length)} of ${size(excerpt.size)}.`),
   ];

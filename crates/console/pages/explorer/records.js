@@ -4,58 +4,74 @@ import { get, optional, Refusal } from "../api.js";
 import { el } from "../dom.js";
 import { time } from "../format.js";
 import { href, varied } from "../route.js";
-import { badge, card, empty, field, form, notice, OFFSET, pager, table, tabs } from "../widgets.js";
-import { FORMATS, payload } from "./payload.js";
-
-/** As many as the broker puts in a page. */
-const PAGE = 50;
+import { badge, card, empty, field, form, notice, pager, table, tabs } from "../widgets.js";
+import { formatIn, FORMATS, payload } from "./payload.js";
+import { offsetOrTime, timeOfPlace } from "./places.js";
 
 /**
  * @param {Place} place
  * @returns {Promise<Child>}
  */
 export async function recordsView({ path, query, partition: { ends } }) {
-  const [isLive, start] = [query.has("tail"), ends?.start ?? 0];
-  const from = isLive ? null : (query.get("from") ?? start);
-  const page = await optional(
-    /** @type {Promise<RecordPage>} */ (get([...path, "records"], { from })),
-  );
-  if (page instanceof Refusal) return card("", empty(notice(page.message)));
-  const first = page.records[0]?.offset ?? page.next;
+  const isLive = query.has("tail");
+  const [from, before, when] = ["from", "before", "time"].map((name) => query.get(name) || null);
+  const isFirst = !isLive && !query.has("last") && (from ?? before ?? when) === null;
+  const ask = async () =>
+    get(
+      [...path, "records"],
+      isLive ? {} : { from: isFirst ? 0 : from, before, time: timeOfPlace(when) },
+    );
+  const page = await optional(/** @type {Promise<RecordPage>} */ (ask()));
+  /** @param {import("../route.js").Query} place */
+  const at = (place) => href([...path, "records"], { ...place, as: query.get("as") });
   const controls = form(
-    ({ from }) => location.assign(varied({ from, tail: null })),
-    field("From offset", { name: "from", ...OFFSET, value: query.get("from") ?? "" }),
+    ({ target }) => {
+      const { offset, time } = offsetOrTime(target, ends);
+      location.assign(at({ from: offset, time }));
+    },
+    field("From offset or time", {
+      name: "target",
+      size: 24,
+      value: from ?? when ?? "",
+      placeholder: "1200, or 2027-01-31 8:00",
+    }),
     el("button", {}, "Go"),
     isLive
-      ? el("a.button.live", { href: varied({ tail: null, from: first }) }, "Stop the live tail")
-      : el("a.button", { href: varied({ tail: 1, from: null }) }, "Live tail"),
+      ? el(
+          "a.button.live",
+          { href: at({ before: page instanceof Refusal ? null : page.next }) },
+          "Stop the live tail",
+        )
+      : el("a.button", { href: at({ tail: 1 }) }, "Live tail"),
     formatChoice(query),
   );
+  if (page instanceof Refusal) return card("", controls, empty(notice(page.message)));
   const records = isLive ? page.records.toReversed() : page.records;
   const trace = (/** @type {number} */ offset) => href([...path, "trace"], { offset });
+  const first = page.records[0]?.offset ?? page.next;
+  const isGone = from !== null && first > Number(from) && (records.length > 0 || !page.omission);
+  const cause = Number(from) < (ends?.start ?? 0) ? "it was deleted" : "compaction removed it";
   return card(
     "",
     controls,
+    isGone && notice(`there is no record at offset ${from}, because ${cause}`),
     records.length
       ? recordTable(records, query, trace)
-      : empty(isLive ? "Waiting for records…" : "There is no record from here on."),
+      : empty(isLive ? "Waiting for records…" : "There is no record here."),
     page.omission && notice(page.omission),
     !isLive &&
       pager("", [
-        ["First", Number(from) > start && varied({ from: null })],
-        [
-          "Previous",
-          Number(from) > start &&
-            varied({ from: Math.max(start, Math.min(first, Number(from)) - PAGE) }),
-        ],
-        ["Next", page.more && varied({ from: page.next })],
+        ["First", page.earlier !== null && at({})],
+        ["Previous", page.earlier !== null && at({ before: page.earlier })],
+        ["Next", page.more && at({ from: page.next })],
+        ["Last", page.more && at({ last: 1 })],
       ]),
   );
 }
 
 /** @param {URLSearchParams} query */
 export function formatChoice(query) {
-  const chosen = query.get("as") ?? "text";
+  const chosen = formatIn(query);
   const links = Object.entries(FORMATS).map(
     ([format, name]) =>
       /** @type {[string, string, boolean]} */ ([name, varied({ as: format }), format === chosen]),
@@ -69,44 +85,45 @@ export function formatChoice(query) {
  * @param {(offset: number) => string} [trace] The address at which an offset is traced.
  */
 export function recordTable(records, query, trace) {
-  const format = query.get("as") ?? "text";
-  const rows = records.map(
-    ({ offset, time: when, key, value, headers, header_count, transaction }) => {
-      const isMarker = transaction === "commit" || transaction === "abort";
-      const named = headers.map(([name, content]) =>
-        el(
-          "div.header",
-          {},
-          payload(name, "text"),
-          ": ",
-          content ? payload(content, format) : "null",
-        ),
-      );
-      const cells = [
-        el(
-          "td.number",
-          {},
-          trace ? el("a", { href: trace(offset), title: "Trace its lookup" }, offset) : offset,
-        ),
-        el("td.quiet", {}, time(when, true)),
-        el("td.key", {}, key && !isMarker ? payload(key, format) : el("span.quiet", {}, "–")),
-        el(
-          "td.prose",
-          {},
-          transaction &&
-            badge(isMarker ? "plain" : "warn", isMarker ? `${transaction} marker` : transaction),
-          !isMarker && (value ? payload(value, format) : badge("plain", "tombstone")),
-          named,
-          header_count > headers.length &&
-            el("div.header", {}, `and ${header_count - headers.length} more headers`),
-        ),
-      ];
-      return el("tr", { "data-key": offset }, cells);
-    },
+  const rows = records.map((record) => {
+    const { offset } = record;
+    const link = trace && el("a", { href: trace(offset), title: "Trace its lookup" }, offset);
+    const cells = [el("td.number", {}, link ?? offset), recordCells(record, query)];
+    return el("tr", { "data-key": offset }, cells);
+  });
+  return el("div.records", {}, table("Records", ["#Offset", ...RECORD_COLUMNS], rows));
+}
+
+export const RECORD_COLUMNS = ["Time (UTC)", "Key", "~Value and headers"];
+
+/**
+ * @param {LogRecord} record
+ * @param {URLSearchParams} query
+ */
+export function recordCells({ time: when, key, value, headers, header_count, transaction }, query) {
+  const format = formatIn(query);
+  const isMarker = transaction === "commit" || transaction === "abort";
+  const named = headers.map(([name, content]) =>
+    el(
+      "div.header",
+      {},
+      payload(name, "text"),
+      ": ",
+      content ? payload(content, format) : badge("plain", "no value"),
+    ),
   );
-  return el(
-    "div.records",
-    {},
-    table("Records", ["#Offset", "Time (UTC)", "Key", "~Value and headers"], rows),
-  );
+  return [
+    el("td.quiet", {}, time(when, true)),
+    el("td.key", {}, !isMarker && (key ? payload(key, format) : badge("plain", "no key"))),
+    el(
+      "td.prose",
+      {},
+      transaction &&
+        badge(isMarker ? "plain" : "warn", isMarker ? `${transaction} marker` : transaction),
+      !isMarker && (value ? payload(value, format) : badge("plain", "tombstone")),
+      named,
+      header_count > headers.length &&
+        el("div.header", {}, `and ${header_count - headers.length} more headers`),
+    ),
+  ];
 }

@@ -31,8 +31,6 @@ const COLUMNS = [
   "Latest time (UTC)",
   "~Notes",
 ];
-/** As many as the broker puts in a page. */
-const PAGE = 25;
 /** So many of a batch's records are shown under it. */
 const SHOWN = 10;
 
@@ -51,10 +49,13 @@ export async function segmentView(place, base) {
       empty(`There is no segment ${base}. Retention or compaction may have deleted it.`),
     );
   }
-  const asked = Number(query.get("from")) || 0;
-  const from = Math.max(segment.base, Math.min(segment.end - 1, asked));
+  /** @param {number} offset */
+  const within = (offset) => Math.max(segment.base, Math.min(segment.end - 1, offset));
+  const asked = Number(query.get("from") || segment.base);
+  const from = within(asked);
+  const before = query.get("before") && within(Number(query.get("before")) - 1) + 1;
   const page = await optional(
-    /** @type {Promise<BatchPage>} */ (get([...path, "batches"], { from })),
+    /** @type {Promise<BatchPage>} */ (get([...path, "batches"], { from, before })),
   );
   return [
     card(
@@ -72,6 +73,8 @@ export async function segmentView(place, base) {
     ),
     card(
       "Batches",
+      from !== asked &&
+        notice(`this segment has no offset ${asked}, so the page begins at ${from}`),
       page instanceof Refusal ? empty(notice(page.message)) : await batches(place, segment, page),
     ),
   ];
@@ -100,10 +103,10 @@ async function batches(place, segment, { batches, next, damage }) {
   );
   const hasEarlier = (batches[0]?.position ?? segment.bytes) > 0;
   const first = batches[0]?.base_offset ?? segment.end;
-  // As many offsets as a full page of such batches has.
-  const reach = Math.ceil((((next ?? segment.end) - first) / batches.length || 1) * PAGE);
+  /** @param {import("../route.js").Query} place */
+  const at = (place) => varied({ from: null, before: null, batch: null, ...place });
   const goTo = form(
-    ({ from }) => location.assign(varied({ from, batch: null })),
+    ({ from }) => location.assign(at({ from })),
     field("From offset", { name: "from", ...OFFSET, value: place.query.get("from") ?? "" }),
     el("button", {}, "Go"),
     formatChoice(place.query),
@@ -115,12 +118,10 @@ async function batches(place, segment, { batches, next, damage }) {
     rows.length ? table("Batches", COLUMNS, rows) : empty("There is no batch from here on."),
     damage && notice(damage),
     pager("", [
-      ["First", hasEarlier && varied({ from: null, batch: null })],
-      [
-        "Earlier",
-        hasEarlier && varied({ from: Math.max(segment.base, first - reach), batch: null }),
-      ],
-      ["Next", next !== null && varied({ from: next, batch: null })],
+      ["First", hasEarlier && at({})],
+      ["Previous", hasEarlier && at({ before: first })],
+      ["Next", next !== null && at({ from: next })],
+      ["Last", next !== null && at({ before: segment.end })],
     ]),
   ];
 }

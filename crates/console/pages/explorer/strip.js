@@ -34,12 +34,14 @@ export async function stripView(place) {
     el("div.lane", {}, el("span.quiet", {}, "Segments"), el("div.strip", {}, blocks), el("span")),
     lanes(partition, partition.ends, readers).map((mark) => lane(mark, segments)),
   );
+  const isPartial = groups instanceof Refusal || groups.partial;
   const next = groups instanceof Refusal ? null : groups.next;
   return [
     card(
       "",
       drawing,
       legend(segments),
+      isPartial && notice("a coordinator did not answer, so groups may be missing"),
       pager(
         `Segments ${count(skipped + 1)}–${count(skipped + segments.length)} of ${count(total)}`,
         [
@@ -226,10 +228,10 @@ export function remaining({ base, end, bands, estimated }) {
 }
 
 /** @param {Segment} segment */
-export function timeRange({ first_time, last_time }) {
+export function timeRange({ first_time, is_first_time_sampled, last_time }) {
   const [first, last] = [time(first_time), time(last_time)];
-  if (first === last) return first;
-  return first.slice(0, 10) === last.slice(0, 10)
-    ? `${first} – ${last.slice(11)}`
-    : `${first} – ${last}`;
+  const isOneDay = first.slice(0, 10) === last.slice(0, 10);
+  const range = first === last ? first : `${first} – ${isOneDay ? last.slice(11) : last}`;
+  const title = "The earliest time among the segment's first records. Later records may be older.";
+  return [is_first_time_sampled && [el("abbr", { title }, "about"), " "], range];
 }

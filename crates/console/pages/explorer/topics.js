@@ -16,6 +16,10 @@ import {
   stat,
   table,
 } from "../widgets.js";
+import { rates } from "./rates.js";
+import { SEARCH_NAMES, searchCard } from "./search.js";
+
+const FRESH_MS = 1000;
 
 /**
  * @param {Route} route
@@ -30,8 +34,8 @@ export async function topicsPage({ query }) {
     [el("a", { href: href(["topics", name]) }, name), internal && badge("plain", "internal")],
     count(partitions),
     count(replicas),
-    count(usage?.segments),
-    size(usage?.bytes),
+    count(usage?.segments || null),
+    usage?.segments === 0 ? el("span.quiet", {}, "on other nodes") : size(usage?.bytes),
     keeps(usage),
     troubled
       ? badge("warn", `${counted(troubled, "partition")} in trouble`)
@@ -53,7 +57,23 @@ export async function topicsPage({ query }) {
       listingPager(topics),
     ),
   ];
-  return { title: "Topics", body, refresh: 3000 };
+  return { title: "Topics", body, refresh: 3000, takes: ["filter", "skip"] };
+}
+
+/** @type {{asked: string, at: number, detail: TopicDetail} | undefined} */
+let latest;
+
+/**
+ * A search draws the page several times a second, which must not ask every node each time.
+ * @param {string[]} path
+ * @param {URLSearchParams} query
+ */
+async function describe(path, query) {
+  const skip = whole(query.get("skip"));
+  const asked = href(path, { skip });
+  if (latest?.asked !== asked || performance.now() - latest.at > FRESH_MS)
+    latest = { asked, detail: await get(path, { skip }), at: performance.now() };
+  return latest;
 }
 
 /**
@@ -61,9 +81,8 @@ export async function topicsPage({ query }) {
  * @returns {Promise<Sheet>}
  */
 export async function topicPage({ path, query }) {
-  const { topic, configs, partitions } = /** @type {TopicDetail} */ (
-    await get(path, { skip: whole(query.get("skip")) })
-  );
+  const { detail, at } = await describe(path, query);
+  const [{ topic, configs, partitions }, traffic] = [detail, rates(detail, at)];
   const { name, usage } = topic;
   const largest = Math.max(...partitions.items.map(({ bytes }) => bytes ?? 0));
   const rows = partitions.items.map((partition) => {
@@ -71,7 +90,11 @@ export async function topicPage({ path, query }) {
     return [
       el("a", { href: href([...path, index]) }, `${name}-${index}`),
       replicaBadges(partition),
-      ends ? offsets(ends.start, ends.end - 1) : partition.here ? "none" : "on other nodes",
+      ends
+        ? offsets(ends.start, ends.end - 1)
+        : partition.node === null
+          ? "no replica answers"
+          : "none",
       count(partition.segments),
       [size(bytes), bytes !== null && meter(bytes / largest)],
       troubles.length ? troubles.map(faultBadge) : badge("good", "healthy"),
@@ -84,21 +107,18 @@ export async function topicPage({ path, query }) {
       name,
       `${counted(topic.partitions, "partition")} · ${counted(topic.replicas, "replica")} of each`,
     ),
-    usage &&
-      card(
-        "",
+    card(
+      "",
+      el("dl.stats", {}, traffic.stats, usage && storage(usage)),
+      traffic.notices,
+      !usage &&
         el(
-          "dl.stats",
+          "p.quiet",
           {},
-          stat(
-            "On this node",
-            size(usage.bytes),
-            usage.bound !== null && `of ${size(usage.bound)} at most`,
-          ),
-          stat("Keeps", keeps(usage)),
-          stat("Segments", count(usage.segments), `of up to ${size(usage.segment_bytes)}`),
+          "Its sizes and configs are hidden, because you may not describe its configs.",
         ),
-      ),
+    ),
+    await searchCard(topic, query),
     card(
       "Partitions",
       table(
@@ -110,14 +130,27 @@ export async function topicPage({ path, query }) {
     ),
     set.length > 0 && card("Configs set on this topic", table("Configs", ["Config", "Value"], set)),
   ];
-  return { title: name, body, refresh: 2000 };
+  return { title: name, body, refresh: 2000, takes: ["skip", ...SEARCH_NAMES], subject: topic.id };
+}
+
+/** @param {Usage} usage */
+function storage(usage) {
+  return [
+    stat(
+      "On this node",
+      size(usage.bytes),
+      usage.bound !== null && `of ${size(usage.bound)} at most`,
+    ),
+    stat("Keeps", keeps(usage)),
+    stat("Segments here", count(usage.segments), `of up to ${size(usage.segment_bytes)}`),
+  ];
 }
 
 /** @param {Partition} partition */
 export function replicaBadges({ replicas, leader }) {
   return replicas.map(({ node, in_sync }) =>
     node === leader
-      ? badge("lead", `${node} leads`)
+      ? badge("lead", `node ${node} leads`)
       : in_sync
         ? badge("plain", node)
         : badge("warn", `${node} behind`),

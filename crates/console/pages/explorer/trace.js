@@ -14,7 +14,8 @@ import { count, counted, fileName, offsets, size, time } from "../format.js";
  * @param {(base: number, batch: number) => string} [link] The address of a batch.
  * @returns {Child}
  */
-export function offsetSteps({ offset, segments, segment_count, search, sent, remembered }, link) {
+export function offsetSteps(trace, link) {
+  const { offset, segments, segment_count, search, record, sent, remembered } = trace;
   const compare = (/** @type {number} */ other) => ({
     isEarly: other <= offset,
     verdict: other <= offset ? `≤ ${offset}` : `> ${offset}`,
@@ -31,7 +32,7 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
     ),
     search
       ? ["It is in ", el("code", {}, fileName(search.segment)), "."]
-      : "No record has reached that offset, so a fetch would wait for one.",
+      : "No record has that offset or a later one, so a fetch would wait for one.",
   );
   if (!search) return first;
   const probes = search.probes.map((probe) => ({
@@ -59,6 +60,8 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
         `After ${counted(search.header_count, "header")} and ${size(search.position - search.scan_start)}, the batch is at `,
         link ? el("a", { href: link(search.segment, found.base_offset) }, position) : position,
         ".",
+        (record ?? offset) > offset &&
+          ` Offset ${offset} itself is gone, because compaction removed it. The next record has offset ${record}.`,
       ],
     ),
     step(
@@ -84,9 +87,10 @@ export function offsetSteps({ offset, segments, segment_count, search, sent, rem
 
 /**
  * @param {TimeTrace} trace
+ * @param {(offset: number) => string} link The address of a record.
  * @returns {Child}
  */
-export function timeSteps({ time: target, segments, segment_count, search, found }) {
+export function timeSteps({ time: target, segments, segment_count, search, found }, link) {
   const asked = segments.map(({ base, place, last_time }) =>
     row(
       `segment ${base}`,
@@ -129,7 +133,11 @@ export function timeSteps({ time: target, segments, segment_count, search, found
       "Each header has its batch's latest time. Only the batch that is late enough is opened.",
       scan(search, "time"),
       found
-        ? `The record has offset ${found[0]} and the time ${time(found[1], true)}. A consumer now fetches that offset.`
+        ? [
+            "The record has ",
+            el("a", { href: link(found[0]) }, `offset ${found[0]}`),
+            ` and the time ${time(found[1], true)}. A consumer now fetches that offset.`,
+          ]
         : "The record is beyond the high watermark.",
     ),
   ];

@@ -5,6 +5,8 @@ import { currentRoute, href, redraw } from "../route.js";
 
 const TICK_MS = 400;
 const ID = "chiplog-sandbox";
+const ENDED =
+  "the broker has restarted, or has ended your sandbox to make room for others. A new, empty sandbox was started";
 
 export const state = {
   /** @type {Picture | undefined} */
@@ -13,23 +15,31 @@ export const state = {
   rate: 3,
   isProducing: false,
   isFollowing: false,
-  /** Why the last action was refused. */
-  failure: "",
+  /** @type {string[]} Why the last action was not done, or not all of it. */
+  failures: [],
 };
 
 /** @type {Promise<unknown>} */
 let queue = Promise.resolve();
 let timer = 0;
+/** The address as this module wrote it last. Any other is the visitor's. */
+let written = "";
 
 /**
  * Finds the sandbox again or makes one, with the settings that the address gives.
- * @param {Settings} wanted
+ * @param {URLSearchParams} query
  */
-export async function attach(wanted) {
-  if (!state.picture) state.picture = await exchange([]);
-  const { settings } = state.picture;
-  if (Object.keys(wanted).some((name) => settings[name] !== wanted[name])) {
-    await perform([{ do: "configure", settings: { ...settings, ...wanted } }]);
+export async function attach(query) {
+  if (!state.picture) state.picture = (await exchange([])).picture;
+  if (location.hash !== written && query.size > 0) {
+    written = location.hash;
+    const earlier = state.failures.filter((reason) => reason === ENDED);
+    await perform([withSettings(Object.fromEntries(query))]);
+    state.failures = [...new Set([...earlier, ...state.failures])];
+  }
+  if (currentRoute().path[0] === "sandbox") {
+    history.replaceState(null, "", href(["sandbox"], state.picture.settings));
+    written = location.hash;
   }
   keepTicking();
   return state.picture;
@@ -40,65 +50,77 @@ export function act(...actions) {
   return inTurn(() => actions);
 }
 
-/** @param {Settings} changes */
-export function configure(changes) {
-  return inTurn((picture) => [withSettings(picture, changes)]);
-}
-
 /**
- * @param {Picture} picture
- * @param {Settings} changes
+ * @param {Settings} settings Those to change.
  * @returns {Action}
  */
-export function withSettings({ settings }, changes) {
-  return { do: "configure", settings: { ...settings, ...changes } };
+export function withSettings(settings) {
+  return { do: "configure", settings };
 }
 
 /**
- * Each plan is made once all before it have been carried out.
- * @param {...(picture: Picture) => Action[]} plans
+ * Each plan is made once all before it have been carried out. One that fails ends the rest.
+ * @param {...(picture: Picture) => Action[] | Promise<Action[]>} plans
  */
 export function inTurn(...plans) {
-  for (const plan of plans) {
-    queue = queue.then(() => state.picture && perform(plan(state.picture))).then(redraw);
-  }
-  return queue;
-}
-
-/** @param {Action[]} actions */
-async function perform(actions) {
-  if (actions.length === 0) return;
-  const isTick = actions[0].do === "tick";
-  try {
-    state.picture = await exchange(actions);
-    if (!isTick) state.failure = "";
-    if (state.picture.full) state.isProducing = false;
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    Object.assign(state, { failure: error.message, isProducing: false, isFollowing: false });
-  }
-  if (currentRoute().path[0] === "sandbox" && actions.some((action) => action.do === "configure")) {
-    history.replaceState(null, "", href(["sandbox"], state.picture?.settings));
-  }
+  const done = queue.then(async () => {
+    for (const plan of plans) {
+      const isDone = state.picture && (await perform(await plan(state.picture)));
+      redraw();
+      if (!isDone) return false;
+    }
+    return true;
+  });
+  queue = done;
+  return done;
 }
 
 /**
- * The broker keeps only a few sandboxes, and none across a restart.
+ * Returns whether they were carried out.
  * @param {Action[]} actions
- * @returns {Promise<Picture>}
+ */
+async function perform(actions) {
+  if (actions.length === 0) return true;
+  try {
+    const { picture, isNew } = await exchange(actions);
+    state.picture = picture;
+    if (isNew) return false;
+    const configures = actions.some((action) => action.do === "configure");
+    const isTick = actions.length > 1 && actions[0].do === "tick";
+    if (!isTick) state.failures = configures ? picture.refusals : [];
+    if (picture.full) state.isProducing = false;
+    return true;
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    fail(error.message);
+    return false;
+  }
+}
+
+/** @param {string} reason */
+function fail(reason) {
+  Object.assign(state, { failures: [reason], isProducing: false, isFollowing: false });
+}
+
+/**
+ * The broker keeps only a few sandboxes, and none across a restart. What was meant for one that has
+ * ended is not done to its successor.
+ * @param {Action[]} actions
+ * @returns {Promise<{picture: Picture, isNew: boolean}>}
  */
 async function exchange(actions) {
   const id = sessionStorage.getItem(ID);
   try {
-    if (id) return await send("POST", `/sandboxes/${id}`, actions);
+    if (id) return { picture: await send("POST", `/sandboxes/${id}`, actions), isNew: false };
   } catch (error) {
     if (!(error instanceof Refusal && error.status === 404)) throw error;
   }
-  const made = /** @type {Picture} */ (
+  const picture = /** @type {Picture} */ (
     await send("POST", "/sandboxes", state.picture?.settings ?? {})
   );
-  sessionStorage.setItem(ID, made.id);
-  return actions.length ? send("POST", `/sandboxes/${made.id}`, actions) : made;
+  sessionStorage.setItem(ID, picture.id);
+  if (id) fail(ENDED);
+  return { picture, isNew: true };
 }
 
 /** Time stands still while nothing would happen in it, and while the page is not looked at. */

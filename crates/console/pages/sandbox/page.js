@@ -5,22 +5,22 @@ import { offsetSteps } from "../explorer/trace.js";
 import { card, empty, field, form, heading, notice, OFFSET } from "../widgets.js";
 import { act, attach, state } from "./driver.js";
 import { plot } from "./plot.js";
-import { settingsForm, settingsIn } from "./settings.js";
+import { settingsForm } from "./settings.js";
 import { stage } from "./stage.js";
-import { walkthrough } from "./walkthrough.js";
+import { outcome, walkthrough } from "./walkthrough.js";
 
 /**
  * @param {Route} route
  * @returns {Promise<Sheet>}
  */
 export async function sandboxPage({ query }) {
-  const picture = await attach(settingsIn(query));
+  const picture = await attach(query);
   const [latest, ...earlier] = picture.notes.map(([, text]) => text);
   const body = [
     heading(
       [],
       "Sandbox",
-      "A scratch partition in memory, run by the same engine as your data, which it never touches.",
+      "A place to experiment. It runs in memory on the same engine as your data, which it never touches.",
     ),
     walkthrough(),
     stage(picture),
@@ -40,7 +40,7 @@ export async function sandboxPage({ query }) {
     ),
     card("Trace a lookup", lookup(picture)),
     card("Index size against bytes scanned", plot(picture)),
-    el("div.stale", {}, state.failure && notice(state.failure)),
+    el("div.stale.cautions", {}, state.failures.map(notice), outcome(picture)),
   ];
   return { title: "Sandbox", body };
 }

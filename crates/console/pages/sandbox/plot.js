@@ -6,7 +6,9 @@ import { empty, table } from "../widgets.js";
 import { act } from "./driver.js";
 
 const PATTERNS = { sequential: "Sequential", random: "Random", tail: "Tail" };
-const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [480, 280, 60, 44, 14];
+const [WIDEST, HEIGHT, LEFT, BOTTOM, EDGE] = [480, 280, 64, 44, 14];
+/** What the page and the card take of the window's width. */
+const MARGINS = 48;
 
 /** @param {Picture} picture */
 export function plot({ curves }) {
@@ -59,13 +61,15 @@ export function plot({ curves }) {
 
 /** @param {(Curve & {pattern: string})[]} curves */
 function chart(curves) {
+  // Scaling the drawing down would shrink its text.
+  const width = Math.min(WIDEST, document.documentElement.clientWidth - MARGINS);
   const all = curves.flatMap(({ points }) => points);
   const top = (/** @type {number[]} */ values) => roundUp(Math.max(1024, ...values));
   const [right, up] = [
     top(all.map((point) => point.index_bytes)),
     top(all.map((point) => point.scanned)),
   ];
-  const x = (/** @type {number} */ bytes) => LEFT + ((WIDTH - LEFT - 2 * EDGE) * bytes) / right;
+  const x = (/** @type {number} */ bytes) => LEFT + ((width - LEFT - 2 * EDGE) * bytes) / right;
   const y = (/** @type {number} */ bytes) =>
     HEIGHT - BOTTOM - ((HEIGHT - BOTTOM - 2 * EDGE) * bytes) / up;
   const grid = [0, 0.25, 0.5, 0.75, 1].map((share) => [
@@ -96,7 +100,7 @@ function chart(curves) {
   return svg(
     "svg.plot",
     {
-      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      viewBox: `0 0 ${width} ${HEIGHT}`,
       role: "img",
       "aria-label": "Bytes scanned against index size; the table has the figures",
     },

@@ -2,7 +2,7 @@
 
 import { el } from "../dom.js";
 import { size, span } from "../format.js";
-import { configure } from "./driver.js";
+import { act, state, withSettings } from "./driver.js";
 
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 
@@ -36,23 +36,6 @@ const CHOICES = {
   tombstone_ms: { label: "Tombstones stay", values: [MINUTE, HOUR, DAY], show: span },
 };
 
-/**
- * @param {URLSearchParams} query
- * @returns {Settings}
- */
-export function settingsIn(query) {
-  const given = [...query].filter(([name]) => Object.hasOwn(CHOICES, name));
-  return Object.fromEntries(given.map(([name, text]) => [name, parse(name, text)]));
-}
-
-/**
- * @param {string} name
- * @param {string} text
- */
-function parse(name, text) {
-  return typeof CHOICES[name].values[0] === "number" ? Number(text) || 0 : text;
-}
-
 /** @param {Settings} settings */
 export function settingsForm(settings) {
   const fields = Object.entries(CHOICES).map(([name, { label, values, show }]) => {
@@ -64,8 +47,11 @@ export function settingsForm(settings) {
       ),
     );
     /** @param {Event} event */
-    const onchange = (event) =>
-      configure({ [name]: parse(name, /** @type {HTMLSelectElement} */ (event.target).value) });
+    const onchange = async (event) => {
+      const menu = /** @type {HTMLSelectElement} */ (event.target);
+      if (!(await act(withSettings({ [name]: menu.value }))))
+        menu.value = String(state.picture?.settings[name]);
+    };
     return el("label.field", {}, el("span", {}, label), el("select", { name, onchange }, options));
   });
   return [

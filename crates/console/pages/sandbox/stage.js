@@ -138,6 +138,12 @@ function broker(picture) {
     el(
       "div.files",
       { tabindex: 0, role: "group", "aria-label": "Segments" },
+      ends.start > 0 &&
+        el(
+          "p.deleted.gone",
+          {},
+          `Deleted: ${ends.start > 1 ? `offsets 0–${ends.start - 1}` : "offset 0"}`,
+        ),
       segments.map((own) => segment(picture, own, records)),
     ),
     el(
@@ -146,7 +152,7 @@ function broker(picture) {
       el("li", {}, el("i.key.pin"), "Index entry: offset → byte"),
       el("li", {}, el("i.key.unsynced"), "Not on disk yet"),
       el("li", {}, el("span.chip.tombstone", {}, el("b", {}, "A")), "Tombstone"),
-      el("li", {}, el("i.key.gone"), "Compacted away"),
+      el("li", {}, el("i.key.gone"), "Compacted away, or deleted"),
       el("li", {}, el("i.key.reader"), "Consumer"),
     ),
     el(
@@ -201,6 +207,14 @@ function segment(picture, own, records) {
       batches,
       gap(next, own.end),
       own.active && picture.consumer >= own.end && el("span.cursor"),
+      own.active &&
+        picture.lost.length > 0 &&
+        el(
+          "span.lost",
+          {},
+          el("b", {}, "Lost:"),
+          picture.lost.map((record) => chip(record)),
+        ),
     ),
     el("div.why.quiet", {}, reason(own.why)),
   );

@@ -1,102 +1,9 @@
-// Kafka's storage in seven steps, each of which can be done in the sandbox with one click.
+// The walkthrough: one step at a time, and pointing at what the step has done.
 
 import { el } from "../dom.js";
 import { href, redraw } from "../route.js";
-import { inTurn, state, withSettings } from "./driver.js";
-
-const SEND = { do: "send" };
-const SYNC = { do: "tick", ms: 0 };
-
-/**
- * Enough records for there to be closed segments.
- * @param {Picture} picture
- */
-const stock = ({ segments }) =>
-  segments.length < 2 ? [{ do: "produce", count: 50 }, SEND, SYNC] : [];
-
-/** @type {{title: string, text: string, show: string, plans: ((picture: Picture) => Action[])[]}[]} */
-const STEPS = [
-  {
-    title: "A log only grows at its end",
-    text: "A record is a small message: a value, under a key such as a customer's name. Here each key is a letter. A producer is a program that sends records, in batches, to the server, which is called a broker. The broker adds each batch to the end of a file, just as it came, and numbers its records. The number is a record's offset, and it never changes.",
-    show: "Produce 10 records",
-    plans: [() => [{ do: "produce", count: 10 }]],
-  },
-  {
-    title: "It is cut into segments",
-    text: "When the active file is full, the broker closes it and starts another, named after its first offset. A closed segment is never added to, so it can be copied or deleted as a whole.",
-    show: "Produce 40 more",
-    plans: [() => [{ do: "produce", count: 40 }]],
-  },
-  {
-    title: "A sparse index finds an offset",
-    text: "Only now and then does a batch get an index entry, which says at which byte it lies. A lookup picks the segment by its name, jumps to the nearest entry, and scans the few batches after it. Those are outlined, and the steps are under “Trace a lookup”.",
-    show: "Look up an offset",
-    plans: [
-      stock,
-      ({ segments: [first] }) => [
-        { do: "trace", offset: first.batches.at(-2)?.last_offset ?? first.base },
-      ],
-    ],
-  },
-  {
-    title: "Reading takes nothing away",
-    text: "A consumer is a program that reads records, and keeps only its position in the log. Any number of consumers can read the same records, each at its own pace, and one that rewinds reads them again.",
-    show: "Read 5 records",
-    plans: [stock, () => [{ do: "read", count: 5 }]],
-  },
-  {
-    title: "Compaction keeps each key's last record",
-    text: "Compaction rewrites closed segments without the records that a later record with the same key has replaced, and merges small segments. With so few keys, most records are removed. Offsets stay, so gaps appear. A tombstone, a key with no value, deletes its key and is later removed itself: advance the clock by a day to see that.",
-    show: "Delete key A, and compact",
-    plans: [
-      stock,
-      (picture) => [
-        withSettings(picture, { policy: "compact" }),
-        ...["A", ..."BCDEF".repeat(2)].map((key) => ({
-          do: "write",
-          key,
-          value:
-            key === "A"
-              ? null
-              : "a newer value, long enough to fill the segment before long".padEnd(64, "."),
-        })),
-        SEND,
-        { do: "compact" },
-      ],
-    ],
-  },
-  {
-    title: "Retention deletes whole segments",
-    text: "Once a segment's newest record is older than the retention time, the file is deleted, whether or not anyone has read it. The log start offset moves up, and offsets go on counting from where they were.",
-    show: "Let a day pass",
-    plans: [
-      (picture) => [
-        withSettings(picture, { policy: "delete", retention_ms: 86_400_000 }),
-        ...stock(picture),
-        { do: "advance", ms: 43_200_000 },
-      ],
-      () => [
-        { do: "produce", count: 40 },
-        { do: "advance", ms: 43_260_000 },
-      ],
-    ],
-  },
-  {
-    title: "A power cut takes what was not synced",
-    text: "By default chiplog answers a producer only once its batch is on disk, so a crash loses nothing that was acknowledged. With durability cached, which is how Kafka runs, it answers sooner and can lose the end of the log. Recovery finds where the whole batches stop.",
-    show: "Write cached, and cut the power",
-    plans: [
-      (picture) => [
-        withSettings(picture, { durability: "cached" }),
-        { do: "produce", count: 18 },
-        SEND,
-      ],
-      () => [{ do: "cut_power" }],
-      (picture) => [withSettings(picture, { durability: "synced" })],
-    ],
-  },
-];
+import { inTurn, state } from "./driver.js";
+import { prepare, STEPS } from "./steps.js";
 
 const WORDS = {
   Linger: "How long a producer waits for more records before it sends a batch.",
@@ -109,22 +16,60 @@ const WORDS = {
 };
 const STEP = "chiplog-step";
 
-export function walkthrough() {
+/**
+ * The step whose work is on the stage, and the number of the note with which that work ended.
+ * @type {{step: Parameters<typeof run>[0], note?: number} | undefined}
+ */
+let showing;
+/** Whether the next drawing has to bring the marks into view. */
+let mustScroll = false;
+
+function currentStep() {
   const kept = Number(sessionStorage.getItem(STEP));
-  const current = kept in STEPS ? kept : 0;
-  const { title, text, show, plans } = STEPS[current];
+  return kept in STEPS ? kept : 0;
+}
+
+/** @param {number} place */
+function goTo(place) {
+  showing = undefined;
+  sessionStorage.setItem(STEP, String(Math.max(0, place) % STEPS.length));
+  document.querySelector("main .walkthrough")?.scrollIntoView({ block: "nearest" });
+  redraw();
+}
+
+/**
+ * @param {Pick<import("./steps.js").Step, "plans" | "marks" | "says" | "invites">} step
+ * @param {typeof prepare} first
+ */
+async function run(step, first = prepare) {
+  Object.assign(state, { isProducing: false, isFollowing: false });
+  /** @type {NonNullable<typeof showing>} */
+  const own = { step };
+  /** @type {(plan: (typeof step.plans)[0]) => (typeof step.plans)[0]} */
+  const watched = (plan) => (picture) => {
+    [showing, mustScroll] = [own, true];
+    return plan(picture);
+  };
+  const isDone = await inTurn(first, ...step.plans.map(watched));
+  if (isDone) [own.note, mustScroll] = [state.picture?.notes[0]?.[0] ?? 0, true];
+  else showing = undefined;
+  redraw();
+}
+
+/**
+ * Does what a step invites to, and shows what came of it.
+ * @param {Action} action
+ */
+function follow(action) {
+  const marks = ".segment:not(.active) .gone";
+  return run({ plans: [() => [action]], marks }, () => []);
+}
+
+export function walkthrough() {
+  const current = currentStep();
+  const { title, text, show } = STEPS[current];
   const isLast = current === STEPS.length - 1;
-  /** @param {number} place */
-  const goTo = (place) => () => {
-    sessionStorage.setItem(STEP, String(Math.max(0, place) % STEPS.length));
-    redraw();
-  };
-  const onclick = () => {
-    state.isProducing = false;
-    const files = document.querySelector("main .files");
-    if (files && files.getBoundingClientRect().top > innerHeight) files.scrollIntoView();
-    inTurn(...plans);
-  };
+  const onclick = () => run(STEPS[current]);
   const explorer = el("a", { href: href(["topics"]) }, "your own topics");
   const words = Object.entries(WORDS).map(([word, meaning]) =>
     el("li", {}, el("b", {}, `${word}. `), meaning),
@@ -152,11 +97,40 @@ export function walkthrough() {
       el("button.primary", { onclick }, show),
       el(
         "button",
-        { onclick: goTo(current - 1), "aria-disabled": current === 0 && "true" },
+        { onclick: () => goTo(current - 1), "aria-disabled": current === 0 && "true" },
         "Back",
       ),
-      el("button", { onclick: goTo(current + 1) }, isLast ? "From the top" : "Next"),
+      el("button", { onclick: () => goTo(current + 1) }, isLast ? "From the top" : "Next"),
     ),
     el("details", {}, el("summary", {}, "Other words on this page"), el("ul", {}, words)),
   );
 }
+
+/**
+ * What the step has done. On a small screen, the step's own card is out of sight by then.
+ * @param {Picture} picture
+ */
+export function outcome(picture) {
+  const [number, text] = picture.notes[0] ?? [0, ""];
+  // The visitor has gone on to something else.
+  if (showing?.note !== undefined && showing.note !== number) showing = undefined;
+  const isLast = currentStep() === STEPS.length - 1;
+  const close = () => goTo(currentStep() + (isLast ? 0 : 1));
+  if (showing?.note === undefined) return false;
+  const { says, invites } = showing.step;
+  return el(
+    "div.outcome",
+    {},
+    el("p", {}, says?.(picture) ?? text),
+    invites && el("button", { onclick: () => follow(invites[1]) }, invites[0]),
+    el("button", { onclick: close }, isLast ? "Done" : "Next step"),
+  );
+}
+
+addEventListener("drawn", () => {
+  const marked = showing ? [...document.querySelectorAll(`main :is(${showing.step.marks})`)] : [];
+  marked.forEach((element) => element.toggleAttribute("data-marked", true));
+  if (mustScroll)
+    [marked[0], marked.at(-1)].forEach((end) => end?.scrollIntoView({ block: "nearest" }));
+  mustScroll &&= showing?.note === undefined;
+});

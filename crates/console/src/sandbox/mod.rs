@@ -23,7 +23,7 @@ use tracing::subscriber::NoSubscriber;
 
 use self::picture::Picture;
 use self::session::{Sandbox, SandboxAction};
-use self::settings::SandboxSettings;
+use self::settings::{SandboxSettings, SettingChanges};
 use crate::access::Visitor;
 use crate::http_error::HttpError;
 use crate::tokens::new_token;
@@ -59,11 +59,12 @@ pub(crate) async fn create(
     State(sandboxes): State<Arc<Sandboxes>>,
     State(workers): State<WorkerPool>,
     _: Visitor,
-    Json(settings): Json<SandboxSettings>,
+    Json(settings): Json<SettingChanges>,
 ) -> Result<Json<Picture>, HttpError> {
     let id = new_token();
     let create = move || {
-        let sandbox = Sandbox::new(settings)?;
+        let mut sandbox = Sandbox::new(SandboxSettings::default())?;
+        sandbox.act(SandboxAction::Configure { settings })?;
         let picture = sandbox.picture(&id)?;
         sandboxes.insert(id, sandbox);
         Ok(Json(picture))

@@ -30,6 +30,9 @@ pub(crate) struct Picture {
     pub(super) consumer: u64,
     pub(super) read: Vec<Chip>,
     pub(super) notes: Vec<(u64, String)>,
+    pub(super) refusals: Vec<String>,
+    /// The records that a power cut has just taken.
+    pub(super) lost: Vec<Chip>,
     pub(super) trace: Option<Trace>,
     pub(super) curves: BTreeMap<LookupPattern, Curve>,
 }

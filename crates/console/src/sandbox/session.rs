@@ -14,7 +14,7 @@ use super::narration::{Narration, counted, offset_range};
 use super::partition::SandboxPartition;
 use super::picture::{Picture, SegmentPicture};
 use super::producer::{Chip, SandboxProducer};
-use super::settings::{MONTH_MS, SandboxSettings, check_range};
+use super::settings::{MONTH_MS, SandboxSettings, SettingChanges, check_range};
 use crate::http_error::HttpError;
 
 /// The most memory that a sandbox's simulated disk may take.
@@ -26,7 +26,7 @@ const FETCH_BYTES: usize = 512;
 #[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum SandboxAction {
     Configure {
-        settings: SandboxSettings,
+        settings: SettingChanges,
     },
     /// One record, which is a tombstone if it has no value.
     Write {
@@ -70,6 +70,10 @@ pub(super) struct Sandbox {
     producer: SandboxProducer,
     consumer: SandboxConsumer,
     narration: Narration,
+    /// Why the latest change of settings left some as they were.
+    refusals: Vec<String>,
+    /// What the latest power cut took, until the offsets are used again.
+    lost: Vec<Chip>,
     /// The latest traced lookup, until the files change under it.
     trace: Option<Trace>,
     curves: BTreeMap<LookupPattern, Curve>,
@@ -79,16 +83,27 @@ pub(super) struct Sandbox {
 impl Sandbox {
     pub fn new(settings: SandboxSettings) -> Result<Self, HttpError> {
         let partition = SandboxPartition::new(settings.config()?, Timestamp::now())?;
-        let (producer, consumer, narration, trace, curves) = Default::default();
+        let (producer, consumer, narration, refusals, lost, trace, curves) = Default::default();
         // With a fixed seed, the same actions give every visitor the same result.
         let rng = Rng::with_seed(7);
-        Ok(Self { settings, partition, producer, consumer, narration, trace, curves, rng })
+        Ok(Self {
+            settings,
+            partition,
+            producer,
+            consumer,
+            narration,
+            refusals,
+            lost,
+            trace,
+            curves,
+            rng,
+        })
     }
 
     pub fn act(&mut self, action: SandboxAction) -> Result<(), HttpError> {
         self.bound_memory()?;
         match action {
-            SandboxAction::Configure { settings } => self.configure(settings),
+            SandboxAction::Configure { settings } => self.configure(&settings),
             SandboxAction::Write { key, value } => {
                 check_range("the bytes of the key", key.len() as u64, 1..=8)?;
                 check_range(
@@ -135,12 +150,16 @@ impl Sandbox {
             consumer: self.consumer.position.0,
             read: self.consumer.latest(),
             notes: self.narration.latest(),
+            refusals: self.refusals.clone(),
+            lost: self.lost.clone(),
             trace: self.trace.clone(),
             curves: self.curves.clone(),
         })
     }
 
-    fn configure(&mut self, settings: SandboxSettings) -> Result<(), HttpError> {
+    fn configure(&mut self, changes: &SettingChanges) -> Result<(), HttpError> {
+        let mut settings = self.settings.clone();
+        self.refusals = settings.change(changes);
         self.partition.log.configure(settings.config()?)?;
         if (settings.batch_bytes, &settings.codec)
             != (self.settings.batch_bytes, &self.settings.codec)
@@ -181,6 +200,7 @@ impl Sandbox {
         let before = self.partition.active_segment()?;
         let offsets = self.partition.log.append_batch(&batch)?.offsets();
         let after = self.partition.active_segment()?;
+        (self.trace, self.lost) = Default::default();
         if after.base != before.base {
             let (old, new) = (before.base, after.base);
             self.narration.add(format!(
@@ -200,8 +220,14 @@ impl Sandbox {
 
     fn look_up(&mut self, offset: Offset) -> Result<(), HttpError> {
         self.partition.run_due_tasks();
+        self.trace = None;
         let trace = explore::trace(&self.partition.log, offset, FETCH_BYTES)?;
-        if let Some(Search { segment, scan_start, position, .. }) = trace.search {
+        if offset < self.partition.log.ends().end && trace.record != Some(offset.0) {
+            let next = trace
+                .record
+                .map_or("waits for the next record".into(), |next| format!("gets offset {next}"));
+            self.narration.add(format!("Offset {offset} is gone, because compaction removed it. A consumer that asks for it {next}."));
+        } else if let Some(Search { segment, scan_start, position, .. }) = trace.search {
             self.narration.add(format!(
                 "Looking for offset {offset}, the broker jumped to byte {scan_start} of segment \
                  {segment}, and found its batch at byte {position}."
@@ -247,11 +273,11 @@ impl Sandbox {
             (before.values - after.values, before.tombstones - after.tombstones);
         if values + tombstones > 0 {
             self.trace = None;
-            let (values, tombstones) =
-                (counted(values, "record"), counted(tombstones, "tombstone"));
-            self.narration.add(format!(
-                "The cleaner dropped {values} and {tombstones}. The rest keep their offsets."
-            ));
+            let kinds = [(values, "record"), (tombstones, "tombstone")].into_iter();
+            let dropped = kinds.filter(|&(count, _)| count > 0).map(|(n, kind)| counted(n, kind));
+            let dropped = Vec::from_iter(dropped).join(" and ");
+            self.narration
+                .add(format!("The cleaner dropped {dropped}. The rest keep their offsets."));
         } else if is_asked && !log.config().cleanup.compact {
             self.narration.add("Compaction is off. Choose a cleanup policy that includes compact.");
         } else if is_asked {
@@ -264,7 +290,7 @@ impl Sandbox {
     }
 
     fn cut_power(&mut self) -> Result<(), HttpError> {
-        let before = self.partition.log.ends();
+        let (before, mut records) = (self.partition.log.ends(), self.partition.records()?);
         self.partition = self.partition.after_power_cut(&mut self.rng)?;
         let (end, torn) = (
             self.partition.log.ends().end,
@@ -286,7 +312,8 @@ impl Sandbox {
             }
         };
         self.consumer.position = self.consumer.position.min(end);
-        self.trace = None;
+        records.retain(|record| record.offset >= Some(end.0));
+        (self.trace, self.lost) = (None, records);
         self.narration.add(format!("The power failed. {recovery} {loss}"));
         Ok(())
     }
@@ -307,7 +334,13 @@ impl Sandbox {
                 offset_range(self.consumer.position, start)
             ));
         }
-        Ok(self.consumer.poll(&self.partition, count.into())?)
+        let from = self.consumer.position.max(start);
+        self.consumer.poll(&self.partition, count.into())?;
+        if self.consumer.position > from {
+            let read = offset_range(from, self.consumer.position);
+            self.narration.add(format!("{read}: read by the consumer. The log is unchanged."));
+        }
+        Ok(())
     }
 
     /// The simulated disk keeps every file that it has ever had, and recovery keeps what it cuts.

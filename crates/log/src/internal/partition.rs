@@ -174,7 +174,12 @@ impl PartitionLog {
     /// Appends batches from a leader, as a follower does: byte for byte, with their offsets and
     /// epochs, gaps included. Only their CRCs and their order are checked, before any is stored.
     pub fn append_replicated(&self, batches: &[u8]) -> Result<Ticket> {
-        super::Appends::default().append_replicated(self, batches)
+        let mut must_commit = false;
+        let appended = self.parts.appender.append_replicated(batches, &mut must_commit);
+        if must_commit {
+            self.parts.committer.request();
+        }
+        appended
     }
 
     /// Lets the high watermark of a [replicated](super::PartitionConfig::replicated) log rise to `offset`.

@@ -62,6 +62,16 @@ impl Segment {
         self.damage.lock().found.iter().any(is_there)
     }
 
+    /// The first offsets from `from` on that cannot be read.
+    pub fn damaged_offsets(&self, from: Offset) -> Option<Range<Offset>> {
+        let damage = self.damage.lock();
+        damage
+            .found
+            .iter()
+            .map(|range| range.offsets.clone())
+            .find(|offsets| from.max(offsets.start) < offsets.end)
+    }
+
     /// Where the batches that may be served from `start` on end, if damage ends them.
     pub fn next_damage(&self, start: Position) -> Result<Option<Position>> {
         match self.damage.lock().found.iter().find(|range| start < range.bytes.end) {

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use super::{OffsetEntry, Segment, TimeEntry};
+use chiplog_record::{Batch, TimestampExt};
+
+use super::{OffsetEntry, Scan, Segment, TimeEntry};
 use crate::fs::sys;
-use crate::{Offset, Position, Result, Timestamp};
+use crate::{Offset, Patience, Position, Result, Timestamp};
 
 impl Segment {
     /// The entries in its offset index, and in its time index.
@@ -12,9 +14,37 @@ impl Segment {
         self.outline().map(|outline| (outline.offsets.count(), outline.times.count()))
     }
 
-    /// The time of its first batch, and the latest of any.
-    pub fn times(&self) -> Result<[Option<Timestamp>; 2]> {
-        self.outline().map(|o| [o.first_time, o.newest.map(|entry| entry.timestamp)])
+    /// The earliest time in the batches that begin in its first `bytes`. Those that expand to more
+    /// than `limit` count with their latest time.
+    pub fn earliest_in(&self, bytes: usize, limit: usize) -> Result<Option<Timestamp>> {
+        let mut scan = self.scan_around_damage(Position(0)..self.size(), Patience::Wait)?;
+        let (mut earliest, mut buffer, mut spent) = (None, Vec::new(), 0);
+        while let Some(header) = scan.next()?.filter(|_| scan.position() < Position(0) + bytes) {
+            let own = |batch: Batch<'_>| {
+                let records = batch.records_within(limit - spent, &mut buffer).ok();
+                Ok(records.and_then(|all| all.flatten().filter_map(|r| r.timestamp).min()))
+            };
+            let found = if header.size > limit { None } else { scan.with_unchecked_batch(own)? };
+            earliest = Timestamp::earlier(earliest, found.or(header.max_timestamp));
+            spent = limit.min(spent + std::mem::take(&mut buffer).len());
+        }
+        Ok(earliest)
+    }
+
+    /// The place of the first batch that reaches `offset`, or else the segment's end.
+    pub fn position_reaching(&self, offset: Offset) -> Result<Position> {
+        let hit = self.seek_watched(offset, self.size(), Patience::Wait, |_| ())?;
+        Ok(hit.map_or(self.size(), |(scan, _)| scan.position()))
+    }
+
+    /// A scan of the intact batches before `stop`, which begins at least `bytes` earlier or at 0.
+    pub fn scan_before(&self, stop: Position, bytes: usize) -> Result<Scan> {
+        let target = Position(stop.0.saturating_sub(bytes as u64));
+        let start = self.boundary(Position(0)..target, stop, Patience::Wait)?;
+        self.scan_around_damage(
+            if target == Position(0) { target } else { start }..stop,
+            Patience::Wait,
+        )
     }
 
     /// The entries that point into `bytes`, and perhaps the next.

@@ -17,7 +17,7 @@ pub(crate) struct Deleter {
     pub checkpoints: Arc<Checkpoints>,
     /// What cannot be removed is tried again after this long.
     pub retry_interval: Duration,
-    /// See [`BrokerOptions::delays_removals`](super::options::BrokerOptions::delays_removals).
+    /// See [`BrokerOptions::removal_delay`](super::options::BrokerOptions::removal_delay).
     pub delays_removals: bool,
 }
 

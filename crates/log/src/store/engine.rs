@@ -129,10 +129,12 @@ impl Engine {
             env.disk.sync_dir(dir)?;
         }
         let _ = env.space.look_for_room(0);
+        let delay = options.internal.removal_delay.filter(|_| !env.space.is_full());
+        let due = delay.map_or(AT_ONCE, |delay| env.after(delay));
         for entry in
             entries.iter().filter(|entry| entry.is_dir && layout::awaits_deletion(&entry.name))
         {
-            env.deletions.add(AT_ONCE, vec![dir.join(&entry.name)]);
+            env.deletions.add(due, vec![dir.join(&entry.name)]);
         }
 
         let services = Services {
@@ -165,7 +167,7 @@ impl Engine {
             env: env.clone(),
             checkpoints: checkpoints.clone(),
             retry_interval: options.checkpoint_interval,
-            delays_removals: options.internal.delays_removals,
+            delays_removals: options.internal.removal_delay.is_some(),
         };
         let tasks = TaskRunner {
             env: env.clone(),

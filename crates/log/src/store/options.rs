@@ -56,9 +56,9 @@ pub struct BrokerOptions {
     pub max_producers: usize,
     /// If the wall clock is further than this beyond the store's last run, that counts as a jump.
     pub longest_stop: Option<Duration>,
-    /// Whether the directory of a removed log stays for the log's `file.delete.delay.ms`, also if
-    /// the store is closed meanwhile. The next start deletes it.
-    pub delays_removals: bool,
+    /// If set, the directory of a removed log stays for the log's `file.delete.delay.ms`, also if
+    /// the store is closed meanwhile. It then stays for this long after the next start.
+    pub removal_delay: Option<Duration>,
     /// For a directory that is thrown away: nothing is synced, and no room is set aside.
     pub is_temporary: bool,
 }
@@ -91,7 +91,7 @@ impl Default for StoreOptions {
                 producer_expiry: Duration::from_hours(24),
                 max_producers: 400_000,
                 longest_stop: None,
-                delays_removals: false,
+                removal_delay: None,
                 is_temporary: false,
             },
             on_failure: None,

@@ -12,6 +12,7 @@ mod model;
 mod producers;
 mod retention;
 mod runway;
+mod search;
 mod simulation;
 mod space;
 mod split;

@@ -8,7 +8,9 @@ use crate::codec::Decompressor;
 use crate::header::{CRC_FROM, MAGIC_AT};
 use crate::input::Input;
 use crate::record::RecordFields;
-use crate::{Codec, Error, HEADER_BYTES, Header, Offset, RecordRef, Timestamp};
+use crate::{
+    Codec, Error, HEADER_BYTES, Header, MAX_UNCOMPRESSED_BYTES, Offset, RecordRef, Timestamp,
+};
 
 pub(crate) const LEFTOVER: Error = Error::Invalid("the batch has bytes after its last record");
 
@@ -48,12 +50,27 @@ impl<'a> Batch<'a> {
     where
         'a: 'b,
     {
+        self.records_within(MAX_UNCOMPRESSED_BYTES, buffer)
+    }
+
+    /// The same, but it fails if the batch decompresses to more than `limit`.
+    pub fn records_within<'b>(
+        &self,
+        limit: usize,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<Records<'b>, Error>
+    where
+        'a: 'b,
+    {
         if self.header.magic < 2 {
+            if limit < MAX_UNCOMPRESSED_BYTES {
+                self.expanded_size(limit)?;
+            }
             return Ok(Records(RecordCursor::Legacy(LegacyRecords::new(self, buffer)?)));
         }
         let rest = match self.header.codec {
             Codec::None => self.payload(),
-            codec => Decompressor::new(codec, self.payload(), 2)?.collect(buffer)?,
+            codec => Decompressor::new(codec, self.payload(), 2)?.within(limit).collect(buffer)?,
         };
         Ok(Records(RecordCursor::V2 { header: self.header, rest, left: self.header.count }))
     }

@@ -162,8 +162,9 @@ fn check_outcome(
         let configs = outcome.dynamic.settings_of(node);
         if configs != present.dynamic.settings_of(node) {
             let settings = block_in_place(|| editor.call.settings().overridden_by(&configs));
+            let limits = settings.map_err(invalid_request)?.limits;
             let admits =
-                settings.and_then(|settings| settings.check_admits(editor.call.caller.from.ip()));
+                editor.call.connections().check_admits(&limits, editor.call.caller.from.ip());
             admits.map_err(invalid_request)?;
         }
     }

@@ -1,6 +1,6 @@
 //! The record of what an administrator does to a group's offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chiplog_coordinator::{Catalog, Groups};
 
@@ -9,6 +9,8 @@ use crate::changes::{Change, list};
 
 /// What the client id of Java's admin client begins with, unless it is given another.
 const JAVA_ADMIN: &str = "adminclient-";
+/// So many partitions fit in one line of the record, even with the longest names.
+const PARTITIONS_PER_LINE: usize = 14;
 
 /// Some committed offsets of a group, by topic and partition.
 #[derive(Default, PartialEq)]
@@ -36,10 +38,10 @@ impl GroupOffsets {
         Self::of(shard, group, places, catalog)
     }
 
-    /// Those that `other` lacks, or has with another value.
-    fn only_in(&self, other: &Self) -> String {
-        let changed = self.0.iter().filter(|(place, offset)| other.0.get(place) != Some(offset));
-        list(changed.map(|((topic, index), offset)| format!("{topic}-{index}={offset}")))
+    /// Those that it has in these `places`.
+    fn show(&self, places: &[&(String, i32)]) -> String {
+        let known = places.iter().filter_map(|place| self.0.get_key_value(place));
+        list(known.map(|((topic, index), offset)| format!("{topic}-{index}={offset}")))
     }
 
     fn is_behind(&self, earlier: &Self) -> bool {
@@ -53,7 +55,12 @@ pub(super) fn record(
     group: &str,
     [before, after]: &[GroupOffsets; 2],
 ) {
-    call.record(Change::new(action, group, before.only_in(after), after.only_in(before)));
+    let places = BTreeSet::from_iter(before.0.keys().chain(after.0.keys())).into_iter();
+    let changed = Vec::from_iter(places.filter(|place| before.0.get(place) != after.0.get(place)));
+    // A group without offsets gets a line too.
+    for places in changed.chunks(PARTITIONS_PER_LINE).chain(changed.is_empty().then_some(&[][..])) {
+        call.record(Change::new(action, group, before.show(places), after.show(places)));
+    }
 }
 
 /// For a commit from outside the group. A consumer that assigns its own partitions sends the same

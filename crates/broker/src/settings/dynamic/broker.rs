@@ -1,7 +1,5 @@
 //! The broker settings that can change while the broker runs.
 
-use std::net::IpAddr;
-
 use chiplog_cluster::Configs;
 use chiplog_log::ConfigError;
 
@@ -30,9 +28,6 @@ pub(crate) const IDLE: [&str; 7] = [
     "num.replica.fetchers",
 ];
 
-/// What Kafka's admin tools need to take a limit away again.
-const ADMIN_CONNECTIONS: usize = 3;
-
 pub(crate) fn can_change(name: &str) -> bool {
     LIVE.contains(&name) || IDLE.contains(&name)
 }
@@ -50,20 +45,5 @@ impl Settings {
             }
         }
         Ok(settings)
-    }
-
-    /// Fails if the limits would keep the `admin` who sets them from changing them again. They
-    /// outlive a restart, so nothing else could.
-    pub(crate) fn check_admits(&self, admin: IpAddr) -> Result<(), ConfigError> {
-        let limits = [
-            ("max.connections", self.limits.connections),
-            self.limits.connections_from(admin.to_canonical()),
-        ];
-        match limits.into_iter().find(|&(_, most)| most < ADMIN_CONNECTIONS) {
-            Some((name, most)) => Err(ConfigError::new(format!(
-                "{name} would allow this client {most} connections, but an admin tool needs {ADMIN_CONNECTIONS} to change it again"
-            ))),
-            None => Ok(()),
-        }
     }
 }

@@ -7,13 +7,16 @@ use crate::log::surveying;
 use crate::segment::{Scan, Segment};
 use crate::{BatchError, Error, Log, Offset, Patience, Position, Result};
 
+/// Paging backwards looks for batches in so many bytes at a time.
+const STRETCH: usize = 64 << 10;
+
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct BatchPage {
     pub batches: Vec<BatchFacts>,
     /// Where the next page begins, if the segment has more.
     pub next: Option<u64>,
-    /// What keeps the rest of the segment from being read.
+    /// The damage at which the page ends, or that it passes over.
     pub damage: Option<String>,
 }
 
@@ -51,6 +54,9 @@ pub fn batches(log: &Log, from: Offset, count: usize) -> Result<BatchPage> {
         match page.fill(&span.segment, from, Position(span.size), count) {
             Err(damage @ Error::Damaged { .. }) if !span.segment.data.is_retired() => {
                 page.damage = Some(damage.to_string());
+                let reached = page.batches.last().map_or(from, |last| Offset(last.last_offset + 1));
+                let passed = span.segment.damaged_offsets(reached).map(|offsets| offsets.end);
+                page.next = passed.filter(|&next| next < span.end).map(|next| next.0);
             }
             other => other.and_then(|()| page.add_index_entries(&span.segment))?,
         }
@@ -58,7 +64,44 @@ pub fn batches(log: &Log, from: Offset, count: usize) -> Result<BatchPage> {
     })
 }
 
+/// Up to `count` batches that come just before the offset `before`, in the segment that has those.
+pub fn batches_before(log: &Log, before: Offset, count: usize) -> Result<BatchPage> {
+    surveying(&log.parts.state, |survey| {
+        let span = survey.spans.iter().rfind(|span| span.segment.base < before);
+        let mut page = BatchPage::default();
+        let Some(span) = span else { return Ok(page) };
+        page.fill_backwards(&span.segment, before, count)?;
+        page.add_index_entries(&span.segment).map(|()| page)
+    })
+}
+
 impl BatchPage {
+    fn fill_backwards(&mut self, segment: &Segment, before: Offset, count: usize) -> Result<()> {
+        let end = segment.position_reaching(before)?;
+        let (mut stop, mut spent) = (end, 0);
+        self.next = (end < segment.size()).then_some(before.0);
+        while stop > Position(0) && self.batches.len() < count && spent < BUDGET {
+            let (mut scan, mut places) = (segment.scan_before(stop, STRETCH)?, Vec::new());
+            while scan.next()?.is_some() {
+                places.push(scan.position());
+            }
+            for &place in places.iter().rev().take(count - self.batches.len()) {
+                let mut scan = segment.scan(place..end, Patience::Wait)?;
+                if let Some(header) = scan.next()?.filter(|_| spent < BUDGET) {
+                    self.batches.push(BatchFacts::new(&mut scan, &header, &mut spent)?);
+                }
+            }
+            stop = places.first().copied().unwrap_or(Position(0));
+        }
+        self.batches.reverse();
+        let start = Position(self.batches.first().map_or(0, |first| first.position));
+        let damaged = segment.next_damage(start).and_then(|at| {
+            at.filter(|&at| at < end).map_or(Ok(None), |at| segment.next_damage(at))
+        });
+        self.damage = damaged.err().map(|damage| damage.to_string());
+        Ok(())
+    }
+
     fn fill(
         &mut self,
         segment: &Segment,

@@ -5,12 +5,16 @@
 #![allow(missing_docs, reason = "a field without a comment is as in the engine")]
 
 mod batches;
+mod excerpts;
 mod records;
+mod search;
 mod segments;
 mod trace;
 
-pub use self::batches::{BatchFacts, BatchPage, batches};
-pub use self::records::{Excerpt, RecordFacts, RecordPage, records};
+pub use self::batches::{BatchFacts, BatchPage, batches, batches_before};
+pub use self::excerpts::{Excerpt, RecordFacts};
+pub use self::records::{RecordPage, records, records_before};
+pub use self::search::{Matches, search};
 pub use self::segments::{Detail, SegmentFacts, Strip, strip};
 pub use self::trace::{Search, TimeTrace, Trace, trace, trace_time};
 use crate::Log;
@@ -20,7 +24,7 @@ const BUDGET: usize = 16 << 20;
 
 /// How a log is, as far as that takes no I/O.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Health {
     pub start: u64,
     pub end: u64,
@@ -58,4 +62,9 @@ pub fn health(log: &Log) -> Health {
         bytes: log.size(),
         segments,
     }
+}
+
+/// Lowers this thread's priority for good, so that a search takes little from clients.
+pub fn give_way() {
+    crate::fs::sys::give_way();
 }

@@ -9,6 +9,8 @@ use crate::{Log, Offset, Patience, Result, Retention};
 /// A compacted segment's offsets are cut into so many bands, and in each so many batches are counted.
 const BANDS: u64 = 8;
 const BAND_BATCHES: usize = 32;
+/// So much of a segment is read for its earliest time.
+const TIMED_BYTES: usize = 64 << 10;
 
 /// How much is found out about each segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +45,9 @@ pub struct SegmentFacts {
     /// Whether the next pass of retention deletes it.
     pub due: bool,
     pub damaged: bool,
+    /// The earliest time of its records, or only of those at its beginning. No index has that.
     pub first_time: Option<i64>,
+    pub is_first_time_sampled: bool,
     pub last_time: Option<i64>,
     pub index_entries: usize,
     pub cached: Option<f64>,
@@ -101,7 +105,10 @@ impl SegmentFacts {
     fn look_into(&mut self, span: &Span, has_gaps: bool) -> Result<()> {
         // First, because what follows reads from it.
         self.cached = span.segment.cached_share();
-        [self.first_time, self.last_time] = span.segment.times()?.map(|t| t.map(|time| time.0));
+        self.first_time =
+            span.segment.earliest_in(TIMED_BYTES, 16 * TIMED_BYTES)?.map(|time| time.0);
+        self.is_first_time_sampled = span.size > TIMED_BYTES as u64;
+        self.last_time = span.segment.newest()?.map(|entry| entry.timestamp.0);
         self.index_entries = span.segment.index_counts()?.0;
         let offsets = self.end - self.base;
         let bands = if has_gaps { BANDS.min(offsets) } else { 0 };

@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 
+use super::records::records;
 use crate::log::surveying;
 use crate::segment::{Probe, Segment};
-use crate::{Fetch, Log, Offset, Patience, Position, Result, Timestamp};
+use crate::{End, Fetch, Log, Offset, Patience, Position, Result, Timestamp};
 
 /// Of a walk over segments or batches, only so many of the last steps are kept.
 const KEPT: usize = 24;
@@ -19,6 +20,8 @@ pub struct Trace {
     pub segments: Vec<SegmentProbe>,
     /// `None` if no batch reaches the offset yet.
     pub search: Option<Search>,
+    /// The first record that a consumer gets. It is a later one if compaction has removed this one.
+    pub record: Option<u64>,
     /// Whether a fetch needs no search, because the log remembers where its latest batches begin.
     pub remembered: bool,
     /// The bytes of that segment's file that would be sent. None beyond the high watermark.
@@ -86,6 +89,8 @@ pub struct HeaderProbe {
 
 /// Follows a fetch of up to `max_bytes` from `offset`.
 pub fn trace(log: &Log, offset: Offset, max_bytes: usize) -> Result<Trace> {
+    let page = records(log, offset, End::Written, 1)?;
+    let record = page.records.first().map(|record| record.offset);
     surveying(&log.parts.state, |survey| {
         let sent = log.parts.fetcher.fetch(Fetch::new(offset, max_bytes))?.batches;
         let sent = sent.map(|range| [range.end().0 - range.size() as u64, range.end().0]);
@@ -110,7 +115,7 @@ pub fn trace(log: &Log, offset: Offset, max_bytes: usize) -> Result<Trace> {
                 break;
             }
         }
-        Ok(Trace { offset: offset.0, segment_count, segments, search, remembered, sent })
+        Ok(Trace { offset: offset.0, segment_count, segments, search, record, remembered, sent })
     })
 }
 

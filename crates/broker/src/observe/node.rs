@@ -1,0 +1,87 @@
+//! What this node tells a console about itself and its files, whichever node serves that console.
+
+use std::sync::Arc;
+
+use chiplog_security::acl::Operation::{Describe, DescribeConfigs, Read};
+use chiplog_security::acl::{CLUSTER, ResourceType};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Unseen;
+use super::replicas::ReplicaReader;
+use super::topics::{TopicInspector, Traffic};
+use super::viewer::Viewer;
+use crate::changes::ChangeLog;
+use crate::disk::LogDir;
+use crate::inquiry::{NodeQuestion, ReplicaQuery, Rights};
+use crate::metadata::MetadataCache;
+
+#[derive(Serialize, Deserialize)]
+pub struct DiskFacts {
+    pub bytes: u64,
+    pub free_bytes: u64,
+}
+
+pub(crate) struct NodeInspector {
+    metadata: Arc<MetadataCache>,
+    topics: Arc<TopicInspector>,
+    changes: Arc<ChangeLog>,
+    log_dir: Arc<LogDir>,
+    reader: ReplicaReader,
+}
+
+impl NodeInspector {
+    pub fn new(
+        metadata: Arc<MetadataCache>,
+        topics: Arc<TopicInspector>,
+        changes: Arc<ChangeLog>,
+        log_dir: Arc<LogDir>,
+    ) -> Self {
+        Self { metadata, topics, changes, log_dir, reader: ReplicaReader::new() }
+    }
+
+    pub async fn answer_peer(
+        &self,
+        question: NodeQuestion,
+        rights: Rights,
+    ) -> Result<Value, Unseen> {
+        self.answer(&Viewer::with_rights(self.metadata.load_full(), rights), question).await
+    }
+
+    pub(super) async fn answer(
+        &self,
+        viewer: &Viewer,
+        question: NodeQuestion,
+    ) -> Result<Value, Unseen> {
+        let sees_cluster = || viewer.check(Describe, ResourceType::Cluster, CLUSTER);
+        match question {
+            NodeQuestion::Changes(count) => {
+                sees_cluster().map(|()| json!(self.changes.latest(count)))
+            }
+            NodeQuestion::Disk => sees_cluster().map(|()| {
+                json!(
+                    self.log_dir.space().map(|[bytes, free_bytes]| DiskFacts { bytes, free_bytes })
+                )
+            }),
+            NodeQuestion::Traffic(topic) => {
+                Ok(json!(Traffic::of(&viewer.topic(Describe, &topic)?.meters)))
+            }
+            NodeQuestion::Partitions(topic, indexes) => {
+                let describe = |index| self.topics.partition(viewer, &topic, index);
+                Ok(json!(indexes.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?))
+            }
+            NodeQuestion::Replica(topic, index, query) => {
+                // Read shows where the batches are, but not how long they are retained.
+                let shows_why =
+                    matches!(query, ReplicaQuery::Segments(_)) && viewer.sees_storage(&topic);
+                let log = self.topics.log(
+                    viewer,
+                    if shows_why { DescribeConfigs } else { Read },
+                    &topic,
+                    index,
+                )?;
+                self.reader.read(log, query, shows_why).await
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading a replica's files for the console, off the threads that serve clients.
+
+use std::sync::Arc;
+use std::thread;
+
+use chiplog_log::internal::explore::{self, Detail, TimeTrace, Trace};
+use chiplog_log::internal::{End, PartitionLog};
+use chiplog_log::{Offset, Result, Timestamp};
+use chiplog_record::RecordFilter;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::Unseen;
+use crate::inquiry::{PageQuery, ReplicaQuery, SearchQuery, TraceQuery};
+
+const MAX_SEGMENTS: usize = 32;
+const MAX_BATCHES: usize = 25;
+const MAX_RECORDS: usize = 50;
+/// The default of a consumer's `max.partition.fetch.bytes`.
+const FETCH_BYTES: usize = 1 << 20;
+
+/// Limits how many reads run at a time, which is what bounds their memory.
+pub(super) struct ReplicaReader {
+    pages: Arc<Semaphore>,
+    searches: Arc<Semaphore>,
+}
+
+impl ReplicaReader {
+    pub fn new() -> Self {
+        Self { pages: Arc::new(Semaphore::new(2)), searches: Arc::new(Semaphore::new(1)) }
+    }
+
+    /// A replica that has no files yet has no `log`. Without `shows_why`, its retention is hidden.
+    pub async fn read(
+        &self,
+        log: Option<PartitionLog>,
+        query: ReplicaQuery,
+        shows_why: bool,
+    ) -> Result<Value, Unseen> {
+        let is_search = matches!(query, ReplicaQuery::Search(_));
+        let turn =
+            if is_search { &self.searches } else { &self.pages }.clone().acquire_owned().await;
+        let (sender, answer) = oneshot::channel();
+        // A thread of its own, because one that has given way cannot get its priority back.
+        let started = thread::Builder::new().name("chiplog-explore".into()).spawn(move || {
+            // The work continues if its client disconnects, so the work must hold the turn.
+            let _turn = turn;
+            if is_search {
+                explore::give_way();
+            }
+            let _ = sender.send(read(log.as_ref(), &query, shows_why));
+        });
+        started.map_err(|error| {
+            Unseen::Failed(format!("the broker cannot start a thread: {error}"))
+        })?;
+        answer.await.map_err(|_| Unseen::Failed("the read ended without an answer".into()))?
+    }
+}
+
+fn read(
+    log: Option<&PartitionLog>,
+    query: &ReplicaQuery,
+    shows_why: bool,
+) -> Result<Value, Unseen> {
+    fn of<T: Default + Serialize>(
+        log: Option<&PartitionLog>,
+        read: impl FnOnce(&PartitionLog) -> Result<T>,
+    ) -> Result<Value, Unseen> {
+        Ok(json!(log.map(read).transpose()?.unwrap_or_default()))
+    }
+    match query {
+        ReplicaQuery::Segments(page) => of(log, |log| segments(log, page, shows_why)),
+        ReplicaQuery::Batches(page) => of(log, |log| batches(log, page)),
+        ReplicaQuery::Records(page) => of(log, |log| records(log, page)),
+        ReplicaQuery::Trace(target) if target.offset.is_some() == target.time.is_some() => {
+            Err(Unseen::Invalid("give either an offset or a time".into()))
+        }
+        ReplicaQuery::Trace(target) => of(log, |log| trace(log, target)),
+        ReplicaQuery::Search(step) => of(log, |log| search(log, step)),
+    }
+}
+
+fn at_most(asked: Option<usize>, most: usize) -> usize {
+    asked.unwrap_or(most).clamp(1, most)
+}
+
+fn segments(log: &PartitionLog, page: &PageQuery, shows_why: bool) -> Result<explore::Strip> {
+    let mut strip = explore::strip(
+        log,
+        page.from.map(Offset),
+        at_most(page.count, MAX_SEGMENTS),
+        Detail::Full,
+    )?;
+    for segment in strip.segments.iter_mut().filter(|_| !shows_why) {
+        (segment.why, segment.due) =
+            ("not shown without the describe-configs permission".into(), false);
+    }
+    Ok(strip)
+}
+
+fn batches(log: &PartitionLog, page: &PageQuery) -> Result<explore::BatchPage> {
+    let count = at_most(page.count, MAX_BATCHES);
+    match page.before {
+        Some(before) => explore::batches_before(log, Offset(before), count),
+        None => explore::batches(log, page.from.map_or(log.ends().start, Offset), count),
+    }
+}
+
+/// If the query names no place, these are the newest records.
+fn records(log: &PartitionLog, page: &PageQuery) -> Result<explore::RecordPage> {
+    let (count, end) = (at_most(page.count, MAX_RECORDS), log.ends().high_watermark);
+    let at_time =
+        page.time.map(|time| log.find_time(Timestamp(time), End::HighWatermark)).transpose()?;
+    match page.from.map(Offset).or(at_time.map(|found| found.map_or(end, |found| found.offset))) {
+        Some(from) => explore::records(log, from, End::HighWatermark, count),
+        None => explore::records_before(log, page.before.map_or(end, Offset), count),
+    }
+}
+
+#[derive(Default, Serialize)]
+struct LookupTraces {
+    by_time: Option<TimeTrace>,
+    by_offset: Option<Trace>,
+}
+
+/// Like a consumer, first resolves a time to an offset, and then fetches that offset.
+fn trace(log: &PartitionLog, target: &TraceQuery) -> Result<LookupTraces> {
+    let by_time = target.time.map(|time| explore::trace_time(log, Timestamp(time))).transpose()?;
+    let offset = target.offset.or(by_time.as_ref().and_then(|trace| Some(trace.found?.0)));
+    let bytes = target.bytes.map_or(FETCH_BYTES, |bytes| bytes as usize);
+    let by_offset = offset.map(|offset| explore::trace(log, Offset(offset), bytes)).transpose()?;
+    Ok(LookupTraces { by_time, by_offset })
+}
+
+fn search(log: &PartitionLog, step: &SearchQuery) -> Result<explore::Matches> {
+    let mut filter = RecordFilter::default();
+    step.key.iter().for_each(|key| filter.require_key(key.as_bytes()));
+    step.text.iter().for_each(|text| filter.require_text(text.as_bytes()));
+    step.header.iter().for_each(|header| filter.require_header(header));
+    if step.since.or(step.until).is_some() {
+        let [since, until] =
+            [step.since.unwrap_or(i64::MIN), step.until.unwrap_or(i64::MAX)].map(Timestamp);
+        filter.require_times(since..until);
+    }
+    explore::search(
+        log,
+        &filter,
+        Offset(step.before.unwrap_or(u64::MAX)),
+        at_most(step.count, MAX_RECORDS),
+    )
+}
