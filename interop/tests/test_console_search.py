@@ -4,6 +4,7 @@ import re
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 from playwright.sync_api import expect
 
 from harness import browser, damage, segments, topics
@@ -11,7 +12,7 @@ from harness.browser import link, rows
 from harness.clients.base import Record
 from harness.clients.driver import JAVA
 from harness.console import Console
-from harness.process import PATIENCE
+from harness.process import PATIENCE, wait_until
 from harness.site import KINDS
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
@@ -92,12 +93,22 @@ def test_the_fields_combine_and_are_plain_text(site, orders, page):
     expect(page.locator("main img")).to_have_count(0)
     for fields, words in [
         ({"text": "order .*"}, "Not found. Every record was searched."),
+        ({"text": "order", "until": "2025-01-01"}, "Every record in that range of times was"),
+        ({"header": "trace: t7"}, "Give a header's value as name=value."),
+        ({"until": "2028"}, "“2028” is not a time"),
         ({"since": "yesterday"}, "“yesterday” is not a time"),
         ({"since": "2026-02-01", "until": "2026-01-01"}, "“From” must be earlier"),
         ({"key": "k" * 1001}, "“Key” takes at most 1,000 characters"),
     ]:
         search(page, **fields)
         expect(page.locator("main")).to_contain_text(words)
+
+
+def test_an_address_that_is_no_search_says_so(site, orders, page):
+    for query, words in [("value=v", "does not know “value”"), ("key=%FF", "are not UTF-8")]:
+        site.visit(page, f"topics/{orders}?{query}")
+        expect(page.locator("main .notice")).to_contain_text(words)
+    assert site.console.ask(f"/api/v1/topics/{orders}/0/search?contains=x").status == 400
 
 
 def test_the_newest_come_first_and_a_search_stops_and_resumes(site, orders, page):
@@ -142,6 +153,7 @@ def test_a_key_has_its_history_and_its_current_value_in_any_partition(site, page
             {"key": "k", "value": "elsewhere", "timestamp": 3},
         ],
     )
+    expect(page.locator("main")).to_contain_text("The topic has changed since this search began")
     search(page, key="k")
     expect(page.locator(".current")).to_have_text(
         [re.compile("The key is deleted"), re.compile("elsewhere")]
@@ -188,8 +200,13 @@ def test_a_search_needs_the_right_to_read_on_whichever_node(site, page):
     topic = site.topic()
     site.produce(topic, [{"value": "order 1;"}])
     site.run("acl", "allow", "ada", "--operation=describe", f"--topic={topic}")
+    site.visit(page, f"topics/{topic}?text=order")
+    expect_orders(page, [1])
+    page.get_by_role("button", name="Log out").click()
+    expect(page.locator("h1")).to_have_text("Log in")
     site.visit(page, f"topics/{topic}?text=order", user="ada")
     expect(page.locator("main .notice")).to_have_text(f"User:ada may not read topic {topic}.")
+    expect_orders(page, [])
     token = page.evaluate("localStorage.getItem('chiplog-token')")
     ada = Console(site.front.console, {"Authorization": f"Bearer {token}"})
     assert ada.ask(f"/api/v1/topics/{topic}/0/search?text=order").status == 403
@@ -212,3 +229,25 @@ def test_a_partition_that_is_offline_is_named_and_searched_on_resuming(site, pag
     site.broker.start()
     page.get_by_role("button", name="Resume").click()
     expect_orders(page, [1, 0])
+
+
+@in_a_cluster
+def test_records_that_a_leader_has_yet_to_confirm_are_not_passed_over_in_silence(site):
+    """With one of two replicas down, a new leader's high watermark stays where it was saved."""
+    topic, (leader, follower) = topics.unused_name(), site.holders.values()
+    with AdminClient({"bootstrap.servers": site.broker.address}) as admin:
+        new = NewTopic(topic, 1, replica_assignment=[list(site.holders)])
+        admin.create_topics([new])[topic].result(PATIENCE)
+    topics.wait_until_served(site.broker, topic)
+    site.produce(topic, [{"key": "k", "value": "v"}])
+    leader.kill()
+
+    def is_searched():
+        reply = site.console.ask(f"/api/v1/topics/{topic}/0/search?key=k")
+        if reply.status == 200:
+            found = reply.json
+            assert found["records"] or "new leader" in found["omissions"][0]
+        return reply.status == 200
+
+    wait_until(is_searched, f"{follower.address} leads")
+    site.broker.start()

@@ -178,6 +178,7 @@ def test_an_address_is_understood_or_its_fault_is_named(site, large, page):
         ("records?as=xml", "“xml” is not a way to show records"),
         ("records?form=5", "does not know “form”"),
         ("records?time=noon", "“noon” is neither an offset nor a time"),
+        ("records?from=5&before=3", "both “from” and “before”"),
         ("records/extra", "no page “extra”"),
         ("segments/0?batch=x", "“x” is not a whole number"),
         ("segments/0?from=99", "has no offset 99"),

@@ -131,7 +131,7 @@ fn what_kafka_left_half_done_is_finished_or_left_alone() {
         ["deleting", "-future", "-stray", "unknown-0"].iter().all(|w| notes.contains(w)),
         "{notes}"
     );
-    server.launch(|_| ());
+    server.launch(|command| _ = command.arg("--set=log.segment.delete.delay.ms=0"));
     assert_eq!(server.records(), expected("kraft"));
     server.stop(Signal::TERM).ok();
     assert_eq!([deleted, future, stray].map(|dir| dir.exists()), [false, true, true]);

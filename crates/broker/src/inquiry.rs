@@ -81,6 +81,7 @@ pub struct TraceQuery {
 
 /// One step of a search, which goes back from the offset `before`.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct SearchQuery {
     pub key: Option<String>,
     pub text: Option<String>,

@@ -38,11 +38,12 @@ export function keepToken(token) {
 
 /**
  * Passes on a part of an address that is missing or a number.
+ * @param {string} name What the address calls it.
  * @param {string | null | undefined} text
  */
-export function whole(text, digits = 19) {
+export function whole(name, text, digits = 19) {
   if (!text || (/^\d+$/.test(text) && text.length <= digits)) return text;
-  throw new Refusal(404, `“${text}” is not a whole number of up to ${digits} digits`);
+  throw new Refusal(400, `for ${name}, “${text}” is not a whole number of up to ${digits} digits`);
 }
 
 /**

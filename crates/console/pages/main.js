@@ -27,6 +27,8 @@ let turn = 0;
 let timer = 0;
 /** @type {Session | undefined} */
 let session;
+/** @type {string | undefined} The user whose data the modules may have kept. */
+let owner;
 /** @type {string | undefined} The path of the page that is shown. */
 let shown;
 /** @type {string | undefined} The id of the topic that the page showed first. */
@@ -57,7 +59,8 @@ async function sheetFor(route) {
  * @returns {Sheet}
  */
 function refused({ status, message }) {
-  const title = { 403: "Not allowed", 404: "Not found" }[status] ?? "Not available";
+  const title =
+    { 400: "Not understood", 403: "Not allowed", 404: "Not found" }[status] ?? "Not available";
   const home = el("a", { href: href([]) }, "Go to the overview");
   // A topic may be created, and a right may be granted.
   return { title, body: [heading([], title), empty(notice(message), home)], refresh: RETRY_MS };
@@ -73,6 +76,7 @@ async function draw(isAsked = true) {
       session = await get(["session"]);
     const known = /** @type {Session} */ (session);
     if (!known.admitted) path = "?";
+    else if ((owner ??= String(known.user)) !== String(known.user)) return location.reload();
     sheet = known.admitted ? await sheetFor(route) : loginPage(known);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;

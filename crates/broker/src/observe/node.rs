@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Unseen;
-use super::replicas::ReplicaReader;
+use super::replicas::{ReadContext, ReplicaReader};
 use super::topics::{TopicInspector, Traffic};
 use super::viewer::Viewer;
 use crate::changes::ChangeLog;
@@ -80,7 +80,10 @@ impl NodeInspector {
                     &topic,
                     index,
                 )?;
-                self.reader.read(log, query, shows_why).await
+                let partition = viewer.topics.partition(&topic, index as i32).ok();
+                let replica = partition.and_then(|partition| partition.opened()?.ok());
+                let is_catching_up = replica.is_some_and(|replica| replica.is_catching_up());
+                self.reader.read(log, query, ReadContext { shows_why, is_catching_up }).await
             }
         }
     }

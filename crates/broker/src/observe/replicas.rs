@@ -20,6 +20,16 @@ const MAX_RECORDS: usize = 50;
 /// The default of a consumer's `max.partition.fetch.bytes`.
 const FETCH_BYTES: usize = 1 << 20;
 
+const UNCONFIRMED: &str = "the partition has a new leader, which cannot show its last records until its followers have confirmed them";
+
+#[derive(Clone, Copy)]
+pub(super) struct ReadContext {
+    /// Without this, the replica's retention is hidden.
+    pub shows_why: bool,
+    /// Whether records past the high watermark may have been acknowledged by an earlier leader.
+    pub is_catching_up: bool,
+}
+
 /// Limits how many reads run at a time, which is what bounds their memory.
 pub(super) struct ReplicaReader {
     pages: Arc<Semaphore>,
@@ -31,12 +41,12 @@ impl ReplicaReader {
         Self { pages: Arc::new(Semaphore::new(2)), searches: Arc::new(Semaphore::new(1)) }
     }
 
-    /// A replica that has no files yet has no `log`. Without `shows_why`, its retention is hidden.
+    /// A replica that has no files yet has no `log`.
     pub async fn read(
         &self,
         log: Option<PartitionLog>,
         query: ReplicaQuery,
-        shows_why: bool,
+        context: ReadContext,
     ) -> Result<Value, Unseen> {
         let is_search = matches!(query, ReplicaQuery::Search(_));
         let turn =
@@ -49,7 +59,7 @@ impl ReplicaReader {
             if is_search {
                 explore::give_way();
             }
-            let _ = sender.send(read(log.as_ref(), &query, shows_why));
+            let _ = sender.send(read(log.as_ref(), &query, context));
         });
         started.map_err(|error| {
             Unseen::Failed(format!("the broker cannot start a thread: {error}"))
@@ -61,7 +71,7 @@ impl ReplicaReader {
 fn read(
     log: Option<&PartitionLog>,
     query: &ReplicaQuery,
-    shows_why: bool,
+    ReadContext { shows_why, is_catching_up }: ReadContext,
 ) -> Result<Value, Unseen> {
     fn of<T: Default + Serialize>(
         log: Option<&PartitionLog>,
@@ -72,12 +82,24 @@ fn read(
     match query {
         ReplicaQuery::Segments(page) => of(log, |log| segments(log, page, shows_why)),
         ReplicaQuery::Batches(page) => of(log, |log| batches(log, page)),
-        ReplicaQuery::Records(page) => of(log, |log| records(log, page)),
+        ReplicaQuery::Records(page) => of(log, |log| {
+            let mut page = records(log, page)?;
+            if is_catching_up && !page.more {
+                page.omission.get_or_insert(UNCONFIRMED.into());
+            }
+            Ok(page)
+        }),
         ReplicaQuery::Trace(target) if target.offset.is_some() == target.time.is_some() => {
             Err(Unseen::Invalid("give either an offset or a time".into()))
         }
         ReplicaQuery::Trace(target) => of(log, |log| trace(log, target)),
-        ReplicaQuery::Search(step) => of(log, |log| search(log, step)),
+        ReplicaQuery::Search(step) => of(log, |log| {
+            let mut found = search(log, step)?;
+            if is_catching_up && step.before.is_none_or(|before| before > found.end) {
+                found.omissions.push(UNCONFIRMED.into());
+            }
+            Ok(found)
+        }),
     }
 }
 

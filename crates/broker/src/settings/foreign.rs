@@ -153,7 +153,9 @@ fn a_plugins_name_is_passed_over_and_a_misspelt_one_is_not() {
 
 #[test]
 fn no_name_is_listed_twice() {
-    let mut names = Vec::from_iter(known_names());
+    // One of our own names may stand for two configs.
+    let mut names = Vec::from_iter(std::collections::BTreeSet::from_iter(own_names()));
+    names.extend(all().map(|known| known.pattern));
     names.sort_unstable();
     assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
 }

@@ -13,7 +13,7 @@ const COLUMNS = ["Time (UTC)", "~Change", "~Before", "~After", "~By"];
  */
 export async function changesPage({ query }) {
   const changes = /** @type {Listing<Change> & { silent: number[] }} */ (
-    await get(["changes"], { skip: whole(query.get("skip")) })
+    await get(["changes"], { skip: whole("skip", query.get("skip")) })
   );
   const rows = changes.items.map((change) => [
     time(change.time),

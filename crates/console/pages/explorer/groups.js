@@ -78,7 +78,7 @@ export async function groupsPage({ query }) {
  */
 export async function groupPage({ query }) {
   const { group, positions } = /** @type {GroupDetail} */ (
-    await get(["group"], { id: query.get("id"), skip: whole(query.get("skip")) })
+    await get(["group"], { id: query.get("id"), skip: whole("skip", query.get("skip")) })
   );
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
   const markers = await Promise.all(positions.items.map(hasOnlyMarkersLeft));

@@ -26,9 +26,12 @@ const TAKES = {
 export async function partitionPage({ path: [section, topic, index, tab = "", ...rest], query }) {
   const base = tab === "segments" ? rest.shift() : undefined;
   if (rest.length > 0) throw new Refusal(404, `there is no page “${rest[0]}” below ${tab}`);
-  whole(index, 9);
-  whole(base);
-  ["from", "before", "offset", "batch"].forEach((name) => whole(query.get(name)));
+  whole("the partition", index, 9);
+  whole("the segment", base);
+  ["from", "before", "offset", "batch"].forEach((name) => whole(name, query.get(name)));
+  const places = ["from", "before", "time", "last", "tail"].filter((name) => query.get(name));
+  if (tab === "records" && places.length > 1)
+    throw new Refusal(400, `the address has both “${places[0]}” and “${places[1]}”; give only one`);
   const path = [section, topic, index];
   const partition = /** @type {Partition} */ (await get(path));
   const [place, title] = [{ topic, partition, path, query }, `${topic}-${partition.index}`];

@@ -27,12 +27,13 @@ export function timeOfPlace(text) {
 }
 
 /**
- * A date with or without a time and a zone, or milliseconds since 1970. Throws a `Refusal`.
+ * A date with or without a time and a zone, or milliseconds since 1970. Those need the unit, unless
+ * they have thirteen digits. Throws a `Refusal`.
  * @param {string | null} text
  */
 export function timeIn(text, fault = `not a time ${EXAMPLE}`) {
   if (!text) return null;
-  if (/^\d{1,15} ?(ms)?$/.test(text)) return parseInt(text);
+  if (/^(\d{13}|\d{1,15} ?ms)$/.test(text)) return parseInt(text);
   const [, day, hour = "0:00", zone = "Z"] = DATE.exec(text.trim()) ?? [];
   const millis = Date.parse(`${day}T${hour.replace(/^\d:/, "0$&")}${zone.toUpperCase()}`);
   // The browser would take the 31st of February for a day in March.

@@ -119,7 +119,9 @@ export function recordCells({ time: when, key, value, headers, header_count, tra
       "td.prose",
       {},
       transaction &&
-        badge(isMarker ? "plain" : "warn", isMarker ? `${transaction} marker` : transaction),
+        (isMarker
+          ? badge("plain", `${transaction} marker`)
+          : badge("warn", transaction === "aborted" ? transaction : "in an open transaction")),
       !isMarker && (value ? payload(value, format) : badge("plain", "tombstone")),
       named,
       header_count > headers.length &&

@@ -28,10 +28,10 @@ const NAMED = 5;
 let current;
 
 /**
- * @param {Topic} topic
+ * @param {TopicDetail} detail
  * @param {URLSearchParams} query
  */
-export async function searchCard(topic, query) {
+export async function searchCard({ topic, partitions }, query) {
   const inputs = Object.entries(FIELDS).map(([name, [label, placeholder]]) =>
     field(label, { name, placeholder, size: 19, value: query.get(name) ?? "" }),
   );
@@ -45,6 +45,11 @@ export async function searchCard(topic, query) {
   return card(
     "Search",
     form(submit, inputs, el("button.primary", {}, "Search")),
+    searcher instanceof Searcher &&
+      searcher.isOvertaken(topic.partitions, partitions.items) &&
+      notice(
+        "the topic has changed since this search began, so search again to see the newest records",
+      ),
     searcher instanceof Refusal ? notice(searcher.message) : searcher && results(searcher, query),
   );
 }
@@ -80,6 +85,8 @@ async function begin(topic, query) {
   for (const [name, [label]] of Object.entries(FIELDS)) {
     if ((query.get(name) ?? "").length > LONGEST)
       throw new Refusal(400, `the field “${label}” takes at most ${count(LONGEST)} characters`);
+    if (query.get(name)?.includes("\ufffd"))
+      throw new Refusal(400, `the field “${label}” has bytes that are not UTF-8 text`);
   }
   const [key, text, header] = ["key", "text", "header"].map((name) => query.get(name) || null);
   const [since, until] = ["since", "until"].map((name) => timeIn(query.get(name)));
@@ -109,8 +116,12 @@ function results(searcher, query) {
   });
   const failed = unfinished.filter(({ failure }) => failure);
   const isByKey = Object.entries(filter).every(([name, is]) => (is !== null) === (name === "key"));
+  const range = (filter.since ?? filter.until) === null ? "" : " in that range of times";
+  const hint = /^[^=]*: /.test(String(filter.header))
+    ? " Give a header's value as name=value."
+    : "";
   const none = searcher.isComplete
-    ? "Not found. Every record was searched."
+    ? `Not found. Every record${range} was searched.${hint}`
     : "Nothing has been found so far, but not every record was searched.";
   return [
     progress(searcher, query),
@@ -145,12 +156,17 @@ function progress(searcher, query) {
   const covered = isOver
     ? `Searched ${counted(fronts.length, "partition")} and ${size(bytes)}`
     : `${isRunning ? "Searching" : "Paused at"} ${Math.floor(100 * share)}% of ${counted(fronts.length, "partition")}`;
-  const shown = matches.length > wanted ? `, of which the newest ${wanted} are shown` : "";
+  const shown = matches.length > wanted ? `, of which ${wanted} are shown` : "";
   const onclick = () => (isRunning ? (searcher.stop(), refresh()) : searcher.resume());
   return el(
     "div.controls.progress",
     {},
-    el("span", { role: "status" }, `${covered}: ${found}${shown}.`, !isOver && meter(share)),
+    el(
+      "span",
+      { role: "status" },
+      `${covered}, as of ${time(searcher.began)}: ${found}${shown}.`,
+      !isOver && meter(share),
+    ),
     (!isOver || matches.length > wanted) &&
       el("button", { onclick }, isRunning ? "Stop" : isOver ? "Show more" : "Resume"),
     formatChoice(query),
@@ -188,6 +204,9 @@ function currentValues({ matches, unfinished, omissions }, query) {
     "div.cautions",
     {},
     values,
+    latest.length === 0 &&
+      matches.length > 0 &&
+      notice("no committed record of the key has been found, so there is no current value to show"),
     latest.length > 1 &&
       notice(
         "the key is in several partitions, as happens when partitions are added or clients hash keys differently",

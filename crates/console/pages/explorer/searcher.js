@@ -51,6 +51,8 @@ export class Searcher {
   /** @type {Set<string>} */
   omissions = new Set();
   bytes = 0;
+  /** It covers the records that the topic had then. */
+  began = Date.now();
   /** How many matches are shown. */
   wanted = PAGE;
   isRunning = false;
@@ -80,6 +82,17 @@ export class Searcher {
 
   get share() {
     return this.fronts.reduce((sum, { share }) => sum + share, 0) / this.fronts.length;
+  }
+
+  /**
+   * Whether the topic is known to have records that the search does not cover.
+   * @param {number} count The topic's partitions.
+   * @param {Partition[]} some
+   */
+  isOvertaken(count, some) {
+    const hasGrown = (/** @type {Partition} */ { index, ends }) =>
+      this.fronts[index].next !== undefined && (ends?.high_watermark ?? 0) > this.fronts[index].end;
+    return count > this.fronts.length || some.some(hasGrown);
   }
 
   /** Also tries again the partitions that failed. */

@@ -28,7 +28,7 @@ const FRESH_MS = 1000;
 export async function topicsPage({ query }) {
   const filter = query.get("filter");
   const topics = /** @type {Listing<Topic>} */ (
-    await get(["topics"], { filter, skip: whole(query.get("skip")) })
+    await get(["topics"], { filter, skip: whole("skip", query.get("skip")) })
   );
   const rows = topics.items.map(({ name, internal, partitions, replicas, troubled, usage }) => [
     [el("a", { href: href(["topics", name]) }, name), internal && badge("plain", "internal")],
@@ -69,7 +69,7 @@ let latest;
  * @param {URLSearchParams} query
  */
 async function describe(path, query) {
-  const skip = whole(query.get("skip"));
+  const skip = whole("skip", query.get("skip"));
   const asked = href(path, { skip });
   if (latest?.asked !== asked || performance.now() - latest.at > FRESH_MS)
     latest = { asked, detail: await get(path, { skip }), at: performance.now() };
@@ -118,7 +118,7 @@ export async function topicPage({ path, query }) {
           "Its sizes and configs are hidden, because you may not describe its configs.",
         ),
     ),
-    await searchCard(topic, query),
+    await searchCard(detail, query),
     card(
       "Partitions",
       table(

@@ -19,13 +19,14 @@ pub(super) struct SandboxConsumer {
 }
 
 impl SandboxConsumer {
-    /// Reads up to `count` records below the high watermark.
-    pub fn poll(&mut self, partition: &SandboxPartition, count: usize) -> Result<()> {
+    /// Reads up to `count` records below the high watermark. Returns how many it has read.
+    pub fn poll(&mut self, partition: &SandboxPartition, count: usize) -> Result<usize> {
         let (records, next) = partition.read(self.position, End::HighWatermark, count)?;
+        let read = records.len();
         self.position = next;
         records.into_iter().for_each(|chip| self.latest.push_front(chip));
         self.latest.truncate(RECORDS_SHOWN);
-        Ok(())
+        Ok(read)
     }
 
     pub fn latest(&self) -> Vec<Chip> {

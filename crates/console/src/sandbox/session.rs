@@ -335,10 +335,17 @@ impl Sandbox {
             ));
         }
         let from = self.consumer.position.max(start);
-        self.consumer.poll(&self.partition, count.into())?;
+        let records = self.consumer.poll(&self.partition, count.into())? as u64;
         if self.consumer.position > from {
             let read = offset_range(from, self.consumer.position);
-            self.narration.add(format!("{read}: read by the consumer. The log is unchanged."));
+            let gaps = match records < self.consumer.position.0 - from.0 {
+                true => {
+                    format!(", which found {} between the gaps", counted(records as _, "record"))
+                }
+                false => String::new(),
+            };
+            self.narration
+                .add(format!("{read}: read by the consumer{gaps}. The log is unchanged."));
         }
         Ok(())
     }

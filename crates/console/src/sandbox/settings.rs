@@ -128,7 +128,7 @@ fn span<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Result<T, St
 fn word<'a>(text: &str, words: impl IntoIterator<Item = &'a str>) -> Result<String, String> {
     let words = Vec::from_iter(words);
     let found = words.iter().find(|word| word.eq_ignore_ascii_case(text));
-    found.map(|&word| word.into()).ok_or_else(|| format!("must be {}", words.join(" or ")))
+    found.map(|&word| word.into()).ok_or_else(|| format!("must be one of {}", words.join(", ")))
 }
 
 pub(super) fn check_range(

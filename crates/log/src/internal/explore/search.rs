@@ -4,6 +4,7 @@
 //! searched, and the batches from there on are read as a fetch reads them, and taken last first.
 
 use std::ops::{ControlFlow, Range};
+use std::thread;
 
 use chiplog_record::{Batch, Batches, RecordFilter, RecordRef};
 
@@ -14,6 +15,9 @@ use crate::{BatchError, Error, Fetch, Log, Offset, Patience, Result};
 /// A page of small records needs little, so the stretches begin short, and double.
 const FIRST_STRETCH: usize = 64 << 10;
 const LONGEST_STRETCH: usize = 1 << 20;
+/// It yields after so much work. A low priority is not enough, because the scheduler lets any thread
+/// finish its slice of some milliseconds, while a producer's request waits.
+const UNBROKEN_BYTES: usize = 128 << 10;
 /// What one call of [`search`] reads and decompresses, which takes about a tenth of a second.
 const STEP_BYTES: usize = 128 << 20;
 /// What a broker lets a producer's batch expand to by default.
@@ -141,7 +145,8 @@ impl Searcher<'_> {
         let (mut next, mut size, mut omissions) = (offsets.start, 0, Vec::new());
         let fetcher = &self.log.parts.fetcher;
         while next < offsets.end {
-            let range = match fetcher.fetch(Fetch::new(next, LONGEST_STRETCH / 4)) {
+            thread::yield_now();
+            let range = match fetcher.fetch(Fetch::new(next, UNBROKEN_BYTES)) {
                 Ok(fetched) => fetched.batches,
                 // Retention has overtaken it.
                 Err(Error::OutOfRange { requested, available }) if requested < available.start => {
@@ -178,8 +183,14 @@ impl Searcher<'_> {
     }
 
     fn search_batches(&mut self, batches: &[Batch<'_>], from: Offset) -> Result<ControlFlow<()>> {
+        let mut unbroken = 0;
         for batch in batches.iter().rev() {
             let header = &batch.header;
+            unbroken += header.size + self.expanded.len();
+            if unbroken > UNBROKEN_BYTES {
+                unbroken = 0;
+                thread::yield_now();
+            }
             self.found.time = header.max_timestamp.map(|time| time.0).or(self.found.time);
             if !self.filter.may_match(batch) {
                 continue;
