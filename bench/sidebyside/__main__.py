@@ -33,6 +33,7 @@ from sidebyside import (
     throughput,
     tls,
 )
+from sidebyside.scale import churn, clusters, lanes, quiet, trims
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
@@ -58,6 +59,15 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "connections": growth.connections_benchmark,
     "lookups": growth.lookups_benchmark,
     "cores": growth.cores_benchmark,
+    "trims": trims.benchmark,
+    "trims-replicated": trims.replicated_benchmark,
+    "quiet": quiet.benchmark,
+    "failover": clusters.failover_benchmark,
+    "most-partitions": clusters.most_benchmark,
+    "nodes": clusters.nodes_benchmark,
+    "crowded": lanes.crowded_benchmark,
+    "copy": lanes.copy_benchmark,
+    "churn": churn.benchmark,
     "pages": lambda mib: console.pages_benchmark(10 * mib),
     "search": search.benchmark,
     "watched": console.watched_benchmark,

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import calls, topics, wire
-from harness.broker import Broker
+from harness.broker import Broker, Settings
 from harness.chiplog import Chiplog
+from harness.process import Command
 from sidebyside import load, memory, proc, reads
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, LostDataError
@@ -53,10 +54,19 @@ def cores_benchmark(mib: int) -> Benchmark:
     return Benchmark(title, {"mib": mib}, contenders, in_one_turn(measure))
 
 
-class _Scaled(Chiplog):
-    def __init__(self, home: Path, size: int, wrapper: list[str]) -> None:
-        super().__init__(home, {"log.durability": "cached"}, wrapper)
-        self.size = size
+class Sized(Chiplog):
+    """A broker that knows the size of the load that it is to get."""
+
+    size: int
+
+
+def sized(size: int, settings: Settings | None = None, wrapper: Command = ()) -> Contender:
+    def contender(home: Path) -> Broker:
+        broker = Sized(home, settings, wrapper)
+        broker.size = size
+        return broker
+
+    return contender
 
 
 def _scaled(
@@ -67,10 +77,10 @@ def _scaled(
     single_round: bool = False,
 ) -> Benchmark:
     def at(scale: int) -> Contender:
-        return lambda home: _Scaled(home, scale * size, wrapper or [])
+        return sized(scale * size, {"log.durability": "cached"}, wrapper or [])
 
     def trial(broker: Broker) -> Figures:
-        assert isinstance(broker, _Scaled)
+        assert isinstance(broker, Sized)
         return measure(broker, broker.size)
 
     contenders = {name: at(scale) for name, scale in SCALES.items()}
@@ -93,10 +103,7 @@ def _partitions(broker: Broker, count: int) -> Figures:
     broker.start()
     figures["start, ms"] = 1000 * broker.start_seconds
     time.sleep(SETTLE_SECONDS)
-    cpu_before = proc.cpu_seconds(broker.process.pid)
-    time.sleep(IDLE_SECONDS)
-    cpu = proc.cpu_seconds(broker.process.pid) - cpu_before
-    figures["idle, % of a core"] = 100 * cpu / IDLE_SECONDS
+    figures["idle, % of a core"] = proc.idle_shares([broker.process.pid], IDLE_SECONDS)[0]
     figures["idle memory, MiB"] = proc.resident_bytes(broker.process.pid) / MIB
     read = sum(load.bench(broker, "consume", name).records for name in names)
     if read != 2 * found:

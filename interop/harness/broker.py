@@ -62,12 +62,12 @@ class Broker(ABC):
         """Does what must come before a start, and returns the command that starts the broker."""
 
     @abstractmethod
-    def _learn_address(self) -> None:
+    def _learn_address(self, patience: float) -> None:
         """Sets `address` for the process that was just launched."""
 
-    def start(self) -> None:
+    def start(self, patience: float = PATIENCE) -> None:
         self.launch()
-        self.await_start()
+        self.await_start(patience)
 
     def launch(self) -> None:
         command = [*self.wrapper, *self._prepare()]
@@ -77,18 +77,18 @@ class Broker(ABC):
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
             )
 
-    def await_start(self) -> None:
+    def await_start(self, patience: float = PATIENCE) -> None:
         try:
-            self._learn_address()
-            wait_until(self._answers, f"the broker answers on {self.address}")
+            self._learn_address(patience)
+            wait_until(self._answers, f"the broker answers on {self.address}", patience)
         except BaseException:
             self._end(signal.SIGKILL)
             raise
         self.start_seconds = time.perf_counter() - self._launched
 
-    def stop(self) -> None:
+    def stop(self, patience: float = PATIENCE) -> None:
         """Stops the broker with SIGTERM, which it must take cleanly."""
-        self._end_expecting(signal.SIGTERM, self.CLEAN_EXIT)
+        self._end_expecting(signal.SIGTERM, self.CLEAN_EXIT, patience)
 
     def kill(self) -> None:
         """Sends SIGKILL. A broker that had already died is an error."""
@@ -209,13 +209,15 @@ class Broker(ABC):
             return False
         return True
 
-    def _end_expecting(self, how: signal.Signals, expected: int) -> None:
-        if (status := self._end(how)) != expected:
+    def _end_expecting(
+        self, how: signal.Signals, expected: int, patience: float = PATIENCE
+    ) -> None:
+        if (status := self._end(how, patience)) != expected:
             raise self._failure(f"exited with {status} on {how.name}, not with {expected}")
 
-    def _end(self, how: signal.Signals) -> int:
+    def _end(self, how: signal.Signals, patience: float = PATIENCE) -> int:
         process = self.process
         process.send_signal(how)
-        process.communicate(timeout=PATIENCE)
+        process.communicate(timeout=patience)
         self._process = None
         return process.returncode

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from harness.broker import Broker, Settings
 from harness.paths import REPOSITORY
-from harness.process import PATIENCE, Command
+from harness.process import Command
 
 
 class Chiplog(Broker):
@@ -48,8 +48,8 @@ class Chiplog(Broker):
             self._first_line = stdout.readline()
         return self._first_line is not None
 
-    def _learn_address(self) -> None:
-        if not self.starts_within(PATIENCE) or not self._first_line:
+    def _learn_address(self, patience: float) -> None:
+        if not self.starts_within(patience) or not self._first_line:
             raise self._failure("printed no address")
         started = json.loads(self._first_line)
         self.address, self.listeners = started["address"], started.get("listeners", {})

@@ -1,4 +1,4 @@
-"""Three brokers that act as one."""
+"""Brokers that act as one. There are three unless a size is given."""
 
 import json
 import shutil
@@ -17,16 +17,18 @@ IDS = (1, 2, 3)
 
 
 class Cluster(Broker):
-    """Its address, directory and log are those of the first node, which has every partition."""
+    """Its address, directory and log are those of the first node."""
 
     REPLICAS = 3
 
-    def __init__(self, home: Path, settings: Settings | None = None, wrapper: Command = ()) -> None:
+    def __init__(
+        self, home: Path, settings: Settings | None = None, wrapper: Command = (), size: int = 3
+    ) -> None:
         super().__init__(home / "1", settings, wrapper)
-        addresses = free_addresses(3 * len(IDS))
-        clients, peers, spare = (dict(zip(IDS, addresses[n::3], strict=True)) for n in range(3))
+        ids, addresses = range(1, size + 1), free_addresses(3 * size)
+        clients, peers, spare = (dict(zip(ids, addresses[n::3], strict=True)) for n in range(3))
         self.peers, self.spare_addresses = peers, spare
-        self.nodes = {id_: self._node(home / str(id_), id_, clients[id_]) for id_ in IDS}
+        self.nodes = {id_: self._node(home / str(id_), id_, clients[id_]) for id_ in ids}
         self.address, self.bootstrap = clients[1], ",".join(clients.values())
 
     def _node(self, home: Path, id_: int, address: str) -> Broker:
@@ -35,30 +37,30 @@ class Cluster(Broker):
     def _prepare(self) -> Command:
         raise NotImplementedError
 
-    def _learn_address(self) -> None:
+    def _learn_address(self, patience: float) -> None:
         raise NotImplementedError
 
-    def start(self) -> None:
+    def start(self, patience: float = PATIENCE) -> None:
         """Starts the nodes that are not running, and waits until every replica is in sync."""
-        self.start_nodes()
-        self.command("status", f"--wait={PATIENCE}s")
+        self.start_nodes(patience)
+        self.command("status", f"--wait={patience}s")
 
-    def start_nodes(self) -> None:
+    def start_nodes(self, patience: float = PATIENCE) -> None:
         stopped = [node for node in self.nodes.values() if not node.is_running]
         try:
             for node in stopped:
                 node.launch()
             for node in stopped:
-                node.await_start()
+                node.await_start(patience)
         except BaseException:
             self.__exit__()
             raise
 
-    def stop(self) -> None:
+    def stop(self, patience: float = PATIENCE) -> None:
         for node in self._running():
             node.process.send_signal(signal.SIGTERM)
         for node in self._running():
-            node.stop()
+            node.stop(patience)
 
     def kill(self) -> None:
         for node in self._running():
@@ -73,6 +75,14 @@ class Cluster(Broker):
         """The last line of what `chiplog cluster` prints, which works against Kafka too."""
         printed = run([binary(), "cluster", *arguments, "--json", "--bootstrap", self.bootstrap])
         return json.loads(printed.stdout.splitlines()[-1])
+
+    def voters(self) -> set[int]:
+        """As the controller has them."""
+        command: Command = [binary(), "cluster", "status", "--json", "--bootstrap", self.bootstrap]
+        # It fails while a node is down, and prints the status all the same.
+        printed = subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False).stdout
+        nodes = json.loads(printed)["nodes"] if printed else []
+        return {node["node"] for node in nodes if node["voter"]}
 
     @property
     def data_dirs(self) -> list[Path]:

@@ -43,7 +43,7 @@ class Kafka(Broker):
             run([*java("kafka.tools.StorageTool", jars=self.jars), "format", *options])
         return [*java("kafka.Kafka", ["-Xms1G", "-Xmx1G", *self.JVM_FLAGS], self.jars), properties]
 
-    def _learn_address(self) -> None:
+    def _learn_address(self, patience: float) -> None:
         self.address, _ = self.listeners
 
     def _single_node(self) -> Settings:

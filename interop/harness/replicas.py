@@ -12,11 +12,12 @@ from harness.broker import Broker, Settings
 from harness.cluster import Cluster
 from harness.process import PATIENCE, wait_until
 
-_METADATA, _DESCRIBE_CONFIGS = 3, 32
+_METADATA, _DESCRIBE_CONFIGS, _INCREMENTAL_ALTER_CONFIGS = 3, 32, 44
+_CLIENT_METRICS = 16
 
 
 class View(NamedTuple):
-    """One node's metadata about partition 0 of a topic."""
+    """One node's metadata about one partition, which is partition 0 unless another is named."""
 
     live: set[int]
     # -1 if it has none.
@@ -39,20 +40,31 @@ def create(cluster: Cluster, replicas: Sequence[int], config: Settings | None = 
 
 
 def view(node: Broker, topic: str) -> View:
-    request = wire.frame(_METADATA, 4, struct.pack(">i", 1) + wire.string(topic) + b"\0")
-    fields = _ask(node, request)
+    live, found = _metadata(node, [topic])
+    return found.get((topic, 0), View(live, -1, set()))
+
+
+def views(node: Broker, names: Sequence[str]) -> dict[tuple[str, int], View]:
+    """Of every partition of these topics."""
+    return _metadata(node, names)[1]
+
+
+def _metadata(node: Broker, names: Sequence[str]) -> tuple[set[int], dict[tuple[str, int], View]]:
+    asked = struct.pack(">i", len(names)) + b"".join(map(wire.string, names))
+    fields = _ask(node, wire.frame(_METADATA, 4, asked + b"\0"))
     fields.take("i")
-    live = set()
+    live, found = set(), {}
     for _ in range(fields.take("i")):
         live.add(fields.take("i"))
         _host, _port, _rack = fields.string(), fields.take("i"), fields.string()
-    _cluster, _controller, _topics = fields.string(), fields.take("i"), fields.take("i")
-    _error, _name, _is_internal = fields.take("h"), fields.string(), fields.take("b")
-    if not fields.take("i"):
-        return View(live, -1, set())
-    _error, _index, leader = fields.take("h"), fields.take("i"), fields.take("i")
-    _replicas, isr = fields.numbers(), fields.numbers()
-    return View(live, leader, set(isr))
+    _cluster, _controller = fields.string(), fields.take("i")
+    for _ in range(fields.take("i")):
+        _error, name, _is_internal = fields.take("h"), fields.string(), fields.take("b")
+        for _ in range(fields.take("i")):
+            _error, index, leader = fields.several("hii")
+            _replicas, isr = fields.numbers(), fields.numbers()
+            found[name, index] = View(live, leader, set(isr))
+    return live, found
 
 
 def await_leader(node: Broker, topic: str, leader: int) -> None:
@@ -87,32 +99,52 @@ def config(node: Broker, topic: str, name: str) -> str:
     return fields.string()
 
 
+def outgrow_the_metadata_log(node: Broker) -> None:
+    """Makes 1 MiB of changes, which is more than a small cluster keeps behind its snapshot."""
+    resource = struct.pack(">ib", 1, _CLIENT_METRICS) + wire.string("filler")
+    made = 0
+
+    def has_made_enough() -> bool:
+        nonlocal made
+        value = wire.string(f"{made:04}" * 1000)
+        one_set = struct.pack(">i", 1) + wire.string("metrics") + b"\0" + value + b"\0"
+        fields = _ask(node, wire.frame(_INCREMENTAL_ALTER_CONFIGS, 0, resource + one_set))
+        _throttle, _results = fields.take("i"), fields.take("i")
+        made += fields.take("h") == 0
+        return made == 256
+
+    wait_until(has_made_enough, "the metadata has changed often")
+
+
 def admin(cluster: Cluster) -> AdminClient:
     """Use it in `with`."""
     return AdminClient({"bootstrap.servers": cluster.bootstrap, "log_level": 2})
 
 
-class _Fields:
+class Fields:
     """Reads a reply from its start."""
 
     def __init__(self, body: bytes) -> None:
-        self._rest = body
+        self._body, self._at = body, 0
+
+    def several(self, kinds: str) -> tuple[int, ...]:
+        numbers = struct.unpack_from(f">{kinds}", self._body, self._at)
+        self._at += struct.calcsize(f">{kinds}")
+        return numbers
 
     def take(self, kind: str) -> int:
-        (number,) = struct.unpack_from(f">{kind}", self._rest)
-        self._rest = self._rest[struct.calcsize(f">{kind}") :]
-        return int(number)
+        return self.several(kind)[0]
 
     def numbers(self) -> list[int]:
-        return [self.take("i") for _ in range(self.take("i"))]
+        return list(self.several(f"{self.take('i')}i"))
 
     def string(self) -> str:
         """Null is empty."""
         size = max(self.take("h"), 0)
-        text, self._rest = self._rest[:size], self._rest[size:]
-        return text.decode()
+        self._at += size
+        return self._body[self._at - size : self._at].decode()
 
 
-def _ask(node: Broker, request: bytes) -> _Fields:
+def _ask(node: Broker, request: bytes) -> Fields:
     with wire.Connection(node.address) as connection:
-        return _Fields(connection.call(request).body)
+        return Fields(connection.call(request).body)

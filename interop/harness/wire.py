@@ -98,11 +98,14 @@ class Connection:
 
 
 def produce_request(
-    topic: str, by_partition: Mapping[int, bytes], transactional_id: str | None = None
+    topic: str,
+    by_partition: Mapping[int, bytes],
+    transactional_id: str | None = None,
+    acks: int = -1,
 ) -> bytes:
-    acks_all, timeout_ms = -1, PATIENCE * 1000
+    timeout_ms = PATIENCE * 1000
     entries = [struct.pack(">ii", index, len(data)) + data for index, data in by_partition.items()]
-    head = string(transactional_id) + struct.pack(">hi", acks_all, timeout_ms)
+    head = string(transactional_id) + struct.pack(">hi", acks, timeout_ms)
     return frame(PRODUCE, 7, head + one_topic(topic, entries))
 
 

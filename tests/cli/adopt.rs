@@ -133,8 +133,9 @@ fn what_kafka_left_half_done_is_finished_or_left_alone() {
     );
     server.launch(|command| _ = command.arg("--set=log.segment.delete.delay.ms=0"));
     assert_eq!(server.records(), expected("kraft"));
+    crate::cluster::until("the deletion is finished", || !deleted.exists());
     server.stop(Signal::TERM).ok();
-    assert_eq!([deleted, future, stray].map(|dir| dir.exists()), [false, true, true]);
+    assert!(future.exists() && stray.exists());
     assert!(server.contents().keys().any(|path| path.to_string_lossy().contains("/unknown-0.")));
     server.on_files("verify", &[]).ok();
 }

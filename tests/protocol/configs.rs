@@ -179,8 +179,7 @@ async fn whatever_has_configs_is_listed() {
     let (_, oldest) = server.resources(0, &[]).await;
     assert!(oldest.contains(&(CLIENT_METRICS, name.clone())) && !oldest.iter().any(|r| r.1 == "1"));
     // The cases run against a Kafka without log4j, which has no loggers.
-    let loggers = server.configs((LOGGERS, "1")).await;
-    assert!(server.is_kafka() || loggers["root"].1 == FROM_LOGGER);
+    assert!(server.is_kafka() || server.configs((LOGGERS, "1")).await["root"].1 == FROM_LOGGER);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use chiplog_cluster::{Command, Configs, Layout, Metadata, PeerConnection, Refusal};
 use chiplog_log::ConfigError;
@@ -11,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::changes::Author;
-use crate::disk::DISK_THREADS;
+use crate::disk::{BLOCKING_THREADS, on_spare_thread};
 use crate::metadata::ConfigManager;
 use crate::port::Port;
 use crate::reconcile::Reconciler;
@@ -34,7 +35,7 @@ impl BrokerServer {
     pub fn run(self, stopping: watch::Receiver<bool>, ready: oneshot::Sender<Result<(), Error>>) {
         let Self { services, reconciler, ports, peer_connections } = self;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.enable_all().thread_name("chiplog-net").max_blocking_threads(DISK_THREADS);
+        builder.enable_all().thread_name("chiplog-net").max_blocking_threads(BLOCKING_THREADS);
         if services.settings.is_temporary() {
             builder.worker_threads(TEMPORARY_THREADS);
         }
@@ -70,8 +71,8 @@ async fn replicate(
     tokio::join!(
         peers.clone().run(connections),
         fetchers.clone().run(),
-        replication::maintain_isrs(node.id, &settings.cluster, metadata, controller),
-        replication::complete_handovers(node.id, metadata, controller),
+        services.upkeep.run(&settings.cluster, metadata.feed()),
+        replication::complete_handovers(node.id, metadata.feed(), controller),
         replication::report_drained(metadata, member),
     );
 }
@@ -98,6 +99,7 @@ async fn serve(
     );
     let tuned = services.clone();
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
+    tokio::spawn(release_memory());
     tokio::spawn(services.deletion.clone().run());
     tokio::spawn(services.backups.clone().serve());
     warn_about_access(settings, &ports, &metadata.load().metadata);
@@ -114,6 +116,14 @@ async fn serve(
     let accepting =
         ports.into_iter().map(|port| port.accept(clients, connections, closing.clone()));
     tokio::join!(shutdown, join_all(accepting));
+}
+
+/// Without this, the memory of deleted topics and groups would stay with the process.
+async fn release_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(30)).await;
+        on_spare_thread(chiplog_log::internal::release_free_memory).await;
+    }
 }
 
 /// Warns of listeners that let everybody in, and of settings that let nobody in.
@@ -156,10 +166,10 @@ fn missing_topics(
     configs: &ConfigManager,
     metadata: &Metadata,
 ) -> Result<Vec<Command>, ConfigError> {
-    let (present, wanted) = (metadata.topics.values().map(|topic| &topic.name), &settings.topics);
-    let missing = wanted.iter().filter(|(name, _)| !present.clone().any(|other| other == *name));
+    let (present, wanted) = (|| metadata.topics.values().map(|t| &t.name), &settings.topics);
+    let missing = wanted.iter().filter(|(name, _)| !present().any(|other| other == *name));
     let create = |(name, &partitions): (&String, _)| {
-        let others = present.clone().chain(wanted.keys()).map(String::as_str);
+        let others = present().chain(wanted.keys()).map(String::as_str);
         configs.check_case(name, others).map_err(ConfigError::new)?;
         let layout = Layout::Even { partitions, replicas: 1 };
         Ok(Command::CreateTopic {

@@ -35,7 +35,7 @@ use crate::observe::{
 };
 use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
-use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager};
+use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
 use crate::settings::{TopicDefaults, cluster_defaults};
 use crate::tuner::Tuner;
 
@@ -54,6 +54,7 @@ pub(crate) struct BrokerServices {
     pub transactions: Arc<TransactionCoordinator>,
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
+    pub upkeep: ReplicaUpkeep,
     pub fetchers: Arc<ReplicaFetcherManager>,
     pub peers: Arc<PeerServer>,
     pub clients: Arc<ConnectionContext>,
@@ -109,8 +110,14 @@ pub(crate) fn assemble(
         metadata.clone(),
         &log_dir,
     ));
-    let reconciler =
-        Reconciler::new(node.clone(), member.clone(), store.clone(), defaults, metadata.clone());
+    let reconciler = Reconciler::new(
+        node.clone(),
+        member.clone(),
+        store.clone(),
+        defaults,
+        metadata.clone(),
+        settings.limits.preopened_partitions,
+    );
 
     // What stands on the metadata alone.
     let authenticator = Arc::new(Authenticator::new(metadata.clone(), turns.clone()));
@@ -130,14 +137,17 @@ pub(crate) fn assemble(
         Arc::new(DeletionControl::new(store.clone(), metadata.clone(), controller.clone()));
     let backups = Arc::new(BackupServer::new(store.clone(), metadata.clone(), controller.clone()));
     let timing = settings.cluster.timing();
+    let upkeep = ReplicaUpkeep::new(node.id, store.clone(), controller.clone());
+    let visits = upkeep.visits.clone();
     let fetchers = Arc::new(ReplicaFetcherManager {
         node: node.id,
         metadata: metadata.clone(),
         peers: member.peers().clone(),
         timing,
+        visits: visits.clone(),
     });
-    let fetches =
-        ReplicaFetchServer { metadata: metadata.clone(), timing, traffic: meters.traffic.clone() };
+    let traffic = meters.traffic.clone();
+    let fetches = ReplicaFetchServer { metadata: metadata.clone(), timing, traffic, visits };
 
     // The coordinators.
     let shards = Arc::new(ShardContext::new(
@@ -155,12 +165,7 @@ pub(crate) fn assemble(
         configs.clone(),
         producer_ids.clone(),
         brokers.clone(),
-        MarkerSender {
-            node: node.id,
-            metadata: metadata.clone(),
-            local: markers.clone(),
-            brokers: brokers.clone(),
-        },
+        MarkerSender::new(node.id, metadata.clone(), markers.clone(), brokers.clone()),
     ));
 
     // What the console sees.
@@ -251,6 +256,7 @@ pub(crate) fn assemble(
         transactions,
         deletion,
         backups,
+        upkeep,
         fetchers,
         peers,
         clients,

@@ -1,11 +1,12 @@
 //! What makes brokers a cluster. A single broker is a cluster of one.
 //!
-//! [`Metadata`] is a deterministic state machine, which says where partitions live and who leads
-//! them. openraft orders its commands, and a [`ClusterMember`] is one node's part in that. A
+//! [`Metadata`] says where partitions live and who leads them. The controller decides what each
+//! command changes in it, openraft orders those decisions, and a [`ClusterMember`] is one node's part in that. A
 //! [`Replica`] is one node's copy of a partition.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+mod chunked;
 mod clocks;
 mod consensus;
 pub mod fuzz;
@@ -24,6 +25,7 @@ mod tests;
 mod timing;
 mod voter;
 
+pub use chunked::Chunked;
 pub use clocks::CLOCK_TOLERANCE;
 pub use consensus::{Applied, Quorum, has_metadata, read_metadata, seed};
 pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection};
@@ -32,7 +34,7 @@ pub use metadata::{
     BrokerEpoch, Command, CommandOutcome, ConfigOwner, Configs, Defaults, DynamicConfigs, Endpoint,
     Endpoints, Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes,
     Origin, Outline, Partition, PartitionChange, PartitionId, RETENTION, Reassignment, Refusal,
-    Registration, Restore, Topic, VERSION,
+    Registration, Restore, Topic, TopicChange, Topics, VERSION,
 };
 pub use pace::Pace;
 pub use replica::Replica;

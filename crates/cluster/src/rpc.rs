@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::{RaftMessage, RaftTransport};
+use crate::host::unblocked;
 use crate::peers::{Answer, Calls, Hello, PendingCall, Purpose};
-use crate::{BrokerEpoch, Command, NodeId, Pace, Voter};
+use crate::{BrokerEpoch, Command, NodeId, Pace, Voter, json};
 
 /// A request from one member to another.
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub(crate) enum ControlRequest {
     Consensus(Voter, Box<RaftMessage>),
     /// Asks this voter for the id of its last log entry.
     LastEntry(Voter),
-    /// Asks the controller to add this voter, which has this peer address. Any node forwards it.
+    /// Asks the controller to add this member, which has this peer address. Any node forwards it.
     Join(Voter, String),
     /// For the controller, which answers with a [`BrokerHeartbeatReply`].
     #[serde(rename = "Beat")]
@@ -78,7 +79,13 @@ impl ControlTransport for Calls {
         request: ControlRequest,
         timeout: Duration,
     ) -> PendingCall<'_, Answer> {
-        async move { self.call_undecoded(node, &request, timeout).await }.boxed()
+        let is_large = matches!(&request, ControlRequest::Consensus(_, sent) if sent.is_snapshot());
+        let encode = move || json(&request);
+        async move {
+            let encoded = if is_large { unblocked(encode).await } else { encode() };
+            self.call_encoded(node, encoded, timeout).await
+        }
+        .boxed()
     }
 
     fn probe(&self, node: NodeId) -> PendingCall<'_, Hello> {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::consensus::{RaftMessage, Vote};
+use crate::metadata::Record;
 use crate::peers::{Hello, Peers, Purpose};
 use crate::replica::MarkerStamp;
 use crate::rpc::{BrokerHeartbeat, BrokerHeartbeatReply, ControlRequest};
@@ -149,6 +150,40 @@ fn commands() -> Vec<Command> {
     commands
 }
 
+/// Of each command that changes something, and then those that undo them all.
+fn records() -> Vec<Record> {
+    let (mut empty, mut metadata) = (Metadata::default(), metadata());
+    empty.origin = metadata.origin;
+    let set =
+        |owner| Command::SetDynamicConfigs { owner, before: Configs::new(), after: configs() };
+    let owners = [
+        ConfigOwner::Broker(NODE),
+        ConfigOwner::Loggers(NODE),
+        ConfigOwner::Group("g".into()),
+        ConfigOwner::ClientMetrics("m".into()),
+    ];
+    let more = [
+        Command::SetConfigs {
+            id: Id([2; 16]),
+            before: metadata.topics[&Id([2; 16])].configs.clone(),
+            after: configs(),
+        },
+        Command::Change(PartitionId { topic: ID, index: 0 }, PartitionChange::Reassign(None)),
+    ];
+    let mut versions = vec![empty.clone(), metadata.clone()];
+    for command in more.into_iter().chain(owners.map(set)).chain(commands()) {
+        versions.extend(metadata.apply(command).ok().map(|_| metadata.clone()));
+    }
+    versions.push(empty);
+    let between = |pair: &[Metadata]| {
+        let (records, mut replayed) = (pair[1].records_since(&pair[0]), pair[0].clone());
+        records.iter().for_each(|record| replayed.replay(record.clone()));
+        assert_eq!(replayed, pair[1], "replaying {records:?}");
+        records
+    };
+    versions.windows(2).flat_map(between).collect()
+}
+
 fn requests() -> Vec<ControlRequest> {
     let vote = RaftMessage::Vote(VoteRequest::new(Vote::new(1, VOTER), None));
     vec![
@@ -213,6 +248,7 @@ fn format_2_is_written_byte_for_byte_as_in_its_sample() {
             number: 15,
             leader_epoch: 10,
         }]),
+        lines(records()),
     ]
     .concat();
     let sample = include_str!("consensus/formats/values-2.jsonl");

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::{io, mem};
 
@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 
 use crate::error::PartitionError;
 use crate::fs::{Disk, Draw, File, Map, Mode, WriteBack};
-use crate::{Error, Patience, Position, Result};
+use crate::{Error, Patience, Position, Result, parallel};
 
 /// Something that can be had again from its path.
-pub(crate) trait Resource: Sized {
+pub(crate) trait Resource: Sized + Send + Sync {
     fn open(disk: &Disk, path: &Path) -> Result<Self>;
     fn sync(&self) -> Result<()>;
 }
@@ -45,11 +45,13 @@ pub(crate) struct Cache<T> {
     capacity: usize,
     /// Those that may be open, in the order in which the clock's hand meets them.
     ring: Mutex<VecDeque<Weak<Lazy<T>>>>,
+    /// The ring's length, for a look without the lock.
+    count: AtomicUsize,
 }
 
 impl<T: Resource> Cache<T> {
     pub fn new(disk: &Disk, capacity: usize) -> Arc<Self> {
-        Arc::new(Self { disk: disk.clone(), capacity, ring: Mutex::default() })
+        Arc::new(Self { disk: disk.clone(), capacity, ring: Mutex::default(), count: 0.into() })
     }
 
     /// A handle on `path`, which is not opened yet.
@@ -64,22 +66,55 @@ impl<T: Resource> Cache<T> {
         })
     }
 
+    /// Whether it is nearly full. Whoever may not wait should then have it [relieved](Self::relieve)
+    /// before opening more.
+    pub fn is_crowded(&self) -> bool {
+        self.count.load(Relaxed) >= self.crowded()
+    }
+
+    /// Closes a few, and waits for their syncs together.
+    pub fn relieve(&self) {
+        let limit = self.crowded().saturating_sub(self.disk.depth);
+        if !self.close_beyond(limit, false) {
+            let depth = self.disk.depth;
+            parallel::map(&vec![(); depth], depth, |()| self.close_beyond(limit, true));
+        }
+    }
+
+    fn crowded(&self) -> usize {
+        self.capacity - self.capacity / 4
+    }
+
     /// Closes what it must for one more to be opened.
     fn make_room(&self) {
+        self.close_beyond(self.capacity.saturating_sub(1), true);
+    }
+
+    /// Returns whether no more than `limit` are left.
+    fn close_beyond(&self, limit: usize, may_sync: bool) -> bool {
         let mut ring = self.ring.lock();
         let round = ring.len();
         // The first round spares what was used lately, and the second what needs a sync.
-        for step in 0..3 * round {
-            if ring.len() < self.capacity {
+        for step in 0..(2 + usize::from(may_sync)) * round {
+            if ring.len() <= limit {
                 break;
             }
             let Some(lazy) = ring.pop_front().and_then(|lazy| lazy.upgrade()) else { continue };
             let used = lazy.used.swap(false, Relaxed);
             let spared = (used && step < round) || (lazy.dirty.load(SeqCst) && step < 2 * round);
-            if spared || !parking_lot::MutexGuard::unlocked(&mut ring, || lazy.close()) {
+            let close = || lazy.close(step >= 2 * round);
+            if spared || !parking_lot::MutexGuard::unlocked(&mut ring, close) {
                 ring.push_back(Arc::downgrade(&lazy));
             }
         }
+        self.count.store(ring.len(), Relaxed);
+        ring.len() <= limit
+    }
+
+    fn enter(&self, opened: Weak<Lazy<T>>) {
+        let mut ring = self.ring.lock();
+        ring.push_back(opened);
+        self.count.store(ring.len(), Relaxed);
     }
 }
 
@@ -135,7 +170,7 @@ impl<T: Resource> Lazy<T> {
         let before = mem::replace(&mut *slot, CacheSlot::Open(open.clone()));
         drop(slot);
         if matches!(before, CacheSlot::Closed) {
-            self.cache.ring.lock().push_back(Arc::downgrade(self));
+            self.cache.enter(Arc::downgrade(self));
         }
         Ok(open)
     }
@@ -163,11 +198,11 @@ impl<T: Resource> Lazy<T> {
         matches!(*self.slot.lock(), CacheSlot::Retired)
     }
 
-    /// Returns false if the resource is in use.
-    fn close(&self) -> bool {
+    /// Returns false if the resource is in use, or needs a sync that it may not have.
+    fn close(&self, may_sync: bool) -> bool {
         // Once a file is closed, the kernel may forget that writing it back failed. The outcome
         // is kept for the next caller of `sync`.
-        let _ = self.sync();
+        let _ = may_sync.then(|| self.sync());
         let Some(last_sync) = self.last_sync.try_lock() else { return false };
         let mut slot = self.slot.lock();
         let CacheSlot::Open(open) = &*slot else { return true };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::activity::Activity;
 use crate::agenda::{AT_ONCE, Agenda};
 use crate::cache::Cache;
 use crate::clock::Clock;
@@ -41,6 +42,7 @@ pub(crate) struct Env {
     pub flush_stride: u64,
     /// What the file of a busy segment grows by.
     pub stride: usize,
+    pub activity: Activity,
     pub tasks: Arc<Agenda<Task>>,
     /// Files and directories that are out of use. They are removed at a gentle pace.
     pub deletions: Agenda<Vec<PathBuf>>,

@@ -29,6 +29,7 @@
 //! All that this reference shows keeps working in later releases, except for the module
 //! [`internal`]. That is for chiplog's own broker, and may change in any release.
 
+mod activity;
 mod agenda;
 mod api;
 mod audit;

@@ -21,11 +21,13 @@ pub(crate) enum Task {
     Scrub,
     /// Apply retention to every log, and schedule the next run.
     Retention,
+    /// Visit some of the parked logs that are due, and schedule the next run if more are.
+    Visit,
     /// Free the space of a log whose start was moved.
     Trimmed(LogName),
-    /// Record the high watermarks of replicated logs, and schedule the next run.
+    /// Record the high watermarks of replicated logs, bring Kafka's files up to date if they mislead, and schedule the next run.
     HighWatermarks,
-    /// Record every log's ends, and schedule the next run.
+    /// Flush the active logs, record their ends, and schedule the next run.
     Checkpoint,
 }
 
@@ -46,6 +48,9 @@ pub(crate) trait Flush: SyncBacklog {
 
 /// A log as the other tasks see it.
 pub(crate) trait Maintain: Flush {
+    /// Flushes it. Unless it changes meanwhile, it is then no longer active.
+    fn settle(&self) -> Result<()>;
+
     /// How much recovery would have to read.
     fn unflushed_bytes(&self) -> u64;
 

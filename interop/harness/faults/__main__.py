@@ -27,7 +27,7 @@ def main() -> None:
             if options.fault == "kill":
                 kill.run(home, rng, options.rounds, options.file_system)
             elif options.fault == "cluster":
-                cluster.run(home, rng, options.rounds, options.only or cluster.KINDS)
+                cluster.run(home, rng, options.rounds, options.only or cluster.KINDS, options.nodes)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -58,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     cutting = faults.add_parser("power", help=power.__doc__)
     splitting = faults.add_parser("cluster", help=cluster.__doc__)
     splitting.add_argument("--rounds", type=positive, default=200, help="faults (default 200)")
+    splitting.add_argument("--nodes", type=int, choices=range(3, 10), default=3, help="(default 3)")
     splitting.add_argument(
         "--only", action="append", choices=cluster.KINDS, metavar="KIND", help="of: %(choices)s"
     )

@@ -1,4 +1,4 @@
-"""Three nodes go through faults of processes, disks, clocks and the network, under real clients."""
+"""A cluster goes through faults of processes, disks, clocks and the network, under real clients."""
 
 import random
 import time
@@ -38,8 +38,10 @@ ANY_TIMESTAMP = {"message.timestamp.after.max.ms": 2**63 - 1}
 KINDS = (*OUTAGES, *CONDITIONS)
 
 
-def run(home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS) -> None:
-    cluster, done = ChiplogCluster(home, SETTINGS), Counter[str]()
+def run(
+    home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS, nodes: int = 3
+) -> None:
+    cluster, done = ChiplogCluster(home, SETTINGS, size=nodes), Counter[str]()
     with Network(cluster) as network:
         nemesis = Nemesis(cluster, network, rng)
         with cluster:
@@ -63,6 +65,10 @@ def run(home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS
                 await_progress(loads)
             check(cluster, loads)
     print(f"{count} faults: {dict(done)}")
+    logs = "".join(node.log.read_text() for node in cluster.nodes.values())
+    snapshots, changes = logs.count("has got a snapshot"), logs.count("the voters are now")
+    print(f"{snapshots} snapshots were installed, and the voters changed {changes} times")
+    require(snapshots > 0 or not done["long-absence"], "the absent nodes needed no snapshots")
 
 
 def rounds(rng: random.Random, count: int, kinds: Sequence[str]) -> Iterator[list[str]]:
@@ -123,5 +129,9 @@ def require_same_bytes(cluster: ChiplogCluster, topics: list[str]) -> None:
     for topic in topics:
         for partition in range(PARTITIONS):
             directories = (node.partition_dir(topic, partition) for node in cluster.nodes.values())
-            copies = {b"".join(f.read_bytes() for f in segments.files(d)) for d in directories}
-            require(len(copies) == 1, f"the replicas of {topic}-{partition} differ")
+            held = [directory for directory in directories if directory.exists()]
+            copies = {b"".join(f.read_bytes() for f in segments.files(d)) for d in held}
+            require(
+                (len(held), len(copies)) == (cluster.REPLICAS, 1),
+                f"the replicas of {topic}-{partition} differ",
+            )

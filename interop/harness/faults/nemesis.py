@@ -9,10 +9,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness import replicas
 from harness.broker import Broker, Settings
-from harness.cluster import IDS, ChiplogCluster
+from harness.cluster import ChiplogCluster
 from harness.faults.network import Network
 from harness.faults.shim import DAY, Shim
+from harness.process import wait_until
 
 # These take processes away, so only one of them comes at a time.
 OUTAGES = (
@@ -25,6 +27,7 @@ OUTAGES = (
     "roll-back",
     "kill-all-and-roll-back",
     "other-settings",
+    "long-absence",
 )
 # These can come together with any other.
 CONDITIONS = (
@@ -36,8 +39,8 @@ CONDITIONS = (
     "clocks-off-by-seconds",
     "clock-off-by-months",
 )
-# Losing data is safe only while the other disks have all of it.
-LOSSES = ("wipe", "roll-back", "kill-all-and-roll-back")
+# These wait until all is well. Losing data is safe only while the other disks have all of it.
+LOSSES = ("wipe", "roll-back", "kill-all-and-roll-back", "long-absence")
 
 # A cluster that went by any of these would lose records.
 ODD_SETTINGS: Settings = {
@@ -133,13 +136,23 @@ class Nemesis:
         node.settings = {**self._settings[node], **{name: ODD_SETTINGS[name] for name in names}}
         return f"{_name(node)}: {', '.join(names)}"
 
+    def _long_absence(self) -> str:
+        """A voter is gone until it needs a snapshot, and any observer has taken its vote."""
+        self._cluster.start()
+        id_ = self._rng.choice(sorted(voters := self._cluster.voters()))
+        self._cluster.nodes[id_].kill()
+        replicas.outgrow_the_metadata_log(next(node for node in self._nodes if node.is_running))
+        if len(voters) < len(self._nodes):
+            wait_until(lambda: self._cluster.voters() - voters, f"node {id_} has lost its vote")
+        return f"node {id_}"
+
     def _isolate(self) -> str:
-        one, *others = self._rng.sample(IDS, len(IDS))
+        one, *others = self._rng.sample(list(self._cluster.nodes), len(self._nodes))
         self._network.cut(one, others)
         return f"node {one}"
 
     def _cut_one_link(self) -> str:
-        one, other = self._rng.sample(IDS, 2)
+        one, other = self._rng.sample(list(self._cluster.nodes), 2)
         self._network.cut(one, [other])
         return f"nodes {one} and {other}"
 

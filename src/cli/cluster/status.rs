@@ -107,6 +107,11 @@ impl ClusterOverview {
         }
         let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));
         out.line(format!("Cluster {id}, controller: {controller}"))?;
+        if nodes.values().any(|node| node.is_chiplog && node.is_live && !node.is_voter) {
+            let voters = nodes.iter().filter(|(_, node)| node.is_voter);
+            let voters = Vec::from_iter(voters.map(|(id, _)| id.to_string())).join(", ");
+            out.line(format!("Voters: {voters}. The other nodes are observers."))?;
+        }
         let rows = rows.map(|(id, node, state, counts)| {
             let [address, peer] =
                 [&node.address, &node.peer_address].map(|a| a.clone().unwrap_or("-".into()));

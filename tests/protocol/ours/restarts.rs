@@ -102,7 +102,9 @@ async fn a_damaged_epoch_checkpoint_and_a_recovery_point_beyond_the_end_are_rebu
         };
         server.restart(damage).await;
         assert_eq!(epoch_end(&mut server, 4, &topic, 0).await, (0, round));
-        assert_eq!(fs::read_to_string(&files[1]).unwrap(), format!("0\n1\nt 0 {round}\n"));
+        let is_rebuilt =
+            || fs::read_to_string(&files[1]).unwrap() == format!("0\n1\nt 0 {round}\n");
+        eventually("the checkpoint is rebuilt", async || is_rebuilt().then_some(())).await;
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Offset;
+use chiplog_log::internal::PartitionLog;
 use chiplog_record::OffsetExt;
 use chiplog_security::acl::Operation::{Delete, Describe};
 use chiplog_wire::messages::delete_records_response::{
@@ -33,7 +34,10 @@ pub(super) async fn delete_records(
     let trimmed = on_disk_thread(move || {
         let all =
             asked.iter().flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)));
-        Vec::from_iter(all.map(|(name, p)| trim(topics.named(name)?, p.partition_index, p.offset)))
+        trim(
+            all.map(|(name, p)| plan_trim(topics.named(name)?, p.partition_index, p.offset))
+                .collect(),
+        )
     });
     let (mut trimmed, mut response) = (trimmed.await.into_iter(), DeleteRecordsResponse::default());
     for asked in request.topics {
@@ -78,8 +82,26 @@ async fn await_followers(
     }
 }
 
-/// Returns the offsets that it has deleted, which end at the new log start offset.
-fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Range<Offset>, ApiError> {
+/// A log, and the offset at which it is to start.
+struct Trim<'a> {
+    partition: &'a PartitionSnapshot,
+    log: &'a PartitionLog,
+    offsets: Range<Offset>,
+}
+
+/// Returns the offsets that it has deleted of each, which end at the new log start offset.
+fn trim(planned: Vec<Result<Trim<'_>, ApiError>>) -> Vec<Result<Range<Offset>, ApiError>> {
+    let trims = planned.iter().flatten().map(|trim| (trim.log.clone(), trim.offsets.end));
+    let mut starts = PartitionLog::trim_together(&Vec::from_iter(trims)).into_iter();
+    let outcome = |planned: Result<Trim<'_>, ApiError>| {
+        let Trim { partition, offsets, .. } = planned?;
+        let start = starts.next().ok_or(Code::UnknownServerError)?;
+        Ok(offsets.start..start.map_err(|error| partition.api_error(error))?)
+    };
+    planned.into_iter().map(outcome).collect()
+}
+
+fn plan_trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Trim<'_>, ApiError> {
     let partition = topic.partition(index)?;
     if topic.is_internal() {
         return Err(Code::InvalidTopicException.into());
@@ -91,9 +113,7 @@ fn trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Range<Offset>,
     }
     let offset =
         if offset == -1 { Some(log.ends().high_watermark) } else { Offset::from_raw(offset) };
-    let before = log.ends().start;
-    let start = log.trim(offset.ok_or(Code::OffsetOutOfRange)?);
-    Ok(before..start.map_err(|error| partition.api_error(error))?)
+    Ok(Trim { partition, log, offsets: log.ends().start..offset.ok_or(Code::OffsetOutOfRange)? })
 }
 
 pub(super) async fn describe_log_dirs(
@@ -116,12 +136,12 @@ pub(super) async fn describe_log_dirs(
         };
         let is_wanted = |index: &i32| wanted.is_none_or(|wanted| wanted.contains(index));
         let partitions = (0..)
-            .zip(&topic.partitions)
+            .zip(topic.partitions.iter())
             .filter(|(index, _)| is_wanted(index))
             .filter_map(|(index, partition)| {
                 partition.hosted.as_ref()?;
                 let size =
-                    partition.opened().transpose().ok()?.map_or(0, |r| r.log().size()) as i64;
+                    partition.await_health().transpose().ok()?.map_or(0, |log| log.bytes) as i64;
                 Some(
                     DescribeLogDirsPartition::default()
                         .with_partition_index(index)

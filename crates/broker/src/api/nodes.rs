@@ -1,4 +1,4 @@
-//! DescribeQuorum, AddRaftVoter, RemoveRaftVoter and UnregisterBroker. Every node is both a broker and a voter.
+//! DescribeQuorum, AddRaftVoter, RemoveRaftVoter and UnregisterBroker. Every node is a broker, and a voter or an observer.
 
 use std::collections::BTreeMap;
 
@@ -74,7 +74,7 @@ pub(super) async fn describe_quorum(
     response.with_topics(vec![topic.with_partitions(vec![partition])]).with_nodes(nodes.collect())
 }
 
-/// It admits the node, which becomes a voter by itself once it has started and caught up.
+/// It admits the node, which joins by itself once it has started and caught up.
 pub(super) async fn add_raft_voter(
     call: Call<'_>,
     request: AddRaftVoterRequest,

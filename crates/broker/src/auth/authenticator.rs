@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chiplog_security::Access;
 use chiplog_security::sasl::{Password, Refused};
 
-use crate::disk::on_disk_thread;
+use crate::disk::on_spare_thread;
 use crate::limits::Turns;
 use crate::metadata::MetadataCache;
 
@@ -31,6 +31,6 @@ impl Authenticator {
     /// Checks a password against the `stored` users. Hashing is slow, so logins take turns.
     pub async fn check(&self, password: Password, stored: Arc<Access>) -> Result<(), Refused> {
         let _turn = self.turns.for_password().await;
-        on_disk_thread(move || password.check(&stored)).await
+        on_spare_thread(move || password.check(&stored)).await
     }
 }

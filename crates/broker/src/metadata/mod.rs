@@ -8,7 +8,7 @@ mod snapshot;
 
 pub(crate) use chiplog_coordinator::{INTERNAL, OFFSETS, TRANSACTIONS};
 
-pub(crate) use self::cache::MetadataCache;
+pub(crate) use self::cache::{ChangeFeed, MetadataCache};
 pub(crate) use self::configs::ConfigManager;
 pub(crate) use self::controller::ControllerChannel;
 pub(crate) use self::partition::{HostedReplica, OpenOnUse, Opened, PartitionSnapshot};

@@ -4,11 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use chiplog_cluster::{NodeId, Replica};
 use chiplog_log::Error;
-use chiplog_log::internal::{LeaderEpoch, PartitionLog};
+use chiplog_log::internal::explore::{self, Health};
+use chiplog_log::internal::{LeaderEpoch, ParkedLog, PartitionLog};
 use chiplog_wire::Code;
 use parking_lot::Mutex;
 
 use crate::api_error::{ApiError, is_already_logged};
+use crate::disk::in_place;
 use crate::node::{Duty, LocalNode};
 
 pub(crate) struct PartitionSnapshot {
@@ -23,20 +25,22 @@ pub(crate) struct PartitionSnapshot {
     pub has_min_isr: bool,
     /// Set if this node has a replica, and the reconciler has come to it.
     pub hosted: Option<Arc<HostedReplica>>,
-    /// Set if that replica is dormant: it has no files until it gets data.
+    /// Set if that replica is dormant, which means that it is opened at its first use.
     pub open_on_use: Option<OpenOnUse>,
 }
 
 /// A replica, or why it is offline.
 pub(crate) type Opened = Result<Arc<Replica>, ApiError>;
-pub(crate) type OpenOnUse = Box<dyn Fn() -> Opened + Send + Sync>;
+pub(crate) type OpenOnUse = Box<dyn Fn() -> Result<Arc<Replica>, Error> + Send + Sync>;
 
 /// What this node has of a partition. It passes from snapshot to snapshot.
 #[derive(Default)]
 pub(crate) struct HostedReplica {
     /// Empty while the replica is dormant.
     opened: OnceLock<Opened>,
-    /// Held while a dormant replica's files are made. Set once the settings for that are out of date.
+    /// Set if the replica is, or was, dormant although it has files.
+    parked: Option<ParkedLog>,
+    /// Held while a dormant replica is opened. Set once the settings for that are out of date.
     is_outdated: Mutex<bool>,
     /// The last storage error that was logged. Clients retry, and each retry would log it again.
     last_logged: Mutex<String>,
@@ -49,8 +53,7 @@ pub(crate) struct HostedReplica {
 #[derive(Clone, Copy)]
 pub(crate) struct LedPartition<'a> {
     partition: &'a PartitionSnapshot,
-    hosted: &'a HostedReplica,
-    /// `None` while the replica is dormant, and so empty.
+    /// `None` while the replica has no files, and so is empty.
     pub replica: Option<&'a Arc<Replica>>,
 }
 
@@ -63,9 +66,7 @@ impl PartitionSnapshot {
     /// A request's only way to the partition's log. It also fails if the replica is offline.
     pub fn as_leader(&self, duty: Duty) -> Result<LedPartition<'_>, ApiError> {
         self.check_leadership(duty)?;
-        let hosted = self.hosted.as_deref().ok_or(Code::NotLeaderOrFollower)?;
-        let replica = hosted.opened().transpose().map_err(ApiError::clone)?;
-        Ok(LedPartition { partition: self, hosted, replica })
+        Ok(LedPartition { partition: self, replica: self.replica()? })
     }
 
     /// The same for a reader that believes the leader epoch to be `believed`, or sends -1.
@@ -77,20 +78,60 @@ impl PartitionSnapshot {
         }
     }
 
-    /// The leader's log, to read it. `None` while the replica is dormant.
+    /// The leader's log, to read it. `None` while the replica has no files.
     pub fn leader_log(&self) -> Result<Option<&PartitionLog>, ApiError> {
         self.as_leader(Duty::Serve).map(LedPartition::log)
     }
 
-    /// This node's log, whatever its role, to describe it. `None` while the replica is dormant.
+    /// This node's log, whatever its role, to describe it. `None` while the replica has no files.
     pub fn local_log(&self) -> Result<Option<&PartitionLog>, ApiError> {
-        let hosted = self.hosted.as_deref().ok_or(Code::NotLeaderOrFollower)?;
-        Ok(hosted.opened().transpose().map_err(ApiError::clone)?.map(|replica| replica.log()))
+        Ok(self.replica()?.map(|replica| replica.log()))
     }
 
-    /// This node's replica, whatever its role.
+    /// This node's replica, whatever its role, unless it is dormant.
     pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
         self.hosted.as_ref()?.opened()
+    }
+
+    /// How this node's log is, or why it cannot be opened. This opens nothing, and waits for nothing.
+    pub fn health(&self) -> Option<Result<Health, ApiError>> {
+        Some(match self.opened() {
+            Some(opened) => {
+                opened.map(|replica| explore::health(replica.log())).map_err(ApiError::clone)
+            }
+            None => self.parked()?.health()?.map_err(ApiError::from),
+        })
+    }
+
+    /// The same, but it waits if the store has not looked at a parked log yet.
+    pub fn await_health(&self) -> Option<Result<Health, ApiError>> {
+        self.health().or_else(|| {
+            self.parked().map(|parked| in_place(|| parked.look()))?;
+            self.health()
+        })
+    }
+
+    fn parked(&self) -> Option<&ParkedLog> {
+        self.hosted.as_ref()?.parked.as_ref()
+    }
+
+    /// Opens a parked replica. `None` while the replica has no files.
+    fn replica(&self) -> Result<Option<&Arc<Replica>>, ApiError> {
+        let hosted = self.hosted.as_deref().ok_or(Code::NotLeaderOrFollower)?;
+        match hosted.opened() {
+            None if hosted.parked.is_some() => self.open().map(Some),
+            opened => opened.transpose().map_err(ApiError::clone),
+        }
+    }
+
+    /// Opens a dormant replica. That blocks the thread, once.
+    fn open(&self) -> Result<&Arc<Replica>, ApiError> {
+        let (hosted, open) = self
+            .hosted
+            .as_deref()
+            .zip(self.open_on_use.as_ref())
+            .ok_or(Code::NotLeaderOrFollower)?;
+        in_place(|| hosted.open_once(|| open().map_err(|error| self.api_error(error))))
     }
 
     /// Turns an error of the log into the client's answer, and logs it if storage is at fault.
@@ -106,18 +147,14 @@ impl PartitionSnapshot {
 }
 
 impl<'a> LedPartition<'a> {
-    /// `None` while the replica is dormant.
+    /// `None` while the replica has no files.
     pub fn log(self) -> Option<&'a PartitionLog> {
         self.replica.map(|replica| replica.log())
     }
 
-    /// The log, which is created if the replica is dormant. That blocks the thread, once.
+    /// The log, which is created if the replica has no files.
     pub fn create_log(self) -> Result<&'a PartitionLog, ApiError> {
-        if let Some(log) = self.log() {
-            return Ok(log);
-        }
-        let open = self.partition.open_on_use.as_ref().ok_or(Code::NotLeaderOrFollower)?;
-        tokio::task::block_in_place(|| self.hosted.open_once(open)).map(|replica| replica.log())
+        self.replica.map_or_else(|| self.partition.open(), Ok).map(|replica| replica.log())
     }
 
     /// Like [`create_log`](Self::create_log), for a write that is to wait for the ISR.
@@ -134,6 +171,10 @@ impl HostedReplica {
         Self { opened: opened.into(), ..Self::default() }
     }
 
+    pub fn dormant(parked: Option<ParkedLog>) -> Self {
+        Self { parked, ..Self::default() }
+    }
+
     /// `None` while the replica is dormant.
     pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
         self.opened.get().map(Result::as_ref)
@@ -145,7 +186,7 @@ impl HostedReplica {
         *self.is_outdated.lock() = true;
     }
 
-    fn open_once(&self, open: &OpenOnUse) -> Result<&Arc<Replica>, ApiError> {
+    fn open_once(&self, open: impl FnOnce() -> Opened) -> Result<&Arc<Replica>, ApiError> {
         let is_outdated = self.is_outdated.lock();
         let opened = match self.opened.get() {
             Some(opened) => opened,

@@ -1,13 +1,14 @@
-//! The topics as requests see them: an immutable snapshot, replaced whole after each change.
+//! The topics as requests see them: an immutable snapshot. The next one shares all that has not changed.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_cluster::{Metadata, PartitionId, Replica};
+use chiplog_cluster::{Chunked, Metadata, PartitionId, Replica};
 use chiplog_coordinator::{Catalog, INTERNAL};
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use uuid::Uuid;
 
 use super::partition::PartitionSnapshot;
@@ -21,27 +22,52 @@ pub(crate) struct Topics {
     /// Counts the snapshots that lack a topic of the one before.
     pub deletions: u64,
     pub metadata: Arc<Metadata>,
-    by_name: BTreeMap<String, Arc<TopicSnapshot>>,
-    by_id: HashMap<Uuid, Arc<TopicSnapshot>>,
+    by_name: OrdMap<String, Arc<TopicSnapshot>>,
+    by_id: OrdMap<Uuid, Arc<TopicSnapshot>>,
 }
 
 pub(crate) struct TopicSnapshot {
     pub name: TopicName,
     pub id: Uuid,
     pub metadata: Arc<chiplog_cluster::Topic>,
-    pub partitions: Vec<Arc<PartitionSnapshot>>,
+    pub partitions: Chunked<Arc<PartitionSnapshot>>,
     /// They pass from snapshot to snapshot.
     pub meters: Arc<TopicMeters>,
 }
 
 impl Topics {
-    /// The snapshot that follows this one.
-    pub fn succeeded_by(&self, metadata: Arc<Metadata>, topics: Vec<Arc<TopicSnapshot>>) -> Self {
-        let by_id: HashMap<_, _> = topics.iter().map(|topic| (topic.id, topic.clone())).collect();
-        let by_name = topics.into_iter().map(|topic| (topic.name.to_string(), topic)).collect();
-        let lacks_one = self.by_id.keys().any(|id| !by_id.contains_key(id));
-        let (version, deletions) = (self.version + 1, self.deletions + u64::from(lacks_one));
-        Self { version, deletions, metadata, by_name, by_id }
+    /// The snapshot that follows this one. It has the `changed` topics, and lacks the `deleted` ones.
+    pub fn succeeded_by(
+        &self,
+        metadata: Arc<Metadata>,
+        changed: Vec<Arc<TopicSnapshot>>,
+        deleted: &[Uuid],
+    ) -> Self {
+        let (mut by_name, mut by_id) = (self.by_name.clone(), self.by_id.clone());
+        for topic in deleted.iter().filter_map(|id| by_id.remove(id)) {
+            by_name.remove(topic.name.as_str());
+        }
+        let deletions = self.deletions + u64::from(by_id.len() < self.by_id.len());
+        for topic in changed {
+            by_name.insert(topic.name.to_string(), topic.clone());
+            by_id.insert(topic.id, topic);
+        }
+        Self { version: self.version + 1, deletions, metadata, by_name, by_id }
+    }
+
+    /// The partitions that are new, have changed or are gone since an earlier snapshot. A change to
+    /// the nodes changes them all.
+    pub fn changes_since(&self, before: &Self) -> Vec<PartitionId> {
+        let mut changes = Vec::new();
+        for difference in before.by_id.diff(&self.by_id) {
+            let (topic, old) = match difference {
+                DiffItem::Add(_, topic) | DiffItem::Remove(_, topic) => (topic, None),
+                DiffItem::Update { old: (_, old), new: (_, new) } => (new, Some(&old.partitions)),
+            };
+            let id = |index| PartitionId { topic: topic.metadata.id, index: index as u32 };
+            changes.extend(topic.partitions.changes_since(old, Arc::ptr_eq).map(id));
+        }
+        changes
     }
 
     pub fn named(&self, name: &str) -> Result<&Arc<TopicSnapshot>, ApiError> {
@@ -67,23 +93,27 @@ impl Topics {
         topic.partitions.get(id.index as usize)?.opened()?.ok()
     }
 
-    /// This node's replicas of the partitions that are replicated, or have been.
-    pub fn replicated(
-        &self,
-    ) -> impl Iterator<Item = (PartitionId, &chiplog_cluster::Partition, Result<&Arc<Replica>, &ApiError>)>
-    {
+    /// This node's replica, if the partition is replicated or has been.
+    pub fn replicated(&self, id: PartitionId) -> Option<Replicated<'_>> {
+        let topic = self.by_id.get(&Uuid::from_bytes(id.topic.0))?;
+        topic.replicated(id.index as usize)
+    }
+
+    /// All such replicas that are not offline.
+    pub fn all_replicated(&self) -> impl Iterator<Item = &Arc<Replica>> {
         self.iter().flat_map(|topic| {
-            let all = (0..).zip(&topic.metadata.partitions).zip(&topic.partitions);
-            all.filter(|((_, placed), _)| placed.was_replicated).filter_map(
-                |((index, placed), partition)| {
-                    Some((
-                        PartitionId { topic: topic.metadata.id, index },
-                        placed,
-                        partition.opened()?,
-                    ))
-                },
-            )
+            (0..topic.partitions.len()).filter_map(|index| topic.replicated(index)?.1.ok())
         })
+    }
+}
+
+/// A partition, and this node's replica of it or why that is offline.
+type Replicated<'a> = (&'a chiplog_cluster::Partition, Result<&'a Arc<Replica>, &'a ApiError>);
+
+/// A snapshot of a topic never changes, so it is equal only to itself.
+impl PartialEq for TopicSnapshot {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 }
 
@@ -114,6 +144,11 @@ impl TopicSnapshot {
     pub fn partition(&self, index: i32) -> Result<&Arc<PartitionSnapshot>, ApiError> {
         let found = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
         found.ok_or_else(|| Code::UnknownTopicOrPartition.into())
+    }
+
+    fn replicated(&self, index: usize) -> Option<Replicated<'_>> {
+        let placed = self.metadata.partitions.get(index).filter(|placed| placed.was_replicated)?;
+        Some((placed, self.partitions.get(index)?.opened()?))
     }
 
     pub fn is_internal(&self) -> bool {

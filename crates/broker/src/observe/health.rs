@@ -123,7 +123,7 @@ fn stale_leader(health: &NodeHealth) -> Option<String> {
 
 fn records_set_aside(health: &NodeHealth) -> Option<String> {
     let topics = health.metadata.load();
-    let count = topics.replicated().filter(|(.., r)| r.is_ok_and(|r| r.has_set_aside())).count();
+    let count = topics.all_replicated().filter(|replica| replica.has_set_aside()).count();
     (count > 0).then(|| {
         format!(
             "{count} partitions have lost records that may have been acknowledged; this node's log names the files that keep them"

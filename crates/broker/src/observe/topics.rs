@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::{Configs, NodeId};
-use chiplog_log::internal::explore::{self, Health};
+use chiplog_log::internal::explore::Health;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
 use chiplog_log::{LogConfig, Timestamp};
 use chiplog_security::acl::Operation::{self, Describe};
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::viewer::Viewer;
 use super::{Page, Unseen};
+use crate::api_error::ApiError;
 use crate::metadata::{ConfigManager, PartitionSnapshot, TopicSnapshot};
 use crate::meters::TopicMeters;
 
@@ -159,7 +160,10 @@ impl TopicInspector {
     ) -> Result<TopicDetail, Unseen> {
         let topic = viewer.topic(Describe, name)?;
         let shows_storage = viewer.sees_storage(name);
-        let describe = |index| self.describe(viewer, topic, index, shows_storage);
+        let describe = |index| {
+            topic.partitions[index].await_health();
+            self.describe(viewer, topic, index, shows_storage)
+        };
         Ok(TopicDetail {
             topic: self.sum_up(viewer, topic, |_| ()),
             configs: shows_storage.then(|| topic.metadata.configs.clone()),
@@ -175,7 +179,7 @@ impl TopicInspector {
         index: usize,
     ) -> Result<PartitionFacts, Unseen> {
         let topic = viewer.topic(Describe, name)?;
-        find_partition(topic, index)?;
+        find_partition(topic, index)?.await_health();
         Ok(self.describe(viewer, topic, index, viewer.sees_storage(name)))
     }
 
@@ -187,11 +191,11 @@ impl TopicInspector {
         index: usize,
     ) -> Result<Option<PartitionLog>, Unseen> {
         let partition = find_partition(viewer.topic(operation, name)?, index)?;
-        match partition.opened().transpose() {
+        match partition.local_log() {
             _ if partition.hosted.is_none() => {
                 Err(Unseen::Unready(format!("node {} has no replica of this partition", self.node)))
             }
-            Ok(replica) => Ok(replica.map(|replica| replica.log().clone())),
+            Ok(log) => Ok(log.cloned()),
             Err(_) => {
                 Err(Unseen::Unready(format!("the replica on node {} cannot be opened", self.node)))
             }
@@ -245,7 +249,9 @@ impl TopicInspector {
     ) -> PartitionFacts {
         let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
         let replica = partition.opened().and_then(Result::ok);
-        let ends = replica.map(|replica| explore::health(replica.log()));
+        let health = partition.health();
+        let troubles = self.troubles(viewer, topic, index, health.as_ref().map(Result::as_ref));
+        let ends = health.and_then(Result::ok);
         let replicas = placed.replicas.iter().map(|&node| ReplicaFacts {
             node: node.0,
             in_sync: placed.isr.contains(&node),
@@ -265,7 +271,7 @@ impl TopicInspector {
             node: partition.hosted.as_ref().map(|_| self.node),
             bytes: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.bytes)),
             segments: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.segments)),
-            troubles: self.troubles(viewer, topic, index, ends.as_ref()),
+            troubles,
             ends,
         }
     }
@@ -275,13 +281,14 @@ impl TopicInspector {
         viewer: &Viewer,
         topic: &TopicSnapshot,
         index: usize,
-        health: Option<&Health>,
+        health: Option<Result<&Health, &ApiError>>,
     ) -> Vec<FaultFacts> {
         let (partition, placed) = (&topic.partitions[index], &topic.metadata.partitions[index]);
         let (in_sync, factor) = (placed.isr.len(), placed.replication_factor());
-        let unopened = partition.opened().and_then(Result::err).map(|failure| {
+        let unopened = health.and_then(Result::err).map(|failure| {
             failure.message.as_deref().unwrap_or("this node's replica cannot be opened").into()
         });
+        let health = health.and_then(Result::ok);
         let replication = if let Some(node) = placed.disputed_by {
             Some((
                 Fault::Offline,

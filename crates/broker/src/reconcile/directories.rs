@@ -1,14 +1,17 @@
 //! The slow work: opening the logs that this node is to have, and clearing away the others.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, PartitionId, replica};
-use chiplog_log::internal::BrokerStore;
-use chiplog_log::{Error, LogName};
+use chiplog_log::internal::{BrokerStore, ParkedLog};
+use chiplog_log::{Error, LogConfig, LogName};
 
+use super::changes::Touched;
 use super::opener::{ReplicaOpener, report_offline};
 use super::replicas::HostedReplicas;
 use crate::metadata::INTERNAL;
@@ -23,9 +26,14 @@ pub(super) struct DirectoryWork {
     store: BrokerStore,
     opener: Arc<ReplicaOpener>,
     /// The directories that belong to no replica on this node.
-    unwanted: Vec<LogName>,
+    unwanted: BTreeSet<LogName>,
     /// Each with whether it has a log that must be replaced by an empty one.
-    unopened: VecDeque<(PartitionId, bool)>,
+    unopened: BTreeMap<PartitionId, bool>,
+    /// The replicas that are offline, which each plan looks at again.
+    offline: BTreeSet<PartitionId>,
+    has_planned: bool,
+    /// How many more logs are opened although they could be parked.
+    preopenings_left: usize,
     /// How many logs to open in the next step.
     opened_together: usize,
     has_leftovers: bool,
@@ -33,13 +41,21 @@ pub(super) struct DirectoryWork {
 }
 
 impl DirectoryWork {
-    pub fn new(node: NodeId, store: BrokerStore, opener: Arc<ReplicaOpener>) -> Self {
+    pub fn new(
+        node: NodeId,
+        store: BrokerStore,
+        opener: Arc<ReplicaOpener>,
+        most_preopened: usize,
+    ) -> Self {
         Self {
             node,
             store,
             opener,
-            unwanted: Vec::new(),
-            unopened: VecDeque::new(),
+            unwanted: BTreeSet::new(),
+            unopened: BTreeMap::new(),
+            offline: BTreeSet::new(),
+            has_planned: false,
+            preopenings_left: most_preopened,
             opened_together: *OPENED_TOGETHER.start(),
             has_leftovers: false,
             has_lost_records: false,
@@ -60,47 +76,109 @@ impl DirectoryWork {
         self.has_lost_records
     }
 
-    /// Works out which directories are to be removed, and which logs are to be opened.
-    pub fn plan(&mut self, metadata: &Metadata, replicas: &mut HostedReplicas) {
-        let (me, nodes, names) = (self.node, &metadata.nodes, self.store.log_names());
-        let mut present: BTreeMap<_, _> =
-            names.iter().map(|n| ((n.topic(), n.partition()), n)).collect();
-        (self.unopened, self.has_leftovers) = (VecDeque::new(), false);
-        for (id, topic, placed) in metadata.partitions().filter(|(.., p)| p.replicas.contains(&me))
-        {
-            let name = present.remove(&(&topic.name, id.index));
-            match replicas.get(id).and_then(|hosted| hosted.opened()) {
-                // An internal partition gets its files on first use, so the 49 that no group uses cost nothing.
-                None if !(name.is_some() || placed.was_replicated)
-                    && INTERNAL.contains(&&*topic.name) =>
-                {
-                    replicas.insert_dormant(id)
-                }
-                None => self.unopened.push_back((id, false)),
-                Some(Ok(replica)) if !replica.is_to_be_replaced(nodes) => {}
-                // An earlier topic's directory could not be removed at the last try.
-                Some(Err(_))
-                    if name.is_some_and(|name| self.is_of_another_topic(name, id, metadata)) =>
-                {
-                    self.unopened.push_back((id, false))
-                }
-                Some(Err(_)) if !replica::may_be_replaced(me, placed, nodes) => {}
-                Some(_) => self.unopened.push_back((id, true)),
-            }
+    /// Works out which directories are to be removed, and which logs are to be opened. The first
+    /// plan looks at every directory, and so does one after a directory could not be removed.
+    pub fn plan(
+        &mut self,
+        touched: &[Touched<'_>],
+        metadata: &Metadata,
+        replicas: &mut HostedReplicas,
+    ) {
+        let everything;
+        let touched =
+            if mem::take(&mut self.has_leftovers) | !mem::replace(&mut self.has_planned, true) {
+                (self.unwanted, self.unopened) =
+                    (BTreeSet::from_iter(self.store.log_names()), BTreeMap::new());
+                everything = Vec::from_iter(metadata.topics.values().map(Touched::all_of));
+                &everything
+            } else {
+                touched
+            };
+        let offline = mem::take(&mut self.offline).into_iter();
+        let offline = offline
+            .filter_map(|id| Some(Touched::one_of(metadata.topics.get(&id.topic)?, id.index)));
+        for some in touched.iter().chain(&Vec::from_iter(offline)) {
+            let (opener, topic) = (self.opener.clone(), some.topic);
+            let config = LazyCell::new(|| opener.topic_config(metadata, topic).ok().map(Arc::new));
+            some.ids().for_each(|id| {
+                self.plan_one(id, &topic.name, || config.clone(), metadata, replicas)
+            });
         }
-        self.unwanted = present.into_values().cloned().collect();
+    }
+
+    fn plan_one(
+        &mut self,
+        id: PartitionId,
+        topic: &str,
+        config: impl FnOnce() -> Option<Arc<LogConfig>>,
+        metadata: &Metadata,
+        replicas: &mut HostedReplicas,
+    ) {
+        let (me, nodes) = (self.node, &metadata.nodes);
+        let name = LogName::new(topic, id.index).ok().filter(|name| self.store.has_log(name));
+        let was_planned = self.unopened.remove(&id).is_some();
+        let Some((_, placed)) = metadata.partition(id).filter(|(_, p)| p.replicas.contains(&me))
+        else {
+            return self.unwanted.extend(name);
+        };
+        name.as_ref().map(|name| self.unwanted.remove(name));
+        let opened = replicas.get(id).and_then(|hosted| hosted.opened());
+        self.offline.extend(opened.is_some_and(|opened| opened.is_err()).then_some(id));
+        let is_replaced = match opened {
+            // An internal partition gets its files on first use, so the 49 that no group uses cost nothing.
+            None if !(name.is_some() || placed.was_replicated) && INTERNAL.contains(&topic) => {
+                return replicas.insert_dormant(id, None);
+            }
+            None => {
+                let may_wait = !(was_planned || placed.was_replicated);
+                let parked =
+                    name.filter(|_| may_wait).and_then(|name| self.park(&name, id, config()?));
+                if parked.is_some() {
+                    return replicas.insert_dormant(id, parked);
+                }
+                false
+            }
+            Some(Ok(replica)) if !replica.is_to_be_replaced(nodes) => return,
+            // An earlier topic's directory could not be removed at the last try.
+            Some(Err(_))
+                if name.is_some_and(|name| self.is_of_another_topic(&name, id, metadata)) =>
+            {
+                false
+            }
+            Some(Err(_)) if !replica::may_be_replaced(me, placed, nodes) => return,
+            Some(_) => true,
+        };
+        self.unopened.insert(id, is_replaced);
+    }
+
+    /// `None` if the log is to be opened now.
+    fn park(
+        &mut self,
+        name: &LogName,
+        id: PartitionId,
+        config: Arc<LogConfig>,
+    ) -> Option<ParkedLog> {
+        if self.preopenings_left > 0 {
+            self.preopenings_left -= 1;
+            return None;
+        }
+        self.store.park(name, id.topic, &config)
     }
 
     /// Removes one directory or opens some logs. Returns false if there is nothing to do.
     pub fn step(&mut self, metadata: &Metadata, replicas: &mut HostedReplicas) -> bool {
-        if let Some(name) = self.unwanted.pop() {
+        if let Some(name) = self.unwanted.pop_last() {
             let cleared = self.clear(&name, metadata);
             self.has_leftovers |= cleared.inspect_err(|error| tracing::error!("{error}")).is_err();
             return true;
         }
         let (count, began) = (self.unopened.len().min(self.opened_together), Instant::now());
-        let next = Vec::from_iter(self.unopened.drain(..count));
-        self.open(next, metadata, replicas);
+        let next = Vec::from_iter((0..count).filter_map(|_| self.unopened.pop_first()));
+        self.open(&next, metadata, replicas);
+        let is_offline = |id: &PartitionId| {
+            replicas.get(*id).and_then(|hosted| hosted.opened()).is_some_and(|r| r.is_err())
+        };
+        self.offline.extend(next.into_iter().map(|(id, _)| id).filter(is_offline));
         let (fewest, most) = OPENED_TOGETHER.into_inner();
         let is_quick = count == self.opened_together && began.elapsed() < 4 * SLICE;
         self.opened_together = if is_quick { most.min(4 * count) } else { fewest };
@@ -109,12 +187,12 @@ impl DirectoryWork {
 
     fn open(
         &mut self,
-        unopened: Vec<(PartitionId, bool)>,
+        unopened: &[(PartitionId, bool)],
         metadata: &Metadata,
         replicas: &mut HostedReplicas,
     ) {
         let (mut ids, mut wanted) = (Vec::new(), Vec::new());
-        for (id, is_replaced) in unopened {
+        for &(id, is_replaced) in unopened {
             let Some((topic, _)) = metadata.partition(id) else { continue };
             let planned =
                 self.opener.describe_log(metadata, topic, id.index).and_then(|(name, config)| {

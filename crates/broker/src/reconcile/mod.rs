@@ -2,7 +2,9 @@
 //!
 //! Giving replicas their roles is quick, and a failover waits for it. Making and removing
 //! directories is slow, so it is done a little at a time, with a look at the metadata in between.
+//! Both visit only the partitions that a change has touched.
 
+mod changes;
 mod directories;
 mod opener;
 mod replicas;
@@ -47,12 +49,13 @@ impl Reconciler {
         store: BrokerStore,
         defaults: Arc<TopicDefaults>,
         cache: Arc<MetadataCache>,
+        most_preopened: usize,
     ) -> Self {
         let opener = Arc::new(ReplicaOpener::new(node.id, store.clone(), defaults.clone()));
         Self {
             applied: Applied::default(),
             replicas: HostedReplicas::new(node.id, opener.clone()),
-            directories: DirectoryWork::new(node.id, store.clone(), opener.clone()),
+            directories: DirectoryWork::new(node.id, store.clone(), opener.clone(), most_preopened),
             publisher: SnapshotPublisher { node: node.clone(), cache, opener },
             node,
             member,
@@ -92,10 +95,11 @@ impl Reconciler {
         if has_changed {
             self.apply_restore(&metadata);
             self.warn_of_overridden_settings(&before, &metadata);
-            self.replicas.assume_roles(&before, &metadata);
-            self.directories.plan(&metadata, &mut self.replicas);
+            let touched = changes::touched(&before, &metadata);
+            touched.iter().for_each(|touched| self.replicas.assume_roles(touched, &metadata));
+            self.directories.plan(&touched, &metadata, &mut self.replicas);
             // New topics alone do not count, so that a small one appears together with its logs.
-            if self.replicas.changed_topics().iter().any(|id| before.topics.contains_key(id))
+            if touched.iter().any(|touched| before.topics.contains_key(&touched.topic.id))
                 || before.nodes != metadata.nodes
             {
                 self.publisher.publish(&metadata, &mut self.replicas);
@@ -105,7 +109,7 @@ impl Reconciler {
 
         let began = Instant::now();
         while began.elapsed() < SLICE && self.directories.step(&metadata, &mut self.replicas) {}
-        if has_changed || !self.replicas.changed_topics().is_empty() {
+        if has_changed || self.replicas.has_changes() {
             self.publisher.publish(&metadata, &mut self.replicas);
         }
         let is_done = self.directories.is_done();

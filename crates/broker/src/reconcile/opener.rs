@@ -25,9 +25,24 @@ impl ReplicaOpener {
     }
 
     /// Opens one partition of `topic` by itself.
-    pub fn open(&self, metadata: &Metadata, topic: &Topic, id: PartitionId) -> Opened {
+    pub fn open(
+        &self,
+        metadata: &Metadata,
+        topic: &Topic,
+        id: PartitionId,
+    ) -> Result<Arc<Replica>, Error> {
         let (name, config) = self.describe_log(metadata, topic, id.index)?;
-        self.replica_of(id, &name, self.store.open_log(&name, Some(id.topic), config), metadata)
+        self.with_role(id, self.store.open_log(&name, Some(id.topic), config)?, metadata)
+    }
+
+    fn with_role(
+        &self,
+        id: PartitionId,
+        log: PartitionLog,
+        metadata: &Metadata,
+    ) -> Result<Arc<Replica>, Error> {
+        let replica = Replica::new(id, self.node, log);
+        replica.assume_role(metadata, Instant::now()).map(|()| Arc::new(replica))
     }
 
     /// Makes a replica of a log that has just been opened, and gives the replica its role.
@@ -38,9 +53,7 @@ impl ReplicaOpener {
         log: Result<PartitionLog, Error>,
         metadata: &Metadata,
     ) -> Opened {
-        let replica = log.map(|log| Replica::new(id, self.node, log));
-        let replica =
-            replica.and_then(|r| r.assume_role(metadata, Instant::now()).map(|()| Arc::new(r)));
+        let replica = log.and_then(|log| self.with_role(id, log, metadata));
         replica.map_err(|error| report_offline(name, error))
     }
 

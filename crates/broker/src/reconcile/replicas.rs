@@ -1,12 +1,15 @@
 //! The replicas that this node hosts, and the quick work of giving them their roles.
 
+use std::cell::LazyCell;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use chiplog_cluster::{Metadata, NodeId, PartitionId};
-use chiplog_log::internal::Id;
+use chiplog_log::internal::{Id, ParkedLog};
 
+use super::changes::Touched;
 use super::opener::{ReplicaOpener, partition_config, report_offline};
 use crate::metadata::{HostedReplica, Opened};
 
@@ -14,13 +17,16 @@ pub(super) struct HostedReplicas {
     node: NodeId,
     opener: Arc<ReplicaOpener>,
     replicas: BTreeMap<PartitionId, Arc<HostedReplica>>,
-    /// The topics whose metadata or replicas have changed since the last snapshot.
-    changed_topics: BTreeSet<Id>,
+    /// The partitions whose metadata or replicas have changed since the last snapshot.
+    changes: Changes,
 }
+
+/// The numbers of partitions, by topic.
+pub(super) type Changes = BTreeMap<Id, BTreeSet<u32>>;
 
 impl HostedReplicas {
     pub fn new(node: NodeId, opener: Arc<ReplicaOpener>) -> Self {
-        Self { node, opener, replicas: BTreeMap::new(), changed_topics: BTreeSet::new() }
+        Self { node, opener, replicas: BTreeMap::new(), changes: Changes::new() }
     }
 
     pub fn get(&self, id: PartitionId) -> Option<&Arc<HostedReplica>> {
@@ -29,56 +35,49 @@ impl HostedReplicas {
 
     pub fn insert(&mut self, id: PartitionId, opened: Opened) {
         self.replicas.insert(id, Arc::new(HostedReplica::new(opened)));
-        self.changed_topics.insert(id.topic);
+        self.changes.entry(id.topic).or_default().insert(id.index);
     }
 
-    /// Adds a replica that has no files until its first use.
-    pub fn insert_dormant(&mut self, id: PartitionId) {
-        self.replicas.entry(id).or_default();
+    /// Adds a replica that is opened at its first use. Unless it is `parked`, it has no files yet.
+    pub fn insert_dormant(&mut self, id: PartitionId, parked: Option<ParkedLog>) {
+        self.replicas.entry(id).or_insert_with(|| Arc::new(HostedReplica::dormant(parked)));
     }
 
     pub fn remove(&mut self, id: PartitionId) -> Option<Arc<HostedReplica>> {
         self.replicas.remove(&id)
     }
 
-    pub fn changed_topics(&self) -> &BTreeSet<Id> {
-        &self.changed_topics
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
     }
 
-    pub fn take_changed_topics(&mut self) -> BTreeSet<Id> {
-        std::mem::take(&mut self.changed_topics)
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
     }
 
-    /// Gives the replicas of every changed topic their roles and configurations. Forgets those that
-    /// this node no longer hosts, and the dormant ones of those topics.
-    pub fn assume_roles(&mut self, before: &Metadata, metadata: &Metadata) {
-        let affects_all = (&before.nodes, &before.defaults, &before.configs)
-            != (&metadata.nodes, &metadata.defaults, &metadata.configs);
-        let is_same = |id, topic| before.topics.get(id).is_some_and(|old| Arc::ptr_eq(old, topic));
-        let changed =
-            metadata.topics.iter().filter(|(id, topic)| affects_all || !is_same(id, topic));
-        self.changed_topics.extend(changed.map(|(&id, _)| id));
-
-        let (now, mut configs) = (Instant::now(), BTreeMap::new());
-        self.replicas.retain(|&id, hosted| {
+    /// Gives the `touched` replicas their roles and configurations. Forgets those that this node no
+    /// longer hosts, and the dormant ones.
+    pub fn assume_roles(&mut self, touched: &Touched<'_>, metadata: &Metadata) {
+        self.changes.entry(touched.topic.id).or_default().extend(touched.ids().map(|id| id.index));
+        let config = LazyCell::new(|| self.opener.topic_config(metadata, touched.topic));
+        let now = Instant::now();
+        for id in touched.ids() {
+            let Entry::Occupied(mut entry) = self.replicas.entry(id) else { continue };
             let found = metadata.partition(id).filter(|(_, p)| p.replicas.contains(&self.node));
-            if found.is_some() && !self.changed_topics.contains(&id.topic) {
-                return true;
-            }
+            let hosted = entry.get_mut();
             hosted.forbid_opening();
             if let Some(replica) = hosted.opened().and_then(Result::ok).cloned() {
-                let configured = found.map_or(Ok(()), |(topic, placed)| {
-                    let config = configs
-                        .entry(id.topic)
-                        .or_insert_with(|| self.opener.topic_config(metadata, topic));
-                    replica.log().configure(partition_config(config.clone()?, placed))
+                let configured = found.map_or(Ok(()), |(_, placed)| {
+                    replica.log().configure(partition_config(Result::clone(&config)?, placed))
                 });
                 if let Err(error) = replica.assume_role(metadata, now).and(configured) {
                     let offline = report_offline(replica.log().name(), error);
                     *hosted = Arc::new(HostedReplica::new(Err(offline)));
                 }
             }
-            found.is_some() && hosted.opened().is_some()
-        });
+            if found.is_none() || hosted.opened().is_none() {
+                entry.remove();
+            }
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The leader's side of a replica fetcher's connection.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::error::Error;
+use std::mem;
 use std::sync::Arc;
 
 use chiplog_cluster::replica::{Delivery, FollowerPosition, Marks};
@@ -14,9 +15,10 @@ use chiplog_wire::{Replies, Traffic, Transport};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use indexmap::IndexSet;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::isr::Visits;
 use super::keep_alive::{self, KeepAlive};
 use crate::disk::on_disk_thread;
 use crate::metadata::{MetadataCache, Topics};
@@ -26,6 +28,9 @@ const DELIVERY_BYTES: usize = 1 << 20;
 /// After so many bytes or deliveries, the leader reads from the follower again.
 const ROUND: (usize, usize) = (4 << 20, 256);
 
+/// So many partitions of one connection are read from the disk at once.
+const COLD_READS: usize = 4;
+
 /// After so many deliveries in vain, the leader checks its segment. If that is damaged, another replica takes over.
 const SUSPICIOUS_TRIES: u32 = 3;
 
@@ -33,17 +38,27 @@ pub(crate) struct ReplicaFetchServer {
     pub metadata: Arc<MetadataCache>,
     pub timing: Timing,
     pub traffic: Arc<Traffic>,
+    pub visits: Visits,
 }
 
 impl ReplicaFetchServer {
-    /// Serves the replica fetcher of one `follower`, in one broker epoch, until the connection ends.
+    /// Serves a replica fetcher of one `follower`, in one broker epoch, until the connection ends.
     pub async fn serve(&self, stream: Stream, follower: (NodeId, BrokerEpoch)) {
-        let ((fetches, due, arrivals, replies), topics) =
-            (Default::default(), self.metadata.load_full());
-        let mut connection =
-            FollowerConnection { follower, topics, fetches, due, arrivals, replies };
-        let transport = Transport::new(stream, self.traffic.clone());
-        if let Err(error) = connection.run(transport, &self.metadata, self.timing).await {
+        let (fetches, due, later, cold, reads, arrivals, replies) = Default::default();
+        let topics = self.metadata.load_full();
+        let mut connection = FollowerConnection {
+            follower,
+            topics,
+            fetches,
+            due,
+            later,
+            cold,
+            reads,
+            arrivals,
+            replies,
+        };
+        if let Err(error) = connection.run(Transport::new(stream, self.traffic.clone()), self).await
+        {
             tracing::debug!("lost the connection of follower {}: {error}", follower.0);
         }
     }
@@ -52,9 +67,14 @@ impl ReplicaFetchServer {
 struct FollowerConnection {
     follower: (NodeId, BrokerEpoch),
     topics: Arc<Topics>,
-    fetches: HashMap<PartitionId, StandingFetch>,
+    fetches: BTreeMap<PartitionId, StandingFetch>,
     /// The partitions that may have news, in the order of service.
-    due: Vec<PartitionId>,
+    due: VecDeque<PartitionId>,
+    /// Those to look at again after a pause: a read has failed, or only their marks are new.
+    later: BTreeSet<PartitionId>,
+    /// Those that wait for their turn to be read from the disk. The others are served meanwhile.
+    cold: VecDeque<PartitionId>,
+    reads: JoinSet<Read>,
     arrivals: FuturesUnordered<BoxFuture<'static, PartitionId>>,
     replies: Replies,
 }
@@ -65,6 +85,8 @@ struct StandingFetch {
     /// Set once the position was found to be for this leader.
     replica: Option<Arc<Replica>>,
     is_open: bool,
+    /// Whether it is among the `cold` ones or the `reads`.
+    is_cold: bool,
     /// The offset that an arrival waits for.
     awaited: Option<Offset>,
     sent_marks: Marks,
@@ -72,15 +94,36 @@ struct StandingFetch {
     tries: u32,
 }
 
+/// What the log has for a follower at `position`.
+struct Read {
+    position: FollowerPosition,
+    /// The log end offset before the read.
+    end: Offset,
+    delivery: chiplog_log::Result<Option<Delivery<FileRange>>>,
+}
+
+impl Read {
+    fn of(
+        (topics, replica): (&Topics, &Replica),
+        follower: (NodeId, BrokerEpoch),
+        position: FollowerPosition,
+        patience: Patience,
+    ) -> Self {
+        let (nodes, end) = (&topics.metadata.nodes, replica.log().ends().end);
+        let delivery = replica.deliver(nodes, follower, &position, DELIVERY_BYTES, patience);
+        Self { position, end, delivery }
+    }
+}
+
 impl FollowerConnection {
     async fn run(
         &mut self,
         mut transport: Transport,
-        metadata: &MetadataCache,
-        timing: Timing,
+        ReplicaFetchServer { metadata, timing, visits, .. }: &ReplicaFetchServer,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let (mut changes, mut frames) = (metadata.changes(), keep_alive::frames());
-        let mut keep_alive = KeepAlive::new(timing);
+        let (mut changes, mut visits) = (metadata.changes(), visits.subscribe());
+        let (mut keep_alive, mut retries) = (KeepAlive::new(*timing), keep_alive::retries(*timing));
+        let mut frames = keep_alive::frames();
         self.follow_metadata(metadata.load_full());
         loop {
             while let Some(frame) = keep_alive.next_frame(&mut frames)? {
@@ -89,19 +132,28 @@ impl FollowerConnection {
             while let Some(Some(id)) = self.arrivals.next().now_or_never() {
                 self.wake(id);
             }
-            self.answer().await;
+            while let Some(read) = self.reads.try_join_next() {
+                self.finish_cold_read(read?);
+            }
+            self.answer();
+            self.begin_cold_reads();
             if !self.replies.is_empty() {
                 timeout(timing.lease(), transport.send(&mut self.replies)).await??;
             }
             tokio::select! {
                 biased;
-                heartbeat = keep_alive.tick() => {
-                    heartbeat?;
-                    self.send_heartbeat();
+                heartbeat = keep_alive.tick() => heartbeat.map(|()| self.replies.push_frame(|_| (), None))?,
+                _ = retries.tick(), if !self.later.is_empty() => {
+                    mem::take(&mut self.later).into_iter().for_each(|id| self.send_marks(id));
                 }
                 changed = changes.changed() => changed.map(|()| self.follow_metadata(metadata.load_full()))?,
+                visited = visits.recv() => match visited {
+                    Ok(visited) => visited.iter().for_each(|&id| self.send_marks(id)),
+                    Err(_) => self.later.extend(self.fetches.keys()),
+                },
                 open = transport.receive(&mut frames) => { if !open? { return Ok(()) } }
                 Some(id) = self.arrivals.next() => self.wake(id),
+                Some(read) = self.reads.join_next() => self.finish_cold_read(read?),
                 () = tokio::task::yield_now(), if !self.due.is_empty() => {}
             }
         }
@@ -113,6 +165,7 @@ impl FollowerConnection {
             position,
             replica: None,
             is_open: false,
+            is_cold: false,
             awaited: None,
             sent_marks,
             tries: 0,
@@ -132,103 +185,120 @@ impl FollowerConnection {
 
     /// The metadata has changed, so fetches that came early may now be served, and others are over.
     fn follow_metadata(&mut self, topics: Arc<Topics>) {
-        let (before, metadata) =
-            (std::mem::replace(&mut self.topics, topics.clone()), &topics.metadata);
-        self.fetches.retain(|&id, fetch| {
-            let Some((_, placed)) = metadata.partition(id) else {
-                return before.metadata.partition(id).is_none();
-            };
-            if fetch.replica.is_none() {
-                let accepts = |r: &&Arc<Replica>| {
-                    r.update_follower(&metadata.nodes, self.follower, &fetch.position)
-                };
+        let before = mem::replace(&mut self.topics, topics.clone());
+        for id in topics.changes_since(&before) {
+            let Some(fetch) = self.fetches.get_mut(&id) else { continue };
+            let placed = topics.metadata.partition(id);
+            if placed.is_none_or(|(_, placed)| placed.leader_epoch > fetch.position.leader_epoch) {
+                self.fetches.remove(&id);
+            } else if fetch.replica.is_none() {
+                let nodes = &topics.metadata.nodes;
+                let accepts =
+                    |r: &&Arc<Replica>| r.update_follower(nodes, self.follower, &fetch.position);
                 fetch.replica = topics.replica(id).filter(accepts).cloned();
-                self.due.push(id);
+                self.due.push_back(id);
             }
-            placed.leader_epoch <= fetch.position.leader_epoch
-        });
+        }
     }
 
     fn wake(&mut self, id: PartitionId) {
         self.fetches.entry(id).and_modify(|fetch| fetch.awaited = None);
-        self.due.push(id);
+        self.due.push_back(id);
     }
 
-    async fn answer(&mut self) {
-        let (mut bytes, mut served) = (0, 0);
-        while let Some(&id) = self.due.get(served).filter(|_| bytes < ROUND.0 && served < ROUND.1) {
-            served += 1;
-            let Some(fetch) = self.fetches.get_mut(&id).filter(|fetch| fetch.is_open) else {
+    /// Serves what is in the page cache.
+    fn answer(&mut self) {
+        let mut bytes = 0;
+        for _ in 0..ROUND.1 {
+            let Some(id) = self.due.pop_front_if(|_| bytes < ROUND.0) else { break };
+            let fetch = self.fetches.get_mut(&id).filter(|fetch| fetch.is_open && !fetch.is_cold);
+            let Some(StandingFetch { replica: Some(replica), position, is_cold, .. }) = fetch
+            else {
                 continue;
             };
-            let Some(replica) = &fetch.replica else { continue };
-            let end = replica.log().ends().end;
-            let delivery = deliver(&self.topics, replica, self.follower, fetch.position).await;
-            if delivery
-                .as_ref()
-                .map_or(true, |found| found.as_ref().is_some_and(Delivery::is_answer))
-            {
-                fetch.tries = fetch.tries.saturating_add(1);
-                if fetch.tries == SUSPICIOUS_TRIES {
-                    let (log, from) = (replica.log().clone(), fetch.position.tip.end);
-                    tokio::task::spawn_blocking(move || log.check_segment(from));
-                }
+            let read =
+                Read::of((&self.topics, replica), self.follower, *position, Patience::CacheOnly);
+            if let Err(chiplog_log::Error::Partition(PartitionError::NotCached)) = read.delivery {
+                *is_cold = true;
+                self.cold.push_back(id);
+            } else {
+                bytes += self.send(read);
             }
-            match delivery {
-                Ok(Some(delivery)) if delivery.is_answer() => {
-                    bytes += delivery.batches.as_ref().map_or(0, FileRange::size);
-                    (fetch.is_open, fetch.sent_marks) = (false, delivery.marks);
-                    push(&mut self.replies, delivery);
-                }
-                Ok(Some(_)) if fetch.awaited.replace(end) != Some(end) => {
-                    let arrival: Wait = replica.log().reach(End::Written, end.next());
+        }
+    }
+
+    fn begin_cold_reads(&mut self) {
+        while let Some(id) = self.cold.pop_front_if(|_| self.reads.len() < COLD_READS) {
+            let Some(fetch) = self.fetches.get_mut(&id) else { continue };
+            let Some(replica) = fetch.replica.clone() else {
+                fetch.is_cold = false;
+                continue;
+            };
+            let (topics, follower, position) = (self.topics.clone(), self.follower, fetch.position);
+            let read = move || Read::of((&topics, &replica), follower, position, Patience::Wait);
+            self.reads.spawn(on_disk_thread(read));
+        }
+    }
+
+    fn finish_cold_read(&mut self, read: Read) {
+        let id = read.position.partition;
+        let Some(fetch) = self.fetches.get_mut(&id) else { return };
+        let place = |position: FollowerPosition| (position.leader_epoch, position.tip);
+        fetch.is_cold = false;
+        match fetch.is_open && place(fetch.position) == place(read.position) {
+            true => _ = self.send(read),
+            false => self.due.push_back(id),
+        }
+    }
+
+    /// Answers the fetch, or has it wait for the next batch. Returns the bytes of the batches.
+    fn send(&mut self, Read { position, end, delivery }: Read) -> usize {
+        let id = position.partition;
+        let Some(fetch) = self.fetches.get_mut(&id) else { return 0 };
+        let Some(log) = fetch.replica.as_ref().map(|replica| replica.log()) else { return 0 };
+        if delivery.as_ref().map_or(true, |found| found.as_ref().is_some_and(Delivery::is_answer)) {
+            fetch.tries = fetch.tries.saturating_add(1);
+            if fetch.tries == SUSPICIOUS_TRIES {
+                let log = log.clone();
+                tokio::spawn(on_disk_thread(move || log.check_segment(position.tip.end)));
+            }
+        }
+        match delivery {
+            Ok(Some(delivery)) if delivery.is_answer() => {
+                let bytes = delivery.batches.as_ref().map_or(0, FileRange::size);
+                (fetch.is_open, fetch.sent_marks) = (false, delivery.marks);
+                push(&mut self.replies, delivery);
+                return bytes;
+            }
+            Ok(Some(update)) => {
+                if fetch.awaited.replace(end) != Some(end) {
+                    let arrival: Wait = log.reach(End::Written, end.next());
                     self.arrivals.push(arrival.map(move |_| id).boxed());
                 }
-                // After an error, the next heartbeat tries again.
-                Ok(_) | Err(_) => {}
+                self.later.extend((update.marks != fetch.sent_marks).then_some(id));
             }
+            Ok(None) | Err(_) => _ = self.later.insert(id),
         }
-        self.due.drain(..served);
+        0
     }
 
-    /// The high watermark and the other marks travel with batches, or else with this heartbeat.
-    fn send_heartbeat(&mut self) {
-        self.replies.push_frame(|_| (), None);
-        let mut retried = IndexSet::new();
-        for (&id, fetch) in self.fetches.iter_mut().filter(|(_, fetch)| fetch.is_open) {
-            let Some(replica) = &fetch.replica else { continue };
-            let (nodes, position) = (&self.topics.metadata.nodes, &fetch.position);
-            match replica.deliver(nodes, self.follower, position, 0, Patience::CacheOnly) {
-                Ok(Some(update)) if fetch.awaited.is_some() && !update.is_answer() => {
-                    if std::mem::replace(&mut fetch.sent_marks, update.marks) != update.marks {
-                        push(&mut self.replies, update);
-                    }
+    /// The high watermark and the other marks travel with batches, or else by this.
+    fn send_marks(&mut self, id: PartitionId) {
+        let fetch = self.fetches.get_mut(&id).filter(|fetch| fetch.is_open && !fetch.is_cold);
+        let Some(StandingFetch { replica: Some(replica), position, awaited, sent_marks, .. }) =
+            fetch
+        else {
+            return;
+        };
+        let nodes = &self.topics.metadata.nodes;
+        match replica.deliver(nodes, self.follower, position, 0, Patience::CacheOnly) {
+            Ok(Some(update)) if awaited.is_some() && !update.is_answer() => {
+                if mem::replace(sent_marks, update.marks) != update.marks {
+                    push(&mut self.replies, update);
                 }
-                _ => _ = retried.insert(id),
             }
+            _ => self.due.push_back(id),
         }
-        self.due.iter().for_each(|id| _ = retried.swap_remove(id));
-        self.due.extend(retried);
-    }
-}
-
-/// Reads on this thread if all is in the page cache, and otherwise on one that may wait.
-async fn deliver(
-    topics: &Arc<Topics>,
-    replica: &Arc<Replica>,
-    follower: (NodeId, BrokerEpoch),
-    position: FollowerPosition,
-) -> chiplog_log::Result<Option<Delivery<FileRange>>> {
-    let read = move |topics: &Topics, replica: &Replica, patience| {
-        let nodes = &topics.metadata.nodes;
-        replica.deliver(nodes, follower, &position, DELIVERY_BYTES, patience)
-    };
-    match read(topics, replica, Patience::CacheOnly) {
-        Err(chiplog_log::Error::Partition(PartitionError::NotCached)) => {
-            let (topics, replica) = (topics.clone(), replica.clone());
-            on_disk_thread(move || read(&topics, &replica, Patience::Wait)).await
-        }
-        read => read,
     }
 }
 

@@ -1,119 +1,76 @@
-//! The replica fetcher: a follower's side of its connection to one leader.
+//! The replica fetcher: a follower's side of its connection to one leader, in one lane.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use chiplog_cluster::peers::{Peers, Purpose};
 use chiplog_cluster::replica::{Delivery, FollowerPosition, LogRelation, Received};
-use chiplog_cluster::{BrokerEpoch, NodeId, PartitionId, Replica, Timing};
+use chiplog_cluster::{PartitionId, Replica, Timing};
 use chiplog_log::internal::{Appends, End};
+use chiplog_security::tls::Stream;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::keep_alive::{self, KeepAlive};
+use super::lanes::{Assignment, Followed, Lane};
 use crate::api_error::is_already_logged;
 use crate::disk::on_disk_thread;
-use crate::metadata::{MetadataCache, Topics};
 
-/// So many connections fail in the time that it takes to fence a node.
-const QUIET_FAILURES: u64 = 20;
 /// The fetcher reads at most so often without waiting, before it commits and answers what it has.
 const BURST_READS: usize = 8;
+/// It looks at so many partitions of its assignment before it reads again.
+const NEWS_AT_ONCE: usize = 1024;
+/// So many deliveries may wait for the disk before the fetcher stops reading.
+const SLOW_DELIVERIES: usize = 8;
+/// A copy's delivery of more bytes than this is stored off the network threads.
+const LARGE: usize = 64 << 10;
 
-/// Keeps a replica fetcher running for each other node.
-pub(crate) struct ReplicaFetcherManager {
-    pub node: NodeId,
-    pub metadata: Arc<MetadataCache>,
-    pub peers: Arc<Peers>,
-    pub timing: Timing,
-}
-
-impl ReplicaFetcherManager {
-    pub async fn run(self: Arc<Self>) {
-        let (mut changes, mut tasks, mut known) =
-            (self.metadata.changes(), JoinSet::new(), BTreeMap::new());
-        loop {
-            let nodes = self.metadata.load().metadata.nodes.0.clone();
-            for &leader in nodes.keys().filter(|&&other| other != self.node) {
-                known.entry(leader).or_insert_with(|| tasks.spawn(self.clone().fetch_from(leader)));
-            }
-            known
-                .extract_if(.., |id, _| !nodes.contains_key(id))
-                .for_each(|(_, task)| task.abort());
-            while tasks.try_join_next().is_some() {}
-            let Ok(()) = changes.changed().await else { return };
-        }
-    }
-
-    /// Fetches whatever `leader` leads for this node, and connects again whenever the connection ends.
-    async fn fetch_from(self: Arc<Self>, leader: NodeId) {
-        let (mut changes, backoff) =
-            (self.metadata.changes(), self.timing.heartbeat_interval() / 2);
-        let mut failures = 0;
-        loop {
-            let topics = self.metadata.load_full();
-            let is_needed = topics.replicated().any(|(_, placed, _)| placed.leader == Some(leader));
-            let Some(broker_epoch) =
-                topics.metadata.nodes.broker_epoch(self.node).filter(|_| is_needed)
-            else {
-                let Ok(()) = changes.changed().await else { return };
-                continue;
-            };
-            drop(topics);
-            let (partitions, commits, unsent) = Default::default();
-            let mut fetcher = ReplicaFetcher { leader, partitions, commits, unsent };
-            let ended = fetcher.run(&self, broker_epoch, &mut changes).await;
-            let is_unreachable = fetcher.partitions.is_empty()
-                && self.metadata.load().metadata.nodes.is_unfenced(leader);
-            failures = if is_unreachable { failures + 1 } else { 0 };
-            if let Some(error) = ended.err().filter(|_| failures == QUIET_FAILURES) {
-                tracing::warn!(
-                    "cannot reach node {leader}, which is not fenced and leads partitions that this node follows: {error}"
-                );
-            }
-            let _ = timeout(backoff, changes.changed()).await;
-        }
-    }
-}
-
-struct ReplicaFetcher {
-    leader: NodeId,
-    partitions: HashMap<PartitionId, FollowedPartition>,
+pub(super) struct ReplicaFetcher {
+    lane: Lane,
+    partitions: BTreeMap<PartitionId, FollowedPartition>,
     /// Each completes when what was appended to a partition is committed.
     commits: FuturesUnordered<BoxFuture<'static, PartitionId>>,
+    slow: JoinSet<(PartitionId, i32, chiplog_log::Result<Received>)>,
+    /// The partitions whose last delivery could not be stored. They are fetched again after a pause.
+    failed: BTreeSet<PartitionId>,
     unsent: BytesMut,
 }
 
 struct FollowedPartition {
     replica: Arc<Replica>,
-    epoch: i32,
+    leader_epoch: i32,
     sent: Option<FollowerPosition>,
     awaits_commit: bool,
-    /// Why the last delivery could not be stored. The next heartbeat fetches it again.
-    failure: Option<String>,
+    /// Why the last delivery could not be stored.
+    failure: Option<Box<str>>,
     is_fetching: bool,
+    /// Whether a disk thread is storing a delivery, and has the replica's lock.
+    is_busy: bool,
 }
 
 impl ReplicaFetcher {
-    async fn run(
-        &mut self,
-        manager: &ReplicaFetcherManager,
-        broker_epoch: BrokerEpoch,
-        changes: &mut watch::Receiver<()>,
+    pub fn new(lane: Lane) -> Self {
+        let (partitions, commits, slow, failed, unsent) = Default::default();
+        Self { lane, partitions, commits, slow, failed, unsent }
+    }
+
+    /// Runs until the connection ends.
+    pub async fn run(
+        mut self,
+        stream: Stream,
+        assignment: &Assignment,
+        timing: Timing,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let ReplicaFetcherManager { node, metadata, peers, timing } = manager;
-        let (stream, _) = peers.connect(self.leader, Purpose::Follow(broker_epoch)).await?;
         let ((mut reader, mut writer), mut frames) =
             (tokio::io::split(stream), keep_alive::frames());
-        let (mut keep_alive, mut is_flushed) = (KeepAlive::new(*timing), true);
-        self.follow_metadata(&metadata.load());
+        let (mut keep_alive, mut retries) = (KeepAlive::new(timing), keep_alive::retries(timing));
+        let mut is_flushed = true;
+        assignment.mention_all();
         loop {
             // What has arrived together is committed and reported together.
             let mut appends = Appends::default();
@@ -131,71 +88,67 @@ impl ReplicaFetcher {
             while let Some(Some(id)) = self.commits.next().now_or_never() {
                 self.on_commit(id);
             }
+            while let Some(stored) = self.slow.try_join_next() {
+                self.on_stored(stored?);
+            }
             is_flushed &= self.unsent.is_empty();
             // The leader does not read while it writes, so the fetcher must, or both could wait for ever.
             tokio::select! {
                 biased;
-                heartbeat = keep_alive.tick() => {
-                    heartbeat?;
-                    self.unsent.put_u32(0);
-                    let ids: Vec<_> = self.partitions.keys().copied().collect();
-                    ids.into_iter().for_each(|id| self.send_position(id));
-                }
-                changed = changes.changed() => {
-                    let topics = changed.map(|()| metadata.load())?;
-                    if topics.metadata.nodes.broker_epoch(*node) != Some(broker_epoch) {
-                        return Ok(());
-                    }
-                    self.follow_metadata(&topics);
+                heartbeat = keep_alive.tick() => heartbeat.map(|()| self.unsent.put_u32(0))?,
+                _ = retries.tick(), if !self.failed.is_empty() => {
+                    mem::take(&mut self.failed).into_iter().for_each(|id| self.send_position(id));
                 }
                 sent = send(&mut writer, &mut self.unsent), if !is_flushed => is_flushed = sent.map(|()| true)?,
+                () = assignment.has_news.notified() => {
+                    let news = assignment.take_news(NEWS_AT_ONCE);
+                    news.into_iter().for_each(|(id, followed)| self.follow(id, followed));
+                }
                 open = frames.receive(&mut reader) => { if !open? { return Ok(()) } }
-                Some(id) = self.commits.next() => { self.on_commit(id) }
+                Some(id) = self.commits.next() => self.on_commit(id),
+                Some(stored) = self.slow.join_next() => self.on_stored(stored?),
             }
         }
     }
 
-    /// Begins to fetch each partition that is new, or is in a new epoch.
-    fn follow_metadata(&mut self, topics: &Topics) {
-        let mut before = std::mem::take(&mut self.partitions);
-        for (id, placed, replica) in topics.replicated() {
-            let Some(replica) = replica.ok().filter(|_| placed.leader == Some(self.leader)) else {
-                continue;
+    /// Begins to fetch a partition that is new or in a new epoch, and reports the position of any other.
+    fn follow(&mut self, id: PartitionId, followed: Option<Followed>) {
+        let Some(Followed { replica, leader_epoch }) = followed else {
+            return drop(self.partitions.remove(&id));
+        };
+        let is_same = |known: &FollowedPartition| {
+            known.leader_epoch == leader_epoch && Arc::ptr_eq(&known.replica, &replica)
+        };
+        if !self.partitions.get(&id).is_some_and(is_same) {
+            let (sent, awaits_commit, failure, is_fetching, is_busy) = Default::default();
+            let new = FollowedPartition {
+                replica,
+                leader_epoch,
+                sent,
+                awaits_commit,
+                failure,
+                is_fetching,
+                is_busy,
             };
-            let is_same = |f: &FollowedPartition| {
-                f.epoch == placed.leader_epoch && Arc::ptr_eq(&f.replica, replica)
-            };
-            let followed =
-                before.remove(&id).filter(is_same).unwrap_or_else(|| FollowedPartition {
-                    replica: replica.clone(),
-                    epoch: placed.leader_epoch,
-                    sent: None,
-                    awaits_commit: false,
-                    failure: None,
-                    is_fetching: false,
-                });
-            let is_new = followed.sent.is_none();
-            self.partitions.insert(id, followed);
-            if is_new {
-                self.send_position(id);
-            }
+            self.partitions.insert(id, new);
+        }
+        if !self.failed.contains(&id) {
+            self.send_position(id);
         }
     }
 
     /// Sends a fetch. If one is standing already, it only reports a position that has changed.
     fn send_position(&mut self, id: PartitionId) {
-        let Some(followed) = self.partitions.get_mut(&id) else { return };
-        let Some(position) = followed.replica.position(self.leader, !followed.is_fetching) else {
-            return;
-        };
+        let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
+        let position = followed.replica.position(self.lane.leader, !followed.is_fetching);
+        let Some(position) = position else { return };
         let report = FollowerPosition { wants_more: false, ..position };
         if followed.sent.replace(report) != Some(position) {
             self.unsent.put_u32(FollowerPosition::SIZE as u32);
             position.put(&mut self.unsent);
         }
         followed.is_fetching = true;
-        if position.committed < position.tip.end
-            && !std::mem::replace(&mut followed.awaits_commit, true)
+        if position.committed < position.tip.end && !mem::replace(&mut followed.awaits_commit, true)
         {
             let commit = followed.replica.log().reach(End::Committed, position.committed.next());
             self.commits.push(commit.map(move |_| id).boxed());
@@ -209,15 +162,47 @@ impl ReplicaFetcher {
 
     async fn receive(&mut self, delivery: Delivery<Bytes>, appends: &mut Appends) {
         let id = delivery.partition;
+        let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
+        let bytes = delivery.batches.as_ref().map_or(0, Bytes::len);
+        let needs_room = bytes > 0 && followed.replica.log().needs_room_to_append();
+        let is_large_copy = self.lane.is_for_copies && bytes > LARGE;
+        if delivery.relation == LogRelation::Agrees && !needs_room && !is_large_copy {
+            let received = followed.replica.receive(&delivery, appends);
+            return self.on_received(id, received);
+        }
+        let (replica, leader_epoch) = (followed.replica.clone(), followed.leader_epoch);
+        followed.is_busy = true;
+        self.slow.spawn(on_disk_thread(move || {
+            if needs_room {
+                replica.log().make_room_to_append();
+            }
+            (id, leader_epoch, replica.receive(&delivery, &mut Appends::default()))
+        }));
+        if self.slow.len() > SLOW_DELIVERIES {
+            // The other partitions' commit does not wait for the disk.
+            drop(mem::take(appends));
+            if let Some(Ok(stored)) = self.slow.join_next().await {
+                self.on_stored(stored);
+            }
+        }
+    }
+
+    fn on_stored(
+        &mut self,
+        (id, epoch, received): (PartitionId, i32, chiplog_log::Result<Received>),
+    ) {
+        let followed = self.partitions.get_mut(&id).filter(|f| f.leader_epoch == epoch);
+        if followed.is_some_and(|followed| mem::take(&mut followed.is_busy)) {
+            self.on_received(id, received);
+            if !self.failed.contains(&id) {
+                // It may have been left unreported meanwhile.
+                self.send_position(id);
+            }
+        }
+    }
+
+    fn on_received(&mut self, id: PartitionId, received: chiplog_log::Result<Received>) {
         let Some(followed) = self.partitions.get_mut(&id) else { return };
-        let received = if delivery.relation == LogRelation::Agrees {
-            followed.replica.receive(&delivery, appends)
-        } else {
-            let replica = followed.replica.clone();
-            // The other partitions' commit does not wait for this one's disk.
-            drop(std::mem::take(appends));
-            on_disk_thread(move || replica.receive(&delivery, &mut Appends::default())).await
-        };
         match received {
             Ok(Received::Nothing) => {}
             Ok(Received::Progress) => {
@@ -225,14 +210,16 @@ impl ReplicaFetcher {
                 self.send_position(id);
             }
             Err(error) => {
-                let (name, failure) = (followed.replica.log().name(), Some(error.to_string()));
+                let (name, failure) =
+                    (followed.replica.log().name(), Some(error.to_string().into()));
                 if failure != followed.failure && !is_already_logged(&error) {
                     tracing::warn!(
                         "{name} cannot store what its leader, node {}, sent: {error}",
-                        self.leader
+                        self.lane.leader
                     );
                 }
                 (followed.is_fetching, followed.failure) = (false, failure);
+                self.failed.insert(id);
             }
         }
     }

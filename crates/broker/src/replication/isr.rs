@@ -1,44 +1,121 @@
-//! Shrinking and expanding the ISR, and the other changes that replicas propose by themselves.
+//! The replicas' periodic work: shrinking and expanding the ISR, and the other changes that they
+//! propose by themselves. It visits only the replicas that have something to do.
 
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
-use chiplog_cluster::{Command, NodeId, replica};
+use chiplog_cluster::replica::{self, Rounds};
+use chiplog_cluster::{Command, NodeId, PartitionId};
+use chiplog_log::Offset;
+use chiplog_log::internal::{BrokerStore, PartitionLog};
+use tokio::sync::broadcast;
+use tokio::task::{JoinSet, coop};
 use tokio::time::sleep;
 
-use crate::disk::on_disk_thread;
-use crate::metadata::{ControllerChannel, MetadataCache};
+use crate::api_error::is_already_logged;
+use crate::disk::on_spare_thread;
+use crate::metadata::{ChangeFeed, ControllerChannel};
 use crate::settings::ClusterSettings;
 
-/// At each heartbeat interval, sends the AlterPartition proposals that this node's replicas ask for.
-pub(crate) async fn maintain_isrs(
+/// A connection that falls behind by more rounds than this looks at all of its partitions.
+const KEPT_ROUNDS: usize = 8;
+
+/// Tells the connections which replicas a round has visited. Only their marks and positions can
+/// have changed.
+pub(crate) type Visits = broadcast::Sender<Arc<[PartitionId]>>;
+
+pub(crate) struct ReplicaUpkeep {
     node: NodeId,
-    settings: &ClusterSettings,
-    metadata: &MetadataCache,
-    controller: &ControllerChannel,
-) {
-    let (mut changes, tolerance) = (metadata.changes(), settings.tolerance);
-    loop {
-        sleep(settings.timing().heartbeat_interval()).await;
-        let topics = metadata.load_full();
-        if topics.replicated().next().is_none() {
-            let Ok(()) = changes.changed().await else { return };
-            continue;
+    store: BrokerStore,
+    controller: Arc<ControllerChannel>,
+    pub visits: Visits,
+}
+
+/// What a round leaves to do.
+#[derive(Default)]
+struct Round {
+    commands: Vec<Command>,
+    trims: Vec<(PartitionLog, Offset)>,
+    /// The offline replicas that have something to report.
+    offline: BTreeSet<PartitionId>,
+}
+
+impl ReplicaUpkeep {
+    pub fn new(node: NodeId, store: BrokerStore, controller: Arc<ControllerChannel>) -> Self {
+        Self { node, store, controller, visits: Visits::new(KEPT_ROUNDS) }
+    }
+
+    /// Makes a round at each heartbeat interval. It waits neither for a disk nor for the controller.
+    /// What cannot be begun because the last such work is still running comes up in the next round.
+    pub async fn run(&self, settings: &ClusterSettings, mut feed: ChangeFeed) {
+        let (mut rounds, mut due, mut has_replicas) = (Rounds::default(), BTreeSet::new(), false);
+        let (mut proposing, mut trimming) = (JoinSet::new(), JoinSet::new());
+        loop {
+            match has_replicas {
+                true => sleep(settings.timing().heartbeat_interval()).await,
+                false => feed.changed().await,
+            }
+            let changed = feed.advance().into_iter();
+            due.extend(changed.filter(|&id| feed.topics.replicated(id).is_some()));
+            has_replicas |= !due.is_empty();
+            due.append(&mut rounds.take_due(&self.store, Instant::now()));
+            if due.is_empty() {
+                continue;
+            }
+            let visited = Arc::from_iter(mem::take(&mut due));
+            let Round { commands, trims, offline } =
+                self.visit(&visited, &feed, settings, &mut rounds).await;
+            due = offline;
+            let _ = self.visits.send(visited);
+
+            proposing.try_join_next();
+            if proposing.is_empty() && !commands.is_empty() {
+                let controller = self.controller.clone();
+                proposing.spawn(async move { controller.propose(commands).await.is_ok() });
+            }
+            trimming.try_join_next();
+            if trimming.is_empty() && !trims.is_empty() {
+                trimming.spawn(on_spare_thread(move || follow_log_starts(&trims)));
+            }
         }
-        let commands: Vec<_> = on_disk_thread(move || {
-            let (nodes, now) = (&topics.metadata.nodes, Instant::now());
-            let changes = topics.replicated().filter_map(|(id, placed, replica)| {
-                let change = match replica {
-                    Ok(replica) => replica.maintain(nodes, tolerance, now),
-                    Err(_) => replica::report_unusable(node, placed, nodes, true),
-                };
-                Some(Command::Change(id, change?))
-            });
-            changes.collect()
-        })
-        .await;
-        if !commands.is_empty() {
-            // A proposal that fails is made again in the next round.
-            let _ = controller.propose(commands).await;
+    }
+
+    async fn visit(
+        &self,
+        due: &[PartitionId],
+        ChangeFeed { topics, .. }: &ChangeFeed,
+        settings: &ClusterSettings,
+        rounds: &mut Rounds,
+    ) -> Round {
+        let (nodes, mut round) = (&topics.metadata.nodes, Round::default());
+        for &id in due {
+            coop::consume_budget().await;
+            let change = match topics.replicated(id) {
+                None => None,
+                Some((_, Ok(replica))) => {
+                    let upkeep = replica.maintain(nodes, settings.tolerance, Instant::now());
+                    rounds.record(id, &upkeep);
+                    round
+                        .trims
+                        .extend(upkeep.new_start.map(|start| (replica.log().clone(), start)));
+                    upkeep.change
+                }
+                Some((placed, Err(_))) => replica::report_unusable(self.node, placed, nodes, true)
+                    .inspect(|_| _ = round.offline.insert(id)),
+            };
+            round.commands.extend(change.map(|change| Command::Change(id, change)));
+        }
+        round
+    }
+}
+
+fn follow_log_starts(trims: &[(PartitionLog, Offset)]) {
+    for ((log, _), trimmed) in trims.iter().zip(PartitionLog::trim_together(trims)) {
+        if let Some(error) = trimmed.err().filter(|error| !is_already_logged(error)) {
+            let name = log.name();
+            tracing::warn!("{name} cannot delete the records that its leader has deleted: {error}");
         }
     }
 }

@@ -7,7 +7,7 @@ use chiplog_cluster::Timing;
 use chiplog_wire::{Frames, Malformed};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-/// Each end sends an empty frame at each heartbeat interval, so silence means that it is gone.
+/// Each end sends an empty frame three times in a lease, so silence means that it is gone.
 pub(super) struct KeepAlive {
     heartbeats: Interval,
     timeout: Duration,
@@ -17,10 +17,8 @@ pub(super) struct KeepAlive {
 
 impl KeepAlive {
     pub fn new(timing: Timing) -> Self {
-        let mut heartbeats = interval(timing.heartbeat_interval());
-        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            heartbeats,
+            heartbeats: every(timing.lease() / 3),
             timeout: timing.lease(),
             last_received: Instant::now(),
             has_received: true,
@@ -50,6 +48,17 @@ impl KeepAlive {
             Ok(())
         }
     }
+}
+
+/// The pace at which a connection tries again what has failed, or could not be done at once.
+pub(super) fn retries(timing: Timing) -> Interval {
+    every(timing.heartbeat_interval())
+}
+
+fn every(period: Duration) -> Interval {
+    let mut ticks = interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }
 
 /// A leader's batch can be as large as a topic allows.

@@ -6,7 +6,7 @@ use chiplog_cluster::{ClusterMember, Replica};
 use tokio::time::sleep;
 
 use super::handover::CATCH_UP_POLL;
-use crate::disk::on_disk_thread;
+use crate::disk::on_spare_thread;
 use crate::metadata::{MetadataCache, Topics};
 use crate::node::LocalNode;
 use crate::settings::ClusterSettings;
@@ -43,8 +43,8 @@ pub(crate) async fn report_drained(metadata: &MetadataCache, member: &ClusterMem
     while let Ok(index) = progress.wait_for(|p| p.drained < p.followed).await.map(|p| p.followed) {
         let topics = metadata.load_full();
         let is_delayed = topics.metadata.nodes.is_cluster_stopping()
-            && on_disk_thread(move || {
-                let mut replicas = topics.replicated().filter_map(|(.., replica)| replica.ok());
+            && on_spare_thread(move || {
+                let mut replicas = topics.all_replicated();
                 replicas.any(|replica| replica.delays_full_stop(&topics.metadata.nodes))
             })
             .await;
@@ -57,9 +57,8 @@ pub(crate) async fn report_drained(metadata: &MetadataCache, member: &ClusterMem
 
 /// Has the replicas take no more writes. Returns whether their followers have all that they took.
 async fn drain(topics: Arc<Topics>) -> bool {
-    on_disk_thread(move || {
-        let replicas =
-            || topics.replicated().filter_map(|(.., replica)| replica.ok().map(Arc::as_ref));
+    on_spare_thread(move || {
+        let replicas = || topics.all_replicated().map(Arc::as_ref);
         replicas().for_each(Replica::drain);
         replicas().all(|replica| replica.is_drained(&topics.metadata.nodes))
     })

@@ -26,6 +26,7 @@ pub(crate) struct ClientLimits {
     pub fetch_sessions: usize,
     pub fetch_partitions: usize,
     pub partitions: usize,
+    pub preopened_partitions: usize,
 }
 
 impl Default for ClientLimits {
@@ -43,6 +44,7 @@ impl Default for ClientLimits {
             request_memory: 150 << 20,
             response_memory: 64 << 20,
             expanded_bytes: 64 << 20,
+            preopened_partitions: 1000,
             fetch_bytes: 55 << 20,
             fetch_sessions: 1000,
             fetch_partitions: 250_000,
@@ -118,6 +120,8 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("max.incremental.fetch.session.partitions", limits.fetch_partitions: Int 0..=INT, "The maximum number of partitions in all fetch sessions together. Further consumers fetch without a session."),
     key!("max.partitions", limits.partitions: Int 1..=MOST_PARTITIONS,
         "The maximum number of partitions in the cluster. A request for more gets POLICY_VIOLATION. If the nodes have different values, the greatest applies."),
+    key!("max.preopened.partitions", limits.preopened_partitions: Int 0..=MOST_PARTITIONS,
+        "How many partitions a node opens when it starts. It opens each further one when a client first uses it. Replicated and compacted partitions are always opened at the start."),
     key!("group.coordinator.max.bytes", coordinator.max_group_memory: Long 1..=LONG,
         "The memory for the members and offsets of the groups on this node. An offset takes about 200 bytes. A request that needs more memory gets COORDINATOR_NOT_AVAILABLE."),
     key!("max.producer.ids", store.internal.max_producers: Int 1..=INT,

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Error;
-use chiplog_log::internal::{StateFiles, transfer};
+use chiplog_log::internal::{State, StateFiles, transfer};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Pace;
+use super::stored::StoredLog;
 use crate::host::Host;
+use crate::{Pace, json};
 
 /// The name of `chiplog.consensus`, which has the vote and the log.
 pub(super) const LOG: &str = "consensus";
@@ -26,16 +28,14 @@ pub(super) const RETRY: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub(crate) struct ConsensusFiles {
     states: StateFiles,
-    host: Arc<dyn Host>,
+    pub(super) host: Arc<dyn Host>,
     pace: Arc<Pace>,
-    /// State files are written one at a time. The wait for that must not count as write time.
-    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl ConsensusFiles {
-    /// `pace` is told how long each write takes.
+    /// `pace` is told how long each write of the log takes.
     pub fn new(states: StateFiles, host: Arc<dyn Host>, pace: Arc<Pace>) -> Self {
-        Self { states, host, pace, turn: Arc::default() }
+        Self { states, host, pace }
     }
 
     pub(super) fn dir(&self) -> &Path {
@@ -58,45 +58,74 @@ impl ConsensusFiles {
         self.states.write(SNAPSHOT, FORMAT, b"null")
     }
 
-    /// The format and the contents of the file called `name`.
-    pub(super) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<(u32, T)>, Error> {
-        decode(self.dir(), name, |format| self.states.read(name, format))
+    /// The log, and the format of its file.
+    pub(super) fn read_log(&self) -> Result<Option<(u32, StoredLog)>, Error> {
+        decode_log(self.dir(), |format| self.states.read(LOG, format))
     }
 
-    /// Replaces the file called `name` with what `encode` returns.
-    pub(super) async fn write(
+    pub(super) fn read_snapshot<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        decode_snapshot(self.dir(), |format| self.states.read(SNAPSHOT, format))
+    }
+
+    pub(super) async fn write_log(&self, format: u32, log: StoredLog) -> Result<(), Error> {
+        let states = self.states.clone();
+        let write = move || states.write(LOG, format, &json(&log)).map(|()| true);
+        self.pace.measure(self.host.write(Box::new(write))).await.map(drop)
+    }
+
+    /// Returns false if the log must be written whole instead.
+    pub(super) async fn add_to_log(&self, addition: StoredLog) -> Result<bool, Error> {
+        let states = self.states.clone();
+        let add = move || states.add(LOG, &json(&addition));
+        self.pace.measure(self.host.write(Box::new(add))).await
+    }
+
+    /// The log can be written meanwhile.
+    pub(super) async fn write_snapshot(
         &self,
-        name: &'static str,
-        format: u32,
-        encode: impl FnOnce() -> Vec<u8> + Send + 'static,
+        snapshot: impl Serialize + Send + 'static,
     ) -> Result<(), Error> {
-        let (_turn, states) = (self.turn.lock().await, self.states.clone());
-        let write = move || states.write(name, format, &encode());
-        self.pace.measure(self.host.write(Box::new(write))).await
+        let states = self.states.clone();
+        let write = move || states.write(SNAPSHOT, FORMAT, &json(&snapshot)).map(|()| true);
+        self.host.write(Box::new(write)).await.map(drop)
     }
 }
 
-/// The contents of the file called `name`, in a directory that no broker has open.
-pub(super) fn read_offline<T: DeserializeOwned>(
-    dir: &Path,
-    name: &str,
-) -> Result<Option<T>, Error> {
-    let read = decode(dir, name, |format| transfer::read_state(dir, name, format))?;
-    Ok(read.map(|(_, contents)| contents))
+/// The log of a directory that no broker has open.
+pub(super) fn read_log_offline(dir: &Path) -> Result<Option<StoredLog>, Error> {
+    Ok(decode_log(dir, |format| transfer::read_state(dir, LOG, format))?.map(|(_, log)| log))
+}
+
+/// The same for the snapshot.
+pub(super) fn read_snapshot_offline<T: DeserializeOwned>(dir: &Path) -> Result<Option<T>, Error> {
+    decode_snapshot(dir, |format| transfer::read_state(dir, SNAPSHOT, format))
+}
+
+/// Reads a file, if it has the given format.
+trait Read: Fn(u32) -> Result<Option<State>, Error> {}
+impl<F: Fn(u32) -> Result<Option<State>, Error>> Read for F {}
+
+fn decode_log(dir: &Path, read: impl Read) -> Result<Option<(u32, StoredLog)>, Error> {
+    let Some((format, State { contents, additions })) = in_any_format(read)? else {
+        return Ok(None);
+    };
+    let amend = |log: StoredLog, json: &Vec<u8>| parse(dir, LOG, json).map(|new| log.amend(new));
+    Ok(Some((format, additions.iter().try_fold(parse(dir, LOG, &contents)?, amend)?)))
+}
+
+fn decode_snapshot<T: DeserializeOwned>(dir: &Path, read: impl Read) -> Result<Option<T>, Error> {
+    in_any_format(read)?.map_or(Ok(None), |(_, state)| parse(dir, SNAPSHOT, &state.contents))
 }
 
 /// Calls `read` with the current format, and then with the first. Returns the format that matched.
-fn decode<T: DeserializeOwned>(
-    dir: &Path,
-    name: &str,
-    read: impl Fn(u32) -> Result<Option<Vec<u8>>, Error>,
-) -> Result<Option<(u32, T)>, Error> {
-    let read = |format| Ok::<_, Error>(read(format)?.map(|bytes| (format, bytes)));
-    let found = read(FORMAT).or_else(|error| read(FIRST_FORMAT).or(Err(error)))?;
-    let Some((format, json)) = found else { return Ok(None) };
-    let contents = serde_json::from_slice(&json)
-        .map_err(|error| Error::Format { path: path(dir, name), reason: error.to_string() })?;
-    Ok(Some((format, contents)))
+fn in_any_format(read: impl Read) -> Result<Option<(u32, State)>, Error> {
+    let read = |format| Ok::<_, Error>(read(format)?.map(|state| (format, state)));
+    read(FORMAT).or_else(|error| read(FIRST_FORMAT).or(Err(error)))
+}
+
+fn parse<T: DeserializeOwned>(dir: &Path, name: &str, json: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(json)
+        .map_err(|error| Error::Format { path: path(dir, name), reason: error.to_string() })
 }
 
 pub(super) fn path(dir: &Path, name: &str) -> PathBuf {

@@ -1,5 +1,5 @@
-//! The vote, and the entries since the last snapshot. They are kept in memory, and each write
-//! replaces all of `chiplog.consensus`.
+//! openraft's log. It is kept in memory, and each write appends what is new to `chiplog.consensus`.
+//! The file is written whole after a start or a truncation, and when it has doubled.
 //!
 //! openraft does nothing else while it waits for its log, so it is made to wait only where safety
 //! requires that.
@@ -9,47 +9,25 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use chiplog_log::Error;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::files::{FORMAT, LOG, RETRY};
+use super::files::{FORMAT, RETRY};
+use super::stored::{StoredLog, size_of};
 use super::{ConsensusFiles, LogId, RaftEntry, Types, Vote};
-use crate::{BrokerEpoch, Command, json};
+use crate::BrokerEpoch;
 
 /// Tells the operator that the leader's log contradicts entries which this node has applied.
 pub(crate) const LOST_HISTORY: &str = "the other nodes have lost changes to the metadata that this node has applied. \
     Restart this node to give those changes up. If the start fails with this error, first move chiplog.consensus and chiplog.metadata out of its data directory";
-/// A log of more bytes than this triggers a snapshot.
-const LARGE: usize = 256 << 10;
-
-/// The contents of `chiplog.consensus`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct StoredLog {
-    vote: Option<Vote>,
-    pub purged: Option<LogId>,
-    pub entries: VecDeque<RaftEntry>,
-    /// The broker epochs that began in this directory, and that the metadata may have as the node's
-    /// latest.
-    #[serde(rename = "runs")]
-    broker_epochs: Vec<BrokerEpoch>,
-    /// The last broker epoch that ended with a clean shutdown.
-    #[serde(rename = "stopped")]
-    clean_shutdown: Option<BrokerEpoch>,
-}
-
-impl StoredLog {
-    /// A log that has no entries after the snapshot.
-    pub fn after(purged: Option<LogId>, vote: Vote) -> Self {
-        Self { vote: Some(vote), purged, ..Self::default() }
-    }
-}
+/// One message to a follower has about so many bytes of entries at most, beyond its first.
+const MESSAGE_BYTES: usize = 1 << 20;
 
 /// Called once every earlier change is on stable storage.
 type OnSaved = Box<dyn FnOnce() + Send>;
@@ -65,7 +43,8 @@ struct SharedLog {
     waited: Mutex<Option<Instant>>,
     /// The last entry that has been applied.
     applied: Mutex<Option<LogId>>,
-    is_large: Notify,
+    /// Whether the file may have entries that the log has lost.
+    is_truncated: AtomicBool,
 }
 
 /// openraft's log storage.
@@ -80,14 +59,14 @@ pub(crate) struct LogStore {
 impl LogStore {
     /// Loads the log, and starts the task that writes it.
     pub fn open(files: &ConsensusFiles) -> Result<Self, Error> {
-        let (format, contents) = files.read(LOG)?.unwrap_or((FORMAT, StoredLog::default()));
+        let (format, contents) = files.read_log()?.unwrap_or((FORMAT, StoredLog::default()));
         let shared = Arc::new(SharedLog {
             contents: Mutex::new(contents),
             format: Mutex::new(format),
             unsaved: Default::default(),
             waited: Mutex::new(Some(Instant::now())),
             applied: Mutex::default(),
-            is_large: Notify::new(),
+            is_truncated: false.into(),
         });
         let ((saves, queue), (report, write_error)) =
             (mpsc::unbounded_channel(), watch::channel(None));
@@ -100,8 +79,7 @@ impl LogStore {
     }
 
     pub fn last(&self) -> Option<LogId> {
-        let contents = self.shared.contents.lock();
-        contents.entries.back().map(|entry| entry.log_id).or(contents.purged)
+        self.shared.contents.lock().last()
     }
 
     /// The index of the last entry that was purged. The snapshot must cover it.
@@ -109,9 +87,17 @@ impl LogStore {
         self.shared.contents.lock().purged.map_or(0, |id| id.index)
     }
 
-    /// Completes when the log is large enough to need a snapshot.
-    pub async fn grown_large(&self) {
-        self.shared.is_large.notified().await
+    /// Roughly the bytes of the entries with these `indexes`.
+    pub(super) fn size_of(&self, indexes: impl RangeBounds<u64>) -> usize {
+        self.shared.contents.lock().range(indexes).map(size_of).sum()
+    }
+
+    /// The last entry that lies more than so many `bytes` before the end of the one at `index`.
+    pub(super) fn last_beyond(&self, mut bytes: usize, index: u64) -> Option<u64> {
+        let contents = self.shared.contents.lock();
+        let is_beyond =
+            |e: &&RaftEntry| bytes.checked_sub(size_of(e)).map(|left| bytes = left).is_none();
+        contents.range(..=index).rev().find(is_beyond).map(|entry| entry.log_id.index)
     }
 
     /// When openraft last waited for the disk. It handles no messages during such a wait.
@@ -181,20 +167,16 @@ impl LogStore {
 }
 
 /// Retries until a write succeeds, because openraft would stop for good on an error. That is safe,
-/// since each write replaces the whole file.
+/// since the write after a failure replaces the whole file.
 async fn write_on_request(
     files: ConsensusFiles,
     shared: Arc<SharedLog>,
     mut queue: mpsc::UnboundedReceiver<OnSaved>,
     write_error: watch::Sender<Option<Error>>,
 ) {
-    let mut waiting = Vec::new();
+    let (mut waiting, mut last_written) = (Vec::new(), None);
     while !waiting.is_empty() || queue.recv_many(&mut waiting, usize::MAX).await > 0 {
-        let (bytes, format) = (json(&*shared.contents.lock()), *shared.format.lock());
-        if bytes.len() > LARGE {
-            shared.is_large.notify_one();
-        }
-        let written = files.write(LOG, format, || bytes).await;
+        let written = write(&files, &shared, &mut last_written).await;
         let was_healthy = write_error.send_replace(written.clone().err()).is_none();
         match written {
             Ok(()) => waiting.drain(..).for_each(|saved| saved()),
@@ -210,6 +192,26 @@ async fn write_on_request(
     }
 }
 
+/// `last` is the last entry in the file, if the file may be added to.
+async fn write(
+    files: &ConsensusFiles,
+    shared: &SharedLog,
+    last: &mut Option<LogId>,
+) -> Result<(), Error> {
+    let may_add = !shared.is_truncated.swap(false, SeqCst) && *shared.format.lock() == FORMAT;
+    if let Some(written) = last.take().filter(|_| may_add) {
+        let addition = shared.contents.lock().since(Some(written));
+        let reached = addition.last().max(Some(written));
+        if files.add_to_log(addition).await? {
+            *last = reached;
+            return Ok(());
+        }
+    }
+    let (whole, format) = (shared.contents.lock().clone(), *shared.format.lock());
+    let reached = whole.last().filter(|_| format == FORMAT);
+    files.write_log(format, whole).await.map(|()| *last = reached)
+}
+
 /// This node cannot tell whether the change was committed. If it was, two nodes have lost it.
 fn report_undone(change: String) {
     tracing::error!(
@@ -222,8 +224,21 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<RaftEntry>> {
-        let contents = self.shared.contents.lock();
-        Ok(contents.entries.iter().filter(|e| range.contains(&e.log_id.index)).cloned().collect())
+        Ok(self.shared.contents.lock().range(range).cloned().collect())
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<RaftEntry>> {
+        let (contents, mut bytes) = (self.shared.contents.lock(), 0);
+        let fits = |entry: &&RaftEntry| {
+            let before = bytes;
+            bytes += size_of(entry);
+            before < MESSAGE_BYTES
+        };
+        Ok(contents.range(start..end).take_while(fits).cloned().collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -277,19 +292,18 @@ impl RaftLogStorage<Types> for LogStore {
         self.shared.contents.lock().entries.retain(|entry| {
             let stays = Some(entry.log_id.index) <= kept;
             if let (false, EntryPayload::Normal(proposal)) = (stays, &entry.payload) {
-                proposal.commands.iter().filter_map(Command::admin_summary).for_each(report_undone);
+                proposal.summaries().for_each(report_undone);
             }
             stays
         });
+        self.shared.is_truncated.store(true, SeqCst);
         // A snapshot may come next, and the file must not contradict it.
         self.save_for_openraft().await
     }
 
-    /// The next write removes the entries from the file.
+    /// The entries stay in the file until it is written whole.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        let mut contents = self.shared.contents.lock();
-        contents.entries.retain(|entry| entry.log_id.index > last.index);
-        contents.purged = contents.purged.max(Some(last));
+        self.shared.contents.lock().purge(last);
         Ok(())
     }
 }

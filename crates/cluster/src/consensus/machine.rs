@@ -1,5 +1,6 @@
 //! Applying committed entries to the metadata, and its snapshot in `chiplog.metadata`.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -10,9 +11,12 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
-use super::files::{FORMAT, RETRY, SNAPSHOT};
-use super::{ConsensusFiles, LogId, LogStore, Proposal, RaftEntry, Types};
-use crate::{CommandOutcomes, Metadata, json};
+use super::files::RETRY;
+use super::{ConsensusFiles, LogId, LogStore, Proposal, RaftEntry, Replayed, Types};
+use crate::{Metadata, Node};
+
+/// Replaying more bytes of records than this would delay the messages of the consensus.
+const LARGE: usize = 64 << 10;
 
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Metadata>>;
 pub(super) type SnapshotInfo = SnapshotMetaOf<Types>;
@@ -49,23 +53,40 @@ impl MetadataMachine {
         version: u32,
         applied: watch::Sender<Applied>,
     ) -> Result<Self, Error> {
-        let stored = files.read::<Option<StoredSnapshot>>(SNAPSHOT)?.and_then(|(_, saved)| saved);
+        let stored = files.read_snapshot::<StoredSnapshot>()?;
         let saved = stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot });
         let ((meta, metadata), saved) = (stored.unwrap_or_default(), Arc::new(Mutex::new(saved)));
         let (files, log) = (files.clone(), log.clone());
-        let machine = Self { files, log, version, meta, metadata, saved, applied };
+        let mut machine = Self { files, log, version, meta, metadata, saved, applied };
         machine.publish();
         Ok(machine)
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
+        self.mark_observers();
         self.log.mark_applied(self.meta.last_log_id);
         let index = self.meta.last_log_id.map_or(0, |id| id.index);
         self.applied.send_replace(Applied { index, metadata: self.metadata.clone() });
     }
 
-    fn apply_one(&mut self, entry: RaftEntry) -> io::Result<CommandOutcomes> {
-        let mut outcomes = Vec::new();
+    /// Lets simulated nodes share one copy of very many topics.
+    #[cfg(test)]
+    pub fn share_topics(&mut self, topics: crate::metadata::Topics) {
+        Arc::make_mut(&mut self.metadata).topics = topics;
+        self.publish();
+    }
+
+    fn mark_observers(&mut self) {
+        let voters = BTreeSet::from_iter(self.meta.last_membership.voter_ids().map(|v| v.node));
+        let is_wrong = |(id, node): (_, &Node)| node.is_observer == voters.contains(id);
+        if self.metadata.nodes.0.iter().any(is_wrong) {
+            let nodes = &mut Arc::make_mut(&mut self.metadata).nodes.0;
+            nodes.iter_mut().for_each(|(id, node)| node.is_observer = !voters.contains(id));
+        }
+    }
+
+    async fn apply_one(&mut self, entry: RaftEntry) -> io::Result<Replayed> {
+        let mut replayed = Replayed(true);
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {
@@ -76,14 +97,19 @@ impl MetadataMachine {
                     "the cluster uses commands of version {version}; upgrade this node"
                 )));
             }
-            EntryPayload::Normal(Proposal { commands, .. }) => {
-                let metadata = Arc::make_mut(&mut self.metadata);
-                outcomes.extend(commands.into_iter().map(|command| metadata.apply(command)));
+            EntryPayload::Normal(proposal) if proposal.size() > LARGE => {
+                let mut metadata = self.metadata.clone();
+                let replay = move || Ok((proposal.replay(Arc::make_mut(&mut metadata))?, metadata));
+                let done: io::Result<_> = self.files.host.compute(replay).await;
+                (replayed, self.metadata) = done?;
+            }
+            EntryPayload::Normal(proposal) => {
+                replayed = proposal.replay(Arc::make_mut(&mut self.metadata))?
             }
         }
         self.meta.last_log_id = Some(entry.log_id);
         self.log.mark_applied(self.meta.last_log_id);
-        Ok(outcomes)
+        Ok(replayed)
     }
 
     /// Saves a snapshot, unless a later one is saved already. A failed write is retried.
@@ -93,7 +119,7 @@ impl MetadataMachine {
         let mut is_logged = false;
         while saved.as_ref().is_none_or(|saved| saved.meta.last_log_id < self.meta.last_log_id) {
             let state = (self.meta.clone(), self.metadata.clone());
-            match self.files.write(SNAPSHOT, FORMAT, move || json(&state)).await {
+            match self.files.write_snapshot(state).await {
                 Ok(()) => *saved = Some(snapshot.clone()),
                 Err(_) if is_logged => tokio::time::sleep(RETRY).await,
                 Err(error) => {
@@ -124,11 +150,11 @@ impl RaftStateMachine<Types> for MetadataMachine {
         }
         let mut answers = Vec::new();
         for (entry, responder) in entries {
-            let outcomes = self.apply_one(entry)?;
-            answers.extend(responder.map(|responder| (responder, outcomes)));
+            let replayed = self.apply_one(entry).await?;
+            answers.extend(responder.map(|responder| (responder, replayed)));
         }
         self.publish();
-        answers.into_iter().for_each(|(responder, outcomes)| responder.send(outcomes));
+        answers.into_iter().for_each(|(responder, replayed)| responder.send(replayed));
         Ok(())
     }
 
@@ -144,6 +170,7 @@ impl RaftStateMachine<Types> for MetadataMachine {
         (self.meta, self.metadata) = (meta.clone(), metadata);
         self.save().await;
         self.publish();
+        tracing::info!("this node was far behind, and has got a snapshot of the metadata");
         Ok(())
     }
 

@@ -1,14 +1,17 @@
-//! The Raft consensus that orders the metadata's commands: openraft's log, state machine and
+//! The Raft consensus that orders the controller's decisions: openraft's log, state machine and
 //! network.
 //!
 //! The log and the snapshot are two of the engine's state files. So each has two checked copies,
 //! can be written on a full disk, and is checked by `verify` and by the scrub.
 
+mod compaction;
 mod files;
 mod log;
 mod machine;
 mod network;
 mod offline;
+mod proposal;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -18,15 +21,17 @@ use chiplog_log::Error;
 use openraft::{Config, SnapshotPolicy};
 use tokio::sync::watch;
 
+pub(crate) use self::compaction::compact_log;
 pub(crate) use self::files::{ConsensusFiles, is_loss};
 pub(crate) use self::log::{LOST_HISTORY, LogStore};
 pub use self::machine::Applied;
 pub(crate) use self::machine::MetadataMachine;
 pub(crate) use self::network::{Network, RaftMessage, RaftTransport};
 pub use self::offline::{has_metadata, read_metadata, seed};
+pub(crate) use self::proposal::{Proposal, Replayed};
 #[cfg(test)]
 pub(crate) use self::types::Runtime;
-pub(crate) use self::types::{LogId, Proposal, Vote};
+pub(crate) use self::types::{LogId, Vote};
 use self::types::{RaftEntry, Types};
 pub(crate) use self::view::ConsensusView;
 pub use self::view::Quorum;
@@ -54,9 +59,9 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
         broadcast_submitted_on_append: Some(true),
         // Applying waits for the disk, and heartbeats must not wait with it.
         enable_unbounded_state_machine_buffer: Some(true),
-        // Each append rewrites the whole log, so the log is kept short.
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(64),
-        max_in_snapshot_log_to_keep: 0,
+        // `compact_log` decides both by bytes.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u32::MAX.into(),
         // A learner must have caught up before it votes.
         replication_lag_threshold: 64,
         ..Config::default()
@@ -80,12 +85,4 @@ pub(crate) fn open(
         return Err(files::missing(files.dir(), files::SNAPSHOT));
     }
     Ok((log, machine))
-}
-
-/// Takes a snapshot whenever the log has grown large, however few entries it has.
-pub(crate) async fn snapshot_large_log(raft: Raft, log: LogStore) {
-    loop {
-        log.grown_large().await;
-        let _ = raft.trigger().snapshot().await;
-    }
 }

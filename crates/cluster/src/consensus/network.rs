@@ -1,5 +1,6 @@
 //! Sending openraft's messages to other voters, and delivering theirs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use openraft::raft::{
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::machine::{Snapshot, SnapshotInfo};
 use super::{LogId, Raft, Types, Vote};
@@ -70,6 +73,10 @@ impl RaftMessage {
         }
     }
 
+    pub fn is_snapshot(&self) -> bool {
+        matches!(self, Self::Snapshot(..))
+    }
+
     /// The sender's vote, if this message shows that the sender leads.
     pub fn leader_vote(&self) -> Option<Vote> {
         let Self::Append(request) = self else { return None };
@@ -118,6 +125,8 @@ pub(crate) struct Network {
     pub transport: Arc<dyn RaftTransport>,
     pub pace: Arc<Pace>,
     pub timing: Timing,
+    /// The members that have no vote.
+    pub observers: watch::Receiver<BTreeSet<Voter>>,
 }
 
 /// Sends to one voter. It sets its own timeouts, because openraft's do not adapt to slow disks.
@@ -168,6 +177,13 @@ impl RaftNetworkV2<Types> for VoterClient {
         let appended = self.send(RaftMessage::Append(request), self.network.timing.session);
         let (appended, write_time): (Appended, _) = appended.await?;
         self.network.pace.record_follower(self.target.node, write_time);
+        if self.is_for_heartbeats && matches!(appended, Appended::UpTo(_)) {
+            // An observer never stands for election, so it needs few heartbeats. openraft sends
+            // the next only once this one has ended.
+            let Network { observers, timing, .. } = &mut self.network;
+            let _ = timeout(timing.session, observers.wait_for(|all| !all.contains(&self.target)))
+                .await;
+        }
         Ok(appended.into())
     }
 

@@ -8,9 +8,9 @@ use openraft::vote::RaftLeaderId;
 use openraft::vote::leader_id_adv::CommittedLeaderId;
 use openraft::{EntryPayload, Membership, StoredMembership};
 
-use super::files::{self, FORMAT, LOG, SNAPSHOT, read_offline};
-use super::log::StoredLog;
+use super::files::{self, FORMAT, LOG, SNAPSHOT, read_log_offline, read_snapshot_offline};
 use super::machine::{SnapshotInfo, StoredSnapshot};
+use super::stored::StoredLog;
 use super::{LogId, Vote};
 use crate::{Metadata, NodeId, Origin, VERSION, Voter, json};
 
@@ -21,25 +21,22 @@ pub fn has_metadata(dir: &Path) -> bool {
 
 /// The metadata after all the entries that the node has, committed or not.
 pub fn read_metadata(dir: &Path) -> Result<Metadata, Error> {
-    let (meta, metadata) =
-        read_offline::<Option<StoredSnapshot>>(dir, SNAPSHOT)?.flatten().unwrap_or_default();
-    let contents = read_offline::<StoredLog>(dir, LOG)?;
-    let contents = contents.ok_or_else(|| files::missing(dir, LOG))?;
+    let (meta, metadata) = read_snapshot_offline::<StoredSnapshot>(dir)?.unwrap_or_default();
+    let contents = read_log_offline(dir)?.ok_or_else(|| files::missing(dir, LOG))?;
     let (mut metadata, applied) = ((*metadata).clone(), meta.last_log_id.map(|id| id.index));
     if contents.purged.map(|id| id.index) > applied {
         return Err(files::missing(dir, SNAPSHOT));
     }
     for entry in contents.entries.into_iter().filter(|entry| Some(entry.log_id.index) > applied) {
-        match entry.payload {
-            EntryPayload::Normal(proposal) if proposal.version > VERSION => {
-                let reason = format!("the file has commands of version {}", proposal.version);
-                return Err(Error::Format { path: files::path(dir, LOG), reason });
-            }
-            EntryPayload::Normal(proposal) => {
-                proposal.commands.into_iter().for_each(|command| _ = metadata.apply(command))
-            }
-            EntryPayload::Blank | EntryPayload::Membership(_) => {}
+        let EntryPayload::Normal(proposal) = entry.payload else { continue };
+        let unreadable = |reason| Error::Format { path: files::path(dir, LOG), reason };
+        if proposal.version > VERSION {
+            return Err(unreadable(format!(
+                "the file has commands of version {}",
+                proposal.version
+            )));
         }
+        proposal.replay(&mut metadata).map_err(|error| unreadable(error.to_string()))?;
     }
     Ok(metadata)
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::files::{FORMAT, LOG};
-use super::{ConsensusFiles, LogStore, MetadataMachine, Types, is_loss, log, machine, open};
+use super::{ConsensusFiles, LogStore, MetadataMachine, Types, is_loss, machine, open, stored};
 use crate::host::System;
 use crate::{NodeId, VERSION, Voter, json};
 
@@ -66,7 +66,7 @@ fn all_of_the_first_format_is_read_and_kept() {
         let value = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
         assert!(is_kept(&value(text.as_bytes()), &value(&written)), "{}", value(&written));
     }
-    check::<log::StoredLog>(CONSENSUS);
+    check::<stored::StoredLog>(CONSENSUS);
     check::<machine::StoredSnapshot>(METADATA);
 }
 

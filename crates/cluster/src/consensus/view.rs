@@ -31,7 +31,7 @@ pub struct Quorum {
     pub committed: u64,
     /// Each voter with the end of its log, if the leader knows that.
     pub voters: BTreeMap<Voter, Option<u64>>,
-    /// The same for the nodes that are still catching up.
+    /// The same for the observers, and for the nodes that are still catching up.
     pub learners: BTreeMap<Voter, Option<u64>>,
 }
 
@@ -94,6 +94,21 @@ impl ConsensusView {
         self.membership().voter_ids().collect()
     }
 
+    /// Whether the leader sends its entries to this node with this directory, as a voter or not.
+    pub fn is_member(&self, member: Voter) -> bool {
+        let metrics = self.raft.server_metrics();
+        metrics.borrow_watched().membership_config.membership().get_node(&member).is_some()
+    }
+
+    /// Keeps `observers` at the members that have no vote.
+    pub async fn publish_observers(self, observers: watch::Sender<BTreeSet<Voter>>) {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            observers.send_replace(self.membership().non_write_voter_ids().collect());
+            let Ok(()) = metrics.changed().await else { return };
+        }
+    }
+
     /// Like [`voters`](Self::voters), but waits until openraft has started and loaded them.
     pub async fn loaded_voters(&self) -> BTreeSet<Voter> {
         let voters = self
@@ -107,6 +122,15 @@ impl ConsensusView {
     pub async fn read_index(&self) -> Result<u64, &'static str> {
         let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
         Ok(confirmed.or(Err("no majority of the nodes is up"))?.read_log_id().index())
+    }
+
+    /// The same, but it asks nobody while a majority has just confirmed the leader. After a
+    /// transfer of the leadership, the index can be a moment out of date.
+    pub async fn recent_index(&self) -> Result<u64, &'static str> {
+        match self.raft.get_read_linearizer(ReadPolicy::LeaseRead).await {
+            Ok(leased) => Ok(leased.read_log_id().index()),
+            Err(_) => self.read_index().await,
+        }
     }
 
     /// On the leader, which is node `me`: describes the consensus.

@@ -84,7 +84,7 @@ impl ElectionPacer {
 
     /// Lets openraft start elections only while this node is fit to be a candidate.
     pub async fn pace_candidacy(self: Arc<Self>) {
-        let MemberContext { pace, timing, is_single, .. } = &self.context;
+        let MemberContext { me, pace, timing, is_single } = &self.context;
         let random_rounds = || 2.0 + 2.0 * f64::from(self.host.random().0[0]) / 256.0;
         let mut rounds = random_rounds();
         loop {
@@ -103,7 +103,8 @@ impl ElectionPacer {
             if *is_single && self.view.is_leader() {
                 return;
             }
-            sleep(timing.session / 40).await;
+            let is_observer = !*is_single && self.view.metadata().nodes.is_observer(me.node);
+            sleep(if is_observer { timing.session / 2 } else { timing.session / 40 }).await;
         }
     }
 

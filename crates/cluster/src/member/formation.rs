@@ -1,4 +1,4 @@
-//! Finding the cluster, or founding it, and becoming one of its voters.
+//! Finding the cluster, or founding it, and becoming a member of its consensus.
 //!
 //! A node is *blank* if it has neither metadata nor partitions.
 //!
@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | Is blank | All answer, and are blank | The node with the lowest id founds the cluster |
 //! | Is blank | One belongs to a cluster | This node takes that cluster's id, and asks to join |
-//! | Belongs to a cluster | | This node asks to join, which changes nothing if it is a voter |
+//! | Belongs to a cluster | | This node asks to join, which changes nothing if it is a member |
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -25,7 +25,7 @@ use crate::consensus::{ConsensusView, LogStore, Raft};
 use crate::peers::{Hello, Peers};
 use crate::rpc::{ControlClient, ControlRequest};
 
-/// Makes this node a voter of the cluster that its `--cluster` list describes.
+/// Makes this node a member of the cluster that its `--cluster` list describes.
 pub(super) struct Formation {
     pub context: MemberContext,
     pub listed: BTreeMap<NodeId, String>,
@@ -56,7 +56,7 @@ impl Formation {
         self.peers.set_cluster(self.store.cluster_id(), self.origin());
     }
 
-    /// Completes once this node is a voter. Fails if its directory belongs to another cluster.
+    /// Completes once this node is a member. Fails if its directory belongs to another cluster.
     pub async fn join(&self) -> Result<(), Error> {
         let MemberContext { me, timing, is_single, .. } = self.context;
         let voters = self.view.loaded_voters().await;
@@ -143,7 +143,7 @@ impl Formation {
         Ok(Discovery::MustWait(reason))
     }
 
-    /// Returns once the first entry is on disk. Only then may other nodes take the cluster's id,
+    /// All nodes vote at first, and the controller then chooses among them. Returns once the first entry is on disk. Only then may other nodes take the cluster's id,
     /// because a restart would no longer found the cluster again.
     async fn found_cluster(&self, others: Vec<Hello>) -> Result<(), Error> {
         let mut voters: BTreeMap<_, _> = others.into_iter().map(|h| (h.voter, h.address)).collect();
@@ -159,10 +159,10 @@ impl Formation {
             Ok((_, ())) => return Ok(()),
             Err(error) => error,
         };
-        // The controller contacts a voter by itself, so a voter need not wait long for others.
-        let is_voter = self.view.voters().contains(&me);
-        let timeout = if is_voter { session } else { 5 * session };
-        for node in self.others().filter(|_| !is_voter || self.view.voters().len() > 1) {
+        // The controller contacts a member by itself, so a member need not wait long for others.
+        let is_member = self.view.is_member(me);
+        let timeout = if is_member { session } else { 5 * session };
+        for node in self.others().filter(|_| self.view.voters() != [me].into()) {
             match self.client.call_paced(node, request(), timeout).await {
                 Ok(()) => return Ok(()),
                 // A node's refusal tells the operator more than a network error does.

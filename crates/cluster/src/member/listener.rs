@@ -61,7 +61,7 @@ impl PeerListener {
             _ = cancelled => return,
         };
         let Ok((stream, hello)) = accepted else { return };
-        if self.view.voters().contains(&hello.voter) {
+        if self.view.is_member(hello.voter) {
             self.peers.set_address(hello.voter.node, &hello.address);
         }
         match hello.purpose {

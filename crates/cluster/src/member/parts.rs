@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::channel::NodeToControllerChannel;
 use super::context::MemberContext;
-use super::controller::{Controller, VoterChanges};
+use super::controller::{Controller, Proposer, VoterChanges};
 use super::elections::ElectionPacer;
 use super::formation::Formation;
 use super::handler::ControlHandler;
@@ -28,9 +28,10 @@ use crate::{Applied, Pace};
 /// The parts of a member. Only its handle and the simulation hold this. No part does.
 pub(crate) struct MemberParts {
     pub(super) context: MemberContext,
-    raft: Raft,
+    pub raft: Raft,
     pub view: ConsensusView,
     pub log: LogStore,
+    least_log_growth: usize,
     pub(super) peers: Arc<Peers>,
     client: ControlClient,
     pub(super) progress: ProgressWatch,
@@ -55,6 +56,7 @@ impl MemberParts {
         host: Arc<dyn Host>,
         connect: impl FnOnce(Arc<Peers>) -> Arc<dyn ControlTransport>,
     ) -> Result<Self, Error> {
+        let least_log_growth = host.least_log_growth();
         let (timing, is_single) = (options.timing, options.listed.is_empty());
         let (pace, (publisher, applied)) =
             (Arc::<Pace>::default(), watch::channel(Applied::default()));
@@ -70,11 +72,14 @@ impl MemberParts {
         let peers = Arc::new(peers);
         let client = ControlClient::new(connect(peers.clone()), pace.clone());
         let transport = Arc::new(client.clone());
-        let network = Network { peers: peers.clone(), transport, pace: pace.clone(), timing };
+        let (observer_publisher, observers) = watch::channel(Default::default());
+        let network =
+            Network { peers: peers.clone(), transport, pace: pace.clone(), timing, observers };
         let config = Arc::new(consensus::config(timing, !is_single));
         let raft = Raft::new(me, config, network, log.clone(), machine).await;
         let raft = raft.map_err(|error| Error::CannotJoin(error.to_string()))?;
         let view = ConsensusView::new(raft.clone(), applied);
+        tokio::spawn(view.clone().publish_observers(observer_publisher));
 
         let context = MemberContext { me, is_single, timing, pace };
         let (phase, last_contact) = (watch::Sender::new(Phase::Joining), watch::Sender::new(None));
@@ -90,7 +95,7 @@ impl MemberParts {
         ));
         let controller = Arc::new(Controller::new(
             context.clone(),
-            raft.clone(),
+            Arc::new(Proposer::new(raft.clone(), view.clone(), log.clone(), host.clone())),
             view.clone(),
             client.clone(),
             phase.subscribe(),
@@ -189,6 +194,7 @@ impl MemberParts {
             log,
             peers,
             client,
+            least_log_growth,
             progress,
             elections,
             controller,
@@ -217,7 +223,13 @@ impl MemberParts {
 
     /// Runs the parts' tasks until `stopped` completes, and then closes the consensus.
     pub async fn run(self: Arc<Self>, stopped: impl Future) {
-        tokio::spawn(consensus::snapshot_large_log(self.raft.clone(), self.log.clone()));
+        let applied = self.view.applied().clone();
+        tokio::spawn(consensus::compact_log(
+            self.raft.clone(),
+            self.log.clone(),
+            applied,
+            self.least_log_growth,
+        ));
         tokio::spawn(self.elections.clone().require_longest_log(self.client.clone()));
         tokio::spawn(self.elections.clone().pace_candidacy());
         tokio::spawn(self.controller.clone().run(self.voters.clone()));

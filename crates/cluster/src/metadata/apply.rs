@@ -1,5 +1,8 @@
 //! Applying a command: taking it to the parts of the metadata that it changes, in the right order.
+//! The controller does this to its own copy, and proposes the difference.
 
+use std::collections::BTreeSet;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use chiplog_log::internal::{Id, Setting};
@@ -33,9 +36,7 @@ impl Metadata {
                 self.create_partitions(id, partitions, replicas)?
             }
             Command::DeleteTopic(id) => self.delete_topic(id)?,
-            Command::FinishDeletions { node, topics } => {
-                self.finish_deletions(node, |id| topics.contains(id))
-            }
+            Command::FinishDeletions { node, topics } => self.finish_deletions(node, topics),
             Command::AllocateProducerIds => {
                 let first = self.next_producer_id;
                 self.next_producer_id += PRODUCER_ID_BLOCK;
@@ -65,7 +66,7 @@ impl Metadata {
 
     fn placer(&self) -> ReplicaPlacer<'_> {
         let max_partitions = self.defaults.max_partitions;
-        ReplicaPlacer { nodes: &self.nodes, topics: &self.topics, max_partitions }
+        ReplicaPlacer { nodes: &self.nodes, loads: self.topics.loads(), max_partitions }
     }
 
     fn create_topic(
@@ -78,7 +79,7 @@ impl Metadata {
         if self.topics.contains_key(&id) || self.deleted.contains_key(&id) {
             return Ok(());
         }
-        self.topics.values().try_for_each(|topic| topic.check_distinct_from(&name))?;
+        self.topics.check_unused(&name)?;
         self.placer().place(layout).map(|partitions| self.add(name, id, configs, partitions))
     }
 
@@ -90,17 +91,19 @@ impl Metadata {
     ) -> Result<(), Refusal> {
         let topic = self.topics.get(&id).ok_or(Refusal::Unknown)?;
         let new = self.placer().place_more(topic, count, replicas)?;
-        self.topics.entry(id).and_modify(|topic| Arc::make_mut(topic).partitions.extend(new));
+        for (index, partition) in (topic.partitions.len() as u32..).zip(new) {
+            self.topics.set_partition(PartitionId { topic: id, index }, partition);
+        }
         Ok(())
     }
 
     fn set_configs(&mut self, id: Id, before: &Configs, after: Configs) -> Result<(), Refusal> {
-        let topic = self.topics.get_mut(&id).ok_or(Refusal::Unknown)?;
+        let topic = self.topics.get(&id).ok_or(Refusal::Unknown)?;
         if ![before, &after].contains(&&topic.configs) {
             return Err(Refusal::Stale);
         }
-        Arc::make_mut(topic).set_configs(after);
-        self.update_partitions(|other| *other == id, |_, _, _| ());
+        self.topics.edit(id, |topic| topic.set_configs(after));
+        self.update_partitions(id..=id, |_, _, _| ());
         Ok(())
     }
 
@@ -110,7 +113,7 @@ impl Metadata {
         }
         (self.configs, Arc::make_mut(&mut self.dynamic).all_brokers) =
             after.into_iter().partition(|(name, _)| Setting::named(name).is_some());
-        self.update_partitions(|_| true, |_, _, _| ());
+        self.update_partitions(.., |_, _, _| ());
         Ok(())
     }
 
@@ -134,26 +137,30 @@ impl Metadata {
         if self.deleted.contains_key(&id) {
             return Ok(());
         }
-        self.topics.remove(&id).ok_or(Refusal::Unknown)?;
+        self.topics.remove(id).ok_or(Refusal::Unknown)?;
         // Any node may have directories: a reassignment may have left some that are not deleted
         // yet.
         self.deleted.insert(id, self.nodes.registered().map(|(node, _)| node).collect());
         Ok(())
     }
 
-    fn finish_deletions(&mut self, node: NodeId, is_done: impl Fn(&Id) -> bool) {
-        self.deleted.retain(|id, nodes| !(is_done(id) && nodes.remove(&node) && nodes.is_empty()));
+    fn finish_deletions(&mut self, node: NodeId, topics: BTreeSet<Id>) {
+        for id in topics {
+            if self.deleted.get_mut(&id).is_some_and(|left| left.remove(&node) && left.is_empty()) {
+                self.deleted.remove(&id);
+            }
+        }
     }
 
     fn remove_node(&mut self, id: NodeId) -> Result<(), Refusal> {
         if self.removed.contains(&id) {
             return Ok(());
         }
-        let replicas = self.partitions().filter(|(.., p)| p.replicas.contains(&id)).count();
+        let replicas = self.topics.loads().by_node.get(&id).map_or(0, |load| load.replicas);
         self.nodes.remove(id, replicas)?;
         self.removed.insert(id);
         Arc::make_mut(&mut self.dynamic).retain_nodes(|other| other != id);
-        self.finish_deletions(id, |_| true);
+        self.finish_deletions(id, self.deleted.keys().copied().collect());
         Ok(())
     }
 
@@ -167,27 +174,24 @@ impl Metadata {
         }
         if new.version >= VERSION_2 && !self.is_migrated() {
             self.version = VERSION_2;
-            self.topics.values_mut().for_each(migration::assume_unclean_elections);
+            migration::assume_unclean_elections(&mut self.topics);
         }
         let is_migrated = self.is_migrated();
         let old = self.nodes.register(&new, &self.removed, is_migrated);
         self.update_defaults(new.defaults);
         let has_other_disk = !new.has_same_disk;
-        self.update_partitions(
-            |_| true,
-            |place, topic, partition| {
-                if new.missing.get(&place.topic).is_some_and(|all| all.contains(&place.index)) {
-                    partition.discard_replica(id);
-                    partition.unheard.retain(|&node| node != id);
-                } else if has_other_disk || !new.was_clean {
-                    partition.mark_crashed(id, has_other_disk || topic.may_have_cached(old.caches));
-                    if is_migrated {
-                        partition.mark_unverified(id, has_other_disk);
-                    }
+        self.update_partitions(.., |place, topic, partition| {
+            if new.missing.get(&place.topic).is_some_and(|all| all.contains(&place.index)) {
+                partition.discard_replica(id);
+                partition.unheard.retain(|&node| node != id);
+            } else if has_other_disk || !new.was_clean {
+                partition.mark_crashed(id, has_other_disk || topic.may_have_cached(old.caches));
+                if is_migrated {
+                    partition.mark_unverified(id, has_other_disk);
                 }
-                partition.withdraw_reports(id);
-            },
-        );
+            }
+            partition.withdraw_reports(id);
+        });
         Ok(())
     }
 
@@ -211,17 +215,14 @@ impl Metadata {
         let before = self.nodes.set_fencing(id, broker_epoch, fencing)?;
         let is_back = before != fencing && fencing == Fencing::Unfenced;
         let (unfenced, mut turn) = (Vec::from_iter(self.nodes.unfenced()), 0);
-        self.update_partitions(
-            |_| true,
-            |_, _, partition| {
-                // Compaction did not wait for a copy on a fenced node, so the copy must start
-                // again.
-                if is_back && partition.copying.contains(&id) && partition.leader.is_some() {
-                    partition.leader_epoch += 1;
-                }
-                partition.restore_replication_factor(&unfenced, &mut turn);
-            },
-        );
+        self.update_partitions(.., |_, _, partition| {
+            // Compaction did not wait for a copy on a fenced node, so the copy must start
+            // again.
+            if is_back && partition.copying.contains(&id) && partition.leader.is_some() {
+                partition.leader_epoch += 1;
+            }
+            partition.restore_replication_factor(&unfenced, &mut turn);
+        });
         Ok(())
     }
 
@@ -242,13 +243,13 @@ impl Metadata {
     /// changes keeps its `Arc`.
     fn update_partitions(
         &mut self,
-        wanted: impl Fn(&Id) -> bool,
+        wanted: impl RangeBounds<Id>,
         mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),
     ) {
         let mut changed = Vec::new();
-        for (&id, topic) in self.topics.iter().filter(|(id, _)| wanted(id)) {
+        for (&id, topic) in self.topics.range(wanted) {
             let rules = self.rules_for(topic);
-            for (index, before) in (0..).zip(&topic.partitions) {
+            for (index, before) in (0..).zip(topic.partitions.iter()) {
                 let (id, mut partition) = (PartitionId { topic: id, index }, before.clone());
                 edit(id, topic, &mut partition);
                 partition.reconcile(&rules);
@@ -260,8 +261,6 @@ impl Metadata {
 
     fn replace_partition(&mut self, id: PartitionId, mut partition: Partition) {
         partition.partition_epoch += 1;
-        if let Some(topic) = self.topics.get_mut(&id.topic) {
-            Arc::make_mut(topic).partitions[id.index as usize] = partition;
-        }
+        self.topics.set_partition(id, partition);
     }
 }

@@ -1,4 +1,4 @@
-//! The commands of the state machine, and their results.
+//! The commands that the controller takes, and their outcomes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -16,15 +16,15 @@ use super::{
 /// The newest version of commands that this build applies. Each node registers its version, and a
 /// command of a later version may be proposed only once every node has that version.
 ///
-/// Placement and elections are part of applying a command, so changing them takes a new version. So
-/// does a new topic config. An older build ignores fields that it does not know. From the first
+/// A new command, record or topic config takes a new version. New rules for placement and elections
+/// do not, because only the controller applies them. An older build ignores fields that it does not know. From the first
 /// command of a new version on, a node must therefore write both state files in a later format, and
 /// refuse peers that speak only older versions of the handshake.
 pub const VERSION: u32 = 2;
 
 /// A change to the metadata. Any command may arrive late, or twice.
 ///
-/// The submitter checks names and configs. The state machine checks only what depends on its state.
+/// The submitter checks names and configs. The controller checks only what depends on the metadata.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "fields as in `Topic` and `Node`")]
 pub enum Command {

@@ -74,12 +74,18 @@ impl DynamicConfigs {
             {
                 return Err(Refusal::TooMany(MOST_SUBSCRIPTIONS, "metrics subscriptions".into()));
             }
-            ConfigOwner::Broker(node) => put(&mut self.brokers, node, after),
-            ConfigOwner::Loggers(node) => put(&mut self.loggers, node, after),
-            ConfigOwner::Group(id) => put(&mut self.groups, id, after),
-            ConfigOwner::ClientMetrics(name) => put(&mut self.client_metrics, name, after),
+            _ => self.set(owner, after),
         }
         Ok(())
+    }
+
+    pub(super) fn set(&mut self, owner: ConfigOwner, configs: Configs) {
+        match owner {
+            ConfigOwner::Broker(node) => put(&mut self.brokers, node, configs),
+            ConfigOwner::Loggers(node) => put(&mut self.loggers, node, configs),
+            ConfigOwner::Group(id) => put(&mut self.groups, id, configs),
+            ConfigOwner::ClientMetrics(name) => put(&mut self.client_metrics, name, configs),
+        }
     }
 
     /// Drops the configs of every node that is not `kept`.

@@ -1,9 +1,10 @@
-//! The cluster's metadata, as a state machine. It has no I/O, clock or randomness: new ids come in
-//! the commands.
+//! The cluster's metadata, and the rules by which it changes. It has no I/O, clock or randomness:
+//! new ids come in the commands.
 //!
 //! [`Metadata`] is made of parts that do not know it: the nodes, the topics with their partitions,
-//! the topic defaults, the dynamic configs, and the users and ACLs. `apply.rs` takes each
-//! [`Command`] to the parts that it changes.
+//! the topic defaults, the dynamic configs, and the users and ACLs. On the controller, `apply.rs`
+//! takes each [`Command`] to the parts that it changes. All nodes replay the result, which
+//! `record.rs` describes.
 //!
 //! These types are stored and sent as JSON. Where a name in Rust differs from the stored name,
 //! `#[serde(rename)]` keeps the stored one.
@@ -22,11 +23,13 @@ mod origin;
 mod outline;
 mod partition;
 mod placement;
+mod record;
 mod refusal;
 mod state;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod topics;
 
 use std::collections::BTreeMap;
 
@@ -41,9 +44,11 @@ pub use self::origin::{Origin, Restore};
 pub use self::outline::{LogReach, Outline};
 pub use self::partition::{Partition, Reassignment};
 pub use self::placement::{Layout, MAX_PARTITIONS};
+pub(crate) use self::record::Record;
 pub use self::refusal::Refusal;
 pub use self::state::Metadata;
 pub use self::topic::Topic;
+pub use self::topics::{TopicChange, Topics};
 
 /// Configs, by name.
 pub type Configs = BTreeMap<String, String>;

@@ -31,6 +31,10 @@ pub struct Node {
     pub defaults: Option<Defaults>,
     /// See [`Registration::caches`].
     pub(super) caches: bool,
+    /// Whether it follows the consensus without a vote. This is not stored, but taken from Raft's
+    /// membership.
+    #[serde(skip)]
+    pub is_observer: bool,
 }
 
 /// Whether a node may lead partitions and be in an ISR. Only an unfenced node may.
@@ -93,10 +97,15 @@ impl Nodes {
         self.0.get(&node).is_some_and(|node| node.fencing == Fencing::Unfenced)
     }
 
-    /// Whether so many nodes have shut down that the others are no majority.
+    pub(crate) fn is_observer(&self, node: NodeId) -> bool {
+        self.0.get(&node).is_some_and(|node| node.is_observer)
+    }
+
+    /// Whether so many voters have shut down that the others are no majority.
     pub fn is_cluster_stopping(&self) -> bool {
-        let shut_down = self.0.values().filter(|node| node.fencing == Fencing::ShutDown).count();
-        shut_down > 0 && 2 * shut_down >= self.registered().count()
+        let voters = || self.registered().filter(|(_, node)| !node.is_observer);
+        let shut_down = voters().filter(|(_, node)| node.fencing == Fencing::ShutDown).count();
+        shut_down > 0 && 2 * shut_down >= voters().count()
     }
 
     /// The epoch of the node's latest registration.
@@ -170,6 +179,7 @@ impl Nodes {
             version: new.version,
             defaults: keeps_defaults.then(|| new.defaults.clone()),
             caches: new.caches,
+            is_observer: false,
         };
         self.0.insert(new.node, node).unwrap_or_default()
     }

@@ -1,15 +1,12 @@
 //! Choosing the nodes of new partitions.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
+use super::topics::Loads;
 use super::{NodeId, Nodes, Partition, Refusal, Topic};
 
 /// The default of `max.partitions`, which limits the partitions of all topics together.
-pub const MAX_PARTITIONS: usize = 100_000;
+pub const MAX_PARTITIONS: usize = 250_000;
 
 /// Where the replicas of new partitions go.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,22 +21,14 @@ pub enum Layout {
 /// Places new partitions among the existing ones.
 pub(super) struct ReplicaPlacer<'a> {
     pub nodes: &'a Nodes,
-    pub topics: &'a BTreeMap<Id, Arc<Topic>>,
+    pub loads: &'a Loads,
     pub max_partitions: Option<usize>,
-}
-
-/// How much a node has been assigned.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Load {
-    /// The number of partitions whose preferred leader it is.
-    preferred: usize,
-    replicas: usize,
 }
 
 impl ReplicaPlacer<'_> {
     /// The partitions of a new topic.
     pub fn place(&self, layout: Layout) -> Result<Vec<Partition>, Refusal> {
-        let present: usize = self.topics.values().map(|topic| topic.partitions.len()).sum();
+        let present = self.loads.partitions;
         let wanted = match &layout {
             Layout::Even { partitions, .. } => *partitions as usize,
             Layout::Given(all) => all.len(),
@@ -100,12 +89,7 @@ impl ReplicaPlacer<'_> {
         pool.sort_by_key(|&node| !self.nodes.is_unfenced(node));
         pool.truncate(pool.partition_point(|&node| self.nodes.is_unfenced(node)).max(factor));
 
-        let mut loads = BTreeMap::<_, Load>::new();
-        let existing = self.topics.values().flat_map(|topic| &topic.partitions);
-        for partition in existing.filter(|_| pool.len() > 1) {
-            loads.entry(partition.replicas[0]).or_default().preferred += 1;
-            partition.replicas.iter().for_each(|&n| loads.entry(n).or_default().replicas += 1);
-        }
+        let mut loads = self.loads.by_node.clone();
         pool.sort_by_key(|node| loads.get(node).copied().unwrap_or_default());
         let count = pool.len();
         let firsts = (0..partitions).map(|index| pool[index % count]);

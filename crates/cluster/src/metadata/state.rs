@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chiplog_log::LogName;
 use chiplog_log::internal::Id;
 use chiplog_security::Access;
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use super::defaults::{MIN_ISR, UNCLEAN};
@@ -13,7 +14,7 @@ use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::{
     Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
-    Restore, Topic,
+    Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 
@@ -23,7 +24,7 @@ const LEADER_EPOCH_MARGIN: i32 = 10_000;
 /// A restored cluster skips this many producer ids, which may have been given out after the backup.
 const PRODUCER_ID_MARGIN: i64 = 1 << 32;
 
-/// The cluster's metadata.
+/// The cluster's metadata. A copy shares its topics with the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metadata {
     /// The members of the cluster.
@@ -40,9 +41,9 @@ pub struct Metadata {
     #[serde(default, skip_serializing_if = "DynamicConfigs::is_empty")]
     pub dynamic: Arc<DynamicConfigs>,
     /// The topics, by id.
-    pub topics: BTreeMap<Id, Arc<Topic>>,
+    pub topics: Topics,
     /// Deleted topics, each with the nodes that may still have its directories.
-    pub deleted: BTreeMap<Id, BTreeSet<NodeId>>,
+    pub deleted: OrdMap<Id, BTreeSet<NodeId>>,
     /// The users and the ACLs.
     pub access: Arc<Access>,
     /// Set if the cluster began with data from Kafka or from a backup.
@@ -54,6 +55,9 @@ pub struct Metadata {
     /// The version of the rules by which commands are applied. 0 stands for version 1.
     #[serde(default)]
     pub(super) version: u32,
+    /// A random number from the last decision that was replayed. 0 before the first.
+    #[serde(default)]
+    pub(crate) revision: u64,
 }
 
 impl Metadata {
@@ -65,7 +69,7 @@ impl Metadata {
 
     /// Adds a topic whose partitions are already placed.
     pub fn add(&mut self, name: String, id: Id, configs: Configs, partitions: Vec<Partition>) {
-        self.topics.insert(id, Arc::new(Topic::new(name, id, configs, partitions)));
+        self.topics.insert(Arc::new(Topic::new(name, id, configs, partitions)));
     }
 
     /// The metadata with which a backup of `node` starts, as a cluster of one.
@@ -94,7 +98,7 @@ impl Metadata {
     /// Every partition, with its id and its topic.
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Topic, &Partition)> {
         self.topics.iter().flat_map(|(&id, topic)| {
-            let numbered = (0..).zip(&topic.partitions);
+            let numbered = (0..).zip(topic.partitions.iter());
             numbered.map(move |(index, p)| (PartitionId { topic: id, index }, &**topic, p))
         })
     }
@@ -153,6 +157,12 @@ impl Metadata {
             }
         }
         missing
+    }
+
+    /// Roughly the bytes of its JSON.
+    pub(crate) fn approximate_size(&self) -> usize {
+        let Access { users, acls, .. } = &*self.access;
+        100 * (self.topics.len() + self.topics.partition_count() + acls.count() + 3 * users.len())
     }
 
     /// Whether every registered node can apply commands of this `version`.

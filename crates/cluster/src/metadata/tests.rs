@@ -114,7 +114,8 @@ impl Metadata {
 #[test]
 fn a_refused_command_changes_nothing() {
     let mut metadata = Metadata::of(2, false);
-    metadata.apply(create("a.b", 1, 99_999, 1)).unwrap();
+    let count = MAX_PARTITIONS as u32 - 1;
+    metadata.apply(create("a.b", 1, count, 1)).unwrap();
     let before = metadata.clone();
     let reassign =
         |to: Option<&[i32]>| Command::Change(FIRST, PartitionChange::Reassign(to.map(ids)));
@@ -128,14 +129,14 @@ fn a_refused_command_changes_nothing() {
         (create("c", 2, 1, 3), Refusal::ReplicationFactor(2)),
         (Command::DeleteTopic(Id([2; 16])), Refusal::Unknown),
         (
-            Command::CreatePartitions { id: TOPIC, partitions: 99_999, replicas: None },
-            Refusal::NotMore(99_999),
+            Command::CreatePartitions { id: TOPIC, partitions: count, replicas: None },
+            Refusal::NotMore(count as _),
         ),
         (
             Command::CreatePartitions { id: TOPIC, partitions: u32::MAX, replicas: None },
             Refusal::TooMany(MAX_PARTITIONS, "partitions in all (max.partitions)".into()),
         ),
-        (Command::RemoveNode(NodeId(2)), Refusal::NodeInUse(NodeId(2), 49_999)),
+        (Command::RemoveNode(NodeId(2)), Refusal::NodeInUse(NodeId(2), count as usize / 2)),
         (reassign(Some(&[2, 2])), Refusal::Assignment("node 2 is listed twice".into())),
         (reassign(Some(&[3])), Refusal::Assignment("the cluster has no node 3".into())),
         (reassign(None), Refusal::NoReassignment),

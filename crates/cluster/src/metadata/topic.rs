@@ -3,7 +3,8 @@
 use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Partition, Refusal};
+use super::{Configs, Partition};
+use crate::Chunked;
 
 /// One topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,15 +16,15 @@ pub struct Topic {
     /// The configs that are set on this topic itself.
     pub configs: Configs,
     /// Indexed by partition number.
-    pub partitions: Vec<Partition>,
+    pub partitions: Chunked<Partition>,
     /// The weakest durability that it has ever had. A node may crash before it learns of a stronger
     /// durability.
-    weakest: TopicDurability,
+    pub(super) weakest: TopicDurability,
 }
 
 /// Ordered from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum TopicDurability {
+pub(crate) enum TopicDurability {
     Cached,
     #[serde(rename = "AsTheNodeSays")]
     NodeDefault,
@@ -42,6 +43,7 @@ impl TopicDurability {
 
 impl Topic {
     pub(super) fn new(name: String, id: Id, configs: Configs, partitions: Vec<Partition>) -> Self {
+        let partitions = partitions.into_iter().collect();
         Self { name, id, weakest: TopicDurability::of(&configs), configs, partitions }
     }
 
@@ -56,18 +58,6 @@ impl Topic {
             TopicDurability::Cached => true,
             TopicDurability::NodeDefault => node_caches,
             TopicDurability::Synced => false,
-        }
-    }
-
-    /// Fails if a new topic called `name` could not exist beside this one.
-    pub(super) fn check_distinct_from(&self, name: &str) -> Result<(), Refusal> {
-        let unify = |byte| if byte == b'.' { b'_' } else { byte };
-        let is_alike = self.name.len() == name.len()
-            && self.name.bytes().map(unify).eq(name.bytes().map(unify));
-        match is_alike {
-            false => Ok(()),
-            true if self.name == name => Err(Refusal::Exists),
-            true => Err(Refusal::Collides),
         }
     }
 }

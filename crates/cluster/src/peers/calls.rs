@@ -15,12 +15,15 @@ use tokio::time;
 
 use super::frames::{read_frame, write_frame};
 use super::{Peers, Purpose};
+use crate::host::unblocked;
 use crate::{NodeId, json};
 
 /// Large enough for a snapshot of the metadata with the most partitions.
 const MAX_CALL_FRAME: u32 = 256 << 20;
+/// Decoding a larger request would delay the other calls on its thread.
+const LARGE: usize = 256 << 10;
 /// How many idle connections to a node are kept.
-const MAX_IDLE: usize = 16;
+const MAX_IDLE: usize = 64;
 /// A connection that is idle for this long is closed. Its other end may have vanished without
 /// closing it.
 const IDLE: Duration = Duration::from_mins(10);
@@ -62,16 +65,15 @@ impl Calls {
         request: &impl Serialize,
         timeout: Duration,
     ) -> io::Result<T> {
-        self.call_undecoded(node, request, timeout).await?.decode()
+        self.call_encoded(node, json(request), timeout).await?.decode()
     }
 
-    pub(crate) async fn call_undecoded(
+    pub(crate) async fn call_encoded(
         &self,
         node: NodeId,
-        request: &impl Serialize,
+        request: Vec<u8>,
         timeout: Duration,
     ) -> io::Result<Answer> {
-        let request = json(request);
         let answered = time::timeout(timeout, async {
             let kept = self.idle.lock().get_mut(&node).and_then(Vec::pop);
             if let Some(stream) = kept {
@@ -97,12 +99,13 @@ impl Calls {
 }
 
 /// Answers the calls on a connection until it closes.
-pub async fn serve<R: DeserializeOwned, F: Future<Output = Answer>>(
+pub async fn serve<R: DeserializeOwned + Send + 'static, F: Future<Output = Answer>>(
     mut stream: Stream,
     mut handle: impl FnMut(R) -> F,
 ) {
     while let Ok(Ok(frame)) = time::timeout(IDLE, read_frame(&mut stream, MAX_CALL_FRAME)).await {
-        let Answer(bytes) = match serde_json::from_slice(&frame) {
+        let (is_large, decode) = (frame.len() > LARGE, move || serde_json::from_slice(&frame));
+        let Answer(bytes) = match if is_large { unblocked(decode).await } else { decode() } {
             Ok(request) => handle(request).await,
             Err(error) => answer::<()>(Err(format!("the request is not understood: {error}"))),
         };

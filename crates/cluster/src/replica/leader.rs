@@ -17,8 +17,8 @@ const TURNS_TO_JOIN: u8 = 4;
 /// For how many calls of `maintain` a sealed leader waits for the ELR to copy its last records. A
 /// node that is shutting down still fetches.
 const TURNS_FOR_ELR: u8 = 2;
-/// The time for expiring tombstones moves in steps of this size, because each step is a message.
-const TIME_STEP: Duration = Duration::from_secs(10);
+/// The time for expiring tombstones moves in steps of about this size, because each step is a message.
+pub(super) const TIME_STEP: Duration = Duration::from_secs(10);
 
 /// How long a leader waits for a follower.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +78,11 @@ impl FollowerProgress {
 
     fn has(&self, offset: Offset) -> bool {
         self.broker_epoch.is_some() && self.committed >= offset
+    }
+
+    /// Whether the present process of `node` is unfenced, and has sent a position.
+    fn is_fetching(&self, node: NodeId, nodes: &Nodes) -> bool {
+        nodes.is_unfenced(node) && nodes.broker_epoch(node) == self.broker_epoch
     }
 
     fn lag(&self, now: Instant) -> Duration {
@@ -262,11 +267,22 @@ impl Leader {
             .or_else(|| self.discard_absent_follower(log, partition, nodes, tolerance.absence, now))
     }
 
+    /// Whether a later turn may do something although nothing happens until then.
+    pub fn is_waiting(&self, ends: Ends, partition: &Partition, nodes: &Nodes) -> bool {
+        let is_unsettled = |(&node, progress): (&NodeId, &FollowerProgress)| {
+            let is_fetching = progress.is_fetching(node, nodes);
+            match partition.isr.contains(&node) {
+                true => !(is_fetching && progress.has(ends.end)),
+                false => is_fetching,
+            }
+        };
+        self.followers.iter().any(is_unsettled) || self.turns_ahead_of_elr > 0
+    }
+
     /// Gives a new goal to each follower that has reached its goal, and decides who is joining.
     fn review_followers(&mut self, ends: Ends, partition: &Partition, nodes: &Nodes, now: Instant) {
         for (node, progress) in &mut self.followers {
-            let is_fetching =
-                nodes.is_unfenced(*node) && nodes.broker_epoch(*node) == progress.broker_epoch;
+            let is_fetching = progress.is_fetching(*node, nodes);
             let is_outside_isr = !partition.isr.contains(node);
             if is_fetching && (progress.has(progress.goal.0) || is_outside_isr) {
                 progress.goal = (ends.end, now);
@@ -350,7 +366,8 @@ impl Leader {
 
     fn advance_tombstone_time(&mut self, log: &PartitionLog) {
         let time = log.config().cleanup.compact.then(|| log.age_time()).flatten();
-        if time.zip(self.tombstone_time).is_none_or(|(now, sent)| now.since(sent) >= TIME_STEP) {
+        if time.zip(self.tombstone_time).is_none_or(|(now, sent)| now.since(sent) >= TIME_STEP / 2)
+        {
             self.tombstone_time = time;
         }
     }

@@ -11,9 +11,10 @@ mod leader;
 mod markers;
 mod message;
 mod reports;
+mod rounds;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chiplog_log::internal::{Appends, End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
 use chiplog_log::{Error, Offset};
@@ -28,8 +29,12 @@ use self::markers::SeenMarkers;
 pub use self::message::{Delivery, FollowerPosition, LogRelation, Marks, Tip, UnreadableMessage};
 pub use self::reports::{may_be_replaced, report_unusable};
 use self::reports::{outline_of, report_for_election};
+pub use self::rounds::{Rounds, Upkeep};
 use crate::sabotage::{SafetyRule, is_broken};
 use crate::{BrokerEpoch, Metadata, NodeId, Nodes, Partition, PartitionChange, PartitionId};
+
+/// A replica that is locked for longer than this is waiting for its disk.
+const BRIEF: Duration = Duration::from_millis(1);
 
 /// A partition's log on this node, in the role that the metadata gives it.
 ///
@@ -135,6 +140,7 @@ impl Replica {
     /// metadata, but must not go back to an older one.
     pub fn assume_role(&self, metadata: &Metadata, now: Instant) -> Result<(), Error> {
         let mut state = self.state.lock();
+        self.log.stir();
         let found = metadata.partition(self.id).filter(|(_, p)| p.replicas.contains(&self.me));
         let Some((topic, partition)) = found else {
             (*self.leading_epoch.write(), *state) = (None, ReplicaState::idle());
@@ -208,17 +214,14 @@ impl Replica {
         Ok(())
     }
 
-    /// The periodic work: a leader shrinks or expands the ISR, and a follower follows its leader's
-    /// log start offset. This may wait for the disk.
-    ///
-    /// Returns a change to propose. If the proposal is lost, the next call returns it again.
-    pub fn maintain(
-        &self,
-        nodes: &Nodes,
-        tolerance: Tolerance,
-        now: Instant,
-    ) -> Option<PartitionChange> {
-        let mut state = self.state.lock();
+    /// The periodic work, for a replica that [`Rounds`] says is due: a leader shrinks or expands
+    /// the ISR, and a follower looks at its leader's log start offset. This waits for no disk.
+    pub fn maintain(&self, nodes: &Nodes, tolerance: Tolerance, now: Instant) -> Upkeep {
+        self.log.calm();
+        let Some(mut state) = self.state.try_lock_for(BRIEF) else {
+            self.log.stir();
+            return Upkeep::default();
+        };
         let ReplicaState { partition, min_isr, role, .. } = &mut *state;
         let (me, log) = (self.me, &self.log);
         let (has_failed, mut new_start) = (log.failure().is_some(), None);
@@ -245,18 +248,19 @@ impl Replica {
             Role::Idle if has_failed => report_unusable(me, partition, nodes, true),
             Role::Idle => report_for_election(me, partition, nodes, || outline_of(log)),
         };
-        drop(state);
-        if let Some(Err(error)) = new_start.map(|start| log.trim(start)) {
-            let name = log.name();
-            tracing::warn!("{name} cannot delete the records that its leader has deleted: {error}");
+        let leader = state.leader().filter(|_| !has_failed);
+        let is_waiting = leader.is_some_and(|l| l.is_waiting(log.ends(), &state.partition, nodes));
+        if is_waiting || change.is_some() || new_start.is_some() {
+            log.stir();
         }
-        change
+        Upkeep { change, new_start, tells_time: leader.is_some() && log.config().cleanup.compact }
     }
 
     /// Takes no more writes, in any role, because the node is shutting down.
     pub fn drain(&self) {
         let mut state = self.state.lock();
         self.log.seal(true);
+        self.log.stir();
         state.is_draining = true;
         if let Role::Leader(leader) = &mut state.role {
             leader.is_sealed = true;
@@ -317,6 +321,7 @@ impl Replica {
         if let (Role::Leader(leader), LogRelation::Agrees) = (role, relation) {
             let may_join = nodes.is_unfenced(follower.0) && !partition.isr.contains(&follower.0);
             leader.record_position(follower, position, may_join);
+            self.log.stir();
             leader.advance_high_watermark(&self.log, partition, *min_isr);
         }
         true
@@ -435,6 +440,7 @@ impl Replica {
     ) -> Result<Received, Error> {
         match &mut *self.state.lock() {
             ReplicaState { partition, role: Role::Follower(follower), .. } => {
+                self.log.stir();
                 follower.receive(&self.log, partition, delivery, appends, &self.has_set_aside)
             }
             _ => Ok(Received::Nothing),

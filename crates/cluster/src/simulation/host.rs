@@ -27,6 +27,7 @@ pub struct Surroundings {
     pub sync_time: Duration,
     pub wall_clock: Timestamp,
     pub version: u32,
+    pub least_log_growth: usize,
     pub rng: Rng,
     pub outbox: Vec<(NodeId, Message)>,
 }
@@ -42,13 +43,17 @@ impl Simulated {
 }
 
 impl Host for Simulated {
-    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<(), Error>> {
+    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>> {
         let sync_time = self.0.lock().sync_time;
         async move {
             sleep(2 * sync_time).await;
             write()
         }
         .boxed()
+    }
+
+    fn run(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
+        async { work() }.boxed()
     }
 
     fn time(&self) -> Timestamp {
@@ -61,6 +66,10 @@ impl Host for Simulated {
 
     fn version(&self) -> u32 {
         self.0.lock().version
+    }
+
+    fn least_log_growth(&self) -> usize {
+        self.0.lock().least_log_growth
     }
 }
 

@@ -11,6 +11,7 @@ mod host;
 mod network;
 mod node;
 mod process;
+mod scale;
 mod scenarios;
 mod transactor;
 mod world;

@@ -61,6 +61,8 @@ pub struct Network {
     /// By the step at which they arrive, and then in the order in which they were sent.
     in_flight: BTreeMap<(u64, u64), (Link, Message)>,
     pub sent: u64,
+    /// If set, it adds up the calls between members, and the bytes of their requests.
+    pub calls: Option<[usize; 2]>,
     /// Nothing gets through these.
     pub cut: BTreeSet<Link>,
     /// On these, some connections hold what they are given until this step.
@@ -71,6 +73,9 @@ pub struct Network {
 
 impl Network {
     pub fn send(&mut self, link: Link, message: Message, step: u64, rng: &mut Rng) {
+        if let (Some([count, bytes]), Message::Call { request, .. }) = (&mut self.calls, &message) {
+            (*count, *bytes) = (*count + 1, *bytes + crate::json(request).len());
+        }
         let chance = if self.is_lossy && link.0 != link.1 { rng.u8(..120) } else { u8::MAX };
         if self.cut.contains(&link) || chance == 0 {
             return;

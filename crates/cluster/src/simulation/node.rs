@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use chiplog_log::internal::simulation::Machine;
-use chiplog_log::{Offset, StoreOptions, Timestamp};
+use chiplog_log::{StoreOptions, Timestamp};
 use fastrand::Rng;
 
 use super::history::Flaw;
@@ -109,7 +109,7 @@ impl Node {
     pub fn fail_a_sync(&mut self) {
         let log = self.replicas().next().map(|replica| replica.log().clone());
         if let Some(log) = log.filter(|_| self.machine.has_power()) {
-            self.machine.fail_a_sync_in(|| _ = log.trim(Offset(0)));
+            self.machine.fail_a_sync_in(|| _ = log.truncate(log.ends().end));
             self.may_lack_records = true;
         }
     }

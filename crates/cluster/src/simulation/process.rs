@@ -22,7 +22,8 @@ use super::node::Node;
 use super::world::{STEP, TIMING, World, steps};
 use super::writer::Writer;
 use crate::member::MemberParts;
-use crate::replica::{Delivery, FollowerPosition, Received, Tolerance};
+use crate::metadata::Topics;
+use crate::replica::{Delivery, FollowerPosition, Received, Rounds, Tolerance};
 use crate::{
     Applied, BrokerEpoch, ClusterMember, Command, Error, MemberOptions, Metadata, NodeId,
     PartitionId, Replica, Topic, consensus,
@@ -37,7 +38,7 @@ pub struct Process {
     pub broker: Broker,
     pub coordinator: Coordinator,
     writer: Writer,
-    parts: Arc<MemberParts>,
+    pub parts: Arc<MemberParts>,
     /// The metadata, once the member has registered.
     source: Option<watch::Receiver<Applied>>,
     /// The step at which it started, and what its steady clock showed then.
@@ -47,6 +48,7 @@ pub struct Process {
     /// The steps before which its disk is busy with a commit, and with opening logs.
     busy_until: (u64, u64),
     proposal: Option<Proposal>,
+    rounds: Rounds,
     stage: Stage,
     /// Dropping this stops the member.
     stop: Option<oneshot::Sender<()>>,
@@ -106,7 +108,15 @@ impl Process {
             .build()
             .unwrap();
         let (sync_time, wall_clock, version) = (on.sync_time, on.machine.wall_clock(), on.version);
-        let surroundings = Surroundings { sync_time, wall_clock, version, rng, outbox: Vec::new() };
+        let least_log_growth = world.setup.least_log_growth;
+        let surroundings = Surroundings {
+            sync_time,
+            wall_clock,
+            version,
+            least_log_growth,
+            rng,
+            outbox: Vec::new(),
+        };
         let host = Simulated(Arc::new(Mutex::new(surroundings)));
         let options = MemberOptions {
             listed: world.ids().map(|id| (id, format!("node-{id}"))).collect(),
@@ -141,6 +151,7 @@ impl Process {
             fetches: BTreeMap::new(),
             busy_until: (0, 0),
             proposal: None,
+            rounds: Rounds::default(),
             stage: Stage::Running,
             stop: Some(stop),
             life: runtime.spawn(parts.clone().run(stopped)),
@@ -177,6 +188,13 @@ impl Process {
     pub fn propose(&self, commands: Vec<Command>) -> Proposal {
         let member = self.broker.member.clone();
         self.runtime.spawn(async move { member.propose(commands).await })
+    }
+
+    pub fn share_topics(&self, topics: Topics) {
+        let raft = self.parts.raft.clone();
+        self.runtime.spawn(async move {
+            raft.with_state_machine(|machine| async { machine.share_topics(topics) }.boxed()).await
+        });
     }
 
     pub fn surround(&self, sync_time: Duration, wall_clock: Timestamp) {
@@ -338,7 +356,7 @@ impl Process {
         let (sync_steps, metadata, index) =
             (self.sync_steps(), applied.metadata.clone(), applied.index);
         let Broker { id: me, replicas, store, member, .. } = &mut self.broker;
-        for (id, topic, placed) in metadata.partitions() {
+        for (id, topic, placed) in metadata.partitions().take_while(|_| world.setup.has_logs) {
             let name = LogName::new(&topic.name, id.index).unwrap();
             let config = config(&metadata, topic, world.setup.caches);
             let known = replicas.get(&id);
@@ -391,12 +409,16 @@ impl Process {
             &self.broker.metadata().nodes,
             world.step.is_multiple_of(steps(TIMING.heartbeat_interval())),
         );
+        let due = is_heartbeat.then(|| self.rounds.take_due(&self.broker.store, world.now()));
         let command = |replica: &Replica| {
-            let change =
-                is_heartbeat.then(|| replica.maintain(nodes, TOLERANCE, world.now())).flatten();
-            Some(Command::Change(replica.id(), change.or_else(|| replica.hand_over(nodes))?))
+            let is_due = due.as_ref().is_some_and(|due| due.contains(&replica.id()));
+            let upkeep = is_due.then(|| replica.maintain(nodes, TOLERANCE, world.now()));
+            let upkeep = upkeep.unwrap_or_default();
+            self.rounds.record(replica.id(), &upkeep);
+            upkeep.new_start.map(|start| replica.log().trim(start));
+            Some(Command::Change(replica.id(), upkeep.change.or_else(|| replica.hand_over(nodes))?))
         };
-        let commands = Vec::from_iter(self.replicas().filter_map(command));
+        let commands = Vec::from_iter(self.broker.replicas.values().filter_map(command));
         self.proposal = (!commands.is_empty()).then(|| self.propose(commands));
     }
 

@@ -52,8 +52,8 @@ impl World {
         self.latest.metadata.partition(PLAIN).unwrap().1
     }
 
-    fn wait(&mut self, span: Duration) -> Result<(), Flaw> {
-        (0..steps(span)).try_for_each(|_| self.advance())
+    fn voters(&self) -> Vec<NodeId> {
+        self.ids().filter(|id| !self.latest.metadata.nodes.0[id].is_observer).collect()
     }
 
     /// Has `node` propose `command`, and returns whether it was applied.
@@ -324,7 +324,9 @@ fn a_node_with_another_history_is_never_let_into_the_isr() {
         Ok(())
     };
     let play = |seed| {
-        let mut world = World::new(Setup::with(seed, &[Fault::Crash]));
+        // A node whose snapshot has the lost changes does not start, and asks for its operator.
+        let mut world =
+            World::new(Setup { least_log_growth: 1 << 20, ..Setup::with(seed, &[Fault::Crash]) });
         catch_unwind(AssertUnwindSafe(|| world.form().and_then(|()| script(&mut world))))
             .unwrap_or(Err(Flaw::Panic))
     };
@@ -350,5 +352,57 @@ fn a_later_version_rolls_through_a_node_at_a_time_and_is_used_only_then() {
         world.await_sync()?;
         assert!(world.submit(NodeId(0), Command::OfTheNextVersion)?);
         world.await_writes(seconds(60))
+    });
+}
+
+/// In the end, most of the first voters are gone.
+#[test]
+fn observers_take_the_votes_of_lost_voters_one_after_another() {
+    let script: Script = |world| {
+        let count = world.voters().len();
+        assert_eq!(count, if world.setup.nodes == 4 { 3 } else { 5 });
+        for _ in count..world.setup.nodes {
+            let controller = world.controller();
+            let any = world.voters()[world.rng.usize(..count)];
+            let (lost, ending) =
+                *world.rng.choice(&[(controller, Ending::PowerCut), (any, Ending::Kill)]).unwrap();
+            world.end_for_good(lost, ending);
+            world.until("an observer votes in its place", seconds(20), |world| {
+                world.voters().len() == count && !world.voters().contains(&lost)
+            })?;
+        }
+        for _ in 0..count / 2 {
+            let controller = world.controller();
+            world.end_for_good(controller, Ending::Kill);
+            world.wait(seconds(4))?;
+        }
+        world.change_a_config(world.controller())
+    };
+    for (seed, nodes) in [4, 4, 6, 8].into_iter().enumerate() {
+        let setup = Setup { nodes, ..Setup::with(seed as u64, &[Fault::Crash]) };
+        assert_eq!(play_in(setup, script), Ok(()), "with {nodes} nodes and seed {seed}");
+    }
+}
+
+#[test]
+fn a_node_gets_entries_if_it_is_a_little_behind_and_else_a_snapshot() {
+    holds(|world| {
+        for changes in [3, 80] {
+            world.await_sync()?;
+            let controller = world.controller();
+            let (absent, log_of) = (NodeId((controller.0 + 1) % 3), |world: &mut World, node| {
+                world.node(node).process.as_ref().unwrap().parts.log.clone()
+            });
+            let reached = log_of(world, absent).last().unwrap().index;
+            world.end_for_good(absent, Ending::PowerCut);
+            (0..changes).try_for_each(|_| world.change_a_config(controller))?;
+            assert_eq!(log_of(world, controller).purged() > reached, changes > 3);
+            world.node(absent).calm();
+            world.await_sync()?;
+            let [caught_up, latest] = [absent, controller]
+                .map(|node| world.node(node).process.as_ref().unwrap().parts.view.metadata());
+            assert_eq!(caught_up, latest);
+        }
+        Ok(())
     });
 }

@@ -46,12 +46,25 @@ pub struct Setup {
     pub faults: Vec<Fault>,
     /// For how many steps faults are injected.
     pub steps: u64,
+    /// Without them, the nodes have only the metadata.
+    pub has_logs: bool,
+    /// Little, so that nodes fall behind far enough to need a snapshot.
+    pub least_log_growth: usize,
 }
 
 impl Setup {
     pub fn with(seed: u64, faults: &[Fault]) -> Self {
         let (transactions, faults) = (Version::One, faults.into());
-        Self { seed, nodes: 3, caches: false, transactions, faults, steps: 2000 }
+        Self {
+            seed,
+            nodes: 3,
+            caches: false,
+            transactions,
+            faults,
+            steps: 2000,
+            has_logs: true,
+            least_log_growth: 8 << 10,
+        }
     }
 
     /// Each seed has only some kinds of fault, since one kind can hide what another would show.
@@ -60,7 +73,7 @@ impl Setup {
         let kinds: &[_] = if seed % 8 == 7 { &Fault::PLANNED } else { &Fault::ALL };
         let count = rng.usize(3..=kinds.len());
         Self {
-            nodes: rng.choice([3, 3, 3, 3, 3, 4, 4, 5]).unwrap(),
+            nodes: rng.choice([3, 3, 3, 3, 4, 4, 5, 6]).unwrap(),
             caches: rng.u8(..3) == 0,
             transactions: if rng.u8(..3) == 0 { Version::Two } else { Version::One },
             ..Self::with(seed, &rng.choose_multiple(kinds.iter().copied(), count))
@@ -179,6 +192,10 @@ impl World {
         let replicas = || self.nodes.iter().flat_map(Node::replicas);
         replicas().try_for_each(|r| self.histories.get_mut(&r.id()).unwrap().check(r.log()))?;
         self.transactor.check(replicas().filter(|r| ORDERS.contains(&r.id())).map(|r| r.log()))
+    }
+
+    pub fn wait(&mut self, span: Duration) -> Result<(), Flaw> {
+        (0..steps(span)).try_for_each(|_| self.advance())
     }
 
     pub fn until(

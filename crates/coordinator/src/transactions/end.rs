@@ -100,8 +100,8 @@ impl Transactions {
 
     /// The markers to write, once the records so far are committed.
     ///
-    /// Only one caller may write them. A second caller could be so late that its marker would end
-    /// the next transaction.
+    /// Only one caller may write those of a transaction. A second caller could be so late that its
+    /// marker would end the next transaction.
     pub fn decisions(&self) -> Vec<Decision> {
         let decision = |id: &String| {
             let known = self.ids.get(id)?;

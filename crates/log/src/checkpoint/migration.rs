@@ -1,6 +1,6 @@
 //! The formats of `chiplog.ends`, and the step from the first to the second.
 //!
-//! Format 2 adds the lineage, and says that logs may have a `chiplog.segments`. Version 0.1
+//! Format 2 adds the lineage and additions, and says that logs may have a `chiplog.segments`. Version 0.1
 //! would compact a log without keeping that list true, so it must refuse such a directory. A
 //! directory therefore has format 1 until its first log is opened, and no list is written before
 //! that is durable.
@@ -28,7 +28,7 @@ impl Format {
 impl Checkpoints {
     /// Makes sure that `chiplog.ends` has format 2, durably.
     pub fn allow_lists(&self) -> Result<()> {
-        if matches!(self.written.lock().table, Some((Format::WithLists, _))) {
+        if self.written.lock().table.as_ref().is_some_and(|t| t.format == Format::WithLists) {
             return Ok(());
         }
         self.change_table(|table| table.format = Format::WithLists);

@@ -5,7 +5,8 @@
 
 use std::path::Path;
 
-use super::{Table, text};
+use super::Table;
+use super::text::{self, Digest};
 use crate::error::if_found;
 use crate::fs::{DirEntry, Disk};
 
@@ -51,7 +52,8 @@ impl Stored {
         if !is_own {
             (table.logs, table.meta) = (text::load(disk, dir, &names, &mut flaws)?, Vec::new());
         } else if was_clean {
-            flaws.extend(text::check(disk, dir, &text::render(&table.logs).map(Some))?);
+            let texts = text::render(&table.logs).map(|text| Some(Digest::of(text.as_bytes())));
+            flaws.extend(text::check(disk, dir, &texts)?);
         } else {
             text::load(disk, dir, &[], &mut flaws)?;
         }

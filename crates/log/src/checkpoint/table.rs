@@ -81,9 +81,15 @@ impl Table {
             }
             state => state?,
         };
-        let Some(StateFile { version, contents, flaw }) = state else { return Ok(None) };
+        let Some(StateFile { version, contents, additions, flaw, is_torn }) = state else {
+            return Ok(None);
+        };
         let format = Format::of(&path, version)?;
-        let table = Self::decode(format, &contents);
+        let table = Self::decode(format, &contents)
+            .and_then(|table| additions.iter().try_fold(table, |table, bytes| table.amend(bytes)));
+        // Nothing is added to the table of a closed store.
+        let is_closed = table.as_ref().is_some_and(|table| table.closed);
+        let flaw = flaw.or((is_torn && is_closed).then(|| Error::changed(&path)));
         flaws.extend(
             flaw.or(table.is_none().then(|| Error::malformed(&path, "it is not a table of logs"))),
         );
@@ -91,6 +97,33 @@ impl Table {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_with(self.logs.iter())
+    }
+
+    /// All but the logs.
+    pub(super) fn encode_head(&self) -> Vec<u8> {
+        self.encode_with(std::iter::empty())
+    }
+
+    /// An addition to the file: a table of the `changed` logs, and then the names of those that are gone.
+    pub(super) fn encode_changes(&self, changed: &BTreeSet<LogName>) -> Vec<u8> {
+        let (mut out, kept) =
+            (Vec::new(), changed.iter().map(|name| self.logs.get_key_value(name)));
+        out.put_bytes_of(&self.encode_with(kept.flatten()));
+        changed.iter().filter(|name| !self.logs.contains_key(name)).for_each(|n| out.put_name(n));
+        out
+    }
+
+    fn amend(mut self, mut changes: &[u8]) -> Option<Self> {
+        let mut later = Self::decode(self.format, changes.bytes_of()?)?;
+        self.logs.extend(std::mem::take(&mut later.logs));
+        while !changes.is_empty() {
+            self.logs.remove(&changes.name()?);
+        }
+        Some(Self { logs: self.logs, ..later })
+    }
+
+    fn encode_with<'a>(&self, logs: impl Iterator<Item = (&'a LogName, &'a Recorded)>) -> Vec<u8> {
         let mut out = vec![self.closed.into()];
         out.put_u64(self.lap);
         out.put_u64(self.next_generation);
@@ -99,7 +132,7 @@ impl Table {
         if self.format != Format::WithoutLists {
             self.lineage.encode(&mut out);
         }
-        for (name, log) in &self.logs {
+        for (name, log) in logs {
             out.put_name(name);
             out.put_slice(&log.topic_id.map_or([0; 16], |id| id.0));
             out.put_u64(log.generation);

@@ -1,6 +1,7 @@
 //! Kafka's text checkpoints: a version, a count, and that many lines.
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use chiplog_record::OffsetExt;
@@ -65,12 +66,22 @@ pub(crate) fn render(logs: &Logs) -> [String; 4] {
     })
 }
 
+/// Stands for the text of a file, which may have megabytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Digest(u64);
+
+impl Digest {
+    pub fn of(text: &[u8]) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(text))
+    }
+}
+
 /// The faults of the [`FILES`] that do not hold their `texts`, where those are known.
-pub(super) fn check(disk: &Disk, dir: &Path, texts: &[Option<String>; 4]) -> Result<Vec<Error>> {
+pub(super) fn check(disk: &Disk, dir: &Path, texts: &[Option<Digest>; 4]) -> Result<Vec<Error>> {
     let mut flaws = Vec::new();
-    for ((file, ..), text) in FILES.iter().zip(texts) {
-        let (path, Some(text)) = (dir.join(file), text) else { continue };
-        if if_found(disk.read(&path))?.as_deref() != Some(text.as_bytes()) {
+    for ((file, ..), text) in FILES.iter().zip(texts).filter(|(_, text)| text.is_some()) {
+        let path = dir.join(file);
+        if if_found(disk.read(&path))?.as_deref().map(Digest::of) != *text {
             flaws.push(Error::changed(&path));
         }
     }

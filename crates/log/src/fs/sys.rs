@@ -5,6 +5,17 @@ pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use portable::*;
 
+/// Has the allocator give its free pages back to the system. glibc does that by itself only for
+/// those at the end of a heap.
+#[allow(unsafe_code)]
+pub fn release_free_memory() {
+    // SAFETY: the call takes no pointer, and locks each heap while it works on it.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// How long the machine has been up, with the time for which it was suspended.
 #[allow(unsafe_code)]
 pub(crate) fn uptime() -> std::time::Duration {

@@ -103,9 +103,9 @@ impl Examination {
             .map(|flaw| Finding::of(Harm::Derived, flaw))
             .collect();
         let states = stored.table.states.iter().map(|name| dir.join(name)).map(|path| {
-            Ok(StateFile::read(disk, &path)?
-                .ok_or_else(|| Error::malformed(&path, "it is missing"))?
-                .flaw)
+            let file = StateFile::read(disk, &path)?
+                .ok_or_else(|| Error::malformed(&path, "it is missing"))?;
+            Ok(file.flaw.or((file.is_torn && stored.was_clean).then(|| Error::changed(&path))))
         });
         for checked in
             states.chain([Meta::read(disk, dir, &stored.table.meta).map(|(_, flaw)| flaw)])

@@ -5,7 +5,7 @@
 //!
 //! | For | Start at |
 //! |---|---|
-//! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`Appends`] |
+//! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
 //! | The console and the metrics | [`explore`], [`meters`] |
@@ -14,6 +14,7 @@
 mod appends;
 pub mod dump;
 pub mod explore;
+mod parked;
 mod partition;
 #[cfg(feature = "simulation")]
 pub mod simulation;
@@ -28,18 +29,20 @@ pub mod meters {
 pub use chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation};
 
 pub use self::appends::Appends;
+pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;
 pub use crate::config::{PartitionConfig, Setting, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;
 pub use crate::fs::Patience;
+pub use crate::fs::sys::release_free_memory;
 pub use crate::id::Id;
 pub use crate::log::{Fetch, Fetched, Found};
 pub use crate::producers::{Guard, Sequencing};
 pub use crate::segment::{Aborted, FileRange};
 pub use crate::snapshot::SnapshotEntry;
-pub use crate::store::{BrokerOptions, DirectoryIdentity, StateFiles};
+pub use crate::store::{BrokerOptions, DirectoryIdentity, State, StateFiles};
 
 /// What the operator of a broker can do about `wait`.
 pub fn deletion_advice(wait: crate::DeletionWait) -> &'static str {

@@ -8,7 +8,7 @@ use chiplog_record::{Marker, ProducerEpoch, ProducerId};
 use crate::log::{Fetch, Fetched, Found};
 use crate::producers::Guard;
 use crate::snapshot::SnapshotEntry;
-use crate::{End, Ends, Id, LeaderEpoch, Log, Offset, Result, Ticket, Timestamp, Wait};
+use crate::{End, Ends, Id, LeaderEpoch, Log, Offset, Result, Ticket, Timestamp, Wait, parallel};
 
 /// A log as one replica of a partition. It can do all that a [`Log`] can, and besides takes and
 /// serves whole batches, leads and follows, and plays its part in transactions.
@@ -152,8 +152,42 @@ impl PartitionLog {
     }
 }
 
+/// Work that waits for the disk.
+impl PartitionLog {
+    /// Does what [`Log::trim`] does to each log, with one write for all logs of a store.
+    pub fn trim_together(trims: &[(Self, Offset)]) -> Vec<Result<Offset>> {
+        let depth = trims.first().map_or(1, |(log, _)| log.parts.state.env().disk.depth);
+        let begun = parallel::map(trims, depth, |(log, to)| log.parts.retainer.begin_trim(*to));
+        let finish =
+            |((log, _), begun): (&(Self, _), Result<_>)| log.parts.retainer.finish_trim(begun?);
+        trims.iter().zip(begun).map(finish).collect()
+    }
+
+    /// Whether an append might have to close another log's file, and wait for that file's sync.
+    pub fn needs_room_to_append(&self) -> bool {
+        let state = &self.parts.state;
+        state.env().files.is_crowded() && state.view().segments.active().data.if_open().is_none()
+    }
+
+    /// Does that waiting now.
+    pub fn make_room_to_append(&self) {
+        self.parts.state.env().files.relieve();
+    }
+}
+
 /// Replication.
 impl PartitionLog {
+    /// Puts a replicated log on the list that [`take_stirred`](super::BrokerStore::take_stirred)
+    /// returns. It also gets there when any of its ends moves, and when it stops.
+    pub fn stir(&self) {
+        self.parts.state.stir(&mut self.parts.state.view());
+    }
+
+    /// For a log that was on that list, before the caller looks at it. Until then it is not listed again.
+    pub fn calm(&self) {
+        self.parts.state.view().listed.is_stirred = false;
+    }
+
     /// Stamps appends with `epoch` from now on. A log that is never told uses its latest, or 0.
     pub fn lead(&self, epoch: LeaderEpoch) -> Result<()> {
         self.parts.appender.lead(epoch)

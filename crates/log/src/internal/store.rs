@@ -118,6 +118,16 @@ impl BrokerStore {
         opened.map(|opened| opened.map(|parts| Log::new(parts, self).into())).collect()
     }
 
+    /// Whether a log with this name has a directory.
+    pub fn has_log(&self, name: &LogName) -> bool {
+        self.engine().logs.contains(name)
+    }
+
+    /// The replicated logs that have been [stirred](PartitionLog::stir), by topic id and partition.
+    pub fn take_stirred(&self) -> Vec<(Id, u32)> {
+        self.engine().env.activity.take_stirred()
+    }
+
     /// The topic id that a log's directory has, if there is one.
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
         self.engine().logs.read_topic_id(name).map(|(id, _)| id)

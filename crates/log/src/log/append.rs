@@ -177,6 +177,7 @@ impl LogAppender {
         let end = view.marks.end().offset;
         (view.role.is_following, view.role.has_led) = (false, true);
         view.epochs.observe(Some(epoch), end);
+        self.state.activate(&mut view);
         Ok(())
     }
 

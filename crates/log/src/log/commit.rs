@@ -131,7 +131,10 @@ impl Committer {
             let entry = JournalEntry { owner, durable: end.offset, body };
             self.journal.record_end(self.state.env(), &entry);
         }
-        self.raise_durable_end(end, generation)
+        if has_grown || self.state.view().marks.durable() < end {
+            self.raise_durable_end(end, generation)?;
+        }
+        Ok(())
     }
 
     /// The same, but the durable end is left to the next commit.

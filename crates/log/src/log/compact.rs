@@ -56,6 +56,11 @@ impl Compactor {
         }
     }
 
+    /// Whether the log is compacted, or was when a pass last failed.
+    pub fn may_have_work(&self) -> bool {
+        self.state.home.config.load().cleanup.compact || self.backoff.failure().is_some()
+    }
+
     /// How much of the log is dirty, if a pass is due.
     pub fn due(&self) -> Result<Option<f64>> {
         // A pass stamps on each tombstone when it expires.

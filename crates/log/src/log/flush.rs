@@ -123,13 +123,19 @@ impl Flusher {
 impl Upkeep {
     /// Moves the flushed end to where the log ends now. Appends go on meanwhile.
     pub fn flush(&mut self) -> Result<()> {
-        let goal = self.goal(&mut self.appender.lock())?;
-        self.save(goal)
+        let goal = self.goal(&mut self.appender.lock());
+        self.try_save(goal)
     }
 
     /// The same, for a caller who keeps appends out.
     pub fn flush_holding(&mut self, writer: &mut Writer) -> Result<()> {
-        self.save(self.goal(writer)?)
+        self.try_save(self.goal(writer))
+    }
+
+    /// After a failure, the next checkpoint tries again.
+    fn try_save(&mut self, goal: Result<FlushGoal>) -> Result<()> {
+        let saved = goal.and_then(|goal| self.save(goal));
+        saved.inspect_err(|_| self.state.activate(&mut self.state.view()))
     }
 
     fn goal(&self, writer: &mut Writer) -> Result<FlushGoal> {

@@ -174,13 +174,14 @@ impl OpenLog {
         // What the files claim beyond the log's end would come to be believed of new records.
         let claimed = recorded.safe().max(recorded.start).max(recorded.cleaned.unwrap_or_default());
         if claimed > ends.end || must_flush {
+            self.recorder.change(|log| log.start = ends.start);
             self.flusher.flush()?;
             return self.recorder.save();
         }
         self.recorder.record_ends();
         if recorded.start < first {
             // Once the journal speaks of this log, what is recorded of its start is believed.
-            self.recorder.save_table()?;
+            self.recorder.save()?;
         }
         if ends.flushed < ends.end {
             // Not at once, or its syncs would hold up the recovery of the next logs.
@@ -238,6 +239,10 @@ impl Flush for OpenLog {
 }
 
 impl Maintain for OpenLog {
+    fn settle(&self) -> Result<()> {
+        self.state.settle(|| self.flusher.flush())
+    }
+
     fn unflushed_bytes(&self) -> u64 {
         self.committer.unflushed_bytes()
     }

@@ -32,8 +32,13 @@ impl Recorder {
         let (ends, cleaned, place) = (view.marks.ends(), view.marks.cleaned(), view.marks.place());
         drop(view);
         self.change(|log| {
-            (log.generation, log.start, log.cleaned) =
-                (ends.generation, ends.start, cleaned.or(log.cleaned));
+            // A trim records its start before readers see it.
+            let trimmed = Some(log.start).filter(|_| log.generation == ends.generation);
+            (log.generation, log.start, log.cleaned) = (
+                ends.generation,
+                ends.start.max(trimmed.unwrap_or_default()),
+                cleaned.or(log.cleaned),
+            );
             (log.flushed, log.place) = (Some(ends.flushed), place);
             (log.durable, log.high_watermark) = (Some(ends.durable), Some(ends.high_watermark));
         });
@@ -63,13 +68,8 @@ impl Recorder {
         self.checkpoints.change_table(Table::new_generation)
     }
 
-    /// See [`Checkpoints::save`].
-    pub fn save(&self) -> Result<()> {
-        self.checkpoints.save()
-    }
-
     /// See [`Checkpoints::save_table`].
-    pub fn save_table(&self) -> Result<()> {
+    pub fn save(&self) -> Result<()> {
         self.checkpoints.save_table()
     }
 

@@ -22,6 +22,16 @@ use crate::segment::Segment;
 use crate::task::Task;
 use crate::{Error, Offset, Result};
 
+/// A smaller active segment that a trim has emptied waits for the next run of retention, because
+/// replacing it writes several files.
+const WORTH_A_ROLL: u64 = 256 << 10;
+
+/// A start that is recorded, but may not be durable yet.
+pub(crate) struct BegunTrim {
+    start: Offset,
+    generation: u64,
+}
+
 pub(crate) struct Retainer {
     state: Arc<LogState>,
     committer: Arc<Committer>,
@@ -51,20 +61,45 @@ impl Retainer {
 
     /// Moves the start to `offset`, durably, and returns the start. A background task deletes the files.
     pub fn trim(&self, offset: Offset) -> Result<Offset> {
+        self.finish_trim(self.begin_trim(offset)?)
+    }
+
+    /// Records a new start. Trims that are all begun before any is finished share one write.
+    pub fn begin_trim(&self, offset: Offset) -> Result<BegunTrim> {
         let _upkeep = self.flusher.lock();
+        self.state.check_writable()?;
         let ends = self.state.ends();
         if offset > ends.high_watermark {
             let available = ends.start..ends.high_watermark;
             return Err(Error::OutOfRange { requested: offset, available });
         }
         // A start beyond what survives a crash would hand out the same offsets again.
-        self.committer.sync_to_end()?;
+        if offset > ends.durable {
+            self.committer.sync_to_end()?;
+        }
         let start = offset.max(ends.start);
         self.recorder.record_ends();
-        self.recorder.change(|log| log.start = start);
+        self.recorder.change(|log| log.start = log.start.max(start));
+        Ok(BegunTrim { start, generation: ends.generation })
+    }
+
+    /// Makes the new start durable, and then shows it to readers.
+    pub fn finish_trim(&self, BegunTrim { start, generation }: BegunTrim) -> Result<Offset> {
         self.recorder.save()?;
-        self.state.update(|view| view.trim(start));
-        self.state.env().tasks.add(AT_ONCE, Task::Trimmed(self.state.home.name.clone()));
+        let _upkeep = self.flusher.lock();
+        let (start, frees_much) = self.state.update(|view| {
+            view.check_writable()?;
+            if view.marks.generation() != generation {
+                return Err(self.state.home.truncated());
+            }
+            view.trim(start);
+            let (start, end) = (view.marks.start(), view.marks.end());
+            let empties_much = start == end.offset && end.position.0 >= WORTH_A_ROLL;
+            Ok((start, view.segments.locate(start) > 0 || empties_much))
+        })?;
+        if frees_much {
+            self.state.env().tasks.add(AT_ONCE, Task::Trimmed(self.state.home.name.clone()));
+        }
         Ok(start)
     }
 

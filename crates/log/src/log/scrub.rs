@@ -265,7 +265,7 @@ impl Auditor {
             let [first, last] = log.damaged.unwrap_or([segment.base; 2]);
             log.damaged = Some([first.min(segment.base), last.max(segment.base)]);
         });
-        self.recorder.save_table()
+        self.recorder.save()
     }
 
     /// Writes the snapshot at `base`, if that is a segment's and there are segments before it.

@@ -6,6 +6,7 @@ use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::view::View;
+use crate::activity::Phase;
 use crate::env::Env;
 use crate::error::PartitionError;
 use crate::segment::{Home, Segment};
@@ -56,11 +57,15 @@ impl LogState {
     /// Changes the view, moves the ends that follow from the change, and wakes who waits for them.
     pub fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {
         let mut view = self.view();
-        let before = view.marks.ends();
+        let (before, was_stopped) = (view.marks.ends(), view.stopped.is_some());
         let result = change(&mut view);
         view.marks.advance(self.home.config.load().internal.replicated);
         let (after, stopped) = (view.marks.ends(), view.stopped.is_some());
         view.marks.time_lso(&before, &after, || self.env().now());
+        self.activate(&mut view);
+        if before != after || was_stopped != stopped {
+            self.stir(&mut view);
+        }
         drop(view);
         let broken = stopped || before.generation != after.generation;
         if broken || before.end != after.end {
@@ -70,6 +75,33 @@ impl LogState {
             self.advanced.notify(usize::MAX);
         }
         result
+    }
+
+    /// Has the next checkpoint flush the log. `view` is its own.
+    pub fn activate(&self, view: &mut View) {
+        if std::mem::replace(&mut view.listed.phase, Phase::Active) == Phase::Quiet {
+            self.env().activity.activate(&self.home.name);
+        }
+    }
+
+    /// Runs `flush`. If that works and the log does not change meanwhile, it is no longer active.
+    pub fn settle(&self, flush: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.view().listed.phase = Phase::Settling;
+        flush()?;
+        let mut view = self.view();
+        if view.listed.phase == Phase::Settling {
+            view.listed.phase = Phase::Quiet;
+            self.env().activity.deactivate(&self.home.name);
+        }
+        Ok(())
+    }
+
+    /// Has the store's owner look at the log, if it is replicated. `view` is its own.
+    pub fn stir(&self, view: &mut View) {
+        if !view.listed.is_stirred && self.home.config.load().internal.replicated {
+            view.listed.is_stirred = true;
+            self.env().activity.stir(self.topic_id, self.home.name.partition());
+        }
     }
 
     /// Completes when `end` may have moved, or the log may have stopped.

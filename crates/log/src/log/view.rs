@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::segments::Segments;
 use super::watermarks::{Mark, Watermarks};
+use crate::activity::Listed;
 use crate::epochs::Epochs;
 use crate::segment::Segment;
 use crate::{Error, Offset, Position, Result, Timestamp};
@@ -15,6 +16,7 @@ pub(crate) struct View {
     pub epochs: Epochs,
     pub marks: Watermarks,
     pub role: ReplicaRole,
+    pub listed: Listed,
     /// Set once the log has failed or is closed.
     pub stopped: Option<Error>,
 }
@@ -35,7 +37,8 @@ pub(crate) struct ReplicaRole {
 
 impl View {
     pub fn new(segments: Segments, epochs: Epochs, marks: Watermarks) -> Self {
-        Self { segments, epochs, marks, role: ReplicaRole::default(), stopped: None }
+        let (role, listed, stopped) = Default::default();
+        Self { segments, epochs, marks, role, listed, stopped }
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -103,10 +103,10 @@ impl Cleaner {
         });
     }
 
-    /// Frees the space of a log whose start was moved, unless retention runs only when it is called.
-    pub fn retain_trimmed(&self, name: &LogName) {
+    /// Frees the space of logs whose starts were moved, unless retention runs only when it is called.
+    pub fn retain_trimmed(&self, names: &[LogName]) {
         if self.options().retention_interval.is_some() {
-            self.retain_routinely(Vec::from_iter(self.logs.get(name)));
+            self.retain_routinely(names.iter().filter_map(|name| self.logs.get(name)).collect());
         }
     }
 
@@ -117,7 +117,7 @@ impl Cleaner {
         }
         let mut logs = self.logs.all_open();
         self.routinely(|cleaned| {
-            logs.retain(|log| !log.compactor.backoff.is_waiting());
+            logs.retain(|log| log.compactor.may_have_work() && !log.compactor.backoff.is_waiting());
             self.compact(logs, cleaned);
         });
         self.schedule_compaction();

@@ -91,7 +91,8 @@ impl ClockWatch {
             doubts.old_time.zip(published.saved.old_time).map(|(now, then)| now.since(then));
         if reasons(published.saved) != reasons(doubts) || passed.is_some_and(|span| span >= refresh)
         {
-            self.states.in_turn(|| write(&env.disk, &env.dir, doubts))?;
+            let path = layout::state_file(&env.dir, NAME);
+            self.states.in_turn(&path, |_| write(&env.disk, &env.dir, doubts))?;
             published.saved = doubts;
         }
         Ok(())

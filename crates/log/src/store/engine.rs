@@ -10,6 +10,7 @@ use super::deletion_wait::{self, ClockWatch};
 use super::identity::DirectoryIdentity;
 use super::logs::LogSet;
 use super::options::StoreOptions;
+use super::parking::Parking;
 use super::release::Releaser;
 use super::scrub::Scrubber;
 use super::state::StateFiles;
@@ -33,6 +34,7 @@ pub(crate) struct Engine {
     pub env: Arc<Env>,
     pub journal: Arc<Journal<Committer>>,
     pub logs: Arc<LogSet>,
+    pub parking: Arc<Parking>,
     pub identity: DirectoryIdentity,
     pub states: StateFiles,
     pub clock_watch: Arc<ClockWatch>,
@@ -93,7 +95,7 @@ impl Engine {
         (table.closed, table.meta) = (false, meta.bytes.clone());
         table.lineage.advance();
         let doubts = deletion_wait::read(&disk, dir)?;
-        let checkpoints = Arc::new(Checkpoints::new(&disk, dir, table));
+        let checkpoints = Arc::new(Checkpoints::new(&disk, dir, table, was_clean));
         let env = Env {
             dir: dir.into(),
             files: Cache::new(&disk, options.max_open_files),
@@ -104,6 +106,7 @@ impl Engine {
             appended: 0.into(),
             flush_stride: (options.max_unflushed_bytes / 4).max(1),
             stride: options.stride,
+            activity: Default::default(),
             tasks,
             deletions: Default::default(),
             compactions: Default::default(),
@@ -161,8 +164,14 @@ impl Engine {
         let clock_watch = Arc::new(ClockWatch::new(env.clone(), states.clone(), doubts));
         let commits = Arc::new(GroupCommit::new(logs.clone(), options.journaled_bytes));
         let cleaner = Arc::new(Cleaner::new(logs.clone(), clock_watch.clone(), options.cleaner));
-        let scrubber =
-            Arc::new(Scrubber::new(logs.clone(), identity.clone(), states.clone(), options.scrub));
+        let parking = Arc::new(Parking::new(logs.clone()));
+        let scrubber = Arc::new(Scrubber::new(
+            logs.clone(),
+            parking.clone(),
+            identity.clone(),
+            states.clone(),
+            options.scrub,
+        ));
         let deleter = Deleter {
             env: env.clone(),
             checkpoints: checkpoints.clone(),
@@ -172,6 +181,7 @@ impl Engine {
         let tasks = TaskRunner {
             env: env.clone(),
             logs: logs.clone(),
+            parking: parking.clone(),
             commits: commits.clone(),
             cleaner: cleaner.clone(),
             scrubber: scrubber.clone(),
@@ -185,6 +195,7 @@ impl Engine {
             journal,
             releaser: Releaser::new(logs.clone()),
             logs,
+            parking,
             identity,
             states,
             clock_watch,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{PartitionError, if_found};
 use crate::layout::Fate;
@@ -16,7 +16,11 @@ pub(crate) struct LogSet {
     pub services: Services,
     /// Every log that has a directory.
     slots: Mutex<BTreeMap<LogName, LogSlot>>,
+    turn: Mutex<()>,
 }
+
+/// The right to open, close and remove logs. Its holder may do so to several logs at a time.
+pub(crate) type Turn<'a> = MutexGuard<'a, ()>;
 
 #[derive(Clone)]
 enum LogSlot {
@@ -47,11 +51,29 @@ impl LogSet {
             let slot = offline.remove(&name).map_or(LogSlot::Unopened { clean }, LogSlot::Offline);
             (name, slot)
         };
-        Self { services, slots: Mutex::new(names.into_iter().map(slot).collect()) }
+        Self {
+            services,
+            slots: Mutex::new(names.into_iter().map(slot).collect()),
+            turn: Mutex::new(()),
+        }
+    }
+
+    pub fn turn(&self) -> Turn<'_> {
+        self.turn.lock()
+    }
+
+    /// Whether a log has a directory and is recorded with this id, but has not been opened.
+    pub fn is_unopened(&self, name: &LogName, topic_id: Id) -> bool {
+        let is_unopened = matches!(self.slots.lock().get(name), Some(LogSlot::Unopened { .. }));
+        is_unopened && self.recorded_topic_id(name) == Some(topic_id)
     }
 
     pub fn names(&self) -> Vec<LogName> {
         self.slots.lock().keys().cloned().collect()
+    }
+
+    pub fn contains(&self, name: &LogName) -> bool {
+        self.slots.lock().contains_key(name)
     }
 
     /// The log with this name, if it is open.
@@ -63,6 +85,11 @@ impl LogSet {
         self.slots.lock().values().filter_map(LogSlot::open).collect()
     }
 
+    /// The open logs that have changed since the checkpoint before.
+    pub fn active(&self) -> Vec<Arc<OpenLog>> {
+        self.services.env.activity.active().iter().filter_map(|name| self.get(name)).collect()
+    }
+
     /// Whether no log waits for recovery.
     pub fn are_all_recovered(&self) -> bool {
         let is_recovered =
@@ -70,10 +97,10 @@ impl LogSet {
         self.slots.lock().values().all(is_recovered)
     }
 
-    /// A log that is open already keeps its settings. The caller sees to it that nobody else opens
-    /// or removes this log meanwhile.
+    /// A log that is open already keeps its settings.
     pub fn find_or_open(
         &self,
+        _: &Turn<'_>,
         name: &LogName,
         wanted: Option<Id>,
         config: LogConfig,
@@ -99,14 +126,35 @@ impl LogSet {
         // If opening fails half way, the next start must look again.
         self.slots.lock().insert(name.clone(), LogSlot::Unopened { clean: false });
         let clean = !matches!(slot, Some(LogSlot::Unopened { clean: false }));
-        let log = OpenLog::open(&self.services, name, config, id, clean)?;
+        let log = OpenLog::open(&self.services, name, config, id, clean).inspect_err(|error| {
+            // A second try would succeed, whatever the disk has lost.
+            if error.is_failed_sync() || matches!(error, Error::Failed { .. }) {
+                self.slots.lock().insert(name.clone(), LogSlot::Offline(error.clone()));
+            }
+        })?;
         self.slots.lock().insert(name.clone(), LogSlot::Open(log.clone()));
         Ok(log)
     }
 
-    /// Closes a log and renames its directory, and returns the new path. The caller sees to it that
-    /// nobody else opens or removes this log meanwhile.
-    pub fn retire(&self, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {
+    /// Closes an open log, so that it can be opened again. `None` if something still holds it.
+    pub fn close_unless_held(&self, _: &Turn<'_>, name: &LogName) -> Option<Result<()>> {
+        let log = {
+            let mut slots = self.slots.lock();
+            let slot = slots.get_mut(name)?;
+            let log = slot.open().filter(|log| Arc::strong_count(log) == 2)?;
+            *slot = LogSlot::Unopened { clean: false };
+            log
+        };
+        let closed = log.flusher.close();
+        let slot =
+            closed.clone().map_or_else(LogSlot::Offline, |()| LogSlot::Unopened { clean: true });
+        self.slots.lock().insert(name.clone(), slot);
+        self.services.env.activity.deactivate(name);
+        Some(closed)
+    }
+
+    /// Closes a log and renames its directory, and returns the new path.
+    pub fn retire(&self, _: &Turn<'_>, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {
         let Services { env, checkpoints, .. } = &self.services;
         let Some(slot) = self.slots.lock().get(name).cloned() else { return Ok(None) };
         self.slots.lock().insert(name.clone(), LogSlot::Offline(Error::Closed(name.clone())));
@@ -124,6 +172,7 @@ impl LogSet {
         env.disk.sync_dir(&env.dir)?;
         self.slots.lock().remove(name);
         checkpoints.forget(name);
+        env.activity.deactivate(name);
         env.space.uncover(LOG_COVER);
         Ok(renamed.map(|()| path))
     }
@@ -168,8 +217,7 @@ impl LogSet {
             // A data directory that was removed must not be made again, with only this log in it.
             env.disk.stat(&env.dir)?;
             // Checkpoints go by name, so an earlier log's entries must be gone before this one exists.
-            self.services.checkpoints.forget(name);
-            self.services.checkpoints.save_removals()?;
+            self.services.checkpoints.free_name(name)?;
             env.disk.create_dir(&dir)?;
             env.disk.sync_dir(&env.dir)?;
         }

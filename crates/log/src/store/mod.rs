@@ -3,6 +3,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `LogSet` | Which logs there are, and which of them are open |
+//! | `Parking` | The logs that stay closed until they are used, and the background's visits to them |
 //! | `DirectoryIdentity` | `meta.properties` |
 //! | `StateFiles` | The `chiplog.*` files that hold the state of the store's owner |
 //! | `ClockWatch` | `chiplog.wait`, which says why deletion by age waits |
@@ -21,6 +22,7 @@ mod identity;
 mod logs;
 mod open;
 mod options;
+mod parking;
 mod release;
 mod scrub;
 mod state;
@@ -35,4 +37,4 @@ pub(crate) use self::logs::LogSet;
 pub(crate) use self::open::OpenStore;
 pub use self::options::{BrokerOptions, StoreOptions};
 pub use self::scrub::ScrubOptions;
-pub use self::state::StateFiles;
+pub use self::state::{State, StateFiles};

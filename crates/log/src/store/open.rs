@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::engine::Engine;
+use super::logs::Turn;
 use super::options::StoreOptions;
 use super::threads;
 use crate::clock::{Clocks, SystemClocks};
@@ -65,7 +66,7 @@ impl OpenStore {
     pub fn log(&self, name: &LogName) -> Result<Arc<OpenLog>> {
         let running = self.running.lock();
         check_running(&running, name)?;
-        self.engine.logs.find_or_open(name, None, LogConfig::default())
+        self.claim(&self.engine.logs.turn(), name, None, LogConfig::default())
     }
 
     pub fn open_log(
@@ -74,7 +75,8 @@ impl OpenStore {
         topic_id: Option<Id>,
         config: LogConfig,
     ) -> Result<Arc<OpenLog>> {
-        self.open_configured(&self.running.lock(), name, topic_id, config)
+        let running = self.running.lock();
+        self.open_configured(&running, &self.engine.logs.turn(), name, topic_id, config)
     }
 
     /// Opens several at a time.
@@ -84,7 +86,7 @@ impl OpenStore {
     }
 
     fn open_together(&self, logs: &[LogToOpen]) -> Vec<Result<Arc<OpenLog>>> {
-        let running = self.running.lock();
+        let (running, turn) = (self.running.lock(), self.engine.logs.turn());
         // Names that a disk may take for one directory go in turn.
         let mut turns = BTreeMap::<_, Vec<_>>::new();
         for (place, (name, ..)) in logs.iter().enumerate() {
@@ -92,10 +94,11 @@ impl OpenStore {
         }
         let open = |&place: &usize| {
             let (name, topic_id, config) = &logs[place];
-            (place, self.open_configured(&running, name, *topic_id, config.clone()))
+            (place, self.open_configured(&running, &turn, name, *topic_id, config.clone()))
         };
         let (turns, depth) = (Vec::from_iter(turns.into_values()), self.engine.env.disk.depth);
-        let opened = parallel::map(&turns, depth, |turn| Vec::from_iter(turn.iter().map(open)));
+        let opened = parallel::map(&turns, depth, |alike| Vec::from_iter(alike.iter().map(open)));
+        MutexGuard::unlock_fair(turn);
         MutexGuard::unlock_fair(running);
         BTreeMap::from_iter(opened.into_iter().flatten()).into_values().collect()
     }
@@ -103,19 +106,42 @@ impl OpenStore {
     fn open_configured(
         &self,
         running: &Option<Running>,
+        turn: &Turn<'_>,
         name: &LogName,
         topic_id: Option<Id>,
         config: LogConfig,
     ) -> Result<Arc<OpenLog>> {
         config.check()?;
         check_running(running, name)?;
-        let log = self.engine.logs.find_or_open(name, topic_id, config.clone())?;
+        let log = self.claim(turn, name, topic_id, config.clone())?;
         log.configure(config).map(|()| log)
     }
 
-    /// Hands `work` every log, while none is made or removed. Fails if one is not open.
+    /// Opens a log for the store's owner.
+    fn claim(
+        &self,
+        turn: &Turn<'_>,
+        name: &LogName,
+        topic_id: Option<Id>,
+        config: LogConfig,
+    ) -> Result<Arc<OpenLog>> {
+        let log = self.engine.logs.find_or_open(turn, name, topic_id, config)?;
+        self.engine.parking.forget(turn, name);
+        Ok(log)
+    }
+
+    /// Visits a parked log now. Nothing is opened once the store is closed.
+    pub fn visit(&self, name: &LogName) {
+        if let Some(_running) = &*self.running.lock() {
+            self.engine.parking.visit(std::slice::from_ref(name));
+            self.engine.parking.end_visits();
+        }
+    }
+
+    /// Hands `work` every log, while none is made or removed. Fails if one is neither open nor parked.
     pub fn with_every_log<T>(&self, work: impl FnOnce(Vec<Arc<OpenLog>>) -> T) -> Result<T> {
-        let (_running, logs) = (self.running.lock(), &self.engine.logs);
+        let (running, logs) = (self.running.lock(), &self.engine.logs);
+        let _parked = running.as_ref().map(|_| self.engine.parking.visit_all());
         let open = |name: LogName| {
             logs.check_replayed(&name)?;
             logs.get(&name).ok_or(Error::Closed(name))
@@ -125,6 +151,7 @@ impl OpenStore {
 
     pub fn remove(&self, name: &LogName) -> Result<()> {
         let config = self.engine.logs.get(name).map(|log| log.state.home.config.load_full());
+        let config = config.or_else(|| self.engine.parking.config(name));
         if let Some(path) = self.retire(name, Fate::Delete)? {
             self.engine.deleter.add_log(path, config.unwrap_or_default().delete_delay);
         }
@@ -140,7 +167,9 @@ impl OpenStore {
     fn retire(&self, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {
         let running = self.running.lock();
         check_running(&running, name)?;
-        self.engine.logs.retire(name, fate)
+        let turn = self.engine.logs.turn();
+        self.engine.parking.forget(&turn, name);
+        self.engine.logs.retire(&turn, name, fate)
     }
 
     pub fn close(&self) -> Result<()> {

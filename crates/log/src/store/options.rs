@@ -17,7 +17,7 @@ pub struct StoreOptions {
     pub max_open_files: usize,
     /// How many indexes stay mapped.
     pub max_maps: usize,
-    /// How often every log is flushed, and Kafka's checkpoints are written.
+    /// How often the logs that have changed are flushed, and Kafka's checkpoints are written.
     pub checkpoint_interval: Duration,
     /// How much all logs together may have beyond their flushed ends, which is what recovery
     /// reads. Appends do not wait for the flushes, so a disk that is too slow lets it grow.

@@ -64,7 +64,7 @@ impl Releaser {
         if !stuck.is_empty() {
             self.journal.set_aside(&env.disk, lap, &stuck)?;
         }
-        self.logs.all_open().iter().for_each(|log| log.recorder.record_durable_end());
+        self.logs.active().iter().for_each(|log| log.recorder.record_durable_end());
         checkpoints.change_table(|table| table.lap = lap + 1);
         checkpoints.save_table()?;
         self.journal.release();

@@ -1,21 +1,24 @@
 //! Reading all that is stored, slowly and again and again, to find damage before a reader does.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::identity::DirectoryIdentity;
 use super::logs::LogSet;
+use super::parking::Parking;
 use super::state::StateFiles;
 use crate::env::Env;
 use crate::error::PartitionError;
 use crate::log::{OpenLog, Scrubbing, Services};
 use crate::task::Task;
-use crate::{Error, Offset, Result, layout};
+use crate::{Error, LogName, Offset, Result, layout};
 
 /// What opening a segment or a log counts as, in bytes.
 const OVERHEAD: usize = 256 << 10;
+/// The same for opening and closing a parked log.
+const VISIT: usize = 4 * OVERHEAD;
 
 /// How a store checks what it holds in the background.
 #[derive(Clone, Debug)]
@@ -34,10 +37,12 @@ impl Default for ScrubOptions {
     }
 }
 
-/// One pass over every log that was open when it began.
+/// One pass over every log that was open or parked when it began.
 struct Pass {
     /// The next is the last.
-    logs: Vec<Weak<OpenLog>>,
+    logs: Vec<LogName>,
+    /// That one, once it has been begun.
+    current: Option<Arc<OpenLog>>,
     /// Where to go on in that one, once its small files are checked.
     from: Option<Offset>,
     segment: Option<Scrubbing>,
@@ -50,6 +55,7 @@ struct Pass {
 pub(crate) struct Scrubber {
     env: Arc<Env>,
     logs: Arc<LogSet>,
+    parking: Arc<Parking>,
     identity: DirectoryIdentity,
     states: StateFiles,
     options: ScrubOptions,
@@ -60,6 +66,7 @@ pub(crate) struct Scrubber {
 impl Scrubber {
     pub fn new(
         logs: Arc<LogSet>,
+        parking: Arc<Parking>,
         identity: DirectoryIdentity,
         states: StateFiles,
         options: ScrubOptions,
@@ -67,6 +74,7 @@ impl Scrubber {
         Self {
             env: logs.services.env.clone(),
             logs,
+            parking,
             identity,
             states,
             options,
@@ -80,6 +88,7 @@ impl Scrubber {
         while !pass.logs.is_empty() {
             self.advance(&mut pass, 4 << 20);
         }
+        self.parking.end_visits();
         pass.found
     }
 
@@ -119,7 +128,7 @@ impl Scrubber {
 
     fn begin_pass(&self) -> Pass {
         let (mut logs, mut found): (Vec<_>, _) =
-            (self.logs.all_open().iter().rev().map(Arc::downgrade).collect(), Vec::new());
+            (self.logs.names().into_iter().rev().collect(), Vec::new());
         // So that a store which never runs for a whole pass still gets to every log.
         let first = self.env.now().0.unsigned_abs() as usize % logs.len().max(1);
         logs.rotate_left(first);
@@ -127,7 +136,7 @@ impl Scrubber {
             self.env.report(&error);
             found.push(error);
         }
-        Pass { logs, from: None, segment: None, bytes: 0, found, counted: (0, 0) }
+        Pass { logs, current: None, from: None, segment: None, bytes: 0, found, counted: (0, 0) }
     }
 
     fn scrub_own_files(&self, found: &mut Vec<Error>) -> Result<()> {
@@ -157,7 +166,15 @@ impl Scrubber {
 
     /// Does the next thing that is to do, of about so many `bytes` at most. Returns what it cost.
     fn advance(&self, pass: &mut Pass, bytes: usize) -> usize {
-        let Some(log) = pass.logs.last().and_then(Weak::upgrade) else {
+        if let (None, [.., name]) = (&pass.current, &pass.logs[..]) {
+            self.parking.end_visits();
+            let was_open = self.logs.get(name).is_some();
+            pass.current = self.parking.visit(std::slice::from_ref(name)).pop();
+            if pass.current.is_some() && !was_open {
+                return VISIT;
+            }
+        }
+        let Some(log) = pass.current.clone() else {
             pass.next_segment(None);
             return 0;
         };
@@ -203,6 +220,7 @@ impl Pass {
         (self.from, self.segment) = (base, None);
         if base.is_none() {
             self.logs.pop();
+            self.current = None;
         }
     }
 }

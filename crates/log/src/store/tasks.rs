@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::cleaner::Cleaner;
 use super::commit::GroupCommit;
 use super::logs::LogSet;
+use super::parking::Parking;
 use super::scrub::Scrubber;
 use crate::env::Env;
 use crate::task::{Flush, Maintain, Task, sync_each};
@@ -25,6 +26,7 @@ const HIGH_WATERMARK_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) struct TaskRunner {
     pub env: Arc<Env>,
     pub logs: Arc<LogSet>,
+    pub parking: Arc<Parking>,
     pub commits: Arc<GroupCommit>,
     pub cleaner: Arc<Cleaner>,
     pub scrubber: Arc<Scrubber>,
@@ -57,7 +59,7 @@ impl TaskRunner {
                     {
                         logs.extend(log.upgrade());
                     }
-                    self.flush(&logs);
+                    self.flush(&logs, |log| log.flush());
                 }
                 Task::BoundRecovery => self.bound_recovery(),
                 Task::Checkpoint => self.checkpoint(),
@@ -67,8 +69,18 @@ impl TaskRunner {
                 Task::Retention => {
                     self.cleaner.schedule_retention(Duration::MAX);
                     self.cleaner.retain_routinely(self.logs.all_open());
+                    self.parking.request_retention();
                 }
-                Task::Trimmed(name) => self.cleaner.retain_trimmed(&name),
+                Task::Visit => self.parking.visit_some(|logs| self.cleaner.retain_routinely(logs)),
+                Task::Trimmed(name) => {
+                    let mut names = vec![name];
+                    while let Some(Task::Trimmed(name)) =
+                        tasks.next_if(|next| matches!(next, Task::Trimmed(_)))
+                    {
+                        names.push(name);
+                    }
+                    self.cleaner.retain_trimmed(&names);
+                }
             }
         }
     }
@@ -77,16 +89,20 @@ impl TaskRunner {
         self.logs.all_open()
     }
 
-    fn flush<L: Flush + ?Sized>(&self, logs: &[Arc<L>]) {
+    fn active_logs(&self) -> Vec<Arc<impl Maintain + use<>>> {
+        self.logs.active()
+    }
+
+    fn flush<L: Flush + ?Sized>(&self, logs: &[Arc<L>], flush: impl Fn(&L) -> Result<()> + Sync) {
         // Closing the store saves everything anyway.
-        let flush = |log: &L| if self.env.tasks.is_stopped() { Ok(()) } else { log.flush() };
+        let flush = |log: &L| if self.env.tasks.is_stopped() { Ok(()) } else { flush(log) };
         sync_each(logs, self.env.disk.depth, flush).into_iter().for_each(|done| self.report(done));
     }
 
     /// Runs each time that a quarter of the limit has been appended.
     fn bound_recovery(&self) {
         let mut logs: Vec<_> =
-            self.open_logs().into_iter().map(|log| (log.unflushed_bytes(), log)).collect();
+            self.active_logs().into_iter().map(|log| (log.unflushed_bytes(), log)).collect();
         let (mut total, quarter) =
             (logs.iter().map(|(bytes, _)| bytes).sum::<u64>(), self.env.flush_stride);
         if total < 2 * quarter {
@@ -98,7 +114,7 @@ impl TaskRunner {
             largest.push(log);
             total -= bytes;
         }
-        self.flush(&largest);
+        self.flush(&largest, Flush::flush);
     }
 
     fn make_room(&self) {
@@ -108,15 +124,16 @@ impl TaskRunner {
         self.env.deletions.hasten(|_| true);
     }
 
-    /// Flushing every log here also retries whatever flush has failed since the last time.
+    /// A log whose flush has failed is active, so this tries again. Quiet logs cost no system call.
     fn checkpoint(&self) {
         self.env.schedule(self.checkpoint_interval, Task::Checkpoint);
         self.expire_producers();
+        self.parking.end_visits();
         let logs = self.open_logs();
         self.commits.check_journal_presence();
         logs.iter().for_each(|log| log.age_trust());
         logs.iter().for_each(|log| self.report(log.release_runway(false)));
-        self.flush(&logs);
+        self.flush(&self.active_logs(), Maintain::settle);
         self.report(self.logs.services.checkpoints.save());
         self.logs.services.journal.end_lap();
         // This makes the reserve whole again, also if nobody appends.
@@ -126,9 +143,14 @@ impl TaskRunner {
     /// After a crash, a replica has only these by which to notice that its leader lacks records.
     fn record_high_watermarks(&self) {
         self.env.schedule(HIGH_WATERMARK_INTERVAL, Task::HighWatermarks);
-        // A flush may have recorded a mark without saving it. An unchanged table is not written.
-        if self.open_logs().iter().filter(|log| log.record_high_watermark()).count() > 0 {
-            self.report(self.logs.services.checkpoints.save_table());
+        let checkpoints = &self.logs.services.checkpoints;
+        let replicated =
+            self.active_logs().iter().filter(|log| log.record_high_watermark()).count();
+        if checkpoints.are_texts_misleading() {
+            self.report(checkpoints.save());
+        } else if replicated > 0 {
+            // A flush may have recorded a mark without saving it. An unchanged table is not written.
+            self.report(checkpoints.save_table());
         }
     }
 

@@ -9,6 +9,7 @@ mod identity;
 mod journal;
 mod losses;
 mod model;
+mod parking;
 mod producers;
 mod retention;
 mod runway;

@@ -1,6 +1,7 @@
 //! What retention deletes, and what it says of the rest.
 
 use super::{Rig, offsets, reasons};
+use crate::fs::PAGE;
 use crate::internal::{Fetch, PartitionLog, Patience};
 use crate::{Error, LogConfig, Offset, Record, Timestamp};
 
@@ -138,9 +139,45 @@ fn a_trim_is_durable_when_it_returns_even_on_a_cached_log() {
     for seed in 0..20 {
         assert_eq!(offsets(&rig.after_power_cut(seed).log("t", &[])), [5, 6, 7, 8, 9]);
     }
-    log.trim(Offset(10)).unwrap();
+}
+
+#[test]
+fn a_trim_frees_a_large_active_segment_at_once_and_leaves_a_small_one_to_retention() {
+    let rig = Rig::new();
+    let log = rig.log("t", &[]);
+    for (bytes, end, left) in [(1, 1, "0.log"), (300 << 10, 2, "2.log")] {
+        log.append([vec![0; bytes]]).unwrap();
+        rig.commit();
+        log.trim(Offset(end)).unwrap();
+        rig.run_tasks();
+        assert_eq!(rig.files("t", ".log"), [left]);
+        rig.clean();
+        assert_eq!((log.size(), rig.files("t", ".log")), (0, vec![format!("{end}.log")]));
+    }
+}
+
+#[test]
+fn trims_that_go_together_append_only_their_own_entries_to_the_table() {
+    let rig = Rig::new();
+    let logs = Vec::from_iter((0..300).map(|n| rig.log(&format!("t{n}"), &[])));
+    logs.iter().for_each(|log| _ = log.append(["a", "b"]).unwrap());
+    rig.commit();
     rig.run_tasks();
-    assert_eq!((log.size(), rig.files("t", ".log")), (0, vec!["10.log".into()]));
+    let checkpoints = &rig.store.engine().logs.services.checkpoints;
+    // The additions now take as much room as they may, so the next save folds them in.
+    while rig.read("chiplog.ends").len().is_multiple_of(PAGE) {
+        checkpoints.change_table(|table| table.new_generation());
+        checkpoints.save_table().unwrap();
+    }
+    checkpoints.save_table().unwrap();
+    let before = rig.read("chiplog.ends");
+    let trims = Vec::from_iter(logs[..20].iter().map(|log| (log.clone(), Offset(1))));
+    assert!(PartitionLog::trim_together(&trims).iter().all(|start| matches!(start, Ok(Offset(1)))));
+    let after = rig.read("chiplog.ends");
+    assert!(after.starts_with(&before));
+    assert_eq!(after.len(), before.len().next_multiple_of(PAGE) + 2 * PAGE);
+    let rig = rig.after_power_cut(0);
+    assert_eq!([19, 20].map(|n| offsets(&rig.log(&format!("t{n}"), &[]))), [vec![1], vec![0, 1]]);
 }
 
 #[test]

@@ -137,7 +137,7 @@ fn state_files_notice_damage_and_other_versions() {
     let store = BrokerStore::open(&dir).unwrap();
     assert_eq!(store.states().read("notes", 1).unwrap(), None);
     store.states().write("notes", 1, b"hello").unwrap();
-    assert_eq!(store.states().read("notes", 1).unwrap().unwrap(), b"hello");
+    assert_eq!(store.states().read("notes", 1).unwrap().unwrap().contents, b"hello");
     assert!(store.states().read("notes", 2).unwrap_err().to_string().contains("has format 1"));
     let flip = |places: &[usize]| {
         edit(&dir.path().join("chiplog.notes"), |bytes| {
@@ -147,7 +147,7 @@ fn state_files_notice_damage_and_other_versions() {
     // Each is repaired before the next.
     for place in (0..30).chain(4090..4121) {
         flip(&[place]);
-        assert_eq!(store.states().read("notes", 1).unwrap().unwrap(), b"hello");
+        assert_eq!(store.states().read("notes", 1).unwrap().unwrap().contents, b"hello");
     }
     flip(&[17, 4113]);
     assert!(

@@ -131,6 +131,10 @@ impl Acls {
         if grants.is_empty() {
             named.remove(name);
         }
+        self.tree.retain(|_, patterns| {
+            patterns.retain(|_, named| !named.is_empty());
+            !patterns.is_empty()
+        });
     }
 
     /// Those that match `filter`, in order.
@@ -153,6 +157,26 @@ impl Acls {
             }
         }
         found
+    }
+
+    /// Those that `other` lacks.
+    pub fn beyond<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Acl> + 'a {
+        let trees = self.tree.iter().flat_map(|(&kind, patterns)| {
+            patterns.iter().map(move |(&pattern, named)| (kind, pattern, named))
+        });
+        trees.flat_map(move |(kind, pattern, named)| {
+            let theirs = other.named(kind, pattern);
+            named.iter().flat_map(move |(name, grants)| {
+                let theirs = theirs.and_then(|named| named.get(name));
+                let new = grants.iter().filter(move |g| theirs.is_none_or(|all| !all.contains(g)));
+                new.map(move |grant| Acl {
+                    kind,
+                    pattern,
+                    name: name.clone(),
+                    grant: grant.clone(),
+                })
+            })
+        })
     }
 
     fn named(&self, kind: ResourceType, pattern: PatternType) -> Option<&Named> {

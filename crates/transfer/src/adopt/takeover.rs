@@ -86,7 +86,7 @@ pub(crate) fn is_kafkas(dir: &Path) -> Result<bool> {
 
 impl Adoption {
     fn read(dir: &Path) -> Result<Option<Self>> {
-        let json = transfer::read_state(dir, ADOPTION, FORMAT)?;
+        let json = transfer::read_state(dir, ADOPTION, FORMAT)?.map(|state| state.contents);
         let adoption = json.map(|json| serde_json::from_slice(&json)).transpose();
         adoption.map_err(|error| {
             malformed(&chiplog_log::internal::StateFiles::path(dir, ADOPTION), error)

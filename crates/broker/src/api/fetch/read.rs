@@ -63,7 +63,7 @@ impl FetchPlan {
             Default::default();
         let read = target.locate(topics).and_then(|partition| {
             let Some(log) = self.admit(partition, target)? else {
-                // A dormant replica is empty.
+                // A replica without files is empty.
                 answer.bounds = (target.offset == 0).then(Bounds::default);
                 return answer
                     .bounds

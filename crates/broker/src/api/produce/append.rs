@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::refusals::{RefusedAhead, SEND_AGAIN};
 use crate::api::Call;
 use crate::api_error::ApiError;
+use crate::disk::on_disk_thread;
 use crate::metadata::{PartitionSnapshot, TopicSnapshot};
 use crate::node::Duty;
 
@@ -170,6 +171,12 @@ impl<'a> RequestAppender<'a> {
         batch: &[u8],
         guard: Option<Guard>,
     ) -> Result<Ticket, Error> {
+        if log.needs_room_to_append() {
+            // The batches so far need not wait for this.
+            drop(std::mem::take(&mut self.together));
+            let log = log.clone();
+            on_disk_thread(move || log.make_room_to_append()).await;
+        }
         let most = self.call.settings().limits.expanded_bytes;
         self.together.limit_expansion(most.min(USUAL_BYTES));
         match self.together.append_batch(log, batch, guard) {

@@ -6,6 +6,8 @@
 
 mod balancer;
 mod heartbeat_manager;
+mod proposer;
+mod quorum;
 mod voters;
 
 use std::io;
@@ -20,14 +22,16 @@ use tokio::time::{Instant, timeout};
 
 use self::balancer::LeaderBalancer;
 use self::heartbeat_manager::HeartbeatManager;
+use self::proposer::Committed;
+pub(super) use self::proposer::Proposer;
 pub(super) use self::voters::VoterChanges;
 use super::context::MemberContext;
 use super::error::ControlFailure;
 use super::phase::Phase;
 use crate::clocks::NodeClocks;
-use crate::consensus::{ConsensusView, Proposal, Raft};
+use crate::consensus::ConsensusView;
 use crate::rpc::{BrokerHeartbeat, BrokerHeartbeatReply, ControlClient};
-use crate::{Command, CommandOutcomes, Fencing, NodeId};
+use crate::{Command, Fencing, NodeId};
 
 /// The controller that last answered a heartbeat of this node, and when that heartbeat was sent.
 pub(super) type LastContact = Option<(NodeId, Instant)>;
@@ -35,7 +39,7 @@ pub(super) type LastContact = Option<(NodeId, Instant)>;
 /// Takes heartbeats and proposals while this node leads the consensus.
 pub(crate) struct Controller {
     context: MemberContext,
-    raft: Raft,
+    proposer: Arc<Proposer>,
     view: ConsensusView,
     client: ControlClient,
     phase: watch::Receiver<Phase>,
@@ -60,14 +64,14 @@ fn now() -> std::time::Instant {
 impl Controller {
     pub(super) fn new(
         context: MemberContext,
-        raft: Raft,
+        proposer: Arc<Proposer>,
         view: ConsensusView,
         client: ControlClient,
         phase: watch::Receiver<Phase>,
         last_contact: watch::Receiver<LastContact>,
     ) -> Self {
         let (term, clocks, wake) = Default::default();
-        Self { context, raft, view, client, phase, last_contact, term, clocks, wake }
+        Self { context, proposer, view, client, phase, last_contact, term, clocks, wake }
     }
 
     pub(super) async fn handle_heartbeat(
@@ -75,7 +79,7 @@ impl Controller {
         node: NodeId,
         heartbeat: BrokerHeartbeat,
     ) -> Result<BrokerHeartbeatReply, ControlFailure> {
-        let nodes = self.view.metadata().nodes.clone();
+        let nodes = &self.view.metadata().nodes;
         if nodes.0.contains_key(&node) || nodes.0.is_empty() {
             self.clocks.lock().record(node, Timestamp(heartbeat.time), self.context.timing.session);
         }
@@ -85,18 +89,19 @@ impl Controller {
                 self.wake.notify_one();
             }
         }
-        let index = self.view.read_index().await?;
+        // A node that is starting must learn of every entry. One that serves hears again soon.
+        let index = match heartbeat.broker_epoch {
+            None => self.view.read_index().await?,
+            Some(_) => self.view.recent_index().await?,
+        };
         // A node that has never registered has no records to lose, so its clock is not needed.
         let count = nodes.registered().count().max(self.view.voters().len());
         let time = self.clocks.lock().majority(count).map(|time| time.0);
         Ok(BrokerHeartbeatReply { index, slowest: self.context.pace.slowest(), time })
     }
 
-    /// Appends `commands` to the log as one entry. Returns its index once it has been applied.
-    pub(super) async fn commit(
-        &self,
-        commands: Vec<Command>,
-    ) -> Result<(u64, CommandOutcomes), ControlFailure> {
+    /// Decides on `commands` together, and completes once this node has applied the decision.
+    pub(super) async fn commit(&self, commands: Vec<Command>) -> Result<Committed, ControlFailure> {
         let version = commands.iter().map(Command::version).max().unwrap_or_default();
         if !self.view.metadata().all_nodes_support(version) {
             return Err("not all nodes support this change yet; upgrade them first".into());
@@ -104,19 +109,17 @@ impl Controller {
         if matches!(*self.phase.borrow(), Phase::Resigning(_)) {
             return Err("the controller is moving to another node".into());
         }
-        let written = self.raft.client_write(Proposal { version, commands }).await?;
-        Ok((written.log_id.index, written.data))
+        self.proposer.propose(commands).await
     }
 
     /// Fences `node` without waiting for its session to end, if its process is dead. That shows in
-    /// a refused connection, or in an answer from a new directory that is not a voter.
+    /// a refused connection, or in an answer from a new directory that is not a member.
     pub(crate) async fn fence_if_dead(self: Arc<Self>, node: NodeId) {
         let probed = self.client.probe(node).await;
         let is_refused = |error: io::Error| {
             matches!(error.kind(), ConnectionRefused | ConnectionReset | UnexpectedEof)
         };
-        let is_dead =
-            probed.map_or_else(is_refused, |hello| !self.view.voters().contains(&hello.voter));
+        let is_dead = probed.map_or_else(is_refused, |hello| !self.view.is_member(hello.voter));
         if is_dead && self.view.is_leader() {
             self.with_term(|term| term.heartbeats.expire_session(node, now()));
             self.wake.notify_one();
@@ -126,8 +129,9 @@ impl Controller {
     /// Makes the controller's decisions whenever this node leads. On a single broker it ends once
     /// the broker is unfenced, because nothing else is left to decide.
     pub(super) async fn run(self: Arc<Self>, voters: Arc<VoterChanges>) {
+        tokio::spawn(self.proposer.clone().run());
         let MemberContext { timing, is_single, .. } = self.context;
-        let (mut proposals, mut voter_cleanup) = (JoinSet::new(), JoinSet::new());
+        let (mut proposals, mut voter_review) = (JoinSet::new(), JoinSet::new());
         while !(is_single && matches!(*self.phase.borrow(), Phase::Serving(_))) {
             tokio::select! {
                 _ = timeout(timing.heartbeat_interval() / 4, self.wake.notified()) => {}
@@ -136,6 +140,11 @@ impl Controller {
             if !self.view.is_leader() {
                 *self.term.lock() = None;
                 proposals.abort_all();
+                let leader = self.view.leader().filter(|&leader| leader != self.context.me);
+                if leader.is_some() {
+                    self.view.await_leader_change(leader).await;
+                    self.wake.notify_one();
+                }
                 continue;
             }
             // Ticks go on while a proposal waits for slow disks, or that would look like a pause.
@@ -146,11 +155,11 @@ impl Controller {
                     proposals.spawn(self.clone().commit_decisions(commands));
                 }
             }
-            voter_cleanup.try_join_next();
-            if voter_cleanup.is_empty() {
+            voter_review.try_join_next();
+            if voter_review.is_empty() {
                 let voters = voters.clone();
                 // After a failure, the next turn tries again.
-                voter_cleanup.spawn(async move { voters.clean_up().await.ok() });
+                voter_review.spawn(async move { voters.review().await.ok() });
             }
         }
     }

@@ -1,17 +1,26 @@
-//! Changing the voters: adding a node, replacing its old directory, and dropping a removed node.
+//! Changing the members of the consensus: adding a node, replacing its old directory, giving and
+//! taking votes, and dropping a removed node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::Instant;
 
+use super::quorum::{Health, Member, next_voters, voter_count};
 use crate::consensus::{ConsensusView, Raft};
 use crate::member::context::MemberContext;
 use crate::member::error::ControlFailure;
 use crate::peers::Peers;
 use crate::rpc::{ControlClient, ControlRequest};
-use crate::{NodeId, Voter};
+use crate::{Fencing, Metadata, NodeId, Voter};
+
+/// A voter that has been fenced for so many sessions gives its vote to an observer.
+const LOST_SESSIONS: u32 = 5;
+/// An observer that lacks more entries than this is not ready to vote.
+const MOST_LAG: u64 = 64;
 
 /// Changes the membership of the consensus, one change at a time.
 pub(crate) struct VoterChanges {
@@ -20,8 +29,8 @@ pub(crate) struct VoterChanges {
     view: ConsensusView,
     client: ControlClient,
     peers: Arc<Peers>,
-    /// Held during a change.
-    changing: tokio::sync::Mutex<()>,
+    /// Held during a change. It says since when each node has been seen to be fenced.
+    changing: tokio::sync::Mutex<BTreeMap<NodeId, Instant>>,
 }
 
 impl VoterChanges {
@@ -35,8 +44,8 @@ impl VoterChanges {
         Self { context, raft, view, client, peers, changing: Default::default() }
     }
 
-    /// Adds `voter` as a learner. Once it has caught up, it becomes a voter and replaces any other
-    /// voter with its node id. A node that does not lead forwards the request, but only once.
+    /// Adds `voter` as an observer. Once it has caught up, it replaces any other member with its
+    /// node id, and votes if that one did or if there are too few voters. A node that does not lead forwards the request, but only once.
     pub async fn handle_join(
         &self,
         caller: NodeId,
@@ -53,7 +62,9 @@ impl VoterChanges {
         }
         self.view.await_applied(self.view.read_index().await?).await;
         let metadata = self.view.metadata();
-        if self.view.voters().contains(&voter) && !metadata.removed.contains(&id) {
+        let is_member =
+            self.view.voters().contains(&voter) || self.members_of(id) == [voter].into();
+        if is_member && !metadata.removed.contains(&id) {
             self.peers.set_address(id, &address);
             return Ok(());
         } else if !metadata.nodes.0.contains_key(&id) {
@@ -65,41 +76,101 @@ impl VoterChanges {
         let _changing = self.changing.lock().await;
         self.peers.set_address(id, &address);
         self.within(timeout, self.raft.add_learner(voter, address, true)).await??;
-        let others = self.view.voters().into_iter().filter(|other| other.node != id);
-        self.set_voters(others.chain([voter]).collect()).await?;
+        let (mut voters, nodes) = (self.view.voters(), self.view.membership().nodes().count());
+        let has_voted = voters.extract_if(.., |other| other.node == id).count() > 0;
+        if has_voted || voters.len() < voter_count(nodes + 1 - self.members_of(id).len()) {
+            voters.insert(voter);
+            self.set_voters(voters).await?;
+        }
+        self.drop_observers(&self.members_of(id) - &[voter].into()).await?;
         tracing::info!("node {id} has joined");
         Ok(())
     }
 
-    /// Finishes an interrupted change of voters, and drops the voters of removed nodes. Then it
-    /// drops learners that will never vote, because their node was removed or is up as another
-    /// voter.
-    pub async fn clean_up(&self) -> Result<(), ControlFailure> {
-        let Ok(_changing) = self.changing.try_lock() else { return Ok(()) };
+    /// Makes the next change that is due: finishes an interrupted one, chooses other voters, or
+    /// drops the observers that are of removed nodes, or were left by a join that failed.
+    pub async fn review(&self) -> Result<(), ControlFailure> {
+        let Ok(mut fenced_since) = self.changing.try_lock() else { return Ok(()) };
         let (membership, metadata) = (self.view.membership(), self.view.metadata());
-        let configs = membership.get_joint_config();
-        let latest = configs.last().into_iter().flatten().copied();
-        let wanted: BTreeSet<_> = latest.filter(|v| !metadata.removed.contains(&v.node)).collect();
-        if *configs != [wanted.clone()] && !wanted.is_empty() {
-            return self.set_voters(wanted).await;
+        if let [_, .., latest] = membership.get_joint_config().as_slice() {
+            return self.set_voters(latest.clone()).await;
         }
-        let is_obsolete = |learner: &Voter| {
-            metadata.removed.contains(&learner.node) || metadata.nodes.is_unfenced(learner.node)
+        let mut directories = BTreeMap::<_, usize>::new();
+        membership
+            .nodes()
+            .for_each(|(member, _)| *directories.entry(member.node).or_default() += 1);
+        let is_obsolete = |observer: &Voter| {
+            metadata.removed.contains(&observer.node) || directories[&observer.node] > 1
         };
-        let obsolete: BTreeSet<_> =
-            self.view.membership().non_write_voter_ids().filter(is_obsolete).collect();
+        let obsolete = BTreeSet::from_iter(membership.non_write_voter_ids().filter(is_obsolete));
         if !obsolete.is_empty() {
-            let removal = self.raft.change_membership(ChangeMembers::RemoveNodes(obsolete), false);
-            self.within(self.context.timing.lease(), removal).await??;
+            return self.drop_observers(obsolete).await;
         }
+        fenced_since.retain(|&node, _| {
+            directories.contains_key(&node) && !metadata.nodes.is_unfenced(node)
+        });
+        let voters = BTreeSet::from_iter(membership.voter_ids());
+        let member = |(&id, _): (&Voter, _)| {
+            let health = self.health_of(id, &metadata, &mut fenced_since);
+            Member { id, votes: voters.contains(&id), health }
+        };
+        let Some(next) = next_voters(membership.nodes().map(member).collect()) else {
+            return Ok(());
+        };
+        let names = Vec::from_iter(next.iter().map(|voter| voter.node.to_string())).join(", ");
+        self.set_voters(next).await?;
+        tracing::info!("the voters are now the nodes {names}");
         Ok(())
     }
 
+    fn health_of(
+        &self,
+        member: Voter,
+        metadata: &Metadata,
+        fenced_since: &mut BTreeMap<NodeId, Instant>,
+    ) -> Health {
+        let MemberContext { me, pace, timing, .. } = &self.context;
+        match metadata.nodes.0.get(&member.node).map(|node| node.fencing) {
+            _ if metadata.removed.contains(&member.node) => Health::Removed,
+            _ if member == *me => Health::Leading,
+            Some(Fencing::Unfenced) if self.has_caught_up(member) => Health::Fit,
+            Some(Fencing::Unfenced) => Health::Doubtful,
+            Some(Fencing::ShutDown) => Health::Lost,
+            Some(Fencing::Fenced) | None => {
+                let since = fenced_since.entry(member.node).or_insert_with(Instant::now);
+                let is_lost = since.elapsed() > pace.stretch(LOST_SESSIONS * timing.session);
+                if is_lost { Health::Lost } else { Health::Doubtful }
+            }
+        }
+    }
+
+    fn has_caught_up(&self, member: Voter) -> bool {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let matched = metrics.replication.as_ref().and_then(|all| *all.get(&member)?);
+        matched.is_some_and(|id| Some(id.index + MOST_LAG) >= metrics.last_log_index)
+    }
+
+    fn members_of(&self, node: NodeId) -> BTreeSet<Voter> {
+        self.view.membership().nodes().map(|(&id, _)| id).filter(|id| id.node == node).collect()
+    }
+
+    /// Those that lose their vote become observers.
     async fn set_voters(&self, voters: BTreeSet<Voter>) -> Result<(), ControlFailure> {
         // The change takes two entries, so its timeout is stretched twice.
         let timeout = self.context.pace.stretch(self.context.timing.lease());
         let change = ChangeMembers::ReplaceAllVoters(voters);
-        self.within(timeout, self.raft.change_membership(change, false)).await??;
+        // A leader that stayed as an observer would go on leading.
+        let keeps = !self.view.metadata().removed.contains(&self.context.me.node);
+        self.within(timeout, self.raft.change_membership(change, keeps)).await??;
+        Ok(())
+    }
+
+    async fn drop_observers(&self, observers: BTreeSet<Voter>) -> Result<(), ControlFailure> {
+        if !observers.is_empty() {
+            let removal = self.raft.change_membership(ChangeMembers::RemoveNodes(observers), false);
+            self.within(self.context.timing.lease(), removal).await??;
+        }
         Ok(())
     }
 

@@ -64,10 +64,9 @@ impl HeartbeatSender {
             if !is_single {
                 disk.check(self.store.dir(), pace.own_write_time());
             }
-            let (followed, nodes) =
-                (progress.borrow().followed, self.view.metadata().nodes.clone());
-            self.update_addresses(&nodes);
-            if nodes.broker_epoch(me.node) != Some(broker_epoch) {
+            let followed = progress.borrow().followed;
+            self.update_addresses(&self.view.metadata().nodes);
+            if self.view.metadata().nodes.broker_epoch(me.node) != Some(broker_epoch) {
                 self.lease.renew(Some(sent));
                 return tracing::error!(
                     "node {} was removed from the cluster or replaced by another process, so this process serves nothing",

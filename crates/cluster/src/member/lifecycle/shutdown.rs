@@ -12,7 +12,7 @@ use crate::member::elections::ElectionPacer;
 use crate::member::lease::Lease;
 use crate::member::phase::Phase;
 use crate::member::progress::ProgressWatch;
-use crate::{BrokerEpoch, Command, Fencing};
+use crate::{Applied, BrokerEpoch, Command, Fencing};
 
 /// How long each step of closing waits for the disk.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,6 +57,19 @@ impl ControlledShutdown {
             self.phase.send_replace(Phase::Resigning(broker_epoch));
             self.elections.transfer_leadership().await;
         }
+        self.await_loss_of_vote().await;
+    }
+
+    /// The controller gives this node's vote to an observer, if one is up. That needs a majority of
+    /// the present voters, which may have none without this node.
+    async fn await_loss_of_vote(&self) {
+        let (MemberContext { me, pace, timing, .. }, mut applied) =
+            (&self.context, self.view.applied().clone());
+        let is_over = |Applied { metadata, .. }: &Applied| {
+            let nodes = &metadata.nodes;
+            nodes.is_observer(me.node) || !nodes.unfenced().any(|node| nodes.is_observer(node))
+        };
+        pace.within(timing.session, async { applied.wait_for(is_over).await.is_ok() }).await;
     }
 
     /// Stops the consensus, and records a clean shutdown if the node had registered. Otherwise the

@@ -17,7 +17,7 @@ pub use self::records::{RecordPage, records, records_before};
 pub use self::search::{Matches, search};
 pub use self::segments::{Detail, SegmentFacts, Strip, strip};
 pub use self::trace::{Search, TimeTrace, Trace, trace, trace_time};
-use crate::Log;
+use crate::{Ends, Log};
 
 /// The most that one page reads, and the most that it decompresses.
 const BUDGET: usize = 16 << 20;
@@ -51,16 +51,28 @@ pub fn health(log: &Log) -> Health {
         (view.marks.ends(), view.marks.held_since(), view.segments.len());
     drop(view);
     Health {
-        start: ends.start.0,
-        end: ends.end.0,
-        durable: ends.durable.0,
-        high_watermark: ends.high_watermark.0,
-        last_stable: ends.last_stable.0,
         held_since: held_since.map(|moment| log.parts.state.env().clock.date_of(moment).0),
         failure: log.failure().map(|error| error.to_string()),
         cleaning_failure: log.parts.cleaning_failure().map(|error| error.to_string()),
-        bytes: log.size(),
-        segments,
+        ..Health::of(ends, log.size(), segments)
+    }
+}
+
+impl Health {
+    /// Of a log with which nothing is wrong.
+    pub(super) fn of(ends: Ends, bytes: u64, segments: usize) -> Self {
+        Self {
+            start: ends.start.0,
+            end: ends.end.0,
+            durable: ends.durable.0,
+            high_watermark: ends.high_watermark.0,
+            last_stable: ends.last_stable.0,
+            held_since: None,
+            failure: None,
+            cleaning_failure: None,
+            bytes,
+            segments,
+        }
     }
 }
 

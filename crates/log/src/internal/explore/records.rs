@@ -97,7 +97,7 @@ impl Filling<'_> {
             && let Some(header) = scan.next()?
         {
             let taken = match header.size {
-                ..=BUDGET => scan.with_batch(|batch| Ok(self.decode(&batch)))?,
+                ..=BUDGET => scan.with_batch(|batch| Ok(self.decode(&batch))).flatten(),
                 _ => Err(BatchError::Expands { limit: BUDGET }.into()),
             };
             match taken {
@@ -107,7 +107,10 @@ impl Filling<'_> {
                         BUDGET,
                     ));
                 }
-                Err(Error::Batch(fault)) => self.omit(Omission::undecodable(&header, &fault)),
+                // A fetch does not check a batch that was written a moment ago.
+                Err(Error::Batch(fault) | Error::Damaged { fault, .. }) => {
+                    self.omit(Omission::undecodable(&header, &fault))
+                }
                 taken => taken?,
             }
         }

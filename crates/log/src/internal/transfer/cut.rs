@@ -36,7 +36,7 @@ pub struct Hold(BTreeMap<LogName, Pinned>);
 
 impl BrokerStore {
     /// Stops all appends for a moment, and records where each log ends. So whatever was appended
-    /// before a record of the cut is in it too. Fails unless every log is open and well.
+    /// before a record of the cut is in it too. Fails unless every log is open or parked, and well.
     pub fn cut(&self) -> Result<(StoreCut, Hold)> {
         let (pinned, moments) = self.inner().with_every_log(|logs: Vec<Arc<OpenLog>>| {
             let pinned: Vec<_> = logs.iter().map(Pinned::new).collect();

@@ -18,6 +18,7 @@ pub use self::forecast::Expired;
 pub use self::reading::BatchReader;
 use crate::envelope::StateFile;
 use crate::fs::Disk;
+use crate::store::State;
 use crate::{Result, layout};
 
 /// The name of Kafka's metadata log.
@@ -28,9 +29,9 @@ pub const ADOPTION: &str = "adoption";
 pub const SOCKET: &str = layout::SOCKET;
 
 /// Like [`StateFiles::read`](super::StateFiles::read), in a directory that is not open. It repairs nothing.
-pub fn read_state(dir: &Path, name: &str, version: u32) -> Result<Option<Vec<u8>>> {
+pub fn read_state(dir: &Path, name: &str, version: u32) -> Result<Option<State>> {
     let path = layout::state_file(dir, name);
-    StateFile::read(&Disk::os(), &path)?.map(|state| state.contents_if(version, &path)).transpose()
+    StateFile::read(&Disk::os(), &path)?.map(|file| State::of(file, version, &path)).transpose()
 }
 
 /// Like [`StateFiles::write`](super::StateFiles::write), in a directory that the caller holds.

@@ -139,7 +139,10 @@ fn a_bit_flipped_in_any_file_is_found_by_verify_and_dealt_with_by_a_start_and_a_
             let log = rig.log("t", &SETTINGS);
             rig.run_tasks();
             rig.store.scrub();
-            assert_eq!(rig.store.states().read("metadata", 1).unwrap().unwrap(), b"topics");
+            assert_eq!(
+                rig.store.states().read("metadata", 1).unwrap().unwrap().contents,
+                b"topics"
+            );
             match log.failure() {
                 Some(failure) => {
                     let place = format!(

@@ -121,6 +121,12 @@ impl Run {
             if model.may_be_gone && !names.contains(&model.name) {
                 model.forget();
             }
+            if self.rng.u8(..3) == 0
+                && let Some(parked) =
+                    rig.store.park(&model.name, model.id, &model.config.clone().into())
+            {
+                parked.look();
+            }
             let opened = rig.store.open_log(&model.name, Some(model.id), model.config.clone());
             // The store is dropped with the error, and must not be closed.
             let log = opened

@@ -217,7 +217,7 @@ impl Backup {
             states: names,
             ..self.source.clone()
         };
-        Checkpoints::new(disk, dir, table).save()?;
+        Checkpoints::new(disk, dir, table, false).save()?;
         built.write(disk, dir)?;
 
         let old = Side { dir: &self.destination, manifest: &self.previous };

@@ -1,0 +1,1 @@
+"""Very many partitions, topics, groups and nodes."""

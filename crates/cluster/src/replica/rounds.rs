@@ -1,0 +1,48 @@
+//! Which replicas need their periodic work. An idle one is not visited.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use chiplog_log::Offset;
+use chiplog_log::internal::BrokerStore;
+
+use super::leader::TIME_STEP;
+use crate::{PartitionChange, PartitionId};
+
+/// What [`Replica::maintain`](super::Replica::maintain) leaves to its caller.
+#[derive(Debug, Default)]
+pub struct Upkeep {
+    /// To be proposed. If the proposal is lost, the next round returns it again.
+    pub change: Option<PartitionChange>,
+    /// The offset to which the log should be trimmed, to follow its leader.
+    pub new_start: Option<Offset>,
+    /// Whether it leads a compacted log, and so must tell its followers the time now and then.
+    pub(super) tells_time: bool,
+}
+
+/// A replica is due if its log was stirred. A replica stirs its log whenever it learns something,
+/// and when a round leaves it waiting for a timeout.
+#[derive(Default)]
+pub struct Rounds {
+    telling_time: BTreeSet<PartitionId>,
+    last_told: Option<Instant>,
+}
+
+impl Rounds {
+    /// The replicas of `store` to maintain in this round.
+    pub fn take_due(&mut self, store: &BrokerStore, now: Instant) -> BTreeSet<PartitionId> {
+        let stirred = store.take_stirred().into_iter();
+        let mut due =
+            BTreeSet::from_iter(stirred.map(|(topic, index)| PartitionId { topic, index }));
+        if self.last_told.is_none_or(|last| now >= last + TIME_STEP) {
+            self.last_told = Some(now);
+            due.append(&mut self.telling_time);
+        }
+        due
+    }
+
+    /// Takes the result of maintaining one of them.
+    pub fn record(&mut self, id: PartitionId, upkeep: &Upkeep) {
+        self.telling_time.extend(upkeep.tells_time.then_some(id));
+    }
+}
