@@ -22,8 +22,8 @@ SETTINGS = {**specimens.SETTINGS, "cluster.secret": "shared"}
 MAGIC = b"chiplog\0"
 
 
-def released_cluster(home, released, settings):
-    cluster = ChiplogCluster(home, settings)
+def released_cluster(home, released, settings, size=3):
+    cluster = ChiplogCluster(home, settings, size=size)
     for node in cluster.nodes.values():
         node.program = released
     return cluster
@@ -90,6 +90,25 @@ def test_all_nodes_are_stopped_and_start_the_new_version_with_nothing_lost(tmp_p
         cluster.stop()
         for node in cluster.nodes.values():
             require_no_damage(node)
+
+
+def test_four_released_nodes_that_all_vote_become_three_voters_and_an_observer(tmp_path, released):
+    records = [Record(None, b"%d" % number) for number in range(100)]
+    with released_cluster(tmp_path, released, {}, size=4) as cluster:
+        topic = replicas.create(cluster, [2, 3, 4])
+        confluent.Confluent().produce(cluster.bootstrap, topic, records, "none")
+        assert cluster.voters() == set(cluster.nodes)
+        cluster.stop()
+        for node in cluster.nodes.values():
+            node.program = None
+        cluster.start()
+
+        wait_until(lambda: len(cluster.voters()) == 3, "one node has stopped voting")
+        for node in cluster.nodes.values():
+            node.kill()
+            cluster.start()
+        confluent.Confluent().produce(cluster.bootstrap, topic, records, "none")
+        assert confluent.Confluent().consume(cluster.bootstrap, topic) == 2 * records
 
 
 @pytest.mark.parametrize(
