@@ -47,11 +47,27 @@ pub(crate) struct Cache<T> {
     ring: Mutex<VecDeque<Weak<Lazy<T>>>>,
     /// The ring's length, for a look without the lock.
     count: AtomicUsize,
+    /// How many handles have been dropped since the ring was last rid of such.
+    dropped: AtomicUsize,
+}
+
+impl<T> Cache<T> {
+    /// A dropped handle keeps its memory for as long as the ring has it.
+    fn note_drop(&self) {
+        let is_due = 2 * self.dropped.fetch_add(1, Relaxed) >= self.count.load(Relaxed);
+        // The hand may be what drops it.
+        if let Some(mut ring) = is_due.then(|| self.ring.try_lock()).flatten() {
+            ring.retain(|lazy| lazy.strong_count() > 0);
+            self.count.store(ring.len(), Relaxed);
+            self.dropped.store(0, Relaxed);
+        }
+    }
 }
 
 impl<T: Resource> Cache<T> {
     pub fn new(disk: &Disk, capacity: usize) -> Arc<Self> {
-        Arc::new(Self { disk: disk.clone(), capacity, ring: Mutex::default(), count: 0.into() })
+        let (ring, count, dropped) = Default::default();
+        Arc::new(Self { disk: disk.clone(), capacity, ring, count, dropped })
     }
 
     /// A handle on `path`, which is not opened yet.
@@ -134,6 +150,12 @@ enum CacheSlot<T> {
     Open(Arc<T>),
     /// The path may now name another file, and must not be opened.
     Retired,
+}
+
+impl<T> Drop for Lazy<T> {
+    fn drop(&mut self) {
+        self.cache.note_drop();
+    }
 }
 
 impl<T: Resource> Lazy<T> {
@@ -240,4 +262,15 @@ impl Lazy<File> {
     pub fn truncate(&self, file: &Arc<File>, size: Position) -> Result<()> {
         file.truncate(size).map(|()| self.dirty.store(true, SeqCst))
     }
+}
+
+#[test]
+fn the_ring_lets_go_of_dropped_handles() {
+    let (dir, disk) = (tempfile::tempdir().unwrap(), Disk::os());
+    let (path, cache) = (dir.path().join("file"), Cache::<File>::new(&disk, 1000));
+    std::fs::write(&path, b"").unwrap();
+    let mut handles = Vec::from_iter((0..100).map(|_| cache.lazy(path.clone())));
+    handles.iter().for_each(|handle| drop(handle.get().unwrap()));
+    handles.truncate(10);
+    assert!((10..=20).contains(&cache.ring.lock().len()));
 }

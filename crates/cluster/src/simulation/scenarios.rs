@@ -141,6 +141,26 @@ fn three_nodes_keep_serving_with_every_sync_at_a_second() {
 }
 
 #[test]
+fn pauses_that_are_shorter_than_a_session_fence_nobody() {
+    holds(|world| {
+        let epoch = world.plain().leader_epoch;
+        for _ in 0..100 {
+            let pause = Duration::from_millis(world.rng.u64(200..=600));
+            for node in world.ids() {
+                world.node(node).resting_until =
+                    world.step + steps(pause) * u64::from(world.rng.bool());
+            }
+            let gap = Duration::from_millis(world.rng.u64(100..=300));
+            world.wait(pause + gap)?;
+        }
+        match world.plain().leader_epoch == epoch && world.are_whole() {
+            true => Ok(()),
+            false => Err(Flaw::Stuck("a paused node was taken for dead".into())),
+        }
+    });
+}
+
+#[test]
 fn a_stop_hands_the_controller_over_and_the_others_keep_serving_however_slow_the_disks_are() {
     holds(|world| {
         for millis in [1, 1000, 2000] {
