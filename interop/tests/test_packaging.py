@@ -59,7 +59,9 @@ class Network:
 
 @pytest.mark.parametrize("file", ["compose.yaml", "compose.cluster.yaml"])
 def test_a_compose_file_serves_the_host_and_other_containers(tmp_path, file):
-    services = yaml.safe_load((PACKAGING / file).read_text())["services"]
+    # Compose puts the user's variables in.
+    text = re.sub(r"\$\{\w+:\?.*\}", "a-long-random-string", (PACKAGING / file).read_text())
+    services = yaml.safe_load(text)["services"]
     network = Network(services)
     defaults = (REPOSITORY / re.search(r"^COPY (\S+\.properties)", DOCKERFILE, re.M)[1]).read_text()
     [volume] = re.findall(r"^VOLUME (\S+)", DOCKERFILE, re.MULTILINE)

@@ -38,6 +38,31 @@ def test_an_observer_takes_a_lost_vote_and_the_old_voter_returns_by_a_snapshot(t
         assert replicas.view(cluster.nodes[first], topic).isr == {observer, third}
 
 
+def test_removing_the_controller_of_five_nodes_leaves_an_observer_that_follows(tmp_path):
+    with ChiplogCluster(tmp_path, size=5) as cluster:
+        controller = cluster.command("status")["controller"]
+        cluster.command("remove", str(controller))
+        cluster.nodes.pop(controller).stop()
+        wait_until(lambda: len(cluster.voters() - {controller}) == 3, "three of the others vote")
+        (observer,) = (cluster.nodes[id_] for id_ in set(cluster.nodes) - cluster.voters())
+        topic = replicas.create(observer, [*cluster.nodes])
+        assert replicas.view(observer, topic).isr == set(cluster.nodes)
+
+
+def test_two_of_four_nodes_delete_by_age_and_a_node_that_waits_names_the_absent_ones(tmp_path):
+    with ChiplogCluster(tmp_path, Chiplog.PROMPT_CLEANING, size=4) as cluster:
+        cluster.nodes[1].stop()
+        wait_until(lambda: cluster.voters() == {2, 3, 4}, "the others vote")
+        cluster.nodes[2].stop()
+        node = cluster.nodes[3]
+        topic = replicas.create(node, [3, 4], {"retention.ms": 1})
+        write(node, topic)
+        wait_until(lambda: topics.start_offset(node, topic) == 1, "retention has deleted")
+        cluster.kill()
+        cluster.nodes[1].launch()
+        cluster.nodes[1].await_log("these nodes do not answer: 2, 3, 4")
+
+
 def test_a_slow_partition_holds_up_no_other_transaction(tmp_path):
     def transact(producer, topic, sequence):
         calls.add_partitions(connection, producer, topic, 1)

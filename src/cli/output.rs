@@ -13,7 +13,8 @@ pub fn say(message: impl Display) {
     if super::logging::is_json() {
         tracing::info!("{message}");
     } else {
-        let _ = writeln!(io::stderr(), "{message}");
+        // In one write, so that the lines of several processes do not mix.
+        let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use chiplog_cluster::{Command, Configs, Layout, Metadata, PeerConnection, Refusal};
 use chiplog_log::ConfigError;
@@ -12,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::changes::Author;
-use crate::disk::{BLOCKING_THREADS, on_spare_thread};
+use crate::disk::BLOCKING_THREADS;
 use crate::metadata::ConfigManager;
 use crate::port::Port;
 use crate::reconcile::Reconciler;
@@ -99,7 +98,6 @@ async fn serve(
     );
     let tuned = services.clone();
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
-    tokio::spawn(release_memory());
     tokio::spawn(services.deletion.clone().run());
     tokio::spawn(services.backups.clone().serve());
     warn_about_access(settings, &ports, &metadata.load().metadata);
@@ -116,14 +114,6 @@ async fn serve(
     let accepting =
         ports.into_iter().map(|port| port.accept(clients, connections, closing.clone()));
     tokio::join!(shutdown, join_all(accepting));
-}
-
-/// Without this, the memory of deleted topics and groups would stay with the process.
-async fn release_memory() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(30)).await;
-        on_spare_thread(chiplog_log::internal::release_free_memory).await;
-    }
 }
 
 /// Warns of listeners that let everybody in, and of settings that let nobody in.

@@ -22,7 +22,8 @@ impl NodeClocks {
         self.0.insert(node, (Instant::now(), time));
     }
 
-    /// The time now, if a majority of a cluster of `nodes` agrees on it.
+    /// The time now, if a majority of a cluster of `nodes` agrees on it. If more nodes than that
+    /// have reported, it takes a majority of those.
     pub fn majority(&self, nodes: usize) -> Option<Timestamp> {
         let clocks = self.0.values().map(|(reported, time)| time.plus(reported.elapsed()));
         majority_time(clocks.collect(), nodes)
@@ -33,7 +34,7 @@ impl NodeClocks {
 /// no minority can move it by more than the tolerance.
 fn majority_time(mut read: Vec<Timestamp>, nodes: usize) -> Option<Timestamp> {
     read.sort();
-    let mut majorities = read.windows(nodes / 2 + 1).rev();
+    let mut majorities = read.windows(nodes.max(read.len()) / 2 + 1).rev();
     majorities.find(|all| all[all.len() - 1].since(all[0]) <= CLOCK_TOLERANCE).map(|all| all[0])
 }
 
@@ -49,4 +50,5 @@ fn a_minority_of_wrong_clocks_decides_nothing() {
     assert_eq!(time(&[DAY, 31 * DAY], 3), None);
     assert_eq!(time(&[31 * DAY, DAY, 31 * DAY, DAY], 5), None);
     assert_eq!(time(&[DAY], 3), None);
+    assert_eq!(time(&[31 * DAY, DAY, 31 * DAY, DAY, DAY], 3), Some(DAY));
 }

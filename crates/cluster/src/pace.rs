@@ -20,7 +20,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(15);
 const MEMORY: Duration = Duration::from_secs(5);
 
 /// Stretches timeouts by how long a *round* of the consensus takes. A round is the slowest node's
-/// write of the metadata, which has two syncs.
+/// write of the metadata, which usually has one sync.
 #[derive(Debug, Default)]
 pub struct Pace(Mutex<WriteTimes>);
 

@@ -6,7 +6,8 @@
 //!
 //! *Additions* may follow, so that a small change to a large state is a small write. Each is two
 //! such envelopes again, and fills whole pages, so a torn write cannot harm what lies before it.
-//! Its contents begin with its own position in the file.
+//! Its contents begin with its own position in the file. Once it is synced, a *size mark* after the
+//! file's first copy says so. Without that, a lost addition would look like one that was never made.
 
 use std::path::Path;
 
@@ -21,6 +22,8 @@ const MAGIC: &[u8; 8] = b"chiplog\0";
 pub(crate) const BYTES: usize = 16;
 /// What the envelopes of an addition have in place of a version.
 const ADDITION: u32 = u32::MAX;
+/// The room for a size mark. It begins at a multiple of this, so no crash tears it.
+const MARK: usize = 16;
 /// Additions may take this much room, or as much as the file had without them.
 const ROOM_FOR_ADDITIONS: u64 = if cfg!(test) { 32 << 10 } else { 1 << 20 };
 
@@ -58,14 +61,22 @@ pub(crate) struct Extent {
     /// Its size when it was last written whole.
     whole: u64,
     size: u64,
+    /// Where its size mark is, if its version has one.
+    mark: Option<usize>,
 }
 
 impl StateFile {
     pub fn read(disk: &Disk, path: &Path) -> Result<Option<Self>> {
-        let Some(stat) = if_found(disk.stat(path))? else { return Ok(None) };
-        let mut bytes = vec![0; stat.size as usize];
-        disk.open(path, Mode::Read)?.salvage(Position(0), &mut bytes)?;
-        Self::decode(path, &bytes).map(Some)
+        loop {
+            let Some(stat) = if_found(disk.stat(path))? else { return Ok(None) };
+            let mut bytes = vec![0; stat.size as usize];
+            disk.open(path, Mode::Read)?.salvage(Position(0), &mut bytes)?;
+            let decoded = Self::decode(path, &bytes);
+            // A running broker may have moved the size mark meanwhile.
+            if decoded.is_ok() || disk.stat(path)?.size == stat.size {
+                return decoded.map(Some);
+            }
+        }
     }
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
@@ -83,6 +94,15 @@ impl StateFile {
             intact.resize(at, 0);
             intact.extend(encode_addition(at as u64, addition));
             additions.push(addition.into());
+        }
+        if let Some(at) = mark_position(version, contents)
+            && let Some(synced) = bytes.get(at..).and_then(decode_mark)
+        {
+            if synced > intact.len() {
+                return Err(Error::malformed(path, "its latest changes are lost"));
+            }
+            intact[at..][..MARK].copy_from_slice(&encode_mark(synced as u64));
+            settled = settled.max(synced);
         }
         let flaw = (bytes.get(..settled) != intact.get(..settled))
             .then(|| Error::malformed(path, "one of its two copies is damaged"));
@@ -113,6 +133,11 @@ impl StateFile {
             bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
             bytes.extend(encode_addition(bytes.len() as u64, addition));
         }
+        let mark = mark_position(self.version, &self.contents);
+        if let Some(at) = mark.filter(|_| !self.additions.is_empty()) {
+            let mark = encode_mark(bytes.len() as u64);
+            bytes[at..][..MARK].copy_from_slice(&mark);
+        }
         disk.replace(path, &bytes)
     }
 }
@@ -122,13 +147,14 @@ impl Extent {
     pub fn write(disk: &Disk, path: &Path, version: u32, contents: &[u8]) -> Result<Self> {
         let bytes = encode(version, contents);
         disk.replace(path, &bytes)?;
-        Ok(Self { whole: bytes.len() as u64, size: bytes.len() as u64 })
+        let (size, mark) = (bytes.len() as u64, mark_position(version, contents));
+        Ok(Self { whole: size, size, mark })
     }
 
     /// Appends to the file, durably. Returns `None` if it must be written whole instead: it has
     /// grown too much, the disk is nearly full, someone else has changed it, or the write has failed.
     pub fn add(self, disk: &Disk, path: &Path, addition: &[u8]) -> Option<Self> {
-        let at = self.size.next_multiple_of(PAGE as u64);
+        let (at, mark) = (self.size.next_multiple_of(PAGE as u64), self.mark?);
         let bytes = encode_addition(at, addition);
         let size = at + bytes.len() as u64;
         let has_room = size - self.whole <= self.whole.max(ROOM_FOR_ADDITIONS)
@@ -136,6 +162,8 @@ impl Extent {
         (has_room && disk.stat(path).ok()?.size == self.size).then_some(())?;
         let file = disk.open(path, Mode::Write).ok()?;
         file.write_at(Position(at), [&bytes, &[]]).and_then(|()| file.sync()).ok()?;
+        // Either mark is true after a crash, so this one needs no sync.
+        file.write_at(Position(mark as u64), [&encode_mark(size), &[]]).ok()?;
         Some(Self { size, ..self })
     }
 }
@@ -151,8 +179,24 @@ fn next_copy(bytes: &[u8], from: usize) -> Option<(u32, &[u8])> {
 
 fn encode(version: u32, contents: &[u8]) -> Vec<u8> {
     let copy = seal(version, &[&(contents.len() as u32).to_be_bytes(), contents].concat());
-    let gap = vec![0; copy.len().next_multiple_of(PAGE) - copy.len()];
+    let taken = mark_position(version, contents).map_or(copy.len(), |at| at + MARK);
+    let gap = vec![0; taken.next_multiple_of(PAGE) - copy.len()];
     [&copy[..], &gap, &copy].concat()
+}
+
+/// Version 1 has no additions, and so no size mark.
+fn mark_position(version: u32, contents: &[u8]) -> Option<usize> {
+    (!matches!(version, 1 | ADDITION)).then(|| (BYTES + 4 + contents.len()).next_multiple_of(MARK))
+}
+
+fn encode_mark(synced: u64) -> Vec<u8> {
+    let size = synced.to_be_bytes();
+    [size, u64::from(crc32c(&size)).to_be_bytes()].concat()
+}
+
+fn decode_mark(bytes: &[u8]) -> Option<usize> {
+    let synced = u64::from_be_bytes(*bytes.first_chunk()?);
+    bytes.starts_with(&encode_mark(synced)).then_some(synced as usize)
 }
 
 fn encode_addition(at: u64, addition: &[u8]) -> Vec<u8> {
@@ -200,6 +244,28 @@ mod tests {
             let count = if size < 8 * PAGE + BYTES + 12 + ADDED[2].len() { 2 } else { 3 };
             assert_eq!(state.additions, ADDED[..count]);
             assert!(state.flaw.is_none());
+        }
+    }
+
+    #[test]
+    fn the_loss_of_synced_additions_is_damage_wherever_the_file_ends() {
+        let (dir, disk) = (tempfile::tempdir().unwrap(), Disk::os());
+        let path = dir.path().join("chiplog.notes");
+        // The second leaves no room for the mark in the page of its first copy.
+        for base in [&b"base"[..], &[1; PAGE - BYTES - 4]] {
+            let extent = Extent::write(&disk, &path, 2, base).unwrap();
+            ADDED.iter().fold(extent, |extent, added| extent.add(&disk, &path, added).unwrap());
+            for _ in ["as it was added to", "as it is written again"] {
+                let whole = std::fs::read(&path).unwrap();
+                let state = decode(&whole).unwrap();
+                assert!(state.additions == ADDED && !state.is_torn);
+                for kept in (PAGE + MARK..whole.len() - 2 * PAGE).step_by(PAGE / 2) {
+                    let zeroed = [&whole[..kept], &vec![0; whole.len() - kept]].concat();
+                    assert!(decode(&whole[..kept]).is_err() && decode(&zeroed).is_err(), "{kept}");
+                }
+                assert!(decode(&whole[..whole.len() - PAGE]).unwrap().flaw.is_some());
+                state.write_again(&disk, &path).unwrap();
+            }
         }
     }
 

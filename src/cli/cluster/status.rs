@@ -107,7 +107,7 @@ impl ClusterOverview {
         }
         let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));
         out.line(format!("Cluster {id}, controller: {controller}"))?;
-        if nodes.values().any(|node| node.is_chiplog && node.is_live && !node.is_voter) {
+        if nodes.values().any(|node| node.is_chiplog && node.address.is_some() && !node.is_voter) {
             let voters = nodes.iter().filter(|(_, node)| node.is_voter);
             let voters = Vec::from_iter(voters.map(|(id, _)| id.to_string())).join(", ");
             out.line(format!("Voters: {voters}. The other nodes are observers."))?;

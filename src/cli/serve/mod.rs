@@ -90,6 +90,7 @@ impl ServeArgs {
     pub async fn run(self) -> Result<()> {
         let log = logging::begin(self.log_format, self.log_level);
         raise_file_limit();
+        chiplog_log::internal::keep_releasing_free_memory();
         let layers = self.layers()?;
         if self.check {
             return check(&layers, self.json);

@@ -1,11 +1,13 @@
 //! One partition in a snapshot, and the check of leadership that stands before its log.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use chiplog_cluster::{NodeId, Replica};
 use chiplog_log::Error;
 use chiplog_log::internal::explore::{self, Health};
 use chiplog_log::internal::{LeaderEpoch, ParkedLog, PartitionLog};
+use chiplog_record::OffsetExt;
 use chiplog_wire::Code;
 use parking_lot::Mutex;
 
@@ -81,6 +83,18 @@ impl PartitionSnapshot {
     /// The leader's log, to read it. `None` while the replica has no files.
     pub fn leader_log(&self) -> Result<Option<&PartitionLog>, ApiError> {
         self.as_leader(Duty::Serve).map(LedPartition::log)
+    }
+
+    /// From the leader's log start offset to its high watermark. A parked log stays parked.
+    pub fn leader_extent(&self) -> Result<Range<i64>, ApiError> {
+        self.check_leadership(Duty::Serve)?;
+        if self.opened().is_none()
+            && let Some(health) = self.await_health()
+        {
+            return health.map(|log| log.start as i64..log.high_watermark as i64);
+        }
+        let ends = self.leader_log()?.map(|log| log.ends());
+        Ok(ends.map_or(0..0, |ends| ends.start.raw()..ends.high_watermark.raw()))
     }
 
     /// This node's log, whatever its role, to describe it. `None` while the replica has no files.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::{Answer, answer};
 use chiplog_coordinator::{Catalog, Groups};
-use chiplog_record::OffsetExt;
 use chiplog_security::acl::Operation::Describe;
 use chiplog_security::acl::ResourceType;
 use chiplog_wire::Code;
@@ -207,11 +206,7 @@ fn offsets(
 
 fn local_extents(topics: &Topics, wanted: BTreeMap<String, BTreeSet<i32>>) -> Extents {
     let of_topic = |(name, indexes): (String, BTreeSet<i32>)| {
-        let end = |index| {
-            let log = topics.partition(&name, index).ok()?.leader_log().ok()?;
-            let ends = log.map(|log| log.ends());
-            Some((index, ends.map_or(0..0, |ends| ends.start.raw()..ends.high_watermark.raw())))
-        };
+        let end = |index| Some((index, topics.partition(&name, index).ok()?.leader_extent().ok()?));
         let ends = indexes.into_iter().filter_map(end).collect();
         (name, ends)
     };

@@ -80,7 +80,7 @@ pub async fn describe_cluster(client: &mut Client) -> Result<ClusterStatus> {
         nodes.entry(voter.replica_id.0).or_default().is_voter = true;
     }
     let controller = log.map(|log| log.leader_id.0).filter(|&id| id >= 0);
-    let controller = controller.ok_or("no majority of the nodes answers".into());
+    let controller = controller.ok_or("no majority of the voters answers".into());
     Ok(ClusterStatus { id: described.cluster_id.to_string(), controller, nodes })
 }
 

@@ -94,6 +94,11 @@ impl ConsensusView {
         self.membership().voter_ids().collect()
     }
 
+    /// The voters' node ids, for a message.
+    pub fn voter_names(&self) -> String {
+        Vec::from_iter(self.voters().iter().map(|voter| voter.node.to_string())).join(", ")
+    }
+
     /// Whether the leader sends its entries to this node with this directory, as a voter or not.
     pub fn is_member(&self, member: Voter) -> bool {
         let metrics = self.raft.server_metrics();
@@ -121,7 +126,7 @@ impl ConsensusView {
     /// every committed entry. This waits for no disk.
     pub async fn read_index(&self) -> Result<u64, &'static str> {
         let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
-        Ok(confirmed.or(Err("no majority of the nodes is up"))?.read_log_id().index())
+        Ok(confirmed.or(Err("no majority of the voters is up"))?.read_log_id().index())
     }
 
     /// The same, but it asks nobody while a majority has just confirmed the leader. After a

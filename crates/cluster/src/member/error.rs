@@ -11,7 +11,7 @@ pub enum Error {
     #[error(transparent)]
     Storage(#[from] chiplog_log::Error),
     #[error(
-        "a majority of the nodes did not confirm the request in time; it may still take effect"
+        "a majority of the voters did not confirm the request in time; it may still take effect"
     )]
     NoQuorum,
     #[error("{0}")]

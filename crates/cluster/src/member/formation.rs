@@ -143,8 +143,9 @@ impl Formation {
         Ok(Discovery::MustWait(reason))
     }
 
-    /// All nodes vote at first, and the controller then chooses among them. Returns once the first entry is on disk. Only then may other nodes take the cluster's id,
-    /// because a restart would no longer found the cluster again.
+    /// All nodes vote at first, and the controller then chooses among them. Returns once the first
+    /// entry is on disk. Only then may other nodes take the cluster's id, because a restart would
+    /// no longer found the cluster again.
     async fn found_cluster(&self, others: Vec<Hello>) -> Result<(), Error> {
         let mut voters: BTreeMap<_, _> = others.into_iter().map(|h| (h.voter, h.address)).collect();
         voters.insert(self.context.me, self.address());
@@ -162,15 +163,19 @@ impl Formation {
         // The controller contacts a member by itself, so a member need not wait long for others.
         let is_member = self.view.is_member(me);
         let timeout = if is_member { session } else { 5 * session };
+        let mut absent = Vec::new();
         for node in self.others().filter(|_| self.view.voters() != [me].into()) {
             match self.client.call_paced(node, request(), timeout).await {
                 Ok(()) => return Ok(()),
                 // A node's refusal tells the operator more than a network error does.
                 Err(error) if error.kind() == ErrorKind::Other => reason = error,
-                Err(_) => {}
+                Err(_) => absent.push(node.to_string()),
             }
         }
-        Err(reason.to_string())
+        Err(match absent.is_empty() {
+            true => reason.to_string(),
+            false => format!("{reason}; these nodes do not answer: {}", absent.join(", ")),
+        })
     }
 
     fn has_metadata(&self) -> bool {

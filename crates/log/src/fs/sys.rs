@@ -5,14 +5,26 @@ pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use portable::*;
 
-/// Has the allocator give its free pages back to the system. glibc does that by itself only for
-/// those at the end of a heap.
+/// Makes the process give its free pages back to the system from now on, so that deleted topics
+/// and groups stop costing memory. This affects the whole process, so only its owner may call it.
 #[allow(unsafe_code)]
-pub fn release_free_memory() {
-    // SAFETY: the call takes no pointer, and locks each heap while it works on it.
+pub fn keep_releasing_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::malloc_trim(0);
+    {
+        // SAFETY: these calls take no pointer, and lock each heap while they work on it.
+        unsafe {
+            // After one large allocation, glibc would keep up to 64 MiB at the end of each heap.
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        }
+        // By itself, glibc releases no page in the middle of a heap.
+        let _ = std::thread::Builder::new().name("chiplog-memory".into()).spawn(|| {
+            loop {
+                std::thread::sleep(std::time::Duration::from_secs(30));
+                // SAFETY: as above.
+                unsafe { libc::malloc_trim(0) };
+            }
+        });
     }
 }
 

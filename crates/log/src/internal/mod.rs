@@ -36,7 +36,7 @@ pub use crate::config::{PartitionConfig, Setting, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;
 pub use crate::fs::Patience;
-pub use crate::fs::sys::release_free_memory;
+pub use crate::fs::sys::keep_releasing_free_memory;
 pub use crate::id::Id;
 pub use crate::log::{Fetch, Fetched, Found};
 pub use crate::producers::{Guard, Sequencing};

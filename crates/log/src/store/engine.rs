@@ -212,6 +212,7 @@ impl Engine {
     pub(super) fn close(&self) -> Result<()> {
         let Services { env, checkpoints, journal, .. } = &self.logs.services;
         self.scrubber.close();
+        self.parking.recover_all();
         self.clock_watch.close().unwrap_or_else(|error| env.report(&error));
         let closed = sync_each(&self.logs.all_open(), env.disk.depth, |log| log.flusher.close());
         checkpoints.change_table(|table| table.lineage.advance());

@@ -34,6 +34,10 @@ enum LogSlot {
 }
 
 impl LogSlot {
+    fn is_recovered(&self) -> bool {
+        matches!(self, Self::Open(_) | Self::Unopened { clean: true })
+    }
+
     fn open(&self) -> Option<Arc<OpenLog>> {
         if let Self::Open(log) = self { Some(log.clone()) } else { None }
     }
@@ -92,9 +96,11 @@ impl LogSet {
 
     /// Whether no log waits for recovery.
     pub fn are_all_recovered(&self) -> bool {
-        let is_recovered =
-            |slot: &LogSlot| matches!(slot, LogSlot::Open(_) | LogSlot::Unopened { clean: true });
-        self.slots.lock().values().all(is_recovered)
+        self.slots.lock().values().all(LogSlot::is_recovered)
+    }
+
+    pub fn is_recovered(&self, name: &LogName) -> bool {
+        self.slots.lock().get(name).is_some_and(LogSlot::is_recovered)
     }
 
     /// A log that is open already keeps its settings.

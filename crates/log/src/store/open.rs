@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::engine::Engine;
 use super::logs::Turn;
 use super::options::StoreOptions;
+use super::parking::VISITED_TOGETHER;
 use super::threads;
 use crate::clock::{Clocks, SystemClocks};
 use crate::fs::{Disk, Lock};
@@ -140,8 +141,17 @@ impl OpenStore {
 
     /// Hands `work` every log, while none is made or removed. Fails if one is neither open nor parked.
     pub fn with_every_log<T>(&self, work: impl FnOnce(Vec<Arc<OpenLog>>) -> T) -> Result<T> {
-        let (running, logs) = (self.running.lock(), &self.engine.logs);
-        let _parked = running.as_ref().map(|_| self.engine.parking.visit_all());
+        let (logs, parking) = (&self.engine.logs, &self.engine.parking);
+        // A few at a time at first, so that other logs can be opened in between.
+        let visit_some = |names| {
+            let running = self.running.lock();
+            let visited = running.as_ref().map(|_| parking.visit(names));
+            MutexGuard::unlock_fair(running);
+            visited
+        };
+        let _parked = Vec::from_iter(parking.names().chunks(VISITED_TOGETHER).map(visit_some));
+        let running = self.running.lock();
+        let _parked_since = running.as_ref().map(|_| parking.visit_all());
         let open = |name: LogName| {
             logs.check_replayed(&name)?;
             logs.get(&name).ok_or(Error::Closed(name))

@@ -15,7 +15,7 @@ use crate::task::Task;
 use crate::{Error, Id, LogConfig, LogName, Result, parallel};
 
 /// How many logs one step visits.
-const VISITED_TOGETHER: usize = 32;
+pub(super) const VISITED_TOGETHER: usize = 32;
 
 pub(crate) struct Parking {
     logs: Arc<LogSet>,
@@ -121,10 +121,23 @@ impl Parking {
         logs.into_iter().flatten().collect()
     }
 
+    /// Recovers the logs that no visit has come to yet, so that the store can close cleanly.
+    pub fn recover_all(&self) {
+        let mut names = self.names();
+        names.retain(|name| !self.logs.is_recovered(name));
+        for names in names.chunks(VISITED_TOGETHER) {
+            self.visit(names);
+            self.end_visits();
+        }
+    }
+
     /// Opens every parked log. They stay open for as long as the result is kept.
     pub fn visit_all(&self) -> Vec<Arc<OpenLog>> {
-        let names = Vec::from_iter(self.lot.lock().parked.keys().cloned());
-        names.chunks(VISITED_TOGETHER).flat_map(|names| self.visit(names)).collect()
+        self.names().chunks(VISITED_TOGETHER).flat_map(|names| self.visit(names)).collect()
+    }
+
+    pub fn names(&self) -> Vec<LogName> {
+        self.lot.lock().parked.keys().cloned().collect()
     }
 
     fn open(&self, turn: &Turn<'_>, name: &LogName) -> Option<Arc<OpenLog>> {

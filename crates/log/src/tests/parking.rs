@@ -72,12 +72,12 @@ fn it_is_recovered_in_the_background_and_closed_again() {
 }
 
 #[test]
-fn a_stop_before_its_recovery_is_not_clean() {
+fn a_stop_before_its_first_visit_recovers_it() {
     let rig = Rig::crashed_on_day_2();
     rig.park(7).unwrap();
     rig.store.close().unwrap();
     let rig = rig.after_power_cut(2);
-    assert!(!rig.store.engine().was_clean);
+    assert!(rig.store.engine().was_clean);
     assert_eq!(offsets(&rig.reopen(7)), [0, 1, 2]);
 }
 

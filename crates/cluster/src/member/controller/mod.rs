@@ -94,8 +94,10 @@ impl Controller {
             None => self.view.read_index().await?,
             Some(_) => self.view.recent_index().await?,
         };
-        // A node that has never registered has no records to lose, so its clock is not needed.
-        let count = nodes.registered().count().max(self.view.voters().len());
+        // A cluster serves with any number of observers down, so their clocks are not needed.
+        let needed =
+            nodes.registered().filter(|&(id, node)| !node.is_observer || nodes.is_unfenced(id));
+        let count = needed.count().max(self.view.voters().len());
         let time = self.clocks.lock().majority(count).map(|time| time.0);
         Ok(BrokerHeartbeatReply { index, slowest: self.context.pace.slowest(), time })
     }

@@ -45,7 +45,8 @@ impl VoterChanges {
     }
 
     /// Adds `voter` as an observer. Once it has caught up, it replaces any other member with its
-    /// node id, and votes if that one did or if there are too few voters. A node that does not lead forwards the request, but only once.
+    /// node id, and votes if that one did or if there are too few voters. A node that does not lead
+    /// forwards the request, but only once.
     pub async fn handle_join(
         &self,
         caller: NodeId,
@@ -117,9 +118,8 @@ impl VoterChanges {
         let Some(next) = next_voters(membership.nodes().map(member).collect()) else {
             return Ok(());
         };
-        let names = Vec::from_iter(next.iter().map(|voter| voter.node.to_string())).join(", ");
         self.set_voters(next).await?;
-        tracing::info!("the voters are now the nodes {names}");
+        tracing::info!("the voters are now the nodes {}", self.view.voter_names());
         Ok(())
     }
 
@@ -156,12 +156,17 @@ impl VoterChanges {
     }
 
     /// Those that lose their vote become observers.
-    async fn set_voters(&self, voters: BTreeSet<Voter>) -> Result<(), ControlFailure> {
+    async fn set_voters(&self, mut voters: BTreeSet<Voter>) -> Result<(), ControlFailure> {
+        // A removed leader that stayed as an observer would go on leading. But openraft keeps all
+        // who lose their votes, or none. So such a leader leaves any other demotion to the next.
+        let removed = &self.view.metadata().removed;
+        let keeps = !removed.contains(&self.context.me.node);
+        if !keeps {
+            voters.extend(self.view.voters().iter().filter(|voter| !removed.contains(&voter.node)));
+        }
         // The change takes two entries, so its timeout is stretched twice.
         let timeout = self.context.pace.stretch(self.context.timing.lease());
         let change = ChangeMembers::ReplaceAllVoters(voters);
-        // A leader that stayed as an observer would go on leading.
-        let keeps = !self.view.metadata().removed.contains(&self.context.me.node);
         self.within(timeout, self.raft.change_membership(change, keeps)).await??;
         Ok(())
     }

@@ -58,7 +58,7 @@ impl Registrar {
         let (index, was_clean) = loop {
             match self.try_register(broker_epoch, clean).await {
                 Err(Error::NoQuorum | Error::Refused(Refusal::Stale)) => {
-                    let reason = "waiting for a majority of the nodes".into();
+                    let reason = "waiting for a majority of the voters".into();
                     wait.pause(reason, self.context.timing.heartbeat_interval()).await;
                 }
                 registered => break registered?,

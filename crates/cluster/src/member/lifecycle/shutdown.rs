@@ -40,7 +40,7 @@ impl ControlledShutdown {
             match pace.within(timing.session, self.fence_self(broker_epoch)).await {
                 Some(index) => self.see_others_take_over(broker_epoch, index).await,
                 None => tracing::warn!(
-                    "no majority of the nodes answers, so this node stops without a controlled shutdown"
+                    "no majority of the voters answers, so this node stops without a controlled shutdown"
                 ),
             }
         }

@@ -11,7 +11,7 @@ use crate::member::local_store::LocalStore;
 use crate::sabotage::{SafetyRule, is_broken};
 
 /// A disk is slow if a write of the metadata takes longer than this.
-const SLOW_WRITE: Duration = Duration::from_millis(200);
+const SLOW_WRITE: Duration = Duration::from_millis(100);
 /// A new controller has too few clocks at first, so this many answers without a time are normal.
 const GRACE_HEARTBEATS: u32 = 16;
 
@@ -26,7 +26,7 @@ impl DiskMonitor {
         let is_slow = write_time > if self.is_slow { SLOW_WRITE / 2 } else { SLOW_WRITE };
         match (std::mem::replace(&mut self.is_slow, is_slow), is_slow) {
             (false, true) => tracing::warn!(
-                "the disk of {dir:?} is slow: writing the metadata, with two syncs, takes {} ms or more; the cluster's timeouts grow to match",
+                "the disk of {dir:?} is slow: writing the metadata takes {} ms or more; the cluster's timeouts grow to match",
                 write_time.as_millis()
             ),
             (true, false) => tracing::info!("the disk of {dir:?} is fast again"),
