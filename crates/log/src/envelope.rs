@@ -250,15 +250,15 @@ mod tests {
     #[test]
     fn the_loss_of_synced_additions_is_damage_wherever_the_file_ends() {
         let (dir, disk) = (tempfile::tempdir().unwrap(), Disk::os());
-        let path = dir.path().join("chiplog.notes");
+        let (path, added) = (dir.path().join("chiplog.notes"), [b"one", b"two"]);
         // The second leaves no room for the mark in the page of its first copy.
         for base in [&b"base"[..], &[1; PAGE - BYTES - 4]] {
             let extent = Extent::write(&disk, &path, 2, base).unwrap();
-            ADDED.iter().fold(extent, |extent, added| extent.add(&disk, &path, added).unwrap());
+            added.iter().fold(extent, |extent, &next| extent.add(&disk, &path, next).unwrap());
             for _ in ["as it was added to", "as it is written again"] {
                 let whole = std::fs::read(&path).unwrap();
                 let state = decode(&whole).unwrap();
-                assert!(state.additions == ADDED && !state.is_torn);
+                assert!(state.additions == added && !state.is_torn);
                 for kept in (PAGE + MARK..whole.len() - 2 * PAGE).step_by(PAGE / 2) {
                     let zeroed = [&whole[..kept], &vec![0; whole.len() - kept]].concat();
                     assert!(decode(&whole[..kept]).is_err() && decode(&zeroed).is_err(), "{kept}");
