@@ -14,6 +14,8 @@ from sidebyside.workloads import MIB, LostDataError
 
 CHANGES = 200
 SAMPLE = 1000
+# By then a checkpoint has flushed the writes to the sample, and the scrub is running.
+CHECKPOINT_SECONDS = 65
 
 
 def benchmark(mib: int) -> Benchmark:
@@ -35,7 +37,9 @@ def _measure(broker: Broker) -> Figures:
 
     broker.stop(wide.LONG)
     figures |= _start("a clean start", broker, sample, 1)
+    flushed = time.perf_counter() + CHECKPOINT_SECONDS
     figures["until all are looked at, s"] = _await_rest(broker)
+    time.sleep(max(0, flushed - time.perf_counter()))
     figures["idle, % of a core"] = proc.idle_shares([broker.process.pid], growth.IDLE_SECONDS)[0]
     figures["idle memory, MiB"] = proc.resident_bytes(broker.process.pid) / MIB
     figures["idle memory, KiB each"] = _kib_each(broker)

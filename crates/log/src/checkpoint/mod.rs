@@ -1,5 +1,6 @@
 //! Where each log starts and ends, as far as the disk knows.
 
+mod gathering;
 mod lineage;
 mod migration;
 mod segments;
@@ -13,6 +14,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::gathering::Awaited;
+use self::gathering::Gathering;
 pub(crate) use self::lineage::Lineage;
 pub(crate) use self::migration::Format;
 pub(crate) use self::segments::{Expected, Listed, SegmentList};
@@ -31,6 +34,7 @@ pub(crate) struct Checkpoints {
     current: Mutex<Current>,
     /// Held while writing, so that older values cannot overwrite newer ones. It is taken first.
     written: Mutex<Written>,
+    savers: Gathering,
 }
 
 /// The table, and what the files lack of it.
@@ -88,7 +92,8 @@ impl Checkpoints {
     pub fn new(disk: &Disk, dir: &Path, table: Table, was_clean: bool) -> Self {
         let text_lag = if was_clean { TextLag::None } else { TextLag::Misleading };
         let current = Mutex::new(Current { table, text_lag, ..Current::default() });
-        Self { disk: disk.clone(), dir: dir.into(), current, written: Mutex::default() }
+        let (written, savers) = Default::default();
+        Self { disk: disk.clone(), dir: dir.into(), current, written, savers }
     }
 
     pub fn get(&self, log: &LogName) -> Option<Recorded> {
@@ -151,6 +156,11 @@ impl Checkpoints {
     /// Makes every entry durable in `chiplog.ends` alone, at the cost of those that have changed.
     pub fn save_table(&self) -> Result<()> {
         self.write_table(&mut self.written.lock())
+    }
+
+    /// Says that the caller will soon save. Callers who then arrive together share one write.
+    pub fn announce_save(&self) -> Awaited<'_> {
+        self.savers.announce()
     }
 
     fn write_all(&self, written: &mut Written) -> Result<()> {

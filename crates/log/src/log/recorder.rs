@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::state::LogState;
 use crate::Result;
-use crate::checkpoint::{Checkpoints, Recorded, Table};
+use crate::checkpoint::{Awaited, Checkpoints, Recorded, Table};
 
 /// A change is durable after the next save, by this log or any other.
 #[derive(Clone)]
@@ -71,6 +71,11 @@ impl Recorder {
     /// See [`Checkpoints::save_table`].
     pub fn save(&self) -> Result<()> {
         self.checkpoints.save_table()
+    }
+
+    /// See [`Checkpoints::announce_save`].
+    pub fn announce_save(&self) -> Awaited<'_> {
+        self.checkpoints.announce_save()
     }
 
     /// See [`Checkpoints::allow_lists`].

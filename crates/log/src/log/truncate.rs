@@ -13,6 +13,7 @@ use super::state::LogState;
 use super::watermarks::Mark;
 use super::writer::Writer;
 use crate::census::Census;
+use crate::checkpoint::Awaited;
 use crate::inventory::Inventory;
 use crate::segment::{Segment, keep_aside};
 use crate::{Error, Offset, Patience, Position, Result, layout};
@@ -67,7 +68,8 @@ impl Truncator<'_> {
         let old = view.segments.starting_at(offset);
         drop(view);
 
-        let size = old[0].size();
+        // After a failover, thousands of logs may be truncated.
+        let (saver, size) = (self.recorder.announce_save(), old[0].size());
         let kept =
             old[0].seek(offset, size, Patience::Wait)?.map_or(size, |(scan, _)| scan.position());
         before(&old[0], kept)?;
@@ -77,7 +79,8 @@ impl Truncator<'_> {
         let (mut aborts, end) = (Vec::new(), shortened.end()?);
         old[0].find_aborts(Offset(0)..Offset(u64::MAX), &mut aborts)?;
         aborts.into_iter().filter(|abort| abort.marker < end).for_each(|a| shortened.add_abort(a));
-        self.cut(&mut upkeep, &mut writer, &old, shortened).map_err(|error| self.state.fail(error))
+        let cut = self.cut(&mut upkeep, &mut writer, &old, shortened, saver);
+        cut.map_err(|error| self.state.fail(error))
     }
 
     /// Puts `shortened` in the place of the `old` segments, which are the last of the log.
@@ -87,6 +90,7 @@ impl Truncator<'_> {
         writer: &mut Writer,
         old: &[Arc<Segment>],
         shortened: Arc<Segment>,
+        saver: Awaited<'_>,
     ) -> Result<()> {
         let (disk, dir) = (&self.state.env().disk, &self.state.home.dir);
         let end = Mark::end_of(&shortened, shortened.end()?);
@@ -106,6 +110,7 @@ impl Truncator<'_> {
         // First take back every promise about the bytes that are cut. A crash from here on leaves a
         // log that recovery finds somewhere between the old end and the new.
         self.recorder.record_ends();
+        saver.arrive();
         self.recorder.save()?;
         let mut files = Inventory::take(disk, dir)?;
         files.remove_snapshots(disk, dir, |offset| offset > end.offset)?;
