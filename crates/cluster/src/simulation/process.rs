@@ -170,6 +170,11 @@ impl Process {
             && matches!(self.broker.member.serving().now_or_never(), Some(Ok(())))
     }
 
+    /// Keeps the replicas from following the metadata before this step.
+    pub fn follow_at(&mut self, step: u64) {
+        self.busy_until.1 = step;
+    }
+
     pub fn has_controller(&self) -> bool {
         self.parts.view.is_leader()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chiplog_log::internal::Id;
 
 use super::number;
-use super::world::{Setup, World};
+use super::world::{Setup, World, steps};
 use crate::consensus::Proposal;
 use crate::{
     Command, Configs, Fencing, Layout, Metadata, NodeId, PartitionChange, PartitionId, json,
@@ -104,4 +104,23 @@ fn the_messages_and_bytes_of_a_change_do_not_grow_with_the_partitions() {
         );
     }
     large.print_limits();
+}
+
+/// Each fencing would be one more such change, and the cluster would never settle.
+#[test]
+fn nodes_that_follow_a_change_slowly_stop_serving_but_are_fenced_only_if_they_hang() {
+    let mut world = World::of_size(3, 30_000);
+    for (number, seconds, is_fenced) in [(100, 9, false), (101, 20, true)] {
+        let (span, first) = (Duration::from_secs(seconds), NodeId(0));
+        let end = world.step + steps(span);
+        world.nodes.iter_mut().flat_map(|node| &mut node.process).for_each(|p| p.follow_at(end));
+        let _proposal =
+            world.node(first).process.as_ref().unwrap().propose(vec![create(number, 1)]);
+        world.wait(span).unwrap();
+        let process = world.node(first).process.as_ref().unwrap();
+        assert!(!process.is_serving());
+        assert_eq!(process.parts.view.metadata().nodes.is_unfenced(first), !is_fenced);
+        world.wait(WINDOW).unwrap();
+        assert!(world.nodes.iter().flat_map(|node| &node.process).all(|p| p.is_serving()));
+    }
 }

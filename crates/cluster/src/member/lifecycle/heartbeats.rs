@@ -21,6 +21,9 @@ use crate::peers::Peers;
 use crate::rpc::{BrokerHeartbeat, BrokerHeartbeatReply, ControlRequest};
 use crate::{BrokerEpoch, Nodes};
 
+/// How long a busy node may take to follow a change, for each partition of the cluster.
+const FOLLOWING_TIME: Duration = Duration::from_micros(200);
+
 /// Keeps this node unfenced and its lease valid, and moves it to [`Phase::Serving`].
 pub(in crate::member) struct HeartbeatSender {
     pub context: MemberContext,
@@ -43,7 +46,7 @@ impl HeartbeatSender {
         let MemberContext { me, pace, timing, is_single } = &self.context;
         let (mut renewals, mut disk) = (LeaseRenewals::default(), DiskMonitor::default());
         let mut progress = self.progress.local().subscribe();
-        let (mut was_answered, mut had_lease) = (false, true);
+        let (mut was_answered, mut is_answered, mut had_lease) = (false, false, true);
         let (mut controller, mut controller_since) = (self.view.leader(), Instant::now());
         while !self.phase.borrow().is_over() {
             let sent = Instant::now();
@@ -55,8 +58,11 @@ impl HeartbeatSender {
             // the election of this controller was slow, and a new node has not had a lease yet.
             let can_serve = self.lease.holds()
                 || sent < controller_since + pace.stretch(timing.session / 2)
-                || !was_answered;
-            if let Some(index) = self.send(can_serve.then_some(broker_epoch), sent).await {
+                || !was_answered
+                || (is_answered && self.may_be_following(sent));
+            let answer = self.send(can_serve.then_some(broker_epoch), sent).await;
+            is_answered = answer.is_some();
+            if let Some(index) = answer {
                 renewals.add(sent, index);
                 was_answered = true;
                 let _ = timeout_at(next, progress.wait_for(|now| now.followed >= index)).await;
@@ -82,9 +88,16 @@ impl HeartbeatSender {
                 return;
             }
             let has_lease = self.lease.holds();
-            log_lease_change(std::mem::replace(&mut had_lease, has_lease), has_lease);
+            log_lease_change(std::mem::replace(&mut had_lease, has_lease), has_lease, is_answered);
             let _ = timeout_at(next, self.view.await_leader_change(controller)).await;
         }
+    }
+
+    /// Whether the lease may have ended only because a change touches very many partitions. Fencing
+    /// the node would be such a change too, so all nodes would lose their leases again and again.
+    fn may_be_following(&self, now: Instant) -> bool {
+        let partitions = self.view.metadata().topics.partition_count() as u32;
+        self.lease.end().is_some_and(|end| now < end + FOLLOWING_TIME * partitions)
     }
 
     /// Sends one heartbeat. If it is answered, returns the index at which the metadata is current.
@@ -146,12 +159,15 @@ impl HeartbeatSender {
     }
 }
 
-fn log_lease_change(had_lease: bool, has_lease: bool) {
+fn log_lease_change(had_lease: bool, has_lease: bool, is_answered: bool) {
     match (had_lease, has_lease) {
+        (true, false) if is_answered => tracing::error!(
+            "this node is slow to follow the changes of the metadata, so it stops serving"
+        ),
         (true, false) => {
             tracing::error!("no controller answers, so this node stops serving")
         }
-        (false, true) => tracing::info!("a controller answers, and this node serves again"),
+        (false, true) => tracing::info!("this node has the current metadata, and serves again"),
         _ => {}
     }
 }
