@@ -162,7 +162,13 @@ impl ReplicaFetcher {
 
     async fn receive(&mut self, delivery: Delivery<Bytes>, appends: &mut Appends) {
         let id = delivery.partition;
-        let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
+        let is_current = |f: &&mut FollowedPartition| f.leader_epoch == delivery.leader_epoch;
+        let Some(followed) = self.partitions.get_mut(&id).filter(is_current) else { return };
+        if followed.is_busy {
+            // What is being stored may be a late delivery, and this the answer to the fetch.
+            followed.is_fetching = false;
+            return;
+        }
         let bytes = delivery.batches.as_ref().map_or(0, Bytes::len);
         let needs_room = bytes > 0 && followed.replica.log().needs_room_to_append();
         let is_large_copy = self.lane.is_for_copies && bytes > LARGE;
