@@ -236,3 +236,55 @@ async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &mut BytesMut) -> std::
     to.write_all_buf(bytes).await?;
     to.flush().await
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use chiplog_cluster::replica::Tip;
+    use chiplog_cluster::{Metadata, NodeId};
+    use chiplog_log::internal::{BrokerStore, Id};
+    use chiplog_log::{LogConfig, LogName, Offset};
+    use serde_json::json;
+
+    use super::*;
+
+    const PARTITION: PartitionId = PartitionId { topic: Id([2; 16]), index: 0 };
+    const EPOCH: i32 = 3;
+
+    /// An empty replica on node 2, which follows node 1.
+    fn follower(store: &BrokerStore) -> Followed {
+        let (id, mut metadata) = (PARTITION.topic, json!(Metadata::default()));
+        let partition = json!({"replicas": [1, 2], "leader": 1, "epoch": EPOCH, "version": 0, "in_sync": [1], "shared": true});
+        metadata["topics"][id.to_string()] = json!({"name": "t", "id": id, "configs": {}, "weakest": "Synced", "partitions": [partition]});
+        let log = store.open_log(&LogName::new("t", 0).unwrap(), Some(id), LogConfig::default());
+        let replica = Arc::new(Replica::new(PARTITION, NodeId(2), log.unwrap()));
+        replica.assume_role(&serde_json::from_value(metadata).unwrap(), Instant::now()).unwrap();
+        Followed { replica, leader_epoch: EPOCH }
+    }
+
+    fn answer(leader_epoch: i32, end: u64) -> Delivery<Bytes> {
+        let (tip, marks) = (Tip { last_epoch: None, end: Offset(end) }, Default::default());
+        let relation = LogRelation::Diverges(tip);
+        Delivery { partition: PARTITION, leader_epoch, tip, marks, relation, batches: None }
+    }
+
+    #[tokio::test]
+    async fn a_late_delivery_does_not_end_the_fetching() {
+        for late in [answer(EPOCH - 1, 0), answer(EPOCH, 5)] {
+            let dir = tempfile::tempdir().unwrap();
+            let store = BrokerStore::open(dir.path()).unwrap();
+            let mut fetcher = ReplicaFetcher::new(Lane { leader: NodeId(1), is_for_copies: true });
+            fetcher.follow(PARTITION, Some(follower(&store)));
+            let first_fetch = fetcher.unsent.split();
+            for delivery in [late, answer(EPOCH, 0)] {
+                fetcher.receive(delivery, &mut Appends::default()).await;
+            }
+            while let Some(stored) = fetcher.slow.join_next().await {
+                fetcher.on_stored(stored.unwrap());
+            }
+            assert!(!first_fetch.is_empty());
+            assert_eq!(fetcher.unsent, first_fetch);
+        }
+    }
+}
