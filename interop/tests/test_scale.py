@@ -45,7 +45,7 @@ def test_removing_the_controller_of_five_nodes_leaves_an_observer_that_follows(t
         cluster.nodes.pop(controller).stop()
         wait_until(lambda: len(cluster.voters() - {controller}) == 3, "three of the others vote")
         (observer,) = (cluster.nodes[id_] for id_ in set(cluster.nodes) - cluster.voters())
-        topic = replicas.create(observer, [*cluster.nodes])
+        topic = replicas.create(cluster, [*cluster.nodes])
         assert replicas.view(observer, topic).isr == set(cluster.nodes)
 
 
@@ -55,7 +55,7 @@ def test_two_of_four_nodes_delete_by_age_and_a_node_that_waits_names_the_absent_
         wait_until(lambda: cluster.voters() == {2, 3, 4}, "the others vote")
         cluster.nodes[2].stop()
         node = cluster.nodes[3]
-        topic = replicas.create(node, [3, 4], {"retention.ms": 1})
+        topic = replicas.create(cluster, [3, 4], {"retention.ms": 1})
         write(node, topic)
         wait_until(lambda: topics.start_offset(node, topic) == 1, "retention has deleted")
         cluster.kill()

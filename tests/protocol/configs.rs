@@ -164,8 +164,12 @@ async fn whatever_has_configs_is_listed() {
     let (topic, metrics) = (server.topic(&[]).await, (CLIENT_METRICS, name.as_str()));
     server.set((GROUP, &name), SESSION, "50000").await;
     server.set(metrics, "metrics", "a").await;
-    assert_eq!(server.edit(metrics, &[("metrics", APPEND, Some("b"))]).await.0, 0);
-    server.await_config(metrics, "metrics", "a,b", FROM_CLIENT_METRICS).await;
+    server.await_config(metrics, "metrics", "a", FROM_CLIENT_METRICS).await;
+    // Kafka refuses to append to this list, with INVALID_CONFIG.
+    if !server.is_kafka() {
+        assert_eq!(server.edit(metrics, &[("metrics", APPEND, Some("b"))]).await.0, 0);
+        server.await_config(metrics, "metrics", "a,b", FROM_CLIENT_METRICS).await;
+    }
     assert_eq!(server.configs(metrics).await["interval.ms"], ("300000".into(), FROM_DEFAULT));
 
     let (_, all) = server.resources(1, &[]).await;
