@@ -82,7 +82,12 @@ impl NodeInspector {
                 )?;
                 let partition = viewer.topics.partition(&topic, index as i32).ok();
                 let replica = partition.and_then(|partition| partition.opened()?.ok());
-                let is_catching_up = replica.is_some_and(|replica| replica.is_catching_up());
+                // A follower answers while the leader is away, and learns the high watermark late.
+                let is_catching_up = replica.is_some_and(|replica| {
+                    let (is_leader, ends) =
+                        (replica.low_watermark().is_some(), replica.log().ends());
+                    replica.is_catching_up() || (!is_leader && ends.high_watermark < ends.end)
+                });
                 self.reader.read(log, query, ReadContext { shows_why, is_catching_up }).await
             }
         }

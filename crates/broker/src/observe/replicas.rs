@@ -20,7 +20,7 @@ const MAX_RECORDS: usize = 50;
 /// The default of a consumer's `max.partition.fetch.bytes`.
 const FETCH_BYTES: usize = 1 << 20;
 
-const UNCONFIRMED: &str = "the partition has a new leader, which cannot show its last records until its followers have confirmed them";
+const UNCONFIRMED: &str = "a follower or a new leader has answered, which cannot show its last records until they are confirmed";
 
 #[derive(Clone, Copy)]
 pub(super) struct ReadContext {
