@@ -38,7 +38,7 @@ pub use metadata::{
 };
 pub use pace::Pace;
 pub use replica::Replica;
-pub use timing::Timing;
+pub use timing::{Timing, until_next_beat};
 pub use voter::Voter;
 
 /// The bytes of a state file or of a message.

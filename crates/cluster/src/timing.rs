@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chiplog_log::Timestamp;
+
 /// The cluster's timeouts, which all derive from the session timeout.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -12,8 +14,13 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// How often a node sends a heartbeat to the controller, and checks the ISRs that it leads.
+    /// How often a node that serves sends a heartbeat to the controller.
     pub fn heartbeat_interval(self) -> Duration {
+        self.session / 4
+    }
+
+    /// How often a node checks the ISRs that it leads, and tries again what has failed.
+    pub fn retry_interval(self) -> Duration {
         self.session / 8
     }
 
@@ -22,4 +29,11 @@ impl Timing {
     pub fn lease(self) -> Duration {
         2 * self.session
     }
+}
+
+/// The time from `now` until the wall clock next shows a multiple of `period`. Timers that keep
+/// this beat fire together, on all nodes, so a thread wakes once for many small messages.
+pub fn until_next_beat(now: Timestamp, period: Duration) -> Duration {
+    let millis = period.as_millis().max(1) as i64;
+    Duration::from_millis((millis - now.0.rem_euclid(millis)) as u64)
 }

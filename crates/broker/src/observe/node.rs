@@ -85,7 +85,7 @@ impl NodeInspector {
                 // A follower answers while the leader is away, and learns the high watermark late.
                 let is_catching_up = replica.is_some_and(|replica| {
                     let (is_leader, ends) =
-                        (replica.low_watermark().is_some(), replica.log().ends());
+                        (replica.is_leader(), replica.log().ends());
                     replica.is_catching_up() || (!is_leader && ends.high_watermark < ends.end)
                 });
                 self.reader.read(log, query, ReadContext { shows_why, is_catching_up }).await

@@ -25,8 +25,9 @@ use crate::disk::on_disk_thread;
 const BURST_READS: usize = 8;
 /// It looks at so many partitions of its assignment before it reads again.
 const NEWS_AT_ONCE: usize = 1024;
-/// So many deliveries may wait for the disk before the fetcher stops reading.
-const SLOW_DELIVERIES: usize = 8;
+/// Once so many deliveries wait for the disk, the fetcher stops reading until all are stored. The
+/// next ones then begin together, and share their syncs.
+const SLOW_DELIVERIES: usize = 16;
 /// A copy's delivery of more bytes than this is stored off the network threads.
 const LARGE: usize = 64 << 10;
 
@@ -184,10 +185,10 @@ impl ReplicaFetcher {
             }
             (id, leader_epoch, replica.receive(&delivery, &mut Appends::default()))
         }));
-        if self.slow.len() > SLOW_DELIVERIES {
+        if self.slow.len() >= SLOW_DELIVERIES {
             // The other partitions' commit does not wait for the disk.
             drop(mem::take(appends));
-            if let Some(Ok(stored)) = self.slow.join_next().await {
+            while let Some(Ok(stored)) = self.slow.join_next().await {
                 self.on_stored(stored);
             }
         }

@@ -116,7 +116,7 @@ impl ReplicaFetcherManager {
                 }
                 Err(_) => failures = 0,
             }
-            sleep(self.timing.heartbeat_interval() / 2).await;
+            sleep(self.timing.retry_interval() / 2).await;
         }
     }
 }

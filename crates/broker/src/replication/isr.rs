@@ -47,14 +47,14 @@ impl ReplicaUpkeep {
         Self { node, store, controller, visits: Visits::new(KEPT_ROUNDS) }
     }
 
-    /// Makes a round at each heartbeat interval. It waits neither for a disk nor for the controller.
+    /// Makes a round at each retry interval. It waits neither for a disk nor for the controller.
     /// What cannot be begun because the last such work is still running comes up in the next round.
     pub async fn run(&self, settings: &ClusterSettings, mut feed: ChangeFeed) {
         let (mut rounds, mut due, mut has_replicas) = (Rounds::default(), BTreeSet::new(), false);
         let (mut proposing, mut trimming) = (JoinSet::new(), JoinSet::new());
         loop {
             match has_replicas {
-                true => sleep(settings.timing().heartbeat_interval()).await,
+                true => sleep(settings.timing().retry_interval()).await,
                 false => feed.changed().await,
             }
             let changed = feed.advance().into_iter();

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chiplog_cluster::Timing;
+use chiplog_cluster::{Timing, until_next_beat};
+use chiplog_log::Timestamp;
 use chiplog_wire::{Frames, Malformed};
-use tokio::time::{Interval, MissedTickBehavior, interval};
+use tokio::time::{Interval, MissedTickBehavior, interval, interval_at};
 
 /// Each end sends an empty frame three times in a lease, so silence means that it is gone.
 pub(super) struct KeepAlive {
@@ -17,8 +18,12 @@ pub(super) struct KeepAlive {
 
 impl KeepAlive {
     pub fn new(timing: Timing) -> Self {
+        let period = timing.lease() / 3;
+        let first = tokio::time::Instant::now() + until_next_beat(Timestamp::now(), period);
+        let mut heartbeats = interval_at(first, period);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Skip);
         Self {
-            heartbeats: every(timing.lease() / 3),
+            heartbeats,
             timeout: timing.lease(),
             last_received: Instant::now(),
             has_received: true,
@@ -52,11 +57,7 @@ impl KeepAlive {
 
 /// The pace at which a connection tries again what has failed, or could not be done at once.
 pub(super) fn retries(timing: Timing) -> Interval {
-    every(timing.heartbeat_interval())
-}
-
-fn every(period: Duration) -> Interval {
-    let mut ticks = interval(period);
+    let mut ticks = interval(timing.retry_interval());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
 }

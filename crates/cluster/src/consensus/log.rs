@@ -40,7 +40,7 @@ struct SharedLog {
     /// The first index of each append that is not on stable storage, oldest first.
     unsaved: watch::Sender<VecDeque<u64>>,
     /// When openraft last finished waiting for the disk. `None` while it is waiting.
-    waited: Mutex<Option<Instant>>,
+    waited: watch::Sender<Option<Instant>>,
     /// The last entry that has been applied.
     applied: Mutex<Option<LogId>>,
     /// Whether the file may have entries that the log has lost.
@@ -64,7 +64,7 @@ impl LogStore {
             contents: Mutex::new(contents),
             format: Mutex::new(format),
             unsaved: Default::default(),
-            waited: Mutex::new(Some(Instant::now())),
+            waited: watch::Sender::new(Some(Instant::now())),
             applied: Mutex::default(),
             is_truncated: false.into(),
         });
@@ -102,12 +102,17 @@ impl LogStore {
 
     /// When openraft last waited for the disk. It handles no messages during such a wait.
     pub fn last_wait(&self) -> Instant {
-        self.shared.waited.lock().unwrap_or_else(Instant::now)
+        self.shared.waited.borrow().unwrap_or_else(Instant::now)
+    }
+
+    /// Completes once [`last_wait`](Self::last_wait) is later than `known`.
+    pub async fn await_wait_after(&self, known: Instant) {
+        let _ = self.shared.waited.subscribe().wait_for(|ended| *ended != Some(known)).await;
     }
 
     /// Acts as if a wait for the disk had just ended, unless one is in progress.
     pub fn restart_wait_clock(&self) {
-        self.shared.waited.lock().iter_mut().for_each(|ended| *ended = Instant::now());
+        self.shared.waited.send_modify(|ended| *ended = ended.map(|_| Instant::now()));
     }
 
     /// Completes once the entry at `index` is on this node's disk, and so may be applied. Whatever
@@ -159,9 +164,9 @@ impl LogStore {
     }
 
     async fn save_for_openraft(&self) -> io::Result<()> {
-        *self.shared.waited.lock() = None;
+        self.shared.waited.send_replace(None);
         let saved = self.save().await;
-        *self.shared.waited.lock() = Some(Instant::now());
+        self.shared.waited.send_replace(Some(Instant::now()));
         saved
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
     // A single broker sends no heartbeats, so it need not wake up often.
     let session = if has_peers { timing.session.as_millis() as u64 } else { 3_600_000 };
     Config {
-        heartbeat_interval: session / 20,
+        heartbeat_interval: session / 11,
         election_timeout_min: session / 10,
         election_timeout_max: session / 5,
         enable_elect: false,
@@ -59,6 +59,8 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
         broadcast_submitted_on_append: Some(true),
         // Applying waits for the disk, and heartbeats must not wait with it.
         enable_unbounded_state_machine_buffer: Some(true),
+        // A node's heartbeat is answered without waking openraft.
+        enable_local_lease_read: Some(true),
         // `compact_log` decides both by bytes.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u32::MAX.into(),

@@ -94,11 +94,6 @@ impl ConsensusView {
         self.membership().voter_ids().collect()
     }
 
-    /// The voters' node ids, for a message.
-    pub fn voter_names(&self) -> String {
-        Vec::from_iter(self.voters().iter().map(|voter| voter.node.to_string())).join(", ")
-    }
-
     /// Whether the leader sends its entries to this node with this directory, as a voter or not.
     pub fn is_member(&self, member: Voter) -> bool {
         let metrics = self.raft.server_metrics();
@@ -132,7 +127,7 @@ impl ConsensusView {
     /// The same, but it asks nobody while a majority has just confirmed the leader. After a
     /// transfer of the leadership, the index can be a moment out of date.
     pub async fn recent_index(&self) -> Result<u64, &'static str> {
-        match self.raft.get_read_linearizer(ReadPolicy::LeaseRead).await {
+        match self.raft.get_local_read_linearizer(ReadPolicy::LeaseRead).await {
             Ok(leased) => Ok(leased.read_log_id().index()),
             Err(_) => self.read_index().await,
         }
@@ -159,12 +154,9 @@ impl ConsensusView {
 
     /// Completes when openraft has stopped. Returns its fatal error, if it reported one.
     pub async fn await_stop(&self) -> Option<String> {
-        let mut metrics = self.raft.metrics();
-        loop {
-            if let Err(fatal) = &metrics.borrow_watched().running_state {
-                return Some(fatal.to_string());
-            }
-            metrics.changed().await.ok()?;
-        }
+        // These change rarely, and end with openraft.
+        let mut changes = self.raft.server_metrics();
+        while changes.changed().await.is_ok() {}
+        self.raft.metrics().borrow_watched().running_state.as_ref().err().map(ToString::to_string)
     }
 }

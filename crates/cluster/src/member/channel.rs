@@ -75,7 +75,7 @@ impl NodeToControllerChannel {
                 if let Ok((_, answer)) = self.call_once(request(), each_try).await {
                     return answer;
                 }
-                let backoff = timing.heartbeat_interval() / 2;
+                let backoff = timing.retry_interval() / 2;
                 let _ = timeout(backoff, self.view.await_leader_change(leader)).await;
             }
         };

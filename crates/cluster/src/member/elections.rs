@@ -84,27 +84,36 @@ impl ElectionPacer {
 
     /// Lets openraft start elections only while this node is fit to be a candidate.
     pub async fn pace_candidacy(self: Arc<Self>) {
-        let MemberContext { me, pace, timing, is_single } = &self.context;
+        let MemberContext { pace, timing, is_single, .. } = &self.context;
         let random_rounds = || 2.0 + 2.0 * f64::from(self.host.random().0[0]) / 256.0;
         let mut rounds = random_rounds();
         loop {
             // While openraft waits for the disk it misses the leader's heartbeats, and would then
             // depose a healthy leader. The voters also need about as long to answer a candidate.
-            let has_listened = self.log.last_wait().elapsed() >= pace.round().mul_f64(rounds);
+            let last_wait = self.log.last_wait();
+            let has_listened = last_wait.elapsed() >= pace.round().mul_f64(rounds);
             let is_stopping =
                 matches!(*self.phase.borrow(), Phase::Resigning(_) | Phase::ShuttingDown(_));
             let may_stand = (has_listened || is_broken(SafetyRule::AdaptToSlowDisks))
                 && !is_stopping
                 && self.may_vote_for(self.log.last());
-            if may_stand && !self.raft.runtime_config().is_elect_enabled() {
-                rounds = random_rounds();
+            if may_stand != self.raft.runtime_config().is_elect_enabled() {
+                self.raft.runtime_config().elect(may_stand);
+                rounds = if may_stand { random_rounds() } else { rounds };
             }
-            self.raft.runtime_config().elect(may_stand);
             if *is_single && self.view.is_leader() {
                 return;
             }
-            let is_observer = !*is_single && self.view.metadata().nodes.is_observer(me.node);
-            sleep(if is_observer { timing.session / 2 } else { timing.session / 40 }).await;
+            let is_steady = may_stand && matches!(*self.phase.borrow(), Phase::Serving(_));
+            if is_steady {
+                let mut phase = self.phase.clone();
+                tokio::select! {
+                    biased;
+                    () = self.log.await_wait_after(last_wait) => {}
+                    _ = phase.wait_for(|phase| !matches!(phase, Phase::Serving(_))) => {}
+                }
+            }
+            sleep(timing.session / 40).await;
         }
     }
 
@@ -141,7 +150,7 @@ impl ElectionPacer {
                 let longest = answers.into_iter().flatten().max().flatten();
                 *self.required_log.lock() = RequiredLog::AtLeast(longest);
             }
-            sleep(timing.heartbeat_interval() / 2).await;
+            sleep(timing.retry_interval() / 2).await;
         }
         *self.required_log.lock() = RequiredLog::AtLeast(None);
     }
@@ -193,11 +202,11 @@ impl ElectionPacer {
         let candidates = progress.into_iter().filter(|(voter, _)| {
             voter != me && voters.contains(voter) && metadata.nodes.is_unfenced(voter.node)
         });
-        // Write times are compared in whole heartbeat intervals. Among equals, the longest log
+        // Write times are compared in whole retry intervals. Among equals, the longest log
         // wins.
         let slowness = |voter: Voter| {
             let write_time = pace.follower_write_time(voter.node).unwrap_or(Duration::MAX);
-            write_time.as_millis() / timing.heartbeat_interval().as_millis().max(1)
+            write_time.as_millis() / timing.retry_interval().as_millis().max(1)
         };
         let best = candidates.max_by_key(|&(voter, matched)| (Reverse(slowness(voter)), matched));
         best.map(|(voter, _)| voter)

@@ -65,7 +65,7 @@ impl Formation {
             let reason = format!("{dir:?} belongs to a cluster; start the node with --cluster");
             return Err(Error::CannotJoin(reason));
         }
-        let (mut wait, pause) = (StartupWait::new(), timing.heartbeat_interval() / 4);
+        let (mut wait, pause) = (StartupWait::new(), timing.retry_interval() / 4);
         if self.is_blank() {
             while let Discovery::MustWait(reason) = self.find_or_found_cluster().await? {
                 wait.pause(reason, pause).await;

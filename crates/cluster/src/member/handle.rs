@@ -142,7 +142,7 @@ impl ClusterMember {
         let timing = self.parts.context.timing;
         let removed = async {
             while self.quorum().await?.voters.keys().any(|voter| voter.node == node) {
-                tokio::time::sleep(timing.heartbeat_interval() / 4).await;
+                tokio::time::sleep(timing.retry_interval() / 4).await;
             }
             Ok(())
         };

@@ -299,6 +299,11 @@ impl Replica {
 
 /// As the leader.
 impl Replica {
+    /// Whether this replica leads, in whatever leader epoch.
+    pub fn is_leader(&self) -> bool {
+        self.leading_epoch.read().is_some()
+    }
+
     /// Runs `work` if this replica leads in `epoch`. It stays the leader until `work` returns.
     pub fn while_leading<T>(&self, epoch: LeaderEpoch, work: impl FnOnce() -> T) -> Option<T> {
         let leading_epoch = self.leading_epoch.read();

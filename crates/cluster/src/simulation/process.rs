@@ -412,7 +412,7 @@ impl Process {
         }
         let (nodes, is_heartbeat) = (
             &self.broker.metadata().nodes,
-            world.step.is_multiple_of(steps(TIMING.heartbeat_interval())),
+            world.step.is_multiple_of(steps(TIMING.retry_interval())),
         );
         let due = is_heartbeat.then(|| self.rounds.take_due(&self.broker.store, world.now()));
         let command = |replica: &Replica| {

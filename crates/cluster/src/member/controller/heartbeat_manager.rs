@@ -32,7 +32,7 @@ impl HeartbeatManager {
         now: Instant,
     ) -> Self {
         let session = |(node, last_contact): (NodeId, Instant)| {
-            let earliest = now + 2 * timing.heartbeat_interval();
+            let earliest = now + 2 * timing.retry_interval();
             let deadline = (last_contact + timing.session).max(earliest);
             (node, BrokerSession { broker_epoch: None, deadline })
         };

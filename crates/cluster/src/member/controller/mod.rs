@@ -135,8 +135,10 @@ impl Controller {
         let MemberContext { timing, is_single, .. } = self.context;
         let (mut proposals, mut voter_review) = (JoinSet::new(), JoinSet::new());
         while !(is_single && matches!(*self.phase.borrow(), Phase::Serving(_))) {
+            // A node that may be about to lead looks more often.
+            let pause = timing.retry_interval() / if self.view.is_leader() { 1 } else { 4 };
             tokio::select! {
-                _ = timeout(timing.heartbeat_interval() / 4, self.wake.notified()) => {}
+                _ = timeout(pause, self.wake.notified()) => {}
                 Some(Ok(true)) = proposals.join_next() => {}
             }
             if !self.view.is_leader() {

@@ -119,7 +119,8 @@ impl VoterChanges {
             return Ok(());
         };
         self.set_voters(next).await?;
-        tracing::info!("the voters are now the nodes {}", self.view.voter_names());
+        let nodes = Vec::from_iter(self.view.voters().iter().map(|voter| voter.node.to_string()));
+        tracing::info!("the voters are now the nodes {}", nodes.join(", "));
         Ok(())
     }
 

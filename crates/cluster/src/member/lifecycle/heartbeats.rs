@@ -19,7 +19,7 @@ use crate::member::phase::Phase;
 use crate::member::progress::ProgressWatch;
 use crate::peers::Peers;
 use crate::rpc::{BrokerHeartbeat, BrokerHeartbeatReply, ControlRequest};
-use crate::{BrokerEpoch, Nodes};
+use crate::{BrokerEpoch, Nodes, until_next_beat};
 
 /// How long a busy node may take to follow a change, for each partition of the cluster.
 const FOLLOWING_TIME: Duration = Duration::from_micros(200);
@@ -49,8 +49,8 @@ impl HeartbeatSender {
         let (mut was_answered, mut is_answered, mut had_lease) = (false, false, true);
         let (mut controller, mut controller_since) = (self.view.leader(), Instant::now());
         while !self.phase.borrow().is_over() {
-            let sent = Instant::now();
-            let next = sent + timing.heartbeat_interval();
+            let (sent, sent_time) = (Instant::now(), self.host.time());
+            let next = sent + timing.retry_interval();
             if controller != self.view.leader() {
                 (controller, controller_since) = (self.view.leader(), sent);
             }
@@ -89,6 +89,10 @@ impl HeartbeatSender {
             }
             let has_lease = self.lease.holds();
             log_lease_change(std::mem::replace(&mut had_lease, has_lease), has_lease, is_answered);
+            let next = match has_lease && is_answered {
+                true => sent + until_next_beat(sent_time, timing.heartbeat_interval()),
+                false => next,
+            };
             let _ = timeout_at(next, self.view.await_leader_change(controller)).await;
         }
     }

@@ -59,7 +59,7 @@ impl Registrar {
             match self.try_register(broker_epoch, clean).await {
                 Err(Error::NoQuorum | Error::Refused(Refusal::Stale)) => {
                     let reason = "waiting for a majority of the voters".into();
-                    wait.pause(reason, self.context.timing.heartbeat_interval()).await;
+                    wait.pause(reason, self.context.timing.retry_interval()).await;
                 }
                 registered => break registered?,
             }
