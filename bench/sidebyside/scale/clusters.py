@@ -5,7 +5,7 @@ import time
 from statistics import median
 
 from harness import replicas
-from harness.broker import Broker
+from harness.broker import Broker, Settings
 from harness.cluster import ChiplogCluster, Cluster
 from harness.process import wait_until
 from sidebyside import proc
@@ -112,5 +112,9 @@ def nodes_benchmark(mib: int) -> Benchmark:
             "a lost voter is replaced, s": seconds,
         }
 
-    contenders: dict[str, Contender] = {"chiplog": lambda home: ChiplogCluster(home, size=size)}
+    kafkas_session: Settings = {"broker.session.timeout.ms": 9000}
+    contenders: dict[str, Contender] = {
+        "chiplog": lambda home: ChiplogCluster(home, size=size),
+        "with Kafka's session of 9 s": lambda home: ChiplogCluster(home, kafkas_session, size=size),
+    }
     return Benchmark(f"{size} nodes", {"nodes": size}, contenders, in_one_turn(measure), True)

@@ -72,6 +72,13 @@ impl Epochs {
         }
     }
 
+    /// Whether trimming these at `start` and adding to them can give `later`.
+    pub fn leads_to(&self, later: &Self, start: Offset) -> bool {
+        let mut trimmed = self.clone();
+        trimmed.trim(start);
+        later.starts.starts_with(&trimmed.starts)
+    }
+
     /// Those that begin before `end`, each with its first offset.
     pub fn before(&self, end: Offset) -> &[(LeaderEpoch, Offset)] {
         &self.starts[..self.starts.partition_point(|&(_, start)| start < end)]

@@ -84,8 +84,7 @@ impl NodeInspector {
                 let replica = partition.and_then(|partition| partition.opened()?.ok());
                 // A follower answers while the leader is away, and learns the high watermark late.
                 let is_catching_up = replica.is_some_and(|replica| {
-                    let (is_leader, ends) =
-                        (replica.is_leader(), replica.log().ends());
+                    let (is_leader, ends) = (replica.is_leader(), replica.log().ends());
                     replica.is_catching_up() || (!is_leader && ends.high_watermark < ends.end)
                 });
                 self.reader.read(log, query, ReadContext { shows_why, is_catching_up }).await

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 
 use super::keep_alive::{self, KeepAlive};
 use super::lanes::{Assignment, Followed, Lane};
+use super::slow::{SlowDelivery, Stored, Truncations};
 use crate::api_error::is_already_logged;
 use crate::disk::on_disk_thread;
 
@@ -25,9 +26,8 @@ use crate::disk::on_disk_thread;
 const BURST_READS: usize = 8;
 /// It looks at so many partitions of its assignment before it reads again.
 const NEWS_AT_ONCE: usize = 1024;
-/// Once so many deliveries wait for the disk, the fetcher stops reading until all are stored. The
-/// next ones then begin together, and share their syncs.
-const SLOW_DELIVERIES: usize = 16;
+/// So many deliveries may wait for the disk before the fetcher stops reading.
+const SLOW_DELIVERIES: usize = 8;
 /// A copy's delivery of more bytes than this is stored off the network threads.
 const LARGE: usize = 64 << 10;
 
@@ -36,7 +36,8 @@ pub(super) struct ReplicaFetcher {
     partitions: BTreeMap<PartitionId, FollowedPartition>,
     /// Each completes when what was appended to a partition is committed.
     commits: FuturesUnordered<BoxFuture<'static, PartitionId>>,
-    slow: JoinSet<(PartitionId, i32, chiplog_log::Result<Received>)>,
+    slow: JoinSet<Stored>,
+    truncations: Truncations,
     /// The partitions whose last delivery could not be stored. They are fetched again after a pause.
     failed: BTreeSet<PartitionId>,
     unsent: BytesMut,
@@ -56,8 +57,8 @@ struct FollowedPartition {
 
 impl ReplicaFetcher {
     pub fn new(lane: Lane) -> Self {
-        let (partitions, commits, slow, failed, unsent) = Default::default();
-        Self { lane, partitions, commits, slow, failed, unsent }
+        let (partitions, commits, slow, truncations, failed, unsent) = Default::default();
+        Self { lane, partitions, commits, slow, truncations, failed, unsent }
     }
 
     /// Runs until the connection ends.
@@ -108,6 +109,9 @@ impl ReplicaFetcher {
                 open = frames.receive(&mut reader) => { if !open? { return Ok(()) } }
                 Some(id) = self.commits.next() => self.on_commit(id),
                 Some(stored) = self.slow.join_next() => self.on_stored(stored?),
+                Some(round) = self.truncations.next_round() => {
+                    round?.into_iter().for_each(|stored| self.on_stored(stored));
+                }
             }
         }
     }
@@ -177,27 +181,22 @@ impl ReplicaFetcher {
             let received = followed.replica.receive(&delivery, appends);
             return self.on_received(id, received);
         }
-        let (replica, leader_epoch) = (followed.replica.clone(), followed.leader_epoch);
         followed.is_busy = true;
-        self.slow.spawn(on_disk_thread(move || {
-            if needs_room {
-                replica.log().make_room_to_append();
-            }
-            (id, leader_epoch, replica.receive(&delivery, &mut Appends::default()))
-        }));
-        if self.slow.len() >= SLOW_DELIVERIES {
+        let slow = SlowDelivery { replica: followed.replica.clone(), delivery };
+        if matches!(slow.delivery.relation, LogRelation::Diverges(_)) {
+            return self.truncations.add(slow);
+        }
+        self.slow.spawn(on_disk_thread(|| slow.store()));
+        if self.slow.len() > SLOW_DELIVERIES {
             // The other partitions' commit does not wait for the disk.
             drop(mem::take(appends));
-            while let Some(Ok(stored)) = self.slow.join_next().await {
+            if let Some(Ok(stored)) = self.slow.join_next().await {
                 self.on_stored(stored);
             }
         }
     }
 
-    fn on_stored(
-        &mut self,
-        (id, epoch, received): (PartitionId, i32, chiplog_log::Result<Received>),
-    ) {
+    fn on_stored(&mut self, (id, epoch, received): Stored) {
         let followed = self.partitions.get_mut(&id).filter(|f| f.leader_epoch == epoch);
         if followed.is_some_and(|followed| mem::take(&mut followed.is_busy)) {
             self.on_received(id, received);
@@ -281,8 +280,8 @@ mod tests {
             for delivery in [late, answer(EPOCH, 0)] {
                 fetcher.receive(delivery, &mut Appends::default()).await;
             }
-            while let Some(stored) = fetcher.slow.join_next().await {
-                fetcher.on_stored(stored.unwrap());
+            while let Some(round) = fetcher.truncations.next_round().await {
+                round.unwrap().into_iter().for_each(|stored| fetcher.on_stored(stored));
             }
             assert!(!first_fetch.is_empty());
             assert_eq!(fetcher.unsent, first_fetch);

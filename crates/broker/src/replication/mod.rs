@@ -12,6 +12,7 @@ mod isr;
 mod keep_alive;
 mod lanes;
 mod shutdown;
+mod slow;
 
 pub(crate) use self::fetch_server::ReplicaFetchServer;
 pub(crate) use self::fetcher_manager::ReplicaFetcherManager;

@@ -132,6 +132,22 @@ impl Upkeep {
         self.try_save(self.goal(writer))
     }
 
+    /// For a truncation: takes what was cut out of the files that recovery believes, which are the
+    /// epochs and the list of segments. It derives the others, so those wait for a checkpoint.
+    pub fn save_truncation(&mut self) -> Result<()> {
+        let mut view = self.state.view();
+        self.state.activate(&mut view);
+        let (epochs, start) = (view.epochs.clone(), view.marks.ends().start);
+        drop(view);
+        if !self.saved.epochs.as_ref().is_some_and(|saved| saved.leads_to(&epochs, start)) {
+            self.saved.epochs = None;
+            let saved = epochs.save(&self.state.env().disk, &self.state.home.dir);
+            saved.map_err(|error| self.fail_if_sync(error))?;
+            self.saved.epochs = Some(epochs);
+        }
+        self.list_segments(false).map_err(|error| self.fail_if_sync(error))
+    }
+
     /// After a failure, the next checkpoint tries again.
     fn try_save(&mut self, goal: Result<FlushGoal>) -> Result<()> {
         let saved = goal.and_then(|goal| self.save(goal));
@@ -212,9 +228,10 @@ impl Upkeep {
     }
 
     /// For a truncation, which has left no snapshot after `newest`.
-    pub fn rewind_snapshots(&mut self, newest: Option<Offset>) {
+    pub fn rewind(&mut self, newest: Option<Offset>) {
         self.saved.snapshots.retain(|&offset| Some(offset) < newest);
         self.saved.snapshots.extend(newest);
+        self.saved.listing.forget_flushed();
     }
 
     /// What is wrong with the epoch checkpoint, if anything. The next flush then writes it.

@@ -77,6 +77,11 @@ impl Listing {
         self.flushed = Some((segment, aborts));
     }
 
+    /// For a truncation, after which no part of the last segment is flushed.
+    pub fn forget_flushed(&mut self) {
+        self.flushed = None;
+    }
+
     /// Enters the flushed segments in the list. Unless it must be `complete`, a few may wait.
     pub fn update(&mut self, state: &LogState, recorder: &Recorder, complete: bool) -> Result<()> {
         let (wanted, generation) = self.flushed_segments(state);

@@ -63,7 +63,7 @@ impl Truncator<'_> {
         if offset >= ends.end {
             view.epochs.truncate(offset);
             drop(view);
-            return upkeep.flush_holding(&mut writer);
+            return upkeep.save_truncation();
         }
         let old = view.segments.starting_at(offset);
         drop(view);
@@ -136,7 +136,7 @@ impl Truncator<'_> {
             end.offset,
         )?;
         writer.restart(shortened, producers, later);
-        upkeep.rewind_snapshots(snapshot);
-        upkeep.flush_holding(writer)
+        upkeep.rewind(snapshot);
+        upkeep.save_truncation()
     }
 }

@@ -175,7 +175,8 @@ fn trims_that_go_together_append_only_their_own_entries_to_the_table() {
     assert!(PartitionLog::trim_together(&trims).iter().all(|start| matches!(start, Ok(Offset(1)))));
     let after = rig.read("chiplog.ends");
     // Only the size mark is overwritten.
-    assert!(before.iter().zip(&after).filter(|(old, new)| old != new).count() <= 16);
+    let changed = Vec::from_iter((0..before.len()).filter(|&at| before[at] != after[at]));
+    assert!(changed.first().is_some_and(|first| changed.iter().all(|at| at / 16 == first / 16)));
     assert_eq!(after.len(), before.len().next_multiple_of(PAGE) + 2 * PAGE);
     let rig = rig.after_power_cut(0);
     assert_eq!([19, 20].map(|n| offsets(&rig.log(&format!("t{n}"), &[]))), [vec![1], vec![0, 1]]);

@@ -101,6 +101,26 @@ fn a_fetch_names_only_the_aborts_that_reach_into_it() {
 }
 
 #[test]
+fn a_truncation_takes_back_an_abort_whenever_the_power_fails_before_the_next_flush() {
+    for seed in 0..40 {
+        let rig = Rig::new();
+        let log = rig.log("t", &[("segment.bytes", "1024")]);
+        play(&log, "a | 1b 1- 2c 2- d");
+        rig.advance(60_000);
+        rig.run_tasks();
+        log.truncate(Offset(5)).unwrap();
+        let (script, expected) = [("2+", "a0 c4"), ("2+ | 1e 1+", "a0 c4 e7")][seed as usize % 2];
+        play(&log, script);
+        let rig = rig.after_power_cut(seed);
+        let log = rig.log("t", &[("segment.bytes", "1024")]);
+        assert_eq!(committed(&log), expected, "seed {seed}");
+        assert!(log.failure().is_none() && log.lost().is_none(), "seed {seed}");
+        rig.store.close().unwrap();
+        assert_eq!(rig.verify().damage().next(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_damaged_index_of_aborts_is_rebuilt() {
     for damage in [&[][..], &[0; 33], &[0; 34], &[0xff; 34]] {
         let rig = Rig::new();
