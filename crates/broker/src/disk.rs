@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 /// How many threads of the process may wait for the disk on behalf of reads and trims.
 const DISK_THREADS: usize = 16;
 /// How many logs are truncated at once.
-pub(crate) const TRUNCATING_THREADS: usize = 32;
+pub(crate) const TRUNCATING_THREADS: usize = 40;
 /// The most threads that a broker has besides its network threads.
 pub(crate) const BLOCKING_THREADS: usize = 4 * DISK_THREADS + TRUNCATING_THREADS;
 

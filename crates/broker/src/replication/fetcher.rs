@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use chiplog_cluster::replica::{Delivery, FollowerPosition, LogRelation, Received};
+use chiplog_cluster::replica::{Delivery, FollowerPosition, LogRelation, Received, Tip};
 use chiplog_cluster::{PartitionId, Replica, Timing};
 use chiplog_log::internal::{Appends, End};
 use chiplog_security::tls::Stream;
@@ -50,7 +50,8 @@ struct FollowedPartition {
     awaits_commit: bool,
     /// Why the last delivery could not be stored.
     failure: Option<Box<str>>,
-    is_fetching: bool,
+    /// Where the log ended when the fetch that stands at the leader was sent.
+    fetch: Option<Tip>,
     /// Whether a disk thread is storing a delivery, and has the replica's lock.
     is_busy: bool,
 }
@@ -93,6 +94,9 @@ impl ReplicaFetcher {
             while let Some(stored) = self.slow.try_join_next() {
                 self.on_stored(stored?);
             }
+            while let Some(Some(stored)) = self.truncations.next().now_or_never() {
+                self.on_stored(stored?);
+            }
             is_flushed &= self.unsent.is_empty();
             // The leader does not read while it writes, so the fetcher must, or both could wait for ever.
             tokio::select! {
@@ -109,9 +113,7 @@ impl ReplicaFetcher {
                 open = frames.receive(&mut reader) => { if !open? { return Ok(()) } }
                 Some(id) = self.commits.next() => self.on_commit(id),
                 Some(stored) = self.slow.join_next() => self.on_stored(stored?),
-                Some(round) = self.truncations.next_round() => {
-                    round?.into_iter().for_each(|stored| self.on_stored(stored));
-                }
+                Some(stored) = self.truncations.next() => self.on_stored(stored?),
             }
         }
     }
@@ -119,22 +121,24 @@ impl ReplicaFetcher {
     /// Begins to fetch a partition that is new or in a new epoch, and reports the position of any other.
     fn follow(&mut self, id: PartitionId, followed: Option<Followed>) {
         let Some(Followed { replica, leader_epoch }) = followed else {
+            self.truncations.forget(id);
             return drop(self.partitions.remove(&id));
         };
         let is_same = |known: &FollowedPartition| {
             known.leader_epoch == leader_epoch && Arc::ptr_eq(&known.replica, &replica)
         };
         if !self.partitions.get(&id).is_some_and(is_same) {
-            let (sent, awaits_commit, failure, is_fetching, is_busy) = Default::default();
+            let (sent, awaits_commit, failure, fetch, is_busy) = Default::default();
             let new = FollowedPartition {
                 replica,
                 leader_epoch,
                 sent,
                 awaits_commit,
                 failure,
-                is_fetching,
+                fetch,
                 is_busy,
             };
+            self.truncations.forget(id);
             self.partitions.insert(id, new);
         }
         if !self.failed.contains(&id) {
@@ -145,14 +149,14 @@ impl ReplicaFetcher {
     /// Sends a fetch. If one is standing already, it only reports a position that has changed.
     fn send_position(&mut self, id: PartitionId) {
         let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
-        let position = followed.replica.position(self.lane.leader, !followed.is_fetching);
+        let position = followed.replica.position(self.lane.leader, followed.fetch.is_none());
         let Some(position) = position else { return };
         let report = FollowerPosition { wants_more: false, ..position };
         if followed.sent.replace(report) != Some(position) {
             self.unsent.put_u32(FollowerPosition::SIZE as u32);
             position.put(&mut self.unsent);
         }
-        followed.is_fetching = true;
+        followed.fetch.get_or_insert(position.tip);
         if position.committed < position.tip.end && !mem::replace(&mut followed.awaits_commit, true)
         {
             let commit = followed.replica.log().reach(End::Committed, position.committed.next());
@@ -169,9 +173,11 @@ impl ReplicaFetcher {
         let id = delivery.partition;
         let is_current = |f: &&mut FollowedPartition| f.leader_epoch == delivery.leader_epoch;
         let Some(followed) = self.partitions.get_mut(&id).filter(is_current) else { return };
+        // The answer ends the fetch even if it is of no use, as when the other lane has changed the log.
+        if followed.is_busy || (delivery.is_answer() && followed.fetch == Some(delivery.tip)) {
+            followed.fetch = None;
+        }
         if followed.is_busy {
-            // What is being stored may be a late delivery, and this the answer to the fetch.
-            followed.is_fetching = false;
             return;
         }
         let bytes = delivery.batches.as_ref().map_or(0, Bytes::len);
@@ -210,9 +216,10 @@ impl ReplicaFetcher {
     fn on_received(&mut self, id: PartitionId, received: chiplog_log::Result<Received>) {
         let Some(followed) = self.partitions.get_mut(&id) else { return };
         match received {
-            Ok(Received::Nothing) => {}
+            Ok(Received::Nothing) if followed.fetch.is_some() => {}
+            Ok(Received::Nothing) => self.send_position(id),
             Ok(Received::Progress) => {
-                (followed.is_fetching, followed.failure) = (false, None);
+                (followed.fetch, followed.failure) = (None, None);
                 self.send_position(id);
             }
             Err(error) => {
@@ -224,7 +231,7 @@ impl ReplicaFetcher {
                         self.lane.leader
                     );
                 }
-                (followed.is_fetching, followed.failure) = (false, failure);
+                (followed.fetch, followed.failure) = (None, failure);
                 self.failed.insert(id);
             }
         }
@@ -241,7 +248,6 @@ async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &mut BytesMut) -> std::
 mod tests {
     use std::time::Instant;
 
-    use chiplog_cluster::replica::Tip;
     use chiplog_cluster::{Metadata, NodeId};
     use chiplog_log::internal::{BrokerStore, Id};
     use chiplog_log::{LogConfig, LogName, Offset};
@@ -280,11 +286,46 @@ mod tests {
             for delivery in [late, answer(EPOCH, 0)] {
                 fetcher.receive(delivery, &mut Appends::default()).await;
             }
-            while let Some(round) = fetcher.truncations.next_round().await {
-                round.unwrap().into_iter().for_each(|stored| fetcher.on_stored(stored));
+            while let Some(stored) = fetcher.truncations.next().await {
+                fetcher.on_stored(stored.unwrap());
             }
             assert!(!first_fetch.is_empty());
             assert_eq!(fetcher.unsent, first_fetch);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_the_other_lane_has_overtaken_is_followed_by_a_fetch() {
+        let diverges = answer(EPOCH, 0);
+        for relation in [diverges.relation, LogRelation::Obsolete] {
+            let dir = tempfile::tempdir().unwrap();
+            let store = BrokerStore::open(dir.path()).unwrap();
+            let (leader, followed) = (NodeId(1), follower(&store));
+            let replica = followed.replica.clone();
+            let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true });
+            fetcher.follow(PARTITION, Some(followed));
+            fetcher.unsent.clear();
+
+            let mut batch = chiplog_record::BatchBuilder::default();
+            batch.push(chiplog_log::Timestamp(5), None, Some(b"v"), []);
+            let batch = batch.finish(chiplog_log::Codec::None).unwrap();
+            let ticket = replica.log().append_replicated(&batch).unwrap();
+            ticket.await.unwrap();
+            fetcher
+                .receive(Delivery { relation, ..answer(EPOCH, 0) }, &mut Appends::default())
+                .await;
+            fetcher
+                .truncations
+                .next()
+                .await
+                .into_iter()
+                .for_each(|s| fetcher.on_stored(s.unwrap()));
+            fetcher.slow.join_next().await.into_iter().for_each(|s| fetcher.on_stored(s.unwrap()));
+
+            let mut next_fetch = BytesMut::new();
+            next_fetch.put_u32(FollowerPosition::SIZE as u32);
+            replica.position(leader, true).unwrap().put(&mut next_fetch);
+            assert_eq!(fetcher.unsent, next_fetch);
         }
     }
 }

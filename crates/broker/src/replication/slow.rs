@@ -1,20 +1,24 @@
 //! Storing the deliveries that must wait for the disk.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::iter;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use chiplog_cluster::replica::{Delivery, Received};
 use chiplog_cluster::{PartitionId, Replica};
 use chiplog_log::internal::Appends;
-use futures_util::future::join_all;
-use tokio::sync::Mutex;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::disk::{TRUNCATING_THREADS, on_spare_thread};
 
-/// Held during a round, so that the fetchers of all leaders take turns.
-static ROUND: Mutex<()> = Mutex::const_new(());
+/// A round begins once so many threads are free, however few it needs. So a few slow logs do not
+/// hold it up, and logs that come one by one are gathered meanwhile.
+const ROUND: usize = TRUNCATING_THREADS - 3;
+
+/// The fetchers of all leaders share the threads.
+static TURNS: Semaphore = Semaphore::const_new(TRUNCATING_THREADS);
 
 /// A delivery's partition, its leader epoch, and what came of it.
 pub(super) type Stored = (PartitionId, i32, chiplog_log::Result<Received>);
@@ -40,26 +44,34 @@ impl SlowDelivery {
 /// truncated in rounds, because logs that begin together share their syncs.
 #[derive(Default)]
 pub(super) struct Truncations {
-    waiting: VecDeque<SlowDelivery>,
-    running: JoinSet<Vec<Stored>>,
+    waiting: BTreeMap<PartitionId, SlowDelivery>,
+    running: JoinSet<Stored>,
 }
 
 impl Truncations {
     pub fn add(&mut self, diverging: SlowDelivery) {
-        self.waiting.push_back(diverging);
+        self.waiting.insert(diverging.delivery.partition, diverging);
     }
 
-    /// Begins a round if none is running, and waits for its end. `None` if nothing is left to do.
-    /// Safe to cancel.
-    pub async fn next_round(&mut self) -> Option<Result<Vec<Stored>, JoinError>> {
-        if self.running.is_empty() && !self.waiting.is_empty() {
-            let round =
-                Vec::from_iter(self.waiting.drain(..self.waiting.len().min(TRUNCATING_THREADS)));
-            self.running.spawn(async {
-                let _turn = ROUND.lock().await;
-                join_all(round.into_iter().map(|slow| on_spare_thread(|| slow.store()))).await
-            });
+    /// Drops the partition's truncation, unless that has begun.
+    pub fn forget(&mut self, id: PartitionId) {
+        self.waiting.remove(&id);
+    }
+
+    /// Begins rounds as threads become free, until a truncation ends. `None` if nothing is left to
+    /// do. Safe to cancel.
+    pub async fn next(&mut self) -> Option<Result<Stored, JoinError>> {
+        loop {
+            let mut turns = tokio::select! {
+                biased;
+                Ok(turns) = TURNS.acquire_many(ROUND as u32), if !self.waiting.is_empty() => turns,
+                Some(stored) = self.running.join_next() => return Some(stored),
+                else => return None,
+            };
+            for (_, slow) in iter::from_fn(|| self.waiting.pop_first()).take(ROUND) {
+                let turn = turns.split(1);
+                self.running.spawn(on_spare_thread(|| (slow.store(), turn).0));
+            }
         }
-        self.running.join_next().await
     }
 }
