@@ -11,6 +11,7 @@ pub(crate) mod text;
 use std::collections::BTreeSet;
 use std::mem;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -34,6 +35,8 @@ pub(crate) struct Checkpoints {
     current: Mutex<Current>,
     /// Held while writing, so that older values cannot overwrite newer ones. It is taken first.
     written: Mutex<Written>,
+    /// How many writes of `chiplog.ends` have begun.
+    begun: AtomicU64,
     savers: Gathering,
 }
 
@@ -64,6 +67,8 @@ enum TextLag {
 struct Written {
     table: Option<WrittenTable>,
     texts: [Option<Digest>; 4],
+    /// The number of the last write of `chiplog.ends` that succeeded, from 1.
+    completed: u64,
 }
 
 struct WrittenTable {
@@ -92,8 +97,8 @@ impl Checkpoints {
     pub fn new(disk: &Disk, dir: &Path, table: Table, was_clean: bool) -> Self {
         let text_lag = if was_clean { TextLag::None } else { TextLag::Misleading };
         let current = Mutex::new(Current { table, text_lag, ..Current::default() });
-        let (written, savers) = Default::default();
-        Self { disk: disk.clone(), dir: dir.into(), current, written, savers }
+        let (written, begun, savers) = Default::default();
+        Self { disk: disk.clone(), dir: dir.into(), current, written, begun, savers }
     }
 
     pub fn get(&self, log: &LogName) -> Option<Recorded> {
@@ -155,7 +160,10 @@ impl Checkpoints {
 
     /// Makes every entry durable in `chiplog.ends` alone, at the cost of those that have changed.
     pub fn save_table(&self) -> Result<()> {
-        self.write_table(&mut self.written.lock())
+        let begun = self.begun.load(SeqCst);
+        let mut written = self.written.lock();
+        // A write that began meanwhile has the caller's changes. Later ones are not the caller's concern.
+        if written.completed > begun { Ok(()) } else { self.write_table(&mut written) }
     }
 
     /// Says that the caller will soon save. Callers who then arrive together share one write.
@@ -188,6 +196,11 @@ impl Checkpoints {
     }
 
     fn write_table(&self, written: &mut Written) -> Result<()> {
+        let number = self.begun.fetch_add(1, SeqCst) + 1;
+        self.write_changes(written).map(|()| written.completed = number)
+    }
+
+    fn write_changes(&self, written: &mut Written) -> Result<()> {
         let (path, mut current) = (self.dir.join(layout::ENDS), self.current.lock());
         let (changed, table) = (mem::take(&mut current.changed), &current.table);
         let (format, head) = (table.format, table.encode_head());
