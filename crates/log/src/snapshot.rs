@@ -36,6 +36,10 @@ pub struct SnapshotEntry {
 
 /// It is durable once its directory is synced.
 pub(crate) fn write(disk: &Disk, path: &Path, entries: &[SnapshotEntry]) -> Result<()> {
+    disk.put(path, &encode(entries))
+}
+
+pub(crate) fn encode(entries: &[SnapshotEntry]) -> Vec<u8> {
     let mut body = Vec::new();
     body.put_u32(entries.len() as u32);
     for entry in entries {
@@ -49,7 +53,7 @@ pub(crate) fn write(disk: &Disk, path: &Path, entries: &[SnapshotEntry]) -> Resu
         body.put_offset(entry.transaction_start);
     }
     let head = [&VERSION[..], &crc32c(&body).to_be_bytes()].concat();
-    disk.put(path, &[head, body].concat())
+    [head, body].concat()
 }
 
 pub(crate) fn read(disk: &Disk, path: &Path) -> Result<Vec<SnapshotEntry>> {
@@ -57,7 +61,7 @@ pub(crate) fn read(disk: &Disk, path: &Path) -> Result<Vec<SnapshotEntry>> {
         .ok_or_else(|| Error::malformed(path, "it is not an intact producer snapshot"))
 }
 
-fn decode(mut rest: &[u8]) -> Option<Vec<SnapshotEntry>> {
+pub(crate) fn decode(mut rest: &[u8]) -> Option<Vec<SnapshotEntry>> {
     let intact = rest.array()? == VERSION && rest.number()? == crc32c(rest);
     let count = rest.number()? as usize;
     if !intact || rest.len() != count.checked_mul(ENTRY_BYTES)? {

@@ -6,6 +6,7 @@
 //! | For | Start at |
 //! |---|---|
 //! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
+//! | Keeping a log's history elsewhere | [`ProducerTrail`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
 //! | The console and the metrics | [`explore`], [`meters`] |
@@ -19,6 +20,7 @@ mod partition;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod store;
+mod trail;
 pub mod transfer;
 
 /// Counting what happens, without locks.
@@ -32,6 +34,7 @@ pub use self::appends::Appends;
 pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;
+pub use self::trail::ProducerTrail;
 pub use crate::config::{PartitionConfig, Setting, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use chiplog_record::{Marker, ProducerEpoch, ProducerId};
 
-use crate::log::{Fetch, Fetched, Found};
+use super::trail::ProducerTrail;
+use crate::log::{Fetch, Fetched, Found, producers_before};
 use crate::producers::Guard;
 use crate::snapshot::SnapshotEntry;
 use crate::{End, Ends, Id, LeaderEpoch, Log, Offset, Result, Ticket, Timestamp, Wait, parallel};
@@ -163,6 +164,16 @@ impl PartitionLog {
         trims.iter().zip(begun).map(finish).collect()
     }
 
+    /// Its producers as they were when it ended at `offset`, which must not be before its start.
+    pub fn producers_before(&self, offset: Offset) -> Result<ProducerTrail> {
+        producers_before(&self.parts.state, &self.parts.flusher, offset).map(ProducerTrail)
+    }
+
+    /// Takes the producers out of `trail` that this log has forgotten.
+    pub fn expire_producers_in(&self, trail: &mut ProducerTrail) {
+        trail.0.forget_like(self.parts.appender.lock().producers());
+    }
+
     /// Whether an append might have to close another log's file, and wait for that file's sync.
     pub fn needs_room_to_append(&self) -> bool {
         let state = &self.parts.state;
@@ -247,7 +258,12 @@ impl PartitionLog {
 
     /// Has a replicated log that has never had a record start at `offset`, durably.
     pub fn skip_to(&self, offset: Offset) -> Result<()> {
-        self.parts.appender.skip_to(offset)?;
+        self.continue_from(offset, ProducerTrail::default())
+    }
+
+    /// The same, where the records before `offset` left these `producers`.
+    pub fn continue_from(&self, offset: Offset, producers: ProducerTrail) -> Result<()> {
+        self.parts.appender.skip_to(offset, producers.0)?;
         if offset > Offset(0) {
             self.set_high_watermark(offset);
             self.trim(offset)?;

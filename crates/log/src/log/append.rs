@@ -7,11 +7,12 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::commit::Committer;
 use super::recorder::Recorder;
+use super::snapshots::Snapshots;
 use super::state::LogState;
 use super::ticket::Ticket;
 use super::writer::Writer;
 use crate::error::PartitionError;
-use crate::producers::Guard;
+use crate::producers::{Guard, Producers};
 use crate::{BatchError, Error, LeaderEpoch, Offset, Result, Timestamp, TimestampType};
 
 /// Checks batches, and gives them to the [`Writer`] one at a time. The log's role changes under the
@@ -203,13 +204,15 @@ impl LogAppender {
     }
 
     /// Moves the end of a replicated log that has never had a record to `offset`, durably.
-    pub fn skip_to(&self, offset: Offset) -> Result<()> {
+    pub fn skip_to(&self, offset: Offset, producers: Producers) -> Result<()> {
         let mut writer = self.lock();
         if self.state.ends().end > Offset(0) || !self.state.home.config.load().internal.replicated {
             return Err(BatchError::Invalid("only a new, replicated log can skip offsets").into());
         } else if offset == Offset(0) {
             return Ok(());
         }
+        let active = self.state.view().segments.active().clone();
+        writer.restart(active, producers, Snapshots::default());
         writer.leap(offset)?;
         drop(writer);
         self.committer.sync_to_end()

@@ -163,7 +163,7 @@ pub(super) fn replay(
 }
 
 /// The newest good snapshot that is not after `latest`, and its offset.
-fn restore(
+pub(super) fn restore(
     home: &Home,
     files: &mut Inventory,
     latest: Offset,

@@ -1,0 +1,116 @@
+//! Making sure that a prefix belongs to this copy of this cluster. See `recorded/ownership.rs`.
+
+use std::sync::Arc;
+
+use chiplog_log::internal::Id;
+use futures_util::TryStreamExt;
+use object_store::PutPayload;
+
+use crate::names::{self, CLAIMS, PROBES, TOPICS};
+use crate::recorded::{Claim, Ownership, OwnershipChange, PartitionKey, RemoteLog};
+use crate::{Error, Objects, Platform, Result};
+
+/// The cluster's consensus.
+pub trait Registry: Sync {
+    /// The ownership, with every change that was committed before this call.
+    fn ownership(&self) -> impl Future<Output = Result<Ownership>> + Send;
+    /// Completes once `change` is committed. Fails if it was refused, or if that is not known.
+    fn commit(&self, change: OwnershipChange) -> impl Future<Output = Result<()>> + Send;
+    /// Every tiered partition, at least as recent as the last [`ownership`](Self::ownership).
+    fn remote_logs(&self) -> Vec<(PartitionKey, RemoteLog)>;
+}
+
+/// Checks and renews a cluster's hold on its prefix.
+pub struct Claims {
+    pub(crate) objects: Objects,
+    pub(crate) platform: Arc<dyn Platform>,
+    cluster: Id,
+}
+
+impl Claims {
+    /// For the cluster with this id.
+    pub fn new(objects: Objects, platform: Arc<dyn Platform>, cluster: Id) -> Self {
+        Self { objects, platform, cluster }
+    }
+
+    /// Fails with [`NotOurs`](Error::NotOurs) if the prefix is another's. Returns the ownership
+    /// once the cluster has claimed the prefix, and may upload. This only lists.
+    pub async fn check(&self, registry: &impl Registry) -> Result<Option<Ownership>> {
+        let (ownership, _) = self.inspect(registry).await?;
+        Ok(ownership.confirmed.map(|_| ownership))
+    }
+
+    /// Makes a new claim, which stops every copy of the cluster that lacks it.
+    pub async fn renew(&self, registry: &impl Registry) -> Result<Ownership> {
+        let (mut ownership, mut found) = self.inspect(registry).await?;
+        loop {
+            // An earlier attempt may have been interrupted.
+            if let Some(latest) = ownership.latest.filter(|latest| !found.contains(latest)) {
+                self.write(latest).await?;
+            }
+            let (after, token) = (ownership.serial(), self.platform.random());
+            registry.commit(OwnershipChange::Claim { after, token }).await?;
+            let incarnation = ownership.latest.map_or(token, |claim| claim.incarnation);
+            self.write(Claim { serial: after + 1, incarnation, token }).await?;
+            // Of two copies that claim at the same time, at least one now sees the other's claim.
+            (ownership, found) = self.inspect(registry).await?;
+            let Some(confirmed) = ownership.confirmed else { continue };
+            let old = found.iter().filter(|claim| claim.serial < confirmed.serial);
+            let old = Vec::from_iter(old.map(|&claim| names::claim(self.cluster, claim)));
+            return self.objects.delete(&old).await.map(|()| ownership);
+        }
+    }
+
+    /// Proves that this node can write, read, list and delete.
+    pub async fn probe(&self) -> Result<()> {
+        let nonce = self.platform.random();
+        let path = names::dated(PROBES, self.platform.time(), nonce);
+        self.objects.put(&path, nonce.0.to_vec().into()).await?;
+        if self.objects.get_range(&path, 4..12).await? != nonce.0[4..12] {
+            return Err(Error::Damaged(self.objects.url_of(&path)));
+        }
+        if !self.objects.list(PROBES).try_collect::<Vec<_>>().await?.contains(&path) {
+            let (object, reason) = (self.objects.url_of(&path), "the listing lacks it".into());
+            return Err(Error::Unavailable { action: "list", object, reason });
+        }
+        self.objects.delete(&[path]).await
+    }
+
+    async fn write(&self, claim: Claim) -> Result<()> {
+        self.objects.put(&names::claim(self.cluster, claim), PutPayload::new()).await
+    }
+
+    /// The ownership and the claims in the bucket, if they agree.
+    async fn inspect(&self, registry: &impl Registry) -> Result<(Ownership, Vec<Claim>)> {
+        // A claim is recorded before it is written, so what is read afterwards knows all that is listed.
+        let before = registry.ownership().await?;
+        let listed: Vec<_> = self.objects.list(CLAIMS).try_collect().await?;
+        let (ownership, mut found) = (registry.ownership().await?, Vec::new());
+        for path in &listed {
+            let refusal = match names::parse_claim(path) {
+                None => format!("it has {}, which a later release may have written", self.objects.url_of(path)),
+                Some((cluster, _)) if cluster != self.cluster => format!("it belongs to the cluster {cluster}"),
+                Some((_, claim)) if ownership.accounts_for(claim) => {
+                    found.push(claim);
+                    continue;
+                }
+                Some(_) => "another copy of this cluster has used it since. This copy is a restored backup, or its directories were copied or rolled back".into(),
+            };
+            return Err(self.not_ours(&refusal));
+        }
+        if found.is_empty() && before.confirmed.is_some() {
+            return Err(self.not_ours("this cluster has its history in a bucket, but that is not here"));
+        }
+        if found.is_empty()
+            && self.objects.list(TOPICS).try_next().await?.is_some()
+            && registry.ownership().await?.confirmed.is_none()
+        {
+            return Err(self.not_ours("it has the topics of an unknown cluster"));
+        }
+        Ok((ownership, found))
+    }
+
+    fn not_ours(&self, reason: &str) -> Error {
+        Error::NotOurs(format!("nothing is uploaded to {} or deleted there: {reason}", self.objects.url()))
+    }
+}

@@ -1,0 +1,37 @@
+//! What can go wrong with a bucket.
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// No message contains a key or a token.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The URL or the credentials cannot be used.
+    #[error("{0}")]
+    Settings(String),
+    /// A request failed or timed out. A write or a deletion may still take effect.
+    #[error("cannot {action} {object}: {reason}")]
+    Unavailable {
+        /// What was tried.
+        action: &'static str,
+        /// The object's URL.
+        object: String,
+        /// What the store or the network said.
+        reason: String,
+    },
+    /// The object with this URL does not exist.
+    #[error("{0} is missing")]
+    Missing(String),
+    /// The object with this URL does not have the bytes that were uploaded.
+    #[error("{0} is damaged: it does not have the bytes that were uploaded")]
+    Damaged(String),
+    /// This cluster must neither upload to the prefix nor delete from it.
+    #[error("{0}")]
+    NotOurs(String),
+    /// The consensus did not answer, or refused a change.
+    #[error("the controller has not recorded a change to the bucket: {0}")]
+    Unrecorded(String),
+    /// The local log cannot be read.
+    #[error(transparent)]
+    Log(#[from] chiplog_log::Error),
+}

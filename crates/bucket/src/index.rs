@@ -1,0 +1,47 @@
+//! A span's index: its blocks, and the aborted transactions that reach into it.
+
+use chiplog_log::internal::ProducerId;
+use chiplog_log::{Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::recorded::Piece;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SpanIndex {
+    pub blocks: Vec<Block>,
+    /// In the order of their markers. A marker may lie beyond the span.
+    pub aborts: Vec<Abort>,
+}
+
+/// Whole batches that are downloaded together. Its checksum also covers their offsets and leader
+/// epochs, which their own CRCs do not.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Block {
+    pub base: Offset,
+    pub end: Offset,
+    /// The latest time of any record.
+    pub newest: Option<Timestamp>,
+    pub bytes: Piece,
+}
+
+/// The producer's batches from `first` to `marker` were aborted.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Abort {
+    pub producer: ProducerId,
+    pub first: Offset,
+    pub marker: Offset,
+}
+
+impl SpanIndex {
+    /// The blocks that have offsets from `from` on and before `end`.
+    pub fn blocks_between(&self, from: Offset, end: Offset) -> impl Iterator<Item = Block> {
+        let first = self.blocks.partition_point(|block| block.end <= from);
+        self.blocks[first..].iter().copied().take_while(move |block| block.base < end)
+    }
+
+    /// The producer and the first offset of each abort that reaches into `from..end`.
+    pub fn aborts_between(&self, from: Offset, end: Offset) -> Vec<(ProducerId, Offset)> {
+        let later = &self.aborts[self.aborts.partition_point(|abort| abort.marker < from)..];
+        later.iter().filter(|a| a.first < end).map(|a| (a.producer, a.first)).collect()
+    }
+}

@@ -1,0 +1,51 @@
+//! The history of logs in an object store.
+//!
+//! A partition's history is a row of *spans*. A span is a Kafka segment, and an *outline* beside
+//! it. The outline has the span's index, the producer state at its end, and the partition's
+//! *manifest* up to there. Objects never change, and no name is used twice. An object counts once
+//! the consensus has recorded a manifest that names it.
+//!
+//! Each row uses only the rows above it.
+//!
+//! | Path | Job |
+//! |---|---|
+//! | `recorded/` | What the consensus records, and the rules by which that changes. No I/O |
+//! | `names.rs`, `manifest.rs`, `index.rs` | What objects are called, and what outlines hold. No I/O |
+//! | `location.rs`, `objects.rs` | Finding the store, and requests to it that neither hang nor show a key |
+//! | `cache.rs`, `catalog.rs` | Checked pieces of objects, downloaded once and kept within a limit |
+//! | `reader/` | Answering questions about one partition's history |
+//! | `cut.rs`, `uploader.rs` | Making spans of a leader's log |
+//! | `claims.rs`, `sweep.rs` | Making sure that the prefix is this cluster's, and deleting what nothing names |
+//!
+//! This crate is internal to chiplog and may change in any release.
+
+mod cache;
+mod catalog;
+mod claims;
+mod cut;
+mod error;
+mod index;
+mod location;
+mod manifest;
+mod names;
+mod objects;
+mod platform;
+mod reader;
+mod recorded;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod uploader;
+
+pub use catalog::Catalog;
+pub use claims::{Claims, Registry};
+pub use error::{Error, Result};
+pub use location::{Credentials, Location};
+pub use objects::Objects;
+pub use platform::Platform;
+pub use reader::{RemoteBatches, RemoteReader, RemoteRecord, RetentionLimits};
+pub use recorded::{
+    Head, Outdated, Ownership, OwnershipChange, PartitionKey, RemoteLog, RemoteLogChange,
+};
+pub use sweep::{Sweeper, Swept};
+pub use uploader::{Sizes, Upload, Uploader};

@@ -1,0 +1,94 @@
+//! Questions about the part of one partition that is in the bucket.
+
+mod batches;
+mod retention;
+mod times;
+
+use std::sync::Arc;
+
+use chiplog_log::internal::{Id, LeaderEpoch, ProducerTrail};
+use chiplog_log::{Offset, Timestamp};
+
+pub use self::batches::RemoteBatches;
+pub use self::retention::RetentionLimits;
+pub use self::times::RemoteRecord;
+use crate::manifest::{Manifest, Page, Span};
+use crate::recorded::{Head, PartitionKey, RemoteLog};
+use crate::{Catalog, Result};
+
+/// Reads a history as one version of the metadata has it. Every method is safe to cancel, and the
+/// downloads that it began go on.
+#[derive(Clone)]
+pub struct RemoteReader {
+    catalog: Arc<Catalog>,
+    partition: PartitionKey,
+    start: Offset,
+    head: Head,
+}
+
+impl RemoteReader {
+    /// `None` if the bucket has nothing of the partition.
+    pub fn new(catalog: &Arc<Catalog>, partition: PartitionKey, log: &RemoteLog) -> Option<Self> {
+        Some(Self { catalog: catalog.clone(), partition, start: log.start, head: log.head? })
+    }
+
+    /// The epoch of the leader that wrote `offset`.
+    pub async fn epoch_at(&self, offset: Offset) -> Result<Option<LeaderEpoch>> {
+        Ok(self.manifest().await?.epoch_at(offset))
+    }
+
+    /// The latest epoch that is not after `epoch`, and where it ends. `None` if no later epoch
+    /// begins in the history, so that the local log has the answer.
+    pub async fn epoch_end(&self, epoch: LeaderEpoch) -> Result<Option<(LeaderEpoch, Offset)>> {
+        let found = self.manifest().await?.epoch_end(epoch);
+        Ok(found.map(|(epoch, end)| (epoch, end.max(self.start))))
+    }
+
+    /// The end of the history, and the producer state there. A new replica begins with both.
+    pub async fn producers_at_end(&self) -> Result<(Offset, ProducerTrail)> {
+        let producers = match self.manifest().await?.producers {
+            Some(piece) => self.catalog.producers(self.partition, self.head.span, piece).await?,
+            None => ProducerTrail::default(),
+        };
+        Ok((self.head.end(), producers))
+    }
+
+    /// The nonces of all spans that the history needs.
+    pub(crate) async fn named_spans(&self) -> Result<Vec<Id>> {
+        let (manifest, mut named) = (self.manifest().await?, vec![self.head.span.nonce]);
+        let nonces = |list: &Manifest| Vec::from_iter(list.spans_from(self.start).iter().map(|s| s.id.nonce));
+        for page in manifest.pages_from(self.start) {
+            named.push(page.holder.nonce);
+            named.extend(nonces(&*self.page(page).await?));
+        }
+        named.extend(nonces(&manifest));
+        Ok(named)
+    }
+
+    pub(crate) async fn manifest(&self) -> Result<Arc<Manifest>> {
+        self.catalog.manifest(self.partition, self.head.span, self.head.manifest).await
+    }
+
+    pub(crate) async fn page(&self, page: &Page) -> Result<Arc<Manifest>> {
+        self.catalog.manifest(self.partition, page.holder, page.manifest).await
+    }
+
+    /// The first span that has offsets from `from` on.
+    async fn span_from(&self, from: Offset) -> Result<Option<Span>> {
+        self.span_since(from, None).await
+    }
+
+    /// The first such span that may have a record of `time` or later.
+    async fn span_since(&self, from: Offset, time: Option<Timestamp>) -> Result<Option<Span>> {
+        let find = |list: &Manifest| list.spans_from(from).iter().find(|s| s.newest >= time).copied();
+        let manifest = self.manifest().await?;
+        for page in manifest.pages_from(from) {
+            if page.newest >= time
+                && let Some(span) = find(&*self.page(page).await?)
+            {
+                return Ok(Some(span));
+            }
+        }
+        Ok(find(&manifest))
+    }
+}

@@ -1,0 +1,79 @@
+//! Which copy of a cluster owns a prefix.
+//!
+//! A directory that was copied or rolled back has the same ids as the original. So the owner keeps
+//! making *claims*: it records a random token, and then writes that token to the bucket. A copy
+//! that finds a newer claim than it knows has been left behind.
+
+use chiplog_log::internal::Id;
+use serde::{Deserialize, Serialize};
+
+use super::Outdated;
+
+/// One of the claims that a cluster makes, one after another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    /// Counts the claims from 1.
+    pub serial: u64,
+    /// The token of the first claim. A restored backup begins afresh, with another.
+    pub incarnation: Id,
+    pub token: Id,
+}
+
+/// A cluster's hold on its prefix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ownership {
+    /// It may not have reached the bucket yet.
+    pub(crate) latest: Option<Claim>,
+    /// The claim before that, which has reached the bucket.
+    pub(crate) confirmed: Option<Claim>,
+    /// The serial at which the last sweep began.
+    last_sweep: u64,
+    /// An upload that began at an earlier serial can no longer be recorded.
+    pub(crate) oldest_upload: u64,
+}
+
+/// A change to the [`Ownership`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum OwnershipChange {
+    /// Makes the next claim.
+    Claim {
+        /// The serial of the latest claim, which has reached the bucket. 0 if there is none.
+        after: u64,
+        /// Random.
+        token: Id,
+    },
+    /// Gives up the uploads that began before the previous sweep did.
+    BeginSweep {
+        /// The serial of the claim that was made for this sweep.
+        serial: u64,
+    },
+}
+
+impl Ownership {
+    /// The serial of the latest claim, or 0.
+    pub(crate) fn serial(&self) -> u64 {
+        self.latest.map_or(0, |claim| claim.serial)
+    }
+
+    /// Applies `change`, or refuses it and changes nothing.
+    pub fn apply(&mut self, change: OwnershipChange) -> Result<(), Outdated> {
+        match change {
+            OwnershipChange::Claim { after, token } if after == self.serial() => {
+                let incarnation = self.latest.map_or(token, |claim| claim.incarnation);
+                self.confirmed = self.latest.replace(Claim { serial: after + 1, incarnation, token });
+            }
+            OwnershipChange::BeginSweep { serial } if serial > self.last_sweep => {
+                self.oldest_upload = std::mem::replace(&mut self.last_sweep, serial);
+            }
+            _ => return Err(Outdated),
+        }
+        Ok(())
+    }
+
+    /// Whether `claim` is one of this copy's, or is left over from an earlier time.
+    pub(crate) fn accounts_for(&self, claim: Claim) -> bool {
+        let is_earlier =
+            |known: Claim| known.incarnation == claim.incarnation && claim.serial < known.serial;
+        [self.latest, self.confirmed].contains(&Some(claim)) || self.confirmed.is_some_and(is_earlier)
+    }
+}

@@ -1,0 +1,232 @@
+//! Extending a partition's history from its leader's log.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chiplog_log::Offset;
+use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog, ProducerTrail};
+use object_store::PutPayload;
+use serde::Serialize;
+
+use crate::cut::{Draft, cut};
+use crate::manifest::{Manifest, Span};
+use crate::names::{self, SpanObject};
+use crate::reader::RemoteReader;
+use crate::recorded::{
+    Head, Ownership, PartitionKey, Piece, RemoteLog, RemoteLogChange, SpanId, Witness,
+};
+use crate::{Catalog, Platform, Result};
+
+/// How large the parts of a history are.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// The most bytes in a block, unless one batch has more.
+    pub block: usize,
+    /// A span ends with the block that brings it to so many bytes.
+    pub span: usize,
+    /// The spans in a page.
+    pub page: usize,
+}
+
+impl Default for Sizes {
+    /// A block is what consumers take of one partition in a fetch, by default.
+    fn default() -> Self {
+        Self { block: 1 << 20, span: 32 << 20, page: 256 }
+    }
+}
+
+/// Objects that are in the bucket, and count once `change` is recorded.
+#[derive(Clone, Debug)]
+pub struct Upload {
+    /// For the consensus.
+    pub change: RemoteLogChange,
+    /// The offsets that the history loses, because the leader lacks them after an unclean election.
+    pub lost: Option<Range<Offset>>,
+}
+
+/// Uploads one partition in one leader epoch. One that is deposed does no harm: the consensus
+/// refuses its changes, and its objects are swept.
+pub struct Uploader {
+    catalog: Arc<Catalog>,
+    platform: Arc<dyn Platform>,
+    sizes: Sizes,
+    partition: PartitionKey,
+    leader_epoch: LeaderEpoch,
+    log: PartitionLog,
+    /// The producer state at the end of the last span that it uploaded, with that span's nonce.
+    producers: Option<(Id, ProducerTrail)>,
+}
+
+impl Uploader {
+    /// For the leader of `partition` in `leader_epoch`, whose replica is `log`.
+    pub fn new(
+        (catalog, platform, sizes): (Arc<Catalog>, Arc<dyn Platform>, Sizes),
+        partition: PartitionKey,
+        leader_epoch: LeaderEpoch,
+        log: PartitionLog,
+    ) -> Self {
+        Self { catalog, platform, sizes, partition, leader_epoch, log, producers: None }
+    }
+
+    /// Uploads the span that follows the `recorded` history, if the log has anything for it. If the
+    /// log does not continue that history, it shortens the history instead.
+    pub async fn upload(&mut self, recorded: &RemoteLog, ownership: &Ownership) -> Result<Option<Upload>> {
+        let (start, before) = (recorded.start_in(&self.log), recorded.head.map(|h| h.span.nonce));
+        let history = RemoteReader::new(&self.catalog, self.partition, recorded).zip(recorded.head);
+        let (after, lost) = match &history {
+            Some((reader, head)) if !head.is_continued_by(&self.log) => {
+                self.rewind(reader, head, recorded.start, ownership).await?
+            }
+            _ => match self.extend(history, start, ownership).await? {
+                None => return Ok(None),
+                head => (head, None),
+            },
+        };
+        Ok(Some(Upload { change: RemoteLogChange::Upload { before, after, start }, lost }))
+    }
+
+    async fn extend(
+        &mut self,
+        history: Option<(RemoteReader, Head)>,
+        start: Offset,
+        ownership: &Ownership,
+    ) -> Result<Option<Head>> {
+        let (ends, end) = (self.log.ends(), history.as_ref().map(|(_, head)| head.end()));
+        let from = end.unwrap_or(start).max(ends.start);
+        if from >= ends.last_stable.min(ends.durable) {
+            return Ok(None);
+        }
+        let (mut manifest, mut producers) = (Manifest::default(), None);
+        if let Some((reader, head)) = history {
+            manifest = reader.manifest().await?.trimmed(start);
+            manifest.turn_page(&head, self.sizes.page);
+            producers = match self.producers.take() {
+                _ if head.end() < from => None,
+                Some((nonce, producers)) if nonce == head.span.nonce => Some(producers),
+                _ => Some(reader.producers_at_end().await?.1),
+            };
+        }
+        let (log, sizes) = (self.log.clone(), (self.sizes.block, self.sizes.span));
+        let read = self.platform.on_disk(move || {
+            let mut producers = producers.map_or_else(|| log.producers_before(from), Ok)?;
+            cut(&log, from, sizes, &mut producers).map(|draft| (draft, producers))
+        });
+        let (Some(Draft { blocks, index, epochs, witness }), producers) = read.await? else {
+            return Ok(None);
+        };
+
+        let (first, last) = (index.blocks[0], index.blocks[index.blocks.len() - 1]);
+        let (id, mut outline) = (self.span_id(first.base..last.end, ownership), Outline::default());
+        let span = Span {
+            id,
+            end: id.end,
+            newest: index.blocks.iter().filter_map(|block| block.newest).max(),
+            uploaded: self.platform.time(),
+            size_through: manifest.size + last.bytes.range().end,
+            index: outline.add_json(&index),
+        };
+        manifest.push(span, &epochs);
+        let path = names::span(self.partition, id, SpanObject::Batches);
+        self.catalog.objects().put(&path, PutPayload::from_iter(blocks)).await?;
+        self.finish(id, outline, manifest, producers, witness).await.map(Some)
+    }
+
+    /// Shortens the history to what the log agrees with. The new head is a span without batches.
+    async fn rewind(
+        &mut self,
+        reader: &RemoteReader,
+        head: &Head,
+        start: Offset,
+        ownership: &Ownership,
+    ) -> Result<(Option<Head>, Option<Range<Offset>>)> {
+        let (old, log) = (reader.manifest().await?, self.log.clone());
+        let agreed = agreed_end(&old, head.end(), start, &log);
+        let lost = Some(agreed.max(start)..head.end()).filter(|lost| !lost.is_empty());
+        let witness = Witness::of(&log, agreed);
+        // A transaction that is open there may end otherwise than the spans' indexes say.
+        let read = self.platform.on_disk(move || {
+            let open = log.producers_before(agreed)?.first_open_transaction();
+            let end = open.map_or(agreed, |first| first.max(log.ends().start).min(agreed));
+            log.producers_before(end).map(|producers| (end, producers))
+        });
+        let (end, producers) = read.await?;
+        if end <= start {
+            return Ok((None, lost));
+        }
+
+        let mut manifest = old.trimmed(start);
+        manifest.pages.retain(|page| page.base < end);
+        if manifest.spans.first().is_none_or(|span| span.id.base >= end)
+            && let Some(page) = manifest.pages.pop()
+        {
+            manifest.spans = reader.page(&page).await?.spans_from(start).into();
+        }
+        manifest.spans.retain(|span| span.id.base < end);
+        manifest.epochs.retain(|&(_, first)| first < end);
+        if let Some(last) = manifest.spans.last_mut() {
+            if last.end > end {
+                // It counts fewer bytes than it keeps, so that retention deletes nothing early.
+                let index = self.catalog.index(self.partition, last).await?;
+                let cut_off = index.blocks_between(end, last.end).map(|block| block.bytes.size);
+                let whole = index.blocks.iter().find(|block| block.end > last.end);
+                let uncounted = whole.filter(|block| block.base < last.end).map(|b| b.bytes.size);
+                last.size_through -= cut_off.sum::<u64>() - uncounted.unwrap_or(0);
+                last.end = end;
+                last.newest = reader.newest_in(last).await?;
+            }
+            manifest.size = last.size_through;
+        }
+        let id = self.span_id(end..end, ownership);
+        let head = self.finish(id, Outline::default(), manifest, producers, witness).await?;
+        Ok((Some(head), lost))
+    }
+
+    fn span_id(&self, offsets: Range<Offset>, ownership: &Ownership) -> SpanId {
+        let (leader_epoch, serial) = (self.leader_epoch, ownership.serial());
+        let nonce = self.platform.random();
+        SpanId { base: offsets.start, end: offsets.end, leader_epoch, serial, nonce }
+    }
+
+    /// Uploads the outline of the span `id`, which ends the history that `manifest` lists.
+    async fn finish(
+        &mut self,
+        id: SpanId,
+        mut outline: Outline,
+        mut manifest: Manifest,
+        producers: ProducerTrail,
+        witness: Witness,
+    ) -> Result<Head> {
+        manifest.producers = Some(outline.add(&producers.encode()));
+        let head = Head { span: id, manifest: outline.add_json(&manifest), witness };
+        let path = names::span(self.partition, id, SpanObject::Outline);
+        self.catalog.objects().put(&path, outline.0.into()).await?;
+        self.catalog.remember(self.partition, &head, manifest);
+        self.producers = Some((id.nonce, producers));
+        Ok(head)
+    }
+}
+
+/// The first offset from which `log` differs from a history that has the offsets `start..end`.
+fn agreed_end(history: &Manifest, end: Offset, start: Offset, log: &PartitionLog) -> Offset {
+    let (ends, epochs) = (log.ends(), log.epochs());
+    let shared = start.max(ends.start)..end.min(ends.end);
+    let changes = history.epochs.iter().chain(&epochs).map(|&(_, first)| first);
+    let places = changes.chain([shared.start]).filter(|offset| shared.contains(offset));
+    places.filter(|&at| history.epoch_at(at) != log.epoch_at(at)).min().unwrap_or(shared.end)
+}
+
+/// The bytes of an outline so far.
+#[derive(Default)]
+struct Outline(Vec<u8>);
+
+impl Outline {
+    fn add(&mut self, bytes: &[u8]) -> Piece {
+        let piece = Piece::of(self.0.len() as u64, bytes);
+        self.0.extend(bytes);
+        piece
+    }
+
+    fn add_json(&mut self, value: &impl Serialize) -> Piece {
+        self.add(&serde_json::to_vec(value).expect("an outline has only lists and numbers"))
+    }
+}
