@@ -106,12 +106,21 @@ impl Catalog {
         self.download(at, |bytes| ProducerTrail::decode(&bytes)).await
     }
 
-    pub(crate) async fn index(&self, partition: PartitionKey, span: &Span) -> Result<Arc<SpanIndex>> {
+    pub(crate) async fn index(
+        &self,
+        partition: PartitionKey,
+        span: &Span,
+    ) -> Result<Arc<SpanIndex>> {
         let at = Address::in_outline(partition, span.id, span.index);
         self.indexes.get(at.key(), at.piece.size, self.download(at, from_json)).await
     }
 
-    pub(crate) async fn block(&self, partition: PartitionKey, span: &Span, block: Block) -> Result<Bytes> {
+    pub(crate) async fn block(
+        &self,
+        partition: PartitionKey,
+        span: &Span,
+        block: Block,
+    ) -> Result<Bytes> {
         let at = Address::of_block(partition, span, block);
         self.blocks.get(at.key(), at.piece.size, self.download(at, Some)).await
     }

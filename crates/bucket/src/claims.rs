@@ -99,7 +99,9 @@ impl Claims {
             return Err(self.not_ours(&refusal));
         }
         if found.is_empty() && before.confirmed.is_some() {
-            return Err(self.not_ours("this cluster has its history in a bucket, but that is not here"));
+            return Err(
+                self.not_ours("this cluster has its history in a bucket, but that is not here")
+            );
         }
         if found.is_empty()
             && self.objects.list(TOPICS).try_next().await?.is_some()
@@ -111,6 +113,9 @@ impl Claims {
     }
 
     fn not_ours(&self, reason: &str) -> Error {
-        Error::NotOurs(format!("nothing is uploaded to {} or deleted there: {reason}", self.objects.url()))
+        Error::NotOurs(format!(
+            "nothing is uploaded to {} or deleted there: {reason}",
+            self.objects.url()
+        ))
     }
 }

@@ -45,7 +45,8 @@ pub(crate) fn cut(
             let batch = batch?;
             let header = batch.header;
             // A legacy wrapper does not state its first offset.
-            let first = if header.magic == 2 { header.base_offset } else { next.min(header.base_offset) };
+            let first =
+                if header.magic == 2 { header.base_offset } else { next.min(header.base_offset) };
             if blocks.is_empty() && base.is_none() {
                 until = until.min(Offset(first.0 + WIDEST + 1));
             }
@@ -63,7 +64,11 @@ pub(crate) fn cut(
         bytes.truncate(taken);
         index.blocks.push(Block { base, end: next, newest, bytes: Piece::of(size as u64, &bytes) });
         let aborts = fetched.aborted.iter().filter(|abort| abort.first < next);
-        index.aborts.extend(aborts.map(|a| Abort { producer: a.producer, first: a.first, marker: a.marker }));
+        index.aborts.extend(aborts.map(|a| Abort {
+            producer: a.producer,
+            first: a.first,
+            marker: a.marker,
+        }));
         blocks.push(Bytes::from(bytes));
         size += taken;
     }

@@ -101,7 +101,8 @@ impl Location {
             }
         };
         if let (Some(needed), Credentials::Keys) = (needed, credentials) {
-            let advice = "to use the machine's own identity, set remote.storage.credentials=instance";
+            let advice =
+                "to use the machine's own identity, set remote.storage.credentials=instance";
             return Err(format!("there are no keys: set {needed}; or {advice}").into());
         }
         Ok(Box::new(PrefixStore::new(store()?, Path::from_url_path(self.0.path())?)))
@@ -115,7 +116,8 @@ type Provider = (Box<dyn FnOnce() -> object_store::Result<Store>>, Option<&'stat
 
 fn amazon(bucket: &str, variables: &Variables) -> Provider {
     use AmazonS3ConfigKey::{AccessKeyId, RoleArn, WebIdentityTokenFile};
-    let builder = AmazonS3Builder::new().with_client_options(options(variables)).with_retry(retry());
+    let builder =
+        AmazonS3Builder::new().with_client_options(options(variables)).with_retry(retry());
     let builder = settings("AWS_", variables)
         .fold(builder, |builder, (key, value)| builder.with_config(key, value))
         .with_bucket_name(bucket);
@@ -139,7 +141,9 @@ fn google(bucket: &str, variables: &Variables) -> Provider {
 }
 
 fn azure(container: &str, variables: &Variables) -> Provider {
-    use AzureConfigKey::{AccessKey, ClientSecret, CredentialType, FederatedTokenFile, SasKey, Token};
+    use AzureConfigKey::{
+        AccessKey, ClientSecret, CredentialType, FederatedTokenFile, SasKey, Token,
+    };
     let builder = MicrosoftAzureBuilder::new();
     let builder = builder.with_client_options(options(variables)).with_retry(retry());
     let mut builder = settings("AZURE_", variables)
@@ -157,7 +161,8 @@ fn azure(container: &str, variables: &Variables) -> Provider {
         // Otherwise the client takes incomplete keys for none.
         builder = builder.with_config(CredentialType, kind);
     }
-    let needed = kind.is_none().then_some("AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY");
+    let needed =
+        kind.is_none().then_some("AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY");
     (Box::new(|| Ok(Box::new(builder.build()?))), needed)
 }
 

@@ -97,10 +97,14 @@ impl Objects {
         let limit = PATIENCE + Duration::from_secs(size / SLOWEST);
         let reason = match timeout(limit, request).await {
             Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(object_store::Error::NotFound { .. })) if matches!(action, "read" | "delete") => {
+            Ok(Err(object_store::Error::NotFound { .. }))
+                if matches!(action, "read" | "delete") =>
+            {
                 return Err(Error::Missing(self.url_of(path)));
             }
-            Ok(Err(error)) => Escaped(&without_secrets(&error.to_string(), &self.secrets)).to_string(),
+            Ok(Err(error)) => {
+                Escaped(&without_secrets(&error.to_string(), &self.secrets)).to_string()
+            }
             Err(_) => format!("the store did not answer in {} s", limit.as_secs()),
         };
         Err(Error::Unavailable { action, object: self.url_of(path), reason })

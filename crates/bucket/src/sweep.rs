@@ -124,6 +124,7 @@ fn encode(nonces: &BTreeSet<Id>) -> Vec<u8> {
 
 /// A damaged list condemns nothing. Its spans are found dead again, and only stay longer.
 fn decode(bytes: &[u8]) -> BTreeSet<Id> {
-    let intact = bytes.split_first_chunk().filter(|(crc, rest)| crc32c(rest).to_be_bytes() == **crc);
+    let intact =
+        bytes.split_first_chunk().filter(|(crc, rest)| crc32c(rest).to_be_bytes() == **crc);
     intact.into_iter().flat_map(|(_, rest)| rest.as_chunks().0).copied().map(Id).collect()
 }

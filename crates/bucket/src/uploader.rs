@@ -70,7 +70,11 @@ impl Uploader {
 
     /// Uploads the span that follows the `recorded` history, if the log has anything for it. If the
     /// log does not continue that history, it shortens the history instead.
-    pub async fn upload(&mut self, recorded: &RemoteLog, ownership: &Ownership) -> Result<Option<Upload>> {
+    pub async fn upload(
+        &mut self,
+        recorded: &RemoteLog,
+        ownership: &Ownership,
+    ) -> Result<Option<Upload>> {
         let (start, before) = (recorded.start_in(&self.log), recorded.head.map(|h| h.span.nonce));
         let history = RemoteReader::new(&self.catalog, self.partition, recorded).zip(recorded.head);
         let (after, lost) = match &history {
@@ -143,7 +147,8 @@ impl Uploader {
         let agreed = agreed_end(&old, head.end(), start, &log);
         let lost = Some(agreed.max(start)..head.end()).filter(|lost| !lost.is_empty());
         let witness = Witness::of(&log, agreed);
-        // A transaction that is open there may end otherwise than the spans' indexes say.
+        // A transaction that is open there may end otherwise than the spans' indexes say, so it is
+        // uploaded again. Its records from before the local start keep their first outcome.
         let read = self.platform.on_disk(move || {
             let open = log.producers_before(agreed)?.first_open_transaction();
             let end = open.map_or(agreed, |first| first.max(log.ends().start).min(agreed));

@@ -326,7 +326,8 @@ impl Producers {
 
     /// Forgets the producers that `later` has forgotten, unless they have a transaction open here.
     pub fn forget_like(&mut self, later: &Self) {
-        self.states.retain(|id, state| state.transaction.is_some() || later.states.contains_key(id));
+        self.states
+            .retain(|id, state| state.transaction.is_some() || later.states.contains_key(id));
     }
 
     /// One entry for each remembered batch, oldest first.

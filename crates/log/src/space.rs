@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,6 +26,11 @@ pub(crate) const LOG_COVER: u64 = 16 << 10;
 /// A quota does not show in the free space, so a refusal by the system is believed for this long.
 const REFUSAL_HOLDS: Duration = Duration::from_secs(1);
 
+/// Uploaded segments are evicted when less than so many sixteenths of the disk are spare.
+const LOW: u64 = 3;
+/// An eviction waits so long, in which the files of the last one are deleted.
+const EVICTION_PAUSE: Duration = Duration::from_millis(200);
+
 /// How much room a store's options want kept.
 pub(crate) struct SpaceLimits {
     pub has_reserve: bool,
@@ -37,7 +42,7 @@ pub(crate) struct Space {
     disk: Disk,
     dir: PathBuf,
     clocks: Arc<dyn Clocks>,
-    /// Gets [`Task::MakeRoom`] when the disk becomes full.
+    /// Gets [`Task::Evict`] when the disk is low, and [`Task::MakeRoom`] when it becomes full.
     tasks: Arc<Agenda<Task>>,
     /// The most that the journal and the reserve's base may each take.
     pub share: u64,
@@ -50,6 +55,9 @@ pub(crate) struct Space {
     allowance: AtomicI64,
     /// Set while appends are refused, to the time before which they are in any case.
     full: Mutex<Option<Timestamp>>,
+    /// Whether any log has had something uploaded.
+    may_evict: AtomicBool,
+    has_requested_eviction: AtomicBool,
 }
 
 impl Space {
@@ -76,6 +84,8 @@ impl Space {
             covered: 0.into(),
             allowance: 0.into(),
             full: Mutex::new(None),
+            may_evict: false.into(),
+            has_requested_eviction: false.into(),
         })
     }
 
@@ -132,6 +142,9 @@ impl Space {
         let needed = bytes.max(if full.is_some() { self.base / 4 } else { 0 }).max(1);
         let spare =
             if full.is_some_and(|until| self.clocks.steady() < until) { 0 } else { self.spare() };
+        if spare < LOW * self.share {
+            self.request_eviction();
+        }
         if spare < needed {
             return Err(self.become_full(&mut full, AT_ONCE));
         }
@@ -140,6 +153,25 @@ impl Space {
         }
         self.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
         Ok(())
+    }
+
+    /// Has uploaded segments evicted whenever the disk is low, and so perhaps at once.
+    pub fn begin_evicting(&self) {
+        self.may_evict.store(true, Relaxed);
+        self.request_eviction();
+    }
+
+    fn request_eviction(&self) {
+        if self.may_evict.load(Relaxed) && !self.has_requested_eviction.swap(true, Relaxed) {
+            self.tasks.add(self.clocks.steady().plus(EVICTION_PAUSE), Task::Evict);
+        }
+    }
+
+    /// For the eviction that was requested: how many bytes it should free.
+    pub fn take_shortfall(&self) -> u64 {
+        self.has_requested_eviction.store(false, Relaxed);
+        let spare = self.spare();
+        if spare < LOW * self.share { (LOW + 1) * self.share - spare } else { 0 }
     }
 
     /// Passes on the error of a write, as [`Error::Full`] if the system had no room for it.

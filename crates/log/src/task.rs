@@ -17,6 +17,8 @@ pub(crate) enum Task {
     BoundRecovery,
     /// Free what can be freed at once, because the disk has become full.
     MakeRoom,
+    /// Delete uploaded segments, if the disk is low.
+    Evict,
     /// Check a little more of what is stored, and schedule the next run.
     Scrub,
     /// Apply retention to every log, and schedule the next run.

@@ -50,14 +50,17 @@ impl RemoteReader {
                 let header = batch.map_err(|_| self.catalog.damaged(self.partition, &span))?.header;
                 if header.last_offset < from {
                     skipped += header.size;
-                } else if header.last_offset >= span.end || (taken > 0 && taken + header.size > max_bytes) {
+                } else if header.last_offset >= span.end
+                    || (taken > 0 && taken + header.size > max_bytes)
+                {
                     break;
                 } else {
                     (taken, end) = (taken + header.size, header.next_offset());
                 }
             }
             if taken > 0 {
-                let (bytes, aborted) = (bytes.slice(skipped..skipped + taken), index.aborts_between(from, end));
+                let (bytes, aborted) =
+                    (bytes.slice(skipped..skipped + taken), index.aborts_between(from, end));
                 return Ok(Some(RemoteBatches { bytes, end, aborted }));
             }
             from = span.end;

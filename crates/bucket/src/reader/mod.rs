@@ -56,7 +56,9 @@ impl RemoteReader {
     /// The nonces of all spans that the history needs.
     pub(crate) async fn named_spans(&self) -> Result<Vec<Id>> {
         let (manifest, mut named) = (self.manifest().await?, vec![self.head.span.nonce]);
-        let nonces = |list: &Manifest| Vec::from_iter(list.spans_from(self.start).iter().map(|s| s.id.nonce));
+        let nonces = |list: &Manifest| {
+            Vec::from_iter(list.spans_from(self.start).iter().map(|s| s.id.nonce))
+        };
         for page in manifest.pages_from(self.start) {
             named.push(page.holder.nonce);
             named.extend(nonces(&*self.page(page).await?));
@@ -80,7 +82,8 @@ impl RemoteReader {
 
     /// The first such span that may have a record of `time` or later.
     async fn span_since(&self, from: Offset, time: Option<Timestamp>) -> Result<Option<Span>> {
-        let find = |list: &Manifest| list.spans_from(from).iter().find(|s| s.newest >= time).copied();
+        let find =
+            |list: &Manifest| list.spans_from(from).iter().find(|s| s.newest >= time).copied();
         let manifest = self.manifest().await?;
         for page in manifest.pages_from(from) {
             if page.newest >= time

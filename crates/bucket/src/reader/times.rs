@@ -45,7 +45,8 @@ impl RemoteReader {
         // Only the first span can have records from before the start.
         let Some(first) = self.span_from(self.start).await? else { return Ok(None) };
         let manifest = self.manifest().await?;
-        let mut newest = self.newest_in(&first).await?.max(newest_of(manifest.spans_from(first.end)));
+        let mut newest =
+            self.newest_in(&first).await?.max(newest_of(manifest.spans_from(first.end)));
         for page in manifest.pages_from(first.end) {
             newest = newest.max(match page.base < first.end {
                 true => newest_of(self.page(page).await?.spans_from(first.end)),
@@ -87,15 +88,21 @@ impl RemoteReader {
         mut wanted: impl FnMut(Timestamp) -> bool,
     ) -> Result<Option<RemoteRecord>> {
         let bytes = self.catalog.block(self.partition, span, block).await?;
-        let (counted, damaged) = (self.counted(span), |_| self.catalog.damaged(self.partition, span));
+        let (counted, damaged) =
+            (self.counted(span), |_| self.catalog.damaged(self.partition, span));
         for batch in Batches(&bytes) {
             let batch = batch.map_err(damaged)?;
-            if batch.header.max_timestamp < Some(earliest) || batch.header.last_offset < self.start {
+            if batch.header.max_timestamp < Some(earliest) || batch.header.last_offset < self.start
+            {
                 continue;
             }
             let found = batch.find(|offset, time| counted.contains(&offset) && wanted(time));
             if let Some((offset, timestamp)) = found.map_err(damaged)? {
-                return Ok(Some(RemoteRecord { offset, timestamp, epoch: batch.header.leader_epoch }));
+                return Ok(Some(RemoteRecord {
+                    offset,
+                    timestamp,
+                    epoch: batch.header.leader_epoch,
+                }));
             }
         }
         Ok(None)

@@ -60,7 +60,8 @@ impl Ownership {
         match change {
             OwnershipChange::Claim { after, token } if after == self.serial() => {
                 let incarnation = self.latest.map_or(token, |claim| claim.incarnation);
-                self.confirmed = self.latest.replace(Claim { serial: after + 1, incarnation, token });
+                self.confirmed =
+                    self.latest.replace(Claim { serial: after + 1, incarnation, token });
             }
             OwnershipChange::BeginSweep { serial } if serial > self.last_sweep => {
                 self.oldest_upload = std::mem::replace(&mut self.last_sweep, serial);
@@ -74,6 +75,7 @@ impl Ownership {
     pub(crate) fn accounts_for(&self, claim: Claim) -> bool {
         let is_earlier =
             |known: Claim| known.incarnation == claim.incarnation && claim.serial < known.serial;
-        [self.latest, self.confirmed].contains(&Some(claim)) || self.confirmed.is_some_and(is_earlier)
+        [self.latest, self.confirmed].contains(&Some(claim))
+            || self.confirmed.is_some_and(is_earlier)
     }
 }

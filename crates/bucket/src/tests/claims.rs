@@ -86,7 +86,8 @@ async fn a_cluster_with_history_refuses_another_prefix() {
 async fn topics_without_claims_and_claims_of_a_later_format_are_left_alone() {
     let owner = Cluster::new(1).await;
     owner.upload_all(&Replica::with_batches(3)).await;
-    for path in owner.store.paths().await.iter().filter(|path| path.as_ref().starts_with("claims")) {
+    for path in owner.store.paths().await.iter().filter(|path| path.as_ref().starts_with("claims"))
+    {
         owner.store.inner.delete(path).await.unwrap();
     }
     assert!(refusal(&newcomer(&owner, CLUSTER)).await.ends_with("an unknown cluster"));

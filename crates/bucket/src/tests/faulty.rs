@@ -96,7 +96,12 @@ impl fmt::Display for FaultyStore {
 
 #[async_trait]
 impl ObjectStore for FaultyStore {
-    async fn put_opts(&self, path: &Path, data: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let (inner, path) = (self.inner.clone(), path.clone());
         Ok(self.run(async move { inner.put_opts(&path, data, options).await }).await?.0)
     }
@@ -104,33 +109,45 @@ impl ObjectStore for FaultyStore {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         self.state.lock().reads += 1;
         let (inner, path) = (self.inner.clone(), path.clone());
-        let (mut object, fault) = self.run(async move { inner.get_opts(&path, options).await }).await?;
+        let (mut object, fault) =
+            self.run(async move { inner.get_opts(&path, options).await }).await?;
         let GetResultPayload::Stream(whole) = object.payload else { unreachable!() };
         let spoil = move |bytes: Bytes| match fault {
             Some(ShortBytes) => bytes.slice(..bytes.len() / 2),
             // In a batch, no CRC covers this byte of the base offset.
-            Some(WrongBytes) => bytes.iter().enumerate().map(|(at, b)| b ^ u8::from(at == 7)).collect(),
+            Some(WrongBytes) => {
+                bytes.iter().enumerate().map(|(at, b)| b ^ u8::from(at == 7)).collect()
+            }
             _ => bytes,
         };
         object.payload = GetResultPayload::Stream(whole.map_ok(spoil).boxed());
         Ok(object)
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         let this = self.clone();
         let deleted = this.inner.delete_stream(paths).try_collect::<Vec<_>>();
-        let answer = async move { this.run(deleted).await.map(|(all, _)| stream::iter(all).map(Ok)) };
+        let answer =
+            async move { this.run(deleted).await.map(|(all, _)| stream::iter(all).map(Ok)) };
         stream::once(answer).try_flatten().boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let (this, inner, prefix) = (self.clone(), self.inner.clone(), prefix.cloned());
         let listed = async move { inner.list(prefix.as_ref()).try_collect::<Vec<_>>().await };
-        let answer = async move { this.run(listed).await.map(|(all, _)| stream::iter(all).map(Ok)) };
+        let answer =
+            async move { this.run(listed).await.map(|(all, _)| stream::iter(all).map(Ok)) };
         stream::once(answer).try_flatten().boxed()
     }
 
-    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         panic!("an interrupted upload would leave its parts behind")
     }
 

@@ -40,7 +40,8 @@ fn without_keys_no_client_is_made() {
         assert!(refusal.contains(needed) && refusal.ends_with("credentials=instance"), "{refusal}");
     }
     let account = ("AZURE_STORAGE_ACCOUNT_NAME", "a");
-    let half_a_login = [account, ("AZURE_STORAGE_ENDPOINT", endpoint.1), ("AZURE_CLIENT_SECRET", "hunter2")];
+    let half_a_login =
+        [account, ("AZURE_STORAGE_ENDPOINT", endpoint.1), ("AZURE_CLIENT_SECRET", "hunter2")];
     assert!(!refusal("az://logs", &half_a_login).contains("hunter2"));
     let keys = [endpoint, ("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "secret")];
     assert_eq!(open(" s3://logs/prod/\n", &keys).unwrap().url(), "s3://logs/prod");
@@ -55,7 +56,8 @@ async fn a_directory_is_a_store_if_it_exists() {
 
     let (objects, leader) = (open(&url, &[]).unwrap(), Replica::with_batches(40));
     let platform = Arc::new(Simulated { began: Instant::now(), rng: Mutex::default() });
-    let mut cluster = Cluster::on(FaultyStore::new(0), platform.clone(), CLUSTER, Committed::default());
+    let mut cluster =
+        Cluster::on(FaultyStore::new(0), platform.clone(), CLUSTER, Committed::default());
     cluster.claims = Claims::new(objects.clone(), platform, CLUSTER);
     cluster.catalog = Arc::new(Catalog::new(objects, MEMORY));
     cluster.claims.probe().await.unwrap();
@@ -66,7 +68,8 @@ async fn a_directory_is_a_store_if_it_exists() {
     assert_eq!(read.bytes, leader.batches(from, from.next()));
 
     cluster.committed.lock().logs.clear();
-    let sweeper = Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, delay: Duration::ZERO };
+    let sweeper =
+        Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, delay: Duration::ZERO };
     for _ in 0..3 {
         sweeper.sweep(&cluster, cluster.platform.time()).await.unwrap();
     }

@@ -84,13 +84,15 @@ impl Cluster {
     /// It has claimed an empty store.
     async fn new(seed: u64) -> Self {
         let platform = Simulated { began: Instant::now(), rng: Mutex::new(Rng::with_seed(seed)) };
-        let cluster = Self::on(FaultyStore::new(seed), Arc::new(platform), CLUSTER, Committed::default());
+        let cluster =
+            Self::on(FaultyStore::new(seed), Arc::new(platform), CLUSTER, Committed::default());
         cluster.claims.renew(&cluster).await.unwrap();
         cluster
     }
 
     fn on(store: FaultyStore, platform: Arc<dyn Platform>, id: Id, committed: Committed) -> Self {
-        let objects = Objects::new(Arc::new(store.clone()), "s3://logs".into(), vec![SECRET.into()]);
+        let objects =
+            Objects::new(Arc::new(store.clone()), "s3://logs".into(), vec![SECRET.into()]);
         let claims = Claims::new(objects.clone(), platform.clone(), id);
         let catalog = Arc::new(Catalog::new(objects, MEMORY));
         Self { store, platform, catalog, claims, committed: Mutex::new(committed) }

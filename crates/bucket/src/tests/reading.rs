@@ -132,7 +132,8 @@ async fn a_flipped_bit_anywhere_in_a_span_is_found_and_names_its_object() {
             bad[at] ^= 1;
             store.put(&path, bad.into()).await.unwrap();
             let reader = cluster.copy().reader().unwrap();
-            let error = reader.read(Offset(0), 1).await.err().or(reader.producers_at_end().await.err());
+            let error =
+                reader.read(Offset(0), 1).await.err().or(reader.producers_at_end().await.err());
             assert!(matches!(error, Some(Error::Damaged(url)) if url.ends_with(path.as_ref())));
         }
         store.put(&path, good.into()).await.unwrap();
@@ -172,7 +173,10 @@ async fn bytes_count_once_after_failed_uploads_and_changes_of_leader() {
     let second = start_with(size - SIZES.span - SIZES.block).await;
     let without_first = leader.batches(second, Offset(60)).len();
     assert!(second > Offset(0));
-    assert_eq!([start_with(without_first).await, start_with(without_first + 1).await], [second, Offset(0)]);
+    assert_eq!(
+        [start_with(without_first).await, start_with(without_first + 1).await],
+        [second, Offset(0)]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,9 @@ impl Replica {
     pub fn write(&self, times: &[i64], producer: Option<i64>, codec: Codec) {
         let mut batch = BatchBuilder::default();
         let value = format!("{:<30}", format!("{:?}", self.log.epochs().last()));
-        times.iter().for_each(|&time| batch.push(Timestamp(time), None, Some(value.as_bytes()), []));
+        times
+            .iter()
+            .for_each(|&time| batch.push(Timestamp(time), None, Some(value.as_bytes()), []));
         if let Some(id) = producer.map(ProducerId) {
             let known = self.log.producers().into_iter().find(|known| known.producer_id == id);
             let sequence = Sequence(known.map_or(0, |known| known.last_sequence.0 + 1));
@@ -55,7 +57,9 @@ impl Replica {
     }
 
     pub fn write_anything(&self, now: Timestamp, rng: &mut Rng) {
-        let times = Vec::from_iter((0..rng.usize(1..4)).map(|_| now.0 + rng.i64(..30_000).rem_euclid(30_000)));
+        let times = Vec::from_iter(
+            (0..rng.usize(1..4)).map(|_| now.0 + rng.i64(..30_000).rem_euclid(30_000)),
+        );
         let codec = [Codec::None, Codec::Lz4][rng.usize(..2)];
         match rng.u32(..8) {
             0..=1 => self.end_transaction(rng.i64(1..3), rng.bool()),
@@ -65,14 +69,14 @@ impl Replica {
     }
 
     pub fn commit(&self) {
-        simulation::commit(&self.log.store());
+        simulation::commit(self.log.store());
         self.log.set_high_watermark(self.log.ends().end);
     }
 
     /// Deletes its own copy of what lies before `offset`.
     pub fn evict(&self, offset: Offset) {
         self.log.trim(offset).unwrap();
-        simulation::retain(&self.log.store());
+        simulation::retain(self.log.store());
     }
 
     /// The batches that reach into `from..until`.
@@ -94,7 +98,9 @@ impl Replica {
         for offset in from.0..until.0 {
             let mut fetch = Fetch::new(Offset(offset), 1);
             fetch.until = End::LastStable;
-            aborts.extend(self.log.fetch(fetch).unwrap().aborted.iter().map(|a| (a.producer, a.first)));
+            aborts.extend(
+                self.log.fetch(fetch).unwrap().aborted.iter().map(|a| (a.producer, a.first)),
+            );
         }
         aborts.sort();
         aborts.dedup();

@@ -20,6 +20,9 @@ struct World {
     follower: Replica,
     /// All that the leader has ever had. It is never trimmed.
     whole: Replica,
+    /// Spans before this may have a transaction whose marker an unclean election lost, and which the
+    /// new leader could not upload again.
+    doubtful: Offset,
     /// The uploaders of all leaders so far, and the sweeper.
     tasks: JoinSet<()>,
     /// How often each thing has happened.
@@ -46,8 +49,8 @@ fn every_record_from_the_log_start_on_is_in_one_tier_or_the_other() {
 async fn run(seed: u64) -> BTreeMap<&'static str, usize> {
     let (cluster, rng) = (Arc::new(Cluster::new(seed).await), Rng::with_seed(seed));
     let (leader, follower, whole) = (Replica::with_batches(0), Replica::new(), Replica::new());
-    let (tasks, seen) = Default::default();
-    let mut world = World { cluster, rng, leader, follower, whole, tasks, seen };
+    let (doubtful, tasks, seen) = Default::default();
+    let mut world = World { cluster, rng, leader, follower, whole, doubtful, tasks, seen };
     world.start_uploader();
     world.tasks.spawn(keep_sweeping(world.cluster.clone()));
     for _ in 0..400 {
@@ -108,15 +111,15 @@ impl World {
                 self.trim(start);
             }
             69..71 => self.retain().await,
-            71..75 => self.cluster.store.state.lock().rate = [0, 0, 5, 30, 100][self.rng.usize(..5)],
-            _ => match self.check_anywhere().await {
-                Err(error) => {
-                    assert!(matches!(error, Error::Unavailable { .. } | Error::Damaged(_)), "{error}");
-                    assert!(!error.to_string().contains(SECRET));
-                    self.note("failed read");
-                }
-                Ok(()) => {}
-            },
+            71..75 => {
+                self.cluster.store.state.lock().rate = [0, 0, 5, 30, 100][self.rng.usize(..5)]
+            }
+            _ => {
+                let Err(error) = self.check_anywhere().await else { return };
+                assert!(matches!(error, Error::Unavailable { .. } | Error::Damaged(_)), "{error}");
+                assert!(!error.to_string().contains(SECRET));
+                self.note("failed read");
+            }
         }
     }
 
@@ -192,6 +195,11 @@ impl World {
             self.note("unclean loss");
         }
         self.leader = std::mem::replace(&mut self.follower, Replica::new());
+        let ends = self.leader.log.ends();
+        let open = self.leader.log.producers_before(end).unwrap().first_open_transaction();
+        if open.is_some_and(|first| first < ends.start) && end < self.whole.log.ends().end {
+            self.doubtful = self.doubtful.max(ends.start);
+        }
         self.whole.log.truncate(end).unwrap();
         self.cluster.committed.lock().leader_epoch.0 += 1;
         self.leader.log.lead(self.cluster.committed.lock().leader_epoch).unwrap();
@@ -217,19 +225,30 @@ impl World {
     }
 
     /// Returns the offset after what it has read.
-    async fn check_read(&self, reader: &RemoteReader, from: Offset, max_bytes: usize) -> Result<Offset> {
+    async fn check_read(
+        &self,
+        reader: &RemoteReader,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Offset> {
         let mut read = reader.read(from, max_bytes).await?.expect("the history has the offset");
         assert_eq!(read.bytes, self.whole.batches(from, read.end), "from {from}");
         assert!(read.bytes.len() <= max_bytes || Batches(&read.bytes).count() == 1);
         assert_eq!(reader.epoch_at(from).await?, self.whole.log.epoch_at(from), "at {from}");
-        if read.end <= self.whole.log.ends().last_stable && self.agreed_history().is_some() {
+        let is_decided = self.doubtful <= from && read.end <= self.whole.log.ends().last_stable;
+        if is_decided && self.agreed_history().is_some() {
             read.aborted.sort();
             assert_eq!(read.aborted, self.whole.aborts(from, read.end), "from {from}");
         }
         Ok(read.end)
     }
 
-    async fn check_times(&mut self, reader: &RemoteReader, start: Offset, end: Offset) -> Result<()> {
+    async fn check_times(
+        &mut self,
+        reader: &RemoteReader,
+        start: Offset,
+        end: Offset,
+    ) -> Result<()> {
         let mut records = Vec::new();
         for batch in Batches(&self.whole.batches(start, end)) {
             let buffer = &mut Vec::new();
@@ -261,7 +280,8 @@ impl World {
         }
         let named = reader.named_spans().await.unwrap();
         for path in cold.store.paths().await {
-            let is_named = crate::names::parse_span(&path).is_some_and(|span| named.contains(&span.2));
+            let is_named =
+                crate::names::parse_span(&path).is_some_and(|span| named.contains(&span.2));
             assert!(is_named || path.as_ref().starts_with("claims/"), "{path} is an orphan");
         }
     }

@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     pub cleaned: Offset,
     /// How far compaction may go: no transaction is open before it, and every replica has come that far.
     pub compactable: Offset,
+    /// The records before this are kept elsewhere too.
+    pub uploaded: Offset,
     pub config: Arc<LogConfig>,
     /// Whether retention is for another replica to decide.
     pub follows: bool,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Span, Survey};
-use crate::{Offset, Result, Timestamp};
+use crate::{LogConfig, Offset, Result, Timestamp};
 
 /// What retention makes of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub enum Retention {
     Due(Cause),
     /// It would be deleted, but not all of it is below the high watermark.
     Unreplicated,
+    /// It would be deleted, but not all of it is in the bucket.
+    NotUploaded,
     /// It is within the limits.
     #[non_exhaustive]
     Kept {
@@ -83,13 +85,27 @@ impl Survey {
         })
     }
 
+    /// The closed segments that are uploaded, oldest first. Each comes with the latest time up to it.
+    pub fn evictable(&self) -> Result<Vec<(Timestamp, &Span)>> {
+        let limit = self.uploaded.min(self.ends.high_watermark);
+        let (mut evictable, mut newest) = (Vec::new(), Timestamp(i64::MIN));
+        for span in self.spans.iter().take_while(|span| !span.active && span.end <= limit) {
+            newest = newest.max(span.segment.latest_time()?);
+            evictable.push((newest, span));
+        }
+        Ok(evictable)
+    }
+
     fn judge(&self, span: &Span, before: &Before) -> Result<Retention> {
-        let deletes = self.config.cleanup.delete;
-        let (max_age, floor) = (
-            self.config.retention.filter(|_| deletes),
-            self.config.retention_bytes.filter(|_| deletes),
-        );
+        let LogConfig { cleanup, retention, retention_bytes, internal, .. } = &*self.config;
+        let (max_age, floor) = match internal.local_retention {
+            Some(local) => (local.age, local.bytes),
+            None if cleanup.delete => (*retention, *retention_bytes),
+            None => (None, None),
+        };
+        let is_only_copy = internal.local_retention.is_some() && span.end > self.uploaded;
         let due = |cause| match before.all_due && span.end <= self.ends.high_watermark {
+            _ if is_only_copy && cause != Cause::Trimmed => Retention::NotUploaded,
             true => Retention::Due(cause),
             false => Retention::Unreplicated,
         };

@@ -86,6 +86,7 @@ impl SegmentStatus {
                 "is deleted at the next pass: it is older than retention.ms".into()
             }
             Retention::Unreplicated => "waits for the high watermark to pass it".into(),
+            Retention::NotUploaded => "waits for its upload".into(),
             Retention::Kept { newest, until, bytes_to_come } if newest > self.as_of => {
                 format!(
                     "newest record is dated {}, in the future; {}",

@@ -94,6 +94,18 @@ pub struct PartitionConfig {
     /// allows, and whether a batch that is larger than a segment gets a segment of its own. It is
     /// meant for small logs that reading the others depends on.
     pub essential: bool,
+    /// Set if the log's history is kept elsewhere. Retention then goes by these limits, and deletes
+    /// only what is [uploaded](crate::internal::PartitionLog::set_uploaded).
+    pub local_retention: Option<LocalRetention>,
+}
+
+/// How much of a tiered log stays on the disk, while the disk has room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LocalRetention {
+    /// `local.retention.ms`.
+    pub age: Option<Duration>,
+    /// `local.retention.bytes`.
+    pub bytes: Option<u64>,
 }
 
 /// How a log gets rid of records. With neither, it keeps everything.
@@ -159,6 +171,7 @@ impl Default for LogConfig {
                 unclean_election: false,
                 replicated: false,
                 essential: false,
+                local_retention: None,
             },
         }
     }

@@ -6,7 +6,7 @@
 //! | For | Start at |
 //! |---|---|
 //! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
-//! | Keeping a log's history elsewhere | [`ProducerTrail`] |
+//! | Keeping a log's history elsewhere | [`LocalRetention`], [`ProducerTrail`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
 //! | The console and the metrics | [`explore`], [`meters`] |
@@ -35,7 +35,7 @@ pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;
 pub use self::trail::ProducerTrail;
-pub use crate::config::{PartitionConfig, Setting, ValueKind};
+pub use crate::config::{LocalRetention, PartitionConfig, Setting, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;
 pub use crate::fs::Patience;

@@ -244,6 +244,18 @@ impl PartitionLog {
         self.parts.compactor.limit(offset);
     }
 
+    /// Says that the records which it had before `offset` at the time of `ends` are kept elsewhere.
+    /// A [tiered](super::PartitionConfig::local_retention) log deletes no others, unless it is
+    /// trimmed. It deletes these early if the disk runs low. When it is opened, none are uploaded.
+    pub fn set_uploaded(&self, offset: Offset, ends: Ends) {
+        let mut view = self.parts.state.view();
+        if view.marks.generation() == ends.generation {
+            view.role.uploaded = offset.min(ends.end);
+        }
+        drop(view);
+        self.parts.state.env().space.begin_evicting();
+    }
+
     /// The time by which its store judges age. With `None`, nothing is old. This is what a leader
     /// gives its followers for [`limit_age`](Self::limit_age).
     pub fn age_time(&self) -> Option<Timestamp> {

@@ -143,6 +143,9 @@ pub(super) fn load(
         .flushed
         .filter(|_| recorded.durable.is_some())
         .map_or(end.offset, |at| at.min(end.offset));
+    // A log that skipped its first offsets has no batches from which to derive their producers.
+    let skipped_to = segments.get(1).filter(|_| segments[0].size() == Position(0));
+    let trusted = skipped_to.map_or(trusted, |second| trusted.max(second.base));
     let (producers, snapshot, later) =
         load_producers(home, census, &mut files, &segments, trusted)?;
     let is_base = |offset| segments.index_of(offset).is_some();

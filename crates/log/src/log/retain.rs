@@ -11,7 +11,7 @@ use super::append::LogAppender;
 use super::backoff::CleaningBackoff;
 use super::commit::Committer;
 use super::discard::discard;
-use super::flush::Flusher;
+use super::flush::{Flusher, Upkeep};
 use super::pins::BackupPins;
 use super::recorder::Recorder;
 use super::state::LogState;
@@ -66,7 +66,17 @@ impl Retainer {
 
     /// Records a new start. Trims that are all begun before any is finished share one write.
     pub fn begin_trim(&self, offset: Offset) -> Result<BegunTrim> {
-        let _upkeep = self.flusher.lock();
+        self.begin_trim_holding(&self.flusher.lock(), offset)
+    }
+
+    /// The same, but it goes no further than what is uploaded.
+    pub fn begin_eviction(&self, offset: Offset) -> Result<BegunTrim> {
+        let upkeep = self.flusher.lock();
+        let uploaded = self.state.view().role.uploaded;
+        self.begin_trim_holding(&upkeep, offset.min(uploaded))
+    }
+
+    fn begin_trim_holding(&self, _: &Upkeep, offset: Offset) -> Result<BegunTrim> {
         self.state.check_writable()?;
         let ends = self.state.ends();
         if offset > ends.high_watermark {
@@ -118,6 +128,11 @@ impl Retainer {
         });
         if due == survey.spans.len() && !self.roll_if_at(survey.ends.end)? {
             due -= 1;
+        } else if due + 1 == survey.spans.len()
+            && matches!(judged, Some(Ok(Retention::NotUploaded)))
+        {
+            // A small active segment is not uploaded until it is closed.
+            self.roll_if_at(survey.ends.end)?;
         }
         if let Some(last) = survey.spans[..due].last() {
             // The snapshot and the recovery point must not depend on what is about to be deleted.
@@ -152,6 +167,14 @@ impl Retainer {
         expired.iter().for_each(|segment| segment.data.retire());
         discard(&self.state.home, &expired, None)?;
         Ok(expired.drain(..).map(|segment| segment.size().0).sum())
+    }
+
+    /// Rolls the active segment if it is large, so that it can be evicted.
+    pub fn roll_if_worthwhile(&self) -> Result<()> {
+        let (_upkeep, mut writer) = (self.flusher.lock(), self.appender.lock());
+        self.state.check_writable()?;
+        let end = self.state.view().marks.end();
+        if end.position.0 >= WORTH_A_ROLL { writer.roll(end.offset) } else { Ok(()) }
     }
 
     /// Rolls the active segment, unless the log has grown beyond `end`.

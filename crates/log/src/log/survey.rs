@@ -28,7 +28,8 @@ pub(super) fn survey(state: &LogState) -> Survey {
     let segment = segments.active().clone();
     let active = Span { segment, end: end.offset, size: end.position.0, active: true };
     let spans = closed.chain([active]).collect();
-    Survey { spans, ends, cleaned, compactable, config, follows, now, time }
+    let uploaded = role.uploaded;
+    Survey { spans, ends, cleaned, compactable, uploaded, config, follows, now, time }
 }
 
 /// Runs `look` on a survey, and again on a new one if it fails because a segment left the log.

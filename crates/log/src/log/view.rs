@@ -33,6 +33,8 @@ pub(crate) struct ReplicaRole {
     pub leaders_time: Option<Timestamp>,
     /// How far the caller lets compaction go, if the log is replicated.
     pub compactable: Offset,
+    /// The records before this are kept elsewhere too.
+    pub uploaded: Offset,
 }
 
 impl View {
@@ -104,6 +106,7 @@ impl View {
     ) {
         self.segments.replace(old, [shortened]);
         self.epochs.truncate(end.offset);
+        self.role.uploaded = self.role.uploaded.min(end.offset);
         self.marks.truncate(end, generation);
     }
 }

@@ -18,6 +18,7 @@ mod commit;
 mod deletion;
 mod deletion_wait;
 mod engine;
+mod eviction;
 mod identity;
 mod logs;
 mod open;

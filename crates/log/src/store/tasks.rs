@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::cleaner::Cleaner;
 use super::commit::GroupCommit;
+use super::eviction::evict;
 use super::logs::LogSet;
 use super::parking::Parking;
 use super::scrub::Scrubber;
@@ -66,6 +67,7 @@ impl TaskRunner {
                 Task::HighWatermarks => self.record_high_watermarks(),
                 Task::Scrub => self.scrubber.scrub_a_little(),
                 Task::MakeRoom => self.make_room(),
+                Task::Evict => evict(&self.logs, &self.cleaner),
                 Task::Retention => {
                     self.cleaner.schedule_retention(Duration::MAX);
                     self.cleaner.retain_routinely(self.logs.all_open());

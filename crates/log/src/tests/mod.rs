@@ -17,6 +17,7 @@ mod search;
 mod simulation;
 mod space;
 mod split;
+mod tiering;
 mod transactions;
 
 use std::path::Path;
