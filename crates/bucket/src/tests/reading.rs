@@ -249,6 +249,18 @@ async fn a_deleted_topics_objects_stay_for_the_delay_and_then_go() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_delay_does_not_begin_while_an_upload_can_still_be_recorded() {
+    let (cluster, leader) = (Cluster::new(1).await, Replica::with_batches(5));
+    let upload = cluster.upload_next(&mut cluster.uploader(&leader)).await.unwrap().unwrap();
+    cluster.sweep().await.unwrap();
+    cluster.record(upload.change, LeaderEpoch(0)).unwrap();
+    sleep(DELAY).await;
+    cluster.record(RemoteLogChange::Trim(Offset(5)), LeaderEpoch(0)).unwrap();
+    let swept = cluster.sweep().await.unwrap();
+    assert_eq!((swept.deleted, swept.condemned), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_upload_that_was_swept_cannot_be_recorded() {
     let (cluster, leader) = (Cluster::new(1).await, Replica::with_batches(5));
     let upload = cluster.upload_next(&mut cluster.uploader(&leader)).await.unwrap().unwrap();
