@@ -118,10 +118,10 @@ impl<K: Ord + Copy, V: Clone + Send + Sync + 'static> Cache<K, V> {
         download: &mut Option<impl Downloading<V>>,
     ) -> Option<Download<V>> {
         let mut entries = self.entries.lock();
+        entries.drop_abandoned();
         if let Some(entry) = entries.by_key.get(&key) {
             return Some(entry.download.clone());
         }
-        entries.drop_abandoned();
         let unread = entries.sizes[Use::Unread as usize];
         if unread > 0 && unread + size > limit {
             return None;

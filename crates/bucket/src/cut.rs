@@ -5,7 +5,7 @@ use chiplog_log::internal::{End, Fetch, LeaderEpoch, PartitionLog, Patience, Pro
 use chiplog_log::{Error, Offset};
 use chiplog_record::Batches;
 
-use crate::index::{Abort, Block, SpanIndex};
+use crate::index::{Abort, Block, Correction, SpanIndex};
 use crate::recorded::{Piece, Witness};
 
 /// A segment's offsets lie within this distance of its base.
@@ -64,11 +64,7 @@ pub(crate) fn cut(
         bytes.truncate(taken);
         index.blocks.push(Block { base, end: next, newest, bytes: Piece::of(size as u64, &bytes) });
         let aborts = fetched.aborted.iter().filter(|abort| abort.first < next);
-        index.aborts.extend(aborts.map(|a| Abort {
-            producer: a.producer,
-            first: a.first,
-            marker: a.marker,
-        }));
+        index.aborts.extend(aborts.map(Abort::from));
         blocks.push(Bytes::from(bytes));
         size += taken;
     }
@@ -78,4 +74,27 @@ pub(crate) fn cut(
     let has_open_transactions = producers.first_open_transaction().is_some();
     let witness = Witness::of(log, if has_open_transactions { ends.high_watermark } else { next });
     Ok((!blocks.is_empty()).then_some(Draft { blocks, index, epochs, witness }))
+}
+
+/// What a history needs that is shortened to end at `at`.
+pub(crate) struct Ending {
+    pub producers: ProducerTrail,
+    pub correction: Option<Correction>,
+    pub witness: Witness,
+}
+
+/// `None` until the transactions that are open at `at` have ended.
+pub(crate) fn ending_at(log: &PartitionLog, at: Offset) -> Result<Option<Ending>, Error> {
+    let (producers, ends) = (log.producers_before(at)?, log.ends());
+    if producers.first_open_transaction().is_none() || at < ends.start {
+        return Ok(Some(Ending { producers, correction: None, witness: Witness::of(log, at) }));
+    } else if ends.last_stable <= at {
+        return Ok(None);
+    }
+    let mut fetch = Fetch::new(at, 1);
+    fetch.until = End::LastStable;
+    let aborts =
+        log.fetch(fetch)?.aborted.iter().filter(|a| a.first < at).map(Abort::from).collect();
+    let witness = Witness::of(log, ends.high_watermark);
+    Ok(Some(Ending { producers, correction: Some(Correction { at, aborts }), witness }))
 }

@@ -1,6 +1,6 @@
 //! A span's index: its blocks, and the aborted transactions that reach into it.
 
-use chiplog_log::internal::ProducerId;
+use chiplog_log::internal::{Aborted, ProducerId};
 use chiplog_log::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,21 @@ pub(crate) struct Abort {
     pub marker: Offset,
 }
 
+/// An unclean election lost the records from `at` on. The transactions that were open there have
+/// ended anew, perhaps otherwise than the indexes say.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Correction {
+    pub at: Offset,
+    /// Those of them that were aborted.
+    pub aborts: Vec<Abort>,
+}
+
+impl From<&Aborted> for Abort {
+    fn from(&Aborted { producer, first, marker, .. }: &Aborted) -> Self {
+        Self { producer, first, marker }
+    }
+}
+
 impl SpanIndex {
     /// The blocks that have offsets from `from` on and before `end`.
     pub fn blocks_between(&self, from: Offset, end: Offset) -> impl Iterator<Item = Block> {
@@ -40,8 +55,18 @@ impl SpanIndex {
     }
 
     /// The producer and the first offset of each abort that reaches into `from..end`.
-    pub fn aborts_between(&self, from: Offset, end: Offset) -> Vec<(ProducerId, Offset)> {
+    pub fn aborts_between(
+        &self,
+        from: Offset,
+        end: Offset,
+        corrections: &[Correction],
+    ) -> Vec<(ProducerId, Offset)> {
         let later = &self.aborts[self.aborts.partition_point(|abort| abort.marker < from)..];
-        later.iter().filter(|a| a.first < end).map(|a| (a.producer, a.first)).collect()
+        let mut aborts = Vec::from_iter(later.iter().filter(|abort| abort.first < end));
+        for Correction { at, aborts: right } in corrections {
+            aborts.retain(|abort| !(abort.first < *at && *at <= abort.marker));
+            aborts.extend(right.iter().filter(|abort| abort.first < end && from <= abort.marker));
+        }
+        aborts.into_iter().map(|abort| (abort.producer, abort.first)).collect()
     }
 }

@@ -79,7 +79,10 @@ impl Location {
                 && SECRET_WORDS.iter().any(|word| name.contains(word))
         };
         let secrets = variables.iter().filter(|(name, _)| is_secret(name));
-        let secrets = Vec::from_iter(secrets.map(|(_, value)| value.clone()));
+        // An endpoint or a proxy may have a password in its URL.
+        let passwords =
+            variables.values().filter_map(|v| Some(Url::parse(v).ok()?.password()?.into()));
+        let secrets = Vec::from_iter(secrets.map(|(_, value)| value.clone()).chain(passwords));
         let store = self.store(credentials, variables).map_err(|reason| {
             let reason = crate::objects::without_secrets(&reason.to_string(), &secrets);
             Error::Settings(format!("cannot use {self}: {}", Escaped(&reason)))

@@ -8,6 +8,7 @@ use chiplog_log::internal::LeaderEpoch;
 use chiplog_log::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::index::Correction;
 use crate::recorded::{Head, Piece, SpanId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,6 +18,8 @@ pub(crate) struct Manifest {
     pub spans: Vec<Span>,
     /// Each leader epoch with its first offset.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
+    /// Oldest first.
+    pub corrections: Vec<Correction>,
     /// The bytes of all spans that the history has ever had.
     pub size: u64,
     /// The producer snapshot at the end of the history, in the same outline as this manifest.
@@ -81,7 +84,8 @@ impl Manifest {
     pub fn trimmed(&self, start: Offset) -> Self {
         let epochs = self.epochs[self.epochs_begun_by(start).saturating_sub(1)..].into();
         let (pages, spans) = (self.pages_from(start).into(), self.spans_from(start).into());
-        Self { pages, spans, epochs, size: self.size, producers: None }
+        let corrections = self.corrections.iter().filter(|c| c.at > start).cloned().collect();
+        Self { pages, spans, epochs, corrections, size: self.size, producers: None }
     }
 
     /// Makes a page of the spans, if there are so many. They must be those of the manifest in `head`.

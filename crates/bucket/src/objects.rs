@@ -111,8 +111,17 @@ impl Objects {
     }
 }
 
-/// S3 repeats the key's id and the session token in some of its errors.
+/// Keeps only the code of an error document, because S3 repeats session tokens in some of them.
 pub(crate) fn without_secrets(text: &str, secrets: &[String]) -> String {
+    let (plain, document) = text.split_once('<').unwrap_or((text, ""));
+    let code = document.split_once("Code>").and_then(|(_, rest)| rest.split('<').next());
     let secrets = secrets.iter().filter(|secret| !secret.is_empty());
-    secrets.fold(text.into(), |text: String, secret| text.replace(secret, "[hidden]"))
+    secrets
+        .fold([plain, code.unwrap_or("")].concat(), |text, secret| text.replace(secret, "[hidden]"))
+}
+
+#[test]
+fn an_error_document_is_reduced_to_its_code() {
+    let text = "403 for id: <?xml?><Error><Code>ExpiredToken</Code><Token-0>abc</Token-0></Error>";
+    assert_eq!(without_secrets(text, &["id".into()]), "403 for [hidden]: ExpiredToken");
 }

@@ -8,7 +8,7 @@ use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog, ProducerTrail};
 use object_store::PutPayload;
 use serde::Serialize;
 
-use crate::cut::{Draft, cut};
+use crate::cut::{Draft, Ending, cut, ending_at};
 use crate::manifest::{Manifest, Span};
 use crate::names::{self, SpanObject};
 use crate::reader::RemoteReader;
@@ -77,16 +77,20 @@ impl Uploader {
     ) -> Result<Option<Upload>> {
         let (start, before) = (recorded.start_in(&self.log), recorded.head.map(|h| h.span.nonce));
         let history = RemoteReader::new(&self.catalog, self.partition, recorded).zip(recorded.head);
-        let (after, lost) = match &history {
+        let outcome = match &history {
             Some((reader, head)) if !head.is_continued_by(&self.log) => {
                 self.rewind(reader, head, recorded.start, ownership).await?
             }
-            _ => match self.extend(history, start, ownership).await? {
-                None => return Ok(None),
-                head => (head, None),
-            },
+            _ => {
+                // A replica may have deleted what an unclean leader then took out of the history.
+                let gap = recorded.head.map(|head| head.end()..self.log.ends().start);
+                self.extend(history, start, ownership).await?.map(|head| (Some(head), gap))
+            }
         };
-        Ok(Some(Upload { change: RemoteLogChange::Upload { before, after, start }, lost }))
+        Ok(outcome.map(|(after, lost)| Upload {
+            change: RemoteLogChange::Upload { before, after, start },
+            lost: lost.filter(|lost| !lost.is_empty()),
+        }))
     }
 
     async fn extend(
@@ -136,28 +140,22 @@ impl Uploader {
     }
 
     /// Shortens the history to what the log agrees with. The new head is a span without batches.
+    /// Returns that head and the lost offsets, or `None` while a transaction must end first.
     async fn rewind(
         &mut self,
         reader: &RemoteReader,
         head: &Head,
         start: Offset,
         ownership: &Ownership,
-    ) -> Result<(Option<Head>, Option<Range<Offset>>)> {
+    ) -> Result<Option<(Option<Head>, Option<Range<Offset>>)>> {
         let (old, log) = (reader.manifest().await?, self.log.clone());
-        let agreed = agreed_end(&old, head.end(), start, &log);
-        let lost = Some(agreed.max(start)..head.end()).filter(|lost| !lost.is_empty());
-        let witness = Witness::of(&log, agreed);
-        // A transaction that is open there may end otherwise than the spans' indexes say, so it is
-        // uploaded again. Its records from before the local start keep their first outcome.
-        let read = self.platform.on_disk(move || {
-            let open = log.producers_before(agreed)?.first_open_transaction();
-            let end = open.map_or(agreed, |first| first.max(log.ends().start).min(agreed));
-            log.producers_before(end).map(|producers| (end, producers))
-        });
-        let (end, producers) = read.await?;
+        let end = agreed_end(&old, head.end(), start, &log);
+        let lost = Some(end.max(start)..head.end());
         if end <= start {
-            return Ok((None, lost));
+            return Ok(Some((None, lost)));
         }
+        let ending = self.platform.on_disk(move || ending_at(&log, end)).await?;
+        let Some(Ending { producers, correction, witness }) = ending else { return Ok(None) };
 
         let mut manifest = old.trimmed(start);
         manifest.pages.retain(|page| page.base < end);
@@ -168,6 +166,8 @@ impl Uploader {
         }
         manifest.spans.retain(|span| span.id.base < end);
         manifest.epochs.retain(|&(_, first)| first < end);
+        manifest.corrections.retain(|earlier| earlier.at < end);
+        manifest.corrections.extend(correction);
         if let Some(last) = manifest.spans.last_mut() {
             if last.end > end {
                 // It counts fewer bytes than it keeps, so that retention deletes nothing early.
@@ -183,7 +183,7 @@ impl Uploader {
         }
         let id = self.span_id(end..end, ownership);
         let head = self.finish(id, Outline::default(), manifest, producers, witness).await?;
-        Ok((Some(head), lost))
+        Ok(Some((Some(head), lost)))
     }
 
     fn span_id(&self, offsets: Range<Offset>, ownership: &Ownership) -> SpanId {

@@ -59,8 +59,8 @@ impl RemoteReader {
                 }
             }
             if taken > 0 {
-                let (bytes, aborted) =
-                    (bytes.slice(skipped..skipped + taken), index.aborts_between(from, end));
+                let aborted = index.aborts_between(from, end, &self.manifest().await?.corrections);
+                let bytes = bytes.slice(skipped..skipped + taken);
                 return Ok(Some(RemoteBatches { bytes, end, aborted }));
             }
             from = span.end;

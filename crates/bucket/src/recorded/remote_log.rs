@@ -79,7 +79,8 @@ impl Head {
     }
 
     /// Whether `log` is a continuation of the history. After an unclean election it may not be.
-    pub(crate) fn is_continued_by(&self, log: &PartitionLog) -> bool {
+    /// Until it is, retention must not go by the history, and no new replica may begin from it.
+    pub fn is_continued_by(&self, log: &PartitionLog) -> bool {
         let (ends, end) = (log.ends(), self.witness.end);
         end <= ends.start || (end <= ends.end && Witness::of(log, end) == self.witness)
     }
@@ -99,9 +100,11 @@ pub struct RemoteLog {
 /// What a leader asks the consensus to record.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum RemoteLogChange {
-    /// Moves the log start offset.
+    /// Moves the log start offset. [`RemoteLog::trim`] makes one.
+    #[non_exhaustive]
     Trim(Offset),
     /// Replaces the head.
+    #[non_exhaustive]
     Upload {
         /// The nonce of the head that it replaces.
         before: Option<Id>,
@@ -126,8 +129,13 @@ impl RemoteLog {
         if self.head.is_some() { start } else { start.max(log.ends().start) }
     }
 
+    /// The change that moves the log start offset towards `offset`, for the leader whose log is `log`.
+    pub fn trim(&self, log: &PartitionLog, offset: Offset) -> RemoteLogChange {
+        RemoteLogChange::Trim(offset.min(log.ends().high_watermark).max(self.start_in(log)))
+    }
+
     /// The offset before which the bucket is known to have what `log` has. A replica may delete
-    /// its own copy up to there.
+    /// its own copy up to there, provided that the prefix is still its cluster's.
     pub fn uploaded_of(&self, log: &PartitionLog) -> Offset {
         let is_committed = |head: &Head| head.witness.end <= log.ends().high_watermark;
         let head = self.head.filter(|head| is_committed(head) && head.is_continued_by(log));

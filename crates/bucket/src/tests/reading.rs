@@ -218,7 +218,7 @@ async fn an_unclean_leader_keeps_its_own_records_and_the_loss_is_reported() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_transaction_whose_marker_an_unclean_election_lost_is_uploaded_again() {
+async fn a_transaction_whose_marker_an_unclean_election_lost_gets_its_new_outcome() {
     let (cluster, old, new) = (Cluster::new(1).await, Replica::with_batches(1), Replica::new());
     (0..30).for_each(|_| old.write(&[1], Some(1), Codec::None));
     new.follow(&old);
@@ -228,10 +228,25 @@ async fn a_transaction_whose_marker_an_unclean_election_lost_is_uploaded_again()
     assert_eq!(cluster.remote().uploaded_of(&new.log), Offset(0));
 
     elect(&cluster, &new);
+    assert!(cluster.upload_next(&mut cluster.uploader(&new)).await.unwrap().is_none());
     new.end_transaction(1, false);
     assert_eq!(cluster.upload_all(&new).await, None);
     let read = cluster.reader().unwrap().read(Offset(1), 1).await.unwrap().unwrap();
     assert_eq!(read.aborted, [(chiplog_log::internal::ProducerId(1), Offset(1))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_after_two_unclean_elections_is_reported() {
+    let (cluster, first, second) =
+        (Cluster::new(1).await, Replica::with_batches(20), Replica::new());
+    second.follow(&first);
+    (0..30).for_each(|_| first.write(&[1], None, Codec::None));
+    cluster.upload_all(&first).await;
+    first.evict(Offset(40));
+    elect(&cluster, &second);
+    assert_eq!(cluster.upload_all(&second).await, Some(Offset(20)..Offset(50)));
+    elect(&cluster, &first);
+    assert_eq!(cluster.upload_all(&first).await, Some(Offset(20)..Offset(40)));
 }
 
 #[tokio::test(start_paused = true)]

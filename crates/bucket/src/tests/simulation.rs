@@ -20,9 +20,6 @@ struct World {
     follower: Replica,
     /// All that the leader has ever had. It is never trimmed.
     whole: Replica,
-    /// Spans before this may have a transaction whose marker an unclean election lost, and which the
-    /// new leader could not upload again.
-    doubtful: Offset,
     /// The uploaders of all leaders so far, and the sweeper.
     tasks: JoinSet<()>,
     /// How often each thing has happened.
@@ -49,8 +46,8 @@ fn every_record_from_the_log_start_on_is_in_one_tier_or_the_other() {
 async fn run(seed: u64) -> BTreeMap<&'static str, usize> {
     let (cluster, rng) = (Arc::new(Cluster::new(seed).await), Rng::with_seed(seed));
     let (leader, follower, whole) = (Replica::with_batches(0), Replica::new(), Replica::new());
-    let (doubtful, tasks, seen) = Default::default();
-    let mut world = World { cluster, rng, leader, follower, whole, doubtful, tasks, seen };
+    let (tasks, seen) = Default::default();
+    let mut world = World { cluster, rng, leader, follower, whole, tasks, seen };
     world.start_uploader();
     world.tasks.spawn(keep_sweeping(world.cluster.clone()));
     for _ in 0..400 {
@@ -73,8 +70,12 @@ async fn keep_sweeping(cluster: Arc<Cluster>) {
 }
 
 /// It goes on for a while after its leader was deposed. Its changes arrive late, twice or never.
-async fn keep_uploading(cluster: Arc<Cluster>, mut uploader: Uploader, mut rng: Rng) {
-    let epoch = cluster.committed.lock().leader_epoch;
+async fn keep_uploading(
+    cluster: Arc<Cluster>,
+    mut uploader: Uploader,
+    epoch: LeaderEpoch,
+    mut rng: Rng,
+) {
     while cluster.committed.lock().leader_epoch == epoch || rng.u32(..5) > 0 {
         sleep(Duration::from_secs(rng.u64(1..8))).await;
         let Ok(Some(Upload { change, .. })) = cluster.upload_next(&mut uploader).await else {
@@ -129,12 +130,13 @@ impl World {
 
     fn start_uploader(&mut self) {
         let uploader = self.cluster.uploader(&self.leader);
-        self.tasks.spawn(keep_uploading(self.cluster.clone(), uploader, self.rng.fork()));
+        let epoch = self.cluster.committed.lock().leader_epoch;
+        self.tasks.spawn(keep_uploading(self.cluster.clone(), uploader, epoch, self.rng.fork()));
     }
 
     fn trim(&self, start: Offset) {
         let epoch = self.cluster.committed.lock().leader_epoch;
-        self.cluster.record(RemoteLogChange::Trim(start), epoch).unwrap();
+        self.cluster.record(self.cluster.remote().trim(&self.leader.log, start), epoch).unwrap();
         self.leader.evict(start);
     }
 
@@ -195,11 +197,6 @@ impl World {
             self.note("unclean loss");
         }
         self.leader = std::mem::replace(&mut self.follower, Replica::new());
-        let ends = self.leader.log.ends();
-        let open = self.leader.log.producers_before(end).unwrap().first_open_transaction();
-        if open.is_some_and(|first| first < ends.start) && end < self.whole.log.ends().end {
-            self.doubtful = self.doubtful.max(ends.start);
-        }
         self.whole.log.truncate(end).unwrap();
         self.cluster.committed.lock().leader_epoch.0 += 1;
         self.leader.log.lead(self.cluster.committed.lock().leader_epoch).unwrap();
@@ -235,7 +232,7 @@ impl World {
         assert_eq!(read.bytes, self.whole.batches(from, read.end), "from {from}");
         assert!(read.bytes.len() <= max_bytes || Batches(&read.bytes).count() == 1);
         assert_eq!(reader.epoch_at(from).await?, self.whole.log.epoch_at(from), "at {from}");
-        let is_decided = self.doubtful <= from && read.end <= self.whole.log.ends().last_stable;
+        let is_decided = read.end <= self.whole.log.ends().last_stable;
         if is_decided && self.agreed_history().is_some() {
             read.aborted.sort();
             assert_eq!(read.aborted, self.whole.aborts(from, read.end), "from {from}");
