@@ -149,14 +149,14 @@ impl ReplicaFetcher {
     /// Sends a fetch. If one is standing already, it only reports a position that has changed.
     fn send_position(&mut self, id: PartitionId) {
         let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
-        let position = followed.replica.position(self.lane.leader, followed.fetch.is_none());
-        let Some(position) = position else { return };
-        let report = FollowerPosition { wants_more: false, ..position };
+        let Some(report) = followed.replica.position(self.lane.leader, false) else { return };
+        // If the other lane has changed the log, the answer to the standing fetch may be of no use.
+        let wants_more = followed.fetch.replace(report.tip) != Some(report.tip);
+        let position = FollowerPosition { wants_more, ..report };
         if followed.sent.replace(report) != Some(position) {
             self.unsent.put_u32(FollowerPosition::SIZE as u32);
             position.put(&mut self.unsent);
         }
-        followed.fetch.get_or_insert(position.tip);
         if position.committed < position.tip.end && !mem::replace(&mut followed.awaits_commit, true)
         {
             let commit = followed.replica.log().reach(End::Committed, position.committed.next());
