@@ -18,14 +18,16 @@ pub(crate) struct NodeClocks(BTreeMap<NodeId, (Instant, Timestamp)>);
 impl NodeClocks {
     /// Records a node's clock, and forgets the reports that are older than `session`.
     pub fn record(&mut self, node: NodeId, time: Timestamp, session: Duration) {
-        self.0.retain(|_, (reported, _)| reported.elapsed() < session);
-        self.0.insert(node, (Instant::now(), time));
+        let now = Instant::now();
+        self.0.retain(|_, (reported, _)| now < *reported + session);
+        self.0.insert(node, (now, time));
     }
 
     /// The time now, if a majority of a cluster of `nodes` agrees on it. If more nodes than that
     /// have reported, it takes a majority of those.
     pub fn majority(&self, nodes: usize) -> Option<Timestamp> {
-        let clocks = self.0.values().map(|(reported, time)| time.plus(reported.elapsed()));
+        let now = Instant::now();
+        let clocks = self.0.values().map(|&(reported, time)| time.plus(now - reported));
         majority_time(clocks.collect(), nodes)
     }
 }

@@ -67,9 +67,9 @@ impl Pace {
     /// The longest write time of this node and its followers. The controller reports it to all
     /// nodes.
     pub(crate) fn slowest(&self) -> Duration {
-        let own = self.own_write_time();
+        let (own, now) = (self.own_write_time(), Instant::now());
         let followers = &mut self.0.lock().followers;
-        followers.retain(|_, (reported, _)| reported.elapsed() < MEMORY);
+        followers.retain(|_, (reported, _)| now < *reported + MEMORY);
         followers.values().map(|&(_, write_time)| write_time).fold(own, Duration::max)
     }
 

@@ -14,9 +14,10 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// How often a node that serves sends a heartbeat to the controller.
+    /// The time between two [beats](until_next_beat). On each beat, the nodes send heartbeats to
+    /// the controller, and the controller sends Raft's heartbeats to the voters.
     pub fn heartbeat_interval(self) -> Duration {
-        self.session / 4
+        self.session / 3
     }
 
     /// How often a node checks the ISRs that it leads, and tries again what has failed.

@@ -1,6 +1,7 @@
 //! Which logs have changed lately, so that periodic work need not visit the others.
 
 use std::collections::BTreeSet;
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -13,6 +14,8 @@ pub(crate) struct Activity {
     active: Mutex<BTreeSet<LogName>>,
     /// The replicated logs that the store's owner should look at, by topic id and partition.
     stirred: Mutex<Vec<(Id, u32)>>,
+    /// The owner's task, while it waits for that list to have an entry.
+    owner: Mutex<Option<Waker>>,
 }
 
 /// One log's place in those lists.
@@ -47,6 +50,14 @@ impl Activity {
 
     pub fn stir(&self, topic_id: Id, partition: u32) {
         self.stirred.lock().push((topic_id, partition));
+        if let Some(owner) = self.owner.lock().take() {
+            owner.wake();
+        }
+    }
+
+    pub fn poll_stirred(&self, context: &Context) -> Poll<()> {
+        *self.owner.lock() = Some(context.waker().clone());
+        if self.stirred.lock().is_empty() { Poll::Pending } else { Poll::Ready(()) }
     }
 
     pub fn take_stirred(&self) -> Vec<(Id, u32)> {

@@ -149,10 +149,11 @@ impl ReplicaFetcher {
     /// Sends a fetch. If one is standing already, it only reports a position that has changed.
     fn send_position(&mut self, id: PartitionId) {
         let Some(followed) = self.partitions.get_mut(&id).filter(|f| !f.is_busy) else { return };
-        let Some(report) = followed.replica.position(self.lane.leader, false) else { return };
+        let Some(fetch) = followed.replica.position(self.lane.leader) else { return };
+        let report = FollowerPosition { wants_more: false, ..fetch };
         // If the other lane has changed the log, the answer to the standing fetch may be of no use.
-        let wants_more = followed.fetch.replace(report.tip) != Some(report.tip);
-        let position = FollowerPosition { wants_more, ..report };
+        let is_standing = followed.fetch.replace(fetch.tip) == Some(fetch.tip);
+        let position = if is_standing { report } else { fetch };
         if followed.sent.replace(report) != Some(position) {
             self.unsent.put_u32(FollowerPosition::SIZE as u32);
             position.put(&mut self.unsent);
@@ -294,38 +295,46 @@ mod tests {
         }
     }
 
+    /// A fetcher of an empty replica, to which the other lane appends after the first fetch. Also
+    /// returns the frame of a fetch from the new end.
+    async fn overtaken(store: &BrokerStore) -> (ReplicaFetcher, BytesMut) {
+        let (leader, followed) = (NodeId(1), follower(store));
+        let replica = followed.replica.clone();
+        let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true });
+        fetcher.follow(PARTITION, Some(followed));
+        fetcher.unsent.clear();
+
+        let mut batch = chiplog_record::BatchBuilder::default();
+        batch.push(chiplog_log::Timestamp(5), None, Some(b"v"), []);
+        let batch = batch.finish(chiplog_log::Codec::None).unwrap();
+        replica.log().append_replicated(&batch).unwrap().await.unwrap();
+        let mut next_fetch = BytesMut::new();
+        next_fetch.put_u32(FollowerPosition::SIZE as u32);
+        replica.position(leader).unwrap().put(&mut next_fetch);
+        (fetcher, next_fetch)
+    }
+
     #[tokio::test]
     async fn an_answer_that_the_other_lane_has_overtaken_is_followed_by_a_fetch() {
-        let diverges = answer(EPOCH, 0);
-        for relation in [diverges.relation, LogRelation::Obsolete] {
+        for relation in [answer(EPOCH, 0).relation, LogRelation::Obsolete] {
             let dir = tempfile::tempdir().unwrap();
             let store = BrokerStore::open(dir.path()).unwrap();
-            let (leader, followed) = (NodeId(1), follower(&store));
-            let replica = followed.replica.clone();
-            let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true });
-            fetcher.follow(PARTITION, Some(followed));
-            fetcher.unsent.clear();
-
-            let mut batch = chiplog_record::BatchBuilder::default();
-            batch.push(chiplog_log::Timestamp(5), None, Some(b"v"), []);
-            let batch = batch.finish(chiplog_log::Codec::None).unwrap();
-            let ticket = replica.log().append_replicated(&batch).unwrap();
-            ticket.await.unwrap();
-            fetcher
-                .receive(Delivery { relation, ..answer(EPOCH, 0) }, &mut Appends::default())
-                .await;
-            fetcher
-                .truncations
-                .next()
-                .await
-                .into_iter()
-                .for_each(|s| fetcher.on_stored(s.unwrap()));
-            fetcher.slow.join_next().await.into_iter().for_each(|s| fetcher.on_stored(s.unwrap()));
-
-            let mut next_fetch = BytesMut::new();
-            next_fetch.put_u32(FollowerPosition::SIZE as u32);
-            replica.position(leader, true).unwrap().put(&mut next_fetch);
+            let (mut fetcher, next_fetch) = overtaken(&store).await;
+            let overtaken = Delivery { relation, ..answer(EPOCH, 0) };
+            fetcher.receive(overtaken, &mut Appends::default()).await;
+            let stored = fetcher.truncations.next().await.or(fetcher.slow.join_next().await);
+            stored.into_iter().for_each(|stored| fetcher.on_stored(stored.unwrap()));
             assert_eq!(fetcher.unsent, next_fetch);
         }
+    }
+
+    #[tokio::test]
+    async fn a_standing_fetch_that_the_other_lane_has_overtaken_is_replaced() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = BrokerStore::open(dir.path()).unwrap();
+        let (mut fetcher, next_fetch) = overtaken(&store).await;
+        fetcher.send_position(PARTITION);
+        fetcher.send_position(PARTITION);
+        assert_eq!(fetcher.unsent, next_fetch);
     }
 }

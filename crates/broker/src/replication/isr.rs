@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chiplog_cluster::replica::{self, Rounds};
 use chiplog_cluster::{Command, NodeId, PartitionId};
@@ -47,19 +47,22 @@ impl ReplicaUpkeep {
         Self { node, store, controller, visits: Visits::new(KEPT_ROUNDS) }
     }
 
-    /// Makes a round at each retry interval. It waits neither for a disk nor for the controller.
-    /// What cannot be begun because the last such work is still running comes up in the next round.
+    /// Makes a round when a replica is due, but at most one in each retry interval. It waits neither
+    /// for a disk nor for the controller. What cannot be begun because the last such work is still
+    /// running comes up in the next round.
     pub async fn run(&self, settings: &ClusterSettings, mut feed: ChangeFeed) {
-        let (mut rounds, mut due, mut has_replicas) = (Rounds::default(), BTreeSet::new(), false);
+        let (mut rounds, mut due) = (Rounds::default(), BTreeSet::new());
         let (mut proposing, mut trimming) = (JoinSet::new(), JoinSet::new());
         loop {
-            match has_replicas {
-                true => sleep(settings.timing().retry_interval()).await,
-                false => feed.changed().await,
+            if due.is_empty() {
+                tokio::select! {
+                    () = feed.changed() => {}
+                    () = self.store.await_stirred() => {}
+                    () = sleep(rounds.next_due(Instant::now()).unwrap_or(Duration::MAX)) => {}
+                }
             }
             let changed = feed.advance().into_iter();
             due.extend(changed.filter(|&id| feed.topics.replicated(id).is_some()));
-            has_replicas |= !due.is_empty();
             due.append(&mut rounds.take_due(&self.store, Instant::now()));
             if due.is_empty() {
                 continue;
@@ -79,6 +82,7 @@ impl ReplicaUpkeep {
             if trimming.is_empty() && !trims.is_empty() {
                 trimming.spawn(on_spare_thread(move || follow_log_starts(&trims)));
             }
+            sleep(settings.timing().retry_interval()).await;
         }
     }
 

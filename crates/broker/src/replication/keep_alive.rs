@@ -8,7 +8,7 @@ use chiplog_log::Timestamp;
 use chiplog_wire::{Frames, Malformed};
 use tokio::time::{Interval, MissedTickBehavior, interval, interval_at};
 
-/// Each end sends an empty frame three times in a lease, so silence means that it is gone.
+/// Each end sends an empty frame on every second beat, which is three times in a lease, so silence means that it is gone.
 pub(super) struct KeepAlive {
     heartbeats: Interval,
     timeout: Duration,
@@ -18,7 +18,7 @@ pub(super) struct KeepAlive {
 
 impl KeepAlive {
     pub fn new(timing: Timing) -> Self {
-        let period = timing.lease() / 3;
+        let period = 2 * timing.heartbeat_interval();
         let first = tokio::time::Instant::now() + until_next_beat(Timestamp::now(), period);
         let mut heartbeats = interval_at(first, period);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Skip);

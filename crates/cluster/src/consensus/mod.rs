@@ -39,7 +39,7 @@ use crate::Timing;
 
 pub(crate) type Raft = openraft::Raft<Types, MetadataMachine>;
 
-/// A dead leader is replaced within half a session: first its lease ends, then an election timeout.
+/// A silent leader is replaced within a session: first its lease ends, then an election timeout.
 /// Neither needs to grow with slow disks, because elections stay disabled until the member allows
 /// them.
 pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
@@ -48,7 +48,9 @@ pub(crate) fn config(timing: Timing, has_peers: bool) -> Config {
     Config {
         heartbeat_interval: session / 11,
         election_timeout_min: session / 10,
-        election_timeout_max: session / 5,
+        election_timeout_max: session * 9 / 20,
+        // The controller sends them on the beat that all nodes keep.
+        enable_heartbeat: false,
         enable_elect: false,
         enable_pre_vote: Some(true),
         // A node may restart on an older copy of its disk, so it must not resume as the leader.

@@ -14,10 +14,10 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::machine::{Snapshot, SnapshotInfo};
-use super::{LogId, Raft, Types, Vote};
+use super::{Applied, LogId, Raft, Types, Vote};
 use crate::peers::{Answer, Peers, PendingCall, answer};
 use crate::{Metadata, Pace, Timing, Voter};
 
@@ -70,6 +70,13 @@ impl RaftMessage {
         match self {
             Self::PreVote(request) | Self::Vote(request) => Some(request.last_log_id),
             _ => None,
+        }
+    }
+
+    /// Lets a request for a vote pass although the lease of `leader` has not run out.
+    pub fn waive_lease_of(&mut self, leader: Vote) {
+        if let Self::Vote(request) = self {
+            request.leadership_transfer_from.get_or_insert(leader);
         }
     }
 
@@ -127,6 +134,7 @@ pub(crate) struct Network {
     pub timing: Timing,
     /// The members that have no vote.
     pub observers: watch::Receiver<BTreeSet<Voter>>,
+    pub applied: watch::Receiver<Applied>,
 }
 
 /// Sends to one voter. It sets its own timeouts, because openraft's do not adapt to slow disks.
@@ -164,6 +172,25 @@ impl VoterClient {
         };
         answer.and_then(Answer::decode).map_err(|error| Unreachable::new(&error))
     }
+
+    /// An observer never stands for election. So once it knows what is `committed`, it needs no
+    /// heartbeat until the metadata changes, unless it is fenced and may have lost entries.
+    async fn await_need_for_heartbeat(&mut self, committed: Option<LogId>) {
+        let (Network { observers, applied, timing, .. }, target) = (&mut self.network, self.target);
+        let has_news = |applied: &Applied| {
+            Some(applied.index) > committed.map(|id| id.index)
+                || !applied.metadata.nodes.is_unfenced(target.node)
+        };
+        let news = async {
+            sleep(timing.session / 2).await;
+            let _ = applied.wait_for(has_news).await;
+        };
+        tokio::select! {
+            biased;
+            _ = observers.wait_for(|all| !all.contains(&target)) => {}
+            () = news => {}
+        }
+    }
 }
 
 impl RaftNetworkV2<Types> for VoterClient {
@@ -174,15 +201,13 @@ impl RaftNetworkV2<Types> for VoterClient {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Sent<AppendResult<Types>> {
+        let committed = request.leader_commit;
         let appended = self.send(RaftMessage::Append(request), self.network.timing.session);
         let (appended, write_time): (Appended, _) = appended.await?;
         self.network.pace.record_follower(self.target.node, write_time);
         if self.is_for_heartbeats && matches!(appended, Appended::UpTo(_)) {
-            // An observer never stands for election, so it needs few heartbeats. openraft sends
-            // the next only once this one has ended.
-            let Network { observers, timing, .. } = &mut self.network;
-            let _ = timeout(timing.session, observers.wait_for(|all| !all.contains(&self.target)))
-                .await;
+            // openraft sends the next heartbeat only once this one has ended.
+            self.await_need_for_heartbeat(committed).await;
         }
         Ok(appended.into())
     }

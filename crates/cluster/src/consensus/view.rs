@@ -65,6 +65,12 @@ impl ConsensusView {
         newer.map(|vote| vote.leader_id.node_id).or(metrics.current_leader)
     }
 
+    /// The latest vote that this node has saved, or that a leader has sent it.
+    pub fn vote(&self) -> Vote {
+        let saved = self.raft.server_metrics().borrow_watched().vote;
+        self.leader_vote.borrow().filter(|vote| *vote > saved).unwrap_or(saved)
+    }
+
     /// Makes a new leader known as soon as its message arrives, however slow this node's disk is.
     pub fn observe_leader(&self, vote: Option<Vote>) {
         self.leader_vote.send_if_modified(|known| (vote > *known).then(|| *known = vote).is_some());
@@ -91,7 +97,7 @@ impl ConsensusView {
     }
 
     pub fn voters(&self) -> BTreeSet<Voter> {
-        self.membership().voter_ids().collect()
+        self.raft.server_metrics().borrow_watched().membership_config.voter_ids().collect()
     }
 
     /// Whether the leader sends its entries to this node with this directory, as a voter or not.
@@ -115,6 +121,11 @@ impl ConsensusView {
             .raft
             .with_raft_state(|state| state.membership_state.effective().voter_ids().collect());
         voters.await.unwrap_or_default()
+    }
+
+    /// On the leader: tells the voters that it still leads.
+    pub async fn send_heartbeats(&self) {
+        let _ = self.raft.trigger().heartbeat().await;
     }
 
     /// On the leader: has a majority confirm that it still leads, and returns an index that covers

@@ -13,6 +13,7 @@ use super::error::ControlFailure;
 use super::lease::Lease;
 use super::phase::Phase;
 use super::progress::ProgressWatch;
+use super::succession::Succession;
 use crate::NodeId;
 use crate::consensus::{ConsensusView, LOST_HISTORY, LogStore, Raft, RaftMessage};
 use crate::peers::{Answer, answer};
@@ -25,6 +26,7 @@ pub(crate) struct ControlHandler {
     pub(super) view: ConsensusView,
     pub(super) log: LogStore,
     pub(super) elections: Arc<ElectionPacer>,
+    pub(super) succession: Succession,
     pub(super) controller: Arc<Controller>,
     pub(super) voters: Arc<VoterChanges>,
     pub(super) progress: ProgressWatch,
@@ -62,9 +64,17 @@ impl ControlHandler {
         }
     }
 
+    /// A connection that carried the heartbeats of `node` has closed, so its process may have ended.
+    pub async fn handle_hang_up(self: Arc<Self>, node: NodeId) {
+        match self.view.is_leader() {
+            true => self.controller.clone().fence_if_dead(node).await,
+            false => self.succession.replace_if_dead(node).await,
+        }
+    }
+
     /// Passes a message to openraft, unless it would be unsafe for a node that may have lost entries,
     /// or whose leader has.
-    async fn deliver(&self, message: RaftMessage) -> Answer {
+    async fn deliver(&self, mut message: RaftMessage) -> Answer {
         if message.entry_ids().into_iter().any(|id| self.log.is_contradicted_by(id)) {
             self.stop_serving();
             return answer::<()>(Err("this node has applied other changes to the metadata"));
@@ -74,6 +84,9 @@ impl ControlHandler {
         }
         if matches!(message, RaftMessage::TransferLeader(_)) {
             self.elections.yield_to_successor();
+        }
+        if let Some(leader) = self.succession.dead_leader() {
+            message.waive_lease_of(leader);
         }
         self.view.observe_leader(message.leader_vote());
         message.deliver(&self.raft, &self.context.pace).await

@@ -9,7 +9,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 
-use super::controller::Controller;
 use super::handler::ControlHandler;
 use super::phase::Phase;
 use crate::NodeId;
@@ -29,7 +28,6 @@ pub(super) struct PeerListener {
     pub view: ConsensusView,
     pub phase: watch::Receiver<Phase>,
     pub handler: Arc<ControlHandler>,
-    pub controller: Arc<Controller>,
     pub broker: mpsc::UnboundedSender<PeerConnection>,
 }
 
@@ -76,16 +74,16 @@ impl PeerListener {
         }
     }
 
-    /// If a connection that carried heartbeats closes, the caller's process may have died.
     async fn serve_control(&self, caller: NodeId, stream: Stream) {
         let mut had_heartbeats = false;
         let handle = |request| {
-            had_heartbeats |= matches!(request, ControlRequest::Heartbeat(_));
+            had_heartbeats |=
+                matches!(request, ControlRequest::Heartbeat(_) | ControlRequest::Consensus(..));
             self.handler.handle(caller, request)
         };
         peers::serve(stream, handle).await;
         if had_heartbeats {
-            self.controller.clone().fence_if_dead(caller).await;
+            self.handler.clone().handle_hang_up(caller).await;
         }
     }
 }

@@ -30,6 +30,7 @@ mod options;
 mod parts;
 mod phase;
 mod progress;
+mod succession;
 mod waiting;
 
 pub use self::error::Error;

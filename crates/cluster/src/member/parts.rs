@@ -18,6 +18,7 @@ use super::listener::PeerListener;
 use super::local_store::LocalStore;
 use super::phase::Phase;
 use super::progress::ProgressWatch;
+use super::succession::Succession;
 use super::{Error, Lease, MemberOptions, PeerConnection};
 use crate::consensus::{self, ConsensusFiles, ConsensusView, LogStore, Network, Raft};
 use crate::host::Host;
@@ -36,7 +37,7 @@ pub(crate) struct MemberParts {
     client: ControlClient,
     pub(super) progress: ProgressWatch,
     elections: Arc<ElectionPacer>,
-    pub controller: Arc<Controller>,
+    controller: Arc<Controller>,
     voters: Arc<VoterChanges>,
     pub handler: Arc<ControlHandler>,
     pub(super) channel: NodeToControllerChannel,
@@ -73,8 +74,14 @@ impl MemberParts {
         let client = ControlClient::new(connect(peers.clone()), pace.clone());
         let transport = Arc::new(client.clone());
         let (observer_publisher, observers) = watch::channel(Default::default());
-        let network =
-            Network { peers: peers.clone(), transport, pace: pace.clone(), timing, observers };
+        let network = Network {
+            peers: peers.clone(),
+            transport,
+            pace: pace.clone(),
+            timing,
+            observers,
+            applied: applied.clone(),
+        };
         let config = Arc::new(consensus::config(timing, !is_single));
         let raft = Raft::new(me, config, network, log.clone(), machine).await;
         let raft = raft.map_err(|error| Error::CannotJoin(error.to_string()))?;
@@ -95,6 +102,7 @@ impl MemberParts {
         ));
         let controller = Arc::new(Controller::new(
             context.clone(),
+            host.clone(),
             Arc::new(Proposer::new(raft.clone(), view.clone(), log.clone(), host.clone())),
             view.clone(),
             client.clone(),
@@ -114,6 +122,12 @@ impl MemberParts {
             view: view.clone(),
             log: log.clone(),
             elections: elections.clone(),
+            succession: Succession::new(
+                context.clone(),
+                raft.clone(),
+                view.clone(),
+                client.clone(),
+            ),
             controller: controller.clone(),
             voters: voters.clone(),
             progress: progress.clone(),
@@ -216,7 +230,6 @@ impl MemberParts {
             view: self.view.clone(),
             phase: self.phase.clone(),
             handler: self.handler.clone(),
-            controller: self.controller.clone(),
             broker,
         }
     }

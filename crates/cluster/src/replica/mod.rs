@@ -413,8 +413,8 @@ impl Replica {
 
 /// As a follower.
 impl Replica {
-    /// The position to send to `leader`, if this replica follows that node.
-    pub fn position(&self, leader: NodeId, wants_more: bool) -> Option<FollowerPosition> {
+    /// The fetch to send to `leader`, if this replica follows that node.
+    pub fn position(&self, leader: NodeId) -> Option<FollowerPosition> {
         let mut state = self.state.lock();
         let leader_epoch = state.partition.leader_epoch;
         let Role::Follower(follower) = &mut state.role else { return None };
@@ -432,7 +432,7 @@ impl Replica {
             start,
             committed,
             durable,
-            wants_more,
+            wants_more: true,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Which replicas need their periodic work. An idle one is not visited.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chiplog_log::Offset;
 use chiplog_log::internal::BrokerStore;
@@ -39,6 +39,12 @@ impl Rounds {
             due.append(&mut self.telling_time);
         }
         due
+    }
+
+    /// How long until a replica is due that nothing has stirred. `None` means never.
+    pub fn next_due(&self, now: Instant) -> Option<Duration> {
+        let last = self.last_told.filter(|_| !self.telling_time.is_empty())?;
+        Some((last + TIME_STEP).saturating_duration_since(now))
     }
 
     /// Takes the result of maintaining one of them.

@@ -335,7 +335,7 @@ impl Process {
                 host.send(from, Message::reply(caller, Ok(broker.member.peers().hello())))
             }
             Message::Reply(deliver) => deliver(),
-            Message::HangUp => _ = self.runtime.spawn(parts.controller.clone().fence_if_dead(from)),
+            Message::HangUp => _ = self.runtime.spawn(parts.handler.clone().handle_hang_up(from)),
         }
     }
 
@@ -430,7 +430,7 @@ impl Process {
     fn fetch(&self, replica: &Replica) -> Option<()> {
         let (leader, mut bytes) =
             (self.broker.metadata().partition(replica.id())?.1.leader?, Vec::new());
-        replica.position(leader, true)?.put(&mut bytes);
+        replica.position(leader)?.put(&mut bytes);
         self.broker.host.send(leader, Message::Fetch(self.broker.broker_epoch()?, bytes.into()));
         Some(())
     }

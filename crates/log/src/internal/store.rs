@@ -128,6 +128,11 @@ impl BrokerStore {
         self.engine().env.activity.take_stirred()
     }
 
+    /// Completes when there is such a log. Only one task may wait for this.
+    pub async fn await_stirred(&self) {
+        std::future::poll_fn(|context| self.engine().env.activity.poll_stirred(context)).await
+    }
+
     /// The topic id that a log's directory has, if there is one.
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
         self.engine().logs.read_topic_id(name).map(|(id, _)| id)

@@ -60,6 +60,12 @@ impl HeartbeatManager {
         }
     }
 
+    /// Whether every node is unfenced, and has a session that lasts until `then`.
+    pub fn are_all_up_at(&self, nodes: &Nodes, then: Instant) -> bool {
+        let lasts = |id| self.sessions.get(&id).is_some_and(|session| then < session.deadline);
+        nodes.0.keys().all(|&id| nodes.is_unfenced(id) && lasts(id))
+    }
+
     /// The commands that fence and unfence nodes now. They are returned until they take effect.
     pub fn fencing_changes(&mut self, nodes: &Nodes, now: Instant) -> Vec<Command> {
         self.tick(now);

@@ -10,9 +10,8 @@ mod proposer;
 mod quorum;
 mod voters;
 
-use std::io;
-use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, UnexpectedEof};
 use std::sync::Arc;
+use std::time::Duration;
 
 use chiplog_log::Timestamp;
 use parking_lot::Mutex;
@@ -28,10 +27,12 @@ pub(super) use self::voters::VoterChanges;
 use super::context::MemberContext;
 use super::error::ControlFailure;
 use super::phase::Phase;
+use super::succession::is_dead;
 use crate::clocks::NodeClocks;
 use crate::consensus::ConsensusView;
+use crate::host::Host;
 use crate::rpc::{BrokerHeartbeat, BrokerHeartbeatReply, ControlClient};
-use crate::{Command, Fencing, NodeId};
+use crate::{Command, Fencing, NodeId, until_next_beat};
 
 /// The controller that last answered a heartbeat of this node, and when that heartbeat was sent.
 pub(super) type LastContact = Option<(NodeId, Instant)>;
@@ -39,6 +40,7 @@ pub(super) type LastContact = Option<(NodeId, Instant)>;
 /// Takes heartbeats and proposals while this node leads the consensus.
 pub(crate) struct Controller {
     context: MemberContext,
+    host: Arc<dyn Host>,
     proposer: Arc<Proposer>,
     view: ConsensusView,
     client: ControlClient,
@@ -64,6 +66,7 @@ fn now() -> std::time::Instant {
 impl Controller {
     pub(super) fn new(
         context: MemberContext,
+        host: Arc<dyn Host>,
         proposer: Arc<Proposer>,
         view: ConsensusView,
         client: ControlClient,
@@ -71,7 +74,7 @@ impl Controller {
         last_contact: watch::Receiver<LastContact>,
     ) -> Self {
         let (term, clocks, wake) = Default::default();
-        Self { context, proposer, view, client, phase, last_contact, term, clocks, wake }
+        Self { context, host, proposer, view, client, phase, last_contact, term, clocks, wake }
     }
 
     pub(super) async fn handle_heartbeat(
@@ -114,15 +117,9 @@ impl Controller {
         self.proposer.propose(commands).await
     }
 
-    /// Fences `node` without waiting for its session to end, if its process is dead. That shows in
-    /// a refused connection, or in an answer from a new directory that is not a member.
-    pub(crate) async fn fence_if_dead(self: Arc<Self>, node: NodeId) {
-        let probed = self.client.probe(node).await;
-        let is_refused = |error: io::Error| {
-            matches!(error.kind(), ConnectionRefused | ConnectionReset | UnexpectedEof)
-        };
-        let is_dead = probed.map_or_else(is_refused, |hello| !self.view.is_member(hello.voter));
-        if is_dead && self.view.is_leader() {
+    /// Fences `node` without waiting for its session to end, if its process is dead.
+    pub(super) async fn fence_if_dead(self: Arc<Self>, node: NodeId) {
+        if is_dead(node, &self.client, &self.view).await && self.view.is_leader() {
             self.with_term(|term| term.heartbeats.expire_session(node, now()));
             self.wake.notify_one();
         }
@@ -132,13 +129,11 @@ impl Controller {
     /// the broker is unfenced, because nothing else is left to decide.
     pub(super) async fn run(self: Arc<Self>, voters: Arc<VoterChanges>) {
         tokio::spawn(self.proposer.clone().run());
-        let MemberContext { timing, is_single, .. } = self.context;
+        let is_single = self.context.is_single;
         let (mut proposals, mut voter_review) = (JoinSet::new(), JoinSet::new());
         while !(is_single && matches!(*self.phase.borrow(), Phase::Serving(_))) {
-            // A node that may be about to lead looks more often.
-            let pause = timing.retry_interval() / if self.view.is_leader() { 1 } else { 4 };
             tokio::select! {
-                _ = timeout(pause, self.wake.notified()) => {}
+                _ = timeout(self.pause(), self.wake.notified()) => {}
                 Some(Ok(true)) = proposals.join_next() => {}
             }
             if !self.view.is_leader() {
@@ -151,6 +146,7 @@ impl Controller {
                 }
                 continue;
             }
+            self.view.send_heartbeats().await;
             // Ticks go on while a proposal waits for slow disks, or that would look like a pause.
             self.with_term(|term| term.heartbeats.tick(now()));
             if proposals.is_empty() {
@@ -165,6 +161,19 @@ impl Controller {
                 // After a failure, the next turn tries again.
                 voter_review.spawn(async move { voters.review().await.ok() });
             }
+        }
+    }
+
+    /// How long [`run`](Self::run) waits for its next turn.
+    fn pause(&self) -> Duration {
+        let timing = self.context.timing;
+        let beat = until_next_beat(self.host.time(), timing.heartbeat_interval());
+        let nodes = &self.view.metadata().nodes;
+        match &*self.term.lock() {
+            Some(term) if term.heartbeats.are_all_up_at(nodes, now() + beat) => beat,
+            Some(_) => timing.retry_interval(),
+            // It may be about to lead.
+            None => timing.retry_interval() / 4,
         }
     }
 
