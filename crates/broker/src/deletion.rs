@@ -16,7 +16,7 @@ use crate::disk::on_disk_thread;
 use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// A broker that is killed within this long after a jump of its clock does not remember the jump.
-const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct DeletionControl {
     store: BrokerStore,

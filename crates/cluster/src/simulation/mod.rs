@@ -97,7 +97,6 @@ broken! {
     it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll];
     it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll];
     it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss];
-    it_notices_an_acknowledgement_before_the_followers_have_synced: WaitForFollowersSync, false, [CrashAll, SlowDisk];
     it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause];
     it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave | RecopyAfterMissedCompaction, false, [Cut, Crash];
     it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss];

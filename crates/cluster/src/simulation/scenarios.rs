@@ -101,8 +101,21 @@ impl World {
 fn failover_on_healthy_disks_takes_under_three_seconds() {
     holds(|world| {
         let controller = world.controller();
-        world.end_for_good(controller, Ending::Kill);
+        world.end_for_good(controller, Ending::PowerCut);
         world.await_failover(controller, seconds(3))
+    });
+}
+
+#[test]
+fn a_killed_controller_is_replaced_before_any_timeout() {
+    holds(|world| {
+        let controller = world.controller();
+        world.end_for_good(controller, Ending::Kill);
+        // Its lease and the shortest election timeout take longer, even just before a heartbeat.
+        world.until("there is a new controller", Duration::from_millis(400), |world| {
+            world.nodes.iter().filter_map(|node| node.process.as_ref()).any(|p| p.has_controller())
+        })?;
+        world.await_failover(controller, seconds(1))
     });
 }
 
@@ -230,6 +243,20 @@ fn a_stale_node_erases_nothing_after_all_were_killed() {
             world.node(absent).resting_until = u64::MAX;
             world.await_writes(seconds(120))?;
             world.node(absent).calm();
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn what_was_acknowledged_outlives_a_power_cut_in_which_the_leader_loses_its_disk() {
+    needs(&[SafetyRule::WaitForFollowersSync], |world| {
+        let leader = world.plain().leader.unwrap();
+        world.set_sync_time(|node| node != leader, 450);
+        world.wait(seconds(3))?;
+        world.await_sync()?;
+        for node in world.ids() {
+            world.end(node, if node == leader { Ending::Wipe } else { Ending::PowerCut });
         }
         Ok(())
     });
