@@ -16,7 +16,9 @@ use crate::disk::on_disk_thread;
 use crate::metadata::{ControllerChannel, MetadataCache};
 
 /// A broker that is killed within this long after a jump of its clock does not remember the jump.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// A node of a cluster goes by the majority's clock, so a jump of its own deletes nothing.
+const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct DeletionControl {
     store: BrokerStore,
@@ -63,7 +65,9 @@ impl DeletionControl {
                     .submit(vec![Command::AdvanceRestore(Restore::Waiting)], false)
                     .await;
             }
-            tokio::time::sleep(CHECK_INTERVAL).await;
+            let is_alone = self.metadata.load().metadata.nodes.0.len() <= 1;
+            tokio::time::sleep(if is_alone { CHECK_INTERVAL } else { CLUSTER_CHECK_INTERVAL })
+                .await;
         }
     }
 

@@ -20,6 +20,8 @@ pub(crate) enum ControlRequest {
     Consensus(Voter, Box<RaftMessage>),
     /// Asks this voter for the id of its last log entry.
     LastEntry(Voter),
+    /// Asks for the vote of the last leader that this node has found dead.
+    DeadLeader,
     /// Asks the controller to add this member, which has this peer address. Any node forwards it.
     Join(Voter, String),
     /// For the controller, which answers with a [`BrokerHeartbeatReply`].

@@ -201,7 +201,7 @@ impl RaftNetworkV2<Types> for VoterClient {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Sent<AppendResult<Types>> {
-        let committed = request.leader_commit;
+        let committed = request.leader_commit.min(request.prev_log_id);
         let appended = self.send(RaftMessage::Append(request), self.network.timing.session);
         let (appended, write_time): (Appended, _) = appended.await?;
         self.network.pace.record_follower(self.target.node, write_time);

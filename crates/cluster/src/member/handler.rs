@@ -45,6 +45,9 @@ impl ControlHandler {
             }
             ControlRequest::Consensus(_, message) => self.deliver(*message).await,
             ControlRequest::LastEntry(_) => answer(Ok::<_, ControlFailure>(self.log.last())),
+            ControlRequest::DeadLeader => {
+                answer(Ok::<_, ControlFailure>(self.succession.dead_leader()))
+            }
             ControlRequest::Join(voter, address) => {
                 answer(self.voters.handle_join(caller, voter, address).await)
             }

@@ -3,13 +3,14 @@
 use std::io;
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, UnexpectedEof};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::context::MemberContext;
-use crate::NodeId;
 use crate::consensus::{ConsensusView, Raft, Vote};
-use crate::rpc::ControlClient;
+use crate::rpc::{ControlClient, ControlRequest};
+use crate::{NodeId, Voter};
 
 /// Whether the process of `node` has ended. That shows in a refused connection, or in an answer
 /// from a new directory that is not a member.
@@ -22,8 +23,8 @@ pub(super) async fn is_dead(node: NodeId, client: &ControlClient, view: &Consens
 
 /// Replaces a dead leader of the consensus before its lease has run out.
 ///
-/// Each voter decides for itself that the leader is dead. So the others do not follow a voter that
-/// is wrong about it.
+/// Each voter decides for itself that the leader is dead, and nobody stands until a majority has. So
+/// a voter that is wrong about it changes nothing.
 pub(super) struct Succession {
     context: MemberContext,
     raft: Raft,
@@ -65,7 +66,16 @@ impl Succession {
         }
         // Even the first waits a moment, so that the others have found the leader dead too.
         sleep(timing.session / 80 + pace.stretch(timing.session / 20) * rank as u32).await;
-        if self.view.vote() == vote && self.raft.runtime_config().is_elect_enabled() {
+        let others = voters.iter().filter(|voter| voter.node != node && *voter != me);
+        let ask = |voter: &Voter| {
+            self.client.call(voter.node, ControlRequest::DeadLeader, timing.session / 10)
+        };
+        let answers: Vec<io::Result<Option<Vote>>> = join_all(others.map(ask)).await;
+        let agreeing = 1 + answers.into_iter().flatten().filter(|&dead| dead == Some(vote)).count();
+        if 2 * agreeing > voters.len()
+            && self.view.vote() == vote
+            && self.raft.runtime_config().is_elect_enabled()
+        {
             let _ = self.raft.trigger().elect(false).await;
         }
     }

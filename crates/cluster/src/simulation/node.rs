@@ -29,6 +29,8 @@ pub struct Node {
     pub stays_down: bool,
     /// Whether connections are refused while it has no process. Without power, they time out.
     refuses_connections: bool,
+    /// The node whose probes it refuses although it runs.
+    pub seems_dead_to: Option<NodeId>,
     /// It may lack records that it acknowledged.
     pub may_lack_records: bool,
     pub sync_time: Duration,
@@ -64,6 +66,7 @@ impl Node {
             resting_until: 0,
             stays_down: false,
             refuses_connections: true,
+            seems_dead_to: None,
             may_lack_records: false,
             sync_time: Duration::from_millis(1),
             clock_error: 0,
@@ -153,6 +156,10 @@ impl Node {
 
     pub fn receive(&mut self, from: NodeId, message: Message, world: &mut World) {
         let refusal = match message {
+            Message::Probe(caller) if self.seems_dead_to == Some(from) => {
+                let refusal = Message::reply(caller, Err(ErrorKind::ConnectionRefused.into()));
+                return world.send((self.id, from), refusal);
+            }
             _ if self.process.is_some() => return self.inbox.push((from, message)),
             Message::Call { caller: Some(caller), .. } => {
                 Message::reply(caller, Err(ErrorKind::ConnectionRefused.into()))

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 
 use super::faults::Fault;
 use super::history::Flaw;
+use super::network::Message;
 use super::node::Ending;
 use super::world::{PLAIN, Setup, World, steps};
 use crate::sabotage::{BROKEN, SafetyRule};
@@ -115,7 +116,23 @@ fn a_killed_controller_is_replaced_before_any_timeout() {
         world.until("there is a new controller", Duration::from_millis(400), |world| {
             world.nodes.iter().filter_map(|node| node.process.as_ref()).any(|p| p.has_controller())
         })?;
-        world.await_failover(controller, seconds(1))
+        world
+            .until("it is fenced", seconds(1), |world| !world.plain().isr.contains(&controller))?;
+        world.await_failover(controller, seconds(2))
+    });
+}
+
+#[test]
+fn a_voter_that_takes_the_controller_for_dead_does_not_depose_it() {
+    holds(|world| {
+        let controller = world.controller();
+        let voter = world.ids().find(|&node| node != controller).unwrap();
+        world.node(controller).seems_dead_to = Some(voter);
+        world.send((controller, voter), Message::HangUp);
+        let deposed = world.until("", seconds(3), |world| {
+            !world.nodes[controller.0 as usize].process.as_ref().unwrap().has_controller()
+        });
+        deposed.map_or(Ok(()), |()| Err(Flaw::Stuck("the controller was deposed".into())))
     });
 }
 
