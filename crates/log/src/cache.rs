@@ -13,6 +13,10 @@ use crate::error::PartitionError;
 use crate::fs::{Disk, Draw, File, Map, Mode, WriteBack};
 use crate::{Error, Patience, Position, Result, parallel};
 
+/// The hand spares no more than so many before it lowers its demands. Otherwise each opening would
+/// visit every open file, when all of them have just been written to.
+const LONGEST_ROUND: usize = 256;
+
 /// Something that can be had again from its path.
 pub(crate) trait Resource: Sized + Send + Sync {
     fn open(disk: &Disk, path: &Path) -> Result<Self>;
@@ -109,7 +113,7 @@ impl<T: Resource> Cache<T> {
     /// Returns whether no more than `limit` are left.
     fn close_beyond(&self, limit: usize, may_sync: bool) -> bool {
         let mut ring = self.ring.lock();
-        let round = ring.len();
+        let round = ring.len().min(ring.len().saturating_sub(limit) + LONGEST_ROUND);
         // The first round spares what was used lately, and the second what needs a sync.
         for step in 0..(2 + usize::from(may_sync)) * round {
             if ring.len() <= limit {
