@@ -32,12 +32,18 @@ impl BackupArgs {
         let Self { dir, destination, dry_run, json } = self;
         let copied =
             with_progress(|progress| backup::backup(&dir, &destination, dry_run, progress));
-        let (BackupReport { path, copied, dropped, kept }, mut out) = (copied?, Output::new());
+        let (BackupReport { path, copied, dropped, kept, bucket }, mut out) =
+            (copied?, Output::new());
         let Copied { logs, bytes, written } = copied;
         for topic in dropped.iter().filter(|_| !json) {
             let verb = if dry_run { "Would drop" } else { "Dropped" };
             out.line(format!(
                 "{verb} the topic {topic} from the backup, because the source no longer has it."
+            ))?;
+        }
+        if let Some(url) = bucket.as_ref().filter(|_| !json) {
+            out.line(format!(
+                "The backup holds only what is on this disk. Older records are only in {url}."
             ))?;
         }
         let what = format!(
@@ -51,6 +57,7 @@ impl BackupArgs {
                 "backed_up": !dry_run,
                 "path": path.to_string_lossy(),
                 "dropped_topics": dropped,
+                "history_left_in": bucket,
                 "partitions": logs,
                 "bytes": bytes,
                 "copied_bytes": written,

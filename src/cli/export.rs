@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use chiplog_transfer::export::{self, ExportOutcome};
 use serde_json::json;
 
+use super::bucket::BucketAccess;
 use super::output::{Output, counted, say, with_progress};
 use super::{CliError, Result};
 
@@ -22,6 +23,8 @@ pub struct ExportArgs {
     /// The directory that contains Kafka's __cluster_metadata-0, if that is not KAFKA_DIR
     #[arg(long, value_name = "DIR")]
     metadata_dir: Option<PathBuf>,
+    #[command(flatten)]
+    access: BucketAccess,
     /// Run all checks, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -32,9 +35,11 @@ pub struct ExportArgs {
 
 impl ExportArgs {
     pub fn run(self) -> Result<()> {
-        let Self { dir, into, metadata_dir, dry_run, json } = self;
+        let Self { dir, into, metadata_dir, access, dry_run, json } = self;
+        let histories = access.open(&dir)?;
+        let histories = histories.as_ref().map(|histories| histories as _);
         let outcome = with_progress(|progress| {
-            export::export(&dir, &into, metadata_dir.as_deref(), dry_run, progress)
+            export::export(&dir, histories, &into, metadata_dir.as_deref(), dry_run, progress)
         });
         let mut out = Output::new();
         match outcome? {

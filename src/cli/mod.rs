@@ -4,6 +4,7 @@ pub mod acl;
 pub mod adopt;
 pub mod backup;
 pub mod bench;
+mod bucket;
 pub mod cluster;
 pub mod completions;
 mod confirm;

@@ -1,10 +1,13 @@
 //! `chiplog repair`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use chiplog_log::inspect::{self, Change, Repaired};
+use chiplog_log::inspect::{self, Change, Harm, Repaired};
+use chiplog_transfer::history::{RestoredSegment, restore_segments};
 use serde_json::json;
 
+use super::bucket::BucketAccess;
 use super::output::{Output, counted, with_progress};
 use super::verify::{offsets, print_finding};
 use super::{CliError, Result};
@@ -13,6 +16,11 @@ use super::{CliError, Result};
 pub struct RepairArgs {
     /// A data directory that no broker is using, or the directory of one partition
     dir: PathBuf,
+    /// Do not get damaged segments back from the bucket. Their records are then lost to consumers
+    #[arg(long)]
+    without_bucket: bool,
+    #[command(flatten)]
+    access: BucketAccess,
     /// Print what would be repaired, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -23,6 +31,9 @@ pub struct RepairArgs {
 
 impl RepairArgs {
     pub fn run(self) -> Result<()> {
+        if !self.without_bucket {
+            self.restore_from_bucket()?;
+        }
         let mut printed = Ok(());
         let mut announce = |change: &Change| {
             if printed.is_ok() {
@@ -41,6 +52,40 @@ impl RepairArgs {
                 counted(left, "fault")
             ))),
         }
+    }
+
+    fn restore_from_bucket(&self) -> Result<()> {
+        let dir = &self.dir;
+        let is_partition = !chiplog_cluster::has_metadata(dir);
+        let data_dir = if is_partition { &dir.join("..") } else { dir };
+        let advise = |error: CliError| {
+            error.with_remark("to repair without the bucket, add --without-bucket")
+        };
+        let Some(histories) = self.access.open(data_dir).map_err(advise)? else { return Ok(()) };
+        let report = with_progress(|progress| inspect::verify(dir, progress))?;
+        let damaged = report.damage().filter(|finding| finding.harm == Harm::Data);
+        let damaged =
+            Vec::from_iter(BTreeSet::from_iter(damaged.map(|finding| finding.path.clone())));
+        let restored =
+            restore_segments(data_dir, &histories.metadata, &damaged, &histories, self.dry_run);
+        let mut out = Output::new();
+        for RestoredSegment { path, offsets: range } in
+            restored.map_err(|error| advise(error.into()))?
+        {
+            let (first, last) = (range.start, range.end.0 - 1);
+            let verb = if self.dry_run {
+                "would be restored, and are then not lost"
+            } else {
+                "are restored"
+            };
+            let message =
+                format!("{path:?}: offsets {first} to {last} are in the bucket, and {verb}");
+            match self.json {
+                false => out.line(message)?,
+                true => out.json(&json!({"file": path.to_string_lossy(), "restored": offsets(&Some(range)), "message": message}))?,
+            }
+        }
+        Ok(out.flush()?)
     }
 
     fn print_change(&self, change: &Change) -> Result<()> {

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use chiplog_log::inspect::{self, Finding, Harm, Report};
 use serde_json::{Value, json};
 
+use super::bucket::{BucketAccess, Checked};
 use super::output::{Output, counted, with_progress};
 use super::{CliError, Result};
 
@@ -13,6 +14,11 @@ use super::{CliError, Result};
 pub struct VerifyArgs {
     /// A data directory, or the directory of one partition
     dir: PathBuf,
+    /// Also download and check all that the data directory's cluster has in its bucket
+    #[arg(long)]
+    bucket: bool,
+    #[command(flatten)]
+    access: BucketAccess,
     /// Print a line of JSON for each finding, and one for the totals
     #[arg(long)]
     json: bool,
@@ -23,14 +29,51 @@ impl VerifyArgs {
         let report = with_progress(|progress| inspect::verify(&self.dir, progress))?;
         let damage = report.damage().count();
         let printed = self.print(&report, damage);
+        let remote = self.bucket.then(|| self.check_bucket()).transpose()?.unwrap_or_default();
+        let printed =
+            printed.and_then(|()| if self.bucket { self.print_bucket(&remote) } else { Ok(()) });
         // The exit status reports damage even if nobody reads the output.
-        match damage {
-            0 => printed,
+        match (damage, remote.faults.len()) {
+            (0, 0) => printed,
+            (0, faults) => {
+                Err(CliError::new(format!("found {} in the bucket", counted(faults, "fault"))))
+            }
             _ => Err(CliError::new(format!(
                 "found {}; see `chiplog repair --dry-run`",
                 counted(damage, "fault")
             ))),
         }
+    }
+
+    fn check_bucket(&self) -> Result<Checked> {
+        let histories = self.access.open(&self.dir)?;
+        let none = || {
+            CliError::new(format!(
+                "{:?} is not a data directory that has history in a bucket",
+                self.dir
+            ))
+        };
+        histories.ok_or_else(none)?.check()
+    }
+
+    fn print_bucket(&self, Checked { spans, bytes, faults }: &Checked) -> Result<()> {
+        let mut out = Output::new();
+        for fault in faults {
+            match self.json {
+                true => out.json(&json!({"kind": "damage", "message": fault}))?,
+                false => out.line(format!("damage: {fault}"))?,
+            }
+        }
+        if self.json {
+            out.json(&json!({"spans": spans, "bytes": bytes, "faults": faults.len()}))?;
+        } else {
+            let (size, spans) = (ByteSize(*bytes), counted(*spans, "span"));
+            out.line(format!(
+                "Checked {size} in {spans} of the bucket: {}.",
+                verdict(faults.len())
+            ))?;
+        }
+        Ok(out.flush()?)
     }
 
     fn print(&self, report: &Report, damage: usize) -> Result<()> {
@@ -49,11 +92,15 @@ impl VerifyArgs {
         } else {
             let (segments, logs, size) =
                 (counted(*segments, "segment"), counted(*logs, "partition"), ByteSize(*bytes));
-            let verdict = if damage == 0 { "no damage".into() } else { counted(damage, "fault") };
+            let verdict = verdict(damage);
             out.line(format!("Checked {size} in {segments} of {logs}: {verdict}."))?;
         }
         Ok(out.flush()?)
     }
+}
+
+fn verdict(faults: usize) -> String {
+    if faults == 0 { "no damage".into() } else { counted(faults, "fault") }
 }
 
 pub(super) fn print_finding(out: &mut Output, finding: &Finding, as_json: bool) -> Result<()> {

@@ -111,6 +111,7 @@ impl From<chiplog_cluster::Error> for ApiError {
             Refused(Refusal::TooMany(..)) => Code::PolicyViolation,
             Refused(Refusal::ReplicationFactor(_)) => Code::InvalidReplicationFactor,
             Refused(Refusal::Assignment(_)) => Code::InvalidReplicaAssignment,
+            Refused(Refusal::Config(_)) => Code::InvalidConfig,
             Refused(Refusal::NoSuchNode(_)) => Code::BrokerIdNotRegistered,
             Refused(Refusal::NodeExists(_)) => Code::DuplicateVoter,
             Refused(Refusal::NodeInUse(..) | Refusal::LastNode) => Code::InvalidRequest,

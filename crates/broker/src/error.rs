@@ -28,6 +28,8 @@ pub enum Error {
     Cluster(String),
     #[error("{0}")]
     Adoption(String),
+    #[error("{0}")]
+    Bucket(String),
 }
 
 impl From<chiplog_cluster::Error> for Error {

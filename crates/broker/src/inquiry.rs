@@ -57,6 +57,8 @@ pub(crate) enum NodeQuestion {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum ReplicaQuery {
     Segments(PageQuery),
+    /// What only the bucket has.
+    Spans(PageQuery),
     Batches(PageQuery),
     Records(PageQuery),
     Trace(TraceQuery),

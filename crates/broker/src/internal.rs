@@ -62,3 +62,9 @@ pub fn listener_protocols(settings: &Settings) -> Vec<Protocol> {
 pub fn observer(starting: &Starting) -> Observer {
     starting.observer.clone()
 }
+
+/// A view of the bucket that the settings name. This sends no request.
+pub fn open_catalog(settings: &Settings) -> Result<Option<chiplog_bucket::Catalog>, ConfigError> {
+    let objects = settings.bucket.open()?;
+    Ok(objects.map(|objects| chiplog_bucket::Catalog::new(objects, settings.bucket.cache_bytes)))
+}

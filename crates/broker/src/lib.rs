@@ -9,7 +9,7 @@
 //! |---|---|
 //! | Basics | `settings`, `api_error`, `disk`, `meters`, `limits`, `node` |
 //! | The metadata, and changes to it | `metadata` |
-//! | Services on top of the metadata | `auth`, `changes`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication` |
+//! | Services on top of the metadata | `auth`, `changes`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication`, `tiering` |
 //! | The group and transaction coordinators | `coordination` |
 //! | Requests | `api`, `observe` |
 //! | Sockets | `connection`, `port`, `sockets`, `peer_server` |
@@ -45,6 +45,7 @@ mod server;
 mod services;
 mod settings;
 mod sockets;
+mod tiering;
 mod tuner;
 
 pub use broker::{Broker, Starting};

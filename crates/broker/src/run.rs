@@ -35,7 +35,7 @@ pub(crate) type Ready = BoxFuture<'static, Result<(), Error>>;
 
 impl BrokerRun {
     pub fn begin(settings: Settings, sockets: Sockets) -> Result<(Self, Ready), Error> {
-        let Sockets { ports, peers, protection } = sockets;
+        let Sockets { ports, peers, protection, bucket } = sockets;
         if is_foreign(&settings.data_dir, peers.is_some()) {
             return Err(Error::Foreign(settings.data_dir));
         }
@@ -60,7 +60,7 @@ impl BrokerRun {
             ports.iter().map(|p| (p.listener.name.clone(), p.endpoint(&settings))).collect();
         let (member, peer_connections) =
             services::join_cluster(&settings, &store, endpoints, protection, peers)?;
-        let (services, reconciler) = services::assemble(settings, &store, member);
+        let (services, reconciler) = services::assemble(settings, &store, member, bucket);
 
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
         let listeners = ports.iter().map(|port| port.listener.clone()).collect();

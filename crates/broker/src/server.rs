@@ -8,6 +8,7 @@ use chiplog_log::ConfigError;
 use chiplog_log::internal::Id;
 use futures_util::future::join_all;
 use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::changes::Author;
@@ -17,6 +18,7 @@ use crate::port::Port;
 use crate::reconcile::Reconciler;
 use crate::services::BrokerServices;
 use crate::settings::checks::check_authorizer;
+use crate::tiering::{self, Tiering};
 use crate::{Error, Settings, coordination, replication};
 
 /// The network threads of a temporary broker, of which there may be many. Others have one for each core.
@@ -48,10 +50,12 @@ impl BrokerServer {
             Ok(threads) => threads,
             Err(error) => return drop(ready.send(Err(Error::Runtime(error)))),
         };
+        let mut bucket_threads = None;
         runtime.block_on(async {
             tokio::spawn(replicate(services.clone(), peer_connections));
-            serve(&services, ports, stopping, ready).await
+            serve(&services, ports, stopping, ready, &mut bucket_threads).await
         });
+        drop(bucket_threads);
         drop(keep_reconciling);
         let _ = reconciler.join();
         // The tasks end first, because dropping the cluster member joins its thread, which no task may do.
@@ -81,12 +85,17 @@ async fn serve(
     ports: Vec<Port>,
     mut stopping: watch::Receiver<bool>,
     ready: oneshot::Sender<Result<(), Error>>,
+    bucket_threads: &mut Option<Runtime>,
 ) {
     let BrokerServices { settings, member, node, metadata, clients, connections, .. } = &**services;
     let started = tokio::select! {
         started = start(services) => started,
         _ = stopping.changed() => return,
     };
+    let started = started.and_then(|()| {
+        let threads = services.tiering.as_ref().map(Tiering::spawn).transpose();
+        threads.map(|threads| *bucket_threads = threads).map_err(Error::Runtime)
+    });
     let ports: Vec<_> = match started.and_then(|()| ports.into_iter().map(Port::listen).collect()) {
         Ok(ports) => ports,
         Err(error) => return drop(ready.send(Err(error))),
@@ -135,6 +144,8 @@ async fn start(services: &BrokerServices) -> Result<(), Error> {
     let metadata = member.metadata().await?.borrow().metadata.clone();
     check_authorizer(settings, &metadata).map_err(ConfigError::new)?;
     tuner.apply(&metadata.dynamic);
+    let checked = tiering::check_at_start(services.tiering.as_deref(), &metadata).await;
+    checked.map_err(|error| Error::Bucket(error.to_string()))?;
     member.serving().await?;
     let user = settings.security.missing_user(&metadata);
     let commands =

@@ -5,6 +5,7 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use chiplog_bucket::Objects;
 use chiplog_cluster::peers::{Calls, Protection, Purpose};
 use chiplog_cluster::{ClusterMember, Endpoints, Error, MemberOptions, PeerConnection};
 use chiplog_log::Durability;
@@ -37,6 +38,7 @@ use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
 use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
 use crate::settings::{TopicDefaults, cluster_defaults};
+use crate::tiering::Tiering;
 use crate::tuner::Tuner;
 
 /// What the server starts, stops and keeps alive. Nothing else sees this struct.
@@ -54,6 +56,7 @@ pub(crate) struct BrokerServices {
     pub transactions: Arc<TransactionCoordinator>,
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
+    pub tiering: Option<Arc<Tiering>>,
     pub upkeep: ReplicaUpkeep,
     pub fetchers: Arc<ReplicaFetcherManager>,
     pub peers: Arc<PeerServer>,
@@ -90,6 +93,7 @@ pub(crate) fn assemble(
     settings: Settings,
     store: &BrokerStore,
     member: ClusterMember,
+    bucket: Option<Objects>,
 ) -> (BrokerServices, Reconciler) {
     let (settings, member) = (Arc::new(settings), Arc::new(member));
     let node = Arc::new(LocalNode::new(store.identity().clone(), member.lease().clone()));
@@ -110,12 +114,24 @@ pub(crate) fn assemble(
         metadata.clone(),
         &log_dir,
     ));
+    let tiering = bucket.map(|objects| {
+        Arc::new(Tiering::new(
+            objects,
+            node.clone(),
+            settings.clone(),
+            store.clone(),
+            metadata.clone(),
+            member.clone(),
+        ))
+    });
+    let catalog = tiering.as_ref().map(|tiering| tiering.catalog.clone());
     let reconciler = Reconciler::new(
         node.clone(),
         member.clone(),
         store.clone(),
         defaults,
         metadata.clone(),
+        catalog.clone(),
         settings.limits.preopened_partitions,
     );
 
@@ -145,6 +161,7 @@ pub(crate) fn assemble(
         peers: member.peers().clone(),
         timing,
         visits: visits.clone(),
+        catalog: catalog.clone(),
     });
     let traffic = meters.traffic.clone();
     let fetches = ReplicaFetchServer { metadata: metadata.clone(), timing, traffic, visits };
@@ -177,6 +194,7 @@ pub(crate) fn assemble(
         metadata.clone(),
         configs.clone(),
         controller.clone(),
+        tiering.clone(),
     ));
     let topics = Arc::new(TopicInspector::new(node.id, store.clone(), configs.clone()));
     let inspector = Arc::new(NodeInspector::new(
@@ -192,7 +210,7 @@ pub(crate) fn assemble(
         topics,
         groups: finder.clone(),
         cluster: ClusterInspector { health, local: inspector.clone(), brokers },
-        metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone()),
+        metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone(), catalog),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
 
@@ -256,6 +274,7 @@ pub(crate) fn assemble(
         transactions,
         deletion,
         backups,
+        tiering,
         upkeep,
         fetchers,
         peers,

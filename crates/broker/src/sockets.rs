@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 
+use chiplog_bucket::Objects;
 use chiplog_cluster::peers::Protection;
 use chiplog_log::ConfigError;
 
@@ -16,13 +17,15 @@ pub(crate) struct Sockets {
     /// For the other nodes, unless this is a single broker.
     pub peers: Option<TcpListener>,
     pub protection: Protection,
+    /// The client of the bucket, which has sent no request yet.
+    pub bucket: Option<Objects>,
 }
 
 impl Sockets {
     /// Checks the settings, and takes the ports: those that the broker had `before`, if it has run.
     pub fn bind(settings: &Settings, before: &[(String, SocketAddr)]) -> Result<Self, Error> {
-        let Checked { listeners, peer_address, protection } =
-            checks::check(settings).map_err(|all| {
+        let Checked { listeners, peer_address, protection, bucket } = checks::check(settings)
+            .map_err(|all| {
                 ConfigError::new(
                     Vec::from_iter(all.iter().map(ToString::to_string)).join("; also, "),
                 )
@@ -30,7 +33,7 @@ impl Sockets {
         let mut before = before.iter().map(|(_, address)| address.port());
         let ports = listeners.into_iter().map(|listener| Port::bind(listener, before.next()));
         let ports = ports.collect::<Result<_, _>>()?;
-        Ok(Self { ports, peers: peer_address.map(listen).transpose()?, protection })
+        Ok(Self { ports, peers: peer_address.map(listen).transpose()?, protection, bucket })
     }
 }
 

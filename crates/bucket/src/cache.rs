@@ -80,10 +80,21 @@ impl<K: Ord + Copy, V: Clone + Send + Sync + 'static> Cache<K, V> {
         value
     }
 
-    /// Begins a download that a reader will probably want. Such downloads get only half of the
-    /// cache. Returns false if there is no room.
+    /// Begins a download that a reader will probably want. Returns false if there is no room.
     pub fn prefetch(&self, key: K, size: u64, download: impl Downloading<V>) -> bool {
-        self.find_or_begin(key, size, self.capacity / 2, &mut Some(download)).is_some()
+        self.find_or_begin(key, size, self.capacity_ahead(), &mut Some(download)).is_some()
+    }
+
+    /// Whether so many bytes can be prefetched.
+    pub fn has_room_ahead(&self, size: u64) -> bool {
+        let mut entries = self.entries.lock();
+        entries.drop_abandoned();
+        entries.sizes[Use::Unread as usize] + size <= self.capacity_ahead()
+    }
+
+    /// The rest is left for readers that wait.
+    fn capacity_ahead(&self) -> u64 {
+        self.capacity / 3 * 2
     }
 
     /// Adds a value that needs no download.

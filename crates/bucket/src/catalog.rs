@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use chiplog_log::internal::{Id, ProducerTrail};
+use futures_util::FutureExt;
+use object_store::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::cache::{Cache, Downloading, Use};
@@ -11,7 +13,7 @@ use crate::index::{Block, SpanIndex};
 use crate::manifest::{Manifest, Span};
 use crate::names::{self, SpanObject};
 use crate::recorded::{Head, PartitionKey, Piece, SpanId};
-use crate::{Error, Objects, Result};
+use crate::{BlockBuffers, Error, Objects, Result};
 
 /// Wrong bytes may be the network's fault, so they are asked for so many times in all.
 const ATTEMPTS: usize = 3;
@@ -22,6 +24,7 @@ type Key = (PartitionKey, Id, u64);
 /// One node's view of the bucket. It keeps nothing on the disk.
 pub struct Catalog {
     objects: Objects,
+    buffers: BlockBuffers,
     manifests: Cache<Key, Arc<Manifest>>,
     indexes: Cache<Key, Arc<SpanIndex>>,
     blocks: Cache<Key, Bytes>,
@@ -37,12 +40,16 @@ struct Address {
 }
 
 impl Address {
-    fn in_outline(partition: PartitionKey, span: SpanId, piece: Piece) -> Self {
-        Self { partition, span, object: SpanObject::Outline, piece }
+    fn in_sidecar(partition: PartitionKey, span: SpanId, piece: Piece) -> Self {
+        Self { partition, span, object: SpanObject::Sidecar, piece }
     }
 
     fn of_block(partition: PartitionKey, span: &Span, block: Block) -> Self {
         Self { partition, span: span.id, object: SpanObject::Batches, piece: block.bytes }
+    }
+
+    fn path(&self) -> Path {
+        names::span(self.partition, self.span, self.object)
     }
 
     fn key(&self) -> Key {
@@ -55,6 +62,7 @@ impl Catalog {
     pub fn new(objects: Objects, memory: u64) -> Self {
         Self {
             objects,
+            buffers: BlockBuffers::default(),
             manifests: Cache::new(memory / 8),
             indexes: Cache::new(memory / 8),
             blocks: Cache::new(memory / 8 * 6),
@@ -64,6 +72,11 @@ impl Catalog {
     /// The store that it reads.
     pub fn objects(&self) -> &Objects {
         &self.objects
+    }
+
+    /// The memory that this node's uploads share.
+    pub fn buffers(&self) -> &BlockBuffers {
+        &self.buffers
     }
 
     /// The bytes that it holds or is downloading.
@@ -79,20 +92,20 @@ impl Catalog {
         self.blocks.forget(is_of_topic);
     }
 
-    /// The manifest that lies at `piece` in the outline of `holder`.
+    /// The manifest that lies at `piece` in the sidecar of `holder`.
     pub(crate) async fn manifest(
         &self,
         partition: PartitionKey,
         holder: SpanId,
         piece: Piece,
     ) -> Result<Arc<Manifest>> {
-        let at = Address::in_outline(partition, holder, piece);
+        let at = Address::in_sidecar(partition, holder, piece);
         self.manifests.get(at.key(), piece.size, self.download(at, from_json)).await
     }
 
     /// Saves the first reader of a manifest that was just uploaded a request.
     pub(crate) fn remember(&self, partition: PartitionKey, head: &Head, manifest: Manifest) {
-        let at = Address::in_outline(partition, head.span, head.manifest);
+        let at = Address::in_sidecar(partition, head.span, head.manifest);
         self.manifests.insert(at.key(), at.piece.size, Arc::new(manifest));
     }
 
@@ -102,7 +115,7 @@ impl Catalog {
         holder: SpanId,
         piece: Piece,
     ) -> Result<ProducerTrail> {
-        let at = Address::in_outline(partition, holder, piece);
+        let at = Address::in_sidecar(partition, holder, piece);
         self.download(at, |bytes| ProducerTrail::decode(&bytes)).await
     }
 
@@ -111,8 +124,13 @@ impl Catalog {
         partition: PartitionKey,
         span: &Span,
     ) -> Result<Arc<SpanIndex>> {
-        let at = Address::in_outline(partition, span.id, span.index);
+        let at = Address::in_sidecar(partition, span.id, span.index);
         self.indexes.get(at.key(), at.piece.size, self.download(at, from_json)).await
+    }
+
+    pub(crate) fn prefetch_index(&self, partition: PartitionKey, span: &Span) {
+        let at = Address::in_sidecar(partition, span.id, span.index);
+        self.indexes.prefetch(at.key(), at.piece.size, self.download(at, from_json));
     }
 
     pub(crate) async fn block(
@@ -125,10 +143,31 @@ impl Catalog {
         self.blocks.get(at.key(), at.piece.size, self.download(at, Some)).await
     }
 
-    /// Returns false if there is no room for it.
-    pub(crate) fn prefetch(&self, partition: PartitionKey, span: &Span, block: Block) -> bool {
-        let at = Address::of_block(partition, span, block);
-        self.blocks.prefetch(at.key(), at.piece.size, self.download(at, Some))
+    /// Begins to download those of these adjacent `blocks` that it lacks, in one request. Returns
+    /// false if there is no room for them.
+    pub(crate) fn prefetch(&self, partition: PartitionKey, span: &Span, blocks: &[Block]) -> bool {
+        let places = Vec::from_iter(blocks.iter().map(|&b| Address::of_block(partition, span, b)));
+        let is_lacking = |at: &Address| self.blocks.use_of(at.key()).is_none();
+        let Some(first) = places.iter().position(is_lacking) else { return true };
+        let (places, objects) = (&places[first..], self.objects.clone());
+        let prefetch_alone =
+            |&at: &Address| self.blocks.prefetch(at.key(), at.piece.size, self.download(at, Some));
+        let sizes = Vec::from_iter(places.iter().map(|at| at.piece.size));
+        if objects.is_directory() {
+            return places.iter().all(prefetch_alone);
+        } else if !self.blocks.has_room_ahead(sizes.iter().sum()) {
+            return false;
+        }
+        let (path, start) = (places[0].path(), places[0].piece.position);
+        let together =
+            async move { objects.get_pieces(&path, start, &sizes).await }.boxed().shared();
+        places.iter().enumerate().all(|(place, &at)| {
+            let (together, alone) = (together.clone(), self.download(at, Some));
+            self.blocks.prefetch(at.key(), at.piece.size, async move {
+                let own = together.await?.swap_remove(place);
+                if at.piece.is(&own) { Ok(own) } else { alone.await }
+            })
+        })
     }
 
     pub(crate) fn use_of(&self, partition: PartitionKey, span: &Span, block: Block) -> Option<Use> {
@@ -147,10 +186,10 @@ impl Catalog {
     ) -> impl Downloading<V> + use<V> {
         let objects = self.objects.clone();
         async move {
-            let path = names::span(at.partition, at.span, at.object);
+            let path = at.path();
             for _ in 0..ATTEMPTS {
                 let bytes = objects.get_range(&path, at.piece.range()).await?;
-                if Piece::of(at.piece.position, &bytes) == at.piece
+                if at.piece.is(&bytes)
                     && let Some(value) = decode(bytes)
                 {
                     return Ok(value);

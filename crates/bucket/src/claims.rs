@@ -29,8 +29,9 @@ pub struct Claims {
 
 impl Claims {
     /// For the cluster with this id.
-    pub fn new(objects: Objects, platform: Arc<dyn Platform>, cluster: Id) -> Self {
-        Self { objects, platform, cluster }
+    pub fn new(objects: Objects, platform: Arc<dyn Platform>, cluster: &str) -> Self {
+        // Kafka takes any text as a cluster id. Its claims' tokens tell such clusters apart.
+        Self { objects, platform, cluster: Id::parse(cluster).unwrap_or(Id([0; 16])) }
     }
 
     /// Fails with [`NotOurs`](Error::NotOurs) if the prefix is another's. Returns the ownership
@@ -55,6 +56,7 @@ impl Claims {
             // Of two copies that claim at the same time, at least one now sees the other's claim.
             (ownership, found) = self.inspect(registry).await?;
             let Some(confirmed) = ownership.confirmed else { continue };
+            registry.commit(OwnershipChange::Verify { serial: after + 1 }).await?;
             let old = found.iter().filter(|claim| claim.serial < confirmed.serial);
             let old = Vec::from_iter(old.map(|&claim| names::claim(self.cluster, claim)));
             return self.objects.delete(&old).await.map(|()| ownership);
@@ -73,7 +75,8 @@ impl Claims {
             let (object, reason) = (self.objects.url_of(&path), "the listing lacks it".into());
             return Err(Error::Unavailable { action: "list", object, reason });
         }
-        self.objects.delete(&[path]).await
+        let trial = names::dated(PROBES, self.platform.time(), self.platform.random());
+        self.objects.delete(&[vec![path], self.objects.try_shortcut(trial).await].concat()).await
     }
 
     async fn write(&self, claim: Claim) -> Result<()> {
@@ -88,13 +91,18 @@ impl Claims {
         let (ownership, mut found) = (registry.ownership().await?, Vec::new());
         for path in &listed {
             let refusal = match names::parse_claim(path) {
-                None => format!("it has {}, which a later release may have written", self.objects.url_of(path)),
-                Some((cluster, _)) if cluster != self.cluster => format!("it belongs to the cluster {cluster}"),
+                None => format!(
+                    "it has {}, which a later release may have written",
+                    self.objects.url_of(path)
+                ),
+                Some((cluster, _)) if cluster != self.cluster => {
+                    format!("it belongs to the cluster {cluster}")
+                }
                 Some((_, claim)) if ownership.accounts_for(claim) => {
                     found.push(claim);
                     continue;
                 }
-                Some(_) => "another copy of this cluster has used it since. This copy is a restored backup, or its directories were copied or rolled back".into(),
+                Some(_) => return Err(Error::Superseded(self.objects.url().into())),
             };
             return Err(self.not_ours(&refusal));
         }

@@ -5,6 +5,7 @@ use chiplog_log::internal::{End, Fetch, LeaderEpoch, PartitionLog, Patience, Pro
 use chiplog_log::{Error, Offset};
 use chiplog_record::Batches;
 
+use crate::BlockBuffers;
 use crate::index::{Abort, Block, Correction, SpanIndex};
 use crate::recorded::{Piece, Witness};
 
@@ -27,6 +28,7 @@ pub(crate) fn cut(
     log: &PartitionLog,
     from: Offset,
     (block_bytes, span_bytes): (usize, usize),
+    buffers: &BlockBuffers,
     producers: &mut ProducerTrail,
 ) -> Result<Option<Draft>, Error> {
     let (ends, epochs) = (log.ends(), log.epochs());
@@ -37,8 +39,7 @@ pub(crate) fn cut(
         fetch.until = End::LastStable;
         let fetched = log.fetch(fetch)?;
         let Some(range) = fetched.batches else { break };
-        let mut bytes = vec![0; range.size()];
-        range.read(&mut bytes, Patience::Wait)?;
+        let mut bytes = buffers.filled(range.size(), |bytes| range.read(bytes, Patience::Wait))?;
 
         let (mut base, mut taken, mut newest) = (None, 0, None);
         for batch in Batches(&bytes) {
@@ -65,7 +66,7 @@ pub(crate) fn cut(
         index.blocks.push(Block { base, end: next, newest, bytes: Piece::of(size as u64, &bytes) });
         let aborts = fetched.aborted.iter().filter(|abort| abort.first < next);
         index.aborts.extend(aborts.map(Abort::from));
-        blocks.push(Bytes::from(bytes));
+        blocks.push(bytes);
         size += taken;
     }
     index.aborts.sort_by_key(|abort| abort.marker);

@@ -28,6 +28,16 @@ pub enum Error {
     /// This cluster must neither upload to the prefix nor delete from it.
     #[error("{0}")]
     NotOurs(String),
+    /// The same, because another copy of this cluster has claimed the prefix with this URL.
+    #[error(
+        "nothing is uploaded to {0} or deleted there: another copy of this cluster has used it since. This copy is a restored backup, or its directories were copied or rolled back"
+    )]
+    Superseded(String),
+    /// The log with this name lacks records of its history, although no election was unclean.
+    #[error(
+        "{0} is not uploaded: its leader lacks records that the bucket has, so its directory may be an old copy. To go on from the bucket, stop this node, move the data directory away, and start it again"
+    )]
+    Contradicted(String),
     /// The consensus did not answer, or refused a change.
     #[error("the controller has not recorded a change to the bucket: {0}")]
     Unrecorded(String),

@@ -26,7 +26,8 @@ pub(crate) struct Block {
 
 /// The producer's batches from `first` to `marker` were aborted.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Abort {
+#[allow(missing_docs, reason = "the comment above says it")]
+pub struct Abort {
     pub producer: ProducerId,
     pub first: Offset,
     pub marker: Offset,
@@ -54,19 +55,19 @@ impl SpanIndex {
         self.blocks[first..].iter().copied().take_while(move |block| block.base < end)
     }
 
-    /// The producer and the first offset of each abort that reaches into `from..end`.
+    /// The aborts that reach into `from..end`.
     pub fn aborts_between(
         &self,
         from: Offset,
         end: Offset,
         corrections: &[Correction],
-    ) -> Vec<(ProducerId, Offset)> {
+    ) -> Vec<Abort> {
         let later = &self.aborts[self.aborts.partition_point(|abort| abort.marker < from)..];
         let mut aborts = Vec::from_iter(later.iter().filter(|abort| abort.first < end));
         for Correction { at, aborts: right } in corrections {
             aborts.retain(|abort| !(abort.first < *at && *at <= abort.marker));
             aborts.extend(right.iter().filter(|abort| abort.first < end && from <= abort.marker));
         }
-        aborts.into_iter().map(|abort| (abort.producer, abort.first)).collect()
+        aborts.into_iter().copied().collect()
     }
 }

@@ -1,7 +1,7 @@
 //! The history of logs in an object store.
 //!
-//! A partition's history is a row of *spans*. A span is a Kafka segment, and an *outline* beside
-//! it. The outline has the span's index, the producer state at its end, and the partition's
+//! A partition's history is a row of *spans*. A span is a Kafka segment, and a *sidecar* beside
+//! it. The sidecar has the span's index, the producer state at its end, and the partition's
 //! *manifest* up to there. Objects never change, and no name is used twice. An object counts once
 //! the consensus has recorded a manifest that names it.
 //!
@@ -10,20 +10,23 @@
 //! | Path | Job |
 //! |---|---|
 //! | `recorded/` | What the consensus records, and the rules by which that changes. No I/O |
-//! | `names.rs`, `manifest.rs`, `index.rs` | What objects are called, and what outlines hold. No I/O |
-//! | `location.rs`, `objects.rs` | Finding the store, and requests to it that neither hang nor show a key |
-//! | `cache.rs`, `catalog.rs` | Checked pieces of objects, downloaded once and kept within a limit |
+//! | `names.rs`, `manifest.rs`, `index.rs` | What objects are called, and what sidecars hold. No I/O |
+//! | `location/`, `objects.rs` | Finding the store, and requests to it that neither hang nor show a key |
+//! | `buffers.rs`, `cache.rs`, `catalog.rs` | Checked pieces of objects, downloaded once and kept within a limit |
 //! | `reader/` | Answering questions about one partition's history |
 //! | `cut.rs`, `uploader.rs` | Making spans of a leader's log |
 //! | `claims.rs`, `sweep.rs` | Making sure that the prefix is this cluster's, and deleting what nothing names |
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+mod buffers;
 mod cache;
 mod catalog;
 mod claims;
 mod cut;
 mod error;
+#[cfg(feature = "simulation")]
+pub mod faulty;
 mod index;
 mod location;
 mod manifest;
@@ -37,13 +40,15 @@ mod sweep;
 mod tests;
 mod uploader;
 
+pub use buffers::BlockBuffers;
 pub use catalog::Catalog;
 pub use claims::{Claims, Registry};
 pub use error::{Error, Result};
+pub use index::Abort;
 pub use location::{Credentials, Location};
-pub use objects::Objects;
+pub use objects::{Action, ActionMeters, Objects};
 pub use platform::Platform;
-pub use reader::{RemoteBatches, RemoteReader, RemoteRecord, RetentionLimits};
+pub use reader::{BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts};
 pub use recorded::{
     Head, Outdated, Ownership, OwnershipChange, PartitionKey, RemoteLog, RemoteLogChange,
 };

@@ -2,7 +2,7 @@
 //!
 //! Each upload writes a new manifest, so a manifest must stay small. It lists only the latest
 //! spans itself. For earlier ones it points to *pages*, which are older manifests whose lists were
-//! full. A page lies in the outline of its own last span, so it is deleted after all that it lists.
+//! full. A page lies in the sidecar of its own last span, so it is deleted after all that it lists.
 
 use chiplog_log::internal::LeaderEpoch;
 use chiplog_log::{Offset, Timestamp};
@@ -22,13 +22,13 @@ pub(crate) struct Manifest {
     pub corrections: Vec<Correction>,
     /// The bytes of all spans that the history has ever had.
     pub size: u64,
-    /// The producer snapshot at the end of the history, in the same outline as this manifest.
+    /// The producer snapshot at the end of the history, in the same sidecar as this manifest.
     pub producers: Option<Piece>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Page {
-    /// The span in whose outline the page lies.
+    /// The span in whose sidecar the page lies.
     pub holder: SpanId,
     pub manifest: Piece,
     pub base: Offset,
@@ -43,6 +43,8 @@ pub(crate) struct Span {
     /// The latest time of any record.
     pub newest: Option<Timestamp>,
     pub uploaded: Timestamp,
+    /// The size of its segment.
+    pub bytes: u64,
     /// The bytes of this span and all before it.
     pub size_through: u64,
     pub index: Piece,

@@ -18,7 +18,7 @@ const FORMAT: &str = "v1";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SpanObject {
     Batches,
-    Outline,
+    Sidecar,
 }
 
 /// Each span has a directory, because Kafka's tools need a segment to be named by its base alone.
@@ -27,7 +27,7 @@ pub(crate) fn span(partition: PartitionKey, span: SpanId, object: SpanObject) ->
         (partition, span);
     let file = match object {
         SpanObject::Batches => format!("{:020}.log", base.0),
-        SpanObject::Outline => "chiplog.outline".into(),
+        SpanObject::Sidecar => "chiplog.sidecar".into(),
     };
     let span = format!("{:020}.{end}.{leader_epoch}.{serial}.{nonce}", base.0);
     format!("{TOPICS}/{topic}/{index}/{span}/{file}").into()
@@ -60,7 +60,8 @@ pub(crate) fn dated(directory: &str, time: Timestamp, nonce: Id) -> Path {
 }
 
 pub(crate) fn parse_date(path: &Path) -> Option<Timestamp> {
-    let [time, nonce] = fields(path.filename()?, '.')?;
+    let mut fields = path.filename()?.split('.');
+    let (time, nonce) = fields.next().zip(fields.next())?;
     Id::parse(nonce).and(time.parse().ok().map(Timestamp))
 }
 

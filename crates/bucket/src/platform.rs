@@ -17,10 +17,7 @@ pub trait Platform: Send + Sync {
 
 impl dyn Platform {
     /// Returns what `work` does, once [`run_on_disk`](Platform::run_on_disk) has run it.
-    pub(crate) async fn on_disk<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
+    pub async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (done, result) = oneshot::channel();
         self.run_on_disk(Box::new(|| _ = done.send(work()))).await;
         result.await.expect("the work has run")

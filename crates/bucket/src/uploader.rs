@@ -115,28 +115,30 @@ impl Uploader {
             };
         }
         let (log, sizes) = (self.log.clone(), (self.sizes.block, self.sizes.span));
+        let buffers = self.catalog.buffers().clone();
         let read = self.platform.on_disk(move || {
             let mut producers = producers.map_or_else(|| log.producers_before(from), Ok)?;
-            cut(&log, from, sizes, &mut producers).map(|draft| (draft, producers))
+            cut(&log, from, sizes, &buffers, &mut producers).map(|draft| (draft, producers))
         });
         let (Some(Draft { blocks, index, epochs, witness }), producers) = read.await? else {
             return Ok(None);
         };
 
         let (first, last) = (index.blocks[0], index.blocks[index.blocks.len() - 1]);
-        let (id, mut outline) = (self.span_id(first.base..last.end, ownership), Outline::default());
+        let (id, mut sidecar) = (self.span_id(first.base..last.end, ownership), Sidecar::default());
         let span = Span {
             id,
             end: id.end,
             newest: index.blocks.iter().filter_map(|block| block.newest).max(),
             uploaded: self.platform.time(),
+            bytes: last.bytes.range().end,
             size_through: manifest.size + last.bytes.range().end,
-            index: outline.add_json(&index),
+            index: sidecar.add_json(&index),
         };
         manifest.push(span, &epochs);
         let path = names::span(self.partition, id, SpanObject::Batches);
         self.catalog.objects().put(&path, PutPayload::from_iter(blocks)).await?;
-        self.finish(id, outline, manifest, producers, witness).await.map(Some)
+        self.finish(id, sidecar, manifest, producers, witness).await.map(Some)
     }
 
     /// Shortens the history to what the log agrees with. The new head is a span without batches.
@@ -182,7 +184,7 @@ impl Uploader {
             manifest.size = last.size_through;
         }
         let id = self.span_id(end..end, ownership);
-        let head = self.finish(id, Outline::default(), manifest, producers, witness).await?;
+        let head = self.finish(id, Sidecar::default(), manifest, producers, witness).await?;
         Ok(Some((Some(head), lost)))
     }
 
@@ -192,19 +194,19 @@ impl Uploader {
         SpanId { base: offsets.start, end: offsets.end, leader_epoch, serial, nonce }
     }
 
-    /// Uploads the outline of the span `id`, which ends the history that `manifest` lists.
+    /// Uploads the sidecar of the span `id`, which ends the history that `manifest` lists.
     async fn finish(
         &mut self,
         id: SpanId,
-        mut outline: Outline,
+        mut sidecar: Sidecar,
         mut manifest: Manifest,
         producers: ProducerTrail,
         witness: Witness,
     ) -> Result<Head> {
-        manifest.producers = Some(outline.add(&producers.encode()));
-        let head = Head { span: id, manifest: outline.add_json(&manifest), witness };
-        let path = names::span(self.partition, id, SpanObject::Outline);
-        self.catalog.objects().put(&path, outline.0.into()).await?;
+        manifest.producers = Some(sidecar.add(&producers.encode()));
+        let head = Head { span: id, manifest: sidecar.add_json(&manifest), witness };
+        let path = names::span(self.partition, id, SpanObject::Sidecar);
+        self.catalog.objects().put(&path, sidecar.0.into()).await?;
         self.catalog.remember(self.partition, &head, manifest);
         self.producers = Some((id.nonce, producers));
         Ok(head)
@@ -220,11 +222,11 @@ fn agreed_end(history: &Manifest, end: Offset, start: Offset, log: &PartitionLog
     places.filter(|&at| history.epoch_at(at) != log.epoch_at(at)).min().unwrap_or(shared.end)
 }
 
-/// The bytes of an outline so far.
+/// The bytes of a sidecar so far.
 #[derive(Default)]
-struct Outline(Vec<u8>);
+struct Sidecar(Vec<u8>);
 
-impl Outline {
+impl Sidecar {
     fn add(&mut self, bytes: &[u8]) -> Piece {
         let piece = Piece::of(self.0.len() as u64, bytes);
         self.0.extend(bytes);
@@ -232,6 +234,6 @@ impl Outline {
     }
 
     fn add_json(&mut self, value: &impl Serialize) -> Piece {
-        self.add(&serde_json::to_vec(value).expect("an outline has only lists and numbers"))
+        self.add(&serde_json::to_vec(value).expect("a sidecar has only lists and numbers"))
     }
 }

@@ -22,6 +22,7 @@ mod sabotage;
 mod simulation;
 #[cfg(test)]
 mod tests;
+pub mod tiering;
 mod timing;
 mod voter;
 
@@ -31,10 +32,11 @@ pub use consensus::{Applied, Quorum, has_metadata, read_metadata, seed};
 pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection};
 use metadata::CommandOutcomes;
 pub use metadata::{
-    BrokerEpoch, Command, CommandOutcome, ConfigOwner, Configs, Defaults, DynamicConfigs, Endpoint,
-    Endpoints, Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes,
-    Origin, Outline, Partition, PartitionChange, PartitionId, RETENTION, Reassignment, Refusal,
-    Registration, Restore, Topic, TopicChange, Topics, VERSION,
+    BrokerEpoch, Bucket, COPY_DISABLED, Command, CommandOutcome, ConfigOwner, Configs,
+    DELETE_ON_DISABLE, Defaults, DynamicConfigs, Endpoint, Endpoints, Fencing, Floors, Layout,
+    LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin, Outline, Partition,
+    PartitionChange, PartitionId, RETENTION, Reassignment, Refusal, Registration, Restore, TIERED,
+    Topic, TopicChange, Topics, VERSION, is_set_to,
 };
 pub use pace::Pace;
 pub use replica::Replica;

@@ -22,6 +22,7 @@ pub(crate) enum SafetyRule {
     KeepClusterDefaults,
     HandOverBeforeElecting,
     KeepTailThroughFullStop,
+    EvictOnlyUploaded,
 }
 
 #[cfg(test)]

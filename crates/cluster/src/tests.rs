@@ -41,6 +41,8 @@ fn outline() -> Outline {
 
 fn registration() -> Command {
     let floors = Floors {
+        bucket: None,
+        restore_window: None,
         topic_factor: 1,
         offsets_factor: 2,
         transactions_factor: 3,
@@ -73,6 +75,7 @@ fn metadata() -> Metadata {
     let mut metadata = Metadata::of_one(NODE, configs(), 1000);
     metadata.apply(registration()).unwrap();
     let partition = Partition {
+        remote: None,
         is_elr_behind: false,
         replicas: (1..=6).map(NodeId).collect(),
         leader: Some(NodeId(1)),
@@ -189,6 +192,7 @@ fn requests() -> Vec<ControlRequest> {
     vec![
         ControlRequest::Consensus(VOTER, vote.into()),
         ControlRequest::LastEntry(VOTER),
+        ControlRequest::DeadLeader,
         ControlRequest::Join(VOTER, "b:9093".into()),
         ControlRequest::Heartbeat(BrokerHeartbeat { broker_epoch: Some(BrokerEpoch(8)), time: 12 }),
         ControlRequest::Propose(vec![Command::AllocateProducerIds]),

@@ -104,7 +104,32 @@ interface Partition {
   ends: Ends | null;
   bytes: number | null;
   segments: number | null;
+  tier: Tier | null;
   troubles: Trouble[];
+}
+
+/** How a tiered partition is divided between the bucket and the disk. */
+interface Tier {
+  start: number;
+  local_start: number;
+  uploaded: number;
+  upload_lag: number;
+}
+
+interface SpanPage {
+  spans: Segment[];
+  later: number | null;
+}
+
+interface RemoteTrace {
+  times?: [number, number] | null;
+  offset: number;
+  url: string;
+  span: [number, number];
+  span_bytes: number;
+  blocks: number;
+  block: [number, number];
+  block_bytes: [number, number];
 }
 
 /** A partition, as its pages know it. */
@@ -289,6 +314,7 @@ interface TimeTrace {
 interface Lookup {
   by_time: TimeTrace | null;
   by_offset: Trace | null;
+  in_bucket: RemoteTrace | null;
 }
 
 interface Group {
@@ -346,6 +372,8 @@ interface Picture {
   waiting: Chip[];
   waiting_bytes: number;
   waited_ms: number;
+  start: number;
+  spans: { base: number; end: number; bytes: number }[];
   ends: Ends;
   segments: (Segment & { batches: Batch[] })[];
   records: Chip[];
@@ -355,5 +383,6 @@ interface Picture {
   refusals: string[];
   lost: Chip[];
   trace: Trace | null;
+  bucket_trace: RemoteTrace | null;
   curves: Record<string, Curve>;
 }

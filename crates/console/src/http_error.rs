@@ -41,6 +41,12 @@ impl From<Error> for HttpError {
     }
 }
 
+impl From<chiplog_bucket::Error> for HttpError {
+    fn from(error: chiplog_bucket::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let Self { status, message } = self;

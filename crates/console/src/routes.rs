@@ -59,6 +59,7 @@ pub(crate) fn router(
         .route("/topics", get(explorer::topics))
         .route("/topics/{topic}", get(explorer::topic))
         .route("/topics/{topic}/{partition}", get(explorer::partition))
+        .route("/topics/{topic}/{partition}/spans", explorer::replica(ReplicaQuery::Spans))
         .route("/topics/{topic}/{partition}/segments", explorer::replica(ReplicaQuery::Segments))
         .route("/topics/{topic}/{partition}/batches", explorer::replica(ReplicaQuery::Batches))
         .route("/topics/{topic}/{partition}/records", explorer::replica(ReplicaQuery::Records))

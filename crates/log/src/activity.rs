@@ -1,7 +1,8 @@
 //! Which logs have changed lately, so that periodic work need not visit the others.
 
 use std::collections::BTreeSet;
-use std::task::{Context, Poll, Waker};
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -12,10 +13,17 @@ use crate::{Id, LogName};
 pub(crate) struct Activity {
     /// The logs that the next checkpoint must flush.
     active: Mutex<BTreeSet<LogName>>,
-    /// The replicated logs that the store's owner should look at, by topic id and partition.
-    stirred: Mutex<Vec<(Id, u32)>>,
-    /// The owner's task, while it waits for that list to have an entry.
-    owner: Mutex<Option<Waker>>,
+    /// The replicated logs that the store's owner should look at.
+    pub stirred: Notices,
+    /// The tiered logs that may have enough for an upload.
+    pub grown: Notices,
+}
+
+/// Logs by topic id and partition, for one task of the store's owner.
+#[derive(Default)]
+pub(crate) struct Notices {
+    logs: Mutex<Vec<(Id, u32)>>,
+    waiting: Mutex<Option<Waker>>,
 }
 
 /// One log's place in those lists.
@@ -47,20 +55,25 @@ impl Activity {
     pub fn active(&self) -> Vec<LogName> {
         self.active.lock().iter().cloned().collect()
     }
+}
 
-    pub fn stir(&self, topic_id: Id, partition: u32) {
-        self.stirred.lock().push((topic_id, partition));
-        if let Some(owner) = self.owner.lock().take() {
-            owner.wake();
+impl Notices {
+    pub fn add(&self, topic_id: Id, partition: u32) {
+        self.logs.lock().push((topic_id, partition));
+        if let Some(task) = self.waiting.lock().take() {
+            task.wake();
         }
     }
 
-    pub fn poll_stirred(&self, context: &Context) -> Poll<()> {
-        *self.owner.lock() = Some(context.waker().clone());
-        if self.stirred.lock().is_empty() { Poll::Pending } else { Poll::Ready(()) }
+    /// Completes when there is any.
+    pub fn arrival(&self) -> impl Future<Output = ()> {
+        poll_fn(|context| {
+            *self.waiting.lock() = Some(context.waker().clone());
+            if self.logs.lock().is_empty() { Poll::Pending } else { Poll::Ready(()) }
+        })
     }
 
-    pub fn take_stirred(&self) -> Vec<(Id, u32)> {
-        std::mem::take(&mut self.stirred.lock())
+    pub fn take(&self) -> Vec<(Id, u32)> {
+        std::mem::take(&mut self.logs.lock())
     }
 }

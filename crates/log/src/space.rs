@@ -55,7 +55,7 @@ pub(crate) struct Space {
     allowance: AtomicI64,
     /// Set while appends are refused, to the time before which they are in any case.
     full: Mutex<Option<Timestamp>>,
-    /// Whether any log has had something uploaded.
+    /// Whether the store's owner has a bucket.
     may_evict: AtomicBool,
     has_requested_eviction: AtomicBool,
 }
@@ -153,6 +153,10 @@ impl Space {
         }
         self.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
         Ok(())
+    }
+
+    pub fn is_low(&self) -> bool {
+        self.spare() < LOW * self.share
     }
 
     /// Has uploaded segments evicted whenever the disk is low, and so perhaps at once.

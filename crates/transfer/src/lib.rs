@@ -6,6 +6,7 @@ pub mod adopt;
 pub mod backup;
 mod configs;
 pub mod export;
+pub mod history;
 mod kraft;
 mod source;
 
@@ -28,7 +29,8 @@ pub enum Error {
     Refused(String),
 }
 
-type Result<T, E = Error> = std::result::Result<T, E>;
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 type LogListings = BTreeMap<LogName, LogFiles>;
 
 fn malformed(path: &Path, reason: impl ToString) -> Error {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
 use chiplog_log::Offset;
-use chiplog_log::internal::{FileRange, LeaderEpoch};
+use chiplog_log::internal::LeaderEpoch;
 use chiplog_record::OffsetExt;
 use uuid::Uuid;
 
 use crate::fields::put_varint;
 use crate::message::{begin_frame, end_frame};
-use crate::{Code, Replies, RequestHead, StrBytes};
+use crate::{Code, Payload, Replies, RequestHead, StrBytes};
 
 /// The first version in which a response says where a leader is.
 pub const HINTS: i16 = 16;
@@ -68,7 +68,7 @@ pub struct FetchedPartition {
     /// For `read_committed`: each aborted transaction's producer and first offset.
     pub aborted: Option<Vec<(i64, Offset)>>,
     /// Its batches.
-    pub batches: Option<FileRange>,
+    pub batches: Option<Payload>,
 }
 
 /// What a fetcher is told of a log's extent.
@@ -103,7 +103,7 @@ impl Response {
             form.length(&mut replies.bytes, Some(partitions.len()), 4);
             for partition in partitions {
                 form.before_records(&mut replies.bytes, partition);
-                in_files += partition.batches.clone().map_or(0, |range| replies.push_range(range));
+                in_files += partition.batches.clone().map_or(0, |all| replies.push_payload(all));
                 form.after_records(&mut replies.bytes, partition);
             }
             form.no_tags(&mut replies.bytes);
@@ -153,7 +153,7 @@ impl Form {
             let preferred_replica = -1;
             out.put_i32(preferred_replica);
         }
-        self.length(out, Some(partition.batches.as_ref().map_or(0, FileRange::size)), 4);
+        self.length(out, Some(partition.batches.as_ref().map_or(0, Payload::size)), 4);
     }
 
     fn after_records(self, out: &mut BytesMut, partition: &FetchedPartition) {

@@ -23,7 +23,7 @@ pub use kafka_protocol::messages;
 pub use kafka_protocol::protocol::{Message, Request, StrBytes};
 pub use malformed::Malformed;
 pub use message::RequestHead;
-pub use replies::Replies;
+pub use replies::{Payload, Replies};
 pub use shape::MAX_ELEMENTS;
 pub use transport::{Traffic, Transport};
 pub use versions::versions_of;

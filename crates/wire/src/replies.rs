@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use chiplog_log::internal::{FileRange, Patience};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
@@ -19,8 +19,26 @@ const ROOMY_BYTES: usize = 256 << 10;
 pub struct Replies {
     pub(crate) bytes: BytesMut,
     /// Each range, after the count of bytes that come before it, sent or not.
-    ranges: VecDeque<(usize, FileRange)>,
+    ranges: VecDeque<(usize, Payload)>,
     sent: usize,
+}
+
+/// Batches that are sent from where they are.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Payload {
+    File(FileRange),
+    Memory(Bytes),
+}
+
+impl Payload {
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::File(range) => range.size(),
+            Self::Memory(bytes) => bytes.len(),
+        }
+    }
 }
 
 /// What is to be sent next.
@@ -61,7 +79,8 @@ impl Replies {
 
     /// The memory that it takes beyond what any connection may keep.
     pub fn excess(&self) -> usize {
-        self.bytes.len().saturating_sub(ROOMY_BYTES)
+        let held = self.ranges.iter().filter(|(_, part)| matches!(part, Payload::Memory(_)));
+        held.fold(self.bytes.len(), |sum, (_, part)| sum + part.size()).saturating_sub(ROOMY_BYTES)
     }
 
     /// Moves the first bytes into `buffer`, reading those of ranges. Returns how many.
@@ -86,8 +105,17 @@ impl Replies {
         Ok(filled)
     }
 
-    /// Returns how many of the range's bytes are not in `self.bytes`.
-    pub(crate) fn push_range(&mut self, range: FileRange) -> usize {
+    /// Returns how many of the payload's bytes are not in `self.bytes`.
+    pub(crate) fn push_payload(&mut self, payload: Payload) -> usize {
+        let size = payload.size();
+        match payload {
+            Payload::File(range) => return self.push_range(range),
+            held => self.ranges.push_back((self.sent + self.bytes.len(), held)),
+        }
+        size
+    }
+
+    fn push_range(&mut self, range: FileRange) -> usize {
         let (at, size) = (self.bytes.len(), range.size());
         if size <= TINY_RANGE && at < ROOMY_BYTES {
             self.bytes.resize(at + size, 0);
@@ -96,13 +124,16 @@ impl Replies {
             }
             self.bytes.truncate(at);
         }
-        self.ranges.push_back((self.sent + at, range));
+        self.ranges.push_back((self.sent + at, Payload::File(range)));
         size
     }
 
     pub(crate) fn front(&self) -> Option<ReplyPart<'_>> {
         match self.ranges.front() {
-            Some((before, range)) if *before == self.sent => Some(ReplyPart::Range(range)),
+            Some((before, payload)) if *before == self.sent => Some(match payload {
+                Payload::File(range) => ReplyPart::Range(range),
+                Payload::Memory(bytes) => ReplyPart::Bytes(bytes),
+            }),
             Some((before, _)) => Some(ReplyPart::Head(&self.bytes[..before - self.sent])),
             None => (!self.bytes.is_empty()).then(|| ReplyPart::Bytes(&self.bytes)),
         }
@@ -111,9 +142,12 @@ impl Replies {
     /// Notes that `count` bytes of the front part are sent.
     pub(crate) fn advance(&mut self, count: usize) {
         match self.ranges.front_mut() {
-            Some((before, range)) if *before == self.sent => {
-                range.advance(count);
-                self.ranges.pop_front_if(|(_, range)| range.size() == 0);
+            Some((before, payload)) if *before == self.sent => {
+                match payload {
+                    Payload::File(range) => range.advance(count),
+                    Payload::Memory(bytes) => bytes.advance(count),
+                }
+                self.ranges.pop_front_if(|(_, payload)| payload.size() == 0);
             }
             _ => {
                 self.bytes.advance(count);

@@ -7,7 +7,7 @@ use chiplog_security::tls::Stream;
 use chiplog_wire::fetch::{Bounds, CurrentLeader, FetchedPartition, Response, TopicKey};
 use chiplog_wire::messages::fetch_response::*;
 use chiplog_wire::messages::{FetchRequest, ProducerId};
-use chiplog_wire::{Code, Message, Replies, Request, RequestHead, Transport, text};
+use chiplog_wire::{Code, Message, Payload, Replies, Request, RequestHead, Transport, text};
 use fastrand::Rng;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -32,6 +32,10 @@ fn partition(
 ) -> (FetchedPartition, PartitionData) {
     let mut offset = || Offset(rng.u64(..1 << 50));
     let bounds = Bounds { start: offset(), high_watermark: offset(), last_stable: offset() };
+    let range = ranges.get(rng.usize(..=ranges.len())).cloned();
+    let mut records = vec![0; range.as_ref().map_or(0, FileRange::size)];
+    range.iter().for_each(|range| range.read(&mut records, Patience::Wait).unwrap());
+    let in_memory = rng.bool().then(|| Payload::Memory(records.clone().into()));
     let ours = FetchedPartition {
         topic: topic.clone(),
         index: rng.i32(0..),
@@ -41,10 +45,8 @@ fn partition(
         leader: (version >= 12 && rng.bool())
             .then_some(CurrentLeader { node: 2, epoch: LeaderEpoch(7) }),
         aborted: rng.bool().then(|| vec![(5, Offset(6)); rng.usize(..3)]),
-        batches: ranges.get(rng.usize(..=ranges.len())).cloned(),
+        batches: range.map(|range| in_memory.unwrap_or(Payload::File(range))),
     };
-    let mut records = vec![0; ours.batches.as_ref().map_or(0, FileRange::size)];
-    ours.batches.iter().for_each(|range| range.read(&mut records, Patience::Wait).unwrap());
     let aborted =
         AbortedTransaction::default().with_producer_id(ProducerId(5)).with_first_offset(6);
     let mut theirs = PartitionData::default()

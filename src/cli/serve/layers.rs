@@ -14,7 +14,9 @@ use crate::cli::{CliError, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
 /// The `CHIPLOG_*` variables that stand for a flag and not for a setting, spelt as settings.
-const FLAGS: [&str; 3] = ["data.dir", "listen", "advertise"];
+const FLAGS: [&str; 4] = ["data.dir", "listen", "advertise", "bucket"];
+/// The setting that `--bucket` stands for.
+pub const BUCKET: &str = "remote.storage.url";
 /// If one of these is invalid, other settings would be blamed for it too.
 const BASES: [&str; 4] = ["broker.id", "cluster", "cluster.secret", "node.id"];
 const VOTERS: [&str; 2] = ["controller.quorum.voters", "controller.quorum.bootstrap.servers"];
@@ -133,6 +135,7 @@ impl SettingLayers {
                 "data.dir" => _ = self.settings.data_dir(value),
                 "listen" => self.change(variable, |settings| settings.listen(value)),
                 "advertise" => self.change(variable, |settings| settings.advertise(value)),
+                "bucket" => self.add_variable(variable, BUCKET, value),
                 name => self.add_variable(variable, name, value),
             }
         }

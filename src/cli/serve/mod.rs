@@ -17,6 +17,7 @@ use serde_json::json;
 
 use self::console::{Console, PlannedConsole};
 use self::image::ImageSetup;
+pub use self::layers::BUCKET;
 use self::layers::SettingLayers;
 use super::output::{Output, say};
 use super::providers::ConfigProviders;
@@ -54,6 +55,10 @@ pub struct ServeArgs {
     /// Every node of the cluster, with the address at which the other nodes reach it
     #[arg(long, value_name = "ID=HOST:PORT,...")]
     cluster: Option<String>,
+    /// Keep the history of topics in this bucket, such as s3://logs/prod. The keys come from the
+    /// provider's usual variables
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
     /// A file of Kafka's broker settings, such as server.properties
     #[arg(long, value_name = "FILE", env = "CHIPLOG_CONFIG")]
     config: Option<PathBuf>,
@@ -160,6 +165,7 @@ impl ServeArgs {
         self.settings.iter().for_each(|(name, value)| layers.add_argument(name.trim(), value));
         self.node_id.iter().for_each(|id| layers.set("node.id", id, "--node-id"));
         self.cluster.iter().for_each(|nodes| layers.set("cluster", nodes, "--cluster"));
+        self.bucket.iter().for_each(|url| layers.set(BUCKET, url, "--bucket"));
         self.console.iter().for_each(|address| layers.set("console", address, "--console"));
         self.data_dir.iter().for_each(|dir| _ = layers.settings.data_dir(dir));
         if let Some(address) = &self.listen {

@@ -7,3 +7,4 @@ mod frames;
 mod limits;
 mod refusals;
 mod restarts;
+mod tiering;

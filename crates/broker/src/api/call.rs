@@ -281,6 +281,11 @@ impl PermittedTopics {
         &self.topics.metadata.nodes
     }
 
+    /// Whether any partition of the cluster has spans in the bucket.
+    pub fn has_history(&self) -> bool {
+        self.topics.metadata.has_history()
+    }
+
     /// Whether both show the same snapshot of the metadata, ACLs included.
     pub fn is_same_snapshot(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.topics, &other.topics)

@@ -174,7 +174,7 @@ apis! {
     AlterUserScramCredentialsRequest => users::alter_user_scram_credentials(metadata, controller),
     DescribeClientQuotasRequest => quotas::describe_client_quotas(),
     UpdateFeaturesRequest => features::update_features(),
-    DeleteRecordsRequest => logs::delete_records(metadata),
+    DeleteRecordsRequest => logs::delete_records(metadata, controller),
     DescribeLogDirsRequest => logs::describe_log_dirs(metadata, log_dir),
     ElectLeadersRequest => reassign::elect_leaders(metadata, controller),
     AlterPartitionReassignmentsRequest => reassign::alter_partition_reassignments(metadata, controller),

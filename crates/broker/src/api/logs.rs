@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_cluster::{Command, Replica};
 use chiplog_log::Offset;
 use chiplog_log::internal::PartitionLog;
 use chiplog_record::OffsetExt;
@@ -20,26 +21,32 @@ use super::{Call, Guarded, by_topic};
 use crate::api_error::ApiError;
 use crate::changes::Change;
 use crate::disk::{LogDir, on_disk_thread};
-use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot};
+use crate::metadata::{ControllerChannel, MetadataCache, PartitionSnapshot, TopicSnapshot};
 use crate::node::Duty;
 
 pub(super) async fn delete_records(
     call: Call<'_>,
     request: DeleteRecordsRequest,
     metadata: Guarded<'_, MetadataCache>,
+    controller: Guarded<'_, ControllerChannel>,
 ) -> DeleteRecordsResponse {
     let known = Arc::new(call.topics(metadata, Delete));
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let (topics, asked) = (known.clone(), request.topics.clone());
-    let trimmed = on_disk_thread(move || {
+    let plan = move || {
         let all =
             asked.iter().flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)));
-        trim(
-            all.map(|(name, p)| plan_trim(topics.named(name)?, p.partition_index, p.offset))
-                .collect(),
+        Vec::from_iter(
+            all.map(|(name, p)| plan_trim(topics.named(name)?, p.partition_index, p.offset)),
         )
-    });
-    let (mut trimmed, mut response) = (trimmed.await.into_iter(), DeleteRecordsResponse::default());
+    };
+    let mut planned = on_disk_thread(plan).await;
+    let first = planned.iter().flatten().next().map(|trim| trim.replica.log().name().topic());
+    if let Some(Ok(permit)) = first.map(|topic| call.topic(Delete, topic)) {
+        record_starts(&mut planned, controller.open(permit)).await;
+    }
+    let mut trimmed = on_disk_thread(move || trim(planned)).await.into_iter();
+    let mut response = DeleteRecordsResponse::default();
     for asked in request.topics {
         let mut partitions = Vec::new();
         for (index, start) in asked.partitions.iter().map(|p| p.partition_index).zip(&mut trimmed) {
@@ -82,38 +89,71 @@ async fn await_followers(
     }
 }
 
-/// A log, and the offset at which it is to start.
-struct Trim<'a> {
-    partition: &'a PartitionSnapshot,
-    log: &'a PartitionLog,
+/// A leader, and the offsets that it is to delete.
+struct Trim {
+    partition: Arc<PartitionSnapshot>,
+    replica: Arc<Replica>,
     offsets: Range<Offset>,
 }
 
+/// With a bucket, the consensus has the log start offset. It is recorded for a partition that has no
+/// history too, because its first span may be on its way.
+async fn record_starts(planned: &mut [Result<Trim, ApiError>], controller: &ControllerChannel) {
+    let command = |Trim { partition, replica, offsets }: &Trim| {
+        (!offsets.is_empty() && partition.catalog.is_some()).then(|| Command::ChangeRemoteLog {
+            partition: replica.id(),
+            leader_epoch: partition.leader_epoch.0,
+            change: Box::new(replica.remote_log().trim(replica.log(), offsets.end)),
+        })
+    };
+    let recorded =
+        planned.iter_mut().filter_map(|plan| Some((command(plan.as_ref().ok()?)?, plan)));
+    let (commands, plans): (Vec<_>, Vec<_>) = recorded.unzip();
+    if commands.is_empty() {
+        return;
+    }
+    let outcomes = controller.propose_and_follow(commands).await;
+    for (place, plan) in plans.into_iter().enumerate() {
+        match &outcomes {
+            Ok(outcomes) if outcomes[place].is_ok() => {}
+            Ok(_) => *plan = Err(Code::NotLeaderOrFollower.into()),
+            Err(error) => *plan = Err(error.clone().into()),
+        }
+    }
+}
+
 /// Returns the offsets that it has deleted of each, which end at the new log start offset.
-fn trim(planned: Vec<Result<Trim<'_>, ApiError>>) -> Vec<Result<Range<Offset>, ApiError>> {
-    let trims = planned.iter().flatten().map(|trim| (trim.log.clone(), trim.offsets.end));
-    let mut starts = PartitionLog::trim_together(&Vec::from_iter(trims)).into_iter();
-    let outcome = |planned: Result<Trim<'_>, ApiError>| {
-        let Trim { partition, offsets, .. } = planned?;
-        let start = starts.next().ok_or(Code::UnknownServerError)?;
-        Ok(offsets.start..start.map_err(|error| partition.api_error(error))?)
+fn trim(planned: Vec<Result<Trim, ApiError>>) -> Vec<Result<Range<Offset>, ApiError>> {
+    let trims = planned.iter().flatten().map(|trim| (trim.replica.log().clone(), trim.offsets.end));
+    let mut trimmed = PartitionLog::trim_together(&Vec::from_iter(trims)).into_iter();
+    let outcome = |planned: Result<Trim, ApiError>| {
+        let Trim { partition, replica, offsets } = planned?;
+        trimmed
+            .next()
+            .ok_or(Code::UnknownServerError)?
+            .map_err(|error| partition.api_error(error))?;
+        Ok(offsets.start..replica.log_start())
     };
     planned.into_iter().map(outcome).collect()
 }
 
-fn plan_trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Trim<'_>, ApiError> {
-    let partition = topic.partition(index)?;
+fn plan_trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Trim, ApiError> {
+    let partition = topic.partition(index)?.clone();
     if topic.is_internal() {
         return Err(Code::InvalidTopicException.into());
     }
-    let log = partition.as_leader(Duty::Serve)?.create_log()?;
+    let replica = partition.as_leader(Duty::Serve)?.create_replica()?.clone();
+    let log = replica.log();
     // An empty policy keeps everything by itself, but does not forbid deleting on request.
     if log.config().cleanup == chiplog_log::Cleanup::COMPACT {
         return Err(Code::PolicyViolation.into());
     }
     let offset =
         if offset == -1 { Some(log.ends().high_watermark) } else { Offset::from_raw(offset) };
-    Ok(Trim { partition, log, offsets: log.ends().start..offset.ok_or(Code::OffsetOutOfRange)? })
+    // The high watermark may pass it meanwhile, and its history would then not be trimmed.
+    let offset = offset.filter(|&offset| offset <= log.ends().high_watermark);
+    let offsets = replica.log_start()..offset.ok_or(Code::OffsetOutOfRange)?;
+    Ok(Trim { partition, replica, offsets })
 }
 
 pub(super) async fn describe_log_dirs(

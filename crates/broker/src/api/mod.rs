@@ -38,11 +38,14 @@ use self::call::{Guarded, Permit, PermittedTopics};
 pub(crate) use self::caller::Caller;
 pub(crate) use self::dispatch::{Dispatcher, HandlerServices};
 pub(crate) use self::produce::PendingProduce;
+use crate::limits::ReplyBacklog;
 
 /// A request whose handler decodes it and pushes the reply itself.
 pub(crate) struct RawCall<'a> {
     pub call: Call<'a>,
     pub replies: &'a mut Replies,
+    /// What the unsent replies of all connections hold.
+    pub backlog: &'a ReplyBacklog,
     /// Completes when the handler should stop waiting and answer with what it has.
     pub interrupt: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
 }

@@ -10,6 +10,7 @@ use super::{Call, Guarded};
 use crate::api_error::ApiError;
 use crate::disk::on_disk_thread;
 use crate::metadata::MetadataCache;
+use crate::tiering::list_spans;
 
 /// The most segments in one answer.
 const PAGE: usize = 1000;
@@ -37,14 +38,25 @@ async fn page(
         return Ok(SegmentPage { next: -1, ..SegmentPage::default() });
     };
     let from = Offset::from_raw(question.from).unwrap_or_default();
-    let strip = on_disk_thread(move || explore::strip(&log, Some(from), PAGE, Detail::Brief)).await;
-    let strip = strip.map_err(|error| partition.api_error(error))?;
+    let (mut segments, mut next) = match partition.history() {
+        Some(history) => {
+            list_spans(&history, &log, from, PAGE).await.map_err(|e| partition.remote_error(&e))?
+        }
+        None => Default::default(),
+    };
+    if next.is_none() {
+        let strip =
+            on_disk_thread(move || explore::strip(&log, Some(from), PAGE, Detail::Brief)).await;
+        let strip = strip.map_err(|error| partition.api_error(error))?;
+        next = strip.later.map(Offset);
+        segments.extend(strip.segments);
+    }
     let kept = |SegmentFacts { base, end, bytes, why, .. }| KeptSegment {
         base: base as i64,
         end: end as i64,
         bytes: bytes as i64,
         why,
     };
-    let next = strip.later.map_or(-1, |base| base as i64);
-    Ok(SegmentPage { error: 0, segments: strip.segments.into_iter().map(kept).collect(), next })
+    let next = next.map_or(-1, Offset::raw);
+    Ok(SegmentPage { error: 0, segments: segments.into_iter().map(kept).collect(), next })
 }

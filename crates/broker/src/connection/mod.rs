@@ -271,7 +271,10 @@ impl Connection {
             }
         });
         let call = context.dispatcher.call(caller, head);
-        context.dispatcher.dispatch(RawCall { call, replies, interrupt }, frame).await?;
+        context
+            .dispatcher
+            .dispatch(RawCall { call, replies, backlog: &context.backlog, interrupt }, frame)
+            .await?;
         context.meters.count_request(head.key, began);
         // A client goes on asking the node that it is connected to, so closing makes it ask another.
         let is_stale = head.key == MetadataRequest::KEY && !context.node.holds_lease();

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+/// Any connection may keep so much without it being counted.
+const SMALL: usize = 192 << 10;
+
 pub(crate) struct ReplyBacklog {
     most: usize,
     held: Mutex<HeldReplies>,
@@ -27,6 +30,11 @@ pub(crate) struct Unsent<'a>(Option<(&'a ReplyBacklog, ReplyKey, oneshot::Receiv
 impl ReplyBacklog {
     pub fn new(most: usize) -> Self {
         Self { most, held: Mutex::default() }
+    }
+
+    /// What a reply that can choose its size should hold at most, so that none is evicted for it.
+    pub fn share(&self) -> usize {
+        ((self.most / 2).saturating_sub(self.held.lock().bytes) / 2).max(SMALL)
     }
 
     /// Beyond the limit the largest replies are evicted, which may include this one. The only reply

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use chiplog_cluster::{Configs, Floors, Metadata, NodeId};
+use chiplog_cluster::{COPY_DISABLED, Configs, Floors, Metadata, NodeId, TIERED, is_set_to};
+use chiplog_log::internal::TieringConfig;
 use chiplog_log::{ConfigError, LogConfig};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -46,6 +47,25 @@ impl ConfigManager {
     /// Checks a topic's configs, and returns them in the spelling that they are described in.
     pub fn normalized(&self, configs: Configs) -> Result<Configs, ConfigError> {
         normalized(&self.settings.log, configs)
+    }
+
+    /// Whether a topic with these configs of its `own` has tiering turned on.
+    pub fn is_tiered(&self, own: &Configs) -> bool {
+        self.cache.load().metadata.is_tiered(own)
+    }
+
+    /// Fails if a topic cannot have these configs of its `own`.
+    pub fn check(&self, own: &Configs) -> Result<(), ConfigError> {
+        let config = self.log_config(own)?;
+        match self.is_tiered(own) {
+            true => TieringConfig::check(&config, is_set_to(own, COPY_DISABLED, true)),
+            false if is_set_to(own, TIERED, true) => Err(ConfigError::invalid(
+                TIERED,
+                "true",
+                "false, unless every node is started with the same --bucket",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// The cluster's defaults for topics: those fixed from the nodes' settings, and those that

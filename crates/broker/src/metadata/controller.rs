@@ -36,6 +36,14 @@ impl ControllerChannel {
         self.member.propose(commands).await
     }
 
+    /// Like [`propose`](Self::propose), but also waits until this node's replicas have followed.
+    pub async fn propose_and_follow(
+        &self,
+        commands: Vec<Command>,
+    ) -> Result<Vec<Result<CommandOutcome, Refusal>>, Error> {
+        self.member.propose_and_follow(commands).await
+    }
+
     /// Fails on a full disk, where new partitions would use up the reserve for deleting old ones.
     pub fn check_room_for_partitions(&self) -> Result<(), chiplog_log::Error> {
         self.store.check_room()

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use chiplog_bucket::{Catalog, RemoteReader};
 use chiplog_cluster::{NodeId, Replica};
-use chiplog_log::Error;
 use chiplog_log::internal::explore::{self, Health};
 use chiplog_log::internal::{LeaderEpoch, ParkedLog, PartitionLog};
+use chiplog_log::{Error, Offset};
 use chiplog_record::OffsetExt;
 use chiplog_wire::Code;
 use parking_lot::Mutex;
@@ -29,6 +30,8 @@ pub(crate) struct PartitionSnapshot {
     pub hosted: Option<Arc<HostedReplica>>,
     /// Set if that replica is dormant, which means that it is opened at its first use.
     pub open_on_use: Option<OpenOnUse>,
+    /// Set if this node has a bucket.
+    pub catalog: Option<Arc<Catalog>>,
 }
 
 /// A replica, or why it is offline.
@@ -68,7 +71,12 @@ impl PartitionSnapshot {
     /// A request's only way to the partition's log. It also fails if the replica is offline.
     pub fn as_leader(&self, duty: Duty) -> Result<LedPartition<'_>, ApiError> {
         self.check_leadership(duty)?;
-        Ok(LedPartition { partition: self, replica: self.replica()? })
+        let replica = self.replica()?;
+        if replica.is_some_and(|replica| replica.lacks_history()) {
+            let reason = "the leader has lost its log, and waits for the bucket";
+            return Err(ApiError::new(Code::KafkaStorageError, reason));
+        }
+        Ok(LedPartition { partition: self, replica })
     }
 
     /// The same for a reader that believes the leader epoch to be `believed`, or sends -1.
@@ -93,8 +101,25 @@ impl PartitionSnapshot {
         {
             return health.map(|log| log.start as i64..log.high_watermark as i64);
         }
-        let ends = self.leader_log()?.map(|log| log.ends());
-        Ok(ends.map_or(0..0, |ends| ends.start.raw()..ends.high_watermark.raw()))
+        let replica = self.as_leader(Duty::Serve)?.replica;
+        Ok(replica.map_or(0..0, |r| r.log_start().raw()..r.log().ends().high_watermark.raw()))
+    }
+
+    /// The log start offset, if this node's replica is open.
+    pub fn log_start(&self) -> Option<Offset> {
+        Some(self.opened()?.ok()?.log_start())
+    }
+
+    /// The part that is in the bucket, as this node's replica knows it now.
+    pub fn history(&self) -> Option<RemoteReader> {
+        let replica = self.opened()?.ok()?;
+        RemoteReader::new(self.catalog.as_ref()?, replica.id().into(), &replica.remote_log())
+    }
+
+    /// Turns an error of the bucket into an answer on which clients try again, and logs it.
+    pub fn remote_error(&self, error: &impl ToString) -> ApiError {
+        self.hosted.iter().for_each(|hosted| hosted.log_once(error.to_string()));
+        ApiError::new(Code::KafkaStorageError, "the bucket cannot be read")
     }
 
     /// This node's log, whatever its role, to describe it. `None` while the replica has no files.
@@ -168,7 +193,12 @@ impl<'a> LedPartition<'a> {
 
     /// The log, which is created if the replica has no files.
     pub fn create_log(self) -> Result<&'a PartitionLog, ApiError> {
-        self.replica.map_or_else(|| self.partition.open(), Ok).map(|replica| replica.log())
+        self.create_replica().map(|replica| replica.log())
+    }
+
+    /// The replica of that log.
+    pub fn create_replica(self) -> Result<&'a Arc<Replica>, ApiError> {
+        self.replica.map_or_else(|| self.partition.open(), Ok)
     }
 
     /// Like [`create_log`](Self::create_log), for a write that is to wait for the ISR.

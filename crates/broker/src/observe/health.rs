@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::Unseen;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 use crate::node::LocalNode;
+use crate::tiering::Tiering;
 
 pub(crate) struct NodeHealth {
     pub(super) node: Arc<LocalNode>,
@@ -20,6 +21,7 @@ pub(crate) struct NodeHealth {
     metadata: Arc<MetadataCache>,
     configs: Arc<ConfigManager>,
     controller: Arc<ControllerChannel>,
+    tiering: Option<Arc<Tiering>>,
     /// The network threads, from when they serve clients.
     serving: OnceLock<Handle>,
 }
@@ -31,8 +33,9 @@ impl NodeHealth {
         metadata: Arc<MetadataCache>,
         configs: Arc<ConfigManager>,
         controller: Arc<ControllerChannel>,
+        tiering: Option<Arc<Tiering>>,
     ) -> Self {
-        Self { node, store, metadata, configs, controller, serving: OnceLock::new() }
+        Self { node, store, metadata, configs, controller, tiering, serving: OnceLock::new() }
     }
 
     pub fn set_serving(&self, network_threads: Handle) {
@@ -95,6 +98,7 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("settings_differ", |health| health.configs.overridden_settings()),
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),
+    ("bucket_failing", |health| health.tiering.as_ref()?.trouble()),
 ];
 
 fn waiting(health: &NodeHealth, is_meant: fn(&DeletionWait) -> bool) -> Option<String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use chiplog_bucket::{Action, Catalog};
 use chiplog_log::internal::BrokerStore;
 use chiplog_log::internal::meters::Distribution;
 use chiplog_security::acl::Operation::Describe;
@@ -26,7 +27,19 @@ pub struct Totals {
     pub free_bytes: u64,
 }
 
+/// Of a node that has a bucket.
+pub struct BucketMetrics {
+    /// Each kind of request by name, with its requests, failures and bytes.
+    pub actions: [(&'static str, [u64; 3]); Action::ALL.len()],
+    pub cache_bytes: u64,
+    /// The records that this node's leaders have not uploaded yet.
+    pub upload_lag: u64,
+    /// The records of those leaders that only the bucket has.
+    pub remote_records: u64,
+}
+
 pub struct Metrics {
+    pub bucket: Option<BucketMetrics>,
     pub store: BrokerStore,
     pub totals: Totals,
     pub is_ready: bool,
@@ -59,11 +72,17 @@ pub(crate) struct MetricsCollector {
     store: BrokerStore,
     log_dir: Arc<LogDir>,
     meters: Arc<BrokerMeters>,
+    catalog: Option<Arc<Catalog>>,
 }
 
 impl MetricsCollector {
-    pub fn new(store: BrokerStore, log_dir: Arc<LogDir>, meters: Arc<BrokerMeters>) -> Self {
-        Self { store, log_dir, meters }
+    pub fn new(
+        store: BrokerStore,
+        log_dir: Arc<LogDir>,
+        meters: Arc<BrokerMeters>,
+        catalog: Option<Arc<Catalog>>,
+    ) -> Self {
+        Self { store, log_dir, meters, catalog }
     }
 
     pub(super) fn data_dir(&self) -> &Path {
@@ -93,6 +112,7 @@ impl MetricsCollector {
         let closed = self.meters.closed_connections.get();
         let (lags, has_every_group) = groups.local_lags().await;
         let mut all = Metrics {
+            bucket: self.catalog.as_deref().map(BucketMetrics::of),
             store: self.store.clone(),
             totals: self.totals(),
             is_ready: health.readiness().is_ok(),
@@ -115,7 +135,14 @@ impl MetricsCollector {
         for topic in everything.visible_topics() {
             let facts = topics.sum_up(everything, topic, |partition| {
                 all.replicas += usize::from(partition.here);
-                all.leaders += usize::from(partition.leader == Some(health.node.id.0));
+                let is_leader = partition.leader == Some(health.node.id.0);
+                all.leaders += usize::from(is_leader);
+                if let (true, Some(bucket), Some(tier)) =
+                    (is_leader, &mut all.bucket, &partition.tier)
+                {
+                    bucket.upload_lag += tier.upload_lag;
+                    bucket.remote_records += tier.local_start.saturating_sub(tier.start);
+                }
                 all.bytes += partition.bytes.unwrap_or(0);
                 all.segments += partition.segments.unwrap_or(0);
                 partition
@@ -126,6 +153,19 @@ impl MetricsCollector {
             all.topics.push(facts);
         }
         all
+    }
+}
+
+impl BucketMetrics {
+    fn of(catalog: &Catalog) -> Self {
+        let actions = Action::ALL.map(|action| {
+            let meters = catalog.objects().meters(action);
+            (
+                action.name(),
+                [&meters.requests, &meters.failures, &meters.bytes].map(|count| count.get()),
+            )
+        });
+        Self { actions, cache_bytes: catalog.size(), upload_lag: 0, remote_records: 0 }
     }
 }
 

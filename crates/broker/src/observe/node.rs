@@ -72,8 +72,8 @@ impl NodeInspector {
             }
             NodeQuestion::Replica(topic, index, query) => {
                 // Read shows where the batches are, but not how long they are retained.
-                let shows_why =
-                    matches!(query, ReplicaQuery::Segments(_)) && viewer.sees_storage(&topic);
+                let shows_why = matches!(query, ReplicaQuery::Segments(_) | ReplicaQuery::Spans(_))
+                    && viewer.sees_storage(&topic);
                 let log = self.topics.log(
                     viewer,
                     if shows_why { DescribeConfigs } else { Read },
@@ -87,7 +87,10 @@ impl NodeInspector {
                     let (is_leader, ends) = (replica.is_leader(), replica.log().ends());
                     replica.is_catching_up() || (!is_leader && ends.high_watermark < ends.end)
                 });
-                self.reader.read(log, query, ReadContext { shows_why, is_catching_up }).await
+                let history = partition.and_then(|partition| partition.history());
+                self.reader
+                    .read(log, history, query, ReadContext { shows_why, is_catching_up })
+                    .await
             }
         }
     }

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
-use chiplog_log::internal::explore::{self, Detail, TimeTrace, Trace};
+use chiplog_bucket::RemoteReader;
+use chiplog_log::internal::explore::{self, Detail, RecordFacts, SegmentFacts, TimeTrace, Trace};
 use chiplog_log::internal::{End, PartitionLog};
 use chiplog_log::{Offset, Result, Timestamp};
 use chiplog_record::RecordFilter;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
 use super::Unseen;
+use super::history::{FromBucket, RemoteTrace, SpanPage, ask_bucket};
 use crate::inquiry::{PageQuery, ReplicaQuery, SearchQuery, TraceQuery};
 
 const MAX_SEGMENTS: usize = 32;
@@ -19,6 +23,9 @@ const MAX_BATCHES: usize = 25;
 const MAX_RECORDS: usize = 50;
 /// The default of a consumer's `max.partition.fetch.bytes`.
 const FETCH_BYTES: usize = 1 << 20;
+
+/// A page waits no longer for the bucket. The downloads go on, so a later try gets further.
+const BUCKET_PATIENCE: Duration = Duration::from_secs(8);
 
 const UNCONFIRMED: &str = "a follower or a new leader has answered, which cannot show its last records until they are confirmed";
 
@@ -45,21 +52,32 @@ impl ReplicaReader {
     pub async fn read(
         &self,
         log: Option<PartitionLog>,
+        history: Option<RemoteReader>,
         query: ReplicaQuery,
         context: ReadContext,
     ) -> Result<Value, Unseen> {
         let is_search = matches!(query, ReplicaQuery::Search(_));
         let turn =
             if is_search { &self.searches } else { &self.pages }.clone().acquire_owned().await;
+        let tiers = history.as_ref().zip(log.as_ref());
+        let tiers = tiers.filter(|(history, log)| history.start() < log.ends().start);
+        let from_bucket = match tiers {
+            Some((history, log)) => timeout(BUCKET_PATIENCE, ask_bucket(history, log, &query))
+                .await
+                .or(Err(Unseen::Unready("the bucket does not answer".into())))?
+                .map_err(|error| Unseen::Unready(error.to_string()))?,
+            None => None,
+        };
+        let remote = Remote { start: history.map(|history| history.start()), from_bucket };
         let (sender, answer) = oneshot::channel();
         // A thread of its own, because one that has given way cannot get its priority back.
         let started = thread::Builder::new().name("chiplog-explore".into()).spawn(move || {
             // The work continues if its client disconnects, so the work must hold the turn.
             let _turn = turn;
             if is_search {
-                explore::give_way();
+                chiplog_log::internal::give_way();
             }
-            let _ = sender.send(read(log.as_ref(), &query, context));
+            let _ = sender.send(read(log.as_ref(), remote, &query, context));
         });
         started.map_err(|error| {
             Unseen::Failed(format!("the broker cannot start a thread: {error}"))
@@ -68,8 +86,26 @@ impl ReplicaReader {
     }
 }
 
+/// What a read knows of the partition's history.
+struct Remote {
+    /// The log start offset, if there is a history.
+    start: Option<Offset>,
+    from_bucket: Option<FromBucket>,
+}
+
+impl Remote {
+    /// Where paging backwards goes on, if it has stopped at `next` or has reached the local start.
+    /// It never goes over the records again that it has `found`, however the local start moves.
+    fn earlier(&self, log: &PartitionLog, next: Option<u64>, found: &[RecordFacts]) -> Option<u64> {
+        let Some(start) = self.start else { return next };
+        let oldest = found.iter().map(|record| record.offset).fold(log.ends().start.0, u64::min);
+        next.or(Some(oldest)).filter(|&next| next > start.0)
+    }
+}
+
 fn read(
     log: Option<&PartitionLog>,
+    remote: Remote,
     query: &ReplicaQuery,
     ReadContext { shows_why, is_catching_up }: ReadContext,
 ) -> Result<Value, Unseen> {
@@ -81,9 +117,24 @@ fn read(
     }
     match query {
         ReplicaQuery::Segments(page) => of(log, |log| segments(log, page, shows_why)),
+        ReplicaQuery::Spans(_) => {
+            let Some(FromBucket::Spans(mut page)) = remote.from_bucket else {
+                return Ok(json!(SpanPage::default()));
+            };
+            hide_retention_unless(shows_why, &mut page.spans);
+            Ok(json!(page))
+        }
         ReplicaQuery::Batches(page) => of(log, |log| batches(log, page)),
         ReplicaQuery::Records(page) => of(log, |log| {
-            let mut page = records(log, page)?;
+            let count = at_most(page.count, MAX_RECORDS);
+            let mut page = match &remote.from_bucket {
+                Some(FromBucket::Following(copied)) => explore::copied_records(log, copied, count),
+                Some(FromBucket::Preceding(copied)) => {
+                    explore::copied_records_before(log, copied, count)
+                }
+                _ => records(log, page, count),
+            }?;
+            page.earlier = remote.earlier(log, page.earlier, &page.records);
             if is_catching_up && !page.more {
                 page.omission.get_or_insert(UNCONFIRMED.into());
             }
@@ -92,9 +143,22 @@ fn read(
         ReplicaQuery::Trace(target) if target.offset.is_some() == target.time.is_some() => {
             Err(Unseen::Invalid("give either an offset or a time".into()))
         }
-        ReplicaQuery::Trace(target) => of(log, |log| trace(log, target)),
+        ReplicaQuery::Trace(target) => match remote.from_bucket {
+            Some(FromBucket::Trace(trace)) => {
+                Ok(json!(LookupTraces { in_bucket: Some(trace), ..LookupTraces::default() }))
+            }
+            _ => of(log, |log| trace(log, target)),
+        },
         ReplicaQuery::Search(step) => of(log, |log| {
-            let mut found = search(log, step)?;
+            let (filter, count) = (filter_of(step), at_most(step.count, MAX_RECORDS));
+            let mut found = match &remote.from_bucket {
+                Some(FromBucket::Preceding(copied)) => {
+                    explore::search_copied(log, copied, &filter, count)
+                }
+                _ => explore::search(log, &filter, Offset(step.before.unwrap_or(u64::MAX)), count),
+            }?;
+            found.next = remote.earlier(log, found.next, &found.records);
+            found.start = remote.start.map_or(found.start, |start| start.0);
             if is_catching_up && step.before.is_none_or(|before| before > found.end) {
                 found.omissions.push(UNCONFIRMED.into());
             }
@@ -114,11 +178,15 @@ fn segments(log: &PartitionLog, page: &PageQuery, shows_why: bool) -> Result<exp
         at_most(page.count, MAX_SEGMENTS),
         Detail::Full,
     )?;
-    for segment in strip.segments.iter_mut().filter(|_| !shows_why) {
+    hide_retention_unless(shows_why, &mut strip.segments);
+    Ok(strip)
+}
+
+fn hide_retention_unless(shows_why: bool, segments: &mut [SegmentFacts]) {
+    for segment in segments.iter_mut().filter(|_| !shows_why) {
         (segment.why, segment.due) =
             ("not shown without the describe-configs permission".into(), false);
     }
-    Ok(strip)
 }
 
 fn batches(log: &PartitionLog, page: &PageQuery) -> Result<explore::BatchPage> {
@@ -130,8 +198,8 @@ fn batches(log: &PartitionLog, page: &PageQuery) -> Result<explore::BatchPage> {
 }
 
 /// If the query names no place, these are the newest records.
-fn records(log: &PartitionLog, page: &PageQuery) -> Result<explore::RecordPage> {
-    let (count, end) = (at_most(page.count, MAX_RECORDS), log.ends().high_watermark);
+fn records(log: &PartitionLog, page: &PageQuery, count: usize) -> Result<explore::RecordPage> {
+    let end = log.ends().high_watermark;
     let at_time =
         page.time.map(|time| log.find_time(Timestamp(time), End::HighWatermark)).transpose()?;
     match page.from.map(Offset).or(at_time.map(|found| found.map_or(end, |found| found.offset))) {
@@ -144,6 +212,7 @@ fn records(log: &PartitionLog, page: &PageQuery) -> Result<explore::RecordPage> 
 struct LookupTraces {
     by_time: Option<TimeTrace>,
     by_offset: Option<Trace>,
+    in_bucket: Option<RemoteTrace>,
 }
 
 /// Like a consumer, first resolves a time to an offset, and then fetches that offset.
@@ -152,10 +221,10 @@ fn trace(log: &PartitionLog, target: &TraceQuery) -> Result<LookupTraces> {
     let offset = target.offset.or(by_time.as_ref().and_then(|trace| Some(trace.found?.0)));
     let bytes = target.bytes.map_or(FETCH_BYTES, |bytes| bytes as usize);
     let by_offset = offset.map(|offset| explore::trace(log, Offset(offset), bytes)).transpose()?;
-    Ok(LookupTraces { by_time, by_offset })
+    Ok(LookupTraces { by_time, by_offset, in_bucket: None })
 }
 
-fn search(log: &PartitionLog, step: &SearchQuery) -> Result<explore::Matches> {
+fn filter_of(step: &SearchQuery) -> RecordFilter {
     let mut filter = RecordFilter::default();
     step.key.iter().for_each(|key| filter.require_key(key.as_bytes()));
     step.text.iter().for_each(|text| filter.require_text(text.as_bytes()));
@@ -165,10 +234,5 @@ fn search(log: &PartitionLog, step: &SearchQuery) -> Result<explore::Matches> {
             [step.since.unwrap_or(i64::MIN), step.until.unwrap_or(i64::MAX)].map(Timestamp);
         filter.require_times(since..until);
     }
-    explore::search(
-        log,
-        &filter,
-        Offset(step.before.unwrap_or(u64::MAX)),
-        at_most(step.count, MAX_RECORDS),
-    )
+    filter
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_cluster::{Configs, NodeId};
+use chiplog_cluster::{Configs, NodeId, Replica};
 use chiplog_log::internal::explore::Health;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
 use chiplog_log::{LogConfig, Timestamp};
@@ -91,7 +91,31 @@ pub struct PartitionFacts {
     pub ends: Option<Health>,
     pub bytes: Option<u64>,
     pub segments: Option<usize>,
+    /// Set if the partition is tiered.
+    pub tier: Option<TierFacts>,
     pub troubles: Vec<FaultFacts>,
+}
+
+/// How a partition is divided between the bucket and one replica's disk.
+#[derive(Serialize, Deserialize)]
+pub struct TierFacts {
+    /// The log start offset.
+    pub start: u64,
+    pub local_start: u64,
+    /// The end of what the bucket has.
+    pub uploaded: u64,
+    /// The records from there to the high watermark.
+    pub upload_lag: u64,
+}
+
+impl TierFacts {
+    fn of(replica: &Replica) -> Option<Self> {
+        replica.log().config().internal.local_retention?;
+        let (ends, start) = (replica.log().ends(), replica.log_start());
+        let uploaded = replica.remote_log().head().map_or(start, |head| head.end()).0;
+        let upload_lag = ends.high_watermark.0.saturating_sub(uploaded);
+        Some(Self { start: start.0, local_start: ends.start.0, uploaded, upload_lag })
+    }
 }
 
 impl PartitionFacts {
@@ -251,7 +275,9 @@ impl TopicInspector {
         let replica = partition.opened().and_then(Result::ok);
         let health = partition.health();
         let troubles = self.troubles(viewer, topic, index, health.as_ref().map(Result::as_ref));
-        let ends = health.and_then(Result::ok);
+        let tier = replica.and_then(|replica| TierFacts::of(replica));
+        let mut ends = health.and_then(Result::ok);
+        ends.iter_mut().zip(&tier).for_each(|(ends, tier)| ends.start = tier.start);
         let replicas = placed.replicas.iter().map(|&node| ReplicaFacts {
             node: node.0,
             in_sync: placed.isr.contains(&node),
@@ -271,6 +297,7 @@ impl TopicInspector {
             node: partition.hosted.as_ref().map(|_| self.node),
             bytes: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.bytes)),
             segments: is_measured.then(|| ends.as_ref().map_or(0, |ends| ends.segments)),
+            tier,
             troubles,
             ends,
         }

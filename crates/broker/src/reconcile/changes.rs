@@ -31,7 +31,9 @@ pub(super) fn touched<'a>(before: &'a Metadata, after: &'a Metadata) -> Vec<Touc
     let changes = || after.topics.changes_since(&before.topics);
     let deleted = changes().filter(|change| change.after.is_none()).filter_map(|c| c.before);
     let mut touched = Vec::from_iter(deleted.map(Touched::all_of));
-    let shared = |m: &'a Metadata| (&m.nodes, &m.defaults, &m.configs, m.has_fixed_defaults());
+    let shared = |m: &'a Metadata| {
+        (&m.nodes, &m.defaults, &m.configs, m.has_fixed_defaults(), m.uses_bucket())
+    };
     if shared(before) != shared(after) {
         touched.extend(after.topics.values().map(Touched::all_of));
     } else {

@@ -130,7 +130,7 @@ impl DirectoryWork {
                 return replicas.insert_dormant(id, None);
             }
             None => {
-                let may_wait = !(was_planned || placed.was_replicated);
+                let may_wait = !(was_planned || placed.was_replicated || placed.remote.is_some());
                 let parked =
                     name.filter(|_| may_wait).and_then(|name| self.park(&name, id, config()?));
                 if parked.is_some() {

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use chiplog_bucket::Catalog;
 use chiplog_cluster::{Applied, ClusterMember, Command, Metadata, Restore};
 use chiplog_log::internal::BrokerStore;
 use tokio::runtime::Handle;
@@ -49,6 +50,7 @@ impl Reconciler {
         store: BrokerStore,
         defaults: Arc<TopicDefaults>,
         cache: Arc<MetadataCache>,
+        catalog: Option<Arc<Catalog>>,
         most_preopened: usize,
     ) -> Self {
         let opener = Arc::new(ReplicaOpener::new(node.id, store.clone(), defaults.clone()));
@@ -56,7 +58,7 @@ impl Reconciler {
             applied: Applied::default(),
             replicas: HostedReplicas::new(node.id, opener.clone()),
             directories: DirectoryWork::new(node.id, store.clone(), opener.clone(), most_preopened),
-            publisher: SnapshotPublisher { node: node.clone(), cache, opener },
+            publisher: SnapshotPublisher { node: node.clone(), cache, opener, catalog },
             node,
             member,
             store,

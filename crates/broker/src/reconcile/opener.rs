@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
-use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::internal::{BrokerStore, Limits, PartitionLog};
 use chiplog_log::{Error, LogConfig, LogName};
 use chiplog_wire::Code;
 
@@ -73,13 +73,22 @@ impl ReplicaOpener {
         let mut config = self.defaults.log_config(metadata, &topic.configs)?;
         // Consumers must be able to commit, and transactions to end, on a full disk.
         config.internal.essential = INTERNAL.contains(&&*topic.name);
+        if metadata.uploads(&topic.configs) && !config.cleanup.compact {
+            config.internal.local_retention = Some(Limits::of_local_retention(&config));
+        }
         Ok(config)
     }
 }
 
-pub(super) fn partition_config(mut topic_config: LogConfig, placed: &Partition) -> LogConfig {
-    topic_config.internal.replicated = placed.was_replicated;
-    topic_config
+pub(super) fn partition_config(topic_config: LogConfig, placed: &Partition) -> LogConfig {
+    let mut config = topic_config;
+    config.internal.replicated = placed.was_replicated;
+    // Whatever the defaults have become, no gap may open between the two tiers.
+    if placed.has_history() {
+        config.cleanup.compact = false;
+        config.internal.local_retention = Some(Limits::of_local_retention(&config));
+    }
+    config
 }
 
 /// Logs that a replica is offline, and returns what its clients are told.

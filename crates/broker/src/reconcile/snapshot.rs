@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chiplog_bucket::Catalog;
 use chiplog_cluster::{Metadata, PartitionId, Topic};
 use chiplog_log::internal::LeaderEpoch;
 use chiplog_wire::text;
@@ -16,6 +17,7 @@ pub(super) struct SnapshotPublisher {
     pub node: Arc<LocalNode>,
     pub cache: Arc<MetadataCache>,
     pub opener: Arc<ReplicaOpener>,
+    pub catalog: Option<Arc<Catalog>>,
 }
 
 impl SnapshotPublisher {
@@ -25,6 +27,7 @@ impl SnapshotPublisher {
         for (id, indexes) in replicas.take_changes() {
             let id_for_clients = Uuid::from_bytes(id.0);
             let Some(topic) = metadata.topics.get(&id) else {
+                self.catalog.iter().for_each(|catalog| catalog.forget_topic(id));
                 deleted.push(id_for_clients);
                 continue;
             };
@@ -63,6 +66,7 @@ impl SnapshotPublisher {
             has_followers: placed.replicas.len() > 1,
             has_min_isr: placed.isr.len() >= metadata.min_isr(topic, placed),
             hosted,
+            catalog: self.catalog.clone(),
             open_on_use: (is_dormant && !placed.was_replicated)
                 .then(|| self.open_on_use(id, topic, metadata)),
         }

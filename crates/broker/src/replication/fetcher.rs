@@ -6,6 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use chiplog_bucket::{Catalog, Error as StoreError};
 use chiplog_cluster::replica::{Delivery, FollowerPosition, LogRelation, Received, Tip};
 use chiplog_cluster::{PartitionId, Replica, Timing};
 use chiplog_log::internal::{Appends, End};
@@ -38,6 +39,9 @@ pub(super) struct ReplicaFetcher {
     commits: FuturesUnordered<BoxFuture<'static, PartitionId>>,
     slow: JoinSet<Stored>,
     truncations: Truncations,
+    /// The empty logs that wait for their producers from the bucket. Nothing else waits with them.
+    beginnings: JoinSet<Stored>,
+    catalog: Option<Arc<Catalog>>,
     /// The partitions whose last delivery could not be stored. They are fetched again after a pause.
     failed: BTreeSet<PartitionId>,
     unsent: BytesMut,
@@ -57,9 +61,10 @@ struct FollowedPartition {
 }
 
 impl ReplicaFetcher {
-    pub fn new(lane: Lane) -> Self {
-        let (partitions, commits, slow, truncations, failed, unsent) = Default::default();
-        Self { lane, partitions, commits, slow, truncations, failed, unsent }
+    pub fn new(lane: Lane, catalog: Option<Arc<Catalog>>) -> Self {
+        let (partitions, commits, slow, truncations, beginnings, failed, unsent) =
+            Default::default();
+        Self { lane, partitions, commits, slow, truncations, beginnings, catalog, failed, unsent }
     }
 
     /// Runs until the connection ends.
@@ -113,6 +118,7 @@ impl ReplicaFetcher {
                 open = frames.receive(&mut reader) => { if !open? { return Ok(()) } }
                 Some(id) = self.commits.next() => self.on_commit(id),
                 Some(stored) = self.slow.join_next() => self.on_stored(stored?),
+                Some(stored) = self.beginnings.join_next() => self.on_stored(stored?),
                 Some(stored) = self.truncations.next() => self.on_stored(stored?),
             }
         }
@@ -186,14 +192,17 @@ impl ReplicaFetcher {
         let is_large_copy = self.lane.is_for_copies && bytes > LARGE;
         if delivery.relation == LogRelation::Agrees && !needs_room && !is_large_copy {
             let received = followed.replica.receive(&delivery, appends);
-            return self.on_received(id, received);
+            return self.on_received(id, received.map_err(StoreError::from));
         }
         followed.is_busy = true;
         let slow = SlowDelivery { replica: followed.replica.clone(), delivery };
-        if matches!(slow.delivery.relation, LogRelation::Diverges(_)) {
-            return self.truncations.add(slow);
+        match slow.delivery.relation {
+            LogRelation::Diverges(_) => return self.truncations.add(slow),
+            LogRelation::FollowsHistory(head) => {
+                return drop(self.beginnings.spawn(slow.begin_after(head, self.catalog.clone())));
+            }
+            _ => _ = self.slow.spawn(on_disk_thread(|| slow.store())),
         }
-        self.slow.spawn(on_disk_thread(|| slow.store()));
         if self.slow.len() > SLOW_DELIVERIES {
             // The other partitions' commit does not wait for the disk.
             drop(mem::take(appends));
@@ -214,7 +223,7 @@ impl ReplicaFetcher {
         }
     }
 
-    fn on_received(&mut self, id: PartitionId, received: chiplog_log::Result<Received>) {
+    fn on_received(&mut self, id: PartitionId, received: Result<Received, StoreError>) {
         let Some(followed) = self.partitions.get_mut(&id) else { return };
         match received {
             Ok(Received::Nothing) if followed.fetch.is_some() => {}
@@ -226,7 +235,9 @@ impl ReplicaFetcher {
             Err(error) => {
                 let (name, failure) =
                     (followed.replica.log().name(), Some(error.to_string().into()));
-                if failure != followed.failure && !is_already_logged(&error) {
+                let is_logged =
+                    matches!(&error, StoreError::Log(error) if is_already_logged(error));
+                if failure != followed.failure && !is_logged {
                     tracing::warn!(
                         "{name} cannot store what its leader, node {}, sent: {error}",
                         self.lane.leader
@@ -281,7 +292,8 @@ mod tests {
         for late in [answer(EPOCH - 1, 0), answer(EPOCH, 5)] {
             let dir = tempfile::tempdir().unwrap();
             let store = BrokerStore::open(dir.path()).unwrap();
-            let mut fetcher = ReplicaFetcher::new(Lane { leader: NodeId(1), is_for_copies: true });
+            let mut fetcher =
+                ReplicaFetcher::new(Lane { leader: NodeId(1), is_for_copies: true }, None);
             fetcher.follow(PARTITION, Some(follower(&store)));
             let first_fetch = fetcher.unsent.split();
             for delivery in [late, answer(EPOCH, 0)] {
@@ -300,7 +312,7 @@ mod tests {
     async fn overtaken(store: &BrokerStore) -> (ReplicaFetcher, BytesMut) {
         let (leader, followed) = (NodeId(1), follower(store));
         let replica = followed.replica.clone();
-        let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true });
+        let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true }, None);
         fetcher.follow(PARTITION, Some(followed));
         fetcher.unsent.clear();
 

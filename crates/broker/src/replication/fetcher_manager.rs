@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use chiplog_bucket::Catalog;
 use chiplog_cluster::peers::{Peers, Purpose};
 use chiplog_cluster::{BrokerEpoch, NodeId, PartitionId, Timing};
 use tokio::task::{AbortHandle, JoinSet, coop};
@@ -22,6 +23,7 @@ pub(crate) struct ReplicaFetcherManager {
     pub peers: Arc<Peers>,
     pub timing: Timing,
     pub visits: Visits,
+    pub catalog: Option<Arc<Catalog>>,
 }
 
 /// The fetchers of one broker epoch of this node. Dropping it ends them.
@@ -100,8 +102,9 @@ impl ReplicaFetcherManager {
             match self.peers.connect(leader, Purpose::Follow(epoch)).await {
                 Ok((stream, _)) => {
                     failures = 0;
-                    let ended =
-                        ReplicaFetcher::new(lane).run(stream, &assignment, self.timing).await;
+                    let ended = ReplicaFetcher::new(lane, self.catalog.clone())
+                        .run(stream, &assignment, self.timing)
+                        .await;
                     if let Err(error) = ended {
                         tracing::debug!("lost the connection to leader {leader}: {error}");
                     }

@@ -5,13 +5,14 @@ use std::iter;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chiplog_bucket::{Catalog, Error, Head, RemoteReader};
 use chiplog_cluster::replica::{Delivery, Received};
 use chiplog_cluster::{PartitionId, Replica};
 use chiplog_log::internal::Appends;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 
-use crate::disk::{TRUNCATING_THREADS, on_spare_thread};
+use crate::disk::{TRUNCATING_THREADS, on_disk_thread, on_spare_thread};
 
 /// A round begins once so many threads are free, however few it needs. So a few slow logs do not
 /// hold it up, and logs that come one by one are gathered meanwhile.
@@ -20,8 +21,11 @@ const ROUND: usize = TRUNCATING_THREADS - 3;
 /// The fetchers of all leaders share the threads.
 static TURNS: Semaphore = Semaphore::const_new(TRUNCATING_THREADS);
 
+/// So many new replicas ask the bucket at once.
+static DOWNLOADS: Semaphore = Semaphore::const_new(32);
+
 /// A delivery's partition, its leader epoch, and what came of it.
-pub(super) type Stored = (PartitionId, i32, chiplog_log::Result<Received>);
+pub(super) type Stored = (PartitionId, i32, chiplog_bucket::Result<Received>);
 
 pub(super) struct SlowDelivery {
     pub replica: Arc<Replica>,
@@ -36,7 +40,22 @@ impl SlowDelivery {
             replica.log().make_room_to_append();
         }
         let received = replica.receive(&delivery, &mut Appends::default());
-        (delivery.partition, delivery.leader_epoch, received)
+        (delivery.partition, delivery.leader_epoch, received.map_err(Error::from))
+    }
+
+    /// Has the empty log begin where the history ends that the delivery names.
+    pub async fn begin_after(self, head: Head, catalog: Option<Arc<Catalog>>) -> Stored {
+        let Self { replica, delivery: Delivery { partition, leader_epoch, .. } } = self;
+        let begun = async {
+            let catalog = catalog.ok_or(Error::Settings("this node has no bucket".into()))?;
+            let _turn = DOWNLOADS.acquire().await;
+            let ending =
+                RemoteReader::up_to(&catalog, partition.into(), head).producers_at_end().await;
+            let ending = ending.inspect_err(|_| replica.give_up_on_history())?;
+            on_disk_thread(move || replica.begin_after_history(leader_epoch, ending)).await?;
+            Ok(Received::Progress)
+        };
+        (partition, leader_epoch, begun.await)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The checks that concern several settings together, and so can only be made once all are known.
 
+use chiplog_bucket::Objects;
 use chiplog_cluster::peers::Protection;
 use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::ConfigError;
@@ -15,6 +16,7 @@ pub(crate) struct Checked<'a> {
     /// Where to listen for peers, unless this is a single broker.
     pub peer_address: Option<&'a Address>,
     pub protection: Protection,
+    pub bucket: Option<Objects>,
 }
 
 /// Fails with every problem that it finds. It reads keys and certificates, and changes nothing.
@@ -26,10 +28,11 @@ pub(crate) fn check(settings: &Settings) -> Result<Checked<'_>, Vec<ConfigError>
     let protection = protection.map(|listeners| settings.protection(listeners));
     let protection =
         protection.and_then(|made| made.map_err(|problem| problems.push(problem)).ok());
+    let bucket = settings.bucket.open().map_err(|problem| problems.push(problem)).ok().flatten();
     problems.extend(contradictions(settings));
     match (listeners, peer_address, protection) {
         (Some(listeners), Some(peer_address), Some(protection)) if problems.is_empty() => {
-            Ok(Checked { listeners, peer_address, protection })
+            Ok(Checked { listeners, peer_address, protection, bucket })
         }
         _ => Err(problems),
     }

@@ -29,6 +29,8 @@ pub(crate) fn cluster_defaults(settings: &Settings) -> Defaults {
             offsets_factor: settings.groups.factor,
             transactions_factor: settings.transactions.factor,
             offsets_retention: settings.coordinator.offset_retention,
+            bucket: settings.bucket.url(),
+            restore_window: settings.bucket.url().map(|_| settings.bucket.restore_window),
             transactional_id_retention: settings.coordinator.transactional_id_retention,
         },
     }

@@ -1,5 +1,6 @@
 //! How a broker is set up.
 
+mod bucket;
 pub(crate) mod checks;
 mod cluster;
 mod defaults;
@@ -27,6 +28,7 @@ use chiplog_log::internal::Setting;
 use chiplog_log::{ConfigError, LogConfig, LogName, StoreOptions};
 use chiplog_security::Secret;
 
+use self::bucket::BucketSettings;
 pub(crate) use self::cluster::ClusterSettings;
 pub(crate) use self::defaults::{TopicDefaults, cluster_defaults};
 use self::dynamic::group::GroupBounds;
@@ -39,7 +41,7 @@ pub(crate) use self::listeners::{Address, Listener};
 
 use self::security::SecuritySettings;
 use self::table::COARSE;
-pub(crate) use self::topic::{INACTIVE, current_names, normalized, overlay};
+pub(crate) use self::topic::{TOPIC_ONLY, current_names, normalized, overlay};
 pub(crate) use self::vital::is_vital;
 
 /// A broker's settings. Later calls override earlier ones.
@@ -48,6 +50,7 @@ pub struct Settings {
     pub(crate) data_dir: PathBuf,
     pub(crate) listening: ListenerSettings,
     pub(crate) cluster: ClusterSettings,
+    pub(crate) bucket: BucketSettings,
     pub(crate) auto_create: bool,
     pub(crate) allow_deletion: bool,
     pub(crate) partitions: u32,
@@ -59,7 +62,7 @@ pub struct Settings {
     group_bounds: GroupBounds,
     pub(crate) groups: InternalTopicSettings,
     pub(crate) transactions: InternalTopicSettings,
-    retention_interval: Duration,
+    pub(crate) retention_interval: Duration,
     compacts: bool,
     compaction_interval: Duration,
     scrubs: bool,
@@ -105,6 +108,7 @@ impl Default for Settings {
             data_dir: "./chiplog-data".into(),
             listening: ListenerSettings::default(),
             cluster: ClusterSettings::default(),
+            bucket: BucketSettings::default(),
             auto_create: true,
             allow_deletion: true,
             partitions: 1,
@@ -220,7 +224,9 @@ impl Settings {
         let is_negative = value.parse().is_ok_and(|number: i64| number < 0);
         let value = if is_negative && NEGATIVE_MEANS_NONE.contains(&name) { "-1" } else { value };
         let invalid = |expected: String| ConfigError::invalid(name, value, &expected);
-        if let Some(key) = keys().find(|key| key.name == name) {
+        if name == bucket::URL {
+            self.bucket.set_url(value)?;
+        } else if let Some(key) = keys().find(|key| key.name == name) {
             (key.set)(self, value).map_err(invalid)?;
         } else if let Some(setting) =
             Setting::ALL.iter().find(|setting| setting.broker_name == name)
@@ -340,7 +346,7 @@ impl Settings {
 
 /// The rows of all tables of broker settings.
 pub(crate) fn keys() -> impl Iterator<Item = &'static SettingKey> {
-    table::KEYS.iter().chain(limits::KEYS).chain(security::KEYS)
+    table::KEYS.iter().chain(limits::KEYS).chain(security::KEYS).chain(bucket::KEYS)
 }
 
 /// Whether `name` is a setting of chiplog's or of Kafka's.

@@ -3,7 +3,7 @@
 use chiplog_log::internal::Setting;
 
 use super::key::SettingKey;
-use super::{Settings, limits, security, table};
+use super::{Settings, bucket, limits, security, table};
 use crate::manual;
 
 fn row(cells: &[&str]) -> String {
@@ -48,6 +48,7 @@ fn the_manual_lists_the_settings_as_they_are() {
         ("Topic config", topic_rows(&defaults)),
         ("Broker setting", broker_rows(table::KEYS, &defaults)),
         ("Security setting", broker_rows(security::KEYS, &defaults)),
+        ("Bucket setting", broker_rows(bucket::KEYS, &defaults)),
         ("Limit", broker_rows(limits::KEYS, &defaults)),
     ];
     manual::check("configuration.md", &tables);

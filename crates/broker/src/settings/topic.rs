@@ -2,39 +2,48 @@
 
 use std::sync::Once;
 
-use chiplog_cluster::Configs;
+use chiplog_cluster::{COPY_DISABLED, Configs, DELETE_ON_DISABLE, TIERED};
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_log::{ConfigError, LogConfig};
 
-/// A topic config that does nothing in Kafka either, while a feature that chiplog lacks is off:
-/// tiered storage, a rate for throttled replicas, or share groups. It is checked and stored.
-pub(crate) struct InactiveConfig {
+/// A topic config that the engine does not know, and that has no default among the broker's settings.
+pub(crate) struct TopicOnlyConfig {
     pub name: &'static str,
     pub default: &'static str,
-    syntax: InactiveSyntax,
+    /// `None` if it is only checked and stored. Such a config does nothing in Kafka either, while a
+    /// feature that chiplog lacks is off: a rate for throttled replicas, or share groups.
+    pub doc: Option<&'static str>,
+    syntax: Syntax,
 }
 
 #[derive(Clone, Copy)]
-enum InactiveSyntax {
+enum Syntax {
     Boolean,
-    /// The switch of tiered storage, which Kafka too refuses to turn on where there is none.
-    False,
-    AtLeast(i64),
     Replicas,
 }
 
-/// The configs of the features that are off.
-pub(crate) const INACTIVE: &[InactiveConfig] = &[
-    InactiveConfig::new("remote.storage.enable", "false", InactiveSyntax::False),
-    InactiveConfig::new("remote.log.copy.disable", "false", InactiveSyntax::Boolean),
-    InactiveConfig::new("remote.log.delete.on.disable", "false", InactiveSyntax::Boolean),
-    InactiveConfig::new("remote.copy.lag.bytes", "-1", InactiveSyntax::AtLeast(-1)),
-    InactiveConfig::new("remote.copy.lag.ms", "0", InactiveSyntax::AtLeast(-1)),
-    InactiveConfig::new("local.retention.bytes", "-2", InactiveSyntax::AtLeast(-2)),
-    InactiveConfig::new("local.retention.ms", "-2", InactiveSyntax::AtLeast(-2)),
-    InactiveConfig::new("leader.replication.throttled.replicas", "", InactiveSyntax::Replicas),
-    InactiveConfig::new("follower.replication.throttled.replicas", "", InactiveSyntax::Replicas),
-    InactiveConfig::new("errors.deadletterqueue.group.enable", "false", InactiveSyntax::Boolean),
+pub(crate) const TOPIC_ONLY: &[TopicOnlyConfig] = &[
+    TopicOnlyConfig::switch(
+        TIERED,
+        Some(
+            "Whether the topic's history is kept in the bucket. The default is true if the cluster has a bucket.",
+        ),
+    ),
+    TopicOnlyConfig::switch(
+        COPY_DISABLED,
+        Some(
+            "Whether uploads are stopped. What the bucket has can still be read, and retention still deletes it.",
+        ),
+    ),
+    TopicOnlyConfig::switch(
+        DELETE_ON_DISABLE,
+        Some(
+            "Whether setting remote.storage.enable to false may delete the topic's history in the bucket.",
+        ),
+    ),
+    TopicOnlyConfig::replicas("leader.replication.throttled.replicas"),
+    TopicOnlyConfig::replicas("follower.replication.throttled.replicas"),
+    TopicOnlyConfig::switch("errors.deadletterqueue.group.enable", None),
 ];
 
 /// Topic configs that only some releases of Kafka have, each with those that it sets here.
@@ -61,20 +70,23 @@ pub(crate) fn current_names(name: &str, has: impl Fn(&str) -> bool) -> Vec<&str>
     RENAMED[place].1.iter().copied().filter(|current| !has(current)).collect()
 }
 
-impl InactiveConfig {
-    const fn new(name: &'static str, default: &'static str, syntax: InactiveSyntax) -> Self {
-        Self { name, default, syntax }
+impl TopicOnlyConfig {
+    const fn switch(name: &'static str, doc: Option<&'static str>) -> Self {
+        Self { name, default: "false", doc, syntax: Syntax::Boolean }
+    }
+
+    const fn replicas(name: &'static str) -> Self {
+        Self { name, default: "", doc: None, syntax: Syntax::Replicas }
     }
 
     fn named(name: &str) -> Option<&'static Self> {
-        INACTIVE.iter().find(|inactive| inactive.name == name)
+        TOPIC_ONLY.iter().find(|config| config.name == name)
     }
 
     pub fn kind(&self) -> ValueKind {
         match self.syntax {
-            InactiveSyntax::Boolean | InactiveSyntax::False => ValueKind::Boolean,
-            InactiveSyntax::AtLeast(_) => ValueKind::Long,
-            InactiveSyntax::Replicas => ValueKind::List,
+            Syntax::Boolean => ValueKind::Boolean,
+            Syntax::Replicas => ValueKind::List,
         }
     }
 
@@ -82,23 +94,13 @@ impl InactiveConfig {
     fn normalized(&self, value: &str) -> Result<String, ConfigError> {
         let text = value.trim().to_ascii_lowercase();
         let (taken, expected) = match self.syntax {
-            InactiveSyntax::Boolean => {
-                (text.parse::<bool>().is_ok().then_some(text), "true or false".into())
-            }
-            InactiveSyntax::False => (
-                (text == "false").then_some(text),
-                "false, because chiplog has no tiered storage".into(),
-            ),
-            InactiveSyntax::AtLeast(least) => (
-                text.parse::<i64>().ok().filter(|&n| n >= least).map(|n| n.to_string()),
-                format!("a whole number from {least} to {}", i64::MAX),
-            ),
-            InactiveSyntax::Replicas => (
+            Syntax::Boolean => (text.parse::<bool>().is_ok().then_some(text), "true or false"),
+            Syntax::Replicas => (
                 replicas(&text),
-                "*, or PARTITION:BROKER pairs with commas between, in 32,767 bytes".into(),
+                "*, or PARTITION:BROKER pairs with commas between, in 32,767 bytes",
             ),
         };
-        taken.ok_or_else(|| ConfigError::invalid(self.name, value, &expected))
+        taken.ok_or_else(|| ConfigError::invalid(self.name, value, expected))
     }
 }
 
@@ -116,9 +118,9 @@ fn replicas(text: &str) -> Option<String> {
 pub(crate) fn overlay(defaults: &LogConfig, configs: &Configs) -> Result<LogConfig, ConfigError> {
     let mut config = defaults.clone();
     for (name, value) in configs {
-        match InactiveConfig::named(name) {
+        match TopicOnlyConfig::named(name) {
             None => config.set(name, value)?,
-            Some(inactive) => _ = inactive.normalized(value)?,
+            Some(other) => _ = other.normalized(value)?,
         }
     }
     config.check().map(|()| config)
@@ -133,8 +135,8 @@ pub(crate) fn normalized(
     for (name, value) in &mut configs {
         if let Some(setting) = Setting::named(name) {
             *value = setting.get(&config);
-        } else if let Some(inactive) = InactiveConfig::named(name) {
-            *value = inactive.normalized(value)?;
+        } else if let Some(other) = TopicOnlyConfig::named(name) {
+            *value = other.normalized(value)?;
         }
     }
     Ok(configs)

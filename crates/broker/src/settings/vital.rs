@@ -15,12 +15,14 @@ const SECURITY: &str = "acl acls auth authentication authenticator authorization
 const RETENTION: &str = "cleaner cleanup compact compaction delete deletion durability expiration \
     expiry flush fsync insync isr retain retention tier tombstone ttl unclean";
 /// Vital names that have none of those words.
-const NAMES: [&str; 7] = [
+const NAMES: [&str; 9] = [
     "allow.everyone.if.no.acl.found",
     "console.token",
     "default.replication.factor",
     "host.name",
     "offsets.topic.replication.factor",
+    "remote.restore.window.ms",
+    "remote.storage.url",
     "super.users",
     "transaction.state.log.replication.factor",
 ];

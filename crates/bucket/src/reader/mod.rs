@@ -1,6 +1,7 @@
 //! Questions about the part of one partition that is in the bucket.
 
 mod batches;
+mod listing;
 mod retention;
 mod times;
 
@@ -10,8 +11,8 @@ use chiplog_log::internal::{Id, LeaderEpoch, ProducerTrail};
 use chiplog_log::{Offset, Timestamp};
 
 pub use self::batches::RemoteBatches;
+pub use self::listing::{BlockTrace, SpanFacts};
 pub use self::retention::RetentionLimits;
-pub use self::times::RemoteRecord;
 use crate::manifest::{Manifest, Page, Span};
 use crate::recorded::{Head, PartitionKey, RemoteLog};
 use crate::{Catalog, Result};
@@ -30,6 +31,26 @@ impl RemoteReader {
     /// `None` if the bucket has nothing of the partition.
     pub fn new(catalog: &Arc<Catalog>, partition: PartitionKey, log: &RemoteLog) -> Option<Self> {
         Some(Self { catalog: catalog.clone(), partition, start: log.start, head: log.head? })
+    }
+
+    /// Reads the history that ends with `head`, whatever this node's metadata says.
+    pub fn up_to(catalog: &Arc<Catalog>, partition: PartitionKey, head: Head) -> Self {
+        Self { catalog: catalog.clone(), partition, start: Offset(0), head }
+    }
+
+    /// The log start offset, as it is recorded.
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// The offset after the last that the history has.
+    pub fn end(&self) -> Offset {
+        self.head.end()
+    }
+
+    /// No record of the history has a later leader epoch. This needs no request.
+    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.head.latest_epoch()
     }
 
     /// The epoch of the leader that wrote `offset`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use chiplog_log::internal::LeaderEpoch;
+use chiplog_log::internal::Found;
 use chiplog_log::{Offset, Timestamp};
 use chiplog_record::Batches;
 
@@ -11,24 +11,16 @@ use crate::Result;
 use crate::index::Block;
 use crate::manifest::{Span, newest_of};
 
-/// A record that was found by its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RemoteRecord {
-    /// Its offset.
-    pub offset: Offset,
-    /// Its time.
-    pub timestamp: Timestamp,
-    /// The epoch of the leader that appended it.
-    pub epoch: Option<LeaderEpoch>,
-}
-
 impl RemoteReader {
-    /// The first record of the history whose time is `time` or later.
-    pub async fn find_time(&self, time: Timestamp) -> Result<Option<RemoteRecord>> {
+    /// The first record of the history whose time is `time` or later. Blocks that begin at `until`
+    /// or after it are not searched.
+    pub async fn find_time(&self, time: Timestamp, until: Offset) -> Result<Option<Found>> {
         let mut from = self.start;
-        while let Some(span) = self.span_since(from, Some(time)).await? {
+        while let Some(span) =
+            self.span_since(from, Some(time)).await?.filter(|s| s.id.base < until)
+        {
             let index = self.catalog.index(self.partition, &span).await?;
-            for block in index.blocks_between(from, span.end) {
+            for block in index.blocks_between(from, span.end.min(until)) {
                 if block.newest >= Some(time)
                     && let Some(found) = self.scan(&span, block, time, |t| t >= time).await?
                 {
@@ -86,7 +78,7 @@ impl RemoteReader {
         block: Block,
         earliest: Timestamp,
         mut wanted: impl FnMut(Timestamp) -> bool,
-    ) -> Result<Option<RemoteRecord>> {
+    ) -> Result<Option<Found>> {
         let bytes = self.catalog.block(self.partition, span, block).await?;
         let (counted, damaged) =
             (self.counted(span), |_| self.catalog.damaged(self.partition, span));
@@ -98,11 +90,7 @@ impl RemoteReader {
             }
             let found = batch.find(|offset, time| counted.contains(&offset) && wanted(time));
             if let Some((offset, timestamp)) = found.map_err(damaged)? {
-                return Ok(Some(RemoteRecord {
-                    offset,
-                    timestamp,
-                    epoch: batch.header.leader_epoch,
-                }));
+                return Ok(Some(Found { offset, timestamp, epoch: batch.header.leader_epoch }));
             }
         }
         Ok(None)

@@ -26,6 +26,8 @@ pub struct Ownership {
     pub(crate) latest: Option<Claim>,
     /// The claim before that, which has reached the bucket.
     pub(crate) confirmed: Option<Claim>,
+    /// The serial of the latest claim beside which no other copy's claim was found.
+    verified: u64,
     /// The serial at which the last sweep began.
     last_sweep: u64,
     /// An upload that began at an earlier serial can no longer be recorded.
@@ -42,6 +44,11 @@ pub enum OwnershipChange {
         /// Random.
         token: Id,
     },
+    /// Says that a claim is in the bucket, and that no other copy's claim is.
+    Verify {
+        /// That claim's serial.
+        serial: u64,
+    },
     /// Gives up the uploads that began before the previous sweep did.
     BeginSweep {
         /// The serial of the claim that was made for this sweep.
@@ -51,8 +58,14 @@ pub enum OwnershipChange {
 
 impl Ownership {
     /// The serial of the latest claim, or 0.
-    pub(crate) fn serial(&self) -> u64 {
+    pub fn serial(&self) -> u64 {
         self.latest.map_or(0, |claim| claim.serial)
+    }
+
+    /// A copy of the cluster that lacks anything which was recorded before the claim with this
+    /// serial is locked out. So no such copy can sweep the spans of that time.
+    pub fn verified(&self) -> u64 {
+        self.verified
     }
 
     /// Applies `change`, or refuses it and changes nothing.
@@ -62,6 +75,9 @@ impl Ownership {
                 let incarnation = self.latest.map_or(token, |claim| claim.incarnation);
                 self.confirmed =
                     self.latest.replace(Claim { serial: after + 1, incarnation, token });
+            }
+            OwnershipChange::Verify { serial } if serial <= self.serial() => {
+                self.verified = self.verified.max(serial);
             }
             OwnershipChange::BeginSweep { serial } if serial > self.last_sweep => {
                 self.oldest_upload = std::mem::replace(&mut self.last_sweep, serial);

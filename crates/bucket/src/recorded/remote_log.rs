@@ -44,6 +44,10 @@ impl Piece {
         Self { position, size: bytes.len() as u64, crc: crc32c(bytes) }
     }
 
+    pub fn is(self, bytes: &[u8]) -> bool {
+        Self::of(self.position, bytes) == self
+    }
+
     pub fn range(self) -> Range<u64> {
         self.position..self.position + self.size
     }
@@ -63,7 +67,7 @@ impl Witness {
     }
 }
 
-/// The last span of a history. Its outline has the manifest.
+/// The last span of a history. Its sidecar has the manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub(crate) span: SpanId,
@@ -76,6 +80,21 @@ impl Head {
     /// The offset after the last that the history has.
     pub fn end(&self) -> Offset {
         self.span.end
+    }
+
+    /// The epoch of the leader that uploaded it.
+    pub fn uploaded_in(&self) -> LeaderEpoch {
+        self.span.leader_epoch
+    }
+
+    /// No record of the history has a later leader epoch.
+    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.witness.epoch
+    }
+
+    /// Whether a log that ends at `end`, with a record of `epoch`, is known to agree with the history.
+    pub fn is_witnessed_by(&self, end: Offset, epoch: Option<LeaderEpoch>) -> bool {
+        self.witness == Witness { end, epoch }
     }
 
     /// Whether `log` is a continuation of the history. After an unclean election it may not be.
@@ -121,6 +140,11 @@ impl RemoteLog {
         self.head.as_ref()
     }
 
+    /// The log start offset, if there is a history. Otherwise that is where the leader's log starts.
+    pub fn start_of_history(&self) -> Option<Offset> {
+        self.head.map(|_| self.start)
+    }
+
     /// The log start offset, where `log` is the leader's.
     pub fn start_in(&self, log: &PartitionLog) -> Offset {
         // After an unclean election, a leader writes to offsets that an earlier one had trimmed.
@@ -140,6 +164,11 @@ impl RemoteLog {
         let is_committed = |head: &Head| head.witness.end <= log.ends().high_watermark;
         let head = self.head.filter(|head| is_committed(head) && head.is_continued_by(log));
         head.map_or(Offset(0), |head| head.end())
+    }
+
+    /// Leaves only what the replicas have. The log start offset does not move back.
+    pub fn drop_history(&mut self) {
+        self.head = None;
     }
 
     /// Applies a change by the leader of `epoch`, or refuses it and changes nothing. The caller

@@ -9,9 +9,10 @@ async fn refusal(cluster: &Cluster) -> String {
     let before = cluster.store.paths().await;
     let refusals = [cluster.claims.check(cluster).await.err(), cluster.sweep().await.err()];
     assert_eq!(cluster.store.paths().await, before);
-    let [Some(Error::NotOurs(reason)), Some(Error::NotOurs(_))] = refusals else {
-        panic!("{refusals:?}")
-    };
+    let [reason, _] = refusals.map(|refusal| match refusal {
+        Some(refusal @ (Error::NotOurs(_) | Error::Superseded(_))) => refusal.to_string(),
+        other => panic!("{other:?}"),
+    });
     reason
 }
 

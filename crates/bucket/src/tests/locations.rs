@@ -58,7 +58,7 @@ async fn a_directory_is_a_store_if_it_exists() {
     let platform = Arc::new(Simulated { began: Instant::now(), rng: Mutex::default() });
     let mut cluster =
         Cluster::on(FaultyStore::new(0), platform.clone(), CLUSTER, Committed::default());
-    cluster.claims = Claims::new(objects.clone(), platform, CLUSTER);
+    cluster.claims = Claims::new(objects.clone(), platform, &CLUSTER.to_string());
     cluster.catalog = Arc::new(Catalog::new(objects, MEMORY));
     cluster.claims.probe().await.unwrap();
     cluster.claims.renew(&cluster).await.unwrap();

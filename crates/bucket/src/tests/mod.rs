@@ -1,8 +1,8 @@
 //! Real logs on simulated disks, a faulty store and a model of the consensus, in virtual time.
 
 mod claims;
-mod faulty;
 mod locations;
+mod many_spans;
 mod reading;
 mod replica;
 mod simulation;
@@ -19,8 +19,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::faulty::{FaultyStore, SECRET};
 use self::replica::Replica;
+use crate::faulty::{FaultyStore, SECRET};
 use crate::*;
 
 const CLUSTER: Id = Id([1; 16]);
@@ -93,7 +93,7 @@ impl Cluster {
     fn on(store: FaultyStore, platform: Arc<dyn Platform>, id: Id, committed: Committed) -> Self {
         let objects =
             Objects::new(Arc::new(store.clone()), "s3://logs".into(), vec![SECRET.into()]);
-        let claims = Claims::new(objects.clone(), platform.clone(), id);
+        let claims = Claims::new(objects.clone(), platform.clone(), &id.to_string());
         let catalog = Arc::new(Catalog::new(objects, MEMORY));
         Self { store, platform, catalog, claims, committed: Mutex::new(committed) }
     }

@@ -6,8 +6,8 @@ use futures_util::future::join_all;
 use object_store::ObjectStoreExt;
 use tokio::time::{sleep, timeout};
 
-use super::faulty::Fault;
 use super::*;
+use crate::faulty::Fault;
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
@@ -59,7 +59,7 @@ async fn lookups_by_time_give_what_the_local_log_gives() {
         let reader = cluster.reader().unwrap();
         for time in (0..210).map(|n| Timestamp(10_000 * n)) {
             let local = leader.log.find_time(time, End::HighWatermark).unwrap();
-            let remote = reader.find_time(time).await.unwrap();
+            let remote = reader.find_time(time, Offset(u64::MAX)).await.unwrap();
             assert_eq!(
                 remote.map(|found| (found.offset, found.timestamp, found.epoch)),
                 local.map(|found| (found.offset, found.timestamp, found.epoch))
@@ -72,15 +72,16 @@ async fn lookups_by_time_give_what_the_local_log_gives() {
 
 #[tokio::test(start_paused = true)]
 async fn the_first_record_takes_three_round_trips_and_the_rest_are_read_ahead() {
-    let (cluster, leader) = history(400).await;
+    let (mut cluster, leader) = history(400).await;
+    cluster.catalog = Arc::new(Catalog::new(cluster.catalog.objects().clone(), 16 * MEMORY));
     let reader = cluster.reader().unwrap();
     reader.manifest().await.unwrap();
     let began = Instant::now();
     reader.read(Offset(0), 1).await.unwrap().unwrap();
     assert_eq!(began.elapsed(), 3 * ROUND_TRIP);
     assert_eq!(replay(&reader).await, leader.batches(Offset(0), Offset(400)));
-    let requests = cluster.store.state.lock().reads as u32;
-    assert!(began.elapsed() < requests * ROUND_TRIP / 3, "{:?} for {requests}", began.elapsed());
+    let (elapsed, spans) = (began.elapsed(), cluster.span_objects().await.len() as u32 / 2);
+    assert!(elapsed < spans * ROUND_TRIP / 2, "{elapsed:?} for {spans} spans");
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,7 +233,10 @@ async fn a_transaction_whose_marker_an_unclean_election_lost_gets_its_new_outcom
     new.end_transaction(1, false);
     assert_eq!(cluster.upload_all(&new).await, None);
     let read = cluster.reader().unwrap().read(Offset(1), 1).await.unwrap().unwrap();
-    assert_eq!(read.aborted, [(chiplog_log::internal::ProducerId(1), Offset(1))]);
+    assert_eq!(
+        Vec::from_iter(read.aborted.iter().map(|a| (a.producer, a.first))),
+        [(chiplog_log::internal::ProducerId(1), Offset(1))]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -228,14 +228,15 @@ impl World {
         from: Offset,
         max_bytes: usize,
     ) -> Result<Offset> {
-        let mut read = reader.read(from, max_bytes).await?.expect("the history has the offset");
+        let read = reader.read(from, max_bytes).await?.expect("the history has the offset");
         assert_eq!(read.bytes, self.whole.batches(from, read.end), "from {from}");
         assert!(read.bytes.len() <= max_bytes || Batches(&read.bytes).count() == 1);
         assert_eq!(reader.epoch_at(from).await?, self.whole.log.epoch_at(from), "at {from}");
         let is_decided = read.end <= self.whole.log.ends().last_stable;
         if is_decided && self.agreed_history().is_some() {
-            read.aborted.sort();
-            assert_eq!(read.aborted, self.whole.aborts(from, read.end), "from {from}");
+            let mut aborted = Vec::from_iter(read.aborted.iter().map(|a| (a.producer, a.first)));
+            aborted.sort();
+            assert_eq!(aborted, self.whole.aborts(from, read.end), "from {from}");
         }
         Ok(read.end)
     }
@@ -254,7 +255,10 @@ impl World {
         }
         assert_eq!(reader.latest_time().await?, records.iter().map(|record| record.1).max());
         let time = self.rng.choice(&records).map_or(Timestamp(0), |record| record.1);
-        let found = reader.find_time(time).await?.map(|found| (found.offset, found.timestamp));
+        let found = reader
+            .find_time(time, Offset(u64::MAX))
+            .await?
+            .map(|found| (found.offset, found.timestamp));
         assert_eq!(found, records.into_iter().find(|record| record.1 >= time));
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::{BrokerProgress, Error, Lease, MemberOptions, PeerConnection};
 use crate::host::System;
 use crate::peers::{Calls, Peers, Purpose};
 use crate::rpc::ControlRequest;
-use crate::{Applied, Command, CommandOutcome, CommandOutcomes, NodeId, Pace, Quorum};
+use crate::{Applied, Command, CommandOutcome, CommandOutcomes, Metadata, NodeId, Pace, Quorum};
 
 /// The result of work that has begun on the member's thread. It is boxed, so that callers in other
 /// crates do not compile that work, and openraft with it, a second time.
@@ -122,6 +122,27 @@ impl ClusterMember {
     /// Like [`submit`](Self::submit), but waits only until this node has applied the commands.
     pub fn propose(&self, commands: Vec<Command>) -> MemberTask<CommandOutcomes> {
         self.on_own_thread(async move |parts| Ok(parts.channel.propose(commands).await?.1))
+    }
+
+    /// Like [`propose`](Self::propose), but also waits until this node's broker has acted on them.
+    pub fn propose_and_follow(&self, commands: Vec<Command>) -> MemberTask<CommandOutcomes> {
+        self.on_own_thread(async move |parts| {
+            let (index, outcomes) = parts.channel.propose(commands).await?;
+            parts.progress.await_logs_open(index).await;
+            Ok(outcomes)
+        })
+    }
+
+    /// The metadata as far as this node has applied it. Its broker may not have acted on it yet.
+    pub fn applied_metadata(&self) -> Arc<Metadata> {
+        self.parts.view.metadata()
+    }
+
+    /// The same, once it has all that was committed before this call.
+    pub async fn current_metadata(&self) -> Result<Arc<Metadata>, Error> {
+        let committed = self.quorum().await?.committed;
+        let applied = self.parts.view.applied().borrow().clone();
+        (applied.index + 1 >= committed).then_some(applied.metadata).ok_or(Error::NoQuorum)
     }
 
     /// Asks the controller for the state of the consensus, and lets this node catch up with it.

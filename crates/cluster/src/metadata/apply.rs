@@ -52,6 +52,10 @@ impl Metadata {
                 self.set_fencing(node, broker_epoch, fencing)?
             }
             Command::Change(id, change) => self.change_partition(id, change)?,
+            Command::ChangeOwnership { url, change } => self.change_ownership(url, change)?,
+            Command::ChangeRemoteLog { partition, leader_epoch, change } => {
+                self.change_remote_log(partition, leader_epoch, *change)?
+            }
             Command::SetUser { name, before, after, decoy_key } => {
                 access::set_user(&mut self.access, name, &before, after, decoy_key)?
             }
@@ -102,6 +106,7 @@ impl Metadata {
         if ![before, &after].contains(&&topic.configs) {
             return Err(Refusal::Stale);
         }
+        self.follow_tiering_configs(id, &after)?;
         self.topics.edit(id, |topic| topic.set_configs(after));
         self.update_partitions(id..=id, |_, _, _| ());
         Ok(())
@@ -111,8 +116,13 @@ impl Metadata {
         if ![before, &after].contains(&&self.cluster_configs()) {
             return Err(Refusal::Stale);
         }
-        (self.configs, Arc::make_mut(&mut self.dynamic).all_brokers) =
+        let mut next = self.clone();
+        (next.configs, Arc::make_mut(&mut next.dynamic).all_brokers) =
             after.into_iter().partition(|(name, _)| Setting::named(name).is_some());
+        next.topics
+            .values()
+            .try_for_each(|topic| next.check_keeps_history(topic, &topic.configs))?;
+        *self = next;
         self.update_partitions(.., |_, _, _| ());
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use chiplog_bucket::{OwnershipChange, RemoteLogChange};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{self, User};
@@ -65,6 +66,10 @@ pub enum Command {
     },
     /// Changes one partition.
     Change(PartitionId, PartitionChange),
+    /// Changes the cluster's hold on the prefix at `url`.
+    ChangeOwnership { url: String, change: OwnershipChange },
+    /// Changes a partition's history in the bucket, or its log start offset.
+    ChangeRemoteLog { partition: PartitionId, leader_epoch: i32, change: Box<RemoteLogChange> },
     /// Replaces a user's credentials, if they still equal `before`. A user without credentials does
     /// not exist.
     SetUser { name: String, before: User, after: User, decoy_key: [u8; 16] },

@@ -12,7 +12,7 @@ use super::Configs;
 
 /// The retention limits, in which -1 means no limit. Every node's [`Defaults`] have both.
 pub const RETENTION: [&str; 2] = ["retention.ms", "retention.bytes"];
-const POLICY: &str = "cleanup.policy";
+pub(super) const POLICY: &str = "cleanup.policy";
 pub(super) const MIN_ISR: &str = "min.insync.replicas";
 pub(super) const UNCLEAN: &str = "unclean.leader.election.enable";
 /// The configs that say how long compaction spares a record, each with its built-in value. Longer is
@@ -61,6 +61,12 @@ pub struct Floors {
     pub offsets_retention: Duration,
     /// `transactional.id.expiration.ms`.
     pub transactional_id_retention: Duration,
+    /// `remote.storage.url`. It applies only once every node has the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<String>,
+    /// `remote.restore.window.ms`, if the node has a bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore_window: Option<Duration>,
 }
 
 impl Defaults {

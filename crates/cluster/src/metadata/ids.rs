@@ -31,3 +31,9 @@ impl fmt::Display for NodeId {
         self.0.fmt(f)
     }
 }
+
+impl From<PartitionId> for chiplog_bucket::PartitionKey {
+    fn from(PartitionId { topic, index }: PartitionId) -> Self {
+        Self { topic, index }
+    }
+}

@@ -11,6 +11,7 @@
 
 mod access;
 mod apply;
+mod bucket;
 mod change;
 mod command;
 mod defaults;
@@ -33,6 +34,7 @@ mod topics;
 
 use std::collections::BTreeMap;
 
+pub use self::bucket::{Bucket, COPY_DISABLED, DELETE_ON_DISABLE, TIERED, is_set_to};
 pub use self::change::PartitionChange;
 pub(crate) use self::command::CommandOutcomes;
 pub use self::command::{Command, CommandOutcome, VERSION};

@@ -113,7 +113,8 @@ impl Nodes {
         self.0.get(&node)?.broker_epoch
     }
 
-    pub(crate) fn unfenced(&self) -> impl Iterator<Item = NodeId> {
+    /// In order of their ids.
+    pub fn unfenced(&self) -> impl Iterator<Item = NodeId> {
         self.0.keys().copied().filter(|&node| self.is_unfenced(node))
     }
 

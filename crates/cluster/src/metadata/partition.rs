@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use chiplog_bucket::RemoteLog;
 use serde::{Deserialize, Serialize};
 
 use super::{LogReach, NodeId, Nodes, Outline};
@@ -23,7 +24,7 @@ pub struct Partition {
     /// Rises with each election, whenever offsets might be reused, and when a fresh copy begins.
     #[serde(rename = "epoch")]
     pub leader_epoch: i32,
-    /// Rises with every change to this struct.
+    /// Rises with every change to this struct, except to `remote`.
     #[serde(rename = "version")]
     pub partition_epoch: u64,
     /// The in-sync replicas. The high watermark waits for all of them.
@@ -74,6 +75,9 @@ pub struct Partition {
     /// The reassignment in progress.
     #[serde(rename = "moving", skip_serializing_if = "Option::is_none")]
     pub reassignment: Option<Box<Reassignment>>,
+    /// Its history in the bucket, and its log start offset. A cluster without a bucket has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Box<RemoteLog>>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -134,6 +138,16 @@ impl Partition {
     /// The node that serves the partition, if any does.
     pub fn unfenced_leader(&self, nodes: &Nodes) -> Option<NodeId> {
         self.leader.filter(|&leader| nodes.is_unfenced(leader))
+    }
+
+    /// What is recorded of its part in the bucket.
+    pub fn remote_log(&self) -> RemoteLog {
+        self.remote.as_deref().copied().unwrap_or_default()
+    }
+
+    /// Whether the bucket has spans of it.
+    pub fn has_history(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.head().is_some())
     }
 
     /// The number of replicas, without those that a reassignment is adding.

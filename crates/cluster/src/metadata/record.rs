@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::topic::TopicDurability;
 use super::{
-    ConfigOwner, Configs, Defaults, Metadata, Node, NodeId, Partition, PartitionId, Restore, Topic,
-    TopicChange,
+    Bucket, ConfigOwner, Configs, Defaults, Metadata, Node, NodeId, Partition, PartitionId,
+    Restore, Topic, TopicChange,
 };
 
 /// The new value of one part of the [`Metadata`]. `None` or an empty value removes the part.
@@ -46,6 +46,7 @@ pub(crate) enum Record {
         exists: bool,
     },
     Restore(Option<Restore>),
+    Bucket(Option<Bucket>),
     NextProducerId(i64),
 }
 
@@ -65,6 +66,7 @@ impl Metadata {
             deleted,
             access,
             restore,
+            bucket,
             next_producer_id,
             origin: _,
             revision: _,
@@ -83,6 +85,7 @@ impl Metadata {
                 .map(Record::AllBrokersConfigs),
             changed(&access.decoy_key, &before.access.decoy_key).map(Record::DecoyKey),
             changed(restore, &before.restore).map(Record::Restore),
+            changed(bucket, &before.bucket).map(Record::Bucket),
             changed(next_producer_id, &before.next_producer_id).map(Record::NextProducerId),
         ];
         let mut records = Vec::from_iter(whole.into_iter().flatten());
@@ -154,6 +157,7 @@ impl Metadata {
             Record::Acl { acl, exists: true } => Arc::make_mut(&mut self.access).acls.insert(acl),
             Record::Acl { acl, exists: false } => Arc::make_mut(&mut self.access).acls.remove(&acl),
             Record::Restore(restore) => self.restore = restore,
+            Record::Bucket(bucket) => self.bucket = bucket,
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
     }

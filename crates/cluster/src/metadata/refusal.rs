@@ -24,6 +24,8 @@ pub enum Refusal {
     ReplicationFactor(usize),
     #[error("{0}")]
     Assignment(String),
+    #[error("{0}")]
+    Config(String),
     #[error("the metadata changed while the request was in progress; try again")]
     Stale,
     #[error("the cluster has no node {0}")]

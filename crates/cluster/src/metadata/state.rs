@@ -13,8 +13,8 @@ use super::defaults::{MIN_ISR, UNCLEAN};
 use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::{
-    Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
-    Restore, Topic, Topics,
+    Bucket, Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition,
+    PartitionId, Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 
@@ -51,6 +51,9 @@ pub struct Metadata {
     /// Set if the cluster began with data from a backup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// Set once the cluster has begun to claim a prefix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<Bucket>,
     pub(super) next_producer_id: i64,
     /// The version of the rules by which commands are applied. 0 stands for version 1.
     #[serde(default)]

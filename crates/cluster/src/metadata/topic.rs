@@ -47,6 +47,11 @@ impl Topic {
         Self { name, id, weakest: TopicDurability::of(&configs), configs, partitions }
     }
 
+    /// Whether the bucket has spans of any of its partitions.
+    pub fn has_history(&self) -> bool {
+        self.partitions.iter().any(Partition::has_history)
+    }
+
     pub(super) fn set_configs(&mut self, configs: Configs) {
         self.weakest = self.weakest.min(TopicDurability::of(&configs));
         self.configs = configs;

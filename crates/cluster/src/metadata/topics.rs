@@ -27,6 +27,8 @@ pub struct Topics {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Loads {
     pub partitions: usize,
+    /// The partitions that have spans in the bucket.
+    pub with_history: usize,
     /// It has only the nodes that have replicas.
     pub by_node: BTreeMap<NodeId, Load>,
 }
@@ -124,6 +126,8 @@ impl Topics {
 impl Loads {
     fn count(&mut self, partition: &Partition, step: isize) {
         self.partitions = self.partitions.saturating_add_signed(step);
+        self.with_history =
+            self.with_history.saturating_add_signed(step * isize::from(partition.has_history()));
         for (place, &node) in partition.replicas.iter().enumerate() {
             let load = self.by_node.entry(node).or_default();
             load.preferred = load.preferred.saturating_add_signed(step * isize::from(place == 0));

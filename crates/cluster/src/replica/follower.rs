@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chiplog_log::internal::{Appends, LeaderEpoch, PartitionLog};
-use chiplog_log::{BatchError, Ends, Error, Offset};
+use chiplog_log::{BatchError, Error, Offset};
 use chiplog_record::Batches;
 
+use super::history::is_blank;
 use super::{Delivery, LogRelation, Tip};
 use crate::sabotage::{SafetyRule, is_broken};
 use crate::{NodeId, Partition};
@@ -47,6 +48,9 @@ impl Follower {
         // the copy. Another leader may have dropped the tombstone of a key that is already copied.
         let needs_fresh_copy = is_copying
             && (needed_fresh_copy || (log.config().cleanup.compact && log.ends().end > Offset(0)));
+        // It would claim offsets that it has skipped.
+        let needs_fresh_copy = needs_fresh_copy
+            || (is_blank(log) && log.ends().end > Offset(0) && !log.config().cleanup.compact);
         Self {
             me,
             leader,
@@ -64,8 +68,13 @@ impl Follower {
     }
 
     /// The offset up to which the log should be trimmed to follow the leader's log start offset.
-    pub fn new_log_start(&self, ends: Ends) -> Option<Offset> {
-        Some(self.leaders_start.min(ends.high_watermark)).filter(|&start| start > ends.start)
+    /// With a history, the leader's own start is only a local one, and each replica has its own.
+    pub fn new_log_start(&self, log: &PartitionLog, partition: &Partition) -> Option<Offset> {
+        let (ends, remote) =
+            (log.ends(), partition.remote.as_ref().filter(|_| partition.has_history()));
+        let start = remote
+            .map_or(self.leaders_start, |remote| remote.start_in(log).min(self.leaders_start));
+        Some(start.min(ends.high_watermark)).filter(|&start| start > ends.start)
     }
 
     /// Sets `has_set_aside` if it gives up records that may have been committed.
@@ -99,6 +108,8 @@ impl Follower {
                 has_set_aside.fetch_or(self.truncate(log, partition, theirs)?, Relaxed);
                 return Ok(Received::Progress);
             }
+            // The caller needs the bucket for this, and calls `begin_after_history`.
+            LogRelation::FollowsHistory(_) => return Ok(Received::Progress),
             // The leader's log start offset may lie inside its first batch.
             LogRelation::Obsolete if ends.end == Offset(0) => {
                 log.skip_to(span.map_or(marks.start, |span| span.first.min(marks.start)))?

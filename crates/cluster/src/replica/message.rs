@@ -1,6 +1,7 @@
 //! The messages between a follower and its leader, and their encoding. Numbers are big-endian.
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use chiplog_bucket::Head;
 use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog};
 use chiplog_log::{Ends, Offset, Timestamp};
 use chiplog_record::TimestampExt;
@@ -15,6 +16,8 @@ pub enum UnreadableMessage {
     Short(#[from] TryGetError),
     #[error("a replication message has the unknown log relation {0}")]
     LogRelation(u8),
+    #[error("a replication message names a history that cannot be read: {0}")]
+    History(#[from] serde_json::Error),
 }
 
 /// The end of a log. Two logs with the same tip hold the same records before it.
@@ -44,6 +47,8 @@ pub struct FollowerPosition {
     /// Whether this is a fetch, which the leader answers once it has something to send. Otherwise
     /// it only reports the position.
     pub wants_more: bool,
+    /// Whether the follower has failed to read the bucket.
+    pub lacks_bucket: bool,
 }
 
 /// The leader's offsets and time, which its followers take over.
@@ -87,6 +92,8 @@ pub enum LogRelation {
     /// The logs diverge. This is where the leader's log would end without the epochs that are later
     /// than the follower's last, like Kafka's diverging epoch.
     Diverges(Tip),
+    /// The follower's log is empty, and is to begin where this history in the bucket ends.
+    FollowsHistory(Head),
 }
 
 impl Tip {
@@ -112,7 +119,7 @@ impl FollowerPosition {
     pub fn put(&self, out: &mut impl BufMut) {
         put_subject(self.partition, self.leader_epoch, self.tip, out);
         [self.start, self.committed, self.durable].iter().for_each(|offset| out.put_u64(offset.0));
-        out.put_u8(self.wants_more.into());
+        out.put_u8(u8::from(self.wants_more) | u8::from(self.lacks_bucket) << 1);
     }
 
     /// Decodes a message.
@@ -120,8 +127,18 @@ impl FollowerPosition {
         let from = &mut from;
         let (partition, leader_epoch, tip) = take_subject(from)?;
         let (start, committed, durable) = (offset(from)?, offset(from)?, offset(from)?);
-        let wants_more = from.try_get_u8()? != 0;
-        Ok(Self { partition, leader_epoch, tip, start, committed, durable, wants_more })
+        let flags = from.try_get_u8()?;
+        let (wants_more, lacks_bucket) = (flags & 1 != 0, flags & 2 != 0);
+        Ok(Self {
+            partition,
+            leader_epoch,
+            tip,
+            start,
+            committed,
+            durable,
+            wants_more,
+            lacks_bucket,
+        })
     }
 }
 
@@ -144,6 +161,10 @@ impl<B> Delivery<B> {
                 out.put_u8(2);
                 tip.put(out);
             }
+            LogRelation::FollowsHistory(head) => {
+                out.put_u8(3);
+                out.put_slice(&crate::json(&head));
+            }
         }
     }
 }
@@ -163,6 +184,7 @@ impl Delivery<Bytes> {
             0 => LogRelation::Agrees,
             1 => LogRelation::Obsolete,
             2 => LogRelation::Diverges(Tip::take(from)?),
+            3 => LogRelation::FollowsHistory(serde_json::from_slice(&std::mem::take(from))?),
             // Guessing here could truncate a log.
             other => return Err(UnreadableMessage::LogRelation(other)),
         };
@@ -203,6 +225,6 @@ fn an_unknown_log_relation_is_refused() {
         .put_head(&mut bytes);
     assert_eq!(Delivery::parse(bytes.clone().into()).unwrap().relation, relation);
     let kind = bytes.len() - 13;
-    bytes[kind] = 3;
-    assert!(matches!(Delivery::parse(bytes.into()), Err(UnreadableMessage::LogRelation(3))));
+    bytes[kind] = 4;
+    assert!(matches!(Delivery::parse(bytes.into()), Err(UnreadableMessage::LogRelation(4))));
 }

@@ -7,6 +7,7 @@
 //! of one role, and do not know the replica.
 
 mod follower;
+mod history;
 mod leader;
 mod markers;
 mod message;
@@ -22,6 +23,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::follower::Follower;
 pub use self::follower::Received;
+use self::history::{History, relation_by_history};
 pub use self::leader::Tolerance;
 use self::leader::{Leader, compare_logs};
 pub use self::markers::MarkerStamp;
@@ -38,7 +40,7 @@ const BRIEF: Duration = Duration::from_millis(1);
 
 /// A partition's log on this node, in the role that the metadata gives it.
 ///
-/// The lock order is `state`, `leading_epoch`, `markers`.
+/// The lock order is `state`, `leading_epoch`, `markers`, `history`.
 pub struct Replica {
     id: PartitionId,
     me: NodeId,
@@ -47,6 +49,7 @@ pub struct Replica {
     /// The leader epoch in which this replica leads. A read lock keeps it the leader.
     leading_epoch: RwLock<Option<i32>>,
     markers: Mutex<SeenMarkers>,
+    history: History,
     has_set_aside: AtomicBool,
 }
 
@@ -99,7 +102,11 @@ impl ReplicaState {
             && self.partition.replicas.contains(&node)
             && nodes.broker_epoch(node) == Some(broker_epoch);
         // A failed log may lack its last records, and must not make followers truncate theirs.
-        (is_ours && log.failure().is_none()).then(|| compare_logs(log, position.tip))
+        let remote = self.partition.remote.as_deref();
+        (is_ours && log.failure().is_none()).then(|| {
+            let by_history = remote.and_then(|remote| relation_by_history(remote, log, position));
+            by_history.unwrap_or_else(|| compare_logs(log, position.tip))
+        })
     }
 }
 
@@ -122,6 +129,7 @@ impl Replica {
             state: Mutex::new(ReplicaState::idle()),
             leading_epoch: RwLock::new(None),
             markers: Mutex::default(),
+            history: History::default(),
             has_set_aside: false.into(),
         }
     }
@@ -149,6 +157,7 @@ impl Replica {
             return Ok(());
         };
         let before = std::mem::replace(&mut state.partition, partition.clone());
+        self.history.follow(&partition.remote, &self.log);
         state.min_isr = metadata.min_isr(topic, partition);
         if self.log.ends().end == Offset(0) {
             state.empty_in = Some(partition.leader_epoch);
@@ -242,7 +251,7 @@ impl Replica {
                 report_unusable(me, partition, nodes, !follower.has_fetched)
             }
             Role::Follower(follower) => {
-                new_start = follower.new_log_start(log.ends());
+                new_start = follower.new_log_start(log, partition);
                 report_for_election(me, partition, nodes, || outline_of(log))
             }
             Role::Idle if has_failed => report_unusable(me, partition, nodes, true),
@@ -351,7 +360,7 @@ impl Replica {
         let from = match relation {
             LogRelation::Agrees => Some(position.tip.end),
             LogRelation::Obsolete => Some(marks.start),
-            LogRelation::Diverges(_) => None,
+            LogRelation::Diverges(_) | LogRelation::FollowsHistory(_) => None,
         };
         let mut batches = None;
         if let Some(from) = from.filter(|_| room > 0) {
@@ -433,6 +442,7 @@ impl Replica {
             committed,
             durable,
             wants_more: true,
+            lacks_bucket: self.history.has_failed.load(Relaxed),
         })
     }
 

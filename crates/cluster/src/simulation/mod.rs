@@ -1,6 +1,6 @@
 //! A seeded cluster in virtual time. The members with their openraft, the metadata, the controller,
-//! the replicas, the logs and the transaction coordinator are the real ones. Disks, clocks, the
-//! network and the broker's loops around those parts are simulated.
+//! the replicas, the logs, the uploads and the transaction coordinator are the real ones. Disks, clocks, the
+//! network, the bucket and the broker's loops around those parts are simulated.
 //!
 //! `CHIPLOG_CLUSTERS=2000` runs more seeds, and `CHIPLOG_SEED` one.
 
@@ -13,6 +13,8 @@ mod node;
 mod process;
 mod scale;
 mod scenarios;
+mod tiering;
+mod tiers;
 mod transactor;
 mod world;
 mod writer;
@@ -40,7 +42,7 @@ fn run(setup: Setup) -> (World, Result<(), Flaw>) {
 fn no_acknowledged_record_is_lost_and_writes_resume() {
     let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
     let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(24));
-    let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 4]>::default());
+    let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 5]>::default());
     let work = || {
         let seeds =
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|s| *s < seeds.end);
@@ -56,18 +58,23 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
         let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let [records, transactions, faults, changes] = totals.map(AtomicU64::into_inner);
+    let [records, transactions, faults, changes, evicted] = totals.map(AtomicU64::into_inner);
     println!(
-        "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions"
+        "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions, {evicted} records left to the bucket"
     );
     assert_eq!(failed, [0u64; 0], "these seeds failed");
-    assert!(records > 0 && transactions > 0 && faults > 0);
+    assert!(
+        records > 0
+            && transactions > 0
+            && faults > 0
+            && (evicted > 0 || seeds.end - seeds.start < 8)
+    );
 }
 
 #[test]
 fn a_seed_always_runs_the_same_way() {
     let trace = || {
-        let (world, _) = run(Setup { steps: 600, ..Setup::with(3, &Fault::ALL) });
+        let (world, _) = run(Setup { steps: 600, has_bucket: true, ..Setup::with(3, &Fault::ALL) });
         (world.step, world.tally(), world.network.sent)
     };
     assert_eq!(trace(), trace());
@@ -77,7 +84,8 @@ fn a_seed_always_runs_the_same_way() {
 /// cluster that is merely stuck. `caches` applies to all seeds.
 fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
     BROKEN.set(rules);
-    let setup = |seed| Setup { caches, ..Setup::with(seed, faults) };
+    let has_bucket = rules.contains(&SafetyRule::EvictOnlyUploaded);
+    let setup = |seed| Setup { caches, has_bucket, ..Setup::with(seed, faults) };
     let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
     println!("breaking {rules:?} first does harm with seed {seed:?}");
     BROKEN.set(&[]);
@@ -105,4 +113,5 @@ broken! {
     it_notices_deletion_by_one_wrong_clock: JudgeAgeByMajority, false, [WrongClock, Stop];
     it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut];
     it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign];
+    it_notices_an_eviction_before_the_upload: EvictOnlyUploaded, false, [Wipe, Crash];
 }

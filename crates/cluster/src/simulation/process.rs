@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_log::internal::{BrokerStore, Patience, simulation};
-use chiplog_log::{LogConfig, LogName, Timestamp};
+use chiplog_log::internal::{BrokerStore, Limits, Patience, simulation};
+use chiplog_log::{LogConfig, LogName, Offset, Timestamp};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, RngSeed, Runtime, UnhandledPanic};
@@ -19,14 +19,15 @@ use super::history::Flaw;
 use super::host::{Simulated, Surroundings};
 use super::network::Message;
 use super::node::Node;
+use super::tiering::{Tiering, URL};
 use super::world::{STEP, TIMING, World, steps};
 use super::writer::Writer;
 use crate::member::MemberParts;
 use crate::metadata::Topics;
-use crate::replica::{Delivery, FollowerPosition, Received, Rounds, Tolerance};
+use crate::replica::{Delivery, FollowerPosition, LogRelation, Received, Rounds, Tolerance};
 use crate::{
     Applied, BrokerEpoch, ClusterMember, Command, Error, MemberOptions, Metadata, NodeId,
-    PartitionId, Replica, Topic, consensus,
+    Partition, PartitionId, Replica, Topic, consensus,
 };
 
 const TOLERANCE: Tolerance =
@@ -38,6 +39,8 @@ pub struct Process {
     pub broker: Broker,
     pub coordinator: Coordinator,
     writer: Writer,
+    /// It begins once the member has registered.
+    tiering: Option<Tiering>,
     pub parts: Arc<MemberParts>,
     /// The metadata, once the member has registered.
     source: Option<watch::Receiver<Applied>>,
@@ -63,7 +66,7 @@ pub struct Broker {
     pub host: Simulated,
     /// As far as the replicas have followed it. Empty until the member has registered.
     pub applied: Applied,
-    pub replicas: BTreeMap<PartitionId, Replica>,
+    pub replicas: BTreeMap<PartitionId, Arc<Replica>>,
     holds_lease: bool,
     store: BrokerStore,
 }
@@ -87,12 +90,30 @@ impl Broker {
         self.metadata().nodes.broker_epoch(self.id)
     }
 
+    /// As DeleteRecords does on the leader.
+    pub fn trim(&self, replica: &Replica, offset: Offset) {
+        let (partition, change) = (replica.id(), replica.remote_log().trim(replica.log(), offset));
+        match self.metadata().partition(partition).filter(|_| self.metadata().uses_bucket()) {
+            Some((_, &Partition { leader_epoch, .. })) => {
+                let change = change.into();
+                drop(self.member.propose(vec![Command::ChangeRemoteLog {
+                    partition,
+                    leader_epoch,
+                    change,
+                }]));
+            }
+            None => _ = replica.log().trim(offset),
+        }
+    }
+
     /// The replica, if this node would take a write to it with `acks=all`.
     pub fn leader_of(&self, id: PartitionId) -> Option<&Replica> {
         let (metadata, (topic, placed)) = (self.metadata(), self.metadata().partition(id)?);
         let leads = placed.unfenced_leader(&metadata.nodes) == Some(self.id) && self.holds_lease;
         self.replicas
             .get(&id)
+            .map(Arc::as_ref)
+            .filter(|replica| !replica.lacks_history())
             .filter(|_| leads && placed.isr.len() >= metadata.min_isr(topic, placed))
     }
 }
@@ -118,12 +139,14 @@ impl Process {
             outbox: Vec::new(),
         };
         let host = Simulated(Arc::new(Mutex::new(surroundings)));
+        let mut defaults = on.defaults.clone();
+        defaults.floors.bucket = world.setup.has_bucket.then(|| URL.into());
         let options = MemberOptions {
             listed: world.ids().map(|id| (id, format!("node-{id}"))).collect(),
             socket: None,
             protection: Arc::default(),
             timing: TIMING,
-            defaults: on.defaults.clone(),
+            defaults,
             endpoints: Default::default(),
             caches: world.setup.caches,
             dormant_topics: &[],
@@ -146,6 +169,7 @@ impl Process {
             },
             coordinator: Coordinator::default(),
             writer: Writer::default(),
+            tiering: None,
             origin: (world.step, runtime.block_on(async { Instant::now() })),
             source: None,
             fetches: BTreeMap::new(),
@@ -161,7 +185,7 @@ impl Process {
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
-        self.broker.replicas.values()
+        self.broker.replicas.values().map(Arc::as_ref)
     }
 
     pub fn is_serving(&self) -> bool {
@@ -244,6 +268,10 @@ impl Process {
         self.coordinator.work(&self.broker, world);
         self.maintain_replicas(world);
         self.replicate(world);
+        if world.setup.has_bucket && self.broker.applied.index > 0 {
+            let begin = || Tiering::new(&self.broker, &world.bucket, self.runtime.handle().clone());
+            self.tiering.get_or_insert_with(begin).work(&self.broker, world);
+        }
         if world.once_in(25) {
             self.broker.store.clean();
         }
@@ -305,9 +333,13 @@ impl Process {
                 if broker.broker_epoch() == Some(broker_epoch) =>
             {
                 let delivery = Delivery::parse(bytes).unwrap();
-                if let Some(replica) = broker.replicas.get(&delivery.partition)
-                    && let Ok(Received::Progress) =
-                        replica.receive(&delivery, &mut Default::default())
+                let Some(replica) = broker.replicas.get(&delivery.partition) else { return };
+                if let LogRelation::FollowsHistory(head) = delivery.relation
+                    && let Some(tiering) = &mut self.tiering
+                {
+                    tiering.begin_after(replica.clone(), delivery.leader_epoch, head);
+                } else if let Ok(Received::Progress) =
+                    replica.receive(&delivery, &mut Default::default())
                 {
                     self.fetch(replica);
                 }
@@ -381,7 +413,7 @@ impl Process {
             {
                 let replica = Replica::new(id, *me, log);
                 replica.assume_role(&metadata, world.now()).unwrap();
-                replicas.insert(id, replica);
+                replicas.insert(id, Arc::new(replica));
                 self.writer.forget(id);
                 self.busy_until.1 = world.step + 4 * sync_steps;
             }
@@ -423,7 +455,8 @@ impl Process {
             upkeep.new_start.map(|start| replica.log().trim(start));
             Some(Command::Change(replica.id(), upkeep.change.or_else(|| replica.hand_over(nodes))?))
         };
-        let commands = Vec::from_iter(self.broker.replicas.values().filter_map(command));
+        let commands =
+            Vec::from_iter(self.broker.replicas.values().map(Arc::as_ref).filter_map(command));
         self.proposal = (!commands.is_empty()).then(|| self.propose(commands));
     }
 
@@ -476,5 +509,7 @@ fn config(metadata: &Metadata, topic: &Topic, caches: bool) -> LogConfig {
         config.set(name, value).unwrap();
     }
     config.internal.replicated = true;
+    let local = Limits { age: None, bytes: Some(1024) };
+    config.internal.local_retention = metadata.uploads(&topic.configs).then_some(local);
     config
 }

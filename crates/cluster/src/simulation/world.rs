@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use chiplog_bucket::faulty::FaultyStore;
 use chiplog_coordinator::Version;
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
@@ -13,6 +14,7 @@ use super::faults::Fault;
 use super::history::{Flaw, History};
 use super::network::{Link, Message, Network};
 use super::node::{Ending, Node};
+use super::tiers::rejoin;
 use super::transactor::Transactor;
 use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
 
@@ -42,6 +44,7 @@ pub struct Setup {
     pub nodes: usize,
     /// Whether the topics are `cached`.
     pub caches: bool,
+    pub has_bucket: bool,
     pub transactions: Version,
     pub faults: Vec<Fault>,
     /// For how many steps faults are injected.
@@ -59,6 +62,7 @@ impl Setup {
             seed,
             nodes: 3,
             caches: false,
+            has_bucket: false,
             transactions,
             faults,
             steps: 2000,
@@ -75,6 +79,7 @@ impl Setup {
         Self {
             nodes: rng.choice([3, 3, 3, 3, 4, 4, 5, 6]).unwrap(),
             caches: rng.u8(..3) == 0,
+            has_bucket: seed % 3 == 1,
             transactions: if rng.u8(..3) == 0 { Version::Two } else { Version::One },
             ..Self::with(seed, &rng.choose_multiple(kinds.iter().copied(), count))
         }
@@ -92,6 +97,7 @@ pub struct World {
     origin: Instant,
     pub nodes: Vec<Node>,
     pub network: Network,
+    pub bucket: FaultyStore,
     /// The latest metadata that any node has followed.
     pub latest: Applied,
     pub slowest_sync: Duration,
@@ -116,6 +122,7 @@ impl World {
             origin: Instant::now(),
             nodes: (0..setup.nodes).map(|id| Node::new(NodeId(id as i32))).collect(),
             network: Network::default(),
+            bucket: FaultyStore::new(setup.seed),
             latest: Applied::default(),
             slowest_sync: Duration::ZERO,
             histories: BTreeMap::new(),
@@ -132,6 +139,7 @@ impl World {
 
     pub fn run(&mut self) -> Result<(), Flaw> {
         self.form()?;
+        self.bucket.state.lock().rate = [0, 3, 10][self.setup.seed as usize / 3 % 3];
         for _ in 0..self.setup.steps {
             self.misbehave();
             self.advance()?;
@@ -145,6 +153,7 @@ impl World {
             }
         }
         self.nodes.iter_mut().for_each(Node::calm);
+        self.bucket.state.lock().rate = 0;
         self.await_writes(Duration::from_secs(60) + 120 * self.slowest_sync)?;
         self.conclude()
     }
@@ -189,9 +198,13 @@ impl World {
         self.set_sync_time(|_| true, 1);
         (self.has_writers, self.begins_transactions) = (false, false);
         self.until("every replica catches up", Duration::from_secs(120), Self::has_converged)?;
-        let replicas = || self.nodes.iter().flat_map(Node::replicas);
-        replicas().try_for_each(|r| self.histories.get_mut(&r.id()).unwrap().check(r.log()))?;
-        self.transactor.check(replicas().filter(|r| ORDERS.contains(&r.id())).map(|r| r.log()))
+        let mut orders = Vec::new();
+        for replica in self.nodes.iter().flat_map(Node::replicas) {
+            let log = rejoin(replica, &self.bucket, self.clock())?;
+            self.histories.get_mut(&replica.id()).unwrap().check(&log)?;
+            orders.extend(ORDERS.contains(&replica.id()).then_some(log));
+        }
+        self.transactor.check(orders.iter())
     }
 
     pub fn wait(&mut self, span: Duration) -> Result<(), Flaw> {
@@ -280,12 +293,15 @@ impl World {
         }
     }
 
-    /// The records and the transactions that were acknowledged, the faults, and the changes to
-    /// partitions.
-    pub fn tally(&self) -> [u64; 4] {
+    /// The records and the transactions that were acknowledged, the faults, the changes to
+    /// partitions, and the records that replicas have left to the bucket.
+    pub fn tally(&self) -> [u64; 5] {
         let records: usize = self.histories.values().map(|history| history.acknowledged).sum();
         let changes = self.latest.metadata.partitions().map(|(.., p)| p.partition_epoch).sum();
-        [records as u64, self.transactor.committed() as u64, self.faults, changes]
+        let replicas = self.nodes.iter().flat_map(Node::replicas);
+        let evicted =
+            replicas.map(|r| r.log().ends().start.0.saturating_sub(r.log_start().0)).sum();
+        [records as u64, self.transactor.committed() as u64, self.faults, changes, evicted]
     }
 
     pub fn note(&self, event: fmt::Arguments<'_>) {

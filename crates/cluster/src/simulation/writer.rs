@@ -34,6 +34,7 @@ impl Writer {
             // No broker takes a write while it knows that it is fenced. Only `acks=1` relies on that.
             let may_write =
                 !world.setup.is_all_planned() || broker.metadata().nodes.is_unfenced(broker.id);
+            let may_write = may_write && !replica.lacks_history();
             let takes_writes = leader == Some(broker.id) && may_write && world.has_writers;
             if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {
                 // Keys go out of use, so a tombstone that is missed is not made up for.
@@ -61,7 +62,7 @@ impl Writer {
             if trims {
                 let offset = Offset(next.0.saturating_sub(world.rng.u64(..200)));
                 history.trimmed = history.trimmed.max(offset);
-                let _ = log.trim(offset);
+                broker.trim(replica, offset);
             }
         }
         for (id, offset, entry, wait) in

@@ -6,7 +6,7 @@ import { offsets } from "../format.js";
 import { href } from "../route.js";
 import { card, empty, field, form, notice } from "../widgets.js";
 import { offsetOrTime, timeOfPlace } from "./places.js";
-import { offsetSteps, timeSteps } from "./trace.js";
+import { bucketSteps, offsetSteps, timeSteps } from "./trace.js";
 
 /**
  * @param {Place} place
@@ -47,9 +47,12 @@ export async function lookupView({ path, query, partition: { ends } }) {
   if (lookup instanceof Refusal) return card("", controls, notice(lookup.message));
   /** @param {number} base @param {number} batch */
   const link = (base, batch) => href([...path, "segments", base], { from: batch, batch });
+  /** @param {number} from */
+  const records = (from) => href([...path, "records"], { from });
   const steps = [
-    lookup.by_time && timeSteps(lookup.by_time, (from) => href([...path, "records"], { from })),
+    lookup.by_time && timeSteps(lookup.by_time, records),
     lookup.by_offset && offsetSteps(lookup.by_offset, link),
+    lookup.in_bucket && bucketSteps(lookup.in_bucket, records),
   ];
   return card(
     "",

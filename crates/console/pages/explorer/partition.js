@@ -13,7 +13,7 @@ import { replicaBadges } from "./topics.js";
 
 /** @type {Record<string, string[]>} What each view understands in its address. */
 const TAKES = {
-  "": ["from", "groups"],
+  "": ["from", "groups", "spans"],
   segments: ["from", "before", "batch", "as"],
   records: ["from", "before", "time", "last", "tail", "as"],
   trace: ["offset", "time"],
@@ -28,16 +28,17 @@ export async function partitionPage({ path: [section, topic, index, tab = "", ..
   if (rest.length > 0) throw new Refusal(404, `there is no page “${rest[0]}” below ${tab}`);
   whole("the partition", index, 9);
   whole("the segment", base);
-  ["from", "before", "offset", "batch"].forEach((name) => whole(name, query.get(name)));
+  ["from", "before", "offset", "batch", "spans"].forEach((name) => whole(name, query.get(name)));
   const places = ["from", "before", "time", "last", "tail"].filter((name) => query.get(name));
   if (tab === "records" && places.length > 1)
     throw new Refusal(400, `the address has both “${places[0]}” and “${places[1]}”; give only one`);
   const path = [section, topic, index];
   const partition = /** @type {Partition} */ (await get(path));
   const [place, title] = [{ topic, partition, path, query }, `${topic}-${partition.index}`];
-  const { bytes, segments, epoch, troubles, replicas, node, here } = partition;
+  const { bytes, segments, epoch, troubles, replicas, node, here, tier } = partition;
   const summary = [
     bytes !== null && `${size(bytes)} in ${counted(segments ?? 0, "segment")} · `,
+    tier && `${counted(tier.upload_lag, "record")} not uploaded yet · `,
     `leader epoch ${epoch} · ${replicas.length > 1 ? "replicas" : "replica"} `,
     replicaBadges(partition),
     node !== null && (replicas.length > 1 || !here) && ` · showing the files of node ${node}`,

@@ -5,6 +5,7 @@ import { el } from "../dom.js";
 import { count, offsets, percent, size, time } from "../format.js";
 import { href, varied } from "../route.js";
 import { badge, card, empty, meter, notice, pager, reason, table } from "../widgets.js";
+import { spansView } from "./bucket.js";
 
 /**
  * @param {Place} place
@@ -12,7 +13,8 @@ import { badge, card, empty, meter, notice, pager, reason, table } from "../widg
  */
 export async function stripView(place) {
   const { path, query, partition } = place;
-  const [strip, groups] = await Promise.all([
+  const [spans, strip, groups] = await Promise.all([
+    spansView(place),
     optional(
       /** @type {Promise<Strip>} */ (get([...path, "segments"], { from: query.get("from") })),
     ),
@@ -28,11 +30,18 @@ export async function stripView(place) {
   const { segments, skipped, total, earlier, later } = strip;
   const largest = Math.max(1, ...segments.map(({ bytes }) => bytes));
   const blocks = segments.map((segment) => block(place, segment, largest));
+  const { tier } = partition;
+  // One block stands for all that only the bucket has.
+  const remote =
+    tier && skipped === 0 && tier.start < segments[0].base
+      ? [{ base: tier.start, end: segments[0].base, active: false }]
+      : [];
+  blocks.unshift(...remote.map((span) => remoteBlock(place, span)));
   const drawing = el(
     "div.lanes",
     { class: segments.length > 12 ? "dense" : null },
     el("div.lane", {}, el("span.quiet", {}, "Segments"), el("div.strip", {}, blocks), el("span")),
-    lanes(partition, partition.ends, readers).map((mark) => lane(mark, segments)),
+    lanes(partition, partition.ends, readers).map((mark) => lane(mark, [...remote, ...segments])),
   );
   const isPartial = groups instanceof Refusal || groups.partial;
   const next = groups instanceof Refusal ? null : groups.next;
@@ -40,7 +49,7 @@ export async function stripView(place) {
     card(
       "",
       drawing,
-      legend(segments),
+      legend(segments, remote.length > 0),
       isPartial && notice("a coordinator did not answer, so groups may be missing"),
       pager(
         `Segments ${count(skipped + 1)}–${count(skipped + segments.length)} of ${count(total)}`,
@@ -57,6 +66,7 @@ export async function stripView(place) {
       ]),
     ),
     card("What keeps each segment", segmentTable(place, segments)),
+    spans,
   ];
 }
 
@@ -101,6 +111,21 @@ function block({ path }, segment, largest) {
   );
 }
 
+/**
+ * @param {Place} place
+ * @param {Span} span
+ */
+function remoteBlock({ path }, { base, end }) {
+  const title = `Only in the bucket: offsets ${offsets(base, end - 1)}`;
+  return el(
+    "a.block.remote",
+    { href: href([...path, "records"], { from: base }), title, "aria-label": title },
+    el("span.well", {}, el("span.fill", { "--share": 1 }, el("i", { "--kept": 1 }))),
+    el("span.cache", { "--share": 0 }),
+    el("span.base", {}, base),
+  );
+}
+
 /** @param {Segment} segment */
 function kindOf({ damaged, due, active }) {
   return damaged ? "damaged" : due ? "due" : active ? "active" : "closed";
@@ -115,7 +140,7 @@ function kindOf({ damaged, due, active }) {
  * @param {Group[]} groups
  * @returns {Mark[]}
  */
-function lanes({ replicas }, ends, groups) {
+function lanes({ replicas, tier }, ends, groups) {
   const own = /** @type {const} */ ([
     ["Log start", ends.start, "The first offset that can be read"],
     ["Log end", ends.end, "The offset that the next record gets"],
@@ -127,8 +152,12 @@ function lanes({ replicas }, ends, groups) {
     ],
     ["Last stable", ends.last_stable, "The LSO: no transaction before this offset is still open"],
   ]);
+  const tiers = /** @type {const} */ ([
+    ["Local start", tier?.local_start, "The first offset that is on this node's disk"],
+    ["Uploaded", tier?.uploaded, "Everything before it is in the bucket"],
+  ]);
   return [
-    ...own.map(([label, offset, hint]) => ({ kind: "end", label, offset, hint })),
+    ...[...own, ...(tier ? tiers : [])].map(([label, offset = null, hint]) => ({ kind: "end", label, offset, hint })),
     ...(replicas.length > 1 ? replicas : []).map(({ node, in_sync, end }) => ({
       kind: in_sync ? "replica" : "behind",
       label: `Replica ${node}`,
@@ -176,10 +205,14 @@ function shareOf(offset, segments) {
   return (place + (active ? Math.min(1, inside) : inside)) / segments.length;
 }
 
-/** @param {Segment[]} segments */
-function legend(segments) {
+/**
+ * @param {Segment[]} segments
+ * @param {boolean} hasRemote
+ */
+function legend(segments, hasRemote) {
   const kinds = new Set(segments.map(kindOf));
   const keys = [
+    hasRemote && ["remote", "Only in the bucket"],
     kinds.has("closed") && ["closed", "Closed; the height is its size"],
     kinds.has("active") && ["active", "Active"],
     kinds.has("due") && ["due", "Due for deletion"],

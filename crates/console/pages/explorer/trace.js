@@ -144,6 +144,46 @@ export function timeSteps({ time: target, segments, segment_count, search, found
 }
 
 /**
+ * @param {RemoteTrace} trace
+ * @param {(offset: number) => string} [link] The address of a record.
+ * @returns {Child}
+ */
+export function bucketSteps(trace, link) {
+  const { times, offset, url, span, span_bytes, blocks, block } = trace;
+  const [first, end] = trace.block_bytes;
+  const record = link ? el("a", { href: link(offset) }, `offset ${offset}`) : `offset ${offset}`;
+  return [
+    times &&
+      step(
+        "Find the time in the bucket",
+        `The manifest has each span's latest time, and a span's index has each block's. Only the first block that reaches ${time(times[0], true)} is downloaded.`,
+        null,
+        ["The record has ", record, ` and the time ${time(times[1], true)}.`],
+      ),
+    step(
+      "Find the span",
+      "The offset lies before the local start. The partition's manifest lists the spans that the bucket has.",
+      null,
+      [`The span of the offsets ${offsets(span[0], span[1] - 1)} is `, el("code", {}, url), "."],
+    ),
+    step(
+      "Download one block",
+      `The span's index divides it into ${counted(blocks, "block")}, each with a checksum. The block is checked before any of it is sent.`,
+      row(
+        "the span",
+        el("i.range", { "--from": first / span_bytes, "--share": (end - first) / span_bytes }),
+        size(span_bytes),
+      ),
+      [
+        `Bytes ${first} to ${end} have the offsets ${offsets(block[0], block[1] - 1)}, and so `,
+        record,
+        ".",
+      ],
+    ),
+  ];
+}
+
+/**
  * @param {string} title
  * @param {string} reason
  * @param {Child} rows

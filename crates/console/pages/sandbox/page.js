@@ -1,7 +1,7 @@
 // The sandbox: a scratch partition to experiment on.
 
 import { el } from "../dom.js";
-import { offsetSteps } from "../explorer/trace.js";
+import { bucketSteps, offsetSteps } from "../explorer/trace.js";
 import { card, empty, field, form, heading, notice, OFFSET } from "../widgets.js";
 import { act, attach, state } from "./driver.js";
 import { plot } from "./plot.js";
@@ -46,15 +46,17 @@ export async function sandboxPage({ query }) {
 }
 
 /** @param {Picture} picture */
-function lookup({ trace }) {
+function lookup({ trace, bucket_trace }) {
+  const steps = trace ? offsetSteps(trace) : bucket_trace && bucketSteps(bucket_trace);
+  const traced = (trace ?? bucket_trace)?.offset;
   return [
     form(
       ({ offset }) => act({ do: "trace", offset: Number(offset) }),
-      field("Offset", { name: "offset", required: true, ...OFFSET, value: trace?.offset ?? "" }),
+      field("Offset", { name: "offset", required: true, ...OFFSET, value: traced ?? "" }),
       el("button", {}, "Trace"),
     ),
-    trace
-      ? el("ol.steps", {}, offsetSteps(trace))
+    steps
+      ? el("ol.steps", {}, steps)
       : empty("Enter an offset, or click a record in the broker, to see how it is found."),
   ];
 }

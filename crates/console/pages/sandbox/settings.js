@@ -34,6 +34,8 @@ const CHOICES = {
     show: (bytes) => unlimited(bytes, size),
   },
   tombstone_ms: { label: "Tombstones stay", values: [MINUTE, HOUR, DAY], show: span },
+  bucket: { label: "Bucket", values: ["off", "on"] },
+  local_retention_ms: { label: "Local retention", values: [MINUTE, HOUR, DAY], show: span },
 };
 
 /** @param {Settings} settings */

@@ -1,7 +1,7 @@
 // The producer, the broker and the consumer, and the records on their way between them.
 
 import { el } from "../dom.js";
-import { counted, fileName, size, time } from "../format.js";
+import { counted, fileName, offsets, size, time } from "../format.js";
 import { redraw } from "../route.js";
 import { badge, field, form, meter, reason } from "../widgets.js";
 import { act, state } from "./driver.js";
@@ -122,7 +122,7 @@ function producer({ waiting, waiting_bytes, waited_ms, settings }) {
 
 /** @param {Picture} picture */
 function broker(picture) {
-  const { ends, segments, now } = picture;
+  const { start, ends, segments, now } = picture;
   const records = new Map(picture.records.map((record) => [record.offset, record]));
   const advances = Object.entries({
     "+1 minute": 60_000,
@@ -133,17 +133,16 @@ function broker(picture) {
     el(
       "p.quiet.ends",
       {},
-      `Log start ${ends.start} · durable end ${ends.durable} · high watermark ${ends.high_watermark} · log end ${ends.end}`,
+      `Log start ${start} · `,
+      ends.start > start && `local start ${ends.start} · `,
+      `durable end ${ends.durable} · high watermark ${ends.high_watermark} · log end ${ends.end}`,
     ),
     el(
       "div.files",
       { tabindex: 0, role: "group", "aria-label": "Segments" },
-      ends.start > 0 &&
-        el(
-          "p.deleted.gone",
-          {},
-          `Deleted: ${ends.start > 1 ? `offsets 0–${ends.start - 1}` : "offset 0"}`,
-        ),
+      start > 0 &&
+        el("p.deleted.gone", {}, `Deleted: ${start > 1 ? `offsets 0–${start - 1}` : "offset 0"}`),
+      picture.spans.length > 0 && bucket(picture),
       segments.map((own) => segment(picture, own, records)),
     ),
     el(
@@ -169,6 +168,32 @@ function broker(picture) {
       button("Start over", { do: "reset" }),
     ),
   ];
+}
+
+/** @param {Picture} picture */
+function bucket({ spans, ends, consumer }) {
+  const drawn = spans.map(({ base, end, bytes }) => [
+    base <= consumer && consumer < Math.min(end, ends.start) && el("span.cursor"),
+    el(
+      "button.span",
+      { type: "button", title: size(bytes), onclick: () => act({ do: "trace", offset: base }) },
+      offsets(base, end - 1),
+    ),
+  ]);
+  const total = spans.reduce((sum, span) => sum + span.bytes, 0);
+  return el(
+    "div.segment.remote",
+    { "data-key": "bucket" },
+    el(
+      "div.label",
+      {},
+      el("code", {}, "s3://sandbox"),
+      badge("plain", "bucket"),
+      el("span.quiet", {}, `${size(total)}, ${counted(spans.length, "span")}`),
+    ),
+    el("div.batches", {}, drawn),
+    el("div.why.quiet", {}, "A segment may leave the disk once the bucket has its records."),
+  );
 }
 
 /**
@@ -270,7 +295,7 @@ function drawBatch({ ends, consumer, trace }, batch, records, isTraced) {
 }
 
 /** @param {Picture} picture */
-function consumer({ consumer, ends, read }) {
+function consumer({ consumer, start, ends, read }) {
   const lines = read.map((record) =>
     el("li", {}, chip(record), el("bdi", {}, record.value ?? "tombstone")),
   );
@@ -280,10 +305,10 @@ function consumer({ consumer, ends, read }) {
       "p.position",
       {},
       el("b", {}, consumer),
-      ` lag ${Math.max(0, ends.high_watermark - Math.max(consumer, ends.start))}`,
+      ` lag ${Math.max(0, ends.high_watermark - Math.max(consumer, start))}`,
     ),
-    consumer < ends.start &&
-      el("p.quiet", {}, `That offset is deleted, so the consumer will skip to ${ends.start}.`),
+    consumer < start &&
+      el("p.quiet", {}, `That offset is deleted, so the consumer will skip to ${start}.`),
     el(
       "div.controls",
       {},

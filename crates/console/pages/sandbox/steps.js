@@ -22,6 +22,7 @@ const USUAL = {
   retention_bytes: -1,
   tombstone_ms: 3_600_000,
   durability: "synced",
+  bucket: "off",
 };
 const SEND = { do: "send" };
 const SYNC = { do: "tick", ms: 0 };
@@ -30,9 +31,10 @@ const SYNC = { do: "tick", ms: 0 };
 const produce = (count) => [{ do: "produce", count }, SEND, SYNC];
 
 /** @param {Picture} picture */
-export function prepare({ records, segments }) {
+export function prepare({ records, segments, spans }) {
   const isCrowded = records.length > MOST_RECORDS || segments.length > MOST_SEGMENTS;
-  return [withSettings(USUAL), ...(isCrowded ? [{ do: "reset" }] : []), SEND, SYNC];
+  const reset = isCrowded || spans.length > 0 ? [{ do: "reset" }] : [];
+  return [...reset, withSettings(USUAL), SEND, SYNC];
 }
 
 /**

@@ -1,6 +1,6 @@
 //! Every metric family, with its help text.
 
-use chiplog_broker::observe::{Fault, Lag, Metrics, TopicMeters};
+use chiplog_broker::observe::{BucketMetrics, Fault, Lag, Metrics, TopicMeters};
 use chiplog_log::internal::meters::Counter;
 
 use super::exposition::Exposition;
@@ -19,6 +19,7 @@ pub(super) fn render(all: &Metrics) -> String {
     write_requests(&mut out, all);
     write_cluster(&mut out, all);
     write_storage(&mut out, all);
+    all.bucket.iter().for_each(|bucket| write_bucket(&mut out, bucket));
     write_topics_and_groups(&mut out, all);
     out.finish()
 }
@@ -122,6 +123,25 @@ fn write_storage(out: &mut Exposition, all: &Metrics) {
     ] {
         out.counter(name, help).value(counter.get());
     }
+}
+
+fn write_bucket(out: &mut Exposition, bucket: &BucketMetrics) {
+    let families = [
+        ("bucket_requests_total", "Requests to the bucket, without the client's own retries."),
+        ("bucket_failures_total", "Requests to the bucket that failed or timed out."),
+        ("bucket_bytes_total", "Bytes that were written to the bucket, or read from it."),
+    ];
+    for (place, (name, help)) in families.into_iter().enumerate() {
+        out.counter(name, help);
+        for (action, counts) in &bucket.actions {
+            out.sample("", &[("action", action)], counts[place]);
+        }
+    }
+    out.gauge("bucket_cache_bytes", "The memory that downloads take.").value(bucket.cache_bytes);
+    let help = "Records of the tiered partitions that this node leads, which the bucket does not have yet.";
+    out.gauge("bucket_upload_lag_records", help).value(bucket.upload_lag);
+    let help = "Records of the partitions that this node leads, which only the bucket has.";
+    out.gauge("bucket_only_records", help).value(bucket.remote_records);
 }
 
 fn write_topics_and_groups(out: &mut Exposition, all: &Metrics) {

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
+use chiplog_log::Offset;
 use chiplog_log::internal::End;
-use chiplog_log::{Offset, Result};
 
 use super::partition::SandboxPartition;
 use super::producer::Chip;
+use crate::http_error::HttpError;
 
 const RECORDS_SHOWN: usize = 8;
 
@@ -20,7 +21,7 @@ pub(super) struct SandboxConsumer {
 
 impl SandboxConsumer {
     /// Reads up to `count` records below the high watermark. Returns how many it has read.
-    pub fn poll(&mut self, partition: &SandboxPartition, count: usize) -> Result<usize> {
+    pub fn poll(&mut self, partition: &SandboxPartition, count: usize) -> Result<usize, HttpError> {
         let (records, next) = partition.read(self.position, End::HighWatermark, count)?;
         let read = records.len();
         self.position = next;

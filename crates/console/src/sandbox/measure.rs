@@ -77,7 +77,7 @@ fn point(
     batches: &[Vec<u8>],
     targets: &[Offset],
     now: Timestamp,
-) -> chiplog_log::Result<CurvePoint> {
+) -> Result<CurvePoint, HttpError> {
     let mut config = LogConfig::default();
     config.index_interval = interval;
     let partition = SandboxPartition::new(config, now)?;

@@ -1,5 +1,6 @@
 //! Scratch partitions. The real engine runs each, on a disk in memory and a clock of its own.
 
+mod bucket;
 mod consumer;
 mod measure;
 mod narration;

@@ -5,10 +5,14 @@ use std::time::Duration;
 use chiplog_log::internal::explore::{self, Detail, Excerpt, SegmentFacts};
 use chiplog_log::internal::simulation::{self, Machine};
 use chiplog_log::internal::{End, PartitionLog};
-use chiplog_log::{LogConfig, Offset, Result, StoreOptions, Timestamp};
+use chiplog_log::{LogConfig, Offset, StoreOptions, Timestamp};
 use fastrand::Rng;
 
+use super::bucket::SandboxBucket;
 use super::producer::Chip;
+use crate::http_error::HttpError;
+
+type Result<T> = std::result::Result<T, HttpError>;
 
 /// The partition is full when it reaches either limit.
 pub(super) const MAX_RECORDS: usize = 600;
@@ -19,6 +23,7 @@ const TRIES: usize = 24;
 pub(super) struct SandboxPartition {
     machine: Machine,
     pub log: PartitionLog,
+    pub bucket: SandboxBucket,
     now: Timestamp,
 }
 
@@ -29,17 +34,31 @@ pub(super) struct RecordCounts {
 
 impl SandboxPartition {
     pub fn new(config: LogConfig, now: Timestamp) -> Result<Self> {
-        Self::open(Machine::new(now), config, now)
+        Self::open(Machine::new(now), SandboxBucket::new(), config, now)
     }
 
-    fn open(machine: Machine, config: LogConfig, now: Timestamp) -> Result<Self> {
+    fn open(
+        machine: Machine,
+        bucket: SandboxBucket,
+        config: LogConfig,
+        now: Timestamp,
+    ) -> Result<Self> {
         let mut options = StoreOptions::default();
         (options.journal_bytes, options.reserve_bytes) = (64 << 10, 0);
         (options.cleaner.memory, options.scrub.interval) = (64 << 10, None);
         options.checkpoint_interval = Duration::from_mins(30);
         machine.set_time(now);
         let log = machine.open(options)?.log_with("sandbox", 0, config)?;
-        Ok(Self { machine, log, now })
+        Ok(Self { machine, log, bucket, now })
+    }
+
+    fn reopen(&self, machine: Machine) -> Result<Self> {
+        Self::open(machine, self.bucket.clone(), (*self.log.config()).clone(), self.now)
+    }
+
+    /// The log start offset. The log's own start is later if older records are only in the bucket.
+    pub fn start(&self) -> Offset {
+        self.bucket.log_start(&self.log)
     }
 
     pub fn now(&self) -> Timestamp {
@@ -57,13 +76,26 @@ impl SandboxPartition {
         simulation::run_tasks(self.log.store());
     }
 
-    pub fn apply_retention(&self) {
-        simulation::retain(self.log.store());
+    /// Uploads what is closed, and deletes what has expired from either tier.
+    pub fn apply_retention(&mut self) -> Result<()> {
+        // The first round may roll the active segment, which the second then uploads.
+        for _ in 0..2 {
+            self.bucket.upload(&self.log, self.now)?;
+            self.bucket.expire(&self.log, self.now)?;
+            simulation::retain(self.log.store());
+        }
+        Ok(())
     }
 
     /// Up to `count` records, and the offset to continue from.
     pub fn read(&self, from: Offset, until: End, count: usize) -> Result<(Vec<Chip>, Offset)> {
-        let page = explore::records(&self.log, from, until, count)?;
+        let page = if from.max(self.start()) < self.log.ends().start
+            && let Some(copied) = self.bucket.copy_from(from)?
+        {
+            explore::copied_records(&self.log, &copied, count)?
+        } else {
+            explore::records(&self.log, from, until, count)?
+        };
         let text = |field: Excerpt| String::from_utf8_lossy(&field.bytes).into_owned();
         let chips = page.records.into_iter().map(|record| Chip {
             offset: Some(record.offset),
@@ -73,9 +105,9 @@ impl SandboxPartition {
         Ok((chips.collect(), Offset(page.next)))
     }
 
-    /// Every record, including those above the high watermark.
+    /// Every record on the disk, including those above the high watermark.
     pub fn records(&self) -> Result<Vec<Chip>> {
-        Ok(self.read(Offset(0), End::Written, usize::MAX)?.0)
+        Ok(self.read(self.log.ends().start, End::Written, usize::MAX)?.0)
     }
 
     pub fn count_records(&self) -> Result<RecordCounts> {
@@ -85,12 +117,13 @@ impl SandboxPartition {
     }
 
     pub fn is_full(&self) -> Result<bool> {
-        Ok(self.records()?.len() >= MAX_RECORDS
+        let only_in_bucket = (self.log.ends().start.0 - self.start().0) as usize;
+        Ok(self.records()?.len() + only_in_bucket >= MAX_RECORDS
             || explore::health(&self.log).segments >= MAX_SEGMENTS)
     }
 
     pub fn last_segments(&self, count: usize, detail: Detail) -> Result<Vec<SegmentFacts>> {
-        explore::strip(&self.log, None, count, detail).map(|strip| strip.segments)
+        Ok(explore::strip(&self.log, None, count, detail)?.segments)
     }
 
     pub fn active_segment(&self) -> Result<SegmentFacts> {
@@ -100,9 +133,8 @@ impl SandboxPartition {
     /// The same log after recovery. What was not synced may or may not have reached the disk, so
     /// this takes the worst of several outcomes.
     pub fn after_power_cut(&self, rng: &mut Rng) -> Result<Self> {
-        let (ends, config) = (self.log.ends(), self.log.config());
-        let mut cut =
-            || Self::open(self.machine.after_crash(true, rng), (*config).clone(), self.now);
+        let ends = self.log.ends();
+        let mut cut = || self.reopen(self.machine.after_crash(true, rng));
         let harm = |after: &Self| {
             let is_torn = after.log.cuts().iter().any(|cut| cut.kept_in.is_some());
             (after.log.ends().end < ends.end, is_torn)
@@ -117,14 +149,14 @@ impl SandboxPartition {
         Ok(worst)
     }
 
-    /// Roughly how much memory the simulated disk takes.
+    /// Roughly how much memory the simulated disk and the bucket take.
     pub fn footprint(&self) -> usize {
-        self.machine.footprint()
+        self.machine.footprint() + self.bucket.footprint()
     }
 
     /// The same log after a clean restart, on a disk that has forgotten its deleted files.
     pub fn restarted(&self, rng: &mut Rng) -> Result<Self> {
         self.log.store().close()?;
-        Self::open(self.machine.after_crash(false, rng), (*self.log.config()).clone(), self.now)
+        self.reopen(self.machine.after_crash(false, rng))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chiplog_bucket::BlockTrace;
 use chiplog_log::internal::explore::{self, Search, Trace};
 use chiplog_log::{Offset, Timestamp};
 use fastrand::Rng;
@@ -12,7 +13,7 @@ use super::consumer::SandboxConsumer;
 use super::measure::{Curve, LookupPattern, measure};
 use super::narration::{Narration, counted, offset_range};
 use super::partition::SandboxPartition;
-use super::picture::{Picture, SegmentPicture};
+use super::picture::{Picture, SegmentPicture, SpanPicture};
 use super::producer::{Chip, SandboxProducer};
 use super::settings::{MONTH_MS, SandboxSettings, SettingChanges, check_range};
 use crate::http_error::HttpError;
@@ -64,6 +65,11 @@ pub(crate) enum SandboxAction {
     Reset,
 }
 
+enum Lookup {
+    OnDisk(Box<Trace>),
+    InBucket(BlockTrace),
+}
+
 pub(super) struct Sandbox {
     settings: SandboxSettings,
     partition: SandboxPartition,
@@ -75,7 +81,7 @@ pub(super) struct Sandbox {
     /// What the latest power cut took, until the offsets are used again.
     lost: Vec<Chip>,
     /// The latest traced lookup, until the files change under it.
-    trace: Option<Trace>,
+    trace: Option<Lookup>,
     curves: BTreeMap<LookupPattern, Curve>,
     rng: Rng,
 }
@@ -135,6 +141,11 @@ impl Sandbox {
     pub fn picture(&self, id: &str) -> Result<Picture, HttpError> {
         let (log, now) = (&self.partition.log, self.partition.now());
         let lingered = self.producer.lingered(now);
+        let (trace, bucket_trace) = match &self.trace {
+            Some(Lookup::OnDisk(trace)) => (Some(Trace::clone(trace)), None),
+            Some(Lookup::InBucket(trace)) => (None, Some(trace.clone())),
+            None => (None, None),
+        };
         Ok(Picture {
             id: id.into(),
             settings: self.settings.clone(),
@@ -144,7 +155,9 @@ impl Sandbox {
             waiting: self.producer.waiting().to_vec(),
             waiting_bytes: self.producer.bytes(),
             waited_ms: lingered.unwrap_or_default().as_millis(),
+            start: self.partition.start().0,
             ends: explore::health(log),
+            spans: SpanPicture::all_of(&self.partition)?,
             segments: SegmentPicture::all_of(&self.partition)?,
             records: self.partition.records()?,
             consumer: self.consumer.position.0,
@@ -152,7 +165,8 @@ impl Sandbox {
             notes: self.narration.latest(),
             refusals: self.refusals.clone(),
             lost: self.lost.clone(),
-            trace: self.trace.clone(),
+            trace,
+            bucket_trace,
             curves: self.curves.clone(),
         })
     }
@@ -160,6 +174,12 @@ impl Sandbox {
     fn configure(&mut self, changes: &SettingChanges) -> Result<(), HttpError> {
         let mut settings = self.settings.clone();
         self.refusals = settings.change(changes);
+        if self.partition.bucket.end().is_some() && !settings.uploads() {
+            let reason = "the bucket has history, which can be neither compacted nor left behind. Start over first";
+            self.refusals.push(reason.into());
+            settings.bucket.clone_from(&self.settings.bucket);
+            settings.policy.clone_from(&self.settings.policy);
+        }
         self.partition.log.configure(settings.config()?)?;
         if (settings.batch_bytes, &settings.codec)
             != (self.settings.batch_bytes, &self.settings.codec)
@@ -221,6 +241,13 @@ impl Sandbox {
     fn look_up(&mut self, offset: Offset) -> Result<(), HttpError> {
         self.partition.run_due_tasks();
         self.trace = None;
+        if offset < self.partition.log.ends().start
+            && let Some(trace) = self.partition.bucket.trace(offset)?
+        {
+            self.narration.add(format!("Offset {offset} is only in the bucket, so the broker downloaded the block that has it."));
+            self.trace = Some(Lookup::InBucket(trace));
+            return Ok(());
+        }
         let trace = explore::trace(&self.partition.log, offset, FETCH_BYTES)?;
         if offset < self.partition.log.ends().end && trace.record != Some(offset.0) {
             let next = trace
@@ -233,7 +260,7 @@ impl Sandbox {
                  {segment}, and found its batch at byte {position}."
             ));
         }
-        self.trace = Some(trace);
+        self.trace = Some(Lookup::OnDisk(Box::new(trace)));
         Ok(())
     }
 
@@ -244,16 +271,7 @@ impl Sandbox {
         }
         self.partition.run_due_tasks();
         self.partition.advance(Duration::from_millis(ms));
-        let before = self.partition.log.ends().start;
-        self.partition.apply_retention();
-        let start = self.partition.log.ends().start;
-        if start > before {
-            self.trace = None;
-            self.narration.add(format!(
-                "{} expired: retention deletes whole segments, oldest first.",
-                offset_range(before, start)
-            ));
-        } else if compacts {
+        if !self.retain()? && compacts {
             self.narration.add("Time has passed, and retention found no segment to delete.");
         }
         let (linger, now) = (Duration::from_millis(self.settings.linger_ms), self.partition.now());
@@ -262,6 +280,28 @@ impl Sandbox {
             Some(lingered) if lingered >= linger => self.send(),
             _ => Ok(()),
         }
+    }
+
+    /// Returns whether any records have left the disk or the bucket.
+    fn retain(&mut self) -> Result<bool, HttpError> {
+        let marks = |p: &SandboxPartition| (p.start(), p.log.ends().start, p.bucket.end());
+        let (old_start, old_local_start, old_end) = marks(&self.partition);
+        self.partition.apply_retention()?;
+        let (start, local_start, end) = marks(&self.partition);
+        let (uploaded, evicted) =
+            (old_end.unwrap_or_default().max(start), old_local_start.max(start));
+        for (from, to, event) in [
+            (uploaded, end.unwrap_or_default(), ": uploaded to the bucket."),
+            (evicted, local_start, ": deleted from the disk, and now only in the bucket."),
+            (old_start, start, " expired: retention deletes whole segments, oldest first."),
+        ] {
+            if from < to {
+                self.narration.add(offset_range(from, to) + event);
+            }
+        }
+        let has_deleted = (start, local_start) != (old_start, old_local_start);
+        self.trace.take_if(|_| has_deleted);
+        Ok(has_deleted)
     }
 
     fn compact(&mut self, is_asked: bool) -> Result<(), HttpError> {
@@ -319,15 +359,15 @@ impl Sandbox {
     }
 
     fn seek(&mut self, offset: Offset) {
-        let ends = self.partition.log.ends();
-        let position = offset.clamp(ends.start, ends.high_watermark);
+        let position =
+            offset.clamp(self.partition.start(), self.partition.log.ends().high_watermark);
         self.consumer.position = position;
         self.narration
             .add(format!("The consumer moved to offset {position}. The log is unchanged."));
     }
 
     fn consume(&mut self, count: u8) -> Result<(), HttpError> {
-        let start = self.partition.log.ends().start;
+        let start = self.partition.start();
         if self.consumer.position < start {
             self.narration.add(format!(
                 "{}: deleted before the consumer got there.",
@@ -344,8 +384,9 @@ impl Sandbox {
                 }
                 false => String::new(),
             };
+            let tier = if from < self.partition.log.ends().start { " from the bucket" } else { "" };
             self.narration
-                .add(format!("{read}: read by the consumer{gaps}. The log is unchanged."));
+                .add(format!("{read}: read by the consumer{tier}{gaps}. The log is unchanged."));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use chiplog_log::internal::Limits;
 use chiplog_log::{Codec, LogConfig};
 use serde::Serialize;
 use serde_json::Value;
@@ -29,6 +30,8 @@ pub(crate) struct SandboxSettings {
     pub retention_bytes: i64,
     pub tombstone_ms: u64,
     pub durability: String,
+    pub bucket: String,
+    pub local_retention_ms: u64,
 }
 
 impl Default for SandboxSettings {
@@ -45,6 +48,8 @@ impl Default for SandboxSettings {
             retention_bytes: -1,
             tombstone_ms: 3_600_000,
             durability: "synced".into(),
+            bucket: "off".into(),
+            local_retention_ms: 60_000,
         }
     }
 }
@@ -75,6 +80,8 @@ impl SandboxSettings {
             "retention_bytes" => self.retention_bytes = size(text, -1..=1 << 20)?,
             "tombstone_ms" => self.tombstone_ms = span(text, 0..=MONTH)?,
             "durability" => self.durability = word(text, ["synced", "cached"])?,
+            "bucket" => self.bucket = word(text, ["off", "on"])?,
+            "local_retention_ms" => self.local_retention_ms = span(text, 0..=MONTH)?,
             _ => return Err("does not exist".into()),
         }
         Ok(())
@@ -90,10 +97,18 @@ impl SandboxSettings {
             ("retention.ms", self.retention_ms.to_string()),
             ("retention.bytes", self.retention_bytes.to_string()),
             ("durability", self.durability.clone()),
+            ("local.retention.ms", self.local_retention_ms.to_string()),
         ] {
             config.set(name, &value).map_err(HttpError::bad_request)?;
         }
+        config.internal.local_retention =
+            self.uploads().then(|| Limits::of_local_retention(&config));
         Ok(config)
+    }
+
+    /// A compacted log stays whole on the disk.
+    pub fn uploads(&self) -> bool {
+        self.bucket == "on" && self.policy == "delete"
     }
 
     pub fn codec(&self) -> Result<Codec, HttpError> {

@@ -18,6 +18,7 @@ fn action(rng: &mut Rng) -> Value {
             "codec": rng.choice(["none", "snappy", "lz4", "zstd"]),
             "policy": rng.choice(["delete", "compact", "compact,delete"]),
             "retention_bytes": rng.choice([-1, 0, 2048]),
+            "bucket": rng.choice(["on", "on", "off"]),
             "durability": rng.choice(["synced", "cached"]),
         } }),
         1 => json!({ "do": "write", "key": "A", "value": rng.bool().then(|| "é".repeat(32)) }),
@@ -32,7 +33,8 @@ fn action(rng: &mut Rng) -> Value {
 
 #[test]
 fn no_order_of_actions_fails_or_draws_what_is_not_there() {
-    for seed in 0..6 {
+    let mut spans = 0;
+    for seed in 0..12 {
         let (mut rng, mut sandbox) =
             (Rng::with_seed(seed), Sandbox::new(SandboxSettings::default()).unwrap());
         for step in 0..80 {
@@ -47,6 +49,13 @@ fn no_order_of_actions_fails_or_draws_what_is_not_there() {
             assert_eq!(counted, records as u64, "{at}");
             assert!(records < MAX_RECORDS + 100, "{at}");
             assert!(picture["consumer"].as_u64() <= picture["ends"]["end"].as_u64(), "{at}");
+            let mut reached = picture["start"].as_u64();
+            for span in list(&picture, "spans") {
+                assert!(span["end"].as_u64() > reached, "{at}");
+                (reached, spans) = (span["end"].as_u64(), spans + 1);
+            }
+            assert!(reached >= picture["ends"]["start"].as_u64(), "{at}");
         }
     }
+    assert!(spans > 0);
 }

@@ -21,6 +21,7 @@ pub use self::retention::{Cause, Retention};
 pub(crate) use self::sieve::{BatchEdit, Sieve};
 pub(crate) use self::spill::Spill;
 pub use self::status::SegmentStatus;
+pub(crate) use self::status::Tier;
 pub(crate) use self::throttle::Throttle;
 use crate::segment::Segment;
 use crate::{Ends, LogConfig, Offset, Timestamp};

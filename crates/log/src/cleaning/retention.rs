@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{Span, Survey};
-use crate::{LogConfig, Offset, Result, Timestamp};
+use crate::config::Limits;
+use crate::{Offset, Result, Timestamp};
 
 /// What retention makes of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,12 +98,9 @@ impl Survey {
     }
 
     fn judge(&self, span: &Span, before: &Before) -> Result<Retention> {
-        let LogConfig { cleanup, retention, retention_bytes, internal, .. } = &*self.config;
-        let (max_age, floor) = match internal.local_retention {
-            Some(local) => (local.age, local.bytes),
-            None if cleanup.delete => (*retention, *retention_bytes),
-            None => (None, None),
-        };
+        let internal = &self.config.internal;
+        let Limits { age: max_age, bytes: floor } =
+            internal.local_retention.unwrap_or(Limits::of_retention(&self.config));
         let is_only_copy = internal.local_retention.is_some() && span.end > self.uploaded;
         let due = |cause| match before.all_due && span.end <= self.ends.high_watermark {
             _ if is_only_copy && cause != Cause::Trimmed => Retention::NotUploaded,

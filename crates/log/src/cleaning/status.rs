@@ -27,6 +27,16 @@ pub struct SegmentStatus {
     pub failure: Option<Error>,
     /// When this was judged.
     pub as_of: Timestamp,
+    pub(crate) tier: Option<Tier>,
+}
+
+/// Where the records of a tiered log's segment are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    /// The bucket is not known to have them all.
+    Disk,
+    Both,
+    Bucket,
 }
 
 impl Survey {
@@ -48,6 +58,8 @@ impl Survey {
             compaction,
             failure,
             as_of: self.time,
+            tier: (self.config.internal.local_retention.filter(|_| span.size > 0))
+                .map(|_| if span.end <= self.uploaded { Tier::Both } else { Tier::Disk }),
         }
     }
 }
@@ -56,6 +68,11 @@ impl Display for SegmentStatus {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let clauses = [
             self.active.then(|| "active segment".into()),
+            self.tier.map(|tier| match tier {
+                Tier::Disk => "not confirmed in the bucket yet".into(),
+                Tier::Both => "also in the bucket".into(),
+                Tier::Bucket => "only in the bucket".into(),
+            }),
             // On a compacted log, the lack of limits is nothing to remark on.
             self.describe_retention()
                 .filter(|_| self.retention != Retention::Unlimited || self.compaction.is_none()),
@@ -68,22 +85,26 @@ impl Display for SegmentStatus {
 
 impl SegmentStatus {
     fn describe_retention(&self) -> Option<String> {
+        let (goes, limit) = match self.tier {
+            Some(Tier::Disk | Tier::Both) => ("leaves the disk", "local.retention"),
+            _ => ("is deleted", "retention"),
+        };
         let deletion = |until: Option<Timestamp>, bytes: Option<u64>| {
             let ways = [
                 until.map(|until| format!("on {}", date(until))),
                 bytes.map(|n| format!("after {n} more bytes are written")),
             ];
-            format!("is deleted {}", ways.into_iter().flatten().collect::<Vec<_>>().join(", or "))
+            format!("{goes} {}", ways.into_iter().flatten().collect::<Vec<_>>().join(", or "))
         };
         Some(match self.retention {
             Retention::Due(Cause::Trimmed) => {
                 "is deleted at the next pass: it lies before the log's start".into()
             }
             Retention::Due(Cause::Size) => {
-                "is deleted at the next pass: the log has retention.bytes without it".into()
+                format!("{goes} at the next pass: the log has {limit}.bytes without it")
             }
             Retention::Due(Cause::Age) => {
-                "is deleted at the next pass: it is older than retention.ms".into()
+                format!("{goes} at the next pass: it is older than {limit}.ms")
             }
             Retention::Unreplicated => "waits for the high watermark to pass it".into(),
             Retention::NotUploaded => "waits for its upload".into(),
@@ -108,7 +129,7 @@ impl SegmentStatus {
                     deletion(Some(until), bytes_to_come)
                 )
             }
-            Retention::Held => "is older than retention.ms, but deletion by age waits".into(),
+            Retention::Held => format!("is older than {limit}.ms, but deletion by age waits"),
             Retention::Following => "is deleted when the leader deletes it".into(),
             Retention::Unlimited => "no retention limit is set".into(),
             Retention::Empty => return None,

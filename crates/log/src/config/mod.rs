@@ -1,6 +1,7 @@
 //! How a log behaves.
 
 mod settings;
+mod tiering;
 mod value;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use chiplog_record::{Compression, Escaped, Rules};
 
 pub use settings::Setting;
+pub use tiering::{Limits, TieringConfig};
 pub use value::ValueKind;
 
 use crate::{Codec, TimestampType, Validation};
@@ -96,16 +98,9 @@ pub struct PartitionConfig {
     pub essential: bool,
     /// Set if the log's history is kept elsewhere. Retention then goes by these limits, and deletes
     /// only what is [uploaded](crate::internal::PartitionLog::set_uploaded).
-    pub local_retention: Option<LocalRetention>,
-}
-
-/// How much of a tiered log stays on the disk, while the disk has room.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LocalRetention {
-    /// `local.retention.ms`.
-    pub age: Option<Duration>,
-    /// `local.retention.bytes`.
-    pub bytes: Option<u64>,
+    pub local_retention: Option<Limits>,
+    /// `local.retention.*` and `remote.copy.lag.*`: for the log's caller, who uploads.
+    pub tiering: TieringConfig,
 }
 
 /// How a log gets rid of records. With neither, it keeps everything.
@@ -172,6 +167,7 @@ impl Default for LogConfig {
                 replicated: false,
                 essential: false,
                 local_retention: None,
+                tiering: TieringConfig::default(),
             },
         }
     }

@@ -1,7 +1,7 @@
 //! The table of topic configs: the one place that ties Kafka's names to [`LogConfig`]'s fields.
 
 use super::value::{
-    Boolean, GzipLevel, Int, Long, Millis, OrUnlimited, Policy, Ratio, SizeLimit, Syntax,
+    AtLeast, Boolean, GzipLevel, Int, Long, Millis, OrUnlimited, Policy, Ratio, SizeLimit, Syntax,
     ValueKind, Word, kind_of,
 };
 use super::{ConfigError, Durability, LogConfig};
@@ -74,6 +74,14 @@ impl Setting {
             "A segment is deleted once its newest record is older than this.";
         "retention.bytes", "log.retention.bytes", retention_bytes: SizeLimit,
             "A segment is deleted if its partition has this much without it. It is a floor, not a cap.";
+        "local.retention.ms", "log.local.retention.ms", internal.tiering.local_millis: AtLeast(-2),
+            "On a tiered topic, an uploaded segment leaves the disk once its newest record is older than this. -2 takes retention.ms.";
+        "local.retention.bytes", "log.local.retention.bytes", internal.tiering.local_bytes: AtLeast(-2),
+            "On a tiered topic, an uploaded segment leaves the disk if its replica has this much without it. -2 takes retention.bytes.";
+        "remote.copy.lag.ms", "log.remote.copy.lag.ms", internal.tiering.lag_millis: AtLeast(-1),
+            "On a tiered topic, a segment is uploaded once its newest record is this old. -1 takes local.retention.ms.";
+        "remote.copy.lag.bytes", "log.remote.copy.lag.bytes", internal.tiering.lag_bytes: AtLeast(-1),
+            "On a tiered topic, a segment is also uploaded once this many bytes follow it. -1 takes local.retention.bytes.";
         "delete.retention.ms", "log.cleaner.delete.retention.ms", tombstone_retention: Millis(0),
             "A tombstone stays for this long after it was first compacted.";
         "min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", min_dirty_ratio: Ratio,

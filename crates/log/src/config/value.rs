@@ -74,6 +74,25 @@ impl Syntax<u64> for Long {
     }
 }
 
+/// A 64-bit number, from this bound up. Numbers below zero have special meanings.
+pub(super) struct AtLeast(pub i64);
+
+impl Syntax<i64> for AtLeast {
+    const KIND: ValueKind = ValueKind::Long;
+
+    fn parse(&self, text: &str) -> Option<i64> {
+        text.parse().ok().filter(|&number| number >= self.0)
+    }
+
+    fn show(&self, value: &i64) -> String {
+        value.to_string()
+    }
+
+    fn expected(&self) -> String {
+        Long(self.0).expected()
+    }
+}
+
 /// A number of milliseconds, from this bound up.
 pub(super) struct Millis(pub i64);
 

@@ -5,6 +5,11 @@ pub(crate) use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use portable::*;
 
+/// Lowers this thread's priority for good, where the system can do that for one thread.
+pub fn give_way() {
+    lower_thread_priority();
+}
+
 /// Makes the process give its free pages back to the system from now on, so that deleted topics
 /// and groups stop costing memory. This affects the whole process, so only its owner may call it.
 #[allow(unsafe_code)]
@@ -204,8 +209,11 @@ mod linux {
     }
 
     /// Has this thread, and on Linux only this one, get a tenth of the CPU that another wants too.
-    pub fn give_way() {
-        let _ = rustix::process::nice(10);
+    pub fn lower_thread_priority() {
+        use rustix::process::{getpid, getpriority_process, setpriority_process};
+        // A thread inherits the value of the thread that starts it, so this goes by the first.
+        let usual = getpriority_process(Some(getpid()));
+        let _ = usual.and_then(|usual| setpriority_process(None, usual + 10));
     }
 
     /// For memory that is used at random, where small pages mean a TLB miss for each use.
@@ -256,7 +264,7 @@ mod portable {
     pub fn forget(_file: BorrowedFd, _bytes: Range<u64>) {}
 
     #[cfg(not(target_os = "linux"))]
-    pub fn give_way() {}
+    pub fn lower_thread_priority() {}
 
     #[cfg(not(target_os = "linux"))]
     pub fn is_last_hold(_file: &File) -> bool {

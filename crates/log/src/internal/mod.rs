@@ -6,7 +6,7 @@
 //! | For | Start at |
 //! |---|---|
 //! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
-//! | Keeping a log's history elsewhere | [`LocalRetention`], [`ProducerTrail`] |
+//! | Keeping a log's history elsewhere | [`Limits`], [`Backlog`], [`ProducerTrail`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
 //! | The console and the metrics | [`explore`], [`meters`] |
@@ -20,6 +20,7 @@ mod partition;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod store;
+mod tiered;
 mod trail;
 pub mod transfer;
 
@@ -35,12 +36,13 @@ pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;
 pub use self::trail::ProducerTrail;
-pub use crate::config::{LocalRetention, PartitionConfig, Setting, ValueKind};
+pub use crate::config::{Limits, PartitionConfig, Setting, TieringConfig, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;
 pub use crate::fs::Patience;
-pub use crate::fs::sys::keep_releasing_free_memory;
+pub use crate::fs::sys::{give_way, keep_releasing_free_memory};
 pub use crate::id::Id;
+pub use crate::log::Backlog;
 pub use crate::log::{Fetch, Fetched, Found};
 pub use crate::producers::{Guard, Sequencing};
 pub use crate::segment::{Aborted, FileRange};

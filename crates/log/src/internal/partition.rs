@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use chiplog_record::{Marker, ProducerEpoch, ProducerId};
 
 use super::trail::ProducerTrail;
-use crate::log::{Fetch, Fetched, Found, producers_before};
+use crate::log::{Fetch, Fetched, Found};
 use crate::producers::Guard;
 use crate::snapshot::SnapshotEntry;
 use crate::{End, Ends, Id, LeaderEpoch, Log, Offset, Result, Ticket, Timestamp, Wait, parallel};
@@ -164,16 +164,6 @@ impl PartitionLog {
         trims.iter().zip(begun).map(finish).collect()
     }
 
-    /// Its producers as they were when it ended at `offset`, which must not be before its start.
-    pub fn producers_before(&self, offset: Offset) -> Result<ProducerTrail> {
-        producers_before(&self.parts.state, &self.parts.flusher, offset).map(ProducerTrail)
-    }
-
-    /// Takes the producers out of `trail` that this log has forgotten.
-    pub fn expire_producers_in(&self, trail: &mut ProducerTrail) {
-        trail.0.forget_like(self.parts.appender.lock().producers());
-    }
-
     /// Whether an append might have to close another log's file, and wait for that file's sync.
     pub fn needs_room_to_append(&self) -> bool {
         let state = &self.parts.state;
@@ -244,18 +234,6 @@ impl PartitionLog {
         self.parts.compactor.limit(offset);
     }
 
-    /// Says that the records which it had before `offset` at the time of `ends` are kept elsewhere.
-    /// A [tiered](super::PartitionConfig::local_retention) log deletes no others, unless it is
-    /// trimmed. It deletes these early if the disk runs low. When it is opened, none are uploaded.
-    pub fn set_uploaded(&self, offset: Offset, ends: Ends) {
-        let mut view = self.parts.state.view();
-        if view.marks.generation() == ends.generation {
-            view.role.uploaded = offset.min(ends.end);
-        }
-        drop(view);
-        self.parts.state.env().space.begin_evicting();
-    }
-
     /// The time by which its store judges age. With `None`, nothing is old. This is what a leader
     /// gives its followers for [`limit_age`](Self::limit_age).
     pub fn age_time(&self) -> Option<Timestamp> {
@@ -273,9 +251,13 @@ impl PartitionLog {
         self.continue_from(offset, ProducerTrail::default())
     }
 
-    /// The same, where the records before `offset` left these `producers`.
+    /// The same for a replicated or tiered log, where the records before `offset` left these
+    /// `producers`. After a crash the log may end at `offset` and still start at 0. A second call
+    /// then finishes the work.
     pub fn continue_from(&self, offset: Offset, producers: ProducerTrail) -> Result<()> {
-        self.parts.appender.skip_to(offset, producers.0)?;
+        if self.size() > 0 || self.ends().end != offset {
+            self.parts.appender.skip_to(offset, producers.0)?;
+        }
         if offset > Offset(0) {
             self.set_high_watermark(offset);
             self.trim(offset)?;

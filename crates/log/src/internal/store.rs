@@ -125,12 +125,12 @@ impl BrokerStore {
 
     /// The replicated logs that have been [stirred](PartitionLog::stir), by topic id and partition.
     pub fn take_stirred(&self) -> Vec<(Id, u32)> {
-        self.engine().env.activity.take_stirred()
+        self.engine().env.activity.stirred.take()
     }
 
     /// Completes when there is such a log. Only one task may wait for this.
     pub async fn await_stirred(&self) {
-        std::future::poll_fn(|context| self.engine().env.activity.poll_stirred(context)).await
+        self.engine().env.activity.stirred.arrival().await
     }
 
     /// The topic id that a log's directory has, if there is one.

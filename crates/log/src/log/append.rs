@@ -206,10 +206,11 @@ impl LogAppender {
     /// Moves the end of a replicated log that has never had a record to `offset`, durably.
     pub fn skip_to(&self, offset: Offset, producers: Producers) -> Result<()> {
         let mut writer = self.lock();
-        if self.state.ends().end > Offset(0) || !self.state.home.config.load().internal.replicated {
+        let config = &self.state.home.config.load().internal;
+        if self.state.ends().end > Offset(0)
+            || !(config.replicated || config.local_retention.is_some())
+        {
             return Err(BatchError::Invalid("only a new, replicated log can skip offsets").into());
-        } else if offset == Offset(0) {
-            return Ok(());
         }
         let active = self.state.view().segments.active().clone();
         writer.restart(active, producers, Snapshots::default());

@@ -23,6 +23,7 @@
 //! | View, `LogState::view` | everyone | a few loads and stores, never I/O |
 
 mod append;
+mod backlog;
 mod backoff;
 mod backup;
 mod checks;
@@ -59,6 +60,8 @@ mod wait;
 mod watermarks;
 mod writer;
 
+pub use self::backlog::Backlog;
+pub(crate) use self::backlog::backlog;
 pub(crate) use backup::{Pinned, stop_together};
 pub(crate) use checks::Checker;
 pub(crate) use commit::Committer;

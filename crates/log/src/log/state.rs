@@ -6,11 +6,15 @@ use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::view::View;
+use super::watermarks::Mark;
 use crate::activity::Phase;
 use crate::env::Env;
 use crate::error::PartitionError;
 use crate::segment::{Home, Segment};
 use crate::{BatchError, End, Ends, Error, Id, Patience, Position, Result};
+
+/// The owner of a tiered log hears of it whenever it has grown by so much.
+const GROWTH_STEP: u64 = 4 << 20;
 
 /// It writes no file, and knows none of the parts that do.
 pub(crate) struct LogState {
@@ -58,8 +62,14 @@ impl LogState {
     pub fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {
         let mut view = self.view();
         let (before, was_stopped) = (view.marks.ends(), view.stopped.is_some());
+        let step_of = |end: Mark| (end.segment, end.position.0 / GROWTH_STEP);
+        let step = step_of(view.marks.end());
         let result = change(&mut view);
-        view.marks.advance(self.home.config.load().internal.replicated);
+        let config = &self.home.config.load().internal;
+        view.marks.advance(config.replicated);
+        if config.local_retention.is_some() && step != step_of(view.marks.end()) {
+            self.env().activity.grown.add(self.topic_id, self.home.name.partition());
+        }
         let (after, stopped) = (view.marks.ends(), view.stopped.is_some());
         view.marks.time_lso(&before, &after, || self.env().now());
         self.activate(&mut view);
@@ -100,7 +110,7 @@ impl LogState {
     pub fn stir(&self, view: &mut View) {
         if !view.listed.is_stirred && self.home.config.load().internal.replicated {
             view.listed.is_stirred = true;
-            self.env().activity.stir(self.topic_id, self.home.name.partition());
+            self.env().activity.stirred.add(self.topic_id, self.home.name.partition());
         }
     }
 

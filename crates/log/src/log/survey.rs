@@ -13,7 +13,9 @@ pub(super) fn survey(state: &LogState) -> Survey {
     let config = state.home.config.load_full();
     drop(view);
     let (clock, is_replicated) = (&state.env().clock, config.internal.replicated);
-    let follows = role.is_following || (is_replicated && !role.has_led);
+    // Each replica of a tiered log decides for itself how much of what is uploaded it keeps.
+    let follows = (role.is_following || (is_replicated && !role.has_led))
+        && config.internal.local_retention.is_none();
     // No time is earlier than any.
     let now = if follows { clock.age_time().min(role.leaders_time) } else { clock.age_time() };
     let (now, time) = (now.unwrap_or(NEVER), clock.date());

@@ -10,7 +10,6 @@ use crate::{End, LeaderEpoch, Offset, Patience, Result, Timestamp};
 
 /// A record found by its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Found {
     /// Its offset.
     pub offset: Offset,

@@ -46,7 +46,8 @@ impl Parking {
     /// Parks a log, or changes the settings of a parked one. Returns false if the log must be opened
     /// instead: it is open, is not known by this id, or needs the attention that an open log gets.
     pub fn park(&self, name: &LogName, topic_id: Id, config: &Arc<LogConfig>) -> bool {
-        if config.cleanup.compact || config.internal.replicated || config.check().is_err() {
+        let is_shared = config.internal.replicated || config.internal.local_retention.is_some();
+        if config.cleanup.compact || is_shared || config.check().is_err() {
             return false;
         }
         let _turn = self.logs.turn();

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Rig;
 use super::transactions::play;
 use crate::fs::memory::Memory;
-use crate::internal::{LocalRetention, PartitionLog, ProducerTrail};
+use crate::internal::{Limits, PartitionLog, ProducerTrail};
 use crate::{Error, LogConfig, Offset, Record, Result, Retention};
 
 const CAPACITY: usize = 16 << 20;
 
-fn tiered(rig: &Rig, topic: &str, local: LocalRetention, segment_bytes: u32) -> PartitionLog {
+fn tiered(rig: &Rig, topic: &str, local: Limits, segment_bytes: u32) -> PartitionLog {
     let mut config = LogConfig { segment_bytes, retention_bytes: Some(0), ..LogConfig::default() };
     config.internal.local_retention = Some(local);
     rig.store.log_with(topic, 0, config).unwrap()
@@ -38,7 +38,7 @@ fn write(rig: &Rig, log: &PartitionLog) -> Result<()> {
 
 #[test]
 fn local_retention_waits_for_the_upload_and_forgets_it_in_a_restart() {
-    let (rig, local) = (Rig::new(), LocalRetention { age: None, bytes: Some(0) });
+    let (rig, local) = (Rig::new(), Limits { age: None, bytes: Some(0) });
     let log = tiered(&rig, "t", local, 1024);
     play(&log, "| | | | |");
     for (uploaded, start) in [(0, 0), (2, 2)] {
@@ -58,8 +58,7 @@ fn local_retention_waits_for_the_upload_and_forgets_it_in_a_restart() {
 #[test]
 fn an_active_segment_that_is_too_old_is_closed_for_its_upload() {
     let rig = Rig::new();
-    let log =
-        tiered(&rig, "t", LocalRetention { age: Some(Duration::from_secs(1)), bytes: None }, 1024);
+    let log = tiered(&rig, "t", Limits { age: Some(Duration::from_secs(1)), bytes: None }, 1024);
     play(&log, "a");
     rig.advance(2000);
     rig.clean();
@@ -69,7 +68,7 @@ fn an_active_segment_that_is_too_old_is_closed_for_its_upload() {
 #[test]
 fn records_that_replace_truncated_ones_do_not_count_as_uploaded() {
     let rig = Rig::new();
-    let log = tiered(&rig, "t", LocalRetention { age: None, bytes: Some(0) }, 1024);
+    let log = tiered(&rig, "t", Limits { age: None, bytes: Some(0) }, 1024);
     play(&log, "| | | |");
     let before = log.ends();
     upload(&log, 4);
@@ -84,7 +83,7 @@ fn records_that_replace_truncated_ones_do_not_count_as_uploaded() {
 fn a_small_disk_takes_many_times_its_size_while_uploads_keep_up() {
     for segment_bytes in [1 << 20, 1 << 30] {
         let rig = small_disk();
-        let log = tiered(&rig, "t", LocalRetention::default(), segment_bytes);
+        let log = tiered(&rig, "t", Limits::default(), segment_bytes);
         for count in 0..(4 * CAPACITY / 50_000) as u64 {
             write(&rig, &log).unwrap();
             assert!(log.ends().start.0 <= count.saturating_sub(11));
@@ -96,7 +95,7 @@ fn a_small_disk_takes_many_times_its_size_while_uploads_keep_up() {
 #[test]
 fn without_uploads_the_disk_fills_and_writes_resume_after_them() {
     let rig = small_disk();
-    let log = tiered(&rig, "t", LocalRetention::default(), 1 << 20);
+    let log = tiered(&rig, "t", Limits::default(), 1 << 20);
     upload(&log, 0);
     let refusal = std::iter::repeat_with(|| write(&rig, &log)).find_map(Result::err);
     assert!(matches!(refusal, Some(Error::Full(_))));
@@ -109,8 +108,7 @@ fn without_uploads_the_disk_fills_and_writes_resume_after_them() {
 fn eviction_takes_the_oldest_segments_of_tiered_logs_and_no_more_than_it_must() {
     let rig = small_disk();
     let plain = rig.log("plain", &[("segment.bytes", "1048576")]);
-    let [old, new] =
-        ["z", "a"].map(|topic| tiered(&rig, topic, LocalRetention::default(), 1 << 20));
+    let [old, new] = ["z", "a"].map(|topic| tiered(&rig, topic, Limits::default(), 1 << 20));
     for (log, count) in [(&plain, 30), (&old, 120)] {
         (0..count).for_each(|_| write(&rig, log).unwrap());
         upload(log, count);

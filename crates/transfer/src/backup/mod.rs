@@ -31,6 +31,8 @@ pub struct BackupReport {
     pub dropped: BTreeSet<String>,
     /// The previous backup, if that was not deleted.
     pub kept: Option<KeptBackup>,
+    /// The bucket in which the source has history. The backup has only what was on the disk.
+    pub bucket: Option<String>,
 }
 
 /// What a backup is made from.
@@ -140,8 +142,16 @@ impl BackupJob<'_> {
         let begin = || Backup::begin(self.destination, &cluster_id, self.dry_run);
         let mut backup = self.backup.take().map_or_else(begin, Ok)?;
         let (path, dropped) = (self.destination.into(), backup.dropped_topics(&cut));
+        let tiered = metadata.as_ref().filter(|metadata| metadata.has_history());
+        let bucket = tiered.and_then(|metadata| Some(metadata.bucket.as_ref()?.url.clone()));
         if self.dry_run {
-            return Ok(BackupReport { path, copied: backup.estimate(&cut)?, dropped, kept: None });
+            return Ok(BackupReport {
+                path,
+                copied: backup.estimate(&cut)?,
+                dropped,
+                kept: None,
+                bucket,
+            });
         }
         let copied = match backup.copy(&cut, self.progress, release) {
             Ok(copied) => copied,
@@ -156,6 +166,6 @@ impl BackupJob<'_> {
             metadata.map(|all| chiplog_cluster::seed(all.for_backup(node), node, directory));
         let kept =
             backup.finish(node.0, directory, states.as_ref().map_or(&[], |states| states))?;
-        Ok(BackupReport { path, copied, dropped, kept })
+        Ok(BackupReport { path, copied, dropped, kept, bucket })
     }
 }

@@ -128,6 +128,8 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &LogListings) -> Configs 
     configs.retain(|name, _| {
         chiplog_log::internal::Setting::named(name).is_some()
             && !["durability", "validation"].contains(&name.as_str())
+            // Kafka gets the whole history on its disk.
+            && !["local.", "remote."].iter().any(|family| name.starts_with(family))
     });
     configs
 }

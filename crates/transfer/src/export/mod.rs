@@ -8,13 +8,14 @@ mod translate;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use chiplog_cluster::{Configs, Metadata, NodeId};
+use chiplog_cluster::{Configs, Metadata, NodeId, Partition, PartitionId};
 use chiplog_log::LogName;
 use chiplog_log::inspect::{self, Progress};
 use chiplog_log::internal::transfer::{Directory, KRAFT, LogFiles};
 
 pub use self::commands::KafkaCommand;
 use self::translate::Translation;
+use crate::history::Histories;
 use crate::kraft::KraftImage;
 use crate::source::{check_complete, check_ours};
 use crate::{Error, Result, failed};
@@ -46,17 +47,24 @@ struct ExportedLog<'a> {
     /// A partition of an internal topic has no directory until it is used.
     listing: Option<&'a LogFiles>,
     configs: Configs,
+    id: PartitionId,
+    placed: &'a Partition,
 }
 
 /// Puts the partitions of `dir` into Kafka's log directory `into`, whose metadata may be elsewhere.
+/// What only the bucket has comes from the `histories`.
 pub fn export(
     dir: &Path,
+    histories: Option<&dyn Histories>,
     into: &Path,
     metadata_dir: Option<&Path>,
     dry_run: bool,
     progress: Progress<'_>,
 ) -> Result<ExportOutcome> {
     let (source, metadata) = open_source(dir, into)?;
+    if metadata.has_history() && histories.is_none() {
+        return Err(Error::Refused(format!("the bucket of {dir:?} cannot be read")));
+    }
     let target = if dry_run { Directory::kafkas(into) } else { Directory::kafkas_to_change(into) }?;
     let (_held, image) = read_kafkas_metadata(&target, metadata_dir)?;
     if image.metadata_versions.get(&target.node_id()).is_some_and(|&level| level <= KAFKA_3_4) {
@@ -67,10 +75,16 @@ pub fn export(
     let (ours, theirs) = (source.logs()?, target.logs()?);
     let commands = commands::needed(&metadata, &ours, &image, &target)?;
     let (translation, mut logs) = (Translation::new(&metadata, &image), Vec::new());
-    for (id, topic, _) in metadata.partitions() {
+    for (id, topic, placed) in metadata.partitions() {
         let name = LogName::new(&topic.name, id.index)?;
         let listing = ours.get(&name).filter(|log| log.topic_id == Some(topic.id));
-        logs.push(ExportedLog { name, listing, configs: metadata.configs_with(&topic.configs) });
+        logs.push(ExportedLog {
+            name,
+            listing,
+            configs: metadata.configs_with(&topic.configs),
+            id,
+            placed,
+        });
     }
     subset::check(&logs, &source, (&target, &theirs), &translation)?;
     if !commands.is_empty() {
@@ -84,10 +98,16 @@ pub fn export(
             "{damage}; run `chiplog repair`, and then run the export again"
         )));
     }
-    let bytes = logs.iter().filter_map(|log| log.listing.map(LogFiles::bytes)).sum();
+    let bytes: u64 = logs.iter().filter_map(|log| log.listing.map(LogFiles::bytes)).sum();
     if !dry_run {
-        let progress = |done| progress(bytes + done, 2 * bytes);
-        target.receive(&staging::stage(&logs, &source, into, &translation, &progress)?)?;
+        let progress = |done| progress(bytes + done, bytes + bytes.max(done));
+        target.receive(&staging::stage(
+            &logs,
+            (&source, histories),
+            into,
+            &translation,
+            &progress,
+        )?)?;
     }
     let mut others = BTreeSet::from_iter(image.topics.values().map(|topic| &topic.name));
     metadata.topics.values().for_each(|topic| _ = others.remove(&topic.name));

@@ -4,22 +4,27 @@
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::Configs;
-use chiplog_log::internal::transfer::{Directory, LogFiles};
+use chiplog_log::internal::transfer::Directory;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
-use chiplog_log::{Durability, LogConfig, StoreOptions};
+use chiplog_log::{Durability, LogConfig, Offset, StoreOptions};
+use chiplog_record::Batch;
 
 use super::{ExportedLog, Translation};
 use crate::configs::log_config;
+use crate::history::{Histories, for_each_batch};
 use crate::{Result, failed};
 
 /// Kafka refuses to start beside an unknown subdirectory, so it cannot start on an unfinished export.
 const STAGING: &str = "chiplog.export";
 const APPENDED_TOGETHER: usize = 1 << 20;
 
+/// Our directory, and its bucket.
+type Sources<'a> = (&'a Directory, Option<&'a dyn Histories>);
+
 /// Returns the store's directory. `progress` is told how many bytes have been read.
 pub(super) fn stage(
     logs: &[ExportedLog<'_>],
-    source: &Directory,
+    sources: Sources<'_>,
     into: &Path,
     translation: &Translation,
     progress: &dyn Fn(u64),
@@ -32,9 +37,9 @@ pub(super) fn stage(
     // An earlier export may have placed some logs, and then the directory must stay.
     let is_new = !staging.exists();
     let staged = open_staging(&staging).and_then(|store| {
-        for ExportedLog { name, listing, configs } in logs {
+        for exported @ ExportedLog { name, configs, .. } in logs {
             let log = store.open_log(name, translation.topic_id(name), staged_config(configs)?)?;
-            listing.map(|own| fill(&log, source, own, translation, &mut count)).transpose()?;
+            fill(&log, sources, exported, translation, &mut count)?;
         }
         Ok(store.close()?)
     });
@@ -64,39 +69,57 @@ fn staged_config(configs: &Configs) -> Result<LogConfig> {
     Ok(config)
 }
 
-/// Appends our log to `log`, which is empty, as a follower would.
+/// Appends our history and our log to `log`, which is empty, as a follower would.
 fn fill(
     log: &PartitionLog,
-    source: &Directory,
-    own: &LogFiles,
+    (source, histories): Sources<'_>,
+    &ExportedLog { listing, id, placed, .. }: &ExportedLog<'_>,
     translation: &Translation,
     count: &mut dyn FnMut(u64),
 ) -> Result<()> {
-    let (name, mut bytes, mut has_begun) = (log.name(), Vec::new(), false);
-    log.set_alone(true);
-    let mut reading = source.read(name, own);
-    while let Some(batch) = reading.advance()? {
+    let local_start = listing.map(|own| own.start);
+    let start = placed.remote_log().start_of_history().or(local_start).unwrap_or_default();
+    let (name, mut bytes, mut next) = (log.name(), Vec::new(), None);
+    let mut add = |batch: Batch<'_>| {
         count(batch.header.size as u64);
-        if batch.header.last_offset < own.start {
-            continue;
-        } else if !std::mem::replace(&mut has_begun, true) {
-            log.skip_to(own.start.min(batch.header.base_offset))?;
+        if batch.header.last_offset < next.unwrap_or(start) {
+            return Ok(());
+        } else if next.replace(batch.header.next_offset()).is_none() {
+            log.skip_to(start.min(batch.header.base_offset))?;
         }
         translation.write(name, batch, &mut bytes)?;
         if bytes.len() >= APPENDED_TOGETHER {
             log.append_replicated(&std::mem::take(&mut bytes)).map(drop)?;
         }
+        Ok(())
+    };
+    log.set_alone(true);
+    if let Some(histories) = histories.filter(|_| placed.has_history()) {
+        // A log that was lost starts at 0 again.
+        let is_whole = listing.filter(|own| own.flushed > Offset(0));
+        for_each_batch(
+            histories,
+            id,
+            start..is_whole.map_or(Offset(u64::MAX), |own| own.start),
+            &mut add,
+        )?;
     }
-    if !has_begun {
-        log.skip_to(own.start)?;
+    if let Some(own) = listing {
+        let mut reading = source.read(name, own);
+        while let Some(batch) = reading.advance()? {
+            add(batch)?;
+        }
+    }
+    if next.is_none() {
+        log.skip_to(start)?;
     }
     log.append_replicated(&bytes).map(drop)?;
     // A replica's last segment can be empty, and begin after a gap.
-    let gap = log.ends().end..own.flushed;
+    let gap = log.ends().end..listing.map_or(start, |own| own.flushed);
     if !gap.is_empty() {
         let epoch = log.epoch_at(gap.start);
         log.append_replicated(&chiplog_record::filler(gap, epoch)).map(drop)?;
     }
     log.sync().wait()?;
-    Ok(log.trim(own.start).map(drop)?)
+    Ok(log.trim(start).map(drop)?)
 }

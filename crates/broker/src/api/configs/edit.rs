@@ -15,7 +15,7 @@ use crate::api::{Call, repeated};
 use crate::api_error::ApiError;
 use crate::metadata::ConfigManager;
 use crate::settings::dynamic::{broker, client_metrics, group, loggers};
-use crate::settings::{INACTIVE, current_names, is_known};
+use crate::settings::{TOPIC_ONLY, current_names, is_known};
 
 /// The longest value of a broker's or a subscription's config, which every node keeps in memory.
 const VALUE_BYTES: usize = 4096;
@@ -122,7 +122,7 @@ impl<'a> ConfigEditor<'a> {
                 let own = own.map(|(name, value)| (name.clone(), value.clone())).collect();
                 return Ok(list.get(&self.manager.log_config(&own)?));
             }
-            (ConfigScope::Topic, _) => INACTIVE
+            (ConfigScope::Topic, _) => TOPIC_ONLY
                 .iter()
                 .any(|config| config.name == name && config.kind() == ValueKind::List),
             (ConfigScope::Own(ConfigOwner::ClientMetrics(_)), _) => {
@@ -143,7 +143,7 @@ impl<'a> ConfigEditor<'a> {
         match self.scope {
             ConfigScope::Topic => {
                 configs = self.manager.normalized(configs)?;
-                self.manager.log_config(&configs)?;
+                self.manager.check(&configs)?;
             }
             ConfigScope::Cluster => {
                 let settings = configs.extract_if(.., |name, _| broker::can_change(name)).collect();

@@ -1,6 +1,6 @@
 //! The configs of each kind of resource, and where their values come from.
 
-use chiplog_cluster::{ConfigOwner, Configs, DynamicConfigs, RETENTION};
+use chiplog_cluster::{ConfigOwner, Configs, DynamicConfigs, RETENTION, TIERED};
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_wire::configs::*;
 use chiplog_wire::{StrBytes, text};
@@ -11,7 +11,7 @@ use crate::api::Call;
 use crate::disk::LogDir;
 use crate::metadata::ConfigManager;
 use crate::settings::dynamic::{broker, client_metrics, group, loggers};
-use crate::settings::{INACTIVE, keys};
+use crate::settings::{TOPIC_ONLY, keys};
 
 const WITHOUT_EFFECT: &str = "It is stored, but has no effect.";
 
@@ -84,16 +84,13 @@ pub(in crate::api) fn of_topic(
         ];
         DescribedConfig::new(setting.name, setting.kind, setting.doc, layers)
     });
-    honoured.chain(INACTIVE.iter().map(|inactive| {
-        let (name, value) = (inactive.name, own.get(inactive.name));
+    let is_tiered = manager.is_tiered(own);
+    honoured.chain(TOPIC_ONLY.iter().map(move |config| {
+        let (name, doc) = (config.name, config.doc.unwrap_or(WITHOUT_EFFECT));
+        let default = if name == TIERED && is_tiered { "true" } else { config.default };
         DescribedConfig {
-            value: text(value.map_or(inactive.default, String::as_str)),
-            ..DescribedConfig::new(
-                name,
-                inactive.kind(),
-                WITHOUT_EFFECT,
-                [layer(own, name, FROM_TOPIC)],
-            )
+            value: text(own.get(name).map_or(default, String::as_str)),
+            ..DescribedConfig::new(name, config.kind(), doc, [layer(own, name, FROM_TOPIC)])
         }
     }))
 }

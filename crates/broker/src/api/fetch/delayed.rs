@@ -4,16 +4,20 @@
 //! answer is kept only while its log's ends have not moved, the metadata is the same, and the bytes
 //! that partitions before it now take leave room for all of it.
 
+use chiplog_cluster::Replica;
 use chiplog_log::Error;
-use chiplog_log::internal::{PartitionLog, Patience};
+use chiplog_log::internal::Patience;
 use chiplog_wire::fetch::FetchedPartition;
 
 use super::read::{
     FetchPlan, FetchTarget, PartitionRead, blank_answer, bounds_of, size_of_batches,
 };
+use super::remote::RemoteReads;
 use super::watches::LogWatches;
 use crate::api::PermittedTopics;
 use crate::disk::on_disk_thread;
+use crate::limits::ReplyBacklog;
+use crate::node::Duty;
 
 pub(super) struct DelayedFetch {
     plan: FetchPlan,
@@ -23,6 +27,7 @@ pub(super) struct DelayedFetch {
     partitions: Vec<PartitionState>,
     /// Made when the fetch first has to wait.
     watches: Option<LogWatches>,
+    remote: RemoteReads,
 }
 
 struct PartitionState {
@@ -44,18 +49,28 @@ impl DelayedFetch {
     pub fn new(plan: FetchPlan, targets: Vec<FetchTarget>, topics: PermittedTopics) -> Self {
         let unread =
             |target| PartitionState { answer: blank_answer(&target), target, is_current: false };
-        Self { plan, topics, partitions: targets.into_iter().map(unread).collect(), watches: None }
+        Self {
+            plan,
+            topics,
+            partitions: targets.into_iter().map(unread).collect(),
+            watches: None,
+            remote: RemoteReads::default(),
+        }
     }
 
     /// Brings the answers up to date: on this thread if all is in the page cache, and otherwise on
     /// a disk thread. With `is_fresh`, new batches are taken to be in the page cache without a look.
-    pub async fn read(mut self, is_fresh: bool) -> (Self, FetchTotal) {
+    pub async fn read(mut self, is_fresh: bool, backlog: &ReplyBacklog) -> (Self, FetchTotal) {
         let mut total = FetchTotal::default();
+        let may_download = self.topics.has_history();
+        let allowance = if may_download { backlog.share() } else { 0 };
+        self.remote.allowance = allowance;
         if self.pass(&mut total, Patience::CacheOnly, is_fresh) {
             return (self, total);
         }
         on_disk_thread(move || {
             let mut total = FetchTotal::default();
+            self.remote.allowance = allowance;
             self.pass(&mut total, Patience::Wait, false);
             (self, total)
         })
@@ -66,8 +81,14 @@ impl DelayedFetch {
     fn pass(&mut self, total: &mut FetchTotal, patience: Patience, is_fresh: bool) -> bool {
         for PartitionState { target, answer, is_current } in &mut self.partitions {
             if !(*is_current && self.plan.still_fits(target, answer, total.bytes)) {
-                let read =
-                    self.plan.read(&self.topics, target, total.bytes, (patience, is_fresh), answer);
+                let read = self.plan.read(
+                    &self.topics,
+                    target,
+                    total.bytes,
+                    (patience, is_fresh),
+                    &mut self.remote,
+                    answer,
+                );
                 *is_current = read == PartitionRead::Complete;
                 total.is_urgent |= read == PartitionRead::Urgent;
                 if read == PartitionRead::NotCached {
@@ -82,7 +103,7 @@ impl DelayedFetch {
     /// Completes when any partition may have more to show than its answer has. Partitions that are
     /// watched already keep their registrations.
     pub async fn arrival(&mut self) {
-        let Self { plan, topics, partitions, watches } = self;
+        let Self { plan, topics, partitions, watches, remote } = self;
         let watches = watches.get_or_insert_with(|| LogWatches::new(partitions.len()));
         for (place, PartitionState { target, answer, is_current }) in
             partitions.iter_mut().enumerate()
@@ -90,15 +111,19 @@ impl DelayedFetch {
             if watches.is_watching(place) {
                 continue;
             }
-            let Some((log, seen)) = log_to_watch(topics, target).zip(answer.bounds) else {
+            let Some((replica, seen)) = replica_to_watch(topics, target).zip(answer.bounds) else {
                 *is_current = false;
                 continue;
             };
-            watches.watch(place, log.reach(plan.until, plan.visible_end(seen).next()));
+            watches.watch(place, replica.log().reach(plan.until, plan.visible_end(seen).next()));
             // The watch tells only of what happens from now on.
-            *is_current &= bounds_of(log.ends()) == seen;
+            *is_current &= bounds_of(replica, replica.log().ends()) == seen;
         }
-        watches.arrival(|place| partitions[place].is_current = false).await
+        tokio::select! {
+            biased;
+            () = watches.arrival(|place| partitions[place].is_current = false) => {}
+            () = remote.arrival() => {}
+        }
     }
 
     /// A new snapshot may have other leaders, other logs or other ACLs, so it starts the fetch afresh.
@@ -119,8 +144,8 @@ impl DelayedFetch {
     }
 }
 
-fn log_to_watch<'a>(topics: &'a PermittedTopics, target: &FetchTarget) -> Option<&'a PartitionLog> {
-    let log = target.locate(topics).ok()?.leader_log().ok()??;
+fn replica_to_watch<'a>(topics: &'a PermittedTopics, target: &FetchTarget) -> Option<&'a Replica> {
+    let replica = target.locate(topics).ok()?.as_leader(Duty::Serve).ok()?.replica?;
     // A log that has failed will never grow, and a wait for it would end at once.
-    (!matches!(log.failure(), Some(Error::Failed { .. }))).then_some(log)
+    (!matches!(replica.log().failure(), Some(Error::Failed { .. }))).then_some(replica)
 }

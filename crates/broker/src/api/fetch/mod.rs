@@ -2,6 +2,7 @@
 
 mod delayed;
 mod read;
+mod remote;
 mod sessions;
 mod watches;
 
@@ -25,7 +26,7 @@ use super::{Caller, Guarded, PermittedTopics, RawCall};
 use crate::metadata::MetadataCache;
 
 pub(super) async fn fetch(
-    RawCall { call, replies, mut interrupt }: RawCall<'_>,
+    RawCall { call, replies, backlog, mut interrupt }: RawCall<'_>,
     frame: Bytes,
     metadata: Guarded<'_, MetadataCache>,
     sessions: &FetchSessions,
@@ -57,7 +58,7 @@ pub(super) async fn fetch(
     let mut fetch = DelayedFetch::new(plan, targets, call.topics(metadata, Read));
     loop {
         let found;
-        (fetch, found) = fetch.read(is_fresh).await;
+        (fetch, found) = fetch.read(is_fresh, backlog).await;
         if has_expired || found.is_urgent || found.bytes >= min_bytes {
             break;
         }

@@ -1,12 +1,13 @@
 //! Reading one partition for a fetch, within what is left of the reply's limits.
 
-use chiplog_log::internal::PartitionError;
-use chiplog_log::internal::{End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
+use chiplog_cluster::Replica;
+use chiplog_log::internal::{End, Fetch, LeaderEpoch, PartitionError, Patience};
 use chiplog_log::{Codec, Ends, Error, Offset};
 use chiplog_record::OffsetExt;
-use chiplog_wire::Code;
 use chiplog_wire::fetch::{Bounds, FetchedPartition, TopicKey};
+use chiplog_wire::{Code, Payload};
 
+use super::remote::{RemoteAnswer, RemoteReads};
 use crate::api::PermittedTopics;
 use crate::api_error::ApiError;
 use crate::metadata::PartitionSnapshot;
@@ -38,6 +39,8 @@ pub(super) enum PartitionRead {
     Urgent,
     /// There is no answer, because reading would have waited for the disk.
     NotCached,
+    /// The answer is empty, because its batches are on their way from the bucket.
+    Downloading,
 }
 
 impl FetchTarget {
@@ -57,12 +60,13 @@ impl FetchPlan {
         target: &FetchTarget,
         taken: usize,
         (patience, is_fresh): (Patience, bool),
+        remote: &mut RemoteReads,
         answer: &mut FetchedPartition,
     ) -> PartitionRead {
         (answer.error, answer.bounds, answer.diverging, answer.aborted, answer.batches) =
             Default::default();
         let read = target.locate(topics).and_then(|partition| {
-            let Some(log) = self.admit(partition, target)? else {
+            let Some(replica) = self.admit(partition, target)? else {
                 // A replica without files is empty.
                 answer.bounds = (target.offset == 0).then(Bounds::default);
                 return answer
@@ -70,8 +74,20 @@ impl FetchPlan {
                     .map(|_| PartitionRead::Complete)
                     .ok_or(Code::OffsetOutOfRange.into());
             };
-            match self.read_log(log, target, taken, (patience, is_fresh), answer) {
+            match self.read_log(replica, target, taken, (patience, is_fresh), answer) {
                 Err(Error::Partition(PartitionError::NotCached)) => Ok(PartitionRead::NotCached),
+                Err(Error::OutOfRange { requested, available })
+                    if (replica.log_start()..available.start).contains(&requested) =>
+                {
+                    self.read_history((partition, replica), target, taken, remote, answer)
+                }
+                Err(damage @ (Error::Damaged { .. } | Error::Lost { .. }))
+                    if is_in_history(replica, Offset(target.offset as u64)) =>
+                {
+                    // It is logged all the same, because the segment still needs its repair.
+                    partition.api_error(damage);
+                    self.read_history((partition, replica), target, taken, remote, answer)
+                }
                 read => read.map_err(|error| partition.api_error(error)),
             }
         });
@@ -114,35 +130,37 @@ impl FetchPlan {
         &self,
         partition: &'a PartitionSnapshot,
         target: &FetchTarget,
-    ) -> Result<Option<&'a PartitionLog>, ApiError> {
-        let log = partition.as_leader_in_epoch(target.current_epoch)?.log();
+    ) -> Result<Option<&'a Replica>, ApiError> {
+        let replica = partition.as_leader_in_epoch(target.current_epoch)?.replica;
         if self.from_replica {
             return Err(Code::NotLeaderOrFollower.into());
         }
-        if self.version < 10 && log.is_some_and(|log| log.config().compression == Some(Codec::Zstd))
+        if self.version < 10
+            && replica.is_some_and(|r| r.log().config().compression == Some(Codec::Zstd))
         {
             return Err(Code::UnsupportedCompressionType.into());
         }
-        Ok(log)
+        Ok(replica.map(|replica| &**replica))
     }
 
     fn read_log(
         &self,
-        log: &PartitionLog,
+        replica: &Replica,
         target: &FetchTarget,
         taken: usize,
         (patience, is_fresh): (Patience, bool),
         answer: &mut FetchedPartition,
     ) -> Result<PartitionRead, Error> {
         // A negative offset is out of range like any other.
-        let from = Offset(target.offset as u64);
+        let (log, from) = (replica.log(), Offset(target.offset as u64));
         if let Some(last) = LeaderEpoch::from_raw(target.last_epoch) {
             let ends = log.ends();
             let known = log.epoch_end(last).filter(|_| target.offset >= ends.start.raw());
             let (epoch, end) = known
                 .ok_or(Error::OutOfRange { requested: from, available: ends.start..ends.end })?;
             if epoch < last || end < from {
-                (answer.diverging, answer.bounds) = (Some((epoch, end)), Some(bounds_of(ends)));
+                (answer.diverging, answer.bounds) =
+                    (Some((epoch, end)), Some(bounds_of(replica, ends)));
                 return Ok(PartitionRead::Urgent);
             }
         }
@@ -153,12 +171,58 @@ impl FetchPlan {
             (self.until, patience, taken == 0);
         (request.skips_empty, request.is_fresh) = (true, is_fresh);
         let fetched = log.fetch(request)?;
-        answer.bounds = Some(bounds_of(fetched.ends));
+        let bounds = bounds_of(replica, fetched.ends);
+        // The log follows a log start offset that the consensus has recorded only a moment later.
+        if from < bounds.start {
+            return Err(Error::OutOfRange {
+                requested: from,
+                available: bounds.start..fetched.ends.end,
+            });
+        }
+        answer.bounds = Some(bounds);
         let aborted = fetched.aborted.iter().map(|abort| (abort.producer.0, abort.first));
         answer.aborted = (self.until == End::LastStable).then(|| aborted.collect());
-        answer.batches = fetched.batches;
+        answer.batches = fetched.batches.map(Payload::File);
         Ok(if fetched.more { PartitionRead::Urgent } else { PartitionRead::Complete })
     }
+
+    /// For an offset that lies before the local start, or that is damaged on the disk.
+    fn read_history(
+        &self,
+        (partition, replica): (&PartitionSnapshot, &Replica),
+        target: &FetchTarget,
+        taken: usize,
+        remote: &mut RemoteReads,
+        answer: &mut FetchedPartition,
+    ) -> Result<PartitionRead, ApiError> {
+        let room = self.room(target, taken).min(remote.allowance);
+        let (name, offset) = (replica.log().name(), target.offset);
+        let gap = || partition.remote_error(&format!("the bucket lacks offset {offset} of {name}"));
+        let reader = partition.history().ok_or_else(gap)?;
+        let is_full = room == 0 && taken > 0;
+        let found = (!is_full).then(|| remote.answer(replica.id().topic, target, reader)).flatten();
+        let mut aborted = Vec::new();
+        match found {
+            None => {}
+            Some(Err(error)) => return Err(partition.remote_error(error)),
+            Some(Ok(RemoteAnswer::Nothing)) => return Err(gap()),
+            Some(&Ok(RemoteAnswer::Diverges(epoch, end))) => answer.diverging = Some((epoch, end)),
+            Some(Ok(RemoteAnswer::Batches(batches))) => {
+                let bytes = batches.within(room, taken == 0);
+                answer.batches = (!bytes.is_empty()).then_some(Payload::Memory(bytes));
+                aborted.extend(batches.aborted.iter().map(|abort| (abort.producer.0, abort.first)));
+            }
+        }
+        let read = if found.is_some() { PartitionRead::Urgent } else { PartitionRead::Downloading };
+        remote.allowance = remote.allowance.saturating_sub(size_of_batches(answer));
+        answer.bounds = Some(bounds_of(replica, replica.log().ends()));
+        answer.aborted = (self.until == End::LastStable).then_some(aborted);
+        Ok(read)
+    }
+}
+
+fn is_in_history(replica: &Replica, offset: Offset) -> bool {
+    (replica.log_start()..replica.remote_log().uploaded_of(replica.log())).contains(&offset)
 }
 
 pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
@@ -176,9 +240,12 @@ pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
 }
 
 pub(super) fn size_of_batches(answer: &FetchedPartition) -> usize {
-    answer.batches.as_ref().map_or(0, FileRange::size)
+    answer.batches.as_ref().map_or(0, Payload::size)
 }
 
-pub(super) fn bounds_of(Ends { start, high_watermark, last_stable, .. }: Ends) -> Bounds {
-    Bounds { start, high_watermark, last_stable }
+pub(super) fn bounds_of(
+    replica: &Replica,
+    Ends { high_watermark, last_stable, .. }: Ends,
+) -> Bounds {
+    Bounds { start: replica.log_start().min(high_watermark), high_watermark, last_stable }
 }

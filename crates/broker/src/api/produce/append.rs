@@ -122,7 +122,7 @@ impl<'a> RequestAppender<'a> {
         topic.meters.produced_records.add(ticket.offsets().end.0 - ticket.offsets().start.0);
         answer.base_offset = ticket.offsets().start.raw();
         answer.log_append_time_ms = Timestamp::raw(ticket.append_time());
-        answer.log_start_offset = log.ends().start.raw();
+        answer.log_start_offset = partition.log_start().unwrap_or_default().raw();
         let awaited = if self.acks == -1 { End::HighWatermark } else { End::Committed };
         Ok(awaited.wait_for(ticket))
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use chiplog_record::{Batch, Header, RecordRef};
 
+use super::Copied;
 use crate::{BatchError, Error, Log, Offset, Patience, Result};
 
 /// The most that is shown of a key or a value, of a header's name or value, and of all together.
@@ -69,8 +70,12 @@ impl RecordFacts {
     }
 }
 
-/// The [`RecordFacts::transaction`] of the records in `batch`.
-pub(super) fn fate(log: &Log, batch: &Batch<'_>) -> Result<Option<&'static str>> {
+/// The [`RecordFacts::transaction`] of the records in `batch`, which is the log's unless it is `copied`.
+pub(super) fn fate(
+    log: &Log,
+    copied: Option<&Copied>,
+    batch: &Batch<'_>,
+) -> Result<Option<&'static str>> {
     let header = &batch.header;
     if let Some(marker) = batch.marker()? {
         return Ok(Some(if marker.committed { "commit" } else { "abort" }));
@@ -78,6 +83,9 @@ pub(super) fn fate(log: &Log, batch: &Batch<'_>) -> Result<Option<&'static str>>
     let Some(producer) = header.producer.filter(|_| header.transactional) else {
         return Ok(None);
     };
+    if let Some(copied) = copied {
+        return Ok(copied.is_aborted(producer.id, header).then_some("aborted"));
+    }
     let is_stable = header.base_offset < log.ends().last_stable;
     let end = || Ok(header.next_offset());
     let aborts = log.parts.fetcher.find_aborts(header.base_offset, end, Patience::Wait)?;

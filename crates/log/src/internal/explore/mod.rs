@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "a field without a comment is as in the engine")]
 
 mod batches;
+mod copied;
 mod excerpts;
 mod records;
 mod search;
@@ -12,9 +13,12 @@ mod segments;
 mod trace;
 
 pub use self::batches::{BatchFacts, BatchPage, batches, batches_before};
+pub use self::copied::Copied;
 pub use self::excerpts::{Excerpt, RecordFacts};
-pub use self::records::{RecordPage, records, records_before};
-pub use self::search::{Matches, search};
+pub use self::records::{
+    RecordPage, copied_records, copied_records_before, records, records_before,
+};
+pub use self::search::{Matches, search, search_copied};
 pub use self::segments::{Detail, SegmentFacts, Strip, strip};
 pub use self::trace::{Search, TimeTrace, Trace, trace, trace_time};
 use crate::{Ends, Log};
@@ -74,9 +78,4 @@ impl Health {
             segments,
         }
     }
-}
-
-/// Lowers this thread's priority for good, so that a search takes little from clients.
-pub fn give_way() {
-    crate::fs::sys::give_way();
 }

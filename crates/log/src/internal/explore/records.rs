@@ -1,10 +1,10 @@
 //! A page of records, from an offset on or up to an offset.
 
-use chiplog_record::{Batch, RecordFilter};
+use chiplog_record::{Batch, Batches, Header, RecordFilter};
 
-use super::BUDGET;
 use super::excerpts::{Omission, PAGE_BYTES, RecordFacts, fate};
-use super::search::{Limits, search_within};
+use super::search::{Limits, Matches, search_copied, search_within};
+use super::{BUDGET, Copied};
 use crate::log::Fetched;
 use crate::segment::FileRange;
 use crate::{BatchError, End, Error, Fetch, Log, Offset, Result};
@@ -36,7 +36,7 @@ pub fn records(log: &Log, from: Offset, until: End, count: usize) -> Result<Reco
         earlier: (next > ends.start.0).then_some(next),
         ..RecordPage::default()
     };
-    let mut filling = Filling { log, page, count, spent: 0, shown: 0 };
+    let mut filling = Filling { log, copied: None, page, count, spent: 0, shown: 0 };
     while !filling.is_full() {
         let next = Offset(filling.page.next);
         let taken = match log.parts.fetcher.fetch(Fetch { until, ..Fetch::new(next, PAGE_BYTES) }) {
@@ -60,20 +60,45 @@ pub fn records(log: &Log, from: Offset, until: End, count: usize) -> Result<Reco
 /// Up to `count` records that come just before the offset `before` and the high watermark.
 pub fn records_before(log: &Log, before: Offset, count: usize) -> Result<RecordPage> {
     let limits = Limits { count, bytes: BUDGET, batch_bytes: BUDGET };
-    let mut found = search_within(log, &RecordFilter::default(), before, limits)?;
+    search_within(log, &RecordFilter::default(), before, limits).map(|found| page_of(found, before))
+}
+
+/// Up to `count` of the first `copied` records. Whether any come before them is left to the caller.
+pub fn copied_records(log: &Log, copied: &Copied, count: usize) -> Result<RecordPage> {
+    let next = copied.offsets.start.0;
+    let page = RecordPage { next, earlier: Some(next), more: true, ..RecordPage::default() };
+    let mut filling = Filling { log, copied: Some(copied), page, count, spent: 0, shown: 0 };
+    for batch in Batches(&copied.batches) {
+        if !filling.is_full() {
+            let batch = batch?;
+            let decoded = filling.decode(&batch);
+            filling.omit_if_undecodable(&batch.header, decoded)?;
+        }
+    }
+    Ok(filling.page)
+}
+
+/// The same for the last.
+pub fn copied_records_before(log: &Log, copied: &Copied, count: usize) -> Result<RecordPage> {
+    let found = search_copied(log, copied, &RecordFilter::default(), count)?;
+    Ok(page_of(found, copied.offsets.end))
+}
+
+fn page_of(mut found: Matches, before: Offset) -> RecordPage {
     found.records.reverse();
     let next = before.0.clamp(found.start, found.end);
-    Ok(RecordPage {
+    RecordPage {
         records: found.records,
         earlier: found.next,
         next,
         more: next < found.end,
         omission: (!found.omissions.is_empty()).then(|| found.omissions.join("; ")),
-    })
+    }
 }
 
 struct Filling<'a> {
     log: &'a Log,
+    copied: Option<&'a Copied>,
     page: RecordPage,
     count: usize,
     /// The bytes that were read or decompressed, and those that are in the page.
@@ -100,25 +125,27 @@ impl Filling<'_> {
                 ..=BUDGET => scan.with_batch(|batch| Ok(self.decode(&batch))).flatten(),
                 _ => Err(BatchError::Expands { limit: BUDGET }.into()),
             };
-            match taken {
-                Err(Error::Batch(BatchError::Expands { .. })) => {
-                    self.omit(Omission::too_large(
-                        header.base_offset..header.next_offset(),
-                        BUDGET,
-                    ));
-                }
-                // A fetch does not check a batch that was written a moment ago.
-                Err(Error::Batch(fault) | Error::Damaged { fault, .. }) => {
-                    self.omit(Omission::undecodable(&header, &fault))
-                }
-                taken => taken?,
+            self.omit_if_undecodable(&header, taken)?;
+        }
+        Ok(())
+    }
+
+    fn omit_if_undecodable(&mut self, batch: &Header, decoded: Result<()>) -> Result<()> {
+        match decoded {
+            Err(Error::Batch(BatchError::Expands { .. })) => {
+                self.omit(Omission::too_large(batch.base_offset..batch.next_offset(), BUDGET));
             }
+            // A fetch does not check a batch that was written a moment ago.
+            Err(Error::Batch(fault) | Error::Damaged { fault, .. }) => {
+                self.omit(Omission::undecodable(batch, &fault))
+            }
+            decoded => decoded?,
         }
         Ok(())
     }
 
     fn decode(&mut self, batch: &Batch<'_>) -> Result<()> {
-        let (fate, mut buffer) = (fate(self.log, batch)?, Vec::new());
+        let (fate, mut buffer) = (fate(self.log, self.copied, batch)?, Vec::new());
         for record in batch.records_within(BUDGET, &mut buffer)? {
             let record = record?;
             if record.offset.0 < self.page.next {

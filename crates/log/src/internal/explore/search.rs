@@ -8,6 +8,7 @@ use std::thread;
 
 use chiplog_record::{Batch, Batches, RecordFilter, RecordRef};
 
+use super::Copied;
 use super::excerpts::{Omission, PAGE_BYTES, RecordFacts, fate};
 use crate::segment::Segment;
 use crate::{BatchError, Error, Fetch, Log, Offset, Patience, Result};
@@ -61,17 +62,31 @@ pub fn search(log: &Log, filter: &RecordFilter, before: Offset, count: usize) ->
     )
 }
 
+/// The same among the `copied` records. Its `start` is 0 and it always has a `next`, because only
+/// the caller knows what comes before them.
+pub fn search_copied(
+    log: &Log,
+    copied: &Copied,
+    filter: &RecordFilter,
+    count: usize,
+) -> Result<Matches> {
+    let limits = Limits { count, bytes: STEP_BYTES, batch_bytes: BATCH_BYTES };
+    let Range { start: from, end } = copied.offsets;
+    let mut searcher =
+        Searcher { copied: Some(copied), before: end, ..Searcher::new(log, filter, end, limits) };
+    let batches = Batches(&copied.batches).collect::<Result<Vec<_>, _>>()?;
+    let next =
+        if searcher.search_batches(&batches, from)?.is_break() { searcher.before } else { from };
+    Ok(Matches { next: Some(next.0), start: 0, bytes: copied.batches.len(), ..searcher.found })
+}
+
 pub(super) fn search_within(
     log: &Log,
     filter: &RecordFilter,
     before: Offset,
     limits: Limits,
 ) -> Result<Matches> {
-    let ends = log.ends();
-    let found = Matches { start: ends.start.0, end: ends.high_watermark.0, ..Matches::default() };
-    let before = before.min(ends.high_watermark);
-    let mut searcher =
-        Searcher { log, filter, limits, before, found, spent: 0, shown: 0, expanded: Vec::new() };
+    let mut searcher = Searcher::new(log, filter, before, limits);
     let (mut length, mut stored) = (FIRST_STRETCH, Vec::new());
     while searcher.before > log.ends().start {
         if searcher.spent >= limits.bytes
@@ -87,6 +102,7 @@ pub(super) fn search_within(
 
 struct Searcher<'a> {
     log: &'a Log,
+    copied: Option<&'a Copied>,
     filter: &'a RecordFilter,
     limits: Limits,
     /// Everything from here on has been searched.
@@ -98,7 +114,15 @@ struct Searcher<'a> {
     expanded: Vec<u8>,
 }
 
-impl Searcher<'_> {
+impl<'a> Searcher<'a> {
+    fn new(log: &'a Log, filter: &'a RecordFilter, before: Offset, limits: Limits) -> Self {
+        let ends = log.ends();
+        let found =
+            Matches { start: ends.start.0, end: ends.high_watermark.0, ..Matches::default() };
+        let (before, expanded) = (before.min(ends.high_watermark), Vec::new());
+        Self { log, copied: None, filter, limits, before, found, spent: 0, shown: 0, expanded }
+    }
+
     /// Breaks if it has reached a limit before the stretch's beginning.
     fn search_stretch(&mut self, length: usize, stored: &mut Vec<u8>) -> Result<ControlFlow<()>> {
         let view = self.log.parts.state.view();
@@ -227,7 +251,7 @@ impl Searcher<'_> {
         if count > 0 {
             let room = self.limits.count - self.found.records.len();
             let last = records.flatten().filter(is_match).skip(count.saturating_sub(room + 1));
-            let fate = fate(self.log, batch)?;
+            let fate = fate(self.log, self.copied, batch)?;
             for record in Vec::from_iter(last).into_iter().rev() {
                 if self.found.records.len() == self.limits.count || self.shown >= PAGE_BYTES {
                     self.before = record.offset.next();

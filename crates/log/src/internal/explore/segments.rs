@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use crate::cleaning::Span;
+use crate::cleaning::{Cause, SegmentStatus, Span, Tier};
+use crate::config::Limits;
 use crate::log::surveying;
-use crate::{Log, Offset, Patience, Result, Retention};
+use crate::{Log, Offset, Patience, Result, Retention, Timestamp};
 
 /// A compacted segment's offsets are cut into so many bands, and in each so many batches are counted.
 const BANDS: u64 = 8;
@@ -102,6 +103,41 @@ pub fn strip(log: &Log, from: Option<Offset>, count: usize, detail: Detail) -> R
 }
 
 impl SegmentFacts {
+    /// Of a span that only the bucket has of `log`, and that so many bytes follow.
+    pub fn of_span(
+        log: &Log,
+        offsets: Range<Offset>,
+        bytes: u64,
+        newest: Timestamp,
+        later_bytes: u64,
+    ) -> Self {
+        let Limits { age, bytes: floor } = Limits::of_retention(&log.config());
+        let clock = &log.parts.state.env().clock;
+        let (until, bytes_to_come) =
+            (age.map(|age| newest.plus(age)), floor.map(|floor| floor.saturating_sub(later_bytes)));
+        let retention = match (until, bytes_to_come) {
+            (None, None) => Retention::Unlimited,
+            (_, Some(0)) => Retention::Due(Cause::Size),
+            (Some(until), _) if Some(until) < clock.age_time() => Retention::Due(Cause::Age),
+            (Some(until), _) if until < clock.date() => Retention::Held,
+            _ => Retention::Kept { newest, until, bytes_to_come },
+        };
+        let (Range { start: base, end }, as_of, tier) = (offsets, clock.date(), Some(Tier::Bucket));
+        let (active, compaction, failure) = Default::default();
+        let status =
+            SegmentStatus { base, end, bytes, active, retention, compaction, failure, as_of, tier };
+        let (due, last_time) = (matches!(retention, Retention::Due(_)), Some(newest.0));
+        Self {
+            base: base.0,
+            end: end.0,
+            bytes,
+            why: status.to_string(),
+            due,
+            last_time,
+            ..Self::default()
+        }
+    }
+
     fn look_into(&mut self, span: &Span, has_gaps: bool) -> Result<()> {
         // First, because what follows reads from it.
         self.cached = span.segment.cached_share();

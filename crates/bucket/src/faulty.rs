@@ -1,5 +1,7 @@
 //! An object store in memory that is slow, fails, hangs and lies, as a seed decides.
 
+#![allow(missing_docs, reason = "only tests use it")]
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,9 @@
+//! What a node may do with the bucket. The broker decides when, and so does the simulation.
+
+mod coverage;
+mod registry;
+mod writer;
+
+pub use self::coverage::Coverage;
+pub use self::registry::ClusterRegistry;
+pub use self::writer::HistoryWriter;

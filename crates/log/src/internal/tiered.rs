@@ -1,0 +1,66 @@
+//! What the broker needs of a log whose history it keeps elsewhere.
+
+use super::{BrokerStore, PartitionLog, ProducerTrail};
+use crate::log::{Backlog, backlog, producers_before};
+use crate::{Ends, Id, Offset, Result};
+
+impl PartitionLog {
+    /// What it has from `offset` on. This waits for the disk.
+    pub fn backlog_from(&self, offset: Offset) -> Result<Backlog> {
+        backlog(&self.parts.state, offset)
+    }
+
+    /// Its producers as they were when it ended at `offset`, which must not be before its start.
+    /// This waits for the disk.
+    pub fn producers_before(&self, offset: Offset) -> Result<ProducerTrail> {
+        producers_before(&self.parts.state, &self.parts.flusher, offset).map(ProducerTrail)
+    }
+
+    /// Takes the producers out of `trail` that this log has forgotten.
+    pub fn expire_producers_in(&self, trail: &mut ProducerTrail) {
+        trail.0.forget_like(self.parts.appender.lock().producers());
+    }
+
+    /// The offset before which it may delete its own copy. When it is opened, that is 0.
+    pub fn uploaded(&self) -> Offset {
+        self.parts.state.view().role.uploaded
+    }
+
+    /// Says that the records which it had before `offset` at the time of `ends` are kept elsewhere.
+    /// A [tiered](super::PartitionConfig::local_retention) log deletes no others, unless it is
+    /// trimmed. It deletes these early if the disk runs low.
+    pub fn set_uploaded(&self, offset: Offset, ends: Ends) {
+        let mut view = self.parts.state.view();
+        if view.marks.generation() == ends.generation {
+            view.role.uploaded = offset.min(ends.end);
+        }
+        drop(view);
+        self.parts.state.env().space.begin_evicting();
+    }
+
+    /// Says that the records from `offset` on are not kept elsewhere, or no longer.
+    pub fn limit_uploaded(&self, offset: Offset) {
+        let role = &mut self.parts.state.view().role;
+        role.uploaded = role.uploaded.min(offset);
+    }
+}
+
+impl BrokerStore {
+    /// Waits until tiered logs have rolled or have grown by some MiB, and returns their topic ids
+    /// and partitions. Only one task may wait for this. It is safe to cancel.
+    pub async fn next_grown(&self) -> Vec<(Id, u32)> {
+        let grown = &self.engine().env.activity.grown;
+        grown.arrival().await;
+        grown.take()
+    }
+
+    /// From now on, a low disk rolls the tiered logs, so that even small ones are uploaded.
+    pub fn begin_evicting(&self) {
+        self.engine().env.space.begin_evicting();
+    }
+
+    /// Whether the disk is so low that uploaded segments are evicted.
+    pub fn is_low(&self) -> bool {
+        self.engine().env.space.is_low()
+    }
+}
