@@ -34,6 +34,7 @@ from sidebyside import (
     tls,
 )
 from sidebyside.scale import churn, clusters, lanes, quiet, trims
+from sidebyside.tiered import replay, uploading
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
@@ -68,6 +69,12 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "crowded": lanes.crowded_benchmark,
     "copy": lanes.copy_benchmark,
     "churn": churn.benchmark,
+    "uploading": uploading.benchmark,
+    "upload-latency": uploading.latency_benchmark,
+    "quiet-bucket": uploading.quiet_benchmark,
+    "replay": replay.benchmark,
+    "replay-directory": replay.directory_benchmark,
+    "replace": replay.replacing_benchmark,
     "pages": lambda mib: console.pages_benchmark(10 * mib),
     "search": search.benchmark,
     "watched": console.watched_benchmark,

@@ -121,6 +121,26 @@ def test_retention_acts_as_the_clock_advances(box):
     expect(box.stored).to_have_count(0)
 
 
+def test_a_bucket_keeps_what_the_disk_lets_go(box, page):
+    spans = page.locator(".remote .span")
+    box.choose(bucket="on")
+    box.fill(4)
+    box.press("+1 hour")
+    expect(box.ends).to_contain_text("Log start 0 · local start 80 ")
+    expect(box.stored).to_have_count(0)
+    box.press("Cut the power", "Step")
+    expect(box.notes).to_contain_text("Offset 0: read by the consumer from the bucket")
+    box.press("Follow")
+    expect(box.position).to_have_text("80")
+    spans.last.click()
+    expect(page.locator(".steps")).to_contain_text("Download one block")
+    page.locator("select[name=policy]").select_option("compact")
+    expect(page.locator("main .notice")).to_contain_text("The bucket has history")
+    box.press("+1 day")
+    expect(box.ends).to_contain_text("Log start 80 · durable")
+    expect(spans).to_have_count(0)
+
+
 def test_compaction_leaves_gaps_and_a_tombstone_goes_later(box, page):
     box.choose(keys=3, tombstone_ms=86_400_000)
     box.write("Z", "doomed")

@@ -32,6 +32,13 @@
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
     </dependency>
+    <!-- It has LocalTieredStorage, which tiers to a directory. -->
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-storage</artifactId>
+      <version>${kafka.version}</version>
+      <classifier>test-fixtures</classifier>
+    </dependency>
     <!-- Kafka's artifacts bring no logging backend, and a failure needs its log. -->
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from harness.faults import cluster, disk, full, kill, power
+from harness.faults import cluster, disk, full, kill, overflow, power
 from harness.faults.checks import BrokenPromiseError
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -27,7 +27,11 @@ def main() -> None:
             if options.fault == "kill":
                 kill.run(home, rng, options.rounds, options.file_system)
             elif options.fault == "cluster":
-                cluster.run(home, rng, options.rounds, options.only or cluster.KINDS, options.nodes)
+                kinds = options.only or cluster.KINDS
+                running = cluster.run_with_bucket if options.bucket else cluster.run
+                running(home, rng, options.rounds, kinds, options.nodes)
+            elif options.fault == "overflow":
+                overflow.run(home, rng, options.mib)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -57,12 +61,16 @@ def parse_arguments() -> argparse.Namespace:
     filling = faults.add_parser("full", help=full.__doc__)
     cutting = faults.add_parser("power", help=power.__doc__)
     splitting = faults.add_parser("cluster", help=cluster.__doc__)
+    overflowing = faults.add_parser("overflow", help=overflow.__doc__)
+    overflowing.add_argument("--mib", type=positive, default=1024, help="the disk (default 1024)")
+    overflowing.set_defaults(file_system="ext4")
+    splitting.add_argument("--bucket", action="store_true", help="keep history in a faulty bucket")
     splitting.add_argument("--rounds", type=positive, default=200, help="faults (default 200)")
     splitting.add_argument("--nodes", type=int, choices=range(3, 10), default=3, help="(default 3)")
     splitting.add_argument(
         "--only", action="append", choices=cluster.KINDS, metavar="KIND", help="of: %(choices)s"
     )
-    for each in (killing, filling, cutting, splitting):
+    for each in (killing, filling, cutting, splitting, overflowing):
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
     cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from harness import segments
+from harness.bucket import URL, Bucket
 from harness.cluster import ChiplogCluster
 from harness.faults.checks import require, require_no_damage
 from harness.faults.clients import PARTITIONS, Workload, await_progress
@@ -17,7 +18,7 @@ from harness.faults.nemesis import CONDITIONS, LOSSES, OUTAGES, Nemesis
 from harness.faults.network import Network
 
 SESSION_SECONDS = 1
-SETTINGS = {
+SETTINGS: dict[str, str | int] = {
     "broker.session.timeout.ms": 1000 * SESSION_SECONDS,
     "replica.lag.time.max.ms": 2000 * SESSION_SECONDS,
     "leader.imbalance.check.interval.seconds": 3,
@@ -31,6 +32,16 @@ SETTINGS = {
     "log.journal.bytes": 4 << 20,
     "log.reserve.bytes": 1 << 20,
 }
+TIERED: dict[str, str | int] = {
+    "remote.storage.url": URL,
+    "remote.log.manager.task.interval.ms": 500,
+    "remote.log.manager.sweep.interval.ms": 3000,
+    "remote.restore.window.ms": 0,
+    "log.local.retention.ms": 2000,
+    "log.segment.delete.delay.ms": 0,
+}
+# Of the requests to the bucket.
+FAULTY_SHARE = 0.1
 # Seconds. Writes must go on with syncs this slow, as with 1 s under the default session.
 BEARABLE_SYNC = SESSION_SECONDS / 2
 # As in Kafka, a leader whose clock is behind would refuse records for being from the future.
@@ -41,7 +52,33 @@ KINDS = (*OUTAGES, *CONDITIONS)
 def run(
     home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS, nodes: int = 3
 ) -> None:
-    cluster, done = ChiplogCluster(home, SETTINGS, size=nodes), Counter[str]()
+    _run(ChiplogCluster(home, SETTINGS, size=nodes), rng, count, kinds)
+
+
+def run_with_bucket(
+    home: Path, rng: random.Random, count: int, kinds: Sequence[str] = KINDS, nodes: int = 3
+) -> None:
+    """All but the latest segments leave the disks, so the last check reads from the bucket."""
+    with Bucket(home / "bucket") as bucket:
+        bucket.fail_at_random(random.Random(rng.getrandbits(32)), FAULTY_SHARE, SESSION_SECONDS)
+        # A first start must find the bucket in order.
+        choose = bucket.choose_fault
+        bucket.choose_fault = lambda request: (
+            choose(request) if bucket.requests["PUT"] > 30 else None
+        )
+        cluster = ChiplogCluster(home, {**SETTINGS, **TIERED}, bucket.wrapper(), nodes)
+        _run(cluster, rng, count, kinds)
+        print(f"{bucket.requests.total()} requests to the bucket, with {dict(bucket.faults)}")
+        starts = [
+            segments.base_offsets(directory)[0]
+            for node in cluster.nodes.values()
+            for directory in node.data_dir.glob("interop-*")
+        ]
+        require(min(starts) > 0, "a replica has left nothing to the bucket")
+
+
+def _run(cluster: ChiplogCluster, rng: random.Random, count: int, kinds: Sequence[str]) -> None:
+    done = Counter[str]()
     with Network(cluster) as network:
         nemesis = Nemesis(cluster, network, rng)
         with cluster:
@@ -130,8 +167,11 @@ def require_same_bytes(cluster: ChiplogCluster, topics: list[str]) -> None:
         for partition in range(PARTITIONS):
             directories = (node.partition_dir(topic, partition) for node in cluster.nodes.values())
             held = [directory for directory in directories if directory.exists()]
-            copies = {b"".join(f.read_bytes() for f in segments.files(d)) for d in held}
+            copies = [b"".join(f.read_bytes() for f in segments.files(d)) for d in held]
+            # With a bucket, each replica has kept another share of the end.
+            is_tiered, longest = "remote.storage.url" in cluster.settings, max(copies, key=len)
+            agree = all(longest.endswith(copy) if is_tiered else longest == copy for copy in copies)
             require(
-                (len(held), len(copies)) == (cluster.REPLICAS, 1),
+                len(held) == cluster.REPLICAS and agree,
                 f"the replicas of {topic}-{partition} differ",
             )

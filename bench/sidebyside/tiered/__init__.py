@@ -1,0 +1,1 @@
+"""Benchmarks of history in a bucket."""
