@@ -83,6 +83,23 @@ groups:
         annotations:
           summary: "A partition has lost records that may have been acknowledged. The log of {{ $labels.instance }} names the files that keep them."
 
+      - alert: ChiplogBucketFailing
+        expr: chiplog_alarm{alarm="bucket_failing"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its bucket, so its disk will fill. Its log says why."
+
+      # A quiet partition always has some lag, so this looks for lag that outgrows the uploads.
+      - alert: ChiplogUploadsFallBehind
+        expr: >-
+          deriv(chiplog_bucket_upload_lag_records[30m]) > 0
+          and on (instance) chiplog_disk_free_bytes < 0.15 * chiplog_disk_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is filling with records that are not uploaded yet."
+
       - alert: ChiplogUnderReplicated
         expr: chiplog_troubled_partitions{fault="under_replicated"} > 0
         for: 10m
