@@ -252,6 +252,76 @@ def test_a_rolled_back_directory_and_a_backup_leave_the_bucket_alone(bucket, tie
     assert bucket.objects() == objects
 
 
+def in_directory(directory):
+    directory.mkdir()
+    return SETTINGS | {"remote.storage.url": directory.as_uri()}
+
+
+def test_nothing_counts_that_is_uploaded_while_a_directory_is_not_mounted(tmp_path):
+    mount, real = tmp_path / "mount", tmp_path / "real"
+    with Chiplog(tmp_path / "broker", in_directory(mount)) as broker:
+        topic = topics.create(broker, config=EVICTED)
+        await_eviction(broker, topic, len(sent := write(broker, topic)))
+        mount.rename(real)
+        mount.mkdir()
+        sent += write(broker, topic, seed=1)
+        broker.await_log("its objects are not there")
+        broker.stop()
+        broker.start()
+        wait_until(lambda: metric(broker, ALARM) == 1, "the alarm is raised")
+        mount.rename(tmp_path / "hidden")
+        real.rename(mount)
+        await_eviction(broker, topic, len(sent))
+        assert confluent.read(broker.address, topic) == sent
+
+
+def test_a_broker_whose_bucket_is_lost_serves_its_disk_and_can_move_on(bucket, tmp_path):
+    with Chiplog(tmp_path / "broker", in_directory(tmp_path / "lost")) as broker:
+        topic = topics.create(broker, config=EVICTED)
+        await_eviction(broker, topic, len(first := write(broker, topic)))
+        broker.stop()
+        shutil.rmtree(tmp_path / "lost")
+        (tmp_path / "lost").mkdir()
+        broker.start()
+        later = write(broker, topic, seed=1)
+        described = chiplog_says(bucket, "topic", "describe", topic, "-b", broker.address)
+        assert f"Only in the bucket: {len(first)} records" in described
+
+        alter = [binary(), "topic", "alter", topic, "-b", broker.address, "-c"]
+        assert b"up to" not in run([*alter, "retention.bytes=1000", "--dry-run"]).stderr
+        off = ["remote.storage.enable=false", "-c", "remote.log.delete.on.disable=true"]
+        assert b"the only copy of 300 records" in run([*alter, *off]).stderr
+        broker.stop()
+        broker.settings = in_directory(tmp_path / "new")
+        broker.start()
+        topics.configure(broker, topic, {"remote.storage.enable": "true"})
+        await_eviction(broker, topic, len(first + later))
+        assert confluent.read(broker.address, topic) == later
+
+
+def test_a_node_whose_endpoint_leads_elsewhere_uploads_nothing(bucket, tmp_path):
+    with (
+        Bucket(tmp_path / "other") as other,
+        ChiplogCluster(tmp_path / "cluster", SETTINGS, bucket.wrapper()) as cluster,
+    ):
+        nodes = cluster.nodes
+        led, topic = (replicas.create(cluster, ids, EVICTED) for ids in ([1], [2, 3]))
+        await_eviction(nodes[1], led, len(sent := write(cluster, led)))
+        nodes[1].stop()
+        nodes[1].wrapper = other.wrapper()
+        cluster.start()
+        sent += write(cluster, led, seed=1)
+        for round_ in (1, 2):
+            write(cluster, topic)
+            await_eviction(nodes[2], topic, 300 * round_)
+        assert (other.objects(), metric(nodes[1], ALARM)) == ([], 1)
+        nodes[1].stop()
+        nodes[1].wrapper = bucket.wrapper()
+        cluster.start()
+        await_eviction(nodes[1], led, len(sent))
+        assert confluent.read(cluster.bootstrap, led) == sent
+
+
 def test_a_new_replica_copies_only_the_tail_and_can_lead(bucket, tmp_path):
     with ChiplogCluster(tmp_path / "cluster", SETTINGS, bucket.wrapper()) as cluster:
         topic = topics.create(cluster, config=SMALL)
@@ -355,10 +425,11 @@ def test_lost_files_cost_nothing_that_the_bucket_has(bucket, tiered, loss):
 
 def test_replicas_are_replaced_and_lead_while_the_bucket_is_down(bucket, tmp_path):
     with ChiplogCluster(tmp_path / "cluster", SETTINGS, bucket.wrapper()) as cluster:
-        topic, nodes = replicas.create(cluster, [1, 2, 3], SMALL), cluster.nodes
+        waiting = SMALL | {"remote.log.copy.disable": "true"}
+        topic, nodes = replicas.create(cluster, [1, 2, 3], waiting), cluster.nodes
         sent = write(cluster, topic)
-        topics.configure(cluster, topic, {"segment.ms": 1})
-        sent += write(cluster, topic, 1)
+        # One span then takes all records, also those of the active segment.
+        topics.configure(cluster, topic, {"remote.log.copy.disable": "false"})
         wait_until(lambda: metric(nodes[1], "bucket_upload_lag_records") == 0, "all is uploaded")
         nodes[1].stop()
         cluster.wipe(1)
@@ -417,7 +488,7 @@ def test_the_console_shows_traces_and_searches_both_tiers(tiered):
     with browser.chromium() as chromium, browser.tab(chromium) as page:
         page.goto(f"{tiered.console}/#{path}")
         expect(rows(page, "Spans").first).to_contain_text("nly in the bucket")
-        link(page, "Only in the bucket: offsets 0–299").click()
+        link(page, "Only in the bucket: offsets 0\u2013299").click()
         expect(page.get_by_text("k0", exact=True)).to_be_visible()
         page.goto(f"{tiered.console}/#{path}/trace?offset=150")
         expect(page.get_by_text("Download one block")).to_be_visible()

@@ -35,8 +35,8 @@ EVICTED: Settings = {
 class WithS3(Chiplog):
     """It reaches the S3 server directly, unless it is `proxied`.
 
-    A real server has a machine of its own. So this one keeps its objects in memory, and gets only the
-    CPU time that nothing else wants.
+    A real server has a machine of its own. So this one keeps its objects in memory, and gets only
+    the CPU time that nothing else wants.
     """
 
     def __init__(self, home: Path, settings: Settings | None = None, proxied: bool = False) -> None:

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chiplog_log::internal::Id;
 use futures_util::TryStreamExt;
 use object_store::PutPayload;
+use object_store::path::Path;
 
 use crate::names::{self, CLAIMS, PROBES, TOPICS};
 use crate::recorded::{Claim, Ownership, OwnershipChange, PartitionKey, RemoteLog};
@@ -18,6 +19,31 @@ pub trait Registry: Sync {
     fn commit(&self, change: OwnershipChange) -> impl Future<Output = Result<()>> + Send;
     /// Every tiered partition, at least as recent as the last [`ownership`](Self::ownership).
     fn remote_logs(&self) -> Vec<(PartitionKey, RemoteLog)>;
+}
+
+/// Fails unless a directory still has the claims of `ownership`, and then has the `written` objects.
+/// A directory can be unmounted at any time, and then takes writes that nobody will find.
+pub(crate) async fn check_mounted(
+    objects: &Objects,
+    ownership: &Ownership,
+    written: &[Path],
+) -> Result<()> {
+    if !objects.is_directory() {
+        return Ok(());
+    }
+    let listed: Vec<_> = objects.list(CLAIMS).try_collect().await?;
+    let own = ownership.latest.map(|claim| claim.incarnation);
+    if !listed
+        .iter()
+        .filter_map(names::parse_claim)
+        .any(|(_, claim)| Some(claim.incarnation) == own)
+    {
+        return Err(Error::Vanished(objects.url().into()));
+    }
+    for path in written {
+        objects.get_range(path, 0..1).await?;
+    }
+    Ok(())
 }
 
 /// Checks and renews a cluster's hold on its prefix.
@@ -107,9 +133,7 @@ impl Claims {
             return Err(self.not_ours(&refusal));
         }
         if found.is_empty() && before.confirmed.is_some() {
-            return Err(
-                self.not_ours("this cluster has its history in a bucket, but that is not here")
-            );
+            return Err(Error::Vanished(self.objects.url().into()));
         }
         if found.is_empty()
             && self.objects.list(TOPICS).try_next().await?.is_some()

@@ -33,6 +33,11 @@ pub enum Error {
         "nothing is uploaded to {0} or deleted there: another copy of this cluster has used it since. This copy is a restored backup, or its directories were copied or rolled back"
     )]
     Superseded(String),
+    /// The same, because the prefix with this URL has none of the cluster's claims.
+    #[error(
+        "nothing is uploaded to {0} or deleted there: this cluster has used it, but its objects are not there. Check that the directory is mounted, or that the endpoint is right"
+    )]
+    Vanished(String),
     /// The log with this name lacks records of its history, although no election was unclean.
     #[error(
         "{0} is not uploaded: its leader lacks records that the bucket has, so its directory may be an old copy. To go on from the bucket, stop this node, move the data directory away, and start it again"

@@ -8,6 +8,7 @@ use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog, ProducerTrail};
 use object_store::PutPayload;
 use serde::Serialize;
 
+use crate::claims::check_mounted;
 use crate::cut::{Draft, Ending, cut, ending_at};
 use crate::manifest::{Manifest, Span};
 use crate::names::{self, SpanObject};
@@ -77,6 +78,7 @@ impl Uploader {
     ) -> Result<Option<Upload>> {
         let (start, before) = (recorded.start_in(&self.log), recorded.head.map(|h| h.span.nonce));
         let history = RemoteReader::new(&self.catalog, self.partition, recorded).zip(recorded.head);
+        check_mounted(self.catalog.objects(), ownership, &[]).await?;
         let outcome = match &history {
             Some((reader, head)) if !head.is_continued_by(&self.log) => {
                 self.rewind(reader, head, recorded.start, ownership).await?
@@ -87,6 +89,12 @@ impl Uploader {
                 self.extend(history, start, ownership).await?.map(|head| (Some(head), gap))
             }
         };
+        if let Some((Some(Head { span, .. }), _)) = outcome {
+            let batches = (span.base < span.end).then_some(SpanObject::Batches);
+            let written = batches.into_iter().chain([SpanObject::Sidecar]);
+            let written = Vec::from_iter(written.map(|it| names::span(self.partition, span, it)));
+            check_mounted(self.catalog.objects(), ownership, &written).await?;
+        }
         Ok(outcome.map(|(after, lost)| Upload {
             change: RemoteLogChange::Upload { before, after, start },
             lost: lost.filter(|lost| !lost.is_empty()),

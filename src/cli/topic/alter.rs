@@ -124,6 +124,13 @@ async fn losses(
         after.filter(|&after| before.is_none_or(|before| after < before))
     };
     let (mut losses, online) = (Vec::new(), topic.online());
+    let only_in_bucket = before.only_in_bucket(client, topic).await?;
+    if before.is_tiered && !after.is_tiered && only_in_bucket > 0 {
+        let only = counted(only_in_bucket, "record");
+        losses.push(format!(
+            "the history in the bucket will be deleted, which is the only copy of {only}"
+        ));
+    }
     if after.compacts && !before.compacts {
         losses.push("compaction will discard all but the latest record of each key, and every record that has no key".into());
     }
@@ -158,6 +165,8 @@ async fn losses(
     }
     if let Some(floor) = tighter(before.bytes, after.bytes) {
         let sizes = super::unless_denied(admin::partition_sizes(client, topic, &online).await)?;
+        // The sizes are only those on the disk.
+        let sizes = sizes.filter(|_| only_in_bucket == 0);
         let excess = sizes.map(|sizes| sizes.values().map(|size| (size - floor).max(0)).sum());
         let excess =
             excess.map(|bytes| format!(", which is up to {} now", units::show_size(bytes)));

@@ -6,7 +6,7 @@ use serde_json::{Map, json};
 
 use super::retention::TopicRetention;
 use super::unless_denied;
-use crate::cli::output::Output;
+use crate::cli::output::{Output, counted};
 use crate::cli::units::{show_size, show_span};
 use crate::cli::{Result, TopicArgument};
 
@@ -39,6 +39,7 @@ impl TopicDescribeArgs {
         let (knows_configs, knows_use) = (configs.is_some(), configs.is_some() && sizes.is_some());
         let (sizes, mut configs) = (sizes.unwrap_or_default(), configs.unwrap_or_default());
         let policy = TopicRetention::of(&configs, &[]);
+        let only_in_bucket = policy.only_in_bucket(client, &mut topic).await?;
         configs.retain(|_, config| self.all || config.overridden);
 
         let (id, partitions) =
@@ -71,6 +72,7 @@ impl TopicDescribeArgs {
                 "id": id,
                 "bytes": knows_use.then_some(bytes),
                 "worst_case_bytes": worst_case.filter(|_| knows_use),
+                "records_only_in_bucket": policy.is_tiered.then_some(only_in_bucket),
                 "partitions": partitions.collect::<Vec<_>>(),
                 "configs": configs,
             }))?);
@@ -96,6 +98,12 @@ impl TopicDescribeArgs {
                     .into()
             )
         ))?;
+        if policy.is_tiered && !policy.compacts {
+            let only = counted(only_in_bucket, "record");
+            out.line(format!(
+                "Only in the bucket: {only}. Uploaded records leave the disk when it runs low"
+            ))?;
+        }
         out.end_line()?;
         let list =
             |brokers: &[i32]| brokers.iter().map(i32::to_string).collect::<Vec<_>>().join(",");

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use chiplog_client::ConfigValue;
+use chiplog_client::{Client, ConfigValue, Result, TopicDescription, offsets};
+use chiplog_wire::times;
 
 /// Read from a broker's description, so that it is right for Kafka too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicRetention {
     pub compacts: bool,
     pub deletes: bool,
+    pub is_tiered: bool,
     /// The limits that are in force. Without `deletes` there are none.
     pub millis: Option<i64>,
     pub bytes: Option<i64>,
@@ -41,6 +43,7 @@ impl TopicRetention {
         Self {
             compacts: policy.contains("compact"),
             deletes,
+            is_tiered: value("remote.storage.enable", "false") == "true",
             millis: number("retention.ms", "604800000").filter(|_| deletes),
             bytes: number("retention.bytes", "-1").filter(|_| deletes),
             tombstone_millis: number("delete.retention.ms", "86400000")
@@ -48,6 +51,21 @@ impl TopicRetention {
             compaction_lag_millis: number("min.compaction.lag.ms", "0").unwrap_or(0),
             segment_bytes: number("segment.bytes", "1073741824").unwrap_or(0),
         }
+    }
+
+    /// How many records of `topic` are no longer on its leaders' disks, but only in the bucket.
+    pub async fn only_in_bucket(
+        &self,
+        client: &mut Client,
+        topic: &mut TopicDescription,
+    ) -> Result<i64> {
+        if !self.is_tiered {
+            return Ok(0);
+        }
+        let online = topic.online();
+        let starts = offsets::at_time(client, topic, &online, times::EARLIEST).await?;
+        let local = offsets::at_time(client, topic, &online, times::EARLIEST_LOCAL).await?;
+        Ok(local.values().sum::<i64>() - starts.values().sum::<i64>())
     }
 
     /// The most that one replica of one partition holds after a retention pass: a segment is

@@ -341,6 +341,13 @@ async fn no_config_drops_a_history_unless_it_says_so() {
 }
 
 #[tokio::test]
+async fn a_brokers_local_retention_yields_to_a_shorter_total_one() {
+    let (mut server, _bucket) = with_bucket(&[("log.local.retention.ms", "86400000")]).await;
+    let topic = server.topic(&[("retention.ms", "3600000")]).await;
+    assert_eq!(server.set_configs(&topic, &[("remote.log.copy.disable", "true")]).await.0, 0);
+}
+
+#[tokio::test]
 async fn a_segment_waits_for_the_copy_lag() {
     let (mut server, _bucket) = with_bucket(&[]).await;
     let lag = [

@@ -58,7 +58,11 @@ impl ConfigManager {
     pub fn check(&self, own: &Configs) -> Result<(), ConfigError> {
         let config = self.log_config(own)?;
         match self.is_tiered(own) {
-            true => TieringConfig::check(&config, is_set_to(own, COPY_DISABLED, true)),
+            true => TieringConfig::check(
+                &config,
+                |name| own.contains_key(name),
+                is_set_to(own, COPY_DISABLED, true),
+            ),
             false if is_set_to(own, TIERED, true) => Err(ConfigError::invalid(
                 TIERED,
                 "true",

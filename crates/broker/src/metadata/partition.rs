@@ -118,7 +118,10 @@ impl PartitionSnapshot {
 
     /// Turns an error of the bucket into an answer on which clients try again, and logs it.
     pub fn remote_error(&self, error: &impl ToString) -> ApiError {
-        self.hosted.iter().for_each(|hosted| hosted.log_once(error.to_string()));
+        let text = error.to_string();
+        // The store's reason follows, and says how long each attempt took.
+        let subject = text.split(": ").next().unwrap_or_default();
+        self.hosted.iter().for_each(|hosted| hosted.log_once(subject, &text));
         ApiError::new(Code::KafkaStorageError, "the bucket cannot be read")
     }
 
@@ -179,7 +182,7 @@ impl PartitionSnapshot {
         let error = ApiError::from(error);
         let text = text.filter(|_| error.code == Code::KafkaStorageError);
         if let Some((text, hosted)) = text.zip(self.hosted.as_ref()) {
-            hosted.log_once(text);
+            hosted.log_once(&text, &text);
         }
         error
     }
@@ -240,11 +243,12 @@ impl HostedReplica {
         opened.as_ref().map_err(ApiError::clone)
     }
 
-    fn log_once(&self, error: String) {
+    /// Unless the last error had the same `subject`.
+    fn log_once(&self, subject: &str, error: &str) {
         let mut last_logged = self.last_logged.lock();
-        if *last_logged != error {
+        if *last_logged != subject {
             tracing::error!("{error}");
-            *last_logged = error;
+            *last_logged = subject.into();
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Renewing the cluster's claim, so that this node's replicas may delete what the bucket has.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,16 +25,31 @@ struct Evictions {
     earliest: Instant,
     pause: Duration,
     has_probed: bool,
+    /// Whether the cluster has verified a claim since this node's start.
+    is_verified: bool,
+    /// Whether this node has found the claims itself. Its URL may lead elsewhere than the others'.
+    has_found_claims: bool,
 }
 
 pub(super) async fn run(tiering: Arc<Tiering>) {
     let (mut feed, mut renewal) = (tiering.metadata.feed(), JoinSet::new());
     let (coverage, earliest) = (Coverage::new(&tiering.registry), Instant::now());
-    let (due, pause, has_probed) = Default::default();
-    let mut evictions = Evictions { tiering, coverage, due, earliest, pause, has_probed };
+    let (due, pause, has_probed, is_verified, has_found_claims) = Default::default();
+    let mut evictions = Evictions {
+        tiering,
+        coverage,
+        due,
+        earliest,
+        pause,
+        has_probed,
+        is_verified,
+        has_found_claims,
+    };
     loop {
         let changed = feed.advance();
         evictions.follow(&feed.topics, changed);
+        let is_owner = evictions.is_verified && evictions.has_found_claims;
+        evictions.tiering.is_owner.send_if_modified(|was| mem::replace(was, is_owner) != is_owner);
         let is_wanted = evictions.wants_renewal(&feed.topics);
         if is_wanted && renewal.is_empty() && evictions.is_renewal_due() {
             renewal.spawn(renew(evictions.tiering.clone(), !evictions.has_probed));
@@ -57,8 +73,7 @@ impl Evictions {
         let ownership = topics.metadata.ownership_of(&self.tiering.registry.url);
         let find = |id| topics.replica(id).zip(Some(topics.metadata.partition(id)?.1.remote_log()));
         if self.coverage.follow(&ownership, changed, find) {
-            self.due = None;
-            self.tiering.is_owner.send_replace(true);
+            (self.due, self.is_verified) = (None, true);
         }
         if self.coverage.wants_claim() {
             // The nodes of a cluster spread out, because one renewal serves them all.
@@ -89,14 +104,15 @@ impl Evictions {
 
     fn finish_renewal(&mut self, renewed: Result<()>) {
         self.has_probed |= renewed.is_ok();
+        self.has_found_claims |= renewed.is_ok();
         self.pause =
             if renewed.is_ok() { Duration::ZERO } else { self.tiering.longer_pause(self.pause) };
         self.earliest = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(LOOK);
         match renewed {
             // Another node was quicker, or there is no controller, which is reported elsewhere.
             Err(Error::Unrecorded(_)) => self.pause = self.pause.min(4 * FIRST_PAUSE),
-            Err(refusal @ (Error::NotOurs(_) | Error::Superseded(_))) => {
-                self.tiering.is_owner.send_replace(false);
+            Err(refusal @ (Error::NotOurs(_) | Error::Superseded(_) | Error::Vanished(_))) => {
+                self.has_found_claims = false;
                 self.tiering.report(Work::Claim, Some(&refusal));
             }
             renewed => self.tiering.report(Work::Claim, renewed.err().as_ref()),

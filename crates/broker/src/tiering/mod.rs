@@ -124,7 +124,7 @@ impl Tiering {
     fn report(&self, work: Work, failure: Option<&chiplog_bucket::Error>) {
         let known = &mut self.failures.lock()[work as usize];
         match (known.is_some(), failure) {
-            (false, Some(error)) => tracing::error!("{error}; this will be tried again"),
+            (false, Some(error)) => tracing::error!("{error}. The broker keeps trying"),
             (true, None) => tracing::info!("{} works again", self.registry.url),
             _ => {}
         }

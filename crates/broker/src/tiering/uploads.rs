@@ -155,7 +155,9 @@ impl Schedule {
                 self.add(id, was_overdue);
             }
             // The bucket or the controller is at fault, so the other partitions would fail too.
-            Err(error @ (Error::Unavailable { .. } | Error::Unrecorded(_))) => {
+            Err(
+                error @ (Error::Unavailable { .. } | Error::Unrecorded(_) | Error::Vanished(_)),
+            ) => {
                 self.pause = self.tiering.longer_pause(self.pause);
                 self.earliest = Instant::now() + self.pause;
                 self.add(id, was_overdue);

@@ -102,6 +102,9 @@ impl Location {
         }
         // It is not created, because a missing directory may be a disk that is not mounted.
         let directory = self.0.to_file_path().or(Err("it is not a path"))?;
+        if !directory.exists() {
+            return Err("the directory does not exist; mount it, or create it".into());
+        }
         let store = LocalFileSystem::new_with_prefix(directory)?;
         Ok((Box::new(store.with_fsync(true).with_automatic_cleanup(true)), None))
     }

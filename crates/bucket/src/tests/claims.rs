@@ -80,7 +80,7 @@ async fn a_cluster_with_history_refuses_another_prefix() {
     let owner = Cluster::new(1).await;
     let committed = owner.committed.lock().clone();
     let moved = Cluster::on(FaultyStore::new(1), owner.platform, CLUSTER, committed);
-    assert!(refusal(&moved).await.ends_with("but that is not here"));
+    assert!(refusal(&moved).await.contains("its objects are not there"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,10 +2,9 @@
 
 use chiplog_bucket::{Ownership, OwnershipChange, RemoteLogChange};
 use chiplog_log::internal::{Id, LeaderEpoch};
-use serde::{Deserialize, Serialize};
 
 use super::defaults::POLICY;
-use super::{Configs, Metadata, PartitionId, Refusal, Topic};
+use super::{Bucket, Configs, Metadata, PartitionId, Refusal, Topic};
 
 /// The topic config that turns tiering on and off.
 pub const TIERED: &str = "remote.storage.enable";
@@ -13,15 +12,6 @@ pub const TIERED: &str = "remote.storage.enable";
 pub const COPY_DISABLED: &str = "remote.log.copy.disable";
 /// The topic config that lets a history be dropped.
 pub const DELETE_ON_DISABLE: &str = "remote.log.delete.on.disable";
-
-/// The prefix that the cluster has claimed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bucket {
-    /// It has no credentials.
-    pub url: String,
-    /// The cluster's claims.
-    pub ownership: Ownership,
-}
 
 /// Whether a topic's `own` configs set `name` to `value`.
 pub fn is_set_to(own: &Configs, name: &str, value: bool) -> bool {

@@ -34,7 +34,7 @@ mod topics;
 
 use std::collections::BTreeMap;
 
-pub use self::bucket::{Bucket, COPY_DISABLED, DELETE_ON_DISABLE, TIERED, is_set_to};
+pub use self::bucket::{COPY_DISABLED, DELETE_ON_DISABLE, TIERED, is_set_to};
 pub use self::change::PartitionChange;
 pub(crate) use self::command::CommandOutcomes;
 pub use self::command::{Command, CommandOutcome, VERSION};
@@ -48,7 +48,7 @@ pub use self::partition::{Partition, Reassignment};
 pub use self::placement::{Layout, MAX_PARTITIONS};
 pub(crate) use self::record::Record;
 pub use self::refusal::Refusal;
-pub use self::state::Metadata;
+pub use self::state::{Bucket, Metadata};
 pub use self::topic::Topic;
 pub use self::topics::{TopicChange, Topics};
 

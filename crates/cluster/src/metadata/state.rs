@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use chiplog_bucket::Ownership;
 use chiplog_log::LogName;
 use chiplog_log::internal::Id;
 use chiplog_security::Access;
@@ -13,8 +14,8 @@ use super::defaults::{MIN_ISR, UNCLEAN};
 use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::{
-    Bucket, Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition,
-    PartitionId, Restore, Topic, Topics,
+    Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
+    Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 
@@ -23,6 +24,15 @@ use crate::sabotage::{SafetyRule, is_broken};
 const LEADER_EPOCH_MARGIN: i32 = 10_000;
 /// A restored cluster skips this many producer ids, which may have been given out after the backup.
 const PRODUCER_ID_MARGIN: i64 = 1 << 32;
+
+/// The prefix that the cluster has claimed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucket {
+    /// It has no credentials.
+    pub url: String,
+    /// The cluster's claims.
+    pub ownership: Ownership,
+}
 
 /// The cluster's metadata. A copy shares its topics with the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -157,7 +157,12 @@ function lanes({ replicas, tier }, ends, groups) {
     ["Uploaded", tier?.uploaded, "Everything before it is in the bucket"],
   ]);
   return [
-    ...[...own, ...(tier ? tiers : [])].map(([label, offset = null, hint]) => ({ kind: "end", label, offset, hint })),
+    ...[...own, ...(tier ? tiers : [])].map(([label, offset = null, hint]) => ({
+      kind: "end",
+      label,
+      offset,
+      hint,
+    })),
     ...(replicas.length > 1 ? replicas : []).map(({ node, in_sync, end }) => ({
       kind: in_sync ? "replica" : "behind",
       label: `Replica ${node}`,

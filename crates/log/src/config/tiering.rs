@@ -61,24 +61,29 @@ impl Limits {
 }
 
 impl TieringConfig {
-    /// Kafka's rules for a tiered topic with this `config`.
-    pub fn check(config: &LogConfig, is_copy_disabled: bool) -> Result<(), ConfigError> {
+    /// Kafka's rules for a tiered topic with this `config`. They apply only to what it `sets` itself,
+    /// because a broker's default yields to a shorter total retention.
+    pub fn check(
+        config: &LogConfig,
+        sets: impl Fn(&str) -> bool,
+        is_copy_disabled: bool,
+    ) -> Result<(), ConfigError> {
         let (own, total) = (config.internal.tiering, Limits::of_retention(config));
         let total_millis = total.age.map(|age| age.as_millis() as u64);
         for (unit, local, total) in
             [("ms", own.local_millis, total_millis), ("bytes", own.local_bytes, total.bytes)]
         {
-            let (limit, total) = (u64::try_from(local).ok(), total);
+            let (name, limit) = (format!("local.retention.{unit}"), u64::try_from(local).ok());
             let rule = match local {
                 AS_IN_TOTAL => continue,
+                _ if !sets(&name) => continue,
                 _ if least(limit, total) != limit => "at most",
                 _ if is_copy_disabled && limit != total => {
                     "-2 while remote.log.copy.disable is set, or"
                 }
                 _ => continue,
             };
-            let (name, expected) =
-                (format!("local.retention.{unit}"), format!("{rule} retention.{unit}"));
+            let expected = format!("{rule} retention.{unit}");
             return Err(ConfigError::invalid(&name, &local.to_string(), &expected));
         }
         Ok(())

@@ -150,8 +150,14 @@ impl Cleaner {
             let dropped = log.retainer.drop_expired().map(|bytes| {
                 cleaned.deleted_bytes += bytes;
                 self.env.meters.deleted_bytes.add(bytes);
-                if bytes > 0 {
-                    tracing::info!("retention deleted {bytes} bytes of {}", log.state.home.name);
+                let (home, is_uploaded) = (&log.state.home, log.state.view().role.uploaded.0 > 0);
+                if bytes > 0 && is_uploaded {
+                    tracing::info!(
+                        "freed {bytes} bytes of {} on the disk. Its history is in the bucket",
+                        home.name
+                    );
+                } else if bytes > 0 {
+                    tracing::info!("retention deleted {bytes} bytes of {}", home.name);
                 }
             });
             let interval = self.options().retention_interval.unwrap_or_default();

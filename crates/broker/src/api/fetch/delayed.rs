@@ -9,10 +9,9 @@ use chiplog_log::Error;
 use chiplog_log::internal::Patience;
 use chiplog_wire::fetch::FetchedPartition;
 
-use super::read::{
-    FetchPlan, FetchTarget, PartitionRead, blank_answer, bounds_of, size_of_batches,
-};
+use super::read::{FetchPlan, PartitionRead, blank_answer, bounds_of, size_of_batches};
 use super::remote::RemoteReads;
+use super::target::FetchTarget;
 use super::watches::LogWatches;
 use crate::api::PermittedTopics;
 use crate::disk::on_disk_thread;

@@ -4,6 +4,7 @@ mod delayed;
 mod read;
 mod remote;
 mod sessions;
+mod target;
 mod watches;
 
 use std::pin::pin;

@@ -4,24 +4,14 @@ use chiplog_cluster::Replica;
 use chiplog_log::internal::{End, Fetch, LeaderEpoch, PartitionError, Patience};
 use chiplog_log::{Codec, Ends, Error, Offset};
 use chiplog_record::OffsetExt;
-use chiplog_wire::fetch::{Bounds, FetchedPartition, TopicKey};
+use chiplog_wire::fetch::{Bounds, FetchedPartition};
 use chiplog_wire::{Code, Payload};
 
 use super::remote::{RemoteAnswer, RemoteReads};
+use super::target::FetchTarget;
 use crate::api::PermittedTopics;
 use crate::api_error::ApiError;
 use crate::metadata::PartitionSnapshot;
-
-/// What a fetcher wants of one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct FetchTarget {
-    pub topic: TopicKey,
-    pub index: i32,
-    pub offset: i64,
-    pub max_bytes: i32,
-    pub current_epoch: i32,
-    pub last_epoch: i32,
-}
 
 /// What holds for all partitions of a fetch.
 pub(super) struct FetchPlan {
@@ -41,15 +31,6 @@ pub(super) enum PartitionRead {
     NotCached,
     /// The answer is empty, because its batches are on their way from the bucket.
     Downloading,
-}
-
-impl FetchTarget {
-    pub fn locate<'a>(
-        &self,
-        topics: &'a PermittedTopics,
-    ) -> Result<&'a PartitionSnapshot, ApiError> {
-        Ok(topics.with_key(&self.topic)?.partition(self.index)?)
-    }
 }
 
 impl FetchPlan {

@@ -14,7 +14,7 @@ use chiplog_log::internal::{Id, LeaderEpoch};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 
-use super::read::FetchTarget;
+use super::target::FetchTarget;
 
 /// One fetch downloads for at most so many partitions. The others get their turn in later fetches.
 const MOST_PARTITIONS: usize = 16;

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::read::FetchTarget;
+use super::target::FetchTarget;
 
 /// A session that has been idle for this long gives way to a new one.
 const STALE: Duration = Duration::from_secs(120);
