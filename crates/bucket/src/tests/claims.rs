@@ -10,7 +10,9 @@ async fn refusal(cluster: &Cluster) -> String {
     let refusals = [cluster.claims.check(cluster).await.err(), cluster.sweep().await.err()];
     assert_eq!(cluster.store.paths().await, before);
     let [reason, _] = refusals.map(|refusal| match refusal {
-        Some(refusal @ (Error::NotOurs(_) | Error::Superseded(_))) => refusal.to_string(),
+        Some(refusal @ (Error::NotOurs(_) | Error::Superseded(_) | Error::Vanished(_))) => {
+            refusal.to_string()
+        }
         other => panic!("{other:?}"),
     });
     reason
