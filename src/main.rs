@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair,
+    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair, restore,
     serve, topic, user, verify,
 };
 
@@ -21,7 +21,7 @@ enum Cli {
     Produce(produce::ProduceArgs),
     /// Print a topic's records
     Consume(consume::ConsumeArgs),
-    /// Create, list, describe, alter, trim and delete topics
+    /// Create, list, describe, alter, trim, delete and restore topics
     Topic(topic::TopicArgs),
     /// List, describe, reset and delete consumer groups
     Group(group::GroupArgs),
@@ -45,6 +45,8 @@ enum Cli {
     Export(export::ExportArgs),
     /// Create or update a backup of a data directory, even while its broker runs
     Backup(backup::BackupArgs),
+    /// Bring a lost cluster back from its bucket, or list the bucket's restore points
+    Restore(restore::RestoreArgs),
     /// Print a shell completion script
     Completions(completions::CompletionsArgs),
 }
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Cli::Adopt(args) => args.run(),
         Cli::Export(args) => args.run(),
         Cli::Backup(args) => args.run(),
+        Cli::Restore(args) => cli::block_on(args.run()),
         Cli::Completions(args) => args.run(Cli::command()),
     };
     outcome.map_or_else(cli::CliError::report, |()| ExitCode::SUCCESS)

@@ -53,12 +53,17 @@ impl BucketAccess {
         else {
             return Ok(None);
         };
-        let mut settings = Settings::default();
-        let set = settings.set(CREDENTIALS, &self.credentials).and(settings.set(BUCKET, &url));
-        let catalog = set.and_then(|_| internal::open_catalog(&settings)).map_err(CliError::new)?;
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(CliError::new)?;
-        Ok(catalog.map(|catalog| StoredHistories { metadata, catalog: Arc::new(catalog), runtime }))
+        Ok(Some(StoredHistories { metadata, catalog: self.catalog(&url)?, runtime }))
+    }
+
+    /// This sends no request.
+    pub fn catalog(&self, url: &str) -> Result<Arc<Catalog>> {
+        let mut settings = Settings::default();
+        let set = settings.set(CREDENTIALS, &self.credentials).and(settings.set(BUCKET, url));
+        let catalog = set.and_then(|_| internal::open_catalog(&settings)).map_err(CliError::new)?;
+        catalog.map(Arc::new).ok_or_else(|| CliError::Usage("the bucket's URL is empty".into()))
     }
 }
 
@@ -101,9 +106,7 @@ impl Checked {
     /// Passes on an error that says nothing about the objects.
     fn note(&mut self, read: chiplog_bucket::Result<()>) -> chiplog_bucket::Result<()> {
         match read {
-            Err(
-                fault @ (chiplog_bucket::Error::Missing(_) | chiplog_bucket::Error::Damaged(_)),
-            ) => {
+            Err(fault) if fault.is_loss() => {
                 self.faults.push(fault.to_string());
                 Ok(())
             }

@@ -22,6 +22,7 @@ mod properties;
 mod providers;
 mod remote;
 pub mod repair;
+pub mod restore;
 pub mod serve;
 pub mod topic;
 mod topic_argument;

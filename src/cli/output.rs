@@ -29,6 +29,12 @@ pub fn progress_bar(total: u64) -> ProgressBar {
     style.map_or_else(|_| ProgressBar::hidden(), |style| ProgressBar::new(total).with_style(style))
 }
 
+/// The same for `total` things, which `noun` names.
+pub fn counting_bar(total: u64, noun: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{bar:30}} {{pos}} of {{len}} {noun}"));
+    style.map_or_else(|_| ProgressBar::hidden(), |style| ProgressBar::new(total).with_style(style))
+}
+
 /// Runs `work`, and shows its progress in a bar.
 pub fn with_progress<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
     let bar = progress_bar(0);

@@ -40,6 +40,13 @@ pub fn point(text: &str) -> Result<Point, String> {
     }
 }
 
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let is_number = text.trim().bytes().all(|byte| byte.is_ascii_digit());
+    time(text.trim()).filter(|_| !is_number).ok_or_else(|| {
+        "expected a time such as 2026-01-31T08:00Z, or a duration before now such as 10m".into()
+    })
+}
+
 /// A time without a zone is local.
 fn time(text: &str) -> Option<Timestamp> {
     let local = || {

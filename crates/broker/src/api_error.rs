@@ -114,7 +114,7 @@ impl From<chiplog_cluster::Error> for ApiError {
             Refused(Refusal::Config(_)) => Code::InvalidConfig,
             Refused(Refusal::NoSuchNode(_)) => Code::BrokerIdNotRegistered,
             Refused(Refusal::NodeExists(_)) => Code::DuplicateVoter,
-            Refused(Refusal::NodeInUse(..) | Refusal::LastNode) => Code::InvalidRequest,
+            Refused(Refusal::NodeInUse(..) | Refusal::LastNode | Refusal::Bucket(_)) => Code::InvalidRequest,
             Refused(Refusal::ElectionNotNeeded) => Code::ElectionNotNeeded,
             Refused(Refusal::NoCandidate) => Code::EligibleLeadersNotAvailable,
             Refused(Refusal::NoReassignment) => Code::NoReassignmentInProgress,
@@ -124,5 +124,14 @@ impl From<chiplog_cluster::Error> for ApiError {
             Refused(Refusal::Stale) | Stopped | CannotJoin(_) => Code::NotController,
         };
         Self::new(code, error)
+    }
+}
+
+impl From<chiplog_bucket::Error> for ApiError {
+    fn from(error: chiplog_bucket::Error) -> Self {
+        match error {
+            chiplog_bucket::Error::Refused(_) => Self::new(Code::InvalidRequest, error),
+            _ => Self::new(Code::KafkaStorageError, error),
+        }
     }
 }

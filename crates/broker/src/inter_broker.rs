@@ -1,5 +1,5 @@
-//! Requests from one broker to another: transaction verification, transaction markers, and the
-//! console's questions. `peer_server.rs` answers them.
+//! Requests from one broker to another: transaction verification, transaction markers, restore points,
+//! and the console's questions. `peer_server.rs` answers them.
 //!
 //! These types are sent between nodes of different releases, so their serialised names are fixed.
 
@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::Calls;
+use chiplog_cluster::points::PointRequest;
 use chiplog_cluster::replica::MarkerStamp;
-use chiplog_coordinator::{Incarnation, TxnPartition, Version};
-use chiplog_log::internal::{Marker, ProducerEpoch, ProducerId};
+use chiplog_coordinator::{Incarnation, OffsetAndMetadata, StoredOffset, TxnPartition, Version};
+use chiplog_log::internal::{Id, Marker, ProducerEpoch, ProducerId};
 use chiplog_wire::Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::inquiry::{Inquiry, NodeQuestion, Rights};
 use crate::metadata::{ControllerChannel, MetadataCache};
@@ -38,6 +40,12 @@ pub(crate) enum InterBrokerRequest {
     /// Answered with one of Kafka's error codes for each marker.
     #[serde(rename = "Mark")]
     WriteMarkers(Vec<SentMarker>),
+    /// A step of a restore point's round.
+    Point(PointRequest),
+    /// Asks the maker of restore points for one.
+    MakePoint,
+    /// Answered with one of Kafka's error codes.
+    RestoreOffsets(Vec<SentOffset>),
     Observe(Inquiry),
     Inspect(NodeQuestion, Rights),
 }
@@ -62,6 +70,17 @@ pub(crate) struct SentMarker {
     coordinator_epoch: i32,
     is_version_2: bool,
     stamp: Option<MarkerStamp>,
+}
+
+/// A [`StoredOffset`] in plain numbers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SentOffset {
+    group: String,
+    place: TxnPartition,
+    topic_id: Option<Id>,
+    offset: i64,
+    leader_epoch: i32,
+    metadata: String,
 }
 
 pub(crate) struct InterBrokerClient {
@@ -110,6 +129,29 @@ impl InterBrokerClient {
         outcomes.unwrap_or_else(|| vec![Err(Code::NotLeaderOrFollower); markers.len()])
     }
 
+    /// Has the `coordinator` of one shard commit the offsets of a restored topic.
+    pub async fn restore_offsets(&self, coordinator: NodeId, offsets: &[StoredOffset]) -> Result<(), Code> {
+        let request = InterBrokerRequest::RestoreOffsets(offsets.iter().map(SentOffset::from).collect());
+        let outcomes = self.call_for_codes(coordinator, &request, 1).await;
+        outcomes.map_or(Err(Code::CoordinatorNotAvailable), |outcomes| outcomes[0])
+    }
+
+    /// It gives up as soon as `node` is fenced.
+    pub async fn call_while_unfenced<T: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        request: &InterBrokerRequest,
+        timeout: Duration,
+    ) -> Result<T, String> {
+        let mut changes = self.metadata.changes();
+        let is_unfenced = || self.metadata.load().metadata.nodes.is_unfenced(node);
+        let fenced = async { while is_unfenced() && changes.changed().await.is_ok() {} };
+        tokio::select! {
+            answer = self.calls.call(node, request, timeout) => answer.map_err(|error| error.to_string()),
+            () = fenced => Err("it is fenced".into()),
+        }
+    }
+
     /// `None` if `node` does not answer in time.
     pub async fn inquire<T: DeserializeOwned>(&self, node: NodeId, inquiry: Inquiry) -> Option<T> {
         self.calls.call(node, &InterBrokerRequest::Observe(inquiry), INQUIRY_TIMEOUT).await.ok()
@@ -127,21 +169,15 @@ impl InterBrokerClient {
         self.calls.call(node, &InterBrokerRequest::Inspect(question, rights), timeout).await.ok()
     }
 
-    /// `None` unless `node` answers with `count` codes. It gives up as soon as `node` is fenced.
+    /// `None` unless `node` answers with `count` codes.
     async fn call_for_codes(
         &self,
         node: NodeId,
         request: &InterBrokerRequest,
         count: usize,
     ) -> Option<Vec<Result<(), Code>>> {
-        let mut changes = self.metadata.changes();
-        let is_unfenced = || self.metadata.load().metadata.nodes.is_unfenced(node);
-        let fenced = async { while is_unfenced() && changes.changed().await.is_ok() {} };
         let timeout = self.controller.pace().stretch(TRANSACTION_TIMEOUT);
-        let codes = tokio::select! {
-            codes = self.calls.call::<Vec<i16>>(node, request, timeout) => codes.ok()?,
-            () = fenced => return None,
-        };
+        let codes: Vec<i16> = self.call_while_unfenced(node, request, timeout).await.ok()?;
         let outcome = |&code: &i16| Code::try_from_code(code).map_or(Ok(()), Err);
         (codes.len() == count).then(|| codes.iter().map(outcome).collect())
     }
@@ -169,6 +205,23 @@ impl From<SentMarker> for MarkerWrite {
             version: if sent.is_version_2 { Version::Two } else { Version::One },
             stamp: sent.stamp,
         }
+    }
+}
+
+impl From<&StoredOffset> for SentOffset {
+    fn from(stored: &StoredOffset) -> Self {
+        let StoredOffset { group, topic, topic_id, partition, position } = stored.clone();
+        let OffsetAndMetadata { offset, leader_epoch, metadata } = position;
+        let (place, topic_id) = ((topic, partition), topic_id.map(|id| Id(id.into_bytes())));
+        Self { group, place, topic_id, offset, leader_epoch, metadata }
+    }
+}
+
+impl From<SentOffset> for StoredOffset {
+    fn from(sent: SentOffset) -> Self {
+        let SentOffset { group, place: (topic, partition), topic_id, offset, leader_epoch, metadata } = sent;
+        let topic_id = topic_id.map(|id| Uuid::from_bytes(id.0));
+        Self { group, topic, topic_id, partition, position: OffsetAndMetadata { offset, leader_epoch, metadata } }
     }
 }
 

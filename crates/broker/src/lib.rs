@@ -40,6 +40,7 @@ mod peer_server;
 mod port;
 mod reconcile;
 mod replication;
+mod restore;
 mod run;
 mod server;
 mod services;

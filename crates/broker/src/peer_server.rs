@@ -8,16 +8,19 @@ use chiplog_coordinator::Version;
 use chiplog_wire::Code;
 use tokio::sync::mpsc;
 
-use crate::coordination::{MarkerWriter, TransactionCoordinator};
+use crate::coordination::{GroupCoordinator, MarkerWriter, TransactionCoordinator};
 use crate::inter_broker::{InterBrokerRequest, MarkerWrite, incarnation};
 use crate::observe::{GroupFinder, NodeInspector};
 use crate::replication::ReplicaFetchServer;
+use crate::restore::RestorePoints;
 
 pub(crate) struct PeerServer {
     pub fetches: ReplicaFetchServer,
     pub transactions: Arc<TransactionCoordinator>,
     pub markers: Arc<MarkerWriter>,
-    pub groups: Arc<GroupFinder>,
+    pub groups: Arc<GroupCoordinator>,
+    pub points: Option<Arc<RestorePoints>>,
+    pub finder: Arc<GroupFinder>,
     pub inspector: Arc<NodeInspector>,
 }
 
@@ -37,9 +40,23 @@ impl PeerServer {
         }
     }
 
+    fn points(&self) -> Result<&RestorePoints, &'static str> {
+        self.points.as_deref().ok_or("it was started without a bucket")
+    }
+
     async fn answer(&self, request: InterBrokerRequest) -> Answer {
         let outcomes = match request {
-            InterBrokerRequest::Observe(inquiry) => return self.groups.answer(inquiry).await,
+            InterBrokerRequest::Point(request) => {
+                return answer(async { self.points()?.answer(request).await }.await);
+            }
+            InterBrokerRequest::MakePoint => {
+                return answer(async { self.points()?.make_here(false).await }.await);
+            }
+            InterBrokerRequest::RestoreOffsets(offsets) => {
+                let offsets = Vec::from_iter(offsets.into_iter().map(Into::into));
+                vec![self.groups.restore_offsets(&offsets).await]
+            }
+            InterBrokerRequest::Observe(inquiry) => return self.finder.answer(inquiry).await,
             InterBrokerRequest::Inspect(question, rights) => {
                 return answer(Ok::<_, Code>(self.inspector.answer_peer(question, rights).await));
             }

@@ -36,6 +36,7 @@ pub(crate) type Ready = BoxFuture<'static, Result<(), Error>>;
 impl BrokerRun {
     pub fn begin(settings: Settings, sockets: Sockets) -> Result<(Self, Ready), Error> {
         let Sockets { ports, peers, protection, bucket } = sockets;
+        chiplog_transfer::restore::check_finished(&settings.data_dir)?;
         if is_foreign(&settings.data_dir, peers.is_some()) {
             return Err(Error::Foreign(settings.data_dir));
         }

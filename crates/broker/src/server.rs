@@ -19,7 +19,7 @@ use crate::reconcile::Reconciler;
 use crate::services::BrokerServices;
 use crate::settings::checks::check_authorizer;
 use crate::tiering::{self, Tiering};
-use crate::{Error, Settings, coordination, replication};
+use crate::{Error, Settings, coordination, replication, restore};
 
 /// The network threads of a temporary broker, of which there may be many. Others have one for each core.
 const TEMPORARY_THREADS: usize = 2;
@@ -100,6 +100,10 @@ async fn serve(
         Ok(ports) => ports,
         Err(error) => return drop(ready.send(Err(error))),
     };
+    if let Some((points, threads)) = services.points.as_ref().zip(bucket_threads.as_ref()) {
+        points.spawn(threads.handle());
+        threads.spawn(restore::run_purges(points.clone()));
+    }
     let (cache, groups, transactions) =
         (metadata.clone(), services.groups.clone(), services.transactions.clone());
     tokio::spawn(
@@ -113,16 +117,29 @@ async fn serve(
     services.inspectors.health.set_serving(tokio::runtime::Handle::current());
     let _ = ready.send(Ok(()));
 
-    // Clients are served during the controlled shutdown, and so learn of the new leaders.
     let (closed, closing) = watch::channel(false);
-    let shutdown = async {
-        let _ = stopping.wait_for(|stop| *stop).await;
+    let shut_down = async |is_alone| {
+        if let Some(points) = &services.points {
+            points.make_for_stop(is_alone).await;
+        }
         replication::controlled_shutdown(node, &settings.cluster, metadata, member).await;
+    };
+    let stop = async {
+        let _ = stopping.wait_for(|stop| *stop).await;
+        // The clients of a cluster are served meanwhile, and so learn of the new leaders. Those of a
+        // single broker go first, so that its last restore point has all that they wrote.
+        let closes_first = services.points.is_some() && metadata.load().metadata.nodes.0.len() == 1;
+        if !closes_first {
+            shut_down(false).await;
+        }
         closed.send_replace(true);
+        closes_first
     };
     let accepting =
         ports.into_iter().map(|port| port.accept(clients, connections, closing.clone()));
-    tokio::join!(shutdown, join_all(accepting));
+    if tokio::join!(stop, join_all(accepting)).0 {
+        shut_down(true).await;
+    }
 }
 
 /// Warns of listeners that let everybody in, and of settings that let nobody in.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use chiplog_bucket::Objects;
 use chiplog_cluster::peers::{Calls, Protection, Purpose};
+use chiplog_cluster::points::TransactionGate;
 use chiplog_cluster::{ClusterMember, Endpoints, Error, MemberOptions, PeerConnection};
 use chiplog_log::Durability;
 use chiplog_log::internal::BrokerStore;
@@ -37,6 +38,7 @@ use crate::observe::{
 use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
 use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
+use crate::restore::{RestorePoints, TopicRestorer};
 use crate::settings::{TopicDefaults, cluster_defaults};
 use crate::tiering::Tiering;
 use crate::tuner::Tuner;
@@ -57,6 +59,7 @@ pub(crate) struct BrokerServices {
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
     pub tiering: Option<Arc<Tiering>>,
+    pub points: Option<Arc<RestorePoints>>,
     pub upkeep: ReplicaUpkeep,
     pub fetchers: Arc<ReplicaFetcherManager>,
     pub peers: Arc<PeerServer>,
@@ -167,11 +170,13 @@ pub(crate) fn assemble(
     let fetches = ReplicaFetchServer { metadata: metadata.clone(), timing, traffic, visits };
 
     // The coordinators.
+    let gate = tiering.as_ref().map(|_| TransactionGate::default());
     let shards = Arc::new(ShardContext::new(
         settings.clone(),
         metadata.clone(),
         controller.clone(),
         store.clone(),
+        gate.clone(),
     ));
     let groups = Arc::new(GroupCoordinator::new(node.clone(), shards.clone(), configs.clone()));
     let markers = Arc::new(MarkerWriter::new(metadata.clone(), controller.clone(), groups.clone()));
@@ -185,6 +190,18 @@ pub(crate) fn assemble(
         MarkerSender::new(node.id, metadata.clone(), markers.clone(), brokers.clone()),
     ));
 
+    // Restore points.
+    let points = tiering.clone().zip(gate).map(|(tiering, gate)| {
+        let own = (node.clone(), settings.clone(), store.clone());
+        Arc::new(RestorePoints::new(own, metadata.clone(), tiering, brokers.clone(), gate))
+    });
+    let restorer = Arc::new(TopicRestorer {
+        node: node.id,
+        points: points.clone(),
+        groups: groups.clone(),
+        brokers: brokers.clone(),
+    });
+
     // What the console sees.
     let finder =
         Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
@@ -194,7 +211,7 @@ pub(crate) fn assemble(
         metadata.clone(),
         configs.clone(),
         controller.clone(),
-        tiering.clone(),
+        tiering.clone().zip(points.clone()),
     ));
     let topics = Arc::new(TopicInspector::new(node.id, store.clone(), configs.clone()));
     let inspector = Arc::new(NodeInspector::new(
@@ -219,7 +236,9 @@ pub(crate) fn assemble(
         fetches,
         transactions: transactions.clone(),
         markers: markers.clone(),
-        groups: finder,
+        groups: groups.clone(),
+        points: points.clone(),
+        finder,
         inspector,
     });
     let dispatcher = Dispatcher::new(
@@ -241,6 +260,7 @@ pub(crate) fn assemble(
             producer_ids,
             markers,
             deletion: deletion.clone(),
+            restorer,
             log_dir,
         },
     );
@@ -275,6 +295,7 @@ pub(crate) fn assemble(
         deletion,
         backups,
         tiering,
+        points,
         upkeep,
         fetchers,
         peers,

@@ -9,14 +9,12 @@ use object_store::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::cache::{Cache, Downloading, Use};
+use crate::encoding::{self, EXPANSION};
 use crate::index::{Block, SpanIndex};
 use crate::manifest::{Manifest, Span};
 use crate::names::{self, SpanObject};
 use crate::recorded::{Head, PartitionKey, Piece, SpanId};
 use crate::{BlockBuffers, Error, Objects, Result};
-
-/// Wrong bytes may be the network's fault, so they are asked for so many times in all.
-const ATTEMPTS: usize = 3;
 
 /// A partition, a span's nonce, and a position in one of the span's objects.
 type Key = (PartitionKey, Id, u64);
@@ -49,7 +47,7 @@ impl Address {
     }
 
     fn path(&self) -> Path {
-        names::span(self.partition, self.span, self.object)
+        names::span(self.partition.index, self.span, self.object)
     }
 
     fn key(&self) -> Key {
@@ -100,13 +98,13 @@ impl Catalog {
         piece: Piece,
     ) -> Result<Arc<Manifest>> {
         let at = Address::in_sidecar(partition, holder, piece);
-        self.manifests.get(at.key(), piece.size, self.download(at, from_json)).await
+        self.manifests.get(at.key(), EXPANSION * piece.size, self.download(at, from_json)).await
     }
 
     /// Saves the first reader of a manifest that was just uploaded a request.
     pub(crate) fn remember(&self, partition: PartitionKey, head: &Head, manifest: Manifest) {
         let at = Address::in_sidecar(partition, head.span, head.manifest);
-        self.manifests.insert(at.key(), at.piece.size, Arc::new(manifest));
+        self.manifests.insert(at.key(), EXPANSION * at.piece.size, Arc::new(manifest));
     }
 
     pub(crate) async fn producers(
@@ -125,12 +123,12 @@ impl Catalog {
         span: &Span,
     ) -> Result<Arc<SpanIndex>> {
         let at = Address::in_sidecar(partition, span.id, span.index);
-        self.indexes.get(at.key(), at.piece.size, self.download(at, from_json)).await
+        self.indexes.get(at.key(), EXPANSION * at.piece.size, self.download(at, from_json)).await
     }
 
     pub(crate) fn prefetch_index(&self, partition: PartitionKey, span: &Span) {
         let at = Address::in_sidecar(partition, span.id, span.index);
-        self.indexes.prefetch(at.key(), at.piece.size, self.download(at, from_json));
+        self.indexes.prefetch(at.key(), EXPANSION * at.piece.size, self.download(at, from_json));
     }
 
     pub(crate) async fn block(
@@ -176,7 +174,7 @@ impl Catalog {
 
     /// The error for a block that has its checksum, and still is not whole batches.
     pub(crate) fn damaged(&self, partition: PartitionKey, span: &Span) -> Error {
-        Error::Damaged(self.objects.url_of(&names::span(partition, span.id, SpanObject::Batches)))
+        Error::Damaged(self.objects.url_of(&names::span(partition.index, span.id, SpanObject::Batches)))
     }
 
     fn download<V: Send + 'static>(
@@ -186,20 +184,12 @@ impl Catalog {
     ) -> impl Downloading<V> + use<V> {
         let objects = self.objects.clone();
         async move {
-            let path = at.path();
-            for _ in 0..ATTEMPTS {
-                let bytes = objects.get_range(&path, at.piece.range()).await?;
-                if at.piece.is(&bytes)
-                    && let Some(value) = decode(bytes)
-                {
-                    return Ok(value);
-                }
-            }
-            Err(Error::Damaged(objects.url_of(&path)))
+            let checked = |bytes: Bytes| at.piece.is(&bytes).then_some(bytes).and_then(decode);
+            objects.get_checked(&at.path(), Some(at.piece.range()), checked).await
         }
     }
 }
 
 fn from_json<V: DeserializeOwned>(bytes: Bytes) -> Option<Arc<V>> {
-    serde_json::from_slice(&bytes).ok().map(Arc::new)
+    encoding::decode(&bytes).map(Arc::new)
 }

@@ -7,8 +7,8 @@ use futures_util::TryStreamExt;
 use object_store::PutPayload;
 use object_store::path::Path;
 
-use crate::names::{self, CLAIMS, PROBES, TOPICS};
-use crate::recorded::{Claim, Ownership, OwnershipChange, PartitionKey, RemoteLog};
+use crate::names::{self, CLAIMS, POINTS, PROBES, TOPICS};
+use crate::recorded::{Claim, Ownership, OwnershipChange, PointId};
 use crate::{Error, Objects, Platform, Result};
 
 /// The cluster's consensus.
@@ -17,8 +17,6 @@ pub trait Registry: Sync {
     fn ownership(&self) -> impl Future<Output = Result<Ownership>> + Send;
     /// Completes once `change` is committed. Fails if it was refused, or if that is not known.
     fn commit(&self, change: OwnershipChange) -> impl Future<Output = Result<()>> + Send;
-    /// Every tiered partition, at least as recent as the last [`ownership`](Self::ownership).
-    fn remote_logs(&self) -> Vec<(PartitionKey, RemoteLog)>;
 }
 
 /// Fails unless a directory still has the claims of `ownership`, and then has the `written` objects.
@@ -89,6 +87,20 @@ impl Claims {
         }
     }
 
+    /// Makes the first claim of a cluster that is restored from one which had this `ownership`. That
+    /// stops the old cluster, and every other copy. The bucket has restore points from `oldest` on, and the
+    /// newest of them knows of claims up to `serial`.
+    pub async fn take_over(&self, ownership: &Ownership, serial: u64, oldest: PointId) -> Result<Ownership> {
+        let listed: Vec<_> = self.objects.list(CLAIMS).try_collect().await?;
+        let found = listed.iter().map(|path| self.parse(path)).collect::<Result<Vec<_>>>()?;
+        let latest = found.iter().map(|claim| claim.serial).fold(serial, u64::max);
+        let taken = ownership.taken_over(latest, self.platform.random(), oldest);
+        match taken.latest.filter(|_| found.iter().all(|&claim| taken.accounts_for(claim))) {
+            Some(claim) => self.write(claim).await.map(|()| taken),
+            None => Err(self.not_ours("it has the claims of another copy of the cluster")),
+        }
+    }
+
     /// Proves that this node can write, read, list and delete.
     pub async fn probe(&self) -> Result<()> {
         let nonce = self.platform.random();
@@ -116,32 +128,37 @@ impl Claims {
         let listed: Vec<_> = self.objects.list(CLAIMS).try_collect().await?;
         let (ownership, mut found) = (registry.ownership().await?, Vec::new());
         for path in &listed {
-            let refusal = match names::parse_claim(path) {
-                None => format!(
-                    "it has {}, which a later release may have written",
-                    self.objects.url_of(path)
-                ),
-                Some((cluster, _)) if cluster != self.cluster => {
-                    format!("it belongs to the cluster {cluster}")
-                }
-                Some((_, claim)) if ownership.accounts_for(claim) => {
-                    found.push(claim);
-                    continue;
-                }
-                Some(_) => return Err(Error::Superseded(self.objects.url().into())),
-            };
-            return Err(self.not_ours(&refusal));
+            match self.parse(path)? {
+                claim if ownership.accounts_for(claim) => found.push(claim),
+                _ => return Err(Error::Superseded(self.objects.url().into())),
+            }
         }
         if found.is_empty() && before.confirmed.is_some() {
             return Err(Error::Vanished(self.objects.url().into()));
         }
-        if found.is_empty()
-            && self.objects.list(TOPICS).try_next().await?.is_some()
-            && registry.ownership().await?.confirmed.is_none()
-        {
-            return Err(self.not_ours("it has the topics of an unknown cluster"));
+        for directory in [TOPICS, POINTS].into_iter().take_while(|_| found.is_empty()) {
+            if self.objects.list(directory).try_next().await?.is_some()
+                && registry.ownership().await?.confirmed.is_none()
+            {
+                return Err(self.not_ours("it has the topics of an unknown cluster"));
+            }
         }
         Ok((ownership, found))
+    }
+
+    /// Fails unless a cluster with this id has made the claim at `path`.
+    fn parse(&self, path: &Path) -> Result<Claim> {
+        let refusal = match names::parse_claim(path) {
+            Some((cluster, claim)) if cluster == self.cluster => return Ok(claim),
+            Some((cluster, _)) => format!(
+                "it belongs to the cluster {cluster}. If that cluster is lost, `chiplog restore` brings it back"
+            ),
+            None => format!(
+                "it has {}, which a later release may have written",
+                self.objects.url_of(path)
+            ),
+        };
+        Err(self.not_ours(&refusal))
     }
 
     fn not_ours(&self, reason: &str) -> Error {

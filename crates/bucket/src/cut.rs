@@ -1,13 +1,16 @@
 //! Reading the next span out of a leader's log. This waits for the disk.
 
+use std::ops::Range;
+
 use bytes::Bytes;
-use chiplog_log::internal::{End, Fetch, LeaderEpoch, PartitionLog, Patience, ProducerTrail};
-use chiplog_log::{Error, Offset};
-use chiplog_record::Batches;
+use chiplog_log::internal::{End, Fetch, PartitionLog, Patience, ProducerTrail};
+use chiplog_log::{BatchError, Error, Offset, Timestamp};
+use chiplog_record::{Batch, Batches};
 
 use crate::BlockBuffers;
 use crate::index::{Abort, Block, Correction, SpanIndex};
-use crate::recorded::{Piece, Witness};
+use crate::manifest::Span;
+use crate::recorded::{Piece, SpanId, Witness};
 
 /// A segment's offsets lie within this distance of its base.
 const WIDEST: u64 = i32::MAX as u64;
@@ -17,26 +20,39 @@ pub(crate) struct Draft {
     /// Invariant: there is at least one.
     pub blocks: Vec<Bytes>,
     pub index: SpanIndex,
-    /// The log's leader epochs, each with its first offset.
-    pub epochs: Vec<(LeaderEpoch, Offset)>,
-    pub witness: Witness,
 }
 
-/// Takes the batches from `from` on that are durable and below the LSO, in blocks of at most
-/// `block_bytes`, until it has `span_bytes`. It moves `producers` past them.
+impl Draft {
+    pub fn offsets(&self) -> Range<Offset> {
+        self.index.blocks[0].base..self.index.blocks[self.blocks.len() - 1].end
+    }
+
+    pub fn size(&self) -> u64 {
+        self.blocks.iter().map(|block| block.len() as u64).sum()
+    }
+
+    /// Its entry in a manifest that lists so many bytes `before` it.
+    pub fn describe(&self, id: SpanId, index: Piece, uploaded: Timestamp, before: u64) -> Span {
+        let newest = self.index.blocks.iter().filter_map(|block| block.newest).max();
+        let bytes = self.size();
+        Span { id, end: id.end, newest, uploaded, bytes, size_through: before + bytes, index }
+    }
+}
+
+/// Takes the batches that end within `offsets` and lie before `visible`, in blocks of at most
+/// `block_bytes`, until it has `span_bytes`. It shows `follow` each of them.
 pub(crate) fn cut(
     log: &PartitionLog,
-    from: Offset,
+    (offsets, visible): (Range<Offset>, End),
     (block_bytes, span_bytes): (usize, usize),
     buffers: &BlockBuffers,
-    producers: &mut ProducerTrail,
+    mut follow: impl FnMut(&Batch<'_>) -> Result<(), BatchError>,
 ) -> Result<Option<Draft>, Error> {
-    let (ends, epochs) = (log.ends(), log.epochs());
     let (mut blocks, mut index) = (Vec::new(), SpanIndex::default());
-    let (mut next, mut until, mut size) = (from, ends.last_stable.min(ends.durable), 0);
+    let (mut next, mut until, mut size) = (offsets.start, offsets.end, 0);
     while next < until && size < span_bytes {
         let mut fetch = Fetch::new(next, block_bytes);
-        fetch.until = End::LastStable;
+        fetch.until = visible;
         let fetched = log.fetch(fetch)?;
         let Some(range) = fetched.batches else { break };
         let mut bytes = buffers.filled(range.size(), |bytes| range.read(bytes, Patience::Wait))?;
@@ -56,7 +72,7 @@ pub(crate) fn cut(
             }
             // The local copy will be deleted, so it is not enough that it was checked before.
             batch.verify()?;
-            producers.follow(&batch)?;
+            follow(&batch)?;
             base.get_or_insert(first);
             (taken, next) = (taken + header.size, header.next_offset());
             newest = newest.max(header.max_timestamp);
@@ -71,10 +87,17 @@ pub(crate) fn cut(
     }
     index.aborts.sort_by_key(|abort| abort.marker);
     index.aborts.dedup_by_key(|abort| abort.marker);
-    log.expire_producers_in(producers);
-    let has_open_transactions = producers.first_open_transaction().is_some();
-    let witness = Witness::of(log, if has_open_transactions { ends.high_watermark } else { next });
-    Ok((!blocks.is_empty()).then_some(Draft { blocks, index, epochs, witness }))
+    Ok((!blocks.is_empty()).then_some(Draft { blocks, index }))
+}
+
+/// For a history that leaves these `producers` at `end`, and whose transactions had all ended by `settled`.
+pub(crate) fn witness(
+    log: &PartitionLog,
+    producers: &ProducerTrail,
+    end: Offset,
+    settled: Offset,
+) -> Witness {
+    Witness::of(log, if producers.first_open_transaction().is_some() { settled } else { end })
 }
 
 /// What a history needs that is shortened to end at `at`.

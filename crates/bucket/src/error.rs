@@ -30,7 +30,7 @@ pub enum Error {
     NotOurs(String),
     /// The same, because another copy of this cluster has claimed the prefix with this URL.
     #[error(
-        "nothing is uploaded to {0} or deleted there: another copy of this cluster has used it since. This copy is a restored backup, or its directories were copied or rolled back"
+        "nothing is uploaded to {0} or deleted there: another copy of this cluster has used it since. This copy is a restored backup, its directories were copied or rolled back, or `chiplog restore` has replaced it"
     )]
     Superseded(String),
     /// The same, because the prefix with this URL has none of the cluster's claims.
@@ -43,10 +43,23 @@ pub enum Error {
         "{0} is not uploaded: its leader lacks records that the bucket has, so its directory may be an old copy. To go on from the bucket, stop this node, move the data directory away, and start it again"
     )]
     Contradicted(String),
+    /// Something cannot be done, for the reason that the text gives.
+    #[error("{0}")]
+    Refused(String),
+    /// Another node could not do its part, perhaps because the bucket fails.
+    #[error("{0}")]
+    Unfinished(String),
     /// The consensus did not answer, or refused a change.
     #[error("the controller has not recorded a change to the bucket: {0}")]
     Unrecorded(String),
     /// The local log cannot be read.
     #[error(transparent)]
     Log(#[from] chiplog_log::Error),
+}
+
+impl Error {
+    /// Whether it says that one object is not as it was uploaded.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::Missing(_) | Self::Damaged(_))
+    }
 }

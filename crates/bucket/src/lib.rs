@@ -9,13 +9,15 @@
 //!
 //! | Path | Job |
 //! |---|---|
-//! | `recorded/` | What the consensus records, and the rules by which that changes. No I/O |
-//! | `names.rs`, `manifest.rs`, `index.rs` | What objects are called, and what sidecars hold. No I/O |
+//! | `recorded/` | What the consensus and the restore points record, and the rules by which that changes. No I/O |
+//! | `names.rs`, `encoding.rs`, `pieces.rs`, `manifest.rs`, `index.rs` | What objects are called, and what sidecars hold. No I/O |
 //! | `location/`, `objects.rs` | Finding the store, and requests to it that neither hang nor show a key |
 //! | `buffers.rs`, `cache.rs`, `catalog.rs` | Checked pieces of objects, downloaded once and kept within a limit |
 //! | `reader/` | Answering questions about one partition's history |
+//! | `claims.rs` | Making sure that the prefix is this cluster's |
 //! | `cut.rs`, `uploader.rs` | Making spans of a leader's log |
-//! | `claims.rs`, `sweep.rs` | Making sure that the prefix is this cluster's, and deleting what nothing names |
+//! | `pack.rs`, `copy/`, `points.rs` | What restore points need beyond those spans, and the points' own objects |
+//! | `sweep.rs`, `purge.rs` | Deleting what nothing names, and what an operator wants gone |
 //!
 //! This crate is internal to chiplog and may change in any release.
 
@@ -23,7 +25,9 @@ mod buffers;
 mod cache;
 mod catalog;
 mod claims;
+mod copy;
 mod cut;
+mod encoding;
 mod error;
 #[cfg(feature = "simulation")]
 pub mod faulty;
@@ -32,7 +36,11 @@ mod location;
 mod manifest;
 mod names;
 mod objects;
+mod pack;
+mod pieces;
 mod platform;
+mod points;
+mod purge;
 mod reader;
 mod recorded;
 mod sweep;
@@ -43,14 +51,17 @@ mod uploader;
 pub use buffers::BlockBuffers;
 pub use catalog::Catalog;
 pub use claims::{Claims, Registry};
+pub use copy::{Copied, Copier, CopyJob, Source};
 pub use error::{Error, Result};
 pub use index::Abort;
 pub use location::{Credentials, Location};
-pub use objects::{Action, ActionMeters, Objects};
+pub use objects::{Action, ActionMeters, Objects, REQUESTED_TOGETHER};
 pub use platform::Platform;
-pub use reader::{BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts};
+pub use reader::{BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts, check_presence};
+pub use points::{EncodedPoint, PointListing, Points};
+pub use purge::purge_records;
 pub use recorded::{
-    Head, Outdated, Ownership, OwnershipChange, PartitionKey, RemoteLog, RemoteLogChange,
+    Contents, Head, Outdated, Ownership, OwnershipChange, PartitionCopy, PartitionKey, PointId, PointKind, RemoteLog, RemoteLogChange,
 };
-pub use sweep::{Sweeper, Swept};
+pub use sweep::{Histories, Names, Sweeper, Swept};
 pub use uploader::{Sizes, Upload, Uploader};

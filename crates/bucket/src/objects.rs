@@ -21,6 +21,10 @@ use crate::{Error, Result};
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A transfer that has fewer bytes in a second is given up.
 const SLOWEST: u64 = 128 << 10;
+/// Wrong bytes are asked for so many times in all.
+const ATTEMPTS: usize = 3;
+/// Work that needs many small requests has so many under way.
+pub const REQUESTED_TOGETHER: usize = 32;
 /// So many objects are deleted by one request.
 pub(crate) const DELETED_TOGETHER: usize = 1000;
 /// Ends the name of the object whose bytes a [`Shortcut`] changes on their way.
@@ -167,20 +171,45 @@ impl Objects {
         self.request(Action::Read, path, size, download).await
     }
 
-    pub(crate) async fn get(&self, path: &Path) -> Result<Bytes> {
+    async fn get(&self, path: &Path) -> Result<Bytes> {
         self.meters(Action::Read).requests.add(1);
         let object = self.request(Action::Read, path, 0, self.store.get(path)).await?;
         self.request(Action::Read, path, object.meta.size, object.bytes()).await
     }
 
+    /// What `decode` makes of the object, or of this `range` of it. Wrong bytes may be the network's
+    /// fault, so it asks again if `decode` refuses them.
+    pub(crate) async fn get_checked<T>(
+        &self,
+        path: &Path,
+        range: Option<Range<u64>>,
+        decode: impl Fn(Bytes) -> Option<T>,
+    ) -> Result<T> {
+        for _ in 0..ATTEMPTS {
+            let bytes = match range.clone() {
+                Some(range) => self.get_range(path, range).await?,
+                None => self.get(path).await?,
+            };
+            if let Some(value) = decode(bytes) {
+                return Ok(value);
+            }
+        }
+        Err(Error::Damaged(self.url_of(path)))
+    }
+
     /// Every object under `directory`, in any order.
     pub(crate) fn list(&self, directory: &str) -> BoxStream<'_, Result<Path>> {
+        self.list_with_sizes(directory).map_ok(|(path, _)| path).boxed()
+    }
+
+    pub(crate) fn list_with_sizes(&self, directory: &str) -> BoxStream<'_, Result<(Path, u64)>> {
         let directory = Path::from(directory);
         self.meters(Action::List).requests.add(1);
         let listing = self.store.list(Some(&directory));
         let next = move |(mut listing, directory): (BoxStream<'static, _>, Path)| async move {
-            let object = self.request(Action::List, &directory, 0, listing.try_next()).await?;
-            Ok(object.map(|meta: object_store::ObjectMeta| (meta.location, (listing, directory))))
+            let object: Option<object_store::ObjectMeta> =
+                self.request(Action::List, &directory, 0, listing.try_next()).await?;
+            Ok(object.map(|meta| ((meta.location, meta.size), (listing, directory))))
         };
         stream::try_unfold((listing, directory), next).boxed()
     }

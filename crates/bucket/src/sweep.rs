@@ -1,9 +1,10 @@
-//! Deleting the objects that nothing names.
+//! Deleting the restore points that have left the window, and the objects that nothing names.
 //!
-//! A span is *dead* if no manifest names it, and its upload can no longer be recorded. Each sweep
-//! writes a list of the dead spans. A later sweep deletes those that are still dead, once the list
-//! is old enough. So what was deleted by mistake stays for a while, and no deletion rests on the
-//! dates that the store reports.
+//! The *floor* is the last full point that is older than the window. A sweep deletes the points
+//! before it. It then deletes each object whose upload had been given up by the time of the floor,
+//! unless the floor names it. No later point can name such an object, unless a restore has brought it
+//! back. So the metadata and the points that follow restores count too. No deletion rests on the dates
+//! that the store reports.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,16 +12,32 @@ use std::time::Duration;
 
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
-use chiplog_record::crc32c;
-use futures_util::TryStreamExt;
-use object_store::path::Path;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::claims::{Claims, Registry};
-use crate::names::{self, CONDEMNED, PROBES, TOPICS};
-use crate::objects::DELETED_TOGETHER;
+use crate::names::{self, HEARTBEATS, PACKS, PROBES, TOPICS, Uploaded};
+use crate::objects::{DELETED_TOGETHER, REQUESTED_TOGETHER};
 use crate::reader::RemoteReader;
-use crate::recorded::{OwnershipChange, PartitionKey};
-use crate::{Catalog, Error, Result};
+use crate::recorded::{Ownership, OwnershipChange, PartitionKey, PointId, PointKind, RemoteLog};
+use crate::{Catalog, Error, Points, Result};
+
+/// A heartbeat or a probe stays at least this long.
+const DATED_KEPT: Duration = Duration::from_mins(10);
+
+/// Rows of spans that must stay.
+pub type Histories = Vec<(PartitionKey, RemoteLog)>;
+
+/// What a cluster's metadata and its restore points name.
+pub trait Names: Registry {
+    /// What the metadata names, at least as recently as the last [`ownership`](Registry::ownership).
+    fn present(&self) -> Histories;
+    /// What a restore point names, and the cluster's ownership at that point.
+    fn at_point(
+        &self,
+        catalog: &Catalog,
+        point: PointId,
+    ) -> impl Future<Output = Result<(Histories, Ownership)>> + Send;
+}
 
 /// Sweeps a cluster's prefix. Sweeps must be further apart than an upload takes, because each
 /// gives up the uploads that began before the previous one.
@@ -29,102 +46,128 @@ pub struct Sweeper<'a> {
     pub catalog: &'a Arc<Catalog>,
     /// Each sweep begins with a new claim.
     pub claims: &'a Claims,
-    /// How long a span stays after it was found dead.
-    pub delay: Duration,
+    /// How far back restore points must reach.
+    pub window: Duration,
 }
 
 /// What a sweep did.
 #[derive(Clone, Debug, Default)]
 pub struct Swept {
-    /// The objects of spans that it deleted.
+    /// The packs and the objects of spans that it deleted.
     pub deleted: usize,
-    /// The dead spans that it left for a later sweep.
-    pub condemned: usize,
-    /// One for each partition whose manifest cannot be read. Nothing of such a partition is dead.
+    /// One for each manifest that cannot be read. All that such a manifest may name stays.
     pub failures: Vec<Error>,
 }
 
 /// What must not be deleted.
 #[derive(Default)]
 struct Named {
-    spans: BTreeSet<Id>,
-    partitions: BTreeSet<PartitionKey>,
+    nonces: BTreeSet<Id>,
+    /// The numbers of the partitions that have an unreadable manifest.
+    unknown: BTreeSet<u32>,
+    failures: Vec<Error>,
 }
 
 impl Sweeper<'_> {
     /// Sweeps once. `now` is the time by which the cluster judges age.
-    pub async fn sweep(&self, registry: &impl Registry, now: Timestamp) -> Result<Swept> {
-        let (objects, mut swept) = (self.catalog.objects(), Swept::default());
-        let serial = self.claims.renew(registry).await?.serial();
-        registry.commit(OwnershipChange::BeginSweep { serial }).await?;
-        // From here on, no manifest can come to name an older upload that none names now.
-        let oldest_upload = registry.ownership().await?.oldest_upload;
-        let found_at = now.max(self.claims.platform.time());
-        let named = self.named(registry, &mut swept.failures).await;
-
-        let old_lists = self.old_objects(CONDEMNED, now).await?;
-        let condemned = match old_lists.last() {
-            Some(newest) => decode(&objects.get(newest).await?),
-            None => BTreeSet::new(),
+    pub async fn sweep(&self, cluster: &impl Names, now: Timestamp) -> Result<Swept> {
+        let objects = self.catalog.objects();
+        let ownership = self.claims.renew(cluster).await?;
+        cluster.commit(OwnershipChange::BeginSweep { serial: ownership.serial() }).await?;
+        for directory in [HEARTBEATS, PROBES] {
+            let mut paths: Vec<_> = objects.list(directory).try_collect().await?;
+            paths.retain(|path| names::parse_date(path).is_some_and(|t| t.plus(DATED_KEPT) <= now));
+            objects.delete(&paths).await?;
+        }
+        let points = Points(objects).list().await?.points;
+        let Some(floor) = floor(&points, &ownership, self.window, now) else {
+            return Ok(Swept::default());
         };
-        let (mut listing, mut dead, mut due) = (objects.list(TOPICS), BTreeSet::new(), Vec::new());
+        // From here on, no topic is restored from an earlier point.
+        cluster.commit(OwnershipChange::KeepPointsFrom(floor)).await?;
+        let (named, oldest_upload) = self.named(cluster, floor).await?;
+
+        // A delta goes before the points that it builds on.
+        let expired = points.iter().rev().filter(|&&point| point < floor);
+        objects.delete(&Vec::from_iter(expired.map(|&point| names::point(point)))).await?;
+        // A restore claims the prefix, and then looks for its point. So it fails, or this does.
+        self.claims.check(cluster).await?;
+        let (mut listing, mut due, mut deleted) =
+            (objects.list(TOPICS).chain(objects.list(PACKS)), Vec::new(), 0);
         while let Some(path) = listing.try_next().await? {
-            let Some((partition, serial, nonce)) = names::parse_span(&path) else { continue };
-            let is_named = named.spans.contains(&nonce) || named.partitions.contains(&partition);
-            if is_named || serial >= oldest_upload {
-                continue;
-            } else if !condemned.contains(&nonce) {
-                dead.insert(nonce);
-                continue;
-            }
-            swept.deleted += 1;
-            due.push(path);
+            let is_dead = |it: Uploaded| it.serial < oldest_upload && !named.includes(&it);
+            due.extend(names::parse_upload(&path).is_some_and(is_dead).then_some(path));
             if due.len() == DELETED_TOGETHER {
                 objects.delete(&std::mem::take(&mut due)).await?;
+                deleted += DELETED_TOGETHER;
             }
         }
         objects.delete(&due).await?;
-        if !dead.is_empty() {
-            let path = names::dated(CONDEMNED, found_at, self.claims.platform.random());
-            objects.put(&path, encode(&dead).into()).await?;
-        }
-        objects.delete(&[old_lists, self.old_objects(PROBES, now).await?].concat()).await?;
-        Ok(Swept { condemned: dead.len(), ..swept })
+        Ok(Swept { deleted: deleted + due.len(), failures: named.failures })
     }
 
-    async fn named(&self, registry: &impl Registry, failures: &mut Vec<Error>) -> Named {
+    /// Also returns the serial before which the `floor` had given up all uploads.
+    async fn named(&self, cluster: &impl Names, floor: PointId) -> Result<(Named, u64)> {
         let mut named = Named::default();
-        for (partition, log) in registry.remote_logs() {
-            let Some(reader) = RemoteReader::new(self.catalog, partition, &log) else { continue };
-            match reader.named_spans().await {
-                Ok(spans) => named.spans.extend(spans),
-                Err(error) => {
-                    named.partitions.insert(partition);
-                    failures.push(error);
+        cluster.ownership().await?;
+        named.add(self.catalog, cluster.present()).await?;
+        // A restored topic may have been deleted just before the metadata was read.
+        let points = Points(self.catalog.objects()).list().await?.points;
+        for root in points.into_iter().filter(|p| p.kind == PointKind::Root && *p > floor) {
+            named.add(self.catalog, cluster.at_point(self.catalog, root).await?.0).await?;
+        }
+        let (histories, then) = cluster.at_point(self.catalog, floor).await?;
+        named.add(self.catalog, histories).await?;
+        Ok((named, then.oldest_upload))
+    }
+}
+
+impl Named {
+    async fn add(&mut self, catalog: &Arc<Catalog>, histories: Histories) -> Result<()> {
+        let read = |(partition, log): (PartitionKey, RemoteLog)| async move {
+            let mut nonces = Vec::new();
+            let read = match RemoteReader::new(catalog, partition, &log) {
+                Some(reader) => reader.visit_spans(|span| nonces.push(span.nonce)).await,
+                None => Ok(()),
+            };
+            (partition.index, read.map(|()| nonces))
+        };
+        let mut all = stream::iter(histories).map(read).buffer_unordered(REQUESTED_TOGETHER);
+        while let Some((index, read)) = all.next().await {
+            match read {
+                Ok(nonces) => self.nonces.extend(nonces),
+                Err(loss) if loss.is_loss() => {
+                    self.unknown.insert(index);
+                    self.failures.push(loss);
                 }
+                Err(error) => return Err(error),
             }
         }
-        named
+        Ok(())
     }
 
-    /// The objects in `directory` that were made at least the delay ago, oldest first.
-    async fn old_objects(&self, directory: &str, now: Timestamp) -> Result<Vec<Path>> {
-        let mut paths: Vec<_> = self.catalog.objects().list(directory).try_collect().await?;
-        paths.retain(|path| names::parse_date(path).is_some_and(|t| t.plus(self.delay) <= now));
-        paths.sort_by_key(names::parse_date);
-        Ok(paths)
+    /// A manifest can name any pack, and spans of the same partition of another topic.
+    fn includes(&self, object: &Uploaded) -> bool {
+        self.nonces.contains(&object.nonce)
+            || object.index.map_or(!self.unknown.is_empty(), |index| self.unknown.contains(&index))
     }
 }
 
-/// A CRC-32C of the rest, and then the nonces.
-fn encode(nonces: &BTreeSet<Id>) -> Vec<u8> {
-    let bytes = Vec::from_iter(nonces.iter().flat_map(|nonce| nonce.0));
-    [&crc32c(&bytes).to_be_bytes()[..], &bytes].concat()
-}
-
-/// A damaged list condemns nothing. Its spans are found dead again, and only stay longer.
-fn decode(bytes: &[u8]) -> BTreeSet<Id> {
-    let intact =
-        bytes.split_first_chunk().filter(|(crc, rest)| crc32c(rest).to_be_bytes() == **crc);
-    intact.into_iter().flat_map(|(_, rest)| rest.as_chunks().0).copied().map(Id).collect()
+/// The last of the `points` before which all may go.
+fn floor(
+    points: &[PointId],
+    ownership: &Ownership,
+    window: Duration,
+    now: Timestamp,
+) -> Option<PointId> {
+    // A point whose clock was far ahead must not keep all later ones.
+    let is_in_window = |time: Timestamp| now < time.plus(window) && time <= now.plus(window);
+    let places = points.chunk_by(|one, other| one.place() == other.place());
+    let old = places.take_while(|attempts| !attempts.iter().any(|point| is_in_window(point.time)));
+    // Of two attempts at a point, the next point may build on either.
+    let certain = old.filter_map(|attempts| (attempts.len() == 1).then_some(attempts[0]));
+    let is_fit = |point: &PointId| {
+        point.kind != PointKind::Delta && point.time <= now && Some(*point) <= ownership.newest_point()
+    };
+    certain.filter(is_fit).last()
 }

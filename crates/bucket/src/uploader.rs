@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chiplog_log::Offset;
-use chiplog_log::internal::{Id, LeaderEpoch, PartitionLog, ProducerTrail};
+use chiplog_log::internal::{End, Id, LeaderEpoch, PartitionLog, ProducerTrail};
+use chiplog_record::Batch;
 use object_store::PutPayload;
-use serde::Serialize;
 
 use crate::claims::check_mounted;
-use crate::cut::{Draft, Ending, cut, ending_at};
-use crate::manifest::{Manifest, Span};
+use crate::cut::{Ending, cut, ending_at, witness};
+use crate::manifest::Manifest;
 use crate::names::{self, SpanObject};
+use crate::pieces::Pieces;
 use crate::reader::RemoteReader;
 use crate::recorded::{
-    Head, Ownership, PartitionKey, Piece, RemoteLog, RemoteLogChange, SpanId, Witness,
+    Head, Home, Ownership, PartitionKey, Piece, RemoteLog, RemoteLogChange, SpanId, Witness,
 };
 use crate::{Catalog, Platform, Result};
 
@@ -23,7 +24,7 @@ use crate::{Catalog, Platform, Result};
 pub struct Sizes {
     /// The most bytes in a block, unless one batch has more.
     pub block: usize,
-    /// A span ends with the block that brings it to so many bytes.
+    /// A span ends with the block that brings it to so many bytes, and a pack with the span that does.
     pub span: usize,
     /// The spans in a page.
     pub page: usize,
@@ -90,9 +91,7 @@ impl Uploader {
             }
         };
         if let Some((Some(Head { span, .. }), _)) = outcome {
-            let batches = (span.base < span.end).then_some(SpanObject::Batches);
-            let written = batches.into_iter().chain([SpanObject::Sidecar]);
-            let written = Vec::from_iter(written.map(|it| names::span(self.partition, span, it)));
+            let written = Vec::from_iter(names::objects_of(self.partition.index, span));
             check_mounted(self.catalog.objects(), ownership, &written).await?;
         }
         Ok(outcome.map(|(after, lost)| Upload {
@@ -109,7 +108,8 @@ impl Uploader {
     ) -> Result<Option<Head>> {
         let (ends, end) = (self.log.ends(), history.as_ref().map(|(_, head)| head.end()));
         let from = end.unwrap_or(start).max(ends.start);
-        if from >= ends.last_stable.min(ends.durable) {
+        let offsets = from..ends.last_stable.min(ends.durable);
+        if offsets.is_empty() {
             return Ok(None);
         }
         let (mut manifest, mut producers) = (Manifest::default(), None);
@@ -126,26 +126,23 @@ impl Uploader {
         let buffers = self.catalog.buffers().clone();
         let read = self.platform.on_disk(move || {
             let mut producers = producers.map_or_else(|| log.producers_before(from), Ok)?;
-            cut(&log, from, sizes, &buffers, &mut producers).map(|draft| (draft, producers))
+            let follow = |batch: &Batch<'_>| producers.follow(batch);
+            let draft = cut(&log, (offsets, End::LastStable), sizes, &buffers, follow)?;
+            log.expire_producers_in(&mut producers);
+            Ok::<_, chiplog_log::Error>((draft, producers))
         });
-        let (Some(Draft { blocks, index, epochs, witness }), producers) = read.await? else {
-            return Ok(None);
-        };
+        let (Some(draft), producers) = read.await? else { return Ok(None) };
 
-        let (first, last) = (index.blocks[0], index.blocks[index.blocks.len() - 1]);
-        let (id, mut sidecar) = (self.span_id(first.base..last.end, ownership), Sidecar::default());
-        let span = Span {
-            id,
-            end: id.end,
-            newest: index.blocks.iter().filter_map(|block| block.newest).max(),
-            uploaded: self.platform.time(),
-            bytes: last.bytes.range().end,
-            size_through: manifest.size + last.bytes.range().end,
-            index: sidecar.add_json(&index),
-        };
-        manifest.push(span, &epochs);
-        let path = names::span(self.partition, id, SpanObject::Batches);
-        self.catalog.objects().put(&path, PutPayload::from_iter(blocks)).await?;
+        let (id, mut sidecar) = (self.span_id(draft.offsets(), ownership), Pieces::default());
+        let witness = witness(&self.log, &producers, id.end, ends.high_watermark);
+        let index = sidecar.add_encoded(&draft.index);
+        let span = draft.describe(id, index, self.platform.time(), manifest.size);
+        manifest.push(span, &self.log.epochs());
+        if self.log.was_truncated_since(ends) {
+            return Ok(None);
+        }
+        let path = names::span(self.partition.index, id, SpanObject::Batches);
+        self.catalog.objects().put(&path, PutPayload::from_iter(draft.blocks)).await?;
         self.finish(id, sidecar, manifest, producers, witness).await.map(Some)
     }
 
@@ -192,28 +189,28 @@ impl Uploader {
             manifest.size = last.size_through;
         }
         let id = self.span_id(end..end, ownership);
-        let head = self.finish(id, Sidecar::default(), manifest, producers, witness).await?;
+        let head = self.finish(id, Pieces::default(), manifest, producers, witness).await?;
         Ok(Some((Some(head), lost)))
     }
 
     fn span_id(&self, offsets: Range<Offset>, ownership: &Ownership) -> SpanId {
         let (leader_epoch, serial) = (self.leader_epoch, ownership.serial());
-        let nonce = self.platform.random();
-        SpanId { base: offsets.start, end: offsets.end, leader_epoch, serial, nonce }
+        let (nonce, home) = (self.platform.random(), Home::Topic(self.partition.topic));
+        SpanId { base: offsets.start, end: offsets.end, leader_epoch, serial, nonce, home }
     }
 
     /// Uploads the sidecar of the span `id`, which ends the history that `manifest` lists.
     async fn finish(
         &mut self,
         id: SpanId,
-        mut sidecar: Sidecar,
+        mut sidecar: Pieces,
         mut manifest: Manifest,
         producers: ProducerTrail,
         witness: Witness,
     ) -> Result<Head> {
         manifest.producers = Some(sidecar.add(&producers.encode()));
-        let head = Head { span: id, manifest: sidecar.add_json(&manifest), witness };
-        let path = names::span(self.partition, id, SpanObject::Sidecar);
+        let head = Head { span: id, manifest: sidecar.add_encoded(&manifest), witness };
+        let path = names::span(self.partition.index, id, SpanObject::Sidecar);
         self.catalog.objects().put(&path, sidecar.0.into()).await?;
         self.catalog.remember(self.partition, &head, manifest);
         self.producers = Some((id.nonce, producers));
@@ -228,20 +225,4 @@ fn agreed_end(history: &Manifest, end: Offset, start: Offset, log: &PartitionLog
     let changes = history.epochs.iter().chain(&epochs).map(|&(_, first)| first);
     let places = changes.chain([shared.start]).filter(|offset| shared.contains(offset));
     places.filter(|&at| history.epoch_at(at) != log.epoch_at(at)).min().unwrap_or(shared.end)
-}
-
-/// The bytes of a sidecar so far.
-#[derive(Default)]
-struct Sidecar(Vec<u8>);
-
-impl Sidecar {
-    fn add(&mut self, bytes: &[u8]) -> Piece {
-        let piece = Piece::of(self.0.len() as u64, bytes);
-        self.0.extend(bytes);
-        piece
-    }
-
-    fn add_json(&mut self, value: &impl Serialize) -> Piece {
-        self.add(&serde_json::to_vec(value).expect("a sidecar has only lists and numbers"))
-    }
 }

@@ -15,7 +15,9 @@ mod member;
 mod metadata;
 mod pace;
 pub mod peers;
+pub mod points;
 pub mod replica;
+pub mod restore;
 mod rpc;
 mod sabotage;
 #[cfg(test)]
@@ -33,7 +35,7 @@ pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, Pee
 use metadata::CommandOutcomes;
 pub use metadata::{
     BrokerEpoch, Bucket, COPY_DISABLED, Command, CommandOutcome, ConfigOwner, Configs,
-    DELETE_ON_DISABLE, Defaults, DynamicConfigs, Endpoint, Endpoints, Fencing, Floors, Layout,
+    DELETE_ON_DISABLE, Defaults, DeletedTopic, Restored, Seed, TopicRestore, DynamicConfigs, Endpoint, Endpoints, Fencing, Floors, Layout,
     LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin, Outline, Partition,
     PartitionChange, PartitionId, RETENTION, Reassignment, Refusal, Registration, Restore, TIERED,
     Topic, TopicChange, Topics, VERSION, is_set_to,

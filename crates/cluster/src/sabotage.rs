@@ -23,6 +23,8 @@ pub(crate) enum SafetyRule {
     HandOverBeforeElecting,
     KeepTailThroughFullStop,
     EvictOnlyUploaded,
+    HoldTransactionsForPoints,
+    NoteOffsetsBeforeData,
 }
 
 #[cfg(test)]

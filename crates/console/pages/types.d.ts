@@ -171,7 +171,19 @@ interface Overview {
   bound: number;
   unbounded_topics: number;
   largest: Topic[];
+  restorable: Restorable | null;
   activity: Activity | null;
+}
+
+interface Restorable {
+  oldest: number | null;
+  newest: number | null;
+  age_ms: number | null;
+  is_partial: boolean;
+  lag_ms: number;
+  window_ms: number;
+  deleted: { name: string; last_point: number | null; is_purging: boolean }[];
+  deleted_count: number;
 }
 
 interface Segment {

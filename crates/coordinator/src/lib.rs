@@ -18,7 +18,7 @@ mod tests;
 
 use std::time::Duration;
 
-use chiplog_record::{ProducerEpoch, ProducerId, Timestamp};
+use chiplog_record::{Batch, ProducerEpoch, ProducerId, Timestamp};
 pub use chiplog_wire::fields::UnreadableFields;
 use chiplog_wire::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
@@ -26,11 +26,11 @@ use uuid::Uuid;
 pub use self::config::{Assignor, CONSUMER_HEARTBEAT, CONSUMER_SESSION, Config, Migration};
 pub use self::groups::{
     Commit, GroupMemory, GroupRefusal, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender,
-    translate_offset,
+    StoredOffset, translate_offset,
 };
 pub use self::pattern::Pattern;
 pub use self::transactions::{
-    Decision, STATES, Transactions, TxnPartition, Version, translate_transaction,
+    Decision, STATES, TransactionRecord, Transactions, TxnPartition, Version, translate_transaction,
 };
 
 /// The topic that stores [`Groups`].
@@ -69,6 +69,26 @@ pub trait Shard: Default + Send + 'static {
 
     /// Applies a transaction marker, both when it is replayed and when it is written.
     fn replay_marker(&mut self, _writer: ProducerId, _committed: bool) {}
+
+    /// Applies the partition's next batch.
+    fn replay_batch(
+        &mut self,
+        batch: Batch<'_>,
+        now: Timestamp,
+    ) -> Result<(), Box<dyn std::error::Error>> {
+        batch.verify()?;
+        let writer =
+            batch.header.producer.filter(|_| batch.header.transactional).map(|writer| writer.id);
+        if let Some((writer, marker)) = writer.zip(batch.marker()?) {
+            self.replay_marker(writer, marker.committed);
+        } else if !batch.header.control {
+            for record in batch.records(&mut Vec::new())? {
+                let record = record?;
+                self.replay(record.key.unwrap_or_default(), record.value, writer, now)?;
+            }
+        }
+        Ok(())
+    }
 
     /// Starts the timers, once every record has been replayed.
     fn resume(&mut self, effects: &mut Effects<'_>);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
+use std::sync::atomic::AtomicBool;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
@@ -17,6 +18,10 @@ pub(crate) struct Activity {
     pub stirred: Notices,
     /// The tiered logs that may have enough for an upload.
     pub grown: Notices,
+    /// The logs whose contents have changed since the store's owner last noted their ends.
+    pub changed: Notices,
+    /// Whether the owner reads that list.
+    pub lists_changed: AtomicBool,
 }
 
 /// Logs by topic id and partition, for one task of the store's owner.
@@ -31,6 +36,7 @@ pub(crate) struct Notices {
 pub(crate) struct Listed {
     pub phase: Phase,
     pub is_stirred: bool,
+    pub is_changed: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -165,12 +165,15 @@ impl Producers {
         ranks[..=final_rank].iter().for_each(|(.., id)| _ = self.states.remove(id));
     }
 
-    /// Decides whether a leader may append `batch`. Returns the original of a retry.
-    pub fn check(&self, batch: &Header, guard: Option<Guard>) -> Result<Option<WrittenBatch>> {
+    /// Decides whether a leader may append `batch`. Returns the original of a retry. The batches
+    /// before `inherited` were written to another topic, so their sequences mean nothing here.
+    pub fn check(&self, batch: &Header, guard: Option<Guard>, inherited: Offset) -> Result<Option<WrittenBatch>> {
         let Some(sent) = batch.producer else { return Ok(None) };
         guard.map_or(Ok(()), |guard| self.check_guard(guard))?;
         let sequencing = guard.map(|guard| guard.sequencing).unwrap_or_default();
-        let expected = match self.in_epoch(sent.id, sent.epoch)? {
+        let is_own = |written: &&WrittenBatch| written.last_offset >= inherited;
+        let has_written = |known: &&ProducerState| known.recent.back().is_none_or(|w| is_own(&w));
+        let expected = match self.in_epoch(sent.id, sent.epoch)?.filter(has_written) {
             _ if sequencing == Sequencing::Unnumbered => sent.sequence,
             // It may have expired here, or have written to an earlier topic of this name.
             None if sequencing == Sequencing::Continuing => sent.sequence,
@@ -184,7 +187,7 @@ impl Producers {
                 let same = |w: &&WrittenBatch| {
                     (w.last_sequence, w.delta) == (sent.sequence.plus(delta), delta)
                 };
-                if let Some(original) = known.recent.iter().find(same) {
+                if let Some(original) = known.recent.iter().filter(is_own).find(same) {
                     return Ok(Some(*original));
                 }
                 known.recent.back().map_or(Sequence(0), |last| last.last_sequence.plus(1))
@@ -304,6 +307,10 @@ impl Producers {
     /// Where each open transaction begins.
     pub fn open_transactions(&self) -> impl Iterator<Item = Offset> {
         self.open.iter().copied()
+    }
+
+    pub fn open_writers(&self) -> impl Iterator<Item = ProducerId> {
+        self.states.iter().filter_map(|(&id, state)| state.transaction.map(|_| id))
     }
 
     pub fn landmarks(&self) -> Landmarks {

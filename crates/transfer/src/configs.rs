@@ -1,7 +1,7 @@
-//! What adopting and exporting both need to know of topic configs.
+//! What adopting, exporting and restoring need to know of topic configs.
 
 use chiplog_cluster::Configs;
-use chiplog_log::LogConfig;
+use chiplog_log::{Durability, LogConfig, StoreOptions};
 use chiplog_log::internal::Setting;
 
 pub(crate) const POLICY: &str = "cleanup.policy";
@@ -14,6 +14,23 @@ pub(crate) fn log_config(configs: &Configs) -> Result<LogConfig, chiplog_log::Er
     let mut honoured = configs.iter().filter(|(name, _)| Setting::named(name).is_some());
     honoured.try_for_each(|(name, value)| config.set(name, value))?;
     Ok(config)
+}
+
+/// For a log that is filled as a follower's is, and that nobody reads meanwhile.
+pub(crate) fn filling_config(configs: &Configs) -> Result<LogConfig, chiplog_log::Error> {
+    let mut config = log_config(configs)?;
+    (config.durability, config.internal.replicated, config.preallocate) =
+        (Durability::Cached, true, false);
+    Ok(config)
+}
+
+/// For a store of such logs. It cleans none of them.
+pub(crate) fn filling_options() -> StoreOptions {
+    let mut options = StoreOptions::default();
+    (options.journal_bytes, options.reserve_bytes) = (1 << 20, 0);
+    (options.cleaner.retention_interval, options.cleaner.compaction_interval) = (None, None);
+    options.scrub.interval = None;
+    options
 }
 
 /// Adds to a topic's `own` configs what keeps a broker's unknown settings from deleting any of it.

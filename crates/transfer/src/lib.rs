@@ -1,4 +1,4 @@
-//! Moving a broker's data: from Kafka in place, back to Kafka, and into a backup.
+//! Moving a broker's data: from Kafka in place, back to Kafka, into a backup, and out of a restore point.
 //!
 //! This crate is internal to chiplog and may change in any release.
 
@@ -8,9 +8,11 @@ mod configs;
 pub mod export;
 pub mod history;
 mod kraft;
+pub mod restore;
 mod source;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -40,6 +42,19 @@ fn malformed(path: &Path, reason: impl ToString) -> Error {
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> chiplog_log::Error {
     let path = path.into();
     move |error| chiplog_log::Error::Io { action, path, source: error.into() }
+}
+
+/// Removes all that `dir` has, if it exists, except for the names that `stay`.
+fn empty_out(dir: &Path, stay: impl Fn(&OsStr) -> bool) -> Result<()> {
+    for entry in dir.read_dir().into_iter().flatten() {
+        let entry = entry.map_err(failed("list", dir))?;
+        let path = entry.path();
+        let remove = if path.is_dir() { std::fs::remove_dir_all } else { std::fs::remove_file };
+        if !stay(&entry.file_name()) {
+            remove(path.clone()).map_err(failed("remove", &path))?;
+        }
+    }
+    Ok(())
 }
 
 /// The first few of `all`, and how many more there are.

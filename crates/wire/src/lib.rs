@@ -10,6 +10,7 @@ mod frames;
 mod malformed;
 mod message;
 mod replies;
+pub mod restore;
 pub mod resume;
 mod shape;
 mod transport;

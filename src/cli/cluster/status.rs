@@ -1,24 +1,32 @@
 //! `chiplog cluster status`.
 
+use std::time::Duration;
+
 use chiplog_client::{
     Client, ClusterStatus, Placement, TopicDescription, TopicPartitionInfo, admin,
 };
+use chiplog_record::Timestamp;
+use chiplog_wire::restore::{RestoreRequest, RestoreResponse};
 use serde_json::json;
 
-use crate::cli::Result;
-use crate::cli::output::{Output, counted};
+use crate::cli::output::{Output, counted, say};
+use crate::cli::{Result, units};
 
 pub struct ClusterOverview {
     pub cluster: ClusterStatus,
     topics: Vec<TopicDescription>,
     moving: Placement,
+    /// `None` if the cluster makes no restore points.
+    points: Option<RestoreResponse>,
 }
 
 impl ClusterOverview {
     pub async fn of(client: &mut Client) -> Result<Self> {
         let (cluster, moving) =
             (admin::describe_cluster(client).await?, admin::list_reassignments(client).await?);
-        Ok(Self { cluster, moving, topics: client.topics().await? })
+        let points = admin::use_restore_points(client, &RestoreRequest::Status, true).await?;
+        let points = points.filter(|points| points.window_ms.is_some());
+        Ok(Self { cluster, moving, points, topics: client.topics().await? })
     }
 
     fn partitions(&self) -> impl Iterator<Item = ((String, i32), &TopicPartitionInfo)> {
@@ -102,6 +110,10 @@ impl ClusterOverview {
                 "cluster_id": id,
                 "controller": controller,
                 "nodes": nodes,
+                "restore_point": self.points.as_ref().and_then(|points| {
+                    let (time, partial) = (points.point?, points.is_partial);
+                    Some(json!({ "time": time, "age_ms": (points.time - time).max(0), "partial": partial }))
+                }),
                 "troubles": self.problems(),
             }))?);
         }
@@ -111,6 +123,10 @@ impl ClusterOverview {
             let voters = nodes.iter().filter(|(_, node)| node.is_voter);
             let voters = Vec::from_iter(voters.map(|(id, _)| id.to_string())).join(", ");
             out.line(format!("Voters: {voters}. The other nodes are observers."))?;
+        }
+        if let Some(points) = &self.points {
+            out.line(format!("Newest restore point: {}", describe_point(points)))?;
+            points.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         }
         let rows = rows.map(|(id, node, state, counts)| {
             let [address, peer] =
@@ -125,13 +141,20 @@ impl ClusterOverview {
     }
 }
 
+fn describe_point(points: &RestoreResponse) -> String {
+    let Some(time) = points.point else { return "none yet".into() };
+    let age = humantime::format_duration(Duration::from_secs(Timestamp(points.time).since(Timestamp(time)).as_secs()));
+    let partial = if points.is_partial { ", partial" } else { "" };
+    format!("{}, {age} ago{partial}", units::show_time(Some(Timestamp(time))))
+}
+
 #[test]
 fn a_voter_that_serves_no_clients_yet_is_a_problem_unless_it_is_kafkas() {
     let problems = |is_chiplog| {
         let node = chiplog_client::NodeStatus { is_voter: true, is_chiplog, ..Default::default() };
         let cluster =
             ClusterStatus { id: String::new(), controller: Ok(1), nodes: [(4, node)].into() };
-        ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new() }.problems()
+        ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new(), points: None }.problems()
     };
     assert_eq!((problems(true), problems(false)), (vec!["node 4 has not joined".into()], vec![]));
 }

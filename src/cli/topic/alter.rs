@@ -8,6 +8,7 @@ use chiplog_record::Timestamp;
 use serde_json::{Map, json};
 
 use super::retention::TopicRetention;
+use super::undo::Undo;
 use crate::cli::output::{Output, counted, say};
 use crate::cli::{CliError, Confirmation, Result, TopicArgument, units};
 
@@ -66,10 +67,14 @@ impl TopicAlterArgs {
         }
         warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         if !self.dry_run {
+            let mut undo = None;
             if discards {
-                self.confirmation.ask(&format!("Alter {name}?"))?;
+                undo = Undo::find(client, name, true).await;
+                self.confirmation.ask(&format!("Alter {name}?{}", Undo::hint(undo.as_ref())))?;
             }
+            Undo::prepare(&mut undo, client).await?;
             self.apply(client, &changes, false).await?;
+            Undo::tell(undo.as_ref());
         }
 
         if as_json {

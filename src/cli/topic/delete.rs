@@ -3,6 +3,7 @@
 use chiplog_client::{Client, Point, TopicDescription, admin, offsets};
 use serde_json::json;
 
+use super::undo::Undo;
 use crate::cli::output::{Output, counted};
 use crate::cli::{Confirmation, Result, TopicArgument};
 
@@ -22,20 +23,24 @@ impl TopicDeleteArgs {
         let (name, mut topic) = (&*self.topic, client.topic(&self.topic, false).await?);
         let count = topic.partitions.len();
         let partitions = counted(count, "partition");
+        let mut undo = Undo::find(client, name, false).await;
         if !self.dry_run {
             if self.confirmation.will_ask() {
                 let records = describe_records(client, &mut topic).await?;
-                self.confirmation
-                    .ask(&format!("Delete {name}, with {records} in {partitions}?"))?;
+                let hint = Undo::hint(undo.as_ref());
+                self.confirmation.ask(&format!("Delete {name}, with {records} in {partitions}?{hint}"))?;
             }
+            Undo::prepare(&mut undo, client).await?;
             admin::delete_topic(client, name).await?;
         }
         let verb = if self.dry_run { "Would delete" } else { "Deleted" };
-        Ok(out.report_result(
+        out.report_result(
             as_json,
             &json!({ "topic": name, "partitions": count, "deleted": !self.dry_run }),
             format!("{verb} {name} and its {partitions}."),
-        )?)
+        )?;
+        Undo::tell(undo.as_ref());
+        Ok(())
     }
 }
 

@@ -3,15 +3,19 @@
 mod alter;
 mod delete;
 mod describe;
+mod purge;
+mod restore;
 mod retention;
 mod trim;
+mod undo;
 mod why;
 
-use chiplog_client::{NewTopic, admin};
+use chiplog_client::{Client, NewTopic, admin};
+use chiplog_wire::restore::{RestoreRequest, RestoreResponse};
 use serde_json::json;
 
 use super::output::{Output, counted};
-use super::{Remote, Result, TopicArgument, units};
+use super::{CliError, Remote, Result, TopicArgument, units};
 
 #[derive(clap::Args)]
 pub struct TopicArgs {
@@ -53,6 +57,10 @@ enum TopicCommand {
     Trim(trim::TopicTrimArgs),
     /// Delete a topic and all its records
     Delete(delete::TopicDeleteArgs),
+    /// Bring a topic back from the bucket, as it was at an earlier time
+    Restore(restore::TopicRestoreArgs),
+    /// Remove a deleted topic from the bucket now, so that it can no longer be restored
+    Purge(purge::TopicPurgeArgs),
 }
 
 impl TopicArgs {
@@ -91,9 +99,20 @@ impl TopicArgs {
             TopicCommand::Alter(args) => args.run(&mut client, self.json, &mut out).await?,
             TopicCommand::Trim(args) => args.run(&mut client, self.json, &mut out).await?,
             TopicCommand::Delete(args) => args.run(&mut client, self.json, &mut out).await?,
+            TopicCommand::Restore(args) => args.run(&mut client, self.json, &mut out).await?,
+            TopicCommand::Purge(args) => args.run(&mut client, self.json, &mut out).await?,
         }
         Ok(out.flush()?)
     }
+}
+
+async fn use_restore_points(
+    client: &mut Client,
+    request: &RestoreRequest,
+    dry_run: bool,
+) -> Result<RestoreResponse> {
+    let answer = admin::use_restore_points(client, request, dry_run).await?;
+    answer.ok_or_else(|| CliError::new("this broker has no restore points; only chiplog has"))
 }
 
 /// `None` if the user is not authorized for the request.

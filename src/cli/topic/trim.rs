@@ -4,6 +4,7 @@ use chiplog_client::{Client, Point, admin, offsets};
 use serde_json::json;
 
 use super::retention::TopicRetention;
+use super::undo::Undo;
 use crate::cli::output::{Output, counted, say};
 use crate::cli::{CliError, Confirmation, Result, TopicArgument, units};
 
@@ -53,19 +54,23 @@ impl TopicTrimArgs {
         }
 
         let records: i64 = rows.iter().map(|(_, start, goal)| goal - start).sum();
+        let mut undo = Undo::find(client, name, true).await.filter(|_| records > 0);
         if records > 0 {
             let verb = if self.dry_run { "would delete" } else { "deletes" };
             say(format!(
-                "warning: this {verb} {}{} permanently",
+                "warning: this {verb} {}{}{}",
                 if policy.compacts { "up to " } else { "" },
-                counted(records, "record")
+                counted(records, "record"),
+                if undo.is_some() { "" } else { " permanently" }
             ));
         }
         if !self.dry_run {
             if records > 0 {
-                self.confirmation.ask(&format!("Trim {name}?"))?;
+                self.confirmation.ask(&format!("Trim {name}?{}", Undo::hint(undo.as_ref())))?;
             }
+            Undo::prepare(&mut undo, client).await?;
             admin::delete_records(client, &topic, &goals).await?;
+            Undo::tell(undo.as_ref());
         }
         if !as_json {
             let rows = rows.iter().map(|(partition, start, goal)| {

@@ -13,7 +13,7 @@ use super::groups::{self, membership};
 use super::produce::{self, PendingProduce, RecentRefusals};
 use super::versions::{self, ApiRange, range};
 use super::{
-    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, quotas, reassign,
+    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, own_requests, quotas, reassign,
     topics, transactions, users,
 };
 use crate::coordination::{
@@ -22,6 +22,7 @@ use crate::coordination::{
 use crate::deletion::DeletionControl;
 use crate::disk::LogDir;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::restore::TopicRestorer;
 
 /// What the table below can give to a handler. No handler sees this struct.
 pub(crate) struct HandlerServices {
@@ -33,6 +34,7 @@ pub(crate) struct HandlerServices {
     pub producer_ids: Arc<ProducerIdManager>,
     pub markers: Arc<MarkerWriter>,
     pub deletion: Arc<DeletionControl>,
+    pub restorer: Arc<TopicRestorer>,
     pub log_dir: Arc<LogDir>,
 }
 
@@ -148,7 +150,7 @@ apis! {
     DescribeConfigsRequest => configs::describe::describe_configs(metadata, configs, log_dir),
     ListConfigResourcesRequest => configs::describe::list_config_resources(metadata),
     AlterConfigsRequest => configs::alter::alter_configs(metadata, configs, controller),
-    IncrementalAlterConfigsRequest => configs::resume::incremental_alter_configs(metadata, configs, controller, deletion),
+    IncrementalAlterConfigsRequest => own_requests::incremental_alter_configs(metadata, configs, controller, deletion, restorer),
     HeartbeatRequest => groups::membership::heartbeat(groups),
     LeaveGroupRequest => groups::membership::leave_group(groups),
     OffsetCommitRequest => groups::commit::offset_commit(metadata, groups),

@@ -1,5 +1,6 @@
 //! What a command does to the metadata, in an operator's words.
 
+use chiplog_cluster::restore::show_time;
 use chiplog_cluster::{
     Command, ConfigOwner, Configs, Layout, Metadata, PartitionChange, PartitionId,
 };
@@ -33,6 +34,15 @@ fn describe_one(command: &Command, metadata: &Metadata) -> Option<Change> {
             let replicas = old.partitions.first()?.replication_factor();
             let before = topic(old.partitions.len(), replicas, &old.configs);
             Change::new("deleted topic", &old.name, before, "")
+        }
+        Command::RestoreTopic(new) => {
+            let source = format!("restore point {}", show_time(new.source.time));
+            let after = topic(new.seeds.len(), new.replicas, &new.configs);
+            Change::new("restored topic", &new.name, source, after)
+        }
+        Command::Purge(ids) => {
+            let old = ids.iter().filter_map(|id| metadata.restorable.get(id)).find(|it| !it.is_purging)?;
+            Change::new("purged topic", &old.name, "", "")
         }
         Command::CreatePartitions { id, partitions, .. } => {
             let old = metadata.topics.get(id)?;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::Floors;
+use chiplog_cluster::points::TransactionGate;
 use chiplog_coordinator::{Effects, GroupMemory, Groups, Shard, Transactions};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::BrokerStore;
+use tokio::sync::RwLockReadGuard;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -21,6 +23,8 @@ pub(crate) struct ShardContext {
     /// Only for its clocks.
     store: BrokerStore,
     memory: GroupMemory,
+    /// Set if the node has a bucket.
+    gate: Option<TransactionGate>,
     /// The wall clock at one moment. Time goes on from there steadily, so that setting the clock ends no session.
     origin: (Timestamp, Instant),
 }
@@ -31,9 +35,10 @@ impl ShardContext {
         metadata: Arc<MetadataCache>,
         controller: Arc<ControllerChannel>,
         store: BrokerStore,
+        gate: Option<TransactionGate>,
     ) -> Self {
         let (memory, origin) = (GroupMemory::default(), (Timestamp::now(), Instant::now()));
-        Self { settings, metadata, controller, store, memory, origin }
+        Self { settings, metadata, controller, store, memory, gate, origin }
     }
 
     /// The time that deadlines go by.
@@ -44,6 +49,11 @@ impl ShardContext {
     /// The time that records are stamped with.
     pub(super) fn record_time(&self) -> Timestamp {
         self.store.time()
+    }
+
+    /// Waits while a restore point holds the transactions. No hold begins until the result is dropped.
+    pub(super) async fn pass_gate<S: ShardKind>(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        Some(self.gate.as_ref().filter(|_| S::TOPIC == TRANSACTIONS)?.read().await)
     }
 
     /// For one call on a shard.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use chiplog_coordinator::Groups;
+use chiplog_coordinator::{Groups, StoredOffset};
+use chiplog_wire::Code;
 
 use super::context::ShardContext;
 use super::shards::Shards;
@@ -20,6 +21,15 @@ impl GroupCoordinator {
         configs: Arc<ConfigManager>,
     ) -> Self {
         Self { shards: Shards::new(node, context, configs, |_| ()) }
+    }
+
+    /// Commits the offsets of a restored topic. They all belong to one shard, which must be here.
+    pub async fn restore_offsets(&self, offsets: &[StoredOffset]) -> Result<(), Code> {
+        let Some(first) = offsets.first() else { return Ok(()) };
+        let restore = self.shards.of(&first.group).await?.call(|groups, effects| {
+            offsets.iter().try_for_each(|offset| groups.restore_offset(offset, effects))
+        });
+        restore.await?
     }
 
     /// Deletes the offsets in topics that were deleted. Some offsets do not carry their topic's id,

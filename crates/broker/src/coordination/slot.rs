@@ -135,13 +135,16 @@ impl<S: ShardKind> ShardSlot<S> {
         call: impl FnOnce(&mut LoadedShard<S>, &mut Effects<'_>) -> T,
     ) -> Result<(T, CommitGate), Code> {
         let mut slot = self.loaded.lock().await;
+        let mut pass = self.context.pass_gate::<S>().await;
         let (kept, partition) = (slot.take(), self.partition()?);
         // The shard is out of its slot while it is ahead of its log. So if the records cannot be
         // written, or this future is dropped, the next call loads it afresh.
         let mut loaded = match kept.filter(|kept| kept.epoch == partition.leader_epoch) {
             Some(loaded) => loaded,
             None => {
+                drop(pass);
                 let shard = storage::load(partition.clone(), self.context.now()).await;
+                pass = self.context.pass_gate::<S>().await;
                 let shard = shard.or(Err(Code::CoordinatorNotAvailable))?;
                 let mut loaded = LoadedShard {
                     shard,
@@ -157,6 +160,7 @@ impl<S: ShardKind> ShardSlot<S> {
         };
         let outcome = self.call_while_leading(&partition, &mut loaded, call)?;
         *slot = Some(loaded);
+        drop(pass);
         Ok(outcome)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chiplog_coordinator::{Incarnation, Shard, ShardRecord};
 use chiplog_log::internal::{End, Fetch, PartitionLog, Patience, Sequencing};
 use chiplog_log::{Cleanup, Durability, Error, LogConfig, Timestamp};
-use chiplog_record::{Batch, BatchBuilder, Batches, Codec, Producer, Sequence};
+use chiplog_record::{BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
 use tokio::time::timeout;
 
@@ -63,30 +63,11 @@ fn replay<S: Shard>(log: &PartitionLog, now: Timestamp) -> Result<S, Error> {
                 reason: format!("from offset {next} on, {fault}"),
             };
             let batch = batch.map_err(|fault| unusable(&fault))?;
-            replay_batch(&mut shard, batch, now).map_err(|fault| unusable(&fault))?;
+            shard.replay_batch(batch, now).map_err(|fault| unusable(&fault))?;
             next = batch.header.next_offset();
         }
     }
     Ok(shard)
-}
-
-fn replay_batch(
-    shard: &mut impl Shard,
-    batch: Batch<'_>,
-    now: Timestamp,
-) -> Result<(), Box<dyn std::error::Error>> {
-    batch.verify()?;
-    let writer =
-        batch.header.producer.filter(|_| batch.header.transactional).map(|writer| writer.id);
-    if let Some((writer, marker)) = writer.zip(batch.marker()?) {
-        shard.replay_marker(writer, marker.committed);
-    } else if !batch.header.control {
-        for record in batch.records(&mut Vec::new())? {
-            let record = record?;
-            shard.replay(record.key.unwrap_or_default(), record.value, writer, now)?;
-        }
-    }
-    Ok(())
 }
 
 /// Appends `records`, in the transaction of `writer` if there is one.

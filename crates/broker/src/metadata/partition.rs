@@ -73,7 +73,7 @@ impl PartitionSnapshot {
         self.check_leadership(duty)?;
         let replica = self.replica()?;
         if replica.is_some_and(|replica| replica.lacks_history()) {
-            let reason = "the leader has lost its log, and waits for the bucket";
+            let reason = "the leader is making its log from the bucket";
             return Err(ApiError::new(Code::KafkaStorageError, reason));
         }
         Ok(LedPartition { partition: self, replica })

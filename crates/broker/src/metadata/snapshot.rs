@@ -89,8 +89,11 @@ impl Topics {
 
     /// This node's replica, whatever its role.
     pub fn replica(&self, id: PartitionId) -> Option<&Arc<Replica>> {
-        let topic = self.by_id.get(&Uuid::from_bytes(id.topic.0))?;
-        topic.partitions.get(id.index as usize)?.opened()?.ok()
+        self.find(id)?.opened()?.ok()
+    }
+
+    pub fn find(&self, id: PartitionId) -> Option<&Arc<PartitionSnapshot>> {
+        self.by_id.get(&Uuid::from_bytes(id.topic.0))?.partitions.get(id.index as usize)
     }
 
     /// This node's replica, if the partition is replicated or has been.

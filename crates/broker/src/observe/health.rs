@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use super::Unseen;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 use crate::node::LocalNode;
+use crate::restore::{PointStatus, RestorePoints};
 use crate::tiering::Tiering;
 
 pub(crate) struct NodeHealth {
@@ -21,7 +22,7 @@ pub(crate) struct NodeHealth {
     metadata: Arc<MetadataCache>,
     configs: Arc<ConfigManager>,
     controller: Arc<ControllerChannel>,
-    tiering: Option<Arc<Tiering>>,
+    bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     /// The network threads, from when they serve clients.
     serving: OnceLock<Handle>,
 }
@@ -33,9 +34,9 @@ impl NodeHealth {
         metadata: Arc<MetadataCache>,
         configs: Arc<ConfigManager>,
         controller: Arc<ControllerChannel>,
-        tiering: Option<Arc<Tiering>>,
+        bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     ) -> Self {
-        Self { node, store, metadata, configs, controller, tiering, serving: OnceLock::new() }
+        Self { node, store, metadata, configs, controller, bucket, serving: OnceLock::new() }
     }
 
     pub fn set_serving(&self, network_threads: Handle) {
@@ -71,6 +72,16 @@ impl NodeHealth {
             .ok_or(Unseen::Unready("this node is stopping".into()))
     }
 
+    /// `None` if the cluster makes none.
+    pub(super) fn restore_points(&self) -> Option<PointStatus> {
+        self.bucket.as_ref()?.1.status()
+    }
+
+    /// By the cluster's clock.
+    pub(super) fn time(&self) -> Timestamp {
+        self.store.time()
+    }
+
     /// Every alarm's name, and its text if it is raised.
     pub(super) fn alarms(&self) -> impl Iterator<Item = (&'static str, Option<String>)> {
         ALARMS.iter().map(|(name, check)| (*name, check(self)))
@@ -98,7 +109,15 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("settings_differ", |health| health.configs.overridden_settings()),
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),
-    ("bucket_failing", |health| health.tiering.as_ref()?.trouble()),
+    ("bucket_failing", |health| health.bucket.as_ref()?.0.trouble()),
+    ("restore_points_late", |health| {
+        let lag = health.restore_points().filter(|points| points.is_late)?.lag.as_secs();
+        Some(format!("no restore point has been made for {lag} s; the log of the running node with the lowest id says why"))
+    }),
+    ("restore_points_partial", |health| {
+        let text = "the newest restore point is partial, because some partition is offline or cannot be copied";
+        health.restore_points()?.newest?.is_partial.then(|| text.into())
+    }),
 ];
 
 fn waiting(health: &NodeHealth, is_meant: fn(&DeletionWait) -> bool) -> Option<String> {

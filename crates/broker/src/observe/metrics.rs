@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chiplog_bucket::{Action, Catalog};
 use chiplog_log::internal::BrokerStore;
@@ -36,6 +37,10 @@ pub struct BucketMetrics {
     pub upload_lag: u64,
     /// The records of those leaders that only the bucket has.
     pub remote_records: u64,
+    /// The age of the newest restore point.
+    pub point_age: Option<Duration>,
+    /// How long ago the bucket was last known to have everything.
+    pub point_lag: Option<Duration>,
 }
 
 pub struct Metrics {
@@ -112,7 +117,7 @@ impl MetricsCollector {
         let closed = self.meters.closed_connections.get();
         let (lags, has_every_group) = groups.local_lags().await;
         let mut all = Metrics {
-            bucket: self.catalog.as_deref().map(BucketMetrics::of),
+            bucket: self.catalog.as_deref().map(|catalog| BucketMetrics::of(catalog, health)),
             store: self.store.clone(),
             totals: self.totals(),
             is_ready: health.readiness().is_ok(),
@@ -157,7 +162,7 @@ impl MetricsCollector {
 }
 
 impl BucketMetrics {
-    fn of(catalog: &Catalog) -> Self {
+    fn of(catalog: &Catalog, health: &NodeHealth) -> Self {
         let actions = Action::ALL.map(|action| {
             let meters = catalog.objects().meters(action);
             (
@@ -165,7 +170,15 @@ impl BucketMetrics {
                 [&meters.requests, &meters.failures, &meters.bytes].map(|count| count.get()),
             )
         });
-        Self { actions, cache_bytes: catalog.size(), upload_lag: 0, remote_records: 0 }
+        let points = health.restore_points();
+        Self {
+            actions,
+            cache_bytes: catalog.size(),
+            upload_lag: 0,
+            remote_records: 0,
+            point_age: points.and_then(|it| it.newest).map(|point| health.time().since(point.time)),
+            point_lag: points.map(|points| points.lag),
+        }
     }
 }
 

@@ -17,6 +17,7 @@ mod observer;
 mod overview;
 mod partitioners;
 mod replicas;
+mod restorable;
 mod topics;
 mod viewer;
 
@@ -37,6 +38,7 @@ pub(crate) use self::node::NodeInspector;
 pub(crate) use self::observer::Inspectors;
 pub use self::observer::{Observer, UserView};
 pub use self::overview::Overview;
+pub use self::restorable::Restorable;
 pub(crate) use self::topics::TopicInspector;
 pub use self::topics::{Fault, PartitionFacts, TopicDetail, TopicFacts};
 pub use crate::changes::{Author, Change, RecordedChange};

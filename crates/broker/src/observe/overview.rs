@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::PAGE;
 use super::health::NodeHealth;
 use super::node::DiskFacts;
+use super::restorable::Restorable;
 use super::topics::{FaultFacts, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 
@@ -39,6 +40,7 @@ pub struct Overview {
     pub bound: u64,
     pub unbounded_topics: usize,
     pub largest: Vec<TopicFacts>,
+    pub restorable: Option<Restorable>,
 }
 
 #[derive(Serialize)]
@@ -76,6 +78,7 @@ impl Overview {
             cluster_id: health.node.cluster_id(),
             alarms: health.problems().chain(fenced).collect(),
             data_dir: sees_cluster.then(|| data_dir.to_string_lossy().into()),
+            restorable: Restorable::new(viewer, health),
             ..Overview::default()
         };
         for topic in viewer.visible_topics() {

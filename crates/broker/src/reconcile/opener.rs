@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
 use chiplog_log::internal::{BrokerStore, Limits, PartitionLog};
-use chiplog_log::{Error, LogConfig, LogName};
+use chiplog_log::{Error, LogConfig, LogName, Offset};
 use chiplog_wire::Code;
 
 use crate::api_error::ApiError;
@@ -73,6 +73,7 @@ impl ReplicaOpener {
         let mut config = self.defaults.log_config(metadata, &topic.configs)?;
         // Consumers must be able to commit, and transactions to end, on a full disk.
         config.internal.essential = INTERNAL.contains(&&*topic.name);
+        config.retention.take_if(|_| topic.keeps_old_records());
         if metadata.uploads(&topic.configs) && !config.cleanup.compact {
             config.internal.local_retention = Some(Limits::of_local_retention(&config));
         }
@@ -83,6 +84,7 @@ impl ReplicaOpener {
 pub(super) fn partition_config(topic_config: LogConfig, placed: &Partition) -> LogConfig {
     let mut config = topic_config;
     config.internal.replicated = placed.was_replicated;
+    config.internal.inherited = Offset(placed.inherited);
     // Whatever the defaults have become, no gap may open between the two tiers.
     if placed.has_history() {
         config.cleanup.compact = false;

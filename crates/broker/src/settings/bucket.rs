@@ -20,6 +20,7 @@ pub(crate) struct BucketSettings {
     is_demanded: Option<bool>,
     pub upload_interval: Duration,
     pub sweep_interval: Duration,
+    pub point_interval: Duration,
     pub restore_window: Duration,
     pub cache_bytes: u64,
 }
@@ -32,6 +33,7 @@ impl Default for BucketSettings {
             is_demanded: None,
             upload_interval: Duration::from_secs(30),
             sweep_interval: Duration::from_hours(1),
+            point_interval: Duration::from_secs(10),
             restore_window: Duration::from_hours(24),
             cache_bytes: 96 << 20,
         }
@@ -111,8 +113,10 @@ pub(super) const KEYS: &[SettingKey] = &[
         "The longest that a closed segment waits for its upload."),
     key!("remote.log.manager.sweep.interval.ms", bucket.sweep_interval: millis 100..=LONG,
         "How often the bucket is searched for objects that nothing names. An upload that takes longer than this is given up."),
+    key!("remote.restore.point.interval.ms", bucket.point_interval: millis 100..=86_400_000,
+        "How often a restore point is made, if anything has changed."),
     key!("remote.restore.window.ms", bucket.restore_window: millis 0..=LONG,
-        "How long deleted history stays in the bucket. The greatest value of any node applies."),
+        "How far back restore points reach, and so how long deleted records stay in the bucket. The greatest value of any node applies."),
     key!("remote.log.reader.cache.bytes", bucket.cache_bytes: Long 1 << 20..=LONG,
         "The memory for what is downloaded from the bucket. No download is kept on the disk."),
 ];

@@ -56,6 +56,7 @@ pub(super) async fn run(tiering: Arc<Tiering>) {
         }
         tokio::select! {
             () = feed.changed() => {}
+            () = evictions.tiering.doubted.notified() => evictions.has_found_claims = false,
             Some(Ok(renewed)) = renewal.join_next() => evictions.finish_renewal(renewed),
             () = sleep_until(evictions.earliest.max(Instant::now() + LOOK)), if is_wanted => {}
         }

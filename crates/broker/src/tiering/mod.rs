@@ -14,7 +14,7 @@ mod uploads;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_bucket::{Catalog, Claims, Objects, Platform};
+use chiplog_bucket::{Catalog, Claims, Error, Objects, Platform};
 use chiplog_cluster::tiering::ClusterRegistry;
 use chiplog_cluster::{ClusterMember, NodeId, PartitionId, Replica};
 use chiplog_log::Timestamp;
@@ -23,7 +23,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 pub(crate) use self::spans::list_spans;
 pub(crate) use self::start::check_at_start;
@@ -44,9 +44,11 @@ pub(crate) struct Tiering {
     store: BrokerStore,
     pub catalog: Arc<Catalog>,
     metadata: Arc<MetadataCache>,
-    registry: ClusterRegistry,
+    pub registry: ClusterRegistry,
     /// Whether the cluster has proven since this node's start that the prefix is its own.
     is_owner: watch::Sender<bool>,
+    /// Other work has found that the prefix is not the cluster's.
+    doubted: Notify,
     /// Why each [`Work`] failed when it was last tried.
     failures: Mutex<[Option<String>; 4]>,
 }
@@ -80,8 +82,8 @@ impl Tiering {
     ) -> Self {
         let registry = ClusterRegistry { url: objects.url().into(), member };
         let catalog = Arc::new(Catalog::new(objects, settings.bucket.cache_bytes));
-        let (is_owner, failures) = Default::default();
-        Self { node, settings, store, catalog, metadata, registry, is_owner, failures }
+        let (is_owner, doubted, failures) = Default::default();
+        Self { node, settings, store, catalog, metadata, registry, is_owner, doubted, failures }
     }
 
     /// Starts the tasks. They end when the runtime is dropped.
@@ -89,8 +91,11 @@ impl Tiering {
         let mut builder = Builder::new_multi_thread();
         builder.enable_all().thread_name("chiplog-bucket").worker_threads(2);
         let runtime = builder.on_thread_start(give_way).build()?;
-        self.store.begin_evicting();
-        runtime.spawn(evictions::run(self.clone()));
+        // All work that writes to the bucket waits for the claims of this task.
+        if !self.registry.member.applied_metadata().is_drill_on(&self.registry.url) {
+            self.store.begin_evicting();
+            runtime.spawn(evictions::run(self.clone()));
+        }
         runtime.spawn(uploads::run(self.clone()));
         runtime.spawn(retention::run(self.clone()));
         runtime.spawn(sweeps::run(self.clone()));
@@ -111,17 +116,25 @@ impl Tiering {
     }
 
     /// A new node learns its cluster id only when it joins.
-    fn claims(&self) -> Claims {
+    pub fn claims(&self) -> Claims {
         let cluster = self.node.cluster_id();
         Claims::new(self.catalog.objects().clone(), Arc::new(System), &cluster)
     }
 
-    async fn await_ownership(&self) {
+    /// Stops all uploads until a new claim has been made, if `error` says that the prefix is another's.
+    pub fn heed(&self, error: &Error) {
+        if matches!(error, Error::NotOurs(_) | Error::Superseded(_) | Error::Vanished(_)) {
+            self.report(Work::Claim, Some(error));
+            self.doubted.notify_one();
+        }
+    }
+
+    pub async fn await_ownership(&self) {
         let _ = self.is_owner.subscribe().wait_for(|&is_owner| is_owner).await;
     }
 
     /// Notes how `work` went, and logs when it begins or ceases to fail.
-    fn report(&self, work: Work, failure: Option<&chiplog_bucket::Error>) {
+    fn report(&self, work: Work, failure: Option<&Error>) {
         let known = &mut self.failures.lock()[work as usize];
         match (known.is_some(), failure) {
             (false, Some(error)) => tracing::error!("{error}. The broker keeps trying"),
@@ -149,7 +162,7 @@ impl Led {
 }
 
 /// The machine that the broker runs on.
-struct System;
+pub(crate) struct System;
 
 impl Platform for System {
     fn run_on_disk(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {

@@ -44,6 +44,7 @@ async fn expire(tiering: Arc<Tiering>, led: Led) -> Result<()> {
     let (log, remote) = (led.replica.log().clone(), led.replica.remote_log());
     let Limits { age, bytes } = Limits::of_retention(&log.config());
     let is_judged = (age.is_some() || bytes.is_some())
+        && !led.replica.lacks_history()
         && remote.head().is_some_and(|head| head.is_continued_by(&log));
     let Some(reader) =
         RemoteReader::new(&tiering.catalog, led.id.into(), &remote).filter(|_| is_judged)

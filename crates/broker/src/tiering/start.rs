@@ -29,7 +29,10 @@ pub(crate) async fn check_at_start(
     }
     let Some(tiering @ Tiering { registry, .. }) = tiering else { return Ok(()) };
     let claims = tiering.claims();
-    if metadata.ownership_of(&registry.url).verified() > 0 {
+    if metadata.is_drill_on(&registry.url) {
+        tracing::warn!("this is a drill: it reads {}, and never writes there", registry.url);
+        return Ok(());
+    } else if metadata.ownership_of(&registry.url).verified() > 0 {
         return match timeout(PATIENCE, claims.check(registry)).await {
             Ok(Err(refusal @ Error::NotOurs(_))) => Err(refusal),
             // The renewal of the claim reports anything else.

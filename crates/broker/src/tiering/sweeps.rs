@@ -37,12 +37,11 @@ pub(super) async fn run(tiering: Arc<Tiering>) {
 async fn sweep_if_first_node(tiering: &Tiering) -> Result<Swept, Error> {
     let metadata = tiering.topics().metadata.clone();
     let is_first = metadata.nodes.unfenced().next() == Some(tiering.node.id);
-    let window = metadata.floors().filter_map(|floors| floors.restore_window).max();
     // There is no time while deletion by age waits.
-    let Some((delay, now)) = window.zip(tiering.store.age_time()).filter(|_| is_first) else {
+    let Some((window, now)) = metadata.restore_window().zip(tiering.store.age_time()).filter(|_| is_first) else {
         return Ok(Swept::default());
     };
-    let sweeper = Sweeper { catalog: &tiering.catalog, claims: &tiering.claims(), delay };
+    let sweeper = Sweeper { catalog: &tiering.catalog, claims: &tiering.claims(), window };
     let swept = sweeper.sweep(&tiering.registry, now).await?;
     if swept.deleted > 0 {
         tracing::info!(

@@ -2,19 +2,21 @@
 
 mod batches;
 mod listing;
+mod presence;
 mod retention;
 mod times;
 
 use std::sync::Arc;
 
-use chiplog_log::internal::{Id, LeaderEpoch, ProducerTrail};
+use chiplog_log::internal::{LeaderEpoch, ProducerTrail};
 use chiplog_log::{Offset, Timestamp};
 
 pub use self::batches::RemoteBatches;
 pub use self::listing::{BlockTrace, SpanFacts};
+pub use self::presence::check_presence;
 pub use self::retention::RetentionLimits;
 use crate::manifest::{Manifest, Page, Span};
-use crate::recorded::{Head, PartitionKey, RemoteLog};
+use crate::recorded::{Head, PartitionKey, RemoteLog, SpanId};
 use crate::{Catalog, Result};
 
 /// Reads a history as one version of the metadata has it. Every method is safe to cancel, and the
@@ -74,18 +76,16 @@ impl RemoteReader {
         Ok((self.head.end(), producers))
     }
 
-    /// The nonces of all spans that the history needs.
-    pub(crate) async fn named_spans(&self) -> Result<Vec<Id>> {
-        let (manifest, mut named) = (self.manifest().await?, vec![self.head.span.nonce]);
-        let nonces = |list: &Manifest| {
-            Vec::from_iter(list.spans_from(self.start).iter().map(|s| s.id.nonce))
-        };
+    /// Shows `visit` every span that the history needs, perhaps more than once.
+    pub(crate) async fn visit_spans(&self, mut visit: impl FnMut(SpanId)) -> Result<()> {
+        let manifest = self.manifest().await?;
         for page in manifest.pages_from(self.start) {
-            named.push(page.holder.nonce);
-            named.extend(nonces(&*self.page(page).await?));
+            visit(page.holder);
+            self.page(page).await?.spans_from(self.start).iter().for_each(|span| visit(span.id));
         }
-        named.extend(nonces(&manifest));
-        Ok(named)
+        manifest.spans_from(self.start).iter().for_each(|span| visit(span.id));
+        visit(self.head.span);
+        Ok(())
     }
 
     pub(crate) async fn manifest(&self) -> Result<Arc<Manifest>> {

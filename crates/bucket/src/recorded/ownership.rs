@@ -7,7 +7,10 @@
 use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
-use super::Outdated;
+use super::{Outdated, PointId};
+
+/// A takeover skips so many serials, since the old cluster may be making claims meanwhile.
+const SKIPPED_SERIALS: u64 = 1000;
 
 /// One of the claims that a cluster makes, one after another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +35,12 @@ pub struct Ownership {
     last_sweep: u64,
     /// An upload that began at an earlier serial can no longer be recorded.
     pub(crate) oldest_upload: u64,
+    /// The serial of the claim with which a restored cluster took the prefix over, or 0.
+    generation: u64,
+    /// Earlier restore points are given up.
+    oldest_point: Option<PointId>,
+    /// The last restore point of this generation.
+    newest_point: Option<PointId>,
 }
 
 /// A change to the [`Ownership`].
@@ -54,6 +63,10 @@ pub enum OwnershipChange {
         /// The serial of the claim that was made for this sweep.
         serial: u64,
     },
+    /// Records the next restore point, which is in the bucket.
+    AddPoint(PointId),
+    /// Gives up the restore points before this one.
+    KeepPointsFrom(PointId),
 }
 
 impl Ownership {
@@ -66,6 +79,43 @@ impl Ownership {
     /// serial is locked out. So no such copy can sweep the spans of that time.
     pub fn verified(&self) -> u64 {
         self.verified
+    }
+
+    /// The restore point before which none may be used.
+    pub fn oldest_point(&self) -> Option<PointId> {
+        self.oldest_point
+    }
+
+    /// The last restore point that this cluster has recorded.
+    pub fn newest_point(&self) -> Option<PointId> {
+        self.newest_point
+    }
+
+    /// The generation and the number of the next restore point.
+    pub fn next_point(&self) -> (u64, u64) {
+        (self.generation, self.newest_point.map_or(0, |point| point.number) + 1)
+    }
+
+    /// Whether a sweep has given up uploads since `before`. Only a later full point lets it delete them.
+    pub fn has_swept_since(&self, before: &Self) -> bool {
+        self.oldest_upload != before.oldest_upload
+    }
+
+    /// The hold of a cluster that is restored from this one. The bucket has claims up to the serial
+    /// `found`, and restore points from `oldest_point` on.
+    pub(crate) fn taken_over(&self, found: u64, token: Id, oldest_point: PointId) -> Self {
+        let serial = found.max(self.serial()) + SKIPPED_SERIALS;
+        let claim = self.latest.map(|claim| Claim { serial, token, ..claim });
+        Self {
+            latest: claim,
+            confirmed: claim,
+            verified: serial,
+            last_sweep: serial,
+            oldest_upload: self.oldest_upload,
+            generation: serial,
+            oldest_point: Some(oldest_point),
+            newest_point: None,
+        }
     }
 
     /// Applies `change`, or refuses it and changes nothing.
@@ -81,6 +131,13 @@ impl Ownership {
             }
             OwnershipChange::BeginSweep { serial } if serial > self.last_sweep => {
                 self.oldest_upload = std::mem::replace(&mut self.last_sweep, serial);
+            }
+            OwnershipChange::AddPoint(point) if point.place() == self.next_point() => {
+                self.oldest_point.get_or_insert(point);
+                self.newest_point = Some(point);
+            }
+            OwnershipChange::KeepPointsFrom(point) if Some(point) <= self.newest_point => {
+                self.oldest_point = self.oldest_point.max(Some(point));
             }
             _ => return Err(Outdated),
         }

@@ -27,8 +27,18 @@ pub(crate) struct SpanId {
     pub leader_epoch: LeaderEpoch,
     /// The serial of the cluster's latest claim when the upload began.
     pub serial: u64,
-    /// Tells it from every other span, also from another attempt at the same one.
+    /// Tells its objects from all others, also from those of another attempt at the same span.
     pub nonce: Id,
+    pub home: Home,
+}
+
+/// Where a span's bytes lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Home {
+    /// In objects of its own, under the topic that it was uploaded for. Restored topics share them.
+    Topic(Id),
+    /// In the pack that has its serial and its nonce.
+    Pack,
 }
 
 /// Some bytes of an object, and what proves that they are the right ones.
@@ -54,7 +64,7 @@ impl Piece {
 }
 
 /// A place in a log. Two logs that have the same leader epoch there agree on all before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Witness {
     pub end: Offset,
     /// The epoch of the offset before `end`.
@@ -135,6 +145,11 @@ pub enum RemoteLogChange {
 }
 
 impl RemoteLog {
+    /// The offsets from `start` on, of the spans that lead up to `head`.
+    pub(crate) fn new(start: Offset, head: Option<Head>) -> Self {
+        Self { start, start_epoch: None, head: head.filter(|head| head.end() > start) }
+    }
+
     /// The last span, if the bucket has any of the partition.
     pub fn head(&self) -> Option<&Head> {
         self.head.as_ref()

@@ -26,7 +26,7 @@ fn newcomer(owner: &Cluster, id: Id) -> Cluster {
 async fn another_cluster_and_a_restored_backup_are_refused() {
     let owner = Cluster::new(1).await;
     let other = refusal(&newcomer(&owner, Id([9; 16]))).await;
-    assert!(other.ends_with(&format!("it belongs to the cluster {CLUSTER}")), "{other}");
+    assert!(other.contains(&format!("it belongs to the cluster {CLUSTER}")), "{other}");
     assert!(refusal(&newcomer(&owner, CLUSTER)).await.contains("restored backup"));
     owner.sweep().await.unwrap();
 }

@@ -8,7 +8,7 @@ use object_store::local::LocalFileSystem;
 use super::*;
 use crate::manifest::{Manifest, Span};
 use crate::names::{self, SpanObject};
-use crate::recorded::{Piece, SpanId, Witness};
+use crate::recorded::{Home, Piece, SpanId, Witness};
 
 const RECORDS: u64 = 32 << 10;
 const BYTES: u64 = 32 << 20;
@@ -20,16 +20,16 @@ async fn write_history(cluster: &Cluster, spans: u64) -> Head {
         head.inspect(|head| manifest.turn_page(head, page));
         let (base, end) = (Offset((n - 1) * RECORDS), Offset(n * RECORDS));
         let (leader_epoch, nonce) = (LeaderEpoch(0), cluster.platform.random());
-        let id = SpanId { base, end, leader_epoch, serial: 1, nonce };
+        let id = SpanId { base, end, leader_epoch, serial: 1, nonce, home: Home::Topic(PARTITION.topic) };
         let (time, index) = (Timestamp(n as i64), Piece::of(0, &[]));
         let (newest, size_through) = (Some(time), n * BYTES);
         manifest
             .push(Span { id, end, newest, uploaded: time, bytes: BYTES, size_through, index }, &[]);
         if manifest.spans.len() == page || n == spans {
             let (bytes, witness) =
-                (serde_json::to_vec(&manifest).unwrap(), Witness { end, epoch: None });
+                (crate::encoding::encode(&manifest), Witness { end, epoch: None });
             head = Some(Head { span: id, manifest: Piece::of(0, &bytes), witness });
-            let path = names::span(PARTITION, id, SpanObject::Sidecar);
+            let path = names::span(PARTITION.index, id, SpanObject::Sidecar);
             cluster.catalog.objects().put(&path, bytes.into()).await.unwrap();
         }
     }
@@ -63,10 +63,12 @@ async fn a_long_history_is_read_and_swept_within_the_cache() {
     }
     let limits = RetentionLimits { age: None, bytes: Some(BYTES), local_bytes: 0 };
     assert_eq!(reader.start_after_retention(limits).await.unwrap(), Offset((spans - 1) * RECORDS));
-    for _ in 0..3 {
-        let swept = cluster.sweep().await.unwrap();
-        assert_eq!((swept.condemned, swept.failures.len()), (0, 0));
-    }
+    cluster.sweep().await.unwrap();
+    cluster.sweep().await.unwrap();
+    let sweeper = Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: Duration::ZERO };
+    let swept = sweeper.sweep(&cluster, cluster.platform.time()).await.unwrap();
+    assert_eq!((swept.deleted, swept.failures.len()), (0, 0));
+    assert_eq!(cluster.committed.lock().ownership.oldest_point().unwrap().number, 2);
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim();
     println!(

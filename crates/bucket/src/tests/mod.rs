@@ -1,11 +1,13 @@
 //! Real logs on simulated disks, a faulty store and a model of the consensus, in virtual time.
 
 mod claims;
+mod copies;
 mod locations;
 mod many_spans;
 mod reading;
 mod replica;
 mod simulation;
+mod sweeps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +28,7 @@ use crate::*;
 const CLUSTER: Id = Id([1; 16]);
 const PARTITION: PartitionKey = PartitionKey { topic: Id([2; 16]), index: 0 };
 const SIZES: Sizes = Sizes { block: 400, span: 1200, page: 3 };
-const DELAY: Duration = Duration::from_secs(600);
+const WINDOW: Duration = Duration::from_secs(600);
 const MEMORY: u64 = 64 << 10;
 
 struct Simulated {
@@ -54,6 +56,8 @@ struct Committed {
     ownership: Ownership,
     leader_epoch: LeaderEpoch,
     logs: BTreeMap<PartitionKey, RemoteLog>,
+    /// What each restore point has. Its object has nothing.
+    points: BTreeMap<PointId, (Histories, Ownership)>,
 }
 
 /// One copy of a cluster.
@@ -74,9 +78,16 @@ impl Registry for Cluster {
         let applied = self.committed.lock().ownership.apply(change);
         applied.map_err(|refusal| Error::Unrecorded(refusal.to_string()))
     }
+}
 
-    fn remote_logs(&self) -> Vec<(PartitionKey, RemoteLog)> {
+impl Names for Cluster {
+    fn present(&self) -> Histories {
         self.committed.lock().logs.clone().into_iter().collect()
+    }
+
+    async fn at_point(&self, catalog: &Catalog, point: PointId) -> Result<(Histories, Ownership)> {
+        Points(catalog.objects()).read(point).await?;
+        Ok(self.committed.lock().points[&point].clone())
     }
 }
 
@@ -121,7 +132,7 @@ impl Cluster {
     }
 
     fn record(&self, change: RemoteLogChange, by: LeaderEpoch) -> Result<(), Outdated> {
-        let Committed { ownership, leader_epoch, logs } = &mut *self.committed.lock();
+        let Committed { ownership, leader_epoch, logs, .. } = &mut *self.committed.lock();
         (by == *leader_epoch).then_some(()).ok_or(Outdated)?;
         logs.entry(PARTITION).or_default().apply(change, by, ownership)
     }
@@ -137,22 +148,38 @@ impl Cluster {
         all_lost
     }
 
+    /// A point that has only the recorded histories.
+    async fn make_point(&self, kind: PointKind) -> Result<PointId> {
+        self.make_point_at(kind, self.platform.time()).await
+    }
+
+    async fn make_point_at(&self, kind: PointKind, time: Timestamp) -> Result<PointId> {
+        let (ownership, nonce) = (self.ownership().await?, self.platform.random());
+        let ((generation, number), contents) = (ownership.next_point(), (self.present(), ownership));
+        let id = PointId { generation, number, time, kind, is_partial: false, nonce };
+        self.committed.lock().points.insert(id, contents);
+        Points(self.catalog.objects()).write(id, EncodedPoint::of(&()), &ownership).await?;
+        self.commit(OwnershipChange::AddPoint(id)).await.map(|()| id)
+    }
+
+    /// A full point follows each sweep.
     async fn sweep(&self) -> Result<Swept> {
-        let sweeper = Sweeper { catalog: &self.catalog, claims: &self.claims, delay: DELAY };
-        sweeper.sweep(self, self.platform.time()).await
+        let sweeper = Sweeper { catalog: &self.catalog, claims: &self.claims, window: WINDOW };
+        let swept = sweeper.sweep(self, self.platform.time()).await?;
+        self.make_point(PointKind::Full).await.map(|_| swept)
     }
 
     /// Sweeps until every dead object must be gone.
     async fn sweep_thoroughly(&self) {
         for _ in 0..4 {
-            tokio::time::sleep(DELAY).await;
+            tokio::time::sleep(WINDOW).await;
             self.sweep().await.unwrap();
         }
     }
 
     async fn span_objects(&self) -> Vec<object_store::path::Path> {
         let mut paths = self.store.paths().await;
-        paths.retain(|path| crate::names::parse_span(path).is_some());
+        paths.retain(|path| crate::names::parse_upload(path).is_some());
         paths
     }
 }

@@ -4,7 +4,7 @@ use chiplog_log::internal::End;
 use chiplog_log::{Codec, Offset};
 use futures_util::future::join_all;
 use object_store::ObjectStoreExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::*;
 use crate::faulty::Fault;
@@ -12,13 +12,13 @@ use crate::faulty::Fault;
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
 /// A history of so many batches, on a node that has cached none of it.
-async fn history(batches: i64) -> (Cluster, Replica) {
+pub async fn history(batches: i64) -> (Cluster, Replica) {
     let (cluster, leader) = (Cluster::new(1).await, Replica::with_batches(batches));
     cluster.upload_all(&leader).await;
     (cluster.copy(), leader)
 }
 
-async fn replay(reader: &RemoteReader) -> Vec<u8> {
+pub async fn replay(reader: &RemoteReader) -> Vec<u8> {
     let (mut all, mut from) = (Vec::new(), Offset(0));
     while let Some(read) = reader.read(from, usize::MAX).await.unwrap() {
         all.extend(read.bytes);
@@ -251,49 +251,4 @@ async fn a_gap_after_two_unclean_elections_is_reported() {
     assert_eq!(cluster.upload_all(&second).await, Some(Offset(20)..Offset(50)));
     elect(&cluster, &first);
     assert_eq!(cluster.upload_all(&first).await, Some(Offset(20)..Offset(40)));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_deleted_topics_objects_stay_for_the_delay_and_then_go() {
-    let (cluster, _) = history(30).await;
-    cluster.sweep_thoroughly().await;
-    let objects = cluster.span_objects().await;
-    cluster.committed.lock().logs.clear();
-    assert_eq!(cluster.sweep().await.unwrap().condemned, objects.len() / 2);
-    sleep(DELAY - Duration::from_secs(5)).await;
-    assert_eq!(cluster.sweep().await.unwrap().deleted, 0);
-    sleep(Duration::from_secs(5)).await;
-    assert_eq!(cluster.sweep().await.unwrap().deleted, objects.len());
-    assert_eq!(cluster.span_objects().await, []);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_delay_does_not_begin_while_an_upload_can_still_be_recorded() {
-    let (cluster, leader) = (Cluster::new(1).await, Replica::with_batches(5));
-    let upload = cluster.upload_next(&mut cluster.uploader(&leader)).await.unwrap().unwrap();
-    cluster.sweep().await.unwrap();
-    cluster.record(upload.change, LeaderEpoch(0)).unwrap();
-    sleep(DELAY).await;
-    cluster.record(RemoteLogChange::Trim(Offset(5)), LeaderEpoch(0)).unwrap();
-    let swept = cluster.sweep().await.unwrap();
-    assert_eq!((swept.deleted, swept.condemned), (0, 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_upload_that_was_swept_cannot_be_recorded() {
-    let (cluster, leader) = (Cluster::new(1).await, Replica::with_batches(5));
-    let upload = cluster.upload_next(&mut cluster.uploader(&leader)).await.unwrap().unwrap();
-    cluster.sweep_thoroughly().await;
-    assert_eq!(cluster.span_objects().await, []);
-    assert_eq!(cluster.record(upload.change, LeaderEpoch(0)), Err(Outdated));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_partition_whose_manifest_is_missing_loses_nothing_more() {
-    let (cluster, _) = history(30).await;
-    let mut objects = cluster.span_objects().await;
-    cluster.store.inner.delete(&objects.pop().unwrap()).await.unwrap();
-    cluster.sweep_thoroughly().await;
-    assert!(matches!(cluster.sweep().await.unwrap().failures[..], [Error::Missing(_)]));
-    assert_eq!(cluster.span_objects().await, objects);
 }

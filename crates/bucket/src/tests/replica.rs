@@ -16,8 +16,11 @@ pub struct Replica {
 
 impl Replica {
     pub fn new() -> Self {
-        let store = Machine::new(Timestamp(1 << 20)).open(StoreOptions::default()).unwrap();
-        let mut config = LogConfig::default();
+        Self::on(&Machine::new(Timestamp(1 << 20)), LogConfig::default())
+    }
+
+    pub fn on(machine: &Machine, mut config: LogConfig) -> Self {
+        let store = machine.open(StoreOptions::default()).unwrap();
         (config.segment_bytes, config.internal.replicated) = (2048, true);
         let name = LogName::new("t", 0).unwrap();
         Self { log: store.open_log(&name, Some(PARTITION.topic), config).unwrap() }

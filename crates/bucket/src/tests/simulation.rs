@@ -62,9 +62,9 @@ async fn run(seed: u64) -> BTreeMap<&'static str, usize> {
 
 async fn keep_sweeping(cluster: Arc<Cluster>) {
     loop {
-        sleep(DELAY / 8).await;
+        sleep(WINDOW / 8).await;
         if let Err(error) = cluster.sweep().await {
-            assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+            assert!(matches!(error, Error::Unavailable { .. } | Error::Damaged(_)), "{error}");
         }
     }
 }
@@ -84,7 +84,7 @@ async fn keep_uploading(
         if rng.u32(..8) > 0 {
             let _ = cluster.record(change, epoch);
         }
-        let (cluster, delay) = (cluster.clone(), DELAY * rng.u32(..16) / 4);
+        let (cluster, delay) = (cluster.clone(), WINDOW * rng.u32(..16) / 4);
         tokio::spawn(async move {
             sleep(delay).await;
             let _ = cluster.record(change, epoch);
@@ -269,7 +269,7 @@ impl World {
         self.cluster.store.state.lock().rate = 0;
         (1..3).for_each(|producer| self.leader.end_transaction(producer, false));
         self.whole.follow(&self.leader);
-        sleep(4 * DELAY).await;
+        sleep(4 * WINDOW).await;
         self.cluster.upload_all(&self.leader).await;
         self.cluster.sweep_thoroughly().await;
 
@@ -279,11 +279,13 @@ impl World {
         while from < end {
             from = self.check_read(&reader, from, usize::MAX).await.unwrap();
         }
-        let named = reader.named_spans().await.unwrap();
+        let mut named = Vec::new();
+        reader.visit_spans(|span| named.push(span.nonce)).await.unwrap();
         for path in cold.store.paths().await {
             let is_named =
-                crate::names::parse_span(&path).is_some_and(|span| named.contains(&span.2));
-            assert!(is_named || path.as_ref().starts_with("claims/"), "{path} is an orphan");
+                crate::names::parse_upload(&path).is_some_and(|it| named.contains(&it.nonce));
+            let is_upkeep = ["claims/", "points/"].iter().any(|it| path.as_ref().starts_with(it));
+            assert!(is_named || is_upkeep, "{path} is an orphan");
         }
     }
 }

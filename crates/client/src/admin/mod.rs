@@ -5,6 +5,7 @@ mod cluster;
 mod deletion;
 mod groups;
 mod partitions;
+mod restore;
 mod segments;
 mod topics;
 mod users;
@@ -20,6 +21,7 @@ pub use groups::{
     delete_group, describe_group, list_groups,
 };
 pub use partitions::{delete_records, partition_sizes};
+pub use restore::use_restore_points;
 pub use segments::describe_segments;
 pub use topics::{
     ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,

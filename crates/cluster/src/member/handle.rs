@@ -139,10 +139,10 @@ impl ClusterMember {
     }
 
     /// The same, once it has all that was committed before this call.
-    pub async fn current_metadata(&self) -> Result<Arc<Metadata>, Error> {
+    pub async fn current_metadata(&self) -> Result<Applied, Error> {
         let committed = self.quorum().await?.committed;
         let applied = self.parts.view.applied().borrow().clone();
-        (applied.index + 1 >= committed).then_some(applied.metadata).ok_or(Error::NoQuorum)
+        (applied.index + 1 >= committed).then_some(applied).ok_or(Error::NoQuorum)
     }
 
     /// Asks the controller for the state of the consensus, and lets this node catch up with it.

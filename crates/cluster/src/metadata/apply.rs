@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use chiplog_bucket::OwnershipChange;
 use chiplog_log::internal::{Id, Setting};
 
 use super::migration::{self, VERSION_2};
-use super::placement::ReplicaPlacer;
+use super::partition::PartitionRules;
 use super::{
     BrokerEpoch, Command, CommandOutcome, ConfigOwner, Configs, Defaults, Fencing, Layout,
     Metadata, NodeId, Partition, PartitionChange, PartitionId, Refusal, Registration, Topic,
@@ -52,9 +53,22 @@ impl Metadata {
                 self.set_fencing(node, broker_epoch, fencing)?
             }
             Command::Change(id, change) => self.change_partition(id, change)?,
-            Command::ChangeOwnership { url, change } => self.change_ownership(url, change)?,
+            Command::ChangeOwnership { url, change } => {
+                self.change_ownership(url, change)?;
+                if let OwnershipChange::KeepPointsFrom(floor) = change {
+                    self.forget_points_before(floor);
+                }
+            }
             Command::ChangeRemoteLog { partition, leader_epoch, change } => {
                 self.change_remote_log(partition, leader_epoch, *change)?
+            }
+            Command::RestoreTopic(topic) => self.restore_topic(*topic)?,
+            Command::FinishSeed { partition, leader_epoch } => {
+                self.change_partition_by(partition, |it, _| it.finish_seed(leader_epoch))?
+            }
+            Command::Purge(topics) => self.begin_purge(&topics)?,
+            Command::FinishPurge(topics) => {
+                topics.iter().for_each(|topic| _ = self.restorable.remove(topic))
             }
             Command::SetUser { name, before, after, decoy_key } => {
                 access::set_user(&mut self.access, name, &before, after, decoy_key)?
@@ -66,11 +80,6 @@ impl Metadata {
             Command::OfTheNextVersion => {}
         }
         Ok(CommandOutcome::Done)
-    }
-
-    fn placer(&self) -> ReplicaPlacer<'_> {
-        let max_partitions = self.defaults.max_partitions;
-        ReplicaPlacer { nodes: &self.nodes, loads: self.topics.loads(), max_partitions }
     }
 
     fn create_topic(
@@ -147,7 +156,8 @@ impl Metadata {
         if self.deleted.contains_key(&id) {
             return Ok(());
         }
-        self.topics.remove(id).ok_or(Refusal::Unknown)?;
+        let topic = self.topics.remove(id).ok_or(Refusal::Unknown)?;
+        self.note_restorable(&topic);
         // Any node may have directories: a reassignment may have left some that are not deleted
         // yet.
         self.deleted.insert(id, self.nodes.registered().map(|(node, _)| node).collect());
@@ -241,9 +251,17 @@ impl Metadata {
         id: PartitionId,
         change: PartitionChange,
     ) -> Result<(), Refusal> {
+        self.change_partition_by(id, |partition, rules| partition.change(change, rules))
+    }
+
+    fn change_partition_by(
+        &mut self,
+        id: PartitionId,
+        change: impl FnOnce(&mut Partition, &PartitionRules<'_>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
         let (topic, partition) = self.partition(id).ok_or(Refusal::Unknown)?;
         let (rules, mut partition) = (self.rules_for(topic), partition.clone());
-        partition.change(change, &rules)?;
+        change(&mut partition, &rules)?;
         partition.reconcile(&rules);
         self.replace_partition(id, partition);
         Ok(())

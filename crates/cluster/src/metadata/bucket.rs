@@ -1,6 +1,8 @@
 //! The cluster's bucket, and which topics have their history there.
 
-use chiplog_bucket::{Ownership, OwnershipChange, RemoteLogChange};
+use std::time::Duration;
+
+use chiplog_bucket::{Contents, Ownership, OwnershipChange, RemoteLogChange};
 use chiplog_log::internal::{Id, LeaderEpoch};
 
 use super::defaults::POLICY;
@@ -22,7 +24,7 @@ impl Metadata {
     /// Whether topics are tiered by default. That begins once every node names the bucket and the
     /// cluster has claimed it. It does not end while any partition has history there.
     pub fn uses_bucket(&self) -> bool {
-        self.bucket.as_ref().is_some_and(|Bucket { url, ownership }| {
+        self.bucket.as_ref().is_some_and(|Bucket { url, ownership, .. }| {
             ownership.verified() > 0 && (self.has_history() || self.all_nodes_name(url))
         })
     }
@@ -43,6 +45,30 @@ impl Metadata {
         claimed.map(|bucket| bucket.ownership).unwrap_or_default()
     }
 
+    /// How far back restore points reach. `None` if the cluster makes none.
+    pub fn restore_window(&self) -> Option<Duration> {
+        let makes_points = self.uses_bucket() && self.bucket.as_ref().is_some_and(|it| !it.is_drill);
+        self.floors().filter_map(|floors| floors.restore_window).max().filter(|_| makes_points)
+    }
+
+    /// Whether the cluster rehearses a restore from the prefix at `url`, and so must only read it.
+    pub fn is_drill_on(&self, url: &str) -> bool {
+        self.bucket.as_ref().is_some_and(|bucket| bucket.is_drill && bucket.url == url)
+    }
+
+    /// How much restore points have of a topic with these configs of its `own`.
+    pub fn contents_of(&self, own: &Configs) -> Contents {
+        if !self.is_tiered(own) {
+            Contents::Nothing
+        } else if is_set_to(own, COPY_DISABLED, true) {
+            Contents::History
+        } else if self.compacts(own) {
+            Contents::Compacted
+        } else {
+            Contents::All
+        }
+    }
+
     /// Whether a topic with these configs of its `own` has tiering turned on.
     pub fn is_tiered(&self, own: &Configs) -> bool {
         !is_set_to(own, TIERED, false) && self.uses_bucket()
@@ -50,7 +76,7 @@ impl Metadata {
 
     /// Whether the leaders of such a topic upload. A compacted topic stays whole on the disk.
     pub fn uploads(&self, own: &Configs) -> bool {
-        self.is_tiered(own) && !is_set_to(own, COPY_DISABLED, true) && !self.compacts(own)
+        self.contents_of(own) == Contents::All
     }
 
     fn compacts(&self, own: &Configs) -> bool {
@@ -64,12 +90,12 @@ impl Metadata {
         change: OwnershipChange,
     ) -> Result<(), Refusal> {
         let is_ours = self.bucket.as_ref().is_some_and(|bucket| bucket.url == url);
-        if !is_ours && (self.has_history() || !self.all_nodes_name(&url)) {
+        if self.is_drill_on(&url) || !is_ours && (self.has_history() || !self.all_nodes_name(&url)) {
             return Err(Refusal::Stale);
         }
         let mut ownership = self.ownership_of(&url);
         ownership.apply(change).or(Err(Refusal::Stale))?;
-        self.bucket = Some(Bucket { url, ownership });
+        self.bucket = Some(Bucket { url, ownership, is_drill: false });
         Ok(())
     }
 
@@ -86,6 +112,7 @@ impl Metadata {
         remote.apply(change, LeaderEpoch(leader_epoch), &ownership).or(Err(Refusal::Stale))?;
         let begins_history = remote.head().is_some() && !partition.has_history();
         if leader_epoch != partition.leader_epoch
+            || partition.seed.is_some()
             || (begins_history && !self.uploads(&topic.configs))
         {
             return Err(Refusal::Stale);

@@ -210,6 +210,16 @@ impl Partition {
     }
 }
 
+/// A restored partition.
+impl Partition {
+    /// The replicas take their roles in a new leader epoch.
+    pub(super) fn finish_seed(&mut self, leader_epoch: i32) -> Result<(), Refusal> {
+        self.seed.take_if(|_| leader_epoch == self.leader_epoch).ok_or(Refusal::Stale)?;
+        self.leader_epoch += 1;
+        Ok(())
+    }
+}
+
 /// Reassignment.
 impl Partition {
     /// The `incumbent` stays a replica until it has handed over, even if only an earlier,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use chiplog_bucket::{OwnershipChange, RemoteLogChange};
+use chiplog_bucket::{OwnershipChange, PointId, RemoteLogChange};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{self, User};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BrokerEpoch, ConfigOwner, Configs, Fencing, Layout, NodeId, PartitionChange, PartitionId,
-    Refusal, Registration, Restore,
+    Refusal, Registration, Restore, Seed,
 };
 
 /// The newest version of commands that this build applies. Each node registers its version, and a
@@ -70,6 +70,14 @@ pub enum Command {
     ChangeOwnership { url: String, change: OwnershipChange },
     /// Changes a partition's history in the bucket, or its log start offset.
     ChangeRemoteLog { partition: PartitionId, leader_epoch: i32, change: Box<RemoteLogChange> },
+    /// Adds a topic that has the records of a restore point.
+    RestoreTopic(Box<TopicRestore>),
+    /// Records that the leader of a restored partition has made its log.
+    FinishSeed { partition: PartitionId, leader_epoch: i32 },
+    /// Begins to take these deleted topics out of the bucket.
+    Purge(BTreeSet<Id>),
+    /// Records that the bucket has nothing of them.
+    FinishPurge(BTreeSet<Id>),
     /// Replaces a user's credentials, if they still equal `before`. A user without credentials does
     /// not exist.
     SetUser { name: String, before: User, after: User, decoy_key: [u8; 16] },
@@ -85,6 +93,20 @@ pub enum Command {
     /// Stands in for a command that a later release adds.
     #[cfg(test)]
     OfTheNextVersion,
+}
+
+/// A topic that is to be restored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "fields as in `Topic` and `Partition`")]
+pub struct TopicRestore {
+    pub name: String,
+    pub id: Id,
+    pub configs: Configs,
+    pub source: PointId,
+    pub ancestors: Vec<Id>,
+    pub replicas: usize,
+    /// For each partition, with its leader epoch at that point.
+    pub seeds: Vec<(Seed, i32)>,
 }
 
 impl Command {
@@ -111,6 +133,8 @@ impl Command {
                 format!("adding partitions to the topic with id {id}")
             }
             Self::DeleteTopic(id) => format!("deleting the topic with id {id}"),
+            Self::RestoreTopic(topic) => format!("restoring the topic {:?}", topic.name),
+            Self::Purge(topics) => format!("purging the topics with the ids {topics:?}"),
             Self::AddNode { node, .. } => format!("adding node {node}"),
             Self::RemoveNode(node) => format!("removing node {node}"),
             Self::SetUser { name, .. } => format!("changing the user {name:?}"),

@@ -10,6 +10,7 @@
 //! `#[serde(rename)]` keeps the stored one.
 
 mod access;
+mod alone;
 mod apply;
 mod bucket;
 mod change;
@@ -26,6 +27,7 @@ mod partition;
 mod placement;
 mod record;
 mod refusal;
+mod restore;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -37,19 +39,19 @@ use std::collections::BTreeMap;
 pub use self::bucket::{COPY_DISABLED, DELETE_ON_DISABLE, TIERED, is_set_to};
 pub use self::change::PartitionChange;
 pub(crate) use self::command::CommandOutcomes;
-pub use self::command::{Command, CommandOutcome, VERSION};
+pub use self::command::{Command, CommandOutcome, TopicRestore, VERSION};
 pub use self::defaults::{Defaults, Floors, RETENTION};
 pub use self::dynamic::{ConfigOwner, DynamicConfigs};
 pub use self::ids::{BrokerEpoch, NodeId, PartitionId};
 pub use self::nodes::{Endpoint, Endpoints, Fencing, Node, Nodes, Registration};
 pub use self::origin::{Origin, Restore};
 pub use self::outline::{LogReach, Outline};
-pub use self::partition::{Partition, Reassignment};
+pub use self::partition::{Partition, Reassignment, Seed};
 pub use self::placement::{Layout, MAX_PARTITIONS};
 pub(crate) use self::record::Record;
 pub use self::refusal::Refusal;
 pub use self::state::{Bucket, Metadata};
-pub use self::topic::Topic;
+pub use self::topic::{DeletedTopic, Restored, Topic};
 pub use self::topics::{TopicChange, Topics};
 
 /// Configs, by name.

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use chiplog_bucket::RemoteLog;
+use chiplog_bucket::{PartitionCopy, RemoteLog};
+use chiplog_log::internal::ProducerId;
 use serde::{Deserialize, Serialize};
 
 use super::{LogReach, NodeId, Nodes, Outline};
@@ -78,10 +79,25 @@ pub struct Partition {
     /// Its history in the bucket, and its log start offset. A cluster without a bucket has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<Box<RemoteLog>>,
+    /// Set from a topic's restore until its leader has made its log. No replica has a role meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<Box<Seed>>,
+    /// The records before this offset were restored from another topic.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub inherited: u64,
 }
 
-fn is_zero(count: &usize) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
+}
+
+/// What a restored partition's log is made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seed {
+    /// Its records.
+    pub copy: PartitionCopy,
+    /// The producers whose open transactions commit. All others are aborted.
+    pub commits: Vec<ProducerId>,
 }
 
 /// The replicas of a partition before and after a reassignment.

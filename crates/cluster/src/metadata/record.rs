@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::topic::TopicDurability;
 use super::{
-    Bucket, ConfigOwner, Configs, Defaults, Metadata, Node, NodeId, Partition, PartitionId,
+    Bucket, ConfigOwner, Configs, Defaults, DeletedTopic, Metadata, Node, NodeId, Partition, PartitionId,
     Restore, Topic, TopicChange,
 };
 
@@ -39,6 +39,7 @@ pub(crate) enum Record {
     Partitions(Id, Vec<(u32, Partition)>),
     /// The nodes that may still have the directories of a deleted topic.
     Deleted(Id, Option<BTreeSet<NodeId>>),
+    Restorable(Id, Option<Box<DeletedTopic>>),
     User(String, Option<User>),
     DecoyKey(Option<[u8; 16]>),
     Acl {
@@ -46,8 +47,21 @@ pub(crate) enum Record {
         exists: bool,
     },
     Restore(Option<Restore>),
-    Bucket(Option<Bucket>),
+    Bucket(Option<Box<Bucket>>),
     NextProducerId(i64),
+}
+
+impl Record {
+    /// The topic that it describes.
+    pub fn topic(&self) -> Option<Id> {
+        match *self {
+            Self::Topic(id, _)
+            | Self::TopicConfigs { id, .. }
+            | Self::Partitions(id, _)
+            | Self::Restorable(id, _) => Some(id),
+            _ => None,
+        }
+    }
 }
 
 impl Metadata {
@@ -64,6 +78,7 @@ impl Metadata {
             dynamic,
             topics,
             deleted,
+            restorable,
             access,
             restore,
             bucket,
@@ -85,7 +100,7 @@ impl Metadata {
                 .map(Record::AllBrokersConfigs),
             changed(&access.decoy_key, &before.access.decoy_key).map(Record::DecoyKey),
             changed(restore, &before.restore).map(Record::Restore),
-            changed(bucket, &before.bucket).map(Record::Bucket),
+            changed(bucket, &before.bucket).map(|bucket| Record::Bucket(bucket.map(Box::new))),
             changed(next_producer_id, &before.next_producer_id).map(Record::NextProducerId),
         ];
         let mut records = Vec::from_iter(whole.into_iter().flatten());
@@ -97,6 +112,12 @@ impl Metadata {
                 Record::Deleted(id, Some(nodes.clone()))
             }
             DiffItem::Remove(&id, _) => Record::Deleted(id, None),
+        }));
+        records.extend(before.restorable.diff(restorable).map(|difference| match difference {
+            DiffItem::Add(&id, topic) | DiffItem::Update { new: (&id, topic), .. } => {
+                Record::Restorable(id, Some(topic.clone().into()))
+            }
+            DiffItem::Remove(&id, _) => Record::Restorable(id, None),
         }));
         if !Arc::ptr_eq(dynamic, &before.dynamic) {
             let old = &before.dynamic;
@@ -149,6 +170,8 @@ impl Metadata {
             }
             Record::Deleted(id, Some(nodes)) => _ = self.deleted.insert(id, nodes),
             Record::Deleted(id, None) => _ = self.deleted.remove(&id),
+            Record::Restorable(id, Some(topic)) => _ = self.restorable.insert(id, *topic),
+            Record::Restorable(id, None) => _ = self.restorable.remove(&id),
             Record::User(name, Some(user)) => {
                 _ = Arc::make_mut(&mut self.access).users.insert(name, user)
             }
@@ -157,14 +180,15 @@ impl Metadata {
             Record::Acl { acl, exists: true } => Arc::make_mut(&mut self.access).acls.insert(acl),
             Record::Acl { acl, exists: false } => Arc::make_mut(&mut self.access).acls.remove(&acl),
             Record::Restore(restore) => self.restore = restore,
-            Record::Bucket(bucket) => self.bucket = bucket,
+            Record::Bucket(bucket) => self.bucket = bucket.map(|bucket| *bucket),
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
     }
 }
 
 fn topic_records(change: TopicChange<'_>) -> [Option<Record>; 2] {
-    let TopicChange { id, before: Some(before), after: Some(after) } = change else {
+    let both = change.before.zip(change.after).filter(|(old, new)| old.restored == new.restored);
+    let (id, Some((before, after))) = (change.id, both) else {
         return [Some(Record::Topic(change.id, change.after.cloned())), None];
     };
     let has_new_configs = (&before.configs, before.weakest) != (&after.configs, after.weakest);

@@ -26,6 +26,8 @@ pub enum Refusal {
     Assignment(String),
     #[error("{0}")]
     Config(String),
+    #[error("{0}")]
+    Bucket(String),
     #[error("the metadata changed while the request was in progress; try again")]
     Stale,
     #[error("the cluster has no node {0}")]

@@ -13,17 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::defaults::{MIN_ISR, UNCLEAN};
 use super::migration::VERSION_2;
 use super::partition::PartitionRules;
+use super::placement::ReplicaPlacer;
 use super::{
-    Configs, Defaults, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
+    Configs, Defaults, DeletedTopic, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
     Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
-
-/// A restored cluster skips this many leader epochs. Its clients may have seen later epochs than
-/// the backup has, and would ignore a leader with an earlier one.
-const LEADER_EPOCH_MARGIN: i32 = 10_000;
-/// A restored cluster skips this many producer ids, which may have been given out after the backup.
-const PRODUCER_ID_MARGIN: i64 = 1 << 32;
 
 /// The prefix that the cluster has claimed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +27,9 @@ pub struct Bucket {
     pub url: String,
     /// The cluster's claims.
     pub ownership: Ownership,
+    /// Whether the cluster only rehearses a restore. It then never writes to the prefix.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_drill: bool,
 }
 
 /// The cluster's metadata. A copy shares its topics with the original.
@@ -54,11 +52,14 @@ pub struct Metadata {
     pub topics: Topics,
     /// Deleted topics, each with the nodes that may still have its directories.
     pub deleted: OrdMap<Id, BTreeSet<NodeId>>,
+    /// Deleted topics that the bucket may still have.
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    pub restorable: OrdMap<Id, DeletedTopic>,
     /// The users and the ACLs.
     pub access: Arc<Access>,
     /// Set if the cluster began with data from Kafka or from a backup.
     pub origin: Option<Origin>,
-    /// Set if the cluster began with data from a backup.
+    /// Set if the cluster began with data from a backup or from a restore point.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
     /// Set once the cluster has begun to claim a prefix.
@@ -83,29 +84,6 @@ impl Metadata {
     /// Adds a topic whose partitions are already placed.
     pub fn add(&mut self, name: String, id: Id, configs: Configs, partitions: Vec<Partition>) {
         self.topics.insert(Arc::new(Topic::new(name, id, configs, partitions)));
-    }
-
-    /// The metadata with which a backup of `node` starts, as a cluster of one.
-    pub fn for_backup(&self, node: NodeId) -> Self {
-        // With the node's own defaults, the restored broker could delete what the cluster keeps.
-        let own = self.nodes.0.get(&node).and_then(|node| node.defaults.as_ref());
-        let own = own.filter(|_| self.has_fixed_defaults).unwrap_or(&self.defaults);
-        let mut configs = self.defaults.deletion_configs_unlike(own);
-        configs.extend(self.configs.clone());
-        let mut alone = Self::of_one(node, configs, self.next_producer_id + PRODUCER_ID_MARGIN);
-        (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
-        alone.dynamic = self.dynamic.clone();
-        Arc::make_mut(&mut alone.dynamic).retain_nodes(|other| other == node);
-        for topic in self.topics.values() {
-            let partitions = topic.partitions.iter().map(|old| {
-                let leader_epoch = old.leader_epoch.saturating_add(LEADER_EPOCH_MARGIN);
-                let factor = old.replication_factor().max(old.original_factor);
-                let new = Partition::alone(node, leader_epoch, factor);
-                Partition { was_replicated: old.was_replicated, ..new }
-            });
-            alone.add(topic.name.clone(), topic.id, topic.configs.clone(), partitions.collect());
-        }
-        alone
     }
 
     /// Every partition, with its id and its topic.
@@ -186,6 +164,11 @@ impl Metadata {
     /// Whether commands are applied by the rules of version 2. See `migration.rs`.
     pub(super) fn is_migrated(&self) -> bool {
         self.version >= VERSION_2
+    }
+
+    pub(super) fn placer(&self) -> ReplicaPlacer<'_> {
+        let max_partitions = self.defaults.max_partitions;
+        ReplicaPlacer { nodes: &self.nodes, loads: self.topics.loads(), max_partitions }
     }
 
     pub(super) fn rules_for(&self, topic: &Topic) -> PartitionRules<'_> {

@@ -1,5 +1,6 @@
 //! One topic: its name, its configs and its partitions.
 
+use chiplog_bucket::PointId;
 use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,32 @@ pub struct Topic {
     /// The weakest durability that it has ever had. A node may crash before it learns of a stronger
     /// durability.
     pub(super) weakest: TopicDurability,
+    /// Set if it began as another topic was at a restore point.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Box<Restored>>,
+}
+
+/// Where a restored topic comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restored {
+    /// The topics whose objects it may share. The last is the one that it was restored from.
+    pub ancestors: Vec<Id>,
+    /// Its records may be older than `retention.ms`. So none is deleted for its age until the restore
+    /// points up to this one have left the window, or `retention.ms` is changed.
+    pub waits_for: Option<PointId>,
+}
+
+/// A deleted topic that the bucket may still have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletedTopic {
+    /// Its name.
+    pub name: String,
+    /// The newest restore point when it was deleted. The next one may have it too.
+    pub last_point: Option<PointId>,
+    /// As in [`Restored`].
+    pub ancestors: Vec<Id>,
+    /// Whether it is being taken out of the bucket.
+    pub is_purging: bool,
 }
 
 /// Ordered from the weakest to the strongest.
@@ -44,7 +71,22 @@ impl TopicDurability {
 impl Topic {
     pub(super) fn new(name: String, id: Id, configs: Configs, partitions: Vec<Partition>) -> Self {
         let partitions = partitions.into_iter().collect();
-        Self { name, id, weakest: TopicDurability::of(&configs), configs, partitions }
+        let weakest = TopicDurability::of(&configs);
+        Self { name, id, weakest, configs, partitions, restored: None }
+    }
+
+    /// The topics whose objects it may share.
+    pub fn ancestors(&self) -> &[Id] {
+        self.restored.as_ref().map_or(&[], |restored| &restored.ancestors)
+    }
+
+    /// Whether deletion by age waits, because it was restored lately.
+    pub fn keeps_old_records(&self) -> bool {
+        self.restored.as_ref().is_some_and(|restored| restored.waits_for.is_some())
+    }
+
+    pub(super) fn resume_deletion(&mut self) {
+        self.restored.iter_mut().for_each(|restored| restored.waits_for = None);
     }
 
     /// Whether the bucket has spans of any of its partitions.
@@ -54,6 +96,9 @@ impl Topic {
 
     pub(super) fn set_configs(&mut self, configs: Configs) {
         self.weakest = self.weakest.min(TopicDurability::of(&configs));
+        if configs.get("retention.ms") != self.configs.get("retention.ms") {
+            self.resume_deletion();
+        }
         self.configs = configs;
     }
 

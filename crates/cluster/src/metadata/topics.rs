@@ -101,7 +101,7 @@ impl Topics {
         self.by_id.insert(topic.id, topic);
     }
 
-    pub(super) fn remove(&mut self, id: Id) -> Option<Arc<Topic>> {
+    pub(crate) fn remove(&mut self, id: Id) -> Option<Arc<Topic>> {
         let topic = self.by_id.remove(&id)?;
         topic.partitions.iter().for_each(|partition| self.loads.count(partition, -1));
         self.names.remove(&(shown(&topic.name), id));

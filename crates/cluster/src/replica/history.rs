@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 
 use super::{FollowerPosition, LogRelation, Replica, Tip};
 use crate::sabotage::{SafetyRule, is_broken};
+use crate::{Partition, Seed};
 
 /// It learns of a span before the log may delete its own copy. So a reader that has missed an offset
 /// in the log finds it here, however old the reader's metadata is.
@@ -21,13 +22,13 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn follow(&self, recorded: &Option<Box<RemoteLog>>, log: &PartitionLog) {
+    pub fn follow(&self, partition: &Partition, log: &PartitionLog) {
         let mut known = self.recorded.write();
-        known.clone_from(recorded);
+        known.clone_from(&partition.remote);
         let end = known.as_ref().and_then(|remote| remote.head()).map(|head| head.end());
         log.limit_uploaded(end.unwrap_or_default());
         let is_ahead = |end| [Offset(0), end].contains(&log.ends().end) && is_blank(log);
-        self.is_ahead_of_log.store(end.is_some_and(is_ahead), Relaxed);
+        self.is_ahead_of_log.store(partition.seed.is_some() || end.is_some_and(is_ahead), Relaxed);
     }
 }
 
@@ -52,7 +53,7 @@ pub(super) fn relation_by_history(
 }
 
 /// Whether `log` has never had a record, or was interrupted when it skipped to a later offset.
-pub(super) fn is_blank(log: &PartitionLog) -> bool {
+pub(crate) fn is_blank(log: &PartitionLog) -> bool {
     log.ends().start == Offset(0) && log.size() == 0
 }
 
@@ -83,9 +84,22 @@ impl Replica {
     }
 
     /// Whether the partition has a history, and this log is empty. As the leader, it must then serve
-    /// nobody until it has [begun after the history](Self::begin_after_history).
+    /// nobody until it has [begun after the history](Self::begin_after_history). The same holds
+    /// while the partition has a [seed](Self::seed).
     pub fn lacks_history(&self) -> bool {
         self.history.is_ahead_of_log.load(Relaxed)
+    }
+
+    /// What the leader of a restored partition has yet to make its log from.
+    pub fn seed(&self) -> Option<Box<Seed>> {
+        self.state.lock().partition.seed.clone()
+    }
+
+    /// Runs `work` if the partition still has its seed in this leader epoch. The replica takes no role
+    /// until that returns.
+    pub fn while_seeded<T>(&self, leader_epoch: i32, work: impl FnOnce() -> T) -> Option<T> {
+        let state = self.state.lock();
+        (state.partition.leader_epoch == leader_epoch && state.partition.seed.is_some()).then(work)
     }
 
     /// For a follower that could not get the history's producers. It then copies the leader's whole
@@ -104,7 +118,7 @@ impl Replica {
         let state = self.state.lock();
         if state.partition.leader_epoch == leader_epoch && is_blank(&self.log) {
             self.log.continue_from(end, producers)?;
-            self.history.follow(&state.partition.remote, &self.log);
+            self.history.follow(&state.partition, &self.log);
             self.log.stir();
         }
         Ok(())

@@ -23,6 +23,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::follower::Follower;
 pub use self::follower::Received;
+pub(crate) use self::history::is_blank;
 use self::history::{History, relation_by_history};
 pub use self::leader::Tolerance;
 use self::leader::{Leader, compare_logs};
@@ -157,7 +158,7 @@ impl Replica {
             return Ok(());
         };
         let before = std::mem::replace(&mut state.partition, partition.clone());
-        self.history.follow(&partition.remote, &self.log);
+        self.history.follow(partition, &self.log);
         state.min_isr = metadata.min_isr(topic, partition);
         if self.log.ends().end == Offset(0) {
             state.empty_in = Some(partition.leader_epoch);
@@ -195,12 +196,13 @@ impl Replica {
         let needed_fresh_copy = matches!(role, Role::Follower(f) if f.needs_fresh_copy);
         let mut markers = self.markers.lock();
         (*leading_epoch, *markers, *role) = (None, SeenMarkers::new(None), Role::Idle);
-        if partition.leader != Some(self.me) {
+        let leader = partition.leader.filter(|_| partition.seed.is_none());
+        if leader != Some(self.me) {
             self.log.follow();
         }
         // Another replica may be about to be copied from this one.
         self.log.limit_compaction(Offset(0));
-        *role = match partition.leader {
+        *role = match leader {
             None => Role::Idle,
             Some(leader) if leader != self.me => {
                 let is_copying = partition.copying.contains(&self.me);

@@ -90,6 +90,7 @@ impl Coordinator {
         now: Timestamp,
         call: impl FnOnce(&mut Transactions, &mut Effects<'_>) -> T,
     ) -> Option<(T, Wait)> {
+        let _pass = broker.gate.try_read().ok()?;
         let (kept, log) = (self.loaded.take(), broker.leader_of(STATES)?.log());
         let epoch = broker.metadata().partition(STATES)?.1.leader_epoch;
         let mut effects = Effects::new(&CONFIG, &NoTopics, (now, now), Uuid::nil());
@@ -117,6 +118,9 @@ impl Coordinator {
             if let Some(Ok(())) = wait.outcome() {
                 broker.host.send(stamp.node, Message::Marked(stamp.broker_epoch, stamp.number));
             }
+        }
+        if broker.gate.try_read().is_err() {
+            return;
         }
         let now = world.clock();
         let ticked = self.call(broker, now, |shard, effects| {

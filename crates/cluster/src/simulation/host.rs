@@ -79,7 +79,7 @@ struct Connections {
 }
 
 /// A message that is lost leaves its caller waiting.
-fn await_reply<T: Send + 'static>(
+pub fn await_reply<T: Send + 'static>(
     reply: oneshot::Receiver<io::Result<T>>,
     patience: Duration,
 ) -> PendingCall<'static, T> {

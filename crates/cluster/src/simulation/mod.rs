@@ -1,5 +1,5 @@
 //! A seeded cluster in virtual time. The members with their openraft, the metadata, the controller,
-//! the replicas, the logs, the uploads and the transaction coordinator are the real ones. Disks, clocks, the
+//! the replicas, the logs, the uploads, the restore points and the transaction coordinator are the real ones. Disks, clocks, the
 //! network, the bucket and the broker's loops around those parts are simulated.
 //!
 //! `CHIPLOG_CLUSTERS=2000` runs more seeds, and `CHIPLOG_SEED` one.
@@ -10,7 +10,9 @@ mod history;
 mod host;
 mod network;
 mod node;
+mod points;
 mod process;
+mod restores;
 mod scale;
 mod scenarios;
 mod tiering;
@@ -42,7 +44,7 @@ fn run(setup: Setup) -> (World, Result<(), Flaw>) {
 fn no_acknowledged_record_is_lost_and_writes_resume() {
     let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
     let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(24));
-    let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 5]>::default());
+    let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 7]>::default());
     let work = || {
         let seeds =
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|s| *s < seeds.end);
@@ -58,16 +60,16 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
         let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let [records, transactions, faults, changes, evicted] = totals.map(AtomicU64::into_inner);
+    let [records, transactions, faults, changes, evicted, whole, partial] = totals.map(AtomicU64::into_inner);
     println!(
-        "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions, {evicted} records left to the bucket"
+        "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions, {evicted} records left to the bucket, {whole} whole and {partial} partial points restored"
     );
     assert_eq!(failed, [0u64; 0], "these seeds failed");
     assert!(
         records > 0
             && transactions > 0
             && faults > 0
-            && (evicted > 0 || seeds.end - seeds.start < 8)
+            && (evicted > 0 && whole > 0 || seeds.end - seeds.start < 8)
     );
 }
 
@@ -84,7 +86,7 @@ fn a_seed_always_runs_the_same_way() {
 /// cluster that is merely stuck. `caches` applies to all seeds.
 fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
     BROKEN.set(rules);
-    let has_bucket = rules.contains(&SafetyRule::EvictOnlyUploaded);
+    let has_bucket = matches!(rules, [SafetyRule::EvictOnlyUploaded | SafetyRule::HoldTransactionsForPoints | SafetyRule::NoteOffsetsBeforeData]);
     let setup = |seed| Setup { caches, has_bucket, ..Setup::with(seed, faults) };
     let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
     println!("breaking {rules:?} first does harm with seed {seed:?}");
@@ -114,4 +116,6 @@ broken! {
     it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut];
     it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign];
     it_notices_an_eviction_before_the_upload: EvictOnlyUploaded, false, [Wipe, Crash];
+    it_notices_a_restore_point_that_holds_no_transaction: HoldTransactionsForPoints, false, [Reassign];
+    it_notices_a_restore_point_with_offsets_beyond_their_data: NoteOffsetsBeforeData, false, [Reassign];
 }

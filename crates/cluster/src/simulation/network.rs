@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::coordinator::Marking;
 use crate::peers::{Answer, Hello};
+use crate::points::{PointReply, PointRequest};
 use crate::rpc::ControlRequest;
 use crate::{BrokerEpoch, NodeId};
 
@@ -28,6 +29,8 @@ pub enum Message {
         request: ControlRequest,
         caller: Option<Caller<Answer>>,
     },
+    /// Nobody waits for the answer to a copy of this either.
+    Point(PointRequest, Option<Caller<PointReply>>),
     Probe(Caller<Hello>),
     /// Hands an answer to the task that waits for it.
     Reply(Box<dyn FnOnce() + Send>),
@@ -48,6 +51,7 @@ impl Message {
             Self::Call { cluster, request, .. } => {
                 Self::Call { cluster: cluster.clone(), request: request.clone(), caller: None }
             }
+            Self::Point(request, _) => Self::Point(request.clone(), None),
             _ => return None,
         })
     }

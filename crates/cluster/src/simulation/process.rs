@@ -24,6 +24,7 @@ use super::world::{STEP, TIMING, World, steps};
 use super::writer::Writer;
 use crate::member::MemberParts;
 use crate::metadata::Topics;
+use crate::points::TransactionGate;
 use crate::replica::{Delivery, FollowerPosition, LogRelation, Received, Rounds, Tolerance};
 use crate::{
     Applied, BrokerEpoch, ClusterMember, Command, Error, MemberOptions, Metadata, NodeId,
@@ -67,8 +68,9 @@ pub struct Broker {
     /// As far as the replicas have followed it. Empty until the member has registered.
     pub applied: Applied,
     pub replicas: BTreeMap<PartitionId, Arc<Replica>>,
-    holds_lease: bool,
-    store: BrokerStore,
+    pub holds_lease: bool,
+    pub store: BrokerStore,
+    pub gate: TransactionGate,
 }
 
 /// How far a controlled shutdown has come.
@@ -166,6 +168,7 @@ impl Process {
                 replicas,
                 holds_lease: false,
                 store,
+                gate: TransactionGate::default(),
             },
             coordinator: Coordinator::default(),
             writer: Writer::default(),
@@ -363,6 +366,11 @@ impl Process {
                     caller.map(|caller| host.send(from, Message::reply(caller, answer)))
                 });
             }
+            Message::Point(request, caller) => {
+                if let Some(tiering) = &self.tiering {
+                    tiering.points.answer(from, request, caller)
+                }
+            }
             Message::Probe(caller) => {
                 host.send(from, Message::reply(caller, Ok(broker.member.peers().hello())))
             }
@@ -495,7 +503,7 @@ impl Process {
     }
 }
 
-fn config(metadata: &Metadata, topic: &Topic, caches: bool) -> LogConfig {
+pub fn config(metadata: &Metadata, topic: &Topic, caches: bool) -> LogConfig {
     let mut config = LogConfig::default();
     let fixed = [
         ("durability", if caches { "cached" } else { "synced" }),

@@ -13,6 +13,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::host::Simulated;
+use super::points::RestorePoints;
 use super::process::Broker;
 use super::world::World;
 use crate::host::Host;
@@ -20,10 +21,11 @@ use crate::tiering::{ClusterRegistry, Coverage, HistoryWriter};
 use crate::{PartitionId, Replica};
 
 pub const URL: &str = "s3://logs";
-const SIZES: Sizes = Sizes { block: 400, span: 1200, page: 3 };
-const RESTORE_WINDOW: Duration = Duration::from_secs(5);
+pub const SIZES: Sizes = Sizes { block: 400, span: 1200, page: 3 };
+const RESTORE_WINDOW: Duration = Duration::from_secs(10);
 
 pub struct Tiering {
+    pub points: RestorePoints,
     catalog: Arc<Catalog>,
     registry: ClusterRegistry,
     coverage: Coverage,
@@ -44,7 +46,8 @@ impl Tiering {
         let registry = ClusterRegistry { url: URL.into(), member: broker.member.clone() };
         let (catalog, coverage) = (catalog_of(store), Coverage::new(&registry));
         let (is_owner, upkeep, busy) = Default::default();
-        Self { catalog, registry, coverage, is_owner, upkeep, busy, runtime }
+        let points = RestorePoints::new(broker, &registry, &catalog, &runtime);
+        Self { points, catalog, registry, coverage, is_owner, upkeep, busy, runtime }
     }
 
     pub fn work(&mut self, broker: &Broker, world: &mut World) {
@@ -52,13 +55,15 @@ impl Tiering {
         let find = |id| broker.replicas.get(&id).zip(Some(metadata.partition(id)?.1.remote_log()));
         let all = Vec::from_iter(broker.replicas.keys().copied());
         self.is_owner |= self.coverage.follow(&metadata.ownership_of(URL), all, find);
+        self.points.work(broker, self.is_owner, world);
         self.busy.retain(|_, work| !work.is_finished());
         if self.upkeep.as_ref().is_none_or(JoinHandle::is_finished) && world.once_in(40) {
             self.claim_or_sweep(broker, world);
         }
         for (&id, replica) in broker.replicas.iter().filter(|_| self.is_owner) {
             let Some((topic, placed)) = metadata.partition(id) else { continue };
-            let is_led = placed.leader == Some(broker.id) && metadata.uploads(&topic.configs);
+            let has_work = metadata.uploads(&topic.configs) || placed.seed.is_some();
+            let is_led = placed.leader == Some(broker.id) && has_work;
             if !is_led || !world.once_in(20) {
                 continue;
             }
@@ -68,7 +73,14 @@ impl Tiering {
             let epoch = LeaderEpoch(placed.leader_epoch);
             let (mut writer, registry) =
                 (HistoryWriter::new(shared, replica.clone(), epoch), self.registry.clone());
-            let upload = async move { while let Ok(true) = writer.step(&registry).await {} };
+            // A broker gives a restored partition to another writer once it has its log.
+            let replica = replica.clone();
+            let is_seeded = replica.seed().is_some();
+            let upload = async move {
+                while let Ok(true) = writer.step(&registry).await
+                    && replica.seed().is_some() == is_seeded
+                {}
+            };
             self.busy.entry((id, epoch.0)).or_insert_with(|| self.runtime.spawn(upload));
         }
     }
@@ -94,7 +106,7 @@ impl Tiering {
         if self.is_owner && is_first && world.once_in(4) {
             let now = world.clock();
             self.upkeep = Some(self.runtime.spawn(async move {
-                let sweeper = Sweeper { catalog: &catalog, claims: &claims, delay: RESTORE_WINDOW };
+                let sweeper = Sweeper { catalog: &catalog, claims: &claims, window: RESTORE_WINDOW };
                 let _ = sweeper.sweep(&registry, now).await;
             }));
         } else if !self.is_owner || self.coverage.wants_claim() {

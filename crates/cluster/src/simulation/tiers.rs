@@ -1,6 +1,6 @@
 //! Putting a replica's two tiers together again, so that it can be checked like any other.
 
-use chiplog_bucket::RemoteReader;
+use chiplog_bucket::{PartitionKey, RemoteLog, RemoteReader};
 use chiplog_bucket::faulty::FaultyStore;
 use chiplog_log::internal::simulation::{self, Machine};
 use chiplog_log::internal::{Fetch, PartitionLog, Patience, SnapshotEntry};
@@ -9,18 +9,19 @@ use chiplog_record::Batches;
 
 use super::history::Flaw;
 use super::tiering::catalog_of;
-use crate::Replica;
 
-/// A log with the history, and then with what only `replica` has. It fails unless the replica knows
+/// A log with the history, and then with what only the `local` log has. It fails unless that log knows
 /// of producers and transactions what a log does that has read all of that.
 pub fn rejoin(
-    replica: &Replica,
+    local: &PartitionLog,
+    remote: &RemoteLog,
     store: &FaultyStore,
     now: Timestamp,
 ) -> Result<PartitionLog, Flaw> {
-    let (local, start) = (replica.log(), replica.log_start());
+    let start = remote.start_in(local);
+    let partition = PartitionKey { topic: local.topic_id(), index: local.name().partition() };
     let flaw = |what: &str| Flaw::Record(format!("{} {what}", local.name()));
-    let reader = RemoteReader::new(&catalog_of(store), replica.id().into(), &replica.remote_log());
+    let reader = RemoteReader::new(&catalog_of(store), partition, remote);
     let Some(reader) = reader.filter(|_| start < local.ends().start) else {
         return Ok(local.clone());
     };

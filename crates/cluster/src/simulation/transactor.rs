@@ -72,6 +72,11 @@ impl Transactor {
         self.fates.iter().filter(|&&fate| fate == Fate::Committed).count()
     }
 
+    /// Whether the transaction with this number was never asked to commit.
+    pub fn has_aborted(&self, number: usize) -> bool {
+        self.fates[number] == Fate::Aborted
+    }
+
     /// How many of its commits and aborts have been confirmed.
     pub fn ended(&self) -> usize {
         self.ended

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use chiplog_bucket::faulty::FaultyStore;
-use chiplog_coordinator::Version;
+use chiplog_coordinator::{OFFSETS, TRANSACTIONS, Version};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
 use fastrand::Rng;
@@ -14,6 +14,7 @@ use super::faults::Fault;
 use super::history::{Flaw, History};
 use super::network::{Link, Message, Network};
 use super::node::{Ending, Node};
+use super::restores::Restores;
 use super::tiers::rejoin;
 use super::transactor::Transactor;
 use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
@@ -32,6 +33,8 @@ pub const PLAIN: PartitionId = partition(0, 0);
 pub const COMPACTED: PartitionId = partition(1, 0);
 /// The transaction coordinator's partition.
 pub const STATES: PartitionId = partition(2, 0);
+/// Only a cluster with a bucket has this. One group commits there how far it has read `PLAIN`.
+pub const COMMITS: PartitionId = partition(4, 0);
 pub const ORDERS: [PartitionId; 2] = [partition(3, 0), partition(3, 1)];
 
 pub fn steps(span: Duration) -> u64 {
@@ -103,6 +106,7 @@ pub struct World {
     pub slowest_sync: Duration,
     pub histories: BTreeMap<PartitionId, History>,
     pub transactor: Transactor,
+    pub restores: Restores,
     pub has_writers: bool,
     pub begins_transactions: bool,
     /// Whether the faults are such that a replica which lacks committed records may be elected.
@@ -127,6 +131,7 @@ impl World {
             slowest_sync: Duration::ZERO,
             histories: BTreeMap::new(),
             transactor: Transactor::new(setup.transactions),
+            restores: Restores::default(),
             has_writers: false,
             begins_transactions: false,
             expects_stale_leader: false,
@@ -142,6 +147,7 @@ impl World {
         self.bucket.state.lock().rate = [0, 3, 10][self.setup.seed as usize / 3 % 3];
         for _ in 0..self.setup.steps {
             self.misbehave();
+            self.restore_now_and_then()?;
             self.advance()?;
         }
         // Disks stay as slow as they are, and clocks as wrong.
@@ -171,9 +177,13 @@ impl World {
         self.nodes[0].process.as_ref().unwrap().propose(vec![
             create("plain", PLAIN, 1, &[]),
             create("compacted", COMPACTED, 1, &[compact]),
-            create("states", STATES, 1, &[compact, ("durability", "synced")]),
+            create(TRANSACTIONS, STATES, 1, &[compact, ("durability", "synced")]),
             create("orders", ORDERS[0], 2, &[]),
         ]);
+        if self.setup.has_bucket {
+            let commits = create(OFFSETS, COMMITS, 1, &[compact, ("durability", "synced")]);
+            self.nodes[0].process.as_ref().unwrap().propose(vec![commits]);
+        }
         (self.has_writers, self.begins_transactions) = (true, true);
         self.await_writes(Duration::from_secs(30))
     }
@@ -200,11 +210,13 @@ impl World {
         self.until("every replica catches up", Duration::from_secs(120), Self::has_converged)?;
         let mut orders = Vec::new();
         for replica in self.nodes.iter().flat_map(Node::replicas) {
-            let log = rejoin(replica, &self.bucket, self.clock())?;
+            let log = rejoin(replica.log(), &replica.remote_log(), &self.bucket, self.clock())?;
             self.histories.get_mut(&replica.id()).unwrap().check(&log)?;
+            self.restores.add_topic(replica.id(), &log, &self.latest.metadata);
             orders.extend(ORDERS.contains(&replica.id()).then_some(log));
         }
-        self.transactor.check(orders.iter())
+        self.transactor.check(orders.iter())?;
+        self.conclude_restores()
     }
 
     pub fn wait(&mut self, span: Duration) -> Result<(), Flaw> {
@@ -245,6 +257,7 @@ impl World {
                 let replicas = self.nodes.iter().flat_map(Node::replicas).filter(|r| r.id() == id);
                 let ends: Vec<_> = replicas.map(|replica| replica.log().ends()).collect();
                 partition.reassignment.is_none()
+                    && partition.seed.is_none()
                     && ends.len() == partition.replicas.len()
                     && ends.iter().all(|e| (e.last_stable, e.end) == (ends[0].end, ends[0].end))
             })
@@ -294,14 +307,16 @@ impl World {
     }
 
     /// The records and the transactions that were acknowledged, the faults, the changes to
-    /// partitions, and the records that replicas have left to the bucket.
-    pub fn tally(&self) -> [u64; 5] {
+    /// partitions, the records that replicas have left to the bucket, and the whole and the partial
+    /// points that were restored.
+    pub fn tally(&self) -> [u64; 7] {
         let records: usize = self.histories.values().map(|history| history.acknowledged).sum();
         let changes = self.latest.metadata.partitions().map(|(.., p)| p.partition_epoch).sum();
         let replicas = self.nodes.iter().flat_map(Node::replicas);
         let evicted =
             replicas.map(|r| r.log().ends().start.0.saturating_sub(r.log_start().0)).sum();
-        [records as u64, self.transactor.committed() as u64, self.faults, changes, evicted]
+        let [whole, partial] = self.restores.tally();
+        [records as u64, self.transactor.committed() as u64, self.faults, changes, evicted, whole, partial]
     }
 
     pub fn note(&self, event: fmt::Arguments<'_>) {

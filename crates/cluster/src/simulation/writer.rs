@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use chiplog_coordinator::{OffsetAndMetadata, StoredOffset};
 use chiplog_log::internal::End;
 use chiplog_log::{Offset, Record, Wait};
 
 use super::history::{Entry, Flaw};
 use super::process::Broker;
-use super::world::{COMPACTED, PLAIN, World};
+use super::world::{COMMITS, COMPACTED, PLAIN, World};
 use crate::PartitionId;
 
 #[derive(Default)]
@@ -55,6 +56,14 @@ impl Writer {
                         awaited.wait_for(ticket),
                     ));
                 }
+            }
+            if takes_writes && id == COMMITS {
+                let offset = world.histories.get(&PLAIN).map_or(0, |history| history.read_to.0 as i64);
+                let position = OffsetAndMetadata { offset, leader_epoch: -1, metadata: String::new() };
+                let (group, topic) = ("readers".into(), "plain".into());
+                let stored = StoredOffset { group, topic, topic_id: None, partition: 0, position };
+                let (key, value) = stored.record(world.clock());
+                let _ = log.append([Record::new(value.unwrap()).key(key).timestamp(world.clock())]);
             }
             let trims = takes_writes && id == PLAIN && world.once_in(800);
             let history = world.histories.entry(id).or_default();

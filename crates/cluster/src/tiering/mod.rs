@@ -2,8 +2,10 @@
 
 mod coverage;
 mod registry;
+mod seed;
 mod writer;
 
 pub use self::coverage::Coverage;
 pub use self::registry::ClusterRegistry;
+pub(crate) use self::seed::Planter;
 pub use self::writer::HistoryWriter;

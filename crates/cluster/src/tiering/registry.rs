@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use chiplog_bucket::{
-    Error, Ownership, OwnershipChange, PartitionKey, Registry, RemoteLog, RemoteLogChange, Result,
+    Error, Ownership, OwnershipChange, Registry, RemoteLogChange, Result,
 };
 use chiplog_log::internal::LeaderEpoch;
 
-use crate::{ClusterMember, Command, PartitionId};
+use crate::{Applied, ClusterMember, Command, PartitionId};
 
 /// One node's way to what the cluster records of a bucket.
 #[derive(Clone)]
@@ -30,7 +30,12 @@ impl ClusterRegistry {
             .await
     }
 
-    async fn submit(&self, command: Command) -> Result<()> {
+    /// The metadata, with every change that was committed before this call.
+    pub(crate) async fn current(&self) -> Result<Applied> {
+        self.member.current_metadata().await.map_err(unrecorded)
+    }
+
+    pub(crate) async fn submit(&self, command: Command) -> Result<()> {
         let outcomes = self.member.propose_and_follow(vec![command]).await.map_err(unrecorded)?;
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(unrecorded)
     }
@@ -38,18 +43,11 @@ impl ClusterRegistry {
 
 impl Registry for ClusterRegistry {
     async fn ownership(&self) -> Result<Ownership> {
-        Ok(self.member.current_metadata().await.map_err(unrecorded)?.ownership_of(&self.url))
+        Ok(self.current().await?.metadata.ownership_of(&self.url))
     }
 
     async fn commit(&self, change: OwnershipChange) -> Result<()> {
         self.submit(Command::ChangeOwnership { url: self.url.clone(), change }).await
-    }
-
-    fn remote_logs(&self) -> Vec<(PartitionKey, RemoteLog)> {
-        // The replicas can be behind, and a sweep would take the newer spans for dead.
-        let metadata = self.member.applied_metadata();
-        let tiered = metadata.partitions().filter(|(.., partition)| partition.has_history());
-        tiered.map(|(id, _, partition)| (id.into(), partition.remote_log())).collect()
     }
 }
 

@@ -7,8 +7,8 @@ use chiplog_bucket::{
 };
 use chiplog_log::internal::LeaderEpoch;
 
-use super::ClusterRegistry;
-use crate::{Metadata, Replica};
+use super::{ClusterRegistry, Planter};
+use crate::{Command, Metadata, Replica, Seed};
 
 /// Writes the history of one partition in one leader epoch.
 pub struct HistoryWriter {
@@ -16,6 +16,7 @@ pub struct HistoryWriter {
     epoch: LeaderEpoch,
     catalog: Arc<Catalog>,
     platform: Arc<dyn Platform>,
+    span_bytes: usize,
     uploader: Uploader,
 }
 
@@ -28,7 +29,7 @@ impl HistoryWriter {
     ) -> Self {
         let shared = (catalog.clone(), platform.clone(), sizes);
         let uploader = Uploader::new(shared, replica.id().into(), epoch, replica.log().clone());
-        Self { replica, epoch, catalog, platform, uploader }
+        Self { replica, epoch, catalog, platform, span_bytes: sizes.span, uploader }
     }
 
     /// Whether the next step only uploads a span, and so may wait.
@@ -45,6 +46,8 @@ impl HistoryWriter {
         // Such a log may lack records, and must not shorten the history.
         if let Some(failure) = self.replica.log().failure() {
             return Err(failure.into());
+        } else if let Some(seed) = self.replica.seed() {
+            return self.plant(&seed, registry).await.map(|()| true);
         } else if self.replica.lacks_history() {
             return self.begin_after_history(&remote).await.map(|()| true);
         }
@@ -79,6 +82,24 @@ impl HistoryWriter {
         metadata.partition(self.replica.id()).is_some_and(|(_, placed)| {
             placed.unclean_epoch > Some(head.uploaded_in().0) || !placed.unheard.is_empty()
         })
+    }
+
+    /// For the leader of a restored partition: downloads about a span of its log, or finishes that log.
+    async fn plant(&self, seed: &Seed, registry: &ClusterRegistry) -> Result<()> {
+        let (partition, LeaderEpoch(leader_epoch)) = (self.replica.id(), self.epoch);
+        let planter = Planter {
+            catalog: &self.catalog,
+            platform: &self.platform,
+            partition,
+            leader_epoch,
+            log: self.replica.log(),
+            replica: Some(&self.replica),
+        };
+        if planter.download(&seed.copy, self.span_bytes).await? {
+            planter.finish(&seed.copy, &seed.commits, Vec::new()).await?;
+            registry.submit(Command::FinishSeed { partition, leader_epoch }).await?;
+        }
+        Ok(())
     }
 
     /// For a leader that has lost its log: the history stays, and offsets go on from its end.

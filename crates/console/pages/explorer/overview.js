@@ -5,6 +5,7 @@ import { el, svg } from "../dom.js";
 import { count, counted, keeps, percent, sentence, size, span } from "../format.js";
 import { href } from "../route.js";
 import { badge, card, empty, faultBadge, heading, meter, stat, table } from "../widgets.js";
+import { restorableCard } from "./restorable.js";
 
 /** So many periods fill the chart. */
 const PERIODS = 150;
@@ -22,6 +23,7 @@ export async function overviewPage() {
     health(all),
     all.activity && el("div.columns", {}, throughput(all.activity), disk(all, all.activity)),
     card("Largest topics on this node", largest(all)),
+    all.restorable && restorableCard(all.restorable),
     card("Nodes", nodes(all)),
   ];
   return { title: "Overview", body, refresh: 2000, takes: [] };

@@ -1,7 +1,7 @@
 //! The groups of one partition of `__consumer_offsets`.
 //!
 //! [`Groups`] finds the group that a request is for, and keeps the timers. Its requests are in
-//! `requests.rs`, `offsets.rs` and `describe.rs`. A `Group` has a `Membership`, which is `classic`
+//! `requests.rs`, `offsets.rs`, `describe.rs` and `restore.rs`. A `Group` has a `Membership`, which is `classic`
 //! or `consumer`, and a `Ledger` of offsets. None of those knows [`Groups`].
 
 mod arguments;
@@ -16,6 +16,7 @@ mod memory;
 mod offset_format;
 mod offsets;
 mod requests;
+mod restore;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -30,6 +31,7 @@ pub use self::ledger::OffsetAndMetadata;
 use self::membership::Membership;
 pub use self::memory::GroupMemory;
 pub use self::offset_format::translate_offset;
+pub use self::restore::StoredOffset;
 use crate::timers::DeadlineTimers;
 use crate::{Effects, MAX_ID_BYTES, Shard, UnreadableFields};
 

@@ -3,7 +3,7 @@
 use chiplog_record::{ProducerEpoch, ProducerId, Timestamp, TimestampExt};
 use chiplog_wire::fields::{FieldWriter, Fields, UnreadableFields};
 
-use super::{Transaction, TxnState, Version};
+use super::{Transaction, TxnPartition, TxnState, Version};
 use crate::{Incarnation, by_topic, millis};
 
 const KEY: i16 = 0;
@@ -109,4 +109,35 @@ pub fn translate_transaction(
         *id = renumber(*id);
     }
     Some(value(&transaction))
+}
+
+/// What one record says of a transactional id, as far as a restore needs to know.
+#[derive(Clone, Debug, Default)]
+pub struct TransactionRecord {
+    /// The transactional id.
+    pub id: String,
+    /// `None` if the id is deleted.
+    pub producer: Option<ProducerId>,
+    /// Set if the transaction is decided and commits, and may lack markers in these partitions.
+    pub commits_in: Option<Vec<TxnPartition>>,
+    /// When a commit was decided or completed, if that is what the record says.
+    pub committed_at: Option<Timestamp>,
+}
+
+impl TransactionRecord {
+    /// `None` for a record of another kind.
+    pub fn parse(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, UnreadableFields> {
+        let Some(id) = parse_key(key)? else { return Ok(None) };
+        let Some(known) = value.map(parse_value).transpose()?.flatten() else {
+            return Ok(Some(Self { id, ..Self::default() }));
+        };
+        let is_committing = known.state == TxnState::Decided { committed: true };
+        let has_committed = known.state == TxnState::Complete { committed: true };
+        Ok(Some(Self {
+            id,
+            producer: Some(known.producer.id),
+            commits_in: is_committing.then(|| known.partitions.into_iter().collect()),
+            committed_at: (is_committing || has_committed).then_some(known.updated),
+        }))
+    }
 }

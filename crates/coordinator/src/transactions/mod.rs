@@ -22,7 +22,7 @@ use chiplog_wire::Code;
 
 pub use self::describe::STATES;
 pub use self::end::Decision;
-pub use self::format::translate_transaction;
+pub use self::format::{TransactionRecord, translate_transaction};
 use crate::timers::DeadlineTimers;
 use crate::{Effects, Incarnation, MAX_ID_BYTES, Shard, UnreadableFields, millis};
 

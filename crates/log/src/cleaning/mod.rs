@@ -42,6 +42,8 @@ pub(crate) struct Survey {
     pub follows: bool,
     /// The time by which things are old. It can be far behind `time`.
     pub now: Timestamp,
+    /// Tombstones and markers go if their horizon is no later than this. It is no later than `now`.
+    pub horizon: Timestamp,
     /// The date.
     pub time: Timestamp,
 }

@@ -93,7 +93,7 @@ impl Survey {
         let triggers = [
             (ratio > self.config.min_dirty_ratio, Trigger::Ratio(ratio)),
             (has_come(deadline), Trigger::Lag),
-            (has_come(horizon), Trigger::Tombstones),
+            (horizon.is_some_and(|time| time <= self.horizon), Trigger::Tombstones),
             (stranded, Trigger::Idle),
         ];
         let trigger = triggers.into_iter().find_map(|(holds, trigger)| holds.then_some(trigger));

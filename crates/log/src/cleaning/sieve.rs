@@ -69,7 +69,7 @@ impl Sieve {
         let bitmap = (memory / 4).min(offsets / 8 + 1);
         Ok(Self {
             config: survey.config.clone(),
-            now: survey.now,
+            now: survey.horizon,
             horizon: date.max(survey.now).plus(survey.config.tombstone_retention),
             hasher: KeyHasher::new(),
             keys: Some(Keys::new(memory - memory / 32 - bitmap, offsets)?),

@@ -12,7 +12,7 @@ pub use settings::Setting;
 pub use tiering::{Limits, TieringConfig};
 pub use value::ValueKind;
 
-use crate::{Codec, TimestampType, Validation};
+use crate::{Codec, Offset, TimestampType, Validation};
 
 /// Kafka's "never": 2⁶³−1 milliseconds.
 pub(crate) const FOREVER: Duration = Duration::from_millis(i64::MAX as u64);
@@ -101,6 +101,9 @@ pub struct PartitionConfig {
     pub local_retention: Option<Limits>,
     /// `local.retention.*` and `remote.copy.lag.*`: for the log's caller, who uploads.
     pub tiering: TieringConfig,
+    /// The records before this offset were restored from another topic. No new batch is a retry of
+    /// one of theirs.
+    pub inherited: Offset,
 }
 
 /// How a log gets rid of records. With neither, it keeps everything.
@@ -161,6 +164,7 @@ impl Default for LogConfig {
             max_time_before: FOREVER,
             max_time_after: Duration::from_hours(1),
             internal: PartitionConfig {
+                inherited: Offset(0),
                 validation: Validation::Full,
                 min_insync_replicas: 1,
                 unclean_election: false,

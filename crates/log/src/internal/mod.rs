@@ -6,7 +6,7 @@
 //! | For | Start at |
 //! |---|---|
 //! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
-//! | Keeping a log's history elsewhere | [`Limits`], [`Backlog`], [`ProducerTrail`] |
+//! | Keeping a log's history elsewhere | [`Limits`], [`Backlog`], [`NotedEnds`], [`ProducerTrail`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
 //! | The console and the metrics | [`explore`], [`meters`] |
@@ -42,8 +42,7 @@ pub use crate::error::PartitionError;
 pub use crate::fs::Patience;
 pub use crate::fs::sys::{give_way, keep_releasing_free_memory};
 pub use crate::id::Id;
-pub use crate::log::Backlog;
-pub use crate::log::{Fetch, Fetched, Found};
+pub use crate::log::{Backlog, Fetch, Fetched, Found, NotedEnds};
 pub use crate::producers::{Guard, Sequencing};
 pub use crate::segment::{Aborted, FileRange};
 pub use crate::snapshot::SnapshotEntry;

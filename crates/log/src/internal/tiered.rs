@@ -1,13 +1,21 @@
 //! What the broker needs of a log whose history it keeps elsewhere.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::{BrokerStore, PartitionLog, ProducerTrail};
-use crate::log::{Backlog, backlog, producers_before};
+use crate::log::{Backlog, NotedEnds, backlog, note_ends, producers_before};
 use crate::{Ends, Id, Offset, Result};
 
 impl PartitionLog {
     /// What it has from `offset` on. This waits for the disk.
     pub fn backlog_from(&self, offset: Offset) -> Result<Backlog> {
         backlog(&self.parts.state, offset)
+    }
+
+    /// Its ends, for a copy. Its next change puts it on the list that
+    /// [`take_changed`](BrokerStore::take_changed) returns.
+    pub fn note_ends(&self) -> NotedEnds {
+        note_ends(&self.parts.state)
     }
 
     /// Its producers as they were when it ended at `offset`, which must not be before its start.
@@ -52,6 +60,14 @@ impl BrokerStore {
         let grown = &self.engine().env.activity.grown;
         grown.arrival().await;
         grown.take()
+    }
+
+    /// The logs whose contents have changed since their ends were [noted](PartitionLog::note_ends),
+    /// by topic id and partition. Changes count from the first call on.
+    pub fn take_changed(&self) -> Vec<(Id, u32)> {
+        let activity = &self.engine().env.activity;
+        activity.lists_changed.store(true, SeqCst);
+        activity.changed.take()
     }
 
     /// From now on, a low disk rolls the tiered logs, so that even small ones are uploaded.

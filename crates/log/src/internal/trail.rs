@@ -1,6 +1,6 @@
 //! Producer state at an offset before a log's end.
 
-use chiplog_record::Batch;
+use chiplog_record::{Batch, ProducerId};
 
 use crate::producers::Producers;
 use crate::{BatchError, Offset, snapshot};
@@ -26,6 +26,11 @@ impl ProducerTrail {
         let marker = if batch.header.control { batch.marker()? } else { None };
         self.0.record(&batch.header, marker, None);
         Ok(())
+    }
+
+    /// The producers that have a transaction open.
+    pub fn open_writers(&self) -> impl Iterator<Item = ProducerId> {
+        self.0.open_writers()
     }
 
     /// Where the oldest open transaction begins.

@@ -151,6 +151,7 @@ impl Compactor {
         view.check_writable()?;
         if view.marks.generation() == survey.ends.generation {
             view.marks.set_cleaned(reached);
+            self.state.list_as_changed(&mut view);
         }
         drop(view);
         done.passes += 1;

@@ -140,7 +140,7 @@ impl<'a> Rewrite<'a> {
             // A horizon that has come, on a batch with nothing to drop, must not call for pass after pass.
             horizon = Timestamp::earlier(
                 horizon,
-                header.horizon().filter(|&time| time > self.pass.survey.now),
+                header.horizon().filter(|&time| time > self.pass.survey.horizon),
             );
         }
         span.segment.set_horizon(horizon);

@@ -1,6 +1,7 @@
 //! What every part of a log shares: its view, and the waking of those who wait for that to change.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, MutexGuard};
@@ -76,6 +77,10 @@ impl LogState {
         if before != after || was_stopped != stopped {
             self.stir(&mut view);
         }
+        let contents = |ends: Ends| (ends.start, ends.high_watermark, ends.end, ends.generation);
+        if contents(before) != contents(after) || was_stopped != stopped {
+            self.list_as_changed(&mut view);
+        }
         drop(view);
         let broken = stopped || before.generation != after.generation;
         if broken || before.end != after.end {
@@ -111,6 +116,15 @@ impl LogState {
         if !view.listed.is_stirred && self.home.config.load().internal.replicated {
             view.listed.is_stirred = true;
             self.env().activity.stirred.add(self.topic_id, self.home.name.partition());
+        }
+    }
+
+    /// Has the store's owner note the log's ends again, if it notes any. `view` is its own.
+    pub fn list_as_changed(&self, view: &mut View) {
+        let activity = &self.env().activity;
+        if !view.listed.is_changed && activity.lists_changed.load(SeqCst) {
+            view.listed.is_changed = true;
+            activity.changed.add(self.topic_id, self.home.name.partition());
         }
     }
 

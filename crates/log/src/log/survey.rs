@@ -7,7 +7,7 @@ use crate::{Patience, Result};
 
 pub(super) fn survey(state: &LogState) -> Survey {
     let view = state.view();
-    let (segments, role) = (view.segments.clone(), view.role);
+    let (segments, role, bounds) = (view.segments.clone(), view.role, view.bounds.upgrade());
     let (ends, cleaned, end) =
         (view.marks.ends(), view.marks.cleaned().unwrap_or_default(), view.marks.end());
     let config = state.home.config.load_full();
@@ -30,8 +30,10 @@ pub(super) fn survey(state: &LogState) -> Survey {
     let segment = segments.active().clone();
     let active = Span { segment, end: end.offset, size: end.position.0, active: true };
     let spans = closed.chain([active]).collect();
-    let uploaded = role.uploaded;
-    Survey { spans, ends, cleaned, compactable, uploaded, config, follows, now, time }
+    let (compactable, uploaded, horizon) = bounds.map_or((compactable, role.uploaded, now), |it| {
+        (compactable.min(it.compactable), role.uploaded.min(it.uploaded), NEVER)
+    });
+    Survey { spans, ends, cleaned, compactable, uploaded, config, follows, now, horizon, time }
 }
 
 /// Runs `look` on a survey, and again on a new one if it fails because a segment left the log.

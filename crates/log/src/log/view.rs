@@ -1,7 +1,7 @@
 //! What readers see of a log at one moment. No I/O, no clock.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::segments::Segments;
 use super::watermarks::{Mark, Watermarks};
@@ -17,6 +17,8 @@ pub(crate) struct View {
     pub marks: Watermarks,
     pub role: ReplicaRole,
     pub listed: Listed,
+    /// Set while the log is being copied.
+    pub bounds: Weak<CleaningBounds>,
     /// Set once the log has failed or is closed.
     pub stopped: Option<Error>,
 }
@@ -37,10 +39,17 @@ pub(crate) struct ReplicaRole {
     pub uploaded: Offset,
 }
 
+/// How far cleaning may go while a log is being copied.
+#[derive(Debug)]
+pub(crate) struct CleaningBounds {
+    pub compactable: Offset,
+    pub uploaded: Offset,
+}
+
 impl View {
     pub fn new(segments: Segments, epochs: Epochs, marks: Watermarks) -> Self {
-        let (role, listed, stopped) = Default::default();
-        Self { segments, epochs, marks, role, listed, stopped }
+        let (role, listed, bounds, stopped) = Default::default();
+        Self { segments, epochs, marks, role, listed, bounds, stopped }
     }
 
     pub fn check_writable(&self) -> Result<()> {

@@ -3,16 +3,15 @@
 
 use std::path::{Path, PathBuf};
 
-use chiplog_cluster::Configs;
 use chiplog_log::internal::transfer::Directory;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
-use chiplog_log::{Durability, LogConfig, Offset, StoreOptions};
+use chiplog_log::Offset;
 use chiplog_record::Batch;
 
 use super::{ExportedLog, Translation};
-use crate::configs::log_config;
+use crate::configs::{filling_config, filling_options};
 use crate::history::{Histories, for_each_batch};
-use crate::{Result, failed};
+use crate::{Result, empty_out};
 
 /// Kafka refuses to start beside an unknown subdirectory, so it cannot start on an unfinished export.
 const STAGING: &str = "chiplog.export";
@@ -38,7 +37,7 @@ pub(super) fn stage(
     let is_new = !staging.exists();
     let staged = open_staging(&staging).and_then(|store| {
         for exported @ ExportedLog { name, configs, .. } in logs {
-            let log = store.open_log(name, translation.topic_id(name), staged_config(configs)?)?;
+            let log = store.open_log(name, translation.topic_id(name), filling_config(configs)?)?;
             fill(&log, sources, exported, translation, &mut count)?;
         }
         Ok(store.close()?)
@@ -50,23 +49,8 @@ pub(super) fn stage(
 }
 
 fn open_staging(staging: &Path) -> Result<BrokerStore> {
-    for entry in staging.read_dir().into_iter().flatten() {
-        let path = entry.map_err(failed("list", staging))?.path();
-        let remove = if path.is_dir() { std::fs::remove_dir_all } else { std::fs::remove_file };
-        remove(path.clone()).map_err(failed("remove", &path))?;
-    }
-    let mut options = StoreOptions::default();
-    (options.journal_bytes, options.reserve_bytes) = (1 << 20, 0);
-    (options.cleaner.retention_interval, options.cleaner.compaction_interval) = (None, None);
-    options.scrub.interval = None;
-    Ok(BrokerStore::open_with(staging, options)?)
-}
-
-fn staged_config(configs: &Configs) -> Result<LogConfig> {
-    let mut config = log_config(configs)?;
-    (config.durability, config.internal.replicated, config.preallocate) =
-        (Durability::Cached, true, false);
-    Ok(config)
+    empty_out(staging, |_| false)?;
+    Ok(BrokerStore::open_with(staging, filling_options())?)
 }
 
 /// Appends our history and our log to `log`, which is empty, as a follower would.

@@ -51,7 +51,7 @@ pub(in crate::api) async fn alter_configs(
     AlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-pub(super) async fn incremental_alter_configs(
+pub(in crate::api) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
     metadata: Guarded<'_, MetadataCache>,

@@ -3,7 +3,6 @@
 pub(super) mod alter;
 pub(super) mod describe;
 mod edit;
-pub(super) mod resume;
 mod scope;
 mod values;
 

@@ -1,24 +1,29 @@
-//! `chiplog cluster resume-deletion`, which comes as a tagged field of IncrementalAlterConfigs.
+//! IncrementalAlterConfigs, and the requests of chiplog's own commands that come as its tagged fields.
 
 use chiplog_security::acl::Operation::Alter;
 use chiplog_wire::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use chiplog_wire::restore::RestoreRequest;
 use chiplog_wire::resume::{self, ResumeResponse};
 
-use super::alter;
-use crate::api::{Call, Guarded};
+use super::configs::alter;
+use super::restore::RestoreCall;
+use super::{Call, Guarded};
 use crate::api_error::ApiError;
 use crate::changes::Change;
 use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::restore::TopicRestorer;
 
-pub(in crate::api) async fn incremental_alter_configs(
+pub(super) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
     metadata: Guarded<'_, MetadataCache>,
     configs: Guarded<'_, ConfigManager>,
     controller: Guarded<'_, ControllerChannel>,
     deletion: Guarded<'_, DeletionControl>,
+    restorer: Guarded<'_, TopicRestorer>,
 ) -> IncrementalAlterConfigsResponse {
+    let about_points = RestoreRequest::among(&request.unknown_tagged_fields);
     let (is_asked, dry_run) =
         (resume::is_requested(&request.unknown_tagged_fields), request.validate_only);
     let mut response =
@@ -29,6 +34,9 @@ pub(in crate::api) async fn incremental_alter_configs(
         let message = message.map(|message| message.to_string());
         response.unknown_tagged_fields =
             ResumeResponse { error, message, ..outcome.unwrap_or_default() }.to_tags();
+    } else if let Some(request) = about_points {
+        let call = RestoreCall { call, dry_run, metadata, configs, controller, restorer };
+        response.unknown_tagged_fields = Box::pin(call.answer(request)).await.to_tags();
     }
     response
 }

@@ -1,0 +1,11 @@
+//! Restore points in a running broker: making them, restoring a topic from one, and purging.
+//! `chiplog_cluster` has the rules, and this decides when they run.
+
+mod leaders;
+mod points;
+mod purges;
+mod topics;
+
+pub(crate) use self::points::{PointStatus, RestorePoints};
+pub(crate) use self::purges::run_purges;
+pub(crate) use self::topics::TopicRestorer;

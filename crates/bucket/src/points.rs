@@ -1,0 +1,98 @@
+//! The objects of restore points, and the heartbeats that stand in for them while nothing changes.
+//! What a point holds is the cluster's business.
+
+use bytes::Bytes;
+use chiplog_log::Timestamp;
+use chiplog_log::internal::Id;
+use chiplog_record::crc32c;
+use futures_util::TryStreamExt;
+use object_store::PutPayload;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::claims::check_mounted;
+use crate::names::{self, HEARTBEATS, POINTS};
+use crate::recorded::{Ownership, PointId};
+use crate::{Objects, Result, encoding};
+
+/// The restore points under a prefix.
+#[derive(Clone, Copy)]
+pub struct Points<'a>(pub &'a Objects);
+
+/// The restore points that exist.
+#[derive(Clone, Debug, Default)]
+pub struct PointListing {
+    /// Oldest first.
+    pub points: Vec<PointId>,
+    /// The URL of one that a later release has written, if there is any.
+    pub later_format: Option<String>,
+}
+
+/// The object of a restore point: a CRC-32C of the rest, and then the contents.
+#[derive(Clone)]
+pub struct EncodedPoint(Bytes);
+
+impl EncodedPoint {
+    /// This takes time for a large point.
+    pub fn of(contents: &impl Serialize) -> Self {
+        let bytes = encoding::encode(contents);
+        Self([&crc32c(&bytes).to_be_bytes()[..], &bytes].concat().into())
+    }
+
+    /// So does this.
+    pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        encoding::decode(&self.0[size_of::<u32>()..])
+    }
+
+    /// Its bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn checked(bytes: Bytes) -> Option<Self> {
+        let (crc, rest) = bytes.split_first_chunk()?;
+        (crc32c(rest).to_be_bytes() == *crc).then_some(Self(bytes))
+    }
+}
+
+impl Points<'_> {
+    /// Lists them.
+    pub async fn list(self) -> Result<PointListing> {
+        let (mut listing, mut paths) = (PointListing::default(), self.0.list(POINTS));
+        while let Some(path) = paths.try_next().await? {
+            listing.points.extend(names::parse_point(&path));
+            if names::is_of_later_format(&path) {
+                listing.later_format = Some(self.0.url_of(&path));
+            }
+        }
+        listing.points.sort();
+        Ok(listing)
+    }
+
+    /// The URL of a point's object.
+    pub fn url_of(self, id: PointId) -> String {
+        self.0.url_of(&names::point(id))
+    }
+
+    /// Downloads a point's object, and checks it.
+    pub async fn read(self, id: PointId) -> Result<EncodedPoint> {
+        self.0.get_checked(&names::point(id), None, EncodedPoint::checked).await
+    }
+
+    /// For the cluster that has this `ownership`.
+    pub async fn write(self, id: PointId, point: EncodedPoint, ownership: &Ownership) -> Result<()> {
+        self.0.put(&names::point(id), point.0.into()).await?;
+        check_mounted(self.0, ownership, &[names::point(id)]).await
+    }
+
+    /// Shows that the cluster still runs at `time`.
+    pub async fn write_heartbeat(self, time: Timestamp, nonce: Id) -> Result<()> {
+        self.0.put(&names::dated(HEARTBEATS, time, nonce), PutPayload::new()).await
+    }
+
+    /// The time of the latest heartbeat.
+    pub async fn last_heartbeat(self) -> Result<Option<Timestamp>> {
+        let paths: Vec<_> = self.0.list(HEARTBEATS).try_collect().await?;
+        Ok(paths.iter().filter_map(names::parse_date).max())
+    }
+}
