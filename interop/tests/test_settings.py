@@ -20,7 +20,6 @@ REFUSED = {
     "internal.segment.bytes": {"-2147483648", "-2", "-1", "0", "1", "2"},
     "log.cleaner.threads": {"0"},
     "log.initial.task.delay.ms": {"32767", "2147483647", "9223372036854775807"},
-    "remote.log.storage.system.enable": {"true", "TRUE"},
     "remote.storage.enable": {"true", "TRUE"},
 }
 
@@ -66,6 +65,14 @@ def test_every_default_and_every_value_that_kafka_takes_is_taken(definitions, tm
     refused = {(name, value) for name, values in REFUSED.items() for value in values}
     assert {line: text for line, text in problems.items() if line not in refused} == {}
     assert refused & set(lines) == set(problems)
+
+
+def test_kafkas_switch_for_tiered_storage_is_refused_without_a_bucket(tmp_path):
+    file = tmp_path / "server.properties"
+    file.write_text("remote.log.storage.system.enable=true\n")
+    command = [binary(), "serve", "--check", "--json", "--temporary", "--config", file]
+    verdict = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    assert ["needs a bucket" in problem for problem in verdict["problems"]] == [True]
 
 
 def test_every_name_is_known_and_one_letter_less_is_an_error(definitions, tmp_path):
