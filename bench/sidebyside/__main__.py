@@ -34,7 +34,7 @@ from sidebyside import (
     tls,
 )
 from sidebyside.scale import churn, clusters, lanes, quiet, trims
-from sidebyside.tiered import replay, uploading
+from sidebyside.tiered import replay, restoring, uploading
 from sidebyside.trial import Benchmark
 
 # Each takes `--mib`.
@@ -75,6 +75,9 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "replay": replay.benchmark,
     "replay-directory": replay.directory_benchmark,
     "replace": replay.replacing_benchmark,
+    "restore": restoring.benchmark,
+    "restore-loss": restoring.loss_benchmark,
+    "restore-commit": restoring.commit_benchmark,
     "pages": lambda mib: console.pages_benchmark(10 * mib),
     "search": search.benchmark,
     "watched": console.watched_benchmark,

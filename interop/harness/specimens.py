@@ -1,4 +1,4 @@
-"""Writes the data directories that every later version must open. `tests/cli/specimens.rs` does."""
+"""Writes the files that every later version must open. `tests/cli/specimens.rs` does."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from harness.broker import Broker
 from harness.chiplog import Chiplog, binary
 from harness.cluster import ChiplogCluster
 from harness.paths import REPOSITORY
-from harness.process import PATIENCE, Command, run, unwind_on_sigterm
+from harness.process import PATIENCE, Command, run, unwind_on_sigterm, wait_until
 
 # Small, and with nothing that expires before a later version reads it.
 SETTINGS: dict[str, str | int] = {
@@ -134,6 +134,24 @@ def write_adoption(out: Path, home: Path) -> None:
     shutil.copy(home / "kraft-clean" / "chiplog.adoption", out)
 
 
+def write_bucket(out: Path, home: Path) -> None:
+    """It has spans, packs, and several restore points."""
+    out.mkdir(parents=True)
+    (bucket := home / "bucket").mkdir()
+    settings = {
+        "remote.storage.url": f"file://{bucket}",
+        "remote.log.manager.task.interval.ms": 100,
+    }
+    with Chiplog(home / "tiered", SETTINGS | settings) as broker:
+        fill(broker)
+        ask(broker, "topic alter orders -c local.retention.bytes=0")
+        ask(broker, "produce orders -p 0", f"{'x' * 4000}\n")
+        wait_until(lambda: any(bucket.rglob("*.log")), "a span is uploaded")
+        keep(out / "bucket.txt", broker)
+        broker.stop()
+    pack(out / "bucket.tar.gz", [bucket])
+
+
 def main() -> None:
     unwind_on_sigterm()
     version = run([binary(), "--version"]).stdout.decode().split()[-1]
@@ -143,6 +161,7 @@ def main() -> None:
     with TemporaryDirectory() as home:
         for write in (write_single, write_cluster, write_adoption):
             write(out, Path(home))
+        write_bucket(out.with_name("buckets") / version, Path(home))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class WordCount:
         self.name = topics.unused_name()
         self.changelog = f"{self.name}-counts-changelog"
         self.state_dir = home / "state"
-        self._input = topics.create(broker, PARTITIONS)
+        self.input = topics.create(broker, PARTITIONS)
         self._output = topics.create(broker, PARTITIONS)
         self._home = home
         self._broker = broker
@@ -33,7 +33,7 @@ class WordCount:
         program = java("WordCount", [*SHORT_LIVED_FLAGS, f"-Djava.io.tmpdir={self._home}"])
         settings = (f"{key}={value}" for key, value in self._config().items())
         self._process = subprocess.Popen(
-            [*program, self._input, self._output, self._home, *settings]
+            [*program, self.input, self._output, self._home, *settings]
         )
 
     def kill(self) -> None:
@@ -44,7 +44,7 @@ class WordCount:
     def feed(self, lines: list[str]) -> None:
         with confluent.Sender(self._broker.address) as sender:
             for number, line in enumerate(lines):
-                sender.send(self._input, Record(None, line.encode()), number % PARTITIONS)
+                sender.send(self.input, Record(None, line.encode()), number % PARTITIONS)
 
     def open_gate(self, word: str) -> None:
         (self._home / word).touch()

@@ -9,10 +9,10 @@ use tempfile::TempDir;
 
 use crate::{Ran, Server, chiplog, run};
 
-const ADMIN: (&str, &str) = ("admin", "first-secret");
-const ADA: (&str, &str) = ("ada", "second secret");
+pub const ADMIN: (&str, &str) = ("admin", "first-secret");
+pub const ADA: (&str, &str) = ("ada", "second secret");
 
-fn guard(command: &mut Command) {
+pub fn guard(command: &mut Command) {
     let settings = [
         "listeners=SASL_PLAINTEXT://:0",
         "authorizer.class.name=StandardAuthorizer",

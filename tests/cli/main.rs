@@ -14,6 +14,7 @@ mod group;
 mod kafka_settings;
 mod properties;
 mod records;
+mod restore;
 mod search;
 mod serve;
 mod specimens;

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::cluster::Cluster;
+use crate::restore::Bucket;
 use crate::{Ran, Server, adopt, chiplog, run, unpack};
 
 /// The directories are older than the usual limit on a group's offsets, and have access rules.
@@ -20,9 +21,14 @@ const SETTINGS: [&str; 4] = [
     "super.users=User:ANONYMOUS",
 ];
 
+fn listed(directory: &str) -> Vec<PathBuf> {
+    let all = Path::new(env!("CARGO_MANIFEST_DIR")).join(directory).read_dir().unwrap();
+    all.map(|entry| entry.unwrap().path()).collect()
+}
+
 fn releases() -> Vec<PathBuf> {
-    let all = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/specimens").read_dir().unwrap();
-    let all = Vec::from_iter(all.map(|entry| entry.unwrap().path()));
+    let mut all = listed("tests/specimens");
+    all.retain(|path| !path.ends_with("buckets"));
     assert!(all.iter().any(|path| path.ends_with("0.1.0")));
     all
 }
@@ -95,6 +101,22 @@ fn three_killed_nodes_open_whole() {
         (1..=3).for_each(|node| cluster.launch(node));
         cluster.wait_until_healthy();
         check_answers(&release.join("cluster.txt"), |line| cluster.run(line, ""));
+    }
+}
+
+#[test]
+fn a_bucket_is_restored_whole() {
+    let releases = listed("tests/specimens/buckets");
+    assert!(!releases.is_empty());
+    for release in releases {
+        let (bucket, mut server) = (Bucket::new(), Server::on(tempfile::tempdir().unwrap()));
+        unpack(&release.join("bucket"), bucket.0.path());
+        let url = format!("{}/1", bucket.url());
+        run(&mut chiplog(&["restore", "--bucket", &url, "--data-dir", server.dir()]), b"").ok();
+        server.launch(|command| {
+            command.args(SETTINGS.map(|it| format!("--set={it}"))).args(["--bucket", &url]);
+        });
+        check_answers(&release.join("bucket.txt"), |line| server.run(line, b""));
     }
 }
 

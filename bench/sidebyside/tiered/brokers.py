@@ -39,8 +39,16 @@ class WithS3(Chiplog):
     the CPU time that nothing else wants.
     """
 
-    def __init__(self, home: Path, settings: Settings | None = None, proxied: bool = False) -> None:
-        self._objects, self._stack = TemporaryDirectory(dir="/dev/shm"), ExitStack()
+    def __init__(
+        self,
+        home: Path,
+        settings: Settings | None = None,
+        *,
+        proxied: bool = False,
+        in_memory: bool = True,
+    ) -> None:
+        self._objects = TemporaryDirectory(dir="/dev/shm" if in_memory else home)
+        self._stack = ExitStack()
         self.bucket = Bucket(Path(self._objects.name), ["chrt", "--idle", "0"])
         wrapper = self.bucket.wrapper(direct=not proxied)
         super().__init__(home, {"remote.storage.url": URL, **(settings or {})}, wrapper)
@@ -65,8 +73,8 @@ def in_a_directory(home: Path) -> Chiplog:
     return Chiplog(home, _directory(home))
 
 
-def cluster_in_a_directory(home: Path) -> ChiplogCluster:
-    return ChiplogCluster(home, _directory(home))
+def cluster_in_a_directory(home: Path, settings: Settings | None = None) -> ChiplogCluster:
+    return ChiplogCluster(home, {**_directory(home), **(settings or {})})
 
 
 def kafka_in_a_directory(home: Path) -> Kafka:

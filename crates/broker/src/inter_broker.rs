@@ -130,8 +130,13 @@ impl InterBrokerClient {
     }
 
     /// Has the `coordinator` of one shard commit the offsets of a restored topic.
-    pub async fn restore_offsets(&self, coordinator: NodeId, offsets: &[StoredOffset]) -> Result<(), Code> {
-        let request = InterBrokerRequest::RestoreOffsets(offsets.iter().map(SentOffset::from).collect());
+    pub async fn restore_offsets(
+        &self,
+        coordinator: NodeId,
+        offsets: &[StoredOffset],
+    ) -> Result<(), Code> {
+        let request =
+            InterBrokerRequest::RestoreOffsets(offsets.iter().map(SentOffset::from).collect());
         let outcomes = self.call_for_codes(coordinator, &request, 1).await;
         outcomes.map_or(Err(Code::CoordinatorNotAvailable), |outcomes| outcomes[0])
     }
@@ -219,9 +224,22 @@ impl From<&StoredOffset> for SentOffset {
 
 impl From<SentOffset> for StoredOffset {
     fn from(sent: SentOffset) -> Self {
-        let SentOffset { group, place: (topic, partition), topic_id, offset, leader_epoch, metadata } = sent;
+        let SentOffset {
+            group,
+            place: (topic, partition),
+            topic_id,
+            offset,
+            leader_epoch,
+            metadata,
+        } = sent;
         let topic_id = topic_id.map(|id| Uuid::from_bytes(id.0));
-        Self { group, topic, topic_id, partition, position: OffsetAndMetadata { offset, leader_epoch, metadata } }
+        Self {
+            group,
+            topic,
+            topic_id,
+            partition,
+            position: OffsetAndMetadata { offset, leader_epoch, metadata },
+        }
     }
 }
 

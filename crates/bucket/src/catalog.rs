@@ -174,7 +174,11 @@ impl Catalog {
 
     /// The error for a block that has its checksum, and still is not whole batches.
     pub(crate) fn damaged(&self, partition: PartitionKey, span: &Span) -> Error {
-        Error::Damaged(self.objects.url_of(&names::span(partition.index, span.id, SpanObject::Batches)))
+        Error::Damaged(self.objects.url_of(&names::span(
+            partition.index,
+            span.id,
+            SpanObject::Batches,
+        )))
     }
 
     fn download<V: Send + 'static>(

@@ -90,7 +90,12 @@ impl Claims {
     /// Makes the first claim of a cluster that is restored from one which had this `ownership`. That
     /// stops the old cluster, and every other copy. The bucket has restore points from `oldest` on, and the
     /// newest of them knows of claims up to `serial`.
-    pub async fn take_over(&self, ownership: &Ownership, serial: u64, oldest: PointId) -> Result<Ownership> {
+    pub async fn take_over(
+        &self,
+        ownership: &Ownership,
+        serial: u64,
+        oldest: PointId,
+    ) -> Result<Ownership> {
         let listed: Vec<_> = self.objects.list(CLAIMS).try_collect().await?;
         let found = listed.iter().map(|path| self.parse(path)).collect::<Result<Vec<_>>>()?;
         let latest = found.iter().map(|claim| claim.serial).fold(serial, u64::max);

@@ -57,11 +57,14 @@ pub use index::Abort;
 pub use location::{Credentials, Location};
 pub use objects::{Action, ActionMeters, Objects, REQUESTED_TOGETHER};
 pub use platform::Platform;
-pub use reader::{BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts, check_presence};
 pub use points::{EncodedPoint, PointListing, Points};
 pub use purge::purge_records;
+pub use reader::{
+    BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts, check_presence,
+};
 pub use recorded::{
-    Contents, Head, Outdated, Ownership, OwnershipChange, PartitionCopy, PartitionKey, PointId, PointKind, RemoteLog, RemoteLogChange,
+    Contents, Head, Outdated, Ownership, OwnershipChange, PartitionCopy, PartitionKey, PointId,
+    PointKind, RemoteLog, RemoteLogChange,
 };
 pub use sweep::{Histories, Names, Sweeper, Swept};
 pub use uploader::{Sizes, Upload, Uploader};

@@ -72,7 +72,9 @@ pub(crate) fn parse_upload(path: &Path) -> Option<Uploaded> {
     Some(Uploaded { index, serial: serial.parse().ok()?, nonce: Id::parse(nonce)? })
 }
 
-pub(crate) fn point(PointId { generation, number, time, kind, is_partial, nonce }: PointId) -> Path {
+pub(crate) fn point(
+    PointId { generation, number, time, kind, is_partial, nonce }: PointId,
+) -> Path {
     let (kind, extent) = (KINDS[kind as usize].1, if is_partial { "partial" } else { "whole" });
     format!("{POINTS}/{FORMAT}.{generation}.{number:010}.{time}.{kind}.{extent}.{nonce}").into()
 }

@@ -80,7 +80,12 @@ impl Points<'_> {
     }
 
     /// For the cluster that has this `ownership`.
-    pub async fn write(self, id: PointId, point: EncodedPoint, ownership: &Ownership) -> Result<()> {
+    pub async fn write(
+        self,
+        id: PointId,
+        point: EncodedPoint,
+        ownership: &Ownership,
+    ) -> Result<()> {
         self.0.put(&names::point(id), point.0.into()).await?;
         check_mounted(self.0, ownership, &[names::point(id)]).await
     }

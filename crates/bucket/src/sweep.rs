@@ -167,7 +167,9 @@ fn floor(
     // Of two attempts at a point, the next point may build on either.
     let certain = old.filter_map(|attempts| (attempts.len() == 1).then_some(attempts[0]));
     let is_fit = |point: &PointId| {
-        point.kind != PointKind::Delta && point.time <= now && Some(*point) <= ownership.newest_point()
+        point.kind != PointKind::Delta
+            && point.time <= now
+            && Some(*point) <= ownership.newest_point()
     };
     certain.filter(is_fit).last()
 }

@@ -15,7 +15,7 @@ use crate::names::{self, SpanObject};
 use crate::pieces::Pieces;
 use crate::reader::RemoteReader;
 use crate::recorded::{
-    Head, Home, Ownership, PartitionKey, Piece, RemoteLog, RemoteLogChange, SpanId, Witness,
+    Head, Home, Ownership, PartitionKey, RemoteLog, RemoteLogChange, SpanId, Witness,
 };
 use crate::{Catalog, Platform, Result};
 

@@ -167,7 +167,12 @@ impl Producers {
 
     /// Decides whether a leader may append `batch`. Returns the original of a retry. The batches
     /// before `inherited` were written to another topic, so their sequences mean nothing here.
-    pub fn check(&self, batch: &Header, guard: Option<Guard>, inherited: Offset) -> Result<Option<WrittenBatch>> {
+    pub fn check(
+        &self,
+        batch: &Header,
+        guard: Option<Guard>,
+        inherited: Offset,
+    ) -> Result<Option<WrittenBatch>> {
         let Some(sent) = batch.producer else { return Ok(None) };
         guard.map_or(Ok(()), |guard| self.check_guard(guard))?;
         let sequencing = guard.map(|guard| guard.sequencing).unwrap_or_default();

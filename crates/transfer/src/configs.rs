@@ -1,8 +1,8 @@
 //! What adopting, exporting and restoring need to know of topic configs.
 
 use chiplog_cluster::Configs;
-use chiplog_log::{Durability, LogConfig, StoreOptions};
 use chiplog_log::internal::Setting;
+use chiplog_log::{Durability, LogConfig, StoreOptions};
 
 pub(crate) const POLICY: &str = "cleanup.policy";
 pub(crate) const BY_AGE: &str = "retention.ms";

@@ -32,7 +32,9 @@ pub fn check_finished(dir: &Path) -> Result<()> {
 pub fn check_empty(dir: &Path) -> Result<()> {
     let entries = match dir.read_dir() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed("list", dir))?,
+        entries => {
+            entries.and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed("list", dir))?
+        }
     };
     match dir.join(MARKER).exists() || entries.iter().all(|entry| entry.file_name() == OF_FSCK) {
         true => Ok(()),
@@ -60,7 +62,8 @@ impl RestoreDirectory {
         let marker = fs::create_dir_all(path).and_then(|()| File::create(path.join(MARKER)));
         let marker = marker.map_err(failed("create", path))?;
         marker.try_lock().or(Err(chiplog_log::Error::Locked(path.into())))?;
-        let mut directory = Self { path: path.into(), node, is_new, marker: Some(marker), store: None };
+        let mut directory =
+            Self { path: path.into(), node, is_new, marker: Some(marker), store: None };
         directory.sync()?;
         directory.empty_out()?;
         let mut options = filling_options();
@@ -100,7 +103,9 @@ impl RestoreDirectory {
     }
 
     fn sync(&self) -> Result<()> {
-        Ok(File::open(&self.path).and_then(|dir| dir.sync_all()).map_err(failed("sync", &self.path))?)
+        Ok(File::open(&self.path)
+            .and_then(|dir| dir.sync_all())
+            .map_err(failed("sync", &self.path))?)
     }
 }
 
@@ -109,7 +114,10 @@ impl Drop for RestoreDirectory {
         if self.marker.is_some() {
             self.store.take().map(|store| store.close());
             // Whatever stays keeps its marker, and goes with the next restore.
-            if self.empty_out().is_ok() && fs::remove_file(self.path.join(MARKER)).is_ok() && self.is_new {
+            if self.empty_out().is_ok()
+                && fs::remove_file(self.path.join(MARKER)).is_ok()
+                && self.is_new
+            {
                 let _ = fs::remove_dir(&self.path);
             }
         }

@@ -13,8 +13,8 @@ use super::groups::{self, membership};
 use super::produce::{self, PendingProduce, RecentRefusals};
 use super::versions::{self, ApiRange, range};
 use super::{
-    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, own_requests, quotas, reassign,
-    topics, transactions, users,
+    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, own_requests,
+    quotas, reassign, topics, transactions, users,
 };
 use crate::coordination::{
     GroupCoordinator, MarkerWriter, ProducerIdManager, TransactionCoordinator,

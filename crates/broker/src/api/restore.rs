@@ -39,12 +39,22 @@ impl RestoreCall<'_> {
             RestoreRequest::Status => self.status(),
             RestoreRequest::MakePoint(topic) => self.make_point(&topic).await,
             RestoreRequest::Restore { topic, at, new_name } => {
-                self.restore(TopicQuery { topic, at: at.map(Timestamp), new_name, id: Id::random() }).await
+                self.restore(TopicQuery {
+                    topic,
+                    at: at.map(Timestamp),
+                    new_name,
+                    id: Id::random(),
+                })
+                .await
             }
             RestoreRequest::Purge(topic) => self.purge(&topic).await,
         };
         let (error, message) = ApiError::fields(&answer);
-        RestoreResponse { error, message: message.map(|it| it.to_string()), ..answer.unwrap_or_default() }
+        RestoreResponse {
+            error,
+            message: message.map(|it| it.to_string()),
+            ..answer.unwrap_or_default()
+        }
     }
 
     fn status(self) -> Answer {
@@ -57,7 +67,8 @@ impl RestoreCall<'_> {
             true => call.topic(AlterConfigs, name),
             false => call.cluster_or(Delete, || call.topic(Delete, name)),
         }?;
-        let (restorer, known) = (self.restorer.open(permit), self.metadata.open(permit).load_full());
+        let (restorer, known) =
+            (self.restorer.open(permit), self.metadata.open(permit).load_full());
         let is_copied = matches!(
             known.metadata.contents_of(&known.named(name)?.metadata.configs),
             chiplog_bucket::Contents::All | chiplog_bucket::Contents::Compacted
@@ -67,7 +78,9 @@ impl RestoreCall<'_> {
         if answer.window_ms.is_some() && !self.dry_run {
             match restorer.points()?.make(POINT_PATIENCE).await {
                 Ok(point) => answer.point = point.map(|point| point.time.0),
-                Err(reason) => answer.warnings.push(format!("no new restore point could be made: {reason}")),
+                Err(reason) => {
+                    answer.warnings.push(format!("no new restore point could be made: {reason}"))
+                }
             }
         }
         Ok(answer)
@@ -78,15 +91,20 @@ impl RestoreCall<'_> {
         let name = query.new_name.as_ref().unwrap_or(&query.topic).clone();
         call.topic(Read, &query.topic)?;
         let permit = call.cluster_or(Create, || call.topic(Create, &name))?;
-        let (restorer, known) = (self.restorer.open(permit), self.metadata.open(permit).load_full());
+        let (restorer, known) =
+            (self.restorer.open(permit), self.metadata.open(permit).load_full());
         for name in [&query.topic, &name] {
             LogName::new(name, 0)?;
             if INTERNAL.contains(&name.as_str()) {
-                return Err(ApiError::new(Code::InvalidTopicException, format!("{name} is kept for the broker's own use")));
+                return Err(ApiError::new(
+                    Code::InvalidTopicException,
+                    format!("{name} is kept for the broker's own use"),
+                ));
             }
         }
         if known.named(&name).is_ok() {
-            let reason = format!("{name} exists; give another name with --as, or delete that topic first");
+            let reason =
+                format!("{name} exists; give another name with --as, or delete that topic first");
             return Err(ApiError::new(Code::TopicAlreadyExists, reason));
         }
         let others = known.iter().map(|other| other.name.as_str());
@@ -105,7 +123,10 @@ impl RestoreCall<'_> {
         let command = Command::RestoreTopic(Box::new(topic));
         let submit = async |dry_run| {
             let plans = vec![Ok((permit, Some(command.clone()), ()))];
-            submit(call, self.controller, plans, dry_run).await.into_iter().collect::<Result<(), _>>()
+            submit(call, self.controller, plans, dry_run)
+                .await
+                .into_iter()
+                .collect::<Result<(), _>>()
         };
         submit(true).await?;
         if !self.dry_run {
@@ -123,7 +144,8 @@ impl RestoreCall<'_> {
     async fn purge(self, name: &str) -> Answer {
         let call = self.call;
         let permit = call.cluster_or(Delete, || call.topic(Delete, name))?;
-        let (restorer, known) = (self.restorer.open(permit), self.metadata.open(permit).load_full());
+        let (restorer, known) =
+            (self.restorer.open(permit), self.metadata.open(permit).load_full());
         restorer.points()?;
         let ids = BTreeSet::from_iter(known.metadata.deleted_named(name).map(|(id, _)| id));
         if !call.settings().allow_deletion {
@@ -131,11 +153,18 @@ impl RestoreCall<'_> {
         } else if ids.is_empty() && known.named(name).is_ok() {
             return Err(ApiError::new(Code::InvalidRequest, "only a deleted topic can be purged"));
         } else if ids.is_empty() {
-            return Err(ApiError::new(Code::ResourceNotFound, "the bucket has no deleted topic of this name"));
+            return Err(ApiError::new(
+                Code::ResourceNotFound,
+                "the bucket has no deleted topic of this name",
+            ));
         }
         let plans = vec![Ok((permit, Some(Command::Purge(ids.clone())), ()))];
-        submit(call, self.controller, plans, self.dry_run).await.into_iter().collect::<Result<(), _>>()?;
-        let is_gone = |metadata: &Metadata| !ids.iter().any(|id| metadata.restorable.contains_key(id));
+        submit(call, self.controller, plans, self.dry_run)
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        let is_gone =
+            |metadata: &Metadata| !ids.iter().any(|id| metadata.restorable.contains_key(id));
         let is_done = match self.dry_run {
             true => !known.metadata.deleted_named(name).any(|(_, topic)| topic.is_purging),
             false => restorer.await_metadata(is_gone).await?,
@@ -147,7 +176,8 @@ impl RestoreCall<'_> {
 fn describe(restorer: &TopicRestorer) -> RestoreResponse {
     let status = restorer.points.as_ref().and_then(|points| points.status());
     let newest = status.and_then(|status| status.newest);
-    let late = |PointStatus { lag, .. }| format!("no restore point has been made for {} s", lag.as_secs());
+    let late =
+        |PointStatus { lag, .. }| format!("no restore point has been made for {} s", lag.as_secs());
     RestoreResponse {
         time: restorer.time().0,
         window_ms: status.map(|status| status.window.as_millis() as i64),
@@ -161,6 +191,9 @@ fn describe(restorer: &TopicRestorer) -> RestoreResponse {
 /// Whether a restored topic takes writes.
 fn is_ready(metadata: &Metadata, id: Id) -> bool {
     metadata.topics.get(&id).is_some_and(|topic| {
-        topic.partitions.iter().all(|it| it.seed.is_none() && it.isr.len() >= metadata.min_isr(topic, it))
+        topic
+            .partitions
+            .iter()
+            .all(|it| it.seed.is_none() && it.isr.len() >= metadata.min_isr(topic, it))
     })
 }

@@ -53,5 +53,16 @@ pub(super) async fn submit_one(
 }
 
 fn adds_partitions<T>(plan: &PlannedChange<T>) -> bool {
-    matches!(plan, Ok((_, Some(Command::CreateTopic { .. } | Command::CreatePartitions { .. } | Command::RestoreTopic(_)), _)))
+    matches!(
+        plan,
+        Ok((
+            _,
+            Some(
+                Command::CreateTopic { .. }
+                    | Command::CreatePartitions { .. }
+                    | Command::RestoreTopic(_)
+            ),
+            _
+        ))
+    )
 }

@@ -41,7 +41,10 @@ fn describe_one(command: &Command, metadata: &Metadata) -> Option<Change> {
             Change::new("restored topic", &new.name, source, after)
         }
         Command::Purge(ids) => {
-            let old = ids.iter().filter_map(|id| metadata.restorable.get(id)).find(|it| !it.is_purging)?;
+            let old = ids
+                .iter()
+                .filter_map(|id| metadata.restorable.get(id))
+                .find(|it| !it.is_purging)?;
             Change::new("purged topic", &old.name, "", "")
         }
         Command::CreatePartitions { id, partitions, .. } => {

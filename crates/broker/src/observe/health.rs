@@ -112,7 +112,9 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("bucket_failing", |health| health.bucket.as_ref()?.0.trouble()),
     ("restore_points_late", |health| {
         let lag = health.restore_points().filter(|points| points.is_late)?.lag.as_secs();
-        Some(format!("no restore point has been made for {lag} s; the log of the running node with the lowest id says why"))
+        Some(format!(
+            "no restore point has been made for {lag} s; the log of the running node with the lowest id says why"
+        ))
     }),
     ("restore_points_partial", |health| {
         let text = "the newest restore point is partial, because some partition is offline or cannot be copied";

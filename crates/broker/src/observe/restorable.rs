@@ -38,9 +38,11 @@ pub struct DeletedFacts {
 impl Restorable {
     /// `None` if the cluster makes no restore points.
     pub(super) fn new(viewer: &Viewer, health: &NodeHealth) -> Option<Self> {
-        let (points, time) = (health.restore_points()?, |it: Option<PointId>| it.map(|it| it.time.0));
+        let (points, time) =
+            (health.restore_points()?, |it: Option<PointId>| it.map(|it| it.time.0));
         let all = viewer.topics.metadata.restorable.values();
-        let mut seen = Vec::from_iter(all.filter(|it| viewer.may(Describe, ResourceType::Topic, &it.name)));
+        let mut seen =
+            Vec::from_iter(all.filter(|it| viewer.may(Describe, ResourceType::Topic, &it.name)));
         seen.sort_by_key(|topic| Reverse(topic.last_point));
         let deleted = seen.iter().take(PAGE).map(|topic| DeletedFacts {
             name: topic.name.clone(),

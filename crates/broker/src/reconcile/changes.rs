@@ -44,7 +44,9 @@ pub(super) fn touched<'a>(before: &'a Metadata, after: &'a Metadata) -> Vec<Touc
 
 fn of_change(change: TopicChange<'_>) -> Option<Touched<'_>> {
     let topic = change.after?;
-    let is_alike = |before: &Arc<Topic>| (&before.configs, &before.restored) == (&topic.configs, &topic.restored);
+    let is_alike = |before: &Arc<Topic>| {
+        (&before.configs, &before.restored) == (&topic.configs, &topic.restored)
+    };
     Some(match change.before.is_some_and(is_alike) {
         true => Touched { topic, indexes: change.partitions().map(|(index, _)| index).collect() },
         false => Touched::all_of(topic),

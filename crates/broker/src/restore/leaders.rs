@@ -12,7 +12,12 @@ impl Leaders for MetadataCache {
         let topics = self.load();
         let partition = topics.find(id).filter(|partition| partition.local_leader.is_some())?;
         let log = match partition.opened() {
-            Some(_) => partition.as_leader(Duty::Serve).ok().and_then(|led| led.replica).cloned().map(LedLog::Open),
+            Some(_) => partition
+                .as_leader(Duty::Serve)
+                .ok()
+                .and_then(|led| led.replica)
+                .cloned()
+                .map(LedLog::Open),
             None if partition.hosted.is_none() => None,
             None => {
                 let offsets = partition.leader_extent().ok();

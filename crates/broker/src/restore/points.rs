@@ -6,7 +6,8 @@ use std::time::Duration;
 use chiplog_bucket::{Action, Error, PointId, Sizes};
 use chiplog_cluster::NodeId;
 use chiplog_cluster::points::{
-    MakerOptions, Participant, PointMaker, PointReply, PointRequest, PointTransport, TransactionGate,
+    MakerOptions, Participant, PointMaker, PointReply, PointRequest, PointTransport,
+    TransactionGate,
 };
 use chiplog_log::internal::BrokerStore;
 use futures_util::FutureExt;
@@ -73,7 +74,18 @@ impl RestorePoints {
         let local = (store.clone(), metadata.clone() as _, gate);
         let participant = Arc::new(Participant::new(tiering.registry.clone(), local, shared));
         let (bucket_threads, waiting, asked) = Default::default();
-        Self { node, settings, store, metadata, tiering, brokers, participant, bucket_threads, waiting, asked }
+        Self {
+            node,
+            settings,
+            store,
+            metadata,
+            tiering,
+            brokers,
+            participant,
+            bucket_threads,
+            waiting,
+            asked,
+        }
     }
 
     /// Call this on the network threads. Transactions wait for the rounds, so only copying is left
@@ -86,10 +98,17 @@ impl RestorePoints {
     /// `None` if the cluster makes no points.
     pub fn status(&self) -> Option<PointStatus> {
         let metadata = &self.metadata.load().metadata;
-        let (ownership, lag) = (metadata.ownership_of(&self.tiering.registry.url), self.participant.lag());
+        let (ownership, lag) =
+            (metadata.ownership_of(&self.tiering.registry.url), self.participant.lag());
         let late = Duration::from_mins(1).max(LATE_INTERVALS * self.settings.bucket.point_interval);
         let (oldest, newest) = (ownership.oldest_point(), ownership.newest_point());
-        Some(PointStatus { oldest, newest, window: metadata.restore_window()?, lag, is_late: lag > late })
+        Some(PointStatus {
+            oldest,
+            newest,
+            window: metadata.restore_window()?,
+            lag,
+            is_late: lag > late,
+        })
     }
 
     /// Returns once a point has all that was committed before this call.
@@ -97,7 +116,11 @@ impl RestorePoints {
         let make = async {
             match self.maker().ok_or("no node is up")? {
                 maker if maker == self.node.id => self.make_here(false).await,
-                maker => self.brokers.call_while_unfenced(maker, &InterBrokerRequest::MakePoint, patience).await,
+                maker => {
+                    self.brokers
+                        .call_while_unfenced(maker, &InterBrokerRequest::MakePoint, patience)
+                        .await
+                }
             }
         };
         timeout(patience, make).await.unwrap_or_else(|_| Err("it takes too long".into()))
@@ -125,15 +148,19 @@ impl RestorePoints {
         let make = async {
             loop {
                 let before = uploaded();
-                let made = if is_last { self.make_here(true).await } else { self.make(patience).await };
+                let made =
+                    if is_last { self.make_here(true).await } else { self.make(patience).await };
                 // The uploads of a partition that was too far behind are catching up.
-                let is_partial = made.as_ref().is_ok_and(|point| point.is_some_and(|it| it.is_partial));
+                let is_partial =
+                    made.as_ref().is_ok_and(|point| point.is_some_and(|it| it.is_partial));
                 if !is_partial || uploaded() < before + Sizes::default().span as u64 {
                     return made;
                 }
             }
         };
-        if let Err(reason) = timeout(patience, make).await.unwrap_or_else(|_| Err("it takes too long".into())) {
+        if let Err(reason) =
+            timeout(patience, make).await.unwrap_or_else(|_| Err("it takes too long".into()))
+        {
             tracing::warn!("this node stops without a last restore point: {reason}");
         }
     }
@@ -142,7 +169,11 @@ impl RestorePoints {
     pub async fn answer(&self, request: PointRequest) -> Result<PointReply, String> {
         self.bucket_threads.get().ok_or("it is starting")?;
         let (is_slow, answer) = (request.is_slow(), self.participant.clone().answer(request));
-        if is_slow { self.on_bucket_threads(answer).await.ok_or("it is stopping")? } else { answer.await }
+        if is_slow {
+            self.on_bucket_threads(answer).await.ok_or("it is stopping")?
+        } else {
+            answer.await
+        }
     }
 
     /// The `work` ends if its caller gives up. `None` while the node starts or stops.
@@ -180,7 +211,8 @@ impl RestorePoints {
     }
 
     async fn run(self: Arc<Self>) {
-        let (interval, mut pause, mut logged) = (self.settings.bucket.point_interval, FIRST_PAUSE, None);
+        let (interval, mut pause, mut logged) =
+            (self.settings.bucket.point_interval, FIRST_PAUSE, None);
         let mut maker = PointMaker::new(MakerOptions {
             registry: self.tiering.registry.clone(),
             objects: self.tiering.catalog.objects().clone(),
@@ -216,7 +248,9 @@ fn log(made: &Result<(Option<PointId>, Option<String>), Error>, was_failure: &mu
         // That no controller answers is reported elsewhere.
         Err(Error::Unrecorded(_)) => return,
         Err(error) => Some((true, format!("no restore point can be made: {error}"))),
-        Ok((_, lack)) => lack.as_ref().map(|lack| (false, format!("restore points are partial, because of {lack}"))),
+        Ok((_, lack)) => lack
+            .as_ref()
+            .map(|lack| (false, format!("restore points are partial, because of {lack}"))),
     };
     match (std::mem::replace(was_failure, trouble.as_ref().map(|it| it.0)), trouble) {
         (before, Some((is_failure, text))) if before != Some(is_failure) => {
@@ -228,12 +262,21 @@ fn log(made: &Result<(Option<PointId>, Option<String>), Error>, was_failure: &mu
 }
 
 impl PointTransport for RestorePoints {
-    fn call(&self, node: NodeId, request: PointRequest, patience: Duration) -> BoxFuture<'_, Result<PointReply, String>> {
+    fn call(
+        &self,
+        node: NodeId,
+        request: PointRequest,
+        patience: Duration,
+    ) -> BoxFuture<'_, Result<PointReply, String>> {
         async move {
             if node == self.node.id {
-                return timeout(patience, self.answer(request)).await.or(Err("it takes too long"))?;
+                return timeout(patience, self.answer(request))
+                    .await
+                    .or(Err("it takes too long"))?;
             }
-            self.brokers.call_while_unfenced(node, &InterBrokerRequest::Point(request), patience).await
+            self.brokers
+                .call_while_unfenced(node, &InterBrokerRequest::Point(request), patience)
+                .await
         }
         .boxed()
     }

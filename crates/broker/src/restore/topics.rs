@@ -45,7 +45,8 @@ impl TopicRestorer {
     /// This changes nothing.
     pub async fn plan(&self, query: TopicQuery) -> Result<TopicPlan, ApiError> {
         let points = self.points()?;
-        let (catalog, present) = (points.tiering.catalog.clone(), points.metadata.load().metadata.clone());
+        let (catalog, present) =
+            (points.tiering.catalog.clone(), points.metadata.load().metadata.clone());
         let now = self.time();
         let plan = async move { query.plan(&catalog, &present, now).await };
         Ok(points.on_bucket_threads(plan).await.ok_or(Code::NotController)??)
@@ -60,15 +61,22 @@ impl TopicRestorer {
             let topic_id = Some(Uuid::from_bytes(id.0));
             by_shard.entry(shard).or_default().push(StoredOffset { topic_id, ..offset.clone() });
         }
-        let all = try_join_all(Vec::from_iter(by_shard.values().map(|offsets| self.restore_in_shard(offsets))));
+        let all = try_join_all(Vec::from_iter(
+            by_shard.values().map(|offsets| self.restore_in_shard(offsets)),
+        ));
         all.await.map(drop)
     }
 
     /// Returns false if the metadata has not come to be as `is_wanted` within a while.
-    pub async fn await_metadata(&self, is_wanted: impl Fn(&Metadata) -> bool) -> Result<bool, ApiError> {
+    pub async fn await_metadata(
+        &self,
+        is_wanted: impl Fn(&Metadata) -> bool,
+    ) -> Result<bool, ApiError> {
         let metadata = &self.points()?.metadata;
         let mut changes = metadata.changes();
-        let wait = async { while !is_wanted(&metadata.load().metadata) && changes.changed().await.is_ok() {} };
+        let wait = async {
+            while !is_wanted(&metadata.load().metadata) && changes.changed().await.is_ok() {}
+        };
         Ok(timeout(PATIENCE, wait).await.is_ok())
     }
 

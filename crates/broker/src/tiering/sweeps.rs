@@ -38,7 +38,9 @@ async fn sweep_if_first_node(tiering: &Tiering) -> Result<Swept, Error> {
     let metadata = tiering.topics().metadata.clone();
     let is_first = metadata.nodes.unfenced().next() == Some(tiering.node.id);
     // There is no time while deletion by age waits.
-    let Some((window, now)) = metadata.restore_window().zip(tiering.store.age_time()).filter(|_| is_first) else {
+    let Some((window, now)) =
+        metadata.restore_window().zip(tiering.store.age_time()).filter(|_| is_first)
+    else {
         return Ok(Swept::default());
     };
     let sweeper = Sweeper { catalog: &tiering.catalog, claims: &tiering.claims(), window };

@@ -140,7 +140,10 @@ impl OpenChain {
         };
         let span = span_id(end..end, packed_since.is_some(), source, turn);
         let manifest = write_pieces(span, write, source, turn).await?;
-        Ok(Some((Chain { head: Head { span, manifest, witness }, packed_since }, Some(self.ending))))
+        Ok(Some((
+            Chain { head: Head { span, manifest, witness }, packed_since },
+            Some(self.ending),
+        )))
     }
 
     /// The first of the last spans that should become one.

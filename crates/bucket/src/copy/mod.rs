@@ -74,9 +74,12 @@ pub struct Copier {
     catalog: Arc<Catalog>,
     platform: Arc<dyn Platform>,
     sizes: Sizes,
-    /// The endings of the chains that it has written lately, by their manifests' places.
-    recent: Mutex<BTreeMap<(PartitionKey, Id, u64), (Timestamp, Ending)>>,
+    /// The endings of the chains that it has written lately.
+    recent: Mutex<BTreeMap<ManifestPlace, (Timestamp, Ending)>>,
 }
+
+/// Whose manifest it is, and where in which pack it lies.
+type ManifestPlace = (PartitionKey, Id, u64);
 
 /// What the jobs of one call share.
 struct Turn {
@@ -134,7 +137,9 @@ impl Copier {
         let mut outcomes = Vec::new();
         'turn: for together in jobs.chunks(REQUESTED_TOGETHER) {
             let plans = together.iter().map(|(job, source)| Plan::of(job, source, self, &turn));
-            for (plan, (_, source)) in join_all(Vec::from_iter(plans)).await.into_iter().zip(together) {
+            for (plan, (_, source)) in
+                join_all(Vec::from_iter(plans)).await.into_iter().zip(together)
+            {
                 outcomes.push(match async { plan?.run(source, self, &mut turn).await }.await {
                     Ok((copy, true)) => Copied::Complete(copy),
                     Ok((copy, false)) => Copied::Begun(copy),

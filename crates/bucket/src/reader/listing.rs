@@ -111,7 +111,11 @@ impl RemoteReader {
     }
 
     fn url_of(&self, span: &Span) -> String {
-        self.catalog.objects().url_of(&names::span(self.partition.index, span.id, SpanObject::Batches))
+        self.catalog.objects().url_of(&names::span(
+            self.partition.index,
+            span.id,
+            SpanObject::Batches,
+        ))
     }
 
     async fn span_before(&self, before: Offset) -> Result<Option<Span>> {

@@ -16,7 +16,9 @@ pub async fn check_presence(objects: &Objects, readers: Vec<RemoteReader>) -> Re
     let mut needed = BTreeMap::<_, BTreeSet<_>>::new();
     let mut all = stream::iter(readers).map(objects_of).buffer_unordered(REQUESTED_TOGETHER);
     while let Some(objects) = all.try_next().await? {
-        objects.into_iter().for_each(|(home, path)| _ = needed.entry(home).or_default().insert(path));
+        objects
+            .into_iter()
+            .for_each(|(home, path)| _ = needed.entry(home).or_default().insert(path));
     }
     // Few of the packs are needed, so they are not listed.
     let packs = stream::iter(needed.remove(&Home::Pack).unwrap_or_default()).map(Ok);
@@ -36,6 +38,8 @@ pub async fn check_presence(objects: &Objects, readers: Vec<RemoteReader>) -> Re
 
 async fn objects_of(reader: RemoteReader) -> Result<Vec<(Home, Path)>> {
     let (index, mut all) = (reader.partition.index, Vec::new());
-    reader.visit_spans(|id| all.extend(names::objects_of(index, id).map(|it| (id.home, it)))).await?;
+    reader
+        .visit_spans(|id| all.extend(names::objects_of(index, id).map(|it| (id.home, it))))
+        .await?;
     Ok(all)
 }

@@ -28,22 +28,34 @@ impl Node {
         Self { cluster, copier, current_at: Timestamp(0) }
     }
 
-    fn job(&self, partition: PartitionKey, replica: &Replica, prior: Option<PartitionCopy>) -> (CopyJob, Source) {
-        let (log, noted, recorded) = (replica.log.clone(), replica.log.note_ends(), self.cluster.remote());
-        let contents = if log.config().cleanup.compact { Contents::Compacted } else { Contents::All };
+    fn job(
+        &self,
+        partition: PartitionKey,
+        replica: &Replica,
+        prior: Option<PartitionCopy>,
+    ) -> (CopyJob, Source) {
+        let (log, noted, recorded) =
+            (replica.log.clone(), replica.log.note_ends(), self.cluster.remote());
+        let contents =
+            if log.config().cleanup.compact { Contents::Compacted } else { Contents::All };
         let (start, end) = (recorded.start_in(&log), noted.ends.high_watermark);
         let job = CopyJob { contents, recorded, prior, current_at: Some(self.current_at) };
         (job, Source { partition, log, leader_epoch: LeaderEpoch(0), noted, start, end })
     }
 
     async fn run(&mut self, mut jobs: Vec<(CopyJob, Source)>) -> Vec<PartitionCopy> {
-        let (now, ownership) = (self.cluster.platform.time(), self.cluster.ownership().await.unwrap());
+        let (now, ownership) =
+            (self.cluster.platform.time(), self.cluster.ownership().await.unwrap());
         let mut copies = Vec::new();
         while !jobs.is_empty() {
-            for copied in self.copier.take_turn(&jobs, ownership, [now, now.minus(PACK_LIFE)]).await.unwrap() {
+            for copied in
+                self.copier.take_turn(&jobs, ownership, [now, now.minus(PACK_LIFE)]).await.unwrap()
+            {
                 match copied {
                     Copied::Complete(copy) => (copies.push(copy), jobs.remove(0)).0,
-                    Copied::Begun(copy) => (jobs[0].0.prior, jobs[0].0.current_at) = (Some(copy), None),
+                    Copied::Begun(copy) => {
+                        (jobs[0].0.prior, jobs[0].0.current_at) = (Some(copy), None)
+                    }
                     Copied::Failed(reason) => panic!("{reason}"),
                 }
             }
@@ -93,19 +105,35 @@ async fn a_copy_is_the_log_through_uploads_transactions_trims_and_changes_of_lea
             let (remote, log) = (node.cluster.remote(), &leader.log);
             match rng.u8(..40) {
                 0..3 => _ = node.cluster.upload_all(&leader).await,
-                3 => node.cluster.record(remote.trim(log, Offset(rng.u64(..=log.ends().end.0))), LeaderEpoch(0)).unwrap(),
-                4 => node.copier = Copier::new((node.cluster.copy().catalog, node.cluster.platform.clone(), SIZES)),
+                3 => node
+                    .cluster
+                    .record(remote.trim(log, Offset(rng.u64(..=log.ends().end.0))), LeaderEpoch(0))
+                    .unwrap(),
+                4 => {
+                    node.copier = Copier::new((
+                        node.cluster.copy().catalog,
+                        node.cluster.platform.clone(),
+                        SIZES,
+                    ))
+                }
                 5 => sleep(PACK_LIFE).await,
                 _ => leader.write_anything(node.cluster.platform.time(), &mut rng),
             }
             let new = *copy.insert(node.copy(&leader, copy).await);
             assert_eq!(node.read(PARTITION, new).await, leader.batches(new.start, log.ends().end));
-            let Some(history) = RemoteReader::new(&node.cluster.catalog, PARTITION, &new.history()) else { continue };
+            let Some(history) = RemoteReader::new(&node.cluster.catalog, PARTITION, &new.history())
+            else {
+                continue;
+            };
             let (end, producers) = history.producers_at_end().await.unwrap();
-            assert_eq!((end, producers.encode()), (log.ends().last_stable, log.producers_before(end).unwrap().encode()));
+            assert_eq!(
+                (end, producers.encode()),
+                (log.ends().last_stable, log.producers_before(end).unwrap().encode())
+            );
             let from = Offset(rng.u64(new.start.0..end.0));
             let read = history.read(from, 1).await.unwrap().unwrap();
-            let aborted = BTreeSet::from_iter(read.aborted.iter().map(|it| (it.producer, it.first)));
+            let aborted =
+                BTreeSet::from_iter(read.aborted.iter().map(|it| (it.producer, it.first)));
             assert_eq!(Vec::from_iter(aborted), leader.aborts(from, read.end));
             // Retention by size must never take the history for larger than it is.
             let floor = rng.u64(1..3000);
@@ -123,7 +151,9 @@ async fn the_requests_of_a_round_do_not_grow_with_the_partitions() {
         let (mut copies, before) = (vec![None; count], node.written()[0]);
         for _ in 0..3 {
             leader.write(&[1], None, Codec::None);
-            let jobs = (0..).zip(copies).map(|(index, it)| node.job(PartitionKey { index, ..PARTITION }, &leader, it));
+            let jobs = (0..)
+                .zip(copies)
+                .map(|(index, it)| node.job(PartitionKey { index, ..PARTITION }, &leader, it));
             copies = node.run(jobs.collect()).await.into_iter().map(Some).collect();
         }
         assert_eq!((node.written()[0] - before, node.cluster.store.state.lock().reads), (3, 0));
@@ -139,7 +169,12 @@ async fn a_trickle_stays_in_few_spans_is_uploaded_a_few_times_and_leaves_its_pac
         let new = *copy.insert(node.copy(&leader, copy).await);
         assert!(node.homes(new).await.len() <= 24);
     }
-    assert!(node.written()[1] < 6 * leader.log.size(), "{:?} for {}", node.written(), leader.log.size());
+    assert!(
+        node.written()[1] < 6 * leader.log.size(),
+        "{:?} for {}",
+        node.written(),
+        leader.log.size()
+    );
     let quiet = node.written();
     assert_eq!((Some(node.copy(&leader, copy).await), node.written()), (copy, quiet));
 
@@ -164,7 +199,8 @@ async fn a_compacted_copy_has_every_keys_value_and_follows_compaction() {
     for (seed, retention) in (0..).zip([0, 30, 200, 100_000].map(Duration::from_secs)) {
         let (mut node, mut rng) = (Node::new(SIZES).await, Rng::with_seed(seed));
         let (machine, mut config) = (Machine::new(Timestamp(0)), LogConfig::default());
-        (config.cleanup, config.tombstone_retention, config.min_dirty_ratio) = (Cleanup::COMPACT, retention, 0.2);
+        (config.cleanup, config.tombstone_retention, config.min_dirty_ratio) =
+            (Cleanup::COMPACT, retention, 0.2);
         let (leader, mut copy, mut table) = (Replica::on(&machine, config), None, BTreeMap::new());
         leader.log.lead(LeaderEpoch(0)).unwrap();
         leader.log.limit_compaction(Offset(u64::MAX));
@@ -190,9 +226,14 @@ async fn a_compacted_copy_has_every_keys_value_and_follows_compaction() {
             let (job, expected) = (node.job(PARTITION, &leader, copy), table.clone());
             (0..round % 3).for_each(|_| write_and_clean(&mut table, node.cluster.platform.time()));
             let new = *copy.insert(node.run(vec![job]).await[0]);
-            assert!(table_of(&node.read(PARTITION, new).await) == expected, "{retention:?}, round {round}");
+            assert!(
+                table_of(&node.read(PARTITION, new).await) == expected,
+                "{retention:?}, round {round}"
+            );
         }
-        while copy.is_some_and(|copy| copy.renewal.is_some() || copy.cleaned < leader.log.note_ends().cleaned) {
+        while copy.is_some_and(|copy| {
+            copy.renewal.is_some() || copy.cleaned < leader.log.note_ends().cleaned
+        }) {
             copy = Some(node.copy(&leader, copy).await);
         }
         let size = node.read(PARTITION, copy.unwrap()).await.len() as u64;
@@ -210,7 +251,9 @@ async fn a_purge_leaves_no_byte_of_its_topic_and_all_of_the_others() {
         (0..70).for_each(|_| leader.write(&[1], None, Codec::None));
         leader
     });
-    let copies = node.run(keys.iter().zip(&leaders).map(|(&key, it)| node.job(key, it, None)).collect()).await;
+    let copies = node
+        .run(keys.iter().zip(&leaders).map(|(&key, it)| node.job(key, it, None)).collect())
+        .await;
     let store = &node.cluster.store;
     let holders = async || {
         let mut found = BTreeSet::new();
@@ -228,6 +271,9 @@ async fn a_purge_leaves_no_byte_of_its_topic_and_all_of_the_others() {
     sleep(WINDOW).await;
     assert_eq!(holders().await, [""; 0]);
     for at in [0, 2] {
-        assert_eq!(node.read(keys[at], copies[at]).await, leaders[at].batches(Offset(0), Offset(70)));
+        assert_eq!(
+            node.read(keys[at], copies[at]).await,
+            leaders[at].batches(Offset(0), Offset(70))
+        );
     }
 }

@@ -69,10 +69,13 @@ async fn a_directory_is_a_store_if_it_exists() {
 
     cluster.committed.lock().logs.clear();
     let sweeper =
-        Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, delay: Duration::ZERO };
+        Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: Duration::ZERO };
     for _ in 0..3 {
+        cluster.make_point(crate::PointKind::Full).await.unwrap();
         sweeper.sweep(&cluster, cluster.platform.time()).await.unwrap();
     }
     let left = std::fs::read_dir(directory.path().join("my logs")).unwrap();
-    assert_eq!(Vec::from_iter(left.map(|entry| entry.unwrap().file_name())), ["claims"]);
+    let mut left = Vec::from_iter(left.map(|entry| entry.unwrap().file_name()));
+    left.sort();
+    assert_eq!(left, ["claims", "points"]);
 }

@@ -20,7 +20,14 @@ async fn write_history(cluster: &Cluster, spans: u64) -> Head {
         head.inspect(|head| manifest.turn_page(head, page));
         let (base, end) = (Offset((n - 1) * RECORDS), Offset(n * RECORDS));
         let (leader_epoch, nonce) = (LeaderEpoch(0), cluster.platform.random());
-        let id = SpanId { base, end, leader_epoch, serial: 1, nonce, home: Home::Topic(PARTITION.topic) };
+        let id = SpanId {
+            base,
+            end,
+            leader_epoch,
+            serial: 1,
+            nonce,
+            home: Home::Topic(PARTITION.topic),
+        };
         let (time, index) = (Timestamp(n as i64), Piece::of(0, &[]));
         let (newest, size_through) = (Some(time), n * BYTES);
         manifest
@@ -65,7 +72,8 @@ async fn a_long_history_is_read_and_swept_within_the_cache() {
     assert_eq!(reader.start_after_retention(limits).await.unwrap(), Offset((spans - 1) * RECORDS));
     cluster.sweep().await.unwrap();
     cluster.sweep().await.unwrap();
-    let sweeper = Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: Duration::ZERO };
+    let sweeper =
+        Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: Duration::ZERO };
     let swept = sweeper.sweep(&cluster, cluster.platform.time()).await.unwrap();
     assert_eq!((swept.deleted, swept.failures.len()), (0, 0));
     assert_eq!(cluster.committed.lock().ownership.oldest_point().unwrap().number, 2);

@@ -155,7 +155,8 @@ impl Cluster {
 
     async fn make_point_at(&self, kind: PointKind, time: Timestamp) -> Result<PointId> {
         let (ownership, nonce) = (self.ownership().await?, self.platform.random());
-        let ((generation, number), contents) = (ownership.next_point(), (self.present(), ownership));
+        let ((generation, number), contents) =
+            (ownership.next_point(), (self.present(), ownership));
         let id = PointId { generation, number, time, kind, is_partial: false, nonce };
         self.committed.lock().points.insert(id, contents);
         Points(self.catalog.objects()).write(id, EncodedPoint::of(&()), &ownership).await?;

@@ -33,7 +33,8 @@ async fn the_newest_point_stays_whole_however_old_it_is() {
     cluster.committed.lock().logs.clear();
     for _ in 0..4 {
         sleep(10 * WINDOW).await;
-        let sweeper = Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: WINDOW };
+        let sweeper =
+            Sweeper { catalog: &cluster.catalog, claims: &cluster.claims, window: WINDOW };
         assert_eq!(sweeper.sweep(&cluster, cluster.platform.time()).await.unwrap().deleted, 0);
     }
     assert_eq!(points(&cluster).await.len(), 1);

@@ -28,11 +28,15 @@ pub async fn use_restore_points(
         .with_unknown_tagged_fields(asked.to_tags());
     let (subject, timeout) = match asked {
         RestoreRequest::Status => ("the cluster".into(), TIMEOUT),
-        RestoreRequest::MakePoint(topic) | RestoreRequest::Purge(topic) => (format!("topic {topic}"), TIMEOUT),
+        RestoreRequest::MakePoint(topic) | RestoreRequest::Purge(topic) => {
+            (format!("topic {topic}"), TIMEOUT)
+        }
         RestoreRequest::Restore { topic, .. } => (format!("topic {topic}"), RESTORE_TIMEOUT),
     };
     let response = broker.send(&request).await?.response_within(timeout).await?;
-    let Some(answer) = RestoreResponse::among(&response.unknown_tagged_fields) else { return Ok(None) };
+    let Some(answer) = RestoreResponse::among(&response.unknown_tagged_fields) else {
+        return Ok(None);
+    };
     check(answer.error, answer.message.as_ref().map(text).as_ref(), || subject)?;
     Ok(Some(answer))
 }

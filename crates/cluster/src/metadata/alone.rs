@@ -40,7 +40,8 @@ impl Metadata {
     ) -> Self {
         let mut alone =
             self.without_topics(node, self.defaults.deletion_configs_unlike(&Defaults::default()));
-        alone.next_producer_id = self.next_producer_id.max(newest.next_producer_id) + PRODUCER_ID_MARGIN;
+        alone.next_producer_id =
+            self.next_producer_id.max(newest.next_producer_id) + PRODUCER_ID_MARGIN;
         alone.restorable = self.restorable.clone();
         for topic in self.topics.values() {
             let partitions = (0..).zip(topic.partitions.iter()).map(|(index, old)| {

@@ -47,7 +47,8 @@ impl Metadata {
 
     /// How far back restore points reach. `None` if the cluster makes none.
     pub fn restore_window(&self) -> Option<Duration> {
-        let makes_points = self.uses_bucket() && self.bucket.as_ref().is_some_and(|it| !it.is_drill);
+        let makes_points =
+            self.uses_bucket() && self.bucket.as_ref().is_some_and(|it| !it.is_drill);
         self.floors().filter_map(|floors| floors.restore_window).max().filter(|_| makes_points)
     }
 
@@ -90,7 +91,8 @@ impl Metadata {
         change: OwnershipChange,
     ) -> Result<(), Refusal> {
         let is_ours = self.bucket.as_ref().is_some_and(|bucket| bucket.url == url);
-        if self.is_drill_on(&url) || !is_ours && (self.has_history() || !self.all_nodes_name(&url)) {
+        if self.is_drill_on(&url) || !is_ours && (self.has_history() || !self.all_nodes_name(&url))
+        {
             return Err(Refusal::Stale);
         }
         let mut ownership = self.ownership_of(&url);

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::topic::TopicDurability;
 use super::{
-    Bucket, ConfigOwner, Configs, Defaults, DeletedTopic, Metadata, Node, NodeId, Partition, PartitionId,
-    Restore, Topic, TopicChange,
+    Bucket, ConfigOwner, Configs, Defaults, DeletedTopic, Metadata, Node, NodeId, Partition,
+    PartitionId, Restore, Topic, TopicChange,
 };
 
 /// The new value of one part of the [`Metadata`]. `None` or an empty value removes the part.

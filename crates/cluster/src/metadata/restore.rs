@@ -15,7 +15,8 @@ impl Metadata {
     /// The configs with which `topic` keeps in the `present` cluster what it keeps in this one.
     pub(crate) fn configs_to_restore(&self, topic: &Topic, present: &Self) -> Configs {
         let in_force = |metadata: &Self| {
-            let configs = metadata.defaults.configs.clone().into_iter().chain(metadata.configs.clone());
+            let configs =
+                metadata.defaults.configs.clone().into_iter().chain(metadata.configs.clone());
             Defaults { configs: configs.collect(), ..Defaults::default() }
         };
         let mut configs = in_force(self).deletion_configs_unlike(&in_force(present));
@@ -46,7 +47,8 @@ impl Metadata {
         }
         let (partitions, placed) = (seeds.len() as u32, replicas.min(self.nodes.0.len()) as u16);
         let placed = self.placer().place(Layout::Even { partitions, replicas: placed })?;
-        let partitions = placed.into_iter().zip(seeds).map(|(new, seed)| seeded(new, seed, replicas));
+        let partitions =
+            placed.into_iter().zip(seeds).map(|(new, seed)| seeded(new, seed, replicas));
         let mut topic = Topic::new(name, id, configs, partitions.collect());
         let waits_for = ownership.newest_point().or(Some(source));
         topic.restored = Some(Box::new(Restored { ancestors, waits_for }));
@@ -60,17 +62,25 @@ impl Metadata {
         let Some(bucket) = &self.bucket else { return };
         let (name, ancestors) = (topic.name.clone(), topic.ancestors().into());
         let last_point = bucket.ownership.newest_point();
-        self.restorable.insert(topic.id, DeletedTopic { name, last_point, ancestors, is_purging: false });
+        self.restorable
+            .insert(topic.id, DeletedTopic { name, last_point, ancestors, is_purging: false });
     }
 
     pub(super) fn begin_purge(&mut self, topics: &BTreeSet<Id>) -> Result<(), Refusal> {
         self.writable_bucket()?;
         let shares = |ancestors: &[Id]| ancestors.iter().any(|id| topics.contains(id));
-        let mut others = self.restorable.iter().filter(|(id, it)| !topics.contains(id) && !it.is_purging);
+        let mut others =
+            self.restorable.iter().filter(|(id, it)| !topics.contains(id) && !it.is_purging);
         let refusal = if let Some(heir) = self.topics.values().find(|it| shares(it.ancestors())) {
-            format!("{} was restored from it, and shares its objects; delete and purge that topic first", heir.name)
+            format!(
+                "{} was restored from it, and shares its objects; delete and purge that topic first",
+                heir.name
+            )
         } else if let Some((_, heir)) = others.find(|(_, it)| shares(&it.ancestors)) {
-            format!("the deleted topic {} was restored from it, and shares its objects; purge that topic first", heir.name)
+            format!(
+                "the deleted topic {} was restored from it, and shares its objects; purge that topic first",
+                heir.name
+            )
         } else {
             for id in topics {
                 self.restorable.get_mut(id).into_iter().for_each(|it| it.is_purging = true);
@@ -87,14 +97,19 @@ impl Metadata {
             point.map(|point| (point.generation, point.number + 1)).or(first) < Some(floor.place())
         };
         let is_over = |topic: &&Arc<Topic>| {
-            topic.restored.as_ref().is_some_and(|it| it.waits_for.is_some() && has_passed(it.waits_for))
+            topic
+                .restored
+                .as_ref()
+                .is_some_and(|it| it.waits_for.is_some() && has_passed(it.waits_for))
         };
         for id in Vec::from_iter(self.topics.values().filter(is_over).map(|topic| topic.id)) {
             self.topics.edit(id, Topic::resume_deletion);
         }
         // What a restored topic shares can still be purged once that topic is gone.
         let of_deleted = self.restorable.values().flat_map(|topic| &topic.ancestors);
-        let shared = BTreeSet::from_iter(self.topics.values().flat_map(|it| it.ancestors()).chain(of_deleted));
+        let shared = BTreeSet::from_iter(
+            self.topics.values().flat_map(|it| it.ancestors()).chain(of_deleted),
+        );
         let is_gone = |(id, it): &(&Id, &DeletedTopic)| {
             has_passed(it.last_point) && !it.is_purging && !shared.contains(id)
         };
@@ -106,8 +121,12 @@ impl Metadata {
     fn writable_bucket(&self) -> Result<chiplog_bucket::Ownership, Refusal> {
         match self.bucket.as_ref().filter(|_| self.uses_bucket()) {
             Some(bucket) if !bucket.is_drill => Ok(bucket.ownership),
-            Some(_) => Err(Refusal::Bucket("this cluster is a drill, and only reads the bucket".into())),
-            None => Err(Refusal::Bucket("not every node was started with the same --bucket".into())),
+            Some(_) => {
+                Err(Refusal::Bucket("this cluster is a drill, and only reads the bucket".into()))
+            }
+            None => {
+                Err(Refusal::Bucket("not every node was started with the same --bucket".into()))
+            }
         }
     }
 }

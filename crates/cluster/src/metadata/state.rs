@@ -15,8 +15,8 @@ use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::placement::ReplicaPlacer;
 use super::{
-    Configs, Defaults, DeletedTopic, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin, Partition, PartitionId,
-    Restore, Topic, Topics,
+    Configs, Defaults, DeletedTopic, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin,
+    Partition, PartitionId, Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
 

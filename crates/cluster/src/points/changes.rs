@@ -6,13 +6,15 @@ use crate::{Metadata, Node, NodeId, Partition, PartitionId, Topic};
 
 /// The partitions whose copies may differ between two versions of the metadata, whatever their logs do.
 pub(super) fn touched(before: &Metadata, after: &Metadata) -> BTreeSet<PartitionId> {
-    let shared = |it: &Metadata| (it.configs.clone(), it.defaults.configs.clone(), it.uses_bucket());
+    let shared =
+        |it: &Metadata| (it.configs.clone(), it.defaults.configs.clone(), it.uses_bucket());
     if shared(before) != shared(after) {
         return after.partitions().map(|(id, ..)| id).collect();
     }
     let mut touched = BTreeSet::new();
     for change in after.topics.changes_since(&before.topics) {
-        let (Some(topic), id) = (change.after, |index| PartitionId { topic: change.id, index }) else {
+        let (Some(topic), id) = (change.after, |index| PartitionId { topic: change.id, index })
+        else {
             continue;
         };
         let Some(old) = change.before.filter(|old| old.configs == topic.configs) else {
@@ -20,7 +22,8 @@ pub(super) fn touched(before: &Metadata, after: &Metadata) -> BTreeSet<Partition
             continue;
         };
         let differs = |&(index, new): &(u32, &Partition)| {
-            placed(old, index).is_none_or(|old| !has_same_leader(old, new) || old.remote != new.remote)
+            placed(old, index)
+                .is_none_or(|old| !has_same_leader(old, new) || old.remote != new.remote)
         };
         touched.extend(change.partitions().filter(differs).map(|(index, _)| id(index)));
     }
@@ -39,7 +42,9 @@ pub(super) fn has_same_leaders(before: &Metadata, after: &Metadata) -> bool {
     moved_nodes(before, after).is_empty()
         && changes.all(|change| {
             let old = |index| placed(change.before?, index);
-            change.partitions().all(|(index, new)| old(index).is_none_or(|old| has_same_leader(old, new)))
+            change
+                .partitions()
+                .all(|(index, new)| old(index).is_none_or(|old| has_same_leader(old, new)))
         })
 }
 
@@ -54,6 +59,8 @@ fn placed(topic: &Topic, index: u32) -> Option<&Partition> {
 /// The nodes that have restarted, or were fenced or unfenced.
 fn moved_nodes(before: &Metadata, after: &Metadata) -> BTreeSet<NodeId> {
     let standing = |node: &Node| (node.broker_epoch, node.fencing);
-    let has_moved = |(id, node): &(&NodeId, &Node)| before.nodes.0.get(id).map(standing) != Some(standing(node));
+    let has_moved = |(id, node): &(&NodeId, &Node)| {
+        before.nodes.0.get(id).map(standing) != Some(standing(node))
+    };
     after.nodes.0.iter().filter(has_moved).map(|(&id, _)| id).collect()
 }

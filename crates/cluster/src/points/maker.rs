@@ -101,9 +101,11 @@ impl PointMaker {
             let (applied, attempt) = (self.with.registry.current().await?, attempts.next());
             self.follow(&applied.metadata).await?;
             let transport = self.with.transport.clone();
-            let (id, nodes) = (self.with.platform.random(), applied.metadata.nodes.unfenced().collect());
+            let (id, nodes) =
+                (self.with.platform.random(), applied.metadata.nodes.unfenced().collect());
             let round = Round { id, nodes, transport: &*transport };
-            let made = self.lead(&round, &applied, attempt <= Some(PATIENT_ATTEMPTS), is_last).await;
+            let made =
+                self.lead(&round, &applied, attempt <= Some(PATIENT_ATTEMPTS), is_last).await;
             round.finish(made.is_ok()).await;
             match made {
                 Err(Error::Refused(_)) if attempt < Some(ATTEMPTS) => sleep(PAUSE).await,
@@ -154,8 +156,11 @@ impl PointMaker {
         self.copy(round, &mut draft, due_by).await?;
         check(&draft, &self.state)?;
 
-        let name = |id: &PartitionId| Some(format!("{}-{}", draft.metadata.topics.get(&id.topic)?.name, id.index));
-        let trouble = draft.failed.iter().find_map(|(id, reason)| Some(format!("{}: {reason}", name(id)?)));
+        let name = |id: &PartitionId| {
+            Some(format!("{}-{}", draft.metadata.topics.get(&id.topic)?.name, id.index))
+        };
+        let trouble =
+            draft.failed.iter().find_map(|(id, reason)| Some(format!("{}: {reason}", name(id)?)));
         let time = draft.time;
         if self.differs(&draft, is_last) {
             self.write(draft, is_last).await?;
@@ -169,18 +174,28 @@ impl PointMaker {
     }
 
     /// Has the nodes note their ends, and works out what they are to copy.
-    async fn note(&mut self, round: &Round<'_>, applied: &Applied, due_by: Timestamp) -> Result<Draft> {
+    async fn note(
+        &mut self,
+        round: &Round<'_>,
+        applied: &Applied,
+        due_by: Timestamp,
+    ) -> Result<Draft> {
         let mut draft = Draft { metadata: Metadata::clone(&applied.metadata), ..Draft::default() };
         let wanted = self.wanted(&mut draft, due_by);
         let mut noted = Vec::new();
         if round.prepare(applied.index, &wanted).await? {
-            noted = round.note(self.hold).await.inspect_err(|_| self.hold = LONGEST_HOLD.min(2 * self.hold))?;
+            noted = round
+                .note(self.hold)
+                .await
+                .inspect_err(|_| self.hold = LONGEST_HOLD.min(2 * self.hold))?;
         }
         draft.time = self.with.store.time();
         let after = self.with.registry.current().await?.metadata;
         let newest = |it: &Metadata| it.ownership_of(&self.with.registry.url).newest_point();
         let is_unknown = |it: &NotedPartition| {
-            it.has_records && draft.metadata.partition(it.id).is_none() && after.partition(it.id).is_some()
+            it.has_records
+                && draft.metadata.partition(it.id).is_none()
+                && after.partition(it.id).is_some()
         };
         if !has_same_leaders(&draft.metadata, &after)
             || newest(&draft.metadata) != newest(&after)
@@ -189,11 +204,14 @@ impl PointMaker {
             return Err(Error::Refused("the cluster keeps changing its leaders".into()));
         }
         // What was deleted meanwhile may not have been noted.
-        let deleted = after.topics.changes_since(&applied.metadata.topics).filter(|it| it.after.is_none());
+        let deleted =
+            after.topics.changes_since(&applied.metadata.topics).filter(|it| it.after.is_none());
         deleted.for_each(|change| _ = draft.metadata.topics.remove(change.id));
         draft.leaderless.retain(|&id| draft.metadata.partition(id).is_some());
 
-        let unready = wanted.into_iter().flat_map(|(node, ids)| ids.into_iter().map(move |id| (id, (node, None))));
+        let unready = wanted
+            .into_iter()
+            .flat_map(|(node, ids)| ids.into_iter().map(move |id| (id, (node, None))));
         let mut epochs = BTreeMap::from_iter(unready);
         for (node, NotedPartition { id, leader_epoch, .. }) in
             noted.into_iter().flat_map(|(node, all)| all.into_iter().map(move |it| (node, it)))
@@ -229,7 +247,9 @@ impl PointMaker {
             let ids = leader(id).flatten().map(|node| wanted.entry(node).or_default());
             ids.into_iter().for_each(|ids| ids.extend((ids.len() < MOST_DUE).then_some(id)));
         }
-        for id in touched(&state.metadata, metadata).into_iter().chain(state.offline.keys().copied()) {
+        for id in
+            touched(&state.metadata, metadata).into_iter().chain(state.offline.keys().copied())
+        {
             match leader(id) {
                 Some(Some(node)) => wanted.entry(node).or_default().push(id),
                 Some(None) => _ = draft.leaderless.insert(id),
@@ -239,10 +259,17 @@ impl PointMaker {
         wanted
     }
 
-    async fn copy(&mut self, round: &Round<'_>, draft: &mut Draft, due_by: Timestamp) -> Result<()> {
+    async fn copy(
+        &mut self,
+        round: &Round<'_>,
+        draft: &mut Draft,
+        due_by: Timestamp,
+    ) -> Result<()> {
         let jobs = std::mem::take(&mut draft.jobs).into_iter();
         let mut failure = None;
-        for copies in join_all(Vec::from_iter(jobs.map(|(node, jobs)| round.copy(node, jobs, due_by)))).await {
+        for copies in
+            join_all(Vec::from_iter(jobs.map(|(node, jobs)| round.copy(node, jobs, due_by)))).await
+        {
             self.progress.extend(&copies.made);
             draft.copies.extend(copies.made);
             draft.failed.extend(copies.failed);
@@ -287,7 +314,8 @@ impl PointMaker {
     /// The kind of point that a sweep needs, unless any will do.
     fn kind_needed(&self, metadata: &Metadata) -> Option<PointKind> {
         let mut changes = metadata.topics.changes_since(&self.state.metadata.topics);
-        let has_restored = changes.any(|it| it.before.is_none() && it.after.is_some_and(|new| new.restored.is_some()));
+        let has_restored = changes
+            .any(|it| it.before.is_none() && it.after.is_some_and(|new| new.restored.is_some()));
         if self.state.id().is_none() || has_restored {
             return Some(PointKind::Root);
         }
@@ -301,8 +329,13 @@ impl PointMaker {
         let Draft { metadata, time, copies, .. } = draft;
         // Deltas follow a full point until they have as many bytes.
         let bytes: usize = state.parts.iter().map(|&(_, size)| size).sum();
-        let is_long = state.parts.len() >= MOST_PARTS || state.parts.first().is_some_and(|it| bytes > 2 * it.1);
-        let kind = self.kind_needed(&metadata).unwrap_or(if is_long { PointKind::Full } else { PointKind::Delta });
+        let is_long = state.parts.len() >= MOST_PARTS
+            || state.parts.first().is_some_and(|it| bytes > 2 * it.1);
+        let kind = self.kind_needed(&metadata).unwrap_or(if is_long {
+            PointKind::Full
+        } else {
+            PointKind::Delta
+        });
         let ownership = metadata.ownership_of(&registry.url);
         let ((generation, number), is_partial) = (ownership.next_point(), !offline.is_empty());
         let id = PointId { generation, number, time, kind, is_partial, nonce: platform.random() };
@@ -320,8 +353,11 @@ impl PointMaker {
             stored.builds_on.extend(state.parts.iter().map(|&(id, _)| id));
             stored.records = metadata.records_since(&state.metadata);
         } else {
-            let is_kept = |id: &PartitionId| !copies.contains_key(id) && metadata.partition(*id).is_some();
-            stored.copies.extend(state.copies.iter().filter(|(id, _)| is_kept(id)).map(|(&id, &it)| (id, it)));
+            let is_kept =
+                |id: &PartitionId| !copies.contains_key(id) && metadata.partition(*id).is_some();
+            stored.copies.extend(
+                state.copies.iter().filter(|(id, _)| is_kept(id)).map(|(&id, &it)| (id, it)),
+            );
             stored.metadata = Some(metadata.clone());
         }
         let (is_large, encode) = (stored.copies.len() > MANY, move || EncodedPoint::of(&stored));

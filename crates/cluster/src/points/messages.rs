@@ -21,16 +21,24 @@ pub struct PointRequest {
 pub(super) enum Step {
     /// Begins the round, once the node has followed the metadata at `index`. The `wanted` partitions
     /// are noted even if their logs have not changed.
-    Prepare { index: u64, wanted: Vec<PartitionId> },
+    Prepare {
+        index: u64,
+        wanted: Vec<PartitionId>,
+    },
     /// Holds the transaction coordinator, for at most so long.
     Hold(Duration),
     NoteOffsets,
     NoteData,
     Release,
     /// Takes one turn at these jobs. What has been in packs since `due_by` leaves them.
-    Copy { jobs: Vec<(PartitionId, CopyJob)>, due_by: Timestamp },
+    Copy {
+        jobs: Vec<(PartitionId, CopyJob)>,
+        due_by: Timestamp,
+    },
     /// Ends the round. If it `is_done`, the bucket has all that was noted.
-    Finish { is_done: bool },
+    Finish {
+        is_done: bool,
+    },
 }
 
 /// A node's answer. Each step fills in at most one part.

@@ -86,7 +86,9 @@ impl Participant {
     pub async fn answer(self: Arc<Self>, request: PointRequest) -> Result<PointReply, String> {
         let (id, mut reply) = (request.round, PointReply::default());
         match request.step {
-            Step::Prepare { index, wanted } => reply.has_noted = self.prepare(id, index, wanted).await?,
+            Step::Prepare { index, wanted } => {
+                reply.has_noted = self.prepare(id, index, wanted).await?
+            }
             Step::Hold(limit) => self.hold(id, limit).await?,
             Step::NoteOffsets => self.note_changes(id, Stage::Held, Stage::OffsetsNoted)?,
             Step::NoteData => self.note_changes(id, Stage::OffsetsNoted, Stage::DataNoted)?,
@@ -102,10 +104,16 @@ impl Participant {
     }
 
     /// Notes all that has changed so far, so that little is left to note during the hold.
-    async fn prepare(self: Arc<Self>, id: Id, index: u64, wanted: Vec<PartitionId>) -> Result<bool, String> {
+    async fn prepare(
+        self: Arc<Self>,
+        id: Id,
+        index: u64,
+        wanted: Vec<PartitionId>,
+    ) -> Result<bool, String> {
         let member = &self.registry.member;
         let mut progress = member.progress().subscribe();
-        let followed = member.pace().within(PATIENCE, progress.wait_for(|now| now.followed >= index));
+        let followed =
+            member.pace().within(PATIENCE, progress.wait_for(|now| now.followed >= index));
         followed.await.map(drop).ok_or("its metadata is behind")?;
         let this = self.clone();
         let note = move || {
@@ -117,7 +125,8 @@ impl Participant {
             state.end_round(None, false);
             state.changed.extend(this.take_changed().chain(wanted));
             let note = |id| Some((id, Noted::of(this.leaders.find(id)?)));
-            let noted = BTreeMap::from_iter(mem::take(&mut state.changed).into_iter().filter_map(note));
+            let noted =
+                BTreeMap::from_iter(mem::take(&mut state.changed).into_iter().filter_map(note));
             let (has_noted, stage, asked_at) = (!noted.is_empty(), Stage::Prepared, Instant::now());
             state.round = Some(Round { id, stage, noted, hold: None, asked_at });
             Ok(has_noted)
@@ -134,17 +143,25 @@ impl Participant {
             false => self.gate.clone(),
         };
         let hold = timeout_at(deadline, gate.write_owned()).await;
-        self.advance(id, Stage::Held, Stage::Held)?.hold = Some(hold.or(Err("its coordinator is busy"))?);
+        self.advance(id, Stage::Held, Stage::Held)?.hold =
+            Some(hold.or(Err("its coordinator is busy"))?);
         tokio::spawn(async move {
             sleep_until(deadline).await;
-            self.state.lock().round.iter_mut().filter(|it| it.id == id).for_each(|it| it.hold = None);
+            self.state
+                .lock()
+                .round
+                .iter_mut()
+                .filter(|it| it.id == id)
+                .for_each(|it| it.hold = None);
         });
         Ok(())
     }
 
     fn note_changes(&self, id: Id, from: Stage, to: Stage) -> Result<(), String> {
         self.advance(id, from, to).map(drop)?;
-        let State { changed, round: Some(round), .. } = &mut *self.state.lock() else { return Ok(()) };
+        let State { changed, round: Some(round), .. } = &mut *self.state.lock() else {
+            return Ok(());
+        };
         let metadata = self.registry.member.applied_metadata();
         let skips_offsets = to == Stage::DataNoted && !is_broken(SafetyRule::NoteOffsetsBeforeData);
         let is_skipped = |id: &PartitionId| {
@@ -202,7 +219,12 @@ impl Participant {
     }
 
     /// Fails unless the round `id` is under way, at the stage `from`.
-    fn advance(&self, id: Id, from: Stage, to: Stage) -> Result<MappedMutexGuard<'_, Round>, String> {
+    fn advance(
+        &self,
+        id: Id,
+        from: Stage,
+        to: Stage,
+    ) -> Result<MappedMutexGuard<'_, Round>, String> {
         let round = MutexGuard::try_map(self.state.lock(), |state| {
             state.round.as_mut().filter(|round| (round.id, round.stage) == (id, from))
         });

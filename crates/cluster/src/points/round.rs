@@ -37,8 +37,13 @@ pub(super) struct Copies {
 
 impl Round<'_> {
     /// Returns whether any node has noted anything.
-    pub async fn prepare(&self, index: u64, wanted: &BTreeMap<NodeId, Vec<PartitionId>>) -> Result<bool> {
-        let step = |node| Step::Prepare { index, wanted: wanted.get(&node).cloned().unwrap_or_default() };
+    pub async fn prepare(
+        &self,
+        index: u64,
+        wanted: &BTreeMap<NodeId, Vec<PartitionId>>,
+    ) -> Result<bool> {
+        let step =
+            |node| Step::Prepare { index, wanted: wanted.get(&node).cloned().unwrap_or_default() };
         Ok(self.call_all(step, PATIENCE).await?.iter().any(|reply| reply.has_noted))
     }
 
@@ -61,16 +66,18 @@ impl Round<'_> {
         let mut copies = Copies::default();
         while !jobs.is_empty() {
             let next = jobs.iter().take(JOBS).map(|(&id, &job)| (id, job)).collect();
-            let reply = match self.call(node, Step::Copy { jobs: next, due_by }, COPY_PATIENCE).await {
-                Ok(reply) => reply,
-                Err(failure) => return Copies { failure: Some(failure), ..copies },
-            };
+            let reply =
+                match self.call(node, Step::Copy { jobs: next, due_by }, COPY_PATIENCE).await {
+                    Ok(reply) => reply,
+                    Err(failure) => return Copies { failure: Some(failure), ..copies },
+                };
             for (id, copied) in reply.copied {
                 let job = jobs.remove(&id);
                 match copied {
                     Copied::Complete(copy) => _ = copies.made.insert(id, copy),
                     Copied::Begun(copy) => {
-                        let go_on = |job| (id, CopyJob { prior: Some(copy), current_at: None, ..job });
+                        let go_on =
+                            |job| (id, CopyJob { prior: Some(copy), current_at: None, ..job });
                         jobs.extend(job.map(go_on));
                         copies.made.insert(id, copy);
                     }
@@ -86,13 +93,19 @@ impl Round<'_> {
         join_all(Vec::from_iter(self.nodes.iter().map(finish))).await;
     }
 
-    async fn call_all(&self, step: impl Fn(NodeId) -> Step, timeout: Duration) -> Result<Vec<PointReply>> {
+    async fn call_all(
+        &self,
+        step: impl Fn(NodeId) -> Step,
+        timeout: Duration,
+    ) -> Result<Vec<PointReply>> {
         let calls = self.nodes.iter().map(|&node| self.call(node, step(node), timeout));
         try_join_all(Vec::from_iter(calls)).await
     }
 
     async fn call(&self, node: NodeId, step: Step, timeout: Duration) -> Result<PointReply> {
         let reply = self.transport.call(node, PointRequest { round: self.id, step }, timeout).await;
-        reply.map_err(|reason| Error::Refused(format!("node {node} has failed at its part: {reason}")))
+        reply.map_err(|reason| {
+            Error::Refused(format!("node {node} has failed at its part: {reason}"))
+        })
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::{
-    Catalog, EncodedPoint, Error, Histories, Names, Objects, Ownership, PartitionCopy, PartitionKey, PointId, RemoteLog,
-    Points, REQUESTED_TOGETHER, Result,
+    Catalog, EncodedPoint, Error, Histories, Names, Objects, Ownership, PartitionCopy,
+    PartitionKey, PointId, Points, REQUESTED_TOGETHER, RemoteLog, Result,
 };
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
@@ -62,7 +62,10 @@ pub(crate) struct StoredPoint {
 impl StoredPoint {
     /// Takes out all that it says of these `topics`. Returns whether there was anything.
     pub fn forget(&mut self, topics: &BTreeSet<Id>) -> bool {
-        let mut count = self.records.extract_if(.., |it| it.topic().is_some_and(|id| topics.contains(&id))).count();
+        let mut count = self
+            .records
+            .extract_if(.., |it| it.topic().is_some_and(|id| topics.contains(&id)))
+            .count();
         count += self.copies.extract_if(.., |(id, _)| topics.contains(&id.topic)).count();
         count += self.offline.extract_if(.., |(id, _)| topics.contains(&id.topic)).count();
         if let Some(metadata) = &mut self.metadata {
@@ -80,10 +83,13 @@ impl PointState {
         let decode = async |(id, encoded): (PointId, EncodedPoint)| {
             let (size, decode) = (encoded.size(), move || encoded.decode::<StoredPoint>());
             let stored = if size > LARGE { unblocked(decode).await } else { decode() };
-            stored.map(|it| ((id, size), it)).ok_or_else(|| Error::Damaged(Points(objects).url_of(id)))
+            stored
+                .map(|it| ((id, size), it))
+                .ok_or_else(|| Error::Damaged(Points(objects).url_of(id)))
         };
         let (own, mut state) = (decode(read(id).await?).await?, Self::default());
-        let mut earlier = stream::iter(own.1.builds_on.clone()).map(read).buffered(REQUESTED_TOGETHER);
+        let mut earlier =
+            stream::iter(own.1.builds_on.clone()).map(read).buffered(REQUESTED_TOGETHER);
         while let Some(encoded) = earlier.try_next().await? {
             state.add(decode(encoded).await?);
         }
@@ -117,8 +123,14 @@ impl PointState {
     }
 }
 
-fn histories_of(id: PartitionId, copy: &PartitionCopy) -> impl Iterator<Item = (PartitionKey, RemoteLog)> + use<> {
-    [copy.history(), copy.rest()].into_iter().filter(|it| it.head().is_some()).map(move |it| (id.into(), it))
+fn histories_of(
+    id: PartitionId,
+    copy: &PartitionCopy,
+) -> impl Iterator<Item = (PartitionKey, RemoteLog)> + use<> {
+    [copy.history(), copy.rest()]
+        .into_iter()
+        .filter(|it| it.head().is_some())
+        .map(move |it| (id.into(), it))
 }
 
 /// The recorded histories, and what seeds need.

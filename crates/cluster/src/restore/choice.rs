@@ -39,7 +39,10 @@ pub fn choose(
         ),
         (_, None, ..) => format!("{url} has no restore point; check the bucket and the prefix"),
         (_, Some(newest), _, Some(at)) if at > now.plus(AHEAD) => {
-            format!("{} is in the future; the newest restore point is that of {newest}", show_time(at))
+            format!(
+                "{} is in the future; the newest restore point is that of {newest}",
+                show_time(at)
+            )
         }
         (Some(&chosen), ..) => return Ok(chosen),
         (None, _, _, at) => format!(

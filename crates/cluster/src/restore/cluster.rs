@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use chiplog_bucket::{
-    Catalog, Claims, Contents, Error, PartitionCopy, Platform, PointId, Points,
-    REQUESTED_TOGETHER, Result,
+    Catalog, Claims, Contents, Error, PartitionCopy, Platform, PointId, Points, REQUESTED_TOGETHER,
+    Result,
 };
 use chiplog_coordinator::{OFFSETS, TRANSACTIONS};
 use chiplog_log::internal::PartitionLog;
@@ -36,16 +36,23 @@ pub struct ClusterRestore {
 
 impl ClusterRestore {
     /// Chooses the last point that was made by the time `at`, and makes sure that its objects exist.
-    pub async fn plan(catalog: Arc<Catalog>, platform: Arc<dyn Platform>, at: Option<Timestamp>) -> Result<Self> {
+    pub async fn plan(
+        catalog: Arc<Catalog>,
+        platform: Arc<dyn Platform>,
+        at: Option<Timestamp>,
+    ) -> Result<Self> {
         let listing = Points(catalog.objects()).list().await?;
-        let (point, points) = (choose(&listing, catalog.objects().url(), at, platform.time())?, listing.points);
+        let (point, points) =
+            (choose(&listing, catalog.objects().url(), at, platform.time())?, listing.points);
         let opened = async {
             let reader = PointReader::open(&catalog, point).await?;
             reader.check_presence(&reader.partitions(None)).await.map(|()| reader)
         };
         let reader = match opened.await {
             Ok(reader) => reader,
-            Err(error) => return Err(with_nearest_good_point(error, &catalog, (&points, point), None).await),
+            Err(error) => {
+                return Err(with_nearest_good_point(error, &catalog, (&points, point), None).await);
+            }
         };
         let mut newest = None;
         for &later in points.iter().rev().take_while(|&&later| later > point) {
@@ -79,11 +86,13 @@ impl ClusterRestore {
         let points = Points(self.catalog.objects());
         let last_point = points.list().await?.points.pop();
         let has_stopped = self.newest.header.is_last && last_point == self.newest.id();
-        let (point, heartbeat) = (last_point.map(|point| point.time), points.last_heartbeat().await?);
+        let (point, heartbeat) =
+            (last_point.map(|point| point.time), points.last_heartbeat().await?);
         let Some(last) = point.max(heartbeat).filter(|_| !has_stopped || heartbeat > point) else {
             return Ok(());
         };
-        let left = last.plus(SILENT_INTERVALS * self.newest.header.interval).since(self.platform.time());
+        let left =
+            last.plus(SILENT_INTERVALS * self.newest.header.interval).since(self.platform.time());
         match left.is_zero() {
             true => Ok(()),
             false => Err(Error::Refused(format!(
@@ -107,15 +116,27 @@ impl ClusterRestore {
     }
 
     /// Makes the logs of that `metadata`. `progress` is told of each partition that is done.
-    pub async fn make_logs(&self, metadata: &Metadata, open: LogOpener, progress: impl Fn()) -> Result<Findings> {
+    pub async fn make_logs(
+        &self,
+        metadata: &Metadata,
+        open: LogOpener,
+        progress: impl Fn(),
+    ) -> Result<Findings> {
         let made = async {
-            let logs = stream::iter(self.reader.partitions(None)).map(|id| self.make_log(id, metadata, open.clone()));
+            let logs = stream::iter(self.reader.partitions(None))
+                .map(|id| self.make_log(id, metadata, open.clone()));
             let logs = logs.buffer_unordered(REQUESTED_TOGETHER).inspect(|_| progress());
             let clamped_offsets = logs.try_collect::<Vec<_>>().await?.into_iter().sum();
             Ok(Findings { clamped_offsets, ..self.reader.findings(None, &self.points).await? })
         };
         match made.await {
-            Err(error) => Err(with_nearest_good_point(error, &self.catalog, (&self.points, self.point()), None).await),
+            Err(error) => Err(with_nearest_good_point(
+                error,
+                &self.catalog,
+                (&self.points, self.point()),
+                None,
+            )
+            .await),
             made => made,
         }
     }
@@ -124,7 +145,9 @@ impl ClusterRestore {
     pub async fn take_over(&self, metadata: Metadata) -> Result<Metadata> {
         let (objects, oldest) = (self.catalog.objects(), usable(&self.points)[0]);
         let claims = Claims::new(objects.clone(), self.platform.clone(), self.cluster_id());
-        let ownership = claims.take_over(&self.state().ownership(), self.newest.ownership().serial(), oldest).await?;
+        let ownership = claims
+            .take_over(&self.state().ownership(), self.newest.ownership().serial(), oldest)
+            .await?;
         // A sweep deletes a point, looks at the claims, and only then deletes what the point names.
         Points(objects).read(self.point()).await?;
         Ok(metadata.with_bucket(Bucket { url: objects.url().into(), ownership, is_drill: false }))
@@ -137,18 +160,30 @@ impl ClusterRestore {
     }
 
     /// Returns how many committed offsets it has moved back.
-    async fn make_log(&self, partition: PartitionId, metadata: &Metadata, open: LogOpener) -> Result<usize> {
+    async fn make_log(
+        &self,
+        partition: PartitionId,
+        metadata: &Metadata,
+        open: LogOpener,
+    ) -> Result<usize> {
         let (topic, state) = (metadata.topics[&partition.topic].clone(), self.state());
-        let (placed, is_offsets) = (&topic.partitions[partition.index as usize], topic.name == OFFSETS);
+        let (placed, is_offsets) =
+            (&topic.partitions[partition.index as usize], topic.name == OFFSETS);
         // Every transaction ends here. Without their ids, the producers that survive must begin anew.
-        let copy = if topic.name == TRANSACTIONS { PartitionCopy::default() } else { state.copies[&partition] };
-        let (leader_epoch, is_internal) = (placed.leader_epoch, is_offsets || topic.name == TRANSACTIONS);
+        let copy = if topic.name == TRANSACTIONS {
+            PartitionCopy::default()
+        } else {
+            state.copies[&partition]
+        };
+        let (leader_epoch, is_internal) =
+            (placed.leader_epoch, is_offsets || topic.name == TRANSACTIONS);
         if is_internal && copy.end().0 == 0 && !placed.was_replicated {
             return Ok(0);
         }
         let log = self.platform.on_disk(move || open(&topic, partition.index)).await?;
         let (catalog, platform) = (&self.catalog, &self.platform);
-        let planter = Planter { catalog, platform, partition, leader_epoch, log: &log, replica: None };
+        let planter =
+            Planter { catalog, platform, partition, leader_epoch, log: &log, replica: None };
         planter.download(&copy, usize::MAX).await?;
         let commits = self.reader.commits(partition, planter.open_writers()).await?;
 
@@ -167,6 +202,7 @@ impl ClusterRestore {
     /// Whether a committed offset can lie beyond what the point has of its partition.
     fn may_lack_records(&self) -> bool {
         let state = self.state();
-        !state.offline.is_empty() || state.copies.values().any(|copy| copy.contents == Contents::History)
+        !state.offline.is_empty()
+            || state.copies.values().any(|copy| copy.contents == Contents::History)
     }
 }

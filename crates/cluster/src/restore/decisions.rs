@@ -64,7 +64,8 @@ impl Decisions {
         let is_decided = latest.producer == Some(producer) && latest.commits_in.is_some();
         // An old range or an old decision may be of another transaction of the same producer.
         let commits = is_decided && *is_online && !self.offline.contains_key(place);
-        let may_split = !commits && (is_decided || !is_online || self.is_after_range(place, *last_commit));
+        let may_split =
+            !commits && (is_decided || !is_online || self.is_after_range(place, *last_commit));
         Fate { commits, may_split: may_split.then(|| id.clone()) }
     }
 

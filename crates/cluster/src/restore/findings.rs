@@ -31,7 +31,8 @@ pub struct Findings {
 impl Findings {
     /// Each finding as a sentence.
     pub fn warnings(&self) -> Vec<String> {
-        let offline = self.offline_partitions.iter().map(|(name, end)| format!("{name} at offset {end}"));
+        let offline =
+            self.offline_partitions.iter().map(|(name, end)| format!("{name} at offset {end}"));
         let whole = self.last_whole.filter(|_| !self.offline_partitions.is_empty());
         let all = [
             list(&self.empty_topics).map(|topics| {

@@ -25,7 +25,8 @@ pub async fn purge(
     let (points, ownership) = (Points(objects), registry.ownership().await?);
     // A delta would bring back a topic if it lost the deletion before its full point lost the topic.
     let oldest_first = stream::iter(points.list().await?.points);
-    let mut reads = oldest_first.map(|id| async move { (id, points.read(id).await) }).buffered(POINTS_TOGETHER);
+    let mut reads =
+        oldest_first.map(|id| async move { (id, points.read(id).await) }).buffered(POINTS_TOGETHER);
     while let Some((id, read)) = reads.next().await {
         let stored = match read {
             Err(loss) if loss.is_loss() => None,

@@ -41,7 +41,9 @@ impl PointReader {
     /// The partitions of the topic with this name, or of all topics.
     pub fn partitions(&self, topic: Option<&str>) -> Vec<PartitionId> {
         let all = self.state.metadata.partitions();
-        all.filter(|(_, it, _)| topic.is_none_or(|name| it.name == name)).map(|(id, ..)| id).collect()
+        all.filter(|(_, it, _)| topic.is_none_or(|name| it.name == name))
+            .map(|(id, ..)| id)
+            .collect()
     }
 
     /// Fails unless every object exists that these partitions need.
@@ -50,7 +52,11 @@ impl PointReader {
             let parts = [self.state.copies[&id].history(), self.state.copies[&id].rest()];
             parts.map(|part| RemoteReader::new(&self.catalog, id.into(), &part))
         };
-        check_presence(self.catalog.objects(), partitions.iter().flat_map(readers).flatten().collect()).await
+        check_presence(
+            self.catalog.objects(),
+            partitions.iter().flat_map(readers).flatten().collect(),
+        )
+        .await
     }
 
     /// The same, and it checks what a restore downloads of them. Returns each one's open writers.
@@ -81,7 +87,10 @@ impl PointReader {
     pub async fn offsets(&self, id: PartitionId) -> Result<Vec<(Id, StoredOffset, bool)>> {
         let (mut groups, now) = (Groups::default(), self.id.time);
         let open = self.scan(id, |batch| groups.replay_batch(batch, now)).await?;
-        self.commits(id, open).await?.into_iter().for_each(|writer| groups.replay_marker(writer, true));
+        self.commits(id, open)
+            .await?
+            .into_iter()
+            .for_each(|writer| groups.replay_marker(writer, true));
         let topics = &self.state.metadata.topics;
         let clamp = |mut offset: StoredOffset| {
             let topic = match offset.topic_id {
@@ -101,7 +110,8 @@ impl PointReader {
 
     /// For a restore of the topic with this name, or of all. Call it after [`commits`](Self::commits).
     pub async fn findings(&self, only: Option<&str>, points: &[PointId]) -> Result<Findings> {
-        let (PointState { metadata, copies, offline, .. }, mut found) = (&self.state, Findings::default());
+        let (PointState { metadata, copies, offline, .. }, mut found) =
+            (&self.state, Findings::default());
         let is_restored = |name: &str| only.is_none_or(|only| only == name);
         for topic in metadata.topics.values().filter(|topic| is_restored(&topic.name)) {
             match metadata.contents_of(&topic.configs) {
@@ -119,8 +129,10 @@ impl PointReader {
             found.split_transactions.extend(self.decisions().await?.split());
         }
         found.split_transactions.extend(self.split.lock().iter().cloned());
-        found.last_whole = usable(points).iter().copied().rfind(|it| *it < self.id && !it.is_partial);
-        [&mut found.empty_topics, &mut found.history_only_topics].map(|names| names.sort());
+        found.last_whole =
+            usable(points).iter().copied().rfind(|it| *it < self.id && !it.is_partial);
+        found.empty_topics.sort();
+        found.history_only_topics.sort();
         found.offline_partitions.sort();
         Ok(found)
     }
@@ -133,13 +145,17 @@ impl PointReader {
     async fn decisions(&self) -> Result<&Decisions> {
         let load = async {
             let (offline, shards) = (&self.state.offline, self.partitions(Some(TRANSACTIONS)));
-            let is_online = |id| !offline.contains_key(&id) && self.state.copies[&id].contents == Contents::Compacted;
+            let is_online = |id| {
+                !offline.contains_key(&id) && self.state.copies[&id].contents == Contents::Compacted
+            };
             let places = offline.iter().map(|(&id, &since)| (self.place(id), since)).collect();
-            let decisions = Mutex::new(Decisions::new(places, !shards.iter().all(|&id| is_online(id))));
+            let decisions =
+                Mutex::new(Decisions::new(places, !shards.iter().all(|&id| is_online(id))));
             let add = |batch: Batch<'_>, is_online| {
                 for record in batch.records(&mut Vec::new())? {
                     let record = record?;
-                    let record = TransactionRecord::parse(record.key.unwrap_or_default(), record.value)?;
+                    let record =
+                        TransactionRecord::parse(record.key.unwrap_or_default(), record.value)?;
                     record.into_iter().for_each(|record| decisions.lock().add(record, is_online));
                 }
                 Ok(())
@@ -161,8 +177,8 @@ impl PointReader {
         mut visit: impl FnMut(Batch<'_>) -> Result<(), Box<dyn AnyError>>,
     ) -> Result<Vec<ProducerId>> {
         let (copy, mut next) = (self.state.copies[&id], Offset(0));
-        let [history, rest] =
-            [copy.history(), copy.rest()].map(|part| RemoteReader::new(&self.catalog, id.into(), &part));
+        let [history, rest] = [copy.history(), copy.rest()]
+            .map(|part| RemoteReader::new(&self.catalog, id.into(), &part));
         let mut producers = match history {
             Some(history) => history.producers_at_end().await?.1,
             None => ProducerTrail::default(),
@@ -170,11 +186,16 @@ impl PointReader {
         while let Some(rest) = &rest
             && let Some(read) = rest.read(next, usize::MAX).await?
         {
-            let mut follow = |batch| producers.follow(&batch).map_err(Into::into).and_then(|()| visit(batch));
-            Batches(&read.bytes).try_for_each(|batch| follow(batch?)).map_err(|fault: Box<dyn AnyError>| {
-                let (topic, index) = self.place(id);
-                Error::Refused(format!("{topic}-{index} cannot be read from offset {next} on: {fault}"))
-            })?;
+            let mut follow =
+                |batch| producers.follow(&batch).map_err(Into::into).and_then(|()| visit(batch));
+            Batches(&read.bytes).try_for_each(|batch| follow(batch?)).map_err(
+                |fault: Box<dyn AnyError>| {
+                    let (topic, index) = self.place(id);
+                    Error::Refused(format!(
+                        "{topic}-{index} cannot be read from offset {next} on: {fault}"
+                    ))
+                },
+            )?;
             next = read.end;
         }
         Ok(producers.open_writers().collect())
@@ -197,7 +218,8 @@ pub(super) async fn with_nearest_good_point(
         let checked = async {
             let reader = PointReader::open(catalog, point).await?;
             let wanted = reader.partitions(topic);
-            let internal = [OFFSETS, TRANSACTIONS].map(|name| reader.partitions(topic.map(|_| name)));
+            let internal =
+                [OFFSETS, TRANSACTIONS].map(|name| reader.partitions(topic.map(|_| name)));
             let all = BTreeSet::from_iter(wanted.iter().chain(internal.iter().flatten()).copied());
             reader.check(&Vec::from_iter(all)).await.map(|_| topic.is_none() || !wanted.is_empty())
         };
@@ -206,5 +228,8 @@ pub(super) async fn with_nearest_good_point(
             break;
         }
     }
-    Error::Refused(format!("the restore point of {} cannot be used: {error}. {advice}", show_time(bad.time)))
+    Error::Refused(format!(
+        "the restore point of {} cannot be used: {error}. {advice}",
+        show_time(bad.time)
+    ))
 }

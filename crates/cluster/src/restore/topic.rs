@@ -37,13 +37,20 @@ pub struct TopicPlan {
 
 impl TopicQuery {
     /// For the cluster that has the `present` metadata, at the time `now`.
-    pub async fn plan(&self, catalog: &Arc<Catalog>, present: &Metadata, now: Timestamp) -> Result<TopicPlan> {
+    pub async fn plan(
+        &self,
+        catalog: &Arc<Catalog>,
+        present: &Metadata,
+        now: Timestamp,
+    ) -> Result<TopicPlan> {
         let (url, mut listing) = (catalog.objects().url(), Points(catalog.objects()).list().await?);
         let ownership = present.ownership_of(url);
         listing.points.retain(|&point| Some(point) >= ownership.oldest_point());
         let is_live = present.topics.values().any(|topic| topic.name == self.topic);
         let last = present.deleted_named(&self.topic).filter_map(|(_, it)| it.last_point).max();
-        let point = match last.filter(|last| self.at.is_none() && !is_live && listing.points.contains(last)) {
+        let point = match last
+            .filter(|last| self.at.is_none() && !is_live && listing.points.contains(last))
+        {
             Some(last) => last,
             None => choose(&listing, url, self.at, now)?,
         };
@@ -58,9 +65,13 @@ impl TopicQuery {
                     format!("; the last one before it was deleted is --at {}", show_time(last.time))
                 })
             ))),
-            Err(error) => {
-                Err(with_nearest_good_point(error, catalog, (&listing.points, point), Some(&self.topic)).await)
-            }
+            Err(error) => Err(with_nearest_good_point(
+                error,
+                catalog,
+                (&listing.points, point),
+                Some(&self.topic),
+            )
+            .await),
         }
     }
 
@@ -78,12 +89,15 @@ impl TopicQuery {
         };
         let (mut seeds, open) = (Vec::new(), reader.check(&partitions).await?);
         for (id, open) in partitions.into_iter().zip(open) {
-            let seed = Seed { copy: reader.state.copies[&id], commits: reader.commits(id, open).await? };
+            let seed =
+                Seed { copy: reader.state.copies[&id], commits: reader.commits(id, open).await? };
             seeds.push((seed, old.partitions[id.index as usize].leader_epoch));
         }
         let (mut offsets, mut clamped_offsets) = (Vec::new(), 0);
-        let shards = if self.new_name.is_none() { reader.partitions(Some(OFFSETS)) } else { Vec::new() };
-        let mut shards = stream::iter(shards).map(|id| reader.offsets(id)).buffered(REQUESTED_TOGETHER);
+        let shards =
+            if self.new_name.is_none() { reader.partitions(Some(OFFSETS)) } else { Vec::new() };
+        let mut shards =
+            stream::iter(shards).map(|id| reader.offsets(id)).buffered(REQUESTED_TOGETHER);
         while let Some(all) = shards.try_next().await? {
             for (_, offset, is_clamped) in all.into_iter().filter(|(topic, ..)| *topic == old.id) {
                 offsets.push(StoredOffset { topic_id: None, ..offset });
@@ -100,7 +114,8 @@ impl TopicQuery {
             replicas: first.replication_factor().max(first.original_factor),
             seeds,
         };
-        let findings = Findings { clamped_offsets, ..reader.findings(Some(&self.topic), points).await? };
+        let findings =
+            Findings { clamped_offsets, ..reader.findings(Some(&self.topic), points).await? };
         Ok(Some(TopicPlan { topic, offsets, findings }))
     }
 }

@@ -60,7 +60,8 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
         let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let [records, transactions, faults, changes, evicted, whole, partial] = totals.map(AtomicU64::into_inner);
+    let [records, transactions, faults, changes, evicted, whole, partial] =
+        totals.map(AtomicU64::into_inner);
     println!(
         "{records} records and {transactions} transactions acknowledged, {faults} faults, {changes} changes to partitions, {evicted} records left to the bucket, {whole} whole and {partial} partial points restored"
     );
@@ -86,7 +87,12 @@ fn a_seed_always_runs_the_same_way() {
 /// cluster that is merely stuck. `caches` applies to all seeds.
 fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
     BROKEN.set(rules);
-    let has_bucket = matches!(rules, [SafetyRule::EvictOnlyUploaded | SafetyRule::HoldTransactionsForPoints | SafetyRule::NoteOffsetsBeforeData]);
+    let has_bucket = matches!(
+        rules,
+        [SafetyRule::EvictOnlyUploaded
+            | SafetyRule::HoldTransactionsForPoints
+            | SafetyRule::NoteOffsetsBeforeData]
+    );
     let setup = |seed| Setup { caches, has_bucket, ..Setup::with(seed, faults) };
     let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
     println!("breaking {rules:?} first does harm with seed {seed:?}");

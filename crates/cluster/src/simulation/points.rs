@@ -53,11 +53,18 @@ struct View {
 }
 
 impl RestorePoints {
-    pub fn new(broker: &Broker, registry: &ClusterRegistry, catalog: &Arc<Catalog>, runtime: &Handle) -> Self {
-        let (_clock, view, host) = (runtime.enter(), Arc::<Mutex<View>>::default(), broker.host.clone());
+    pub fn new(
+        broker: &Broker,
+        registry: &ClusterRegistry,
+        catalog: &Arc<Catalog>,
+        runtime: &Handle,
+    ) -> Self {
+        let (_clock, view, host) =
+            (runtime.enter(), Arc::<Mutex<View>>::default(), broker.host.clone());
         let (platform, objects) = (Arc::new(host.clone()), catalog.objects().clone());
         let local = (broker.store.clone(), view.clone() as _, broker.gate.clone());
-        let participant = Participant::new(registry.clone(), local, (catalog.clone(), platform.clone(), SIZES));
+        let participant =
+            Participant::new(registry.clone(), local, (catalog.clone(), platform.clone(), SIZES));
         let cluster_id = broker.member.peers().hello().cluster.unwrap_or_default();
         let mut maker = PointMaker::new(MakerOptions {
             registry: registry.clone(),
@@ -88,7 +95,10 @@ impl RestorePoints {
         let is_maker = is_owner && metadata.nodes.unfenced().next() == Some(id);
         let (replicas, holds_lease) = (broker.replicas.clone(), broker.holds_lease);
         *self.view.lock() = View { id, metadata, replicas, holds_lease, is_maker };
-        if world.has_writers && !broker.metadata().topics.contains_key(&RESTORED) && world.once_in(2000) {
+        if world.has_writers
+            && !broker.metadata().topics.contains_key(&RESTORED)
+            && world.once_in(2000)
+        {
             self.restore_topic(broker, world);
         }
     }
@@ -109,7 +119,8 @@ impl RestorePoints {
         let at = Some(world.clock().minus(Duration::from_secs(world.rng.u64(..20))));
         let query = TopicQuery { topic, at, new_name: Some("restored".into()), id: RESTORED };
         let (catalog, registry, now) = (self.catalog.clone(), self.registry.clone(), world.clock());
-        let (present, may_split) = (broker.applied.metadata.clone(), world.restores.topic_may_split.clone());
+        let (present, may_split) =
+            (broker.applied.metadata.clone(), world.restores.topic_may_split.clone());
         self.runtime.spawn(async move {
             let plan = query.plan(&catalog, &present, now).await?;
             *may_split.lock() |= !plan.findings.split_transactions.is_empty();
@@ -131,7 +142,12 @@ impl Leaders for Mutex<View> {
 }
 
 impl PointTransport for Simulated {
-    fn call(&self, node: NodeId, request: PointRequest, patience: Duration) -> BoxFuture<'_, Result<PointReply, String>> {
+    fn call(
+        &self,
+        node: NodeId,
+        request: PointRequest,
+        patience: Duration,
+    ) -> BoxFuture<'_, Result<PointReply, String>> {
         let (caller, reply) = oneshot::channel();
         self.send(node, Message::Point(request, Some(caller)));
         await_reply(reply, patience.min(LONGEST_CALL)).map_err(|error| error.to_string()).boxed()

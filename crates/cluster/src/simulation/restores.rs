@@ -45,7 +45,12 @@ struct Picture {
 
 impl Picture {
     fn add(&mut self, source: PartitionId, log: &PartitionLog, end: Offset) {
-        assert_eq!(log.ends().last_stable, log.ends().end, "{} has an open transaction", log.name());
+        assert_eq!(
+            log.ends().last_stable,
+            log.ends().end,
+            "{} has an open transaction",
+            log.name()
+        );
         let records = log.read(Start::Oldest).committed().map(|record| entry(record.unwrap()));
         self.logs.push((source, records.collect(), end));
     }
@@ -56,14 +61,16 @@ impl Picture {
 
     fn check(&self, world: &World) -> Result<(), &'static str> {
         for id in [PLAIN, COMPACTED] {
-            let is_right = |(records, end)| world.histories[&id].is_shown_by(records, end, id == COMPACTED);
+            let is_right =
+                |(records, end)| world.histories[&id].is_shown_by(records, end, id == COMPACTED);
             self.of(id).all(is_right).then_some(()).ok_or("has other records than were shown")?;
         }
         let numbers = |(records, _): (&BTreeMap<_, Entry>, _)| {
             let number = |(key, _): &Entry| str::from_utf8(key).unwrap().parse::<usize>().unwrap();
             Vec::from_iter(records.values().map(number))
         };
-        let orders = BTreeSet::from_iter(ORDERS.into_iter().flat_map(|id| self.of(id)).map(numbers));
+        let orders =
+            BTreeSet::from_iter(ORDERS.into_iter().flat_map(|id| self.of(id)).map(numbers));
         if orders.iter().flatten().any(|&number| world.transactor.has_aborted(number)) {
             return Err("shows an aborted transaction");
         } else if orders.len() > 1 && !self.may_split {
@@ -84,13 +91,19 @@ impl Restores {
     pub fn add_topic(&mut self, id: PartitionId, log: &PartitionLog, metadata: &Metadata) {
         if let Some((topic, placed)) = metadata.partition(id).filter(|_| id.topic == RESTORED) {
             let picture = self.pictures.entry(None).or_default();
-            picture.add(PartitionId { topic: topic.ancestors()[0], ..id }, log, Offset(placed.inherited));
+            picture.add(
+                PartitionId { topic: topic.ancestors()[0], ..id },
+                log,
+                Offset(placed.inherited),
+            );
             picture.may_split = *self.topic_may_split.lock();
         }
     }
 
     pub fn tally(&self) -> [u64; 2] {
-        [false, true].map(|kind| self.pictures.keys().flatten().filter(|it| it.is_partial == kind).count() as u64)
+        [false, true].map(|kind| {
+            self.pictures.keys().flatten().filter(|it| it.is_partial == kind).count() as u64
+        })
     }
 }
 
@@ -114,9 +127,13 @@ impl World {
         };
         for _ in 0..100 {
             if !self.setup.has_bucket || has_everything(self)? {
-                self.points_in_window().into_iter().try_for_each(|it| self.restore(it).map(drop))?;
+                self.points_in_window()
+                    .into_iter()
+                    .try_for_each(|it| self.restore(it).map(drop))?;
                 return self.restores.pictures.iter().try_for_each(|(point, picture)| {
-                    picture.check(self).map_err(|flaw| Flaw::Record(format!("the restore of {point:?} {flaw}")))
+                    picture
+                        .check(self)
+                        .map_err(|flaw| Flaw::Record(format!("the restore of {point:?} {flaw}")))
                 });
             }
             self.wait(Duration::from_secs(3))?;
@@ -134,7 +151,9 @@ impl World {
         let points = block_on(Points(catalog.objects()).list()).unwrap().points;
         // A sweep may have given up more than the nodes have learnt of.
         let processes = self.nodes.iter().filter_map(|node| node.process.as_ref());
-        let known = processes.map(|it| it.broker.member.applied_metadata()).chain([self.latest.metadata.clone()]);
+        let known = processes
+            .map(|it| it.broker.member.applied_metadata())
+            .chain([self.latest.metadata.clone()]);
         let oldest = known.filter_map(|metadata| metadata.ownership_of(URL).oldest_point()).max();
         usable(&points).iter().copied().filter(|&point| Some(point) >= oldest).collect()
     }
@@ -143,14 +162,19 @@ impl World {
     fn restore(&mut self, point: PointId) -> Result<PointId, Flaw> {
         let (bucket, now) = (self.bucket_now(), self.clock().max(point.time));
         let flaw = |error| Flaw::Record(format!("{point:?} cannot be restored: {error}"));
-        let plan = ClusterRestore::plan(catalog_of(&bucket), Arc::new(Operator(now)), Some(point.time));
+        let plan =
+            ClusterRestore::plan(catalog_of(&bucket), Arc::new(Operator(now)), Some(point.time));
         let restore = block_on(plan).map_err(flaw)?;
         let (metadata, mut picture) = (restore.metadata_for(NodeId(0)), Picture::default());
         let store = Machine::new(now).open(StoreOptions::default()).unwrap();
         let open: LogOpener = {
             let (store, metadata) = (store.clone(), metadata.clone());
             Arc::new(move |topic, index| {
-                store.open_log(&LogName::new(&topic.name, index)?, Some(topic.id), config(&metadata, topic, false))
+                store.open_log(
+                    &LogName::new(&topic.name, index)?,
+                    Some(topic.id),
+                    config(&metadata, topic, false),
+                )
             })
         };
         let keep_committing = async {

@@ -106,7 +106,8 @@ impl Tiering {
         if self.is_owner && is_first && world.once_in(4) {
             let now = world.clock();
             self.upkeep = Some(self.runtime.spawn(async move {
-                let sweeper = Sweeper { catalog: &catalog, claims: &claims, window: RESTORE_WINDOW };
+                let sweeper =
+                    Sweeper { catalog: &catalog, claims: &claims, window: RESTORE_WINDOW };
                 let _ = sweeper.sweep(&registry, now).await;
             }));
         } else if !self.is_owner || self.coverage.wants_claim() {

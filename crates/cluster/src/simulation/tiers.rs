@@ -1,7 +1,7 @@
 //! Putting a replica's two tiers together again, so that it can be checked like any other.
 
-use chiplog_bucket::{PartitionKey, RemoteLog, RemoteReader};
 use chiplog_bucket::faulty::FaultyStore;
+use chiplog_bucket::{PartitionKey, RemoteLog, RemoteReader};
 use chiplog_log::internal::simulation::{self, Machine};
 use chiplog_log::internal::{Fetch, PartitionLog, Patience, SnapshotEntry};
 use chiplog_log::{Offset, StoreOptions, Timestamp};

@@ -316,7 +316,15 @@ impl World {
         let evicted =
             replicas.map(|r| r.log().ends().start.0.saturating_sub(r.log_start().0)).sum();
         let [whole, partial] = self.restores.tally();
-        [records as u64, self.transactor.committed() as u64, self.faults, changes, evicted, whole, partial]
+        [
+            records as u64,
+            self.transactor.committed() as u64,
+            self.faults,
+            changes,
+            evicted,
+            whole,
+            partial,
+        ]
     }
 
     pub fn note(&self, event: fmt::Arguments<'_>) {

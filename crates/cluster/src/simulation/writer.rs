@@ -58,8 +58,10 @@ impl Writer {
                 }
             }
             if takes_writes && id == COMMITS {
-                let offset = world.histories.get(&PLAIN).map_or(0, |history| history.read_to.0 as i64);
-                let position = OffsetAndMetadata { offset, leader_epoch: -1, metadata: String::new() };
+                let offset =
+                    world.histories.get(&PLAIN).map_or(0, |history| history.read_to.0 as i64);
+                let position =
+                    OffsetAndMetadata { offset, leader_epoch: -1, metadata: String::new() };
                 let (group, topic) = ("readers".into(), "plain".into());
                 let stored = StoredOffset { group, topic, topic_id: None, partition: 0, position };
                 let (key, value) = stored.record(world.clock());

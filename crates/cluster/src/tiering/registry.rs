@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use chiplog_bucket::{
-    Error, Ownership, OwnershipChange, Registry, RemoteLogChange, Result,
-};
+use chiplog_bucket::{Error, Ownership, OwnershipChange, Registry, RemoteLogChange, Result};
 use chiplog_log::internal::LeaderEpoch;
 
 use crate::{Applied, ClusterMember, Command, PartitionId};

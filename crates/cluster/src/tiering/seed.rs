@@ -62,7 +62,8 @@ impl Planter<'_> {
         commits: &[ProducerId],
         records: Vec<Record>,
     ) -> Result<()> {
-        let (epoch, commits, start) = (LeaderEpoch(self.leader_epoch), commits.to_vec(), copy.start);
+        let (epoch, commits, start) =
+            (LeaderEpoch(self.leader_epoch), commits.to_vec(), copy.start);
         let append = move |log: &PartitionLog| {
             log.lead(epoch)?;
             for open in log.producers().into_iter().filter(|it| it.transaction_start.is_some()) {
@@ -88,7 +89,8 @@ impl Planter<'_> {
             (Some(history), _) => history.producers_at_end().await?,
             (None, Some(rest)) => {
                 let first = rest.read(copy.start, 1).await?;
-                let base = first.and_then(|first| Some(Header::parse(&first.bytes).ok()?.base_offset));
+                let base =
+                    first.and_then(|first| Some(Header::parse(&first.bytes).ok()?.base_offset));
                 (base.unwrap_or(copy.start).min(copy.start), ProducerTrail::default())
             }
             (None, None) => (copy.start, ProducerTrail::default()),

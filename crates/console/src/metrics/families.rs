@@ -142,9 +142,15 @@ fn write_bucket(out: &mut Exposition, bucket: &BucketMetrics) {
     out.gauge("bucket_upload_lag_records", help).value(bucket.upload_lag);
     let help = "Records of the partitions that this node leads, which only the bucket has.";
     out.gauge("bucket_only_records", help).value(bucket.remote_records);
-    out.gauge("restore_point_age_seconds", "The age of the newest restore point. It also grows while nothing changes.");
+    out.gauge(
+        "restore_point_age_seconds",
+        "The age of the newest restore point. It also grows while nothing changes.",
+    );
     bucket.point_age.iter().for_each(|age| out.value(age.as_secs_f64()));
-    out.gauge("restore_point_lag_seconds", "How long ago the bucket was last known to have everything.");
+    out.gauge(
+        "restore_point_lag_seconds",
+        "How long ago the bucket was last known to have everything.",
+    );
     bucket.point_lag.iter().for_each(|lag| out.value(lag.as_secs_f64()));
 }
 

@@ -69,8 +69,10 @@ impl LogAppender {
         let mut writer = self.lock();
         let (end, epoch, generation) = self.next_place()?;
         let space = &self.state.env().space;
-        let checked =
-            writer.producers().check(batch.header(), guard, config.internal.inherited).map_err(|error| match error {
+        let checked = writer
+            .producers()
+            .check(batch.header(), guard, config.internal.inherited)
+            .map_err(|error| match error {
                 // The batch before it was refused, and its producer is to try both again.
                 Error::Partition(PartitionError::OutOfSequence { .. }) if space.is_full() => {
                     space.look_for_room(0).err().unwrap_or(error)

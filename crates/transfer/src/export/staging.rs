@@ -3,9 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
+use chiplog_log::Offset;
 use chiplog_log::internal::transfer::Directory;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
-use chiplog_log::Offset;
 use chiplog_record::Batch;
 
 use super::{ExportedLog, Translation};
