@@ -54,7 +54,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: >
-            {{ $labels.instance }} was restored from a backup, and deletes nothing because of its age
+            {{ $labels.instance }} was restored from a backup or from the bucket, and deletes nothing because of its age
             until you run `chiplog cluster resume-deletion`.
 
       - alert: ChiplogClocksDiffer
@@ -89,6 +89,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot use its bucket, so its disk will fill. Its log says why."
+
+      - alert: ChiplogRestorePointsLate
+        expr: chiplog_alarm{alarm="restore_points_late"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >
+            No restore points are being made, so the latest writes are only on the disks.
+            The log of the running node with the lowest id says why.
+
+      - alert: ChiplogRestorePointsPartial
+        expr: chiplog_alarm{alarm="restore_points_partial"} == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Restore points lack the latest records of a partition that is offline or cannot be copied."
 
       # A quiet partition always has some lag, so this looks for lag that outgrows the uploads.
       - alert: ChiplogUploadsFallBehind
