@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair, restore,
-    serve, topic, user, verify,
+    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair,
+    restore, serve, topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.

@@ -135,7 +135,7 @@ def write_adoption(out: Path, home: Path) -> None:
 
 
 def write_bucket(out: Path, home: Path) -> None:
-    """It has spans, packs, and several restore points."""
+    """It has spans, packs, several restore points, and a topic that was restored."""
     out.mkdir(parents=True)
     (bucket := home / "bucket").mkdir()
     settings = {
@@ -147,6 +147,8 @@ def write_bucket(out: Path, home: Path) -> None:
         ask(broker, "topic alter orders -c local.retention.bytes=0")
         ask(broker, "produce orders -p 0", f"{'x' * 4000}\n")
         wait_until(lambda: any(bucket.rglob("*.log")), "a span is uploaded")
+        ask(broker, "topic delete orders")
+        ask(broker, "topic restore orders")
         keep(out / "bucket.txt", broker)
         broker.stop()
     pack(out / "bucket.tar.gz", [bucket])

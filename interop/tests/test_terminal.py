@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from harness import topics
-from harness.chiplog import binary
+from harness.bucket import URL, Bucket
+from harness.chiplog import Chiplog, binary
 from harness.clients.cli import chiplog
 from harness.process import PATIENCE
 
@@ -52,6 +53,23 @@ def test_only_a_yes_destroys_records(broker, name):
     assert on_terminal(broker, [*arguments, topic], b"Y\n")[0] == 0
     status, shown = on_terminal(broker, [*arguments, filled(broker), "--yes"], b"")
     assert (status, b"[y/N]" in shown) == (0, False)
+
+
+@pytest.mark.chiplog
+@pytest.mark.single
+def test_with_a_bucket_the_prompt_offers_an_undo_and_asks_again_if_that_fails(tmp_path):
+    with (
+        Bucket(tmp_path / "bucket") as bucket,
+        Chiplog(tmp_path / "broker", {"remote.storage.url": URL}, bucket.wrapper()) as broker,
+    ):
+        for arguments, _ in COMMANDS.values():
+            status, shown = on_terminal(broker, [*arguments, filled(broker)], b"y\n")
+            assert (status, b"can undo this" in shown, b"To undo this" in shown) == (0, True, True)
+        bucket.fail("403")
+        topic = filled(broker)
+        status, shown = on_terminal(broker, ["delete", topic], b"y\nn\n")
+        assert (status, b"may lack the latest records" in shown) == (1, True), shown
+        assert topic in topics.partition_counts(broker)
 
 
 def test_a_change_that_loses_nothing_is_not_asked_about(broker):

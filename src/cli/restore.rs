@@ -67,7 +67,10 @@ impl RestoreArgs {
             points.iter().try_for_each(|point| out.json(&row(point)))?;
         } else if !points.is_empty() {
             let extent = |is_partial| if is_partial { "partial" } else { "whole" }.into();
-            out.table(["TIME", "STATE"], points.iter().map(|it| [show_time(it.time), extent(it.is_partial)]))?;
+            out.table(
+                ["TIME", "STATE"],
+                points.iter().map(|it| [show_time(it.time), extent(it.is_partial)]),
+            )?;
         }
         out.flush()?;
         Ok(choose(&listing, catalog.objects().url(), None, Timestamp::now()).map(drop)?)
@@ -81,7 +84,8 @@ impl RestoreArgs {
             restore.check_silence().await?;
         }
         let old = &restore.state().metadata;
-        let node = self.node_id.map(NodeId).or(old.nodes.0.keys().next().copied()).unwrap_or_default();
+        let node =
+            self.node_id.map(NodeId).or(old.nodes.0.keys().next().copied()).unwrap_or_default();
         let findings = match self.dry_run {
             true => restore.foresee().await?,
             false => self.make_directory(&restore, dir, node).await?,
@@ -102,10 +106,21 @@ impl RestoreArgs {
             "findings": findings,
         });
         let verb = if self.dry_run { "Would restore" } else { "Restored" };
-        let what = format!("{} with {}", counted(old.topics.len(), "topic"), counted(partitions, "partition"));
-        out.report_result(self.json, &result, format!("{verb} {what}, as of {}.", show_time(point.time)))?;
+        let what = format!(
+            "{} with {}",
+            counted(old.topics.len(), "topic"),
+            counted(partitions, "partition")
+        );
+        out.report_result(
+            self.json,
+            &result,
+            format!("{verb} {what}, as of {}.", show_time(point.time)),
+        )?;
         if !self.json && !self.dry_run {
-            say(format!("Start node {node} with: chiplog serve --data-dir {} --bucket {url}", dir.display()));
+            say(format!(
+                "Start node {node} with: chiplog serve --data-dir {} --bucket {url}",
+                dir.display()
+            ));
             if !self.drill {
                 say("Deletion by age waits until you run: chiplog cluster resume-deletion");
             }
@@ -113,13 +128,24 @@ impl RestoreArgs {
         Ok(())
     }
 
-    async fn make_directory(&self, restore: &ClusterRestore, dir: &Path, node: NodeId) -> Result<Findings> {
-        let (directory, metadata) = (RestoreDirectory::begin(dir, node)?, restore.metadata_for(node));
+    async fn make_directory(
+        &self,
+        restore: &ClusterRestore,
+        dir: &Path,
+        node: NodeId,
+    ) -> Result<Findings> {
+        let (directory, metadata) =
+            (RestoreDirectory::begin(dir, node)?, restore.metadata_for(node));
         let bar = counting_bar(metadata.topics.partition_count() as u64, "partitions");
-        let findings = restore.make_logs(&metadata, directory.opener(&metadata), || bar.inc(1)).await;
+        let findings =
+            restore.make_logs(&metadata, directory.opener(&metadata), || bar.inc(1)).await;
         bar.finish_and_clear();
         let findings = findings?;
-        let metadata = if self.drill { restore.rehearse(metadata) } else { restore.take_over(metadata).await? };
+        let metadata = if self.drill {
+            restore.rehearse(metadata)
+        } else {
+            restore.take_over(metadata).await?
+        };
         directory.finish(restore.cluster_id(), metadata)?;
         Ok(findings)
     }

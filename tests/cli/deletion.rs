@@ -67,7 +67,7 @@ fn a_restored_broker_deletes_nothing_for_its_age_until_it_is_told_to() {
         for topic in ["own", "default"] {
             assert_eq!(server.run(&format!("consume {topic} --to end"), b"").ok(), b"10\n");
         }
-        assert!(waits["waits"][0].as_str().unwrap().contains("restored from a backup"));
+        assert!(waits["waits"][0].as_str().unwrap().contains("was restored"));
         assert!(server.stop(signal).stderr.contains("chiplog cluster resume-deletion"));
     }
 

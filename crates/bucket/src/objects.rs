@@ -12,7 +12,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::time::timeout;
 
 use crate::{Error, Result};
@@ -199,17 +199,17 @@ impl Objects {
 
     /// Every object under `directory`, in any order.
     pub(crate) fn list(&self, directory: &str) -> BoxStream<'_, Result<Path>> {
-        self.list_with_sizes(directory).map_ok(|(path, _)| path).boxed()
+        self.describe(directory).map_ok(|object| object.location).boxed()
     }
 
-    pub(crate) fn list_with_sizes(&self, directory: &str) -> BoxStream<'_, Result<(Path, u64)>> {
+    pub(crate) fn describe(&self, directory: &str) -> BoxStream<'_, Result<ObjectMeta>> {
         let directory = Path::from(directory);
         self.meters(Action::List).requests.add(1);
         let listing = self.store.list(Some(&directory));
         let next = move |(mut listing, directory): (BoxStream<'static, _>, Path)| async move {
-            let object: Option<object_store::ObjectMeta> =
+            let object: Option<ObjectMeta> =
                 self.request(Action::List, &directory, 0, listing.try_next()).await?;
-            Ok(object.map(|meta| ((meta.location, meta.size), (listing, directory))))
+            Ok(object.map(|meta| (meta, (listing, directory))))
         };
         stream::try_unfold((listing, directory), next).boxed()
     }

@@ -1,17 +1,20 @@
 //! The objects of restore points, and the heartbeats that stand in for them while nothing changes.
 //! What a point holds is the cluster's business.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
 use chiplog_record::crc32c;
 use futures_util::TryStreamExt;
-use object_store::PutPayload;
+use futures_util::future::try_join3;
+use object_store::{ObjectMeta, PutPayload};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::claims::check_mounted;
-use crate::names::{self, HEARTBEATS, POINTS};
+use crate::names::{self, HEARTBEATS, POINTS, PROBES};
 use crate::recorded::{Ownership, PointId};
 use crate::{Objects, Result, encoding};
 
@@ -99,5 +102,21 @@ impl Points<'_> {
     pub async fn last_heartbeat(self) -> Result<Option<Timestamp>> {
         let paths: Vec<_> = self.0.list(HEARTBEATS).try_collect().await?;
         Ok(paths.iter().filter_map(names::parse_date).max())
+    }
+
+    /// How long ago the last point or heartbeat was written. Only the store's clock counts, because
+    /// this machine's may be wrong. To read that clock, it writes a probe and deletes it.
+    pub async fn silence(self, time: Timestamp, nonce: Id) -> Result<Duration> {
+        let probe = names::dated(PROBES, time, nonce);
+        self.0.put(&probe, PutPayload::new()).await?;
+        let last_write = async |directory| {
+            let later = async |last, object: ObjectMeta| {
+                Ok(Timestamp(object.last_modified.timestamp_millis()).max(last))
+            };
+            self.0.describe(directory).try_fold(Timestamp(0), later).await
+        };
+        let times = try_join3(last_write(PROBES), last_write(POINTS), last_write(HEARTBEATS)).await;
+        self.0.delete(&[probe]).await?;
+        times.map(|(now, point, heartbeat)| now.since(point.max(heartbeat)))
     }
 }

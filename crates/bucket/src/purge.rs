@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chiplog_log::internal::Id;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::names::{self, PACKS};
 use crate::{Error, Objects, Result, pack};
@@ -11,22 +11,25 @@ use crate::{Error, Objects, Result, pack};
 /// Each is in memory meanwhile.
 const PACKS_TOGETHER: usize = 4;
 
-/// No restore point may name anything of these `topics` any more.
+/// No restore point may name anything of these `topics` any more. A pack that cannot be read is an
+/// error, but only once all else is gone.
 pub async fn purge_records(objects: &Objects, topics: &BTreeSet<Id>) -> Result<()> {
-    let packs: Vec<_> = objects.list_with_sizes(PACKS).try_collect().await?;
-    let packs = packs.into_iter().filter(|(path, _)| names::parse_upload(path).is_some()).map(Ok);
-    let erase = |pack| async move {
-        match pack::erase(objects, pack, topics).await {
-            // A sweep was quicker.
-            Err(Error::Missing(_)) => Ok(()),
-            erased => erased,
-        }
-    };
-    let packs = futures_util::stream::iter(Vec::from_iter(packs));
-    packs.try_for_each_concurrent(PACKS_TOGETHER, erase).await?;
     for &topic in topics {
         let spans: Vec<_> = objects.list(&names::spans_of(topic)).try_collect().await?;
         objects.delete(&spans).await?;
     }
-    Ok(())
+    let mut packs: Vec<_> =
+        objects.describe(PACKS).map_ok(|pack| (pack.location, pack.size)).try_collect().await?;
+    packs.retain(|(path, _)| names::parse_upload(path).is_some());
+    let erasures = stream::iter(packs).map(|pack| pack::erase(objects, pack, topics));
+    let (mut erasures, mut outcome) = (erasures.buffer_unordered(PACKS_TOGETHER), Ok(()));
+    while let Some(erased) = erasures.next().await {
+        match erased {
+            // A sweep was quicker.
+            Err(Error::Missing(_)) => {}
+            Err(Error::Damaged(_)) => outcome = erased,
+            erased => erased?,
+        }
+    }
+    outcome
 }

@@ -76,6 +76,8 @@ fn metadata() -> Metadata {
     metadata.apply(registration()).unwrap();
     let partition = Partition {
         remote: None,
+        seed: None,
+        inherited: 0,
         is_elr_behind: false,
         replicas: (1..=6).map(NodeId).collect(),
         leader: Some(NodeId(1)),

@@ -146,7 +146,7 @@ impl fmt::Display for DeletionWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Restored => {
-                f.write_str("the data was restored from a backup, so deletion by age waits")
+                f.write_str("the data was restored, so deletion by age waits")
             }
             Self::ClockJumped { ahead } => {
                 let ahead = rough(*ahead + Duration::from_secs(1));

@@ -143,7 +143,9 @@ impl ClusterOverview {
 
 fn describe_point(points: &RestoreResponse) -> String {
     let Some(time) = points.point else { return "none yet".into() };
-    let age = humantime::format_duration(Duration::from_secs(Timestamp(points.time).since(Timestamp(time)).as_secs()));
+    let age = humantime::format_duration(Duration::from_secs(
+        Timestamp(points.time).since(Timestamp(time)).as_secs(),
+    ));
     let partial = if points.is_partial { ", partial" } else { "" };
     format!("{}, {age} ago{partial}", units::show_time(Some(Timestamp(time))))
 }
@@ -154,7 +156,8 @@ fn a_voter_that_serves_no_clients_yet_is_a_problem_unless_it_is_kafkas() {
         let node = chiplog_client::NodeStatus { is_voter: true, is_chiplog, ..Default::default() };
         let cluster =
             ClusterStatus { id: String::new(), controller: Ok(1), nodes: [(4, node)].into() };
-        ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new(), points: None }.problems()
+        ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new(), points: None }
+            .problems()
     };
     assert_eq!((problems(true), problems(false)), (vec!["node 4 has not joined".into()], vec![]));
 }

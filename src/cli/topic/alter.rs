@@ -72,7 +72,7 @@ impl TopicAlterArgs {
                 undo = Undo::find(client, name, true).await;
                 self.confirmation.ask(&format!("Alter {name}?{}", Undo::hint(undo.as_ref())))?;
             }
-            Undo::prepare(&mut undo, client).await?;
+            Undo::prepare(&mut undo, client, &self.confirmation).await?;
             self.apply(client, &changes, false).await?;
             Undo::tell(undo.as_ref());
         }

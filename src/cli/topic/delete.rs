@@ -28,9 +28,10 @@ impl TopicDeleteArgs {
             if self.confirmation.will_ask() {
                 let records = describe_records(client, &mut topic).await?;
                 let hint = Undo::hint(undo.as_ref());
-                self.confirmation.ask(&format!("Delete {name}, with {records} in {partitions}?{hint}"))?;
+                self.confirmation
+                    .ask(&format!("Delete {name}, with {records} in {partitions}?{hint}"))?;
             }
-            Undo::prepare(&mut undo, client).await?;
+            Undo::prepare(&mut undo, client, &self.confirmation).await?;
             admin::delete_topic(client, name).await?;
         }
         let verb = if self.dry_run { "Would delete" } else { "Deleted" };

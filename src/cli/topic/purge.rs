@@ -22,11 +22,15 @@ pub struct TopicPurgeArgs {
 impl TopicPurgeArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let (name, request) = (&*self.topic, RestoreRequest::Purge(self.topic.to_string()));
-        super::use_restore_points(client, &request, true).await?;
+        let foreseen = super::use_restore_points(client, &request, true).await?;
+        foreseen.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         if !self.dry_run {
-            self.confirmation.ask(&format!("Purge {name} from the bucket? This cannot be undone."))?;
+            self.confirmation
+                .ask(&format!("Purge {name} from the bucket? This cannot be undone."))?;
             if !super::use_restore_points(client, &request, false).await?.is_done {
-                say("The purge continues even if you interrupt this command. The broker's log shows any failure.");
+                say(
+                    "The purge continues even if you interrupt this command. The broker's log shows any failure.",
+                );
                 await_end(client, &request).await?;
             }
         }
@@ -40,8 +44,13 @@ impl TopicPurgeArgs {
 async fn await_end(client: &mut Client, request: &RestoreRequest) -> Result<()> {
     loop {
         match admin::use_restore_points(client, request, true).await {
-            Ok(Some(answer)) if !answer.is_done => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
-            Err(error) if ![Some(Code::ResourceNotFound), Some(Code::InvalidRequest)].contains(&error.code()) => {
+            Ok(Some(answer)) if !answer.is_done => {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await
+            }
+            Err(error)
+                if ![Some(Code::ResourceNotFound), Some(Code::InvalidRequest)]
+                    .contains(&error.code()) =>
+            {
                 return Err(error.into());
             }
             _ => return Ok(()),

@@ -27,7 +27,8 @@ impl TopicRestoreArgs {
     pub async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let Self { topic, at, new_name, dry_run } = self;
         let name = new_name.clone().unwrap_or(topic.to_string());
-        let request = RestoreRequest::Restore { topic: topic.to_string(), at: at.map(|at| at.0), new_name };
+        let request =
+            RestoreRequest::Restore { topic: topic.to_string(), at: at.map(|at| at.0), new_name };
         let answer = super::use_restore_points(client, &request, dry_run).await?;
         answer.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         let result = json!({
@@ -50,7 +51,11 @@ impl TopicRestoreArgs {
                 groups => format!(" and the offsets of {}", counted(groups, "group")),
             },
             units::show_time(answer.point.map(Timestamp)),
-            if answer.is_done || dry_run { "" } else { " Clients wait until its replicas have been downloaded." },
+            if answer.is_done || dry_run {
+                ""
+            } else {
+                " Clients wait until its replicas have been downloaded."
+            },
         );
         Ok(out.report_result(as_json, &result, message)?)
     }

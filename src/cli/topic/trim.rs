@@ -68,7 +68,7 @@ impl TopicTrimArgs {
             if records > 0 {
                 self.confirmation.ask(&format!("Trim {name}?{}", Undo::hint(undo.as_ref())))?;
             }
-            Undo::prepare(&mut undo, client).await?;
+            Undo::prepare(&mut undo, client, &self.confirmation).await?;
             admin::delete_records(client, &topic, &goals).await?;
             Undo::tell(undo.as_ref());
         }

@@ -5,7 +5,7 @@ use chiplog_record::Timestamp;
 use chiplog_wire::restore::{RestoreRequest, RestoreResponse};
 
 use crate::cli::output::say;
-use crate::cli::{Result, units};
+use crate::cli::{Confirmation, Result, units};
 
 /// The way back for a topic that restore points have.
 pub struct Undo {
@@ -27,17 +27,28 @@ impl Undo {
     /// What follows the question of a prompt.
     pub fn hint(undo: Option<&Self>) -> String {
         undo.map_or(String::new(), |undo| {
-            format!(" For {}, `chiplog topic restore` can undo this.", units::show_span(undo.window_ms))
+            format!(
+                " For {}, `chiplog topic restore` can undo this.",
+                units::show_span(undo.window_ms)
+            )
         })
     }
 
-    /// Has a restore point made, so that it has the latest records too.
-    pub async fn prepare(undo: &mut Option<Self>, client: &mut Client) -> Result<()> {
+    /// Has a restore point made, so that it has the latest records too. A person who has agreed
+    /// because of the [`hint`](Self::hint) is asked again if that fails.
+    pub async fn prepare(
+        undo: &mut Option<Self>,
+        client: &mut Client,
+        confirmation: &Confirmation,
+    ) -> Result<()> {
         if let Some(undo) = undo
             && let Some(answer) = ask(client, &undo.topic, false).await?
         {
-            answer.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
             undo.point = answer.point;
+            answer.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+            if !answer.warnings.is_empty() {
+                confirmation.ask("Go on, although a restore may lack the latest records?")?;
+            }
         }
         Ok(())
     }
@@ -45,8 +56,12 @@ impl Undo {
     /// Prints the command that undoes the change.
     pub fn tell(undo: Option<&Self>) {
         if let Some(Self { topic, needs_new_name, point: Some(point), .. }) = undo {
-            let (time, flag) = (units::show_time(Some(Timestamp(*point))), if topic.starts_with('-') { "--topic=" } else { "" });
-            let new_name = if *needs_new_name { format!(" --as={topic}-before") } else { String::new() };
+            let (time, flag) = (
+                units::show_time(Some(Timestamp(*point))),
+                if topic.starts_with('-') { "--topic=" } else { "" },
+            );
+            let new_name =
+                if *needs_new_name { format!(" --as={topic}-before") } else { String::new() };
             say(format!("To undo this: chiplog topic restore {flag}{topic} --at {time}{new_name}"));
         }
     }

@@ -87,9 +87,9 @@ fn deletion_by_age_waits_for_the_operator() {
     });
     server.run("topic alter t -c retention.ms=1 --yes", b"").ok();
     // Deletion by size does not wait, and shows that retention has had its turn.
-    server.run("topic create clock -c retention.bytes=0 -c segment.bytes=100", b"").ok();
-    (0..2).for_each(|_| _ = server.run("produce clock", b"tick\n").ok());
-    until("retention has run", || server.values("clock").len() < 10);
+    server.run("topic create clock -c retention.bytes=0 -c segment.bytes=1024", b"").ok();
+    (0..2).for_each(|_| _ = server.run("produce clock", &[b'x'; 900]).ok());
+    until("retention has run", || server.values("clock").len() < 1000);
     assert_eq!(server.values("t"), "old\n");
     server.run("cluster resume-deletion", b"").ok();
     until("the record has expired", || server.values("t").is_empty());

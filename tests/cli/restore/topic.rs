@@ -104,7 +104,7 @@ fn a_purge_takes_a_deleted_topic_out_of_the_bucket_and_leaves_the_others() {
     server.run("topic delete secret", b"").ok();
     server.run("topic purge secret", b"").fails(1, &["twin", "shares its objects"]);
     server.run("topic delete twin", b"").ok();
-    server.run("topic purge twin", b"").ok();
+    assert!(server.run("topic purge twin", b"").stderr.contains("shares with that topic stay"));
     assert!(bucket.has("must not stay"));
 
     server.run("topic purge secret", b"").ok();
@@ -127,7 +127,7 @@ fn restoring_takes_the_rights_to_read_the_old_topic_and_to_create_the_new_one() 
     server.run_as(ADMIN, "acl allow ada --consumer --topic readable --group g", "").ok();
     server.run_as(ADMIN, "acl allow ada --producer --topic mine", "").ok();
     for line in ["restore hidden --as mine", "restore readable --as theirs", "purge readable"] {
-        server.run_as(ADA, &format!("topic {line}"), "").fails(1, &["AUTHORIZATION_FAILED"]);
+        server.run_as(ADA, &format!("topic {line}"), "").fails(1, &["no ACL allows"]);
     }
     server.run_as(ADA, "topic restore readable --as mine", "").ok();
     assert_eq!(server.run_as(ADMIN, "consume mine --to end", "").ok(), b"x\n");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chiplog_cluster::restore::{TopicPlan, TopicQuery};
-use chiplog_cluster::{Command, Metadata};
+use chiplog_cluster::{Command, DeletedTopic, Metadata};
 use chiplog_log::internal::Id;
 use chiplog_log::{LogName, Timestamp};
 use chiplog_security::acl::Operation::{AlterConfigs, Create, Delete, Describe, Read};
@@ -76,12 +76,15 @@ impl RestoreCall<'_> {
         let mut answer = describe(restorer);
         answer.window_ms = answer.window_ms.filter(|_| is_copied);
         if answer.window_ms.is_some() && !self.dry_run {
-            match restorer.points()?.make(POINT_PATIENCE).await {
-                Ok(point) => answer.point = point.map(|point| point.time.0),
-                Err(reason) => {
-                    answer.warnings.push(format!("no new restore point could be made: {reason}"))
+            answer.warnings = match restorer.points()?.make(POINT_PATIENCE).await {
+                Ok(point) => {
+                    answer.point = point.map(|point| point.time.0);
+                    answer.is_partial = point.is_some_and(|point| point.is_partial);
+                    let partial = "the new restore point is partial, and may lack some records";
+                    Vec::from_iter(answer.is_partial.then(|| partial.into()))
                 }
-            }
+                Err(reason) => vec![format!("no new restore point could be made: {reason}")],
+            };
         }
         Ok(answer)
     }
@@ -169,7 +172,12 @@ impl RestoreCall<'_> {
             true => !known.metadata.deleted_named(name).any(|(_, topic)| topic.is_purging),
             false => restorer.await_metadata(is_gone).await?,
         };
-        Ok(RestoreResponse { is_done, ..describe(restorer) })
+        let shares =
+            |(_, topic): (Id, &DeletedTopic)| !topic.ancestors.iter().all(|id| ids.contains(id));
+        let warning = known.metadata.deleted_named(name).any(shares).then(|| {
+            format!("{name} was restored from another topic. The records that it shares with that topic stay until that one is purged too")
+        });
+        Ok(RestoreResponse { is_done, warnings: Vec::from_iter(warning), ..describe(restorer) })
     }
 }
 

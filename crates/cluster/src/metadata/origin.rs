@@ -12,7 +12,7 @@ pub struct Origin {
     pub time: i64,
 }
 
-/// The stage of a cluster that was restored from a backup.
+/// The stage of a cluster that was restored from a backup or from the bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Restore {
     /// No node deletes records because of their age.

@@ -24,7 +24,7 @@ const SILENT_INTERVALS: u32 = 5;
 /// Makes the empty log of a topic's partition. It must be a replicated one. This may wait for the disk.
 pub type LogOpener = Arc<dyn Fn(&Topic, u32) -> chiplog_log::Result<PartitionLog> + Send + Sync>;
 
-/// A restore of a whole cluster. Only [`take_over`](Self::take_over) writes to the bucket.
+/// A restore of a whole cluster. Only [`take_over`](Self::take_over) leaves a change in the bucket.
 pub struct ClusterRestore {
     catalog: Arc<Catalog>,
     platform: Arc<dyn Platform>,
@@ -91,8 +91,8 @@ impl ClusterRestore {
         let Some(last) = point.max(heartbeat).filter(|_| !has_stopped || heartbeat > point) else {
             return Ok(());
         };
-        let left =
-            last.plus(SILENT_INTERVALS * self.newest.header.interval).since(self.platform.time());
+        let silence = points.silence(self.platform.time(), self.platform.random()).await?;
+        let left = (SILENT_INTERVALS * self.newest.header.interval).saturating_sub(silence);
         match left.is_zero() {
             true => Ok(()),
             false => Err(Error::Refused(format!(
