@@ -54,7 +54,7 @@ def restore(wrapper, *flags):
 def newest_point(broker):
     command = [binary(), "cluster", "status", "--json", "-b", broker.address]
     printed = subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False).stdout
-    return json.loads(printed)["restore_point"] if printed else None
+    return (printed and json.loads(printed)["restore_point"]) or {"time": None}
 
 
 def await_point(broker):
@@ -73,8 +73,8 @@ def values(broker, topic, partitions=1):
     return [each.record.value for each in confluent.read(broker.address, topic, partitions)]
 
 
-def lose_and_restore(broker, bucket):
-    broker.kill()
+def wipe_and_restore(broker, bucket):
+    """The broker or the cluster must have been killed."""
     for directory in broker.data_dirs:
         shutil.rmtree(directory)
     (result,), warnings = restore(bucket.wrapper(), "--force", "--data-dir", broker.data_dir)
@@ -111,7 +111,7 @@ def test_five_nodes_under_a_streams_count_are_wiped_and_the_counts_are_exact(buc
         cluster.kill()
         app.kill()
         shutil.rmtree(app.state_dir)
-        result, _ = lose_and_restore(cluster, bucket)
+        result, _ = wipe_and_restore(cluster, bucket)
         assert not result["partial"]
 
         def has_its_replicas():
@@ -142,7 +142,8 @@ def test_points_go_on_without_a_node_and_a_partial_one_says_what_it_lacks(bucket
         await_point(cluster)
         assert newest_point(cluster)["partial"]
 
-        result, warnings = lose_and_restore(cluster, bucket)
+        cluster.kill()
+        result, warnings = wipe_and_restore(cluster, bucket)
         assert result["findings"]["offline_partitions"] == [[f"{lonely}-0", 1]]
         assert result["last_whole_time"] < result["time"]
         assert "the last whole restore point is --at" in warnings
@@ -166,7 +167,8 @@ def test_a_transaction_is_whole_or_absent(bucket, tiered):
     send(tiered, "twin", b"after")
     assert values(tiered, "twin") == [b"committed", b"after"]
 
-    lose_and_restore(tiered, bucket)
+    tiered.kill()
+    wipe_and_restore(tiered, bucket)
     producer = Producer(config)
     producer.init_transactions(PATIENCE)
     transact(producer, b"after", *names)
@@ -194,7 +196,7 @@ def test_clients_that_survive_notice_the_loss_and_no_write_is_taken_for_a_duplic
         wait_until(lambda: read.extend(reader.poll()) or len(read) == 2, "both are read")
         tiered.kill()
         bucket.heal()
-        lose_and_restore(tiered, bucket)
+        wipe_and_restore(tiered, bucket)
 
         with confluent.Sender(tiered.address) as newcomer:
             write(newcomer, b"new")

@@ -22,7 +22,7 @@ pub struct RestoreArgs {
     #[arg(long, value_name = "URL")]
     bucket: String,
     /// Print the restore points, and change nothing
-    #[arg(long, group = "task", conflicts_with_all = ["at", "drill", "force", "node_id", "dry_run"])]
+    #[arg(long, group = "task", conflicts_with_all = ["at", "drill", "force", "accept_losses", "node_id", "dry_run"])]
     list: bool,
     /// A new or empty directory for the first node
     #[arg(short, long, value_name = "DIR", group = "task")]
@@ -36,6 +36,9 @@ pub struct RestoreArgs {
     /// Take the bucket over, although the old cluster still seems to write to it
     #[arg(long)]
     force: bool,
+    /// Go on although objects are missing or damaged, and name the partitions that lack records
+    #[arg(long)]
+    accept_losses: bool,
     /// The id of the first node [default: the lowest id in the old cluster]
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(i32).range(0..))]
     node_id: Option<i32>,
@@ -79,7 +82,8 @@ impl RestoreArgs {
     async fn restore(&self, catalog: Arc<Catalog>, dir: &Path, out: &mut Output) -> Result<()> {
         check_empty(dir)?;
         let url = catalog.objects().url().to_string();
-        let restore = ClusterRestore::plan(catalog, bucket_platform(), self.at).await?;
+        let restore =
+            ClusterRestore::plan(catalog, bucket_platform(), self.at, self.accept_losses).await?;
         if !self.drill && !self.force {
             restore.check_silence().await?;
         }

@@ -103,6 +103,7 @@ async fn serve(
     if let Some((points, threads)) = services.points.as_ref().zip(bucket_threads.as_ref()) {
         points.spawn(threads.handle());
         threads.spawn(restore::run_purges(points.clone()));
+        threads.spawn(restore::run_audits(points.clone()));
     }
     let (cache, groups, transactions) =
         (metadata.clone(), services.groups.clone(), services.transactions.clone());

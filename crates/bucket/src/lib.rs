@@ -60,7 +60,7 @@ pub use platform::Platform;
 pub use points::{EncodedPoint, PointListing, Points};
 pub use purge::purge_records;
 pub use reader::{
-    BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts, check_presence,
+    BlockTrace, RemoteBatches, RemoteReader, RetentionLimits, SpanFacts, find_losses,
 };
 pub use recorded::{
     Contents, Head, Outdated, Ownership, OwnershipChange, PartitionCopy, PartitionKey, PointId,

@@ -318,7 +318,7 @@ impl Clock {
 }
 
 /// A span in its largest unit.
-pub(crate) fn rough(span: Duration) -> String {
+pub fn rough(span: Duration) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (seconds, unit) =
         units.into_iter().find(|&(seconds, _)| span.as_secs() >= seconds).unwrap_or((1, "second"));

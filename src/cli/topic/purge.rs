@@ -29,7 +29,7 @@ impl TopicPurgeArgs {
                 .ask(&format!("Purge {name} from the bucket? This cannot be undone."))?;
             if !super::use_restore_points(client, &request, false).await?.is_done {
                 say(
-                    "The purge continues even if you interrupt this command. The broker's log shows any failure.",
+                    "The purge continues even if you interrupt this command. If it fails, the alarm bucket_failing says why.",
                 );
                 await_end(client, &request).await?;
             }

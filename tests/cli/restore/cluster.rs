@@ -141,8 +141,7 @@ fn bad_input_is_named_with_the_nearest_good_point_and_changes_nothing() {
     Bucket::new().restore(&["--data-dir", &dir]).fails(1, &["no restore point", "prefix"]);
 
     let objects = bucket.objects();
-    let has_second = |path: &_| String::from_utf8_lossy(&objects[path]).contains("second");
-    let pack = bucket.objects_in("packs").into_iter().find(has_second).unwrap();
+    let pack = bucket.objects_with("second").remove(0);
     for object in [pack, bucket.objects_in("points").pop().unwrap()] {
         let name = object.file_name().unwrap().to_str().unwrap();
         fs::write(&object, Vec::from_iter(objects[&object].iter().map(|byte| byte ^ 1))).unwrap();
@@ -157,6 +156,47 @@ fn bad_input_is_named_with_the_nearest_good_point_and_changes_nothing() {
 
     fs::write(bucket.0.path().join("points/v2.anything"), "").unwrap();
     refuses(&[], &["v2.anything", "later format", &second]);
+}
+
+#[test]
+fn what_is_left_after_a_loss_of_objects_is_restored_on_request() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve();
+    for (topic, record) in [("holed", "in a hole"), ("holed", "behind it"), ("lost", "all of it")] {
+        server.run(&format!("produce {topic}"), record.as_bytes()).ok();
+        bucket.stop(&mut server);
+        bucket.launch(&mut server);
+    }
+    server.run("produce intact", b"untouched\n").ok();
+    bucket.stop(&mut server);
+    for record in ["in a hole", "all of it"] {
+        bucket.objects_with(record).iter().for_each(|pack| fs::remove_file(pack).unwrap());
+    }
+
+    let mut restored = Server::on(TempDir::new().unwrap());
+    bucket.restore(&["-d", restored.dir()]).fails(1, &["is missing", "--accept-losses"]);
+    let result = bucket.restore(&["-d", restored.dir(), "--accept-losses", "--json"]).json();
+    let damaged = result[0]["findings"]["damaged_partitions"].as_array().unwrap();
+    let mut damaged = Vec::from_iter(damaged.iter().map(|entry| entry[0].as_str().unwrap()));
+    damaged.sort_unstable();
+    assert_eq!(damaged, ["holed-0", "lost-0"]);
+    bucket.launch(&mut restored);
+    restored.run("topic trim holed --before 1", b"").ok();
+    let values = ["holed", "lost", "intact"].map(|topic| restored.values(topic));
+    assert_eq!(values, ["behind it\n", "", "untouched\n"]);
+}
+
+#[test]
+fn a_running_broker_copies_again_what_the_bucket_has_lost() {
+    let (bucket, mut server) = (Bucket::new(), Server::on(TempDir::new().unwrap()));
+    bucket.launch_in_haste(&mut server);
+    server.run("produce quiet", b"written once\n").ok();
+    bucket.stop(&mut server);
+    bucket.objects_with("written once").iter().for_each(|pack| fs::remove_file(pack).unwrap());
+    bucket.launch_in_haste(&mut server);
+    until("it is copied again", || bucket.has("written once"));
+    bucket.stop(&mut server);
+    assert_eq!(bucket.restored(&[]).values("quiet"), "written once\n");
 }
 
 #[test]

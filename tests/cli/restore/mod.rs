@@ -33,6 +33,16 @@ impl Bucket {
         });
     }
 
+    /// Its points leave the window at once, and it sweeps every second.
+    fn launch_in_haste(&self, server: &mut Server) {
+        server.launch(|command| {
+            command.args(["--bucket", &self.url(), "--set=remote.restore.window.ms=0"]);
+            command.arg("--set=remote.log.manager.sweep.interval.ms=1000");
+            command.arg("--set=remote.restore.point.interval.ms=100");
+            command.arg("--set=log.retention.check.interval.ms=50");
+        });
+    }
+
     fn serve(&self) -> Server {
         let mut server = Server::on(TempDir::new().unwrap());
         self.launch(&mut server);
@@ -80,8 +90,15 @@ impl Bucket {
         self.objects().into_keys().filter(|path| path.starts_with(&directory)).collect()
     }
 
+    fn objects_with(&self, text: &str) -> Vec<PathBuf> {
+        let all = self.objects().into_iter();
+        all.filter(|(_, bytes)| String::from_utf8_lossy(bytes).contains(text))
+            .map(|it| it.0)
+            .collect()
+    }
+
     fn has(&self, text: &str) -> bool {
-        self.objects().values().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
+        !self.objects_with(text).is_empty()
     }
 }
 

@@ -78,11 +78,7 @@ fn deleting_either_of_two_topics_that_share_objects_leaves_the_other_whole() {
         server.run(&format!("topic delete {deleted}"), b"").ok();
         bucket.stop(&mut server);
 
-        server.launch(|command| {
-            command.args(["--bucket", &bucket.url(), "--set=remote.restore.window.ms=0"]);
-            command.arg("--set=remote.log.manager.sweep.interval.ms=1000");
-            command.arg("--set=remote.restore.point.interval.ms=100");
-        });
+        bucket.launch_in_haste(&mut server);
         until("the old points are swept", || first_points.iter().all(|point| !point.exists()));
         assert_eq!(server.values(kept), "shared\n");
         bucket.stop(&mut server);
@@ -113,6 +109,61 @@ fn a_purge_takes_a_deleted_topic_out_of_the_bucket_and_leaves_the_others() {
     let then = bucket.restored(&["--drill", "--at", &both]);
     assert_eq!(then.run("topic list", b"").ok(), b"other\n");
     assert_eq!(then.values("other"), "must stay\n");
+}
+
+#[test]
+fn a_purge_leaves_the_points_usable_that_a_restore_has_left_behind() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve();
+    ["secret", "other"].iter().for_each(|it| _ = server.run(&format!("produce {it}"), b"x\n").ok());
+    let before = bucket.stop(&mut server);
+    bucket.launch(&mut server);
+    server.run("topic restore secret --as twin", b"").ok();
+    let with_twin = bucket.stop(&mut server);
+
+    let server = bucket.restored(&["--at", &before]);
+    server.run("topic delete secret", b"").ok();
+    server.run("topic purge secret", b"").ok();
+    let later = bucket.restored(&["--drill", "--at", &with_twin]);
+    assert_eq!((later.records().len(), later.values("other")), (1, "x\n".into()));
+}
+
+#[test]
+fn a_deleted_topic_leaves_the_bucket_although_a_restored_history_shares_its_pack() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve();
+    server.run("produce secret", b"must not stay\n").ok();
+    server.run("produce other", b"must stay\n").ok();
+    bucket.stop(&mut server);
+    let mut server = bucket.restored(&[]);
+    server.run("topic delete secret", b"").ok();
+    bucket.stop(&mut server);
+    bucket.launch_in_haste(&mut server);
+    server.run("cluster resume-deletion", b"").ok();
+    until("its records are gone", || !bucket.has("must not stay"));
+    assert_eq!(server.values("other"), "must stay\n");
+}
+
+#[test]
+fn the_old_records_of_a_restored_topic_stay_until_its_retention_is_shortened() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve();
+    server.run("topic create t -c retention.ms=2", b"").ok();
+    server.run("produce t", b"old\n").ok();
+    let point = bucket.stop(&mut server);
+    server.launch(|command| {
+        command.args(["--bucket", &bucket.url(), "--set=log.retention.check.interval.ms=50"]);
+    });
+    let ran = server.run(&format!("topic restore t --at {point} --as twin"), b"");
+    assert!(ran.stderr.contains("retention.ms deletes nothing in twin"), "{ran:?}");
+    server.run("topic alter twin -c retention.ms=3", b"").ok();
+    for _ in 0..2 {
+        server.run("produce t", b"expires\n").ok();
+        until("retention has run", || server.values("t").is_empty());
+    }
+    assert_eq!(server.values("twin"), "old\n");
+    server.run("topic alter twin -c retention.ms=2", b"").ok();
+    until("the record has expired", || server.values("twin").is_empty());
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use chiplog_bucket::Contents;
 use chiplog_cluster::restore::{TopicPlan, TopicQuery};
 use chiplog_cluster::{Command, DeletedTopic, Metadata};
-use chiplog_log::internal::Id;
+use chiplog_log::internal::{Id, rough};
 use chiplog_log::{LogName, Timestamp};
 use chiplog_security::acl::Operation::{AlterConfigs, Create, Delete, Describe, Read};
 use chiplog_security::acl::ResourceType::Topic;
@@ -71,7 +72,7 @@ impl RestoreCall<'_> {
             (self.restorer.open(permit), self.metadata.open(permit).load_full());
         let is_copied = matches!(
             known.metadata.contents_of(&known.named(name)?.metadata.configs),
-            chiplog_bucket::Contents::All | chiplog_bucket::Contents::Compacted
+            Contents::All | Contents::Compacted
         );
         let mut answer = describe(restorer);
         answer.window_ms = answer.window_ms.filter(|_| is_copied);
@@ -83,7 +84,10 @@ impl RestoreCall<'_> {
                     let partial = "the new restore point is partial, and may lack some records";
                     Vec::from_iter(answer.is_partial.then(|| partial.into()))
                 }
-                Err(reason) => vec![format!("no new restore point could be made: {reason}")],
+                Err(reason) => {
+                    answer.point = None;
+                    vec![format!("no new restore point could be made: {reason}")]
+                }
             };
         }
         Ok(answer)
@@ -123,6 +127,15 @@ impl RestoreCall<'_> {
             warnings: findings.warnings(),
             ..describe(restorer)
         };
+        if let Some(window) = known.metadata.restore_window()
+            && known.metadata.retention_ms(&topic.configs).is_some()
+            && known.metadata.contents_of(&topic.configs) == Contents::All
+        {
+            answer.warnings.push(format!(
+                "for {}, retention.ms deletes nothing in {name}. To keep old records for longer, increase it",
+                rough(window)
+            ));
+        }
         let command = Command::RestoreTopic(Box::new(topic));
         let submit = async |dry_run| {
             let plans = vec![Ok((permit, Some(command.clone()), ()))];

@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use chiplog_bucket::{Action, Error, PointId, Sizes};
-use chiplog_cluster::NodeId;
 use chiplog_cluster::points::{
     MakerOptions, Participant, PointMaker, PointReply, PointRequest, PointTransport,
     TransactionGate,
 };
+use chiplog_cluster::{NodeId, PartitionId};
 use chiplog_log::internal::BrokerStore;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -39,7 +39,7 @@ type Made = Result<Option<PointId>, String>;
 /// Only a node that has a bucket has this.
 pub(crate) struct RestorePoints {
     node: Arc<LocalNode>,
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
     pub(super) store: BrokerStore,
     pub(super) metadata: Arc<MetadataCache>,
     pub(super) tiering: Arc<Tiering>,
@@ -49,6 +49,8 @@ pub(crate) struct RestorePoints {
     /// Who waits for a point that is yet to begin, and whether the cluster stops after it.
     waiting: Mutex<Vec<(bool, oneshot::Sender<Made>)>>,
     asked: Notify,
+    /// The partitions whose copies have lost objects, until the maker hears of it.
+    pub(super) spoiled: Mutex<Vec<PartitionId>>,
 }
 
 /// What one node knows of the cluster's restore points.
@@ -73,7 +75,7 @@ impl RestorePoints {
         let shared = (tiering.catalog.clone(), Arc::new(System) as _, Sizes::default());
         let local = (store.clone(), metadata.clone() as _, gate);
         let participant = Arc::new(Participant::new(tiering.registry.clone(), local, shared));
-        let (bucket_threads, waiting, asked) = Default::default();
+        let (bucket_threads, waiting, asked, spoiled) = Default::default();
         Self {
             node,
             settings,
@@ -85,6 +87,7 @@ impl RestorePoints {
             bucket_threads,
             waiting,
             asked,
+            spoiled,
         }
     }
 
@@ -227,6 +230,7 @@ impl RestorePoints {
         loop {
             self.await_turn().await;
             let (waiting, began) = (std::mem::take(&mut *self.waiting.lock()), Instant::now());
+            maker.copy_afresh(std::mem::take(&mut *self.spoiled.lock()));
             let made = maker.make(waiting.iter().any(|&(is_last, _)| is_last)).await;
             made.as_ref().err().inspect(|error| self.tiering.heed(error));
             log(&made, &mut logged);

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_bucket::Error;
 use chiplog_cluster::restore::purge;
 use chiplog_log::internal::Id;
 use tokio::time::sleep;
 
 use super::points::RestorePoints;
+use crate::tiering::Work;
 
 const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(5)];
 
@@ -22,10 +24,12 @@ pub(crate) async fn run_purges(points: Arc<RestorePoints>) {
         let purging = all.iter().take_while(|_| is_new).filter(|(_, topic)| topic.is_purging);
         let topics = BTreeSet::from_iter(purging.map(|(&id, _)| id));
         if topics.is_empty() {
+            points.tiering.report(Work::Purge, None);
             seen = points.is_maker().then_some(all);
             let _ = changes.changed().await;
         } else if let Err(reason) = purge_now(&points, topics).await {
-            tracing::error!("cannot purge a topic: {reason}. The broker keeps trying");
+            let failure = Error::Refused(format!("cannot purge a topic: {reason}"));
+            points.tiering.report(Work::Purge, Some(&failure));
             sleep(pause).await;
             pause = PAUSES[1].min(2 * pause);
         } else {

@@ -50,15 +50,17 @@ pub(crate) struct Tiering {
     /// Other work has found that the prefix is not the cluster's.
     doubted: Notify,
     /// Why each [`Work`] failed when it was last tried.
-    failures: Mutex<[Option<String>; 4]>,
+    failures: Mutex<[Option<String>; 6]>,
 }
 
 #[derive(Clone, Copy)]
-enum Work {
+pub(crate) enum Work {
     Claim,
     Upload,
     Retention,
     Sweep,
+    Purge,
+    Audit,
 }
 
 /// A partition that this node leads.
@@ -134,7 +136,7 @@ impl Tiering {
     }
 
     /// Notes how `work` went, and logs when it begins or ceases to fail.
-    fn report(&self, work: Work, failure: Option<&Error>) {
+    pub fn report(&self, work: Work, failure: Option<&Error>) {
         let known = &mut self.failures.lock()[work as usize];
         match (known.is_some(), failure) {
             (false, Some(error)) => tracing::error!("{error}. The broker keeps trying"),

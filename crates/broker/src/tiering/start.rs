@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chiplog_bucket::Error;
-use chiplog_cluster::Metadata;
+use chiplog_cluster::{Bucket, Metadata};
 use tokio::time::{sleep, timeout};
 
 use super::{FIRST_PAUSE, Tiering};
@@ -27,7 +27,12 @@ pub(crate) async fn check_at_start(
             "this cluster keeps history in {needed}, which may be its only copy; give --bucket {needed}"
         )));
     }
-    let Some(tiering @ Tiering { registry, .. }) = tiering else { return Ok(()) };
+    let Some(tiering @ Tiering { registry, .. }) = tiering else {
+        if let Some(Bucket { url, is_drill: false, .. }) = &metadata.bucket {
+            tracing::warn!("no restore points are made, because this node lacks --bucket {url}");
+        }
+        return Ok(());
+    };
     let claims = tiering.claims();
     if metadata.is_drill_on(&registry.url) {
         tracing::warn!("this is a drill: it reads {}, and never writes there", registry.url);

@@ -13,7 +13,7 @@ use chiplog_log::{Offset, Timestamp};
 
 pub use self::batches::RemoteBatches;
 pub use self::listing::{BlockTrace, SpanFacts};
-pub use self::presence::check_presence;
+pub use self::presence::find_losses;
 pub use self::retention::RetentionLimits;
 use crate::manifest::{Manifest, Page, Span};
 use crate::recorded::{Head, PartitionKey, RemoteLog, SpanId};

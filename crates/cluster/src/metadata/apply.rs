@@ -115,8 +115,12 @@ impl Metadata {
         if ![before, &after].contains(&&topic.configs) {
             return Err(Refusal::Stale);
         }
+        let [old, new] = [&topic.configs, &after].map(|own| self.retention_ms(own));
         self.follow_tiering_configs(id, &after)?;
         self.topics.edit(id, |topic| topic.set_configs(after));
+        if new.is_some_and(|new| old.is_none_or(|old| new < old)) {
+            self.topics.edit(id, Topic::resume_deletion);
+        }
         self.update_partitions(id..=id, |_, _, _| ());
         Ok(())
     }

@@ -24,6 +24,12 @@ impl Metadata {
         configs
     }
 
+    /// For a topic with these configs of its `own`. `None` if there is no limit.
+    pub fn retention_ms(&self, own: &Configs) -> Option<u64> {
+        let layers = [own, &self.configs, &self.defaults.configs];
+        layers.into_iter().find_map(|configs| configs.get("retention.ms"))?.trim().parse().ok()
+    }
+
     /// The deleted topics of this name that the bucket may still have.
     pub fn deleted_named(&self, name: &str) -> impl Iterator<Item = (Id, &DeletedTopic)> {
         self.restorable.iter().filter(move |(_, it)| it.name == name).map(|(&id, it)| (id, it))
@@ -73,7 +79,7 @@ impl Metadata {
             self.restorable.iter().filter(|(id, it)| !topics.contains(id) && !it.is_purging);
         let refusal = if let Some(heir) = self.topics.values().find(|it| shares(it.ancestors())) {
             format!(
-                "{} was restored from it, and shares its objects; delete and purge that topic first",
+                "the present topic {} was restored from the deleted one, and shares its objects; delete and purge that topic first",
                 heir.name
             )
         } else if let Some((_, heir)) = others.find(|(_, it)| shares(&it.ancestors)) {
@@ -113,8 +119,17 @@ impl Metadata {
         let is_gone = |(id, it): &(&Id, &DeletedTopic)| {
             has_passed(it.last_point) && !it.is_purging && !shared.contains(id)
         };
+        // A restored history keeps whole packs, and with them the records of other topics.
+        let pins_packs =
+            self.restore.is_some() || self.topics.values().any(|it| it.restored.is_some());
+        // The points that a restore has left behind may have heirs that only they know.
+        let knows_all_heirs = first.is_some_and(|(generation, _)| generation == floor.generation);
         for id in Vec::from_iter(self.restorable.iter().filter(is_gone).map(|(&id, _)| id)) {
-            self.restorable.remove(&id);
+            if !pins_packs {
+                self.restorable.remove(&id);
+            } else if knows_all_heirs {
+                self.restorable[&id].is_purging = true;
+            }
         }
     }
 

@@ -96,9 +96,6 @@ impl Topic {
 
     pub(super) fn set_configs(&mut self, configs: Configs) {
         self.weakest = self.weakest.min(TopicDurability::of(&configs));
-        if configs.get("retention.ms") != self.configs.get("retention.ms") {
-            self.resume_deletion();
-        }
         self.configs = configs;
     }
 

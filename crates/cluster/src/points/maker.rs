@@ -65,6 +65,8 @@ pub struct PointMaker {
     current_at: Timestamp,
     /// Copies from rounds that have failed since. The next round builds on them.
     progress: BTreeMap<PartitionId, PartitionCopy>,
+    /// The partitions whose next copies must not build on their last.
+    spoiled: BTreeSet<PartitionId>,
     /// When it last wrote a point or a heartbeat.
     written_at: Option<Instant>,
     hold: Duration,
@@ -87,8 +89,17 @@ struct Draft {
 impl PointMaker {
     /// This sends no request.
     pub fn new(with: MakerOptions) -> Self {
-        let (state, progress, current_at) = (PointState::default(), BTreeMap::new(), Timestamp(0));
-        Self { with, state, current_at, progress, written_at: None, hold: HOLD }
+        let (state, progress, spoiled) = Default::default();
+        let current_at = Timestamp(0);
+        Self { with, state, current_at, progress, spoiled, written_at: None, hold: HOLD }
+    }
+
+    /// For partitions whose copies have lost objects.
+    pub fn copy_afresh(&mut self, partitions: impl IntoIterator<Item = PartitionId>) {
+        for id in partitions {
+            self.progress.remove(&id);
+            self.spoiled.insert(id);
+        }
     }
 
     /// Returns once the newest recorded point has all that was committed before this call. Also says
@@ -161,7 +172,7 @@ impl PointMaker {
         };
         let trouble =
             draft.failed.iter().find_map(|(id, reason)| Some(format!("{}: {reason}", name(id)?)));
-        let time = draft.time;
+        let (time, offline) = (draft.time, self.offline(&draft));
         if self.differs(&draft, is_last) {
             self.write(draft, is_last).await?;
             self.written_at = Some(Instant::now());
@@ -170,6 +181,7 @@ impl PointMaker {
             self.written_at = Some(Instant::now());
         }
         (self.current_at, self.progress) = (time, BTreeMap::new());
+        self.spoiled.retain(|id| offline.contains_key(id));
         Ok(trouble)
     }
 
@@ -226,10 +238,11 @@ impl PointMaker {
                 draft.failed.insert(id, "its leader is not ready".into());
                 continue;
             }
+            let last = self.state.copies.get(&id).filter(|_| !self.spoiled.contains(&id));
             let job = CopyJob {
                 contents: draft.metadata.contents_of(&topic.configs),
                 recorded: placed.remote_log(),
-                prior: self.progress.get(&id).or(self.state.copies.get(&id)).copied(),
+                prior: self.progress.get(&id).or(last).copied(),
                 current_at: Some(self.state.offline.get(&id).copied().unwrap_or(self.current_at)),
             };
             draft.jobs.entry(node).or_default().insert(id, job);
@@ -247,9 +260,8 @@ impl PointMaker {
             let ids = leader(id).flatten().map(|node| wanted.entry(node).or_default());
             ids.into_iter().for_each(|ids| ids.extend((ids.len() < MOST_DUE).then_some(id)));
         }
-        for id in
-            touched(&state.metadata, metadata).into_iter().chain(state.offline.keys().copied())
-        {
+        let lacking = state.offline.keys().chain(&self.spoiled).copied();
+        for id in touched(&state.metadata, metadata).into_iter().chain(lacking) {
             match leader(id) {
                 Some(Some(node)) => wanted.entry(node).or_default().push(id),
                 Some(None) => _ = draft.leaderless.insert(id),

@@ -11,6 +11,7 @@
 //! So the point has all records of each transaction that it has a decision for, no marker without its
 //! decision, and no committed offset beyond its data.
 
+mod audit;
 mod changes;
 mod maker;
 mod messages;
@@ -19,6 +20,7 @@ mod participant;
 mod round;
 mod state;
 
+pub use self::audit::audit;
 pub use self::maker::{MakerOptions, PointMaker};
 pub use self::messages::{PointReply, PointRequest, PointTransport};
 pub use self::noting::{Leaders, Leadership, LedLog};

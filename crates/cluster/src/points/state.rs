@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use chiplog_bucket::{
     Catalog, EncodedPoint, Error, Histories, Names, Objects, Ownership, PartitionCopy,
-    PartitionKey, PointId, Points, REQUESTED_TOGETHER, RemoteLog, Result,
+    PartitionKey, PointId, Points, REQUESTED_TOGETHER, RemoteLog, RemoteReader, Result,
+    find_losses,
 };
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
@@ -60,6 +61,13 @@ pub(crate) struct StoredPoint {
 }
 
 impl StoredPoint {
+    /// The topics that were restored from any of these. Each appears first in a full point.
+    pub fn heirs_of(&self, topics: &BTreeSet<Id>) -> Vec<Id> {
+        let all = self.metadata.iter().flat_map(|metadata| metadata.topics.values());
+        let heirs = all.filter(|topic| topic.ancestors().iter().any(|id| topics.contains(id)));
+        heirs.map(|topic| topic.id).collect()
+    }
+
     /// Takes out all that it says of these `topics`. Returns whether there was anything.
     pub fn forget(&mut self, topics: &BTreeSet<Id>) -> bool {
         let mut count = self
@@ -105,6 +113,21 @@ impl PointState {
     /// `None` before a cluster's first point.
     pub fn id(&self) -> Option<PointId> {
         self.parts.last().map(|&(id, _)| id)
+    }
+
+    /// For each of these partitions whose copy has any, one object that is lost.
+    pub(crate) async fn losses(
+        &self,
+        catalog: &Arc<Catalog>,
+        partitions: &[PartitionId],
+    ) -> Result<BTreeMap<PartitionId, Error>> {
+        let histories = partitions.iter().flat_map(|&id| histories_of(id, &self.copies[&id]));
+        let readers = histories.filter_map(|(key, log)| RemoteReader::new(catalog, key, &log));
+        let readers = Vec::from_iter(readers);
+        let losses = find_losses(catalog.objects(), &readers).await?.into_iter();
+        Ok(losses
+            .map(|(PartitionKey { topic, index }, loss)| (PartitionId { topic, index }, loss))
+            .collect())
     }
 
     /// The cluster's hold on its prefix at that time.

@@ -36,17 +36,23 @@ pub struct ClusterRestore {
 
 impl ClusterRestore {
     /// Chooses the last point that was made by the time `at`, and makes sure that its objects exist.
+    /// One that `accepts_losses` does without the records of those that are missing or damaged.
     pub async fn plan(
         catalog: Arc<Catalog>,
         platform: Arc<dyn Platform>,
         at: Option<Timestamp>,
+        accepts_losses: bool,
     ) -> Result<Self> {
         let listing = Points(catalog.objects()).list().await?;
         let (point, points) =
             (choose(&listing, catalog.objects().url(), at, platform.time())?, listing.points);
         let opened = async {
-            let reader = PointReader::open(&catalog, point).await?;
-            reader.check_presence(&reader.partitions(None)).await.map(|()| reader)
+            let mut reader = PointReader::open(&catalog, point).await?;
+            match accepts_losses {
+                true => reader.accept_losses().await?,
+                false => reader.check_presence(&reader.partitions(None)).await?,
+            }
+            Ok(reader)
         };
         let reader = match opened.await {
             Ok(reader) => reader,

@@ -19,6 +19,8 @@ pub struct Findings {
     pub history_only_topics: Vec<String>,
     /// The partitions that have their last known range, each with the offset at which that ends.
     pub offline_partitions: Vec<(String, u64)>,
+    /// The partitions that have lost objects, each with one of them.
+    pub damaged_partitions: Vec<(String, String)>,
     /// The transactional ids whose transactions may be there in part.
     pub split_transactions: BTreeSet<String>,
     /// The committed offsets that were moved back to the end of their partition.
@@ -41,8 +43,11 @@ impl Findings {
             list(&self.history_only_topics).map(|topics| {
                 format!("these topics have only their uploaded history, because they had remote.log.copy.disable=true: {topics}")
             }),
+            list(self.damaged_partitions.iter().map(|(name, loss)| format!("{name} ({loss})"))).map(|partitions| {
+                format!("these partitions lack records, because objects are lost: {partitions}")
+            }),
             list(offline).map(|partitions| {
-                format!("the restore point is partial. These partitions were offline, and end where they were last known to: {partitions}")
+                format!("the restore is partial. These partitions were offline or are damaged, and end where they were last known to: {partitions}")
             }),
             list(&self.split_transactions)
                 .map(|ids| format!("transactions with these ids may be there only in part: {ids}")),

@@ -27,14 +27,16 @@ pub async fn purge(
     let oldest_first = stream::iter(points.list().await?.points);
     let mut reads =
         oldest_first.map(|id| async move { (id, points.read(id).await) }).buffered(POINTS_TOGETHER);
+    let mut forgotten = topics.clone();
     while let Some((id, read)) = reads.next().await {
         let stored = match read {
             Err(loss) if loss.is_loss() => None,
             read => read?.decode::<StoredPoint>(),
         };
-        if let Some(mut stored) = stored
-            && stored.forget(&topics)
-        {
+        let Some(mut stored) = stored else { continue };
+        // A cluster that has gone back in time no longer knows the heirs that later points have.
+        forgotten.extend(stored.heirs_of(&topics));
+        if stored.forget(&forgotten) {
             points.write(id, EncodedPoint::of(&stored), &ownership).await?;
         }
     }

@@ -1,17 +1,17 @@
 //! Reading a restore point's records, and working out what they come to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as AnyError;
 use std::sync::Arc;
 
 use chiplog_bucket::{
-    Catalog, Contents, Error, PointId, REQUESTED_TOGETHER, RemoteReader, Result, check_presence,
+    Catalog, Contents, Error, PartitionCopy, PointId, REQUESTED_TOGETHER, RemoteReader, Result,
 };
 use chiplog_coordinator::{
     Groups, INTERNAL, OFFSETS, Shard, StoredOffset, TRANSACTIONS, TransactionRecord, TxnPartition,
 };
-use chiplog_log::Offset;
 use chiplog_log::internal::{Id, ProducerId, ProducerTrail};
+use chiplog_log::{Offset, Timestamp};
 use chiplog_record::{Batch, Batches, OffsetExt};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -30,12 +30,15 @@ pub(super) struct PointReader {
     /// Loaded only if a transaction is open, or the point is partial.
     decisions: OnceCell<Decisions>,
     split: Mutex<BTreeSet<String>>,
+    /// Those that were accepted.
+    losses: BTreeMap<PartitionId, Error>,
 }
 
 impl PointReader {
     pub async fn open(catalog: &Arc<Catalog>, id: PointId) -> Result<Self> {
         let (state, catalog) = (PointState::load(catalog.objects(), id).await?, catalog.clone());
-        Ok(Self { catalog, id, state, decisions: OnceCell::new(), split: Mutex::default() })
+        let (decisions, split, losses) = Default::default();
+        Ok(Self { catalog, id, state, decisions, split, losses })
     }
 
     /// The partitions of the topic with this name, or of all topics.
@@ -48,15 +51,39 @@ impl PointReader {
 
     /// Fails unless every object exists that these partitions need.
     pub async fn check_presence(&self, partitions: &[PartitionId]) -> Result<()> {
-        let readers = |&id: &PartitionId| {
-            let parts = [self.state.copies[&id].history(), self.state.copies[&id].rest()];
-            parts.map(|part| RemoteReader::new(&self.catalog, id.into(), &part))
+        let losses = self.state.losses(&self.catalog, partitions).await?;
+        losses.into_values().next().map_or(Ok(()), Err)
+    }
+
+    /// Makes the point usable although objects are lost. A partition keeps a history that has holes.
+    /// If what a restore downloads of it is lost, it goes back to its recorded history, or to nothing.
+    pub async fn accept_losses(&mut self) -> Result<()> {
+        let all = self.partitions(None);
+        self.losses = self.state.losses(&self.catalog, &all).await?;
+        for (id, loss) in self.unreadable(all).await? {
+            let (copy, placed) = (self.state.copies[&id], self.state.metadata.partition(id));
+            let recorded = placed.map(|(_, it)| it.remote_log()).unwrap_or_default();
+            let nothing = PartitionCopy::empty(copy.end(), copy.contents);
+            let history = PartitionCopy::of_history(&recorded, copy.contents);
+            self.state.copies.insert(id, history.unwrap_or(nothing));
+            if !self.unreadable(vec![id]).await?.is_empty() {
+                self.state.copies.insert(id, nothing);
+            }
+            self.state.offline.insert(id, Timestamp(0));
+            self.losses.insert(id, loss);
+        }
+        Ok(())
+    }
+
+    async fn unreadable(&self, partitions: Vec<PartitionId>) -> Result<Vec<(PartitionId, Error)>> {
+        let scan = |id| async move {
+            match self.scan(id, |_| Ok(())).await {
+                Err(loss) if loss.is_loss() => Ok(Some((id, loss))),
+                scanned => scanned.map(|_| None),
+            }
         };
-        check_presence(
-            self.catalog.objects(),
-            partitions.iter().flat_map(readers).flatten().collect(),
-        )
-        .await
+        let scans = stream::iter(partitions).map(scan).buffered(REQUESTED_TOGETHER);
+        scans.try_filter_map(async |found| Ok(found)).try_collect().await
     }
 
     /// The same, and it checks what a restore downloads of them. Returns each one's open writers.
@@ -124,6 +151,10 @@ impl PointReader {
             if is_restored(&topic) || INTERNAL.contains(&&*topic) {
                 found.offline_partitions.push((format!("{topic}-{index}"), copies[&id].end().0));
             }
+        }
+        for (&id, loss) in &self.losses {
+            let (topic, index) = self.place(id);
+            found.damaged_partitions.push((format!("{topic}-{index}"), loss.to_string()));
         }
         if !found.offline_partitions.is_empty() {
             found.split_transactions.extend(self.decisions().await?.split());
@@ -213,7 +244,7 @@ pub(super) async fn with_nearest_good_point(
     if !error.is_loss() {
         return error;
     }
-    let mut advice = "No other restore point was found that does without it".into();
+    let mut advice = String::from("No other restore point was found that does without it");
     for point in alternatives(points, bad) {
         let checked = async {
             let reader = PointReader::open(catalog, point).await?;
@@ -227,6 +258,9 @@ pub(super) async fn with_nearest_good_point(
             advice = format!("The nearest good restore point is --at {}", show_time(point.time));
             break;
         }
+    }
+    if topic.is_none() && PointState::load(catalog.objects(), bad).await.is_ok() {
+        advice += ". To restore all that is left of this one, give --accept-losses";
     }
     Error::Refused(format!(
         "the restore point of {} cannot be used: {error}. {advice}",

@@ -162,8 +162,12 @@ impl World {
     fn restore(&mut self, point: PointId) -> Result<PointId, Flaw> {
         let (bucket, now) = (self.bucket_now(), self.clock().max(point.time));
         let flaw = |error| Flaw::Record(format!("{point:?} cannot be restored: {error}"));
-        let plan =
-            ClusterRestore::plan(catalog_of(&bucket), Arc::new(Operator(now)), Some(point.time));
+        let plan = ClusterRestore::plan(
+            catalog_of(&bucket),
+            Arc::new(Operator(now)),
+            Some(point.time),
+            false,
+        );
         let restore = block_on(plan).map_err(flaw)?;
         let (metadata, mut picture) = (restore.metadata_for(NodeId(0)), Picture::default());
         let store = Machine::new(now).open(StoreOptions::default()).unwrap();

@@ -131,7 +131,7 @@ impl SegmentStatus {
             }
             Retention::Held => format!("is older than {limit}.ms, but deletion by age waits"),
             Retention::Following => "is deleted when the leader deletes it".into(),
-            Retention::Unlimited => "no retention limit is set".into(),
+            Retention::Unlimited => "no retention limit applies".into(),
             Retention::Empty => return None,
         })
     }

@@ -36,6 +36,7 @@ pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;
 pub use self::trail::ProducerTrail;
+pub use crate::clock::rough;
 pub use crate::config::{Limits, PartitionConfig, Setting, TieringConfig, ValueKind};
 pub use crate::ends::End;
 pub use crate::error::PartitionError;

@@ -24,7 +24,7 @@ fn by_default_an_embedded_log_keeps_everything() {
     assert_eq!(rig.clean().deleted_bytes, 0);
     assert_eq!(
         reasons(&log),
-        ["no retention limit is set", "active segment; no retention limit is set"]
+        ["no retention limit applies", "active segment; no retention limit applies"]
     );
 }
 
