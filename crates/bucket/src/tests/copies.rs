@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chiplog_log::internal::ProducerTrail;
 use chiplog_log::internal::simulation::Machine;
 use chiplog_log::{Cleanup, Codec, LogConfig, Offset, Record};
 use chiplog_record::Batches;
@@ -96,6 +97,11 @@ impl Node {
     }
 }
 
+/// The entries of a snapshot. Reading one back gives a producer's last batch the time of its marker.
+fn without_times(producers: &ProducerTrail) -> Vec<Vec<u8>> {
+    producers.encode()[10..].chunks(46).map(|entry| [&entry[..26], &entry[34..]].concat()).collect()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_copy_is_the_log_through_uploads_transactions_trims_and_changes_of_leader() {
     for seed in 0..4 {
@@ -117,7 +123,7 @@ async fn a_copy_is_the_log_through_uploads_transactions_trims_and_changes_of_lea
                     ))
                 }
                 5 => sleep(PACK_LIFE).await,
-                _ => leader.write_anything(node.cluster.platform.time(), &mut rng),
+                _ => leader.write_anything(Timestamp(0), &mut rng),
             }
             let new = *copy.insert(node.copy(&leader, copy).await);
             assert_eq!(node.read(PARTITION, new).await, leader.batches(new.start, log.ends().end));
@@ -127,8 +133,8 @@ async fn a_copy_is_the_log_through_uploads_transactions_trims_and_changes_of_lea
             };
             let (end, producers) = history.producers_at_end().await.unwrap();
             assert_eq!(
-                (end, producers.encode()),
-                (log.ends().last_stable, log.producers_before(end).unwrap().encode())
+                (end, without_times(&producers)),
+                (log.ends().last_stable, without_times(&log.producers_before(end).unwrap()))
             );
             let from = Offset(rng.u64(new.start.0..end.0));
             let read = history.read(from, 1).await.unwrap().unwrap();

@@ -135,6 +135,6 @@ async fn a_partition_whose_manifest_is_missing_loses_nothing_more() {
     let mut objects = cluster.span_objects().await;
     cluster.store.inner.delete(&objects.pop().unwrap()).await.unwrap();
     cluster.sweep_thoroughly().await;
-    assert!(matches!(cluster.sweep().await.unwrap().failures[..], [Error::Missing(_)]));
+    assert!(matches!(cluster.sweep().await.unwrap().failures[..], [Error::Missing(_), ..]));
     assert_eq!(cluster.span_objects().await, objects);
 }

@@ -14,11 +14,11 @@ use crate::{NodeId, PartitionId};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PointRequest {
     pub(super) round: Id,
-    pub(super) step: Step,
+    pub(crate) step: Step,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Begins the round, once the node has followed the metadata at `index`. The `wanted` partitions
     /// are noted even if their logs have not changed.
     Prepare {

@@ -22,6 +22,8 @@ mod state;
 
 pub use self::audit::audit;
 pub use self::maker::{MakerOptions, PointMaker};
+#[cfg(test)]
+pub(crate) use self::messages::Step;
 pub use self::messages::{PointReply, PointRequest, PointTransport};
 pub use self::noting::{Leaders, Leadership, LedLog};
 pub use self::participant::{Participant, TransactionGate};

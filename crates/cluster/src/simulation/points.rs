@@ -22,7 +22,7 @@ use super::tiering::SIZES;
 use super::world::World;
 use crate::points::{
     Leaders, Leadership, LedLog, MakerOptions, Participant, PointMaker, PointReply, PointRequest,
-    PointTransport,
+    PointTransport, Step,
 };
 use crate::restore::TopicQuery;
 use crate::tiering::ClusterRegistry;
@@ -106,7 +106,12 @@ impl RestorePoints {
     /// Some nodes are slower than others, so that they note their ends at different times.
     pub fn answer(&self, from: NodeId, request: PointRequest, caller: Option<Caller<PointReply>>) {
         let (participant, host) = (self.participant.clone(), self.host.clone());
-        let delay = Duration::from_millis(host.0.lock().rng.u64(..1200).saturating_sub(800));
+        let (odds, millis) =
+            if matches!(request.step, Step::NoteData) { (3, 900..1300) } else { (30, 0..400) };
+        let delay = {
+            let rng = &mut host.0.lock().rng;
+            Duration::from_millis(if rng.u8(..odds) == 0 { rng.u64(millis) } else { 0 })
+        };
         self.runtime.spawn(async move {
             sleep(delay).await;
             let reply = participant.answer(request).await.map_err(io::Error::other);

@@ -57,7 +57,7 @@ impl Writer {
                     ));
                 }
             }
-            if takes_writes && id == COMMITS {
+            if takes_writes && id == COMMITS && world.once_in(4) {
                 let offset =
                     world.histories.get(&PLAIN).map_or(0, |history| history.read_to.0 as i64);
                 let position =
