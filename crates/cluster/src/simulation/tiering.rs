@@ -37,14 +37,19 @@ pub struct Tiering {
     runtime: Handle,
 }
 
+/// For a check, which reads whole histories.
 pub fn catalog_of(store: &FaultyStore) -> Arc<Catalog> {
-    Arc::new(Catalog::new(Objects::new(Arc::new(store.clone()), URL.into(), Vec::new()), 64 << 10))
+    catalog_with(store, 64 << 20)
+}
+
+fn catalog_with(store: &FaultyStore, memory: u64) -> Arc<Catalog> {
+    Arc::new(Catalog::new(Objects::new(Arc::new(store.clone()), URL.into(), Vec::new()), memory))
 }
 
 impl Tiering {
     pub fn new(broker: &Broker, store: &FaultyStore, runtime: Handle) -> Self {
         let registry = ClusterRegistry { url: URL.into(), member: broker.member.clone() };
-        let (catalog, coverage) = (catalog_of(store), Coverage::new(&registry));
+        let (catalog, coverage) = (catalog_with(store, 64 << 10), Coverage::new(&registry));
         let (is_owner, upkeep, busy) = Default::default();
         let points = RestorePoints::new(broker, &registry, &catalog, &runtime);
         Self { points, catalog, registry, coverage, is_owner, upkeep, busy, runtime }
