@@ -138,7 +138,7 @@ def write_bucket(out: Path, home: Path) -> None:
     """It has spans, packs, several restore points, and a topic that was restored."""
     out.mkdir(parents=True)
     (bucket := home / "bucket").mkdir()
-    settings = {
+    settings: dict[str, str | int] = {
         "remote.storage.url": f"file://{bucket}",
         "remote.log.manager.task.interval.ms": 100,
     }

@@ -7,7 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import KafkaException, Producer
 from playwright.sync_api import expect
 
 from harness import browser, groups, replicas, topics
@@ -180,10 +180,8 @@ def test_a_transaction_is_whole_or_absent(bucket, tiered):
 
 def test_clients_that_survive_notice_the_loss_and_no_write_is_taken_for_a_duplicate(bucket, tiered):
     topic, read = topics.create(tiered), []
-    with (
-        confluent.Sender(tiered.address) as survivor,
-        confluent.Reader(tiered.address, topic) as reader,
-    ):
+    survivor = confluent.Sender(tiered.address)
+    with confluent.Reader(tiered.address, topic) as reader:
 
         def write(sender, value):
             sender.send(topic, Record(None, value))
@@ -201,10 +199,11 @@ def test_clients_that_survive_notice_the_loss_and_no_write_is_taken_for_a_duplic
         with confluent.Sender(tiered.address) as newcomer:
             write(newcomer, b"new")
             write(newcomer, b"newer")
-        write(survivor, b"goes on")
-        assert values(tiered, topic) == [b"kept", b"new", b"newer", b"goes on"]
-        with pytest.raises(Exception, match="truncation detected at offset 1"):
+        assert values(tiered, topic) == [b"kept", b"new", b"newer"]
+        with pytest.raises(KafkaException, match="truncation detected.*end offset is 1"):
             wait_until(reader.poll, "the reader notices")
+        with pytest.raises(KafkaException, match="OUT_OF_ORDER_SEQUENCE_NUMBER"), survivor:
+            write(survivor, b"after a gap")
 
 
 def test_a_drill_needs_only_the_manuals_keys_for_reading(bucket, tiered, tmp_path):
