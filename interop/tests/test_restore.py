@@ -200,7 +200,7 @@ def test_clients_that_survive_notice_the_loss_and_no_write_is_taken_for_a_duplic
             write(newcomer, b"new")
             write(newcomer, b"newer")
         assert values(tiered, topic) == [b"kept", b"new", b"newer"]
-        with pytest.raises(KafkaException, match="truncation detected.*end offset is 1"):
+        with pytest.raises(KafkaException, match=r"truncation detected.*end offset is 1"):
             wait_until(reader.poll, "the reader notices")
         with pytest.raises(KafkaException, match="OUT_OF_ORDER_SEQUENCE_NUMBER"), survivor:
             write(survivor, b"after a gap")
