@@ -76,6 +76,7 @@ BENCHMARKS: dict[str, Callable[[int], Benchmark]] = {
     "replay-directory": replay.directory_benchmark,
     "replace": replay.replacing_benchmark,
     "restore": restoring.benchmark,
+    "restore-topic": restoring.topic_benchmark,
     "restore-loss": restoring.loss_benchmark,
     "restore-commit": restoring.commit_benchmark,
     "pages": lambda mib: console.pages_benchmark(10 * mib),

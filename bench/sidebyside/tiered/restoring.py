@@ -1,7 +1,7 @@
 """Restore points: how fast they give records back, what they lose, and what they cost a commit."""
 
 import json
-import shutil
+import os
 import statistics
 import subprocess
 import time
@@ -25,45 +25,47 @@ DELAY_SECONDS = 0.02
 # The default time between two points, and the time in `commit_benchmark`.
 INTERVAL_SECONDS, SHORT_INTERVAL_MS = 10, 200
 LOAD_PARTITIONS, LOAD_MIB_PER_SECOND = 8, 20
+ON_DISK: dict[str, Contender] = {"chiplog": partial(brokers.WithS3, in_memory=False)}
 
 
 def benchmark(mib: int) -> Benchmark:
     partitions = wide.scaled(1000, mib)
 
     def measure(broker: Broker) -> Figures:
-        assert isinstance(broker, brokers.WithS3)
-        topic, figures, bucket = topics.create(broker, partitions), {}, broker.bucket
+        topic, figures = topics.create(broker, partitions), {}
         for history, added in ((mib, mib), (10 * mib, 9 * mib)):
-            load.bench(broker, "produce", f"--size={added}MiB", f"--topic={topic}")
-            _await_whole_point(broker)
-            broker.stop(brokers.LONG)
-            shutil.rmtree(broker.data_dir)
-            broker.wrapper, bucket.delay = bucket.wrapper(), DELAY_SECONDS
+            _fill_and_stop(broker, topic, added)
+            # Deleting so many files would slow down ext4's search for free inodes.
+            broker.data_dir.rename(broker.home / f"lost-{history}")
             began = time.perf_counter()
             _restore(broker)
             broker.start()
             _fetch_first_record(broker, topic)
-            figures[f"the cluster with {history} MiB, s"] = time.perf_counter() - began
-
-            began, twin = time.perf_counter(), f"twin-{history}"
-            run([binary(), "topic", "restore", topic, "--as", twin, "-b", broker.address])
-            _fetch_first_record(broker, twin)
-            figures[f"the topic with {history} MiB, s"] = time.perf_counter() - began
-            topics.delete(broker, twin)
-            broker.stop()
-            broker.wrapper, bucket.delay = bucket.wrapper(direct=True), 0
-            broker.start()
+            figures[f"{history} MiB of history, s"] = time.perf_counter() - began
         return figures
 
-    contenders: dict[str, Contender] = {"chiplog": partial(brokers.WithS3, in_memory=False)}
-    title = f"From a restore of {partitions:,} partitions to the first record"
-    return Benchmark(title, {"mib": mib}, contenders, in_one_turn(measure), True)
+    title = f"From an empty disk to the first record, with {partitions:,} partitions"
+    return Benchmark(title, {"mib": mib}, ON_DISK, in_one_turn(measure), True)
+
+
+def topic_benchmark(mib: int) -> Benchmark:
+    def measure(broker: Broker) -> Figures:
+        topic = topics.create(broker, LOAD_PARTITIONS)
+        _fill_and_stop(broker, topic, 10 * mib)
+        broker.start()
+        began = time.perf_counter()
+        run([binary(), "topic", "restore", topic, "--as", "twin", "-b", broker.address])
+        _fetch_first_record(broker, "twin")
+        return {"to the first record, s": time.perf_counter() - began}
+
+    title = f"Restoring a topic of {10 * mib} MiB"
+    return Benchmark(title, {"mib": mib}, ON_DISK, in_one_turn(measure), True)
 
 
 def loss_benchmark(mib: int) -> Benchmark:
     def measure(cluster: Broker) -> Figures:
         assert isinstance(cluster, Cluster)
-        topic = topics.create(cluster, LOAD_PARTITIONS)
+        topic = topics.create(cluster, LOAD_PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
         rate = f"--rate={LOAD_MIB_PER_SECOND * 1024 // (16 * LOAD_PARTITIONS)}"
         produce: Command = [binary(), "bench", "produce", f"--topic={topic}", rate, "-d5m"]
         with subprocess.Popen([*produce, "-b", cluster.bootstrap]) as writer:
@@ -117,6 +119,20 @@ def commit_benchmark(mib: int) -> Benchmark:
     contenders: dict[str, Contender] = {"chiplog": with_points, "no bucket": ChiplogCluster}
     title = f"{count:,} commits on three nodes, with a restore point every {SHORT_INTERVAL_MS} ms"
     return Benchmark(title, {"mib": mib}, contenders, in_one_turn(measure))
+
+
+def _fill_and_stop(broker: Broker, topic: str, mib: int) -> None:
+    """The broker fills its bucket directly. Afterwards it has a slow way there."""
+    assert isinstance(broker, brokers.WithS3)
+    bucket = broker.bucket
+    broker.stop()
+    broker.wrapper = bucket.wrapper(direct=True)
+    broker.start()
+    load.bench(broker, "produce", f"--size={mib}MiB", f"--topic={topic}")
+    _await_whole_point(broker)
+    broker.stop(brokers.LONG)
+    broker.wrapper, bucket.delay = bucket.wrapper(), DELAY_SECONDS
+    os.sync()
 
 
 def _restore(broker: Broker, *flags: str) -> None:
