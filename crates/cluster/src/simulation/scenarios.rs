@@ -272,6 +272,10 @@ fn what_was_acknowledged_outlives_a_power_cut_in_which_the_leader_loses_its_disk
         world.set_sync_time(|node| node != leader, 450);
         world.wait(seconds(3))?;
         world.await_sync()?;
+        let before = world.histories[&PLAIN].acknowledged;
+        world.until("a write is acknowledged", seconds(30), |world| {
+            world.histories[&PLAIN].acknowledged > before
+        })?;
         for node in world.ids() {
             world.end(node, if node == leader { Ending::Wipe } else { Ending::PowerCut });
         }
