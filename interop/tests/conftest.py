@@ -10,6 +10,7 @@ from playwright.sync_api import Browser, Page
 from harness import browser, corpus, groups, release
 from harness import site as sites
 from harness.broker import Broker
+from harness.bucket import Bucket
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
 from harness.java import QUICK_START_FLAGS
@@ -129,6 +130,12 @@ def brisk_broker(
     with broker_type(tmp_path_factory.mktemp("brisk"), settings) as broker:
         yield broker
         broker.stop()
+
+
+@pytest.fixture
+def bucket(tmp_path: Path) -> Iterator[Bucket]:
+    with Bucket(tmp_path / "bucket") as started:
+        yield started
 
 
 @pytest.fixture

@@ -36,12 +36,6 @@ ALARM = 'alarm{alarm="bucket_failing"}'
 
 
 @pytest.fixture
-def bucket(tmp_path):
-    with Bucket(tmp_path / "bucket") as started:
-        yield started
-
-
-@pytest.fixture
 def tiered(bucket, tmp_path):
     with Chiplog(tmp_path / "broker", SETTINGS, bucket.wrapper()) as broker:
         yield broker

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from harness import browser, groups, replicas, topics
 from harness.browser import rows
-from harness.bucket import URL, Bucket
+from harness.bucket import URL
 from harness.chiplog import Chiplog, binary
 from harness.clients import confluent
 from harness.clients.base import Record
@@ -31,12 +31,6 @@ SETTINGS = {
     "offsets.topic.num.partitions": 4,
     "transaction.state.log.num.partitions": 4,
 }
-
-
-@pytest.fixture
-def bucket(tmp_path):
-    with Bucket(tmp_path / "bucket") as started:
-        yield started
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use chiplog_broker::internal::bucket_platform;
 use chiplog_bucket::{Catalog, Points};
-use chiplog_cluster::NodeId;
 use chiplog_cluster::restore::{ClusterRestore, Findings, choose, show_time, usable};
+use chiplog_cluster::{NodeId, System};
 use chiplog_record::Timestamp;
 use chiplog_transfer::restore::{RestoreDirectory, check_empty};
 use serde_json::json;
@@ -83,7 +82,7 @@ impl RestoreArgs {
         check_empty(dir)?;
         let url = catalog.objects().url().to_string();
         let restore =
-            ClusterRestore::plan(catalog, bucket_platform(), self.at, self.accept_losses).await?;
+            ClusterRestore::plan(catalog, Arc::new(System), self.at, self.accept_losses).await?;
         if !self.drill && !self.force {
             restore.check_silence().await?;
         }

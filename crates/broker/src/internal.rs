@@ -4,7 +4,6 @@
 //! crate exports. They may change in any release.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use chiplog_log::ConfigError;
 use chiplog_security::{Protocol, Secret};
@@ -62,11 +61,6 @@ pub fn listener_protocols(settings: &Settings) -> Vec<Protocol> {
 /// The console's way to look at a broker. It works while the broker is still starting.
 pub fn observer(starting: &Starting) -> Observer {
     starting.observer.clone()
-}
-
-/// This machine, for a command that works on a bucket. It needs a runtime of tokio's.
-pub fn bucket_platform() -> Arc<dyn chiplog_bucket::Platform> {
-    Arc::new(crate::tiering::System)
 }
 
 /// A view of the bucket that the settings name. This sends no request.

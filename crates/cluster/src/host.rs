@@ -1,22 +1,17 @@
 //! What a member needs from its machine, so that the simulation can take the machine's place.
 
+use chiplog_bucket::Platform;
 use chiplog_log::internal::Id;
 use chiplog_log::{Error, Timestamp};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::oneshot;
 
 use crate::VERSION;
 
 /// The machine that a member runs on.
-pub(crate) trait Host: Send + Sync {
+pub(crate) trait Host: Platform {
     /// Runs `write` without blocking the member's thread.
     fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>>;
-    /// The same for work that needs no disk, but may take long.
-    fn run(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;
-    /// The wall clock, which may be wrong.
-    fn time(&self) -> Timestamp;
-    fn random(&self) -> Id;
     /// The newest [`VERSION`] of commands that the installed build applies.
     fn version(&self) -> u32;
     /// The bytes by which the log may grow between snapshots, however small the metadata is.
@@ -25,27 +20,14 @@ pub(crate) trait Host: Send + Sync {
     }
 }
 
-impl dyn Host {
-    /// Returns what `work` does, once [`run`](Host::run) has run it.
-    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (done, result) = oneshot::channel();
-        self.run(Box::new(|| _ = done.send(work()))).await;
-        result.await.expect("the work has run")
-    }
-}
-
 /// Writes one state file, or returns false if it cannot be written in the way that it tried.
 pub(crate) type BlockingWrite = Box<dyn FnOnce() -> Result<bool, Error> + Send>;
 
-/// The real machine.
-pub(crate) struct System;
+/// The real machine. It needs a runtime of tokio's.
+pub struct System;
 
-impl Host for System {
-    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>> {
-        unblocked(write).boxed()
-    }
-
-    fn run(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
+impl Platform for System {
+    fn run_on_disk(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
         unblocked(work).boxed()
     }
 
@@ -55,6 +37,12 @@ impl Host for System {
 
     fn random(&self) -> Id {
         Id::random()
+    }
+}
+
+impl Host for System {
+    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>> {
+        unblocked(write).boxed()
     }
 
     fn version(&self) -> u32 {

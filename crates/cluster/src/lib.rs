@@ -31,6 +31,7 @@ mod voter;
 pub use chunked::Chunked;
 pub use clocks::CLOCK_TOLERANCE;
 pub use consensus::{Applied, Quorum, has_metadata, read_metadata, seed};
+pub use host::System;
 pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection};
 use metadata::CommandOutcomes;
 pub use metadata::{

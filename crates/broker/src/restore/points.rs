@@ -8,7 +8,7 @@ use chiplog_cluster::points::{
     MakerOptions, Participant, PointMaker, PointReply, PointRequest, PointTransport,
     TransactionGate,
 };
-use chiplog_cluster::{NodeId, PartitionId};
+use chiplog_cluster::{NodeId, PartitionId, System};
 use chiplog_log::internal::BrokerStore;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -22,7 +22,7 @@ use crate::Settings;
 use crate::inter_broker::{InterBrokerClient, InterBrokerRequest};
 use crate::metadata::MetadataCache;
 use crate::node::LocalNode;
-use crate::tiering::{System, Tiering};
+use crate::tiering::Tiering;
 
 /// How soon a point is tried again after its first failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);

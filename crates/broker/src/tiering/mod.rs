@@ -14,13 +14,10 @@ mod uploads;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_bucket::{Catalog, Claims, Error, Objects, Platform};
+use chiplog_bucket::{Catalog, Claims, Error, Objects};
 use chiplog_cluster::tiering::ClusterRegistry;
-use chiplog_cluster::{ClusterMember, NodeId, PartitionId, Replica};
-use chiplog_log::Timestamp;
-use chiplog_log::internal::{BrokerStore, Id, LeaderEpoch, give_way};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use chiplog_cluster::{ClusterMember, NodeId, PartitionId, Replica, System};
+use chiplog_log::internal::{BrokerStore, LeaderEpoch, give_way};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, watch};
@@ -28,7 +25,6 @@ use tokio::sync::{Notify, watch};
 pub(crate) use self::spans::list_spans;
 pub(crate) use self::start::check_at_start;
 use crate::Settings;
-use crate::disk::on_spare_thread;
 use crate::metadata::{MetadataCache, Topics};
 use crate::node::LocalNode;
 
@@ -160,22 +156,5 @@ impl Led {
         let uploads = topics.metadata.uploads(&topic.configs);
         let epoch = LeaderEpoch(placed.leader_epoch);
         (uploads || placed.remote.is_some()).then_some(Self { id, epoch, replica, uploads })
-    }
-}
-
-/// The machine that the broker runs on.
-pub(crate) struct System;
-
-impl Platform for System {
-    fn run_on_disk(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
-        on_spare_thread(work).boxed()
-    }
-
-    fn time(&self) -> Timestamp {
-        Timestamp::now()
-    }
-
-    fn random(&self) -> Id {
-        Id::random()
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use chiplog_bucket::{Result, Sizes};
+use chiplog_cluster::System;
 use chiplog_cluster::tiering::HistoryWriter;
 use chiplog_log::internal::{Backlog, Limits};
 
-use super::{Led, System, Tiering};
+use super::{Led, Tiering};
 use crate::disk::on_spare_thread;
 
 /// What is left to do for a partition after a turn.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use chiplog_bucket::Platform;
 use chiplog_log::Error;
 use futures_util::{Stream, TryStreamExt};
 use openraft::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -100,7 +101,7 @@ impl MetadataMachine {
             EntryPayload::Normal(proposal) if proposal.size() > LARGE => {
                 let mut metadata = self.metadata.clone();
                 let replay = move || Ok((proposal.replay(Arc::make_mut(&mut metadata))?, metadata));
-                let done: io::Result<_> = self.files.host.compute(replay).await;
+                let done: io::Result<_> = <dyn Platform>::on_disk(&*self.files.host, replay).await;
                 (replayed, self.metadata) = done?;
             }
             EntryPayload::Normal(proposal) => {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_bucket::Platform;
 use chiplog_log::internal::Id;
 use chiplog_log::{Error, Timestamp};
 use fastrand::Rng;
@@ -42,17 +43,8 @@ impl Simulated {
     }
 }
 
-impl Host for Simulated {
-    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>> {
-        let sync_time = self.0.lock().sync_time;
-        async move {
-            sleep(2 * sync_time).await;
-            write()
-        }
-        .boxed()
-    }
-
-    fn run(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
+impl Platform for Simulated {
+    fn run_on_disk(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
         async { work() }.boxed()
     }
 
@@ -62,6 +54,17 @@ impl Host for Simulated {
 
     fn random(&self) -> Id {
         Id(self.0.lock().rng.u128(..).to_be_bytes())
+    }
+}
+
+impl Host for Simulated {
+    fn write(&self, write: BlockingWrite) -> BoxFuture<'static, Result<bool, Error>> {
+        let sync_time = self.0.lock().sync_time;
+        async move {
+            sleep(2 * sync_time).await;
+            write()
+        }
+        .boxed()
     }
 
     fn version(&self) -> u32 {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_bucket::{Catalog, Claims};
+use chiplog_bucket::{Catalog, Claims, Error};
 use chiplog_log::internal::LeaderEpoch;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -22,9 +22,9 @@ use super::tiering::SIZES;
 use super::world::World;
 use crate::points::{
     Leaders, Leadership, LedLog, MakerOptions, Participant, PointMaker, PointReply, PointRequest,
-    PointTransport, Step,
+    PointTransport, Step, audit,
 };
-use crate::restore::TopicQuery;
+use crate::restore::{TopicQuery, purge};
 use crate::tiering::ClusterRegistry;
 use crate::{Command, Metadata, NodeId, PartitionId, Replica};
 
@@ -50,6 +50,7 @@ struct View {
     replicas: BTreeMap<PartitionId, Arc<Replica>>,
     holds_lease: bool,
     is_maker: bool,
+    is_laggard: bool,
 }
 
 impl RestorePoints {
@@ -66,9 +67,11 @@ impl RestorePoints {
         let participant =
             Participant::new(registry.clone(), local, (catalog.clone(), platform.clone(), SIZES));
         let cluster_id = broker.member.peers().hello().cluster.unwrap_or_default();
+        let claims = || Claims::new(objects.clone(), platform.clone(), &cluster_id);
+        let (own_claims, purging) = (claims(), (registry.clone(), objects.clone(), claims()));
         let mut maker = PointMaker::new(MakerOptions {
             registry: registry.clone(),
-            claims: Claims::new(objects.clone(), platform.clone(), &cluster_id),
+            claims: own_claims,
             objects,
             platform: platform.clone(),
             transport: platform,
@@ -81,8 +84,14 @@ impl RestorePoints {
         runtime.spawn(async move {
             loop {
                 sleep(INTERVAL).await;
-                if seen.lock().is_maker {
-                    let _ = maker.make(false).await;
+                let (is_maker, restorable) = {
+                    let view = seen.lock();
+                    (view.is_maker, view.metadata.restorable.clone())
+                };
+                let is_made = is_maker && maker.make(false).await.is_ok();
+                if is_made && restorable.get(&RESTORED).is_some_and(|topic| topic.is_purging) {
+                    let (registry, objects, claims) = &purging;
+                    let _ = purge(registry, objects, claims, [RESTORED].into()).await;
                 }
             }
         });
@@ -94,20 +103,47 @@ impl RestorePoints {
         let (id, metadata) = (broker.id, broker.applied.metadata.clone());
         let is_maker = is_owner && metadata.nodes.unfenced().next() == Some(id);
         let (replicas, holds_lease) = (broker.replicas.clone(), broker.holds_lease);
-        *self.view.lock() = View { id, metadata, replicas, holds_lease, is_maker };
-        if world.has_writers
-            && !broker.metadata().topics.contains_key(&RESTORED)
-            && world.once_in(2000)
-        {
+        *self.view.lock() = View {
+            id,
+            metadata,
+            replicas,
+            holds_lease,
+            is_maker,
+            is_laggard: world.setup.has_laggards,
+        };
+        let has_restored = broker.metadata().topics.contains_key(&RESTORED);
+        if world.has_writers && !has_restored && world.once_in(2000) {
             self.restore_topic(broker, world);
         }
+        if world.has_writers && has_restored && world.setup.purges() && world.once_in(1000) {
+            let commands = vec![Command::DeleteTopic(RESTORED), Command::Purge([RESTORED].into())];
+            let member = broker.member.clone();
+            self.runtime.spawn(async move { member.propose(commands).await });
+        }
+        if is_maker && world.once_in(200) {
+            self.audit(world);
+        }
+    }
+
+    /// This bucket loses nothing, so whatever an audit finds was deleted wrongly, or is a false alarm.
+    fn audit(&self, world: &World) {
+        let (catalog, registry) = (self.catalog.clone(), self.registry.clone());
+        let audited = world.restores.audited.clone();
+        self.runtime.spawn(async move {
+            let losses = audit(&registry, &catalog).await.unwrap_or_default().into_values();
+            audited.lock().extend(losses.filter(|loss| matches!(loss, Error::Missing(_))));
+        });
     }
 
     /// Some nodes are slower than others, so that they note their ends at different times.
     pub fn answer(&self, from: NodeId, request: PointRequest, caller: Option<Caller<PointReply>>) {
+        let is_laggard = self.view.lock().is_laggard;
         let (participant, host) = (self.participant.clone(), self.host.clone());
-        let (odds, millis) =
-            if matches!(request.step, Step::NoteData) { (3, 900..1300) } else { (30, 0..400) };
+        let (odds, millis) = if is_laggard && matches!(request.step, Step::NoteData) {
+            (3, 900..1300)
+        } else {
+            (30, 0..400)
+        };
         let delay = {
             let rng = &mut host.0.lock().rng;
             Duration::from_millis(if rng.u8(..odds) == 0 { rng.u64(millis) } else { 0 })

@@ -401,6 +401,9 @@ impl Process {
         let (sync_steps, metadata, index) =
             (self.sync_steps(), applied.metadata.clone(), applied.index);
         let Broker { id: me, replicas, store, member, .. } = &mut self.broker;
+        for (_, deleted) in replicas.extract_if(.., |&id, _| metadata.partition(id).is_none()) {
+            let _ = store.remove(deleted.log().name());
+        }
         for (id, topic, placed) in metadata.partitions().take_while(|_| world.setup.has_logs) {
             let name = LogName::new(&topic.name, id.index).unwrap();
             let config = config(&metadata, topic, world.setup.caches);

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::faulty::FaultyStore;
-use chiplog_bucket::{Platform, PointId, Points};
+use chiplog_bucket::{Error, Platform, PointId, Points};
 use chiplog_coordinator::{Groups, Shard};
 use chiplog_log::internal::simulation::{self, Machine};
 use chiplog_log::internal::{Id, PartitionLog};
 use chiplog_log::{LogName, Offset, Start, StoreOptions, Timestamp};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
 use tokio::time::sleep;
@@ -21,7 +23,8 @@ use super::process::config;
 use super::tiering::{URL, catalog_of};
 use super::tiers::rejoin;
 use super::world::{COMMITS, COMPACTED, ORDERS, PLAIN, STATES, World};
-use crate::restore::{ClusterRestore, LogOpener, usable};
+use crate::points::PointState;
+use crate::restore::{ClusterRestore, Findings, LogOpener, usable};
 use crate::{Metadata, NodeId, PartitionId};
 
 /// The topic that is restored into the running cluster.
@@ -33,6 +36,8 @@ pub struct Restores {
     pictures: BTreeMap<Option<PointId>, Picture>,
     /// Whether a restore of that topic has named split transactions.
     pub topic_may_split: Arc<Mutex<bool>>,
+    /// The objects that audits have missed.
+    pub audited: Arc<Mutex<Vec<Error>>>,
 }
 
 /// What a restore has given.
@@ -114,7 +119,11 @@ impl World {
         }
         let points = self.points_in_window();
         let point = if self.rng.bool() { points.last() } else { self.rng.choice(&points) };
-        point.map_or(Ok(()), |&point| self.restore(point).map(drop))
+        match point {
+            Some(&point) if self.once_in(4) => self.restore_without_an_object(point),
+            Some(&point) => self.restore(point).map(drop),
+            None => Ok(()),
+        }
     }
 
     /// The last point must come to have everything, and every point in the window must be right.
@@ -125,8 +134,14 @@ impl World {
             let picture = &world.restores.pictures[&Some(restored)];
             Ok(!restored.is_partial && picture.of(PLAIN).any(|(_, end)| end == read_to))
         };
+        if let Some(loss) = self.restores.audited.lock().first() {
+            return Err(Flaw::Record(format!("an audit has found that {loss}")));
+        }
+        let is_purging =
+            |world: &Self| world.latest.metadata.restorable.values().any(|it| it.is_purging);
         for _ in 0..100 {
-            if !self.setup.has_bucket || has_everything(self)? {
+            if !self.setup.has_bucket || (!is_purging(self) && has_everything(self)?) {
+                self.check_purge()?;
                 self.points_in_window()
                     .into_iter()
                     .try_for_each(|it| self.restore(it).map(drop))?;
@@ -158,51 +173,124 @@ impl World {
         usable(&points).iter().copied().filter(|&point| Some(point) >= oldest).collect()
     }
 
+    fn check_purge(&self) -> Result<(), Flaw> {
+        let Metadata { deleted, restorable, .. } = &*self.latest.metadata;
+        let catalog = catalog_of(&self.bucket_now());
+        let is_purged = deleted.contains_key(&RESTORED) && !restorable.contains_key(&RESTORED);
+        let has_it = |&point: &PointId| {
+            let state = block_on(PointState::load(catalog.objects(), point)).unwrap();
+            state.metadata.topics.contains_key(&RESTORED)
+        };
+        match self.points_in_window().into_iter().filter(|_| is_purged).find(has_it) {
+            Some(point) => Err(Flaw::Record(format!("{point:?} has a topic that was purged"))),
+            None => Ok(()),
+        }
+    }
+
+    /// In a copy of the bucket that has lost records, a restore is right or is refused. If it is
+    /// refused, one that accepts losses succeeds, and names a partition.
+    fn restore_without_an_object(&mut self, point: PointId) -> Result<(), Flaw> {
+        let bucket = FaultyStore { inner: self.bucket.inner.fork().into(), ..FaultyStore::new(0) };
+        let has_records =
+            |path: &Path| ["packs", "topics"].iter().any(|it| path.as_ref().starts_with(it));
+        let paths = Vec::from_iter(block_on(bucket.paths()).into_iter().filter(has_records));
+        let Some(lost) = self.rng.choice(paths) else { return Ok(()) };
+        block_on(bucket.inner.delete(&lost)).unwrap();
+        let flaw = |what: String| Flaw::Record(format!("{point:?} without {lost} {what}"));
+        let refusal = match self.plan(&bucket, point, false) {
+            Ok(restore) => return self.carry_out(&restore, &bucket).map(drop),
+            Err(refusal) => refusal,
+        };
+        let findings = self.plan(&bucket, point, true).and_then(|restore| {
+            let metadata = restore.metadata_for(NodeId(0));
+            make_logs(&restore, &metadata, self.clock().max(point.time))
+                .map(|(findings, _)| findings)
+        });
+        match findings
+            .map_err(|error| flaw(format!("is of no use: {error}")))?
+            .damaged_partitions
+            .len()
+        {
+            0 => Err(flaw(format!("names no loss, but was refused: {refusal}"))),
+            _ => Ok(()),
+        }
+    }
+
+    fn plan(
+        &self,
+        bucket: &FaultyStore,
+        point: PointId,
+        accepts_losses: bool,
+    ) -> Result<ClusterRestore, Error> {
+        let operator = Arc::new(Operator(self.clock().max(point.time)));
+        block_on(ClusterRestore::plan(
+            catalog_of(bucket),
+            operator,
+            Some(point.time),
+            accepts_losses,
+        ))
+    }
+
     /// Restores to the time of `point`, and returns the point that this chooses.
     fn restore(&mut self, point: PointId) -> Result<PointId, Flaw> {
-        let (bucket, now) = (self.bucket_now(), self.clock().max(point.time));
-        let flaw = |error| Flaw::Record(format!("{point:?} cannot be restored: {error}"));
-        let plan = ClusterRestore::plan(
-            catalog_of(&bucket),
-            Arc::new(Operator(now)),
-            Some(point.time),
-            false,
-        );
-        let restore = block_on(plan).map_err(flaw)?;
+        let bucket = self.bucket_now();
+        let restore =
+            self.plan(&bucket, point, false).map_err(|error| unrestorable(point, error))?;
+        self.carry_out(&restore, &bucket)
+    }
+
+    fn carry_out(
+        &mut self,
+        restore: &ClusterRestore,
+        bucket: &FaultyStore,
+    ) -> Result<PointId, Flaw> {
+        let (point, now) = (restore.point(), self.clock().max(restore.point().time));
         let (metadata, mut picture) = (restore.metadata_for(NodeId(0)), Picture::default());
-        let store = Machine::new(now).open(StoreOptions::default()).unwrap();
-        let open: LogOpener = {
-            let (store, metadata) = (store.clone(), metadata.clone());
-            Arc::new(move |topic, index| {
-                store.open_log(
-                    &LogName::new(&topic.name, index)?,
-                    Some(topic.id),
-                    config(&metadata, topic, false),
-                )
-            })
-        };
-        let keep_committing = async {
-            loop {
-                simulation::commit(&store);
-                sleep(Duration::from_millis(20)).await;
-            }
-        };
-        let made = block_on(async {
-            tokio::select! {
-                biased;
-                made = restore.make_logs(&metadata, open.clone(), || ()) => made,
-                () = keep_committing => unreachable!(),
-            }
-        });
-        picture.may_split = !made.map_err(flaw)?.split_transactions.is_empty();
-        assert!(restore.point().is_partial || !picture.may_split);
+        let (findings, open) =
+            make_logs(restore, &metadata, now).map_err(|error| unrestorable(point, error))?;
+        picture.may_split = !findings.split_transactions.is_empty();
+        assert!(point.is_partial || !picture.may_split);
         for (id, topic, placed) in metadata.partitions().filter(|(id, ..)| *id != STATES) {
-            let log = rejoin(&open(topic, id.index).unwrap(), &placed.remote_log(), &bucket, now)?;
+            let log = rejoin(&open(topic, id.index).unwrap(), &placed.remote_log(), bucket, now)?;
             picture.add(id, &log, restore.state().copies[&id].end());
         }
-        self.restores.pictures.insert(Some(restore.point()), picture);
-        Ok(restore.point())
+        self.restores.pictures.insert(Some(point), picture);
+        Ok(point)
     }
+}
+
+fn unrestorable(point: PointId, error: Error) -> Flaw {
+    Flaw::Record(format!("{point:?} cannot be restored: {error}"))
+}
+
+/// Makes them on a new disk. Also returns the way to them.
+fn make_logs(
+    restore: &ClusterRestore,
+    metadata: &Metadata,
+    now: Timestamp,
+) -> Result<(Findings, LogOpener), Error> {
+    let store = Machine::new(now).open(StoreOptions::default()).unwrap();
+    let open: LogOpener = {
+        let (store, metadata) = (store.clone(), metadata.clone());
+        Arc::new(move |topic, index| {
+            let name = LogName::new(&topic.name, index)?;
+            store.open_log(&name, Some(topic.id), config(&metadata, topic, false))
+        })
+    };
+    let keep_committing = async {
+        loop {
+            simulation::commit(&store);
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let findings = block_on(async {
+        tokio::select! {
+            biased;
+            made = restore.make_logs(metadata, open.clone(), || ()) => made,
+            () = keep_committing => unreachable!(),
+        }
+    });
+    Ok((findings?, open))
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {

@@ -5,18 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::faulty::FaultyStore;
-use chiplog_bucket::{Catalog, Claims, Head, Objects, Platform, RemoteReader, Sizes, Sweeper};
-use chiplog_log::Timestamp;
-use chiplog_log::internal::{Id, LeaderEpoch};
-use futures_util::future::BoxFuture;
+use chiplog_bucket::{Catalog, Claims, Head, Objects, RemoteReader, Sizes, Sweeper};
+use chiplog_log::internal::LeaderEpoch;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::host::Simulated;
 use super::points::RestorePoints;
 use super::process::Broker;
 use super::world::World;
-use crate::host::Host;
 use crate::tiering::{ClusterRegistry, Coverage, HistoryWriter};
 use crate::{PartitionId, Replica};
 
@@ -119,19 +115,5 @@ impl Tiering {
             self.upkeep =
                 Some(self.runtime.spawn(async move { _ = claims.renew(&registry).await }));
         }
-    }
-}
-
-impl Platform for Simulated {
-    fn run_on_disk(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
-        self.run(work)
-    }
-
-    fn time(&self) -> Timestamp {
-        Host::time(self)
-    }
-
-    fn random(&self) -> Id {
-        Host::random(self)
     }
 }

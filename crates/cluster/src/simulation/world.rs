@@ -48,6 +48,8 @@ pub struct Setup {
     /// Whether the topics are `cached`.
     pub caches: bool,
     pub has_bucket: bool,
+    /// Whether nodes are often late for the rounds of restore points, of which there are then few.
+    pub has_laggards: bool,
     pub transactions: Version,
     pub faults: Vec<Fault>,
     /// For how many steps faults are injected.
@@ -66,6 +68,7 @@ impl Setup {
             nodes: 3,
             caches: false,
             has_bucket: false,
+            has_laggards: true,
             transactions,
             faults,
             steps: 2000,
@@ -83,9 +86,15 @@ impl Setup {
             nodes: rng.choice([3, 3, 3, 3, 4, 4, 5, 6]).unwrap(),
             caches: rng.u8(..3) == 0,
             has_bucket: seed % 3 == 1,
+            has_laggards: seed % 12 == 1,
             transactions: if rng.u8(..3) == 0 { Version::Two } else { Version::One },
             ..Self::with(seed, &rng.choose_multiple(kinds.iter().copied(), count))
         }
+    }
+
+    /// Whether a topic that was restored is deleted and purged again.
+    pub fn purges(&self) -> bool {
+        self.seed.is_multiple_of(2)
     }
 
     pub fn is_all_planned(&self) -> bool {

@@ -32,9 +32,9 @@ impl Writer {
         for (&id, replica) in &broker.replicas {
             let (log, next) = (replica.log(), self.read.entry(id).or_default());
             let leader = broker.metadata().partition(id).and_then(|(_, placed)| placed.leader);
-            // No broker takes a write while it knows that it is fenced. Only `acks=1` relies on that.
-            let may_write =
-                !world.setup.is_all_planned() || broker.metadata().nodes.is_unfenced(broker.id);
+            // No broker takes a write while it is fenced or has no lease. Only `acks=1` relies on that.
+            let may_write = !world.setup.is_all_planned()
+                || (broker.holds_lease && broker.metadata().nodes.is_unfenced(broker.id));
             let may_write = may_write && !replica.lacks_history();
             let takes_writes = leader == Some(broker.id) && may_write && world.has_writers;
             if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {

@@ -18,14 +18,16 @@ pub(crate) struct Deleter {
     /// What cannot be removed is tried again after this long.
     pub retry_interval: Duration,
     /// See [`BrokerOptions::removal_delay`](super::options::BrokerOptions::removal_delay).
-    pub delays_removals: bool,
+    pub removal_delay: Option<Duration>,
 }
 
 impl Deleter {
-    /// Takes the renamed directory of a log whose files are to stay for `delay`.
-    pub fn add_log(&self, dir: PathBuf, delay: Duration) {
-        let waits = self.delays_removals && !self.env.space.is_full();
-        self.env.deletions.add(if waits { self.env.after(delay) } else { AT_ONCE }, vec![dir]);
+    /// Takes the renamed directory of a log whose files are to stay for `delay`. That is not known
+    /// of a log that was never opened.
+    pub fn add_log(&self, dir: PathBuf, delay: Option<Duration>) {
+        let usual = self.removal_delay.filter(|_| !self.env.space.is_full());
+        let due = usual.map_or(AT_ONCE, |usual| self.env.after(delay.unwrap_or(usual)));
+        self.env.deletions.add(due, vec![dir]);
     }
 
     /// Does what is left when the store closes, also what still waits for its time. Whoever has
@@ -34,7 +36,7 @@ impl Deleter {
         self.run_deletions(self.env.now());
         let (began, waiting) = (Instant::now(), self.env.deletions.take(Timestamp(i64::MAX)));
         for mut paths in waiting {
-            paths.retain(|path| !(self.delays_removals && self.is_log(path)));
+            paths.retain(|path| !(self.removal_delay.is_some() && self.is_log(path)));
             self.delete(&paths, began);
         }
     }

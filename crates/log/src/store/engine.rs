@@ -176,7 +176,7 @@ impl Engine {
             env: env.clone(),
             checkpoints: checkpoints.clone(),
             retry_interval: options.checkpoint_interval,
-            delays_removals: options.internal.removal_delay.is_some(),
+            removal_delay: options.internal.removal_delay,
         };
         let tasks = TaskRunner {
             env: env.clone(),

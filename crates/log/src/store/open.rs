@@ -163,7 +163,7 @@ impl OpenStore {
         let config = self.engine.logs.get(name).map(|log| log.state.home.config.load_full());
         let config = config.or_else(|| self.engine.parking.config(name));
         if let Some(path) = self.retire(name, Fate::Delete)? {
-            self.engine.deleter.add_log(path, config.unwrap_or_default().delete_delay);
+            self.engine.deleter.add_log(path, config.map(|config| config.delete_delay));
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use chiplog_log::internal::explore::{self, Detail};
 use chiplog_log::internal::{Fetch, FileRange, PartitionError, PartitionLog, Patience};
 use chiplog_log::{Error, Offset, Record, inspect};
 use rustix::fs::{Advice, fadvise};
@@ -43,7 +44,12 @@ fn a_replay_is_loaded_whole_and_leaves_only_its_end_in_the_cache() {
     let read = |range: &FileRange| range.read(&mut vec![0; range.size()], Patience::CacheOnly);
     let ranges = (0..96).map(|mib| fetch(mib, Patience::Wait).unwrap());
     let ranges = Vec::from_iter(ranges.inspect(|range| read(range).unwrap()));
-    assert_eq!([90, 30, 10].map(|mib| read(&ranges[mib]).is_ok()), [true, false, false]);
+    read(&ranges[90]).unwrap();
+    // A read cannot show that a page is gone. Even one that may not wait starts to load the page,
+    // and succeeds if the disk is quick.
+    let strip = explore::strip(&log, None, 1, Detail::Full).unwrap();
+    let cached_mib = 96.0 * strip.segments[0].cached.unwrap();
+    assert!((24.0..48.0).contains(&cached_mib), "{cached_mib} MiB are cached");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chiplog_bucket::Platform;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
@@ -109,7 +110,7 @@ impl Proposer {
             let outcomes = counts.into_iter().map(|count| all.by_ref().take(count).collect());
             (metadata, proposal, outcomes.collect())
         };
-        self.host.compute(decide).await
+        <dyn Platform>::on_disk(&*self.host, decide).await
     }
 
     async fn commit(
