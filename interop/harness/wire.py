@@ -36,9 +36,11 @@ class ProduceReply(NamedTuple):
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, source: str = "") -> None:
+        """`source` is the local IP address to connect from."""
         host, port = address.rsplit(":", 1)
-        self._socket = socket.create_connection((host, int(port)), timeout=PATIENCE)
+        local = (source, 0) if source else None
+        self._socket = socket.create_connection((host, int(port)), PATIENCE, local)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._replies = self._socket.makefile("rb")
         self._received = 0

@@ -24,6 +24,7 @@ from harness.broker import BrokerError
 from harness.chiplog import Chiplog
 from harness.clients import confluent
 from harness.clients.base import Record
+from harness.clients.cli import chiplog_json
 from harness.clients.driver import JAVA
 from harness.clients.secured import Way, cli
 from harness.cluster import ChiplogCluster, KafkaCluster
@@ -257,9 +258,13 @@ def restrict(admin):
     admin.alter_user_scram_credentials([upsertion])["ada"].result(PATIENCE)
 
 
-def cluster_configs(broker, *action):
+def kafka_configs(broker, *arguments):
     tool = [*kafka_tool("ConfigCommand"), "--bootstrap-server", broker.address]
-    return run([*tool, "--entity-type", "brokers", "--entity-default", *action]).stdout.decode()
+    return run([*tool, *arguments]).stdout.decode()
+
+
+def cluster_configs(broker, *action):
+    return kafka_configs(broker, "--entity-type", "brokers", "--entity-default", *action)
 
 
 def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path):
@@ -287,6 +292,8 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
                 sender.flush()
         with AdminClient({"bootstrap.servers": kafka.address}) as admin:
             restrict(admin)
+        rates = "--add-config=producer_byte_rate=1048576,request_percentage=12.5"
+        kafka_configs(kafka, "--user=ada", "--client-defaults", "--alter", rates)
         cluster_configs(
             kafka, "--alter", "--add-config=message.max.bytes=5000000,log.cleaner.threads=2"
         )
@@ -306,6 +313,7 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
         assert any("-delete" in path.name for path in kafka.data_dir.iterdir())
         left = " ".join(report["not_carried_over"])
         assert all(word in left for word in ("ACL", "log.cleaner.threads", "throttled.replicas"))
+        assert "quota" not in left
 
         kafka.start()
         topics.create(kafka, name="later")
@@ -333,6 +341,9 @@ def test_adoption_minds_what_kafka_was_told_and_what_it_does_afterwards(tmp_path
                 chiplog.listeners["SASL_PLAINTEXT"], None, None, "SCRAM-SHA-256", "ada", "secret"
             )
             assert cli(ada, "topic", "list") == b"old\n"
+            (quota,) = chiplog_json("quota", "list", "-b", chiplog.address)
+            assert quota["entity"] == {"user": "ada", "client-id": None}
+            assert quota["quotas"] == {"producer_byte_rate": 1048576, "request_percentage": 12.5}
             assert topics.overrides(chiplog, "later") == {"retention.ms": "86400000"}
             with confluent.Sender(chiplog.address, {"message.max.bytes": 9_000_000}) as sender:
                 sender.send(topics.create(chiplog, name="large"), Record(None, bytes(3_000_000)))
