@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sidebyside import quotas
 from sidebyside.report import Result, Results, columns
 from sidebyside.trial import BARE, BASELINE
 
@@ -127,6 +128,7 @@ def bounds(finished: dict[str, Results]) -> list[Bound]:
         at_most("Compacting many keys, s", keys["compaction, s"]["chiplog"].median, 30)
         peak = keys["compaction, peak memory, MiB"]["chiplog"].median
         at_most("Compacting many keys, peak memory, MiB", peak, 64)
+    found += [Bound(*each, is_upper=True) for each in quotas.upper_bounds(finished)]
     return found
 
 
