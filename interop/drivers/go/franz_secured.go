@@ -4,13 +4,16 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"io"
+	"net/http"
 	"os"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -36,6 +39,9 @@ func securedRoundTrip(address, topic string) error {
 		"PLAIN":         plain.Auth{User: login.User, Pass: login.Pass}.AsMechanism(),
 		"SCRAM-SHA-256": login.AsSha256Mechanism(),
 		"SCRAM-SHA-512": login.AsSha512Mechanism(),
+		"OAUTHBEARER": oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			return fetchToken(ctx, way[5], login.User, login.Pass)
+		}),
 	}
 	if way[2] != "" {
 		options = append(options, kgo.SASL(mechanisms[way[2]]))
@@ -57,6 +63,30 @@ func securedRoundTrip(address, topic string) error {
 		return errors.Join(read.Err(), errors.New("it was not read back"))
 	}
 	return nil
+}
+
+// fetchToken gets a token with a client's credentials, which franz-go leaves to its user.
+func fetchToken(ctx context.Context, url, id, secret string) (oauth.Auth, error) {
+	form := strings.NewReader("grant_type=client_credentials")
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, form)
+	if err != nil {
+		return oauth.Auth{}, err
+	}
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	request.SetBasicAuth(id, secret)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return oauth.Auth{}, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return oauth.Auth{}, errors.New("the identity provider answers " + response.Status)
+	}
+	var grant struct {
+		Token string `json:"access_token"`
+	}
+	err = json.NewDecoder(response.Body).Decode(&grant)
+	return oauth.Auth{Token: grant.Token}, err
 }
 
 func tlsConfig(trusted, own string) (*tls.Config, error) {

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from harness.chiplog import binary
-from harness.java import java
+from harness.java import SHORT_LIVED_FLAGS, java
 from harness.paths import GO_DRIVER
 from harness.process import PATIENCE, CommandError, run, wait_until
 
 OK = "ok"
+OAUTH_PACKAGE = "org.apache.kafka.common.security.oauthbearer"
 
 
 class Way(NamedTuple):
@@ -26,6 +27,8 @@ class Way(NamedTuple):
     mechanism: str = ""
     user: str = ""
     password: str = ""
+    # For OAUTHBEARER. The user and the password are then a client's id and its secret.
+    token_url: str = ""
 
     @property
     def protocol(self) -> str:
@@ -46,6 +49,12 @@ class Way(NamedTuple):
             "sasl.jaas.config": self.user
             and f"org.apache.kafka.common.security.{module} {options}",
         }
+        if self.token_url:
+            login = f"{OAUTH_PACKAGE}.OAuthBearerLogin"
+            options = f'required clientId="{self.user}" clientSecret="{self.password}";'
+            settings["sasl.jaas.config"] = f"{login}Module {options}"
+            settings["sasl.login.callback.handler.class"] = f"{login}CallbackHandler"
+            settings["sasl.oauthbearer.token.endpoint.url"] = self.token_url
         return {name: str(value) for name, value in settings.items() if value}
 
     def for_librdkafka(self) -> dict[str, str]:
@@ -59,6 +68,11 @@ class Way(NamedTuple):
             "sasl.username": self.user,
             "sasl.password": self.password,
         }
+        if self.token_url:
+            settings["sasl.oauthbearer.method"] = "oidc"
+            settings["sasl.oauthbearer.token.endpoint.url"] = self.token_url
+            settings["sasl.oauthbearer.client.id"] = settings.pop("sasl.username")
+            settings["sasl.oauthbearer.client.secret"] = settings.pop("sasl.password")
         return {name: str(value) for name, value in settings.items() if value}
 
 
@@ -78,7 +92,9 @@ def cli(way: Way, *arguments: str, stdin: bytes = b"") -> bytes:
 def _java(ways: Sequence[Way], topic: str) -> list[str]:
     with tempfile.TemporaryDirectory() as home:
         files = [write_properties(Path(home, str(n)), w.for_java()) for n, w in enumerate(ways)]
-        return run([*java("Secured"), topic, *files]).stdout.decode().splitlines()
+        urls = ",".join(way.token_url for way in ways if way.token_url)
+        flags = (*SHORT_LIVED_FLAGS, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={urls}")
+        return run([*java("Secured", flags), topic, *files]).stdout.decode().splitlines()
 
 
 def _librdkafka(way: Way, topic: str) -> str:
