@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, repair,
-    restore, serve, topic, user, verify,
+    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, quota,
+    repair, restore, serve, topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.
@@ -31,6 +31,8 @@ enum Cli {
     User(user::UserArgs),
     /// Add, list and remove ACLs for topics, groups, transactional ids and the cluster
     Acl(acl::AclArgs),
+    /// Set, list and remove the quotas of users, client ids and IP addresses
+    Quota(quota::QuotaArgs),
     /// Measure the throughput and latency of a chiplog or Kafka broker
     Bench(bench::BenchArgs),
     /// Print the contents of a segment, index or producer snapshot from chiplog or Kafka
@@ -60,6 +62,7 @@ fn main() -> ExitCode {
         Cli::Group(args) => cli::block_on(args.run()),
         Cli::Cluster(args) => cli::block_on(args.run()),
         Cli::User(args) => cli::block_on(args.run()),
+        Cli::Quota(args) => cli::block_on(args.run()),
         Cli::Acl(args) => cli::block_on(args.run()),
         Cli::Bench(args) => cli::block_on(args.run()),
         Cli::Dump(args) => args.run(),

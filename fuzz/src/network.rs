@@ -92,6 +92,7 @@ pub fn logins(input: &[u8]) -> bool {
     let (mut proving, asked) = login.begin();
     assert_ne!(proving.respond(answer.replace("NONCE", &nonce_in(&asked)).as_bytes()), Ok(None));
     let _ = (jaas::options(&second), jaas::servers(&second));
+    let _ = chiplog_security::sasl::bearer::BearerMessage::parse(first.as_bytes());
     if let Ok(said) = Password::parse(first.as_bytes()) {
         assert!(said.check(&ACCESS).is_err());
     }
@@ -115,6 +116,7 @@ pub fn peer_seeds() -> Vec<Vec<u8>> {
             has_same_disk,
             was_clean,
             missing,
+            rack: None,
             endpoints,
             listed,
             caches,

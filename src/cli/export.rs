@@ -55,7 +55,17 @@ impl ExportArgs {
                     counted(commands.len(), "command")
                 )))
             }
-            ExportOutcome::Exported { topics, partitions, bytes, others, has_access_control } => {
+            ExportOutcome::Exported {
+                topics,
+                partitions,
+                bytes,
+                others,
+                has_access_control,
+                has_quotas,
+            } => {
+                if has_quotas {
+                    say("Client quotas are not exported. Set them in Kafka with kafka-configs.");
+                }
                 if has_access_control {
                     say(
                         "Users and ACLs are not exported. Create them in Kafka before clients connect.",

@@ -20,6 +20,7 @@ mod output;
 pub mod produce;
 mod properties;
 mod providers;
+pub mod quota;
 mod remote;
 pub mod repair;
 pub mod restore;

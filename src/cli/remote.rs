@@ -12,8 +12,8 @@ use super::{CliError, Result, providers};
 
 const PASSWORD: &str = "CHIPLOG_PASSWORD";
 /// What follows `CHIPLOG_` in the variables that are read here, spelt as a setting.
-pub const VARIABLES: [&str; 6] =
-    ["bootstrap", "command.config", "tls.ca", "user", "password", "mechanism"];
+pub const VARIABLES: [&str; 7] =
+    ["bootstrap", "command.config", "tls.ca", "user", "password", "mechanism", "token.url"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -44,6 +44,10 @@ pub struct Remote {
     /// The SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
     #[arg(long, value_name = "NAME", env = "CHIPLOG_MECHANISM", global = true)]
     mechanism: Option<String>,
+    /// Log in with a token from this OAuth endpoint. The user is then the client id, and the password is
+    /// the client secret. A file:// URL names a file that has the token
+    #[arg(long, value_name = "URL", env = "CHIPLOG_TOKEN_URL", global = true)]
+    token_url: Option<String>,
     /// Cached, so that a command that connects twice prompts for the password only once.
     #[arg(skip)]
     security: OnceLock<Arc<Security>>,
@@ -67,14 +71,15 @@ impl Remote {
             file.into_iter().flatten().map(|(name, value)| (name, value.trim().to_owned())),
         );
         // A variable that is empty is not set.
-        let [user, tls_ca, mechanism] = [&self.user, &self.tls_ca, &self.mechanism]
-            .map(|flag| flag.clone().filter(|text| !text.is_empty()));
+        let [user, tls_ca, mechanism, token_url] =
+            [&self.user, &self.tls_ca, &self.mechanism, &self.token_url]
+                .map(|flag| flag.clone().filter(|text| !text.is_empty()));
         let named = all
             .get("security.protocol")
             .map_or(Some(Protocol::default()), |name| Protocol::named(name));
         let protocol = named.map(|Protocol { has_tls, has_sasl }| Protocol {
             has_tls: has_tls || self.tls || tls_ca.is_some(),
-            has_sasl: has_sasl || user.is_some(),
+            has_sasl: has_sasl || user.is_some() || token_url.is_some(),
         });
         let has_mechanism =
             ["sasl.mechanism", "sasl.mechanisms"].iter().any(|name| all.contains_key(*name));
@@ -82,7 +87,9 @@ impl Remote {
             std::env::var(PASSWORD)
                 .or_else(|_| prompt_password(&format!("Password of {user}: "), PASSWORD))
         };
+        let mechanism = mechanism.or(token_url.as_ref().map(|_| "OAUTHBEARER".into()));
         let flags = [
+            ("sasl.oauthbearer.token.endpoint.url", token_url),
             ("security.protocol", protocol.map(|protocol| protocol.to_string())),
             ("ssl.ca.location", tls_ca),
             ("sasl.mechanism", mechanism.or((!has_mechanism).then(|| "SCRAM-SHA-512".into()))),

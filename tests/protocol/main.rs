@@ -18,6 +18,7 @@ mod logins;
 mod offsets;
 mod ours;
 mod producers;
+mod quotas;
 mod records;
 mod sessions;
 mod support;

@@ -16,6 +16,12 @@ pub(crate) struct BrokerMeters {
     pub traffic: Arc<Traffic>,
     pub opened_connections: Counter,
     pub closed_connections: Counter,
+    /// The bytes of all Produce requests.
+    pub produced_bytes: Counter,
+    /// The bytes of batches that were sent to replicas outside the ISR.
+    pub copied_bytes: Counter,
+    /// The bytes of batches that consumers have read from this node's followers.
+    pub follower_read_bytes: Counter,
     /// By API key.
     requests: [Histogram; KEYS],
     /// By API key and code.
@@ -36,8 +42,18 @@ pub struct TopicMeters {
 impl BrokerMeters {
     pub fn new() -> Self {
         let (traffic, opened_connections, closed_connections, errors) = Default::default();
+        let (produced_bytes, copied_bytes, follower_read_bytes) = Default::default();
         let requests = std::array::from_fn(|_| Histogram::default());
-        Self { traffic, opened_connections, closed_connections, requests, errors }
+        Self {
+            traffic,
+            opened_connections,
+            closed_connections,
+            produced_bytes,
+            copied_bytes,
+            follower_read_bytes,
+            requests,
+            errors,
+        }
     }
 
     /// Counts a request that was read at `began`, and whose answer is ready.
@@ -120,6 +136,7 @@ coded! {
     DescribeConfigsResponse: [results];
     ListConfigResourcesResponse: [];
     DescribeClientQuotasResponse: [];
+    AlterClientQuotasResponse: [entries];
     UpdateFeaturesResponse: [];
     AlterConfigsResponse: [responses];
     IncrementalAlterConfigsResponse: [responses];

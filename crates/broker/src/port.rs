@@ -97,11 +97,11 @@ impl Port<TcpListener> {
                 _ = stopping.changed() => break,
             };
             match accepted.map(|(socket, from)| (limiter.admit(from.ip()), socket, from)) {
-                Ok((Ok(admitted), socket, _)) => {
+                Ok((Ok(admitted), socket, from)) => {
                     let served = connection::serve(
                         context.clone(),
                         self.listener.clone(),
-                        socket,
+                        (socket, from),
                         notice.clone(),
                     );
                     let meters = context.meters.clone();
@@ -110,6 +110,10 @@ impl Port<TcpListener> {
                         meters.closed_connections.add(1);
                         drop(admitted);
                     }));
+                    let pause = limiter.count_creation();
+                    if !pause.is_zero() {
+                        tokio::time::sleep(pause).await;
+                    }
                 }
                 Ok((Err(limit), _, from)) => context
                     .warnings

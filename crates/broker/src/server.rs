@@ -114,6 +114,9 @@ async fn serve(
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
     tokio::spawn(services.deletion.clone().run());
     tokio::spawn(services.backups.clone().serve());
+    for tokens in ports.iter().filter_map(|port| port.listener.logins.as_ref()?.tokens.clone()) {
+        tokio::spawn(async move { tokens.keep_fresh().await });
+    }
     warn_about_access(settings, &ports, &metadata.load().metadata);
     services.inspectors.health.set_serving(tokio::runtime::Handle::current());
     let _ = ready.send(Ok(()));
@@ -150,8 +153,9 @@ fn warn_about_access(settings: &Settings, ports: &[Port<TcpListener>], metadata:
         .iter()
         .filter_map(|port| port.listener.warning(port.address, security.has_authorizer()));
     let listeners = ports.iter().map(|port| &port.listener);
-    let without_users =
-        listeners.filter(|l| l.logins.as_ref().is_some_and(|logins| logins.users.is_empty()));
+    let without_users = listeners.filter(|l| {
+        l.logins.as_ref().is_some_and(|logins| logins.users.is_empty() && logins.tokens.is_none())
+    });
     let locked = security.lockout_warnings(without_users.map(|l| l.name.as_str()), metadata);
     open.chain(locked).for_each(|warning| tracing::warn!("{warning}"));
 }

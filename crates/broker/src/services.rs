@@ -27,7 +27,7 @@ use crate::coordination::{
 use crate::deletion::DeletionControl;
 use crate::disk::LogDir;
 use crate::inter_broker::InterBrokerClient;
-use crate::limits::{ClientWarnings, ConnectionLimiter, ReplyBacklog, Turns};
+use crate::limits::{ClientQuotas, ClientWarnings, ConnectionLimiter, ReplyBacklog, Turns};
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
 use crate::meters::BrokerMeters;
 use crate::node::LocalNode;
@@ -37,7 +37,7 @@ use crate::observe::{
 };
 use crate::peer_server::PeerServer;
 use crate::reconcile::Reconciler;
-use crate::replication::{ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
+use crate::replication::{CopyLimits, ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
 use crate::restore::{RestorePoints, TopicRestorer};
 use crate::settings::{TopicDefaults, cluster_defaults};
 use crate::tiering::Tiering;
@@ -84,6 +84,7 @@ pub(crate) fn join_cluster(
         timing: cluster.timing(),
         defaults: cluster_defaults(settings),
         endpoints,
+        rack: cluster.rack.clone(),
         caches: settings.log.durability != Durability::Synced,
         dormant_topics: &INTERNAL,
     };
@@ -105,6 +106,7 @@ pub(crate) fn assemble(
     let turns = Arc::new(Turns::new());
     let warnings = Arc::new(ClientWarnings::default());
     let connections = ConnectionLimiter::new(&settings);
+    let quotas = Arc::new(ClientQuotas::new(settings.clone()));
 
     // The metadata, and changes to it.
     let metadata = Arc::new(MetadataCache::default());
@@ -148,6 +150,7 @@ pub(crate) fn assemble(
         settings: settings.clone(),
         store: store.clone(),
         connections: connections.clone(),
+        quotas: quotas.clone(),
         in_force: Default::default(),
     };
     let calls = Calls::new(member.peers().clone(), Purpose::Broker);
@@ -167,7 +170,9 @@ pub(crate) fn assemble(
         catalog: catalog.clone(),
     });
     let traffic = meters.traffic.clone();
-    let fetches = ReplicaFetchServer { metadata: metadata.clone(), timing, traffic, visits };
+    let copies = Arc::new(CopyLimits::new(node.id, meters.clone()));
+    let fetches =
+        ReplicaFetchServer { metadata: metadata.clone(), timing, traffic, visits, copies };
 
     // The coordinators.
     let gate = tiering.as_ref().map(|_| TransactionGate::default());
@@ -227,7 +232,13 @@ pub(crate) fn assemble(
         topics,
         groups: finder.clone(),
         cluster: ClusterInspector { health, local: inspector.clone(), brokers },
-        metrics: MetricsCollector::new(store.clone(), log_dir.clone(), meters.clone(), catalog),
+        metrics: MetricsCollector::new(
+            store.clone(),
+            log_dir.clone(),
+            meters.clone(),
+            quotas.clone(),
+            catalog,
+        ),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
 
@@ -276,6 +287,7 @@ pub(crate) fn assemble(
         dispatcher,
         budget: Budget::new(settings.limits.request_bytes, settings.limits.request_memory()),
         backlog: ReplyBacklog::new(settings.limits.response_memory),
+        quotas,
         warnings,
         meters,
     });

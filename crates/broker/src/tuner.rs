@@ -9,7 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::Settings;
 use crate::changes::{self, list};
-use crate::limits::ConnectionLimiter;
+use crate::limits::{ClientQuotas, ConnectionLimiter};
 use crate::metadata::MetadataCache;
 use crate::settings::dynamic::{broker, loggers};
 
@@ -19,6 +19,7 @@ pub(crate) struct Tuner {
     pub settings: Arc<Settings>,
     pub store: BrokerStore,
     pub connections: Arc<ConnectionLimiter>,
+    pub quotas: Arc<ClientQuotas>,
     pub in_force: Mutex<Overrides>,
 }
 
@@ -39,7 +40,8 @@ impl Tuner {
         }
     }
 
-    pub fn apply(&self, dynamic: &DynamicConfigs) {
+    pub fn apply(&self, dynamic: &Arc<DynamicConfigs>) {
+        self.quotas.follow(dynamic);
         let wanted = Overrides {
             settings: dynamic.settings_of(self.node),
             loggers: dynamic.of(&ConfigOwner::Loggers(self.node)),
@@ -59,7 +61,9 @@ impl Tuner {
         for (name, value) in configs {
             if broker::IDLE.contains(&name.as_str()) {
                 tracing::warn!("{name:?} has no effect in chiplog, and is ignored");
-            } else if let Err(error) = settings.set(name, value) {
+            } else if let Some(Err(error)) =
+                (!broker::is_throttle(name)).then(|| settings.set(name, value))
+            {
                 // A host's name no longer resolves. The other settings still apply.
                 tracing::warn!("{error}, so the value from the start applies");
             } else {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use chiplog_security::sasl::Login;
 use chiplog_security::tls::Stream;
 use chiplog_wire::messages::{ApiKey, ApiVersionsRequest};
 use chiplog_wire::{Frames, Request, RequestHead, versions_of};
@@ -34,6 +35,8 @@ pub struct BrokerConnection {
     security: Arc<Security>,
     /// When to log in again.
     renewal: Option<Instant>,
+    /// The last that it has made.
+    login: Option<Login>,
     writer: WriteHalf<Stream>,
     buffer: BytesMut,
     sent: i32,
@@ -93,6 +96,7 @@ impl BrokerConnection {
                 address: address.into(),
                 security: security.clone(),
                 renewal: None,
+                login: None,
                 versions: Versions::default(),
                 writer,
                 buffer: BytesMut::new(),
@@ -115,8 +119,9 @@ impl BrokerConnection {
 
     async fn log_in(&mut self) -> Result<()> {
         let (security, began) = (self.security.clone(), Instant::now());
-        let Some(login) = &security.login else { return Ok(()) };
-        let lifetime = u32::try_from(log_in(login, self).await?).ok().filter(|&millis| millis > 0);
+        let Some(login) = security.current_login().await? else { return Ok(()) };
+        self.login = Some(login.clone());
+        let lifetime = u32::try_from(log_in(&login, self).await?).ok().filter(|&millis| millis > 0);
         self.renewal = lifetime.map(|millis| began + Duration::from_millis(millis.into()) * 3 / 4);
         Ok(())
     }
@@ -152,6 +157,11 @@ impl BrokerConnection {
     /// The TLS settings and the login that it was opened with.
     pub fn security(&self) -> &Security {
         &self.security
+    }
+
+    /// What it has logged in with, which is a token under OAUTHBEARER.
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
     }
 
     /// Whether it can still be used, as far as is known.

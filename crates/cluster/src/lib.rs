@@ -36,10 +36,11 @@ pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, Pee
 use metadata::CommandOutcomes;
 pub use metadata::{
     BrokerEpoch, Bucket, COPY_DISABLED, Command, CommandOutcome, ConfigOwner, Configs,
-    DELETE_ON_DISABLE, Defaults, DeletedTopic, DynamicConfigs, Endpoint, Endpoints, Fencing,
-    Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin, Outline,
-    Partition, PartitionChange, PartitionId, RETENTION, Reassignment, Refusal, Registration,
-    Restore, Restored, Seed, TIERED, Topic, TopicChange, TopicRestore, Topics, VERSION, is_set_to,
+    DELETE_ON_DISABLE, Defaults, DeletedTopic, DynamicConfigs, Endpoint, Endpoints, EntityName,
+    Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin,
+    Outline, Partition, PartitionChange, PartitionId, QuotaEntity, QuotaKind, RETENTION, RackRisk,
+    Reassignment, Refusal, Registration, Restore, Restored, Seed, TIERED, ThrottleSide, Topic,
+    TopicChange, TopicRestore, Topics, VERSION, is_set_to,
 };
 pub use pace::Pace;
 pub use replica::Replica;

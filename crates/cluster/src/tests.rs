@@ -63,6 +63,7 @@ fn registration() -> Command {
         has_same_disk: true,
         was_clean: false,
         missing: [(ID, [3].into())].into(),
+        rack: None,
         endpoints: [("PLAINTEXT".into(), Endpoint { host: "b".into(), port: 9092 })].into(),
         listed: [(NODE, "b:9093".into())].into(),
         caches: true,

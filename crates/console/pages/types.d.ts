@@ -156,6 +156,8 @@ interface Overview {
   nodes: {
     id: number;
     standing: string;
+    rack: string | null;
+    throttles: [number | null, number | null];
     listeners: Record<string, string>;
     leads: number;
     replicas: number;
@@ -171,6 +173,9 @@ interface Overview {
   bound: number;
   unbounded_topics: number;
   largest: Topic[];
+  warnings: string[];
+  quotas: [string, Record<string, string>][];
+  quota_count: number;
   restorable: Restorable | null;
   activity: Activity | null;
 }

@@ -114,6 +114,11 @@ pub trait Catalog {
     /// Every topic's name.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 
+    /// The racks that have a replica of a partition.
+    fn racks(&self, _topic: Uuid, _partition: i32) -> Vec<&str> {
+        Vec::new()
+    }
+
     /// A config that has been set on one group, such as [`CONSUMER_SESSION`].
     fn group_config(&self, _group: &str, _name: &str) -> Option<Duration> {
         None

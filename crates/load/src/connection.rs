@@ -64,7 +64,7 @@ impl BlockingConnection {
                 .with_client_software_name("chiplog".into())
                 .with_client_software_version("1".into()),
         )?;
-        if let Some(login) = &other.security().login {
+        if let Some(login) = other.login() {
             pollster::block_on(log_in(login, &mut connection))?;
         }
         Ok(connection)

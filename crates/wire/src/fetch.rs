@@ -28,6 +28,8 @@ pub enum TopicKey {
 /// The whole response.
 #[derive(Debug, Default)]
 pub struct Response {
+    /// How long the client is held back by a quota.
+    pub throttle_time_ms: i32,
     /// An error about the session.
     pub error: Option<Code>,
     /// The session, or 0.
@@ -38,8 +40,8 @@ pub struct Response {
     pub endpoints: Endpoints,
 }
 
-/// The host and the port of some nodes, by their ids.
-pub type Endpoints = BTreeMap<i32, (StrBytes, i32)>;
+/// The host, the port and the rack of some nodes, by their ids.
+pub type Endpoints = BTreeMap<i32, ((StrBytes, i32), Option<StrBytes>)>;
 
 /// Who leads a partition, for a client that has asked another node or in an old epoch.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +67,8 @@ pub struct FetchedPartition {
     pub diverging: Option<(LeaderEpoch, Offset)>,
     /// Where to ask instead, after an error.
     pub leader: Option<CurrentLeader>,
+    /// The follower that a consumer should read from instead.
+    pub preferred_replica: Option<i32>,
     /// For `read_committed`: each aborted transaction's producer and first offset.
     pub aborted: Option<Vec<(i64, Offset)>>,
     /// Its batches.
@@ -88,8 +92,7 @@ impl Response {
         let start = begin_frame(out);
         out.put_i32(request.correlation_id);
         form.no_tags(out);
-        let throttle_ms = 0;
-        out.put_i32(throttle_ms);
+        out.put_i32(self.throttle_time_ms);
         if form.version >= 7 {
             out.put_i16(self.error.map_or(0, |error| error.code()));
             out.put_i32(self.session_id);
@@ -150,8 +153,7 @@ impl Form {
             self.no_tags(out);
         }
         if self.version >= 11 {
-            let preferred_replica = -1;
-            out.put_i32(preferred_replica);
+            out.put_i32(partition.preferred_replica.unwrap_or(-1));
         }
         self.length(out, Some(partition.batches.as_ref().map_or(0, Payload::size)), 4);
     }
@@ -184,13 +186,13 @@ impl Form {
         }
         let mut field = BytesMut::new();
         self.length(&mut field, Some(endpoints.len()), 4);
-        for (&node, (host, port)) in endpoints {
+        for (&node, ((host, port), rack)) in endpoints {
             field.put_i32(node);
             self.length(&mut field, Some(host.len()), 2);
             field.put_slice(host.as_bytes());
             field.put_i32(*port);
-            let rack = None;
-            self.length(&mut field, rack, 2);
+            self.length(&mut field, rack.as_ref().map(|rack| rack.len()), 2);
+            field.put_slice(rack.as_deref().unwrap_or_default().as_bytes());
             self.no_tags(&mut field);
         }
         let (count, tag) = (1, 0);

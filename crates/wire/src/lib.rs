@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to chiplog and may change in any release.
 
+pub mod advice;
 pub mod assignment;
 mod budget;
 pub mod fetch;

@@ -32,11 +32,11 @@ impl RequestHead {
     }
 
     /// The name that the client gives itself, at the start of the `rest` of the frame.
-    pub fn client_id(rest: &[u8]) -> String {
+    pub fn client_id(rest: &[u8]) -> &str {
         let id = rest
             .split_first_chunk()
             .and_then(|(size, rest)| rest.get(..i16::from_be_bytes(*size).try_into().ok()?));
-        id.and_then(|id| str::from_utf8(id).ok()).unwrap_or_default().into()
+        id.and_then(|id| str::from_utf8(id).ok()).unwrap_or_default()
     }
 
     /// Decodes the `rest` of the frame. The result's strings and records are slices of it.

@@ -37,6 +37,7 @@ fn partition(
     range.iter().for_each(|range| range.read(&mut records, Patience::Wait).unwrap());
     let in_memory = rng.bool().then(|| Payload::Memory(records.clone().into()));
     let ours = FetchedPartition {
+        preferred_replica: None,
         topic: topic.clone(),
         index: rng.i32(0..),
         error: rng.bool().then_some(Code::OffsetOutOfRange),
@@ -81,13 +82,15 @@ async fn every_version_is_encoded_as_the_crate_encodes_it() {
         let (mut our_replies, mut their_replies) = (Replies::default(), Replies::default());
         for correlation_id in 0..6 {
             let session_id = if version >= 7 { rng.i32(..) } else { 0 };
-            let mut ours = Response { session_id, ..Response::default() };
-            let mut theirs = FetchResponse::default().with_session_id(session_id);
+            let mut ours = Response { session_id, throttle_time_ms: 7, ..Response::default() };
+            let mut theirs =
+                FetchResponse::default().with_session_id(session_id).with_throttle_time_ms(7);
             for node in (0..rng.i32(0..3)).filter(|_| version >= 16) {
                 let host = text("h".repeat(100));
-                ours.endpoints.insert(node, (host.clone(), 9092));
+                let rack = rng.bool().then(|| text("r"));
+                ours.endpoints.insert(node, ((host.clone(), 9092), rack.clone()));
                 let endpoint = NodeEndpoint::default().with_node_id(node.into()).with_host(host);
-                theirs.node_endpoints.push(endpoint.with_port(9092));
+                theirs.node_endpoints.push(endpoint.with_port(9092).with_rack(rack));
             }
             for n in 0..rng.usize(..4) {
                 let (name, id) = ("t".repeat(100 * n), Uuid::from_u128(n as u128));

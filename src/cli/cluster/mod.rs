@@ -2,6 +2,7 @@
 
 mod moves;
 mod plan;
+mod reassignment;
 mod status;
 
 use std::time::{Duration, Instant};
@@ -11,8 +12,10 @@ use chiplog_record::Timestamp;
 use serde_json::{Value, json};
 
 use self::moves::{balance, evacuation};
+use self::plan::Sizes;
+use self::reassignment::{MoveOptions, Reassignment, measure};
 use self::status::ClusterOverview;
-use super::output::{Output, counted, say};
+use super::output::{Output, counted};
 use super::{CliError, Remote, Result, units};
 
 /// How often a waiting command asks the cluster again.
@@ -50,18 +53,16 @@ enum ClusterCommand {
         /// Remove the node even if partitions are left with fewer replicas
         #[arg(long)]
         fewer_replicas: bool,
-        /// Print the reassignments, and change nothing
-        #[arg(long)]
-        dry_run: bool,
+        #[command(flatten)]
+        options: MoveOptions,
     },
-    /// Spread replicas and leaders evenly over the nodes
+    /// Spread replicas over the racks, and replicas, bytes and leaders evenly over the nodes
     Rebalance {
         /// Also raise each partition's replication factor to at least this number
         #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
         replication_factor: Option<u16>,
-        /// Print the reassignments, and change nothing
-        #[arg(long)]
-        dry_run: bool,
+        #[command(flatten)]
+        options: MoveOptions,
     },
     /// Resume deletion by age, which waits after a restore from a backup or a jump of the broker's clock
     ResumeDeletion {
@@ -111,11 +112,11 @@ impl ClusterArgs {
                     "Start it with an empty directory, and then run: chiplog cluster rebalance";
                 (json!({ "node": id, "added": true }), format!("Node {id} may join. {next}"))
             }
-            ClusterCommand::Remove { node, fewer_replicas, dry_run } => {
-                let mut client = self.remote.connect().await?;
-                let moves =
-                    evacuation(&ClusterOverview::of(&mut client).await?, node, fewer_replicas)?;
-                self.reassign(&mut client, &moves, dry_run, &mut out).await?;
+            ClusterCommand::Remove { node, fewer_replicas, ref options } => {
+                let (mut client, dry_run) = (self.remote.connect().await?, options.dry_run);
+                let plan = |status: &_, sizes: &_| evacuation(status, sizes, node, fewer_replicas);
+                let Reassignment { moves, .. } =
+                    self.reassign(&mut client, plan, options, &mut out).await?;
                 if !dry_run {
                     admin::remove_node(&mut client, node).await?;
                 }
@@ -128,14 +129,20 @@ impl ClusterArgs {
                 let result = json!({ "node": node, "moved": moves.len(), "removed": !dry_run });
                 (result, format!("{verb} {moved} off node {node}{fate}."))
             }
-            ClusterCommand::Rebalance { replication_factor, dry_run } => {
-                let mut client = self.remote.connect().await?;
+            ClusterCommand::Rebalance { replication_factor, ref options } => {
+                let (mut client, dry_run) = (self.remote.connect().await?, options.dry_run);
                 let min_replicas = replication_factor.unwrap_or(1).into();
-                let moves = balance(&ClusterOverview::of(&mut client).await?, min_replicas)?;
-                self.reassign(&mut client, &moves, dry_run, &mut out).await?;
+                let plan = |status: &_, sizes: &_| balance(status, sizes, min_replicas);
+                let done = self.reassign(&mut client, plan, options, &mut out).await?;
+                let (moved, bytes) = (done.moves.len(), done.bytes());
                 let verb = if dry_run { "Would reassign" } else { "Reassigned" };
-                let message = format!("{verb} {}.", counted(moves.len(), "partition"));
-                (json!({ "moved": moves.len(), "rebalanced": !dry_run }), message)
+                let copied = if bytes > 0 {
+                    format!(", copying {}", units::show_size(bytes as i64))
+                } else {
+                    String::new()
+                };
+                let message = format!("{verb} {}{copied}.", counted(moved, "partition"));
+                (json!({ "moved": moved, "bytes": bytes, "rebalanced": !dry_run }), message)
             }
             ClusterCommand::ResumeDeletion { dry_run } => {
                 resume_deletion(&mut self.remote.connect().await?, dry_run).await?
@@ -170,32 +177,17 @@ impl ClusterArgs {
     async fn reassign(
         &self,
         client: &mut Client,
-        moves: &Placement,
-        dry_run: bool,
+        plan: impl FnOnce(&ClusterOverview, &Sizes) -> Result<Placement>,
+        options: &MoveOptions,
         out: &mut Output,
-    ) -> Result<()> {
-        if dry_run {
-            for ((topic, partition), replicas) in moves {
-                match self.json {
-                    true => out.json(
-                        &json!({ "topic": topic, "partition": partition, "replicas": replicas }),
-                    )?,
-                    false => out.line(format!("{topic}-{partition} to nodes {replicas:?}"))?,
-                }
-            }
-            return Ok(out.flush()?);
+    ) -> Result<Reassignment> {
+        let status = ClusterOverview::of(client).await?;
+        let sizes = measure(client, &status).await?;
+        let reassignment = Reassignment::new(&status, plan(&status, &sizes)?, sizes);
+        match options.dry_run {
+            true => reassignment.print(self.json, out)?,
+            false => reassignment.run(client, options).await?,
         }
-        admin::reassign(client, moves).await?;
-        let mut is_announced = false;
-        while let left @ 1.. = admin::list_reassignments(client).await?.len() {
-            if !std::mem::replace(&mut is_announced, true) {
-                say(format!(
-                    "Copying {}. The reassignment continues even if you interrupt this command.",
-                    counted(left, "partition")
-                ));
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Ok(admin::elect_preferred_leaders(client).await.map(drop)?)
+        Ok(reassignment)
     }
 }

@@ -2,13 +2,18 @@
 
 use chiplog_client::{NodeStatus, Placement};
 
-use super::plan::plan;
+use super::plan::{Hosts, Plan, Sizes};
 use super::status::ClusterOverview;
 use crate::cli::output::counted;
 use crate::cli::{CliError, Result};
 
 /// What must move before `node` can leave.
-pub fn evacuation(status: &ClusterOverview, node: i32, fewer_replicas: bool) -> Result<Placement> {
+pub fn evacuation(
+    status: &ClusterOverview,
+    sizes: &Sizes,
+    node: i32,
+    fewer_replicas: bool,
+) -> Result<Placement> {
     let (hosts, present) = (hosts(status, Some(node))?, status.placement());
     if !status.cluster.nodes.contains_key(&node) {
         return Err(CliError::new(format!("the cluster has no node {node}")));
@@ -28,13 +33,11 @@ pub fn evacuation(status: &ClusterOverview, node: i32, fewer_replicas: bool) -> 
             "{reduced} would have only {left}; add a node first, or pass --fewer-replicas"
         )));
     }
-    let mut moves = changes(&present, plan(&present, &hosts, 1));
-    moves.retain(|id, _| present[id].contains(&node));
-    Ok(moves)
+    Ok(Plan::new(&present, sizes, &hosts, 1).moves())
 }
 
 /// What must move for the nodes to be even, and for each partition to have `min_replicas` replicas.
-pub fn balance(status: &ClusterOverview, min_replicas: usize) -> Result<Placement> {
+pub fn balance(status: &ClusterOverview, sizes: &Sizes, min_replicas: usize) -> Result<Placement> {
     let (hosts, present) = (hosts(status, None)?, status.placement());
     if min_replicas > hosts.len() {
         return Err(CliError::new(format!(
@@ -42,11 +45,11 @@ pub fn balance(status: &ClusterOverview, min_replicas: usize) -> Result<Placemen
             hosts.len()
         )));
     }
-    Ok(changes(&present, plan(&present, &hosts, min_replicas)))
+    Ok(Plan::new(&present, sizes, &hosts, min_replicas).balance().moves())
 }
 
 /// The nodes that can take replicas, except `leaving`. A move to a fenced node would never finish.
-fn hosts(status: &ClusterOverview, leaving: Option<i32>) -> Result<Vec<i32>> {
+fn hosts(status: &ClusterOverview, leaving: Option<i32>) -> Result<Hosts> {
     let joined = status
         .cluster
         .nodes
@@ -54,13 +57,8 @@ fn hosts(status: &ClusterOverview, leaving: Option<i32>) -> Result<Vec<i32>> {
         .filter(|&(&id, node)| node.address.is_some() && Some(id) != leaving);
     let host = |(&id, node): (&i32, &NodeStatus)| {
         node.is_live
-            .then_some(id)
+            .then(|| (id, node.rack.clone()))
             .ok_or(CliError::new(format!("node {id} is down; start it or remove it first")))
     };
     joined.map(host).collect()
-}
-
-fn changes(present: &Placement, mut planned: Placement) -> Placement {
-    planned.retain(|id, replicas| present[id] != *replicas);
-    planned
 }

@@ -42,6 +42,20 @@ impl ClusterOverview {
         present.chain(self.moving.clone()).collect()
     }
 
+    /// The replicas that have yet to be copied, for these `moves` and for those in progress.
+    pub fn copies_for(&self, moves: &Placement) -> Placement {
+        let copies = self.partitions().filter_map(|(id, now)| {
+            let is_new = |node: &i32| match self.moving.contains_key(&id) {
+                true => !now.isr.contains(node),
+                false => !now.replicas.contains(node),
+            };
+            let to = moves.get(&id).or(self.moving.get(&id))?;
+            let new = Vec::from_iter(to.iter().copied().filter(is_new));
+            (!new.is_empty()).then_some((id, new))
+        });
+        copies.collect()
+    }
+
     /// The partitions that have a replica on `node`, and no leader to copy from.
     pub fn offline_on(&self, node: i32) -> Vec<String> {
         let is_up = |id: i32| self.cluster.nodes.get(&id).is_some_and(|node| node.is_live);
@@ -80,7 +94,7 @@ impl ClusterOverview {
     }
 
     pub fn print(&self, as_json: bool, out: &mut Output) -> Result<()> {
-        let ClusterStatus { id, controller, nodes } = &self.cluster;
+        let ClusterStatus { id, controller, nodes, warnings } = &self.cluster;
         let rows = nodes.iter().map(|(&id, node)| {
             let state = match (&node.address, node.is_live) {
                 (None, _) if node.is_voter => "voter",
@@ -99,6 +113,7 @@ impl ClusterOverview {
                     "state": state,
                     "address": node.address,
                     "peer_address": node.peer_address,
+                    "rack": node.rack,
                     "voter": node.is_voter,
                     "leads": leads,
                     "replicas": replicas,
@@ -115,6 +130,7 @@ impl ClusterOverview {
                     Some(json!({ "time": time, "age_ms": (points.time - time).max(0), "partial": partial }))
                 }),
                 "troubles": self.problems(),
+                "warnings": warnings,
             }))?);
         }
         let controller = controller.as_ref().map_or("none".into(), |node| format!("node {node}"));
@@ -129,16 +145,25 @@ impl ClusterOverview {
             points.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
         }
         let rows = rows.map(|(id, node, state, counts)| {
-            let [address, peer] =
-                [&node.address, &node.peer_address].map(|a| a.clone().unwrap_or("-".into()));
+            let [address, peer, rack] = [&node.address, &node.peer_address, &node.rack]
+                .map(|a| a.clone().unwrap_or("-".into()));
             let [leads, replicas, behind] = counts.map(|count| count.to_string());
-            [id.to_string(), state.into(), address, peer, leads, replicas, behind]
+            [id.to_string(), state.into(), address, peer, leads, replicas, behind, rack]
         });
-        Ok(out.table(
-            ["NODE", "STATE", "ADDRESS", "PEER ADDRESS", "LEADS", "REPLICAS", "BEHIND"],
-            rows,
-        )?)
+        let heads =
+            ["NODE", "STATE", "ADDRESS", "PEER ADDRESS", "LEADS", "REPLICAS", "BEHIND", "RACK"];
+        match nodes.values().any(|node| node.rack.is_some()) {
+            true => out.table(heads, rows)?,
+            false => out.table(without_last(heads), rows.map(without_last))?,
+        }
+        out.flush()?;
+        warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+        Ok(())
     }
+}
+
+fn without_last<T>([kept @ .., _]: [T; 8]) -> [T; 7] {
+    kept
 }
 
 fn describe_point(points: &RestoreResponse) -> String {
@@ -154,8 +179,12 @@ fn describe_point(points: &RestoreResponse) -> String {
 fn a_voter_that_serves_no_clients_yet_is_a_problem_unless_it_is_kafkas() {
     let problems = |is_chiplog| {
         let node = chiplog_client::NodeStatus { is_voter: true, is_chiplog, ..Default::default() };
-        let cluster =
-            ClusterStatus { id: String::new(), controller: Ok(1), nodes: [(4, node)].into() };
+        let cluster = ClusterStatus {
+            id: String::new(),
+            controller: Ok(1),
+            nodes: [(4, node)].into(),
+            warnings: Vec::new(),
+        };
         ClusterOverview { cluster, topics: Vec::new(), moving: Placement::new(), points: None }
             .problems()
     };

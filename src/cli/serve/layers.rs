@@ -14,7 +14,7 @@ use crate::cli::{CliError, Result, properties, remote, units};
 
 const PREFIX: &str = "CHIPLOG_";
 /// The `CHIPLOG_*` variables that stand for a flag and not for a setting, spelt as settings.
-const FLAGS: [&str; 4] = ["data.dir", "listen", "advertise", "bucket"];
+const FLAGS: [&str; 5] = ["data.dir", "listen", "advertise", "bucket", "rack"];
 /// The setting that `--bucket` stands for.
 pub const BUCKET: &str = "remote.storage.url";
 /// If one of these is invalid, other settings would be blamed for it too.
@@ -135,6 +135,7 @@ impl SettingLayers {
                 "data.dir" => _ = self.settings.data_dir(value),
                 "listen" => self.change(variable, |settings| settings.listen(value)),
                 "advertise" => self.change(variable, |settings| settings.advertise(value)),
+                "rack" => self.add_variable(variable, "broker.rack", value),
                 "bucket" => self.add_variable(variable, BUCKET, value),
                 name => self.add_variable(variable, name, value),
             }

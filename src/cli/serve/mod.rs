@@ -55,6 +55,9 @@ pub struct ServeArgs {
     /// Every node of the cluster, with the address at which the other nodes reach it
     #[arg(long, value_name = "ID=HOST:PORT,...")]
     cluster: Option<String>,
+    /// This node's rack or zone. The replicas of a partition go to different racks
+    #[arg(long, value_name = "NAME")]
+    rack: Option<String>,
     /// Keep the history of topics in this bucket, such as s3://logs/prod. The keys come from the
     /// provider's usual variables
     #[arg(long, value_name = "URL")]
@@ -165,6 +168,7 @@ impl ServeArgs {
         self.settings.iter().for_each(|(name, value)| layers.add_argument(name.trim(), value));
         self.node_id.iter().for_each(|id| layers.set("node.id", id, "--node-id"));
         self.cluster.iter().for_each(|nodes| layers.set("cluster", nodes, "--cluster"));
+        self.rack.iter().for_each(|rack| layers.set("broker.rack", rack, "--rack"));
         self.bucket.iter().for_each(|url| layers.set(BUCKET, url, "--bucket"));
         self.console.iter().for_each(|address| layers.set("console", address, "--console"));
         self.data_dir.iter().for_each(|dir| _ = layers.settings.data_dir(dir));

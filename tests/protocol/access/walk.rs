@@ -128,6 +128,7 @@ pub fn all(writer: &Writer, group: &GroupId) -> Vec<Step> {
         step(GROUP, IncrementalAlterConfigsRequest::default().with_resources(one!(incremental_alter_configs_request::AlterConfigsResource, resource_type: 32, resource_name: group.0.clone()))),
         step(CLUSTER, ListConfigResourcesRequest::default()),
         step(CLUSTER, DescribeClientQuotasRequest::default()),
+        step(CLUSTER, crate::quotas::alter_of(&[("client-id", Some("walker"))], &[("producer_byte_rate", None)])),
         step(CLUSTER, UpdateFeaturesRequest::default()),
         step(GROUP, crate::groups::join_of(group, "", &["range"])),
         step_as(3, GROUP, SyncGroupRequest::default().with_group_id(group.clone())),

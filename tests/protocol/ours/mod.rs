@@ -5,6 +5,7 @@ mod coordinators;
 mod delayed_fetches;
 mod frames;
 mod limits;
+mod quotas;
 mod refusals;
 mod restarts;
 mod tiering;

@@ -24,7 +24,7 @@ pub struct User {
 
 pub fn security(mechanism: Mechanism, user: &str, password: &str) -> Arc<Security> {
     let login = Login { mechanism, user: user.into(), password: Secret(password.into()) };
-    Arc::new(Security { tls: None, login: Some(login) })
+    Arc::new(Security { login: Some(login), ..Security::default() })
 }
 
 impl Server {

@@ -15,6 +15,7 @@ use chiplog_wire::{Code, Malformed, Request, RequestHead};
 use uuid::Uuid;
 
 use super::caller::Caller;
+use super::throttle_time::ThrottleTime;
 use crate::Settings;
 use crate::api_error::ApiError;
 use crate::auth::{AclSubject, Authorizer};
@@ -219,10 +220,20 @@ impl<'a> Call<'a> {
         self.head.decode(frame, self.settings().limits.elements)
     }
 
-    /// Counts the errors in the response, and returns the response.
-    pub(super) fn count_errors<R: Coded>(self, response: &R) -> &R {
+    /// Counts the errors in the response.
+    pub(super) fn count_errors(self, response: &impl Coded) {
         self.context.meters.count_errors(self.head.key, response);
+    }
+
+    /// The same, and it adds the time for which a quota holds the client back.
+    pub(super) fn finish<R: Coded + ThrottleTime>(self, mut response: R) -> R {
+        self.count_errors(&response);
+        response.set_throttle_time(self.caller.quotas.throttle_time_ms());
         response
+    }
+
+    pub(super) fn meters(self) -> &'a BrokerMeters {
+        &self.context.meters
     }
 
     pub(super) fn settings(self) -> &'a Settings {
@@ -279,6 +290,11 @@ impl PermittedTopics {
 
     pub fn nodes(&self) -> &Nodes {
         &self.topics.metadata.nodes
+    }
+
+    /// What an operator should know. Topics that this does not show are left out.
+    pub fn warnings(&self) -> Vec<String> {
+        self.topics.warnings(|name| self.denied_subject(name).is_none())
     }
 
     /// Whether any partition of the cluster has spans in the bucket.

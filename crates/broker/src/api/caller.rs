@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use crate::auth::{AclSubject, Authorizer};
+use crate::limits::QuotaAccount;
 use crate::settings::Listener;
 
 /// A consumer commits more often than this while it reads.
@@ -25,6 +26,7 @@ pub(crate) struct Caller {
     /// Set if the ACLs apply to it.
     pub(super) subject: Option<Arc<AclSubject>>,
     pub(super) from: SocketAddr,
+    pub quotas: QuotaAccount,
     /// The address that this client is told for this broker.
     host: StrBytes,
     port: i32,
@@ -45,8 +47,9 @@ impl Caller {
             None => (local.ip().to_canonical().to_string(), local.port()),
         };
         let (principal, subject) = (ANONYMOUS.into(), authorizer.subject(ANONYMOUS, from.ip()));
-        let (host, port, committing_for) = (text(host), port.into(), Mutex::default());
-        Ok(Self { node, listener, principal, subject, from, host, port, committing_for })
+        let ((host, port), (quotas, committing_for)) =
+            ((text(host), port.into()), Default::default());
+        Ok(Self { node, listener, principal, subject, from, quotas, host, port, committing_for })
     }
 
     /// Notes a commit from outside `group`. Returns false if it follows closely on one for the same group.

@@ -13,7 +13,7 @@ use chiplog_wire::messages::describe_topic_partitions_response::*;
 use chiplog_wire::messages::metadata_request::MetadataRequestTopic;
 use chiplog_wire::messages::metadata_response::*;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, StrBytes, text};
+use chiplog_wire::{Code, StrBytes, advice, text};
 use indexmap::IndexSet;
 
 use super::{Call, Guarded, PermittedTopics, broker_ids, topics};
@@ -72,7 +72,11 @@ pub(super) async fn metadata(
     // A client forgets the brokers that are not listed, and librdkafka never recovers from none.
     let are_all_fenced = brokers(call, &known, false).next().is_none();
     let brokers = brokers(call, &known, are_all_fenced).map(|(id, (host, port), _)| {
-        MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port)
+        MetadataResponseBroker::default()
+            .with_node_id(id)
+            .with_host(host)
+            .with_port(port)
+            .with_rack(rack_of(&known, id))
     });
     let operations = call.operations(
         request.include_cluster_authorized_operations,
@@ -125,6 +129,10 @@ fn brokers(
     wanted.filter_map(move |&id| {
         Some((BrokerId(id.0), call.caller.address_of(nodes, id)?, nodes.is_unfenced(id)))
     })
+}
+
+fn rack_of(known: &PermittedTopics, id: BrokerId) -> Option<StrBytes> {
+    known.nodes().rack(NodeId(id.0)).map(text)
 }
 
 /// Where admin requests are to go. Any node takes them, so this one does unless it is fenced or cut off.
@@ -273,6 +281,7 @@ pub(super) async fn describe_cluster(
                 .with_broker_id(id)
                 .with_host(host)
                 .with_port(port)
+                .with_rack(rack_of(&known, id))
                 .with_is_fenced(!is_unfenced)
         },
     );
@@ -281,7 +290,11 @@ pub(super) async fn describe_cluster(
         ResourceType::Cluster,
         CLUSTER,
     );
+    let advises = advice::is_requested(&request.unknown_tagged_fields)
+        && call.may(Describe, ResourceType::Cluster, CLUSTER);
+    let tags = advises.then(|| advice::response(&known.warnings()));
     DescribeClusterResponse::default()
+        .with_unknown_tagged_fields(tags.unwrap_or_default())
         .with_cluster_id(text(call.node().cluster_id()))
         .with_controller_id(controller_id(call, &known))
         .with_brokers(brokers.collect())

@@ -119,7 +119,7 @@ macro_rules! apis {
                     }
                     $(<$request>::KEY => {
                         let _turn = call.turns().for_request(frame.len()).await;
-                        let client_id = RequestHead::client_id(&frame);
+                        let client_id = RequestHead::client_id(&frame).to_owned();
                         let call = call.with_client_id(&client_id);
                         // Boxed, so that a connection is not as large as the largest handler.
                         let response = Box::pin($($handler)::+(
@@ -128,7 +128,7 @@ macro_rules! apis {
                             $(Guarded::new(&*services.$service)),*
                         ))
                         .await;
-                        raw.replies.push(&call.head, call.count_errors(&response))
+                        raw.replies.push(&call.head, &call.finish(response))
                     })*
                     key => Err(Malformed::Api(key)),
                 }
@@ -174,7 +174,8 @@ apis! {
     DeleteAclsRequest => acls::delete_acls(metadata, controller),
     DescribeUserScramCredentialsRequest => users::describe_user_scram_credentials(metadata),
     AlterUserScramCredentialsRequest => users::alter_user_scram_credentials(metadata, controller),
-    DescribeClientQuotasRequest => quotas::describe_client_quotas(),
+    DescribeClientQuotasRequest => quotas::describe_client_quotas(metadata),
+    AlterClientQuotasRequest => quotas::alter_client_quotas(metadata, controller),
     UpdateFeaturesRequest => features::update_features(),
     DeleteRecordsRequest => logs::delete_records(metadata, controller),
     DescribeLogDirsRequest => logs::describe_log_dirs(metadata, log_dir),

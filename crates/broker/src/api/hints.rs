@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use chiplog_cluster::Nodes;
-use chiplog_wire::Code;
 use chiplog_wire::fetch::{CurrentLeader, Endpoints};
+use chiplog_wire::{Code, text};
 
 use super::Caller;
 use crate::metadata::PartitionSnapshot;
@@ -36,7 +36,8 @@ impl<'a> LeaderHints<'a> {
     ) -> Option<CurrentLeader> {
         let helps = code == Code::FencedLeaderEpoch || partition.local_leader.is_none();
         let leader = partition.leader.filter(|_| helps)?;
-        self.endpoints.insert(leader.0, self.caller.address_of(self.nodes, leader)?);
+        let address = self.caller.address_of(self.nodes, leader)?;
+        self.endpoints.insert(leader.0, (address, self.nodes.rack(leader).map(text)));
         Some(CurrentLeader { node: leader.0, epoch: partition.leader_epoch })
     }
 }

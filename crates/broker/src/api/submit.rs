@@ -3,6 +3,7 @@
 use chiplog_cluster::Command;
 
 use super::call::{Call, Guarded, Permit};
+use super::mutations::MutationBill;
 use crate::api_error::ApiError;
 use crate::metadata::ControllerChannel;
 
@@ -25,11 +26,22 @@ pub(super) async fn submit<T>(
             let refused = plans.iter_mut().filter(|plan| adds_partitions(plan));
             refused.for_each(|plan| *plan = Err(full.clone().into()));
         }
+        let (mut bill, mut costs, metadata) =
+            (MutationBill::new(call), Vec::new(), controller.applied());
+        for plan in plans.iter_mut().filter(|_| !dry_run) {
+            let Ok((_, Some(command), _)) = plan else { continue };
+            match bill.add(command, &metadata) {
+                Ok(cost) => costs.push(cost),
+                Err(refusal) => *plan = Err(refusal),
+            }
+        }
         let commands =
             Vec::from_iter(plans.iter().flatten().filter_map(|(_, command, _)| command.clone()));
         let real = commands.iter().filter(|_| !dry_run);
         let foreseen = Vec::from_iter(real.map(|command| call.changes().foresee(command)));
         outcomes = controller.submit(commands, dry_run).await.into_iter();
+        let failed = costs.iter().zip(outcomes.as_slice()).filter(|(_, outcome)| outcome.is_err());
+        bill.settle(failed.map(|(cost, _)| cost).sum());
         for (foreseen, outcome) in foreseen.into_iter().zip(outcomes.as_slice()) {
             call.changes().record_outcome(&call.author(), foreseen, outcome);
         }

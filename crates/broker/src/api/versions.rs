@@ -53,7 +53,7 @@ pub(super) fn api_versions(
             .push(finalized.with_min_version_level(level).with_max_version_level(level));
         response.finalized_features_epoch = 1;
     }
-    replies.push(&head, call.count_errors(&response.with_api_keys(apis)))
+    replies.push(&head, &call.finish(response.with_api_keys(apis)))
 }
 
 /// A client may say which node it means to reach, in case another has that address by now (KIP-1242).

@@ -72,6 +72,7 @@ fn describe_one(command: &Command, metadata: &Metadata) -> Option<Change> {
                 ConfigOwner::Loggers(node) => ("altered log level", node.to_string()),
                 ConfigOwner::Group(id) => ("altered group configs", id.clone()),
                 ConfigOwner::ClientMetrics(name) => ("altered metrics subscription", name.clone()),
+                ConfigOwner::Quota(entity) => ("altered quotas", entity.to_string()),
             };
             Change::new(action, name, only_in(before, after), only_in(after, before))
         }

@@ -7,7 +7,7 @@ use chiplog_wire::Budget;
 use super::login::LoginContext;
 use crate::Settings;
 use crate::api::Dispatcher;
-use crate::limits::{ClientWarnings, ReplyBacklog};
+use crate::limits::{ClientQuotas, ClientWarnings, ReplyBacklog};
 use crate::meters::BrokerMeters;
 use crate::node::LocalNode;
 
@@ -20,6 +20,7 @@ pub(crate) struct ConnectionContext {
     pub budget: Arc<Budget>,
     /// The memory for large replies.
     pub backlog: ReplyBacklog,
+    pub quotas: Arc<ClientQuotas>,
     pub warnings: Arc<ClientWarnings>,
     pub meters: Arc<BrokerMeters>,
 }

@@ -1,8 +1,10 @@
 //! SaslHandshake and SaslAuthenticate, and what a connection may ask before and after them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use chiplog_security::sasl::bearer::{BearerMessage, Identity, TokenRefusal};
 use chiplog_security::sasl::{Challenge, Mechanism, Password, Refused};
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Replies, Request, RequestHead, text};
@@ -28,7 +30,7 @@ pub(super) struct LoginSession {
     stage: LoginStage,
     /// After version 0 of the handshake, SASL's messages come in frames without a header.
     is_bare: bool,
-    /// Who has logged in. Logging in again changes only its `end`.
+    /// Who has logged in. Logging in again changes only how long that holds.
     login: Option<LoggedInUser>,
 }
 
@@ -43,11 +45,16 @@ struct LoggedInUser {
     user: String,
     /// Whether the user is in the metadata, and not in the settings.
     is_stored: bool,
+    lifetime: Option<Duration>,
     end: Option<Instant>,
 }
 
-/// Why a login fails, and whose.
-struct FailedLogin(Refused, Option<String>);
+/// Why a login fails.
+enum FailedLogin {
+    /// With the user that the client claims to be.
+    Refused(Refused, Option<String>),
+    Token(TokenRefusal),
+}
 
 impl LoginSession {
     pub fn new(listener: &Arc<Listener>) -> Self {
@@ -75,7 +82,7 @@ impl LoginSession {
                 (LoginStage::LoggedIn, Some(LoggedInUser { end: Some(end), .. }))
                     if *end <= Instant::now() =>
                 {
-                    "the client did not log in again in time (connections.max.reauth.ms)"
+                    "the client did not log in again before its token expired or connections.max.reauth.ms ran out"
                 }
                 (LoginStage::LoggedIn, Some(LoggedInUser { user, is_stored: true, .. }))
                     if !exists(user) =>
@@ -102,7 +109,8 @@ impl LoginSession {
             return self
                 .step(context, caller, &frame)
                 .await
-                .map(|answer| replies.push_bare(&answer));
+                .map(|answer| replies.push_bare(&answer))
+                .map_err(|(reason, _)| reason);
         }
         let head = RequestHead::parse(&mut frame)?;
         if head.key == SaslHandshakeRequest::KEY {
@@ -114,24 +122,27 @@ impl LoginSession {
             head.decode::<SaslAuthenticateRequest>(frame, 16)?,
             SaslAuthenticateResponse::default(),
         );
-        let refusal = |code: Code, reason| {
+        let refusal = |code: Code, reason: String| {
             response.clone().with_error_code(code.code()).with_error_message(Some(text(reason)))
         };
         if let LoginStage::Greeting | LoginStage::LoggedIn = self.stage {
-            replies.push(&head, &refusal(Code::IllegalSaslState, "no login is under way"))?;
+            replies
+                .push(&head, &refusal(Code::IllegalSaslState, "no login is under way".into()))?;
             return self.admit(context, head.key);
         }
         match self.step(context, caller, &request.auth_bytes).await {
             Ok(answer) => {
-                let lifetime = context.settings.security.session().as_millis() as i64
-                    * i64::from(self.is_logged_in() && head.version >= 1);
+                let end = self.login.as_ref().filter(|_| self.is_logged_in() && head.version >= 1);
+                let lifetime = end.map_or(0, |login| {
+                    login.lifetime.map_or(0, |it| it.as_millis().clamp(1, i64::MAX as u128) as i64)
+                });
                 Ok(replies.push(
                     &head,
                     &response.with_auth_bytes(answer.into()).with_session_lifetime_ms(lifetime),
                 )?)
             }
-            Err(reason) => {
-                let told = "Authentication failed: the user or the password is wrong";
+            Err((reason, told)) => {
+                let told = format!("Authentication failed: {told}");
                 replies.push(&head, &refusal(Code::SaslAuthenticationFailed, told))?;
                 Err(reason)
             }
@@ -168,28 +179,46 @@ impl LoginSession {
         (response.with_mechanisms(offered), outcome.map_err(Close::Login))
     }
 
-    /// Answers one of SASL's messages.
+    /// Answers one of SASL's messages. Fails with what is logged, and with what the client is told.
     async fn step(
         &mut self,
         context: &LoginContext,
         caller: &mut Caller,
         message: &[u8],
-    ) -> Result<Vec<u8>, Close> {
-        let FailedLogin(refused, user) = match self.advance(context, caller, message).await {
+    ) -> Result<Vec<u8>, (Close, String)> {
+        let failed = match self.advance(context, caller, message).await {
             Ok(answer) => return Ok(answer),
             Err(failed) => failed,
         };
         context.meters.count_errors(SaslAuthenticateRequest::KEY, &Code::SaslAuthenticationFailed);
         sleep(context.settings.security.refusal_delay).await;
-        // An unknown name is not logged, because it may be a password in the wrong field.
-        let user = user.filter(|user| context.authenticator.is_stored(user));
-        Err(Close::Login(match (refused, user) {
-            (Refused::Malformed, _) => "the client sent a malformed SASL message".into(),
-            (Refused::Credentials, Some(user)) => format!("the client failed to log in as {user}"),
-            (Refused::Credentials, None) => {
+        let logged = match failed {
+            FailedLogin::Token(reason) => {
+                let told = format!("the token is refused, because {reason}");
+                return Err((Close::Login(told.clone()), told));
+            }
+            FailedLogin::Refused(Refused::Malformed, _) => {
+                "the client sent a malformed SASL message".into()
+            }
+            FailedLogin::Refused(_, Some(user)) if context.authenticator.is_stored(&user) => {
+                format!("the client failed to log in as {user}")
+            }
+            // An unknown name is not logged, because it may be a password in the wrong field.
+            FailedLogin::Refused(..) => {
                 "the client failed to log in, with a name that no stored user has".into()
             }
-        }))
+        };
+        Err((Close::Login(logged), "the user or the password is wrong".into()))
+    }
+
+    async fn check_token(&self, message: &[u8]) -> Result<Identity, TokenRefusal> {
+        let BearerMessage { acts_as, token } =
+            BearerMessage::parse(message).or(Err("its message is malformed"))?;
+        let verifier = self.listener.logins.as_ref().and_then(|logins| logins.tokens.as_ref());
+        let identity = verifier.ok_or("this listener takes none")?.verify(token).await?;
+        let before = self.login.as_ref().map(|login| &login.user);
+        let is_same = acts_as.iter().chain(before).all(|user| *user == identity.user);
+        is_same.then_some(identity).ok_or("it is for another user")
     }
 
     async fn advance(
@@ -199,12 +228,13 @@ impl LoginSession {
         message: &[u8],
     ) -> Result<Vec<u8>, FailedLogin> {
         let access = context.authenticator.stored();
-        let malformed = |refused| FailedLogin(refused, None);
+        let malformed = |refused| FailedLogin::Refused(refused, None);
         // Under SCRAM, a stored user takes precedence over one that the settings name.
         let scram = self.listener.logins.as_ref().map(|logins| &logins.scram);
         let named = |user: &str| {
             scram.filter(|all| all.users.contains_key(user) && !access.users.contains_key(user))
         };
+        let mut lifetime = Some(context.settings.security.session()).filter(|span| !span.is_zero());
         let (user, is_stored, answer) =
             match std::mem::replace(&mut self.stage, LoginStage::Greeting) {
                 LoginStage::Chosen(Mechanism::Scram(hash)) => {
@@ -215,10 +245,15 @@ impl LoginSession {
                     self.stage = LoginStage::Challenged(Box::new(challenge));
                     return Ok(answer);
                 }
+                LoginStage::Chosen(Mechanism::OAuthBearer) => {
+                    let identity = self.check_token(message).await.map_err(FailedLogin::Token)?;
+                    lifetime = lifetime.into_iter().chain([identity.lifetime]).min();
+                    (identity.user, false, Vec::new())
+                }
                 LoginStage::Challenged(challenge) => {
-                    let answer = challenge
-                        .finish(message)
-                        .map_err(|refused| FailedLogin(refused, Some(challenge.user.clone())))?;
+                    let answer = challenge.finish(message).map_err(|refused| {
+                        FailedLogin::Refused(refused, Some(challenge.user.clone()))
+                    })?;
                     let is_stored = named(&challenge.user).is_none();
                     (challenge.user, is_stored, answer)
                 }
@@ -230,19 +265,19 @@ impl LoginSession {
                         .is_some_and(|right| password.is(right));
                     if !is_named {
                         let checked = context.authenticator.check(password, access).await;
-                        checked.map_err(|refused| FailedLogin(refused, Some(user.clone())))?;
+                        checked
+                            .map_err(|refused| FailedLogin::Refused(refused, Some(user.clone())))?;
                     }
                     (user, !is_named, Vec::new())
                 }
             };
         if self.login.as_ref().is_some_and(|before| before.user != user) {
-            return Err(FailedLogin(Refused::Credentials, Some(user)));
+            return Err(FailedLogin::Refused(Refused::Credentials, Some(user)));
         }
         caller.identify(&context.authorizer, &user);
-        let session = Some(context.settings.security.session()).filter(|span| !span.is_zero());
-        let end = session.and_then(|span| Instant::now().checked_add(span));
+        let end = lifetime.and_then(|span| Instant::now().checked_add(span));
         (self.stage, self.is_bare, self.login) =
-            (LoginStage::LoggedIn, false, Some(LoggedInUser { user, is_stored, end }));
+            (LoginStage::LoggedIn, false, Some(LoggedInUser { user, is_stored, lifetime, end }));
         Ok(answer)
     }
 }

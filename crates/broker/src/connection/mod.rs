@@ -7,26 +7,31 @@
 mod context;
 mod login;
 mod pipeline;
+mod stopwatch;
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use chiplog_cluster::QuotaKind;
 use chiplog_security::tls::Stream;
 use chiplog_wire::messages::{MetadataRequest, ProduceRequest};
 use chiplog_wire::{Code, Frames, Malformed, Replies, Request, RequestHead, Transport};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 pub(crate) use self::context::ConnectionContext;
 pub(crate) use self::login::LoginContext;
 use self::login::LoginSession;
 use self::pipeline::Pipeline;
+use self::stopwatch::timed;
 use crate::api::{Caller, RawCall};
 use crate::auth::Authorizer;
+use crate::limits::Admission;
 use crate::settings::Listener;
 
 /// A client that holds memory which others want must move at least so many bytes in each such
@@ -82,9 +87,18 @@ struct HalfSent {
 pub(crate) async fn serve(
     context: Arc<ConnectionContext>,
     listener: Arc<Listener>,
-    socket: TcpStream,
+    (socket, from): (TcpStream, SocketAddr),
     stopping: watch::Receiver<bool>,
 ) {
+    match context.quotas.admit(from.ip()) {
+        Admission::Served(Duration::ZERO) => {}
+        Admission::Served(wait) => sleep(wait).await,
+        Admission::Closed(wait) => {
+            let reason = "its address is beyond its connection_creation_rate";
+            context.warnings.warn(format_args!("refusing a connection from {from}: {reason}"));
+            return sleep(wait).await;
+        }
+    }
     let (limits, began) = (&context.settings.limits, Instant::now());
     let authorizer = &context.logins.authorizer;
     let Ok(mut caller) = Caller::new(context.node.id, authorizer, listener.clone(), &socket) else {
@@ -145,6 +159,25 @@ async fn open(
     Ok(stream)
 }
 
+/// Completes when the client has gone or the broker is stopping. A long poll then ends early.
+async fn interruption(
+    transport: &mut Transport,
+    frames: &mut Frames,
+    stopping: &mut watch::Receiver<bool>,
+) {
+    let closed = async {
+        // The next request may not draw on the budget yet, since nothing would time it.
+        while !frames.is_full() {
+            let Ok(true) = transport.receive(frames).await else { return };
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = closed => {}
+        _ = stopping.wait_for(|stop| *stop) => {}
+    }
+}
+
 fn report(context: &ConnectionContext, caller: &Caller, reason: &Close) {
     match reason {
         // Clients vanish all the time.
@@ -183,10 +216,20 @@ impl Connection {
         let mut stop = pin!(async move { stopping.wait_for(|stop| *stop).await.map(drop) });
         loop {
             while let Some(frame) = self.frames.take()? {
-                self.handle(frame).await?;
+                let client_id = || RequestHead::client_id(frame.get(8..).unwrap_or_default());
+                let Caller { quotas, principal, .. } = &mut self.caller;
+                quotas.begin_request(&self.context.quotas, principal, client_id);
+                let is_timed = quotas.has(QuotaKind::RequestTime);
+                let taken = timed(is_timed, pin!(self.handle(frame))).await?;
+                self.caller.quotas.add_time(taken);
+                if let Some(until) = self.caller.quotas.take_mute() {
+                    Box::pin(self.stay_muted(until)).await?;
+                }
                 (quiet, half_sent) = (Duration::ZERO, None);
             }
-            self.send_finished().await?;
+            let is_timed = self.caller.quotas.has(QuotaKind::RequestTime);
+            let taken = timed(is_timed, pin!(self.send_finished())).await?;
+            self.caller.quotas.add_time(taken);
             if *self.stopping.borrow() {
                 return Ok(());
             }
@@ -207,6 +250,30 @@ impl Connection {
                     quiet += period;
                     tick.as_mut().reset(Instant::now() + period);
                 }
+            }
+        }
+    }
+
+    /// Sends the replies that become ready, and handles no request. It ends early if the client has
+    /// gone or the broker is stopping, so that the requests which have arrived are still handled.
+    /// It also ends if the quotas change, so that a mistake in them can be undone.
+    async fn stay_muted(&mut self, until: Instant) -> Result<(), Close> {
+        // Behind a full buffer, nothing shows that the client has gone.
+        let idle_at = Instant::now().checked_add(self.context.settings.limits.idle_time());
+        let until = idle_at.map_or(until, |idle_at| idle_at.min(until));
+        loop {
+            let is_timed = self.caller.quotas.has(QuotaKind::RequestTime);
+            let taken = timed(is_timed, pin!(self.send_finished())).await?;
+            self.caller.quotas.add_time(taken);
+            let Self { transport, frames, stopping, pipeline, .. } = self;
+            tokio::select! {
+                () = sleep_until(until) => return Ok(()),
+                () = interruption(transport, frames, stopping) => return Ok(()),
+                () = pipeline.first_commit() => {}
+                () = sleep(PACE.1) => {}
+            }
+            if self.caller.quotas.is_outdated() {
+                return Ok(());
             }
         }
     }
@@ -236,6 +303,8 @@ impl Connection {
         let head = RequestHead::parse(&mut frame)?;
         self.session.admit(&self.context.logins, head.key)?;
         if head.key == ProduceRequest::KEY {
+            self.context.meters.produced_bytes.add(frame.len() as u64);
+            self.caller.quotas.charge(QuotaKind::Produce, frame.len() as f64);
             let call = self.context.dispatcher.call(&self.caller, head);
             let produced = self.context.dispatcher.produce(call, call.decode(frame)?).await;
             match produced.map_err(Close::Unacknowledged)? {
@@ -256,20 +325,7 @@ impl Connection {
             false => self.drain().await?,
         }
         let Self { context, caller, transport, frames, replies, stopping, .. } = self;
-        // A long poll ends early if its client has gone or the broker is stopping.
-        let interrupt = pin!(async {
-            let closed = async {
-                // The next request may not draw on the budget yet, since nothing would time it.
-                while !frames.is_full() {
-                    let Ok(true) = transport.receive(frames).await else { return };
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                () = closed => {}
-                _ = stopping.wait_for(|stop| *stop) => {}
-            }
-        });
+        let interrupt = pin!(interruption(transport, frames, stopping));
         let call = context.dispatcher.call(caller, head);
         context
             .dispatcher

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
+use tokio::time::Instant;
 
+use super::Allowance;
 use crate::Settings;
 use crate::settings::ClientLimits;
 
@@ -21,6 +24,7 @@ pub(crate) struct ConnectionLimiter {
     /// What the limit on open files leaves. A log that cannot open its directory to sync it must stop.
     descriptors: usize,
     open: Mutex<(usize, HashMap<IpAddr, usize>)>,
+    creations: Mutex<Allowance>,
 }
 
 /// A connection counts until this is dropped.
@@ -32,12 +36,21 @@ impl ConnectionLimiter {
         let kept = settings.store.max_open_files + SPARE_DESCRIPTORS.min(all / 4);
         let limits = ArcSwap::from_pointee(settings.limits.clone());
         let descriptors = all.saturating_sub(kept).max(1);
-        Arc::new(Self { limits, descriptors, open: Mutex::default() })
+        let rate = settings.limits.connection_rate.max(1).into();
+        let creations =
+            Allowance::new(rate, settings.limits.quota_windows.closed(), Instant::now());
+        Arc::new(Self { limits, descriptors, open: Mutex::default(), creations: creations.into() })
     }
 
     /// Connections that are open stay so.
     pub fn set_limits(&self, limits: ClientLimits) {
+        self.creations.lock().set_rate(limits.connection_rate.max(1).into(), Instant::now());
         self.limits.store(Arc::new(limits));
+    }
+
+    /// Counts a new connection, and returns how long no other may be accepted.
+    pub fn count_creation(&self) -> Duration {
+        self.creations.lock().spend(1.0, Instant::now())
     }
 
     /// Fails if the limits `wanted` would keep the `admin` who sets them from changing them again.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chiplog_cluster::{
-    ClusterMember, Command, CommandOutcome, Error, NodeId, Pace, Quorum, Refusal,
+    ClusterMember, Command, CommandOutcome, Error, Metadata, NodeId, Pace, Quorum, Refusal,
 };
 use chiplog_log::internal::BrokerStore;
 
@@ -42,6 +42,11 @@ impl ControllerChannel {
         commands: Vec<Command>,
     ) -> Result<Vec<Result<CommandOutcome, Refusal>>, Error> {
         self.member.propose_and_follow(commands).await
+    }
+
+    /// The metadata as this node has applied it. Its replicas may not have followed yet.
+    pub fn applied(&self) -> Arc<Metadata> {
+        self.member.applied_metadata()
     }
 
     /// Fails on a full disk, where new partitions would use up the reserve for deleting old ones.

@@ -22,6 +22,8 @@ pub(crate) struct PartitionSnapshot {
     pub leader: Option<NodeId>,
     /// Set if the leader is this node.
     pub local_leader: Option<Arc<LocalNode>>,
+    /// Set if this node has a follower that consumers may read from.
+    pub local_follower: Option<Arc<LocalNode>>,
     /// Whether a write may have to wait for other nodes.
     pub has_followers: bool,
     /// Whether the ISR is large enough for the high watermark to advance.
@@ -81,11 +83,23 @@ impl PartitionSnapshot {
 
     /// The same for a reader that believes the leader epoch to be `believed`, or sends -1.
     pub fn as_leader_in_epoch(&self, believed: i32) -> Result<LedPartition<'_>, ApiError> {
+        self.check_epoch(believed)?;
+        self.as_leader(Duty::Serve)
+    }
+
+    pub fn check_epoch(&self, believed: i32) -> Result<(), Code> {
         match LeaderEpoch::from_raw(believed) {
-            Some(believed) if believed < self.leader_epoch => Err(Code::FencedLeaderEpoch.into()),
-            Some(believed) if believed > self.leader_epoch => Err(Code::UnknownLeaderEpoch.into()),
-            _ => self.as_leader(Duty::Serve),
+            Some(believed) if believed < self.leader_epoch => Err(Code::FencedLeaderEpoch),
+            Some(believed) if believed > self.leader_epoch => Err(Code::UnknownLeaderEpoch),
+            _ => Ok(()),
         }
+    }
+
+    /// This node's follower, if consumers may read its committed records now.
+    pub fn as_follower(&self) -> Option<&Arc<Replica>> {
+        let replica = self.opened()?.ok()?;
+        let is_current = self.local_follower.as_ref()?.holds_lease();
+        (is_current && replica.log().failure().is_none()).then_some(replica)
     }
 
     /// The leader's log, to read it. `None` while the replica has no files.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chiplog_cluster::{Chunked, Metadata, PartitionId, Replica};
 use chiplog_coordinator::{Catalog, INTERNAL};
+use chiplog_log::internal::Id;
 use chiplog_wire::Code;
 use chiplog_wire::messages::TopicName;
 use imbl::OrdMap;
@@ -87,6 +88,29 @@ impl Topics {
         self.by_name.values()
     }
 
+    /// What an operator should know although nothing is wrong yet, as sentences. They count only
+    /// the topics that `is_shown`.
+    pub fn warnings(&self, is_shown: impl Fn(&str) -> bool) -> Vec<String> {
+        let risks = self.metadata.rack_risks(|topic| is_shown(&topic.name));
+        let mut warnings =
+            Vec::from_iter(risks.iter().filter_map(|(rack, risk)| risk.describe(rack)));
+        let nodes = self.metadata.nodes.0.iter();
+        let rackless = nodes.filter(|(_, node)| node.broker_epoch.is_some() && node.rack.is_none());
+        let rackless = list(rackless.map(|(id, _)| id));
+        if !risks.is_empty() && !rackless.is_empty() {
+            warnings.push(format!(
+                "these nodes have no broker.rack, and count as one rack: {rackless}"
+            ));
+        }
+        let throttled = list(self.metadata.needless_throttles());
+        if !throttled.is_empty() {
+            warnings.push(format!(
+                "no partition is being reassigned, but these nodes have a replication throttle, which can slow down a recovery: {throttled}"
+            ));
+        }
+        warnings
+    }
+
     /// This node's replica, whatever its role.
     pub fn replica(&self, id: PartitionId) -> Option<&Arc<Replica>> {
         self.find(id)?.opened()?.ok()
@@ -137,6 +161,12 @@ impl Catalog for Topics {
         Box::new(self.by_name.keys().map(String::as_str))
     }
 
+    fn racks(&self, topic: Uuid, partition: i32) -> Vec<&str> {
+        let id = PartitionId { topic: Id(topic.into_bytes()), index: partition as u32 };
+        let replicas = self.metadata.partition(id).into_iter().flat_map(|(_, it)| &it.replicas);
+        replicas.filter_map(|&node| self.metadata.nodes.rack(node)).collect()
+    }
+
     fn group_config(&self, group: &str, name: &str) -> Option<Duration> {
         let millis = self.metadata.dynamic.groups.get(group)?.get(name)?;
         millis.parse().ok().map(Duration::from_millis)
@@ -157,4 +187,8 @@ impl TopicSnapshot {
     pub fn is_internal(&self) -> bool {
         INTERNAL.contains(&self.name.as_str())
     }
+}
+
+fn list(nodes: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(nodes.into_iter().map(|node| node.to_string())).join(", ")
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::{Action, Catalog};
+use chiplog_cluster::RackRisk;
 use chiplog_log::internal::BrokerStore;
 use chiplog_log::internal::meters::Distribution;
 use chiplog_security::acl::Operation::Describe;
@@ -16,6 +17,7 @@ use super::health::NodeHealth;
 use super::topics::{Fault, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 use crate::disk::LogDir;
+use crate::limits::ClientQuotas;
 use crate::meters::BrokerMeters;
 
 /// What costs nothing to read.
@@ -52,6 +54,12 @@ pub struct Metrics {
     pub requests: Vec<(String, Distribution)>,
     /// By API and error.
     pub errors: Vec<(String, String, u64)>,
+    /// For how long each kind of quota has held clients back.
+    pub throttled: Vec<(&'static str, Duration)>,
+    pub copied_bytes: u64,
+    pub follower_read_bytes: u64,
+    /// For each rack, what its loss would stop.
+    pub rack_risks: BTreeMap<String, RackRisk>,
     pub nodes: usize,
     pub live_nodes: usize,
     /// Of this node.
@@ -77,6 +85,7 @@ pub(crate) struct MetricsCollector {
     store: BrokerStore,
     log_dir: Arc<LogDir>,
     meters: Arc<BrokerMeters>,
+    quotas: Arc<ClientQuotas>,
     catalog: Option<Arc<Catalog>>,
 }
 
@@ -85,9 +94,10 @@ impl MetricsCollector {
         store: BrokerStore,
         log_dir: Arc<LogDir>,
         meters: Arc<BrokerMeters>,
+        quotas: Arc<ClientQuotas>,
         catalog: Option<Arc<Catalog>>,
     ) -> Self {
-        Self { store, log_dir, meters, catalog }
+        Self { store, log_dir, meters, quotas, catalog }
     }
 
     pub(super) fn data_dir(&self) -> &Path {
@@ -124,6 +134,10 @@ impl MetricsCollector {
             connections: self.meters.opened_connections.get().saturating_sub(closed),
             requests: self.meters.requests(),
             errors: self.meters.errors(),
+            throttled: self.quotas.throttled().into(),
+            copied_bytes: self.meters.copied_bytes.get(),
+            follower_read_bytes: self.meters.follower_read_bytes.get(),
+            rack_risks: everything.topics.metadata.rack_risks(|_| true),
             nodes: nodes.0.len(),
             live_nodes: nodes.0.keys().filter(|&&id| nodes.is_unfenced(id)).count(),
             replicas: 0,

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use chiplog_cluster::{Fencing, Nodes};
-use chiplog_security::acl::Operation::Describe;
+use chiplog_cluster::{Configs, Fencing, NodeId, Nodes, ThrottleSide};
+use chiplog_security::acl::Operation::{Describe, DescribeConfigs};
 use chiplog_security::acl::{CLUSTER, ResourceType};
 use serde::Serialize;
 
@@ -29,6 +29,11 @@ pub struct Overview {
     pub partitions: usize,
     /// What is wrong with this node as a whole.
     pub alarms: Vec<String>,
+    /// What the operator should know although nothing is wrong yet.
+    pub warnings: Vec<String>,
+    /// The first entities that have quotas, and how many there are. None if the user may not know.
+    pub quotas: Vec<(String, Configs)>,
+    pub quota_count: usize,
     /// The gravest of what is wrong with partitions, and how much is in all.
     pub problems: Vec<Problem>,
     pub problem_count: usize,
@@ -47,6 +52,9 @@ pub struct Overview {
 pub struct NodeFacts {
     pub id: i32,
     pub standing: &'static str,
+    pub rack: Option<String>,
+    /// The bytes in a second that its throttled replicas may send, and receive.
+    pub throttles: [Option<u64>; 2],
     pub listeners: BTreeMap<String, String>,
     pub leads: usize,
     pub replicas: usize,
@@ -81,6 +89,20 @@ impl Overview {
             restorable: Restorable::new(viewer, health),
             ..Overview::default()
         };
+        if sees_cluster {
+            all.warnings =
+                viewer.topics.warnings(|name| viewer.may(Describe, ResourceType::Topic, name));
+        }
+        if viewer.may(DescribeConfigs, ResourceType::Cluster, CLUSTER) {
+            let metadata = &viewer.topics.metadata;
+            let quotas = metadata.dynamic.quotas.iter().take(PAGE);
+            all.quotas.extend(quotas.map(|(entity, rates)| (entity.to_string(), rates.clone())));
+            all.quota_count = metadata.dynamic.quotas.len();
+            for node in nodes.values_mut() {
+                let sides = [ThrottleSide::Leader, ThrottleSide::Follower];
+                node.throttles = sides.map(|side| metadata.throttle_rate(side, NodeId(node.id)));
+            }
+        }
         for topic in viewer.visible_topics() {
             let is_counted = !topic.is_internal();
             let facts = topics.sum_up(viewer, topic, |partition| {
@@ -132,7 +154,19 @@ fn describe_nodes(nodes: &Nodes) -> BTreeMap<i32, NodeFacts> {
         let listeners =
             listeners.map(|(name, at)| (name.clone(), format!("{}:{}", at.host, at.port)));
         let (id, listeners) = (id.0, listeners.collect());
-        (id, NodeFacts { id, standing, listeners, leads: 0, replicas: 0, disk: None })
+        (
+            id,
+            NodeFacts {
+                id,
+                standing,
+                rack: node.rack.clone(),
+                throttles: [None; 2],
+                listeners,
+                leads: 0,
+                replicas: 0,
+                disk: None,
+            },
+        )
     });
     described.collect()
 }

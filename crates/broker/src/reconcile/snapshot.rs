@@ -63,6 +63,9 @@ impl SnapshotPublisher {
             leader_epoch: LeaderEpoch(placed.leader_epoch),
             leader,
             local_leader: (leader == Some(self.node.id)).then(|| self.node.clone()),
+            local_follower: placed
+                .is_readable_follower(self.node.id, &metadata.nodes)
+                .then(|| self.node.clone()),
             has_followers: placed.replicas.len() > 1,
             has_min_isr: placed.isr.len() >= metadata.min_isr(topic, placed),
             hosted,

@@ -16,15 +16,14 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::isr::Visits;
 use super::keep_alive::{self, KeepAlive};
+use super::pacer::{CopyLimits, CopyPacer, DELIVERY_BYTES};
 use crate::disk::on_disk_thread;
 use crate::metadata::{MetadataCache, Topics};
 
-/// The most in one delivery, beyond its first batch.
-const DELIVERY_BYTES: usize = 1 << 20;
 /// After so many bytes or deliveries, the leader reads from the follower again.
 const ROUND: (usize, usize) = (4 << 20, 256);
 
@@ -39,12 +38,14 @@ pub(crate) struct ReplicaFetchServer {
     pub timing: Timing,
     pub traffic: Arc<Traffic>,
     pub visits: Visits,
+    pub copies: Arc<CopyLimits>,
 }
 
 impl ReplicaFetchServer {
     /// Serves a replica fetcher of one `follower`, in one broker epoch, until the connection ends.
     pub async fn serve(&self, stream: Stream, follower: (NodeId, BrokerEpoch)) {
-        let (fetches, due, later, cold, reads, arrivals, replies) = Default::default();
+        let (fetches, due, later, cold, reads, arrivals, rises, paused, resume_at, replies) =
+            Default::default();
         let topics = self.metadata.load_full();
         let mut connection = FollowerConnection {
             follower,
@@ -55,6 +56,10 @@ impl ReplicaFetchServer {
             cold,
             reads,
             arrivals,
+            rises,
+            pacer: CopyPacer::new(self.copies.clone(), follower.0, Instant::now()),
+            paused,
+            resume_at,
             replies,
         };
         if let Err(error) = connection.run(Transport::new(stream, self.traffic.clone()), self).await
@@ -76,6 +81,12 @@ struct FollowerConnection {
     cold: VecDeque<PartitionId>,
     reads: JoinSet<Read>,
     arrivals: FuturesUnordered<BoxFuture<'static, PartitionId>>,
+    /// Each completes when a high watermark has risen, if consumers may be reading from the follower.
+    rises: FuturesUnordered<BoxFuture<'static, PartitionId>>,
+    pacer: CopyPacer,
+    /// The copies that wait for the pacer, in turn, and when it is asked again.
+    paused: VecDeque<PartitionId>,
+    resume_at: Option<Instant>,
     replies: Replies,
 }
 
@@ -87,6 +98,10 @@ struct StandingFetch {
     is_open: bool,
     /// Whether it is among the `cold` ones or the `reads`.
     is_cold: bool,
+    is_paused: bool,
+    /// The bytes that the pacer has allowed for the delivery that is being read.
+    granted: Option<usize>,
+    awaits_rise: bool,
     /// The offset that an arrival waits for.
     awaited: Option<Offset>,
     sent_marks: Marks,
@@ -106,11 +121,12 @@ impl Read {
     fn of(
         (topics, replica): (&Topics, &Replica),
         follower: (NodeId, BrokerEpoch),
-        position: FollowerPosition,
+        (position, granted): (FollowerPosition, Option<usize>),
         patience: Patience,
     ) -> Self {
         let (nodes, end) = (&topics.metadata.nodes, replica.log().ends().end);
-        let delivery = replica.deliver(nodes, follower, &position, DELIVERY_BYTES, patience);
+        let room = granted.unwrap_or(DELIVERY_BYTES);
+        let delivery = replica.deliver(nodes, follower, &position, room, patience);
         Self { position, end, delivery }
     }
 }
@@ -135,6 +151,9 @@ impl FollowerConnection {
             while let Some(read) = self.reads.try_join_next() {
                 self.finish_cold_read(read?);
             }
+            while let Some(Some(id)) = self.rises.next().now_or_never() {
+                self.on_rise(id);
+            }
             self.answer();
             self.begin_cold_reads();
             if !self.replies.is_empty() {
@@ -153,8 +172,10 @@ impl FollowerConnection {
                 },
                 open = transport.receive(&mut frames) => { if !open? { return Ok(()) } }
                 Some(id) = self.arrivals.next() => self.wake(id),
+                Some(id) = self.rises.next() => self.on_rise(id),
+                () = until(self.resume_at) => self.resume_at = None,
                 Some(read) = self.reads.join_next() => self.finish_cold_read(read?),
-                () = tokio::task::yield_now(), if !self.due.is_empty() => {}
+                () = tokio::task::yield_now(), if !self.due.is_empty() || self.may_resume() => {}
             }
         }
     }
@@ -166,6 +187,9 @@ impl FollowerConnection {
             replica: None,
             is_open: false,
             is_cold: false,
+            is_paused: false,
+            granted: None,
+            awaits_rise: false,
             awaited: None,
             sent_marks,
             tries: 0,
@@ -180,6 +204,8 @@ impl FollowerConnection {
         let nodes = &self.topics.metadata.nodes;
         fetch.replica =
             replica.filter(|replica| replica.update_follower(nodes, self.follower, &position));
+        let has_made_room = position.wants_more && !fetch.is_cold && self.pacer.record_fetch(id);
+        self.resume_at.take_if(|_| has_made_room);
         self.due.extend(position.wants_more.then_some(id));
     }
 
@@ -201,6 +227,25 @@ impl FollowerConnection {
         }
     }
 
+    fn may_resume(&self) -> bool {
+        self.resume_at.is_none() && !self.paused.is_empty()
+    }
+
+    /// The paused copies have waited longest, so they come first until one is paused again.
+    fn next_due(&mut self) -> Option<PartitionId> {
+        if !self.may_resume() {
+            return self.due.pop_front();
+        }
+        let id = self.paused.pop_front()?;
+        self.fetches.entry(id).and_modify(|fetch| fetch.is_paused = false);
+        Some(id)
+    }
+
+    fn on_rise(&mut self, id: PartitionId) {
+        self.fetches.entry(id).and_modify(|fetch| fetch.awaits_rise = false);
+        self.due.push_back(id);
+    }
+
     fn wake(&mut self, id: PartitionId) {
         self.fetches.entry(id).and_modify(|fetch| fetch.awaited = None);
         self.due.push_back(id);
@@ -210,14 +255,32 @@ impl FollowerConnection {
     fn answer(&mut self) {
         let mut bytes = 0;
         for _ in 0..ROUND.1 {
-            let Some(id) = self.due.pop_front_if(|_| bytes < ROUND.0) else { break };
-            let fetch = self.fetches.get_mut(&id).filter(|fetch| fetch.is_open && !fetch.is_cold);
-            let Some(StandingFetch { replica: Some(replica), position, is_cold, .. }) = fetch
+            let Some(id) = (bytes < ROUND.0).then(|| self.next_due()).flatten() else { break };
+            let is_ready = |it: &&mut StandingFetch| it.is_open && !it.is_cold && !it.is_paused;
+            let Some(StandingFetch {
+                replica: Some(replica),
+                position,
+                is_cold,
+                is_paused,
+                granted,
+                ..
+            }) = self.fetches.get_mut(&id).filter(is_ready)
             else {
                 continue;
             };
-            let read =
-                Read::of((&self.topics, replica), self.follower, *position, Patience::CacheOnly);
+            if position.tip.end < replica.log().ends().end && !replica.waits_for(self.follower.0) {
+                match self.pacer.grant(&self.topics.metadata, id, Instant::now()) {
+                    Ok(bytes) => *granted = Some(bytes),
+                    Err(due) => {
+                        (*is_paused, self.resume_at) =
+                            (true, self.resume_at.into_iter().chain([due]).min());
+                        self.paused.push_back(id);
+                        continue;
+                    }
+                }
+            }
+            let asked = (*position, *granted);
+            let read = Read::of((&self.topics, replica), self.follower, asked, Patience::CacheOnly);
             if let Err(chiplog_log::Error::Partition(PartitionError::NotCached)) = read.delivery {
                 *is_cold = true;
                 self.cold.push_back(id);
@@ -234,8 +297,9 @@ impl FollowerConnection {
                 fetch.is_cold = false;
                 continue;
             };
-            let (topics, follower, position) = (self.topics.clone(), self.follower, fetch.position);
-            let read = move || Read::of((&topics, &replica), follower, position, Patience::Wait);
+            let (topics, follower) = (self.topics.clone(), self.follower);
+            let asked = (fetch.position, fetch.granted);
+            let read = move || Read::of((&topics, &replica), follower, asked, Patience::Wait);
             self.reads.spawn(on_disk_thread(read));
         }
     }
@@ -247,7 +311,10 @@ impl FollowerConnection {
         fetch.is_cold = false;
         match fetch.is_open && place(fetch.position) == place(read.position) {
             true => _ = self.send(read),
-            false => self.due.push_back(id),
+            false => {
+                fetch.granted.take().inspect(|&it| self.pacer.settle(id, it, 0, Instant::now()));
+                self.due.push_back(id);
+            }
         }
     }
 
@@ -255,6 +322,9 @@ impl FollowerConnection {
     fn send(&mut self, Read { position, end, delivery }: Read) -> usize {
         let id = position.partition;
         let Some(fetch) = self.fetches.get_mut(&id) else { return 0 };
+        let batches = delivery.iter().flatten().filter_map(|found| found.batches.as_ref());
+        let bytes = batches.map(FileRange::size).sum();
+        fetch.granted.take().inspect(|&it| self.pacer.settle(id, it, bytes, Instant::now()));
         let Some(log) = fetch.replica.as_ref().map(|replica| replica.log()) else { return 0 };
         if delivery.as_ref().map_or(true, |found| found.as_ref().is_some_and(Delivery::is_answer)) {
             fetch.tries = fetch.tries.saturating_add(1);
@@ -265,7 +335,6 @@ impl FollowerConnection {
         }
         match delivery {
             Ok(Some(delivery)) if delivery.is_answer() => {
-                let bytes = delivery.batches.as_ref().map_or(0, FileRange::size);
                 (fetch.is_open, fetch.sent_marks) = (false, delivery.marks);
                 push(&mut self.replies, delivery);
                 return bytes;
@@ -275,7 +344,19 @@ impl FollowerConnection {
                     let arrival: Wait = log.reach(End::Written, end.next());
                     self.arrivals.push(arrival.map(move |_| id).boxed());
                 }
-                self.later.extend((update.marks != fetch.sent_marks).then_some(id));
+                // Only a follower that has a rack can have consumers, who wait for the high watermark.
+                let has_readers = self.topics.metadata.nodes.rack(self.follower.0).is_some();
+                let shown = update.marks.high_watermark;
+                if has_readers && shown < end && !mem::replace(&mut fetch.awaits_rise, true) {
+                    self.rises
+                        .push(log.reach(End::HighWatermark, shown.next()).map(move |_| id).boxed());
+                }
+                if has_readers && shown != fetch.sent_marks.high_watermark {
+                    fetch.sent_marks = update.marks;
+                    push(&mut self.replies, update);
+                } else {
+                    self.later.extend((update.marks != fetch.sent_marks).then_some(id));
+                }
             }
             Ok(None) | Err(_) => _ = self.later.insert(id),
         }
@@ -299,6 +380,13 @@ impl FollowerConnection {
             }
             _ => self.due.push_back(id),
         }
+    }
+}
+
+async fn until(due: Option<Instant>) {
+    match due {
+        Some(due) => sleep_until(due).await,
+        None => std::future::pending().await,
     }
 }
 

@@ -11,6 +11,7 @@ mod handover;
 mod isr;
 mod keep_alive;
 mod lanes;
+mod pacer;
 mod shutdown;
 mod slow;
 
@@ -18,4 +19,5 @@ pub(crate) use self::fetch_server::ReplicaFetchServer;
 pub(crate) use self::fetcher_manager::ReplicaFetcherManager;
 pub(crate) use self::handover::complete_handovers;
 pub(crate) use self::isr::ReplicaUpkeep;
+pub(crate) use self::pacer::CopyLimits;
 pub(crate) use self::shutdown::{controlled_shutdown, report_drained};

@@ -20,6 +20,9 @@ pub(crate) struct ClusterSettings {
     pub nodes: BTreeMap<NodeId, Address>,
     pub secret: Secret,
     pub listen: Option<Address>,
+    pub rack: Option<String>,
+    /// Whether a leader sends consumers to a follower in their rack.
+    pub reads_by_rack: bool,
     pub session: Duration,
     pub rebalances: bool,
     pub rebalance_seconds: u64,
@@ -34,6 +37,8 @@ impl Default for ClusterSettings {
             nodes: BTreeMap::new(),
             secret: Secret::default(),
             listen: None,
+            rack: None,
+            reads_by_rack: true,
             session: Duration::from_secs(2),
             rebalances: true,
             rebalance_seconds: 30,

@@ -62,7 +62,9 @@ pub(super) fn find(name: &str) -> Option<Foreign> {
     let for_one = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
     let ignored = |(_, rest)| match rest {
         // The limit for all listeners together still holds.
-        "max.connections" => Some(Foreign { pattern: "max.connections", harmless: None }),
+        "max.connections" | "max.connection.creation.rate" => {
+            Some(Foreign { pattern: "max.connections", harmless: None })
+        }
         _ => all().find(|known| known.pattern == rest && known.harmless.is_none()),
     };
     for_one.and_then(ignored).or_else(|| all().filter(fits).max_by_key(|known| known.pattern.len()))

@@ -13,6 +13,9 @@ pub(crate) struct ClientLimits {
     pub connections: usize,
     pub connections_per_address: usize,
     pub addresses: BTreeMap<IpAddr, usize>,
+    pub connection_rate: u32,
+    pub quota_windows: QuotaWindows,
+    pub mutation_windows: QuotaWindows,
     pub login_time: Duration,
     pub login_bytes: usize,
     pub idle_time: Option<Duration>,
@@ -29,12 +32,37 @@ pub(crate) struct ClientLimits {
     pub preopened_partitions: usize,
 }
 
+/// Kafka measures a rate over these. Here they say how much of a quota can be saved up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QuotaWindows {
+    count: u32,
+    seconds: u32,
+}
+
+impl QuotaWindows {
+    pub fn one(self) -> Duration {
+        Duration::from_secs(self.seconds.into())
+    }
+
+    pub fn all(self) -> Duration {
+        self.one() * self.count
+    }
+
+    /// Without the one that is still open.
+    pub fn closed(self) -> Duration {
+        self.one() * (self.count - 1).max(1)
+    }
+}
+
 impl Default for ClientLimits {
     fn default() -> Self {
         Self {
             connections: 100_000,
             connections_per_address: 20_000,
             addresses: BTreeMap::new(),
+            connection_rate: i32::MAX as u32,
+            quota_windows: QuotaWindows { count: 11, seconds: 1 },
+            mutation_windows: QuotaWindows { count: 11, seconds: 1 },
             login_time: Duration::from_secs(10),
             login_bytes: 16 << 10,
             idle_time: Some(Duration::from_mins(10)),
@@ -97,6 +125,14 @@ pub(super) const KEYS: &[SettingKey] = &[
             Ok(())
         },
     },
+    key!("max.connection.creation.rate", limits.connection_rate: Int 0..=INT,
+        "The maximum number of new connections in a second, on all listeners together. Further connections wait. 0 counts as 1."),
+    key!("quota.window.num", limits.quota_windows.count: Int 1..=INT,
+        "A client can save up the unused quota of so many windows, less one, and spend it at once."),
+    key!("quota.window.size.seconds", limits.quota_windows.seconds: Int 1..=INT, "The length of such a window."),
+    key!("controller.quota.window.num", limits.mutation_windows.count: Int 1..=INT,
+        "A client can save up the unused controller_mutation_rate of so many windows."),
+    key!("controller.quota.window.size.seconds", limits.mutation_windows.seconds: Int 1..=INT, "The length of such a window."),
     key!("connections.max.login.ms", limits.login_time: millis 1..=INT,
         "The time allowed for the TLS handshake and the login together. After that, the connection is closed."),
     key!("sasl.server.max.receive.size", limits.login_bytes: Int 256..=INT,

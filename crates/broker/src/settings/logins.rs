@@ -3,8 +3,10 @@
 //! Those users are never stored, so one that is taken out of the settings is gone at the next start.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chiplog_log::ConfigError;
+use chiplog_security::sasl::bearer::{JWKS_URL, TokenVerifier};
 use chiplog_security::sasl::{Credential, Hash, Mechanism, jaas};
 use chiplog_security::{Access, Secret, entries};
 
@@ -17,6 +19,8 @@ pub(crate) struct Logins {
     pub users: BTreeMap<String, Secret>,
     /// Those of them that may use SCRAM too.
     pub scram: Access,
+    /// Set if OAUTHBEARER is among the mechanisms.
+    pub tokens: Option<Arc<dyn TokenVerifier>>,
 }
 
 impl SecuritySettings {
@@ -24,8 +28,11 @@ impl SecuritySettings {
         let named = self
             .of(listener, MECHANISMS)
             .map(|list| entries(&list).map(Mechanism::named).collect());
+        let has_keys = self.of_bearer(listener, JWKS_URL).is_some_and(|url| !url.is_empty());
+        let usual =
+            Mechanism::WITH_PASSWORD.into_iter().chain(has_keys.then_some(Mechanism::OAuthBearer));
         let mechanisms =
-            named.unwrap_or(Some(Mechanism::ALL.to_vec())).filter(|all: &Vec<_>| !all.is_empty());
+            named.unwrap_or(Some(usual.collect())).filter(|all: &Vec<_>| !all.is_empty());
         let mechanisms =
             mechanisms.ok_or(format!("{MECHANISMS} must list only {}", Mechanism::EXPECTED))?;
 
@@ -43,7 +50,9 @@ impl SecuritySettings {
             (name.clone(), credentials.into())
         };
         let scram = Access { users: self.users.iter().map(hashed).collect(), ..Access::default() };
-        Ok(Logins { mechanisms, users: users.collect(), scram })
+        let tokens =
+            mechanisms.contains(&Mechanism::OAuthBearer).then(|| self.token_verifier(listener));
+        Ok(Logins { mechanisms, users: users.collect(), scram, tokens: tokens.transpose()? })
     }
 
     /// Fails if a JAAS file has sections for brokers, and none of the `sasl_listeners` uses any.

@@ -10,6 +10,7 @@ mod key;
 mod limits;
 mod listeners;
 mod logins;
+mod oauth;
 mod peers;
 #[cfg(test)]
 mod reference;
@@ -448,7 +449,7 @@ mod tests {
             ("super.users", "User:a,User:b"),
             ("listener.name.missing.ssl.client.auth", "required"),
             ("listener.name.plaintext.typo.ssl.client.auth", "required"),
-            ("listener.name.plaintext.oauthbearer.sasl.jaas.config", "x"),
+            ("listener.name.plaintext.gssapi.sasl.jaas.config", "x"),
             ("listener.name.plaintext.sasl.jaas.config", "x"),
             (PROTOCOLS, "PLAINTEXT:PLAINTEXT,plaintext:SSL"),
             ("controller.listener.name", "CONTROLLER"),

@@ -13,6 +13,7 @@ use chiplog_security::tls::{self, Acceptor};
 use chiplog_security::{Protocol, Secret};
 
 use super::key::{INT, LONG, SettingKey, key, number};
+use super::oauth;
 
 pub(super) const MECHANISMS: &str = "sasl.enabled.mechanisms";
 pub(super) const JAAS: &str = "sasl.jaas.config";
@@ -92,12 +93,12 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("allow.everyone.if.no.acl.found", security.allows_if_no_acl: bool, "Whether every client may do everything to a resource that has no ACL."),
     key!("connection.failed.authentication.delay.ms", security.refusal_delay: millis 0..=INT, "How long the broker waits before it answers a failed login."),
     key!("connections.max.reauth.ms", security.session: millis or never,
-        "How long a login is valid before the client must log in again. With 0 or less, a login is valid for as long as the connection lasts."),
+        "How long a login is valid before the client must log in again. With 0 or less, a password is valid for as long as the connection lasts. A token is never valid beyond its expiry."),
 ];
 
 /// The names that are not in the table, without a listener's prefix.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    tls::SETTINGS.into_iter().chain([
+    tls::SETTINGS.into_iter().chain(oauth::names()).chain([
         MECHANISMS,
         JAAS_FILE,
         FIRST_USER,
@@ -113,6 +114,9 @@ pub(super) fn knows(name: &str) -> bool {
     let ends_in = |known: &str| name.strip_suffix(known).is_some_and(|rest| rest.ends_with('.'));
     names().any(|known| known == name)
         || (name.starts_with("listener.name.") && for_one.into_iter().any(ends_in))
+        || name.strip_prefix("listener.name.").is_some_and(|rest| {
+            rest.match_indices('.').any(|(at, _)| oauth::is_for_listener(&rest[at + 1..]))
+        })
 }
 
 /// What to say of a name that is nearly one of ours.
@@ -224,8 +228,12 @@ impl SecuritySettings {
         let prefixes =
             Vec::from_iter(listeners.map(|name| plain(&format!("listener.name.{name}."))));
         let is_read = |rest: &str| match rest.strip_suffix(JAAS) {
-            Some(of) => ["plain.", "scram.sha.256.", "scram.sha.512."].contains(&of),
-            None => rest == MECHANISMS || tls::SETTINGS.contains(&rest),
+            Some(of) => {
+                ["plain.", "scram.sha.256.", "scram.sha.512.", "oauthbearer."].contains(&of)
+            }
+            None => {
+                rest == MECHANISMS || tls::SETTINGS.contains(&rest) || oauth::is_for_listener(rest)
+            }
         };
         let mut problems = Vec::new();
         for name in self.values.keys().filter(|name| name.starts_with("listener.name.")) {
@@ -233,7 +241,7 @@ impl SecuritySettings {
             let fault = match &rests[..] {
                 _ if rests.iter().any(|rest| is_read(rest)) => continue,
                 [_, ..] if name.ends_with(JAAS) => {
-                    "must have plain, scram-sha-256 or scram-sha-512 after its listener's name"
+                    "must have plain, scram-sha-256, scram-sha-512 or oauthbearer after its listener's name"
                 }
                 _ => "is for no listener that is in listeners",
             };

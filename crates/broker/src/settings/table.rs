@@ -12,6 +12,9 @@ fn factor(text: &str) -> Result<i16, String> {
     factor.ok_or(format!("-1, or a whole number from 1 to {}", i16::MAX))
 }
 
+const SELECTORS_PACKAGE: &str = "org.apache.kafka.common.replica.";
+const SELECTORS: [&str; 2] = ["LeaderSelector", "RackAwareReplicaSelector"];
+
 const MIGRATIONS: [(&str, Migration); 4] = [
     ("bidirectional", Migration { upgrade: true, downgrade: true }),
     ("upgrade", Migration { upgrade: true, downgrade: false }),
@@ -35,6 +38,34 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!(factor "default.replication.factor", cluster.factor, "The replication factor of a topic that is created without one. -1 means 3, or the number of nodes if that is smaller."),
     key!(factor "offsets.topic.replication.factor", groups.factor, "The replication factor of __consumer_offsets. -1 means 3, or the number of nodes if that is smaller."),
     key!(factor "transaction.state.log.replication.factor", transactions.factor, "The replication factor of __transaction_state. -1 means 3, or the number of nodes if that is smaller."),
+    SettingKey {
+        name: "broker.rack",
+        doc: "This node's rack or zone. Replicas and votes are spread over the racks.",
+        kind: ValueKind::Word,
+        get: |settings| settings.cluster.rack.clone().unwrap_or_default(),
+        set: |settings, text| {
+            let is_plain = text.len() <= 255 && !text.contains(char::is_control);
+            is_plain
+                .then_some(())
+                .ok_or("a name of at most 255 bytes, without control characters")?;
+            settings.cluster.rack = (!text.is_empty()).then(|| text.into());
+            Ok(())
+        },
+    },
+    SettingKey {
+        name: "replica.selector.class",
+        doc: "With RackAwareReplicaSelector, a consumer that has a client.rack reads from a replica in that rack. With LeaderSelector, all consumers read from leaders. Kafka's package name may come first.",
+        kind: ValueKind::Word,
+        get: |settings| {
+            format!("{SELECTORS_PACKAGE}{}", SELECTORS[usize::from(settings.cluster.reads_by_rack)])
+        },
+        set: |settings, text| {
+            let class = text.strip_prefix(SELECTORS_PACKAGE).unwrap_or(text);
+            settings.cluster.reads_by_rack = class != SELECTORS[0];
+            let is_known = class.is_empty() || SELECTORS.contains(&class);
+            is_known.then_some(()).ok_or(SELECTORS.join(" or "))
+        },
+    },
     key!("broker.session.timeout.ms", cluster.session: millis 200..=3_600_000,
         "How long a node may send no heartbeat before it is fenced and other nodes lead its partitions. A node that is cut off keeps serving for twice this time."),
     key!("replica.lag.time.max.ms", cluster.tolerance.lag: millis 1..=INT, "How long a follower may be behind before it is removed from the ISR."),

@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use chiplog_cluster::{COPY_DISABLED, Configs, DELETE_ON_DISABLE, TIERED};
+use chiplog_cluster::{COPY_DISABLED, Configs, DELETE_ON_DISABLE, TIERED, ThrottleSide};
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_log::{ConfigError, LogConfig};
 
@@ -10,8 +10,8 @@ use chiplog_log::{ConfigError, LogConfig};
 pub(crate) struct TopicOnlyConfig {
     pub name: &'static str,
     pub default: &'static str,
-    /// `None` if it is only checked and stored. Such a config does nothing in Kafka either, while a
-    /// feature that chiplog lacks is off: a rate for throttled replicas, or share groups.
+    /// `None` if it is only checked and stored. Such a config does nothing in Kafka either, while
+    /// share groups are off.
     pub doc: Option<&'static str>,
     syntax: Syntax,
 }
@@ -41,8 +41,14 @@ pub(crate) const TOPIC_ONLY: &[TopicOnlyConfig] = &[
             "Whether setting remote.storage.enable to false may delete the topic's history in the bucket.",
         ),
     ),
-    TopicOnlyConfig::replicas("leader.replication.throttled.replicas"),
-    TopicOnlyConfig::replicas("follower.replication.throttled.replicas"),
+    TopicOnlyConfig::replicas(
+        ThrottleSide::Leader.replicas_config(),
+        "The replicas that send no faster than their node's leader.replication.throttled.rate.",
+    ),
+    TopicOnlyConfig::replicas(
+        ThrottleSide::Follower.replicas_config(),
+        "The replicas that receive no faster than their node's follower.replication.throttled.rate.",
+    ),
     TopicOnlyConfig::switch("errors.deadletterqueue.group.enable", None),
 ];
 
@@ -75,8 +81,8 @@ impl TopicOnlyConfig {
         Self { name, default: "false", doc, syntax: Syntax::Boolean }
     }
 
-    const fn replicas(name: &'static str) -> Self {
-        Self { name, default: "", doc: None, syntax: Syntax::Replicas }
+    const fn replicas(name: &'static str, doc: &'static str) -> Self {
+        Self { name, default: "", doc: Some(doc), syntax: Syntax::Replicas }
     }
 
     fn named(name: &str) -> Option<&'static Self> {

@@ -6,7 +6,7 @@ use chiplog_wire::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, QUORUM_TOPIC, text};
+use chiplog_wire::{Code, QUORUM_TOPIC, advice, text};
 
 use crate::client::address;
 use crate::{BrokerConnection, Client, Result, TIMEOUT_MS, check};
@@ -26,6 +26,8 @@ pub struct ClusterStatus {
     pub controller: Result<i32, String>,
     /// By id.
     pub nodes: BTreeMap<i32, NodeStatus>,
+    /// What chiplog thinks that an operator should know, although nothing is wrong yet.
+    pub warnings: Vec<String>,
 }
 
 /// One node.
@@ -35,6 +37,8 @@ pub struct NodeStatus {
     pub address: Option<String>,
     /// For the other nodes.
     pub peer_address: Option<String>,
+    /// Its `broker.rack`.
+    pub rack: Option<String>,
     /// Whether it is unfenced, and accepts a connection.
     pub is_live: bool,
     /// Whether it votes.
@@ -46,12 +50,15 @@ pub struct NodeStatus {
 /// The cluster's members, as one node knows them.
 pub async fn describe_cluster(client: &mut Client) -> Result<ClusterStatus> {
     let knows_fenced = client.any_broker().await?.version::<DescribeClusterRequest>()? >= 2;
-    let request = DescribeClusterRequest::default().with_include_fenced_brokers(knows_fenced);
+    let request = DescribeClusterRequest::default()
+        .with_include_fenced_brokers(knows_fenced)
+        .with_unknown_tagged_fields(advice::request());
     let described = client.call(&request).await?;
     check(described.error_code, described.error_message.as_ref(), || "the cluster".into())?;
     let brokers = described.brokers.iter().map(|broker| {
         let (address, is_live) = (Some(address(&broker.host, broker.port)), !broker.is_fenced);
-        (broker.broker_id.0, NodeStatus { address, is_live, ..NodeStatus::default() })
+        let rack = broker.rack.as_ref().map(ToString::to_string);
+        (broker.broker_id.0, NodeStatus { address, rack, is_live, ..NodeStatus::default() })
     });
     let mut nodes: BTreeMap<_, NodeStatus> = brokers.collect();
     // A node that has died may not be fenced yet, so each is tried. A restarted node accepts no clients
@@ -81,7 +88,8 @@ pub async fn describe_cluster(client: &mut Client) -> Result<ClusterStatus> {
     }
     let controller = log.map(|log| log.leader_id.0).filter(|&id| id >= 0);
     let controller = controller.ok_or("no majority of the voters answers".into());
-    Ok(ClusterStatus { id: described.cluster_id.to_string(), controller, nodes })
+    let warnings = advice::among(&described.unknown_tagged_fields);
+    Ok(ClusterStatus { id: described.cluster_id.to_string(), controller, nodes, warnings })
 }
 
 /// Allows the node with this peer address to join.

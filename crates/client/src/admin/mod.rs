@@ -5,8 +5,10 @@ mod cluster;
 mod deletion;
 mod groups;
 mod partitions;
+mod quotas;
 mod restore;
 mod segments;
+mod throttles;
 mod topics;
 mod users;
 
@@ -20,9 +22,11 @@ pub use groups::{
     GroupDescription, GroupOffsets, MemberDescription, commit_offsets, committed_offsets,
     delete_group, describe_group, list_groups,
 };
-pub use partitions::{delete_records, partition_sizes};
+pub use partitions::{delete_records, partition_sizes, replica_sizes};
+pub use quotas::{EntityParts, alter_quotas, describe_quotas};
 pub use restore::use_restore_points;
 pub use segments::describe_segments;
+pub use throttles::throttle_copies;
 pub use topics::{
     ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,
 };

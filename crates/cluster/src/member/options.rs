@@ -20,6 +20,8 @@ pub struct MemberOptions {
     pub defaults: Defaults,
     /// The addresses at which clients reach this node.
     pub endpoints: Endpoints,
+    /// Its `broker.rack`.
+    pub rack: Option<String>,
     /// Whether topics without a `durability` of their own are `cached` on this node.
     pub caches: bool,
     /// The topics whose partitions get directories only on first use, unless they are replicated.

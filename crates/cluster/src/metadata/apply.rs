@@ -238,14 +238,15 @@ impl Metadata {
     ) -> Result<(), Refusal> {
         let before = self.nodes.set_fencing(id, broker_epoch, fencing)?;
         let is_back = before != fencing && fencing == Fencing::Unfenced;
-        let (unfenced, mut turn) = (Vec::from_iter(self.nodes.unfenced()), 0);
+        let nodes = self.nodes.clone();
+        let (unfenced, mut turn) = (Vec::from_iter(nodes.unfenced()), 0);
         self.update_partitions(.., |_, _, partition| {
             // Compaction did not wait for a copy on a fenced node, so the copy must start
             // again.
             if is_back && partition.copying.contains(&id) && partition.leader.is_some() {
                 partition.leader_epoch += 1;
             }
-            partition.restore_replication_factor(&unfenced, &mut turn);
+            partition.restore_replication_factor((&nodes, &unfenced), &mut turn);
         });
         Ok(())
     }

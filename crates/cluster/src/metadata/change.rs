@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::election::{await_all_claims, elect, elect_unclean, try_elect, unclean_candidate};
 use super::partition::PartitionRules;
-use super::{BrokerEpoch, LogReach, NodeId, Outline, Partition, Reassignment, Refusal};
+use super::{BrokerEpoch, LogReach, NodeId, Nodes, Outline, Partition, Reassignment, Refusal};
 use crate::sabotage::{SafetyRule, is_broken};
 
 /// A change to one partition. A change that names an epoch is refused in any other epoch.
@@ -272,15 +272,23 @@ impl Partition {
     /// Reassigns an adopted or restored partition to its original number of replicas, if enough
     /// nodes are `unfenced`. `turn` counts such reassignments, to spread replicas and leaders
     /// evenly.
-    pub(super) fn restore_replication_factor(&mut self, unfenced: &[NodeId], turn: &mut usize) {
+    pub(super) fn restore_replication_factor(
+        &mut self,
+        (nodes, unfenced): (&Nodes, &[NodeId]),
+        turn: &mut usize,
+    ) {
         let factor = self.original_factor;
         if factor <= self.replicas.len() || unfenced.len() < factor {
             return;
         }
-        let mut others = Vec::from_iter(unfenced.iter().filter(|n| !self.replicas.contains(n)));
-        let (count, mut to) = (others.len(), self.replicas.clone());
+        let mut to = self.replicas.clone();
+        let mut others = Vec::from_iter(unfenced.iter().copied().filter(|n| !to.contains(n)));
+        let count = others.len();
         others.rotate_left(*turn % count);
-        to.extend(others.into_iter().take(factor - to.len()));
+        for _ in to.len()..factor {
+            let candidates = others.iter().copied().filter(|node| !to.contains(node));
+            to.extend(candidates.min_by_key(|&node| nodes.count_beside(node, &to)));
+        }
         to.rotate_left((*turn / count) % factor);
         *turn += 1;
         // This cannot fail, because it drops no replica.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, NodeId, Refusal};
+use super::{Configs, NodeId, QuotaEntity, Refusal};
 
 // Every node holds these in memory, and in each snapshot.
 const MOST_GROUPS: usize = 10_000;
+const MOST_QUOTAS: usize = 10_000;
 const MOST_SUBSCRIPTIONS: usize = 100;
 
 /// What has configs of its own, besides a topic and the cluster.
@@ -21,6 +22,8 @@ pub enum ConfigOwner {
     Group(String),
     /// A subscription to clients' metrics.
     ClientMetrics(String),
+    /// Clients, whose configs are quotas.
+    Quota(QuotaEntity),
 }
 
 /// Kafka's dynamic configs. No entry of a map is empty.
@@ -33,6 +36,8 @@ pub struct DynamicConfigs {
     pub loggers: BTreeMap<NodeId, Configs>,
     pub groups: BTreeMap<String, Configs>,
     pub client_metrics: BTreeMap<String, Configs>,
+    #[serde(default, with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub quotas: BTreeMap<QuotaEntity, Configs>,
 }
 
 impl DynamicConfigs {
@@ -43,6 +48,7 @@ impl DynamicConfigs {
             ConfigOwner::Loggers(node) => self.loggers.get(node),
             ConfigOwner::Group(id) => self.groups.get(id),
             ConfigOwner::ClientMetrics(name) => self.client_metrics.get(name),
+            ConfigOwner::Quota(entity) => self.quotas.get(entity),
         };
         configs.cloned().unwrap_or_default()
     }
@@ -74,6 +80,9 @@ impl DynamicConfigs {
             {
                 return Err(Refusal::TooMany(MOST_SUBSCRIPTIONS, "metrics subscriptions".into()));
             }
+            ConfigOwner::Quota(_) if is_new && self.quotas.len() >= MOST_QUOTAS => {
+                return Err(Refusal::TooMany(MOST_QUOTAS, "entities with quotas".into()));
+            }
             _ => self.set(owner, after),
         }
         Ok(())
@@ -85,6 +94,7 @@ impl DynamicConfigs {
             ConfigOwner::Loggers(node) => put(&mut self.loggers, node, configs),
             ConfigOwner::Group(id) => put(&mut self.groups, id, configs),
             ConfigOwner::ClientMetrics(name) => put(&mut self.client_metrics, name, configs),
+            ConfigOwner::Quota(entity) => put(&mut self.quotas, entity, configs),
         }
     }
 
@@ -104,4 +114,21 @@ fn put<K: Ord>(all: &mut BTreeMap<K, Configs>, owner: K, configs: Configs) {
         true => all.remove(&owner),
         false => all.insert(owner, configs),
     };
+}
+
+/// The keys of JSON's objects are only text, so this map is stored as an array of pairs.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    type Quotas = BTreeMap<QuotaEntity, Configs>;
+
+    pub fn serialize<S: Serializer>(quotas: &Quotas, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(quotas)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Quotas, D::Error> {
+        Vec::deserialize(from).map(Quotas::from_iter)
+    }
 }

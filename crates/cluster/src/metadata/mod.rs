@@ -25,12 +25,15 @@ mod origin;
 mod outline;
 mod partition;
 mod placement;
+mod quota;
+mod racks;
 mod record;
 mod refusal;
 mod restore;
 mod state;
 #[cfg(test)]
 mod tests;
+mod throttles;
 mod topic;
 mod topics;
 
@@ -48,9 +51,12 @@ pub use self::origin::{Origin, Restore};
 pub use self::outline::{LogReach, Outline};
 pub use self::partition::{Partition, Reassignment, Seed};
 pub use self::placement::{Layout, MAX_PARTITIONS};
+pub use self::quota::{EntityName, QuotaEntity, QuotaKind};
+pub use self::racks::RackRisk;
 pub(crate) use self::record::Record;
 pub use self::refusal::Refusal;
 pub use self::state::{Bucket, Metadata};
+pub use self::throttles::ThrottleSide;
 pub use self::topic::{DeletedTopic, Restored, Topic};
 pub use self::topics::{TopicChange, Topics};
 

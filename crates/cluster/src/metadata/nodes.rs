@@ -24,6 +24,9 @@ pub struct Node {
     pub fencing: Fencing,
     /// The addresses at which clients reach it.
     pub endpoints: Endpoints,
+    /// Its `broker.rack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
     /// The newest version of commands that it applies.
     pub version: u32,
     /// Its own topic defaults, which may differ from the cluster's.
@@ -81,6 +84,9 @@ pub struct Registration {
     pub missing: BTreeMap<Id, BTreeSet<u32>>,
     /// The addresses at which clients reach it.
     pub endpoints: Endpoints,
+    /// Its `broker.rack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
     /// The nodes in its `--cluster` list, itself included, with their peer addresses.
     pub listed: BTreeMap<NodeId, String>,
     /// Whether topics without a `durability` of their own are `cached` on this node.
@@ -111,6 +117,16 @@ impl Nodes {
     /// The epoch of the node's latest registration.
     pub fn broker_epoch(&self, node: NodeId) -> Option<BrokerEpoch> {
         self.0.get(&node)?.broker_epoch
+    }
+
+    /// Where replicas and votes are spread, the nodes without a rack count as one rack.
+    pub fn rack(&self, node: NodeId) -> Option<&str> {
+        self.0.get(&node)?.rack.as_deref()
+    }
+
+    /// How many of these `others` are in the rack of `node`.
+    pub(super) fn count_beside(&self, node: NodeId, others: &[NodeId]) -> usize {
+        others.iter().filter(|&&other| self.rack(other) == self.rack(node)).count()
     }
 
     /// In order of their ids.
@@ -177,6 +193,7 @@ impl Nodes {
             broker_epoch: Some(new.broker_epoch),
             fencing: Fencing::Fenced,
             endpoints: new.endpoints.clone(),
+            rack: new.rack.clone(),
             version: new.version,
             defaults: keeps_defaults.then(|| new.defaults.clone()),
             caches: new.caches,

@@ -156,6 +156,14 @@ impl Partition {
         self.leader.filter(|&leader| nodes.is_unfenced(leader))
     }
 
+    /// Whether consumers may read the committed records of the follower on `node`. Outside the ISR,
+    /// or without a leader, it could fall behind without limit.
+    pub fn is_readable_follower(&self, node: NodeId, nodes: &Nodes) -> bool {
+        self.unfenced_leader(nodes).is_some_and(|leader| leader != node)
+            && self.can_take_over(node, nodes)
+            && self.seed.is_none()
+    }
+
     /// What is recorded of its part in the bucket.
     pub fn remote_log(&self) -> RemoteLog {
         self.remote.as_deref().copied().unwrap_or_default()

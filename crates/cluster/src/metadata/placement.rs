@@ -12,7 +12,7 @@ pub const MAX_PARTITIONS: usize = 250_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Layout {
-    /// Evenly over the nodes.
+    /// Evenly over the racks and the nodes.
     Even { partitions: u32, replicas: u16 },
     /// On these nodes, for each partition.
     Given(Vec<Vec<NodeId>>),
@@ -47,7 +47,6 @@ impl ReplicaPlacer<'_> {
         }
         let create = |replicas: Vec<NodeId>| {
             self.nodes.check_assignment(&replicas)?;
-            let none_up = || Refusal::Assignment("none of a partition's nodes is up".into());
             Partition::new(replicas, self.nodes).ok_or_else(none_up)
         };
         all.into_iter().map(create).collect()
@@ -74,38 +73,62 @@ impl ReplicaPlacer<'_> {
         })
     }
 
-    /// The nodes take turns as preferred leader, starting with the least loaded. The other replicas
-    /// go to the nodes with the fewest. Fenced nodes are used only if too few nodes are unfenced.
+    /// The unfenced nodes take turns as preferred leader, starting with the least loaded.
     fn spread(
         &self,
         partitions: usize,
         factor: usize,
         present: usize,
     ) -> Result<Vec<Vec<NodeId>>, Refusal> {
-        let mut pool: Vec<_> = self.nodes.0.keys().copied().collect();
-        if !(1..=pool.len()).contains(&factor) {
-            return Err(Refusal::ReplicationFactor(pool.len()));
+        let all = self.nodes.0.keys().copied();
+        let (mut unfenced, fenced): (Vec<_>, Vec<_>) =
+            all.partition(|&node| self.nodes.is_unfenced(node));
+        if !(1..=self.nodes.0.len()).contains(&factor) {
+            return Err(Refusal::ReplicationFactor(self.nodes.0.len()));
+        } else if unfenced.is_empty() {
+            return Err(none_up());
         }
-        pool.sort_by_key(|&node| !self.nodes.is_unfenced(node));
-        pool.truncate(pool.partition_point(|&node| self.nodes.is_unfenced(node)).max(factor));
-
         let mut loads = self.loads.by_node.clone();
-        pool.sort_by_key(|node| loads.get(node).copied().unwrap_or_default());
-        let count = pool.len();
-        let firsts = (0..partitions).map(|index| pool[index % count]);
+        unfenced.sort_by_key(|node| loads.get(node).copied().unwrap_or_default());
+        let count = unfenced.len();
+        let firsts = (0..partitions).map(|index| unfenced[index % count]);
         firsts.clone().for_each(|node| loads.entry(node).or_default().replicas += 1);
 
         let place = |(index, first)| {
-            let mut others: Vec<_> = (1..count).map(|step| pool[(index + step) % count]).collect();
+            let mut others =
+                Vec::from_iter((1..count).map(|step| unfenced[(index + step) % count]));
             // The second replica varies too, so that all nodes share the load of a failed leader.
             let turn = (present + index) / count;
             others.rotate_left(turn % (count - 1).max(1));
-            let mut least = others.clone();
-            least.sort_by_key(|node| loads.get(node).map_or(0, |load| load.replicas));
-            others.retain(|node| least[..factor - 1].contains(node));
+            others.extend(&fenced);
+            let mut chosen = vec![first];
+            while chosen.len() < factor {
+                let candidates = others.iter().copied().filter(|node| !chosen.contains(node));
+                let load = |node| loads.get(&node).map_or(0, |load| load.replicas);
+                chosen.extend(
+                    candidates
+                        .min_by_key(|&node| (self.drawbacks(node, &chosen, factor), load(node))),
+                );
+            }
+            others.retain(|node| chosen.contains(node));
             others.iter().for_each(|&node| loads.entry(node).or_default().replicas += 1);
             [first].into_iter().chain(others).collect()
         };
         Ok(firsts.enumerate().map(place).collect())
     }
+
+    /// What speaks against `node` as the next replica beside those `chosen`, the gravest first. A
+    /// rack that is down will be back, so it gets a replica unless the partition could take no writes.
+    fn drawbacks(&self, node: NodeId, chosen: &[NodeId], factor: usize) -> (bool, usize, bool) {
+        let nodes = self.nodes;
+        let is_fenced = !nodes.is_unfenced(node);
+        let others_fenced = chosen.iter().filter(|&&other| !nodes.is_unfenced(other)).count();
+        let costs_majority = 2 * (others_fenced + 1) >= factor;
+        let is_last_resort = is_fenced && (costs_majority || nodes.rack(node).is_none());
+        (is_last_resort, nodes.count_beside(node, chosen), is_fenced)
+    }
+}
+
+fn none_up() -> Refusal {
+    Refusal::Assignment("none of a partition's nodes is up".into())
 }

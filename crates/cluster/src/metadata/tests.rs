@@ -44,6 +44,7 @@ impl Metadata {
             was_clean: false,
             has_same_disk: true,
             missing: BTreeMap::new(),
+            rack: None,
             endpoints: Endpoints::new(),
             listed: BTreeMap::new(),
             caches: false,
@@ -487,4 +488,81 @@ fn a_nodes_dynamic_configs_go_with_it_and_into_its_own_backup_only() {
         [have(&metadata), have(&backup)],
         [[true, true, false, true], [true, false, false, true]]
     );
+}
+
+impl Metadata {
+    /// The nodes count from 1, and each has a letter for its rack.
+    fn in_racks(racks: &str) -> Self {
+        let mut metadata = Self::default();
+        for (node, rack) in (1..).zip(racks.chars()) {
+            metadata.restart(node, |new| new.rack = Some(rack.into()));
+        }
+        metadata
+    }
+
+    /// For each partition, how many racks it is in.
+    fn rack_counts(&self) -> Vec<usize> {
+        let racks = |it: &Partition| {
+            std::collections::BTreeSet::from_iter(
+                it.replicas.iter().map(|&node| self.nodes.rack(node)),
+            )
+            .len()
+        };
+        self.partitions().map(|(.., partition)| racks(partition)).collect()
+    }
+
+    fn risks(&self) -> Vec<String> {
+        self.rack_risks(|_| true).iter().filter_map(|(rack, risk)| risk.describe(rack)).collect()
+    }
+}
+
+#[test]
+fn replicas_go_to_different_racks_and_evenly_to_the_nodes_of_each() {
+    for (racks, loads) in
+        [("aabbcc", &[30; 6][..]), ("abca", &[30, 60, 60, 30]), ("abcd", &[45; 4])]
+    {
+        let mut metadata = Metadata::in_racks(racks);
+        metadata.apply(create("t", 1, 60, 3)).unwrap();
+        assert_eq!(metadata.rack_counts(), [3; 60], "{racks}");
+        let held = metadata.topics.loads().by_node.values().map(|load| load.replicas);
+        assert!(held.zip(loads).all(|(held, even)| held.abs_diff(*even) <= 1), "{racks}");
+    }
+}
+
+#[test]
+fn a_rack_that_is_down_gets_a_replica_unless_no_writes_could_be_taken() {
+    let mut metadata = Metadata::in_racks("aabbcc");
+    [5, 6].into_iter().for_each(|node| metadata.set(node, Fencing::Fenced));
+    metadata.apply(create("three", 1, 4, 3)).unwrap();
+    [3, 4].into_iter().for_each(|node| metadata.set(node, Fencing::Fenced));
+    metadata.apply(create("two", 2, 2, 2)).unwrap();
+    assert_eq!(metadata.rack_counts(), [3, 3, 3, 3, 1, 1]);
+}
+
+#[test]
+fn what_the_loss_of_a_rack_would_stop_is_named() {
+    let mut metadata = Metadata::in_racks("aabbc");
+    metadata.apply(create("spread", 2, 6, 3)).unwrap();
+    assert_eq!(metadata.risks(), [""; 0]);
+    let (layout, configs) = (Layout::Given(vec![ids(&[1, 2, 3]); 7]), Configs::new());
+    metadata.apply(Command::CreateTopic { name: "t".into(), id: TOPIC, layout, configs }).unwrap();
+    let writes =
+        "the loss of rack a would stop writes to t-0, t-1, t-2, t-3, t-4 and 2 more partitions";
+    assert_eq!(metadata.risks(), [writes]);
+    let [risk] = &Metadata::in_racks("aab").risks()[..] else { panic!("there is not exactly one") };
+    assert!(risk.starts_with("the loss of rack a would stop the whole cluster"), "{risk}");
+}
+
+#[test]
+fn quotas_are_stored_and_replayed() {
+    let (before, entity) = (Metadata::of(1, false), QuotaEntity::new([("user", None)]).unwrap());
+    let after = Configs::from([("producer_byte_rate".into(), "5".into())]);
+    let (mut metadata, owner) = (before.clone(), ConfigOwner::Quota(entity));
+    metadata.apply(Command::SetDynamicConfigs { owner, before: Configs::new(), after }).unwrap();
+    let mut replayed = before.clone();
+    let records: Vec<Record> =
+        serde_json::from_slice(&crate::json(&metadata.records_since(&before))).unwrap();
+    records.into_iter().for_each(|record| replayed.replay(record));
+    assert_eq!((&replayed, replayed.dynamic.quotas.len()), (&metadata, 1));
+    assert_eq!(serde_json::from_slice::<Metadata>(&crate::json(&metadata)).unwrap(), metadata);
 }

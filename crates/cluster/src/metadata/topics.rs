@@ -84,6 +84,11 @@ impl Topics {
         &self.loads
     }
 
+    /// Whether a topic has this name, or one that collides with it.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.check_unused(name).is_err()
+    }
+
     /// Fails if a new topic called `name` could not exist beside these.
     pub(super) fn check_unused(&self, name: &str) -> Result<(), Refusal> {
         let alike = self.names.range((shown(name), Id([0; 16]))..=(shown(name), Id([255; 16])));

@@ -125,6 +125,25 @@ impl Leader {
         self.followers.get(&follower).filter(|p| p.broker_epoch.is_some()).map(|p| p.committed)
     }
 
+    /// The member of the ISR among `nearby` that has come furthest, if it can serve a reader at `offset`.
+    pub fn follower_for_reader(
+        &self,
+        partition: &Partition,
+        nearby: &[NodeId],
+        offset: Offset,
+    ) -> Option<NodeId> {
+        let in_sync = nearby.iter().filter(|node| partition.isr.contains(node));
+        let able = in_sync.filter_map(|node| Some((*node, self.followers.get(node)?)));
+        let able = able.filter(|(_, progress)| progress.start <= offset && progress.has(offset));
+        able.max_by_key(|(_, progress)| progress.committed).map(|(node, _)| node)
+    }
+
+    /// Whether the high watermark waits for `follower`.
+    pub fn waits_for(&self, follower: NodeId, partition: &Partition) -> bool {
+        let progress = self.followers.get(&follower);
+        progress.is_some_and(|progress| self.is_in_maximal_isr(follower, progress, partition))
+    }
+
     pub fn low_watermark(&self, partition: &Partition, ends: Ends) -> Offset {
         let followers = partition.isr.iter().filter_map(|node| self.followers.get(node));
         followers.map(|progress| progress.start).fold(ends.start, Offset::min)

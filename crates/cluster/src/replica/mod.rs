@@ -405,6 +405,19 @@ impl Replica {
         self.state.lock().leader()?.end_of(follower)
     }
 
+    /// Which of the `nearby` nodes a consumer at `offset` should read from, if any.
+    pub fn follower_for_reader(&self, nearby: &[NodeId], offset: Offset) -> Option<NodeId> {
+        let state = self.state.lock();
+        state.leader()?.follower_for_reader(&state.partition, nearby, offset)
+    }
+
+    /// Whether this replica leads, and writes wait for `follower`. That begins shortly before it
+    /// joins the ISR.
+    pub fn waits_for(&self, follower: NodeId) -> bool {
+        let state = self.state.lock();
+        state.leader().is_some_and(|leader| leader.waits_for(follower, &state.partition))
+    }
+
     /// The lowest log start offset in the ISR, if this replica leads. This is Kafka's low
     /// watermark.
     pub fn low_watermark(&self) -> Option<Offset> {

@@ -84,8 +84,9 @@ fn a_seed_always_runs_the_same_way() {
 }
 
 /// Checks that breaking `rules` does harm. Only a wrong record or a stale leader counts, not a
-/// cluster that is merely stuck. `caches` applies to all seeds.
-fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
+/// cluster that is merely stuck. `caches` applies to all seeds. The search begins at the `likely`
+/// seed, which only saves time.
+fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault], likely: u64) {
     BROKEN.set(rules);
     let has_bucket = matches!(
         rules,
@@ -94,7 +95,9 @@ fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
             | SafetyRule::NoteOffsetsBeforeData]
     );
     let setup = |seed| Setup { caches, has_bucket, ..Setup::with(seed, faults) };
-    let seed = (0..100).find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
+    let seed = (likely..100)
+        .chain(0..likely)
+        .find(|&seed| matches!(run(setup(seed)).1, Err(Flaw::Record(_))));
     println!("breaking {rules:?} first does harm with seed {seed:?}");
     BROKEN.set(&[]);
     let seed = seed.expect("nothing came of breaking the rule");
@@ -102,26 +105,26 @@ fn notices(rules: &'static [SafetyRule], caches: bool, faults: &[Fault]) {
 }
 
 macro_rules! broken {
-    ($($test:ident: $($rule:ident)|+, $caches:literal, $faults:expr;)*) => {
-        $(#[test] fn $test() { notices(&[$(SafetyRule::$rule),+], $caches, &$faults) })*
+    ($($test:ident: $($rule:ident)|+, $caches:literal, $faults:expr, $likely:literal;)*) => {
+        $(#[test] fn $test() { notices(&[$(SafetyRule::$rule),+], $caches, &$faults, $likely) })*
     };
 }
 
 broken! {
-    it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete, false, [Cut, Crash, CrashAll];
-    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, CrashAll];
-    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll];
-    it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll];
-    it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss];
-    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause];
-    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave | RecopyAfterMissedCompaction, false, [Cut, Crash];
-    it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss];
-    it_notices_a_stale_replica_that_leads: VerifyAfterCrash, false, [RollBack];
-    it_notices_a_stale_follower_that_misses_a_tombstone: RecopyAfterMissedCompaction, false, [RollBack];
-    it_notices_deletion_by_one_wrong_clock: JudgeAgeByMajority, false, [WrongClock, Stop];
-    it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut];
-    it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign];
-    it_notices_an_eviction_before_the_upload: EvictOnlyUploaded, false, [Wipe, Crash];
-    it_notices_a_restore_point_that_holds_no_transaction: HoldTransactionsForPoints, false, [Reassign];
-    it_notices_a_restore_point_with_offsets_beyond_their_data: NoteOffsetsBeforeData, false, [Reassign];
+    it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete, false, [Cut, Crash, CrashAll], 0;
+    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, CrashAll], 0;
+    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll], 0;
+    it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll], 0;
+    it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss], 0;
+    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause], 0;
+    it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave | RecopyAfterMissedCompaction, false, [Cut, Crash], 0;
+    it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss], 0;
+    it_notices_a_stale_replica_that_leads: VerifyAfterCrash, false, [RollBack], 0;
+    it_notices_a_stale_follower_that_misses_a_tombstone: RecopyAfterMissedCompaction, false, [RollBack], 0;
+    it_notices_deletion_by_one_wrong_clock: JudgeAgeByMajority, false, [WrongClock, Stop], 0;
+    it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut], 0;
+    it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign], 0;
+    it_notices_an_eviction_before_the_upload: EvictOnlyUploaded, false, [Wipe, Crash], 0;
+    it_notices_a_restore_point_that_holds_no_transaction: HoldTransactionsForPoints, false, [Reassign], 0;
+    it_notices_a_restore_point_with_offsets_beyond_their_data: NoteOffsetsBeforeData, false, [Reassign], 0;
 }

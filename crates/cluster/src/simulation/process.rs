@@ -150,6 +150,7 @@ impl Process {
             timing: TIMING,
             defaults,
             endpoints: Default::default(),
+            rack: world.setup.rack_of(on.id),
             caches: world.setup.caches,
             dormant_topics: &[],
         };

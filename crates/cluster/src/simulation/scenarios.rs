@@ -453,6 +453,20 @@ fn observers_take_the_votes_of_lost_voters_one_after_another() {
 }
 
 #[test]
+fn writes_resume_without_any_one_rack() {
+    let script: Script = |world| {
+        let rack = world.setup.rack_of(world.controller());
+        let lost = Vec::from_iter(world.ids().filter(|&id| world.setup.rack_of(id) == rack));
+        lost.into_iter().for_each(|id| world.end_for_good(id, Ending::PowerCut));
+        world.await_writes(seconds(20))
+    };
+    for seed in 0..SEEDS {
+        let setup = Setup { nodes: 6, ..Setup::with(seed, &[Fault::Crash]) };
+        assert_eq!(play_in(setup, script), Ok(()), "with seed {seed}");
+    }
+}
+
+#[test]
 fn a_node_gets_entries_if_it_is_a_little_behind_and_else_a_snapshot() {
     holds(|world| {
         for changes in [3, 80] {

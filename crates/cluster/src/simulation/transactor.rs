@@ -6,7 +6,7 @@ use std::time::Duration;
 use chiplog_coordinator::{Incarnation, TxnPartition, Version};
 use chiplog_log::internal::PartitionError;
 use chiplog_log::internal::{End, Fetch, PartitionLog, Patience, ProducerId};
-use chiplog_log::{Error, Start, Timestamp, Wait};
+use chiplog_log::{Error, Offset, Start, StoredRecord, Timestamp, Wait};
 use chiplog_record::{BatchBuilder, Batches, Codec, Producer, Sequence};
 use chiplog_wire::Code;
 use fastrand::Rng;
@@ -49,6 +49,8 @@ pub struct Transactor {
     /// Of each transaction, by its number.
     fates: Vec<Fate>,
     ended: usize,
+    /// The transactions that followers have shown as committed.
+    shown_by_followers: BTreeSet<usize>,
     /// The number of the next batch to either partition.
     sequence: i32,
     /// The last producer id that it has supplied.
@@ -63,6 +65,7 @@ impl Transactor {
             asked: None,
             fates: Vec::new(),
             ended: 0,
+            shown_by_followers: BTreeSet::new(),
             sequence: 0,
             producer_id: 0,
         }
@@ -80,6 +83,15 @@ impl Transactor {
     /// How many of its commits and aborts have been confirmed.
     pub fn ended(&self) -> usize {
         self.ended
+    }
+
+    /// Reads a follower from `next` on, as a consumer with `read_committed` does.
+    pub fn read_follower(&mut self, log: &PartitionLog, next: &mut Offset) {
+        let ends = log.ends();
+        let from = std::mem::replace(next, ends.last_stable).max(ends.start);
+        let records =
+            (from < ends.last_stable).then(|| log.read(from).committed().map_while(Result::ok));
+        self.shown_by_followers.extend(records.into_iter().flatten().map(number_of));
     }
 
     /// Whether it is between two transactions.
@@ -193,9 +205,8 @@ impl Transactor {
     pub fn check<'a>(&self, logs: impl Iterator<Item = &'a PartitionLog>) -> Result<(), Flaw> {
         let mut first = None;
         for log in logs {
-            let number = |key: Vec<u8>| String::from_utf8(key).unwrap().parse::<usize>().unwrap();
             let shown = Vec::from_iter(
-                log.read(Start::Oldest).committed().map(|r| number(r.unwrap().key.unwrap())),
+                log.read(Start::Oldest).committed().map(Result::unwrap).map(number_of),
             );
             let flaw = |what| Err(Flaw::Record(format!("{} {what}: {}", log.name(), story(log))));
             let distinct = BTreeSet::from_iter(shown.iter().copied());
@@ -207,12 +218,19 @@ impl Transactor {
                     ));
                 }
             }
+            if let Some(number) = self.shown_by_followers.difference(&distinct).next() {
+                return flaw(format!("lacks transaction {number}, which a follower has shown"));
+            }
             if !shown.iter().eq(&distinct) || *first.get_or_insert(shown.clone()) != shown {
                 return flaw("shows a transaction twice, out of order or in part".into());
             }
         }
         Ok(())
     }
+}
+
+fn number_of(record: StoredRecord) -> usize {
+    String::from_utf8(record.key.unwrap()).unwrap().parse().unwrap()
 }
 
 /// Each batch's offset, its producer's epoch, and its transaction's number or its marker.

@@ -92,6 +92,11 @@ impl Setup {
         }
     }
 
+    /// Six nodes are in three racks.
+    pub fn rack_of(&self, node: NodeId) -> Option<String> {
+        (self.nodes == 6).then(|| (node.0 / 2).to_string())
+    }
+
     /// Whether a topic that was restored is deleted and purged again.
     pub fn purges(&self) -> bool {
         self.seed.is_multiple_of(2)

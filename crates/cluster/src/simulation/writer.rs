@@ -8,13 +8,15 @@ use chiplog_log::{Offset, Record, Wait};
 
 use super::history::{Entry, Flaw};
 use super::process::Broker;
-use super::world::{COMMITS, COMPACTED, PLAIN, World};
-use crate::PartitionId;
+use super::world::{COMMITS, COMPACTED, ORDERS, PLAIN, World};
+use crate::{Partition, PartitionId};
 
 #[derive(Default)]
 pub struct Writer {
     /// How far each replica has been read.
     read: BTreeMap<PartitionId, Offset>,
+    /// The same for a reader of followers that sees only committed transactions.
+    stable: BTreeMap<PartitionId, Offset>,
     unanswered: Vec<(PartitionId, Offset, Entry, Wait)>,
 }
 
@@ -22,6 +24,7 @@ impl Writer {
     /// Call this when the replica has been replaced, so that it is read from the start.
     pub fn forget(&mut self, id: PartitionId) {
         self.read.remove(&id);
+        self.stable.remove(&id);
     }
 
     /// It writes wherever the node believes that it leads, however long it has been cut off.
@@ -68,6 +71,12 @@ impl Writer {
                 let _ = log.append([Record::new(value.unwrap()).key(key).timestamp(world.clock())]);
             }
             let trims = takes_writes && id == PLAIN && world.once_in(800);
+            let metadata = broker.metadata();
+            let is_readable =
+                |(_, it): (_, &Partition)| it.is_readable_follower(broker.id, &metadata.nodes);
+            if ORDERS.contains(&id) && metadata.partition(id).is_some_and(is_readable) {
+                world.transactor.read_follower(log, self.stable.entry(id).or_default());
+            }
             let history = world.histories.entry(id).or_default();
             history.read(log, next)?;
             if trims {

@@ -5,6 +5,7 @@ import { el, svg } from "../dom.js";
 import { count, counted, keeps, percent, sentence, size, span } from "../format.js";
 import { href } from "../route.js";
 import { badge, card, empty, faultBadge, heading, meter, stat, table } from "../widgets.js";
+import { quotasCard, throttleNotes } from "./quotas.js";
 import { restorableCard } from "./restorable.js";
 
 /** So many periods fill the chart. */
@@ -21,10 +22,12 @@ export async function overviewPage() {
   const body = [
     heading([], `Node ${all.node}`, summary.join(" · ")),
     health(all),
+    all.warnings.map((warning) => el("p.verdict", {}, badge("warn", "risk"), sentence(warning))),
     all.activity && el("div.columns", {}, throughput(all.activity), disk(all, all.activity)),
     card("Largest topics on this node", largest(all)),
     all.restorable && restorableCard(all.restorable),
     card("Nodes", nodes(all)),
+    all.quota_count > 0 && quotasCard(all),
   ];
   return { title: "Overview", body, refresh: 2000, takes: [] };
 }
@@ -184,9 +187,13 @@ function largest({ largest, topics, nodes, node }) {
 
 /** @param {Overview} all */
 function nodes(all) {
-  const rows = all.nodes.map(({ id, standing, listeners, leads, replicas, disk }) => [
-    [id, id === all.node && el("span.quiet", {}, " (this one)")],
-    badge(standing === "live" ? "good" : "bad", standing),
+  const rows = all.nodes.map(({ id, standing, rack, throttles, listeners, leads, replicas, disk }) => [
+    [
+      id,
+      id === all.node && el("span.quiet", {}, " (this one)"),
+      rack !== null && el("div.quiet", {}, `rack ${rack}`),
+    ],
+    [badge(standing === "live" ? "good" : "bad", standing), throttleNotes(throttles)],
     Object.entries(listeners).map(([name, at]) => el("div", {}, el("code", {}, `${name}://${at}`))),
     count(leads),
     count(replicas),

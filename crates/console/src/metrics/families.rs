@@ -44,6 +44,17 @@ fn write_requests(out: &mut Exposition, all: &Metrics) {
     for (api, error, count) in &all.errors {
         out.sample("", &[("api", api), ("error", error)], count);
     }
+    out.counter("throttled_seconds_total", "Time for which quotas have held connections back.");
+    for (quota, time) in &all.throttled {
+        out.sample("", &[("quota", quota)], time.as_secs_f64());
+    }
+    out.counter(
+        "follower_read_bytes_total",
+        "Bytes that consumers have read from followers on this node.",
+    )
+    .value(all.follower_read_bytes);
+    out.counter("copied_bytes_total", "Bytes sent to replicas that are outside the ISR.")
+        .value(all.copied_bytes);
     let help = "Time from reading a request until its response is ready, including any wait that the request asks for.";
     out.family("request_duration_seconds", "histogram", help);
     all.requests.iter().for_each(|(api, durations)| out.histogram(&[("api", api)], durations));
@@ -59,6 +70,20 @@ fn write_cluster(out: &mut Exposition, all: &Metrics) {
     out.gauge("nodes", "Nodes in the cluster.").value(all.nodes);
     out.gauge("live_nodes", "Unfenced nodes, which may lead partitions and be in an ISR.")
         .value(all.live_nodes);
+    out.gauge(
+        "rack_critical_partitions",
+        "Partitions that would take no writes without this rack.",
+    );
+    for (rack, risk) in &all.rack_risks {
+        out.sample("", &[("rack", rack)], risk.partitions);
+    }
+    out.gauge(
+        "rack_critical_for_controller",
+        "1 if the other racks have no majority of the voters.",
+    );
+    for (rack, risk) in &all.rack_risks {
+        out.sample("", &[("rack", rack)], u8::from(risk.stops_controller));
+    }
     out.gauge("replicas", "Replicas on this node.").value(all.replicas);
     out.gauge("leaders", "Partitions that this node leads.").value(all.leaders);
     out.gauge("troubled_partitions", "Partitions that have a fault, as this node sees them.");

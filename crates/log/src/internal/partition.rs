@@ -60,6 +60,11 @@ impl PartitionLog {
         Wait::new(&self.parts.state, end, goal, self.generation())
     }
 
+    /// The same for a reader of a follower, who takes whatever records the leader commits.
+    pub fn reach_as_follower(&self, end: End, goal: Offset) -> Wait {
+        self.reach(end, goal).in_any_role()
+    }
+
     /// Raised by each truncation. An offset names the same record only within one generation.
     pub fn generation(&self) -> u64 {
         self.ends().generation

@@ -19,12 +19,15 @@ pub struct Wait {
     end: End,
     goal: Offset,
     generation: u64,
+    /// Whether it fails once the log follows, where the same offsets may get other records.
+    needs_leader: bool,
     listener: Option<EventListener>,
 }
 
 impl Wait {
     pub(crate) fn new(log: &Arc<LogState>, end: End, goal: Offset, generation: u64) -> Self {
-        Self { log: log.clone(), end, goal, generation, listener: None }
+        let needs_leader = true;
+        Self { log: log.clone(), end, goal, generation, needs_leader, listener: None }
     }
 
     /// Blocks the thread until then.
@@ -40,12 +43,18 @@ impl Wait {
         }
         if self.end.of(view.marks.ends()) >= self.goal {
             Some(Ok(()))
-        } else if view.role.is_following && matches!(self.end, End::HighWatermark | End::LastStable)
+        } else if self.needs_leader
+            && view.role.is_following
+            && matches!(self.end, End::HighWatermark | End::LastStable)
         {
             Some(Err(PartitionError::NotLeader(self.log.home.name.clone()).into()))
         } else {
             view.stopped.clone().map(Err)
         }
+    }
+
+    pub(crate) fn in_any_role(self) -> Self {
+        Self { needs_leader: false, ..self }
     }
 
     pub(super) fn for_end(self, end: End) -> Self {

@@ -1,9 +1,10 @@
 //! The client's end.
 
+use super::bearer::BearerMessage;
 use super::{Credential, Hash, ITERATIONS, Mechanism, attributes, decode, encode, xor};
 use crate::Secret;
 
-/// What a client logs in with.
+/// What a client logs in with. Under OAUTHBEARER, the password is the token.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Login {
@@ -21,6 +22,8 @@ enum Stage {
         nonce: String,
         bare: String,
     },
+    /// A broker answers a token with nothing, or with why it refuses it.
+    Bearing,
     /// With the answer that the broker must give.
     Proved(String),
 }
@@ -35,6 +38,7 @@ impl Login {
         let Self { mechanism, user, password } = self;
         let (stage, message) = match *mechanism {
             Mechanism::Plain => (Stage::Proved(String::new()), format!("\0{user}\0{}", password.0)),
+            Mechanism::OAuthBearer => (Stage::Bearing, BearerMessage::text_of(&password.0)),
             Mechanism::Scram(hash) => {
                 let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
                 let message = format!("n,,{bare}");
@@ -50,6 +54,9 @@ impl Proving<'_> {
     pub fn respond(&mut self, answer: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
         let (hash, nonce, bare) = match &self.1 {
             Stage::Proved(expected) if answer == expected.as_bytes() => return Ok(None),
+            Stage::Bearing if answer.is_empty() => return Ok(None),
+            // Kafka ends the login once the client has acknowledged its refusal.
+            Stage::Bearing => return Ok(Some(vec![1])),
             Stage::Proved(_) => {
                 return Err("the broker could not prove that it knows the password");
             }

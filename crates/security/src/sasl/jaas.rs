@@ -49,8 +49,10 @@ fn section(rest: &mut &str, found: &mut BTreeMap<String, JaasOptions>) -> Result
 }
 
 fn check(module: &str) -> Result<(), &'static str> {
-    let is_known = ["PlainLoginModule", "ScramLoginModule"].iter().any(|m| module.ends_with(m));
-    is_known.then_some(()).ok_or("for PlainLoginModule or ScramLoginModule")
+    let is_known = ["PlainLoginModule", "ScramLoginModule", "OAuthBearerLoginModule"]
+        .iter()
+        .any(|m| module.ends_with(m));
+    is_known.then_some(()).ok_or("for PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
 }
 
 fn entry(rest: &mut &str) -> Option<(String, JaasOptions)> {

@@ -1,5 +1,6 @@
-//! PLAIN and SCRAM (RFC 4616 and 5802), as state machines for both ends.
+//! PLAIN, SCRAM and OAUTHBEARER (RFC 4616, 5802 and 7628), as state machines for both ends.
 
+pub mod bearer;
 mod client;
 mod credential;
 pub mod jaas;
@@ -23,13 +24,16 @@ pub enum Mechanism {
     Plain,
     /// Each side proves that it knows the password.
     Scram(Hash),
+    /// The client sends a token from an identity provider.
+    OAuthBearer,
 }
 
 impl Mechanism {
-    /// All that chiplog has.
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
+    /// Those in which a user has a password.
+    pub const WITH_PASSWORD: [Self; 3] =
+        [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
     /// What a name must be.
-    pub const EXPECTED: &str = "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+    pub const EXPECTED: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
 
     /// SASL's name for it.
     pub fn name(self) -> &'static str {
@@ -37,12 +41,16 @@ impl Mechanism {
             Self::Plain => "PLAIN",
             Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
             Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 
     /// The mechanism with this name.
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|own| own.name().eq_ignore_ascii_case(name.trim()))
+        Self::WITH_PASSWORD
+            .into_iter()
+            .chain([Self::OAuthBearer])
+            .find(|own| own.name().eq_ignore_ascii_case(name.trim()))
     }
 }
 

@@ -120,7 +120,7 @@ fn is_itself(acts_as: &str, user: &str) -> bool {
     !user.is_empty() && (acts_as.is_empty() || acts_as == user)
 }
 
-fn unescape(name: &str) -> Option<String> {
+pub(super) fn unescape(name: &str) -> Option<String> {
     let mut parts = name.split('=');
     let first = parts.next()?.to_owned();
     parts.try_fold(first, |name, part| match part.split_at_checked(2)? {

@@ -21,6 +21,7 @@ fn log_in(login: &Login, access: &Access) -> Result<String, Refused> {
             let last = challenge.finish(&proving.respond(&answer).unwrap().unwrap())?;
             (challenge.user, last)
         }
+        Mechanism::OAuthBearer => unreachable!("it has no password"),
     };
     assert!(proving.respond(b"v=AAAA").is_err());
     assert_eq!(proving.respond(&last), Ok(None));
@@ -123,5 +124,24 @@ fn a_jaas_file_gives_the_sections_for_brokers_without_their_comments() {
         "a.PlainLoginModule required;",
     ] {
         assert!(jaas::servers(bad).is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_bearer_message_gives_its_token_and_whom_it_acts_as() {
+    let parse = |message: &[u8]| {
+        bearer::BearerMessage::parse(message).ok().map(|it| (it.acts_as, it.token.to_owned()))
+    };
+    let (_, own) = login(Mechanism::OAuthBearer, "app", "a.b.c").begin();
+    assert_eq!(parse(&own), Some((None, "a.b.c".into())));
+    let full = b"n,a=x=2Cy,\x01host=h\x01auth=bearer t\x01trace=1\x01\x01";
+    assert_eq!(parse(full), Some((Some("x,y".into()), "t".into())));
+    for wrong in [
+        "\x01",
+        "n,,\x01auth=Basic t\x01\x01",
+        "n,,\x01auth=Bearer t",
+        "p=tls,,\x01auth=Bearer t\x01\x01",
+    ] {
+        assert_eq!(parse(wrong.as_bytes()), None, "{wrong:?}");
     }
 }

@@ -51,6 +51,11 @@ impl Connector {
         Reloaded::new(Sources::new(lookup), Box::new(build)).map(Self)
     }
 
+    /// For a library that makes its own connections. It does not follow later changes to the files.
+    pub fn config(&self) -> ClientConfig {
+        ClientConfig::clone(&self.0.get())
+    }
+
     /// Performs the handshake with the server at `address`.
     pub async fn connect(&self, address: &str, socket: TcpStream) -> io::Result<Stream> {
         let stream =

@@ -68,6 +68,12 @@ impl Findings {
                 count => list.push(format!("{count} {name}s")),
             }
         }
+        if !image.quotas.is_empty() {
+            let count = image.quotas.len();
+            self.notes.push(format!(
+                "The client quotas ({count}) are carried over. `chiplog quota list` shows them."
+            ));
+        }
         self.inspect_access(image, directory, options);
         if image.brokers.len() > 1 {
             self.notes.push(

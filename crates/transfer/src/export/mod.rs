@@ -38,6 +38,8 @@ pub enum ExportOutcome {
         others: Vec<String>,
         /// Whether there are users or ACLs, which Kafka is not given.
         has_access_control: bool,
+        /// The same for client quotas.
+        has_quotas: bool,
     },
 }
 
@@ -119,6 +121,7 @@ pub fn export(
         bytes,
         others,
         has_access_control,
+        has_quotas: !metadata.dynamic.quotas.is_empty(),
     })
 }
 

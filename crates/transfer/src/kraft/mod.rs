@@ -8,7 +8,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use chiplog_cluster::Configs;
+use chiplog_cluster::{Configs, QuotaEntity};
 use chiplog_log::Offset;
 use chiplog_log::internal::Id;
 use chiplog_log::internal::transfer::{BatchReader, Directory};
@@ -30,6 +30,7 @@ pub(crate) struct KraftImage {
     pub broker_configs: BTreeMap<String, Configs>,
     /// Only those that chiplog has too.
     pub group_configs: BTreeMap<String, Configs>,
+    pub quotas: BTreeMap<QuotaEntity, Configs>,
     pub brokers: BTreeMap<i32, Vec<KraftListener>>,
     /// The newest `metadata.version` that each broker knows, which tells its release.
     pub metadata_versions: BTreeMap<i32, i16>,
@@ -73,6 +74,7 @@ pub(crate) struct KraftListener {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum UnsupportedKind {
     DelegationToken,
+    /// One that is set on a host name.
     Quota,
     GroupConfig,
     MetricsSubscription,

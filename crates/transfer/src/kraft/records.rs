@@ -2,6 +2,7 @@
 //! in the compact encoding.
 
 use chiplog_cluster::Configs;
+use chiplog_cluster::{QuotaEntity, QuotaKind};
 use chiplog_coordinator::{CONSUMER_HEARTBEAT, CONSUMER_SESSION};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
@@ -250,10 +251,22 @@ fn delegation_token(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Re
 }
 
 fn quota(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
-    let mut entity: Vec<_> =
+    let parts: Vec<_> =
         body.array(|part| Ok(((part.text()?, part.nullable_text()?), part.tags()?).0))?;
-    entity.sort();
-    let (name, _value, is_removed) = (body.text()?, body.get::<i64>()?, body.get::<i8>()? != 0);
-    set_unsupported(image, (UnsupportedKind::Quota, format!("{entity:?} {name}")), !is_removed);
+    let (name, bits, is_removed) = (body.text()?, body.get::<i64>()?, body.get::<i8>()? != 0);
+    let value = f64::from_bits(bits as u64);
+    match QuotaEntity::new(parts.iter().map(|(kind, name)| (kind.as_str(), name.as_deref()))) {
+        Ok(entity) if QuotaKind::named(&name).is_some() => {
+            let mut quotas = image.quotas.remove(&entity).unwrap_or_default();
+            quotas.remove(&name);
+            quotas.extend((!is_removed).then(|| (name, value.to_string())));
+            image.quotas.extend((!quotas.is_empty()).then_some((entity, quotas)));
+        }
+        _ => set_unsupported(
+            image,
+            (UnsupportedKind::Quota, format!("{parts:?} {name}")),
+            !is_removed,
+        ),
+    }
     Ok(())
 }

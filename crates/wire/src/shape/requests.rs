@@ -32,7 +32,7 @@ macro_rules! with_requests {
             DeleteAclsRequest, DescribeUserScramCredentialsRequest,
             AlterUserScramCredentialsRequest, RemoveRaftVoterRequest,
             ListConfigResourcesRequest, DescribeClientQuotasRequest,
-            UpdateFeaturesRequest,
+            UpdateFeaturesRequest, AlterClientQuotasRequest,
         }
     };
 }

@@ -111,6 +111,7 @@ fn describe(
             ConfigOwner::Loggers(_) => values::of_loggers(settings, &dynamic.of(&owner)),
             ConfigOwner::Group(_) => values::of_group(settings, &dynamic.of(&owner)),
             ConfigOwner::ClientMetrics(_) => values::of_client_metrics(&dynamic.of(&owner)),
+            ConfigOwner::Quota(_) => Vec::new(),
         },
     })
 }

@@ -168,6 +168,9 @@ impl<'a> ConfigEditor<'a> {
                 client_metrics::check(&configs).map_err(invalid_request)?;
                 client_metrics::check_match(&configs)?;
             }
+            ConfigScope::Own(ConfigOwner::Quota(_)) => {
+                return Err(invalid_request("quotas are changed by AlterClientQuotas"));
+            }
         }
         Ok(configs)
     }

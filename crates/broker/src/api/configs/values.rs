@@ -118,7 +118,8 @@ fn changeable(
 ) -> impl Iterator<Item = DescribedConfig> {
     let live = keys().filter(|key| broker::LIVE.contains(&key.name));
     let idle = broker::IDLE.map(|name| (name, ValueKind::Int, WITHOUT_EFFECT));
-    let all = live.map(|key| (key.name, key.kind, key.doc)).chain(idle);
+    let throttles = broker::THROTTLES.map(|(name, doc)| (name, ValueKind::Long, doc));
+    let all = live.map(|key| (key.name, key.kind, key.doc)).chain(idle).chain(throttles);
     let described =
         all.map(move |(name, kind, doc)| DescribedConfig::new(name, kind, doc, layers(name)));
     described.filter(|config| !config.synonyms.is_empty())

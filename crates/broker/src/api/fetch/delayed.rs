@@ -16,7 +16,6 @@ use super::watches::LogWatches;
 use crate::api::PermittedTopics;
 use crate::disk::on_disk_thread;
 use crate::limits::ReplyBacklog;
-use crate::node::Duty;
 
 pub(super) struct DelayedFetch {
     plan: FetchPlan,
@@ -110,13 +109,20 @@ impl DelayedFetch {
             if watches.is_watching(place) {
                 continue;
             }
-            let Some((replica, seen)) = replica_to_watch(topics, target).zip(answer.bounds) else {
+            let Some((replica, seen)) = replica_to_watch(plan, topics, target).zip(answer.bounds)
+            else {
                 *is_current = false;
                 continue;
             };
-            watches.watch(place, replica.log().reach(plan.until, plan.visible_end(seen).next()));
+            let (log, goal) = (replica.log(), plan.visible_end(seen).next());
+            let is_follower = target.locate(topics).is_ok_and(|it| it.local_follower.is_some());
+            let wait = match is_follower {
+                true => log.reach_as_follower(plan.until, goal),
+                false => log.reach(plan.until, goal),
+            };
+            watches.watch(place, wait);
             // The watch tells only of what happens from now on.
-            *is_current &= bounds_of(replica, replica.log().ends()) == seen;
+            *is_current &= bounds_of(replica, log.ends()) == seen;
         }
         tokio::select! {
             biased;
@@ -143,8 +149,12 @@ impl DelayedFetch {
     }
 }
 
-fn replica_to_watch<'a>(topics: &'a PermittedTopics, target: &FetchTarget) -> Option<&'a Replica> {
-    let replica = target.locate(topics).ok()?.as_leader(Duty::Serve).ok()?.replica?;
+fn replica_to_watch<'a>(
+    plan: &FetchPlan,
+    topics: &'a PermittedTopics,
+    target: &FetchTarget,
+) -> Option<&'a Replica> {
+    let replica = plan.reader.replica(target.locate(topics).ok()?).ok()??;
     // A log that has failed will never grow, and a wait for it would end at once.
     (!matches!(replica.log().failure(), Some(Error::Failed { .. }))).then_some(replica)
 }

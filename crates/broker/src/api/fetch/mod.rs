@@ -1,6 +1,7 @@
 //! Fetch: find the batches, and if there are too few, wait to be woken.
 
 mod delayed;
+mod place;
 mod read;
 mod remote;
 mod sessions;
@@ -11,6 +12,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use chiplog_cluster::QuotaKind;
 use chiplog_log::internal::End;
 use chiplog_security::acl::Operation::Read;
 use chiplog_wire::Malformed;
@@ -19,11 +21,12 @@ use chiplog_wire::messages::FetchRequest;
 use tokio::time::{Instant, sleep};
 
 use self::delayed::DelayedFetch;
+use self::place::ReaderPlace;
 use self::read::{FetchPlan, size_of_batches};
 pub(crate) use self::sessions::FetchSessions;
 use super::hints::LeaderHints;
 use super::offsets::visible_end;
-use super::{Caller, Guarded, PermittedTopics, RawCall};
+use super::{Call, Caller, Guarded, PermittedTopics, RawCall};
 use crate::metadata::MetadataCache;
 
 pub(super) async fn fetch(
@@ -38,16 +41,20 @@ pub(super) async fn fetch(
         Ok(begun) => begun,
         Err(code) => {
             call.count_errors(&code);
-            Response { error: Some(code), ..Response::default() }.push_to(replies, &head);
+            let throttle_time_ms = call.caller.quotas.throttle_time_ms();
+            Response { error: Some(code), throttle_time_ms, ..Response::default() }
+                .push_to(replies, &head);
             return Ok(());
         }
     };
-    let until = visible_end(request.isolation_level);
+    let (until, topics) = (visible_end(request.isolation_level), call.topics(metadata, Read));
+    let allowed = call.settings().limits.fetch_bytes.min(call.caller.quotas.fetch_limit());
     let plan = FetchPlan {
         version: head.version,
         until,
-        max_bytes: call.settings().limits.fetch_bytes.min(request.max_bytes.max(0) as usize),
+        max_bytes: allowed.min(request.max_bytes.max(0) as usize),
         from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
+        reader: ReaderPlace::of(call, &request, topics.nodes()),
     };
     let (min_bytes, max_wait) =
         (request.min_bytes.max(0) as usize, request.max_wait_ms.max(0) as u64);
@@ -56,7 +63,7 @@ pub(super) async fn fetch(
 
     let mut deadline = pin!(sleep(Duration::from_millis(max_wait)));
     let (mut has_expired, mut is_fresh) = (max_wait == 0 || targets.is_empty(), false);
-    let mut fetch = DelayedFetch::new(plan, targets, call.topics(metadata, Read));
+    let mut fetch = DelayedFetch::new(plan, targets, topics);
     loop {
         let found;
         (fetch, found) = fetch.read(is_fresh, backlog).await;
@@ -68,7 +75,7 @@ pub(super) async fn fetch(
         is_fresh = found.bytes == 0 && until != End::LastStable;
         has_expired = tokio::select! {
             biased;
-            () = fetch.arrival() => false,
+            () = fetch.arrival() => Instant::now() >= deadline.deadline(),
             () = &mut deadline => true,
             () = &mut interrupt => true,
         };
@@ -80,7 +87,8 @@ pub(super) async fn fetch(
     }
     let (answers, topics) = fetch.into_answers();
     let mut response = sessions.finish(session, answers);
-    count_bytes(&response, &topics);
+    call.caller.quotas.charge(QuotaKind::Fetch, count_bytes(call, &response, &topics) as f64);
+    response.throttle_time_ms = call.caller.quotas.throttle_time_ms();
     if head.version >= HINTS {
         add_hints(&mut response, &topics, call.caller);
     }
@@ -89,15 +97,24 @@ pub(super) async fn fetch(
     Ok(())
 }
 
-fn count_bytes(response: &Response, topics: &PermittedTopics) {
+/// Returns the bytes of all batches.
+fn count_bytes(call: Call<'_>, response: &Response, topics: &PermittedTopics) -> usize {
+    let mut all = 0;
     for answers in response.partitions.chunk_by(|a, b| a.topic == b.topic) {
         let bytes: usize = answers.iter().map(size_of_batches).sum();
         if bytes > 0
             && let Ok(topic) = topics.with_key(&answers[0].topic)
         {
             topic.meters.fetched_bytes.add(bytes as u64);
+            let is_followed =
+                |index| topic.partition(index).is_ok_and(|it| it.local_follower.is_some());
+            for answer in answers.iter().filter(|answer| is_followed(answer.index)) {
+                call.meters().follower_read_bytes.add(size_of_batches(answer) as u64);
+            }
         }
+        all += bytes;
     }
+    all
 }
 
 fn add_hints(response: &mut Response, topics: &PermittedTopics, caller: &Caller) {

@@ -7,6 +7,7 @@ use chiplog_record::OffsetExt;
 use chiplog_wire::fetch::{Bounds, FetchedPartition};
 use chiplog_wire::{Code, Payload};
 
+use super::place::ReaderPlace;
 use super::remote::{RemoteAnswer, RemoteReads};
 use super::target::FetchTarget;
 use crate::api::PermittedTopics;
@@ -19,6 +20,7 @@ pub(super) struct FetchPlan {
     pub until: End,
     pub max_bytes: usize,
     pub from_replica: bool,
+    pub reader: ReaderPlace,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +48,10 @@ impl FetchPlan {
     ) -> PartitionRead {
         (answer.error, answer.bounds, answer.diverging, answer.aborted, answer.batches) =
             Default::default();
-        let read = target.locate(topics).and_then(|partition| {
+        answer.preferred_replica = None;
+        let located = target.locate(topics);
+        let is_follower = located.as_ref().is_ok_and(|it| self.reader.follower(it).is_some());
+        let read = located.and_then(|partition| {
             let Some(replica) = self.admit(partition, target)? else {
                 // A replica without files is empty.
                 answer.bounds = (target.offset == 0).then(Bounds::default);
@@ -55,6 +60,11 @@ impl FetchPlan {
                     .map(|_| PartitionRead::Complete)
                     .ok_or(Code::OffsetOutOfRange.into());
             };
+            if let Some(follower) = self.reader.better_replica(replica, target) {
+                answer.bounds = Some(bounds_of(replica, replica.log().ends()));
+                answer.preferred_replica = Some(follower.0);
+                return Ok(PartitionRead::Urgent);
+            }
             match self.read_log(replica, target, taken, (patience, is_fresh), answer) {
                 Err(Error::Partition(PartitionError::NotCached)) => Ok(PartitionRead::NotCached),
                 Err(Error::OutOfRange { requested, available })
@@ -72,8 +82,14 @@ impl FetchPlan {
                 read => read.map_err(|error| partition.api_error(error)),
             }
         });
+        // A follower may only be behind, so none but the leader tells a consumer that it is wrong.
+        let read = match answer.diverging.take_if(|_| is_follower) {
+            Some(_) => Err(Code::OffsetOutOfRange.into()),
+            None => read,
+        };
         read.unwrap_or_else(|error| {
             answer.error = Some(match error.code {
+                Code::OffsetOutOfRange if is_follower => Code::NotLeaderOrFollower,
                 Code::KafkaStorageError if self.version <= 5 => Code::NotLeaderOrFollower,
                 code => code,
             });
@@ -112,7 +128,8 @@ impl FetchPlan {
         partition: &'a PartitionSnapshot,
         target: &FetchTarget,
     ) -> Result<Option<&'a Replica>, ApiError> {
-        let replica = partition.as_leader_in_epoch(target.current_epoch)?.replica;
+        partition.check_epoch(target.current_epoch)?;
+        let replica = self.reader.replica(partition)?;
         if self.from_replica {
             return Err(Code::NotLeaderOrFollower.into());
         }
@@ -207,7 +224,8 @@ fn is_in_history(replica: &Replica, offset: Offset) -> bool {
 }
 
 pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
-    let (error, bounds, diverging, leader, aborted, batches) = Default::default();
+    let (error, bounds, diverging, leader, preferred_replica, aborted, batches) =
+        Default::default();
     FetchedPartition {
         topic: target.topic.clone(),
         index: target.index,
@@ -215,6 +233,7 @@ pub(super) fn blank_answer(target: &FetchTarget) -> FetchedPartition {
         bounds,
         diverging,
         leader,
+        preferred_replica,
         aborted,
         batches,
     }

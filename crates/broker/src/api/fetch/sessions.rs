@@ -141,6 +141,7 @@ impl FetchSessions {
                 || answer.batches.is_some()
                 || answer.error.is_some()
                 || answer.diverging.is_some()
+                || answer.preferred_replica.is_some()
         });
         // Those that came after the last to get data go first next time, so that none is starved.
         if let Some(served) =

@@ -18,7 +18,8 @@ pub async fn join_group(
     frame: Bytes,
     groups: Guarded<'_, GroupCoordinator>,
 ) -> Result<(), Malformed> {
-    let (call, head, client_id) = (raw.call, raw.call.head, RequestHead::client_id(&frame));
+    let (call, head, client_id) =
+        (raw.call, raw.call.head, RequestHead::client_id(&frame).to_owned());
     // The request, and with it the frame, is dropped before the wait begins.
     let parked = {
         let (request, host) = (call.decode::<JoinGroupRequest>(frame)?, call.caller.origin());
@@ -43,7 +44,7 @@ pub async fn join_group(
     } else if response.error_code != 0 {
         response.protocol_name = None;
     }
-    raw.replies.push(&head, call.count_errors(&response))
+    raw.replies.push(&head, &call.finish(response))
 }
 
 pub async fn sync_group(
@@ -70,7 +71,7 @@ pub async fn sync_group(
         Ok(Reply::Sync(response)) => response,
         other => SyncGroupResponse::default().with_error_code(failure_of(other)),
     };
-    raw.replies.push(&head, call.count_errors(&response))
+    raw.replies.push(&head, &call.finish(response))
 }
 
 /// If the broker stops first, the client is sent to look for its coordinator again.
@@ -135,7 +136,7 @@ pub async fn consumer_group_heartbeat(
     groups: Guarded<'_, GroupCoordinator>,
 ) -> Result<(), Malformed> {
     let _turn = call.turns().for_request(frame.len()).await;
-    let (client_id, host) = (RequestHead::client_id(&frame), call.caller.origin());
+    let (client_id, host) = (RequestHead::client_id(&frame).to_owned(), call.caller.origin());
     let request: ConsumerGroupHeartbeatRequest = call.decode(frame)?;
     let (head, sees) = (call.head, &|name: &str| call.may(Describe, ResourceType::Topic, name));
     let sender = Sender { version: head.version, client_id: &client_id, host: &host, sees };
@@ -152,5 +153,5 @@ pub async fn consumer_group_heartbeat(
                 .with_error_message(message)
         },
     );
-    replies.push(&head, call.count_errors(&response))
+    replies.push(&head, &call.finish(response))
 }

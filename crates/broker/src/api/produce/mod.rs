@@ -90,6 +90,7 @@ pub(super) async fn produce(
         pending.limit_wait(timeout, call.node().clone());
     }
     if request.acks != 0 {
+        pending.response.throttle_time_ms = call.caller.quotas.throttle_time_ms();
         return Ok(Some(pending));
     }
     call.count_errors(&pending.response);

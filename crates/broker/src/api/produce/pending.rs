@@ -169,8 +169,12 @@ impl PendingProduce {
                 }
             }
         }
-        let endpoint = |(node, (host, port)): (i32, _)| {
-            NodeEndpoint::default().with_node_id(node.into()).with_host(host).with_port(port)
+        let endpoint = |(node, ((host, port), rack)): (i32, _)| {
+            NodeEndpoint::default()
+                .with_node_id(node.into())
+                .with_host(host)
+                .with_port(port)
+                .with_rack(rack)
         };
         self.response.node_endpoints = hints.endpoints.into_iter().map(endpoint).collect();
     }

@@ -113,7 +113,7 @@ impl VoterChanges {
         let voters = BTreeSet::from_iter(membership.voter_ids());
         let member = |(&id, _): (&Voter, _)| {
             let health = self.health_of(id, &metadata, &mut fenced_since);
-            Member { id, votes: voters.contains(&id), health }
+            Member { id, rack: metadata.nodes.rack(id.node), votes: voters.contains(&id), health }
         };
         let Some(next) = next_voters(membership.nodes().map(member).collect()) else {
             return Ok(());

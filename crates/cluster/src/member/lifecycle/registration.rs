@@ -96,6 +96,7 @@ impl Registrar {
             has_same_disk,
             missing: metadata.missing(node, &self.store.log_names(), options.dormant_topics),
             endpoints: options.endpoints.clone(),
+            rack: options.rack.clone(),
             listed: options.listed.clone(),
             caches: options.caches,
             defaults: options.defaults.clone(),

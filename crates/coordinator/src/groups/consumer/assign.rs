@@ -6,6 +6,7 @@ use chiplog_wire::assignment::ranges;
 use uuid::Uuid;
 
 use super::member::{Share, TopicIdPartition};
+use super::racks::{Bundle, localize};
 use crate::Assignor;
 
 pub(super) struct Subscriber<'a> {
@@ -13,36 +14,92 @@ pub(super) struct Subscriber<'a> {
     pub topics: BTreeMap<Uuid, i32>,
     /// Its previous target assignment.
     pub had: &'a Share,
+    /// Its `client.rack`.
+    pub rack: Option<&'a str>,
 }
 
+/// The subscribers of each topic, by its id and its number of partitions.
+type Subscriptions = BTreeMap<(Uuid, i32), Vec<usize>>;
+
 impl Assignor {
-    /// Gives each partition of a subscribed topic to one of its subscribers.
-    pub(super) fn assign(self, members: &[Subscriber<'_>]) -> Vec<Share> {
-        let mut topics = BTreeMap::<_, Vec<usize>>::new();
+    /// Gives each partition of a subscribed topic to one of its subscribers. `racks_of` gives the
+    /// racks that have a replica of a partition.
+    pub(super) fn assign<'a>(
+        self,
+        members: &[Subscriber<'a>],
+        racks_of: impl Fn(TopicIdPartition) -> Vec<&'a str>,
+    ) -> Vec<Share> {
+        let mut topics = Subscriptions::new();
         for (index, member) in members.iter().enumerate() {
             member
                 .topics
                 .iter()
                 .for_each(|(&id, &count)| topics.entry((id, count)).or_default().push(index));
         }
+        let sets = match self {
+            Self::Uniform => vec![uniform(members, topics)],
+            Self::Range => range(topics),
+        };
         let mut shares = vec![Share::new(); members.len()];
-        if self == Self::Uniform {
-            // Topics with few subscribers are assigned first, while those subscribers still have
-            // room.
-            let mut scarce_first: Vec<_> = topics.into_iter().collect();
-            scarce_first.sort_by_key(|(_, subscribers)| subscribers.len());
-            let all = scarce_first
-                .into_iter()
-                .flat_map(|((id, count), _)| (0..count).map(move |p| (id, p)));
-            return UniformAssignment::keeping(members).assign_unowned(all).balance();
-        }
-        for ((id, count), subscribers) in topics {
-            for (run, &member) in ranges(count as usize, subscribers.len()).zip(&subscribers) {
-                shares[member].extend(run.map(|partition| (id, partition)));
+        let has_racks = members.iter().any(|member| member.rack.is_some());
+        for mut bundles in sets {
+            if has_racks {
+                bundles
+                    .iter_mut()
+                    .for_each(|it| it.racks = common_racks(&it.partitions, &racks_of));
+                let wants = |member: usize, bundle: &Bundle<'_>| {
+                    members[member].topics.contains_key(&bundle.partitions[0].0)
+                };
+                localize(&mut bundles, |member| members[member].rack, wants);
             }
+            bundles.into_iter().for_each(|bundle| shares[bundle.owner].extend(bundle.partitions));
         }
         shares
     }
+}
+
+fn uniform<'a>(members: &[Subscriber<'_>], topics: Subscriptions) -> Vec<Bundle<'a>> {
+    // Topics with few subscribers are assigned first, while those subscribers still have room.
+    let mut scarce_first = Vec::from_iter(topics);
+    scarce_first.sort_by_key(|(_, subscribers)| subscribers.len());
+    let all =
+        scarce_first.into_iter().flat_map(|((id, count), _)| (0..count).map(move |p| (id, p)));
+    let assignments = UniformAssignment::keeping(members).assign_unowned(all).balance();
+    let owned = assignments.into_iter().enumerate().flat_map(|(owner, partitions)| {
+        partitions.into_iter().map(move |it| Bundle {
+            partitions: vec![it],
+            racks: Vec::new(),
+            owner,
+        })
+    });
+    owned.collect()
+}
+
+/// One set of bundles for the topics that have the same subscribers and as many partitions. Their
+/// partitions of one number go to one member, which joins rely on.
+fn range<'a>(topics: Subscriptions) -> Vec<Vec<Bundle<'a>>> {
+    let mut alike = BTreeMap::<_, Vec<Uuid>>::new();
+    for ((id, count), subscribers) in topics {
+        alike.entry((count, subscribers)).or_default().push(id);
+    }
+    let bundles_of = |((count, subscribers), ids): ((i32, Vec<usize>), Vec<Uuid>)| {
+        let runs = ranges(count as usize, subscribers.len()).zip(subscribers);
+        let bundle = |(index, owner)| Bundle {
+            partitions: ids.iter().map(|&id| (id, index)).collect(),
+            racks: Vec::new(),
+            owner,
+        };
+        runs.flat_map(|(run, owner)| run.map(move |index| (index, owner))).map(bundle).collect()
+    };
+    alike.into_iter().map(bundles_of).collect()
+}
+
+fn common_racks<'a>(
+    partitions: &[TopicIdPartition],
+    racks_of: impl Fn(TopicIdPartition) -> Vec<&'a str>,
+) -> Vec<&'a str> {
+    let each = partitions.iter().map(|&partition| BTreeSet::from_iter(racks_of(partition)));
+    each.reduce(|common, next| &common & &next).into_iter().flatten().collect()
 }
 
 /// The uniform assignor's work in progress.
@@ -89,7 +146,7 @@ impl<'a> UniformAssignment<'a> {
 
     /// Moves partitions, from the most loaded member first, until no move would make two members
     /// more equal.
-    fn balance(mut self) -> Vec<Share> {
+    fn balance(mut self) -> Vec<Vec<TopicIdPartition>> {
         // The members that had no partition to give away when they were last tried.
         let (mut stuck, mut has_moved) = (HashSet::new(), false);
         loop {
@@ -97,7 +154,7 @@ impl<'a> UniformAssignment<'a> {
                 self.by_load.iter().rfind(|(_, member)| !stuck.contains(member))
             else {
                 if !std::mem::take(&mut has_moved) {
-                    return self.assignments.into_iter().map(Share::from_iter).collect();
+                    return self.assignments;
                 }
                 stuck.clear();
                 continue;
@@ -140,9 +197,43 @@ mod tests {
     use super::*;
 
     fn assign(assignor: Assignor, topics: &[BTreeMap<Uuid, i32>], had: &[Share]) -> Vec<Share> {
-        let members =
-            topics.iter().zip(had).map(|(topics, had)| Subscriber { topics: topics.clone(), had });
-        assignor.assign(&members.collect::<Vec<_>>())
+        let members = topics.iter().zip(had).map(|(topics, had)| Subscriber {
+            topics: topics.clone(),
+            had,
+            rack: None,
+        });
+        assignor.assign(&members.collect::<Vec<_>>(), |_| Vec::new())
+    }
+
+    #[test]
+    fn members_get_partitions_in_their_own_racks_and_no_more_of_them() {
+        const RACKS: [&str; 3] = ["a", "b", "c"];
+        let topics = BTreeMap::from([1, 2].map(|id| (Uuid::from_u128(id), 24)));
+        for (seed, replicas) in (0..40).zip([1, 2].into_iter().cycle()) {
+            let mut firsts = Vec::from_iter(0..24);
+            Rng::with_seed(seed).shuffle(&mut firsts);
+            let racks_of = |(_, index): TopicIdPartition| {
+                Vec::from_iter((0..replicas).map(|n| RACKS[(firsts[index as usize] + n) % 3]))
+            };
+            for assignor in [Assignor::Uniform, Assignor::Range] {
+                let assign = |had: &[Share]| {
+                    let member =
+                        |(had, rack)| Subscriber { topics: topics.clone(), had, rack: Some(rack) };
+                    let members = had.iter().zip(RACKS.into_iter().cycle()).map(member);
+                    assignor.assign(&Vec::from_iter(members), |it| {
+                        Vec::from_iter(racks_of(it).into_iter().map(|rack| -> &str { rack }))
+                    })
+                };
+                let shares = assign(&vec![Share::new(); 6]);
+                for (share, rack) in shares.iter().zip(RACKS.into_iter().cycle()) {
+                    assert_eq!(share.len(), 8);
+                    assert!(share.iter().all(|&it| racks_of(it).contains(&rack)), "seed {seed}");
+                    let numbers = BTreeSet::from_iter(share.iter().map(|&(_, index)| index));
+                    assert!(assignor == Assignor::Uniform || numbers.len() == 4);
+                }
+                assert_eq!(assign(&shares), shares, "seed {seed}");
+            }
+        }
     }
 
     fn random_topics(rng: &mut Rng) -> BTreeMap<Uuid, i32> {

@@ -50,8 +50,8 @@ impl Profile {
     }
 
     pub(super) fn wants_the_same_as(&self, other: &Self) -> bool {
-        (&self.topics, &self.regex, &self.assignor)
-            == (&other.topics, &other.regex, &other.assignor)
+        (&self.topics, &self.regex, &self.assignor, &self.rack)
+            == (&other.topics, &other.regex, &other.assignor, &other.rack)
     }
 }
 

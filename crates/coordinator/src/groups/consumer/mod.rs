@@ -14,6 +14,7 @@ mod heartbeat;
 mod member;
 mod migrate;
 mod mixed;
+mod racks;
 mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};

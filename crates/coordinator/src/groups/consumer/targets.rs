@@ -56,9 +56,16 @@ impl Consumers {
 
     fn hash_topics(&self, catalog: &dyn Catalog) -> i64 {
         let mut hasher = SipHasher13::new();
+        let has_racks = self.members.values().any(|member| member.profile.rack.is_some());
         for (id, partitions) in self.topics().into_iter().filter_map(|name| catalog.topic(name)) {
             hasher.write(id.as_bytes());
             hasher.write(&partitions.to_be_bytes());
+            for index in (0..partitions).take_while(|_| has_racks) {
+                for rack in BTreeSet::from_iter(catalog.racks(id, index)) {
+                    hasher.write(&index.to_be_bytes());
+                    hasher.write(rack.as_bytes());
+                }
+            }
         }
         hasher.finish() as i64
     }
@@ -75,9 +82,10 @@ impl Consumers {
             let matched = member.profile.regex.as_ref().and_then(|regex| self.matches.get(regex));
             let names = member.profile.topics.iter().chain(matched.into_iter().flatten());
             let topics = names.filter_map(|name| effects.catalog.topic(name)).collect();
-            assign::Subscriber { topics, had: &member.target }
+            assign::Subscriber { topics, had: &member.target, rack: member.profile.rack.as_deref() }
         });
-        let targets = self.assignor(effects.config).assign(&subscribers.collect::<Vec<_>>());
+        let racks_of = |(topic, index)| effects.catalog.racks(topic, index);
+        let targets = self.assignor(effects.config).assign(&Vec::from_iter(subscribers), racks_of);
         let changed =
             members.into_iter().zip(targets).filter(|((_, member), new)| member.target != *new);
         for (id, target) in changed.map(|((id, _), new)| (id.clone(), new)).collect::<Vec<_>>() {
