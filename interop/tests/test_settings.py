@@ -81,7 +81,7 @@ def test_every_name_is_known_and_one_letter_less_is_an_error(definitions, tmp_pa
     assert [text for text in problems.values() if "there is no setting" in text] == []
     assert [text for text in warnings if "neither" in text] == []
 
-    # These are for things that chiplog does not have at all, and any name in them is ignored.
+    # A name in these families is ignored unless it is one of chiplog's, or nearly so.
     families = ("zookeeper.", "password.encoder.", "sasl.oauthbearer.", "sasl.login.re")
     misspelt = [(name[:-1], "1") for name in names if not name.startswith(families)]
     misspelt.remove(("log.dir", "1"))

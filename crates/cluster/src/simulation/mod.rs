@@ -112,19 +112,19 @@ macro_rules! broken {
 
 broken! {
     it_notices_the_election_of_a_replica_that_is_not_in_sync: ElectOnlyComplete, false, [Cut, Crash, CrashAll], 0;
-    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, CrashAll], 0;
-    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll], 0;
-    it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll], 0;
+    it_notices_a_blank_replica_that_stays_in_sync: BlankIsIncomplete, false, [Wipe, CrashAll], 12;
+    it_notices_a_cached_replica_that_is_trusted_after_a_crash: CachedCrashIsDoubtful | VerifyAfterCrash, true, [Crash, CrashAll], 1;
+    it_notices_an_election_before_all_have_claimed: WaitForAllClaims, true, [CrashAll], 2;
     it_notices_truncation_by_offset_alone: TruncateByEpoch, false, [Cut, Pause, Loss], 0;
-    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause], 0;
+    it_notices_a_high_watermark_that_moves_with_too_few_replicas: StandStillBelowMinimum, false, [Cut, Crash, Pause], 3;
     it_notices_compaction_that_does_not_wait_for_a_replica: CompactOnlyWhatAllHave | RecopyAfterMissedCompaction, false, [Cut, Crash], 0;
-    it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss], 0;
+    it_notices_a_late_marker: FenceLateMarkers, false, [Stall, Loss], 5;
     it_notices_a_stale_replica_that_leads: VerifyAfterCrash, false, [RollBack], 0;
     it_notices_a_stale_follower_that_misses_a_tombstone: RecopyAfterMissedCompaction, false, [RollBack], 0;
     it_notices_deletion_by_one_wrong_clock: JudgeAgeByMajority, false, [WrongClock, Stop], 0;
     it_notices_defaults_that_one_node_changes: KeepClusterDefaults, false, [OtherSettings, Cut], 0;
     it_notices_a_planned_election_without_a_handover: HandOverBeforeElecting, false, [Stop, Reassign], 0;
     it_notices_an_eviction_before_the_upload: EvictOnlyUploaded, false, [Wipe, Crash], 0;
-    it_notices_a_restore_point_that_holds_no_transaction: HoldTransactionsForPoints, false, [Reassign], 0;
-    it_notices_a_restore_point_with_offsets_beyond_their_data: NoteOffsetsBeforeData, false, [Reassign], 0;
+    it_notices_a_restore_point_that_holds_no_transaction: HoldTransactionsForPoints, false, [Reassign], 9;
+    it_notices_a_restore_point_with_offsets_beyond_their_data: NoteOffsetsBeforeData, false, [Reassign], 1;
 }
