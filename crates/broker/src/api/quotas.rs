@@ -29,7 +29,7 @@ pub(super) async fn describe_client_quotas(
     let describe = || {
         let known = metadata.open(call.cluster(DescribeConfigs)?).load();
         check_filter(&request.components)?;
-        let quotas = known.metadata.dynamic.quotas.iter();
+        let quotas = known.metadata.dynamic.quotas.0.iter();
         Ok(quotas.filter(|(entity, _)| matches(&request, entity)).map(describe_entity).collect())
     };
     let described = describe();

@@ -71,7 +71,7 @@ impl ClientQuotas {
         user: &str,
         client_id: &str,
     ) -> Option<SharedAllowance> {
-        let (entity, value) = self.in_force.load().quota_of_client(kind, user, client_id)?;
+        let (entity, value) = self.in_force.load().quotas.of_client(kind, user, client_id)?;
         let sharers =
             (kind, entity.user.map(|_| user.into()), entity.client_id.map(|_| client_id.into()));
         let per_second = if kind == QuotaKind::RequestTime { value / 100.0 } else { value };
@@ -79,7 +79,7 @@ impl ClientQuotas {
     }
 
     pub fn admit(&self, from: IpAddr) -> Admission {
-        let rate = self.version().and_then(|_| self.in_force.load().quota_of_address(from));
+        let rate = self.version().and_then(|_| self.in_force.load().quotas.of_address(from));
         let Some(rate) = rate else { return Admission::Served(Duration::ZERO) };
         let sharers = (QuotaKind::Connections, Some(from.to_canonical().to_string()), None);
         let (shared, now) = (self.allowance(sharers, rate), Instant::now());

@@ -95,9 +95,9 @@ impl Overview {
         }
         if viewer.may(DescribeConfigs, ResourceType::Cluster, CLUSTER) {
             let metadata = &viewer.topics.metadata;
-            let quotas = metadata.dynamic.quotas.iter().take(PAGE);
+            let quotas = metadata.dynamic.quotas.0.iter().take(PAGE);
             all.quotas.extend(quotas.map(|(entity, rates)| (entity.to_string(), rates.clone())));
-            all.quota_count = metadata.dynamic.quotas.len();
+            all.quota_count = metadata.dynamic.quotas.0.len();
             for node in nodes.values_mut() {
                 let sides = [ThrottleSide::Leader, ThrottleSide::Follower];
                 node.throttles = sides.map(|side| metadata.throttle_rate(side, NodeId(node.id)));

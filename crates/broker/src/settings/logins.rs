@@ -10,6 +10,7 @@ use chiplog_security::sasl::bearer::{JWKS_URL, TokenVerifier};
 use chiplog_security::sasl::{Credential, Hash, Mechanism, jaas};
 use chiplog_security::{Access, Secret, entries};
 
+use super::oauth;
 use super::security::{JAAS, JAAS_FILE, MECHANISMS, SecuritySettings};
 
 /// What a listener with SASL takes.
@@ -53,6 +54,18 @@ impl SecuritySettings {
         let tokens =
             mechanisms.contains(&Mechanism::OAuthBearer).then(|| self.token_verifier(listener));
         Ok(Logins { mechanisms, users: users.collect(), scram, tokens: tokens.transpose()? })
+    }
+
+    fn of_bearer(&self, listener: &str, name: &str) -> Option<String> {
+        self.own(listener, &format!("oauthbearer.{name}")).or_else(|| self.of(listener, name))
+    }
+
+    fn token_verifier(&self, listener: &str) -> Result<Arc<dyn TokenVerifier>, String> {
+        let entry =
+            self.own(listener, &format!("oauthbearer.{JAAS}")).filter(|text| !text.is_empty());
+        let options = entry.map(|text| jaas::options(&text)).transpose();
+        let options = options.map_err(|form| format!("{JAAS} must be {form}"))?.unwrap_or_default();
+        oauth::token_verifier(&|name| self.of_bearer(listener, name), &options)
     }
 
     /// Fails if a JAAS file has sections for brokers, and none of the `sasl_listeners` uses any.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use chiplog_security::Lookup;
 use chiplog_security::sasl::bearer::{self, TokenVerifier};
-use chiplog_security::sasl::jaas;
-
-use super::security::{JAAS, SecuritySettings};
+use chiplog_security::sasl::jaas::JaasOptions;
 
 const PACKAGE: &str = "org.apache.kafka.common.security.oauthbearer.";
 
@@ -35,44 +34,31 @@ pub(super) fn is_for_listener(rest: &str) -> bool {
         || CLASSES.iter().any(|&(name, _)| Some(name) == for_mechanism)
 }
 
-impl SecuritySettings {
-    pub(super) fn of_bearer(&self, listener: &str, name: &str) -> Option<String> {
-        self.own(listener, &format!("oauthbearer.{name}")).or_else(|| self.of(listener, name))
-    }
-
-    pub(super) fn token_verifier(&self, listener: &str) -> Result<Arc<dyn TokenVerifier>, String> {
-        for (name, known) in CLASSES {
-            let class = self.of_bearer(listener, name).filter(|class| !class.is_empty());
-            if class
-                .is_some_and(|it| !it.strip_prefix(PACKAGE).is_some_and(|it| known.contains(&it)))
-            {
-                return Err(format!(
-                    "{name} must be {PACKAGE}{}, because chiplog runs no plugins",
-                    known[0]
-                ));
-            }
+/// From one listener's `settings`. As in Kafka, those for TLS with the provider are `options` of the
+/// login module.
+pub(super) fn token_verifier(
+    settings: Lookup<'_>,
+    options: &JaasOptions,
+) -> Result<Arc<dyn TokenVerifier>, String> {
+    for (name, known) in CLASSES {
+        let is_known =
+            |class: &str| class.strip_prefix(PACKAGE).is_some_and(|it| known.contains(&it));
+        if settings(name).is_some_and(|class| !class.is_empty() && !is_known(&class)) {
+            return Err(format!(
+                "{name} must be {PACKAGE}{}, because chiplog runs no plugins",
+                known[0]
+            ));
         }
-        // As in Kafka, the settings for TLS with the provider are options of the login module.
-        let entry =
-            self.own(listener, &format!("oauthbearer.{JAAS}")).filter(|text| !text.is_empty());
-        let options = entry.map(|text| jaas::options(&text)).transpose();
-        let options = options.map_err(|form| format!("{JAAS} must be {form}"))?.unwrap_or_default();
-        verifier(&|name| self.of_bearer(listener, name), &|name| Some(options.get(name)?.0.clone()))
     }
+    verifier(settings, &|name| Some(options.get(name)?.0.clone()))
 }
 
 #[cfg(feature = "oauth")]
-fn verifier(
-    settings: chiplog_security::Lookup<'_>,
-    tls: chiplog_security::Lookup<'_>,
-) -> Result<Arc<dyn TokenVerifier>, String> {
+fn verifier(settings: Lookup<'_>, tls: Lookup<'_>) -> Result<Arc<dyn TokenVerifier>, String> {
     Ok(Arc::new(chiplog_oauth::JwtVerifier::new(settings, tls)?))
 }
 
 #[cfg(not(feature = "oauth"))]
-fn verifier(
-    _: chiplog_security::Lookup<'_>,
-    _: chiplog_security::Lookup<'_>,
-) -> Result<Arc<dyn TokenVerifier>, String> {
+fn verifier(_: Lookup<'_>, _: Lookup<'_>) -> Result<Arc<dyn TokenVerifier>, String> {
     Err("OAUTHBEARER needs chiplog's cargo feature oauth".into())
 }

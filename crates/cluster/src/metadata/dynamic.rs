@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, NodeId, QuotaEntity, Refusal};
+use super::{Configs, NodeId, QuotaEntity, Quotas, Refusal};
 
 // Every node holds these in memory, and in each snapshot.
 const MOST_GROUPS: usize = 10_000;
@@ -36,8 +36,8 @@ pub struct DynamicConfigs {
     pub loggers: BTreeMap<NodeId, Configs>,
     pub groups: BTreeMap<String, Configs>,
     pub client_metrics: BTreeMap<String, Configs>,
-    #[serde(default, with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
-    pub quotas: BTreeMap<QuotaEntity, Configs>,
+    #[serde(default, skip_serializing_if = "Quotas::is_empty")]
+    pub quotas: Quotas,
 }
 
 impl DynamicConfigs {
@@ -48,7 +48,7 @@ impl DynamicConfigs {
             ConfigOwner::Loggers(node) => self.loggers.get(node),
             ConfigOwner::Group(id) => self.groups.get(id),
             ConfigOwner::ClientMetrics(name) => self.client_metrics.get(name),
-            ConfigOwner::Quota(entity) => self.quotas.get(entity),
+            ConfigOwner::Quota(entity) => self.quotas.0.get(entity),
         };
         configs.cloned().unwrap_or_default()
     }
@@ -80,7 +80,7 @@ impl DynamicConfigs {
             {
                 return Err(Refusal::TooMany(MOST_SUBSCRIPTIONS, "metrics subscriptions".into()));
             }
-            ConfigOwner::Quota(_) if is_new && self.quotas.len() >= MOST_QUOTAS => {
+            ConfigOwner::Quota(_) if is_new && self.quotas.0.len() >= MOST_QUOTAS => {
                 return Err(Refusal::TooMany(MOST_QUOTAS, "entities with quotas".into()));
             }
             _ => self.set(owner, after),
@@ -94,7 +94,7 @@ impl DynamicConfigs {
             ConfigOwner::Loggers(node) => put(&mut self.loggers, node, configs),
             ConfigOwner::Group(id) => put(&mut self.groups, id, configs),
             ConfigOwner::ClientMetrics(name) => put(&mut self.client_metrics, name, configs),
-            ConfigOwner::Quota(entity) => put(&mut self.quotas, entity, configs),
+            ConfigOwner::Quota(entity) => put(&mut self.quotas.0, entity, configs),
         }
     }
 
@@ -114,21 +114,4 @@ fn put<K: Ord>(all: &mut BTreeMap<K, Configs>, owner: K, configs: Configs) {
         true => all.remove(&owner),
         false => all.insert(owner, configs),
     };
-}
-
-/// The keys of JSON's objects are only text, so this map is stored as an array of pairs.
-mod pairs {
-    use serde::{Deserializer, Serializer};
-
-    use super::*;
-
-    type Quotas = BTreeMap<QuotaEntity, Configs>;
-
-    pub fn serialize<S: Serializer>(quotas: &Quotas, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(quotas)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Quotas, D::Error> {
-        Vec::deserialize(from).map(Quotas::from_iter)
-    }
 }

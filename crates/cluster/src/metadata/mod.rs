@@ -51,7 +51,7 @@ pub use self::origin::{Origin, Restore};
 pub use self::outline::{LogReach, Outline};
 pub use self::partition::{Partition, Reassignment, Seed};
 pub use self::placement::{Layout, MAX_PARTITIONS};
-pub use self::quota::{EntityName, QuotaEntity, QuotaKind};
+pub use self::quota::{EntityName, QuotaEntity, QuotaKind, Quotas};
 pub use self::racks::RackRisk;
 pub(crate) use self::record::Record;
 pub use self::refusal::Refusal;

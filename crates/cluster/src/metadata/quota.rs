@@ -1,11 +1,20 @@
 //! Whom client quotas are set on, and which of them holds for a client.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::DynamicConfigs;
+use super::Configs;
+
+/// The quotas of each entity, by their names. The keys of JSON's objects are only text, so this is
+/// stored as an array of pairs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Pairs", into = "Pairs")]
+pub struct Quotas(pub BTreeMap<QuotaEntity, Configs>);
+
+type Pairs = Vec<(QuotaEntity, Configs)>;
 
 /// What a quota limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,10 +142,27 @@ impl fmt::Display for QuotaEntity {
     }
 }
 
-impl DynamicConfigs {
+impl From<Pairs> for Quotas {
+    fn from(pairs: Pairs) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<Quotas> for Pairs {
+    fn from(quotas: Quotas) -> Self {
+        quotas.0.into_iter().collect()
+    }
+}
+
+impl Quotas {
+    /// Whether no entity has any.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The quota that holds for a client, and the entity that it is set on. The order is Kafka's:
     /// a name comes before the default, and the default before no mention, with the user first.
-    pub fn quota_of_client(
+    pub fn of_client(
         &self,
         kind: QuotaKind,
         user: &str,
@@ -155,7 +181,7 @@ impl DynamicConfigs {
     }
 
     /// The new connections that `address` may make in a second.
-    pub fn quota_of_address(&self, address: IpAddr) -> Option<f64> {
+    pub fn of_address(&self, address: IpAddr) -> Option<f64> {
         let names = [EntityName::Named(address.to_canonical().to_string()), EntityName::Default];
         let entities = names.map(|name| QuotaEntity { ip: Some(name), ..QuotaEntity::default() });
         self.first_quota(QuotaKind::Connections, entities).map(|(_, value)| value)
@@ -167,7 +193,7 @@ impl DynamicConfigs {
         entities: impl IntoIterator<Item = QuotaEntity>,
     ) -> Option<(QuotaEntity, f64)> {
         entities.into_iter().find_map(|entity| {
-            let value = self.quotas.get(&entity)?.get(kind.name())?.parse().ok()?;
+            let value = self.0.get(&entity)?.get(kind.name())?.parse().ok()?;
             Some((entity, value))
         })
     }
@@ -187,15 +213,15 @@ fn the_quotas_of_a_client_hold_in_kafkas_order() {
         &[client],
         &[any_client],
     ];
-    let mut dynamic = DynamicConfigs::default();
+    let mut all = Quotas::default();
     for (value, parts) in (1..).zip(order.into_iter().rev()) {
         let entity = QuotaEntity::new(parts.iter().copied()).unwrap();
         let quotas = [("producer_byte_rate".into(), value.to_string())];
-        dynamic.quotas.insert(entity.clone(), quotas.into());
-        let of = |kind| dynamic.quota_of_client(kind, "ann", "app");
+        all.0.insert(entity.clone(), quotas.into());
+        let of = |kind| all.of_client(kind, "ann", "app");
         assert_eq!(of(QuotaKind::Produce), Some((entity, value.into())));
         assert_eq!(of(QuotaKind::Fetch), None);
     }
-    let (_, value) = dynamic.quota_of_client(QuotaKind::Produce, "bob", "other").unwrap();
+    let (_, value) = all.of_client(QuotaKind::Produce, "bob", "other").unwrap();
     assert_eq!(value, 4.0);
 }

@@ -124,7 +124,7 @@ impl Metadata {
             records.extend(
                 config_records(&dynamic.brokers, &old.brokers, ConfigOwner::Broker)
                     .chain(config_records(&dynamic.loggers, &old.loggers, ConfigOwner::Loggers))
-                    .chain(config_records(&dynamic.quotas, &old.quotas, ConfigOwner::Quota))
+                    .chain(config_records(&dynamic.quotas.0, &old.quotas.0, ConfigOwner::Quota))
                     .chain(config_records(&dynamic.groups, &old.groups, ConfigOwner::Group))
                     .chain(config_records(
                         &dynamic.client_metrics,

@@ -563,6 +563,6 @@ fn quotas_are_stored_and_replayed() {
     let records: Vec<Record> =
         serde_json::from_slice(&crate::json(&metadata.records_since(&before))).unwrap();
     records.into_iter().for_each(|record| replayed.replay(record));
-    assert_eq!((&replayed, replayed.dynamic.quotas.len()), (&metadata, 1));
+    assert_eq!((&replayed, replayed.dynamic.quotas.0.len()), (&metadata, 1));
     assert_eq!(serde_json::from_slice::<Metadata>(&crate::json(&metadata)).unwrap(), metadata);
 }

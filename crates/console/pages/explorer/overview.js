@@ -187,22 +187,26 @@ function largest({ largest, topics, nodes, node }) {
 
 /** @param {Overview} all */
 function nodes(all) {
-  const rows = all.nodes.map(({ id, standing, rack, throttles, listeners, leads, replicas, disk }) => [
-    [
-      id,
-      id === all.node && el("span.quiet", {}, " (this one)"),
-      rack !== null && el("div.quiet", {}, `rack ${rack}`),
+  const rows = all.nodes.map(
+    ({ id, standing, rack, throttles, listeners, leads, replicas, disk }) => [
+      [
+        id,
+        id === all.node && el("span.quiet", {}, " (this one)"),
+        rack !== null && el("div.quiet", {}, `rack ${rack}`),
+      ],
+      [badge(standing === "live" ? "good" : "bad", standing), throttleNotes(throttles)],
+      Object.entries(listeners).map(([name, at]) =>
+        el("div", {}, el("code", {}, `${name}://${at}`)),
+      ),
+      count(leads),
+      count(replicas),
+      disk
+        ? [
+            `${size(disk.free_bytes)} of ${size(disk.bytes)} free`,
+            meter(1 - disk.free_bytes / disk.bytes),
+          ]
+        : el("span.quiet", {}, all.data_dir === null ? "hidden" : "does not answer"),
     ],
-    [badge(standing === "live" ? "good" : "bad", standing), throttleNotes(throttles)],
-    Object.entries(listeners).map(([name, at]) => el("div", {}, el("code", {}, `${name}://${at}`))),
-    count(leads),
-    count(replicas),
-    disk
-      ? [
-          `${size(disk.free_bytes)} of ${size(disk.bytes)} free`,
-          meter(1 - disk.free_bytes / disk.bytes),
-        ]
-      : el("span.quiet", {}, all.data_dir === null ? "hidden" : "does not answer"),
-  ]);
+  );
   return table("Nodes", ["Node", "State", "Listeners", "#Leads", "#Replicas", "#Disk"], rows);
 }

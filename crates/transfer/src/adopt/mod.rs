@@ -115,7 +115,7 @@ fn examine(dir: &Path, options: &AdoptOptions, is_running: bool) -> Result<Optio
     let mut metadata = Metadata::of_one(node, configs.cluster.clone(), image.next_producer_id);
     let groups = image.group_configs.clone().into_iter().filter(|(_, configs)| !configs.is_empty());
     let dynamic = Arc::make_mut(&mut metadata.dynamic);
-    (dynamic.groups, dynamic.quotas) = (groups.collect(), image.quotas.clone());
+    (dynamic.groups, dynamic.quotas.0) = (groups.collect(), image.quotas.clone());
     if !options.drop_access_control {
         metadata.access = Arc::new(access(&image));
     }
