@@ -171,7 +171,9 @@ def page(chromium: Browser) -> Iterator[Page]:
         yield opened
 
 
-@pytest.fixture(scope="module", params=sites.KINDS)
+@pytest.fixture(
+    scope="module", params=[sites.KINDS[0], pytest.param(sites.KINDS[1], marks=pytest.mark.slow)]
+)
 def site(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[sites.Site]:

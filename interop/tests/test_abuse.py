@@ -96,6 +96,7 @@ def stall(address, stack):
                 connection.send(struct.pack(">i", size) + bytes(min(size, MIB) - 1))
 
 
+@pytest.mark.slow
 def test_a_normal_client_is_served_through_it_all(tmp_path):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with Capped(tmp_path, CAP_MIB, 2, {}) as broker, contextlib.ExitStack() as stack:

@@ -11,6 +11,7 @@ from harness.process import run
 pytestmark = pytest.mark.chiplog
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_tiny_run_gives_every_lead_and_a_chart(tmp_path):
     figures, chart = tmp_path / "figures.json", tmp_path / "chart.svg"

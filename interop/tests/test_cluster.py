@@ -33,6 +33,7 @@ pytestmark = pytest.mark.chiplog
 NOT_LEADER, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER = 6, 19, 45
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_one_fault_of_each_kind_loses_nothing(tmp_path):
     faults.run(tmp_path, random.Random(1), len(faults.KINDS))

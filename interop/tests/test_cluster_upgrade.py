@@ -16,7 +16,8 @@ from harness.faults.checks import require_no_damage
 from harness.ports import free_addresses
 from harness.process import PATIENCE, run, wait_until
 
-pytestmark = pytest.mark.chiplog
+# These build the last release first.
+pytestmark = [pytest.mark.chiplog, pytest.mark.slow]
 
 SETTINGS = {**specimens.SETTINGS, "cluster.secret": "shared"}
 MAGIC = b"chiplog\0"

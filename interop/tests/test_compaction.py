@@ -28,7 +28,7 @@ def compacted_twice(server, config):
     return log
 
 
-@pytest.mark.parametrize("tombstones", ["kept", "expired"])
+@pytest.mark.parametrize("tombstones", [pytest.param("kept", marks=pytest.mark.slow), "expired"])
 def test_the_same_input_reads_the_same_as_from_kafka(broker, kafka, tombstones):
     config = {"delete.retention.ms": 0} if tombstones == "expired" else {}
     ours, theirs = compacted_twice(broker, config), compacted_twice(kafka, config)
@@ -63,7 +63,7 @@ def transactions_compacted(server, config):
     return ledger, {each.offset: each.record for each in stored}, markers
 
 
-@pytest.mark.parametrize("markers", ["kept", "expired"])
+@pytest.mark.parametrize("markers", [pytest.param("kept", marks=pytest.mark.slow), "expired"])
 def test_the_same_transactions_leave_the_same_as_in_kafka(broker, kafka, markers):
     config = {"delete.retention.ms": 0} if markers == "expired" else {}
     ledger, records, left = transactions_compacted(broker, config)

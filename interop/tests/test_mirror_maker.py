@@ -99,7 +99,7 @@ def check_copy(target, source_name):
 @pytest.mark.timeout(15 * 60)
 @pytest.mark.parametrize(
     ("jars", "own_configs"),
-    [(KAFKA_RELEASES / "3.9.1", OLDER), (KAFKA_JARS, {})],
+    [pytest.param(KAFKA_RELEASES / "3.9.1", OLDER, marks=pytest.mark.slow), (KAFKA_JARS, {})],
     ids=["3.9", "4.4"],
 )
 def test_everything_is_copied_in_both_directions(tmp_path, jars, own_configs):

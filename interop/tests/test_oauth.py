@@ -212,7 +212,10 @@ def test_a_token_needs_the_right_claims(guarded, ec):
         (claims(exp=now - 600), "it has expired"),
         (claims(nbf=now + 600), "it is not valid yet"),
         *((claims(**{name: None}), lacking) for name in ("iss", "aud", "exp")),
-        *((claims(user), "it names no user") for user in (None, "", "*", "ANONYMOUS")),
+        *(
+            (claims(user), "it names no user")
+            for user in (None, "", "*", "ANONYMOUS", "admin\u00a0", "a\nb")
+        ),
     ]
     assert [(each, verdict(guarded, ec.token(each))) for each, _ in expected] == expected
 

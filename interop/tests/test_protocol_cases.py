@@ -48,7 +48,8 @@ def test_kafka_passes_the_protocol_cases(kafka, monkeypatch):
     topics_before = set(topics.partition_counts(kafka))
 
     # With the workspace's features, so that what its tests have compiled will do.
-    output = run(["cargo", "test", "--locked", "--workspace", "--test=protocol"]).stdout.decode()
+    command = ["cargo", "test", "--locked", "--workspace", "--test=protocol"]
+    output = run([*command, "--", "--skip=ours::"]).stdout.decode()
 
     (passed,) = re.findall(r"^test result: .*\. (\d+) passed; 0 failed", output, re.MULTILINE)
     assert int(passed) > 0

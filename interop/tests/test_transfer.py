@@ -194,6 +194,7 @@ def test_clients_go_on_from_a_killed_kafka_and_a_new_kafka_takes_it_all_back(tmp
         assert transfer.command("verify", kafka.data_dir)["faults"] == 0
 
 
+@pytest.mark.slow
 def test_one_directory_of_three_grows_to_three_nodes_with_the_old_replica_counts(tmp_path):
     layouts = {"three": [[1, 2, 3], [2, 3, 1], [3, 1, 2]], "two": [[1, 3], [3, 2]], "one": [[3]]}
     with KafkaCluster(tmp_path / "kafka", SMALL) as kafka:

@@ -108,7 +108,9 @@ impl JwtVerifier {
     }
 
     fn identity(&self, claims: &Map<String, Value>) -> Result<Identity, TokenRefusal> {
-        let user = claims.get(&self.subject_claim).and_then(Value::as_str).map(str::trim);
+        let user = claims.get(&self.subject_claim).and_then(Value::as_str);
+        // Such a name would pass for another in a log, and trimming it would make it that other.
+        let user = user.filter(|user| user.trim() == *user && !user.contains(char::is_control));
         // These two have a meaning of their own in ACLs.
         let user = user.filter(|user| !["", "*", "ANONYMOUS"].contains(user));
         let expiry = claims.get("exp").and_then(Value::as_f64).map(Duration::try_from_secs_f64);

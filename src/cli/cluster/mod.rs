@@ -182,7 +182,7 @@ impl ClusterArgs {
         out: &mut Output,
     ) -> Result<Reassignment> {
         let status = ClusterOverview::of(client).await?;
-        let sizes = measure(client, &status).await?;
+        let sizes = measure(client, &status).await;
         let reassignment = Reassignment::new(&status, plan(&status, &sizes)?, sizes);
         match options.dry_run {
             true => reassignment.print(self.json, out)?,

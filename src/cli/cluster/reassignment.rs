@@ -34,16 +34,20 @@ fn rate(text: &str) -> std::result::Result<u64, String> {
     Some(bytes as u64).filter(|&bytes| bytes > 0).ok_or("a rate must be more than 0".into())
 }
 
-/// The size of each partition's largest replica on the nodes that are up.
-pub async fn measure(client: &mut Client, status: &ClusterOverview) -> Result<Sizes> {
+/// The size of each partition's largest replica on the nodes that are up. Sizes only guide the
+/// choice, so a node that does not tell them must not keep an operator from removing it.
+pub async fn measure(client: &mut Client, status: &ClusterOverview) -> Sizes {
     let mut sizes = Sizes::new();
     for (&node, _) in status.cluster.nodes.iter().filter(|(_, node)| node.is_live) {
-        for (id, bytes) in admin::replica_sizes(client, node).await? {
+        let told = admin::replica_sizes(client, node).await;
+        let warn =
+            |error: &_| say(format!("warning: the sizes on node {node} are not known: {error}"));
+        for (id, bytes) in told.inspect_err(warn).unwrap_or_default() {
             let largest = sizes.entry(id).or_default();
             *largest = bytes.max(*largest);
         }
     }
-    Ok(sizes)
+    sizes
 }
 
 pub struct Reassignment {

@@ -52,17 +52,18 @@ async fn removing_a_quota_ends_its_mutes() {
 }
 
 #[tokio::test]
-async fn a_consumer_gets_a_second_of_its_quota_in_one_fetch_and_shares_the_debt() {
+async fn a_consumer_gets_a_second_of_its_quota_in_one_fetch_and_nothing_by_reconnecting() {
     let mut server = server_with("consumer_byte_rate", 100.0).await;
     let topic = server.topic(&[]).await;
     for _ in 0..3 {
         server.append(&topic, sized(1, 50_000)).await;
     }
-    for least in [490_000, 900_000] {
+    for batches in [1, 0] {
         let response = server.connect().await.call(&fetch_of(&topic, &[(0, 0)])).await.unwrap();
-        let bytes = response.responses[0].partitions[0].records.as_ref().unwrap().len();
-        assert!((50_000..51_000).contains(&bytes), "{bytes}");
-        assert!(response.throttle_time_ms > least - 60_000, "{}", response.throttle_time_ms);
+        let answer = &response.responses[0].partitions[0];
+        let bytes = answer.records.as_ref().map_or(0, |records| records.len());
+        assert_eq!((answer.error_code, answer.high_watermark, bytes / 50_000), (0, 3, batches));
+        assert!((400_000..520_000).contains(&response.throttle_time_ms), "{response:?}");
     }
 }
 

@@ -24,6 +24,7 @@ struct OpenAccount {
     /// For each of [`QuotaKind::ALL`].
     allowances: [Option<SharedAllowance>; QuotaKind::ALL.len()],
     muted_until: Mutex<Option<Instant>>,
+    has_waited: bool,
     /// The time that earlier requests have taken. The next is charged for it, so that its response
     /// can name the wait.
     unpaid: Duration,
@@ -48,6 +49,7 @@ impl QuotaAccount {
                 client_id: client_id.into(),
                 allowances: QuotaKind::ALL.map(|kind| quotas.of_client(kind, user, client_id)),
                 muted_until: Mutex::default(),
+                has_waited: false,
                 unpaid: Duration::ZERO,
             }));
         }
@@ -94,6 +96,11 @@ impl QuotaAccount {
         self.find(kind).is_some_and(|(_, it)| !it.lock().spend(0.0, Instant::now()).is_zero())
     }
 
+    /// Whether the next fetch gets no records. Otherwise a consumer could reconnect instead of waiting.
+    pub fn must_wait_to_fetch(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| !it.has_waited) && self.is_overdrawn(QuotaKind::Fetch)
+    }
+
     /// The most that one fetch should return, so that a consumer gets its quota in even steps.
     pub fn fetch_limit(&self) -> usize {
         self.find(QuotaKind::Fetch).map_or(usize::MAX, |(account, allowance)| {
@@ -110,7 +117,8 @@ impl QuotaAccount {
 
     /// When the next request may be handled, if the last one has overdrawn a quota.
     pub fn take_mute(&mut self) -> Option<Instant> {
-        self.0.as_mut()?.muted_until.get_mut().take()
+        let account = self.0.as_mut()?;
+        account.muted_until.get_mut().take().inspect(|_| account.has_waited = true)
     }
 
     fn find(&self, kind: QuotaKind) -> Option<(&OpenAccount, &SharedAllowance)> {

@@ -207,6 +207,9 @@ impl FollowerConnection {
         let has_made_room = position.wants_more && !fetch.is_cold && self.pacer.record_fetch(id);
         self.resume_at.take_if(|_| has_made_room);
         self.due.extend(position.wants_more.then_some(id));
+        if !self.paused.is_empty() {
+            self.resume_if_awaited(id);
+        }
     }
 
     /// The metadata has changed, so fetches that came early may now be served, and others are over.
@@ -224,6 +227,16 @@ impl FollowerConnection {
                 fetch.replica = topics.replica(id).filter(accepts).cloned();
                 self.due.push_back(id);
             }
+        }
+    }
+
+    /// A copy that has nearly caught up must not stay paused, because writes then wait for it.
+    fn resume_if_awaited(&mut self, id: PartitionId) {
+        if let Some(fetch) = self.fetches.get_mut(&id).filter(|fetch| fetch.is_paused)
+            && fetch.replica.as_ref().is_some_and(|replica| replica.waits_for(self.follower.0))
+        {
+            fetch.is_paused = false;
+            self.due.push_back(id);
         }
     }
 
@@ -365,6 +378,7 @@ impl FollowerConnection {
 
     /// The high watermark and the other marks travel with batches, or else by this.
     fn send_marks(&mut self, id: PartitionId) {
+        self.resume_if_awaited(id);
         let fetch = self.fetches.get_mut(&id).filter(|fetch| fetch.is_open && !fetch.is_cold);
         let Some(StandingFetch { replica: Some(replica), position, awaited, sent_marks, .. }) =
             fetch

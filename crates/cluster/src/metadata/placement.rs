@@ -118,7 +118,7 @@ impl ReplicaPlacer<'_> {
     }
 
     /// What speaks against `node` as the next replica beside those `chosen`, the gravest first. A
-    /// rack that is down will be back, so it gets a replica unless the partition could take no writes.
+    /// rack that is down will be back, so it gets a replica while a majority of them is up.
     fn drawbacks(&self, node: NodeId, chosen: &[NodeId], factor: usize) -> (bool, usize, bool) {
         let nodes = self.nodes;
         let is_fenced = !nodes.is_unfenced(node);

@@ -54,8 +54,11 @@ impl Fs for Os {
         /// A disk with fewer files to spare counts as full, because the reserve holds none.
         const SPARE_FILES: u64 = 32;
         let stat = rustix::fs::statvfs(dir)?;
+        // As for `df`, the blocks that are kept for other users are no part of the disk. They would
+        // make a disk that is half empty count as low.
+        let usable = stat.f_blocks.saturating_sub(stat.f_bfree).saturating_add(stat.f_bavail);
         let [total, free] =
-            [stat.f_blocks, stat.f_bavail].map(|blocks| blocks.saturating_mul(stat.f_frsize));
+            [usable, stat.f_bavail].map(|blocks| blocks.saturating_mul(stat.f_frsize));
         Ok(match total {
             // It has no size, or does not tell.
             0 => Room { total: u64::MAX, free: u64::MAX },

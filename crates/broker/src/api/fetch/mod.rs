@@ -49,7 +49,9 @@ pub(super) async fn fetch(
     };
     let (until, topics) = (visible_end(request.isolation_level), call.topics(metadata, Read));
     let allowed = call.settings().limits.fetch_bytes.min(call.caller.quotas.fetch_limit());
+    let is_held_back = call.caller.quotas.must_wait_to_fetch();
     let plan = FetchPlan {
+        is_held_back,
         version: head.version,
         until,
         max_bytes: allowed.min(request.max_bytes.max(0) as usize),
@@ -62,7 +64,8 @@ pub(super) async fn fetch(
     drop(request);
 
     let mut deadline = pin!(sleep(Duration::from_millis(max_wait)));
-    let (mut has_expired, mut is_fresh) = (max_wait == 0 || targets.is_empty(), false);
+    let (mut has_expired, mut is_fresh) =
+        (max_wait == 0 || targets.is_empty() || is_held_back, false);
     let mut fetch = DelayedFetch::new(plan, targets, topics);
     loop {
         let found;

@@ -19,6 +19,8 @@ pub(super) struct FetchPlan {
     pub version: i16,
     pub until: End,
     pub max_bytes: usize,
+    /// Whether a quota allows it no records at all.
+    pub is_held_back: bool,
     pub from_replica: bool,
     pub reader: ReaderPlace,
 }
@@ -116,10 +118,16 @@ impl FetchPlan {
         if self.until == End::LastStable { bounds.last_stable } else { bounds.high_watermark }
     }
 
+    /// Only the first batch of a reply may break the limits, so that a consumer always advances.
+    fn must_advance(&self, taken: usize) -> bool {
+        taken == 0 && !self.is_held_back
+    }
+
     fn room(&self, target: &FetchTarget, taken: usize) -> usize {
         // What little is left of a full reply is not worth a lookup in every other partition.
         let left = Some(self.max_bytes.saturating_sub(taken));
-        let left = left.filter(|&left| left > self.max_bytes / 32).unwrap_or(0);
+        let left =
+            left.filter(|&left| left > self.max_bytes / 32 && !self.is_held_back).unwrap_or(0);
         left.min(target.max_bytes.max(0) as usize)
     }
 
@@ -164,9 +172,8 @@ impl FetchPlan {
         }
 
         let mut request = Fetch::new(from, self.room(target, taken));
-        // Only the first batch of a reply may break the limits, so that a consumer always advances.
         (request.until, request.patience, request.at_least_one) =
-            (self.until, patience, taken == 0);
+            (self.until, patience, self.must_advance(taken));
         (request.skips_empty, request.is_fresh) = (true, is_fresh);
         let fetched = log.fetch(request)?;
         let bounds = bounds_of(replica, fetched.ends);
@@ -197,7 +204,7 @@ impl FetchPlan {
         let (name, offset) = (replica.log().name(), target.offset);
         let gap = || partition.remote_error(&format!("the bucket lacks offset {offset} of {name}"));
         let reader = partition.history().ok_or_else(gap)?;
-        let is_full = room == 0 && taken > 0;
+        let is_full = room == 0 && !self.must_advance(taken);
         let found = (!is_full).then(|| remote.answer(replica.id().topic, target, reader)).flatten();
         let mut aborted = Vec::new();
         match found {
@@ -206,7 +213,7 @@ impl FetchPlan {
             Some(Ok(RemoteAnswer::Nothing)) => return Err(gap()),
             Some(&Ok(RemoteAnswer::Diverges(epoch, end))) => answer.diverging = Some((epoch, end)),
             Some(Ok(RemoteAnswer::Batches(batches))) => {
-                let bytes = batches.within(room, taken == 0);
+                let bytes = batches.within(room, self.must_advance(taken));
                 answer.batches = (!bytes.is_empty()).then_some(Payload::Memory(bytes));
                 aborted.extend(batches.aborted.iter().map(|abort| (abort.producer.0, abort.first)));
             }

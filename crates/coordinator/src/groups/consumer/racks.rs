@@ -47,8 +47,10 @@ pub(super) fn localize<'a>(
         });
         let Some([one, other]) = swap else { return };
         for (place, owner) in [(one, bundles[other].owner), (other, bundles[one].owner)] {
-            let old = classes.entry(class_of(&bundles[place])).or_default();
-            old.iter().rposition(|&it| it == place).map(|at| old.swap_remove(at));
+            let class = class_of(&bundles[place]);
+            let mut rest = classes.remove(&class).unwrap_or_default();
+            rest.iter().rposition(|&it| it == place).map(|at| rest.swap_remove(at));
+            classes.extend((!rest.is_empty()).then_some((class, rest)));
             bundles[place].owner = owner;
             classes.entry(class_of(&bundles[place])).or_default().push(place);
         }
