@@ -89,10 +89,14 @@ fn deletion_by_age_waits_for_the_operator() {
     // Deletion by size does not wait, and shows that retention has had its turn.
     server.run("topic create clock -c retention.bytes=0 -c segment.bytes=1024", b"").ok();
     (0..2).for_each(|_| _ = server.run("produce clock", &[b'x'; 900]).ok());
-    until("retention has run", || server.values("clock").len() < 1000);
+    until("retention has run", || {
+        server.values_if_stable("clock").is_some_and(|it| it.len() < 1000)
+    });
     assert_eq!(server.values("t"), "old\n");
     server.run("cluster resume-deletion", b"").ok();
-    until("the record has expired", || server.values("t").is_empty());
+    until("the record has expired", || {
+        server.values_if_stable("t").is_some_and(|it| it.is_empty())
+    });
 }
 
 #[test]

@@ -107,4 +107,10 @@ impl Server {
     fn values(&self, topic: &str) -> String {
         String::from_utf8(self.run(&format!("consume {topic} --to end"), b"").ok()).unwrap()
     }
+
+    /// The same, or `None` if records were deleted while they were being read.
+    fn values_if_stable(&self, topic: &str) -> Option<String> {
+        let ran = self.run(&format!("consume {topic} --to end"), b"");
+        (!ran.stderr.contains("no longer in the log")).then(|| String::from_utf8(ran.ok()).unwrap())
+    }
 }

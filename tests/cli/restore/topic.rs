@@ -159,11 +159,13 @@ fn the_old_records_of_a_restored_topic_stay_until_its_retention_is_shortened() {
     server.run("topic alter twin -c retention.ms=3", b"").ok();
     for _ in 0..2 {
         server.run("produce t", b"expires\n").ok();
-        until("retention has run", || server.values("t").is_empty());
+        until("retention has run", || server.values_if_stable("t").is_some_and(|it| it.is_empty()));
     }
     assert_eq!(server.values("twin"), "old\n");
     server.run("topic alter twin -c retention.ms=2", b"").ok();
-    until("the record has expired", || server.values("twin").is_empty());
+    until("the record has expired", || {
+        server.values_if_stable("twin").is_some_and(|it| it.is_empty())
+    });
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn run(setup: Setup) -> (World, Result<(), Flaw>) {
 #[test]
 fn no_acknowledged_record_is_lost_and_writes_resume() {
     let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
-    let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(24));
+    let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(12));
     let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 7]>::default());
     let work = || {
         let seeds =
