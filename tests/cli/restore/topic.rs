@@ -59,7 +59,9 @@ fn a_trim_a_shorter_retention_and_compaction_can_each_be_undone() {
     ] {
         server.run(&format!("produce {topic} --key-separator :"), b"k:old\nk:new\n").ok();
         let undo = server.undoably(&format!("topic {mistake} --yes"));
-        until("the mistake has taken effect", || !server.values(topic).contains("old"));
+        until("the mistake has taken effect", || {
+            server.values_if_stable(topic).is_some_and(|it| !it.contains("old"))
+        });
         server.run(&undo, b"").ok();
         assert_eq!(server.values(&format!("{topic}-before")), "old\nnew\n");
     }
