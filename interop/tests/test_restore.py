@@ -1,9 +1,11 @@
 """Lost clusters and deleted topics come back from a real S3 server, under real clients."""
 
+import itertools
 import json
 import random
 import shutil
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -144,6 +146,50 @@ def test_points_go_on_without_a_node_and_a_partial_one_says_what_it_lacks(bucket
         assert values(cluster, lonely) == [b"in a point"]
         assert values(cluster, safe) == [b"written without the node"]
         groups.wait_for_commits(cluster, "g", 1)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_cluster_that_is_stopped_under_load_has_every_write_in_its_last_point(
+    bucket, tmp_path, at_once
+):
+    settings = SETTINGS | {"remote.restore.point.interval.ms": 3_600_000}
+    with ChiplogCluster(tmp_path / "cluster", settings, bucket.wrapper()) as cluster:
+        layouts = [[1, 2, 3], [2, 3, 1], [3, 1, 2], [1], [2], [3]]
+        names = [replicas.create(cluster, layout) for layout in layouts]
+        acknowledged, numbers = {name: set() for name in names}, itertools.count()
+
+        def note(error, message):
+            if error is None:
+                acknowledged[message.topic()].add(message.value())
+
+        config = {"bootstrap.servers": cluster.bootstrap, "acks": 1, "on_delivery": note}
+        producer = Producer(config | {"linger.ms": 0})
+
+        def write_until(condition):
+            deadline = time.monotonic() + PATIENCE
+            while not condition():
+                assert time.monotonic() < deadline
+                for name in names:
+                    producer.produce(name, b"%d" % next(numbers))
+                producer.poll(0.005)
+
+        write_until(lambda: all(acknowledged.values()))
+        nodes = list(cluster.nodes.values())
+        for turn in [nodes] if at_once else [[node] for node in nodes]:
+            for node in turn:
+                node.process.terminate()
+            write_until(lambda turn=turn: all(node.process.poll() is not None for node in turn))
+        producer.purge()
+        producer.flush(PATIENCE)
+        cluster.kill()
+
+        for directory in cluster.data_dirs:
+            shutil.rmtree(directory)
+        (result,), _ = restore(bucket.wrapper(), "--data-dir", cluster.data_dir)
+        assert result["partial"] != at_once
+        cluster.start()
+        for name in names:
+            assert acknowledged[name] <= set(values(cluster, name))
 
 
 def test_a_transaction_is_whole_or_absent(bucket, tiered):

@@ -42,8 +42,10 @@ pub(crate) enum InterBrokerRequest {
     WriteMarkers(Vec<SentMarker>),
     /// A step of a restore point's round.
     Point(PointRequest),
-    /// Asks the maker of restore points for one.
-    MakePoint,
+    /// Asks the maker of restore points for one. It `is_last` if the cluster stops after it.
+    MakePoint {
+        is_last: bool,
+    },
     /// Answered with one of Kafka's error codes.
     RestoreOffsets(Vec<SentOffset>),
     Observe(Inquiry),

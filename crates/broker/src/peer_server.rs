@@ -49,8 +49,8 @@ impl PeerServer {
             InterBrokerRequest::Point(request) => {
                 return answer(async { self.points()?.answer(request).await }.await);
             }
-            InterBrokerRequest::MakePoint => {
-                return answer(async { self.points()?.make_here(false).await }.await);
+            InterBrokerRequest::MakePoint { is_last } => {
+                return answer(async { self.points()?.make_here(is_last).await }.await);
             }
             InterBrokerRequest::RestoreOffsets(offsets) => {
                 let offsets = Vec::from_iter(offsets.into_iter().map(Into::into));

@@ -122,9 +122,9 @@ async fn serve(
     let _ = ready.send(Ok(()));
 
     let (closed, closing) = watch::channel(false);
-    let shut_down = async |is_alone| {
+    let shut_down = async || {
         if let Some(points) = &services.points {
-            points.make_for_stop(is_alone).await;
+            restore::make_point_for_stop(points).await;
         }
         replication::controlled_shutdown(node, &settings.cluster, metadata, member).await;
     };
@@ -134,7 +134,7 @@ async fn serve(
         // single broker go first, so that its last restore point has all that they wrote.
         let closes_first = services.points.is_some() && metadata.load().metadata.nodes.0.len() == 1;
         if !closes_first {
-            shut_down(false).await;
+            shut_down().await;
         }
         closed.send_replace(true);
         closes_first
@@ -142,7 +142,7 @@ async fn serve(
     let accepting =
         ports.into_iter().map(|port| port.accept(clients, connections, closing.clone()));
     if tokio::join!(stop, join_all(accepting)).0 {
-        shut_down(true).await;
+        shut_down().await;
     }
 }
 

@@ -22,6 +22,8 @@ type Key = (PartitionKey, Id, u64);
 /// One node's view of the bucket. It keeps nothing on the disk.
 pub struct Catalog {
     objects: Objects,
+    /// Held while this node overwrites packs.
+    pub(crate) erasing: tokio::sync::Mutex<()>,
     buffers: BlockBuffers,
     manifests: Cache<Key, Arc<Manifest>>,
     indexes: Cache<Key, Arc<SpanIndex>>,
@@ -60,6 +62,7 @@ impl Catalog {
     pub fn new(objects: Objects, memory: u64) -> Self {
         Self {
             objects,
+            erasing: Default::default(),
             buffers: BlockBuffers::default(),
             manifests: Cache::new(memory / 8),
             indexes: Cache::new(memory / 8),

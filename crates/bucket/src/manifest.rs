@@ -4,6 +4,8 @@
 //! spans itself. For earlier ones it points to *pages*, which are older manifests whose lists were
 //! full. A page lies in the sidecar of its own last span, so it is deleted after all that it lists.
 
+use std::ops::Range;
+
 use chiplog_log::internal::LeaderEpoch;
 use chiplog_log::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -48,6 +50,13 @@ pub(crate) struct Span {
     /// The bytes of this span and all before it.
     pub size_through: u64,
     pub index: Piece,
+}
+
+impl Span {
+    /// In a pack, its blocks lie directly before its index.
+    pub fn in_pack(&self) -> Range<u64> {
+        self.index.position.saturating_sub(self.bytes)..self.index.range().end
+    }
 }
 
 impl Page {

@@ -1,21 +1,25 @@
 //! A pack: one object with the small spans of many partitions, and their manifests.
 //!
-//! It ends with a directory, and with the size and the CRC-32C of that. Only a purge reads those.
+//! It ends with a directory, and with the size and the CRC-32C of that. Only erasing reads those.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
 use chiplog_log::internal::Id;
 use chiplog_record::crc32c;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
+use crate::names::{self, PACKS, Uploaded};
 use crate::pieces::Pieces;
 use crate::recorded::Piece;
-use crate::{Error, Objects, Result, encoding};
+use crate::{Catalog, Error, Objects, Result, encoding};
 
 const FOOTER: u64 = 8;
+/// So many packs are erased at once. Each is in memory meanwhile.
+const TOGETHER: usize = 2;
 
 /// A pack that is being filled.
 pub(crate) struct Pack {
@@ -61,22 +65,53 @@ impl Pack {
     }
 }
 
-/// Overwrites with zeros what the pack at `path`, of so many bytes, has of these `topics`. All other
-/// pieces keep their places, so a reader may get the old object or the new.
-pub(crate) async fn erase(
+/// Overwrites with zeros the parts of packs that are no longer wanted. It reads the packs for which
+/// `choose` has a rule, and the rule says what stays of each topic's section. All that stays keeps its
+/// place, so a reader may get the old object or the new.
+///
+/// Returns an error for each pack that cannot be read.
+pub(crate) async fn erase<Rule: Fn(Id, Range<u64>) -> Vec<Range<u64>>>(
+    catalog: &Catalog,
+    choose: impl Fn(Uploaded) -> Option<Rule>,
+) -> Result<Vec<Error>> {
+    // Of two that write a pack at once, the later would bring back what the other has erased.
+    let (_only_one, objects) = (catalog.erasing.lock().await, catalog.objects());
+    let chosen = |pack: ObjectMeta| {
+        let rule = names::parse_upload(&pack.location).and_then(&choose);
+        future::ok(rule.map(|rule| keep_only(objects, pack, rule)))
+    };
+    let erasures: Vec<_> = objects.describe(PACKS).try_filter_map(chosen).try_collect().await?;
+    let (mut erasures, mut damaged) = (stream::iter(erasures).buffer_unordered(TOGETHER), vec![]);
+    while let Some(erased) = erasures.next().await {
+        match erased {
+            // A sweep was quicker.
+            Err(Error::Missing(_)) => {}
+            Err(error @ Error::Damaged(_)) => damaged.push(error),
+            erased => erased?,
+        }
+    }
+    Ok(damaged)
+}
+
+async fn keep_only(
     objects: &Objects,
-    (path, size): (Path, u64),
-    topics: &BTreeSet<Id>,
+    ObjectMeta { location: path, size, .. }: ObjectMeta,
+    rule: impl Fn(Id, Range<u64>) -> Vec<Range<u64>>,
 ) -> Result<()> {
-    let Directory { contents, mut sections } = read_directory(objects, &path, size).await?;
-    let erased = Vec::from_iter(sections.extract_if(.., |(topic, _)| topics.contains(topic)));
-    if erased.is_empty() {
+    let Directory { contents, sections: before } = read_directory(objects, &path, size).await?;
+    let kept = |(topic, at): (Id, _)| rule(topic, at).into_iter().map(move |at| (topic, at));
+    let sections = Vec::from_iter(before.iter().cloned().flat_map(kept));
+    let size = |all: &[(Id, Range<u64>)]| all.iter().map(|(_, at)| at.end - at.start).sum::<u64>();
+    if size(&sections) == size(&before) {
         return Ok(());
     }
-    let checked = |bytes: Bytes| contents.is(&bytes).then(|| bytes.to_vec());
-    let mut bytes = objects.get_checked(&path, Some(contents.range()), checked).await?;
-    erased.iter().for_each(|(_, at)| bytes[at.start as usize..at.end as usize].fill(0));
-    let pack = Pack { nonce: Id([0; 16]), pieces: Pieces(bytes), sections };
+    let checked = |bytes: Bytes| contents.is(&bytes).then_some(bytes);
+    let old = objects.get_checked(&path, Some(contents.range()), checked).await?;
+    let mut new = vec![0; old.len()];
+    for at in sections.iter().map(|(_, at)| at.start as usize..at.end as usize) {
+        new[at.clone()].copy_from_slice(&old[at]);
+    }
+    let pack = Pack { nonce: Id([0; 16]), pieces: Pieces(new), sections };
     objects.put(&path, pack.finish().into()).await
 }
 

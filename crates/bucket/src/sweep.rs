@@ -5,8 +5,12 @@
 //! unless the floor names it. No later point can name such an object, unless a restore has brought it
 //! back. So the metadata and the points that follow restores count too. No deletion rests on the dates
 //! that the store reports.
+//!
+//! A restored history can keep a pack for good. So the same rule applies to each piece of such a pack,
+//! and the sweep overwrites the pieces that nothing names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +22,10 @@ use crate::claims::{Claims, Registry};
 use crate::names::{self, HEARTBEATS, PACKS, PROBES, TOPICS, Uploaded};
 use crate::objects::{DELETED_TOGETHER, REQUESTED_TOGETHER};
 use crate::reader::RemoteReader;
-use crate::recorded::{Ownership, OwnershipChange, PartitionKey, PointId, PointKind, RemoteLog};
-use crate::{Catalog, Error, Points, Result};
+use crate::recorded::{
+    Home, Ownership, OwnershipChange, PartitionKey, PointId, PointKind, RemoteLog, SpanId,
+};
+use crate::{Catalog, Error, Points, Result, pack};
 
 /// A heartbeat or a probe stays at least this long.
 const DATED_KEPT: Duration = Duration::from_mins(10);
@@ -55,7 +61,7 @@ pub struct Sweeper<'a> {
 pub struct Swept {
     /// The packs and the objects of spans that it deleted.
     pub deleted: usize,
-    /// One for each manifest that cannot be read. All that such a manifest may name stays.
+    /// One for each manifest or pack that cannot be read. All that such a manifest may name stays.
     pub failures: Vec<Error>,
 }
 
@@ -63,6 +69,8 @@ pub struct Swept {
 #[derive(Default)]
 struct Named {
     nonces: BTreeSet<Id>,
+    /// The packs that the metadata names, each with the start and the end of its named pieces.
+    pinned: BTreeMap<Id, BTreeMap<u64, u64>>,
     /// The numbers of the partitions that have an unreadable manifest.
     unknown: BTreeSet<u32>,
     failures: Vec<Error>,
@@ -103,39 +111,52 @@ impl Sweeper<'_> {
             }
         }
         objects.delete(&due).await?;
-        Ok(Swept { deleted: deleted + due.len(), failures: named.failures })
+        let damaged = named.thin_packs(self.catalog, oldest_upload).await?;
+        Ok(Swept { deleted: deleted + due.len(), failures: [named.failures, damaged].concat() })
     }
 
     /// Also returns the serial before which the `floor` had given up all uploads.
     async fn named(&self, cluster: &impl Names, floor: PointId) -> Result<(Named, u64)> {
         let mut named = Named::default();
         cluster.ownership().await?;
-        named.add(self.catalog, cluster.present()).await?;
+        named.add(self.catalog, cluster.present(), true).await?;
         // A restored topic may have been deleted just before the metadata was read.
         let points = Points(self.catalog.objects()).list().await?.points;
         for root in points.into_iter().filter(|p| p.kind == PointKind::Root && *p > floor) {
-            named.add(self.catalog, cluster.at_point(self.catalog, root).await?.0).await?;
+            named.add(self.catalog, cluster.at_point(self.catalog, root).await?.0, false).await?;
         }
         let (histories, then) = cluster.at_point(self.catalog, floor).await?;
-        named.add(self.catalog, histories).await?;
+        named.add(self.catalog, histories, false).await?;
         Ok((named, then.oldest_upload))
     }
 }
 
 impl Named {
-    async fn add(&mut self, catalog: &Arc<Catalog>, histories: Histories) -> Result<()> {
+    /// The histories that `pin` their packs must be added first.
+    async fn add(&mut self, catalog: &Arc<Catalog>, histories: Histories, pin: bool) -> Result<()> {
         let read = |(partition, log): (PartitionKey, RemoteLog)| async move {
-            let mut nonces = Vec::new();
+            let (mut nonces, mut pieces) = (Vec::new(), Vec::new());
+            let note = |span: SpanId, bytes| {
+                nonces.push(span.nonce);
+                pieces.extend((span.home == Home::Pack).then_some((span.nonce, bytes)));
+            };
             let read = match RemoteReader::new(catalog, partition, &log) {
-                Some(reader) => reader.visit_spans(|span| nonces.push(span.nonce)).await,
+                Some(reader) => reader.visit_spans(note).await,
                 None => Ok(()),
             };
-            (partition.index, read.map(|()| nonces))
+            (partition.index, read.map(|()| (nonces, pieces)))
         };
         let mut all = stream::iter(histories).map(read).buffer_unordered(REQUESTED_TOGETHER);
         while let Some((index, read)) = all.next().await {
             match read {
-                Ok(nonces) => self.nonces.extend(nonces),
+                Ok((nonces, pieces)) => {
+                    self.nonces.extend(nonces);
+                    for (pack, bytes) in pieces {
+                        if pin || self.pinned.contains_key(&pack) {
+                            self.pinned.entry(pack).or_default().insert(bytes.start, bytes.end);
+                        }
+                    }
+                }
                 Err(loss) if loss.is_loss() => {
                     self.unknown.insert(index);
                     self.failures.push(loss);
@@ -144,6 +165,18 @@ impl Named {
             }
         }
         Ok(())
+    }
+
+    /// Erases the unnamed pieces of the pinned packs that were begun before `oldest_upload`.
+    async fn thin_packs(&self, catalog: &Catalog, oldest_upload: u64) -> Result<Vec<Error>> {
+        if self.pinned.is_empty() || !self.unknown.is_empty() {
+            return Ok(Vec::new());
+        }
+        pack::erase(catalog, |pack| {
+            let named = self.pinned.get(&pack.nonce).filter(|_| pack.serial < oldest_upload)?;
+            Some(|_, section: Range<u64>| named.range(section).map(|(&a, &b)| a..b).collect())
+        })
+        .await
     }
 
     /// A manifest can name any pack, and spans of the same partition of another topic.

@@ -114,36 +114,54 @@ fn a_purge_takes_a_deleted_topic_out_of_the_bucket_and_leaves_the_others() {
 }
 
 #[test]
-fn a_purge_leaves_the_points_usable_that_a_restore_has_left_behind() {
+fn the_topics_that_a_restore_has_left_behind_can_be_restored_and_purged() {
     let bucket = Bucket::new();
     let mut server = bucket.serve();
     ["secret", "other"].iter().for_each(|it| _ = server.run(&format!("produce {it}"), b"x\n").ok());
     let before = bucket.stop(&mut server);
     bucket.launch(&mut server);
     server.run("topic restore secret --as twin", b"").ok();
+    server.run("produce late", b"created later\n").ok();
+    server.run("produce brief", b"deleted again\n").ok();
+    server.run("topic delete brief", b"").ok();
     let with_twin = bucket.stop(&mut server);
 
     let server = bucket.restored(&["--at", &before]);
+    for (topic, value) in [("late", "created later\n"), ("brief", "deleted again\n")] {
+        server.run(&format!("topic restore {topic}"), b"").ok();
+        assert_eq!(server.values(topic), value);
+        server.run(&format!("topic delete {topic}"), b"").ok();
+        server.run(&format!("topic purge {topic}"), b"").ok();
+        assert!(!bucket.has(value.trim()));
+    }
     server.run("topic delete secret", b"").ok();
+    server.run("topic purge secret", b"").fails(1, &["twin", "purge that topic first"]);
+    server.run("topic purge twin", b"").ok();
     server.run("topic purge secret", b"").ok();
     let later = bucket.restored(&["--drill", "--at", &with_twin]);
     assert_eq!((later.records().len(), later.values("other")), (1, "x\n".into()));
 }
 
 #[test]
-fn a_deleted_topic_leaves_the_bucket_although_a_restored_history_shares_its_pack() {
+fn what_is_deleted_leaves_the_bucket_although_a_restored_history_shares_its_pack() {
     let bucket = Bucket::new();
     let mut server = bucket.serve();
-    server.run("produce secret", b"must not stay\n").ok();
-    server.run("produce other", b"must stay\n").ok();
+    server.run("topic create t -p 2", b"").ok();
+    server.run("produce t -p 0", b"must stay\n").ok();
+    server.run("produce t -p 1", b"must not stay after a trim\n").ok();
+    server.run("produce secret", b"must not stay after a deletion\n").ok();
     bucket.stop(&mut server);
     let mut server = bucket.restored(&[]);
+    server.run("topic trim t -p 1 --before end", b"").ok();
     server.run("topic delete secret", b"").ok();
     bucket.stop(&mut server);
+    assert_eq!(bucket.objects_with("must not stay"), bucket.objects_with("must stay"));
+
     bucket.launch_in_haste(&mut server);
     server.run("cluster resume-deletion", b"").ok();
-    until("its records are gone", || !bucket.has("must not stay"));
-    assert_eq!(server.values("other"), "must stay\n");
+    until("those records are gone", || !bucket.has("must not stay"));
+    bucket.stop(&mut server);
+    assert_eq!(bucket.restored(&[]).values("t"), "must stay\n");
 }
 
 #[test]

@@ -132,6 +132,11 @@ impl Topics {
             (0..topic.partitions.len()).filter_map(|index| topic.replicated(index)?.1.ok())
         })
     }
+
+    /// The same, and the unreplicated ones that are in use.
+    pub fn all_open(&self) -> impl Iterator<Item = &Arc<Replica>> {
+        self.iter().flat_map(|topic| topic.partitions.iter().filter_map(|it| it.opened()?.ok()))
+    }
 }
 
 /// A partition, and this node's replica of it or why that is offline.

@@ -37,15 +37,14 @@ pub(crate) async fn controlled_shutdown(
     member.controlled_shutdown().await;
 }
 
-/// Tells the member when this node's replicas are ready for the whole cluster to stop.
+/// Tells the member when those of this node's replicas that a stop has sealed are drained.
 pub(crate) async fn report_drained(metadata: &MetadataCache, member: &ClusterMember) {
     let mut progress = member.progress().subscribe();
     while let Ok(index) = progress.wait_for(|p| p.drained < p.followed).await.map(|p| p.followed) {
         let topics = metadata.load_full();
-        let is_delayed = topics.metadata.nodes.is_cluster_stopping()
+        let is_delayed = topics.metadata.nodes.is_stop_under_way()
             && on_spare_thread(move || {
-                let mut replicas = topics.all_replicated();
-                replicas.any(|replica| replica.delays_full_stop(&topics.metadata.nodes))
+                topics.all_open().any(|replica| replica.delays_stop(&topics.metadata.nodes))
             })
             .await;
         match is_delayed {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use chiplog_bucket::{Action, Error, PointId, Sizes};
+use chiplog_bucket::{Error, PointId, Sizes};
 use chiplog_cluster::points::{
     MakerOptions, Participant, PointMaker, PointReply, PointRequest, PointTransport,
     TransactionGate,
@@ -28,17 +28,15 @@ use crate::tiering::Tiering;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// Records leave their packs after a quarter of the window, but within these limits.
 const PACK_LIFE: [Duration; 2] = [Duration::from_mins(1), Duration::from_hours(6)];
-/// How long a stop waits for its point, and how long if the bucket is known to fail.
-const STOP_PATIENCE: [Duration; 2] = [Duration::from_secs(25), Duration::from_secs(2)];
 /// Points are late once none has been made for so many intervals, and for a minute.
 const LATE_INTERVALS: u32 = 6;
 
 /// The newest point, or why none could be made.
-type Made = Result<Option<PointId>, String>;
+pub(super) type Made = Result<Option<PointId>, String>;
 
 /// Only a node that has a bucket has this.
 pub(crate) struct RestorePoints {
-    node: Arc<LocalNode>,
+    pub(super) node: Arc<LocalNode>,
     pub(super) settings: Arc<Settings>,
     pub(super) store: BrokerStore,
     pub(super) metadata: Arc<MetadataCache>,
@@ -116,17 +114,19 @@ impl RestorePoints {
 
     /// Returns once a point has all that was committed before this call.
     pub async fn make(&self, patience: Duration) -> Made {
-        let make = async {
-            match self.maker().ok_or("no node is up")? {
-                maker if maker == self.node.id => self.make_here(false).await,
-                maker => {
-                    self.brokers
-                        .call_while_unfenced(maker, &InterBrokerRequest::MakePoint, patience)
-                        .await
-                }
+        let made = timeout(patience, self.ask_maker(false, patience)).await;
+        made.unwrap_or_else(|_| Err("it takes too long".into()))
+    }
+
+    /// The point `is_last` if the cluster stops after it.
+    pub(super) async fn ask_maker(&self, is_last: bool, patience: Duration) -> Made {
+        match self.maker().ok_or("no node is up")? {
+            maker if maker == self.node.id => self.make_here(is_last).await,
+            maker => {
+                let request = InterBrokerRequest::MakePoint { is_last };
+                self.brokers.call_while_unfenced(maker, &request, patience).await
             }
-        };
-        timeout(patience, make).await.unwrap_or_else(|_| Err("it takes too long".into()))
+        }
     }
 
     /// The same, on the node that makes the points.
@@ -139,33 +139,6 @@ impl RestorePoints {
         }
         self.asked.notify_one();
         answer.await.unwrap_or_else(|_| Err("another node makes them now".into()))
-    }
-
-    /// For a node that is about to stop. It `is_last` if no other node goes on.
-    pub async fn make_for_stop(&self, is_last: bool) {
-        if self.status().is_none() || !self.node.holds_lease() {
-            return;
-        }
-        let patience = STOP_PATIENCE[usize::from(self.tiering.trouble().is_some())];
-        let uploaded = || self.tiering.catalog.objects().meters(Action::Write).bytes.get();
-        let make = async {
-            loop {
-                let before = uploaded();
-                let made =
-                    if is_last { self.make_here(true).await } else { self.make(patience).await };
-                // The uploads of a partition that was too far behind are catching up.
-                let is_partial =
-                    made.as_ref().is_ok_and(|point| point.is_some_and(|it| it.is_partial));
-                if !is_partial || uploaded() < before + Sizes::default().span as u64 {
-                    return made;
-                }
-            }
-        };
-        if let Err(reason) =
-            timeout(patience, make).await.unwrap_or_else(|_| Err("it takes too long".into()))
-        {
-            tracing::warn!("this node stops without a last restore point: {reason}");
-        }
     }
 
     /// This node's part in a round.
@@ -209,7 +182,7 @@ impl RestorePoints {
         self.maker() == Some(self.node.id)
     }
 
-    fn maker(&self) -> Option<NodeId> {
+    pub(super) fn maker(&self) -> Option<NodeId> {
         self.metadata.load().metadata.nodes.unfenced().next()
     }
 

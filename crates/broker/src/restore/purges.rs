@@ -42,6 +42,6 @@ async fn purge_now(points: &RestorePoints, topics: BTreeSet<Id>) -> Result<(), S
     points.make_here(false).await?;
     let tiering = &points.tiering;
     let claims = tiering.claims();
-    let purged = purge(&tiering.registry, tiering.catalog.objects(), &claims, topics).await;
+    let purged = purge(&tiering.registry, &tiering.catalog, &claims, topics).await;
     purged.map_err(|error| error.to_string())
 }

@@ -6,6 +6,7 @@ mod presence;
 mod retention;
 mod times;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use chiplog_log::internal::{LeaderEpoch, ProducerTrail};
@@ -76,15 +77,21 @@ impl RemoteReader {
         Ok((self.head.end(), producers))
     }
 
-    /// Shows `visit` every span that the history needs, perhaps more than once.
-    pub(crate) async fn visit_spans(&self, mut visit: impl FnMut(SpanId)) -> Result<()> {
+    /// Shows `visit` every span that the history needs, perhaps more than once. If the span lies in a
+    /// pack, each time comes with some of the bytes that are needed there.
+    pub(crate) async fn visit_spans(
+        &self,
+        mut visit: impl FnMut(SpanId, Range<u64>),
+    ) -> Result<()> {
         let manifest = self.manifest().await?;
         for page in manifest.pages_from(self.start) {
-            visit(page.holder);
-            self.page(page).await?.spans_from(self.start).iter().for_each(|span| visit(span.id));
+            visit(page.holder, page.manifest.range());
+            let page = self.page(page).await?;
+            page.spans_from(self.start).iter().for_each(|span| visit(span.id, span.in_pack()));
         }
-        manifest.spans_from(self.start).iter().for_each(|span| visit(span.id));
-        visit(self.head.span);
+        manifest.spans_from(self.start).iter().for_each(|span| visit(span.id, span.in_pack()));
+        let ending = manifest.producers.into_iter().chain([self.head.manifest]);
+        ending.for_each(|piece| visit(self.head.span, piece.range()));
         Ok(())
     }
 

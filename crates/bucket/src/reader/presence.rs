@@ -98,7 +98,7 @@ async fn visit_objects(
 ) -> Result<()> {
     let spans_of = |number: usize| async move {
         let (reader, mut spans) = (&readers[number], Vec::new());
-        (reader.partition, reader.visit_spans(|id| spans.push(id)).await.map(|()| spans))
+        (reader.partition, reader.visit_spans(|id, _| spans.push(id)).await.map(|()| spans))
     };
     let mut all = stream::iter(0..readers.len()).map(spans_of).buffer_unordered(REQUESTED_TOGETHER);
     while let Some((partition, spans)) = all.next().await {

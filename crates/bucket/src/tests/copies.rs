@@ -85,7 +85,7 @@ impl Node {
         let mut homes = Vec::new();
         for part in [copy.history(), copy.rest()] {
             if let Some(reader) = RemoteReader::new(&self.cluster.catalog, PARTITION, &part) {
-                reader.visit_spans(|span| homes.push(span.home)).await.unwrap();
+                reader.visit_spans(|span, _| homes.push(span.home)).await.unwrap();
             }
         }
         homes
@@ -272,7 +272,7 @@ async fn a_purge_leaves_no_byte_of_its_topic_and_all_of_the_others() {
     };
     assert_eq!(holders().await, ["packs", "topics"]);
     store.state.lock().rate = 30;
-    while purge_records(node.cluster.catalog.objects(), &[keys[1].topic].into()).await.is_err() {}
+    while purge_records(&node.cluster.catalog, &[keys[1].topic].into()).await.is_err() {}
     store.state.lock().rate = 0;
     sleep(WINDOW).await;
     assert_eq!(holders().await, [""; 0]);

@@ -280,7 +280,7 @@ impl World {
             from = self.check_read(&reader, from, usize::MAX).await.unwrap();
         }
         let mut named = Vec::new();
-        reader.visit_spans(|span| named.push(span.nonce)).await.unwrap();
+        reader.visit_spans(|span, _| named.push(span.nonce)).await.unwrap();
         for path in cold.store.paths().await {
             let is_named =
                 crate::names::parse_upload(&path).is_some_and(|it| named.contains(&it.nonce));

@@ -170,6 +170,12 @@ impl ClusterMember {
         self.pace().within(2 * timing.lease(), removed).await.unwrap_or(Err(Error::NoQuorum))
     }
 
+    /// Has the partitions that stop with this node take no more writes, so that a restore point can
+    /// have all of them. Returns whether the whole cluster stops. The node must shut down afterwards.
+    pub fn announce_stop(&self) -> MemberTask<bool> {
+        self.on_own_thread(async |parts| parts.shutdown.announce().await)
+    }
+
     /// Hands this node's partitions and the controller to other nodes, if they can be reached.
     /// [Drain](crate::Replica::drain) the replicas first.
     pub fn controlled_shutdown(&self) -> BoxFuture<'static, ()> {

@@ -14,7 +14,7 @@ pub struct BrokerProgress {
     pub followed: u64,
     /// It has also opened every log that it has at this index.
     pub logs_open: u64,
-    /// As of this index, none of its replicas [delays a full stop](crate::Replica::delays_full_stop).
+    /// As of this index, none of its replicas [delays a stop](crate::Replica::delays_stop).
     pub drained: u64,
     /// Whether a log has lost its last records, although the last shutdown was clean.
     pub has_lost_records: bool,

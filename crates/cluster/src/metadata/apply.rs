@@ -52,6 +52,9 @@ impl Metadata {
             Command::SetFencing { node, broker_epoch, fencing } => {
                 self.set_fencing(node, broker_epoch, fencing)?
             }
+            Command::AnnounceStop { node, broker_epoch } => {
+                self.nodes.announce_stop(node, broker_epoch)?
+            }
             Command::Change(id, change) => self.change_partition(id, change)?,
             Command::ChangeOwnership { url, change } => {
                 self.change_ownership(url, change)?;

@@ -64,6 +64,8 @@ pub enum Command {
         #[serde(rename = "standing")]
         fencing: Fencing,
     },
+    /// Says that a node shuts down as soon as a restore point has been made.
+    AnnounceStop { node: NodeId, broker_epoch: BrokerEpoch },
     /// Changes one partition.
     Change(PartitionId, PartitionChange),
     /// Changes the cluster's hold on the prefix at `url`.

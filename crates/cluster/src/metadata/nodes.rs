@@ -22,6 +22,9 @@ pub struct Node {
     /// Whether it is fenced in that broker epoch.
     #[serde(rename = "standing")]
     pub fencing: Fencing,
+    /// Whether it has announced that this broker epoch ends, and waits only for a restore point.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stopping: bool,
     /// The addresses at which clients reach it.
     pub endpoints: Endpoints,
     /// Its `broker.rack`.
@@ -107,11 +110,27 @@ impl Nodes {
         self.0.get(&node).is_some_and(|node| node.is_observer)
     }
 
-    /// Whether so many voters have shut down that the others are no majority.
+    /// Whether `node` has shut down, or has announced that it will.
+    pub(crate) fn is_leaving(&self, node: NodeId) -> bool {
+        self.0.get(&node).is_some_and(|it| it.is_stopping || it.fencing == Fencing::ShutDown)
+    }
+
+    /// Whether so many voters are leaving that the others are no majority.
     pub fn is_cluster_stopping(&self) -> bool {
         let voters = || self.registered().filter(|(_, node)| !node.is_observer);
-        let shut_down = voters().filter(|(_, node)| node.fencing == Fencing::ShutDown).count();
-        shut_down > 0 && 2 * shut_down >= voters().count()
+        let leaving = voters().filter(|&(id, _)| self.is_leaving(id)).count();
+        leaving > 0 && 2 * leaving >= voters().count()
+    }
+
+    /// Whether any replica may have to [take no writes](crate::Replica::delays_stop) for a stop.
+    pub fn is_stop_under_way(&self) -> bool {
+        self.is_cluster_stopping() || self.unfenced().any(|node| self.is_leaving(node))
+    }
+
+    /// Whether the cluster was stopping `before`, and cannot have taken a write since.
+    pub(crate) fn is_still_stopping(&self, before: &Self) -> bool {
+        let part = |(&id, node): (&NodeId, &Node)| (id, node.broker_epoch, node.is_observer);
+        before.is_cluster_stopping() && self.0.iter().map(part).eq(before.0.iter().map(part))
     }
 
     /// The epoch of the node's latest registration.
@@ -192,6 +211,7 @@ impl Nodes {
             peer: new.listed.get(&new.node).cloned().unwrap_or_default(),
             broker_epoch: Some(new.broker_epoch),
             fencing: Fencing::Fenced,
+            is_stopping: false,
             endpoints: new.endpoints.clone(),
             rack: new.rack.clone(),
             version: new.version,
@@ -209,10 +229,16 @@ impl Nodes {
         broker_epoch: BrokerEpoch,
         fencing: Fencing,
     ) -> Result<Fencing, Refusal> {
+        Ok(std::mem::replace(&mut self.running(id, broker_epoch)?.fencing, fencing))
+    }
+
+    pub(super) fn announce_stop(&mut self, id: NodeId, epoch: BrokerEpoch) -> Result<(), Refusal> {
+        self.running(id, epoch).map(|node| node.is_stopping = true)
+    }
+
+    fn running(&mut self, id: NodeId, broker_epoch: BrokerEpoch) -> Result<&mut Node, Refusal> {
         let node = self.0.get_mut(&id).ok_or(Refusal::NoSuchNode(id))?;
-        if node.broker_epoch != Some(broker_epoch) || node.fencing == Fencing::ShutDown {
-            return Err(Refusal::Stale);
-        }
-        Ok(std::mem::replace(&mut node.fencing, fencing))
+        let runs = node.broker_epoch == Some(broker_epoch) && node.fencing != Fencing::ShutDown;
+        runs.then_some(node).ok_or(Refusal::Stale)
     }
 }

@@ -48,8 +48,7 @@ impl Metadata {
         if ownership.oldest_point().is_none_or(|oldest| source < oldest) {
             return Err(Refusal::Bucket("the restore point has just left the window".into()));
         } else if !ancestors.last().is_some_and(is_kept) {
-            let reason = "the topic was purged, or the cluster was restored from before it existed";
-            return Err(Refusal::Bucket(reason.into()));
+            return Err(Refusal::Bucket("the topic was purged".into()));
         }
         let (partitions, placed) = (seeds.len() as u32, replicas.min(self.nodes.0.len()) as u16);
         let placed = self.placer().place(Layout::Even { partitions, replicas: placed })?;
@@ -66,10 +65,7 @@ impl Metadata {
     /// For a topic that has just been deleted.
     pub(super) fn note_restorable(&mut self, topic: &Topic) {
         let Some(bucket) = &self.bucket else { return };
-        let (name, ancestors) = (topic.name.clone(), topic.ancestors().into());
-        let last_point = bucket.ownership.newest_point();
-        self.restorable
-            .insert(topic.id, DeletedTopic { name, last_point, ancestors, is_purging: false });
+        self.restorable.insert(topic.id, DeletedTopic::of(topic, bucket.ownership.newest_point()));
     }
 
     pub(super) fn begin_purge(&mut self, topics: &BTreeSet<Id>) -> Result<(), Refusal> {
@@ -119,16 +115,18 @@ impl Metadata {
         let is_gone = |(id, it): &(&Id, &DeletedTopic)| {
             has_passed(it.last_point) && !it.is_purging && !shared.contains(id)
         };
-        // A restored history keeps whole packs, and with them the records of other topics.
-        let pins_packs =
-            self.restore.is_some() || self.topics.values().any(|it| it.restored.is_some());
-        // The points that a restore has left behind may have heirs that only they know.
-        let knows_all_heirs = first.is_some_and(|(generation, _)| generation == floor.generation);
         for id in Vec::from_iter(self.restorable.iter().filter(is_gone).map(|(&id, _)| id)) {
-            if !pins_packs {
-                self.restorable.remove(&id);
-            } else if knows_all_heirs {
-                self.restorable[&id].is_purging = true;
+            self.restorable.remove(&id);
+        }
+    }
+
+    /// For a cluster that has gone back in time. The topics that only later points have count as
+    /// deleted, so they can be restored and purged. `later` is the metadata of the last such `point`.
+    pub(crate) fn note_left_behind(&mut self, later: &Self, point: Option<PointId>) {
+        let live = later.topics.values().map(|topic| (topic.id, DeletedTopic::of(topic, point)));
+        for (id, topic) in later.restorable.clone().into_iter().chain(live) {
+            if !self.topics.contains_key(&id) {
+                self.restorable.insert(id, topic);
             }
         }
     }
@@ -143,6 +141,13 @@ impl Metadata {
                 Err(Refusal::Bucket("not every node was started with the same --bucket".into()))
             }
         }
+    }
+}
+
+impl DeletedTopic {
+    fn of(topic: &Topic, last_point: Option<PointId>) -> Self {
+        let (name, ancestors) = (topic.name.clone(), topic.ancestors().into());
+        Self { name, last_point, ancestors, is_purging: false }
     }
 }
 

@@ -106,6 +106,9 @@ impl PointMaker {
     /// why it is partial, if a leader could not copy a partition. The point `is_last` if the cluster
     /// stops after it.
     pub async fn make(&mut self, is_last: bool) -> Result<(Option<PointId>, Option<String>)> {
+        if self.has_made_last().await? {
+            return Ok((self.state.id(), None));
+        }
         self.hold = HOLD.max(self.hold / 2);
         let mut attempts = 1..;
         loop {
@@ -123,6 +126,20 @@ impl PointMaker {
                 made => return made.map(|trouble| (self.state.id(), trouble)),
             }
         }
+    }
+
+    /// After the last point of a cluster that stops, another would only lack the nodes that have left.
+    /// This needs no majority.
+    async fn has_made_last(&mut self) -> Result<bool> {
+        let known = self.with.registry.member.applied_metadata();
+        if !known.nodes.is_cluster_stopping() {
+            return Ok(false);
+        }
+        self.follow(&known).await?;
+        let PointState { header, metadata, offline, .. } = &self.state;
+        let mut lacking = offline.keys().filter_map(|&id| metadata.partition(id));
+        let may_gain = lacking.any(|(_, it)| it.unfenced_leader(&metadata.nodes).is_some());
+        Ok(header.is_last && !may_gain && known.nodes.is_still_stopping(&metadata.nodes))
     }
 
     /// Loads the newest point, unless it has that already.

@@ -61,13 +61,6 @@ pub(crate) struct StoredPoint {
 }
 
 impl StoredPoint {
-    /// The topics that were restored from any of these. Each appears first in a full point.
-    pub fn heirs_of(&self, topics: &BTreeSet<Id>) -> Vec<Id> {
-        let all = self.metadata.iter().flat_map(|metadata| metadata.topics.values());
-        let heirs = all.filter(|topic| topic.ancestors().iter().any(|id| topics.contains(id)));
-        heirs.map(|topic| topic.id).collect()
-    }
-
     /// Takes out all that it says of these `topics`. Returns whether there was anything.
     pub fn forget(&mut self, topics: &BTreeSet<Id>) -> bool {
         let mut count = self

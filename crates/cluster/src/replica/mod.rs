@@ -112,10 +112,10 @@ impl ReplicaState {
 }
 
 /// Once too few nodes run to change the metadata, nobody could record which of them has the last
-/// writes. So the last nodes of a cluster that is being stopped take none.
-fn is_sealed_by_full_stop(partition: &Partition, nodes: &Nodes) -> bool {
-    partition.replicas.len() > 1
-        && nodes.is_cluster_stopping()
+/// writes. So the last nodes of a cluster that is being stopped take none. Nor do the last replicas
+/// of a partition, whose writes no later restore point could copy.
+fn is_sealed_by_stop(partition: &Partition, nodes: &Nodes) -> bool {
+    (nodes.is_cluster_stopping() || partition.isr.iter().all(|&node| nodes.is_leaving(node)))
         && !is_broken(SafetyRule::KeepTailThroughFullStop)
 }
 
@@ -167,7 +167,7 @@ impl Replica {
         // between.
         let is_sealed = state.is_draining
             || partition.successor.is_some()
-            || is_sealed_by_full_stop(partition, &metadata.nodes);
+            || is_sealed_by_stop(partition, &metadata.nodes);
         if is_sealed {
             self.log.seal(true);
         }
@@ -283,10 +283,10 @@ impl Replica {
         self.state.lock().is_drained(&self.log, nodes)
     }
 
-    /// Whether the cluster is being stopped, and must wait for this replica to be drained.
-    pub fn delays_full_stop(&self, nodes: &Nodes) -> bool {
+    /// Whether the cluster or the whole ISR is being stopped, and must wait for this replica to be drained.
+    pub fn delays_stop(&self, nodes: &Nodes) -> bool {
         let state = self.state.lock();
-        is_sealed_by_full_stop(&state.partition, nodes) && !state.is_drained(&self.log, nodes)
+        is_sealed_by_stop(&state.partition, nodes) && !state.is_drained(&self.log, nodes)
     }
 
     /// Whether the replica has truncated records that may have been committed, since it was opened.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use chiplog_bucket::{
-    Catalog, Claims, Contents, Error, PartitionCopy, Platform, PointId, Points, REQUESTED_TOGETHER,
-    Result,
+    Catalog, Claims, Contents, Error, Objects, PartitionCopy, Platform, PointId, Points,
+    REQUESTED_TOGETHER, Result,
 };
 use chiplog_coordinator::{OFFSETS, TRANSACTIONS};
 use chiplog_log::internal::PartitionLog;
@@ -60,14 +60,7 @@ impl ClusterRestore {
                 return Err(with_nearest_good_point(error, &catalog, (&points, point), None).await);
             }
         };
-        let mut newest = None;
-        for &later in points.iter().rev().take_while(|&&later| later > point) {
-            match PointState::load(catalog.objects(), later).await {
-                Err(loss) if loss.is_loss() => continue,
-                loaded => newest = Some(loaded?),
-            }
-            break;
-        }
+        let newest = newest_after(point, &points, catalog.objects()).await?;
         let newest = newest.unwrap_or_else(|| reader.state.clone());
         Ok(Self { catalog, platform, points, reader, newest })
     }
@@ -148,7 +141,7 @@ impl ClusterRestore {
     }
 
     /// Stops the old cluster from changing the prefix, and gives the prefix to the restored `metadata`.
-    pub async fn take_over(&self, metadata: Metadata) -> Result<Metadata> {
+    pub async fn take_over(&self, mut metadata: Metadata) -> Result<Metadata> {
         let (objects, oldest) = (self.catalog.objects(), usable(&self.points)[0]);
         let claims = Claims::new(objects.clone(), self.platform.clone(), self.cluster_id());
         let ownership = claims
@@ -156,6 +149,11 @@ impl ClusterRestore {
             .await?;
         // A sweep deletes a point, looks at the claims, and only then deletes what the point names.
         Points(objects).read(self.point()).await?;
+        // The old cluster may have made points until now.
+        let points = Points(objects).list().await?.points;
+        if let Some(newest) = newest_after(self.point(), &points, objects).await? {
+            metadata.note_left_behind(&newest.metadata, newest.id());
+        }
         Ok(metadata.with_bucket(Bucket { url: objects.url().into(), ownership, is_drill: false }))
     }
 
@@ -211,4 +209,19 @@ impl ClusterRestore {
         !state.offline.is_empty()
             || state.copies.values().any(|copy| copy.contents == Contents::History)
     }
+}
+
+/// The last of the `points` after this `point` that can be read.
+async fn newest_after(
+    point: PointId,
+    points: &[PointId],
+    objects: &Objects,
+) -> Result<Option<PointState>> {
+    for &later in points.iter().rev().take_while(|&&later| later > point) {
+        match PointState::load(objects, later).await {
+            Err(loss) if loss.is_loss() => {}
+            loaded => return loaded.map(Some),
+        }
+    }
+    Ok(None)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use chiplog_bucket::{Claims, EncodedPoint, Objects, Points, Registry, Result, purge_records};
+use chiplog_bucket::{Catalog, Claims, EncodedPoint, Points, Registry, Result, purge_records};
 use chiplog_log::internal::Id;
 use futures_util::{StreamExt, stream};
 
@@ -17,29 +17,26 @@ const POINTS_TOGETHER: usize = 8;
 /// has them. If this is interrupted, each point has a topic whole or not at all.
 pub async fn purge(
     registry: &ClusterRegistry,
-    objects: &Objects,
+    catalog: &Catalog,
     claims: &Claims,
     topics: BTreeSet<Id>,
 ) -> Result<()> {
     claims.check(registry).await?;
-    let (points, ownership) = (Points(objects), registry.ownership().await?);
+    let (points, ownership) = (Points(catalog.objects()), registry.ownership().await?);
     // A delta would bring back a topic if it lost the deletion before its full point lost the topic.
     let oldest_first = stream::iter(points.list().await?.points);
     let mut reads =
         oldest_first.map(|id| async move { (id, points.read(id).await) }).buffered(POINTS_TOGETHER);
-    let mut forgotten = topics.clone();
     while let Some((id, read)) = reads.next().await {
         let stored = match read {
             Err(loss) if loss.is_loss() => None,
             read => read?.decode::<StoredPoint>(),
         };
         let Some(mut stored) = stored else { continue };
-        // A cluster that has gone back in time no longer knows the heirs that later points have.
-        forgotten.extend(stored.heirs_of(&topics));
-        if stored.forget(&forgotten) {
+        if stored.forget(&topics) {
             points.write(id, EncodedPoint::of(&stored), &ownership).await?;
         }
     }
-    purge_records(objects, &topics).await?;
+    purge_records(catalog, &topics).await?;
     registry.submit(Command::FinishPurge(topics)).await
 }

@@ -68,7 +68,7 @@ impl RestorePoints {
             Participant::new(registry.clone(), local, (catalog.clone(), platform.clone(), SIZES));
         let cluster_id = broker.member.peers().hello().cluster.unwrap_or_default();
         let claims = || Claims::new(objects.clone(), platform.clone(), &cluster_id);
-        let (own_claims, purging) = (claims(), (registry.clone(), objects.clone(), claims()));
+        let (own_claims, purging) = (claims(), (registry.clone(), catalog.clone(), claims()));
         let mut maker = PointMaker::new(MakerOptions {
             registry: registry.clone(),
             claims: own_claims,
@@ -90,8 +90,8 @@ impl RestorePoints {
                 };
                 let is_made = is_maker && maker.make(false).await.is_ok();
                 if is_made && restorable.get(&RESTORED).is_some_and(|topic| topic.is_purging) {
-                    let (registry, objects, claims) = &purging;
-                    let _ = purge(registry, objects, claims, [RESTORED].into()).await;
+                    let (registry, catalog, claims) = &purging;
+                    let _ = purge(registry, catalog, claims, [RESTORED].into()).await;
                 }
             }
         });

@@ -76,6 +76,8 @@ pub struct Broker {
 /// How far a controlled shutdown has come.
 enum Stage {
     Running,
+    /// A node with a bucket announces its stop, and then waits for a restore point.
+    Announcing(JoinHandle<()>),
     /// The replicas have been draining since this step.
     Draining(u64),
     ShuttingDown(JoinHandle<()>),
@@ -213,9 +215,15 @@ impl Process {
 
     /// Begins a controlled shutdown, as SIGTERM does.
     pub fn stop(&mut self, step: u64) {
-        if matches!(self.stage, Stage::Running) {
-            self.stage = Stage::Draining(step);
-        }
+        let member = self.broker.member.clone();
+        self.stage = match (&self.stage, &self.tiering) {
+            (Stage::Running, None) => Stage::Draining(step),
+            (Stage::Running, Some(_)) => Stage::Announcing(self.runtime.spawn(async move {
+                let _ = member.announce_stop().await;
+                tokio::time::sleep(Duration::from_millis(step % 1500)).await;
+            })),
+            _ => return,
+        };
     }
 
     pub fn propose(&self, commands: Vec<Command>) -> Proposal {
@@ -285,7 +293,7 @@ impl Process {
     fn status(&self) -> (bool, bool, &'static str) {
         let stage = match self.stage {
             Stage::Running => "running",
-            Stage::Draining(_) => "draining",
+            Stage::Announcing(_) | Stage::Draining(_) => "draining",
             Stage::ShuttingDown(_) | Stage::Closing | Stage::Stopped => "shutting down",
         };
         (self.broker.holds_lease, self.has_controller(), stage)
@@ -294,6 +302,7 @@ impl Process {
     fn go_on_stopping(&mut self, step: u64) {
         let (member, nodes) = (self.broker.member.clone(), &self.broker.metadata().nodes);
         self.stage = match &self.stage {
+            Stage::Announcing(task) if task.is_finished() => Stage::Draining(step),
             &Stage::Draining(began) => {
                 let _clock = self.runtime.enter();
                 self.replicas().for_each(Replica::drain);
@@ -448,7 +457,7 @@ impl Process {
     }
 
     fn maintain_replicas(&mut self, world: &mut World) {
-        if !self.replicas().any(|replica| replica.delays_full_stop(&self.broker.metadata().nodes)) {
+        if !self.replicas().any(|replica| replica.delays_stop(&self.broker.metadata().nodes)) {
             self.broker.member.progress().send_modify(|now| now.drained = now.followed);
         }
         if self.proposal.as_ref().is_some_and(|proposal| !proposal.is_finished()) {

@@ -12,7 +12,7 @@ use crate::member::elections::ElectionPacer;
 use crate::member::lease::Lease;
 use crate::member::phase::Phase;
 use crate::member::progress::ProgressWatch;
-use crate::{Applied, BrokerEpoch, Command, Fencing};
+use crate::{Applied, BrokerEpoch, Command, Error, Fencing};
 
 /// How long each step of closing waits for the disk.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +31,27 @@ pub(in crate::member) struct ControlledShutdown {
 }
 
 impl ControlledShutdown {
+    /// Returns once the partitions that no other node will go on with have taken their last writes,
+    /// and says whether the whole cluster stops. It may be called again.
+    pub async fn announce(&self) -> Result<bool, Error> {
+        let MemberContext { me, pace, timing, .. } = &self.context;
+        let broker_epoch = self.phase.borrow().broker_epoch().ok_or(Error::Stopped)?;
+        let nodes = self.view.metadata().nodes.clone();
+        if !nodes.is_leaving(me.node) && !nodes.is_cluster_stopping() {
+            let announced = async {
+                let command = Command::AnnounceStop { node: me.node, broker_epoch };
+                let (index, _) = self.channel.propose(vec![command]).await?;
+                self.view.await_applied(index).await;
+                Ok(())
+            };
+            pace.within(timing.session, announced).await.unwrap_or(Err(Error::NoQuorum))?;
+        }
+        let Applied { index, metadata, .. } = self.view.applied().borrow().clone();
+        let progress = &self.progress;
+        tokio::join!(progress.await_drained(index), progress.await_drained_elsewhere(index));
+        Ok(metadata.nodes.is_cluster_stopping())
+    }
+
     /// Hands over the partitions, and then the controller. The controller comes last because the
     /// metadata cannot change while it moves, which takes long on slow disks.
     pub async fn hand_over(&self) {
