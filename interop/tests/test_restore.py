@@ -181,7 +181,7 @@ def test_a_cluster_that_is_stopped_under_load_has_every_write_in_its_last_point(
             write_until(lambda turn=turn: all(node.process.poll() is not None for node in turn))
         producer.purge()
         producer.flush(PATIENCE)
-        cluster.kill()
+        cluster.stop()
 
         for directory in cluster.data_dirs:
             shutil.rmtree(directory)
