@@ -33,12 +33,18 @@ groups:
 
       - alert: ChiplogDiskFilling
         expr: >
-          predict_linear(chiplog_disk_free_bytes[6h], 24 * 3600) < 0
-          and chiplog_disk_free_bytes / chiplog_disk_bytes < 0.4
+          predict_linear(chiplog_log_dir_free_bytes[6h], 24 * 3600) < 0
+          and chiplog_log_dir_free_bytes / chiplog_log_dir_disk_bytes < 0.4
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "At this rate the disk of {{ $labels.instance }} will be full within a day."
+          summary: "At this rate a disk of {{ $labels.instance }} will be full within a day."
+
+      - alert: ChiplogDiskOffline
+        expr: chiplog_alarm{alarm="disk_offline"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A data directory of {{ $labels.instance }} is offline. That node's log says why."
 
       - alert: ChiplogClockJumped
         expr: chiplog_alarm{alarm="clock_jumped"} == 1

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, completions, consume, dump, export, group, produce, quota,
-    repair, restore, serve, topic, user, verify,
+    acl, adopt, backup, bench, cluster, completions, consume, disk, dump, export, group, produce,
+    quota, repair, restore, serve, topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.
@@ -33,6 +33,8 @@ enum Cli {
     Acl(acl::AclArgs),
     /// Set, list and remove the quotas of users, client ids and IP addresses
     Quota(quota::QuotaArgs),
+    /// List the data directories of each node, move a partition between them, or give one up
+    Disk(disk::DiskArgs),
     /// Measure the throughput and latency of a chiplog or Kafka broker
     Bench(bench::BenchArgs),
     /// Print the contents of a segment, index or producer snapshot from chiplog or Kafka
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Cli::Cluster(args) => cli::block_on(args.run()),
         Cli::User(args) => cli::block_on(args.run()),
         Cli::Quota(args) => cli::block_on(args.run()),
+        Cli::Disk(args) => cli::block_on(args.run()),
         Cli::Acl(args) => cli::block_on(args.run()),
         Cli::Bench(args) => cli::block_on(args.run()),
         Cli::Dump(args) => args.run(),

@@ -48,6 +48,8 @@ class Broker(ABC):
         home.mkdir(parents=True, exist_ok=True)
         self.home = home.resolve()
         self.data_dir = self.home / "data"
+        # Its other data directories, if it has several.
+        self.more_dirs: list[Path] = []
         self.log = self.home / "broker.log"
         self.settings = settings or {}
         self.address = "127.0.0.1:0"
@@ -133,7 +135,7 @@ class Broker(ABC):
 
     @property
     def data_dirs(self) -> list[Path]:
-        return [self.data_dir]
+        return [self.data_dir, *self.more_dirs]
 
     @property
     def addresses(self) -> dict[int, str]:

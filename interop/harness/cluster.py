@@ -86,7 +86,7 @@ class Cluster(Broker):
 
     @property
     def data_dirs(self) -> list[Path]:
-        return [node.data_dir for node in self.nodes.values()]
+        return [path for node in self.nodes.values() for path in node.data_dirs]
 
     @property
     def addresses(self) -> dict[int, str]:

@@ -54,7 +54,7 @@ class Kafka(Broker):
             "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{controller}",
-            "log.dirs": str(self.data_dir),
+            "log.dirs": ",".join(map(str, self.data_dirs)),
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,

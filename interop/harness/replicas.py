@@ -39,6 +39,13 @@ def create(cluster: Cluster, replicas: Sequence[int], config: Settings | None = 
     return name
 
 
+def placement(cluster: Cluster, topic: str) -> list[list[int]]:
+    """The replicas of each partition."""
+    with admin(cluster) as client:
+        partitions = client.list_topics(topic, timeout=PATIENCE).topics[topic].partitions
+    return [partitions[index].replicas for index in sorted(partitions)]
+
+
 def view(node: Broker, topic: str) -> View:
     live, found = _metadata(node, [topic])
     return found.get((topic, 0), View(live, -1, set()))

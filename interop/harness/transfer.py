@@ -23,6 +23,7 @@ def command(*arguments: str | Path) -> Any:
 def in_place_of(kafka: Broker, successor: Broker) -> None:
     """Has a broker that is not running yet serve Kafka's directory, at Kafka's address."""
     successor.data_dir, successor.address = kafka.data_dir, kafka.address
+    successor.more_dirs = kafka.more_dirs
 
 
 def restored(backup: Path, home: Path) -> Chiplog:
@@ -35,7 +36,7 @@ def restored(backup: Path, home: Path) -> Chiplog:
 
 def export(source: Broker, kafka: Kafka) -> Any:
     """Gives a stopped Kafka the commands that it needs, and then the data."""
-    arguments: list[str | Path] = ["export", source.data_dir, "--into", kafka.data_dir]
+    arguments: list[str | Path] = ["export", *source.data_dirs, "--into", kafka.data_dir]
     asked = subprocess.run([binary(), *arguments], capture_output=True, text=True, check=False)
     if commands := [line for line in asked.stdout.splitlines() if line.startswith("kafka-")]:
         kafka.start()

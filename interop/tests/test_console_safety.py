@@ -141,7 +141,7 @@ def test_a_user_sees_what_the_rules_allow(guarded):
     assert ada.ask("/api/v1/group?id=of-hidden").status == 403
     assert ada.ask("/api/v1/changes").status == 403
     assert "hidden" not in ada.ask("/api/v1/overview").text + ada.ask("/metrics").text
-    assert ada.api("/overview")["data_dir"] is None
+    assert ada.api("/overview")["data_dirs"] is None
     assert ada.metrics()['group_lag_records{group="of-hers",topic="hers"}'] == 0
 
 

@@ -48,15 +48,9 @@ def write(node, topic, values):
         assert [reply.error for reply in connection.produce(topic, values)] == [0] * len(values)
 
 
-def placement(cluster, topic):
-    with replicas.admin(cluster) as admin:
-        partitions = admin.list_topics(topic, timeout=PATIENCE).topics[topic].partitions
-    return [partitions[index].replicas for index in sorted(partitions)]
-
-
 def racks_of(cluster, topic):
     """For each partition, such as `aab`."""
-    return ["".join(sorted(map(cluster.racks.get, nodes))) for nodes in placement(cluster, topic)]
+    return ["".join(sorted(map(cluster.racks.get, nodes))) for nodes in replicas.placement(cluster, topic)]
 
 
 def copied_bytes(cluster, node):

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use chiplog_transfer::adopt::{self, AdoptOptions, AdoptedTopic, AdoptionReport};
+use chiplog_transfer::adopt::{self, AdoptOptions, AdoptedTopic, AdoptionReport, ClusterPart};
 use serde_json::json;
 
 use super::output::{Output, counted, say};
@@ -15,8 +15,12 @@ use super::{CliError, Result};
     after_help = "Until `chiplog serve` first starts on the directory, you can go back by starting Kafka again."
 )]
 pub struct AdoptArgs {
-    /// The log directory of a stopped Kafka broker
-    dir: PathBuf,
+    /// The log directories of a stopped Kafka broker
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
+    /// Keep the replicas on their brokers. Run this for every broker, each with the same --metadata-dir
+    #[arg(long, requires_all = ["config", "metadata_dir"])]
+    whole_cluster: bool,
     /// Kafka's server.properties, which has the default retention. Without this file, topics that have no retention config keep all records
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -40,16 +44,17 @@ pub struct AdoptArgs {
 impl AdoptArgs {
     pub fn run(self) -> Result<()> {
         let verdict =
-            self.config.as_deref().map(|file| FileVerdict::of(&self.dir, file)).transpose()?;
+            self.config.as_deref().map(|file| FileVerdict::of(&self.dirs, file)).transpose()?;
         let problems = verdict.as_ref().map_or(Vec::new(), |verdict| verdict.problems.clone());
         let options = AdoptOptions {
             metadata_dir: self.metadata_dir.clone(),
             settings: verdict.as_ref().map(|verdict| verdict.settings.clone()),
+            whole_cluster: self.whole_cluster,
             take_what_is_here: self.take_what_is_here,
             drop_access_control: self.drop_access_control,
             dry_run: self.dry_run,
         };
-        let report = adopt::adopt(&self.dir, &options);
+        let report = adopt::adopt(&self.dirs, &options);
         let mut report = report.map_err(|error| {
             // Both kinds must be corrected before the outage, so neither hides the other.
             problems
@@ -58,7 +63,9 @@ impl AdoptArgs {
                 .for_each(|problem| say(format!("chiplog: {problem}")));
             CliError::from(error).with_remark("nothing was changed")
         })?;
-        if let Some((report, need)) = report.as_mut().zip(verdict.and_then(|v| v.need_of_cluster)) {
+        let need =
+            verdict.and_then(|verdict| verdict.need_of_cluster).filter(|_| !self.whole_cluster);
+        if let Some((report, need)) = report.as_mut().zip(need) {
             report.notes.push(format!(
                 "`chiplog serve` does not start with this file as a single broker: {need}."
             ));
@@ -66,9 +73,8 @@ impl AdoptArgs {
         let mut out = Output::new();
         match (report, self.json) {
             (None, true) => out.json(&json!({ "adopted": false, "is_ours": true }))?,
-            (None, false) => {
-                out.line(format!("{} is already a chiplog data directory.", self.dir.display()))?
-            }
+            (None, false) => out
+                .line(format!("{} is already a chiplog data directory.", self.dirs[0].display()))?,
             (Some(report), true) => out.json(&self.as_json(&report, &problems))?,
             (Some(report), false) => self.print(&report, &problems, &mut out)?,
         }
@@ -125,13 +131,18 @@ impl AdoptArgs {
             out.line(note)?;
         }
         out.end_line()?;
-        let dir = self.dir.display();
+        let dirs =
+            String::from_iter(self.dirs.iter().map(|dir| format!(" --data-dir {}", dir.display())));
         let config = self.config.iter().map(|file| format!(" --config {}", file.display()));
         let config = String::from_iter(config);
-        Ok(out.line(match self.dry_run {
-            true => "Nothing was changed.".into(),
-            false => {
-                format!("Adopted. Start the broker with: chiplog serve --data-dir {dir}{config}")
+        Ok(out.line(match &report.cluster {
+            _ if self.dry_run => "Nothing was changed.".into(),
+            None => format!("Adopted. Start the broker with: chiplog serve{dirs}{config}"),
+            Some(ClusterPart { founder, needed, .. }) => {
+                let nodes = Vec::from_iter(needed.iter().map(|node| format!("{node}=HOST:PORT"))).join(",");
+                format!(
+                    "Adopted. No broker serves before broker {founder} has started. Once every broker is adopted, start this one with: chiplog serve{dirs}{config} --cluster {nodes}"
+                )
             }
         })?)
     }
@@ -155,6 +166,7 @@ impl AdoptArgs {
             "cluster_id": report.cluster_id,
             "node_id": report.node_id,
             "stopped_cleanly": report.was_clean,
+            "founder": report.cluster.as_ref().map(|cluster| cluster.founder),
             "running": report.is_running,
             "settings_problems": problems,
             "topics": Vec::from_iter(topics),

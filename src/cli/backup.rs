@@ -14,8 +14,9 @@ use super::output::{Output, counted, with_progress};
     after_help = "To restore, copy the backup and run `chiplog serve` on the copy. Once a broker has started on a backup directory, this command can no longer update that directory."
 )]
 pub struct BackupArgs {
-    /// The data directory to back up. Its broker may be running
-    dir: PathBuf,
+    /// The data directories of one broker, which may be running
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
     /// A new directory, or an earlier backup to update
     #[arg(value_name = "DEST")]
     destination: PathBuf,
@@ -29,9 +30,9 @@ pub struct BackupArgs {
 
 impl BackupArgs {
     pub fn run(self) -> Result<()> {
-        let Self { dir, destination, dry_run, json } = self;
+        let Self { dirs, destination, dry_run, json } = self;
         let copied =
-            with_progress(|progress| backup::backup(&dir, &destination, dry_run, progress));
+            with_progress(|progress| backup::backup(&dirs, &destination, dry_run, progress));
         let (BackupReport { path, copied, dropped, kept, bucket }, mut out) =
             (copied?, Output::new());
         let Copied { logs, bytes, written } = copied;

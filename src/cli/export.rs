@@ -15,8 +15,9 @@ use super::{CliError, Result};
     after_help = "The topics must already exist in Kafka. If any are missing, this command prints the Kafka commands that create them."
 )]
 pub struct ExportArgs {
-    /// The data directory of a chiplog broker that was stopped cleanly
-    dir: PathBuf,
+    /// The data directories of one chiplog node or more, which were stopped cleanly
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
     /// The log directory of a stopped Kafka broker
     #[arg(long, value_name = "KAFKA_DIR")]
     into: PathBuf,
@@ -35,11 +36,11 @@ pub struct ExportArgs {
 
 impl ExportArgs {
     pub fn run(self) -> Result<()> {
-        let Self { dir, into, metadata_dir, access, dry_run, json } = self;
-        let histories = access.open(&dir)?;
+        let Self { dirs, into, metadata_dir, access, dry_run, json } = self;
+        let histories = access.open(export::newest_of(&dirs))?;
         let histories = histories.as_ref().map(|histories| histories as _);
         let outcome = with_progress(|progress| {
-            export::export(&dir, histories, &into, metadata_dir.as_deref(), dry_run, progress)
+            export::export(&dirs, histories, &into, metadata_dir.as_deref(), dry_run, progress)
         });
         let mut out = Output::new();
         match outcome? {

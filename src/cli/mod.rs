@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod completions;
 mod confirm;
 pub mod consume;
+pub mod disk;
 pub mod dump;
 mod error;
 pub mod export;

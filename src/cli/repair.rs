@@ -1,7 +1,7 @@
 //! `chiplog repair`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use chiplog_log::inspect::{self, Change, Harm, Repaired};
 use chiplog_transfer::history::{RestoredSegment, restore_segments};
@@ -14,8 +14,9 @@ use super::{CliError, Result};
 
 #[derive(clap::Args)]
 pub struct RepairArgs {
-    /// A data directory that no broker is using, or the directory of one partition
-    dir: PathBuf,
+    /// Data directories that no broker is using, or the directories of partitions
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
     /// Do not get damaged segments back from the bucket. Their records are then lost to consumers
     #[arg(long)]
     without_bucket: bool,
@@ -31,8 +32,17 @@ pub struct RepairArgs {
 
 impl RepairArgs {
     pub fn run(self) -> Result<()> {
+        // One that cannot be repaired does not keep the others from it.
+        let mut failures =
+            Vec::from_iter(self.dirs.iter().filter_map(|dir| self.repair(dir).err()));
+        let last = failures.pop();
+        failures.into_iter().for_each(|failure| _ = failure.report());
+        last.map_or(Ok(()), Err)
+    }
+
+    fn repair(&self, dir: &Path) -> Result<()> {
         if !self.without_bucket {
-            self.restore_from_bucket()?;
+            self.restore_from_bucket(dir)?;
         }
         let mut printed = Ok(());
         let mut announce = |change: &Change| {
@@ -40,9 +50,8 @@ impl RepairArgs {
                 printed = self.print_change(change);
             }
         };
-        let repaired = with_progress(|progress| {
-            inspect::repair(&self.dir, self.dry_run, progress, &mut announce)
-        });
+        let repaired =
+            with_progress(|progress| inspect::repair(dir, self.dry_run, progress, &mut announce));
         let repaired = repaired?;
         let printed = printed.and_then(|()| self.print_totals(&repaired));
         match repaired.left.len() {
@@ -54,8 +63,7 @@ impl RepairArgs {
         }
     }
 
-    fn restore_from_bucket(&self) -> Result<()> {
-        let dir = &self.dir;
+    fn restore_from_bucket(&self, dir: &Path) -> Result<()> {
         let is_partition = !chiplog_cluster::has_metadata(dir);
         let data_dir = if is_partition { &dir.join("..") } else { dir };
         let advise = |error: CliError| {

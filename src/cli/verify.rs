@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use chiplog_log::inspect::{self, Finding, Harm, Report};
+use chiplog_transfer::export::newest_of;
 use serde_json::{Value, json};
 
 use super::bucket::{BucketAccess, Checked};
@@ -12,8 +13,9 @@ use super::{CliError, Result};
 
 #[derive(clap::Args)]
 pub struct VerifyArgs {
-    /// A data directory, or the directory of one partition
-    dir: PathBuf,
+    /// Data directories, or the directories of partitions
+    #[arg(value_name = "DIR", required = true)]
+    dirs: Vec<PathBuf>,
     /// Also download and check all that the data directory's cluster has in its bucket
     #[arg(long)]
     bucket: bool,
@@ -26,9 +28,12 @@ pub struct VerifyArgs {
 
 impl VerifyArgs {
     pub fn run(self) -> Result<()> {
-        let report = with_progress(|progress| inspect::verify(&self.dir, progress))?;
-        let damage = report.damage().count();
-        let printed = self.print(&report, damage);
+        let (mut damage, mut printed) = (0, Ok(()));
+        for dir in &self.dirs {
+            let report = with_progress(|progress| inspect::verify(dir, progress))?;
+            damage += report.damage().count();
+            printed = printed.and_then(|()| self.print(&report, report.damage().count()));
+        }
         let remote = self.bucket.then(|| self.check_bucket()).transpose()?.unwrap_or_default();
         let printed =
             printed.and_then(|()| if self.bucket { self.print_bucket(&remote) } else { Ok(()) });
@@ -46,12 +51,10 @@ impl VerifyArgs {
     }
 
     fn check_bucket(&self) -> Result<Checked> {
-        let histories = self.access.open(&self.dir)?;
+        let dir = newest_of(&self.dirs);
+        let histories = self.access.open(dir)?;
         let none = || {
-            CliError::new(format!(
-                "{:?} is not a data directory that has history in a bucket",
-                self.dir
-            ))
+            CliError::new(format!("{dir:?} is not a data directory that has history in a bucket"))
         };
         histories.ok_or_else(none)?.check()
     }

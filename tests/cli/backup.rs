@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::{Server, chiplog, run};
 
 /// A running broker on a copy of `backup`, which must be without fault.
-fn restore(backup: &str) -> Server {
+pub fn restore(backup: &str) -> Server {
     run(&mut chiplog(&["verify", backup]), b"").ok();
     let mut server = Server::on(TempDir::new().unwrap());
     let copied = Command::new("cp").args(["-Rp", &format!("{backup}/."), server.dir()]).status();

@@ -8,6 +8,7 @@ mod changes;
 mod check;
 mod cluster;
 mod deletion;
+mod disks;
 mod dump;
 mod export;
 mod group;

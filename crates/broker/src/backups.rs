@@ -1,11 +1,12 @@
-//! Answering backups, which ask for a cut at a socket in the data directory.
+//! Answering backups, which ask for a cut at a socket in each data directory.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::Metadata;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::transfer::Hold;
 use chiplog_transfer::backup::socket::{self, BackupRefusal, BackupRequest, Granted};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -17,23 +18,27 @@ use crate::metadata::{ControllerChannel, MetadataCache};
 const LONGEST_REQUEST: u64 = 4096;
 
 pub(crate) struct BackupServer {
-    store: BrokerStore,
+    dirs: LogDirs,
     metadata: Arc<MetadataCache>,
     controller: Arc<ControllerChannel>,
 }
 
 impl BackupServer {
     pub fn new(
-        store: BrokerStore,
+        dirs: LogDirs,
         metadata: Arc<MetadataCache>,
         controller: Arc<ControllerChannel>,
     ) -> Self {
-        Self { store, metadata, controller }
+        Self { dirs, metadata, controller }
     }
 
-    /// Listens at once, and answers for as long as the task that it returns lives.
-    pub fn serve(self: Arc<Self>) -> impl Future<Output = ()> {
-        let listening = socket::listen(self.store.dir()).and_then(|(listener, bound)| {
+    /// Listens in each data directory at once, and answers for as long as the runtime lives.
+    pub fn spawn(self: &Arc<Self>) {
+        self.dirs.stores().for_each(|store| _ = tokio::spawn(self.clone().serve(store.dir())));
+    }
+
+    fn serve(self: Arc<Self>, dir: &Path) -> impl Future<Output = ()> + use<> {
+        let listening = socket::listen(dir).and_then(|(listener, bound)| {
             listener.set_nonblocking(true)?;
             Ok((UnixListener::from_std(listener)?, bound))
         });
@@ -67,9 +72,9 @@ impl BackupServer {
     }
 
     async fn cut(&self, held: &mut Option<Hold>) -> Result<Granted, BackupRefusal> {
-        let (before, store) = (self.current_metadata().await?, self.store.clone());
-        let (cut, hold) = on_disk_thread(move || store.cut()).await?;
-        let granted = Granted::new(&self.store, &cut, &before, &*self.current_metadata().await?)?;
+        let (before, dirs) = (self.current_metadata().await?, self.dirs.clone());
+        let (cuts, hold) = on_disk_thread(move || socket::cut(&dirs)).await?;
+        let granted = Granted::new(&self.dirs, cuts, &before, &*self.current_metadata().await?)?;
         tracing::info!(
             "a backup has begun; retention and compaction wait until it has each partition"
         );

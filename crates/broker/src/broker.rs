@@ -62,15 +62,17 @@ impl Broker {
 
         let (run, ready) = BrokerRun::begin(settings.clone(), sockets)?;
         // A restart must not follow the working directory, or bring back a deleted topic.
-        settings.data_dir(run.store.dir()).topics.clear();
-        let (store, observer) = (run.store.clone(), run.observer.clone());
+        let given = run.dirs.all().take(settings.data_dirs.len());
+        settings.data_dirs = given.map(|dir| dir.path().into()).collect();
+        settings.topics.clear();
+        let (dirs, observer) = (run.dirs.clone(), run.observer.clone());
         let (run, cluster_id) = (Some(run), String::new());
         let mut broker =
             Self { run, settings, listeners, cluster_id, _placeholders, _temporary_dir: dir };
         let broker = async move {
             ready.await?;
             // A new node learns it when it joins.
-            broker.cluster_id = store.identity().cluster_id();
+            broker.cluster_id = dirs.identity().cluster_id();
             Ok(broker)
         };
         Ok(Starting { broker: broker.boxed(), observer })
@@ -86,9 +88,14 @@ impl Broker {
         self.listeners.iter().map(|(name, address)| (name.as_str(), *address))
     }
 
-    /// Its data directory.
+    /// Its data directory, or the first of them.
     pub fn data_dir(&self) -> &Path {
-        &self.settings.data_dir
+        &self.settings.data_dirs[0]
+    }
+
+    /// Each of its data directories.
+    pub fn data_dirs(&self) -> impl Iterator<Item = &Path> {
+        self.settings.data_dirs.iter().map(AsRef::as_ref)
     }
 
     /// The id of its cluster.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::{Command, Restore};
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use chiplog_log::{DeletionWait, Timestamp};
 
 use crate::api_error::ApiError;
@@ -21,28 +21,28 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct DeletionControl {
-    store: BrokerStore,
+    dirs: LogDirs,
     metadata: Arc<MetadataCache>,
     controller: Arc<ControllerChannel>,
 }
 
 impl DeletionControl {
     pub fn new(
-        store: BrokerStore,
+        dirs: LogDirs,
         metadata: Arc<MetadataCache>,
         controller: Arc<ControllerChannel>,
     ) -> Self {
-        Self { store, metadata, controller }
+        Self { dirs, metadata, controller }
     }
 
     /// Why deletion by age waits on this node.
     pub fn waits(&self) -> Vec<DeletionWait> {
-        self.store.deletion_waits()
+        self.dirs.deletion_waits()
     }
 
     /// The time by this node's store.
     pub fn time(&self) -> Timestamp {
-        self.store.time()
+        self.dirs.time()
     }
 
     /// Has a jump of the clock logged and saved as soon as it happens, and records a restore that
@@ -52,8 +52,8 @@ impl DeletionControl {
         loop {
             let waits = self.waits();
             if std::mem::replace(&mut known, waits.len()) != waits.len() {
-                let store = self.store.clone();
-                if let Err(error) = on_disk_thread(move || store.watch_clock()).await {
+                let dirs = self.dirs.clone();
+                if let Err(error) = on_disk_thread(move || dirs.watch_clock()).await {
                     tracing::error!("{error}");
                 }
             }
@@ -80,8 +80,8 @@ impl DeletionControl {
             outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         }
         if !waits.is_empty() {
-            let store = self.store.clone();
-            on_disk_thread(move || store.resume_deletion()).await?;
+            let dirs = self.dirs.clone();
+            on_disk_thread(move || dirs.resume_deletion()).await?;
         }
         Ok(())
     }

@@ -1,6 +1,4 @@
-//! The data directory, and the threads that wait for its disk so that the network threads need not.
-
-use std::path::{Path, PathBuf};
+//! The threads that wait for the disks, so that the network threads need not.
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
@@ -41,25 +39,5 @@ pub(crate) fn in_place<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
         _ => work(),
-    }
-}
-
-/// What can be known of the data directory without opening a log.
-pub(crate) struct LogDir(pub PathBuf);
-
-impl LogDir {
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    /// The bytes of its file system: in all, and those that can still be used.
-    pub fn space(&self) -> Option<[u64; 2]> {
-        let disk = rustix::fs::statvfs(&self.0).ok()?;
-        Some([disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
-    }
-
-    /// Whether the file system takes `Orders-0` and `orders-0` for one directory.
-    pub fn ignores_case(&self) -> bool {
-        self.0.join("META.PROPERTIES").exists()
     }
 }

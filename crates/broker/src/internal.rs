@@ -50,7 +50,7 @@ pub fn control_log(settings: &mut Settings, control: LogControl) {
 
 /// The data directory that the settings name.
 pub fn data_dir(settings: &Settings) -> &Path {
-    &settings.data_dir
+    &settings.data_dirs[0]
 }
 
 /// The security protocols of the listeners, as far as the settings give them.

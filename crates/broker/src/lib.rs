@@ -25,6 +25,7 @@ mod connection;
 mod coordination;
 mod deletion;
 mod disk;
+mod disks;
 mod error;
 mod inquiry;
 mod inter_broker;

@@ -167,6 +167,7 @@ coded! {
     AlterUserScramCredentialsResponse: [results];
     DeleteRecordsResponse: [topics partitions];
     DescribeLogDirsResponse: [] [results];
+    AlterReplicaLogDirsResponse: [results partitions];
     ElectLeadersResponse: [] [replica_election_results partition_result];
     AlterPartitionReassignmentsResponse: [] [responses partitions];
     ListPartitionReassignmentsResponse: [];

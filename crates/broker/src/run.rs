@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use chiplog_cluster::Metadata;
+use chiplog_cluster::{Adopted, Metadata, STATE_FILES};
 use chiplog_log::LogName;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::transfer::{ADOPTION, KRAFT};
 use chiplog_transfer::adopt::Takeover;
 use futures_util::FutureExt;
@@ -24,7 +24,7 @@ use crate::{Error, Settings, services};
 /// It ends when it is dropped.
 #[derive(Debug)]
 pub(crate) struct BrokerRun {
-    pub store: BrokerStore,
+    pub dirs: LogDirs,
     pub observer: Observer,
     stop: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
@@ -36,32 +36,24 @@ pub(crate) type Ready = BoxFuture<'static, Result<(), Error>>;
 impl BrokerRun {
     pub fn begin(settings: Settings, sockets: Sockets) -> Result<(Self, Ready), Error> {
         let Sockets { ports, peers, protection, bucket } = sockets;
-        chiplog_transfer::restore::check_finished(&settings.data_dir)?;
-        if is_foreign(&settings.data_dir, peers.is_some()) {
-            return Err(Error::Foreign(settings.data_dir));
+        let paths = &settings.data_dirs;
+        paths.iter().try_for_each(|dir| chiplog_transfer::restore::check_finished(dir))?;
+        if let Some(dir) =
+            paths.iter().find(|dir| is_foreign(dir, peers.is_some() || paths.len() > 1))
+        {
+            return Err(Error::Foreign(dir.clone()));
         }
         // A node that has yet to join refuses clients, which then try another.
         if peers.is_none() {
             ports.iter().try_for_each(Port::listen_early)?;
         }
 
-        let check = |metadata: &Metadata| check_authorizer(&settings, metadata);
-        let takeover = Takeover::begin(&settings.data_dir, settings.store.internal.node_id, check)?;
-        let is_new =
-            !settings.is_temporary() && !settings.data_dir.join("meta.properties").exists();
-        let store = BrokerStore::open_with(&settings.data_dir, settings.store_options())?;
-        if is_new && !chiplog_cluster::has_metadata(&settings.data_dir) {
-            tracing::info!(
-                "{:?} had no data, so it is now a new, empty data directory. If you expected data there, stop the broker and check that the disk is mounted",
-                store.dir()
-            );
-        }
-        takeover.map(|takeover| takeover.finish(&store)).transpose()?;
+        let (dirs, adopted) = open_dirs(&settings)?;
         let endpoints =
             ports.iter().map(|p| (p.listener.name.clone(), p.endpoint(&settings))).collect();
         let (member, peer_connections) =
-            services::join_cluster(&settings, &store, endpoints, protection, peers)?;
-        let (services, reconciler) = services::assemble(settings, &store, member, bucket);
+            services::join_cluster(&settings, &dirs, (endpoints, adopted), protection, peers)?;
+        let (services, reconciler) = services::assemble(settings, &dirs, member, bucket);
 
         let ((stop, stopping), (started, ready)) = (watch::channel(false), oneshot::channel());
         let listeners = ports.iter().map(|port| port.listener.clone()).collect();
@@ -71,7 +63,7 @@ impl BrokerRun {
         // A runtime cannot be dropped inside another, and the caller may be in one.
         let serve = move || server.run(stopping, started);
         let thread = thread::Builder::new().name("chiplog-accept".into()).spawn(serve);
-        let run = Self { store, observer, stop, thread: Some(thread.map_err(Error::Runtime)?) };
+        let run = Self { dirs, observer, stop, thread: Some(thread.map_err(Error::Runtime)?) };
         let ended = |_| {
             Err(Error::Runtime(io::Error::other("the threads ended before the broker was ready")))
         };
@@ -81,7 +73,7 @@ impl BrokerRun {
     pub fn end(&mut self) -> Result<(), Error> {
         self.stop.send_replace(true);
         self.thread.take().map(JoinHandle::join);
-        Ok(self.store.close()?)
+        Ok(self.dirs.close()?)
     }
 }
 
@@ -93,15 +85,33 @@ impl Drop for BrokerRun {
     }
 }
 
+/// Also takes over directories that were adopted.
+fn open_dirs(settings: &Settings) -> Result<(LogDirs, Option<Adopted>), Error> {
+    let (paths, listed) = (&settings.data_dirs, settings.cluster.nodes.keys().copied().collect());
+    let check = |metadata: &Metadata| check_authorizer(settings, metadata);
+    let takeover = Takeover::begin(paths, (settings.store.internal.node_id, &listed), check)?;
+    let is_new =
+        !settings.is_temporary() && !paths.iter().any(|dir| dir.join("meta.properties").exists());
+    let dirs = LogDirs::open(paths, settings.store_options(), &STATE_FILES)?;
+    for store in dirs.stores().filter(|store| is_new && !chiplog_cluster::has_metadata(store.dir()))
+    {
+        tracing::info!(
+            "{:?} had no data, so it is now a new, empty data directory. If you expected data there, stop the broker and check that the disk is mounted",
+            store.dir()
+        );
+    }
+    Ok((dirs.clone(), takeover.finish(&dirs)?))
+}
+
 /// Whether `dir` has partitions, or Kafka's metadata log, but no metadata of chiplog's. Every
 /// partition would then look like a stray. A node of a cluster that has only lost its metadata is
-/// not foreign, because it gets the metadata from the others.
-fn is_foreign(dir: &Path, has_peers: bool) -> bool {
+/// not foreign, because it `has_others` to get the metadata from: nodes, or directories.
+fn is_foreign(dir: &Path, has_others: bool) -> bool {
     let is_partition = |name: &str| LogName::from_dir_name(name).is_some() || name == KRAFT;
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
     let is_ours = chiplog_cluster::has_metadata(dir)
         || chiplog_log::internal::StateFiles::path(dir, ADOPTION).exists()
-        || (has_peers && chiplog_log::internal::StateFiles::path(dir, "ends").exists());
+        || (has_others && chiplog_log::internal::StateFiles::path(dir, "ends").exists());
     !is_ours
         && entries.any(|entry| {
             entry.file_name().to_str().is_some_and(is_partition) && entry.path().is_dir()

@@ -74,6 +74,7 @@ async fn replicate(
     tokio::join!(
         peers.clone().run(connections),
         fetchers.clone().run(),
+        services.disks.run(),
         services.upkeep.run(&settings.cluster, metadata.feed()),
         replication::complete_handovers(node.id, metadata.feed(), controller),
         replication::report_drained(metadata, member),
@@ -113,7 +114,7 @@ async fn serve(
     let tuned = services.clone();
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
     tokio::spawn(services.deletion.clone().run());
-    tokio::spawn(services.backups.clone().serve());
+    services.backups.spawn();
     for tokens in ports.iter().filter_map(|port| port.listener.logins.as_ref()?.tokens.clone()) {
         tokio::spawn(async move { tokens.keep_fresh().await });
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use chiplog_bucket::Objects;
 use chiplog_cluster::peers::{Calls, Protection, Purpose};
 use chiplog_cluster::points::TransactionGate;
-use chiplog_cluster::{ClusterMember, Endpoints, Error, MemberOptions, PeerConnection};
+use chiplog_cluster::{Adopted, ClusterMember, Endpoints, Error, MemberOptions, PeerConnection};
 use chiplog_log::Durability;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use chiplog_wire::Budget;
 use tokio::sync::mpsc;
 
@@ -25,7 +25,7 @@ use crate::coordination::{
     TransactionCoordinator,
 };
 use crate::deletion::DeletionControl;
-use crate::disk::LogDir;
+use crate::disks::DiskKeeper;
 use crate::inter_broker::InterBrokerClient;
 use crate::limits::{ClientQuotas, ClientWarnings, ConnectionLimiter, ReplyBacklog, Turns};
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
@@ -58,6 +58,7 @@ pub(crate) struct BrokerServices {
     pub transactions: Arc<TransactionCoordinator>,
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
+    pub disks: Arc<DiskKeeper>,
     pub tiering: Option<Arc<Tiering>>,
     pub points: Option<Arc<RestorePoints>>,
     pub upkeep: ReplicaUpkeep,
@@ -71,8 +72,8 @@ pub(crate) struct BrokerServices {
 /// nodes will open to this broker.
 pub(crate) fn join_cluster(
     settings: &Settings,
-    store: &BrokerStore,
-    endpoints: Endpoints,
+    dirs: &LogDirs,
+    (endpoints, adopted): (Endpoints, Option<Adopted>),
     protection: Protection,
     socket: Option<TcpListener>,
 ) -> Result<(ClusterMember, mpsc::UnboundedReceiver<PeerConnection>), Error> {
@@ -87,21 +88,21 @@ pub(crate) fn join_cluster(
         rack: cluster.rack.clone(),
         caches: settings.log.durability != Durability::Synced,
         dormant_topics: &INTERNAL,
+        adopted,
     };
     let (sender, connections) = mpsc::unbounded_channel();
-    Ok((ClusterMember::start(store.clone(), options, sender)?, connections))
+    Ok((ClusterMember::start(dirs.clone(), options, sender)?, connections))
 }
 
 /// The reconciler comes apart from the rest, because it moves to a thread of its own.
 pub(crate) fn assemble(
     settings: Settings,
-    store: &BrokerStore,
+    dirs: &LogDirs,
     member: ClusterMember,
     bucket: Option<Objects>,
 ) -> (BrokerServices, Reconciler) {
     let (settings, member) = (Arc::new(settings), Arc::new(member));
-    let node = Arc::new(LocalNode::new(store.identity().clone(), member.lease().clone()));
-    let log_dir = Arc::new(LogDir(store.dir().into()));
+    let node = Arc::new(LocalNode::new(dirs.identity().clone(), member.lease().clone()));
     let meters = Arc::new(BrokerMeters::new());
     let turns = Arc::new(Turns::new());
     let warnings = Arc::new(ClientWarnings::default());
@@ -110,21 +111,21 @@ pub(crate) fn assemble(
 
     // The metadata, and changes to it.
     let metadata = Arc::new(MetadataCache::default());
-    let controller = Arc::new(ControllerChannel::new(member.clone(), store.clone()));
+    let controller = Arc::new(ControllerChannel::new(member.clone(), dirs.clone()));
     let defaults = Arc::new(TopicDefaults::new(settings.clone()));
     let configs = Arc::new(ConfigManager::new(
         node.id,
         settings.clone(),
         defaults.clone(),
         metadata.clone(),
-        &log_dir,
+        dirs,
     ));
     let tiering = bucket.map(|objects| {
         Arc::new(Tiering::new(
             objects,
             node.clone(),
             settings.clone(),
-            store.clone(),
+            dirs.clone(),
             metadata.clone(),
             member.clone(),
         ))
@@ -133,7 +134,7 @@ pub(crate) fn assemble(
     let reconciler = Reconciler::new(
         node.clone(),
         member.clone(),
-        store.clone(),
+        dirs.clone(),
         defaults,
         metadata.clone(),
         catalog.clone(),
@@ -148,7 +149,7 @@ pub(crate) fn assemble(
     let tuner = Tuner {
         node: node.id,
         settings: settings.clone(),
-        store: store.clone(),
+        dirs: dirs.clone(),
         connections: connections.clone(),
         quotas: quotas.clone(),
         in_force: Default::default(),
@@ -156,10 +157,16 @@ pub(crate) fn assemble(
     let calls = Calls::new(member.peers().clone(), Purpose::Broker);
     let brokers = Arc::new(InterBrokerClient::new(calls, metadata.clone(), controller.clone()));
     let deletion =
-        Arc::new(DeletionControl::new(store.clone(), metadata.clone(), controller.clone()));
-    let backups = Arc::new(BackupServer::new(store.clone(), metadata.clone(), controller.clone()));
+        Arc::new(DeletionControl::new(dirs.clone(), metadata.clone(), controller.clone()));
+    let backups = Arc::new(BackupServer::new(dirs.clone(), metadata.clone(), controller.clone()));
+    let disks = Arc::new(DiskKeeper {
+        node: node.id,
+        dirs: dirs.clone(),
+        metadata: metadata.clone(),
+        controller: controller.clone(),
+    });
     let timing = settings.cluster.timing();
-    let upkeep = ReplicaUpkeep::new(node.id, store.clone(), controller.clone());
+    let upkeep = ReplicaUpkeep::new(node.id, dirs.clone(), controller.clone());
     let visits = upkeep.visits.clone();
     let fetchers = Arc::new(ReplicaFetcherManager {
         node: node.id,
@@ -180,7 +187,7 @@ pub(crate) fn assemble(
         settings.clone(),
         metadata.clone(),
         controller.clone(),
-        store.clone(),
+        dirs.clone(),
         gate.clone(),
     ));
     let groups = Arc::new(GroupCoordinator::new(node.clone(), shards.clone(), configs.clone()));
@@ -197,7 +204,7 @@ pub(crate) fn assemble(
 
     // Restore points.
     let points = tiering.clone().zip(gate).map(|(tiering, gate)| {
-        let own = (node.clone(), settings.clone(), store.clone());
+        let own = (node.clone(), settings.clone(), dirs.clone());
         Arc::new(RestorePoints::new(own, metadata.clone(), tiering, brokers.clone(), gate))
     });
     let restorer = Arc::new(TopicRestorer {
@@ -212,18 +219,18 @@ pub(crate) fn assemble(
         Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
     let health = Arc::new(NodeHealth::new(
         node.clone(),
-        store.clone(),
+        dirs.clone(),
         metadata.clone(),
         configs.clone(),
         controller.clone(),
         tiering.clone().zip(points.clone()),
     ));
-    let topics = Arc::new(TopicInspector::new(node.id, store.clone(), configs.clone()));
+    let topics = Arc::new(TopicInspector::new(node.id, dirs.clone(), configs.clone()));
     let inspector = Arc::new(NodeInspector::new(
         metadata.clone(),
         topics.clone(),
         changes.clone(),
-        log_dir.clone(),
+        dirs.clone(),
     ));
     let inspectors = Arc::new(Inspectors {
         settings: settings.clone(),
@@ -232,13 +239,7 @@ pub(crate) fn assemble(
         topics,
         groups: finder.clone(),
         cluster: ClusterInspector { health, local: inspector.clone(), brokers },
-        metrics: MetricsCollector::new(
-            store.clone(),
-            log_dir.clone(),
-            meters.clone(),
-            quotas.clone(),
-            catalog,
-        ),
+        metrics: MetricsCollector::new(dirs.clone(), meters.clone(), quotas.clone(), catalog),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
     });
 
@@ -272,7 +273,7 @@ pub(crate) fn assemble(
             markers,
             deletion: deletion.clone(),
             restorer,
-            log_dir,
+            log_dirs: Arc::new(dirs.clone()),
         },
     );
     let clients = Arc::new(ConnectionContext {
@@ -306,6 +307,7 @@ pub(crate) fn assemble(
         transactions,
         deletion,
         backups,
+        disks,
         tiering,
         points,
         upkeep,

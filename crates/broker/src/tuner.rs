@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chiplog_cluster::{ConfigOwner, Configs, DynamicConfigs, NodeId};
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
@@ -17,7 +17,7 @@ pub(crate) struct Tuner {
     pub node: NodeId,
     /// As the broker was started.
     pub settings: Arc<Settings>,
-    pub store: BrokerStore,
+    pub dirs: LogDirs,
     pub connections: Arc<ConnectionLimiter>,
     pub quotas: Arc<ClientQuotas>,
     pub in_force: Mutex<Overrides>,
@@ -70,7 +70,7 @@ impl Tuner {
                 shown.push(format!("{name}={value}"));
             }
         }
-        self.store.reconfigure(settings.store_options());
+        self.dirs.reconfigure(&settings.store_options());
         self.connections.set_limits(settings.limits);
         tracing::info!(settings = list(shown), "admin requests override these settings");
     }

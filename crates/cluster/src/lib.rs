@@ -30,9 +30,13 @@ mod voter;
 
 pub use chunked::Chunked;
 pub use clocks::CLOCK_TOLERANCE;
-pub use consensus::{Applied, Quorum, has_metadata, read_metadata, seed};
+pub use consensus::{
+    Applied, Quorum, STATE_FILES, blank, has_metadata, last_entry, read_metadata, seed,
+};
 pub use host::System;
-pub use member::{BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection};
+pub use member::{
+    Adopted, BrokerProgress, ClusterMember, Error, Lease, MemberOptions, PeerConnection,
+};
 use metadata::CommandOutcomes;
 pub use metadata::{
     BrokerEpoch, Bucket, COPY_DISABLED, Command, CommandOutcome, ConfigOwner, Configs,

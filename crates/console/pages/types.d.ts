@@ -168,7 +168,14 @@ interface Overview {
   alarms: string[];
   problems: (Trouble & { topic: string; partition: number })[];
   problem_count: number;
-  data_dir: string | null;
+  data_dirs:
+    | {
+        path: string;
+        is_offline: boolean;
+        is_full: boolean;
+        disk: { bytes: number; free_bytes: number } | null;
+      }[]
+    | null;
   bytes: number;
   bound: number;
   unbounded_topics: number;

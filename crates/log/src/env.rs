@@ -49,7 +49,7 @@ pub(crate) struct Env {
     /// When to look for logs to compact. A pass can take hours, so nothing else waits here.
     pub compactions: Agenda<()>,
     pub on_failure: Option<FailureListener>,
-    pub meters: Meters,
+    pub meters: Arc<Meters>,
 }
 
 impl Env {

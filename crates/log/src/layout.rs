@@ -24,6 +24,8 @@ pub(crate) const SEGMENTS: &str = "chiplog.segments";
 pub(crate) const RESERVE: &str = "chiplog.reserve";
 pub(crate) const ADOPTION: &str = "chiplog.adoption";
 pub(crate) const BACKUP: &str = "chiplog.backup";
+/// Written to see whether a disk still works.
+pub(crate) const PROBE: &str = "chiplog.probe";
 pub(crate) const SOCKET: &str = "chiplog.socket";
 pub(crate) const JOURNAL: [&str; 2] = ["chiplog.journal.0", "chiplog.journal.1"];
 
@@ -120,7 +122,7 @@ pub(crate) fn is_journal_side(name: &str) -> bool {
 
 /// Whether a file of this name holds state of the store's owner.
 pub(crate) fn holds_state(name: &str) -> bool {
-    let is_known = [ENDS, RESERVE, ADOPTION, BACKUP, SOCKET].contains(&name);
+    let is_known = [ENDS, RESERVE, ADOPTION, BACKUP, PROBE, SOCKET].contains(&name);
     name.starts_with(OWN) && !is_known && !is_journal(name) && !name.ends_with(".tmp")
 }
 

@@ -11,10 +11,10 @@ mod kraft;
 pub mod restore;
 mod source;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use chiplog_log::LogName;
 use chiplog_log::internal::transfer::LogFiles;
@@ -42,6 +42,15 @@ fn malformed(path: &Path, reason: impl ToString) -> Error {
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> chiplog_log::Error {
     let path = path.into();
     move |error| chiplog_log::Error::Io { action, path, source: error.into() }
+}
+
+/// A directory that is given twice would seem to be in use by another process.
+fn check_distinct(dirs: &[PathBuf]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    match dirs.iter().find(|dir| dir.canonicalize().is_ok_and(|whole| !seen.insert(whole))) {
+        Some(dir) => Err(Error::Refused(format!("{dir:?} is given twice"))),
+        None => Ok(()),
+    }
 }
 
 /// Removes all that `dir` has, if it exists, except for the names that `stay`.

@@ -2,22 +2,28 @@
 
 use std::path::Path;
 
-use chiplog_cluster::{Metadata, NodeId};
+use chiplog_cluster::{Metadata, NodeId, Partition};
 
 use crate::{Error, Result, adopt, some_of};
 
-/// Fails unless `node` has every partition, and is in each ISR.
-pub(crate) fn check_complete(metadata: &Metadata, node: NodeId) -> Result<()> {
+/// Fails unless each partition has one of these `nodes` in its ISR.
+pub(crate) fn check_complete(metadata: &Metadata, nodes: &[NodeId]) -> Result<()> {
     let (mut absent, mut behind) = (Vec::new(), Vec::new());
     for (id, topic, partition) in metadata.partitions() {
         let name = format!("{}-{}", topic.name, id.index);
-        if !partition.replicas.contains(&node) {
+        if !nodes.iter().any(|node| partition.replicas.contains(node)) {
             absent.push(name);
-        } else if partition.replicas.len() > 1 && !partition.isr.contains(&node) {
+        } else if !nodes.iter().any(|&node| is_complete(partition, node)) {
             behind.push(name);
         }
     }
-    let reason = if !absent.is_empty() {
+    let node = Vec::from_iter(nodes.iter().map(NodeId::to_string)).join(", ");
+    let reason = if nodes.len() > 1 && absent.len() + behind.len() > 0 {
+        let lacking = some_of(&[absent, behind].concat());
+        format!(
+            "none of the nodes {node} is in the ISR of {lacking}; give the data directories of the other nodes too"
+        )
+    } else if !absent.is_empty() {
         let cure = "the node needs a replica of every partition, so add the replicas with `chiplog cluster rebalance --replication-factor`";
         format!("node {node} has no replica of {}; {cure}", some_of(&absent))
     } else if !behind.is_empty() {
@@ -27,6 +33,10 @@ pub(crate) fn check_complete(metadata: &Metadata, node: NodeId) -> Result<()> {
         return Ok(());
     };
     Err(Error::Refused(reason))
+}
+
+pub(crate) fn is_complete(partition: &Partition, node: NodeId) -> bool {
+    partition.replicas == [node] || partition.isr.contains(&node)
 }
 
 /// Fails if the directory is still Kafka's, or is Kafka's again.

@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from harness.faults import cluster, disk, full, kill, overflow, power
+from harness.faults import cluster, disk, disks, full, kill, overflow, power
 from harness.faults.checks import BrokenPromiseError
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -32,6 +32,8 @@ def main() -> None:
                 running(home, rng, options.rounds, kinds, options.nodes)
             elif options.fault == "overflow":
                 overflow.run(home, rng, options.mib)
+            elif options.fault == "disks":
+                disks.run(home, rng)
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -61,6 +63,8 @@ def parse_arguments() -> argparse.Namespace:
     filling = faults.add_parser("full", help=full.__doc__)
     cutting = faults.add_parser("power", help=power.__doc__)
     splitting = faults.add_parser("cluster", help=cluster.__doc__)
+    failing = faults.add_parser("disks", help=disks.__doc__)
+    failing.set_defaults(file_system="ext4")
     overflowing = faults.add_parser("overflow", help=overflow.__doc__)
     overflowing.add_argument("--mib", type=positive, default=1024, help="the disk (default 1024)")
     overflowing.set_defaults(file_system="ext4")
@@ -70,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
     splitting.add_argument(
         "--only", action="append", choices=cluster.KINDS, metavar="KIND", help="of: %(choices)s"
     )
-    for each in (killing, filling, cutting, splitting, overflowing):
+    for each in (killing, filling, cutting, splitting, failing, overflowing):
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
     cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 
 use chiplog::Broker;
 
@@ -30,7 +31,7 @@ pub fn as_text(broker: &Broker, console_url: Option<&str>) {
         true => broker.address().to_string(),
         false => Vec::from_iter(listeners).join(" and "),
     };
-    let dir = broker.data_dir().display();
+    let dir = Vec::from_iter(broker.data_dirs().map(Path::to_string_lossy)).join(" and ");
     say(format!("chiplog {VERSION} is listening on {addresses}, with its data in {dir}"));
     if let Some(url) = console_url {
         say(format!("Its console is at {url}"));

@@ -30,9 +30,9 @@ use super::{CliError, Result, logging, units};
     Kafka's container images work too. Flags override variables, and variables override the --config file."
 )]
 pub struct ServeArgs {
-    /// The data directory [default: ./chiplog-data]
+    /// The data directory; may be repeated, once for each disk [default: ./chiplog-data]
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    data_dir: Vec<PathBuf>,
     /// Run a temporary broker for tests. It uses a free port, implies --json and has no console. Its
     /// data is never synced, and is deleted when it stops. Any replication factor is treated as 1
     #[arg(long, conflicts_with_all = ["data_dir", "cluster"])]
@@ -171,7 +171,9 @@ impl ServeArgs {
         self.rack.iter().for_each(|rack| layers.set("broker.rack", rack, "--rack"));
         self.bucket.iter().for_each(|url| layers.set(BUCKET, url, "--bucket"));
         self.console.iter().for_each(|address| layers.set("console", address, "--console"));
-        self.data_dir.iter().for_each(|dir| _ = layers.settings.data_dir(dir));
+        if let [first, others @ ..] = &self.data_dir[..] {
+            others.iter().fold(layers.settings.data_dir(first), |all, dir| all.add_data_dir(dir));
+        }
         if let Some(address) = &self.listen {
             layers.change("--listen", |settings| settings.listen(address));
         }
@@ -194,8 +196,8 @@ pub struct FileVerdict {
 }
 
 impl FileVerdict {
-    pub fn of(dir: &Path, file: &Path) -> Result<Self> {
-        let (data_dir, config) = (Some(dir.into()), Some(file.into()));
+    pub fn of(dirs: &[PathBuf], file: &Path) -> Result<Self> {
+        let (data_dir, config) = (dirs.into(), Some(file.into()));
         let layers = ServeArgs { data_dir, config, ..ServeArgs::default() }.layers()?;
         let need_of_cluster =
             internal::need_of_cluster(&layers.settings).map(|need| need.to_string());

@@ -148,6 +148,7 @@ pub fn all(writer: &Writer, group: &GroupId) -> Vec<Step> {
         step(CLUSTER, DescribeConfigsRequest::default().with_resources(one!(describe_configs_request::DescribeConfigsResource, resource_type: 4, resource_name: text("1")))),
         step(CLUSTER, IncrementalAlterConfigsRequest::default().with_resources(one!(incremental_alter_configs_request::AlterConfigsResource, resource_type: 4))),
         step(CLUSTER, DescribeLogDirsRequest::default().with_topics(None)),
+        step(CLUSTER, AlterReplicaLogDirsRequest::default().with_dirs(one!(alter_replica_log_dirs_request::AlterReplicaLogDir, path: text("/none"), topics: one!(alter_replica_log_dirs_request::AlterReplicaLogDirTopic, name: name(), partitions: vec![0])))),
         step(CLUSTER, ElectLeadersRequest::default().with_topic_partitions(Some(one!(elect_leaders_request::TopicPartitions, topic: name(), partitions: vec![0])))),
         step(CLUSTER, AlterPartitionReassignmentsRequest::default().with_topics(one!(alter_partition_reassignments_request::ReassignableTopic, name: name(), partitions: moved))),
         step(CLUSTER, ListPartitionReassignmentsRequest::default()),

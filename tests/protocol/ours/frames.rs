@@ -160,6 +160,7 @@ async fn no_damage_to_a_request_makes_the_broker_panic() {
         each_version(CreatePartitionsRequest::default().with_topics(vec![Default::default()])),
         each_version(crate::cleaning::trim_of(&topic, 0)),
         each_version(DescribeLogDirsRequest::default()),
+        each_version(AlterReplicaLogDirsRequest::default()),
         each_version(
             DescribeTopicPartitionsRequest::default().with_cursor(Some(Default::default())),
         ),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chiplog_log::internal::LogDirs;
 use chiplog_wire::messages::*;
 use chiplog_wire::{Code, Malformed, Replies, Request, RequestHead};
 
@@ -13,14 +14,13 @@ use super::groups::{self, membership};
 use super::produce::{self, PendingProduce, RecentRefusals};
 use super::versions::{self, ApiRange, range};
 use super::{
-    RawCall, acls, cluster, configs, coordinator, features, logs, nodes, offsets, own_requests,
-    quotas, reassign, topics, transactions, users,
+    RawCall, acls, cluster, configs, coordinator, features, log_dirs, logs, nodes, offsets,
+    own_requests, quotas, reassign, topics, transactions, users,
 };
 use crate::coordination::{
     GroupCoordinator, MarkerWriter, ProducerIdManager, TransactionCoordinator,
 };
 use crate::deletion::DeletionControl;
-use crate::disk::LogDir;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 use crate::restore::TopicRestorer;
 
@@ -35,7 +35,7 @@ pub(crate) struct HandlerServices {
     pub markers: Arc<MarkerWriter>,
     pub deletion: Arc<DeletionControl>,
     pub restorer: Arc<TopicRestorer>,
-    pub log_dir: Arc<LogDir>,
+    pub log_dirs: Arc<LogDirs>,
 }
 
 pub(crate) struct Dispatcher {
@@ -147,7 +147,7 @@ apis! {
     CreateTopicsRequest => topics::create_topics(metadata, configs, controller),
     DeleteTopicsRequest => topics::delete_topics(metadata, controller, groups),
     CreatePartitionsRequest => topics::create_partitions(metadata, controller),
-    DescribeConfigsRequest => configs::describe::describe_configs(metadata, configs, log_dir),
+    DescribeConfigsRequest => configs::describe::describe_configs(metadata, configs, log_dirs),
     ListConfigResourcesRequest => configs::describe::list_config_resources(metadata),
     AlterConfigsRequest => configs::alter::alter_configs(metadata, configs, controller),
     IncrementalAlterConfigsRequest => own_requests::incremental_alter_configs(metadata, configs, controller, deletion, restorer),
@@ -178,7 +178,8 @@ apis! {
     AlterClientQuotasRequest => quotas::alter_client_quotas(metadata, controller),
     UpdateFeaturesRequest => features::update_features(),
     DeleteRecordsRequest => logs::delete_records(metadata, controller),
-    DescribeLogDirsRequest => logs::describe_log_dirs(metadata, log_dir),
+    DescribeLogDirsRequest => log_dirs::describe_log_dirs(metadata, log_dirs),
+    AlterReplicaLogDirsRequest => log_dirs::alter_replica_log_dirs(metadata, log_dirs),
     ElectLeadersRequest => reassign::elect_leaders(metadata, controller),
     AlterPartitionReassignmentsRequest => reassign::alter_partition_reassignments(metadata, controller),
     ListPartitionReassignmentsRequest => reassign::list_partition_reassignments(metadata),

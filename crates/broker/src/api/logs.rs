@@ -1,4 +1,4 @@
-//! DeleteRecords and DescribeLogDirs: the room that logs take.
+//! DeleteRecords.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,19 +8,18 @@ use chiplog_cluster::{Command, Replica};
 use chiplog_log::Offset;
 use chiplog_log::internal::PartitionLog;
 use chiplog_record::OffsetExt;
-use chiplog_security::acl::Operation::{Delete, Describe};
+use chiplog_security::acl::Operation::Delete;
+use chiplog_wire::Code;
 use chiplog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
-use chiplog_wire::messages::describe_log_dirs_response::*;
 use chiplog_wire::messages::*;
-use chiplog_wire::{Code, text};
 use tokio::time::{Instant, sleep};
 
-use super::{Call, Guarded, by_topic};
+use super::{Call, Guarded};
 use crate::api_error::ApiError;
 use crate::changes::Change;
-use crate::disk::{LogDir, on_disk_thread};
+use crate::disk::on_disk_thread;
 use crate::metadata::{ControllerChannel, MetadataCache, PartitionSnapshot, TopicSnapshot};
 use crate::node::Duty;
 
@@ -154,50 +153,4 @@ fn plan_trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Trim, Api
     let offset = offset.filter(|&offset| offset <= log.ends().high_watermark);
     let offsets = replica.log_start()..offset.ok_or(Code::OffsetOutOfRange)?;
     Ok(Trim { partition, replica, offsets })
-}
-
-pub(super) async fn describe_log_dirs(
-    call: Call<'_>,
-    request: DescribeLogDirsRequest,
-    metadata: Guarded<'_, MetadataCache>,
-    log_dir: Guarded<'_, LogDir>,
-) -> DescribeLogDirsResponse {
-    let permit = match call.cluster(Describe) {
-        Ok(permit) => permit,
-        Err(code) => return DescribeLogDirsResponse::default().with_error_code(code.code()),
-    };
-    let asked =
-        request.topics.map(|all| by_topic(all.into_iter().map(|t| (t.topic, t.partitions))));
-    let known = metadata.open(permit).load();
-    let topics = known.iter().filter_map(|topic| {
-        let wanted = match &asked {
-            Some(asked) => Some(asked.get(&topic.name)?),
-            None => None,
-        };
-        let is_wanted = |index: &i32| wanted.is_none_or(|wanted| wanted.contains(index));
-        let partitions = (0..)
-            .zip(topic.partitions.iter())
-            .filter(|(index, _)| is_wanted(index))
-            .filter_map(|(index, partition)| {
-                partition.hosted.as_ref()?;
-                let size =
-                    partition.await_health().transpose().ok()?.map_or(0, |log| log.bytes) as i64;
-                Some(
-                    DescribeLogDirsPartition::default()
-                        .with_partition_index(index)
-                        .with_partition_size(size),
-                )
-            });
-        let described = DescribeLogDirsTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect());
-        (!described.partitions.is_empty()).then_some(described)
-    });
-    let dir = log_dir.open(permit);
-    let [total, usable] = dir.space().map_or([-1; 2], |space| space.map(|bytes| bytes as i64));
-    let result = DescribeLogDirsResult::default()
-        .with_log_dir(text(dir.path().to_string_lossy()))
-        .with_topics(topics.collect());
-    DescribeLogDirsResponse::default()
-        .with_results(vec![result.with_total_bytes(total).with_usable_bytes(usable)])
 }

@@ -11,6 +11,7 @@ mod features;
 mod fetch;
 mod groups;
 mod hints;
+mod log_dirs;
 mod logs;
 mod mutations;
 mod nodes;

@@ -36,6 +36,7 @@ macro_rules! with_throttle_time {
 with_throttle_time! {
     AddOffsetsToTxnResponse AddPartitionsToTxnResponse AddRaftVoterResponse
     AlterClientQuotasResponse AlterConfigsResponse AlterPartitionReassignmentsResponse
+    AlterReplicaLogDirsResponse
     AlterUserScramCredentialsResponse ApiVersionsResponse ConsumerGroupDescribeResponse
     ConsumerGroupHeartbeatResponse CreateAclsResponse CreatePartitionsResponse CreateTopicsResponse
     DeleteAclsResponse DeleteGroupsResponse DeleteRecordsResponse DeleteTopicsResponse

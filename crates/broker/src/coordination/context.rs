@@ -7,7 +7,7 @@ use chiplog_cluster::Floors;
 use chiplog_cluster::points::TransactionGate;
 use chiplog_coordinator::{Effects, GroupMemory, Groups, Shard, Transactions};
 use chiplog_log::Timestamp;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use tokio::sync::RwLockReadGuard;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -21,7 +21,7 @@ pub(crate) struct ShardContext {
     pub(super) metadata: Arc<MetadataCache>,
     pub(super) controller: Arc<ControllerChannel>,
     /// Only for its clocks.
-    store: BrokerStore,
+    dirs: LogDirs,
     memory: GroupMemory,
     /// Set if the node has a bucket.
     gate: Option<TransactionGate>,
@@ -34,11 +34,11 @@ impl ShardContext {
         settings: Arc<Settings>,
         metadata: Arc<MetadataCache>,
         controller: Arc<ControllerChannel>,
-        store: BrokerStore,
+        dirs: LogDirs,
         gate: Option<TransactionGate>,
     ) -> Self {
         let (memory, origin) = (GroupMemory::default(), (Timestamp::now(), Instant::now()));
-        Self { settings, metadata, controller, store, memory, gate, origin }
+        Self { settings, metadata, controller, dirs, memory, gate, origin }
     }
 
     /// The time that deadlines go by.
@@ -48,7 +48,7 @@ impl ShardContext {
 
     /// The time that records are stamped with.
     pub(super) fn record_time(&self) -> Timestamp {
-        self.store.time()
+        self.dirs.time()
     }
 
     /// Waits while a restore point holds the transactions. No hold begins until the result is dropped.
@@ -69,7 +69,7 @@ impl ShardContext {
     /// `retention` of any node does.
     fn age_time(&self, own: Duration, retention: fn(&Floors) -> Duration) -> Option<Timestamp> {
         let longest = self.metadata.load().metadata.floors().map(retention).max().unwrap_or(own);
-        Some(self.store.age_time()?.minus(longest.saturating_sub(own)))
+        Some(self.dirs.age_time()?.minus(longest.saturating_sub(own)))
     }
 }
 

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use chiplog_cluster::{COPY_DISABLED, Configs, Floors, Metadata, NodeId, TIERED, is_set_to};
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::TieringConfig;
 use chiplog_log::{ConfigError, LogConfig};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::cache::MetadataCache;
 use crate::Settings;
-use crate::disk::LogDir;
 use crate::settings::{TopicDefaults, normalized};
 
 pub(crate) struct ConfigManager {
@@ -28,9 +28,11 @@ impl ConfigManager {
         settings: Arc<Settings>,
         defaults: Arc<TopicDefaults>,
         cache: Arc<MetadataCache>,
-        dir: &LogDir,
+        dirs: &LogDirs,
     ) -> Self {
-        let (ignores_case, altering) = (dir.ignores_case(), Mutex::default());
+        // Such a file system takes `Orders-0` and `orders-0` for one directory.
+        let ignores_case = dirs.stores().any(|store| store.dir().join("META.PROPERTIES").exists());
+        let altering = Mutex::default();
         Self { node, settings, defaults, cache, ignores_case, altering }
     }
 

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use chiplog_cluster::{
     ClusterMember, Command, CommandOutcome, Error, Metadata, NodeId, Pace, Quorum, Refusal,
 };
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 
 pub(crate) struct ControllerChannel {
     member: Arc<ClusterMember>,
     /// Only to tell whether new partitions have room.
-    store: BrokerStore,
+    dirs: LogDirs,
 }
 
 impl ControllerChannel {
-    pub fn new(member: Arc<ClusterMember>, store: BrokerStore) -> Self {
-        Self { member, store }
+    pub fn new(member: Arc<ClusterMember>, dirs: LogDirs) -> Self {
+        Self { member, dirs }
     }
 
     /// Has `commands` applied in order, and returns once every unfenced node has acted on them, or
@@ -51,7 +51,7 @@ impl ControllerChannel {
 
     /// Fails on a full disk, where new partitions would use up the reserve for deleting old ones.
     pub fn check_room_for_partitions(&self) -> Result<(), chiplog_log::Error> {
-        self.store.check_room()
+        self.dirs.check_room()
     }
 
     /// The state of the quorum, as its leader reports it. This node's metadata is then as current.

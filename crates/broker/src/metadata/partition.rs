@@ -144,6 +144,11 @@ impl PartitionSnapshot {
         Ok(self.replica()?.map(|replica| replica.log()))
     }
 
+    /// This node's replica, whatever its role. It is created if it has no files.
+    pub fn create_replica(&self) -> Result<&Arc<Replica>, ApiError> {
+        self.replica()?.map_or_else(|| self.open(), Ok)
+    }
+
     /// This node's replica, whatever its role, unless it is dormant.
     pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
         self.hosted.as_ref()?.opened()

@@ -5,7 +5,7 @@
 use std::sync::{Arc, OnceLock};
 
 use chiplog_cluster::CLOCK_TOLERANCE;
-use chiplog_log::internal::{BrokerStore, deletion_advice};
+use chiplog_log::internal::{LogDirs, deletion_advice};
 use chiplog_log::{DeletionWait, Timestamp};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -18,7 +18,7 @@ use crate::tiering::Tiering;
 
 pub(crate) struct NodeHealth {
     pub(super) node: Arc<LocalNode>,
-    store: BrokerStore,
+    dirs: LogDirs,
     metadata: Arc<MetadataCache>,
     configs: Arc<ConfigManager>,
     controller: Arc<ControllerChannel>,
@@ -30,13 +30,13 @@ pub(crate) struct NodeHealth {
 impl NodeHealth {
     pub fn new(
         node: Arc<LocalNode>,
-        store: BrokerStore,
+        dirs: LogDirs,
         metadata: Arc<MetadataCache>,
         configs: Arc<ConfigManager>,
         controller: Arc<ControllerChannel>,
         bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     ) -> Self {
-        Self { node, store, metadata, configs, controller, bucket, serving: OnceLock::new() }
+        Self { node, dirs, metadata, configs, controller, bucket, serving: OnceLock::new() }
     }
 
     pub fn set_serving(&self, network_threads: Handle) {
@@ -49,7 +49,7 @@ impl NodeHealth {
             None => "this node is starting, or waits for the others",
             Some(_) if self.node.is_shutting_down() => "this node is stopping",
             Some(_) if !self.node.holds_lease() => "this node is cut off from its cluster",
-            Some(_) if self.store.failure().is_some() => {
+            Some(_) if self.dirs.failure().is_some() => {
                 "this node's journal is gone, or has failed"
             }
             Some(_) => return Ok(()),
@@ -79,7 +79,7 @@ impl NodeHealth {
 
     /// By the cluster's clock.
     pub(super) fn time(&self) -> Timestamp {
-        self.store.time()
+        self.dirs.time()
     }
 
     /// Every alarm's name, and its text if it is raised.
@@ -91,7 +91,7 @@ impl NodeHealth {
     pub(super) fn problems(&self) -> impl Iterator<Item = String> {
         let unready = self.readiness().err().map(|reason| reason.to_string());
         let is_full =
-            self.store.is_full().then(|| "the disk is full, so writes are refused".into());
+            self.dirs.is_any_full().then(|| "the disk is full, so writes are refused".into());
         unready.into_iter().chain(is_full).chain(self.alarms().filter_map(|(_, text)| text))
     }
 }
@@ -107,6 +107,10 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("restored", |health| waiting(health, |wait| *wait == DeletionWait::Restored)),
     ("clocks_differ", clocks_differ),
     ("settings_differ", |health| health.configs.overridden_settings()),
+    ("disk_offline", |health| {
+        let text = "a data directory is offline; `chiplog disk list` names it, and this node's log says why";
+        health.dirs.all().any(|dir| dir.failure().is_some()).then(|| text.into())
+    }),
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),
     ("bucket_failing", |health| health.bucket.as_ref()?.0.trouble()),
@@ -123,14 +127,14 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
 ];
 
 fn waiting(health: &NodeHealth, is_meant: fn(&DeletionWait) -> bool) -> Option<String> {
-    let wait = health.store.deletion_waits().into_iter().find(is_meant)?;
+    let wait = health.dirs.deletion_waits().into_iter().find(is_meant)?;
     Some(format!("{wait}; {}", deletion_advice(wait)))
 }
 
 fn clocks_differ(health: &NodeHealth) -> Option<String> {
     let is_agreeing =
         health.metadata.load().metadata.nodes.0.len() > 1 && health.node.holds_lease();
-    let (own, agreed) = (Timestamp::now(), health.store.time());
+    let (own, agreed) = (Timestamp::now(), health.dirs.time());
     let is_off = own.since(agreed).max(agreed.since(own)) > CLOCK_TOLERANCE;
     (is_agreeing && (is_off || !health.controller.has_agreed_time()))
         .then(|| "this node's clock is not that of a majority of the nodes; set the clocks".into())

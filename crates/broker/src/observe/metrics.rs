@@ -1,22 +1,21 @@
 //! The numbers that monitoring collects.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::{Action, Catalog};
 use chiplog_cluster::RackRisk;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::meters::Distribution;
 use chiplog_security::acl::Operation::Describe;
 use chiplog_security::acl::ResourceType;
 
+use super::disks::{DirFacts, DiskFacts};
 use super::groups::{GroupInspector, Lag};
 use super::health::NodeHealth;
 use super::topics::{Fault, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
-use crate::disk::LogDir;
 use crate::limits::ClientQuotas;
 use crate::meters::BrokerMeters;
 
@@ -47,7 +46,9 @@ pub struct BucketMetrics {
 
 pub struct Metrics {
     pub bucket: Option<BucketMetrics>,
-    pub store: BrokerStore,
+    pub dirs: LogDirs,
+    pub data_dirs: Vec<DirFacts>,
+    pub moving_replicas: usize,
     pub totals: Totals,
     pub is_ready: bool,
     pub connections: u64,
@@ -82,8 +83,7 @@ pub struct Metrics {
 }
 
 pub(crate) struct MetricsCollector {
-    store: BrokerStore,
-    log_dir: Arc<LogDir>,
+    dirs: LogDirs,
     meters: Arc<BrokerMeters>,
     quotas: Arc<ClientQuotas>,
     catalog: Option<Arc<Catalog>>,
@@ -91,23 +91,23 @@ pub(crate) struct MetricsCollector {
 
 impl MetricsCollector {
     pub fn new(
-        store: BrokerStore,
-        log_dir: Arc<LogDir>,
+        dirs: LogDirs,
         meters: Arc<BrokerMeters>,
         quotas: Arc<ClientQuotas>,
         catalog: Option<Arc<Catalog>>,
     ) -> Self {
-        Self { store, log_dir, meters, quotas, catalog }
+        Self { dirs, meters, quotas, catalog }
     }
 
-    pub(super) fn data_dir(&self) -> &Path {
-        self.log_dir.path()
+    pub(super) fn data_dirs(&self) -> Vec<DirFacts> {
+        self.dirs.all().map(DirFacts::of).collect()
     }
 
     pub(super) fn totals(&self) -> Totals {
-        let [disk_bytes, free_bytes] = self.log_dir.space().unwrap_or_default();
+        let DiskFacts { bytes: disk_bytes, free_bytes } =
+            DiskFacts::of_all(&self.dirs).unwrap_or_default();
         Totals {
-            appended_bytes: self.store.appended_bytes(),
+            appended_bytes: self.dirs.appended_bytes(),
             direct_bytes: self.meters.traffic.direct.get(),
             copied_bytes: self.meters.traffic.copied.get(),
             disk_bytes,
@@ -128,7 +128,9 @@ impl MetricsCollector {
         let (lags, has_every_group) = groups.local_lags().await;
         let mut all = Metrics {
             bucket: self.catalog.as_deref().map(|catalog| BucketMetrics::of(catalog, health)),
-            store: self.store.clone(),
+            dirs: self.dirs.clone(),
+            data_dirs: self.data_dirs(),
+            moving_replicas: self.dirs.future_logs().len(),
             totals: self.totals(),
             is_ready: health.readiness().is_ok(),
             connections: self.meters.opened_connections.get().saturating_sub(closed),

@@ -6,6 +6,7 @@
 #![allow(missing_docs, reason = "the fields become the console's JSON, under the same names")]
 
 mod cluster;
+mod disks;
 mod finder;
 mod groups;
 mod health;

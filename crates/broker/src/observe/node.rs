@@ -2,31 +2,25 @@
 
 use std::sync::Arc;
 
+use chiplog_log::internal::LogDirs;
 use chiplog_security::acl::Operation::{Describe, DescribeConfigs, Read};
 use chiplog_security::acl::{CLUSTER, ResourceType};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Unseen;
+use super::disks::DiskFacts;
 use super::replicas::{ReadContext, ReplicaReader};
 use super::topics::{TopicInspector, Traffic};
 use super::viewer::Viewer;
 use crate::changes::ChangeLog;
-use crate::disk::LogDir;
 use crate::inquiry::{NodeQuestion, ReplicaQuery, Rights};
 use crate::metadata::MetadataCache;
-
-#[derive(Serialize, Deserialize)]
-pub struct DiskFacts {
-    pub bytes: u64,
-    pub free_bytes: u64,
-}
 
 pub(crate) struct NodeInspector {
     metadata: Arc<MetadataCache>,
     topics: Arc<TopicInspector>,
     changes: Arc<ChangeLog>,
-    log_dir: Arc<LogDir>,
+    dirs: LogDirs,
     reader: ReplicaReader,
 }
 
@@ -35,9 +29,9 @@ impl NodeInspector {
         metadata: Arc<MetadataCache>,
         topics: Arc<TopicInspector>,
         changes: Arc<ChangeLog>,
-        log_dir: Arc<LogDir>,
+        dirs: LogDirs,
     ) -> Self {
-        Self { metadata, topics, changes, log_dir, reader: ReplicaReader::new() }
+        Self { metadata, topics, changes, dirs, reader: ReplicaReader::new() }
     }
 
     pub async fn answer_peer(
@@ -58,11 +52,7 @@ impl NodeInspector {
             NodeQuestion::Changes(count) => {
                 sees_cluster().map(|()| json!(self.changes.latest(count)))
             }
-            NodeQuestion::Disk => sees_cluster().map(|()| {
-                json!(
-                    self.log_dir.space().map(|[bytes, free_bytes]| DiskFacts { bytes, free_bytes })
-                )
-            }),
+            NodeQuestion::Disk => sees_cluster().map(|()| json!(DiskFacts::of_all(&self.dirs))),
             NodeQuestion::Traffic(topic) => {
                 Ok(json!(Traffic::of(&viewer.topic(Describe, &topic)?.meters)))
             }

@@ -154,7 +154,7 @@ impl fmt::Debug for Observer {
 impl UserView {
     pub fn overview(&self) -> Overview {
         let Inspectors { health, topics, metrics, .. } = &*self.inspectors;
-        Overview::new(&self.viewer, health, topics, metrics.data_dir())
+        Overview::new(&self.viewer, health, topics, metrics.data_dirs())
     }
 
     /// Asks each node of the overview about its disk.

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use chiplog_cluster::{Configs, Fencing, NodeId, Nodes, ThrottleSide};
 use chiplog_security::acl::Operation::{Describe, DescribeConfigs};
@@ -10,8 +9,8 @@ use chiplog_security::acl::{CLUSTER, ResourceType};
 use serde::Serialize;
 
 use super::PAGE;
+use super::disks::{DirFacts, DiskFacts};
 use super::health::NodeHealth;
-use super::node::DiskFacts;
 use super::restorable::Restorable;
 use super::topics::{FaultFacts, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
@@ -38,7 +37,7 @@ pub struct Overview {
     pub problems: Vec<Problem>,
     pub problem_count: usize,
     /// Set if the user may know of the disk.
-    pub data_dir: Option<String>,
+    pub data_dirs: Option<Vec<DirFacts>>,
     /// What the topics take on this node.
     pub bytes: u64,
     /// What they can come to. Those that have no `retention.bytes` count as they are now.
@@ -75,7 +74,7 @@ impl Overview {
         viewer: &Viewer,
         health: &NodeHealth,
         topics: &TopicInspector,
-        data_dir: &Path,
+        dirs: Vec<DirFacts>,
     ) -> Self {
         let (me, mut nodes) = (health.node.id.0, describe_nodes(&viewer.topics.metadata.nodes));
         let fenced = nodes.values().filter(|node| node.standing != "live" && node.id != me);
@@ -85,7 +84,7 @@ impl Overview {
             node: me,
             cluster_id: health.node.cluster_id(),
             alarms: health.problems().chain(fenced).collect(),
-            data_dir: sees_cluster.then(|| data_dir.to_string_lossy().into()),
+            data_dirs: sees_cluster.then_some(dirs),
             restorable: Restorable::new(viewer, health),
             ..Overview::default()
         };

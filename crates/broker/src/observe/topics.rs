@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chiplog_cluster::{Configs, NodeId, Replica};
 use chiplog_log::internal::explore::Health;
-use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::internal::{LogDirs, PartitionLog};
 use chiplog_log::{LogConfig, Timestamp};
 use chiplog_security::acl::Operation::{self, Describe};
 use serde::{Deserialize, Serialize};
@@ -157,13 +157,13 @@ pub enum Fault {
 pub(crate) struct TopicInspector {
     node: NodeId,
     /// Only for its clock.
-    store: BrokerStore,
+    dirs: LogDirs,
     configs: Arc<ConfigManager>,
 }
 
 impl TopicInspector {
-    pub fn new(node: NodeId, store: BrokerStore, configs: Arc<ConfigManager>) -> Self {
-        Self { node, store, configs }
+    pub fn new(node: NodeId, dirs: LogDirs, configs: Arc<ConfigManager>) -> Self {
+        Self { node, dirs, configs }
     }
 
     pub(super) fn list(&self, viewer: &Viewer, filter: &str, skip: usize) -> Page<TopicFacts> {
@@ -337,7 +337,7 @@ impl TopicInspector {
             Some((Fault::UnderReplicated, format!("{in_sync} of {factor} replicas in sync")))
         };
         let held = health.and_then(|health| {
-            let span = self.store.time().since(Timestamp(health.held_since?));
+            let span = self.dirs.time().since(Timestamp(health.held_since?));
             let (offset, minutes) = (health.last_stable, span.as_secs() / 60);
             (span >= LONG_OPEN).then(|| {
                 format!("an open transaction has kept read_committed consumers at offset {offset} for {minutes} min")

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, PartitionId, replica};
-use chiplog_log::internal::{BrokerStore, ParkedLog};
+use chiplog_log::internal::{LogDirs, ParkedLog};
 use chiplog_log::{Error, LogConfig, LogName};
 
 use super::changes::Touched;
@@ -23,7 +23,7 @@ const OPENED_TOGETHER: RangeInclusive<usize> = 8..=128;
 
 pub(super) struct DirectoryWork {
     node: NodeId,
-    store: BrokerStore,
+    dirs: LogDirs,
     opener: Arc<ReplicaOpener>,
     /// The directories that belong to no replica on this node.
     unwanted: BTreeSet<LogName>,
@@ -43,13 +43,13 @@ pub(super) struct DirectoryWork {
 impl DirectoryWork {
     pub fn new(
         node: NodeId,
-        store: BrokerStore,
+        dirs: LogDirs,
         opener: Arc<ReplicaOpener>,
         most_preopened: usize,
     ) -> Self {
         Self {
             node,
-            store,
+            dirs,
             opener,
             unwanted: BTreeSet::new(),
             unopened: BTreeMap::new(),
@@ -88,7 +88,7 @@ impl DirectoryWork {
         let touched =
             if mem::take(&mut self.has_leftovers) | !mem::replace(&mut self.has_planned, true) {
                 (self.unwanted, self.unopened) =
-                    (BTreeSet::from_iter(self.store.log_names()), BTreeMap::new());
+                    (BTreeSet::from_iter(self.dirs.log_names()), BTreeMap::new());
                 everything = Vec::from_iter(metadata.topics.values().map(Touched::all_of));
                 &everything
             } else {
@@ -115,7 +115,7 @@ impl DirectoryWork {
         replicas: &mut HostedReplicas,
     ) {
         let (me, nodes) = (self.node, &metadata.nodes);
-        let name = LogName::new(topic, id.index).ok().filter(|name| self.store.has_log(name));
+        let name = LogName::new(topic, id.index).ok().filter(|name| self.dirs.has_log(name));
         let was_planned = self.unopened.remove(&id).is_some();
         let Some((_, placed)) = metadata.partition(id).filter(|(_, p)| p.replicas.contains(&me))
         else {
@@ -162,7 +162,7 @@ impl DirectoryWork {
             self.preopenings_left -= 1;
             return None;
         }
-        self.store.park(name, id.topic, &config)
+        self.dirs.park(name, id.topic, &config)
     }
 
     /// Removes one directory or opens some logs. Returns false if there is nothing to do.
@@ -199,6 +199,7 @@ impl DirectoryWork {
                     if is_replaced {
                         self.discard(id, &name, replicas)?;
                     }
+                    self.dirs.finish_move(&name);
                     Ok((name, Some(id.topic), config))
                 });
             match planned {
@@ -210,13 +211,13 @@ impl DirectoryWork {
                     .insert(id, Err(report_offline(format!("{}-{}", topic.name, id.index), error))),
             }
         }
-        let logs = self.store.open_logs(&wanted);
+        let logs = self.dirs.open_logs(&wanted);
         for ((id, (name, topic_id, config)), log) in ids.into_iter().zip(wanted).zip(logs) {
             let log = match log {
                 Err(_) if self.is_of_another_topic(&name, id, metadata) => self
                     .clear(&name, metadata)
                     .inspect_err(|_| self.has_leftovers = true)
-                    .and_then(|()| self.store.open_log(&name, topic_id, config)),
+                    .and_then(|()| self.dirs.open_log(&name, topic_id, config)),
                 log => log,
             };
             self.has_lost_records |= log.as_ref().is_ok_and(|log| log.lost().is_some());
@@ -235,9 +236,9 @@ impl DirectoryWork {
         match hosted.as_ref().and_then(|hosted| hosted.opened()) {
             Some(Ok(replica)) if !replica.may_hold_unique_records() => {
                 tracing::info!("{name} is too far behind its leader, and is copied afresh");
-                self.store.remove(name)
+                self.dirs.remove(name)
             }
-            _ => self.store.set_aside(name).map(|kept| {
+            _ => self.dirs.set_aside(name).map(|kept| {
                 kept.inspect(|path| {
                     tracing::warn!("{name} is copied afresh; its old directory is kept as {path:?}")
                 });
@@ -246,11 +247,11 @@ impl DirectoryWork {
     }
 
     fn is_of_another_topic(&self, name: &LogName, id: PartitionId, metadata: &Metadata) -> bool {
-        match self.store.topic_id(name) {
+        match self.dirs.topic_id(name) {
             Ok(found) => found.is_some_and(|found| found != id.topic),
             // A damaged file of a deleted topic must not keep its successor offline.
             Err(_) => self
-                .store
+                .dirs
                 .recorded_topic_id(name)
                 .is_some_and(|old| metadata.deleted.contains_key(&old)),
         }
@@ -265,10 +266,10 @@ impl DirectoryWork {
                     |(topic, placed)| topic.name == name.topic() && placed.was_replicated,
                 )
         };
-        if self.store.topic_id(name).is_ok_and(|id| id.is_some_and(is_obsolete)) {
-            return self.store.remove(name);
+        if self.dirs.topic_id(name).is_ok_and(|id| id.is_some_and(is_obsolete)) {
+            return self.dirs.remove(name);
         }
-        if let Some(path) = self.store.set_aside(name)? {
+        if let Some(path) = self.dirs.set_aside(name)? {
             tracing::warn!(
                 "{name} belongs to no topic of this broker; the directory is kept as {path:?}"
             );

@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use chiplog_bucket::Catalog;
 use chiplog_cluster::{Applied, ClusterMember, Command, Metadata, Restore};
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -34,7 +34,7 @@ const REPORTED_TOGETHER: usize = 32;
 pub(crate) struct Reconciler {
     node: Arc<LocalNode>,
     member: Arc<ClusterMember>,
-    store: BrokerStore,
+    dirs: LogDirs,
     defaults: Arc<TopicDefaults>,
     /// The metadata of the last step.
     applied: Applied,
@@ -47,21 +47,21 @@ impl Reconciler {
     pub fn new(
         node: Arc<LocalNode>,
         member: Arc<ClusterMember>,
-        store: BrokerStore,
+        dirs: LogDirs,
         defaults: Arc<TopicDefaults>,
         cache: Arc<MetadataCache>,
         catalog: Option<Arc<Catalog>>,
         most_preopened: usize,
     ) -> Self {
-        let opener = Arc::new(ReplicaOpener::new(node.id, store.clone(), defaults.clone()));
+        let opener = Arc::new(ReplicaOpener::new(node.id, dirs.clone(), defaults.clone()));
         Self {
             applied: Applied::default(),
             replicas: HostedReplicas::new(node.id, opener.clone()),
-            directories: DirectoryWork::new(node.id, store.clone(), opener.clone(), most_preopened),
+            directories: DirectoryWork::new(node.id, dirs.clone(), opener.clone(), most_preopened),
             publisher: SnapshotPublisher { node: node.clone(), cache, opener, catalog },
             node,
             member,
-            store,
+            dirs,
             defaults,
         }
     }
@@ -128,7 +128,7 @@ impl Reconciler {
     /// before any log of this metadata is opened.
     fn apply_restore(&self, metadata: &Metadata) {
         let Some(restore) = metadata.restore else { return };
-        if let Err(error) = self.store.set_restored(restore == Restore::Waiting) {
+        if let Err(error) = self.dirs.set_restored(restore == Restore::Waiting) {
             tracing::error!("{error}");
         }
     }

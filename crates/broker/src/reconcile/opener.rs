@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
-use chiplog_log::internal::{BrokerStore, Limits, PartitionLog};
+use chiplog_log::internal::{Limits, LogDirs, PartitionLog};
 use chiplog_log::{Error, LogConfig, LogName, Offset};
 use chiplog_wire::Code;
 
@@ -15,13 +15,13 @@ use crate::settings::TopicDefaults;
 
 pub(super) struct ReplicaOpener {
     node: NodeId,
-    store: BrokerStore,
+    dirs: LogDirs,
     defaults: Arc<TopicDefaults>,
 }
 
 impl ReplicaOpener {
-    pub fn new(node: NodeId, store: BrokerStore, defaults: Arc<TopicDefaults>) -> Self {
-        Self { node, store, defaults }
+    pub fn new(node: NodeId, dirs: LogDirs, defaults: Arc<TopicDefaults>) -> Self {
+        Self { node, dirs, defaults }
     }
 
     /// Opens one partition of `topic` by itself.
@@ -32,7 +32,11 @@ impl ReplicaOpener {
         id: PartitionId,
     ) -> Result<Arc<Replica>, Error> {
         let (name, config) = self.describe_log(metadata, topic, id.index)?;
-        self.with_role(id, self.store.open_log(&name, Some(id.topic), config)?, metadata)
+        self.with_role(id, self.dirs.open_log(&name, Some(id.topic), config)?, metadata)
+    }
+
+    pub fn is_ready_to_move(&self, replica: &Replica) -> bool {
+        self.dirs.is_ready_to_move(replica.log().name())
     }
 
     fn with_role(

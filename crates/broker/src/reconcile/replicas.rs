@@ -56,7 +56,7 @@ impl HostedReplicas {
     }
 
     /// Gives the `touched` replicas their roles and configurations. Forgets those that this node no
-    /// longer hosts, and the dormant ones.
+    /// longer hosts, the dormant ones, and one whose log can now move to another directory.
     pub fn assume_roles(&mut self, touched: &Touched<'_>, metadata: &Metadata) {
         self.changes.entry(touched.topic.id).or_default().extend(touched.ids().map(|id| id.index));
         let config = LazyCell::new(|| self.opener.topic_config(metadata, touched.topic));
@@ -67,6 +67,10 @@ impl HostedReplicas {
             let hosted = entry.get_mut();
             hosted.forbid_opening();
             if let Some(replica) = hosted.opened().and_then(Result::ok).cloned() {
+                if self.opener.is_ready_to_move(&replica) && replica.retire_for(metadata, now) {
+                    entry.remove();
+                    continue;
+                }
                 let configured = found.map_or(Ok(()), |(_, placed)| {
                     replica.log().configure(partition_config(Result::clone(&config)?, placed))
                 });

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use chiplog_cluster::replica::{self, Rounds};
 use chiplog_cluster::{Command, NodeId, PartitionId};
 use chiplog_log::Offset;
-use chiplog_log::internal::{BrokerStore, PartitionLog};
+use chiplog_log::internal::{LogDirs, PartitionLog};
 use tokio::sync::broadcast;
 use tokio::task::{JoinSet, coop};
 use tokio::time::sleep;
@@ -28,7 +28,7 @@ pub(crate) type Visits = broadcast::Sender<Arc<[PartitionId]>>;
 
 pub(crate) struct ReplicaUpkeep {
     node: NodeId,
-    store: BrokerStore,
+    dirs: LogDirs,
     controller: Arc<ControllerChannel>,
     pub visits: Visits,
 }
@@ -43,8 +43,8 @@ struct Round {
 }
 
 impl ReplicaUpkeep {
-    pub fn new(node: NodeId, store: BrokerStore, controller: Arc<ControllerChannel>) -> Self {
-        Self { node, store, controller, visits: Visits::new(KEPT_ROUNDS) }
+    pub fn new(node: NodeId, dirs: LogDirs, controller: Arc<ControllerChannel>) -> Self {
+        Self { node, dirs, controller, visits: Visits::new(KEPT_ROUNDS) }
     }
 
     /// Makes a round when a replica is due, but at most one in each retry interval. It waits neither
@@ -57,13 +57,13 @@ impl ReplicaUpkeep {
             if due.is_empty() {
                 tokio::select! {
                     () = feed.changed() => {}
-                    () = self.store.await_stirred() => {}
+                    () = self.dirs.await_stirred() => {}
                     () = sleep(rounds.next_due(Instant::now()).unwrap_or(Duration::MAX)) => {}
                 }
             }
             let changed = feed.advance().into_iter();
             due.extend(changed.filter(|&id| feed.topics.replicated(id).is_some()));
-            due.append(&mut rounds.take_due(&self.store, Instant::now()));
+            due.append(&mut rounds.take_due(&self.dirs, Instant::now()));
             if due.is_empty() {
                 continue;
             }

@@ -9,7 +9,7 @@ use chiplog_cluster::points::{
     TransactionGate,
 };
 use chiplog_cluster::{NodeId, PartitionId, System};
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -38,7 +38,7 @@ pub(super) type Made = Result<Option<PointId>, String>;
 pub(crate) struct RestorePoints {
     pub(super) node: Arc<LocalNode>,
     pub(super) settings: Arc<Settings>,
-    pub(super) store: BrokerStore,
+    pub(super) dirs: LogDirs,
     pub(super) metadata: Arc<MetadataCache>,
     pub(super) tiering: Arc<Tiering>,
     brokers: Arc<InterBrokerClient>,
@@ -64,20 +64,20 @@ pub(crate) struct PointStatus {
 
 impl RestorePoints {
     pub fn new(
-        (node, settings, store): (Arc<LocalNode>, Arc<Settings>, BrokerStore),
+        (node, settings, dirs): (Arc<LocalNode>, Arc<Settings>, LogDirs),
         metadata: Arc<MetadataCache>,
         tiering: Arc<Tiering>,
         brokers: Arc<InterBrokerClient>,
         gate: TransactionGate,
     ) -> Self {
         let shared = (tiering.catalog.clone(), Arc::new(System) as _, Sizes::default());
-        let local = (store.clone(), metadata.clone() as _, gate);
+        let local = (dirs.clone(), metadata.clone() as _, gate);
         let participant = Arc::new(Participant::new(tiering.registry.clone(), local, shared));
         let (bucket_threads, waiting, asked, spoiled) = Default::default();
         Self {
             node,
             settings,
-            store,
+            dirs,
             metadata,
             tiering,
             brokers,
@@ -195,7 +195,7 @@ impl RestorePoints {
             claims: self.tiering.claims(),
             platform: Arc::new(System),
             transport: self.clone(),
-            store: self.store.clone(),
+            dirs: self.dirs.clone(),
             cluster_id: self.node.cluster_id(),
             interval,
             pack_life: (self.settings.bucket.restore_window / 4).clamp(PACK_LIFE[0], PACK_LIFE[1]),

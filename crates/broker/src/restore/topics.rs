@@ -39,7 +39,7 @@ impl TopicRestorer {
 
     /// By the cluster's clock, if this node has a bucket.
     pub fn time(&self) -> Timestamp {
-        self.points.as_ref().map_or_else(Timestamp::now, |points| points.store.time())
+        self.points.as_ref().map_or_else(Timestamp::now, |points| points.dirs.time())
     }
 
     /// This changes nothing.

@@ -1,5 +1,7 @@
 //! The checks that concern several settings together, and so can only be made once all are known.
 
+use std::path::PathBuf;
+
 use chiplog_bucket::Objects;
 use chiplog_cluster::peers::Protection;
 use chiplog_cluster::{Metadata, NodeId};
@@ -42,6 +44,7 @@ fn contradictions(settings: &Settings) -> impl Iterator<Item = ConfigError> {
     let require = |holds: bool, rule| if holds { Ok(()) } else { Err(ConfigError::new(rule)) };
     let groups = &settings.coordinator;
     let checks = [
+        check_data_dirs(settings),
         require(
             groups.consumer_heartbeat < groups.consumer_session,
             "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms",
@@ -99,6 +102,24 @@ pub(super) fn peer_address(settings: &Settings) -> Result<Option<&Address>, Conf
         ));
     }
     Ok(Some(listen.as_ref().unwrap_or(own)))
+}
+
+/// Fails if a data directory is given twice, or lies inside another.
+fn check_data_dirs(settings: &Settings) -> Result<(), ConfigError> {
+    let resolve = |dir: &PathBuf| {
+        dir.canonicalize().or_else(|_| std::path::absolute(dir)).unwrap_or_default()
+    };
+    let mut dirs = Vec::from_iter(settings.data_dirs.iter().map(resolve));
+    dirs.sort();
+    match dirs.array_windows().find(|[outer, inner]| inner.starts_with(outer)) {
+        Some([outer, inner]) if outer == inner => {
+            Err(ConfigError::new(format!("log.dirs has {outer:?} twice")))
+        }
+        Some([outer, inner]) => {
+            Err(ConfigError::new(format!("log.dirs has {inner:?}, which lies inside {outer:?}")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Fails if `__transaction_state`, which gets the default of all topics, would have a smaller

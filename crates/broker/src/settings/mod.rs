@@ -48,7 +48,8 @@ pub(crate) use self::vital::is_vital;
 /// A broker's settings. Later calls override earlier ones.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub(crate) data_dir: PathBuf,
+    /// Never empty.
+    pub(crate) data_dirs: Vec<PathBuf>,
     pub(crate) listening: ListenerSettings,
     pub(crate) cluster: ClusterSettings,
     pub(crate) bucket: BucketSettings,
@@ -106,7 +107,7 @@ impl Default for Settings {
         let mut log = LogConfig::default();
         log.retention = Some(Duration::from_hours(7 * 24));
         Self {
-            data_dir: "./chiplog-data".into(),
+            data_dirs: vec!["./chiplog-data".into()],
             listening: ListenerSettings::default(),
             cluster: ClusterSettings::default(),
             bucket: BucketSettings::default(),
@@ -183,7 +184,13 @@ impl Settings {
 
     /// Keeps the data in `dir`, unless the broker is temporary. The default is `./chiplog-data`.
     pub fn data_dir(&mut self, dir: impl Into<PathBuf>) -> &mut Self {
-        self.data_dir = dir.into();
+        self.data_dirs = vec![dir.into()];
+        self
+    }
+
+    /// Adds another data directory, which should be on a disk of its own.
+    pub fn add_data_dir(&mut self, dir: impl Into<PathBuf>) -> &mut Self {
+        self.data_dirs.push(dir.into());
         self
     }
 
@@ -266,16 +273,19 @@ impl Settings {
 
     fn set_special(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
-            "log.dirs" | "log.dir" if value.is_empty() || value.contains(',') => {
-                return Err("one directory".into());
+            "log.dirs" | "log.dir" => {
+                let dirs =
+                    Vec::from_iter(value.split(',').map(str::trim).filter(|dir| !dir.is_empty()));
+                if dirs.is_empty() {
+                    return Err("one directory or more".into());
+                } else if value.contains(" #")
+                    || dirs.iter().any(|dir| dir.starts_with(['~', '"', '\'']))
+                {
+                    return Err("a path without quotes, a ~ or a comment after it".into());
+                } else if name == "log.dirs" || !self.is_given("log.dirs") {
+                    self.data_dirs = dirs.into_iter().map(PathBuf::from).collect();
+                }
             }
-            "log.dirs" | "log.dir"
-                if value.starts_with(['~', '"', '\'']) || value.contains(" #") =>
-            {
-                return Err("a path without quotes, a ~ or a comment after it".into());
-            }
-            "log.dir" if self.is_given("log.dirs") => {}
-            "log.dirs" | "log.dir" => self.data_dir = value.into(),
             // With this, Kafka takes the id from the data directory, or from the other name.
             "node.id" | "broker.id" if value == "-1" => {}
             "node.id" | "broker.id" => {

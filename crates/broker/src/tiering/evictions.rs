@@ -100,7 +100,7 @@ impl Evictions {
         now >= self.earliest
             && (self.is_unproven()
                 || self.due.is_some_and(|due| due <= now)
-                || self.tiering.store.is_low())
+                || self.tiering.dirs.is_any_low())
     }
 
     fn finish_renewal(&mut self, renewed: Result<()>) {

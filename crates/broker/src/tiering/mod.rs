@@ -17,7 +17,7 @@ use std::time::Duration;
 use chiplog_bucket::{Catalog, Claims, Error, Objects};
 use chiplog_cluster::tiering::ClusterRegistry;
 use chiplog_cluster::{ClusterMember, NodeId, PartitionId, Replica, System};
-use chiplog_log::internal::{BrokerStore, LeaderEpoch, give_way};
+use chiplog_log::internal::{LeaderEpoch, LogDirs, give_way};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, watch};
@@ -37,7 +37,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 pub(crate) struct Tiering {
     node: Arc<LocalNode>,
     settings: Arc<Settings>,
-    store: BrokerStore,
+    dirs: LogDirs,
     pub catalog: Arc<Catalog>,
     metadata: Arc<MetadataCache>,
     pub registry: ClusterRegistry,
@@ -74,14 +74,14 @@ impl Tiering {
         objects: Objects,
         node: Arc<LocalNode>,
         settings: Arc<Settings>,
-        store: BrokerStore,
+        dirs: LogDirs,
         metadata: Arc<MetadataCache>,
         member: Arc<ClusterMember>,
     ) -> Self {
         let registry = ClusterRegistry { url: objects.url().into(), member };
         let catalog = Arc::new(Catalog::new(objects, settings.bucket.cache_bytes));
         let (is_owner, doubted, failures) = Default::default();
-        Self { node, settings, store, catalog, metadata, registry, is_owner, doubted, failures }
+        Self { node, settings, dirs, catalog, metadata, registry, is_owner, doubted, failures }
     }
 
     /// Starts the tasks. They end when the runtime is dropped.
@@ -91,7 +91,7 @@ impl Tiering {
         let runtime = builder.on_thread_start(give_way).build()?;
         // All work that writes to the bucket waits for the claims of this task.
         if !self.registry.member.applied_metadata().is_drill_on(&self.registry.url) {
-            self.store.begin_evicting();
+            self.dirs.begin_evicting();
             runtime.spawn(evictions::run(self.clone()));
         }
         runtime.spawn(uploads::run(self.clone()));

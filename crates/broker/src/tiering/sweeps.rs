@@ -39,7 +39,7 @@ async fn sweep_if_first_node(tiering: &Tiering) -> Result<Swept, Error> {
     let is_first = metadata.nodes.unfenced().next() == Some(tiering.node.id);
     // There is no time while deletion by age waits.
     let Some((window, now)) =
-        metadata.restore_window().zip(tiering.store.age_time()).filter(|_| is_first)
+        metadata.restore_window().zip(tiering.dirs.age_time()).filter(|_| is_first)
     else {
         return Ok(Swept::default());
     };

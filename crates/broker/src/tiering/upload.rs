@@ -55,9 +55,9 @@ impl PartitionUploads {
     /// Whether `remote.copy.lag.*` allow the upload. A low disk does not wait for them.
     fn has_lagged(&self, tiering: &Tiering, backlog: Backlog) -> bool {
         let Limits { age, bytes } = Limits::of_copy_lag(&self.led.replica.log().config());
-        let waited = backlog.newest.map(|newest| tiering.store.time().since(newest));
+        let waited = backlog.newest.map(|newest| tiering.dirs.time().since(newest));
         age.zip(waited).is_some_and(|(age, waited)| waited >= age)
             || bytes.is_some_and(|bytes| backlog.later_bytes >= bytes)
-            || tiering.store.is_low()
+            || tiering.dirs.is_any_low()
     }
 }

@@ -54,7 +54,7 @@ pub(super) async fn run(tiering: Arc<Tiering>) {
             () = feed.changed() => {
                 feed.advance().into_iter().for_each(|id| schedule.follow(id, &feed.topics));
             }
-            grown = tiering.store.next_grown() => {
+            grown = tiering.dirs.next_grown() => {
                 grown.into_iter().for_each(|(topic, index)| schedule.add(PartitionId { topic, index }, false));
             }
             Some(Ok(turn)) = schedule.running.join_next() => {
@@ -107,7 +107,7 @@ impl Schedule {
     }
 
     fn end_wait_if_due(&mut self) {
-        if Instant::now() >= self.deadline || self.tiering.store.is_low() {
+        if Instant::now() >= self.deadline || self.tiering.dirs.is_any_low() {
             mem::take(&mut self.waiting).into_iter().for_each(|id| self.add(id, true));
         }
     }

@@ -4,6 +4,7 @@ mod acls;
 mod cluster;
 mod deletion;
 mod groups;
+mod log_dirs;
 mod partitions;
 mod quotas;
 mod restore;
@@ -22,7 +23,8 @@ pub use groups::{
     GroupDescription, GroupOffsets, MemberDescription, commit_offsets, committed_offsets,
     delete_group, describe_group, list_groups,
 };
-pub use partitions::{delete_records, partition_sizes, replica_sizes};
+pub use log_dirs::{LogDirDescription, describe_log_dirs, move_replica, replica_sizes};
+pub use partitions::{delete_records, partition_sizes};
 pub use quotas::{EntityParts, alter_quotas, describe_quotas};
 pub use restore::use_restore_points;
 pub use segments::describe_segments;

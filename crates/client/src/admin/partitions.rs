@@ -39,19 +39,6 @@ pub async fn partition_sizes(
     Ok(sizes)
 }
 
-/// The bytes of each replica on `node`, by topic and number.
-pub async fn replica_sizes(client: &mut Client, node: i32) -> Result<BTreeMap<(String, i32), u64>> {
-    let request = DescribeLogDirsRequest::default().with_topics(None);
-    let response = client.broker(node).await?.call(&request).await?;
-    check(response.error_code, None, || format!("broker {node}"))?;
-    let sizes = response.results.iter().flat_map(|dir| &dir.topics).flat_map(|topic| {
-        let present = topic.partitions.iter().filter(|p| !p.is_future_key);
-        present
-            .map(|p| ((topic.name.to_string(), p.partition_index), p.partition_size.max(0) as u64))
-    });
-    Ok(sizes.collect())
-}
-
 /// Deletes each partition's records before its offset.
 pub async fn delete_records(
     client: &mut Client,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_log::Error;
-use chiplog_log::internal::{State, StateFiles, transfer};
+use chiplog_log::internal::{LogDirs, State, StateFiles, transfer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +17,8 @@ use crate::{Pace, json};
 pub(super) const LOG: &str = "consensus";
 /// The name of `chiplog.metadata`, which has the snapshot.
 pub(super) const SNAPSHOT: &str = "metadata";
+/// The files of which each of a node's directories has a copy.
+pub const STATE_FILES: [&str; 2] = [LOG, SNAPSHOT];
 /// The current format of both files.
 pub(super) const FORMAT: u32 = 2;
 /// Format 2 only adds fields to this one, so the same code reads both.
@@ -27,23 +29,23 @@ pub(super) const RETRY: Duration = Duration::from_millis(500);
 /// The state files of a running node.
 #[derive(Clone)]
 pub(crate) struct ConsensusFiles {
-    states: StateFiles,
+    dirs: LogDirs,
     pub(super) host: Arc<dyn Host>,
     pace: Arc<Pace>,
 }
 
 impl ConsensusFiles {
     /// `pace` is told how long each write of the log takes.
-    pub fn new(states: StateFiles, host: Arc<dyn Host>, pace: Arc<Pace>) -> Self {
-        Self { states, host, pace }
+    pub fn new(dirs: LogDirs, host: Arc<dyn Host>, pace: Arc<Pace>) -> Self {
+        Self { dirs, host, pace }
     }
 
     pub(super) fn dir(&self) -> &Path {
-        self.states.dir()
+        self.dirs.dir()
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.states.exists(name)
+        self.dirs.has_state(name)
     }
 
     /// Whether either file exists.
@@ -54,29 +56,30 @@ impl ConsensusFiles {
     /// Replaces both files with those of a voter that has no entries. The node must have taken a
     /// new directory id first, because its old identity may have voted.
     pub fn reset(&self) -> Result<(), Error> {
-        self.states.write(LOG, FORMAT, b"{}")?;
-        self.states.write(SNAPSHOT, FORMAT, b"null")
+        blank()
+            .into_iter()
+            .try_for_each(|(name, format, state)| self.dirs.write_state(name, format, state))
     }
 
     /// The log, and the format of its file.
     pub(super) fn read_log(&self) -> Result<Option<(u32, StoredLog)>, Error> {
-        decode_log(self.dir(), |format| self.states.read(LOG, format))
+        decode_log(self.dir(), |format| self.dirs.read_state(LOG, format))
     }
 
     pub(super) fn read_snapshot<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
-        decode_snapshot(self.dir(), |format| self.states.read(SNAPSHOT, format))
+        decode_snapshot(self.dir(), |format| self.dirs.read_state(SNAPSHOT, format))
     }
 
     pub(super) async fn write_log(&self, format: u32, log: StoredLog) -> Result<(), Error> {
-        let states = self.states.clone();
-        let write = move || states.write(LOG, format, &json(&log)).map(|()| true);
+        let dirs = self.dirs.clone();
+        let write = move || dirs.write_state(LOG, format, json(&log)).map(|()| true);
         self.pace.measure(self.host.write(Box::new(write))).await.map(drop)
     }
 
     /// Returns false if the log must be written whole instead.
     pub(super) async fn add_to_log(&self, addition: StoredLog) -> Result<bool, Error> {
-        let states = self.states.clone();
-        let add = move || states.add(LOG, &json(&addition));
+        let dirs = self.dirs.clone();
+        let add = move || dirs.add_to_state(LOG, json(&addition));
         self.pace.measure(self.host.write(Box::new(add))).await
     }
 
@@ -85,10 +88,15 @@ impl ConsensusFiles {
         &self,
         snapshot: impl Serialize + Send + 'static,
     ) -> Result<(), Error> {
-        let states = self.states.clone();
-        let write = move || states.write(SNAPSHOT, FORMAT, &json(&snapshot)).map(|()| true);
+        let dirs = self.dirs.clone();
+        let write = move || dirs.write_state(SNAPSHOT, FORMAT, json(&snapshot)).map(|()| true);
         self.host.write(Box::new(write)).await.map(drop)
     }
+}
+
+/// The state files of a node that has no entries, each as its name, format and contents.
+pub fn blank() -> [(&'static str, u32, Vec<u8>); 2] {
+    [(LOG, FORMAT, b"{}".into()), (SNAPSHOT, FORMAT, b"null".into())]
 }
 
 /// The log of a directory that no broker has open.

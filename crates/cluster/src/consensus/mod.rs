@@ -23,11 +23,12 @@ use tokio::sync::watch;
 
 pub(crate) use self::compaction::compact_log;
 pub(crate) use self::files::{ConsensusFiles, is_loss};
+pub use self::files::{STATE_FILES, blank};
 pub(crate) use self::log::{LOST_HISTORY, LogStore};
 pub use self::machine::Applied;
 pub(crate) use self::machine::MetadataMachine;
 pub(crate) use self::network::{Network, RaftMessage, RaftTransport};
-pub use self::offline::{has_metadata, read_metadata, seed};
+pub use self::offline::{has_metadata, last_entry, read_metadata, seed};
 pub(crate) use self::proposal::{Proposal, Replayed};
 #[cfg(test)]
 pub(crate) use self::types::Runtime;

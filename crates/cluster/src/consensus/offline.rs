@@ -41,6 +41,12 @@ pub fn read_metadata(dir: &Path) -> Result<Metadata, Error> {
     Ok(metadata)
 }
 
+/// The term and the index of the node's last entry. Of two nodes, the later has the newer metadata.
+pub fn last_entry(dir: &Path) -> Result<Option<(u64, u64)>, Error> {
+    let last = read_log_offline(dir)?.and_then(|log| log.last());
+    Ok(last.map(|id| (id.leader_id.term, id.index)))
+}
+
 /// The state files that make a directory the only voter of a cluster with this metadata, each as
 /// its name, format and contents. The log has no entries, so every node that joins begins with a
 /// snapshot.
@@ -49,7 +55,8 @@ pub fn seed(
     node: NodeId,
     directory: Id,
 ) -> [(&'static str, u32, Vec<u8>); 2] {
-    metadata.origin = Some(Origin { directory, time: Timestamp::now().0 });
+    let origin = metadata.origin.map_or(directory, |origin| origin.directory);
+    metadata.origin = Some(Origin { directory: origin, time: Timestamp::now().0 });
     let me = Voter { node, directory };
     let last = Some(LogId::new(CommittedLeaderId::new(1, me), 1));
     let voters = Membership::from(std::collections::BTreeMap::from([(me, String::new())]));

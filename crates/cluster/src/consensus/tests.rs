@@ -28,7 +28,7 @@ struct Builder;
 type Home = (BrokerStore, TempDir);
 
 fn open_in(store: &BrokerStore) -> Result<(LogStore, MetadataMachine), chiplog_log::Error> {
-    let files = ConsensusFiles::new(store.states().clone(), Arc::new(System), Arc::default());
+    let files = ConsensusFiles::new(store.clone().into(), Arc::new(System), Arc::default());
     open(&files, !files.exist(), VERSION, &Default::default())
 }
 

@@ -15,11 +15,11 @@ use std::sync::Arc;
 use chiplog_log::internal::Id;
 use futures_util::future::join_all;
 
-use super::Error;
 use super::channel::NodeToControllerChannel;
 use super::context::MemberContext;
 use super::local_store::LocalStore;
 use super::waiting::StartupWait;
+use super::{Adopted, Error};
 use crate::NodeId;
 use crate::consensus::{ConsensusView, LogStore, Raft};
 use crate::peers::{Hello, Peers};
@@ -29,6 +29,7 @@ use crate::rpc::{ControlClient, ControlRequest};
 pub(super) struct Formation {
     pub context: MemberContext,
     pub listed: BTreeMap<NodeId, String>,
+    pub adopted: Option<Adopted>,
     pub store: LocalStore,
     pub raft: Raft,
     pub view: ConsensusView,
@@ -110,7 +111,11 @@ impl Formation {
             )));
         }
         let other = found.iter().find(|hello| hello.has_other_origin(self.origin()));
-        match other.filter(|_| is_only_voter) {
+        match other.filter(|_| is_only_voter || !self.has_metadata()) {
+            Some(other) if self.adopted.is_some() => Err(Error::CannotJoin(format!(
+                "{dir:?} and node {} were not adopted from the same metadata log; run `chiplog adopt --whole-cluster` again, with the same --metadata-dir for every broker",
+                other.voter.node
+            ))),
             Some(other) => Err(Error::CannotJoin(format!(
                 "{dir:?} was adopted or restored separately from node {}; adopt or restore only one node, and start the others with empty directories",
                 other.voter.node
@@ -185,7 +190,9 @@ impl Formation {
     /// See [`Hello::origin`].
     fn origin(&self) -> Option<Id> {
         let directory = || self.view.metadata().origin.map(|origin| origin.directory);
-        self.has_metadata().then(|| directory().unwrap_or(Id([0; 16])))
+        let own = self.has_metadata().then(|| directory().unwrap_or(Id([0; 16])));
+        // A node that joins gets entries before it has applied the one that brings the origin.
+        self.adopted.map(|adopted| adopted.origin).or(own)
     }
 
     fn address(&self) -> String {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
@@ -35,12 +35,12 @@ impl ClusterMember {
     /// Loads the stored metadata, and begins to join the cluster. Connections from peers that are
     /// meant for the broker are sent to `broker`.
     pub fn start(
-        store: BrokerStore,
+        dirs: LogDirs,
         options: MemberOptions,
         broker: mpsc::UnboundedSender<PeerConnection>,
     ) -> Result<Self, Error> {
         let ((stop, stopped), (opened, open)) = (oneshot::channel(), std::sync::mpsc::channel());
-        let run = move || run_thread(store, options, broker, &opened, stopped);
+        let run = move || run_thread(dirs, options, broker, &opened, stopped);
         let thread = thread::Builder::new().name("chiplog-control".into()).spawn(run);
         let thread =
             thread.map_err(|e| Error::CannotJoin(format!("cannot start a thread: {e}")))?;
@@ -220,7 +220,7 @@ impl Drop for ClusterMember {
 
 /// The member's thread. It reports to `opened` once, and then runs until `stopped` completes.
 fn run_thread(
-    store: BrokerStore,
+    dirs: LogDirs,
     mut options: MemberOptions,
     broker: mpsc::UnboundedSender<PeerConnection>,
     opened: &std::sync::mpsc::Sender<Result<(Arc<MemberParts>, Handle), Error>>,
@@ -234,7 +234,7 @@ fn run_thread(
             let socket = socket.map_err(cannot_start)?;
             let connect = |peers| Arc::new(Calls::new(peers, Purpose::Control)) as _;
             let parts =
-                Arc::new(MemberParts::open(store, options, Arc::new(System), connect).await?);
+                Arc::new(MemberParts::open(dirs, options, Arc::new(System), connect).await?);
             let _ = opened.send(Ok((parts.clone(), Handle::current())));
             socket.map(|socket| tokio::spawn(Arc::new(parts.listener(broker)).run(socket)));
             parts.run(stopped).await;

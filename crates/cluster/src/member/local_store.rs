@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use chiplog_log::internal::{BrokerStore, Id};
+use chiplog_log::internal::{Id, LogDirs};
 use chiplog_log::{Error, LogName, Timestamp};
 
 use crate::{NodeId, Voter};
 
-/// This node's data directory: its identity, the logs in it, and the clock that ages them.
+/// This node's data directories: their identity, the logs in them, and the clock that ages them.
 #[derive(Clone)]
-pub(super) struct LocalStore(BrokerStore);
+pub(super) struct LocalStore(LogDirs);
 
 impl LocalStore {
-    pub fn new(store: BrokerStore) -> Self {
-        Self(store)
+    pub fn new(dirs: LogDirs) -> Self {
+        Self(dirs)
     }
 
     pub fn dir(&self) -> &Path {
@@ -21,8 +21,7 @@ impl LocalStore {
     }
 
     pub fn voter(&self) -> Result<Voter, Error> {
-        let identity = self.0.identity();
-        Ok(Voter { node: NodeId(identity.node_id()), directory: identity.directory_id()? })
+        Ok(Voter { node: NodeId(self.0.identity().node_id()), directory: self.0.voter_id()? })
     }
 
     pub fn cluster_id(&self) -> String {
@@ -30,7 +29,7 @@ impl LocalStore {
     }
 
     pub fn set_identity(&self, cluster: &str, directory: Id) -> Result<(), Error> {
-        self.0.identity().set(cluster, directory)
+        self.0.set_identity(cluster, directory)
     }
 
     pub fn log_names(&self) -> Vec<LogName> {

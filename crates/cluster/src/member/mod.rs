@@ -37,7 +37,7 @@ pub use self::error::Error;
 pub use self::handle::ClusterMember;
 pub use self::lease::Lease;
 pub use self::listener::PeerConnection;
-pub use self::options::MemberOptions;
+pub use self::options::{Adopted, MemberOptions};
 #[cfg(test)]
 pub(crate) use self::parts::MemberParts;
 pub use self::progress::BrokerProgress;

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use chiplog_log::internal::Id;
+use serde::{Deserialize, Serialize};
+
 use crate::peers::Protection;
 use crate::{Defaults, Endpoints, NodeId, Timing};
 
@@ -26,4 +29,15 @@ pub struct MemberOptions {
     pub caches: bool,
     /// The topics whose partitions get directories only on first use, unless they are replicated.
     pub dormant_topics: &'static [&'static str],
+    /// Set if the node was adopted together with the other brokers of its Kafka cluster.
+    pub adopted: Option<Adopted>,
+}
+
+/// What a node knows of a cluster that was adopted whole, before it has the metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adopted {
+    /// What the cluster's [`Origin`](crate::Origin) must have for a directory id.
+    pub origin: Id,
+    /// Whether Kafka shut this broker down cleanly.
+    pub was_clean: bool,
 }

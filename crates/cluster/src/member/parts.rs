@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use tokio::sync::{mpsc, watch};
 
 use super::channel::NodeToControllerChannel;
@@ -52,7 +52,7 @@ impl MemberParts {
     /// Loads the consensus from `store`, and builds the parts around it. `connect` makes the
     /// transport to the other members.
     pub async fn open(
-        store: BrokerStore,
+        dirs: LogDirs,
         options: MemberOptions,
         host: Arc<dyn Host>,
         connect: impl FnOnce(Arc<Peers>) -> Arc<dyn ControlTransport>,
@@ -61,8 +61,8 @@ impl MemberParts {
         let (timing, is_single) = (options.timing, options.listed.is_empty());
         let (pace, (publisher, applied)) =
             (Arc::<Pace>::default(), watch::channel(Applied::default()));
-        let files = ConsensusFiles::new(store.states().clone(), host.clone(), pace.clone());
-        let (store, has_peers) = (LocalStore::new(store), options.listed.len() > 1);
+        let files = ConsensusFiles::new(dirs.clone(), host.clone(), pace.clone());
+        let (store, has_peers) = (LocalStore::new(dirs), options.listed.len() > 1);
         if has_peers {
             store.set_majority_time(None);
         }
@@ -144,6 +144,7 @@ impl MemberParts {
         let formation = Arc::new(Formation {
             context: context.clone(),
             listed: options.listed.clone(),
+            adopted: options.adopted,
             store: store.clone(),
             raft: raft.clone(),
             view: view.clone(),

@@ -66,6 +66,12 @@ pub enum PartitionChange {
         #[serde(rename = "version")]
         partition_epoch: u64,
     },
+    /// Begins a new leader epoch with the same leader, so that a replica can close its log and open
+    /// it in another directory.
+    Reopen {
+        #[serde(rename = "epoch")]
+        leader_epoch: i32,
+    },
     /// Starts a handover to the preferred leader.
     ElectPreferred,
     /// Elects any unfenced replica if the partition has no leader. This may lose records.
@@ -125,7 +131,13 @@ impl Partition {
             {
                 self.is_elr_behind = true
             }
+            PartitionChange::Reopen { leader_epoch }
+                if leader_epoch == self.leader_epoch && self.seed.is_none() =>
+            {
+                self.leader_epoch += 1
+            }
             PartitionChange::AlterPartition { .. }
+            | PartitionChange::Reopen { .. }
             | PartitionChange::ElrIsBehind { .. }
             | PartitionChange::Discard { .. }
             | PartitionChange::Claim { .. }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     /// The directory id of the first node. It distinguishes two clusters with the same cluster id.
+    /// A cluster that was adopted whole has a digest of Kafka's metadata instead.
     pub directory: Id,
     /// When the first metadata was written, in milliseconds since 1970.
     pub time: i64,

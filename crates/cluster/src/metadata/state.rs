@@ -81,6 +81,15 @@ impl Metadata {
         Self { nodes, configs, next_producer_id, ..Self::default() }
     }
 
+    /// Adds the brokers of a Kafka cluster that is adopted whole. Kafka leaves writes in the page
+    /// cache, so one that was killed may lack records.
+    pub fn add_adopted(&mut self, brokers: impl IntoIterator<Item = NodeId>, origin: Id) {
+        self.nodes
+            .0
+            .extend(brokers.into_iter().map(|id| (id, Node { caches: true, ..Node::default() })));
+        self.origin = Some(Origin { directory: origin, time: 0 });
+    }
+
     /// Adds a topic whose partitions are already placed.
     pub fn add(&mut self, name: String, id: Id, configs: Configs, partitions: Vec<Partition>) {
         self.topics.insert(Arc::new(Topic::new(name, id, configs, partitions)));

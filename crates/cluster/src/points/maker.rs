@@ -9,7 +9,7 @@ use chiplog_bucket::{
     PointId, PointKind, Points, Registry, Result,
 };
 use chiplog_log::Timestamp;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -48,7 +48,7 @@ pub struct MakerOptions {
     pub platform: Arc<dyn Platform>,
     pub transport: Arc<dyn PointTransport>,
     /// Only for its clock.
-    pub store: BrokerStore,
+    pub dirs: LogDirs,
     pub cluster_id: String,
     /// How often it is asked for a point.
     pub interval: Duration,
@@ -172,7 +172,7 @@ impl PointMaker {
                 None => Ok(()),
             }
         };
-        let due_by = self.with.store.time().minus(self.with.pack_life);
+        let due_by = self.with.dirs.time().minus(self.with.pack_life);
         let mut draft = self.note(round, applied, due_by).await?;
         check(&draft, &self.state)?;
         let is_heartbeat_due = self
@@ -218,7 +218,7 @@ impl PointMaker {
                 .await
                 .inspect_err(|_| self.hold = LONGEST_HOLD.min(2 * self.hold))?;
         }
-        draft.time = self.with.store.time();
+        draft.time = self.with.dirs.time();
         let after = self.with.registry.current().await?.metadata;
         let newest = |it: &Metadata| it.ownership_of(&self.with.registry.url).newest_point();
         let is_unknown = |it: &NotedPartition| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chiplog_bucket::{Catalog, Contents, Copied, Copier, CopyJob, PartitionCopy, Platform, Sizes};
 use chiplog_coordinator::OFFSETS;
 use chiplog_log::Timestamp;
-use chiplog_log::internal::{BrokerStore, End, Id};
+use chiplog_log::internal::{End, Id, LogDirs};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -30,7 +30,7 @@ pub type TransactionGate = Arc<RwLock<()>>;
 /// Answers the maker.
 pub struct Participant {
     registry: ClusterRegistry,
-    store: BrokerStore,
+    dirs: LogDirs,
     leaders: Arc<dyn Leaders>,
     platform: Arc<dyn Platform>,
     gate: TransactionGate,
@@ -68,13 +68,13 @@ impl Participant {
     /// For the node that has `store`, and whose coordinator passes through `gate`.
     pub fn new(
         registry: ClusterRegistry,
-        (store, leaders, gate): (BrokerStore, Arc<dyn Leaders>, TransactionGate),
+        (dirs, leaders, gate): (LogDirs, Arc<dyn Leaders>, TransactionGate),
         shared: (Arc<Catalog>, Arc<dyn Platform>, Sizes),
     ) -> Self {
         let (changed, last_round, done_at) = (BTreeSet::new(), Id([0; 16]), Instant::now());
         let state = Mutex::new(State { changed, round: None, last_round, done_at });
         let (platform, copier) = (shared.1.clone(), Copier::new(shared));
-        Self { registry, store, leaders, platform, gate, copier, state }
+        Self { registry, dirs, leaders, platform, gate, copier, state }
     }
 
     /// How long ago the bucket was last known to have everything. At most the time since this node's start.
@@ -208,14 +208,14 @@ impl Participant {
             outcomes.push((id, outcome));
         }
         let ownership = self.registry.member.applied_metadata().ownership_of(&self.registry.url);
-        let copied = self.copier.take_turn(&work, ownership, [self.store.time(), due_by]).await;
+        let copied = self.copier.take_turn(&work, ownership, [self.dirs.time(), due_by]).await;
         outcomes.extend(ids.into_iter().zip(copied.map_err(|error| error.to_string())?));
         // Another round would have moved the bounds of cleaning.
         self.advance(id, Stage::Released, Stage::Released).map(|_| outcomes)
     }
 
     fn take_changed(&self) -> impl Iterator<Item = PartitionId> {
-        self.store.take_changed().into_iter().map(|(topic, index)| PartitionId { topic, index })
+        self.dirs.take_changed().into_iter().map(|(topic, index)| PartitionId { topic, index })
     }
 
     /// Fails unless the round `id` is under way, at the stage `from`.

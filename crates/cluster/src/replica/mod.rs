@@ -267,6 +267,15 @@ impl Replica {
         Upkeep { change, new_start, tells_time: leader.is_some() && log.config().cleanup.compact }
     }
 
+    /// If `metadata` begins a new leader epoch, gives up its role for good, and returns true. Nobody
+    /// remembers anything of a replica across leader epochs, so another can then take over its log.
+    pub fn retire_for(&self, metadata: &Metadata, now: Instant) -> bool {
+        let leader_epoch = self.state.lock().partition.leader_epoch;
+        let is_new =
+            metadata.partition(self.id).is_some_and(|(_, p)| p.leader_epoch != leader_epoch);
+        is_new && self.assume_role(&Metadata::default(), now).is_ok()
+    }
+
     /// Takes no more writes, in any role, because the node is shutting down.
     pub fn drain(&self) {
         let mut state = self.state.lock();

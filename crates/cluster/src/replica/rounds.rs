@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use chiplog_log::Offset;
-use chiplog_log::internal::BrokerStore;
+use chiplog_log::internal::LogDirs;
 
 use super::leader::TIME_STEP;
 use crate::{PartitionChange, PartitionId};
@@ -29,9 +29,9 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// The replicas of `store` to maintain in this round.
-    pub fn take_due(&mut self, store: &BrokerStore, now: Instant) -> BTreeSet<PartitionId> {
-        let stirred = store.take_stirred().into_iter();
+    /// The replicas of `dirs` to maintain in this round.
+    pub fn take_due(&mut self, dirs: &LogDirs, now: Instant) -> BTreeSet<PartitionId> {
+        let stirred = dirs.take_stirred().into_iter();
         let mut due =
             BTreeSet::from_iter(stirred.map(|(topic, index)| PartitionId { topic, index }));
         if self.last_told.is_none_or(|last| now >= last + TIME_STEP) {

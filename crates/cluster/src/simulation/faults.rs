@@ -36,6 +36,10 @@ pub enum Fault {
     OtherSettings,
     Stop,
     Reassign,
+    /// One of a node's two disks fails every call. It may work again at a later start.
+    FailedDisk,
+    /// A replica moves to its node's other disk.
+    MoveLog,
 }
 
 use Fault::*;
@@ -58,6 +62,8 @@ impl Fault {
         Stop,
         Reassign,
     ];
+    /// A cluster that has either of these has two disks in each node.
+    pub const OF_DISKS: [Self; 2] = [FailedDisk, MoveLog];
     /// These must not lose even a write with `acks=1`.
     pub const PLANNED: [Self; 5] = [SlowDisk, WrongClock, OtherSettings, Stop, Reassign];
 }
@@ -148,7 +154,19 @@ impl World {
                     PartitionChange::Reassign((!self.once_in(4)).then(|| all[..3].to_vec()));
                 self.node(one).process.as_ref()?.propose(vec![Command::Change(id, change)]);
             }
-            TornWrite | FailedSync | Wipe | RollBack | OtherSettings | Stop | Reassign => {
+            FailedDisk if self.may_lose(one) => {
+                let number = self.rng.usize(..2);
+                self.node(one).break_a_disk(number)?
+            }
+            MoveLog => {
+                let (id, to) = (
+                    self.rng.choice(Vec::from_iter(self.histories.keys().copied()))?,
+                    self.rng.usize(..2),
+                );
+                self.node(one).process.as_ref()?.begin_move(id, to)?
+            }
+            TornWrite | FailedSync | FailedDisk | Wipe | RollBack | OtherSettings | Stop
+            | Reassign => {
                 return None;
             }
         }

@@ -75,6 +75,18 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
 }
 
 #[test]
+fn disks_fail_and_logs_move_between_them() {
+    let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
+    for seed in seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(3)) {
+        let faults = [FailedDisk, FailedDisk, MoveLog, MoveLog, MoveLog, Crash, TornWrite, Stop];
+        let (world, outcome) =
+            run(Setup { has_bucket: seed % 4 == 3, ..Setup::with(seed, &faults) });
+        assert_eq!(outcome, Ok(()), "seed {seed}");
+        assert!(world.moved_logs > 0, "seed {seed} moves no log");
+    }
+}
+
+#[test]
 fn a_seed_always_runs_the_same_way() {
     let trace = || {
         let (world, _) = run(Setup { steps: 600, has_bucket: true, ..Setup::with(3, &Fault::ALL) });

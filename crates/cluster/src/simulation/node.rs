@@ -11,7 +11,7 @@ use super::history::Flaw;
 use super::network::Message;
 use super::process::Process;
 use super::world::World;
-use crate::{Defaults, Metadata, NodeId, Replica, VERSION};
+use crate::{Defaults, Metadata, NodeId, Replica, STATE_FILES, VERSION};
 
 /// How many earlier states of a disk are kept.
 const COPIES: usize = 3;
@@ -86,6 +86,18 @@ impl Node {
             && latest.nodes.is_unfenced(self.id)
             && held.all(|(.., partition)| partition.isr.contains(&self.id))
             && self.replicas().all(|replica| replica.log().failure().is_none())
+            && self.has_noticed_failures(latest)
+    }
+
+    /// Whether no replica is still on a broken disk.
+    fn has_noticed_failures(&self, latest: &Metadata) -> bool {
+        let held = latest.partitions().filter(|(.., p)| p.replicas.contains(&self.id));
+        let Some(dirs) = self.process.as_ref().map(|process| &process.broker.dirs) else {
+            return false;
+        };
+        !dirs.are_several()
+            || (self.machine.can_lose_a_disk() || dirs.stores().count() == 1)
+                && held.count() == self.replicas().count()
     }
 
     pub fn calm(&mut self) {
@@ -115,6 +127,16 @@ impl Node {
             self.machine.fail_a_sync_in(|| _ = log.truncate(log.ends().end));
             self.may_lack_records = true;
         }
+    }
+
+    /// Only while the other disk has all of the metadata.
+    pub fn break_a_disk(&mut self, number: usize) -> Option<()> {
+        let dirs = &self.process.as_ref()?.broker.dirs;
+        let may_lose =
+            self.machine.can_lose_a_disk() && dirs.stores().count() == 2 && dirs.is_mirrored();
+        (may_lose && self.machine.has_power()).then(|| self.machine.break_disk(number))?;
+        self.may_lack_records = true;
+        Some(())
     }
 
     pub fn end(&mut self, ending: Ending, world: &mut World) {
@@ -147,8 +169,14 @@ impl Node {
         (options.checkpoint_interval, options.scrub.interval) = (Duration::from_secs(4), None);
         (options.cleaner.memory, options.internal.node_id) = (4096, Some(self.id.0));
         world.note(format_args!("node {} starts", self.id));
-        let store = self.machine.open(options).map_err(crate::Error::from);
-        match store.and_then(|store| Process::start(self, store, world)) {
+        if world.setup.has_two_disks() {
+            self.machine.add_disk();
+            if world.rng.bool() {
+                self.machine.mend_disk();
+            }
+        }
+        let dirs = self.machine.open_dirs(options, &STATE_FILES).map_err(crate::Error::from);
+        match dirs.and_then(|dirs| Process::start(self, dirs, world)) {
             Err(_) if !self.machine.has_power() => {}
             process => self.process = Some(process.unwrap()),
         }

@@ -63,7 +63,7 @@ impl RestorePoints {
         let (_clock, view, host) =
             (runtime.enter(), Arc::<Mutex<View>>::default(), broker.host.clone());
         let (platform, objects) = (Arc::new(host.clone()), catalog.objects().clone());
-        let local = (broker.store.clone(), view.clone() as _, broker.gate.clone());
+        let local = (broker.dirs.clone(), view.clone() as _, broker.gate.clone());
         let participant =
             Participant::new(registry.clone(), local, (catalog.clone(), platform.clone(), SIZES));
         let cluster_id = broker.member.peers().hello().cluster.unwrap_or_default();
@@ -75,7 +75,7 @@ impl RestorePoints {
             objects,
             platform: platform.clone(),
             transport: platform,
-            store: broker.store.clone(),
+            dirs: broker.dirs.clone(),
             cluster_id,
             interval: INTERVAL,
             pack_life: PACK_LIFE,

@@ -1,11 +1,11 @@
 //! One process of a node: a real member on a runtime of its own, and what a broker does around it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_log::internal::{BrokerStore, Limits, Patience, simulation};
+use chiplog_log::internal::{Limits, LogDirs, Patience, simulation};
 use chiplog_log::{LogConfig, LogName, Offset, Timestamp};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -25,10 +25,10 @@ use super::writer::Writer;
 use crate::member::MemberParts;
 use crate::metadata::Topics;
 use crate::points::TransactionGate;
-use crate::replica::{Delivery, FollowerPosition, LogRelation, Received, Rounds, Tolerance};
+use crate::replica::{self, Delivery, FollowerPosition, LogRelation, Received, Rounds, Tolerance};
 use crate::{
     Applied, BrokerEpoch, ClusterMember, Command, Error, MemberOptions, Metadata, NodeId,
-    Partition, PartitionId, Replica, Topic, consensus,
+    Partition, PartitionChange, PartitionId, Replica, Topic, consensus,
 };
 
 const TOLERANCE: Tolerance =
@@ -53,6 +53,8 @@ pub struct Process {
     busy_until: (u64, u64),
     proposal: Option<Proposal>,
     rounds: Rounds,
+    /// The replicas whose logs cannot be opened.
+    offline: BTreeSet<PartitionId>,
     stage: Stage,
     /// Dropping this stops the member.
     stop: Option<oneshot::Sender<()>>,
@@ -69,7 +71,7 @@ pub struct Broker {
     pub applied: Applied,
     pub replicas: BTreeMap<PartitionId, Arc<Replica>>,
     pub holds_lease: bool,
-    pub store: BrokerStore,
+    pub dirs: LogDirs,
     pub gate: TransactionGate,
 }
 
@@ -123,7 +125,7 @@ impl Broker {
 }
 
 impl Process {
-    pub fn start(on: &Node, store: BrokerStore, world: &mut World) -> Result<Self, Error> {
+    pub fn start(on: &Node, dirs: LogDirs, world: &mut World) -> Result<Self, Error> {
         let (seed, rng) = (world.rng.u64(..), world.rng.fork());
         let runtime = Builder::new_current_thread()
             .enable_time()
@@ -155,9 +157,10 @@ impl Process {
             rack: world.setup.rack_of(on.id),
             caches: world.setup.caches,
             dormant_topics: &[],
+            adopted: None,
         };
         let connect = |peers| host.transport(peers);
-        let open = MemberParts::open(store.clone(), options, Arc::new(host.clone()), connect);
+        let open = MemberParts::open(dirs.clone(), options, Arc::new(host.clone()), connect);
         let parts = Arc::new(runtime.block_on(consensus::Runtime::scope(seed, open))?);
         let (stop, stopped) = oneshot::channel();
         let member = Arc::new(ClusterMember::on(runtime.handle().clone(), parts.clone()));
@@ -170,7 +173,7 @@ impl Process {
                 applied,
                 replicas,
                 holds_lease: false,
-                store,
+                dirs,
                 gate: TransactionGate::default(),
             },
             coordinator: Coordinator::default(),
@@ -182,6 +185,7 @@ impl Process {
             busy_until: (0, 0),
             proposal: None,
             rounds: Rounds::default(),
+            offline: BTreeSet::new(),
             stage: Stage::Running,
             stop: Some(stop),
             life: runtime.spawn(parts.clone().run(stopped)),
@@ -285,7 +289,7 @@ impl Process {
             self.tiering.get_or_insert_with(begin).work(&self.broker, world);
         }
         if world.once_in(25) {
-            self.broker.store.clean();
+            self.broker.dirs.stores().for_each(|store| _ = store.clean());
         }
         Ok(())
     }
@@ -321,7 +325,7 @@ impl Process {
                 Stage::Closing
             }
             Stage::Closing if self.life.is_finished() => {
-                let _ = self.broker.store.close();
+                let _ = self.broker.dirs.close();
                 Stage::Stopped
             }
             _ => return,
@@ -410,28 +414,39 @@ impl Process {
         world.learn(&applied)?;
         let (sync_steps, metadata, index) =
             (self.sync_steps(), applied.metadata.clone(), applied.index);
-        let Broker { id: me, replicas, store, member, .. } = &mut self.broker;
+        let Broker { id: me, replicas, dirs, member, .. } = &mut self.broker;
         for (_, deleted) in replicas.extract_if(.., |&id, _| metadata.partition(id).is_none()) {
-            let _ = store.remove(deleted.log().name());
+            let _ = dirs.remove(deleted.log().name());
         }
         for (id, topic, placed) in metadata.partitions().take_while(|_| world.setup.has_logs) {
             let name = LogName::new(&topic.name, id.index).unwrap();
             let config = config(&metadata, topic, world.setup.caches);
-            let known = replicas.get(&id);
+            let is_moving = |replica: &Arc<Replica>| {
+                dirs.is_ready_to_move(&name) && replica.retire_for(&metadata, world.now())
+            };
+            if replicas.get(&id).is_some_and(is_moving) {
+                replicas.remove(&id);
+                dirs.finish_move(&name);
+                world.note(format_args!("node {me} moves {name}"));
+                world.moved_logs += 1;
+            }
+            let (known, was_offline) = (replicas.get(&id), self.offline.remove(&id));
             known.inspect(|replica| {
                 let _ = replica.log().configure(config.clone());
                 replica.assume_role(&metadata, world.now()).unwrap()
             });
             if !placed.replicas.contains(me)
+                || (was_offline && replica::may_be_replaced(*me, placed, &metadata.nodes))
                 || known.is_some_and(|r| r.is_to_be_replaced(&metadata.nodes))
             {
                 replicas.remove(&id);
-                let _ = store.remove(&name);
+                let _ = dirs.remove(&name);
             }
-            if placed.replicas.contains(me)
-                && !replicas.contains_key(&id)
-                && let Ok(log) = store.open_log(&name, Some(id.topic), config)
-            {
+            if placed.replicas.contains(me) && !replicas.contains_key(&id) {
+                let Ok(log) = dirs.open_log(&name, Some(id.topic), config) else {
+                    self.offline.insert(id);
+                    continue;
+                };
                 let replica = Replica::new(id, *me, log);
                 replica.assume_role(&metadata, world.now()).unwrap();
                 replicas.insert(id, Arc::new(replica));
@@ -448,12 +463,36 @@ impl Process {
 
     fn use_disk(&mut self, world: &mut World) {
         if world.step >= self.busy_until.0 && world.once_in(2) {
-            simulation::commit(&self.broker.store);
+            self.broker.dirs.stores().for_each(|store| simulation::commit(store));
             self.busy_until.0 = world.step + self.sync_steps();
         }
         if world.once_in(8) {
-            simulation::run_tasks(&self.broker.store);
+            self.broker.dirs.stores().for_each(|store| simulation::run_tasks(store));
         }
+        if self.broker.dirs.are_several() && world.once_in(4) {
+            let _ = self.broker.dirs.watch();
+        }
+    }
+
+    /// Has a replica move to the directory with this number.
+    pub fn begin_move(&self, id: PartitionId, to: usize) -> Option<()> {
+        let (dirs, replica) = (&self.broker.dirs, self.broker.replicas.get(&id)?);
+        dirs.begin_move(replica.log().name(), dirs.all().nth(to)?.path()).ok()
+    }
+
+    /// What the replicas that cannot be opened, or are ready to move, have to propose.
+    fn changes_for_disks(&self) -> Vec<Command> {
+        let (me, metadata) = (self.broker.id, self.broker.metadata());
+        let ready = self.broker.dirs.copy_for_move().and_then(|step| step.ready);
+        let change = |(id, _, placed): (PartitionId, _, &Partition)| {
+            let change = match self.offline.contains(&id) {
+                true => replica::report_unusable(me, placed, &metadata.nodes, true),
+                false => (ready == Some((id.topic, id.index)))
+                    .then_some(PartitionChange::Reopen { leader_epoch: placed.leader_epoch }),
+            };
+            Some(Command::Change(id, change?))
+        };
+        metadata.partitions().filter_map(change).collect()
     }
 
     fn maintain_replicas(&mut self, world: &mut World) {
@@ -467,7 +506,7 @@ impl Process {
             &self.broker.metadata().nodes,
             world.step.is_multiple_of(steps(TIMING.retry_interval())),
         );
-        let due = is_heartbeat.then(|| self.rounds.take_due(&self.broker.store, world.now()));
+        let due = is_heartbeat.then(|| self.rounds.take_due(&self.broker.dirs, world.now()));
         let command = |replica: &Replica| {
             let is_due = due.as_ref().is_some_and(|due| due.contains(&replica.id()));
             let upkeep = is_due.then(|| replica.maintain(nodes, TOLERANCE, world.now()));
@@ -476,8 +515,11 @@ impl Process {
             upkeep.new_start.map(|start| replica.log().trim(start));
             Some(Command::Change(replica.id(), upkeep.change.or_else(|| replica.hand_over(nodes))?))
         };
-        let commands =
+        let mut commands =
             Vec::from_iter(self.broker.replicas.values().map(Arc::as_ref).filter_map(command));
+        if is_heartbeat && self.broker.dirs.are_several() {
+            commands.extend(self.changes_for_disks());
+        }
         self.proposal = (!commands.is_empty()).then(|| self.propose(commands));
     }
 

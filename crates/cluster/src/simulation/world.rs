@@ -82,14 +82,27 @@ impl Setup {
         let mut rng = Rng::with_seed(!seed);
         let kinds: &[_] = if seed % 8 == 7 { &Fault::PLANNED } else { &Fault::ALL };
         let count = rng.usize(3..=kinds.len());
-        Self {
+        let mut setup = Self {
             nodes: rng.choice([3, 3, 3, 3, 4, 4, 5, 6]).unwrap(),
             caches: rng.u8(..3) == 0,
             has_bucket: seed % 3 == 1,
             has_laggards: seed % 12 == 1,
             transactions: if rng.u8(..3) == 0 { Version::Two } else { Version::One },
             ..Self::with(seed, &rng.choose_multiple(kinds.iter().copied(), count))
+        };
+        if seed % 5 == 2 {
+            setup.faults.extend(if setup.is_all_planned() {
+                &[Fault::MoveLog][..]
+            } else {
+                &Fault::OF_DISKS
+            });
         }
+        setup
+    }
+
+    /// Whether each node has two data directories.
+    pub fn has_two_disks(&self) -> bool {
+        self.faults.iter().any(|fault| matches!(fault, Fault::FailedDisk | Fault::MoveLog))
     }
 
     /// Six nodes are in three racks.
@@ -103,7 +116,7 @@ impl Setup {
     }
 
     pub fn is_all_planned(&self) -> bool {
-        self.faults.iter().all(|fault| Fault::PLANNED.contains(fault))
+        self.faults.iter().all(|fault| Fault::PLANNED.contains(fault) || *fault == Fault::MoveLog)
     }
 }
 
@@ -128,6 +141,7 @@ pub struct World {
     /// Whether replicas are checked against what clients were told.
     pub is_checked: bool,
     pub faults: u64,
+    pub moved_logs: u64,
     /// Whether it prints what happens, as it does for a single seed.
     is_told: bool,
 }
@@ -151,6 +165,7 @@ impl World {
             expects_stale_leader: false,
             is_checked: true,
             faults: 0,
+            moved_logs: 0,
             is_told: super::number("CHIPLOG_SEED").is_some(),
             setup,
         }

@@ -106,6 +106,7 @@ function throughput({ written, sent, period_ms }) {
  */
 function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds, written }) {
   const allowed = all.bound - all.bytes;
+  const dirs = all.data_dirs ?? [];
   const parts = /** @type {const} */ ([
     ["other", "Other files and reserved", Math.max(0, disk_bytes - free_bytes - all.bytes)],
     ["closed", "Segments", all.bytes],
@@ -146,10 +147,16 @@ function disk(all, { disk_bytes, free_bytes, filling, full_in_seconds, written }
       {},
       outlook.filter(Boolean).join(" "),
       " The data is in ",
-      el("code", {}, all.data_dir),
-      ".",
+      dirs.length === 1 ? [el("code", {}, dirs[0]?.path), "."] : "these directories:",
     ),
+    dirs.length > 1 && el("ul", {}, dirs.map(directory)),
   );
+}
+
+/** @param {NonNullable<Overview["data_dirs"]>[number]} dir */
+function directory({ path, is_offline, is_full, disk }) {
+  const room = disk ? `${size(disk.free_bytes)} of ${size(disk.bytes)} free` : "";
+  return el("li", {}, el("code", {}, path), ": ", is_offline ? "offline" : is_full ? "full" : room);
 }
 
 /** @param {Overview} all */
@@ -205,7 +212,7 @@ function nodes(all) {
             `${size(disk.free_bytes)} of ${size(disk.bytes)} free`,
             meter(1 - disk.free_bytes / disk.bytes),
           ]
-        : el("span.quiet", {}, all.data_dir === null ? "hidden" : "does not answer"),
+        : el("span.quiet", {}, all.data_dirs === null ? "hidden" : "does not answer"),
     ],
   );
   return table("Nodes", ["Node", "State", "Listeners", "#Leads", "#Replicas", "#Disk"], rows);

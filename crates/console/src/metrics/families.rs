@@ -107,13 +107,14 @@ fn write_cluster(out: &mut Exposition, all: &Metrics) {
 fn write_storage(out: &mut Exposition, all: &Metrics) {
     out.gauge("log_bytes", "The size of all segments on this node.").value(all.bytes);
     out.gauge("segments", "Segments on this node.").value(all.segments);
-    out.gauge("disk_bytes", "The size of the data directory's disk.").value(all.totals.disk_bytes);
-    out.gauge("disk_free_bytes", "Free space on the data directory's disk.")
+    out.gauge("disk_bytes", "The size of the data directories' disks.")
+        .value(all.totals.disk_bytes);
+    out.gauge("disk_free_bytes", "Free space on the data directories' disks.")
         .value(all.totals.free_bytes);
-    let is_full = all.store.is_full();
-    out.gauge("disk_full", "1 if writes are refused because the disk is full.")
-        .value(u8::from(is_full));
-    let own = all.store.meters();
+    out.gauge("disk_full", "1 if writes are refused because a disk is full.")
+        .value(u8::from(all.dirs.is_any_full()));
+    write_dirs(out, all);
+    let own = all.dirs.meters();
     out.family(
         "sync_duration_seconds",
         "histogram",
@@ -148,6 +149,28 @@ fn write_storage(out: &mut Exposition, all: &Metrics) {
     ] {
         out.counter(name, help).value(counter.get());
     }
+}
+
+/// A directory's label is its place in `log.dirs`, because a reader without rights may see no path.
+fn write_dirs(out: &mut Exposition, all: &Metrics) {
+    let families = [
+        ("log_dir_offline", "1 if the data directory is offline."),
+        ("log_dir_disk_bytes", "The size of the data directory's disk."),
+        ("log_dir_free_bytes", "Free space on the data directory's disk."),
+    ];
+    for (family, (name, help)) in families.into_iter().enumerate() {
+        out.gauge(name, help);
+        for (place, dir) in all.data_dirs.iter().enumerate() {
+            let sizes = dir.disk.map(|disk| (disk.bytes, disk.free_bytes)).unzip();
+            let value = [Some(dir.is_offline.into()), sizes.0, sizes.1][family];
+            value.iter().for_each(|&value| out.sample("", &[("dir", &place.to_string())], value));
+        }
+    }
+    out.gauge(
+        "moving_replicas",
+        "Replicas that are being moved to another data directory of this node.",
+    )
+    .value(all.moving_replicas);
 }
 
 fn write_bucket(out: &mut Exposition, bucket: &BucketMetrics) {

@@ -117,6 +117,13 @@ impl Checkpoints {
         entry
     }
 
+    /// Lists a log that comes from another store.
+    pub fn receive(&self, log: &LogName, entry: Recorded) {
+        let mut current = self.current.lock();
+        current.put(log, entry);
+        current.table.format = Format::WithLists;
+    }
+
     /// Changes the entry of a log, if it is listed.
     pub fn change(&self, log: &LogName, change: impl FnOnce(&mut Recorded)) {
         let mut current = self.current.lock();

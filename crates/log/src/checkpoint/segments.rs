@@ -65,6 +65,16 @@ impl SegmentList {
         StateFile::write(disk, &dir.join(layout::SEGMENTS), FORMAT, &out)
     }
 
+    /// Has the list in `dir`, which is a copy of the log that was `recorded`, be about the same log
+    /// in another store, where it has this `generation`.
+    pub fn renumber(disk: &Disk, dir: &Path, recorded: &Recorded, generation: u64) -> Result<()> {
+        match Self::read(disk, dir)?.0.filter(|list| list.is_about(recorded)) {
+            Some(list) if list.generation == generation => Ok(()),
+            Some(list) => Self { generation, ..list }.write(disk, dir),
+            None => disk.remove(&dir.join(layout::SEGMENTS)),
+        }
+    }
+
     fn decode(mut rest: &[u8]) -> Option<Self> {
         let (topic_id, generation, mut segments) = (Id(rest.array()?), rest.counter()?, Vec::new());
         while !rest.is_empty() {

@@ -5,7 +5,7 @@
 //!
 //! | For | Start at |
 //! |---|---|
-//! | Serving a partition | [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
+//! | Serving a partition | [`LogDirs`], [`BrokerStore`], [`PartitionLog`], [`ParkedLog`], [`Appends`] |
 //! | Keeping a log's history elsewhere | [`Limits`], [`Backlog`], [`NotedEnds`], [`ProducerTrail`] |
 //! | A node's identity, and Raft's storage | [`DirectoryIdentity`], [`StateFiles`] |
 //! | Topic configs, and the broker's own settings | [`Setting`], [`PartitionConfig`], [`BrokerOptions`] |
@@ -15,6 +15,7 @@
 mod appends;
 pub mod dump;
 pub mod explore;
+pub(crate) mod log_dirs;
 mod parked;
 mod partition;
 #[cfg(feature = "simulation")]
@@ -32,6 +33,7 @@ pub mod meters {
 pub use chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation};
 
 pub use self::appends::Appends;
+pub use self::log_dirs::{FutureLog, LogDir, LogDirs, MoveRefusal, MoveStep};
 pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;
 pub use self::store::BrokerStore;

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use fastrand::Rng;
 
+use super::LogDirs;
+use super::log_dirs::open::{Listed, Opening};
 use super::store::BrokerStore;
 use crate::clock::Clocks;
 use crate::fs::Disk;
@@ -15,10 +17,15 @@ use crate::store::OpenStore;
 use crate::{Result, Store, StoreOptions, Timestamp};
 
 const DIR: &str = "/data";
+/// The data directory of a machine's second disk.
+const SECOND_DIR: &str = "/second";
 
-/// A disk and its clocks.
+/// A disk or two, and their clocks.
 pub struct Machine {
     disk: Memory,
+    second: Option<Memory>,
+    /// Which disk fails every call.
+    broken: Option<usize>,
     time: Arc<Time>,
 }
 
@@ -41,21 +48,49 @@ impl Clocks for Time {
 impl Machine {
     /// Its disk is blank.
     pub fn new(now: Timestamp) -> Self {
-        let machine = Self { disk: Memory::new(), time: Arc::default() };
+        let machine =
+            Self { disk: Memory::new(), second: None, broken: None, time: Arc::default() };
         machine.set_time(now);
         machine
+    }
+
+    /// Gives it a second disk, which is blank.
+    pub fn add_disk(&mut self) {
+        self.second.get_or_insert_with(Memory::new).set_time(self.time.wall());
+    }
+
+    fn disks(&self) -> impl Iterator<Item = &Memory> {
+        [&self.disk].into_iter().chain(&self.second)
+    }
+
+    /// Has the disk with this number fail every call, also after a crash, and lose what is not synced.
+    pub fn break_disk(&mut self, number: usize) {
+        self.broken = Some(number);
+        let faults = Faults { is_broken: true, ..Faults::default() };
+        self.disks().nth(number).map(|disk| disk.set_faults(faults));
+    }
+
+    /// Has a broken disk work again. No store may be open.
+    pub fn mend_disk(&mut self) {
+        let mended = self.broken.take().and_then(|number| self.disks().nth(number));
+        mended.map(|disk| disk.set_faults(Faults::default()));
+    }
+
+    /// Whether it has two disks that work.
+    pub fn can_lose_a_disk(&self) -> bool {
+        self.second.is_some() && self.broken.is_none()
     }
 
     /// Moves both clocks. The wall clock keeps its error.
     pub fn set_time(&self, now: Timestamp) {
         self.time.steady.store(now.0, SeqCst);
-        self.disk.set_time(self.time.wall());
+        self.disks().for_each(|disk| disk.set_time(self.time.wall()));
     }
 
     /// Has the wall clock be so far ahead, or behind if negative, also after a crash.
     pub fn set_clock_error(&self, millis: i64) {
         self.time.error.store(millis, SeqCst);
-        self.disk.set_time(self.time.wall());
+        self.disks().for_each(|disk| disk.set_time(self.time.wall()));
     }
 
     /// What its wall clock shows.
@@ -68,6 +103,25 @@ impl Machine {
         let (disk, time) = (Disk::new(self.disk.clone()), self.time.clone());
         let store = OpenStore::without_threads(disk, time, Path::new(DIR), options)?;
         Ok(Store(Arc::new(store)).into())
+    }
+
+    /// The same for all of its disks, as [`LogDirs::open`] does.
+    pub fn open_dirs(&self, options: StoreOptions, mirrored: &[&'static str]) -> Result<LogDirs> {
+        let listed = |(disk, dir): (&Memory, &str)| Listed {
+            disk: Disk::new(disk.clone()),
+            path: dir.into(),
+        };
+        let open = &|one: &Listed, options| {
+            let store = OpenStore::without_threads(
+                one.disk.clone(),
+                self.time.clone(),
+                &one.path,
+                options,
+            )?;
+            Ok(Store(Arc::new(store)).into())
+        };
+        let listed = Vec::from_iter(self.disks().zip([DIR, SECOND_DIR]).map(listed));
+        Opening { options, mirrored, open, has_threads: false }.run(&listed)
     }
 
     /// The paths of its files, from the store's directory on.
@@ -107,16 +161,23 @@ impl Machine {
 
     /// Has the power fail after so many more changes to the disk.
     pub fn fail_after(&self, changes: usize) {
-        self.disk.fail_after(changes);
+        self.disks().for_each(|disk| disk.fail_after(changes));
     }
 
     /// Has the first sync of a segment fail that `work` makes.
     pub fn fail_a_sync_in(&self, work: impl FnOnce()) {
         let is_segment = |path: &Path| path.extension().is_some_and(|ending| ending == "log");
-        let before =
-            self.disk.set_faults(Faults { failing_sync: Some(is_segment), ..Faults::default() });
+        let fail = |(number, disk): (usize, &Memory)| {
+            let is_broken = self.broken == Some(number);
+            disk.set_faults(Faults {
+                failing_sync: Some(is_segment),
+                is_broken,
+                ..Faults::default()
+            })
+        };
+        let before = Vec::from_iter(self.disks().enumerate().map(fail));
         work();
-        self.disk.set_faults(before);
+        self.disks().zip(before).for_each(|(disk, faults)| _ = disk.set_faults(faults));
     }
 
     /// About the memory that its disk takes. Only a crash frees that of deleted files.
@@ -126,14 +187,20 @@ impl Machine {
 
     /// Whether it has not failed yet.
     pub fn has_power(&self) -> bool {
-        self.disk.has_power()
+        self.disks().all(Memory::has_power)
     }
 
     /// The machine as it is found after a power cut now, or else after `kill -9`.
     pub fn after_crash(&self, loses_power: bool, rng: &mut Rng) -> Self {
-        let disk =
-            if loses_power { self.disk.after_power_cut(rng) } else { self.disk.after_kill(rng) };
-        Self { disk, time: self.time.clone() }
+        let mut after = |disk: &Memory, number| match loses_power || self.broken == Some(number) {
+            true => disk.after_power_cut(rng),
+            false => disk.after_kill(rng),
+        };
+        let (disk, second) =
+            (after(&self.disk, 0), self.second.as_ref().map(|disk| after(disk, 1)));
+        let mut machine = Self { disk, second, broken: None, time: self.time.clone() };
+        self.broken.inspect(|&number| machine.break_disk(number));
+        machine
     }
 }
 

@@ -2,12 +2,10 @@
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::partition::PartitionLog;
-use crate::meters::Meters;
 use crate::store::{DirectoryIdentity, OpenStore, StateFiles};
-use crate::{Error, Id, Log, LogConfig, LogName, Result, Store, StoreOptions, Timestamp};
+use crate::{Error, Id, Log, LogConfig, LogName, Result, Store, StoreOptions};
 
 /// A store as one data directory of a broker. It can do all that a [`Store`] can, and its logs are
 /// [`PartitionLog`]s.
@@ -72,17 +70,7 @@ impl BrokerStore {
         self.engine().env.space.is_full()
     }
 
-    /// What it has done in the background since it was opened.
-    pub fn meters(&self) -> &Meters {
-        &self.engine().env.meters
-    }
-
-    /// The bytes that all its logs have appended since it was opened.
-    pub fn appended_bytes(&self) -> u64 {
-        self.engine().env.appended.load(Relaxed)
-    }
-
-    pub(super) fn inner(&self) -> &OpenStore {
+    pub(crate) fn inner(&self) -> &OpenStore {
         &self.0.0
     }
 }
@@ -123,16 +111,6 @@ impl BrokerStore {
         self.engine().logs.contains(name)
     }
 
-    /// The replicated logs that have been [stirred](PartitionLog::stir), by topic id and partition.
-    pub fn take_stirred(&self) -> Vec<(Id, u32)> {
-        self.engine().env.activity.stirred.take()
-    }
-
-    /// Completes when there is such a log. Only one task may wait for this.
-    pub async fn await_stirred(&self) {
-        self.engine().env.activity.stirred.arrival().await
-    }
-
     /// The topic id that a log's directory has, if there is one.
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
         self.engine().logs.read_topic_id(name).map(|(id, _)| id)
@@ -147,45 +125,5 @@ impl BrokerStore {
     /// the new path, if there was such a log.
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
         self.inner().set_aside(name)
-    }
-}
-
-/// Its clock.
-impl BrokerStore {
-    /// Takes the cleaner's options and the expiry of producers from `options`. The rest of them can
-    /// only be given when a store is opened.
-    pub fn reconfigure(&self, options: StoreOptions) {
-        self.engine().cleaner.set_options(options.cleaner);
-        *self.engine().tasks.producer_expiry.lock() = options.internal.producer_expiry;
-    }
-
-    /// Gives the store its cluster's time. From the first call on, it judges every age by the last
-    /// time given, and by its own wall clock never again. After `None`, nothing is old.
-    ///
-    /// A node calls this before it opens a log, and then a few times a second.
-    pub fn agree_on_time(&self, now: Option<Timestamp>) {
-        self.engine().env.clock.agree(now);
-    }
-
-    /// The date that the store stamps: the latest agreed time, advanced by the steady clock. If it
-    /// has never had one, or its wall clock is within a second of that, it is the wall clock's.
-    pub fn time(&self) -> Timestamp {
-        self.engine().env.clock.date()
-    }
-
-    /// The time by which the store judges age. With `None`, nothing is old.
-    pub fn age_time(&self) -> Option<Timestamp> {
-        self.engine().env.clock.age_time()
-    }
-
-    /// Begins or ends the wait after a restore, as the store's cluster has decided. That takes
-    /// effect even if it cannot be saved.
-    pub fn set_restored(&self, is_restored: bool) -> Result<()> {
-        self.engine().clock_watch.set_restored(is_restored)
-    }
-
-    /// Logs and saves a jump of the clock now. Otherwise the next pass of cleaning does.
-    pub fn watch_clock(&self) -> Result<()> {
-        self.engine().clock_watch.check()
     }
 }

@@ -1,10 +1,8 @@
 //! What the broker needs of a log whose history it keeps elsewhere.
 
-use std::sync::atomic::Ordering::SeqCst;
-
-use super::{BrokerStore, PartitionLog, ProducerTrail};
+use super::{PartitionLog, ProducerTrail};
 use crate::log::{Backlog, NotedEnds, backlog, note_ends, producers_before};
-use crate::{Ends, Id, Offset, Result};
+use crate::{Ends, Offset, Result};
 
 impl PartitionLog {
     /// What it has from `offset` on. This waits for the disk.
@@ -13,7 +11,7 @@ impl PartitionLog {
     }
 
     /// Its ends, for a copy. Its next change puts it on the list that
-    /// [`take_changed`](BrokerStore::take_changed) returns.
+    /// [`take_changed`](super::LogDirs::take_changed) returns.
     pub fn note_ends(&self) -> NotedEnds {
         note_ends(&self.parts.state)
     }
@@ -50,33 +48,5 @@ impl PartitionLog {
     pub fn limit_uploaded(&self, offset: Offset) {
         let role = &mut self.parts.state.view().role;
         role.uploaded = role.uploaded.min(offset);
-    }
-}
-
-impl BrokerStore {
-    /// Waits until tiered logs have rolled or have grown by some MiB, and returns their topic ids
-    /// and partitions. Only one task may wait for this. It is safe to cancel.
-    pub async fn next_grown(&self) -> Vec<(Id, u32)> {
-        let grown = &self.engine().env.activity.grown;
-        grown.arrival().await;
-        grown.take()
-    }
-
-    /// The logs whose contents have changed since their ends were [noted](PartitionLog::note_ends),
-    /// by topic id and partition. Changes count from the first call on.
-    pub fn take_changed(&self) -> Vec<(Id, u32)> {
-        let activity = &self.engine().env.activity;
-        activity.lists_changed.store(true, SeqCst);
-        activity.changed.take()
-    }
-
-    /// From now on, a low disk rolls the tiered logs, so that even small ones are uploaded.
-    pub fn begin_evicting(&self) {
-        self.engine().env.space.begin_evicting();
-    }
-
-    /// Whether the disk is so low that uploaded segments are evicted.
-    pub fn is_low(&self) -> bool {
-        self.engine().env.space.is_low()
     }
 }

@@ -63,7 +63,7 @@ mod writer;
 
 pub use self::backlog::Backlog;
 pub(crate) use self::backlog::backlog;
-pub(crate) use backup::{Pinned, stop_together};
+pub(crate) use backup::{Moment, Pinned, stop_together};
 pub(crate) use checks::Checker;
 pub(crate) use commit::Committer;
 pub(crate) use compact::Allowance;

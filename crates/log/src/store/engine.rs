@@ -111,7 +111,7 @@ impl Engine {
             deletions: Default::default(),
             compactions: Default::default(),
             on_failure: options.on_failure.clone(),
-            meters: Default::default(),
+            meters: options.internal.meters.clone().unwrap_or_default(),
             disk,
             clock: Clock::new(clocks, doubts),
         };

@@ -1,11 +1,12 @@
 //! The logs of a store: which there are, and opening, creating and removing them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::checkpoint::{Recorded, SegmentList};
 use crate::error::{PartitionError, if_found};
 use crate::layout::Fate;
 use crate::log::{OpenLog, Services};
@@ -151,12 +152,47 @@ impl LogSet {
             *slot = LogSlot::Unopened { clean: false };
             log
         };
+        Some(self.finish_closing(name, &log))
+    }
+
+    /// The same although something holds it. Returns what is then recorded of it, durably.
+    pub fn close(&self, _: &Turn<'_>, name: &LogName) -> Result<Recorded> {
+        let (closed, checkpoints) = (|| Error::Closed(name.clone()), &self.services.checkpoints);
+        self.finish_closing(name, &*self.get(name).ok_or_else(closed)?)?;
+        checkpoints.save_table()?;
+        checkpoints.get(name).ok_or_else(closed)
+    }
+
+    fn finish_closing(&self, name: &LogName, log: &OpenLog) -> Result<()> {
         let closed = log.flusher.close();
         let slot =
             closed.clone().map_or_else(LogSlot::Offline, |()| LogSlot::Unopened { clean: true });
         self.slots.lock().insert(name.clone(), slot);
         self.services.env.activity.deactivate(name);
-        Some(closed)
+        closed
+    }
+
+    /// Takes over the directory `staged`, which has a closed log of another store.
+    pub fn receive(
+        &self,
+        _: &Turn<'_>,
+        name: &LogName,
+        staged: &Path,
+        theirs: Recorded,
+    ) -> Result<()> {
+        let Services { env, checkpoints, .. } = &self.services;
+        checkpoints.free_name(name)?;
+        let generation = checkpoints.change_table(|table| {
+            table.next_generation = table.next_generation.max(theirs.generation + 1);
+            table.new_generation()
+        });
+        SegmentList::renumber(&env.disk, staged, &theirs, generation)?;
+        env.disk.rename(staged, &self.dir_of(name))?;
+        self.slots.lock().insert(name.clone(), LogSlot::Unopened { clean: true });
+        env.space.cover(LOG_COVER);
+        env.disk.sync_dir(&env.dir)?;
+        checkpoints.receive(name, Recorded { generation, ..theirs });
+        checkpoints.save()
     }
 
     /// Closes a log and renames its directory, and returns the new path.

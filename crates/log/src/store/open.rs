@@ -12,6 +12,7 @@ use super::logs::Turn;
 use super::options::StoreOptions;
 use super::parking::VISITED_TOGETHER;
 use super::threads;
+use crate::checkpoint::Recorded;
 use crate::clock::{Clocks, SystemClocks};
 use crate::fs::{Disk, Lock};
 use crate::layout::Fate;
@@ -172,6 +173,23 @@ impl OpenStore {
         let path = self.retire(name, Fate::Stray)?;
         // Someone may take the directory away, and the log must not be missed then.
         self.engine.logs.services.checkpoints.save_table().map(|()| path)
+    }
+
+    /// Closes an open log, whoever holds it, and returns what is then recorded of it.
+    pub fn close_log(&self, name: &LogName) -> Result<Recorded> {
+        let running = self.running.lock();
+        check_running(&running, name)?;
+        self.engine.logs.close(&self.engine.logs.turn(), name)
+    }
+
+    /// Makes the durable copy of a closed log, which is at `staged`, one of this store's logs.
+    pub fn receive(&self, name: &LogName, staged: &Path, recorded: Recorded) -> Result<()> {
+        if self.engine.logs.contains(name) {
+            self.set_aside(name)?;
+        }
+        let running = self.running.lock();
+        check_running(&running, name)?;
+        self.engine.logs.receive(&self.engine.logs.turn(), name, staged, recorded)
     }
 
     fn retire(&self, name: &LogName, fate: Fate) -> Result<Option<PathBuf>> {

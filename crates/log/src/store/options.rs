@@ -7,6 +7,7 @@ use super::cleaner::CleanerOptions;
 use super::scrub::ScrubOptions;
 use crate::Error;
 use crate::env::FailureListener;
+use crate::meters::Meters;
 use crate::segment::STRIDE;
 
 /// How a [`Store`](crate::Store) is opened.
@@ -61,6 +62,8 @@ pub struct BrokerOptions {
     pub removal_delay: Option<Duration>,
     /// For a directory that is thrown away: nothing is synced, and no room is set aside.
     pub is_temporary: bool,
+    /// The stores of one node count together.
+    pub(crate) meters: Option<Arc<Meters>>,
 }
 
 impl StoreOptions {
@@ -93,6 +96,7 @@ impl Default for StoreOptions {
                 longest_stop: None,
                 removal_delay: None,
                 is_temporary: false,
+                meters: None,
             },
             on_failure: None,
             stride: STRIDE,

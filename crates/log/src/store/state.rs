@@ -62,10 +62,23 @@ impl StateFiles {
 
     /// Replaces the state called `name`, atomically and durably. `version` is the caller's format.
     pub fn write(&self, name: &str, version: u32, state: &[u8]) -> Result<()> {
+        self.replace(name, |path| Extent::write(&self.disk, path, version, state).map(Some))
+    }
+
+    /// The same, with all that another directory's file holds. It cannot be added to afterwards.
+    pub(crate) fn put(&self, name: &str, file: &StateFile) -> Result<()> {
+        self.replace(name, |path| file.write_again(&self.disk, path).map(|()| None))
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        write: impl FnOnce(&Path) -> Result<Option<Extent>>,
+    ) -> Result<()> {
         let path = self.checked_path(name)?;
         self.in_turn(&path, |extent| {
             *extent = None;
-            Extent::write(&self.disk, &path, version, state).map(|new| *extent = Some(new))
+            write(&path).map(|new| *extent = new)
         })?;
         self.checkpoints
             .change_table(|table| table.states.insert(format!("{}{name}", layout::OWN)));
@@ -78,11 +91,12 @@ impl StateFiles {
     pub fn add(&self, name: &str, addition: &[u8]) -> Result<bool> {
         let path = self.checked_path(name)?;
         // Version 0.1 would take additions for damage, and remove them.
-        self.checkpoints.allow_lists()?;
-        Ok(self.in_turn(&path, |extent| {
-            *extent = extent.and_then(|extent| extent.add(&self.disk, &path, addition));
-            extent.is_some()
-        }))
+        let allowed = self.checkpoints.allow_lists();
+        self.in_turn(&path, |extent| {
+            let before = extent.take();
+            *extent = allowed.map(|()| before?.add(&self.disk, &path, addition))?;
+            Ok(extent.is_some())
+        })
     }
 
     /// Reads the state called `name`, which must have this `version`. All that it returns is durable.

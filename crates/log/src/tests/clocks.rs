@@ -34,7 +34,7 @@ impl Rig {
     }
 
     fn agree(&self) {
-        self.store.agree_on_time(Some(Timestamp(self.now())));
+        self.store.engine().env.clock.agree(Some(Timestamp(self.now())));
     }
 }
 
@@ -46,7 +46,7 @@ fn tombstone(log: &PartitionLog) {
 #[test]
 fn a_node_judges_age_only_by_the_last_agreed_time() {
     let rig = Rig::after_a_year();
-    rig.store.agree_on_time(None);
+    rig.store.engine().env.clock.agree(None);
     let log = rig.log("t", &[WEEK]);
     log.append(["x"]).unwrap();
     rig.agree();
@@ -55,7 +55,7 @@ fn a_node_judges_age_only_by_the_last_agreed_time() {
     rig.advance(8 * DAY);
     rig.clean();
     rig.agree();
-    rig.store.agree_on_time(None);
+    rig.store.engine().env.clock.agree(None);
     rig.clean();
     assert_eq!(offsets(&log), [0]);
 
@@ -331,7 +331,7 @@ fn no_wrong_clock_deletes_anything_early() {
                 35..55 => rig.advance(rng.i64(0..DAY / 2)),
                 55..65 => rig.set_clock_error(*rng.choice(&errors).unwrap()),
                 65..70 => rig.set_clock_error(error + 3 * MINUTE),
-                70..80 if is_node => rig.store.agree_on_time(None),
+                70..80 if is_node => rig.store.engine().env.clock.agree(None),
                 80..90 if is_node => rig.agree(),
                 // Alone, a store that has no doubts must believe the clock that it starts with.
                 90.. if is_node || is_waiting(&rig) => {

@@ -7,6 +7,7 @@ mod compaction;
 mod damage;
 mod identity;
 mod journal;
+mod log_dirs;
 mod losses;
 mod model;
 mod parking;

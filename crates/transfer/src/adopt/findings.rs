@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chiplog_log::internal::transfer::{Directory, KRAFT};
 
 use super::AdoptOptions;
+use super::broker::KafkaBroker;
 use crate::kraft::{KraftImage, UnsupportedKind};
 use crate::{Error, Result, some_of};
 
@@ -43,9 +44,10 @@ impl Findings {
     pub fn inspect_cluster(
         &mut self,
         image: &KraftImage,
-        directory: &Directory,
+        broker: &KafkaBroker,
         options: &AdoptOptions,
     ) -> Result<()> {
+        let directory = broker.first();
         let setting = |name| options.settings.as_ref()?.get(name).map(|value| value.trim());
         let (node, named) = (directory.node_id(), setting("node.id").or(setting("broker.id")));
         if let Some(other) =
@@ -75,12 +77,12 @@ impl Findings {
             ));
         }
         self.inspect_access(image, directory, options);
-        if image.brokers.len() > 1 {
+        if image.brokers.len() > 1 && !options.whole_cluster {
             self.notes.push(
                 "Whether this broker was in the ISR was read from the metadata log, which may be out of date. If other brokers kept running after this broker stopped, adopt the broker that stopped last instead.".into(),
             );
         }
-        let mut others = directory.other_directories()?;
+        let mut others = broker.other_directories()?;
         let deleted = others.extract_if(.., |name| name.ends_with("-delete")).count();
         if deleted > 0 {
             self.notes.push(format!(
@@ -142,7 +144,7 @@ impl Findings {
         }
         if !elsewhere.is_empty() && !options.take_what_is_here {
             refusals.push(format!(
-                "not all records are in this directory: {}; use Kafka to move the missing records into this directory, or pass --take-what-is-here to adopt without them",
+                "not all records are in this directory: {}; give all of the broker's log directories, adopt every broker with --whole-cluster, use Kafka to move the missing records into this directory, or pass --take-what-is-here to adopt without them",
                 elsewhere.join("; ")
             ));
         }

@@ -1,8 +1,10 @@
-//! Taking over a directory of Kafka's in place.
+//! Taking over the directories of a Kafka broker in place.
 //!
-//! Adopting only reads, and then writes one file, which Kafka ignores. The broker's first start
+//! Adopting only reads, and then writes one file in each, which Kafka ignores. The broker's first start
 //! does the rest: see [`Takeover`].
 
+mod broker;
+mod cluster;
 mod configs;
 mod findings;
 mod partitions;
@@ -19,9 +21,12 @@ use chiplog_log::internal::transfer::{Directory, Expired, KRAFT};
 use chiplog_log::{LogName, Timestamp};
 use chiplog_security::{Access, sasl};
 
+use self::broker::KafkaBroker;
+pub use self::cluster::ClusterPart;
 use self::findings::Findings;
 pub use self::takeover::Takeover;
 pub(crate) use self::takeover::is_kafkas;
+use self::takeover::may_be_adopted_again;
 use crate::configs::log_config;
 use crate::kraft::{self, KraftImage};
 use crate::{Error, LogListings, Result};
@@ -36,6 +41,8 @@ pub struct AdoptOptions {
     pub metadata_dir: Option<PathBuf>,
     /// What is in Kafka's `server.properties`.
     pub settings: Option<Configs>,
+    /// Whether the other brokers are adopted too, so that the replicas stay where they are.
+    pub whole_cluster: bool,
     /// Whether to continue although some records are not in the directory.
     pub take_what_is_here: bool,
     /// Whether to leave Kafka's users and ACLs behind, and whatever else kept clients out.
@@ -53,6 +60,8 @@ pub struct AdoptionReport {
     pub was_clean: bool,
     /// Only a dry run works then.
     pub is_running: bool,
+    /// Set if the cluster is adopted whole.
+    pub cluster: Option<ClusterPart>,
     /// In order of name.
     pub topics: Vec<AdoptedTopic>,
     /// The topic configs that hold for the whole cluster.
@@ -78,51 +87,63 @@ pub struct AdoptedTopic {
     pub configs: Configs,
 }
 
-/// Makes the directory of a stopped Kafka broker one that chiplog serves. `None` if chiplog has already served it.
-pub fn adopt(dir: &Path, options: &AdoptOptions) -> Result<Option<AdoptionReport>> {
-    let mut outcome = examine(dir, options, false);
+/// Makes the directories of a stopped Kafka broker, of which there is at least one, those that
+/// chiplog serves. `None` if chiplog has already served them.
+pub fn adopt(dirs: &[PathBuf], options: &AdoptOptions) -> Result<Option<AdoptionReport>> {
+    let mut outcome = examine(dirs, options, false);
     if options.dry_run && matches!(outcome, Err(Error::Storage(chiplog_log::Error::Locked(_)))) {
-        outcome = examine(dir, options, true);
+        outcome = examine(dirs, options, true);
         // Kafka may have deleted a file that was listed, or been in the middle of writing one.
         for _ in 1..TRIES {
-            outcome = outcome.or_else(|_| examine(dir, options, true));
+            outcome = outcome.or_else(|_| examine(dirs, options, true));
         }
     }
     outcome
 }
 
-fn examine(dir: &Path, options: &AdoptOptions, is_running: bool) -> Result<Option<AdoptionReport>> {
+fn examine(
+    dirs: &[PathBuf],
+    options: &AdoptOptions,
+    is_running: bool,
+) -> Result<Option<AdoptionReport>> {
     let open = if is_running { Directory::kafkas_in_use } else { Directory::kafkas };
-    let directory = open(dir)?;
-    if !is_kafkas(dir)? && chiplog_cluster::has_metadata(dir) {
-        return Ok(None);
+    let are_kafkas =
+        dirs.iter().map(|dir| may_be_adopted_again(dir)).collect::<Result<Vec<_>>>()?;
+    if !are_kafkas.contains(&true) && dirs.iter().any(|dir| chiplog_cluster::has_metadata(dir)) {
+        return dirs
+            .iter()
+            .try_for_each(|dir| open(dir).map(drop))
+            .map(|()| None)
+            .map_err(Error::from);
     }
-    let (logs, kraft) = (directory.logs()?, find_metadata(&directory, options)?);
-    let _held = kraft.as_deref().map(|kraft| kraft::hold(&directory, kraft, open)).transpose()?;
+    let broker = KafkaBroker::open(dirs, open)?;
+    let (node, kraft) = (NodeId(broker.first().node_id()), find_metadata(broker.first(), options)?);
+    let _held =
+        kraft.as_deref().map(|kraft| kraft::hold(broker.first(), kraft, open)).transpose()?;
     // Before anything else is read, so that a Kafka which starts meanwhile is noticed.
-    let fingerprint = takeover::KafkaFingerprint::of(&directory, &logs, kraft.as_deref())?;
+    let fingerprint = |(dir, logs): &_| takeover::KafkaFingerprint::of(dir, logs, kraft.as_deref());
+    let fingerprints = broker.dirs.iter().map(fingerprint).collect::<Result<Vec<_>>>()?;
 
     let mut findings = Findings::default();
     let image = match &kraft {
         Some(kraft) => KraftImage::read(kraft)?,
-        None => zookeeper::guess(&directory, &logs, options, &mut findings)?,
+        None => zookeeper::guess(&broker, options, &mut findings)?,
     };
-    findings.inspect_cluster(&image, &directory, options)?;
+    let part = || {
+        let without = || {
+            Error::Refused("--whole-cluster needs Kafka's metadata log, which a cluster with ZooKeeper lacks; migrate it to KRaft first".into())
+        };
+        ClusterPart::new(&broker, &image, kraft.as_deref().ok_or_else(without)?, options)
+    };
+    let part = options.whole_cluster.then(part).transpose()?;
+    findings.inspect_cluster(&image, &broker, options)?;
     let settings = options.settings.as_ref().filter(|_| kraft.is_some());
-    let mut configs =
-        configs::ConfigCarrier::new(&image, directory.node_id(), settings, &mut findings)?;
-    let node = NodeId(directory.node_id());
-    let mut metadata = Metadata::of_one(node, configs.cluster.clone(), image.next_producer_id);
-    let groups = image.group_configs.clone().into_iter().filter(|(_, configs)| !configs.is_empty());
-    let dynamic = Arc::make_mut(&mut metadata.dynamic);
-    (dynamic.groups, dynamic.quotas.0) = (groups.collect(), image.quotas.clone());
-    if !options.drop_access_control {
-        metadata.access = Arc::new(access(&image));
-    }
+    let mut configs = configs::ConfigCarrier::new(&image, node.0, settings, &mut findings)?;
+    let mut metadata = without_topics(&image, node, configs.cluster.clone(), options);
+    part.iter().for_each(|part| metadata.add_adopted(cluster::brokers(&image), part.node.origin));
     let taken = partitions::add_topics(
         &image,
-        &directory,
-        &logs,
+        (&broker, options.whole_cluster),
         &mut configs,
         &mut metadata,
         &mut findings,
@@ -131,23 +152,41 @@ fn examine(dir: &Path, options: &AdoptOptions, is_running: bool) -> Result<Optio
     let (not_carried, notes) = findings.finish(options)?;
 
     let report = AdoptionReport {
-        cluster_id: directory.cluster_id().into(),
+        cluster_id: broker.first().cluster_id().into(),
         node_id: node.0,
-        was_clean: directory.was_clean(),
+        was_clean: broker.was_clean(),
         is_running,
+        cluster: part.clone(),
         topics: describe(&metadata, &taken),
         cluster_configs: metadata.configs.clone(),
         not_carried,
         notes,
-        expired: forecast_retention(&directory, &metadata, &taken)?,
+        expired: forecast_retention(&broker, &metadata, &taken)?,
     };
     if !options.dry_run {
-        if !directory.was_clean() {
-            directory.sync_tails(&taken)?;
+        for (dir, logs) in broker.dirs.iter().filter(|(dir, _)| !dir.was_clean()) {
+            dir.sync_tails(logs)?;
         }
-        takeover::record(dir, fingerprint, metadata)?;
+        let paths = broker.dirs.iter().map(|(dir, _)| dir.path());
+        takeover::record(paths.zip(fingerprints).collect(), &metadata, part)?;
     }
     Ok(Some(report))
+}
+
+fn without_topics(
+    image: &KraftImage,
+    node: NodeId,
+    configs: Configs,
+    options: &AdoptOptions,
+) -> Metadata {
+    let mut metadata = Metadata::of_one(node, configs, image.next_producer_id);
+    let groups = image.group_configs.clone().into_iter().filter(|(_, configs)| !configs.is_empty());
+    let dynamic = Arc::make_mut(&mut metadata.dynamic);
+    (dynamic.groups, dynamic.quotas.0) = (groups.collect(), image.quotas.clone());
+    if !options.drop_access_control {
+        metadata.access = Arc::new(access(image));
+    }
+    metadata
 }
 
 fn access(image: &KraftImage) -> Access {
@@ -179,7 +218,7 @@ fn describe(metadata: &Metadata, logs: &LogListings) -> Vec<AdoptedTopic> {
         replicas: topic
             .partitions
             .iter()
-            .map(|partition| partition.original_factor)
+            .map(|partition| partition.original_factor.max(partition.replicas.len()))
             .fold(1, usize::max),
         bytes: sizes.get(topic.name.as_str()).copied().unwrap_or(0),
         configs: topic.configs.clone(),
@@ -190,7 +229,7 @@ fn describe(metadata: &Metadata, logs: &LogListings) -> Vec<AdoptedTopic> {
 }
 
 fn forecast_retention(
-    directory: &Directory,
+    broker: &KafkaBroker,
     metadata: &Metadata,
     logs: &LogListings,
 ) -> Result<Vec<(LogName, Expired)>> {
@@ -201,7 +240,8 @@ fn forecast_retention(
             if name.topic() != topic.name {
                 break;
             }
-            let expired = directory.expired(name, log, &config, now)?;
+            let expired =
+                broker.dir_of(name).unwrap_or(broker.first()).expired(name, log, &config, now)?;
             all.extend((expired.bytes > 0).then(|| (name.clone(), expired)));
         }
     }

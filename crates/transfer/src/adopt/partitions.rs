@@ -5,8 +5,9 @@ use chiplog_log::LogName;
 use chiplog_log::internal::Id;
 use chiplog_log::internal::transfer::{Directory, LogFiles};
 
-use super::Findings;
+use super::broker::KafkaBroker;
 use super::configs::ConfigCarrier;
+use super::{Findings, cluster};
 use crate::configs::log_config;
 use crate::kraft::{self, KraftImage};
 use crate::{Error, LogListings, Result, malformed, some_of};
@@ -14,8 +15,7 @@ use crate::{Error, LogListings, Result, malformed, some_of};
 /// Adds Kafka's topics to `metadata`, and returns the logs that belong to them.
 pub(super) fn add_topics(
     image: &KraftImage,
-    directory: &Directory,
-    logs: &LogListings,
+    (broker, is_whole_cluster): (&KafkaBroker, bool),
     configs: &mut ConfigCarrier,
     metadata: &mut Metadata,
     findings: &mut Findings,
@@ -25,18 +25,28 @@ pub(super) fn add_topics(
             "Kafka has more than {MAX_PARTITIONS} partitions, which is the most that chiplog supports"
         )));
     }
-    let (node, mut taken) = (directory.node_id(), LogListings::new());
+    let (node, logs, mut taken) = (broker.first().node_id(), &broker.logs, LogListings::new());
     for (&id, topic) in image.topics.iter().filter(|(_, topic)| !topic.partitions.is_empty()) {
         if !topic.partitions.keys().copied().eq(0..topic.partitions.len() as u32) {
             let reason = format!("Kafka's metadata lacks some partitions of topic {}", topic.name);
-            return Err(malformed(directory.path(), reason));
+            return Err(malformed(broker.first().path(), reason));
         }
         let mut found = Vec::new();
         for (&index, partition) in &topic.partitions {
             let name = LogName::new(&topic.name, index)?;
             let log = logs.get(&name).filter(|log| belongs(log, id));
-            if let Some(reason) = why_incomplete(partition, log.is_some(), directory) {
+            let is_needed = !is_whole_cluster || partition.complete().contains(&node);
+            let dir = log.and_then(|_| broker.dir_of(&name));
+            if let Some(reason) = why_incomplete(partition, node, dir).filter(|_| is_needed) {
                 findings.add_elsewhere(&name, reason);
+            } else if is_whole_cluster
+                && log
+                    .and_then(|log| log.epoch)
+                    .is_some_and(|epoch| epoch.0 > partition.leader_epoch)
+            {
+                return Err(Error::Refused(format!(
+                    "{name} has a later leader epoch than the metadata log knows; give every broker a copy of the newest metadata log with --metadata-dir"
+                )));
             }
             taken.extend(log.map(|log| (name, log.clone())));
             found.push((partition, log));
@@ -45,6 +55,9 @@ pub(super) fn add_topics(
         let own = configs.of_topic(&topic.name, image, was_compacted, findings);
         let compacts = log_config(&metadata.configs_with(&own))?.cleanup.compact;
         let partitions = found.into_iter().map(|(partition, log)| {
+            if is_whole_cluster {
+                return cluster::in_place(partition);
+            }
             let written = log.and_then(|log| log.epoch).map_or(0, |epoch| epoch.0);
             let (epoch, factor) =
                 (partition.leader_epoch.max(written), partition.replication_factor());
@@ -72,18 +85,17 @@ pub(super) fn belongs(log: &LogFiles, topic: Id) -> bool {
     log.topic_id.is_none_or(|id| id == topic)
 }
 
-/// Why the directory may lack records of a partition, if it may.
+/// Why the broker `node` may lack records of a partition, if it may.
 fn why_incomplete(
     partition: &kraft::KraftPartition,
-    is_here: bool,
-    directory: &Directory,
+    node: i32,
+    found_in: Option<&Directory>,
 ) -> Option<String> {
-    let node = directory.node_id();
     if !partition.replicas.contains(&node) {
         Some("(on other brokers)".into())
-    } else if !is_here {
+    } else if found_in.is_none() {
         Some("(in another log directory of this broker, or lost)".into())
-    } else if partition.is_in_other_than(directory) {
+    } else if found_in.is_some_and(|dir| partition.is_in_other_than(dir)) {
         Some("(found here, but Kafka's metadata places them in another log directory)".into())
     } else if partition.replicas.len() > 1 && !partition.complete().contains(&node) {
         Some(format!(

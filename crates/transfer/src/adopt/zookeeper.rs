@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use chiplog_cluster::MAX_PARTITIONS;
 use chiplog_coordinator::INTERNAL;
 use chiplog_log::internal::Id;
-use chiplog_log::internal::transfer::Directory;
 
+use super::broker::KafkaBroker;
 use super::{AdoptOptions, Findings};
 use crate::kraft::{KraftImage, KraftPartition, KraftTopic};
-use crate::{Error, LogListings, Result};
+use crate::{Error, Result};
 
 /// No Kafka has assigned this many producer ids.
 const FIRST_PRODUCER_ID: i64 = 1 << 40;
@@ -19,13 +19,12 @@ const EPOCH_MARGIN: i32 = 10;
 const INTERNAL_PARTITIONS: u32 = 50;
 
 pub(super) fn guess(
-    directory: &Directory,
-    logs: &LogListings,
+    broker: &KafkaBroker,
     options: &AdoptOptions,
     findings: &mut Findings,
 ) -> Result<KraftImage> {
     let mut topics = BTreeMap::<&str, (Option<Id>, BTreeMap<u32, i32>)>::new();
-    for (name, log) in logs {
+    for (name, log) in &broker.logs {
         let (id, epochs) = topics.entry(name.topic()).or_default();
         *id = id.or(log.topic_id);
         epochs.insert(name.partition(), log.epoch.map_or(0, |epoch| epoch.0));
@@ -43,7 +42,7 @@ pub(super) fn guess(
         }
         let partition = |index| {
             let epoch = epochs.get(&index).unwrap_or(&0).saturating_add(EPOCH_MARGIN);
-            let replicas = Vec::from_iter(epochs.get(&index).map(|_| directory.node_id()));
+            let replicas = Vec::from_iter(epochs.get(&index).map(|_| broker.first().node_id()));
             (index, KraftPartition { replicas, leader_epoch: epoch, ..KraftPartition::default() })
         };
         let topic =
@@ -53,10 +52,12 @@ pub(super) fn guess(
     }
 
     let setting = |name| options.settings.as_ref().and_then(|all| all.get(name));
-    if setting("log.dirs").is_some_and(|dirs| dirs.trim_end_matches(',').contains(',')) {
+    if setting("log.dirs")
+        .is_some_and(|dirs| dirs.trim_end_matches(',').split(',').count() > broker.dirs.len())
+    {
         findings.add_elsewhere("topics", "(in the other directories of log.dirs)");
     }
-    if directory.other_directories()?.iter().any(|name| name == "remote-log-index-cache") {
+    if broker.other_directories()?.iter().any(|name| name == "remote-log-index-cache") {
         findings.add_elsewhere("old segments", "(in remote storage)");
     }
     findings.not_carried.push(

@@ -9,12 +9,12 @@ use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::LogName;
 use chiplog_log::inspect::Progress;
 use chiplog_log::internal::Id;
-use chiplog_log::internal::transfer::{Backup, Directory, StoreCut};
+use chiplog_log::internal::transfer::{Backup, Directory, NodeDirs, StoreCut};
 pub use chiplog_log::internal::transfer::{Copied, KeptBackup};
 
 use self::socket::BrokerSocket;
 use crate::source::{check_complete, check_ours};
-use crate::{Error, Result, failed};
+use crate::{Error, Result, check_distinct, failed};
 
 /// A cut becomes invalid if one of its logs is deleted or truncated before it is copied. The next
 /// attempt keeps what was already copied.
@@ -44,25 +44,29 @@ struct BackupSource {
     metadata: Option<Metadata>,
 }
 
-/// Makes `destination` a copy of `dir`, which a broker can serve. With `dry_run`, only says what that would take.
+/// Makes `destination` a copy of a node's `dirs`, of which there is at least one. The copy is one
+/// directory, which a broker can serve. With `dry_run`, only says what that would take.
 pub fn backup(
-    dir: &Path,
+    dirs: &[PathBuf],
     destination: &Path,
     dry_run: bool,
     progress: Progress<'_>,
 ) -> Result<BackupReport> {
     let destination = &Backup::place(destination);
-    check_apart(dir, destination)?;
-    check_ours(dir)?;
+    dirs.iter().try_for_each(|dir| check_apart(dir, destination).and_then(|()| check_ours(dir)))?;
     let mut job = BackupJob { destination, dry_run, progress, backup: None };
-    match Directory::ours(dir) {
-        Ok(directory) => job.run(stopped(&directory)?, &|_| Ok(())),
+    check_distinct(dirs)?;
+    match dirs.iter().map(|dir| Directory::ours(dir)).collect() {
+        Ok(directories) => {
+            let node = NodeDirs::new(directories)?;
+            job.run(stopped(&node)?, &|_| Ok(()))
+        }
         Err(locked @ chiplog_log::Error::Locked(_)) => {
             let mut tries = 1..;
             loop {
-                let broker = BrokerSocket::connect(dir, &locked)?;
+                let broker = BrokerSocket::connect(&dirs[0], &locked)?;
                 let done =
-                    broker.cut().and_then(|source| job.run(source, &|log| broker.release(log)));
+                    broker.cut(dirs).and_then(|source| job.run(source, &|log| broker.release(log)));
                 if !done.as_ref().is_err_and(is_retriable) || tries.next() >= Some(TRIES) {
                     return done;
                 }
@@ -97,8 +101,9 @@ fn check_apart(dir: &Path, destination: &Path) -> Result<()> {
     )))
 }
 
-fn stopped(directory: &Directory) -> Result<BackupSource> {
-    let dir = directory.path();
+fn stopped(dirs: &NodeDirs) -> Result<BackupSource> {
+    dirs.check_whole()?;
+    let (directory, dir) = (dirs.newest(), dirs.newest().path());
     if chiplog_log::internal::StateFiles::path(dir, "backup").exists() {
         return Err(Error::Refused(format!(
             "{dir:?} is a backup itself; to make another copy of a backup, use cp"
@@ -110,13 +115,8 @@ fn stopped(directory: &Directory) -> Result<BackupSource> {
     }
     let metadata = chiplog_cluster::has_metadata(dir).then(|| chiplog_cluster::read_metadata(dir));
     let (metadata, node) = (metadata.transpose()?, NodeId(directory.node_id()));
-    metadata.iter().try_for_each(|metadata| check_complete(metadata, node))?;
-    Ok(BackupSource {
-        cut: directory.cut()?,
-        cluster_id: directory.cluster_id().into(),
-        node,
-        metadata,
-    })
+    metadata.iter().try_for_each(|metadata| check_complete(metadata, &[node]))?;
+    Ok(BackupSource { cut: dirs.cut()?, cluster_id: directory.cluster_id().into(), node, metadata })
 }
 
 struct BackupJob<'a> {

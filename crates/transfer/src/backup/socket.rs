@@ -1,6 +1,7 @@
 //! How a backup asks a running broker for a cut: lines of JSON on `chiplog.socket`, which only the
 //! broker's own user can reach. The cut is held for as long as the connection is.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::LogName;
-use chiplog_log::internal::BrokerStore;
-use chiplog_log::internal::transfer::{Hold, SOCKET, StoreCut};
+use chiplog_log::internal::transfer::{self, Hold, SOCKET, StoreCut};
+use chiplog_log::internal::{BrokerStore, Id, LogDirs};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -32,10 +33,29 @@ pub enum BackupRequest {
 /// A cut, and the metadata from after it.
 #[derive(Serialize, Deserialize)]
 pub struct Granted {
-    cut: Vec<u8>,
+    cuts: Vec<DirCut>,
     cluster_id: String,
     node: NodeId,
     metadata: Metadata,
+}
+
+/// The part of a cut that is in one directory.
+#[derive(Serialize, Deserialize)]
+pub struct DirCut {
+    id: Id,
+    /// As the broker sees it, which may be from inside a container.
+    path: String,
+    cut: Vec<u8>,
+}
+
+/// Stops all appends for a moment, and notes where each log ends.
+pub fn cut(dirs: &LogDirs) -> chiplog_log::Result<(Vec<DirCut>, Hold)> {
+    let (cuts, hold) = dirs.cut()?;
+    let encode = |(store, cut): (&BrokerStore, StoreCut)| {
+        let (id, path) = (store.identity().directory_id()?, store.dir().to_string_lossy().into());
+        Ok(DirCut { id, path, cut: cut.encode() })
+    };
+    Ok((cuts.into_iter().map(encode).collect::<chiplog_log::Result<_>>()?, hold))
 }
 
 /// Why a request failed.
@@ -66,13 +86,13 @@ impl Granted {
     /// A member of the ISR has every record that any client has seen. So if this node stayed in every
     /// ISR throughout, no record in the cut can depend on a record that the cut lacks.
     pub fn new(
-        store: &BrokerStore,
-        cut: &StoreCut,
+        dirs: &LogDirs,
+        cuts: Vec<DirCut>,
         before: &Metadata,
         after: &Metadata,
     ) -> Result<Self, BackupRefusal> {
-        let node = NodeId(store.identity().node_id());
-        check_complete(after, node)?;
+        let node = NodeId(dirs.identity().node_id());
+        check_complete(after, &[node])?;
         for (id, topic, now) in after.partitions().filter(|(.., now)| now.replicas.len() > 1) {
             if before
                 .partition(id)
@@ -81,12 +101,7 @@ impl Granted {
                 return Err(BackupRefusal::Changed(format!("{}-{}", topic.name, id.index)));
             }
         }
-        Ok(Self {
-            cut: cut.encode(),
-            cluster_id: store.identity().cluster_id(),
-            node,
-            metadata: after.clone(),
-        })
+        Ok(Self { cuts, cluster_id: dirs.identity().cluster_id(), node, metadata: after.clone() })
     }
 }
 
@@ -160,12 +175,42 @@ impl<'a> BrokerSocket<'a> {
         }
     }
 
-    pub fn cut(&self) -> Result<BackupSource> {
-        let Granted { cut, cluster_id, node, metadata } = self.call(&BackupRequest::Cut)?;
-        let cut = StoreCut::decode(self.dir, &cut);
-        let cut =
-            cut.ok_or_else(|| malformed(self.dir, "the running broker is another version of chiplog; run the backup with the same version"))?;
-        Ok(BackupSource { cut, cluster_id, node, metadata: Some(metadata) })
+    /// `given` are the broker's directories, as this process sees them.
+    pub fn cut(&self, given: &[PathBuf]) -> Result<BackupSource> {
+        let Granted { mut cuts, cluster_id, node, metadata } = self.call(&BackupRequest::Cut)?;
+        cuts.sort_by_key(|cut| cut.id);
+        let mut paths = BTreeMap::new();
+        for dir in given {
+            let id = if let [only] = &cuts[..]
+                && given.len() == 1
+            {
+                Some(only.id)
+            } else {
+                transfer::directory_id(dir)?
+            };
+            let id = id.filter(|&id| cuts.iter().any(|cut| cut.id == id));
+            paths.insert(
+                id.ok_or_else(|| malformed(dir, "the running broker does not use it"))?,
+                dir,
+            );
+        }
+        let mut decoded = Vec::new();
+        for DirCut { id, path, cut } in &cuts {
+            let cut = StoreCut::decode(paths.get(id).map_or(self.dir, |dir| dir), cut).ok_or_else(|| {
+                malformed(self.dir, "the running broker is another version of chiplog; run the backup with the same version")
+            })?;
+            if paths.contains_key(id) {
+                decoded.push(cut);
+            } else if !cut.is_empty() {
+                return Err(transfer::left_out(path.as_ref()).into());
+            }
+        }
+        Ok(BackupSource {
+            cut: StoreCut::merge(decoded),
+            cluster_id,
+            node,
+            metadata: Some(metadata),
+        })
     }
 
     pub fn release(&self, log: &LogName) -> chiplog_log::Result<()> {

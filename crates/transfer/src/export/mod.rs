@@ -1,24 +1,26 @@
 //! Copying all partitions of a stopped chiplog into the directory of a stopped Kafka broker.
 
 mod commands;
+mod sources;
 mod staging;
 mod subset;
 mod translate;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use chiplog_cluster::{Configs, Metadata, NodeId, Partition, PartitionId};
+use chiplog_cluster::{Configs, Partition, PartitionId};
 use chiplog_log::LogName;
 use chiplog_log::inspect::{self, Progress};
 use chiplog_log::internal::transfer::{Directory, KRAFT, LogFiles};
 
 pub use self::commands::KafkaCommand;
+use self::sources::Sources;
+pub use self::sources::newest_of;
 use self::translate::Translation;
 use crate::history::Histories;
 use crate::kraft::KraftImage;
-use crate::source::{check_complete, check_ours};
-use crate::{Error, Result, failed};
+use crate::{Error, Result};
 
 /// The last `metadata.version` whose brokers fail on records of internal topics that they do not know.
 const KAFKA_3_4: i16 = 8;
@@ -47,25 +49,25 @@ pub enum ExportOutcome {
 struct ExportedLog<'a> {
     name: LogName,
     /// A partition of an internal topic has no directory until it is used.
-    listing: Option<&'a LogFiles>,
+    source: Option<(&'a Directory, &'a LogFiles)>,
     configs: Configs,
     id: PartitionId,
     placed: &'a Partition,
 }
 
-/// Puts the partitions of `dir` into Kafka's log directory `into`, whose metadata may be elsewhere.
+/// Puts the partitions of `dirs`, which are those of one node or more, into Kafka's log directory `into`, whose metadata may be elsewhere.
 /// What only the bucket has comes from the `histories`.
 pub fn export(
-    dir: &Path,
+    dirs: &[PathBuf],
     histories: Option<&dyn Histories>,
     into: &Path,
     metadata_dir: Option<&Path>,
     dry_run: bool,
     progress: Progress<'_>,
 ) -> Result<ExportOutcome> {
-    let (source, metadata) = open_source(dir, into)?;
+    let Sources { nodes, metadata } = Sources::open(dirs, into)?;
     if metadata.has_history() && histories.is_none() {
-        return Err(Error::Refused(format!("the bucket of {dir:?} cannot be read")));
+        return Err(Error::Refused(format!("the bucket of {:?} cannot be read", dirs[0])));
     }
     let target = if dry_run { Directory::kafkas(into) } else { Directory::kafkas_to_change(into) }?;
     let (_held, image) = read_kafkas_metadata(&target, metadata_dir)?;
@@ -74,42 +76,41 @@ pub fn export(
             "{into:?} was last run by a Kafka before 3.5, which cannot read all the committed offsets and transactions that chiplog writes; start and stop Kafka 3.5 or later on this directory, and then run the export again"
         )));
     }
-    let (ours, theirs) = (source.logs()?, target.logs()?);
-    let commands = commands::needed(&metadata, &ours, &image, &target)?;
+    let (ours, theirs) = (sources::complete_logs(&nodes, &metadata)?, target.logs()?);
+    let listings = ours.iter().map(|(name, (_, log))| (name.clone(), log.clone())).collect();
+    let commands = commands::needed(&metadata, &listings, &image, &target)?;
     let (translation, mut logs) = (Translation::new(&metadata, &image), Vec::new());
     for (id, topic, placed) in metadata.partitions() {
         let name = LogName::new(&topic.name, id.index)?;
-        let listing = ours.get(&name).filter(|log| log.topic_id == Some(topic.id));
+        let source = ours.get(&name).map(|(dir, log)| (*dir, log));
         logs.push(ExportedLog {
             name,
-            listing,
+            source,
             configs: metadata.configs_with(&topic.configs),
             id,
             placed,
         });
     }
-    subset::check(&logs, &source, (&target, &theirs), &translation)?;
+    subset::check(&logs, (&target, &theirs), &translation)?;
     if !commands.is_empty() {
         return Ok(ExportOutcome::Needs(commands));
     }
 
     // Each batch gets a new CRC, which would hide any damage that the batch already has.
-    let checked = inspect::verify(dir, &|done, total| progress(done, 2 * total))?;
-    if let Some(damage) = checked.damage().find(|finding| finding.harm == inspect::Harm::Data) {
-        return Err(Error::Refused(format!(
-            "{damage}; run `chiplog repair`, and then run the export again"
-        )));
+    let parts = dirs.len() as u64;
+    for (part, dir) in (0..).zip(dirs) {
+        let checked =
+            inspect::verify(dir, &|done, total| progress(part * total + done, 2 * parts * total))?;
+        if let Some(damage) = checked.damage().find(|finding| finding.harm == inspect::Harm::Data) {
+            return Err(Error::Refused(format!(
+                "{damage}; run `chiplog repair`, and then run the export again"
+            )));
+        }
     }
-    let bytes: u64 = logs.iter().filter_map(|log| log.listing.map(LogFiles::bytes)).sum();
+    let bytes: u64 = logs.iter().filter_map(|log| log.source.map(|(_, files)| files.bytes())).sum();
     if !dry_run {
         let progress = |done| progress(bytes + done, bytes + bytes.max(done));
-        target.receive(&staging::stage(
-            &logs,
-            (&source, histories),
-            into,
-            &translation,
-            &progress,
-        )?)?;
+        target.receive(&staging::stage(&logs, histories, into, &translation, &progress)?)?;
     }
     let mut others = BTreeSet::from_iter(image.topics.values().map(|topic| &topic.name));
     metadata.topics.values().for_each(|topic| _ = others.remove(&topic.name));
@@ -123,26 +124,6 @@ pub fn export(
         has_access_control,
         has_quotas: !metadata.dynamic.quotas.is_empty(),
     })
-}
-
-fn open_source(dir: &Path, into: &Path) -> Result<(Directory, Metadata)> {
-    let find = |path: &Path| path.canonicalize().map_err(failed("open", path));
-    if find(dir)? == find(into)? {
-        return Err(Error::Refused(
-            "--into names the directory that is being exported; it must name another directory, which Kafka has formatted".into(),
-        ));
-    }
-    check_ours(dir)?;
-    let source = Directory::ours(dir)?;
-    if !chiplog_cluster::has_metadata(dir) {
-        return Err(Error::Refused(format!("{dir:?} is not a chiplog broker's directory")));
-    } else if !(source.is_ours() && source.was_clean()) {
-        return Err(Error::Refused(format!(
-            "{dir:?} was not stopped cleanly; start `chiplog serve` on the directory, stop it with SIGTERM, and run the export again; if the directory is a backup, do this on a copy"
-        )));
-    }
-    let metadata = chiplog_cluster::read_metadata(dir)?;
-    check_complete(&metadata, NodeId(source.node_id())).map(|()| (source, metadata))
 }
 
 /// A Kafka that has never run has none.

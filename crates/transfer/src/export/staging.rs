@@ -4,7 +4,6 @@
 use std::path::{Path, PathBuf};
 
 use chiplog_log::Offset;
-use chiplog_log::internal::transfer::Directory;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
 use chiplog_record::Batch;
 
@@ -17,13 +16,10 @@ use crate::{Result, empty_out};
 const STAGING: &str = "chiplog.export";
 const APPENDED_TOGETHER: usize = 1 << 20;
 
-/// Our directory, and its bucket.
-type Sources<'a> = (&'a Directory, Option<&'a dyn Histories>);
-
 /// Returns the store's directory. `progress` is told how many bytes have been read.
 pub(super) fn stage(
     logs: &[ExportedLog<'_>],
-    sources: Sources<'_>,
+    histories: Option<&dyn Histories>,
     into: &Path,
     translation: &Translation,
     progress: &dyn Fn(u64),
@@ -38,7 +34,7 @@ pub(super) fn stage(
     let staged = open_staging(&staging).and_then(|store| {
         for exported @ ExportedLog { name, configs, .. } in logs {
             let log = store.open_log(name, translation.topic_id(name), filling_config(configs)?)?;
-            fill(&log, sources, exported, translation, &mut count)?;
+            fill(&log, histories, exported, translation, &mut count)?;
         }
         Ok(store.close()?)
     });
@@ -56,11 +52,12 @@ fn open_staging(staging: &Path) -> Result<BrokerStore> {
 /// Appends our history and our log to `log`, which is empty, as a follower would.
 fn fill(
     log: &PartitionLog,
-    (source, histories): Sources<'_>,
-    &ExportedLog { listing, id, placed, .. }: &ExportedLog<'_>,
+    histories: Option<&dyn Histories>,
+    &ExportedLog { source, id, placed, .. }: &ExportedLog<'_>,
     translation: &Translation,
     count: &mut dyn FnMut(u64),
 ) -> Result<()> {
+    let listing = source.map(|(_, own)| own);
     let local_start = listing.map(|own| own.start);
     let start = placed.remote_log().start_of_history().or(local_start).unwrap_or_default();
     let (name, mut bytes, mut next) = (log.name(), Vec::new(), None);
@@ -88,8 +85,8 @@ fn fill(
             &mut add,
         )?;
     }
-    if let Some(own) = listing {
-        let mut reading = source.read(name, own);
+    if let Some((dir, own)) = source {
+        let mut reading = dir.read(name, own);
         while let Some(batch) = reading.advance()? {
             add(batch)?;
         }

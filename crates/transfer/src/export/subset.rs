@@ -16,15 +16,13 @@ type OwnedRecord =
 /// Fails unless that is so for all `logs`. What an earlier export has put there is ours.
 pub(super) fn check(
     logs: &[ExportedLog<'_>],
-    source: &Directory,
     (kafka, theirs): (&Directory, &LogListings),
     translation: &Translation,
 ) -> Result<()> {
     let mut only_in_kafka = Vec::new();
-    for ExportedLog { name, listing, .. } in logs {
+    for ExportedLog { name, source, .. } in logs {
         let Some(theirs) = theirs.get(name) else { continue };
-        let ours = listing.map(|listing| (source, listing));
-        let first = first_only_in_kafka(name, (kafka, theirs), ours, translation)?;
+        let first = first_only_in_kafka(name, (kafka, theirs), *source, translation)?;
         only_in_kafka.extend(first.map(|offset| format!("{name} at offset {offset}")));
     }
     match only_in_kafka.is_empty() {

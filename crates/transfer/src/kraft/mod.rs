@@ -109,6 +109,11 @@ impl KraftPartition {
 impl KraftImage {
     /// From the metadata log in `dir`.
     pub fn read(dir: &Path) -> Result<Self> {
+        Self::read_to_end(dir).map(|(image, _)| image)
+    }
+
+    /// The same, with the log's end offset.
+    pub fn read_to_end(dir: &Path) -> Result<(Self, Offset)> {
         let names = files(dir)?;
         let numbered = |extension| -> BTreeMap<Offset, PathBuf> {
             let parse =
@@ -150,7 +155,7 @@ impl KraftImage {
             replay_batch(&mut replay, batch, next).map_err(unusable)?;
             next = next.max(batch.header.next_offset());
         }
-        Ok(replay.finish())
+        Ok((replay.finish(), next))
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&KraftTopic> {

@@ -33,6 +33,7 @@ macro_rules! with_requests {
             AlterUserScramCredentialsRequest, RemoveRaftVoterRequest,
             ListConfigResourcesRequest, DescribeClientQuotasRequest,
             UpdateFeaturesRequest, AlterClientQuotasRequest,
+            AlterReplicaLogDirsRequest,
         }
     };
 }

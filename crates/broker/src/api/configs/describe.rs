@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use chiplog_cluster::ConfigOwner;
 use chiplog_log::LogName;
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::ValueKind;
 use chiplog_security::acl::Operation::DescribeConfigs;
 use chiplog_wire::configs::{BROKER, CLIENT_METRICS, GROUP, LOGGERS, TOPIC};
@@ -22,7 +23,6 @@ use super::scope::ConfigScope;
 use super::values::{self, DescribedConfig, Synonym};
 use crate::api::{Call, Guarded, code_of, why};
 use crate::api_error::ApiError;
-use crate::disk::LogDir;
 use crate::metadata::{ConfigManager, MetadataCache};
 
 pub(in crate::api) async fn describe_configs(
@@ -30,7 +30,7 @@ pub(in crate::api) async fn describe_configs(
     request: DescribeConfigsRequest,
     metadata: Guarded<'_, MetadataCache>,
     configs: Guarded<'_, ConfigManager>,
-    log_dir: Guarded<'_, LogDir>,
+    log_dirs: Guarded<'_, LogDirs>,
 ) -> DescribeConfigsResponse {
     let entry = |config: DescribedConfig| {
         let synonym = |(name, value, source): &Synonym| {
@@ -57,7 +57,7 @@ pub(in crate::api) async fn describe_configs(
         .iter()
         .filter(|r| answered.insert((r.resource_type, r.resource_name.clone())));
     let results = resources.map(|resource| {
-        let described = describe(call, resource, metadata, configs, log_dir);
+        let described = describe(call, resource, metadata, configs, log_dirs);
         let (code, message) = ApiError::fields(&described);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
         let wanted =
@@ -84,7 +84,7 @@ fn describe(
     resource: &DescribeConfigsResource,
     metadata: Guarded<'_, MetadataCache>,
     configs: Guarded<'_, ConfigManager>,
-    log_dir: Guarded<'_, LogDir>,
+    log_dirs: Guarded<'_, LogDirs>,
 ) -> Result<Vec<DescribedConfig>, ApiError> {
     let (name, settings) = (resource.resource_name.as_str(), call.settings());
     let (scope, permit) =
@@ -106,7 +106,7 @@ fn describe(
                 return Err(ApiError::new(Code::InvalidRequest, reason));
             }
             ConfigOwner::Broker(_) => {
-                values::of_broker(call, manager, dynamic, log_dir.open(permit))
+                values::of_broker(call, manager, dynamic, log_dirs.open(permit))
             }
             ConfigOwner::Loggers(_) => values::of_loggers(settings, &dynamic.of(&owner)),
             ConfigOwner::Group(_) => values::of_group(settings, &dynamic.of(&owner)),

@@ -1,6 +1,7 @@
 //! The configs of each kind of resource, and where their values come from.
 
 use chiplog_cluster::{ConfigOwner, Configs, DynamicConfigs, RETENTION, TIERED};
+use chiplog_log::internal::LogDirs;
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_wire::configs::*;
 use chiplog_wire::{StrBytes, text};
@@ -8,7 +9,6 @@ use tracing::level_filters::LevelFilter;
 
 use crate::Settings;
 use crate::api::Call;
-use crate::disk::LogDir;
 use crate::metadata::ConfigManager;
 use crate::settings::dynamic::{broker, client_metrics, group, loggers};
 use crate::settings::{TOPIC_ONLY, keys};
@@ -140,7 +140,7 @@ pub(super) fn of_broker(
     call: Call<'_>,
     manager: &ConfigManager,
     dynamic: &DynamicConfigs,
-    log_dir: &LogDir,
+    log_dirs: &LogDirs,
 ) -> Vec<DescribedConfig> {
     let (settings, node) = (call.settings(), call.node().id);
     let [bound, advertised] = settings.described_listeners();
@@ -148,10 +148,11 @@ pub(super) fn of_broker(
     let log = manager.log_config(&Configs::new());
     let retention = log.map_or(settings.log.retention, |log| log.retention);
     let hours = retention.map_or(-1, |span| (span.as_secs() / 3600).min(i32::MAX as u64) as i64);
+    let paths = Vec::from_iter(log_dirs.all().map(|dir| dir.path().to_string_lossy()));
     let derived = [
         ("node.id", ValueKind::Int, "This broker's node id.", node.to_string()),
         ("broker.id", ValueKind::Int, "The same as node.id.", node.to_string()),
-        ("log.dirs", ValueKind::Word, "The data directory.", log_dir.path().display().to_string()),
+        ("log.dirs", ValueKind::Word, "The data directories.", paths.join(",")),
         ("listeners", ValueKind::List, "Where the broker listens for clients.", bound),
         (
             "advertised.listeners",

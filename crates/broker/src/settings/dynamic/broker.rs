@@ -29,8 +29,15 @@ pub(crate) const IDLE: [&str; 7] = [
     "num.replica.fetchers",
 ];
 
+/// The throttle of moves between a node's data directories.
+pub(crate) const MOVE_RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+
 /// As in Kafka, only an admin request sets these. Each comes with its description.
-pub(crate) const THROTTLES: [(&str, &str); 2] = [
+pub(crate) const THROTTLES: [(&str, &str); 3] = [
+    (
+        MOVE_RATE,
+        "The bytes in a second that this node copies from one of its data directories to another.",
+    ),
     (
         ThrottleSide::Leader.rate_config(),
         "The bytes in a second that this node sends to throttled replicas outside the ISR.",

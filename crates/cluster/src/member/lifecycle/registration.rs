@@ -83,8 +83,10 @@ impl Registrar {
         self.catch_up().await?;
         let (node, metadata, options) = (self.context.me.node, self.view.metadata(), &self.options);
         let replaces = metadata.nodes.broker_epoch(node);
-        let was_clean = clean.is_some() && clean == replaces;
-        let has_same_disk = self.log.begin_broker_epoch(broker_epoch, replaces);
+        // The run before an adopted node's first was Kafka's, on the same disk.
+        let kafkas = options.adopted.filter(|_| replaces.is_none());
+        let was_clean = kafkas.map_or(clean.is_some() && clean == replaces, |run| run.was_clean);
+        let has_same_disk = self.log.begin_broker_epoch(broker_epoch, replaces) || kafkas.is_some();
         if !self.context.is_single {
             self.log.save().await.or(Err(Error::Stopped))?;
         }

@@ -28,6 +28,8 @@ pub(crate) struct Faults {
     pub power: Option<usize>,
     /// Calls until one fails, and how.
     pub error: Option<(usize, Errno)>,
+    /// Every call fails.
+    pub is_broken: bool,
     /// The next sync of a path that this accepts fails.
     pub failing_sync: Option<fn(&Path) -> bool>,
     /// Syncs of the paths that this accepts do nothing, as if they had been left out.
@@ -186,6 +188,9 @@ impl DiskState {
 
     fn call(&mut self) -> io::Result<()> {
         self.counts.calls += 1;
+        if self.faults.is_broken {
+            return self.fail(Errno::IO.into());
+        }
         let Some((calls, errno)) = self.faults.error.take() else { return Ok(()) };
         self.faults.error = calls.checked_sub(1).map(|calls| (calls, errno));
         if calls == 0 { self.fail(errno.into()) } else { Ok(()) }

@@ -8,16 +8,18 @@ use bytes::BufMut;
 
 use super::Directory;
 use crate::binary::{Decode, Encode};
-use crate::checkpoint::{Format, Lineage, Logs, Table};
+use crate::checkpoint::{Format, Lineage, Logs, Recorded, SegmentList, Table};
 use crate::fs::Disk;
-use crate::internal::BrokerStore;
-use crate::log::{OpenLog, Pinned, stop_together};
+use crate::internal::{BrokerStore, LogDirs};
+use crate::log::{Moment, OpenLog, Pinned, stop_together};
 use crate::{Error, Id, LogName, Offset, Result};
 
-/// Where each log of a directory ended at one moment.
+/// Where each log of a directory, or of a node's directories, ended at one moment.
 pub struct StoreCut {
-    pub(super) disk: Disk,
-    pub(super) dir: PathBuf,
+    /// Never empty.
+    sources: Vec<(Disk, PathBuf)>,
+    /// The place among those of each log that is not in the first.
+    places: BTreeMap<LogName, usize>,
     pub(super) logs: Logs,
     lineage: Lineage,
     pub(super) extent: Extent,
@@ -38,27 +40,58 @@ impl BrokerStore {
     /// Stops all appends for a moment, and records where each log ends. So whatever was appended
     /// before a record of the cut is in it too. Fails unless every log is open or parked, and well.
     pub fn cut(&self) -> Result<(StoreCut, Hold)> {
-        let (pinned, moments) = self.inner().with_every_log(|logs: Vec<Arc<OpenLog>>| {
-            let pinned: Vec<_> = logs.iter().map(Pinned::new).collect();
-            stop_together(&logs).map(|moments| (pinned, moments))
-        })??;
-        let (mut logs, mut segments, mut held) = (Logs::new(), BTreeMap::new(), BTreeMap::new());
-        for (pinned, moment) in pinned.into_iter().zip(moments) {
-            let (name, (recorded, sizes)) = (pinned.name().clone(), pinned.as_of(moment)?);
-            logs.insert(name.clone(), recorded);
-            segments.insert(name.clone(), sizes);
-            held.insert(name, pinned);
-        }
-        let (disk, dir, extent) = (Disk::os(), self.dir().into(), Extent::Live(segments));
-        let checkpoints = &self.inner().engine.logs.services.checkpoints;
+        cut_together(&[self]).map(|(cuts, hold)| (StoreCut::merge(cuts), hold))
+    }
+}
+
+impl LogDirs {
+    /// As [`BrokerStore::cut`], at one moment in all directories. Fails if one that has logs is offline.
+    pub fn cut(&self) -> Result<(Vec<(&BrokerStore, StoreCut)>, Hold)> {
+        let failure = |name: &LogName| self.dir_of(name)?.failure().cloned();
+        self.log_names().iter().find_map(failure).map_or(Ok(()), Err)?;
+        let stores = Vec::from_iter(self.stores());
+        cut_together(&stores).map(|(cuts, hold)| (stores.into_iter().zip(cuts).collect(), hold))
+    }
+}
+
+fn cut_together(stores: &[&BrokerStore]) -> Result<(Vec<StoreCut>, Hold)> {
+    let mut cuts = Vec::from_iter(stores.iter().map(|_| (Logs::new(), BTreeMap::new())));
+    let mut held = BTreeMap::new();
+    for (place, pinned, moment) in stop_all(stores, Vec::new())? {
+        let (name, (recorded, sizes)) = (pinned.name().clone(), pinned.as_of(moment)?);
+        cuts[place].0.insert(name.clone(), recorded);
+        cuts[place].1.insert(name.clone(), sizes);
+        held.insert(name, pinned);
+    }
+    let cut = |(store, (logs, segments)): (&&BrokerStore, _)| {
+        let checkpoints = &store.inner().engine.logs.services.checkpoints;
         let lineage = checkpoints.change_table(|table| {
             table.lineage.advance();
             table.lineage.clone()
         });
         // A disk that has failed must still be backed up. The next backup then keeps this one.
         let _ = checkpoints.save_table();
-        Ok((StoreCut { disk, dir, logs, lineage, extent }, Hold(held)))
+        StoreCut::new((Disk::os(), store.dir().into()), logs, lineage, Extent::Live(segments))
+    };
+    Ok((stores.iter().zip(cuts).map(cut).collect(), Hold(held)))
+}
+
+/// `taken` has the logs of the first stores. Each log comes back with the place of its store.
+fn stop_all(
+    stores: &[&BrokerStore],
+    mut taken: Vec<Vec<Arc<OpenLog>>>,
+) -> Result<Vec<(usize, Pinned, Moment)>> {
+    if let Some(next) = stores.get(taken.len()) {
+        return next.inner().with_every_log(|logs| {
+            taken.push(logs);
+            stop_all(stores, taken)
+        })?;
     }
+    let places = taken.iter().enumerate().flat_map(|(place, logs)| logs.iter().map(move |_| place));
+    let logs = taken.concat();
+    let pinned = Vec::from_iter(logs.iter().map(Pinned::new));
+    let stopped = places.zip(pinned).zip(stop_together(&logs)?);
+    Ok(stopped.map(|((place, pinned), moment)| (place, pinned, moment)).collect())
 }
 
 impl Hold {
@@ -77,13 +110,61 @@ impl Directory {
             return Err(Error::malformed(&self.dir_of(name), "it is damaged, and needs a repair"));
         }
         let extent = Extent::Stopped { was_clean: self.was_clean() };
-        let (disk, dir) = (self.disk.clone(), self.path.clone());
-        let lineage = self.stored.table.lineage.clone();
-        Ok(StoreCut { disk, dir, logs, lineage, extent })
+        let (source, lineage) =
+            ((self.disk.clone(), self.path.clone()), self.stored.table.lineage.clone());
+        Ok(StoreCut::new(source, logs, lineage, extent))
     }
 }
 
 impl StoreCut {
+    fn new(source: (Disk, PathBuf), logs: Logs, lineage: Lineage, extent: Extent) -> Self {
+        Self { sources: vec![source], places: BTreeMap::new(), logs, lineage, extent }
+    }
+
+    /// The cuts of one directory or more, as if all logs were in the first. A backup is updated
+    /// only if the order stays the same.
+    pub fn merge(mut cuts: Vec<Self>) -> Self {
+        let count = cuts.len() as u64;
+        for (place, cut) in (0..).zip(&mut cuts) {
+            // No two logs of a store have the same generation.
+            cut.logs.values_mut().for_each(|log| log.generation = log.generation * count + place);
+        }
+        let mut all = cuts.remove(0);
+        for cut in cuts {
+            all.places.extend(cut.logs.keys().map(|name| (name.clone(), all.sources.len())));
+            all.sources.extend(cut.sources);
+            all.logs.extend(cut.logs);
+            match (&mut all.extent, cut.extent) {
+                (Extent::Live(all), Extent::Live(more)) => all.extend(more),
+                (_, Extent::Stopped { was_clean: true }) => {}
+                (all, _) => *all = Extent::Stopped { was_clean: false },
+            }
+        }
+        all
+    }
+
+    /// The disk and the directory of one of its logs.
+    pub(super) fn source_of(&self, name: &LogName) -> (&Disk, PathBuf) {
+        let (disk, dir) = &self.sources[self.places.get(name).copied().unwrap_or(0)];
+        (disk, dir.join(name.to_string()))
+    }
+
+    /// Gives the list of segments in `copy` the generation that [`merge`](Self::merge) gave its log.
+    pub(super) fn renumber(&self, name: &LogName, copy: &Path) -> Result<()> {
+        let (count, merged) = (self.sources.len() as u64, self.logs[name]);
+        let own = Recorded { generation: merged.generation / count, ..merged };
+        if count == 1 {
+            Ok(())
+        } else {
+            SegmentList::renumber(&Disk::os(), copy, &own, merged.generation)
+        }
+    }
+
+    /// Whether it has no log.
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
+    }
+
     /// Leaves out the logs that are not `wanted`, which is told each one's topic id.
     pub fn retain(&mut self, mut wanted: impl FnMut(&LogName, Option<Id>) -> bool) {
         self.logs.retain(|name, log| wanted(name, log.topic_id));
@@ -120,12 +201,6 @@ impl StoreCut {
             segments.insert(name, sizes.collect::<Option<_>>()?);
         }
         let is_whole = logs.keys().all(|name| segments.contains_key(name));
-        is_whole.then(|| Self {
-            disk: Disk::os(),
-            dir: dir.into(),
-            logs,
-            lineage,
-            extent: Extent::Live(segments),
-        })
+        is_whole.then(|| Self::new((Disk::os(), dir.into()), logs, lineage, Extent::Live(segments)))
     }
 }

@@ -71,7 +71,7 @@ impl Directory {
     }
 
     /// What root makes must belong to the user that the broker runs as.
-    fn pass_to_owner(&self, path: &Path) -> Result<()> {
+    pub(super) fn pass_to_owner(&self, path: &Path) -> Result<()> {
         if !rustix::process::geteuid().is_root() {
             return Ok(());
         }

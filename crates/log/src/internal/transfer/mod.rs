@@ -5,7 +5,7 @@ mod cut;
 mod directory;
 mod forecast;
 mod handover;
-
+mod node;
 mod reading;
 
 use std::path::Path;
@@ -14,12 +14,13 @@ pub use self::backup::{Backup, Copied, KeptBackup};
 pub use self::cut::{Hold, StoreCut};
 pub use self::directory::{Directory, LogFiles};
 pub use self::forecast::Expired;
-
+pub use self::node::{NodeDirs, left_out};
 pub use self::reading::BatchReader;
 use crate::envelope::StateFile;
 use crate::fs::Disk;
+use crate::identity::Meta;
 use crate::store::State;
-use crate::{Result, layout};
+use crate::{Id, Result, layout};
 
 /// The name of Kafka's metadata log.
 pub const KRAFT: &str = layout::KRAFT;
@@ -37,4 +38,9 @@ pub fn read_state(dir: &Path, name: &str, version: u32) -> Result<Option<State>>
 /// Like [`StateFiles::write`](super::StateFiles::write), in a directory that the caller holds.
 pub fn write_state(dir: &Path, name: &str, version: u32, state: &[u8]) -> Result<()> {
     StateFile::write(&Disk::os(), &layout::state_file(dir, name), version, state)
+}
+
+/// The `directory.id` of a directory that may be in use.
+pub fn directory_id(dir: &Path) -> Result<Option<Id>> {
+    Ok(Meta::read(&Disk::os(), dir, &[])?.0.and_then(|meta| meta.directory_id))
 }

@@ -149,10 +149,13 @@ impl Backup {
         let copy = |(name, parts): &(LogName, Vec<Part>)| {
             // Until it is back, a later cut starts afresh with this log.
             self.built.lock().0.remove(name);
-            let files = self.copy_log(cut, name, parts, &count)?;
+            let mut files = self.copy_log(cut, name, parts, &count)?;
             done(name)?;
-            let (list, _) = SegmentList::read(&self.disk, &self.partial.join(name.to_string()))?;
-            let (dir, recorded) = (cut.dir.join(name.to_string()), &cut.logs[name]);
+            let copy = self.partial.join(name.to_string());
+            cut.renumber(name, &copy)?;
+            let (list, _) = SegmentList::read(&self.disk, &copy)?;
+            files.retain(|file, _| file != layout::SEGMENTS || copy.join(file).exists());
+            let (dir, recorded) = (cut.source_of(name).1, &cut.logs[name]);
             check_whole(&dir, recorded, &Expected::of(list.as_ref(), recorded), parts, &files)?;
             self.built.lock().0.insert(name.clone(), files);
             Ok(())
@@ -173,7 +176,7 @@ impl Backup {
         let (dir, mut files) = (self.partial.join(log.to_string()), Files::new());
         self.disk.create_dir(&dir)?;
         for part in parts {
-            let copy = file::copy(&cut.disk, part, &dir.join(&part.name), count)?;
+            let copy = file::copy(cut.source_of(log).0, part, &dir.join(&part.name), count)?;
             files.extend(copy.map(|copy| (part.name.clone(), copy)));
         }
         for entry in self.disk.list(&dir)?.iter().filter(|e| !files.contains_key(&e.name)) {

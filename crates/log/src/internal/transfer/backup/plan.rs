@@ -70,7 +70,7 @@ impl Backup {
             for part in &mut parts {
                 let path = dir.join(name.to_string()).join(&part.name);
                 if let Some(copy) = copies.and_then(|copies| copies.get(&part.name))
-                    && part.goes_on_from(&cut.disk, copy, &path)?
+                    && part.goes_on_from(cut.source_of(name).0, copy, &path)?
                 {
                     part.earlier = Some((path, *copy));
                 }
@@ -82,10 +82,10 @@ impl Backup {
 }
 
 fn parts(cut: &StoreCut, log: &LogName, recorded: &Recorded) -> Result<Vec<Part>> {
-    let (dir, mut parts) = (cut.dir.join(log.to_string()), Vec::new());
+    let ((disk, dir), mut parts) = (cut.source_of(log), Vec::new());
     let names = match &cut.extent {
-        Extent::Live(logs) => live_files(&cut.disk, &dir, &logs[log], recorded)?,
-        Extent::Stopped { .. } => stopped_files(&cut.disk, &dir)?,
+        Extent::Live(logs) => live_files(disk, &dir, &logs[log], recorded)?,
+        Extent::Stopped { .. } => stopped_files(disk, &dir)?,
     };
     for (name, limit) in names {
         let (source, parsed) = (dir.join(&name), layout::parse_file(&name));
@@ -94,7 +94,7 @@ fn parts(cut: &StoreCut, log: &LogName, recorded: &Recorded) -> Result<Vec<Part>
         let is_final = !matches!(cut.extent, Extent::Stopped { was_clean: false })
             || segment.is_none_or(is_flushed);
         let original = source.metadata().ok().map(|file| Original::of(&file, recorded.generation));
-        let size = match if_found(cut.disk.stat(&source))? {
+        let size = match if_found(disk.stat(&source))? {
             Some(stat) if segment.is_some() => limit.unwrap_or(stat.size),
             Some(stat) => limit.unwrap_or(u64::MAX).min(stat.size),
             // Recovery derives it again.

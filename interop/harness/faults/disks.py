@@ -1,0 +1,127 @@
+"""One of a node's two disks fills up, and fails under load: on one node, and on three."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from harness import calls, log_dirs, topics, transfer, wire
+from harness.broker import Broker
+from harness.chiplog import Chiplog
+from harness.cluster import ChiplogCluster
+from harness.faults import disk
+from harness.faults.checks import BrokenPromiseError, require
+from harness.faults.clients import Workload, await_progress
+from harness.faults.writer import Shape, Writer
+from harness.process import wait_until
+
+DISK_MIB = 512
+_SHAPE = Shape(partitions=1, records=4, value_bytes=8 << 10)
+
+
+def run(home: Path, rng: random.Random) -> None:
+    for failing in (0, 1):
+        _one_node(home / f"one-{failing}", rng, failing)
+    _three_nodes(home / "three", rng)
+
+
+@contextmanager
+def _on_two_disks(node: Broker) -> Iterator[list[disk.Disk]]:
+    with (
+        disk.mounted(node.home / "a", DISK_MIB) as first,
+        disk.mounted(node.home / "b", DISK_MIB) as second,
+    ):
+        node.data_dir, node.more_dirs = first.root / "data", [second.root / "data"]
+        yield [first, second]
+
+
+def _one_node(home: Path, rng: random.Random, failing: int) -> None:
+    broker = Chiplog(home)
+    with _on_two_disks(broker) as disks, broker:
+        bad, bad_dir = disks[failing], broker.data_dirs[failing]
+        writers = [Writer(broker, _SHAPE, rng) for _ in range(2)]
+        writers.sort(key=lambda writer: log_dirs.homes(broker)[f"{writer.topic}-0"] != bad_dir)
+        hit, spared = writers
+
+        bad.fill()
+        _require_storage_error(hit)
+        spared.write(200)
+        # All its partitions go to the disk that has room.
+        load = Workload(broker, 1, {}, transactional=False)
+        bad.remove_filler()
+        wait_until(lambda: _is_writable(hit), "writing resumes")
+        print(f"Disk {failing} is full: only its partition refuses writes", flush=True)
+
+        with load:
+            hit.write(200)
+            load.await_progress()
+            bad.cut_power()
+            _require_storage_error(hit)
+            wait_until(lambda: log_dirs.offline(broker) == {bad_dir}, "the directory is offline")
+            spared.write(200)
+            created = Writer(broker, _SHAPE, rng)
+            created.write(20)
+            load.await_progress()
+        require(load.failed_sends == 0, f"{load.failed_sends} sends to the good disk failed")
+        print(f"Disk {failing} fails: only its partition refuses writes", flush=True)
+
+        broker.kill()
+        bad.unmount()
+        broker.start()
+        _require_storage_error(hit)
+        require(not list(bad.root.iterdir()), "something was written under the mount point")
+        for each in (spared, created, load):
+            each.check()
+        broker.stop()
+        bad.mount()
+        transfer.command("verify", *broker.data_dirs)
+        broker.start()
+        hit.resume()
+        for each in (hit, spared, created, load):
+            each.check()
+        print(f"Disk {failing} is unmounted, and returns: every record is there", flush=True)
+
+
+def _three_nodes(home: Path, rng: random.Random) -> None:
+    cluster = ChiplogCluster(home)
+    with ExitStack() as stack:
+        disks = {id_: stack.enter_context(_on_two_disks(n)) for id_, n in cluster.nodes.items()}
+        stack.enter_context(cluster)
+        loads = [Workload(cluster, 1, {}, transactional) for transactional in (False, True)]
+        with loads[0], loads[1]:
+            for id_, node in cluster.nodes.items():
+                await_progress(loads)
+                failing, before = rng.randrange(2), log_dirs.homes(node, id_)
+                disks[id_][failing].cut_power()
+                _await_copies(node, id_, dict.fromkeys(before, node.data_dirs[1 - failing]))
+                cluster.start()
+                print(f"Disk {failing} of node {id_} fails: its replicas are in sync on the other")
+            await_progress(loads)
+        require(loads[0].failed_sends == 0, f"{loads[0].failed_sends} sends failed")
+        cluster.kill()
+        cluster.start()
+        for load in loads:
+            load.check()
+        counts = topics.partition_counts(cluster)
+        print(f"All acknowledged records of {sum(counts.values())} partitions are there")
+
+
+def _await_copies(node: Broker, id_: int, wanted: dict[str, Path]) -> None:
+    wait_until(lambda: log_dirs.homes(node, id_) == wanted, "the replicas are on the other disk")
+
+
+def _require_storage_error(writer: Writer) -> None:
+    try:
+        writer.write(100_000)
+    except calls.RefusedError as refusal:
+        require(refusal.codes == {wire.STORAGE_ERROR}, str(refusal))
+    else:
+        raise BrokenPromiseError("the disk refused nothing")
+
+
+def _is_writable(writer: Writer) -> bool:
+    try:
+        writer.resume()
+    except calls.RefusedError:
+        return False
+    return True
