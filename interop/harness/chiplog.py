@@ -33,7 +33,11 @@ class Chiplog(Broker):
         super().launch()
 
     def _prepare(self) -> Command:
-        place: Command = [*(f"--data-dir={path}" for path in self.data_dirs), "--listen", self.address]
+        place: Command = [
+            *(f"--data-dir={path}" for path in self.data_dirs),
+            "--listen",
+            self.address,
+        ]
         # Not as arguments, which may have no secrets.
         properties = self.home / "chiplog.properties"
         settings = {"console": "127.0.0.1:0", **self.settings}

@@ -96,7 +96,9 @@ def test_a_node_that_starts_without_a_disk_copies_its_replicas_to_the_other(tmp_
             assert log_dirs.homes(node, 2) == dict.fromkeys(before, node.more_dirs[0])
             assert not list(node.data_dir.iterdir())
             metrics = Console(node.console).metrics()
-            assert metrics['alarm{alarm="disk_offline"}'] == metrics['log_dir_offline{dir="0"}'] == 1
+            assert (
+                metrics['alarm{alarm="disk_offline"}'] == metrics['log_dir_offline{dir="0"}'] == 1
+            )
 
             node.stop()
             away.replace(node.data_dir)
@@ -105,7 +107,8 @@ def test_a_node_that_starts_without_a_disk_copies_its_replicas_to_the_other(tmp_
         load.check()
         assert not log_dirs.offline(node)
         assert log_dirs.homes(node, 2) == dict.fromkeys(before, node.more_dirs[0])
-        assert len(list(node.data_dir.glob("*-stray"))) == PARTITIONS // 2
+        strays = {path.name.rpartition(".")[0] for path in node.data_dir.glob("*-stray")}
+        assert strays == {name for name, home in before.items() if home == node.data_dir}
 
 
 @pytest.mark.timeout(420)
@@ -130,7 +133,10 @@ def test_three_kafka_brokers_are_adopted_in_place_and_exported_again(tmp_path, e
     with ExitStack() as stack:
         stack.enter_context(kafka)
         stack.callback(chiplog.__exit__)
-        shutil.copytree(kafka.data_dir / "__cluster_metadata-0", old := tmp_path / "old" / "__cluster_metadata-0")
+        shutil.copytree(
+            kafka.data_dir / "__cluster_metadata-0",
+            old := tmp_path / "old" / "__cluster_metadata-0",
+        )
         loads = [Workload(kafka, 1, {}, is_transactional) for is_transactional in (False, True)]
         groups.commit(kafka, "readers", loads[0].topic, 0, 7)
         with loads[0], loads[1]:

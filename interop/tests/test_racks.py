@@ -50,7 +50,10 @@ def write(node, topic, values):
 
 def racks_of(cluster, topic):
     """For each partition, such as `aab`."""
-    return ["".join(sorted(map(cluster.racks.get, nodes))) for nodes in replicas.placement(cluster, topic)]
+    return [
+        "".join(sorted(map(cluster.racks.get, nodes)))
+        for nodes in replicas.placement(cluster, topic)
+    ]
 
 
 def copied_bytes(cluster, node):

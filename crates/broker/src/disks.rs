@@ -50,6 +50,7 @@ impl DiskKeeper {
             let Some(MoveStep { bytes, ready }) =
                 on_spare_thread(move || dirs.copy_for_move()).await
             else {
+                self.relieve_full_disk().await;
                 sleep(PAUSE).await;
                 continue;
             };
@@ -58,6 +59,14 @@ impl DiskKeeper {
                 Some((topic, index)) => self.finish(PartitionId { topic, index }).await,
                 None => self.pace(bytes, took).await,
             }
+        }
+    }
+
+    /// A replica on a full disk drops out of its ISR, which puts its partition at risk.
+    async fn relieve_full_disk(&self) {
+        if self.metadata.load().metadata.nodes.unfenced().nth(1).is_some() {
+            let dirs = self.dirs.clone();
+            on_spare_thread(move || dirs.relieve_full_disk()).await;
         }
     }
 

@@ -135,6 +135,9 @@ impl Client {
 
     /// The connection to a broker that the latest metadata names.
     pub async fn broker(&mut self, id: i32) -> Result<&mut BrokerConnection> {
+        if self.brokers.is_empty() {
+            self.metadata(MetadataRequest::default().with_topics(Some(Vec::new()))).await?;
+        }
         let unknown = || Error::refused(Code::LeaderNotAvailable, format!("broker {id}"));
         let address = self.brokers.get(&id).cloned().ok_or_else(unknown)?;
         self.connection(address).await

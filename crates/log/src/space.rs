@@ -123,6 +123,11 @@ impl Space {
         self.spare() > bytes + self.base / 2
     }
 
+    /// How much more can be written before the disk is [low](Self::is_low).
+    pub fn surplus(&self) -> u64 {
+        self.spare().saturating_sub(LOW * self.share)
+    }
+
     fn target(&self) -> u64 {
         self.base + self.covered.load(Relaxed).min(4 * self.share)
     }

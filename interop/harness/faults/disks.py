@@ -89,6 +89,14 @@ def _three_nodes(home: Path, rng: random.Random) -> None:
         stack.enter_context(cluster)
         loads = [Workload(cluster, 1, {}, transactional) for transactional in (False, True)]
         with loads[0], loads[1]:
+            await_progress(loads)
+            node, written = cluster.nodes[1], log_dirs.homes(cluster.nodes[1])
+            disks[1][0].fill()
+            busy = [name for name in written if name.startswith(loads[0].topic)]
+            _await_copies(node, 1, dict.fromkeys(busy, node.data_dirs[1]))
+            cluster.start()
+            disks[1][0].remove_filler()
+            print("A disk of node 1 is full: its replicas are in sync on the other", flush=True)
             for id_, node in cluster.nodes.items():
                 await_progress(loads)
                 failing, before = rng.randrange(2), log_dirs.homes(node, id_)
@@ -107,7 +115,10 @@ def _three_nodes(home: Path, rng: random.Random) -> None:
 
 
 def _await_copies(node: Broker, id_: int, wanted: dict[str, Path]) -> None:
-    wait_until(lambda: log_dirs.homes(node, id_) == wanted, "the replicas are on the other disk")
+    def have_moved() -> bool:
+        return wanted.items() <= log_dirs.homes(node, id_).items()
+
+    wait_until(have_moved, "the replicas are on the other disk")
 
 
 def _require_storage_error(writer: Writer) -> None:

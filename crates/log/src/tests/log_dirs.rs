@@ -187,3 +187,25 @@ fn a_new_log_goes_to_the_disk_with_the_fewest_among_those_with_room() {
     disks[1].set_capacity(0);
     assert_eq!([3, 4].map(place), ["/a", "/a"]);
 }
+
+#[test]
+fn the_largest_log_leaves_a_full_disk_but_only_for_one_with_ample_room() {
+    let disks = [Memory::new(), Memory::new()];
+    let dirs = open(&disks, false).unwrap();
+    let logs = [0, 1, 2].map(|number| open_log(&dirs, number).unwrap());
+    for (log, bytes) in logs.iter().zip([100, 100, 900]) {
+        log.append([vec![0; bytes]]).unwrap();
+    }
+    let moving = || {
+        dirs.relieve_full_disk();
+        Vec::from_iter(dirs.future_logs().into_iter().map(|future| future.name))
+    };
+    assert_eq!(moving(), []);
+
+    disks.iter().for_each(|disk| disk.set_capacity(0));
+    assert!(dirs.check_room().is_err());
+    assert_eq!(moving(), []);
+
+    disks[1].set_capacity(usize::MAX);
+    assert_eq!(moving(), [name(2)]);
+}

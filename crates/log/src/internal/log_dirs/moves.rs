@@ -3,7 +3,8 @@
 //! A log is copied while it is in use. Its owner then stops using it for a moment, and the rest is
 //! copied. The move takes effect when the new home is saved.
 
-use std::path::Path;
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use super::copy::{LogCopy, Progress};
 use super::spread::Spread;
 use super::{LogDir, LogDirs};
 use crate::error::shown;
-use crate::internal::explore::health;
+use crate::internal::BrokerStore;
 use crate::log::OpenLog;
 use crate::{DeletionWait, Error, Id, Log, LogName, Offset, Result};
 
@@ -72,7 +73,7 @@ impl LogDirs {
             log.state.check_writable().map_err(MoveRefusal::Storage)?;
             let waits = source.deletion_waits().into_iter();
             let mut unknown = waits.filter(|wait| *wait != DeletionWait::JustStarted);
-            if !target.engine().env.space.can_afford(health(&Log::new(log, source)).bytes) {
+            if !target.engine().env.space.can_afford(Log::new(log, source).size()) {
                 return Err(MoveRefusal::Storage(Error::Full(to.path().into())));
             } else if let Some(wait) = unknown.next().filter(|_| target.deletion_waits().is_empty())
             {
@@ -82,6 +83,22 @@ impl LogDirs {
         }
         spread.change(name, |home| home.moving_to = moving_to.filter(|&id| id != home.dir));
         spread.save().map_err(MoveRefusal::Storage)
+    }
+
+    /// If a disk is full, begins to move its largest open log that leaves another disk with ample room.
+    pub fn relieve_full_disk(&self) {
+        let is_full = |store: &&BrokerStore| store.is_full() && store.check_room().is_err();
+        let Some(full) = self.stores().find(is_full) else { return };
+        let surplus =
+            |store: &BrokerStore| (store.engine().env.space.surplus(), store.dir().into());
+        let (room, to): (u64, PathBuf) = self.stores().map(surplus).max().unwrap_or_default();
+        let sized = |log: Arc<OpenLog>| (log.state.home.name.clone(), Log::new(log, full).size());
+        let mut logs = Vec::from_iter(full.engine().logs.all_open().into_iter().map(sized));
+        logs.retain(|&(_, size)| size < room);
+        logs.sort_by_key(|&(_, size)| Reverse(size));
+        if let Some((name, _)) = logs.iter().find(|(name, _)| self.begin_move(name, &to).is_ok()) {
+            tracing::warn!("{} is full, so {name} moves to {}", shown(full.dir()), shown(&to));
+        }
     }
 
     /// The moves that have not finished.
