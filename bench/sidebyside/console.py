@@ -4,7 +4,6 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -130,22 +129,14 @@ def _showing(chromium: Browser, console: str) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _asking(console: Console) -> Iterator[None]:
+def _asking(console: Console) -> AbstractContextManager[None]:
     """What the broker gets from those pages, without a browser on its cores."""
     paths = ["/overview", *(f"/topics/busy/0{rest}" for rest in ("", "/segments", "/groups"))]
-    is_over = Event()
 
-    def ask() -> None:
+    def ask(is_over: Event) -> None:
         while not is_over.is_set():
             for path in paths:
                 console.api(path)
             is_over.wait(REFRESH_SECONDS)
 
-    with ThreadPoolExecutor(1) as pool:
-        asked = pool.submit(ask)
-        try:
-            yield
-        finally:
-            is_over.set()
-        asked.result()
+    return load.in_thread(ask)

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 from harness import chiplog
 from harness.broker import Broker, Settings
@@ -66,6 +68,19 @@ def beside(broker: Broker, *arguments: str) -> Iterator[list[Outcome]]:
         raise LostDataError(f"the load {arguments} ended with {process.returncode}")
     cpu_seconds = _cpu_seconds(broker) - before
     outcomes.append(Outcome(**json.loads(printed), cpu_seconds=cpu_seconds))
+
+
+@contextmanager
+def in_thread(work: Callable[[Event], None]) -> Iterator[None]:
+    """Runs `work` beside the block. It must return once its event is set."""
+    is_over = Event()
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work, is_over)
+        try:
+            yield
+        finally:
+            is_over.set()
+            working.result()
 
 
 def new_topic(name: str, config: Settings) -> list[str]:

@@ -3,8 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import median
 from threading import Event
@@ -139,24 +138,16 @@ def _await_throttling(broker: Broker, quota: str) -> None:
     wait_until(lambda: console.metrics()[name] > before, "the savings are spent")
 
 
-@contextmanager
-def _greedy_producer(broker: Broker, topic: str) -> Iterator[None]:
+def _greedy_producer(broker: Broker, topic: str) -> AbstractContextManager[None]:
     """It ignores throttle times. Its client id is `harness`, unlike that of `chiplog bench`."""
     batch = batches.encode([Record(None, bytes(RECORD_BYTES))] * 16)
     request = wire.produce_request(topic, dict.fromkeys(range(PARTITIONS), batch))
-    done = Event()
 
-    def write() -> None:
+    def write(done: Event) -> None:
         requests = itertools.takewhile(lambda _: not done.is_set(), itertools.repeat(request))
         with wire.Connection(broker.address) as connection:
             for reply in connection.pipeline(requests):
                 if errors := {each.error for each in wire.produced(reply)} - {0}:
                     raise LostDataError(f"the greedy producer got the errors {errors}")
 
-    with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(write)
-        try:
-            yield
-        finally:
-            done.set()
-            writing.result()
+    return load.in_thread(write)

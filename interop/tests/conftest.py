@@ -11,6 +11,7 @@ from harness import browser, corpus, groups, release
 from harness import site as sites
 from harness.broker import Broker
 from harness.bucket import Bucket
+from harness.certificates import Authority
 from harness.chiplog import Chiplog, binary
 from harness.cluster import Cluster
 from harness.java import QUICK_START_FLAGS
@@ -130,6 +131,11 @@ def brisk_broker(
     with broker_type(tmp_path_factory.mktemp("brisk"), settings) as broker:
         yield broker
         broker.stop()
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("tls") / "ours")
 
 
 @pytest.fixture

@@ -32,11 +32,6 @@ UNKNOWN_KEY = "it is signed with a key that the broker does not know"
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    return Authority(tmp_path_factory.mktemp("tls") / "ours")
-
-
-@pytest.fixture(scope="module")
 def rsa(tmp_path_factory):
     return Key(tmp_path_factory.mktemp("keys") / "rsa", "RS256")
 

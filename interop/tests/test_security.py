@@ -32,11 +32,6 @@ ANY = "127.0.0.1:0"
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    return Authority(tmp_path_factory.mktemp("tls") / "ours")
-
-
-@pytest.fixture(scope="module")
 def impostor(tmp_path_factory):
     """It has the same name, so that clients do show its certificates."""
     return Authority(tmp_path_factory.mktemp("tls") / "other")

@@ -171,6 +171,22 @@ fn a_backup_of_two_directories_is_one_and_follows_a_move() {
 }
 
 #[test]
+fn the_backup_that_has_the_partitions_of_a_dropped_disk_is_kept() {
+    for place in [0, 1] {
+        let (mut node, backups) = (TwoDisks::start(), TempDir::new().unwrap());
+        let (backup, records) = (backups.path().join("backup"), node.server.records());
+        let back_up =
+            |dirs: &[PathBuf]| run(chiplog(&["backup", "--json"]).args(dirs).arg(&backup), b"");
+        node.server.stop(Signal::TERM).ok();
+        back_up(&node.dirs).ok();
+        node.drop_disk(place, &[]).ok();
+        let report = back_up(&node.dirs[1 - place..][..1]).json();
+        let kept = report[0]["kept"]["path"].as_str().unwrap();
+        assert_eq!(crate::backup::restore(kept).records(), records);
+    }
+}
+
+#[test]
 fn verify_and_repair_go_through_each_directory() {
     let mut node = TwoDisks::start();
     node.server.stop(Signal::TERM).ok();

@@ -146,6 +146,7 @@ fn the_topics_that_a_restore_has_left_behind_can_be_restored_and_purged() {
 fn what_is_deleted_leaves_the_bucket_although_a_restored_history_shares_its_pack() {
     let bucket = Bucket::new();
     let mut server = bucket.serve();
+    until("the start has made its point", || !bucket.restore(&["--list"]).stdout.is_empty());
     server.run("topic create t -p 2", b"").ok();
     server.run("produce t -p 0", b"must stay\n").ok();
     server.run("produce t -p 1", b"must not stay after a trim\n").ok();

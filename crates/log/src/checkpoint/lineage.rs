@@ -22,6 +22,11 @@ impl Lineage {
         self.0.push_back(uuid::Uuid::new_v4().as_fields().0);
     }
 
+    /// For the directories of one node, taken as one.
+    pub fn join(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Whether this directory was once in the state of `earlier`. `None` if that has no lineage.
     pub fn descends_from(&self, earlier: &Self) -> Option<bool> {
         earlier.0.back().map(|number| self.0.contains(number))

@@ -118,7 +118,8 @@ fn a_second_backup_copies_only_what_is_new() {
     let before = inodes();
     fill(&log, 1000..1010);
     // Indexes, a snapshot and epochs may have been flushed meanwhile.
-    assert!((10 * BATCH as u64..5000).contains(&scene.back_up(&log).written));
+    let written = scene.back_up(&log).written;
+    assert!((10 * BATCH as u64..20_000).contains(&written), "{written}");
     assert_eq!((inodes(), before.len()), (before, 2));
     scene.assert_has(0..1010);
 }

@@ -2,7 +2,7 @@
 
 pub mod socket;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use chiplog_cluster::{Metadata, NodeId};
@@ -133,11 +133,7 @@ impl BackupJob<'_> {
         release: &(dyn Fn(&LogName) -> chiplog_log::Result<()> + Sync),
     ) -> Result<BackupReport> {
         if let Some(metadata) = &metadata {
-            let ids =
-                BTreeMap::from_iter(metadata.topics.values().map(|t| (t.name.as_str(), t.id)));
-            cut.retain(|log, id| {
-                ids.get(log.topic()).is_some_and(|&ours| id.is_none_or(|id| id == ours))
-            });
+            cut.confine_to(&metadata.topics.values().map(|t| (t.name.as_str(), t.id)).collect());
         }
         let begin = || Backup::begin(self.destination, &cluster_id, self.dry_run);
         let mut backup = self.backup.take().map_or_else(begin, Ok)?;

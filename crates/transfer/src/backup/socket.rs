@@ -199,11 +199,10 @@ impl<'a> BrokerSocket<'a> {
             let cut = StoreCut::decode(paths.get(id).map_or(self.dir, |dir| dir), cut).ok_or_else(|| {
                 malformed(self.dir, "the running broker is another version of chiplog; run the backup with the same version")
             })?;
-            if paths.contains_key(id) {
-                decoded.push(cut);
-            } else if !cut.is_empty() {
+            if !paths.contains_key(id) && !cut.is_empty() {
                 return Err(transfer::left_out(path.as_ref()).into());
             }
+            decoded.push(cut);
         }
         Ok(BackupSource {
             cut: StoreCut::merge(decoded),

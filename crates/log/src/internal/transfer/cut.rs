@@ -1,6 +1,6 @@
 //! One moment of all of a store's logs, which is what a backup copies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub struct StoreCut {
     /// The place among those of each log that is not in the first.
     places: BTreeMap<LogName, usize>,
     pub(super) logs: Logs,
+    /// Those that the store's owner knows, if it has [said](Self::confine_to).
+    pub(super) topics: BTreeSet<Id>,
     lineage: Lineage,
     pub(super) extent: Extent,
 }
@@ -118,7 +120,8 @@ impl Directory {
 
 impl StoreCut {
     fn new(source: (Disk, PathBuf), logs: Logs, lineage: Lineage, extent: Extent) -> Self {
-        Self { sources: vec![source], places: BTreeMap::new(), logs, lineage, extent }
+        let (places, topics) = Default::default();
+        Self { sources: vec![source], places, logs, topics, lineage, extent }
     }
 
     /// The cuts of one directory or more, as if all logs were in the first. A backup is updated
@@ -134,6 +137,7 @@ impl StoreCut {
             all.places.extend(cut.logs.keys().map(|name| (name.clone(), all.sources.len())));
             all.sources.extend(cut.sources);
             all.logs.extend(cut.logs);
+            all.lineage.join(cut.lineage);
             match (&mut all.extent, cut.extent) {
                 (Extent::Live(all), Extent::Live(more)) => all.extend(more),
                 (_, Extent::Stopped { was_clean: true }) => {}
@@ -165,9 +169,12 @@ impl StoreCut {
         self.logs.is_empty()
     }
 
-    /// Leaves out the logs that are not `wanted`, which is told each one's topic id.
-    pub fn retain(&mut self, mut wanted: impl FnMut(&LogName, Option<Id>) -> bool) {
-        self.logs.retain(|name, log| wanted(name, log.topic_id));
+    /// Leaves out the logs of any but these topics, which are all that exist.
+    pub fn confine_to(&mut self, topics: &BTreeMap<&str, Id>) {
+        self.logs.retain(|name, log| {
+            topics.get(name.topic()).is_some_and(|&ours| log.topic_id.is_none_or(|id| id == ours))
+        });
+        self.topics = topics.values().copied().collect();
     }
 
     pub(super) fn table(&self) -> Table {

@@ -4,6 +4,7 @@
 //! older copy. Retention, compaction and the deletion of a topic are believed only of a source that
 //! descends from the earlier backup.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use crate::checkpoint::{Format, Recorded, Stored, Table};
 use crate::fs::{Disk, Mode};
 use crate::manifest::{Copy, Files, Manifest};
 use crate::segment::Scan;
-use crate::{Error, LogName, Offset, Patience, Position, Result, layout};
+use crate::{Error, Id, LogName, Offset, Patience, Position, Result, layout};
 
 /// One of the two backups.
 pub(super) struct Side<'a> {
@@ -21,13 +22,22 @@ pub(super) struct Side<'a> {
     pub manifest: &'a Manifest,
 }
 
-/// Why `old` must be kept beside `new`, as the end of a sentence. `source` has the logs of `new`.
-pub(super) fn reason_to_keep(old: &Side<'_>, new: &Side<'_>, source: &Table) -> Option<String> {
+/// What the new backup was made from.
+#[derive(Default)]
+pub(super) struct Source {
+    pub table: Table,
+    /// The topics that exist, with or without a log.
+    pub topics: BTreeSet<Id>,
+    pub has_crashed: bool,
+}
+
+/// Why `old` must be kept beside `new`, as the end of a sentence.
+pub(super) fn reason_to_keep(old: &Side<'_>, new: &Side<'_>, source: &Source) -> Option<String> {
     compare(old, new, source)
         .unwrap_or_else(|error| Some(format!("it could not be compared with the new one: {error}")))
 }
 
-fn compare(old: &Side<'_>, new: &Side<'_>, source: &Table) -> Result<Option<String>> {
+fn compare(old: &Side<'_>, new: &Side<'_>, source: &Source) -> Result<Option<String>> {
     if old.manifest.0.is_empty() {
         return Ok(None);
     }
@@ -36,12 +46,14 @@ fn compare(old: &Side<'_>, new: &Side<'_>, source: &Table) -> Result<Option<Stri
     if before.format != Format::WithLists {
         return Ok(Some("an earlier version made it, and cannot read the new one".into()));
     }
-    let descends = source.lineage.descends_from(&before.lineage);
+    let descends = source.table.lineage.descends_from(&before.lineage);
     for name in old.manifest.0.keys() {
         let then = before.logs.get(name).copied().unwrap_or_default();
-        let now = source.logs.get(name).filter(|now| now.topic_id == then.topic_id);
+        let now = source.table.logs.get(name).filter(|now| now.topic_id == then.topic_id);
         let deleted_below = match now {
             _ if descends != Some(true) => Offset(0),
+            // Its disk was dropped.
+            None if then.topic_id.is_some_and(|id| source.topics.contains(&id)) => Offset(0),
             None => continue,
             // A truncation or a repair begins a new generation.
             Some(now) if now.generation != then.generation => Offset(0),

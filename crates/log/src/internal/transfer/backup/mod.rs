@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
-use self::comparison::Side;
+use self::comparison::{Side, Source};
 use self::plan::Part;
 use super::StoreCut;
 use super::cut::Extent;
@@ -48,9 +48,8 @@ pub struct Backup {
     previous: Manifest,
     /// What `partial` has, also from cuts that were given up.
     built: Mutex<Manifest>,
-    /// The logs of the latest cut that was copied whole.
-    source: Table,
-    has_source_crashed: bool,
+    /// Of the latest cut that was copied whole.
+    source: Source,
     locks: Vec<Lock>,
 }
 
@@ -101,18 +100,8 @@ impl Backup {
             leftovers.try_for_each(|path| disk.remove(&path))?;
         }
         let previous = Manifest::read(&disk, &destination)?.unwrap_or_default();
-        let (cluster_id, built, source) = (cluster_id.into(), Mutex::default(), Table::default());
-        Ok(Self {
-            disk,
-            destination,
-            partial,
-            cluster_id,
-            previous,
-            built,
-            source,
-            has_source_crashed: false,
-            locks,
-        })
+        let (cluster_id, built, source) = (cluster_id.into(), Mutex::default(), Source::default());
+        Ok(Self { disk, destination, partial, cluster_id, previous, built, source, locks })
     }
 
     /// What copying `cut` would come to.
@@ -161,8 +150,8 @@ impl Backup {
             Ok(())
         };
         parallel::map(&plan, self.disk.depth / 2, copy).into_iter().collect::<Result<()>>()?;
-        self.source = cut.table();
-        self.has_source_crashed = matches!(cut.extent, Extent::Stopped { was_clean: false });
+        let has_crashed = matches!(cut.extent, Extent::Stopped { was_clean: false });
+        self.source = Source { table: cut.table(), topics: cut.topics.clone(), has_crashed };
         Ok(total)
     }
 
@@ -193,7 +182,7 @@ impl Backup {
         directory_id: Id,
         states: &[(&str, u32, Vec<u8>)],
     ) -> Result<Option<KeptBackup>> {
-        let (disk, dir, logs) = (&self.disk, &self.partial, &self.source.logs);
+        let (disk, dir, logs) = (&self.disk, &self.partial, &self.source.table.logs);
         let built = &mut *self.built.lock();
         built.0.retain(|name, _| logs.contains_key(name));
         let is_kept =
@@ -212,13 +201,13 @@ impl Backup {
         }
         let next_generation = logs.values().map(|log| log.generation + 1).max().unwrap_or(0);
         // Every copy that was made during the run that crashed has that run's lineage too.
-        let lineage = Some(self.source.lineage.clone()).filter(|_| !self.has_source_crashed);
+        let lineage = Some(self.source.table.lineage.clone()).filter(|_| !self.source.has_crashed);
         let table = Table {
             lineage: lineage.unwrap_or_default(),
             next_generation,
             meta: meta.bytes,
             states: names,
-            ..self.source.clone()
+            ..self.source.table.clone()
         };
         Checkpoints::new(disk, dir, table, false).save()?;
         built.write(disk, dir)?;
