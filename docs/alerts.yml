@@ -46,6 +46,20 @@ groups:
         annotations:
           summary: "A data directory of {{ $labels.instance }} is offline. That node's log says why."
 
+      - alert: ChiplogOAuthKeysStale
+        expr: chiplog_alarm{alarm="oauth_keys_stale"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch the identity provider's keys. That node's log says why."
+
+      - alert: ChiplogRackIsCritical
+        expr: max by (job, rack) (chiplog_rack_critical_partitions) > 0 or max by (job, rack) (chiplog_rack_critical_for_controller) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The loss of rack {{ $labels.rack }} would stop writes. `chiplog cluster status` says which."
+
       - alert: ChiplogClockJumped
         expr: chiplog_alarm{alarm="clock_jumped"} == 1
         labels: { severity: warning }

@@ -111,6 +111,41 @@ def test_a_node_that_starts_without_a_disk_copies_its_replicas_to_the_other(tmp_
         assert strays == {name for name, home in before.items() if home == node.data_dir}
 
 
+def test_no_replica_is_given_up_while_its_leader_lacks_a_disk_too(tmp_path):
+    def isr():
+        return replicas.views(cluster.nodes[1], [load.topic])[load.topic, index].isr
+
+    cluster = ChiplogCluster(tmp_path, SMALL)
+    log_dirs.add_dir(*cluster.nodes.values())
+    with cluster:
+        with (load := Workload(cluster, 1, {}, False)):
+            load.await_progress()
+        homes = {id_: log_dirs.homes(node, id_) for id_, node in cluster.nodes.items()}
+        index = next(
+            index
+            for index in range(PARTITIONS)
+            if all(own[f"{load.topic}-{index}"].name == "second" for own in homes.values())
+        )
+        name = f"{load.topic}-{index}"
+        cluster.stop()
+        for node in cluster.nodes.values():
+            node.more_dirs[0].rename(node.home / "unmounted")
+        cluster.start_nodes()
+        wait_until(lambda: len(isr()) == 1, "two replicas have reported")
+        (last,) = isr()
+        cluster.stop()
+        assert not any((node.data_dir / name).exists() for node in cluster.nodes.values())
+
+        for id_, node in cluster.nodes.items():
+            if id_ == last:
+                dropped = ["disk", "drop", node.more_dirs[0], "--data-dir", node.data_dir]
+                assert name in transfer.command(*dropped)["lost"]
+            else:
+                (node.home / "unmounted").rename(node.more_dirs[0])
+        cluster.start()
+        load.check()
+
+
 @pytest.mark.timeout(420)
 @pytest.mark.parametrize("ending", [pytest.param("stop", marks=pytest.mark.slow), "kill"])
 def test_three_kafka_brokers_are_adopted_in_place_and_exported_again(tmp_path, ending):

@@ -23,8 +23,11 @@ GROUP = 'a "group"\\\nwith all that needs escaping'
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
     """A broker with a bucket, which has taken ten batches and has a group that is seven behind."""
-    bucket = {"remote.storage.url": tmp_path_factory.mktemp("bucket").as_uri()}
-    with Chiplog(tmp_path_factory.mktemp("used"), bucket) as broker:
+    settings = {
+        "remote.storage.url": tmp_path_factory.mktemp("bucket").as_uri(),
+        "broker.rack": "a",
+    }
+    with Chiplog(tmp_path_factory.mktemp("used"), settings) as broker:
         topics.create(broker, name="t")
         with wire.Connection(broker.address) as connection:
             connection.produce("t", [bytes(50_000)] * 10)

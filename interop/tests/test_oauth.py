@@ -342,14 +342,21 @@ def test_keys_come_over_https_only_from_a_provider_that_is_trusted(tmp_path, aut
         (JWKS_URL, "keys.json", f"{JWKS_URL} must be a URL"),
         (JWKS_URL, "file://{home}/absent", f'absent" ({JWKS_URL}): No such file'),
         (JWKS_URL, "file://{home}/settings", f"({JWKS_URL}): it is not a JWKS"),
+        (JWKS_URL, "file://{home}/empty", f"({JWKS_URL}): it has no public key"),
+        (EXPECTED_AUDIENCE, ",", f"needs {EXPECTED_AUDIENCE}"),
+        ("sasl.oauthbearer.clock.skew.seconds", "999999", "skew.seconds must be at most"),
         (f"listener.name.main.oauthbearer.{HANDLER}", "com.shop.Handler", f"{HANDLER} must be"),
     ],
-    ids=["no keys", "no issuer", "no audience", "no URL", "no file", "no JWKS", "foreign class"],
+    ids=[
+        *("no keys", "no issuer", "no audience", "no URL", "no file", "no JWKS"),
+        *("empty JWKS", "empty audience", "skew", "foreign class"),
+    ],
 )
 def test_a_bad_setting_is_named_and_stops_the_start(tmp_path, issuer, name, value, complaint):
     settings, file = settings_for(issuer.jwks_url, "MAIN"), tmp_path / "settings"
     check = [binary(), "serve", "--check", "--data-dir", tmp_path / "data", "--config"]
     run([*check, write_properties(file, settings)])
+    (tmp_path / "empty").write_text('{"keys": []}')
     settings.pop(name, None)
     if value:
         settings[name] = value.format(home=tmp_path)

@@ -12,7 +12,7 @@ from harness.clients import confluent
 from harness.faults.clients import Workload
 from harness.groups import Member
 from harness.java import kafka_tool
-from harness.process import PATIENCE, run, wait_until
+from harness.process import PATIENCE, CommandError, run, wait_until
 from harness.racks import RackedCluster
 
 pytestmark = pytest.mark.chiplog
@@ -144,6 +144,27 @@ def test_a_rebalance_keeps_to_its_rate_until_another_raises_it_and_leaves_no_thr
     await_no_throttle(cluster, topic)
 
 
+def test_a_rebalance_that_is_cancelled_fails_and_clears_the_throttles_of_an_earlier_one(
+    cluster, tmp_path
+):
+    earlier, topic = replicas.create(cluster, [2, 4, 6]), replicas.create(cluster, [1, 2, 3])
+    topics.configure(cluster, earlier, {"follower.replication.throttled.replicas": "0:6"})
+    write(cluster.nodes[1], topic, HISTORY)
+    before = copied_bytes(cluster, 1)
+    move = {"topic": topic, "partition": 0, "replicas": [1, 2, 3]}
+    (plan := tmp_path / "plan.json").write_text(json.dumps({"partitions": [move]}))
+    place = ["--bootstrap-server", cluster.address, "--reassignment-json-file", plan]
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(cluster.command, "rebalance", f"--rate={TINY_RATE}")
+        wait_until(lambda: copied_bytes(cluster, 1) > before, "the copy has begun")
+        tool = kafka_tool("reassign.ReassignPartitionsCommand")
+        run([*tool, *place, "--cancel", "--preserve-throttles"])
+        with pytest.raises(CommandError, match="of 1 partition was cancelled"):
+            slow.result(PATIENCE)
+    topics.delete(cluster, topic)
+    await_no_throttle(cluster, earlier)
+
+
 class JavaReader(Member):
     def __init__(self, address, topic, config, output):
         command = [
@@ -235,3 +256,10 @@ def test_each_partition_is_in_every_rack_and_outlives_the_controllers_rack(clust
         load.await_progress()
     load.check()
     assert load.failed_sends == 0
+
+    # This spoils the cluster for other tests.
+    lost = {id_ for id_, node in cluster.nodes.items() if not node.is_running}
+    for id_ in lost:
+        cluster.command("remove", str(id_))
+    cluster.command("status", f"--wait={PATIENCE}s")
+    assert {len(set(nodes) - lost) for nodes in replicas.placement(cluster, load.topic)} == {3}

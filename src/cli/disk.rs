@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use chiplog_client::Client;
 use chiplog_client::admin::{self, LogDirDescription};
+use chiplog_cluster::{Metadata, NodeId};
 use chiplog_log::LogName;
 use chiplog_log::internal::transfer::{Directory, NodeDirs};
 use serde_json::json;
@@ -120,14 +121,9 @@ fn print_dirs(dirs: &[(i32, LogDirDescription)], as_json: bool, out: &mut Output
             count => format!("online, {count} arriving"),
         };
         let free = free_bytes.map_or("-".into(), |bytes| ByteSize(bytes).to_string());
-        rows.push([
-            node.to_string(),
-            path.clone(),
-            count.to_string(),
-            ByteSize(bytes).to_string(),
-            free,
-            state,
-        ]);
+        let known = |text: String| if *is_offline { "?".into() } else { text };
+        let (count, size) = (known(count.to_string()), known(ByteSize(bytes).to_string()));
+        rows.push([node.to_string(), path.clone(), count, size, free, state]);
     }
     let head = ["NODE", "DIRECTORY", "PARTITIONS", "SIZE", "FREE", "STATE"];
     Ok(if as_json { Ok(()) } else { out.table(head, rows) }?)
@@ -230,25 +226,14 @@ impl DropArgs {
             )));
         };
         let metadata = chiplog_cluster::read_metadata(node.newest().path())?;
-        let replicated = metadata.partitions().filter(|(.., placed)| placed.replicas.len() > 1);
-        let replicated =
-            replicated.filter_map(|(id, topic, _)| LogName::new(&topic.name, id.index).ok());
-        let replicated = BTreeSet::from_iter(replicated);
-        let lost = Vec::from_iter(
-            logs.iter().filter(|name| !replicated.contains(name)).map(LogName::to_string),
-        );
-        let mut effects = vec![format!(
-            "{} will be copied from other nodes.",
-            counted(logs.len() - lost.len(), "partition")
-        )];
-        effects.extend((!lost.is_empty()).then(|| {
-            format!("These partitions have no other replica, and will lose all records that are not in a bucket: {}.", lost.join(", "))
-        }));
+        let lost = only_complete_replicas(&metadata, NodeId(node.newest().node_id()), &logs);
+        let mut effects = describe_loss(logs.len() - lost.len(), &lost, &metadata);
         effects.extend(
             has_newest_metadata
                 .then(|| "The node will go back to an older copy of its metadata.".into()),
         );
         let effects = effects.join(" ");
+        let lost = Vec::from_iter(lost.iter().map(ToString::to_string));
         if !self.dry_run {
             self.confirmation.ask(&format!("{effects} Drop {dir:?}?"))?;
             node.drop_other(&dir)?;
@@ -260,4 +245,29 @@ impl DropArgs {
         let verb = if self.dry_run { "Would drop" } else { "Dropped" };
         Ok(out.report_result(as_json, &result, format!("{verb} {dir:?}. {effects}"))?)
     }
+}
+
+/// Those of the `logs` on `node` that no other node is known to have in full.
+fn only_complete_replicas<'a>(
+    metadata: &Metadata,
+    node: NodeId,
+    logs: &'a [LogName],
+) -> Vec<&'a LogName> {
+    let needed = metadata.partitions().filter(|(.., placed)| !placed.can_spare(node));
+    let needed = BTreeSet::from_iter(needed.map(|(id, topic, _)| (topic.name.as_str(), id.index)));
+    logs.iter().filter(|name| needed.contains(&(name.topic(), name.partition()))).collect()
+}
+
+fn describe_loss(copied: usize, lost: &[&LogName], metadata: &Metadata) -> Vec<String> {
+    let names = Vec::from_iter(lost.iter().map(ToString::to_string)).join(", ");
+    let loses = |topic: &str| lost.iter().any(|name| name.topic() == topic);
+    let effects = [
+        (copied > 0, format!("{} will be copied from other nodes.", counted(copied, "partition"))),
+        (copied == 0 && lost.is_empty(), "It has no partitions.".into()),
+        (!lost.is_empty(), format!("No other node has all records of these partitions, so they will lose records and use their offsets again: {names}.")),
+        (!lost.is_empty() && metadata.bucket.is_some(), "They keep their uploaded history. To get the newer records from a restore point, use `chiplog topic restore TOPIC --at TIME --as NAME`.".into()),
+        (loses("__consumer_offsets"), "Some groups will lose their offsets.".into()),
+        (loses("__transaction_state"), "Some transactions may never end; find them with `kafka-transactions find-hanging`.".into()),
+    ];
+    effects.into_iter().filter(|(applies, _)| *applies).map(|(_, effect)| effect).collect()
 }

@@ -166,6 +166,10 @@ impl From<chiplog::Error> for CliError {
             Storage(OtherNode { .. }) => {
                 "remove node.id from the settings, or choose another directory with --data-dir"
             }
+            // What is wrong with a whole directory comes with its own advice.
+            Storage(Malformed { path, .. }) if !path.is_file() && path.extension().is_none() => {
+                return Self::new(error);
+            }
             Storage(Malformed { .. }) => {
                 "nothing was removed; restore that file, or choose another directory with --data-dir"
             }

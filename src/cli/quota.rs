@@ -79,10 +79,10 @@ struct EntityArgs {
 #[group(required = true)]
 struct RateArgs {
     /// The bytes to write in a second, such as 10MB
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", value_parser = units::rate)]
     produce: Option<usize>,
     /// The bytes to read in a second
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", value_parser = units::rate)]
     fetch: Option<usize>,
     /// The time that requests may take, in percent of one thread
     #[arg(long, value_name = "PERCENT")]

@@ -41,7 +41,7 @@ pub struct Remote {
     /// Log in as this user. The password is read from CHIPLOG_PASSWORD, or else from a prompt
     #[arg(long, value_name = "NAME", env = "CHIPLOG_USER", global = true)]
     user: Option<String>,
-    /// The SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
+    /// The SASL mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-512]
     #[arg(long, value_name = "NAME", env = "CHIPLOG_MECHANISM", global = true)]
     mechanism: Option<String>,
     /// Log in with a token from this OAuth endpoint. The user is then the client id, and the password is

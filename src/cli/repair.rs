@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use chiplog_cluster::STATE_FILES;
 use chiplog_log::inspect::{self, Change, Harm, Repaired};
+use chiplog_log::internal::transfer::Siblings;
 use chiplog_transfer::history::{RestoredSegment, restore_segments};
 use serde_json::json;
 
@@ -33,14 +35,34 @@ pub struct RepairArgs {
 impl RepairArgs {
     pub fn run(self) -> Result<()> {
         // One that cannot be repaired does not keep the others from it.
-        let mut failures =
-            Vec::from_iter(self.dirs.iter().filter_map(|dir| self.repair(dir).err()));
+        let (mut mended, mut failures) = (Vec::new(), Vec::new());
+        for node in Siblings::among(&self.dirs) {
+            failures.extend(self.mend(&node).map(|paths| mended.extend(paths)).err());
+        }
+        failures.extend(self.dirs.iter().filter_map(|dir| self.repair(dir, &mended).err()));
         let last = failures.pop();
         failures.into_iter().for_each(|failure| _ = failure.report());
         last.map_or(Ok(()), Err)
     }
 
-    fn repair(&self, dir: &Path) -> Result<()> {
+    /// Returns the files that another directory of the node has a good copy of.
+    fn mend(&self, node: &Siblings) -> Result<Vec<PathBuf>> {
+        let (mended, mut out) = (node.mend(&STATE_FILES, self.dry_run)?, Output::new());
+        let verb = if self.dry_run { "would be replaced" } else { "is replaced" };
+        for path in &mended {
+            let message = format!("{path:?} {verb} by the copy in another directory");
+            let result = json!({"file": path.to_string_lossy(), "message": message});
+            out.report_result(self.json, &result, message)?;
+        }
+        Ok(out.flush().map(|()| mended)?)
+    }
+
+    fn repair(&self, dir: &Path, mended: &[PathBuf]) -> Result<()> {
+        if self.dirs.len() > 1 && !self.json {
+            let mut out = Output::new();
+            // The repair goes on even if nobody reads the output.
+            let _ = out.line(format!("In {dir:?}:")).and_then(|()| out.flush());
+        }
         if !self.without_bucket {
             self.restore_from_bucket(dir)?;
         }
@@ -52,7 +74,8 @@ impl RepairArgs {
         };
         let repaired =
             with_progress(|progress| inspect::repair(dir, self.dry_run, progress, &mut announce));
-        let repaired = repaired?;
+        let mut repaired = repaired?;
+        repaired.left.retain(|finding| !mended.contains(&finding.path));
         let printed = printed.and_then(|()| self.print_totals(&repaired));
         match repaired.left.len() {
             0 => printed,

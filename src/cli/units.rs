@@ -14,6 +14,11 @@ pub fn size(text: &str) -> Result<usize, String> {
     size.ok_or_else(|| "expected a size such as 500, 64KiB or 1GB".into())
 }
 
+/// Bytes in a second.
+pub fn rate(text: &str) -> Result<usize, String> {
+    size(text.trim().trim_end_matches("/s"))
+}
+
 /// A bare number is milliseconds, as everywhere in Kafka.
 pub fn span(text: &str) -> Result<Duration, String> {
     let span = text

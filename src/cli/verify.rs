@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use chiplog_log::inspect::{self, Finding, Harm, Report};
+use chiplog_log::internal::transfer::Siblings;
 use chiplog_transfer::export::newest_of;
 use serde_json::{Value, json};
 
@@ -33,6 +34,11 @@ impl VerifyArgs {
             let report = with_progress(|progress| inspect::verify(dir, progress))?;
             damage += report.damage().count();
             printed = printed.and_then(|()| self.print(&report, report.damage().count()));
+        }
+        for node in Siblings::among(&self.dirs) {
+            let left_out = node.left_out();
+            damage += usize::from(left_out.is_err());
+            printed = printed.and_then(|()| print_siblings(left_out, self.json));
         }
         let remote = self.bucket.then(|| self.check_bucket()).transpose()?.unwrap_or_default();
         let printed =
@@ -100,6 +106,22 @@ impl VerifyArgs {
         }
         Ok(out.flush()?)
     }
+}
+
+fn print_siblings(left_out: chiplog_log::Result<Vec<PathBuf>>, as_json: bool) -> Result<()> {
+    let note = |dir| ("note", format!("{dir:?} belongs to the same node, and was not checked"));
+    let findings = match left_out {
+        Ok(dirs) => dirs.into_iter().map(note).collect(),
+        Err(fault) => vec![("damage", fault.to_string())],
+    };
+    let mut out = Output::new();
+    for (kind, message) in findings {
+        match as_json {
+            true => out.json(&json!({"kind": kind, "message": message}))?,
+            false => out.line(format!("{kind}: {message}"))?,
+        }
+    }
+    Ok(out.flush()?)
 }
 
 fn verdict(faults: usize) -> String {

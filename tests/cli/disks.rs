@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -30,7 +31,7 @@ impl TwoDisks {
         node
     }
 
-    fn serve(&self, count: usize) -> std::process::Command {
+    fn serve(&self, count: usize) -> Command {
         let mut command = chiplog(&["serve", "--json", "--listen", &self.server.address]);
         self.dirs[..count].iter().for_each(|dir| _ = command.arg("--data-dir").arg(dir));
         command
@@ -221,4 +222,55 @@ fn wrong_directories_are_refused_and_nothing_changes() {
     other.launch(|_| ());
     node.launch(2);
     assert_eq!(["first", "second"].map(|topic| node.read(topic)), [b"old\n"; 2]);
+}
+
+#[test]
+fn an_older_copy_of_one_directory_stops_the_start_until_the_operator_accepts_it() {
+    for place in [0, 1] {
+        let mut node = TwoDisks::start();
+        let (dir, old) = (node.dirs[place].clone(), node.dirs[place].with_extension("old"));
+        node.server.stop(Signal::TERM).ok();
+        run(Command::new("cp").arg("-a").args([&dir, &old]), b"").ok();
+        node.launch(2);
+        node.server.run("topic create later", b"").ok();
+        node.server.stop(Signal::TERM).ok();
+        fs::remove_dir_all(&dir).unwrap();
+        fs::rename(&old, &dir).unwrap();
+
+        run(&mut node.serve(2), b"").fails(1, &[dir.to_str().unwrap(), "is an older copy"]);
+        run(chiplog(&["verify"]).args(&node.dirs), b"").fails(1, &["1 fault"]);
+        fs::remove_file(dir.join("chiplog.disks")).unwrap();
+        node.launch(2);
+        assert_eq!(node.server.run("topic list", b"").ok(), b"first\nlater\nsecond\n");
+    }
+}
+
+#[test]
+fn a_directory_that_has_lost_its_list_of_homes_is_not_used_alone() {
+    let (mut node, backup) = (TwoDisks::start(), TempDir::new().unwrap());
+    node.server.stop(Signal::TERM).ok();
+    fs::remove_file(node.dirs[0].join("chiplog.homes")).unwrap();
+    run(&mut node.serve(1), b"").fails(1, &["chiplog.homes"]);
+    run(chiplog(&["backup"]).arg(&node.dirs[0]).arg(backup.path()), b"")
+        .fails(1, &["chiplog.homes"]);
+    node.launch(2);
+    assert_eq!(node.read("second"), b"old\n");
+}
+
+#[test]
+fn repair_takes_the_metadata_from_the_other_directory_and_verify_names_one_that_is_left_out() {
+    let mut node = TwoDisks::start();
+    node.server.stop(Signal::TERM).ok();
+    let alone = run(chiplog(&["verify"]).arg(&node.dirs[0]), b"").ok();
+    assert!(String::from_utf8(alone).unwrap().contains("second\" belongs to the same node"));
+    for file in ["chiplog.consensus", "chiplog.homes", "chiplog.disks"] {
+        fs::write(node.dirs[1].join(file), b"").unwrap();
+        let on_both = |command: &[&str]| run(chiplog(command).args(&node.dirs), b"");
+        on_both(&["repair", "--dry-run"]).ok();
+        on_both(&["verify"]).fails(1, &["fault"]);
+        on_both(&["repair"]).ok();
+        on_both(&["verify"]).ok();
+    }
+    node.launch(1);
+    assert_eq!(node.read("first"), b"old\n");
 }

@@ -1,16 +1,39 @@
 //! The threads that wait for the disks, so that the network threads need not.
 
+use chiplog_log::internal::PartitionLog;
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How many threads of the process may wait for the disk on behalf of reads and trims.
 const DISK_THREADS: usize = 16;
 /// How many logs are truncated at once.
 pub(crate) const TRUNCATING_THREADS: usize = 40;
-/// The most threads that a broker has besides its network threads.
-pub(crate) const BLOCKING_THREADS: usize = 4 * DISK_THREADS + TRUNCATING_THREADS;
+/// How many appends of clients may wait for one of several disks. The others wait without a thread.
+const APPENDING_THREADS: usize = 32;
+/// So many threads may be lost to a disk that hangs: each shard of a coordinator, each replica
+/// fetcher and each marker may have one too.
+const THREADS_OF_A_DISK: usize = 1024;
 
 static DISK_TURNS: Semaphore = Semaphore::const_new(DISK_THREADS);
+/// Disks share these only if a node has more than so many.
+static APPEND_TURNS: [Semaphore; 64] = [const { Semaphore::const_new(APPENDING_THREADS) }; 64];
+
+/// The most threads that a broker has besides its network threads.
+pub(crate) fn blocking_threads(disks: usize) -> usize {
+    4 * DISK_THREADS + TRUNCATING_THREADS + disks.saturating_sub(1) * THREADS_OF_A_DISK
+}
+
+/// A turn to append to `log`. With one disk nobody needs one.
+pub(crate) async fn turn_to_append(log: &PartitionLog) -> Option<SemaphorePermit<'static>> {
+    let turns = &APPEND_TURNS[log.disk()? % APPEND_TURNS.len()];
+    turns.acquire().await.ok()
+}
+
+/// Makes up for the threads that may never return from the disk in this place.
+pub(crate) fn replace_lost_threads(disk: usize) {
+    DISK_TURNS.add_permits(DISK_THREADS);
+    APPEND_TURNS[disk % APPEND_TURNS.len()].add_permits(APPENDING_THREADS);
+}
 
 /// Runs `work` on a disk thread, once one is free.
 pub(crate) async fn on_disk_thread<T: Send + 'static>(

@@ -1,5 +1,6 @@
 //! The upkeep of a node that has several data directories: watching their disks, and moving logs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use chiplog_cluster::{Command, NodeId, PartitionChange, PartitionId};
 use chiplog_log::internal::{LogDirs, MoveStep};
 use tokio::time::{Instant, sleep};
 
-use crate::disk::on_spare_thread;
+use crate::disk::{on_spare_thread, replace_lost_threads};
 use crate::metadata::{ControllerChannel, MetadataCache};
 use crate::settings::dynamic::broker::MOVE_RATE;
 
@@ -18,6 +19,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 pub(crate) struct DiskKeeper {
     pub node: NodeId,
     pub dirs: LogDirs,
+    /// A disk that takes longer for a small write has failed.
+    pub timeout: Duration,
     pub metadata: Arc<MetadataCache>,
     pub controller: Arc<ControllerChannel>,
 }
@@ -31,10 +34,15 @@ impl DiskKeeper {
     }
 
     async fn watch(&self) {
-        let mut had_failed = false;
+        let (mut had_failed, mut offline) = (false, BTreeSet::new());
         loop {
-            let dirs = self.dirs.clone();
-            let failure = on_spare_thread(move || dirs.watch()).await.err();
+            let (dirs, timeout) = (self.dirs.clone(), self.timeout);
+            let failure = on_spare_thread(move || dirs.watch(timeout)).await.err();
+            for (place, dir) in self.dirs.all().enumerate() {
+                if dir.failure().is_some() && offline.insert(place) {
+                    replace_lost_threads(place);
+                }
+            }
             if let Some(error) = failure.as_ref().filter(|_| !had_failed) {
                 tracing::error!("{error}");
             }

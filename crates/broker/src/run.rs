@@ -92,7 +92,9 @@ fn open_dirs(settings: &Settings) -> Result<(LogDirs, Option<Adopted>), Error> {
     let takeover = Takeover::begin(paths, (settings.store.internal.node_id, &listed), check)?;
     let is_new =
         !settings.is_temporary() && !paths.iter().any(|dir| dir.join("meta.properties").exists());
-    let dirs = LogDirs::open(paths, settings.store_options(), &STATE_FILES)?;
+    let mut options = settings.store_options();
+    options.internal.step_aside = Some(|work| crate::disk::in_place(work));
+    let dirs = LogDirs::open(paths, options, &STATE_FILES)?;
     for store in dirs.stores().filter(|store| is_new && !chiplog_cluster::has_metadata(store.dir()))
     {
         tracing::info!(

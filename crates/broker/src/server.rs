@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::changes::Author;
-use crate::disk::BLOCKING_THREADS;
+use crate::disk::blocking_threads;
 use crate::metadata::ConfigManager;
 use crate::port::Port;
 use crate::reconcile::Reconciler;
@@ -36,7 +36,8 @@ impl BrokerServer {
     pub fn run(self, stopping: watch::Receiver<bool>, ready: oneshot::Sender<Result<(), Error>>) {
         let Self { services, reconciler, ports, peer_connections } = self;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.enable_all().thread_name("chiplog-net").max_blocking_threads(BLOCKING_THREADS);
+        builder.enable_all().thread_name("chiplog-net");
+        builder.max_blocking_threads(blocking_threads(services.settings.data_dirs.len()));
         if services.settings.is_temporary() {
             builder.worker_threads(TEMPORARY_THREADS);
         }
@@ -115,7 +116,9 @@ async fn serve(
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
     tokio::spawn(services.deletion.clone().run());
     services.backups.spawn();
-    for tokens in ports.iter().filter_map(|port| port.listener.logins.as_ref()?.tokens.clone()) {
+    let verifiers = ports.iter().filter_map(|port| port.listener.logins.as_ref()?.tokens.clone());
+    services.inspectors.health.watch_keys(verifiers.clone().collect());
+    for tokens in verifiers {
         tokio::spawn(async move { tokens.keep_fresh().await });
     }
     warn_about_access(settings, &ports, &metadata.load().metadata);

@@ -162,6 +162,7 @@ pub(crate) fn assemble(
     let disks = Arc::new(DiskKeeper {
         node: node.id,
         dirs: dirs.clone(),
+        timeout: settings.dir_failure_timeout,
         metadata: metadata.clone(),
         controller: controller.clone(),
     });

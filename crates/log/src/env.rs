@@ -4,7 +4,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::activity::Activity;
@@ -16,6 +16,9 @@ use crate::meters::Meters;
 use crate::space::Space;
 use crate::task::Task;
 use crate::{Error, Timestamp};
+
+/// How often one who waits for a lock looks whether the store has gone offline.
+const LOCK_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the store's owner has called for each failure in the background.
 #[derive(Clone)]
@@ -50,6 +53,11 @@ pub(crate) struct Env {
     pub compactions: Agenda<()>,
     pub on_failure: Option<FailureListener>,
     pub meters: Arc<Meters>,
+    /// Among the directories of its node, if that has several.
+    pub place: Option<usize>,
+    pub step_aside: Option<fn(&mut dyn FnMut())>,
+    /// Set once the node goes on without this store. Whoever holds a lock in it may never let go.
+    pub is_offline: AtomicBool,
 }
 
 impl Env {
@@ -73,6 +81,30 @@ impl Env {
         if before % stride + bytes as u64 >= stride {
             self.tasks.add(AT_ONCE, Task::BoundRecovery);
         }
+    }
+
+    /// Runs `work`, which may wait for the disk, so that those who need another disk do not wait.
+    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let Some(step_aside) = self.step_aside else { return work() };
+        let (mut work, mut result) = (Some(work), None);
+        step_aside(&mut || result = work.take().map(|work| work()));
+        result.expect("the work is run once")
+    }
+
+    /// Takes a lock whose holder may be waiting for the disk. It gives up once the store is offline.
+    pub fn lock_unless_offline<G>(
+        &self,
+        try_lock_for: impl Fn(Duration) -> Option<G>,
+    ) -> Option<G> {
+        let wait = || {
+            loop {
+                let guard = try_lock_for(LOCK_PAUSE);
+                if guard.is_some() || self.is_offline.load(Relaxed) {
+                    return guard;
+                }
+            }
+        };
+        try_lock_for(Duration::ZERO).or_else(|| self.aside(wait))
     }
 
     /// Logs a failure that no caller waits for, and passes it to the listener.

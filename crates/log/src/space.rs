@@ -55,6 +55,9 @@ pub(crate) struct Space {
     allowance: AtomicI64,
     /// Set while appends are refused, to the time before which they are in any case.
     full: Mutex<Option<Timestamp>>,
+    /// What the last look at the disk found, for those who must not wait for it.
+    was_full: AtomicBool,
+    was_low: AtomicBool,
     /// Whether the store's owner has a bucket.
     may_evict: AtomicBool,
     has_requested_eviction: AtomicBool,
@@ -84,6 +87,8 @@ impl Space {
             covered: 0.into(),
             allowance: 0.into(),
             full: Mutex::new(None),
+            was_full: false.into(),
+            was_low: false.into(),
             may_evict: false.into(),
             has_requested_eviction: false.into(),
         })
@@ -115,6 +120,7 @@ impl Space {
         if wanted != reserved {
             self.disk.resize_reserve(wanted);
         }
+        self.was_low.store(usable - wanted < LOW * self.share, Relaxed);
         usable - wanted
     }
 
@@ -154,6 +160,7 @@ impl Space {
             return Err(self.become_full(&mut full, AT_ONCE));
         }
         if full.take().is_some() {
+            self.was_full.store(false, Relaxed);
             tracing::info!("{} has room again, and takes writes", shown(&self.dir));
         }
         self.allowance.store(((spare - bytes) / 2).min(LONGEST_STRIDE) as i64, Relaxed);
@@ -162,6 +169,11 @@ impl Space {
 
     pub fn is_low(&self) -> bool {
         self.spare() < LOW * self.share
+    }
+
+    /// The same as of the last look at the disk.
+    pub fn was_low(&self) -> bool {
+        self.was_low.load(Relaxed)
     }
 
     /// Has uploaded segments evicted whenever the disk is low, and so perhaps at once.
@@ -193,7 +205,7 @@ impl Space {
 
     /// Whether the last ordinary write was refused.
     pub fn is_full(&self) -> bool {
-        self.full.lock().is_some()
+        self.was_full.load(Relaxed)
     }
 
     fn become_full(&self, full: &mut Option<Timestamp>, until: Timestamp) -> Error {
@@ -202,6 +214,7 @@ impl Space {
             self.tasks.add(AT_ONCE, Task::MakeRoom);
         }
         *full = Some(until).max(*full);
+        self.was_full.store(true, Relaxed);
         self.allowance.store(0, Relaxed);
         error
     }

@@ -1,6 +1,7 @@
 //! An identity provider's public keys (a JWKS), as they were last fetched.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use chiplog_security::sasl::bearer::JWKS_URL;
@@ -33,6 +34,7 @@ pub(crate) struct KeySet {
     endpoint: Endpoint,
     schedule: Schedule,
     keys: Mutex<Arc<[SigningKey]>>,
+    is_stale: AtomicBool,
     /// Held during a fetch.
     last: tokio::sync::Mutex<LastFetch>,
 }
@@ -53,11 +55,22 @@ impl KeySet {
                 read(path).map_err(|fault| format!("cannot use {path:?} ({JWKS_URL}): {fault}"))?;
             schedule.refresh = PAUSE;
         }
-        Ok(Self { endpoint, schedule, keys: keys.into(), last: Default::default() })
+        Ok(Self {
+            endpoint,
+            schedule,
+            keys: keys.into(),
+            is_stale: false.into(),
+            last: Default::default(),
+        })
     }
 
     pub fn cached(&self) -> Arc<[SigningKey]> {
         self.keys.lock().clone()
+    }
+
+    /// Whether the last fetch has failed.
+    pub fn is_stale(&self) -> bool {
+        self.is_stale.load(Relaxed)
     }
 
     /// Never returns.
@@ -95,6 +108,7 @@ impl KeySet {
             }
             _ => {}
         }
+        self.is_stale.store(failure.is_some(), Relaxed);
         *last = LastFetch { times: Some([began, Instant::now()]), failure };
         last.failure.is_none()
     }
@@ -127,7 +141,8 @@ fn parse(text: &str) -> Result<Arc<[SigningKey]>, String> {
     }
     let document = serde_json::from_str::<Document>(text.trim_start_matches('\u{feff}'));
     let keys = document.map_err(|error| format!("it is not a JWKS: {error}"))?.keys;
-    Ok(keys.into_iter().filter_map(signing_key).collect())
+    let keys = Arc::<[_]>::from_iter(keys.into_iter().filter_map(signing_key));
+    Some(keys).filter(|keys| !keys.is_empty()).ok_or("it has no public key for signatures".into())
 }
 
 fn signing_key(entry: serde_json::Value) -> Option<SigningKey> {

@@ -11,6 +11,9 @@ use serde_json::{Map, Value};
 use crate::endpoint::Endpoint;
 use crate::keys::{KeySet, Schedule, SigningKey};
 
+/// In seconds.
+const MOST_SKEW: u64 = 86_400;
+
 /// What one listener takes tokens by.
 pub struct JwtVerifier {
     keys: KeySet,
@@ -30,7 +33,7 @@ impl JwtVerifier {
         };
         let millis = |name, usual| number(name, usual).map(Duration::from_millis);
         let expected = |name: &str, waiver: &str| match (
-            get(name),
+            get(name).filter(|list| entries(list).next().is_some()),
             get(waiver).map(|it| it.to_lowercase().parse()),
         ) {
             (_, Some(Err(_))) => Err(format!("{waiver} must be true or false")),
@@ -44,7 +47,10 @@ impl JwtVerifier {
         ))?;
 
         let mut validation = Validation::new(Algorithm::RS256);
-        (validation.leeway, validation.validate_nbf) = (number(CLOCK_SKEW, 30)?.min(86_400), true);
+        (validation.leeway, validation.validate_nbf) = (number(CLOCK_SKEW, 30)?, true);
+        if validation.leeway > MOST_SKEW {
+            return Err(format!("{CLOCK_SKEW} must be at most {MOST_SKEW}"));
+        }
         validation.iss = expected(ISSUER, ANY_ISSUER)?.map(|issuer| [issuer].into());
         validation.aud =
             expected(AUDIENCE, ANY_AUDIENCE)?.map(|all| entries(&all).map(String::from).collect());
@@ -153,5 +159,9 @@ impl TokenVerifier for JwtVerifier {
 
     fn keep_fresh(&self) -> Pending<'_, ()> {
         Box::pin(self.keys.keep_fresh())
+    }
+
+    fn has_stale_keys(&self) -> bool {
+        self.keys.is_stale()
     }
 }

@@ -12,6 +12,7 @@ from harness.process import run
 
 # ext4, XFS and btrfs share this call. The flag writes out neither data nor their own journal.
 _SHUTDOWN, _NOLOGFLUSH = 0x8004587D, 2
+_FREEZE, _THAW = 0xC0045877, 0xC0045878
 # Blocks of 4 KiB, as on a disk of an ordinary size. None are reserved for root.
 _EXT4 = ["mkfs.ext4", "-q", "-m0", "-b4096", "-i8192"]
 _MKFS = {
@@ -60,6 +61,16 @@ class Disk:
         """From now until the next mount, nothing more reaches the device."""
         with self._opened_root() as root:
             fcntl.ioctl(root, _SHUTDOWN, struct.pack("I", _NOLOGFLUSH))
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Meanwhile, every call that would change the file system hangs."""
+        with self._opened_root() as root:
+            fcntl.ioctl(root, _FREEZE, 0)
+            try:
+                yield
+            finally:
+                fcntl.ioctl(root, _THAW, 0)
 
     def fill(self) -> None:
         """Takes every block that is free now."""

@@ -1,7 +1,8 @@
-"""One of a node's two disks fills up, and fails under load: on one node, and on three."""
+"""One of a node's two disks fills up, hangs, and fails under load: on one node, and on three."""
 
 import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,13 +17,17 @@ from harness.faults.writer import Shape, Writer
 from harness.process import wait_until
 
 DISK_MIB = 512
+# More than a broker has threads for one disk.
+_CLIENTS = 40
 _SHAPE = Shape(partitions=1, records=4, value_bytes=8 << 10)
 
 
 def run(home: Path, rng: random.Random) -> None:
     for failing in (0, 1):
         _one_node(home / f"one-{failing}", rng, failing)
+        _one_node_hangs(home / f"hung-{failing}", rng, failing)
     _three_nodes(home / "three", rng)
+    _three_nodes_hang(home / "three-hung", rng)
 
 
 @contextmanager
@@ -82,6 +87,55 @@ def _one_node(home: Path, rng: random.Random, failing: int) -> None:
         print(f"Disk {failing} is unmounted, and returns: every record is there", flush=True)
 
 
+def _one_node_hangs(home: Path, rng: random.Random, failing: int) -> None:
+    """The good disk's work must be done before the other is given up."""
+    broker = Chiplog(home, {"log.dir.failure.timeout.ms": 15_000})
+    with _on_two_disks(broker) as disks, broker, ThreadPoolExecutor(_CLIENTS) as pool:
+        writers = [Writer(broker, _SHAPE, rng) for _ in range(2 * _CLIENTS + 2)]
+        homes, bad_dir = log_dirs.homes(broker), broker.data_dirs[failing]
+        writers.sort(key=lambda writer: homes[f"{writer.topic}-0"] != bad_dir)
+        deleted, hit, spared = writers[0], writers[1 : _CLIENTS + 1], writers[-1]
+        with disks[failing].frozen():
+            hanging = [pool.submit(writer.write, 10) for writer in hit]
+            created = Writer(broker, _SHAPE, rng)
+            topics.delete(broker, deleted.topic)
+            for writer in (spared, created):
+                writer.write(200)
+                writer.check()
+            require(not log_dirs.offline(broker), "the good disk had to wait for the other")
+            wait_until(lambda: log_dirs.offline(broker) == {bad_dir}, "the directory is offline")
+            _require_storage_error_from(broker, hit[0].topic)
+            spared.write(200)
+        wait(hanging)
+        broker.kill()
+        broker.start()
+        for writer in (*hit, spared, created):
+            writer.resume()
+            writer.check()
+        print(f"Disk {failing} hangs: only its partitions wait, and then go offline", flush=True)
+
+
+def _three_nodes_hang(home: Path, rng: random.Random) -> None:
+    cluster = ChiplogCluster(home, {"log.dir.failure.timeout.ms": 3000})
+    with ExitStack() as stack:
+        disks = {id_: stack.enter_context(_on_two_disks(n)) for id_, n in cluster.nodes.items()}
+        stack.enter_context(cluster)
+        loads = [Workload(cluster, 1, {}, transactional) for transactional in (False, True)]
+        with loads[0], loads[1], ExitStack() as frozen:
+            for id_, node in cluster.nodes.items():
+                await_progress(loads)
+                failing, before = rng.randrange(2), log_dirs.homes(node, id_)
+                frozen.enter_context(disks[id_][failing].frozen())
+                _await_copies(node, id_, dict.fromkeys(before, node.data_dirs[1 - failing]))
+                cluster.start()
+                print(f"Disk {failing} of node {id_} hangs: its replicas are in sync on the other")
+            await_progress(loads)
+        cluster.kill()
+        cluster.start()
+        for load in loads:
+            load.check()
+
+
 def _three_nodes(home: Path, rng: random.Random) -> None:
     cluster = ChiplogCluster(home)
     with ExitStack() as stack:
@@ -128,6 +182,12 @@ def _require_storage_error(writer: Writer) -> None:
         require(refusal.codes == {wire.STORAGE_ERROR}, str(refusal))
     else:
         raise BrokenPromiseError("the disk refused nothing")
+
+
+def _require_storage_error_from(broker: Broker, topic: str) -> None:
+    with wire.Connection(broker.address) as connection:
+        errors = {reply.error for reply in connection.produce(topic, [b"refused"])}
+    require(errors == {wire.STORAGE_ERROR}, f"a write to {topic} got {errors}")
 
 
 def _is_writable(writer: Writer) -> bool:

@@ -11,7 +11,7 @@ use super::POLL_INTERVAL;
 use super::plan::Sizes;
 use super::status::ClusterOverview;
 use crate::cli::output::{Output, counted, progress_bar, say};
-use crate::cli::{Result, units};
+use crate::cli::{CliError, Result, units};
 
 /// How often the sizes of the copies are asked for.
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,8 +30,7 @@ pub struct MoveOptions {
 }
 
 fn rate(text: &str) -> std::result::Result<u64, String> {
-    let bytes = units::size(text.trim().trim_end_matches("/s"))?;
-    Some(bytes as u64).filter(|&bytes| bytes > 0).ok_or("a rate must be more than 0".into())
+    Some(units::rate(text)? as u64).filter(|&it| it > 0).ok_or("a rate must be more than 0".into())
 }
 
 /// The size of each partition's largest replica on the nodes that are up. Sizes only guide the
@@ -88,18 +87,33 @@ impl Reassignment {
         MoveOptions { rate, .. }: &MoveOptions,
     ) -> Result<()> {
         let is_throttled = rate.is_some() && !self.copies.is_empty();
-        if is_throttled {
-            admin::throttle_copies(client, &self.copies, *rate).await?;
+        if let Some(rate) = rate.filter(|_| is_throttled) {
+            admin::throttle_copies(client, &self.copies, rate).await?;
         }
         let begun = admin::reassign(client, &self.moves).await;
         if begun.is_ok() {
             self.await_end(client, is_throttled).await?;
         }
-        if is_throttled {
-            admin::throttle_copies(client, &self.copies, None).await?;
+        // Also those of an earlier run that was interrupted.
+        if rate.is_some() {
+            admin::unthrottle_copies(client).await?;
         }
         begun?;
+        self.check_done(&ClusterOverview::of(client).await?.placement())?;
         Ok(admin::elect_preferred_leaders(client).await.map(drop)?)
+    }
+
+    fn check_done(&self, placement: &Placement) -> Result<()> {
+        let is_elsewhere = |(id, planned): &(_, &Vec<i32>)| {
+            placement.get(*id).is_some_and(|found| found != *planned)
+        };
+        match self.moves.iter().filter(is_elsewhere).count() {
+            0 => Ok(()),
+            count => Err(CliError::new(format!(
+                "the reassignment of {} was cancelled or replaced",
+                counted(count, "partition")
+            ))),
+        }
     }
 
     async fn await_end(&self, client: &mut Client, is_throttled: bool) -> Result<()> {

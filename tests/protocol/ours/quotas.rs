@@ -1,6 +1,7 @@
 //! What a quota does to a client. Kafka's windows would make these cases depend on the time.
 
 use chiplog_wire::messages::create_topics_request::CreatableTopic;
+use chiplog_wire::messages::metadata_request::MetadataRequestTopic;
 use chiplog_wire::messages::*;
 use chiplog_wire::text;
 
@@ -99,4 +100,9 @@ async fn topics_beyond_the_mutation_rate_are_refused_unless_the_client_is_too_ol
     assert_eq!(create(7, &["t", "a"]).await, (vec![36, 0], false));
     assert_eq!(create(7, &["a", "b"]).await, (vec![36, 89], true));
     assert_eq!(create(5, &["b"]).await, (vec![0], true));
+
+    let topics = vec![MetadataRequestTopic::default().with_name(Some(text("c").into()))];
+    let first_use = MetadataRequest::default().with_topics(Some(topics));
+    let response = server.connect().await.call(&first_use).await.unwrap();
+    assert_eq!((response.topics[0].error_code, response.throttle_time_ms), (5, 0));
 }

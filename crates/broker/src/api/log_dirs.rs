@@ -62,8 +62,8 @@ pub(super) async fn describe_log_dirs(
                     .push(described);
             };
             let (bytes, start, end) = log.map_or((0, 0, 0), |log| (log.bytes, log.start, log.end));
-            // A partition of an internal topic has no directory until it is used.
-            add(dirs.dir_of(&name).map_or(dirs.dir(), LogDir::path), bytes, None);
+            // Among several directories, a partition of an internal topic has none until it is used.
+            dirs.dir_of(&name).inspect(|dir| add(dir.path(), bytes, None));
             if let Some(future) = futures.get(&name) {
                 add(
                     future.dir.path(),

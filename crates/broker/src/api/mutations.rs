@@ -2,7 +2,9 @@
 
 use chiplog_cluster::QuotaKind::Mutations;
 use chiplog_cluster::{Command, Layout, Metadata};
-use chiplog_wire::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use chiplog_wire::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
+};
 use chiplog_wire::{Code, Request};
 
 use super::Call;
@@ -30,12 +32,16 @@ impl<'a> MutationBill<'a> {
     /// Returns what it has charged. A quota that is not overdrawn yet allows a topic of any size.
     pub fn add(&mut self, command: &Command, metadata: &Metadata) -> Result<f64, ApiError> {
         let (quotas, cost) = (&self.call.caller.quotas, partitions_of(command, metadata) as f64);
-        if cost > 0.0 && self.can_refuse && quotas.is_overdrawn(Mutations) {
+        // Its connection also carries the client's records, so it is not muted.
+        let is_automatic = self.call.head.key == MetadataRequest::KEY;
+        if cost > 0.0 && is_automatic && quotas.is_overdrawn(Mutations) {
+            return Err(Code::LeaderNotAvailable.into());
+        } else if cost > 0.0 && self.can_refuse && quotas.is_overdrawn(Mutations) {
             self.mutes = true;
             let reason = "the client is beyond its controller_mutation_rate";
             return Err(ApiError::new(Code::ThrottlingQuotaExceeded, reason));
         }
-        self.mutes |= cost > 0.0 && !self.can_refuse;
+        self.mutes |= cost > 0.0 && !self.can_refuse && !is_automatic;
         quotas.reserve(Mutations, cost);
         Ok(cost)
     }

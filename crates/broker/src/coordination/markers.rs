@@ -57,12 +57,14 @@ impl MarkerWriter {
                 Version::Two => log.end_transaction_v2(id, epoch, marker),
             };
             let broker_epoch = |node| self.metadata.load().metadata.nodes.broker_epoch(node);
-            let ticket = match stamp.zip(partition.as_leader(Duty::Serve)?.replica) {
-                Some((stamp, replica)) => replica
-                    .append_marker_unless_late(stamp, broker_epoch, end)
-                    .ok_or(Code::NotLeaderOrFollower)?,
-                None => end(),
-            };
+            let sender = stamp.zip(partition.as_leader(Duty::Serve)?.replica);
+            let ticket = log.aside(|| match sender {
+                Some((stamp, replica)) => {
+                    replica.append_marker_unless_late(stamp, broker_epoch, end)
+                }
+                None => Some(end()),
+            });
+            let ticket = ticket.ok_or(Code::NotLeaderOrFollower)?;
             Ok(End::HighWatermark.wait_for(ticket.map_err(|error| partition.api_error(error))?))
         };
         let Some(slot) =

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use chiplog_cluster::CLOCK_TOLERANCE;
 use chiplog_log::internal::{LogDirs, deletion_advice};
 use chiplog_log::{DeletionWait, Timestamp};
+use chiplog_security::sasl::bearer::TokenVerifier;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
@@ -23,6 +24,8 @@ pub(crate) struct NodeHealth {
     configs: Arc<ConfigManager>,
     controller: Arc<ControllerChannel>,
     bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
+    /// Of the listeners that take OAuth's tokens.
+    tokens: OnceLock<Vec<Arc<dyn TokenVerifier>>>,
     /// The network threads, from when they serve clients.
     serving: OnceLock<Handle>,
 }
@@ -36,7 +39,20 @@ impl NodeHealth {
         controller: Arc<ControllerChannel>,
         bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     ) -> Self {
-        Self { node, dirs, metadata, configs, controller, bucket, serving: OnceLock::new() }
+        Self {
+            node,
+            dirs,
+            metadata,
+            configs,
+            controller,
+            bucket,
+            tokens: OnceLock::new(),
+            serving: OnceLock::new(),
+        }
+    }
+
+    pub fn watch_keys(&self, tokens: Vec<Arc<dyn TokenVerifier>>) {
+        self.tokens.get_or_init(|| tokens);
     }
 
     pub fn set_serving(&self, network_threads: Handle) {
@@ -110,6 +126,10 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("disk_offline", |health| {
         let text = "a data directory is offline; `chiplog disk list` names it, and this node's log says why";
         health.dirs.all().any(|dir| dir.failure().is_some()).then(|| text.into())
+    }),
+    ("oauth_keys_stale", |health| {
+        let text = "the identity provider's keys cannot be fetched, so tokens that have a new key are refused; this node's log says why";
+        health.tokens.get()?.iter().any(|tokens| tokens.has_stale_keys()).then(|| text.into())
     }),
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, PartitionId, replica};
-use chiplog_log::internal::{LogDirs, ParkedLog};
+use chiplog_log::internal::{LogDir, LogDirs, ParkedLog};
 use chiplog_log::{Error, LogConfig, LogName};
 
 use super::changes::Touched;
@@ -27,6 +27,8 @@ pub(super) struct DirectoryWork {
     opener: Arc<ReplicaOpener>,
     /// The directories that belong to no replica on this node.
     unwanted: BTreeSet<LogName>,
+    /// Those of them that wait for their disk to answer.
+    put_off: BTreeSet<LogName>,
     /// Each with whether it has a log that must be replaced by an empty one.
     unopened: BTreeMap<PartitionId, bool>,
     /// The replicas that are offline, which each plan looks at again.
@@ -52,6 +54,7 @@ impl DirectoryWork {
             dirs,
             opener,
             unwanted: BTreeSet::new(),
+            put_off: BTreeSet::new(),
             unopened: BTreeMap::new(),
             offline: BTreeSet::new(),
             has_planned: false,
@@ -68,7 +71,17 @@ impl DirectoryWork {
 
     /// Whether a directory that may be a deleted topic's could not be removed.
     pub fn has_leftovers(&self) -> bool {
-        self.has_leftovers
+        self.has_leftovers || self.has_put_off_work()
+    }
+
+    pub fn has_put_off_work(&self) -> bool {
+        !self.put_off.is_empty()
+    }
+
+    /// Takes up the work that was put off, where the disk has answered.
+    pub fn resume(&mut self) {
+        let is_due = |name: &LogName| !self.dirs.dir_of(name).is_some_and(LogDir::is_held_up);
+        self.unwanted.extend(self.put_off.extract_if(.., is_due));
     }
 
     /// Whether any log was found to have lost records when it was opened.
@@ -121,7 +134,7 @@ impl DirectoryWork {
         else {
             return self.unwanted.extend(name);
         };
-        name.as_ref().map(|name| self.unwanted.remove(name));
+        name.as_ref().map(|name| self.unwanted.remove(name) | self.put_off.remove(name));
         let opened = replicas.get(id).and_then(|hosted| hosted.opened());
         self.offline.extend(opened.is_some_and(|opened| opened.is_err()).then_some(id));
         let is_replaced = match opened {
@@ -138,7 +151,7 @@ impl DirectoryWork {
                 }
                 false
             }
-            Some(Ok(replica)) if !replica.is_to_be_replaced(nodes) => return,
+            Some(Ok(replica)) if replica.is_hung() || !replica.is_to_be_replaced(nodes) => return,
             // An earlier topic's directory could not be removed at the last try.
             Some(Err(_))
                 if name.is_some_and(|name| self.is_of_another_topic(&name, id, metadata)) =>
@@ -168,6 +181,10 @@ impl DirectoryWork {
     /// Removes one directory or opens some logs. Returns false if there is nothing to do.
     pub fn step(&mut self, metadata: &Metadata, replicas: &mut HostedReplicas) -> bool {
         if let Some(name) = self.unwanted.pop_last() {
+            if self.dirs.dir_of(&name).is_some_and(LogDir::is_held_up) {
+                self.put_off.insert(name);
+                return true;
+            }
             let cleared = self.clear(&name, metadata);
             self.has_leftovers |= cleared.inspect_err(|error| tracing::error!("{error}")).is_err();
             return true;

@@ -12,13 +12,14 @@ mod snapshot;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chiplog_bucket::Catalog;
 use chiplog_cluster::{Applied, ClusterMember, Command, Metadata, Restore};
 use chiplog_log::internal::LogDirs;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use self::directories::{DirectoryWork, SLICE};
 use self::opener::ReplicaOpener;
@@ -30,6 +31,8 @@ use crate::settings::TopicDefaults;
 
 /// Finished deletions are mere bookkeeping, and each report is a write on every node.
 const REPORTED_TOGETHER: usize = 32;
+/// How soon a disk that held up the removal of a directory is looked at again.
+const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reconciler {
     node: Arc<LocalNode>,
@@ -82,6 +85,7 @@ impl Reconciler {
                 runtime.block_on(async {
                     tokio::select! {
                         _ = source.changed() => {}
+                        () = sleep(RETRY), if self.directories.has_put_off_work() => {}
                         _ = stop.changed() => {}
                     }
                 });
@@ -98,7 +102,9 @@ impl Reconciler {
             self.apply_restore(&metadata);
             self.warn_of_overridden_settings(&before, &metadata);
             let touched = changes::touched(&before, &metadata);
-            touched.iter().for_each(|touched| self.replicas.assume_roles(touched, &metadata));
+            touched
+                .iter()
+                .for_each(|touched| self.replicas.assume_roles(touched, &before, &metadata));
             self.directories.plan(&touched, &metadata, &mut self.replicas);
             // New topics alone do not count, so that a small one appears together with its logs.
             if touched.iter().any(|touched| before.topics.contains_key(&touched.topic.id))
@@ -110,6 +116,7 @@ impl Reconciler {
         self.member.progress().send_modify(|progress| progress.followed = index);
 
         let began = Instant::now();
+        self.directories.resume();
         while began.elapsed() < SLICE && self.directories.step(&metadata, &mut self.replicas) {}
         if has_changed || self.replicas.has_changes() {
             self.publisher.publish(&metadata, &mut self.replicas);

@@ -57,7 +57,7 @@ impl HostedReplicas {
 
     /// Gives the `touched` replicas their roles and configurations. Forgets those that this node no
     /// longer hosts, the dormant ones, and one whose log can now move to another directory.
-    pub fn assume_roles(&mut self, touched: &Touched<'_>, metadata: &Metadata) {
+    pub fn assume_roles(&mut self, touched: &Touched<'_>, before: &Metadata, metadata: &Metadata) {
         self.changes.entry(touched.topic.id).or_default().extend(touched.ids().map(|id| id.index));
         let config = LazyCell::new(|| self.opener.topic_config(metadata, touched.topic));
         let now = Instant::now();
@@ -67,7 +67,23 @@ impl HostedReplicas {
             let hosted = entry.get_mut();
             hosted.forbid_opening();
             if let Some(replica) = hosted.opened().and_then(Result::ok).cloned() {
-                if self.opener.is_ready_to_move(&replica) && replica.retire_for(metadata, now) {
+                if let Some(failure) = replica.is_hung().then(|| replica.log().failure()).flatten()
+                {
+                    // It counts as a replica that was never opened, once no leader remembers it.
+                    let epoch = before.partition(id).map(|(_, placed)| placed.leader_epoch);
+                    if found
+                        .is_none_or(|(_, p)| p.leader.is_none() || Some(p.leader_epoch) != epoch)
+                    {
+                        let offline = report_offline(replica.log().name(), failure);
+                        *hosted = Arc::new(HostedReplica::new(Err(offline)));
+                    }
+                    if found.is_none() {
+                        entry.remove();
+                    }
+                    continue;
+                } else if self.opener.is_ready_to_move(&replica)
+                    && replica.retire_for(metadata, now)
+                {
                     entry.remove();
                     continue;
                 }

@@ -292,8 +292,10 @@ mod tests {
         for late in [answer(EPOCH - 1, 0), answer(EPOCH, 5)] {
             let dir = tempfile::tempdir().unwrap();
             let store = BrokerStore::open(dir.path()).unwrap();
-            let mut fetcher =
-                ReplicaFetcher::new(Lane { leader: NodeId(1), is_for_copies: true }, None);
+            let mut fetcher = ReplicaFetcher::new(
+                Lane { leader: NodeId(1), is_for_copies: true, disk: None },
+                None,
+            );
             fetcher.follow(PARTITION, Some(follower(&store)));
             let first_fetch = fetcher.unsent.split();
             for delivery in [late, answer(EPOCH, 0)] {
@@ -312,7 +314,8 @@ mod tests {
     async fn overtaken(store: &BrokerStore) -> (ReplicaFetcher, BytesMut) {
         let (leader, followed) = (NodeId(1), follower(store));
         let replica = followed.replica.clone();
-        let mut fetcher = ReplicaFetcher::new(Lane { leader, is_for_copies: true }, None);
+        let mut fetcher =
+            ReplicaFetcher::new(Lane { leader, is_for_copies: true, disk: None }, None);
         fetcher.follow(PARTITION, Some(followed));
         fetcher.unsent.clear();
 

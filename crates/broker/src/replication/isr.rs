@@ -98,13 +98,14 @@ impl ReplicaUpkeep {
             coop::consume_budget().await;
             let change = match topics.replicated(id) {
                 None => None,
-                Some((_, Ok(replica))) => {
+                Some((placed, Ok(replica))) => {
                     let upkeep = replica.maintain(nodes, settings.tolerance, Instant::now());
                     rounds.record(id, &upkeep);
                     round
                         .trims
                         .extend(upkeep.new_start.map(|start| (replica.log().clone(), start)));
-                    upkeep.change
+                    let report = || replica::report_unusable(self.node, placed, nodes, false);
+                    if upkeep.is_hung { report() } else { upkeep.change }
                 }
                 Some((placed, Err(_))) => replica::report_unusable(self.node, placed, nodes, true)
                     .inspect(|_| _ = round.offline.insert(id)),

@@ -1,5 +1,5 @@
 //! Which replica fetcher fetches which partition. Copying has a connection of its own, so that no
-//! write waits behind it.
+//! write waits behind it. So has each disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,6 +16,8 @@ pub(super) struct Lane {
     pub leader: NodeId,
     /// Whether it is for the replicas that are outside the ISR.
     pub is_for_copies: bool,
+    /// The disk of its replicas, if this node has several.
+    pub disk: Option<usize>,
 }
 
 /// A partition that this node follows.
@@ -46,7 +48,8 @@ impl Lane {
         let leader = placed.leader.filter(|&leader| leader != node)?;
         let followed =
             Followed { replica: replica.ok()?.clone(), leader_epoch: placed.leader_epoch };
-        Some((Self { leader, is_for_copies: !placed.isr.contains(&node) }, followed))
+        let (is_for_copies, disk) = (!placed.isr.contains(&node), followed.replica.log().disk());
+        Some((Self { leader, is_for_copies, disk }, followed))
     }
 }
 

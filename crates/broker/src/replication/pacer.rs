@@ -34,13 +34,15 @@ pub(crate) struct CopyLimits {
     node: NodeId,
     meters: Arc<BrokerMeters>,
     outbound: Mutex<Allowance>,
+    /// For each follower, which has a connection for each of its disks.
+    inbound: Mutex<BTreeMap<NodeId, Arc<Mutex<Allowance>>>>,
 }
 
 /// For one connection.
 pub(super) struct CopyPacer {
     shared: Arc<CopyLimits>,
     follower: NodeId,
-    inbound: Allowance,
+    inbound: Arc<Mutex<Allowance>>,
     /// How many leaders share the follower's rate, and when they were counted.
     sources: Option<(usize, Instant)>,
     /// The bytes that producers have sent to this node, and when that last changed.
@@ -61,14 +63,16 @@ struct Grant {
 
 impl CopyLimits {
     pub fn new(node: NodeId, meters: Arc<BrokerMeters>) -> Self {
-        Self { node, meters, outbound: Allowance::new(0.0, STEP, Instant::now()).into() }
+        let outbound = Allowance::new(0.0, STEP, Instant::now()).into();
+        Self { node, meters, outbound, inbound: Mutex::default() }
     }
 }
 
 impl CopyPacer {
     pub fn new(shared: Arc<CopyLimits>, follower: NodeId, now: Instant) -> Self {
-        let (inbound, produced) =
-            (Allowance::new(0.0, STEP, now), shared.meters.produced_bytes.get());
+        let fresh = || Arc::new(Allowance::new(0.0, STEP, now).into());
+        let inbound = shared.inbound.lock().entry(follower).or_insert_with(fresh).clone();
+        let produced = shared.meters.produced_bytes.get();
         let (sources, credit, grants) = Default::default();
         Self { shared, follower, inbound, sources, produced: (produced, None), credit, grants }
     }
@@ -86,8 +90,8 @@ impl CopyPacer {
         let share = metadata.throttle_of(Follower, self.follower, id);
         let share = share.map(|rate| rate as f64 / self.count_sources(metadata, now) as f64);
         let rates = [metadata.throttle_of(Leader, shared.node, id).map(|rate| rate as f64), share];
-        let mut outbound = shared.outbound.lock();
-        for (allowance, rate) in [&mut *outbound, &mut self.inbound].into_iter().zip(rates) {
+        let (mut outbound, mut inbound) = (shared.outbound.lock(), self.inbound.lock());
+        for (allowance, rate) in [&mut *outbound, &mut *inbound].into_iter().zip(rates) {
             let Some(rate) = rate else { continue };
             allowance.set_rate(rate, now);
             match allowance.spend(0.0, now) {
@@ -95,7 +99,7 @@ impl CopyPacer {
                 wait => return Err(now + wait.min(RECOUNT)),
             }
         }
-        drop(outbound);
+        drop((outbound, inbound));
         let is_throttled = rates.map(|rate| rate.is_some());
         self.spend(is_throttled, bytes as f64, now);
         self.grants.insert(id, Grant { bytes, since: now, is_throttled });
@@ -154,7 +158,7 @@ impl CopyPacer {
             self.shared.outbound.lock().spend(bytes, now);
         }
         if by_follower {
-            self.inbound.spend(bytes, now);
+            self.inbound.lock().spend(bytes, now);
         }
     }
 }

@@ -50,6 +50,7 @@ pub(crate) use self::vital::is_vital;
 pub struct Settings {
     /// Never empty.
     pub(crate) data_dirs: Vec<PathBuf>,
+    pub(crate) dir_failure_timeout: Duration,
     pub(crate) listening: ListenerSettings,
     pub(crate) cluster: ClusterSettings,
     pub(crate) bucket: BucketSettings,
@@ -108,6 +109,7 @@ impl Default for Settings {
         log.retention = Some(Duration::from_hours(7 * 24));
         Self {
             data_dirs: vec!["./chiplog-data".into()],
+            dir_failure_timeout: Duration::from_secs(30),
             listening: ListenerSettings::default(),
             cluster: ClusterSettings::default(),
             bucket: BucketSettings::default(),

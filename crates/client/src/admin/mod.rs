@@ -28,7 +28,7 @@ pub use partitions::{delete_records, partition_sizes};
 pub use quotas::{EntityParts, alter_quotas, describe_quotas};
 pub use restore::use_restore_points;
 pub use segments::describe_segments;
-pub use throttles::throttle_copies;
+pub use throttles::{throttle_copies, unthrottle_copies};
 pub use topics::{
     ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,
 };

@@ -29,6 +29,11 @@ pub enum PartitionChange {
         leader_epoch: i32,
         node: NodeId,
     },
+    /// The leader's log works, so the replicas that were discarded can be copied from it.
+    Vouch {
+        #[serde(rename = "epoch")]
+        leader_epoch: i32,
+    },
     /// A replica that crashed reports how far its log reaches, or that it cannot open the log.
     Claim {
         #[serde(rename = "epoch")]
@@ -98,7 +103,11 @@ impl Partition {
                     && self.replicas.contains(&node)
                     && self.can_spare(node) =>
             {
-                self.discard_replica(node)
+                self.discard_replica(node);
+                self.awaits_source = rules.hands_over
+            }
+            PartitionChange::Vouch { leader_epoch } if leader_epoch == self.leader_epoch => {
+                self.awaits_source = false
             }
             PartitionChange::Claim { leader_epoch, node, broker_epoch, reach }
                 if leader_epoch == self.leader_epoch
@@ -138,6 +147,7 @@ impl Partition {
             }
             PartitionChange::AlterPartition { .. }
             | PartitionChange::Reopen { .. }
+            | PartitionChange::Vouch { .. }
             | PartitionChange::ElrIsBehind { .. }
             | PartitionChange::Discard { .. }
             | PartitionChange::Claim { .. }

@@ -66,6 +66,10 @@ pub struct Partition {
     /// Replicas that are being copied into an empty log, until they join the ISR.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copying: Vec<NodeId>,
+    /// Set when a replica is discarded, until a leader has found that its own log works. No replica
+    /// gives up its old log meanwhile.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_source: bool,
     /// Whether it has ever had more than one replica, so that its log may have been a follower's.
     #[serde(rename = "shared")]
     pub was_replicated: bool,
@@ -195,7 +199,7 @@ impl Partition {
     }
 
     /// Whether the replica on `node` may be discarded, because another replica is complete.
-    pub(crate) fn can_spare(&self, node: NodeId) -> bool {
+    pub fn can_spare(&self, node: NodeId) -> bool {
         self.isr.iter().chain(&self.elr).any(|&other| other != node)
     }
 

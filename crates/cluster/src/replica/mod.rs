@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use chiplog_log::internal::{Appends, End, Fetch, FileRange, LeaderEpoch, PartitionLog, Patience};
 use chiplog_log::{Error, Offset};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::follower::Follower;
 pub use self::follower::Received;
@@ -145,10 +145,25 @@ impl Replica {
         &self.log
     }
 
+    /// A follower holds this lock while it writes.
+    fn state(&self) -> MutexGuard<'_, ReplicaState> {
+        self.state.try_lock().unwrap_or_else(|| self.log.aside(|| self.state.lock()))
+    }
+
+    /// Waits for the writes that are under way. Returns true if the disk goes offline first. Other
+    /// calls on such a replica may never return.
+    pub fn is_hung(&self) -> bool {
+        let log = &self.log;
+        log.disk().is_some()
+            && (log.lock_unless_offline(|time| self.state.try_lock_for(time)).is_none()
+                || log.lock_unless_offline(|time| self.leading_epoch.try_write_for(time)).is_none()
+                || log.is_hung())
+    }
+
     /// Takes the role that `metadata` gives this replica. The caller may skip versions of the
     /// metadata, but must not go back to an older one.
     pub fn assume_role(&self, metadata: &Metadata, now: Instant) -> Result<(), Error> {
-        let mut state = self.state.lock();
+        let mut state = self.state();
         self.log.stir();
         let found = metadata.partition(self.id).filter(|(_, p)| p.replicas.contains(&self.me));
         let Some((topic, partition)) = found else {
@@ -231,13 +246,16 @@ impl Replica {
         self.log.calm();
         let Some(mut state) = self.state.try_lock_for(BRIEF) else {
             self.log.stir();
-            return Upkeep::default();
+            return Upkeep { is_hung: self.log.is_offline(), ..Upkeep::default() };
         };
         let ReplicaState { partition, min_isr, role, .. } = &mut *state;
         let (me, log) = (self.me, &self.log);
         let (has_failed, mut new_start) = (log.failure().is_some(), None);
         let change = match role {
             Role::Leader(_) if has_failed => report_unusable(me, partition, nodes, false),
+            Role::Leader(_) if partition.awaits_source => {
+                Some(PartitionChange::Vouch { leader_epoch: partition.leader_epoch })
+            }
             Role::Leader(leader) => {
                 leader.maintain(log, partition, *min_isr, nodes, tolerance, now)
             }
@@ -264,13 +282,14 @@ impl Replica {
         if is_waiting || change.is_some() || new_start.is_some() {
             log.stir();
         }
-        Upkeep { change, new_start, tells_time: leader.is_some() && log.config().cleanup.compact }
+        let tells_time = leader.is_some() && log.config().cleanup.compact;
+        Upkeep { change, new_start, is_hung: false, tells_time }
     }
 
     /// If `metadata` begins a new leader epoch, gives up its role for good, and returns true. Nobody
     /// remembers anything of a replica across leader epochs, so another can then take over its log.
     pub fn retire_for(&self, metadata: &Metadata, now: Instant) -> bool {
-        let leader_epoch = self.state.lock().partition.leader_epoch;
+        let leader_epoch = self.state().partition.leader_epoch;
         let is_new =
             metadata.partition(self.id).is_some_and(|(_, p)| p.leader_epoch != leader_epoch);
         is_new && self.assume_role(&Metadata::default(), now).is_ok()
@@ -278,7 +297,7 @@ impl Replica {
 
     /// Takes no more writes, in any role, because the node is shutting down.
     pub fn drain(&self) {
-        let mut state = self.state.lock();
+        let mut state = self.state();
         self.log.seal(true);
         self.log.stir();
         state.is_draining = true;
@@ -289,12 +308,12 @@ impl Replica {
 
     /// Whether every replica that could be elected in its place has all the records it accepted.
     pub fn is_drained(&self, nodes: &Nodes) -> bool {
-        self.state.lock().is_drained(&self.log, nodes)
+        self.state().is_drained(&self.log, nodes)
     }
 
     /// Whether the cluster or the whole ISR is being stopped, and must wait for this replica to be drained.
     pub fn delays_stop(&self, nodes: &Nodes) -> bool {
-        let state = self.state.lock();
+        let state = self.state();
         is_sealed_by_stop(&state.partition, nodes) && !state.is_drained(&self.log, nodes)
     }
 
@@ -308,7 +327,7 @@ impl Replica {
     pub fn may_hold_unique_records(&self) -> bool {
         let ends = self.log.ends();
         let last_epoch = Tip::of(&self.log, ends).last_epoch.map(|epoch| epoch.0);
-        let ReplicaState { partition, empty_in, .. } = &*self.state.lock();
+        let ReplicaState { partition, empty_in, .. } = &*self.state();
         let may_have_more = partition.may_have_lost(last_epoch.max(*empty_in))
             || partition.unheard.contains(&self.me);
         self.log.failure().is_some()
@@ -338,7 +357,7 @@ impl Replica {
         follower: (NodeId, BrokerEpoch),
         position: &FollowerPosition,
     ) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.state();
         let Some(relation) = state.relation_to(&self.log, nodes, follower, position) else {
             return false;
         };
@@ -363,7 +382,7 @@ impl Replica {
         patience: Patience,
     ) -> Result<Option<Delivery<FileRange>>, Error> {
         let compare = || {
-            let state = self.state.lock();
+            let state = self.state();
             let marks = state.leader()?.marks(self.log.ends());
             Some((state.relation_to(&self.log, nodes, follower, position)?, marks))
         };
@@ -404,39 +423,39 @@ impl Replica {
     /// Whether the high watermark may still be lower than one that an earlier leader has shown.
     pub fn is_catching_up(&self) -> bool {
         let high_watermark = self.log.ends().high_watermark;
-        let state = self.state.lock();
+        let state = self.state();
         state.partition.was_replicated
             && state.leader().is_some_and(|leader| high_watermark < leader.epoch_start())
     }
 
     /// The end of what `follower` has committed, if this replica leads and has had a fetch from it.
     pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
-        self.state.lock().leader()?.end_of(follower)
+        self.state().leader()?.end_of(follower)
     }
 
     /// Which of the `nearby` nodes a consumer at `offset` should read from, if any.
     pub fn follower_for_reader(&self, nearby: &[NodeId], offset: Offset) -> Option<NodeId> {
-        let state = self.state.lock();
+        let state = self.state();
         state.leader()?.follower_for_reader(&state.partition, nearby, offset)
     }
 
     /// Whether this replica leads, and writes wait for `follower`. That begins shortly before it
     /// joins the ISR.
     pub fn waits_for(&self, follower: NodeId) -> bool {
-        let state = self.state.lock();
+        let state = self.state();
         state.leader().is_some_and(|leader| leader.waits_for(follower, &state.partition))
     }
 
     /// The lowest log start offset in the ISR, if this replica leads. This is Kafka's low
     /// watermark.
     pub fn low_watermark(&self) -> Option<Offset> {
-        let state = self.state.lock();
+        let state = self.state();
         Some(state.leader()?.low_watermark(&state.partition, self.log.ends()))
     }
 
     /// The change to propose, once the successor can take over without losing a record.
     pub fn hand_over(&self, nodes: &Nodes) -> Option<PartitionChange> {
-        let state = self.state.lock();
+        let state = self.state();
         let is_due = state.leader().is_some() && state.partition.successor.is_some();
         (is_due && state.is_drained(&self.log, nodes)).then_some(PartitionChange::HandOver {
             partition_epoch: state.partition.partition_epoch,
@@ -448,7 +467,7 @@ impl Replica {
 impl Replica {
     /// The fetch to send to `leader`, if this replica follows that node.
     pub fn position(&self, leader: NodeId) -> Option<FollowerPosition> {
-        let mut state = self.state.lock();
+        let mut state = self.log.lock_unless_offline(|time| self.state.try_lock_for(time))?;
         let leader_epoch = state.partition.leader_epoch;
         let Role::Follower(follower) = &mut state.role else { return None };
         if !follower.fetches_from(leader) || self.log.failure().is_some() {
@@ -477,7 +496,7 @@ impl Replica {
         delivery: &Delivery<impl AsRef<[u8]>>,
         appends: &mut Appends,
     ) -> Result<Received, Error> {
-        match &mut *self.state.lock() {
+        match &mut *self.state() {
             ReplicaState { partition, role: Role::Follower(follower), .. } => {
                 self.log.stir();
                 follower.receive(&self.log, partition, delivery, appends, &self.has_set_aside)
@@ -488,7 +507,7 @@ impl Replica {
 
     /// Whether the log should be replaced by an empty one now, while no leader relies on it.
     pub fn is_to_be_replaced(&self, nodes: &Nodes) -> bool {
-        let state = self.state.lock();
+        let state = self.state();
         let Role::Follower(follower) = &state.role else { return false };
         (follower.needs_fresh_copy || self.log.failure().is_some())
             && !follower.has_fetched

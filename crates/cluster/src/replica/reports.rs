@@ -27,7 +27,8 @@ pub fn report_unusable(
 /// Whether a replica on `me` that is untouched, as in [`report_unusable`], can be copied afresh
 /// now.
 pub fn may_be_replaced(me: NodeId, partition: &Partition, nodes: &Nodes) -> bool {
-    partition.copying.contains(&me) && partition.unfenced_leader(nodes).is_some_and(|n| n != me)
+    let has_source = partition.unfenced_leader(nodes).is_some_and(|leader| leader != me);
+    partition.copying.contains(&me) && has_source && !partition.awaits_source
 }
 
 /// The claim or the outline that an election is waiting for from `me`, if any.

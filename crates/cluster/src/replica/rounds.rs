@@ -16,6 +16,8 @@ pub struct Upkeep {
     pub change: Option<PartitionChange>,
     /// The offset to which the log should be trimmed, to follow its leader.
     pub new_start: Option<Offset>,
+    /// Whether it cannot be looked at, because a write to its offline disk has not returned.
+    pub is_hung: bool,
     /// Whether it leads a compacted log, and so must tell its followers the time now and then.
     pub(super) tells_time: bool,
 }

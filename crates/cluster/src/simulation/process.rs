@@ -470,7 +470,7 @@ impl Process {
             self.broker.dirs.stores().for_each(|store| simulation::run_tasks(store));
         }
         if self.broker.dirs.are_several() && world.once_in(4) {
-            let _ = self.broker.dirs.watch();
+            let _ = self.broker.dirs.watch(std::time::Duration::MAX);
         }
     }
 

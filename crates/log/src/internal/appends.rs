@@ -41,7 +41,8 @@ impl Appends {
     /// As [`PartitionLog::append_replicated`].
     pub fn append_replicated(&mut self, log: &PartitionLog, batches: &[u8]) -> Result<Ticket> {
         let mut must_commit = false;
-        let appended = log.parts.appender.append_replicated(batches, &mut must_commit);
+        let appended =
+            log.aside(|| log.parts.appender.append_replicated(batches, &mut must_commit));
         self.waiting.extend(must_commit.then(|| log.parts.committer.clone()));
         appended
     }

@@ -15,6 +15,7 @@
 mod appends;
 pub mod dump;
 pub mod explore;
+mod isolation;
 pub(crate) mod log_dirs;
 mod parked;
 mod partition;

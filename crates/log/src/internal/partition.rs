@@ -111,7 +111,7 @@ impl PartitionLog {
     /// had a marker since `guard` was taken, and if it is in a later epoch with
     /// [`StaleProducer`](super::PartitionError::StaleProducer).
     pub fn check_guard(&self, guard: Guard) -> Result<()> {
-        self.parts.appender.lock().producers().check_guard(guard)
+        self.parts.appender.lock_unless_offline()?.producers().check_guard(guard)
     }
 
     /// Like [`append_batch`](Self::append_batch), and checks `guard` in the same step.

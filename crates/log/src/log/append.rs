@@ -36,7 +36,16 @@ impl LogAppender {
 
     /// Takes the writer's lock.
     pub fn lock(&self) -> MutexGuard<'_, Writer> {
-        self.writer.lock()
+        self.writer.try_lock().unwrap_or_else(|| self.state.env().aside(|| self.writer.lock()))
+    }
+
+    /// The same, but it does not wait for a writer on a disk that has hung.
+    pub fn lock_unless_offline(&self) -> Result<MutexGuard<'_, Writer>> {
+        let wait = || self.state.env().lock_unless_offline(|time| self.writer.try_lock_for(time));
+        self.writer.try_lock().or_else(wait).ok_or_else(|| {
+            let stopped = self.state.check_writable().err();
+            stopped.unwrap_or_else(|| Error::Closed(self.state.home.name.clone()))
+        })
     }
 
     /// Checks and writes a producer's batch. Also returns whether the caller must ask for a commit.
@@ -46,7 +55,8 @@ impl LogAppender {
         guard: Option<Guard>,
         max_expanded: usize,
     ) -> Result<(Ticket, bool)> {
-        self.append_at(self.state.env().clock.time(), batch, guard, max_expanded)
+        let env = self.state.env();
+        env.aside(|| self.append_at(env.clock.time(), batch, guard, max_expanded))
     }
 
     /// The same, for a caller that has just read the clock.
@@ -66,7 +76,7 @@ impl LogAppender {
         let stamped =
             |time| (config.timestamp_type == TimestampType::LogAppendTime).then_some(time);
 
-        let mut writer = self.lock();
+        let mut writer = self.lock_unless_offline()?;
         let (end, epoch, generation) = self.next_place()?;
         let space = &self.state.env().space;
         let checked = writer
@@ -117,7 +127,7 @@ impl LogAppender {
     ) -> Result<Ticket> {
         let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
         let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
-        let mut writer = self.lock();
+        let mut writer = self.lock_unless_offline()?;
         let (end, leader, generation) = self.next_place()?;
         writer.producers().check_marker((producer, epoch), marker, is_bumped)?;
         batch.place(end, leader);
@@ -135,7 +145,7 @@ impl LogAppender {
         let batches: Vec<_> = Batches(batches).collect::<Result<_, _>>()?;
         let markers: Vec<_> = batches.iter().copied().map(check).collect::<Result<_, _>>()?;
 
-        let mut writer = self.lock();
+        let mut writer = self.lock_unless_offline()?;
         let (ends, mut epoch) = {
             let view = self.state.view();
             view.check_writable()?;

@@ -21,6 +21,8 @@ pub(crate) struct View {
     pub bounds: Weak<CleaningBounds>,
     /// Set once the log has failed or is closed.
     pub stopped: Option<Error>,
+    /// Set once its whole directory has failed.
+    pub is_offline: bool,
 }
 
 /// What the log has been told of its place among the replicas since it was opened.
@@ -48,18 +50,19 @@ pub(crate) struct CleaningBounds {
 
 impl View {
     pub fn new(segments: Segments, epochs: Epochs, marks: Watermarks) -> Self {
-        let (role, listed, bounds, stopped) = Default::default();
-        Self { segments, epochs, marks, role, listed, bounds, stopped }
+        let (role, listed, bounds, stopped, is_offline) = Default::default();
+        Self { segments, epochs, marks, role, listed, bounds, stopped, is_offline }
     }
 
     pub fn check_writable(&self) -> Result<()> {
         self.stopped.clone().map_or(Ok(()), Err)
     }
 
-    /// A log that has failed can still be read.
+    /// A log that has failed can still be read, unless it is offline.
     pub fn check_readable(&self) -> Result<()> {
         match &self.stopped {
             Some(closed @ Error::Closed(_)) => Err(closed.clone()),
+            Some(failure) if self.is_offline => Err(failure.clone()),
             _ => Ok(()),
         }
     }

@@ -112,6 +112,9 @@ impl Engine {
             compactions: Default::default(),
             on_failure: options.on_failure.clone(),
             meters: options.internal.meters.clone().unwrap_or_default(),
+            place: options.internal.place,
+            step_aside: options.internal.place.and(options.internal.step_aside),
+            is_offline: false.into(),
             disk,
             clock: Clock::new(clocks, doubts),
         };

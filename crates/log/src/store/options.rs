@@ -64,6 +64,11 @@ pub struct BrokerOptions {
     pub is_temporary: bool,
     /// The stores of one node count together.
     pub(crate) meters: Option<Arc<Meters>>,
+    /// The store's place among the directories of its node, if that has several.
+    pub(crate) place: Option<usize>,
+    /// In such a store, it runs whatever may wait for the disk on a caller's thread. That lets the
+    /// caller pass the thread's other work on.
+    pub step_aside: Option<fn(&mut dyn FnMut())>,
 }
 
 impl StoreOptions {
@@ -97,6 +102,8 @@ impl Default for StoreOptions {
                 removal_delay: None,
                 is_temporary: false,
                 meters: None,
+                place: None,
+                step_aside: None,
             },
             on_failure: None,
             stride: STRIDE,

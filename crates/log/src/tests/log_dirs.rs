@@ -1,6 +1,7 @@
 //! One node with two disks, which fail, stall and lose power. No other node makes up for a loss.
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -103,7 +104,7 @@ impl Acknowledged {
                     self.moves += usize::from(home() != before);
                 }
             }
-            8 => dirs.watch()?,
+            8 => dirs.watch(Duration::MAX)?,
             _ => {
                 for engine in dirs.stores().map(|store| store.engine()) {
                     engine.releaser.release();
@@ -168,7 +169,7 @@ fn a_disk_that_hangs_holds_up_neither_the_state_nor_new_logs_and_catches_up_afte
 
     drop(release);
     while !dirs.is_mirrored() {
-        dirs.watch().unwrap();
+        dirs.watch(Duration::MAX).unwrap();
         std::thread::yield_now();
     }
     let after = disks.each_ref().map(|disk| disk.after_power_cut(&mut Rng::with_seed(0)));
@@ -185,6 +186,7 @@ fn a_new_log_goes_to_the_disk_with_the_fewest_among_those_with_room() {
         |number| open_log(&dirs, number).unwrap().store().dir().to_str().unwrap().to_owned();
     assert_eq!([0, 1, 2].map(place), ["/a", "/b", "/a"]);
     disks[1].set_capacity(0);
+    dirs.watch(Duration::MAX).unwrap();
     assert_eq!([3, 4].map(place), ["/a", "/a"]);
 }
 
@@ -203,6 +205,7 @@ fn the_largest_log_leaves_a_full_disk_but_only_for_one_with_ample_room() {
     assert_eq!(moving(), []);
 
     disks.iter().for_each(|disk| disk.set_capacity(0));
+    dirs.watch(Duration::MAX).unwrap();
     assert!(dirs.check_room().is_err());
     assert_eq!(moving(), []);
 

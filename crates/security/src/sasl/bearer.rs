@@ -49,6 +49,8 @@ pub trait TokenVerifier: Send + Sync {
     fn verify<'a>(&'a self, token: &'a str) -> Pending<'a, Result<Identity, TokenRefusal>>;
     /// Fetches the provider's keys now and then, and never returns.
     fn keep_fresh(&self) -> Pending<'_, ()>;
+    /// Whether the last try to fetch them has failed.
+    fn has_stale_keys(&self) -> bool;
 }
 
 /// What a client says. Its extensions are ignored.

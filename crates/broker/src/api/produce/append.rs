@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::refusals::{RefusedAhead, SEND_AGAIN};
 use crate::api::Call;
 use crate::api_error::ApiError;
-use crate::disk::on_disk_thread;
+use crate::disk::{on_disk_thread, turn_to_append};
 use crate::metadata::{PartitionSnapshot, TopicSnapshot};
 use crate::node::Duty;
 
@@ -177,6 +177,7 @@ impl<'a> RequestAppender<'a> {
             let log = log.clone();
             on_disk_thread(move || log.make_room_to_append()).await;
         }
+        let _turn = turn_to_append(log).await;
         let most = self.call.settings().limits.expanded_bytes;
         self.together.limit_expansion(most.min(USUAL_BYTES));
         match self.together.append_batch(log, batch, guard) {

@@ -1,9 +1,12 @@
 //! One of a node's data directories, and whether its disk still works.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{io, thread};
 
-use super::lane::Lane;
+use super::lane::{Lane, PATIENCE};
 use crate::error::{if_found, shown};
 use crate::fs::{Disk, Mode};
 use crate::internal::BrokerStore;
@@ -62,15 +65,31 @@ impl LogDir {
         Some([room.total, room.free])
     }
 
+    /// Whether it is online, and a small write to it is overdue. Nobody knows yet whether that ends.
+    pub fn is_held_up(&self) -> bool {
+        self.failure().is_none() && self.lane.busy_for() > PATIENCE
+    }
+
+    /// Waits until its disk answers, or it is offline.
+    pub(super) fn await_disk(&self) -> &Self {
+        while self.is_held_up() {
+            thread::sleep(PATIENCE / 10);
+        }
+        self
+    }
+
     /// Starts a probe, unless the disk is still busy. Returns why the disk has failed, if it has.
-    pub(super) fn probe(&self) -> Option<Error> {
+    pub(super) fn probe(&self, timeout: Duration) -> Option<Error> {
         let store = self.store()?;
-        if self.lane.is_idle() {
-            let (disk, dir) = (store.engine().env.disk.clone(), self.path.clone());
-            let suspicion = self.suspicion.clone();
+        if self.lane.busy_for() > timeout {
+            let reason = format!("its disk has not answered for {} ms", timeout.as_millis());
+            return Some(Error::io("write to", &self.path, io::Error::other(reason)));
+        } else if self.lane.is_idle() {
+            let (env, suspicion) = (store.engine().env.clone(), self.suspicion.clone());
             self.lane.run(move || {
-                let is_passing = |e: &Error| e.is_lack_of_room() || e.is_out_of_descriptors();
-                if let Some(error) = write_probe(&disk, &dir).err().filter(|e| !is_passing(e)) {
+                let _ = env.space.look_for_room(0);
+                let is_lasting = |e: &Error| !e.is_lack_of_room() && !e.is_out_of_descriptors();
+                if let Some(error) = write_probe(&env.disk, &env.dir).err().filter(is_lasting) {
                     suspicion.get_or_init(|| error);
                 }
             });
@@ -82,10 +101,15 @@ impl LogDir {
     pub(super) fn take_offline(&self, cause: Error) {
         report_offline(&self.path, &cause);
         let cause = Arc::new(self.failure.get_or_init(|| cause).clone());
-        for log in self.opened.iter().flat_map(|store| store.engine().logs.all_open()) {
+        let Some(engine) = self.opened.as_ref().map(|store| store.engine()) else { return };
+        for log in engine.logs.all_open() {
             let error = Error::Failed { log: log.state.home.name.clone(), cause: cause.clone() };
-            log.state.update(|view| _ = view.stopped.get_or_insert(error));
+            log.state.update(|view| {
+                view.stopped.get_or_insert(error);
+                view.is_offline = true;
+            });
         }
+        engine.env.is_offline.store(true, SeqCst);
     }
 }
 

@@ -10,6 +10,7 @@ use super::LogDirs;
 use crate::activity::{Activity, Notices};
 use crate::env::Env;
 use crate::meters::Meters;
+use crate::space::Space;
 use crate::store::Engine;
 use crate::{DeletionWait, Error, Id, Result, StoreOptions, Timestamp};
 
@@ -25,9 +26,9 @@ impl LogDirs {
         Vec::from_iter(self.stores().map(|store| work(store.engine()))).into_iter().collect()
     }
 
-    /// Whether the last run closed every store that is online.
+    /// Whether the last run closed every store that is online, and they are as it left them.
     pub fn was_closed_cleanly(&self) -> bool {
-        self.stores().all(|store| store.was_closed_cleanly())
+        !self.0.has_old_copy && self.stores().all(|store| store.was_closed_cleanly())
     }
 
     /// Why no synced log takes writes, if none does: every journal is gone, or has failed.
@@ -35,9 +36,16 @@ impl LogDirs {
         self.stores().map(|store| store.failure()).reduce(Option::and)?
     }
 
-    /// Fails with [`Error::Full`] if an append would now, in every directory.
+    /// Fails with [`Error::Full`] if an append would now, in every directory. Of several disks it
+    /// waits for none, and goes by their last probes.
     pub fn check_room(&self) -> Result<()> {
-        self.stores().map(|store| store.check_room()).reduce(Result::or).unwrap_or(Ok(()))
+        if !self.are_several() {
+            self.first().check_room()
+        } else if self.stores().all(|store| store.is_full()) {
+            Err(Error::Full(self.dir().into()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether any directory has refused its last ordinary write for lack of room.
@@ -47,7 +55,8 @@ impl LogDirs {
 
     /// Whether any disk is so low that uploaded segments are evicted.
     pub fn is_any_low(&self) -> bool {
-        self.stores().any(|store| store.engine().env.space.is_low())
+        let is_low = if self.are_several() { Space::was_low } else { Space::is_low };
+        self.stores().any(|store| is_low(&store.engine().env.space))
     }
 
     /// From now on, a low disk rolls the tiered logs, so that even small ones are uploaded.

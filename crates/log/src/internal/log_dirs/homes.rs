@@ -102,3 +102,9 @@ impl Homes {
         self.unsaved.extend(names);
     }
 }
+
+/// Without the file in `dir`, nobody knows which logs the directories have that are not there.
+pub(crate) fn missing(dir: &Path) -> Error {
+    let reason = "it is missing, so the node needs all of its data directories";
+    Error::malformed(&layout::state_file(dir, NAME), reason)
+}

@@ -75,8 +75,12 @@ impl Lane {
 
     /// By its last job, or by the one that is running.
     pub fn is_slow(&self) -> bool {
-        let is_overdue = self.state.busy_since.lock().is_some_and(|at| at.elapsed() > PATIENCE);
-        is_overdue || self.state.was_slow.load(SeqCst)
+        self.busy_for() > PATIENCE || self.state.was_slow.load(SeqCst)
+    }
+
+    /// How long the job that is running has taken so far.
+    pub fn busy_for(&self) -> Duration {
+        self.state.busy_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// Waits for the job that is running, and drops the others.

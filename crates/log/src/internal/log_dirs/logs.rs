@@ -20,6 +20,10 @@ impl LogDirs {
         self.dir_of(name)?.store()
     }
 
+    fn answering_store_of(&self, name: &LogName) -> Option<&BrokerStore> {
+        self.dir_of(name)?.await_disk().store()
+    }
+
     /// Whether there is such a log. It may be in a directory that is offline.
     pub fn has_log(&self, name: &LogName) -> bool {
         self.dir_of(name).is_some_and(|dir| dir.store().is_none_or(|store| store.has_log(name)))
@@ -69,7 +73,10 @@ impl LogDirs {
     }
 
     fn working_store_of(&self, name: &LogName) -> Result<&BrokerStore> {
-        self.dir_of(name).ok_or_else(|| Error::Closed(name.clone()))?.working_store(name)
+        self.dir_of(name)
+            .ok_or_else(|| Error::Closed(name.clone()))?
+            .await_disk()
+            .working_store(name)
     }
 
     /// As [`BrokerStore::park`]. A log that is to be moved must be open.
@@ -81,7 +88,7 @@ impl LogDirs {
 
     /// As [`BrokerStore::topic_id`].
     pub fn topic_id(&self, name: &LogName) -> Result<Option<Id>> {
-        self.store_of(name)
+        self.answering_store_of(name)
             .map_or_else(|| Ok(self.recorded_topic_id(name)), |store| store.topic_id(name))
     }
 
@@ -95,14 +102,14 @@ impl LogDirs {
 
     /// As [`Store::remove`](crate::Store::remove). A directory that is offline keeps its files.
     pub fn remove(&self, name: &LogName) -> Result<()> {
-        self.store_of(name).map(|store| store.remove(name)).transpose()?;
+        self.answering_store_of(name).map(|store| store.remove(name)).transpose()?;
         self.forget(name);
         Ok(())
     }
 
     /// As [`BrokerStore::set_aside`]. A directory that is offline keeps its files.
     pub fn set_aside(&self, name: &LogName) -> Result<Option<PathBuf>> {
-        let path = self.store_of(name).map(|store| store.set_aside(name)).transpose()?;
+        let path = self.answering_store_of(name).map(|store| store.set_aside(name)).transpose()?;
         self.forget(name);
         Ok(path.flatten())
     }

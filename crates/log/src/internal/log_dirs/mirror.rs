@@ -21,7 +21,7 @@ use crate::{Error, Id, Result};
 
 /// A copy that lags by more changes gets no more, and is later written afresh.
 const LONGEST_LAG: usize = 256;
-/// A copy that cannot be written is tried again after so many calls of `mend`.
+/// A copy that cannot be written is tried again after so many calls of `mend`. The serial rises as often.
 const MENDING_PAUSE: u32 = 10;
 
 /// It returns false if the file must be written whole instead.
@@ -35,6 +35,7 @@ pub(super) struct Mirror {
     names: Vec<&'static str>,
     /// The files that some copy cannot add to, because it got them whole from another.
     copied: BTreeSet<&'static str>,
+    mends: u32,
     mends_to_skip: u32,
 }
 
@@ -49,14 +50,15 @@ struct Copy {
 
 impl Mirror {
     /// Brings all copies in line with the current ones, and then saves `wanted` if it differs from
-    /// the roster that was `found`.
+    /// the roster that was `found`. The `old_copies` are not current, whatever that says.
     pub fn open(
         dirs: &[Arc<LogDir>],
         (found, wanted): (Roster, Roster),
+        old_copies: &BTreeSet<Id>,
         names: Vec<&'static str>,
     ) -> Result<Self> {
         let copy = |dir: &Arc<LogDir>| {
-            let is_current = found.current.contains(&dir.id);
+            let is_current = found.current.contains(&dir.id) && !old_copies.contains(&dir.id);
             let (states, lacking) = (dir.store()?.states().clone(), Arc::default());
             Some(Copy {
                 dir: dir.clone(),
@@ -67,8 +69,8 @@ impl Mirror {
             })
         };
         let copies = dirs.iter().filter_map(copy).collect();
-        let mut mirror =
-            Self { copies, roster: found, names, copied: BTreeSet::new(), mends_to_skip: 0 };
+        let (copied, mends, mends_to_skip) = Default::default();
+        let mut mirror = Self { copies, roster: found, names, copied, mends, mends_to_skip };
         // The last roster, like the last change, may have reached only some of the current copies.
         mirror.send(roster::NAME, write_roster(&mirror.roster), false)?;
         mirror.settle()?;
@@ -76,6 +78,8 @@ impl Mirror {
             mirror.change_roster(|roster| roster.members = wanted.members)?;
         }
         mirror.copy_files(true)?;
+        // From now on, a copy of a directory from before this start is known by its serial.
+        (0..=roster::CRASH_LAG).try_for_each(|_| mirror.change_roster(|_| ()))?;
         mirror.admit().map(|()| mirror)
     }
 
@@ -119,6 +123,10 @@ impl Mirror {
 
     /// Takes a step towards making every copy current. It waits for no slow disk.
     pub fn mend(&mut self) -> Result<()> {
+        self.mends = self.mends.wrapping_add(1);
+        if self.mends.is_multiple_of(MENDING_PAUSE) {
+            self.change_roster(|_| ())?;
+        }
         self.mends_to_skip = self.mends_to_skip.saturating_sub(1);
         let is_waiting = |copy: &&Copy| !copy.is_current && copy.works() && copy.dir.lane.is_idle();
         let (intact, broken): (Vec<_>, Vec<_>) =

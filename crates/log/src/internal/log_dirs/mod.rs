@@ -27,6 +27,7 @@ mod states;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::dir::LogDir;
 use self::lane::Lane;
@@ -47,11 +48,13 @@ struct Parts {
     spread: Option<Spread>,
     /// At least one is online.
     dirs: Vec<Arc<LogDir>>,
+    /// Whether an operator has had the node go on with an older copy of one of them.
+    has_old_copy: bool,
 }
 
 impl From<BrokerStore> for LogDirs {
     fn from(store: BrokerStore) -> Self {
-        Self::new(vec![Arc::new(LogDir::online(store, Id([0; 16]), Lane::inline()))], None)
+        Self::new(vec![Arc::new(LogDir::online(store, Id([0; 16]), Lane::inline()))], None, false)
     }
 }
 
@@ -71,8 +74,8 @@ impl LogDirs {
         Opening { options, mirrored, open, has_threads: true }.run(&listed)
     }
 
-    fn new(dirs: Vec<Arc<LogDir>>, spread: Option<Spread>) -> Self {
-        Self(Arc::new(Parts { mover: Mover::default(), spread, dirs }))
+    fn new(dirs: Vec<Arc<LogDir>>, spread: Option<Spread>, has_old_copy: bool) -> Self {
+        Self(Arc::new(Parts { mover: Mover::default(), spread, dirs, has_old_copy }))
     }
 
     /// Those that were given, in their order, and then those that were left out.
@@ -83,6 +86,10 @@ impl LogDirs {
     /// The stores of those that are online.
     pub fn stores(&self) -> impl Iterator<Item = &BrokerStore> {
         self.all().filter_map(LogDir::store)
+    }
+
+    fn quick_stores(&self) -> impl Iterator<Item = &BrokerStore> {
+        self.all().filter(|dir| !dir.lane.is_slow()).filter_map(LogDir::store)
     }
 
     fn first(&self) -> &BrokerStore {
@@ -100,12 +107,13 @@ impl LogDirs {
     }
 
     /// Takes the directories offline whose disks have failed, and brings the copies of the node's
-    /// state up to date. One caller calls this about once a second. It waits for no slow disk.
-    pub fn watch(&self) -> Result<()> {
+    /// state up to date. One caller calls this about once a second. It waits for no slow disk. One
+    /// that takes longer than `timeout` for a small write has failed.
+    pub fn watch(&self, timeout: Duration) -> Result<()> {
         let Some(spread) = &self.0.spread else { return Ok(()) };
         // Before the probes, which make the lanes look busy.
         let mended = spread.mirror.lock().mend();
-        for (dir, cause) in self.all().filter_map(|dir| Some((dir, dir.probe()?))) {
+        for (dir, cause) in self.all().filter_map(|dir| Some((dir, dir.probe(timeout)?))) {
             // The last one fails as the directory of a node with one disk does.
             if self.stores().nth(1).is_some() {
                 dir.take_offline(cause);

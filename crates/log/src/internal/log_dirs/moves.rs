@@ -87,11 +87,10 @@ impl LogDirs {
 
     /// If a disk is full, begins to move its largest open log that leaves another disk with ample room.
     pub fn relieve_full_disk(&self) {
-        let is_full = |store: &&BrokerStore| store.is_full() && store.check_room().is_err();
-        let Some(full) = self.stores().find(is_full) else { return };
+        let Some(full) = self.stores().find(|store| store.is_full()) else { return };
         let surplus =
             |store: &BrokerStore| (store.engine().env.space.surplus(), store.dir().into());
-        let (room, to): (u64, PathBuf) = self.stores().map(surplus).max().unwrap_or_default();
+        let (room, to): (u64, PathBuf) = self.quick_stores().map(surplus).max().unwrap_or_default();
         let sized = |log: Arc<OpenLog>| (log.state.home.name.clone(), Log::new(log, full).size());
         let mut logs = Vec::from_iter(full.engine().logs.all_open().into_iter().map(sized));
         logs.retain(|&(_, size)| size < room);
@@ -163,7 +162,9 @@ impl LogDirs {
             .and_then(|id| spread.dir(id))
             .filter(|to| to.path() == copy.target.dir());
         let Some((source, to)) = from.store().zip(to) else { return };
-        if let Err(error) = copy.finish(source) {
+        if from.is_held_up() || to.is_held_up() {
+            return;
+        } else if let Err(error) = copy.finish(source) {
             return give_up(spread, name, &error);
         }
         // Until the home is saved the log is not opened, so both copies stay the same.

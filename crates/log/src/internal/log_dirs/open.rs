@@ -3,6 +3,7 @@
 //! | The directory | The roster | Then |
 //! |---|---|---|
 //! | Has data | Has its id | It is online, wherever it was before |
+//! | Is an older copy | Has it as current | The start fails |
 //! | Has data | Lacks its id | The start fails |
 //! | Is empty, missing or unreadable | Has its path | It is offline, and nothing is written to it |
 //! | Is empty or missing | Lacks its path | It is a new disk |
@@ -53,7 +54,7 @@ impl Opening<'_> {
         }
         self.share_limits(listed.len());
         let threads = if self.has_threads { listed.len() } else { 1 };
-        let mut found = parallel::map(listed, threads, |one| self.open_if_used(one));
+        let mut found = parallel::map(listed, threads, |one| self.open_if_used(listed, one));
         let is_fatal =
             |error: &&Error| !matches!(error, Error::Io { .. } | Error::Malformed { .. });
         if let Some(error) = found.iter().filter_map(|one| one.as_ref().err()).find(is_fatal) {
@@ -64,14 +65,23 @@ impl Opening<'_> {
         before.check_current(is_present)?;
         let mut absent = before.members.clone();
         absent.retain(|&id, _| !is_present(id));
-        let source = found.iter().flatten().flatten().find(|one| before.current.contains(&one.id));
+        let (known, unknown): (Vec<_>, Vec<_>) = found
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|one| before.current.contains(&one.id))
+            .partition(|one| one.roster.is_some());
+        // An operator deletes the roster in an older copy, to go on with that.
+        let old_copies = unknown.iter().filter(|_| !known.is_empty()).map(|one| one.id).collect();
+        let source = known.iter().chain(&unknown).next();
         self.options.internal.node_id = source.map(|one| one.store.identity().node_id());
+        let source = source.map(|one| one.store.dir().to_owned()).unwrap_or_default();
 
         let mut dirs = Vec::new();
         for (one, found) in listed.iter().zip(found) {
             let lost = absent.iter().find(|(_, member)| member.path == one.path).map(|(&id, _)| id);
             dirs.push(match (found, lost) {
-                (Ok(Some(found)), _) => self.admit(found, &before, &dirs)?,
+                (Ok(Some(found)), _) => self.admit(found, (&before, &source), &dirs)?,
                 (found, Some(id)) => {
                     absent.remove(&id);
                     let empty = || {
@@ -82,7 +92,9 @@ impl Opening<'_> {
                     };
                     LogDir::offline(one.path.clone(), id, found.err().unwrap_or_else(empty))
                 }
-                (Ok(None), None) => self.admit(self.open_store(one)?, &before, &dirs)?,
+                (Ok(None), None) => {
+                    self.admit(self.open_store(listed, one)?, (&before, &source), &dirs)?
+                }
                 (Err(error), None) => return Err(error),
             });
         }
@@ -99,8 +111,9 @@ impl Opening<'_> {
         };
         let wanted = Roster { members: dirs.iter().map(member).collect(), ..before.clone() };
         let (dirs, names) = (Vec::from_iter(dirs.into_iter().map(Arc::new)), self.names());
-        let spread = Spread::open(&dirs, Mirror::open(&dirs, (before, wanted), names)?)?;
-        Ok(LogDirs::new(dirs, Some(spread)))
+        let mirror = Mirror::open(&dirs, (before, wanted), &old_copies, names)?;
+        let spread = Spread::open(&dirs, mirror)?;
+        Ok(LogDirs::new(dirs, Some(spread), !old_copies.is_empty()))
     }
 
     fn names(&self) -> Vec<&'static str> {
@@ -120,13 +133,15 @@ impl Opening<'_> {
         options.internal.meters = Some(Arc::default());
     }
 
-    fn open_if_used(&self, one: &Listed) -> Result<Option<Found>> {
+    fn open_if_used(&self, all: &[Listed], one: &Listed) -> Result<Option<Found>> {
         let has = |name| if_found(one.disk.stat(&one.path.join(name))).map(|stat| stat.is_some());
-        (has(layout::META)? || has(layout::ENDS)?).then(|| self.open_store(one)).transpose()
+        (has(layout::META)? || has(layout::ENDS)?).then(|| self.open_store(all, one)).transpose()
     }
 
-    fn open_store(&self, one: &Listed) -> Result<Found> {
-        let store = (self.open)(one, self.options.clone())?;
+    fn open_store(&self, all: &[Listed], one: &Listed) -> Result<Found> {
+        let mut options = self.options.clone();
+        options.internal.place = all.iter().position(|it| it.path == one.path);
+        let store = (self.open)(one, options)?;
         let (id, roster) = (store.identity().directory_id()?, Roster::read(&one.disk, &one.path)?);
         Ok(Found { store, id, roster })
     }
@@ -149,7 +164,7 @@ impl Opening<'_> {
         } else if let Some(error) = found.iter().find_map(|one| one.as_ref().err()) {
             return Err(error.clone());
         } else if found.iter().flatten().all(Option::is_none) {
-            found[0] = Ok(Some(self.open_store(&listed[0])?));
+            found[0] = Ok(Some(self.open_store(listed, &listed[0])?));
         }
         let mut all = Vec::from_iter(found.iter().flatten().flatten());
         all.sort_by_key(|one| (!self.has_states(&one.store), one.store.log_names().is_empty()));
@@ -175,7 +190,7 @@ impl Opening<'_> {
     fn admit(
         &self,
         Found { store, id, .. }: Found,
-        roster: &Roster,
+        (roster, source): (&Roster, &Path),
         others: &[LogDir],
     ) -> Result<LogDir> {
         let (identity, dir) = (store.identity(), store.dir());
@@ -185,7 +200,7 @@ impl Opening<'_> {
         } else if let Some(twin) = others.iter().find(|other| other.id == id) {
             return Err(copy_of(dir, twin.path()));
         } else if !roster.members.contains_key(&id) && !is_blank() {
-            return Err(roster::stranger(dir));
+            return Err(roster::stranger(dir, source));
         } else if identity.cluster_id() != roster.cluster_id {
             identity.set(&roster.cluster_id, id)?;
         }

@@ -15,10 +15,12 @@ use crate::{Error, Id, Result, layout};
 
 pub(crate) const NAME: &str = "disks";
 pub(crate) const FORMAT: u32 = 1;
+/// A crash leaves the serials of the current copies at most so far apart.
+pub(crate) const CRASH_LAG: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Roster {
-    /// It rises with every change.
+    /// It rises with every change, at every start, and every few seconds.
     pub serial: u64,
     pub cluster_id: String,
     /// What tells this incarnation of the node from another. With one directory, that is its id.
@@ -55,7 +57,7 @@ impl Roster {
     }
 
     /// The newest of those that were `found`, each in the directory with that id and path. Fails if
-    /// two directories have each taken changes that the other lacks.
+    /// two directories have each taken changes that the other lacks, or one is an older copy of itself.
     pub fn newest<'a>(found: &[(Id, &Path, &'a Self)]) -> Result<Option<&'a Self>> {
         for &(_, path, ours) in found {
             let went_on = |&&(id, _, theirs): &&(Id, &Path, &Self)| {
@@ -71,7 +73,20 @@ impl Roster {
                 return Err(Error::malformed(path, reason));
             }
         }
-        Ok(found.iter().map(|&(.., roster)| roster).max_by_key(|roster| roster.serial))
+        let Some(&(_, other, newest)) = found.iter().max_by_key(|(.., roster)| roster.serial)
+        else {
+            return Ok(None);
+        };
+        let is_old = |&&(id, _, own): &&(Id, &Path, &Self)| {
+            newest.current.contains(&id) && own.serial + CRASH_LAG < newest.serial
+        };
+        found.iter().find(is_old).map_or(Ok(Some(newest)), |(_, path, _)| {
+            let reason = format!(
+                "it is an older copy of the directory that was last used with {}; put the newer one back, or delete chiplog.disks in the copy to give up what it lacks",
+                shown(other)
+            );
+            Err(Error::malformed(path, reason))
+        })
     }
 
     /// Fails unless one of the `present` directories has the newest state.
@@ -113,10 +128,11 @@ impl Roster {
     }
 }
 
-/// For a directory that has data, and is no member.
-pub(crate) fn stranger(dir: &Path) -> Error {
-    Error::malformed(
-        dir,
-        "it has data, but is not one of this node's directories: it is another node's, or it was dropped; leave it out, or empty it",
-    )
+/// For a directory that has data, and is no member of the node that `other` belongs to.
+pub(crate) fn stranger(dir: &Path, other: &Path) -> Error {
+    let reason = format!(
+        "it and {} do not belong to the same node: one is another node's, was dropped, or was begun while the other was not mounted; see which has your topics, and leave out the other",
+        shown(other)
+    );
+    Error::malformed(dir, reason)
 }

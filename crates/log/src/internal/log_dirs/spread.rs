@@ -23,7 +23,12 @@ impl Spread {
     /// Gives a home to each log that has none, and sets aside those that are not in theirs.
     pub fn open(dirs: &[Arc<LogDir>], mirror: Mirror) -> Result<Self> {
         let source = mirror.source();
-        let recorded = Homes::decode(source.read(homes::NAME, homes::FORMAT)?, source.dir())?;
+        let state = source.read(homes::NAME, homes::FORMAT)?;
+        let is_any_offline = dirs.iter().any(|dir| dir.failure().is_some());
+        if state.is_none() && is_any_offline {
+            return Err(homes::missing(source.dir()));
+        }
+        let recorded = Homes::decode(state, source.dir())?;
         let mut homes = Homes::default();
         for (dir, store) in dirs.iter().filter_map(|dir| Some((dir, dir.store()?))) {
             for name in store.log_names() {
@@ -41,7 +46,6 @@ impl Spread {
             }
         }
         // An offline directory may have an old copy of a log that was lost with a dropped one.
-        let is_any_offline = dirs.iter().any(|dir| dir.failure().is_some());
         for (name, &home) in recorded.all().iter().filter(|_| is_any_offline) {
             if dirs.iter().all(|dir| dir.id != home.dir || dir.failure().is_some()) {
                 homes.set(name, Some(home));
@@ -66,8 +70,7 @@ impl Spread {
     /// Gives a home to each of these logs that has none, and saves all homes. That is the directory
     /// with the fewest logs, among those that have room and are not slow if there are any.
     pub fn place<'a>(&self, logs: impl Iterator<Item = (&'a LogName, Option<Id>)>) -> Result<()> {
-        let rank =
-            |dir: &Arc<LogDir>| Some((dir.store()?.check_room().is_err(), dir.lane.is_slow()));
+        let rank = |dir: &Arc<LogDir>| Some((dir.store()?.is_full(), dir.lane.is_slow()));
         let ranked = std::cell::LazyCell::new(|| {
             Vec::from_iter(self.dirs.iter().filter_map(|dir| Some((rank(dir)?, dir))))
         });
@@ -125,7 +128,7 @@ fn set_aside(dir: &LogDir, name: &LogName) -> Result<()> {
     if let Some(path) = store.set_aside(name)? {
         let (dir, path) = (shown(dir.path()), shown(&path));
         tracing::warn!(
-            "the copy of {name} in {dir} is out of date; it is kept as {path}, and you can delete it"
+            "the copy of {name} in {dir} is out of date; it is kept as {path}; delete that once all replicas of the partition are in sync"
         );
     }
     Ok(())

@@ -7,6 +7,7 @@ mod forecast;
 mod handover;
 mod node;
 mod reading;
+mod siblings;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ pub use self::directory::{Directory, LogFiles};
 pub use self::forecast::Expired;
 pub use self::node::{NodeDirs, left_out};
 pub use self::reading::BatchReader;
+pub use self::siblings::Siblings;
 use crate::envelope::StateFile;
 use crate::fs::Disk;
 use crate::identity::Meta;

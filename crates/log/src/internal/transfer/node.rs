@@ -39,15 +39,21 @@ impl NodeDirs {
         {
             return Err(copy_of(dir.path(), twin.path()));
         } else if let Some(other) = dirs.iter().rfind(|dir| dirs.len() > 1 && !is_member(dir)) {
-            return Err(roster::stranger(other.path()));
+            let own = dirs.iter().find(|dir| dir.path() != other.path()).unwrap_or(other);
+            return Err(roster::stranger(other.path(), own.path()));
         }
         let rank = |&place: &usize| {
             let is_current = is_in(&dirs[place], |roster, id| roster.current.contains(id));
-            (is_current, rosters[place].as_ref().map(|own| own.serial))
+            let serial = rosters[place].as_ref().map(|own| own.serial);
+            (is_current, serial)
         };
         let newest = (0..dirs.len()).max_by_key(rank).unwrap_or(0);
         let dir = dirs[newest].path();
-        let homes = Homes::decode(read_state(dir, homes::NAME, homes::FORMAT)?, dir)?;
+        let state = read_state(dir, homes::NAME, homes::FORMAT)?;
+        if state.is_none() && roster.as_ref().is_some_and(|it| it.members.len() > dirs.len()) {
+            return Err(homes::missing(dir));
+        }
+        let homes = Homes::decode(state, dir)?;
         if roster.is_none() && !homes.all().is_empty() {
             return Err(Error::malformed(&layout::state_file(dir, roster::NAME), "it is missing"));
         }
@@ -124,16 +130,24 @@ impl NodeDirs {
         let Some((roster, id)) = self.find_other(other) else { return Ok(()) };
         let mut roster = roster.clone();
         roster.members.remove(&id);
-        if roster.current.remove(&id) && roster.current.is_empty() {
+        if let Some(kept) = self.others().iter().find(|it| *it != other && has_roster(it)) {
+            return Err(left_out(kept));
+        }
+        roster.current.retain(|&id| self.has(id));
+        if roster.current.is_empty() {
             roster.current.extend(self.newest().directory_id());
         }
         // It outranks a roster that a crash has left on only one of the other directories.
-        roster.serial += 2;
+        roster.serial += roster::CRASH_LAG;
         self.dirs.iter().try_for_each(|dir| {
             write_state(dir.path(), roster::NAME, roster::FORMAT, &roster.encode())?;
             dir.pass_to_owner(&layout::state_file(dir.path(), roster::NAME))
         })
     }
+}
+
+fn has_roster(dir: &Path) -> bool {
+    Roster::read(&Disk::os(), dir).is_ok_and(|roster| roster.is_some())
 }
 
 /// For a directory of the node that a command needs, and was not given.
