@@ -23,11 +23,8 @@ GROUP = 'a "group"\\\nwith all that needs escaping'
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
     """A broker with a bucket, which has taken ten batches and has a group that is seven behind."""
-    settings = {
-        "remote.storage.url": tmp_path_factory.mktemp("bucket").as_uri(),
-        "broker.rack": "a",
-    }
-    with Chiplog(tmp_path_factory.mktemp("used"), settings) as broker:
+    bucket = {"remote.storage.url": tmp_path_factory.mktemp("bucket").as_uri()}
+    with Chiplog(tmp_path_factory.mktemp("used"), bucket) as broker:
         topics.create(broker, name="t")
         with wire.Connection(broker.address) as connection:
             connection.produce("t", [bytes(50_000)] * 10)
@@ -61,7 +58,7 @@ def test_the_dashboard_asks_valid_questions_about_metrics_that_exist(used, tmp_p
     text = Console(used.console).ask("/metrics").text
     named = set(re.findall(r"chiplog_\w+", " ".join(queries)))
     assert named
-    assert named <= set(re.findall(r"^chiplog_\w+", text, re.M))
+    assert named <= set(re.findall(r"^(?:# TYPE )?(chiplog_\w+)", text, re.M))
     plain = [query.replace("$__rate_interval", "1m") for query in queries]
     rules = [{"record": f"query{n}", "expr": query} for n, query in enumerate(plain)]
     (file := tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "a", "rules": rules}]}))

@@ -16,6 +16,7 @@ from harness.certificates import Authority
 from harness.chiplog import Chiplog, binary
 from harness.clients.secured import OAUTH_PACKAGE, OK, PROBES, Way, cli, write_properties
 from harness.issuer import AUDIENCE, ISSUER, SECRET, Issuer, Key, claims, jwks, jwt
+from harness.console import Console
 from harness.process import PATIENCE, CommandError, run, wait_until
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
@@ -309,8 +310,11 @@ def test_keys_rotate_without_a_restart(tmp_path, rsa, ec):
 def test_known_keys_still_work_while_the_provider_is_down(tmp_path, rsa, ec):
     with Issuer(ec) as issuer, Chiplog(tmp_path, settings_for(issuer.jwks_url, "MAIN")) as broker:
         assert verdict(broker, ec.token(claims("ada"))) == OK
+        alarm, console = 'alarm{alarm="oauth_keys_stale"}', Console(broker.console)
+        assert console.metrics()[alarm] == 0
         issuer.stop()
         assert verdict(broker, rsa.token(claims())) == UNKNOWN_KEY
+        assert console.metrics()[alarm] == 1
         broker.await_log(f"cannot get the keys of {JWKS_URL}", "uses the 1 that it has")
         assert verdict(broker, ec.token(claims("bo"))) == OK
 

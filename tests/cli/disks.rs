@@ -218,7 +218,7 @@ fn wrong_directories_are_refused_and_nothing_changes() {
     let with = |dir: PathBuf| run(node.serve(2).arg("--data-dir").arg(dir), b"");
     with(node.dirs[0].join(".")).fails(2, &["log.dirs", "twice"]);
     with(node.dirs[0].join("inner")).fails(2, &["log.dirs", "inside"]);
-    with(other.dir().into()).fails(1, &["not one of this node's directories"]);
+    with(other.dir().into()).fails(1, &["do not belong to the same node"]);
     other.launch(|_| ());
     node.launch(2);
     assert_eq!(["first", "second"].map(|topic| node.read(topic)), [b"old\n"; 2]);
@@ -230,7 +230,7 @@ fn an_older_copy_of_one_directory_stops_the_start_until_the_operator_accepts_it(
         let mut node = TwoDisks::start();
         let (dir, old) = (node.dirs[place].clone(), node.dirs[place].with_extension("old"));
         node.server.stop(Signal::TERM).ok();
-        run(Command::new("cp").arg("-a").args([&dir, &old]), b"").ok();
+        assert!(Command::new("cp").arg("-a").args([&dir, &old]).status().unwrap().success());
         node.launch(2);
         node.server.run("topic create later", b"").ok();
         node.server.stop(Signal::TERM).ok();
@@ -250,7 +250,8 @@ fn a_directory_that_has_lost_its_list_of_homes_is_not_used_alone() {
     let (mut node, backup) = (TwoDisks::start(), TempDir::new().unwrap());
     node.server.stop(Signal::TERM).ok();
     fs::remove_file(node.dirs[0].join("chiplog.homes")).unwrap();
-    run(&mut node.serve(1), b"").fails(1, &["chiplog.homes"]);
+    let alone = run(&mut node.serve(1), b"");
+    assert!(alone.status == Some(1) && alone.stderr.contains("chiplog.homes"), "{alone:?}");
     run(chiplog(&["backup"]).arg(&node.dirs[0]).arg(backup.path()), b"")
         .fails(1, &["chiplog.homes"]);
     node.launch(2);

@@ -94,7 +94,7 @@ fn metadata() -> Metadata {
         disputed_by: Some(NodeId(5)),
         successor: Some(NodeId(2)),
         copying: vec![NodeId(6)],
-        awaits_source: true,
+        awaits_source: false,
         was_replicated: true,
         original_factor: 3,
         reassignment: Some(Box::new(Reassignment { from: vec![NodeId(1)], to: vec![NodeId(6)] })),

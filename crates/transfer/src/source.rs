@@ -24,7 +24,7 @@ pub(crate) fn check_complete(metadata: &Metadata, nodes: &[NodeId]) -> Result<()
             "none of the nodes {node} is in the ISR of {lacking}; give the data directories of the other nodes too"
         )
     } else if !absent.is_empty() {
-        let cure = "the node needs a replica of every partition, so add the replicas with `chiplog cluster rebalance --replication-factor`";
+        let cure = "an export takes the other nodes' directories too, but a backup needs a node with every partition, so add replicas with `chiplog cluster rebalance --replication-factor`";
         format!("node {node} has no replica of {}; {cure}", some_of(&absent))
     } else if !behind.is_empty() {
         let cure = "wait until the node has caught up, or, if the cluster is stopped, use the node that stopped last";
