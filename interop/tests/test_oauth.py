@@ -15,8 +15,8 @@ from harness.broker import BrokerError
 from harness.certificates import Authority
 from harness.chiplog import Chiplog, binary
 from harness.clients.secured import OAUTH_PACKAGE, OK, PROBES, Way, cli, write_properties
-from harness.issuer import AUDIENCE, ISSUER, SECRET, Issuer, Key, claims, jwks, jwt
 from harness.console import Console
+from harness.issuer import AUDIENCE, ISSUER, SECRET, Issuer, Key, claims, jwks, jwt
 from harness.process import PATIENCE, CommandError, run, wait_until
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]
