@@ -88,6 +88,10 @@ def _kcat(address: str, group: str, topic: str) -> Command:
 
 _JAVA_ASSIGNORS = "org.apache.kafka.clients.consumer"
 
+# By default, a client that loses all brokers drops its metadata. It then rejoins its group, and may
+# read its last records again.
+STEADY_JAVA_MEMBER = _console({**MEMBER_CONFIG, "metadata.recovery.strategy": "none"})
+
 # By the classic protocol.
 MEMBERS: dict[str, Launcher] = {
     "java": _console(_classic(f"{_JAVA_ASSIGNORS}.RangeAssignor")),

@@ -38,7 +38,7 @@ pytestmark = [pytest.mark.chiplog, pytest.mark.single, pytest.mark.timeout(420)]
 
 SMALL = {"offsets.topic.num.partitions": 4, "transaction.state.log.num.partitions": 3}
 # One of each protocol. Java's consumers mind leader epochs, and commit them.
-GROUPS = {"classic": groups.MEMBERS["java"], "new": groups.CONSUMER_MEMBERS["java-consumer"]}
+GROUPS = {"classic": groups.STEADY_JAVA_MEMBER, "new": groups.CONSUMER_MEMBERS["java-consumer"]}
 
 
 class Changelog:

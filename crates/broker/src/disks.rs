@@ -36,7 +36,7 @@ impl DiskKeeper {
     async fn watch(&self) {
         let (mut had_failed, mut offline) = (false, BTreeSet::new());
         loop {
-            let (dirs, timeout) = (self.dirs.clone(), self.timeout);
+            let (dirs, timeout) = (self.dirs.clone(), self.timeout.max(PROBE_INTERVAL));
             let failure = on_spare_thread(move || dirs.watch(timeout)).await.err();
             for (place, dir) in self.dirs.all().enumerate() {
                 if dir.failure().is_some() && offline.insert(place) {

@@ -34,7 +34,7 @@ fn assignor(name: &str) -> Option<Assignor> {
 pub(super) const KEYS: &[SettingKey] = &[
     key!("auto.create.topics.enable", auto_create: bool, "Whether a topic is created when a producer first asks for it."),
     key!("delete.topic.enable", allow_deletion: bool, "Whether topics can be deleted."),
-    key!("log.dir.failure.timeout.ms", dir_failure_timeout: millis 1000..=LONG, "With several data directories, one goes offline if its disk takes this long for a small write."),
+    key!("log.dir.failure.timeout.ms", dir_failure_timeout: millis 1..=LONG, "With several data directories, one goes offline if its disk takes this long for a small write, and at least a second."),
     key!("num.partitions", partitions: Int 1..=MOST_PARTITIONS, "The number of partitions of a topic that is created without one."),
     key!(factor "default.replication.factor", cluster.factor, "The replication factor of a topic that is created without one. -1 means 3, or the number of nodes if that is smaller."),
     key!(factor "offsets.topic.replication.factor", groups.factor, "The replication factor of __consumer_offsets. -1 means 3, or the number of nodes if that is smaller."),
