@@ -16,7 +16,7 @@ from harness.clients.cli import chiplog
 from harness.console import Console
 from harness.paths import REPOSITORY
 from harness.process import wait_until
-from sidebyside import load
+from sidebyside import load, memory
 from sidebyside.report import Results
 from sidebyside.trial import Benchmark, Contender, Figures, in_one_turn
 from sidebyside.workloads import MIB, PARTITIONS, RECORD_BYTES, LostDataError
@@ -63,6 +63,7 @@ def neighbour_benchmark(mib: int) -> Benchmark:
 
         alone, beside = [], []
         for _ in range(NEIGHBOUR_TURNS):
+            memory.prepare(mib // 4)
             alone.append(light())
             with _greedy_producer(broker, bulk):
                 _await_throttling(broker, PRODUCE)
