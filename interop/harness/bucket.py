@@ -119,6 +119,15 @@ class Bucket:
         keys = re.findall(rf"<({'|'.join(names)})>([^<]+)", answer)
         return [*self.wrapper(), *(f"{names[tag]}={value}" for tag, value in keys)]
 
+    def use_only_idle_time(self) -> None:
+        """Has the server, and all threads of this process but the caller, give way to any other."""
+        own = [thread.native_id for thread in threading.enumerate() if thread.native_id]
+        own.remove(threading.get_native_id())
+        servers = [int(task.name) for task in Path(f"/proc/{self._server.pid}/task").iterdir()]
+        for thread in own + servers:
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+
     def fail(self, fault: str, which: Callable[[Request], bool] = lambda _: True) -> None:
         """Until the bucket is healed."""
         self.healed.clear()

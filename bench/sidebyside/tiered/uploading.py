@@ -44,11 +44,12 @@ def benchmark(mib: int) -> Benchmark:
 def latency_benchmark(mib: int) -> Benchmark:
     def measure(broker: Broker) -> Figures:
         assert isinstance(broker, WithS3)
+        broker.bucket.use_only_idle_time()
         memory.prepare(mib)
         topic = topics.create(broker, config=PLAIN)
-        top = load.bench(
-            broker, "produce", f"--size={mib}MiB", f"--topic={topic}", *SHAPE
-        ).mib_per_second
+        # As long as a turn, because a short burst is faster than a machine can keep up.
+        unlimited = ("produce", f"-d{SECONDS}s", f"--topic={topic}", *SHAPE)
+        top = load.bench(broker, *unlimited).mib_per_second
         topics.delete(broker, topic)
         found = defaultdict[str, list[float]](list)
         for name, config in TURNS * [("no bucket", PLAIN), ("bucket", TIERED)]:

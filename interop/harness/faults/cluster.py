@@ -72,7 +72,7 @@ def run_with_bucket(
         starts = [
             segments.base_offsets(directory)[0]
             for node in cluster.nodes.values()
-            for directory in node.data_dir.glob("interop-*")
+            for directory in node.data_dir.glob("interop-*[0-9]")
         ]
         require(min(starts) > 0, "a replica has left nothing to the bucket")
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 use chiplog_bucket::{Catalog, Claims, Error, Objects};
 use chiplog_cluster::tiering::ClusterRegistry;
 use chiplog_cluster::{ClusterMember, NodeId, PartitionId, Replica, System};
-use chiplog_log::internal::{LeaderEpoch, LogDirs, give_way};
+use chiplog_log::internal::{LeaderEpoch, LogDirs, give_way_at_once};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, watch};
@@ -88,7 +88,7 @@ impl Tiering {
     pub fn spawn(self: &Arc<Self>) -> std::io::Result<Runtime> {
         let mut builder = Builder::new_multi_thread();
         builder.enable_all().thread_name("chiplog-bucket").worker_threads(2);
-        let runtime = builder.on_thread_start(give_way).build()?;
+        let runtime = builder.on_thread_start(give_way_at_once).build()?;
         // All work that writes to the bucket waits for the claims of this task.
         if !self.registry.member.applied_metadata().is_drill_on(&self.registry.url) {
             self.dirs.begin_evicting();

@@ -10,6 +10,12 @@ pub fn give_way() {
     lower_thread_priority();
 }
 
+/// The same, for a thread that works in bursts. Others that wake up need not wait for its turn to end.
+pub fn give_way_at_once() {
+    lower_thread_priority();
+    lengthen_time_slice();
+}
+
 /// Makes the process give its free pages back to the system from now on, so that deleted topics
 /// and groups stop costing memory. This affects the whole process, so only its owner may call it.
 #[allow(unsafe_code)]
@@ -216,6 +222,25 @@ mod linux {
         let _ = usual.and_then(|usual| setpriority_process(None, usual + 10));
     }
 
+    /// From Linux 6.12 on, a thread that wakes up preempts one whose slice is longer than its own.
+    #[allow(unsafe_code)]
+    pub fn lengthen_time_slice() {
+        const SLICE_NANOS: u64 = 20_000_000;
+        let Ok(nice) = rustix::process::getpriority_process(None) else { return };
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: libc::SCHED_OTHER as u32,
+            sched_flags: 0,
+            sched_nice: nice,
+            sched_priority: 0,
+            sched_runtime: SLICE_NANOS,
+            sched_deadline: 0,
+            sched_period: 0,
+        };
+        // SAFETY: the call only reads `attributes`, whose size is in its first field.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+    }
+
     /// For memory that is used at random, where small pages mean a TLB miss for each use.
     pub fn prefer_huge_pages(memory: &memmap2::MmapMut) {
         let _ = memory.advise(memmap2::Advice::HugePage);
@@ -265,6 +290,9 @@ mod portable {
 
     #[cfg(not(target_os = "linux"))]
     pub fn lower_thread_priority() {}
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn lengthen_time_slice() {}
 
     #[cfg(not(target_os = "linux"))]
     pub fn is_last_hold(_file: &File) -> bool {

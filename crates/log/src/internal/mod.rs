@@ -44,7 +44,7 @@ pub use crate::config::{Limits, PartitionConfig, Setting, TieringConfig, ValueKi
 pub use crate::ends::End;
 pub use crate::error::PartitionError;
 pub use crate::fs::Patience;
-pub use crate::fs::sys::{give_way, keep_releasing_free_memory};
+pub use crate::fs::sys::{give_way, give_way_at_once, keep_releasing_free_memory};
 pub use crate::id::Id;
 pub use crate::log::{Backlog, Fetch, Fetched, Found, NotedEnds};
 pub use crate::producers::{Guard, Sequencing};
