@@ -13,8 +13,9 @@ def require(condition: object, otherwise: str) -> None:
         raise BrokenPromiseError(otherwise)
 
 
-def require_no_damage(broker: Broker) -> None:
-    """The broker must not be running."""
-    verdict = damage.verify(broker.data_dir)
-    require(not verdict.faults, f"verify found {[fault['message'] for fault in verdict.faults]}")
-    require(verdict.batches, "verify read no batch")
+def require_no_damage(*brokers: Broker) -> None:
+    """They must not be running. Some of them may have left all of their records to a bucket."""
+    verdicts = [damage.verify(broker.data_dir) for broker in brokers]
+    faults = [fault["message"] for verdict in verdicts for fault in verdict.faults]
+    require(not faults, f"verify found {faults}")
+    require(any(verdict.batches for verdict in verdicts), "verify read no batch")

@@ -157,8 +157,8 @@ def check(cluster: ChiplogCluster, loads: list[Workload]) -> None:
     cluster.start()
     cluster.stop()
     require_same_bytes(cluster, [load.topic for load in loads])
+    require_no_damage(*cluster.nodes.values())
     for node in cluster.nodes.values():
-        require_no_damage(node)
         require("panicked" not in node.log.read_text(), f"{node.log} shows a panic")
 
 

@@ -70,8 +70,12 @@ impl Machine {
         self.disks().nth(number).map(|disk| disk.set_faults(faults));
     }
 
-    /// Has a broken disk work again. No store may be open.
+    /// Has a broken disk work again. No store may be open. It stays broken if the power is about to
+    /// fail, because it would outlive the other disk, and the node would start on it alone.
     pub fn mend_disk(&mut self) {
+        if self.disks().any(Memory::will_lose_power) {
+            return;
+        }
         let mended = self.broken.take().and_then(|number| self.disks().nth(number));
         mended.map(|disk| disk.set_faults(Faults::default()));
     }

@@ -92,6 +92,10 @@ impl Memory {
         self.0.lock().faults.power != Some(0)
     }
 
+    pub fn will_lose_power(&self) -> bool {
+        self.0.lock().faults.power.is_some()
+    }
+
     pub fn set_capacity(&self, bytes: usize) {
         self.0.lock().capacity = Some(bytes);
     }
