@@ -124,3 +124,28 @@ impl Replica {
         Ok(())
     }
 }
+
+#[test]
+fn a_restored_log_can_be_made_after_its_partition_had_no_leader() {
+    use chiplog_log::internal::simulation::Machine;
+    use chiplog_log::internal::{Id, LeaderEpoch};
+    use chiplog_log::{LogConfig, LogName, StoreOptions, Timestamp};
+
+    use crate::{Metadata, NodeId, PartitionId};
+
+    let (me, id) = (NodeId(1), PartitionId { topic: Id([2; 16]), index: 0 });
+    let store = Machine::new(Timestamp(0)).open(StoreOptions::default()).unwrap();
+    let log = store.open_log(&LogName::new("t", 0).unwrap(), Some(id.topic), LogConfig::default());
+    let replica = Replica::new(id, me, log.unwrap());
+    for (leader_epoch, leader) in [(1, None), (2, Some(me))] {
+        let seed = Some(Box::new(Seed { copy: Default::default(), commits: Vec::new() }));
+        let (replicas, isr) = (vec![me], Vec::from_iter(leader));
+        let partition =
+            Partition { replicas, leader, leader_epoch, isr, seed, ..Partition::default() };
+        let mut metadata = Metadata::default();
+        metadata.add("t".into(), id.topic, Default::default(), vec![partition]);
+        replica.assume_role(&metadata, std::time::Instant::now()).unwrap();
+    }
+    replica.log().lead(LeaderEpoch(2)).unwrap();
+    replica.log().append(["a marker, for example"]).unwrap();
+}

@@ -200,6 +200,9 @@ impl Replica {
             let is_new_epoch = before.partition_epoch != partition.partition_epoch;
             leader.update_partition(partition, is_new_epoch, self.log.ends(), now);
             leader.advance_high_watermark(&self.log, partition, *min_isr);
+        } else if partition.seed.is_some() {
+            // Making the log ends its open transactions.
+            self.log.seal(is_sealed);
         }
         Ok(())
     }
