@@ -183,7 +183,7 @@ impl PartitionLog {
 
 /// Replication.
 impl PartitionLog {
-    /// Puts a replicated log on the list that [`take_stirred`](super::BrokerStore::take_stirred)
+    /// Puts a replicated log on the list that [`take_stirred`](super::LogDirs::take_stirred)
     /// returns. It also gets there when any of its ends moves, and when it stops.
     pub fn stir(&self) {
         self.parts.state.stir(&mut self.parts.state.view());
