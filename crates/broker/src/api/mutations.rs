@@ -10,38 +10,49 @@ use chiplog_wire::{Code, Request};
 use super::Call;
 use crate::api_error::ApiError;
 
+/// What happens to a request that finds its quota overdrawn.
+#[derive(Clone, Copy, PartialEq)]
+enum Excess {
+    RefusedAndMuted,
+    /// The client is too old to know the error code.
+    OnlyMuted,
+    /// A topic's first use. Its connection also carries the client's records.
+    OnlyRefused,
+}
+
 /// The mutations of one request.
 pub(super) struct MutationBill<'a> {
     call: Call<'a>,
-    /// Whether the client knows the error code. An older one is only muted.
-    can_refuse: bool,
+    excess: Excess,
     mutes: bool,
 }
 
 impl<'a> MutationBill<'a> {
     pub fn new(call: Call<'a>) -> Self {
-        let can_refuse = matches!(
-            (call.head.key, call.head.version),
+        let excess = match (call.head.key, call.head.version) {
             (CreateTopicsRequest::KEY, 6..)
-                | (CreatePartitionsRequest::KEY, 3..)
-                | (DeleteTopicsRequest::KEY, 5..)
-        );
-        Self { call, can_refuse, mutes: false }
+            | (CreatePartitionsRequest::KEY, 3..)
+            | (DeleteTopicsRequest::KEY, 5..) => Excess::RefusedAndMuted,
+            (MetadataRequest::KEY, _) => Excess::OnlyRefused,
+            _ => Excess::OnlyMuted,
+        };
+        Self { call, excess, mutes: false }
     }
 
     /// Returns what it has charged. A quota that is not overdrawn yet allows a topic of any size.
     pub fn add(&mut self, command: &Command, metadata: &Metadata) -> Result<f64, ApiError> {
         let (quotas, cost) = (&self.call.caller.quotas, partitions_of(command, metadata) as f64);
-        // Its connection also carries the client's records, so it is not muted.
-        let is_automatic = self.call.head.key == MetadataRequest::KEY;
-        if cost > 0.0 && is_automatic && quotas.is_overdrawn(Mutations) {
-            return Err(Code::LeaderNotAvailable.into());
-        } else if cost > 0.0 && self.can_refuse && quotas.is_overdrawn(Mutations) {
-            self.mutes = true;
-            let reason = "the client is beyond its controller_mutation_rate";
-            return Err(ApiError::new(Code::ThrottlingQuotaExceeded, reason));
+        match self.excess {
+            _ if cost == 0.0 => {}
+            Excess::OnlyMuted => self.mutes = true,
+            _ if !quotas.is_overdrawn(Mutations) => {}
+            Excess::OnlyRefused => return Err(Code::LeaderNotAvailable.into()),
+            Excess::RefusedAndMuted => {
+                self.mutes = true;
+                let reason = "the client is beyond its controller_mutation_rate";
+                return Err(ApiError::new(Code::ThrottlingQuotaExceeded, reason));
+            }
         }
-        self.mutes |= cost > 0.0 && !self.can_refuse && !is_automatic;
         quotas.reserve(Mutations, cost);
         Ok(cost)
     }

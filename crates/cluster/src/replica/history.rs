@@ -92,13 +92,13 @@ impl Replica {
 
     /// What the leader of a restored partition has yet to make its log from.
     pub fn seed(&self) -> Option<Box<Seed>> {
-        self.state.lock().partition.seed.clone()
+        self.state().partition.seed.clone()
     }
 
     /// Runs `work` if the partition still has its seed in this leader epoch. The replica takes no role
     /// until that returns.
     pub fn while_seeded<T>(&self, leader_epoch: i32, work: impl FnOnce() -> T) -> Option<T> {
-        let state = self.state.lock();
+        let state = self.state();
         (state.partition.leader_epoch == leader_epoch && state.partition.seed.is_some()).then(work)
     }
 
@@ -115,7 +115,7 @@ impl Replica {
         leader_epoch: i32,
         (end, producers): (Offset, ProducerTrail),
     ) -> Result<(), Error> {
-        let state = self.state.lock();
+        let state = self.state();
         if state.partition.leader_epoch == leader_epoch && is_blank(&self.log) {
             self.log.continue_from(end, producers)?;
             self.history.follow(&state.partition, &self.log);
