@@ -13,6 +13,7 @@ from harness.cluster import Cluster
 from harness.process import PATIENCE, wait_until
 
 _METADATA, _DESCRIBE_CONFIGS, _INCREMENTAL_ALTER_CONFIGS = 3, 32, 44
+_DESCRIBE_TOPIC_PARTITIONS = 75
 _CLIENT_METRICS = 16
 
 
@@ -72,6 +73,18 @@ def _metadata(node: Broker, names: Sequence[str]) -> tuple[set[int], dict[tuple[
             _replicas, isr = fields.numbers(), fields.numbers()
             found[name, index] = View(live, leader, set(isr))
     return live, found
+
+
+def complete(node: Broker, topic: str, index: int) -> set[int]:
+    """The ISR and the ELR. A node leaves out of the ISR the replicas that it knows to be offline."""
+    name = bytes([len(topic) + 1]) + topic.encode()
+    one_from_cursor = struct.pack(">ib", 1, 1) + name + struct.pack(">ib", index, 0)
+    asked = b"\0\2" + name + b"\0" + one_from_cursor + b"\0"
+    fields = _ask(node, wire.frame(_DESCRIBE_TOPIC_PARTITIONS, 0, asked))
+    error, partitions = fields.several(f"6xh{len(name) + 17}xb14x")
+    assert (error, partitions - 1) == (0, 1)
+    _replicas, isr, elr = (fields.several(f"{fields.take('b') - 1}i") for _ in range(3))
+    return {*isr, *elr}
 
 
 def await_leader(node: Broker, topic: str, leader: int) -> None:

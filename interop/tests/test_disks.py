@@ -112,8 +112,11 @@ def test_a_node_that_starts_without_a_disk_copies_its_replicas_to_the_other(tmp_
 
 
 def test_no_replica_is_given_up_while_its_leader_lacks_a_disk_too(tmp_path):
-    def isr():
-        return replicas.views(cluster.nodes[1], [load.topic])[load.topic, index].isr
+    def complete():
+        nodes = cluster.nodes.values()
+        if any(replicas.view(node, load.topic).live != set(cluster.nodes) for node in nodes):
+            return set(cluster.nodes)
+        return set().union(*(replicas.complete(node, load.topic, index) for node in nodes))
 
     cluster = ChiplogCluster(tmp_path, SMALL)
     log_dirs.add_dir(*cluster.nodes.values())
@@ -131,8 +134,8 @@ def test_no_replica_is_given_up_while_its_leader_lacks_a_disk_too(tmp_path):
         for node in cluster.nodes.values():
             node.more_dirs[0].rename(node.home / "unmounted")
         cluster.start_nodes()
-        wait_until(lambda: len(isr()) == 1, "two replicas have reported")
-        (last,) = isr()
+        wait_until(lambda: len(complete()) == 1, "two replicas have reported")
+        (last,) = complete()
         cluster.stop()
         assert not any((node.data_dir / name).exists() for node in cluster.nodes.values())
 

@@ -350,10 +350,11 @@ def test_keys_come_over_https_only_from_a_provider_that_is_trusted(tmp_path, aut
         (EXPECTED_AUDIENCE, ",", f"needs {EXPECTED_AUDIENCE}"),
         ("sasl.oauthbearer.clock.skew.seconds", "999999", "skew.seconds must be at most"),
         (f"listener.name.main.oauthbearer.{HANDLER}", "com.shop.Handler", f"{HANDLER} must be"),
+        ("listener.name.main.sasl.enabled.mechanisms", "PLAIN", "no listener takes OAUTHBEARER"),
     ],
     ids=[
         *("no keys", "no issuer", "no audience", "no URL", "no file", "no JWKS"),
-        *("empty JWKS", "empty audience", "skew", "foreign class"),
+        *("empty JWKS", "empty audience", "skew", "foreign class", "unused keys"),
     ],
 )
 def test_a_bad_setting_is_named_and_stops_the_start(tmp_path, issuer, name, value, complaint):

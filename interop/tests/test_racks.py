@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import Producer
 
 from harness import replicas, topics, wire
+from harness.chiplog import binary
 from harness.clients import confluent
 from harness.faults.clients import Workload
 from harness.groups import Member
@@ -239,6 +240,11 @@ def test_consumers_read_from_the_follower_in_their_rack_and_outlive_it(cluster, 
         values_per_client = len(everything) + len(committed) + 1
         assert served.pop(3) >= 2 * values_per_client * VALUE_BYTES
         assert set(served.values()) == {0}
+
+        before = follower_bytes()[3]
+        own = ["consume", topic, "--rack=b", "--to=end", "--bootstrap", leader.address]
+        assert run([binary(), *own]).stdout.decode().split() == everything
+        assert follower_bytes()[3] >= before + len(everything) * VALUE_BYTES
 
         cluster.nodes[3].kill()
         producer.abort_transaction(PATIENCE)

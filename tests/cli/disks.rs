@@ -56,6 +56,15 @@ impl TwoDisks {
         self.server.run(&format!("consume {topic} --to end"), b"").ok()
     }
 
+    fn change_metadata(&self, topic: &str, mark: u32) {
+        self.server.run(&format!("topic alter {topic} --config segment.bytes={mark}"), b"").ok();
+    }
+
+    fn has_change(&self, topic: &str, mark: u32) -> bool {
+        let described = self.server.run(&format!("topic describe {topic} --json"), b"").json();
+        described[0].to_string().contains(&format!("\"{mark}\""))
+    }
+
     fn offline(&self) -> Vec<bool> {
         let dirs = self.server.run("disk list --json", b"").json();
         dirs.iter().map(|dir| dir["offline"] == true).collect()
@@ -80,21 +89,22 @@ fn a_directory_that_is_not_mounted_starts_no_partition_empty_and_takes_no_metada
         assert_eq!(node.offline(), [place == 0, place == 1]);
         assert_eq!(node.read(kept), b"old\n");
         assert!(!node.dirs[1 - place].join(format!("{lost}-0")).exists());
-        node.server.run("produce later", b"new\n").ok();
+        node.server.run("topic create later", b"").fails(1, &[lost, "disk drop"]);
+        node.server.run("produce later", b"new\n").fails(1, &["its log says why"]);
+        node.change_metadata(kept, 1234567);
 
-        node.server.stop(Signal::TERM).ok();
+        assert!(node.server.stop(Signal::TERM).stderr.contains("no partition is created"));
         node.mount(place);
         node.launch(2);
-        assert_eq!(
-            [lost, kept, "later"].map(|topic| node.read(topic)),
-            [b"old\n", b"old\n", b"new\n"]
-        );
+        assert_eq!([lost, kept].map(|topic| node.read(topic)), [b"old\n", b"old\n"]);
+        node.server.run("produce later", b"new\n").ok();
 
         // The directory that returned has caught up, so the other can be lost.
         node.server.stop(Signal::KILL);
         node.unmount(1 - place);
         node.launch(2);
         assert_eq!(node.server.run("topic list", b"").ok(), b"first\nlater\nsecond\n");
+        assert!(node.has_change(kept, 1234567));
     }
 }
 
@@ -123,31 +133,22 @@ fn a_directory_that_is_left_out_is_offline_until_it_is_dropped() {
 #[test]
 fn directories_that_were_each_used_alone_stop_the_start_until_one_is_chosen() {
     let mut node = TwoDisks::start();
-    for (place, topic) in [(0, "made-on-second"), (1, "made-on-first")] {
+    for (place, topic) in [(0, "second"), (1, "first")] {
         node.server.stop(Signal::TERM).ok();
         if place == 1 {
             node.mount(0);
         }
         node.unmount(place);
         node.launch(2);
-        node.server.run(&format!("produce {topic}"), b"new\n").ok();
+        node.change_metadata(topic, 1234567);
     }
     node.server.stop(Signal::TERM).ok();
     node.mount(1);
     run(&mut node.serve(2), b"").fails(1, &["each used without the other", "chiplog.disks"]);
     fs::remove_file(node.dirs[0].join("chiplog.disks")).unwrap();
     node.launch(2);
-    assert_eq!(["first", "made-on-second"].map(|topic| node.read(topic)), [b"old\n", b"new\n"]);
-    let names = node.dirs[0]
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    assert_eq!(
-        names
-            .filter(|name| name.starts_with("made-on-first-0") && name.ends_with("-stray"))
-            .count(),
-        1
-    );
+    assert_eq!(["first", "second"].map(|topic| node.read(topic)), [b"old\n", b"old\n"]);
+    assert_eq!(["first", "second"].map(|topic| node.has_change(topic, 1234567)), [false, true]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl BackupServer {
 
     async fn cut(&self, held: &mut Option<Hold>) -> Result<Granted, BackupRefusal> {
         let (before, dirs) = (self.current_metadata().await?, self.dirs.clone());
-        let (cuts, hold) = on_disk_thread(move || socket::cut(&dirs)).await?;
+        let (cuts, hold) = on_disk_thread(None, move || socket::cut(&dirs)).await?;
         let granted = Granted::new(&self.dirs, cuts, &before, &*self.current_metadata().await?)?;
         tracing::info!(
             "a backup has begun; retention and compaction wait until it has each partition"

@@ -53,7 +53,7 @@ impl DeletionControl {
             let waits = self.waits();
             if std::mem::replace(&mut known, waits.len()) != waits.len() {
                 let dirs = self.dirs.clone();
-                if let Err(error) = on_disk_thread(move || dirs.watch_clock()).await {
+                if let Err(error) = on_disk_thread(None, move || dirs.watch_clock()).await {
                     tracing::error!("{error}");
                 }
             }
@@ -81,7 +81,7 @@ impl DeletionControl {
         }
         if !waits.is_empty() {
             let dirs = self.dirs.clone();
-            on_disk_thread(move || dirs.resume_deletion()).await?;
+            on_disk_thread(None, move || dirs.resume_deletion()).await?;
         }
         Ok(())
     }

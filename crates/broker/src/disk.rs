@@ -4,7 +4,7 @@ use chiplog_log::internal::PartitionLog;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// How many threads of the process may wait for the disk on behalf of reads and trims.
+/// How many threads of the process may wait for one disk on behalf of reads and trims.
 const DISK_THREADS: usize = 16;
 /// How many logs are truncated at once.
 pub(crate) const TRUNCATING_THREADS: usize = 40;
@@ -14,9 +14,14 @@ const APPENDING_THREADS: usize = 32;
 /// fetcher and each marker may have one too.
 const THREADS_OF_A_DISK: usize = 1024;
 
-static DISK_TURNS: Semaphore = Semaphore::const_new(DISK_THREADS);
-/// Disks share these only if a node has more than so many.
-static APPEND_TURNS: [Semaphore; 64] = [const { Semaphore::const_new(APPENDING_THREADS) }; 64];
+/// Disks share their turns only if a node has more than so many.
+const DISKS: usize = 64;
+
+/// For the only disk, and for work on several.
+static SHARED_TURNS: Semaphore = Semaphore::const_new(DISK_THREADS);
+static DISK_TURNS: [Semaphore; DISKS] = [const { Semaphore::const_new(DISK_THREADS) }; DISKS];
+static APPEND_TURNS: [Semaphore; DISKS] =
+    [const { Semaphore::const_new(APPENDING_THREADS) }; DISKS];
 
 /// The most threads that a broker has besides its network threads.
 pub(crate) fn blocking_threads(disks: usize) -> usize {
@@ -25,21 +30,29 @@ pub(crate) fn blocking_threads(disks: usize) -> usize {
 
 /// A turn to append to `log`. With one disk nobody needs one.
 pub(crate) async fn turn_to_append(log: &PartitionLog) -> Option<SemaphorePermit<'static>> {
-    let turns = &APPEND_TURNS[log.disk()? % APPEND_TURNS.len()];
+    let turns = &APPEND_TURNS[log.disk()? % DISKS];
     turns.acquire().await.ok()
 }
 
 /// Makes up for the threads that may never return from the disk in this place.
 pub(crate) fn replace_lost_threads(disk: usize) {
-    DISK_TURNS.add_permits(DISK_THREADS);
-    APPEND_TURNS[disk % APPEND_TURNS.len()].add_permits(APPENDING_THREADS);
+    SHARED_TURNS.add_permits(DISK_THREADS);
+    DISK_TURNS[disk % DISKS].add_permits(DISK_THREADS);
+    APPEND_TURNS[disk % DISKS].add_permits(APPENDING_THREADS);
 }
 
-/// Runs `work` on a disk thread, once one is free.
+/// The [disk](PartitionLog::disk) of all these logs, if they have the same.
+pub(crate) fn common_disk<'a>(logs: impl IntoIterator<Item = &'a PartitionLog>) -> Option<usize> {
+    let mut disks = logs.into_iter().map(PartitionLog::disk);
+    disks.next()?.filter(|&first| disks.all(|disk| disk == Some(first)))
+}
+
+/// Runs `work` on one of the threads of `disk`, or else on a shared one, once that is free.
 pub(crate) async fn on_disk_thread<T: Send + 'static>(
+    disk: Option<usize>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    let turn = DISK_TURNS.acquire().await;
+    let turn = disk.map_or(&SHARED_TURNS, |disk| &DISK_TURNS[disk % DISKS]).acquire().await;
     on_spare_thread(move || (work(), turn).0).await
 }
 

@@ -58,23 +58,24 @@ impl DiskKeeper {
             let Some(MoveStep { bytes, ready }) =
                 on_spare_thread(move || dirs.copy_for_move()).await
             else {
-                self.relieve_full_disk().await;
+                self.relieve_disk().await;
                 sleep(PAUSE).await;
                 continue;
             };
             let took = began.elapsed();
             match ready {
                 Some((topic, index)) => self.finish(PartitionId { topic, index }).await,
+                None if bytes == 0 => sleep(PAUSE).await,
                 None => self.pace(bytes, took).await,
             }
         }
     }
 
-    /// A replica on a full disk drops out of its ISR, which puts its partition at risk.
-    async fn relieve_full_disk(&self) {
+    /// A replica on a full or slow disk holds up its partition, or drops out of its ISR.
+    async fn relieve_disk(&self) {
         if self.metadata.load().metadata.nodes.unfenced().nth(1).is_some() {
-            let dirs = self.dirs.clone();
-            on_spare_thread(move || dirs.relieve_full_disk()).await;
+            let (dirs, patience) = (self.dirs.clone(), self.timeout);
+            on_spare_thread(move || dirs.relieve_disk(patience)).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use chiplog_log::internal::{End, Fetch, PartitionLog, Patience, ProducerTrail};
+use chiplog_log::internal::{Courtesy, End, Fetch, PartitionLog, Patience, ProducerTrail};
 use chiplog_log::{BatchError, Error, Offset, Timestamp};
 use chiplog_record::{Batch, Batches};
 
@@ -50,7 +50,9 @@ pub(crate) fn cut(
 ) -> Result<Option<Draft>, Error> {
     let (mut blocks, mut index) = (Vec::new(), SpanIndex::default());
     let (mut next, mut until, mut size) = (offsets.start, offsets.end, 0);
+    let mut courtesy = Courtesy::new(log);
     while next < until && size < span_bytes {
+        courtesy.give_way();
         let mut fetch = Fetch::new(next, block_bytes);
         fetch.until = visible;
         let fetched = log.fetch(fetch)?;
@@ -70,6 +72,7 @@ pub(crate) fn cut(
             if header.last_offset >= until {
                 break;
             }
+            courtesy.give_way();
             // The local copy will be deleted, so it is not enough that it was checked before.
             batch.verify()?;
             follow(&batch)?;

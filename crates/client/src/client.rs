@@ -15,6 +15,8 @@ use crate::{BrokerConnection, Error, Result, Retry, Security, TopicDescription, 
 pub struct Client {
     /// Kafka's `isolation.level=read_committed`, under which a partition ends at its LSO.
     pub committed_only: bool,
+    /// Kafka's `client.rack`. Consumers read from the replica that the leader names for it.
+    pub rack: String,
     bootstrap: Vec<String>,
     security: Arc<Security>,
     brokers: BTreeMap<i32, String>,
@@ -30,6 +32,7 @@ impl Client {
         let bootstrap = bootstrap.split(',').map(|address| address.trim().into()).collect();
         let mut client = Self {
             committed_only: false,
+            rack: String::new(),
             bootstrap,
             security,
             brokers: BTreeMap::new(),

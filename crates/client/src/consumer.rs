@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chiplog_record::{Batches, Offset, OffsetExt, ProducerId, RecordRef, Visibility};
-use chiplog_wire::Code;
+use chiplog_wire::{Code, text};
 
 use crate::offsets::{resolve, resolve_inside};
 use crate::{Client, Error, Point, Result, Retry, TIMEOUT, TopicDescription, check};
@@ -24,6 +24,8 @@ pub struct Consumer {
     pub(crate) longest_poll: Option<Duration>,
     /// Which partition goes first in the next request, so that none is starved.
     turn: usize,
+    /// The followers that the leaders have named for the client's rack, by partition.
+    followers: BTreeMap<i32, i32>,
     buffer: Vec<u8>,
 }
 
@@ -76,7 +78,8 @@ impl Consumer {
         let range = |index: &i32| Some((*index, *starts.get(index)?..*ends.get(index)?));
         let wanted =
             partitions.iter().map(range).collect::<Option<_>>().ok_or(Error::Unanswered)?;
-        Ok(Self { client, topic, wanted, longest_poll: None, turn: 0, buffer: Vec::new() })
+        let (longest_poll, turn, followers, buffer) = Default::default();
+        Ok(Self { client, topic, wanted, longest_poll, turn, followers, buffer })
     }
 
     /// Has it read these offsets of these partitions. Returns what it had left to read.
@@ -98,6 +101,7 @@ impl Consumer {
             match self.fetch().await {
                 Ok(fetched) => break fetched,
                 Err(error) => {
+                    self.followers.clear();
                     self.client.refresh_leaders(&mut self.topic, error, &mut retry).await?
                 }
             }
@@ -132,18 +136,22 @@ impl Consumer {
     }
 
     async fn fetch(&mut self) -> Result<Vec<(i32, Bytes, Visibility)>> {
-        let ask = |(&index, range): (&i32, &Range<i64>)| (index, (index, range.start));
         self.turn = (self.turn + 1) % self.wanted.len();
         let in_turn = self.wanted.iter().cycle().skip(self.turn).take(self.wanted.len());
-        let in_turn = in_turn.filter(|(_, range)| !range.is_empty());
-        let mut pending = Vec::new();
-        for (leader, offsets) in self.topic.by_leader(in_turn.map(ask))? {
+        let (mut by_broker, mut pending) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (&index, range) in in_turn.filter(|(_, range)| !range.is_empty()) {
+            let follower = self.followers.get(&index).copied();
+            let broker = follower.map_or_else(|| self.topic.leader(index), Ok)?;
+            by_broker.entry(broker).or_default().push((index, range.start));
+        }
+        for (broker, offsets) in by_broker {
             let request = self
                 .topic
                 .fetch_request(offsets, PARTITION_BYTES)
                 .with_isolation_level(self.client.committed_only.into())
+                .with_rack_id(text(&self.client.rack))
                 .with_max_bytes(RESPONSE_BYTES);
-            pending.push(self.client.broker(leader).await?.send(&request).await?);
+            pending.push(self.client.broker(broker).await?.send(&request).await?);
         }
         let mut fetched = Vec::new();
         for pending in pending {
@@ -156,6 +164,8 @@ impl Consumer {
                 check(partition.error_code, reason, || {
                     self.topic.subject(partition.partition_index)
                 })?;
+                let follower = Some(partition.preferred_read_replica.0).filter(|&id| id >= 0);
+                self.followers.extend(follower.map(|id| (partition.partition_index, id)));
                 let aborted = partition.aborted_transactions.into_iter().flatten();
                 let aborted = aborted.map(|abort| {
                     (ProducerId(abort.producer_id.0), Offset(abort.first_offset as u64))

@@ -75,6 +75,7 @@ def _one_node(home: Path, rng: random.Random, failing: int) -> None:
         broker.start()
         _require_storage_error(hit)
         require(not list(bad.root.iterdir()), "something was written under the mount point")
+        Writer(broker, _SHAPE, rng).write(20)
         for each in (spared, created, load):
             each.check()
         broker.stop()
@@ -99,7 +100,8 @@ def _one_node_hangs(home: Path, rng: random.Random, failing: int) -> None:
             hanging = [pool.submit(writer.write, 10) for writer in hit]
             created = Writer(broker, _SHAPE, rng)
             topics.delete(broker, deleted.topic)
-            for writer in (spared, created):
+            topics.configure(broker, hit[0].topic, {"retention.ms": "-1"})
+            for writer in (spared, created, Writer(broker, _SHAPE, rng)):
                 writer.write(200)
                 writer.check()
             require(not log_dirs.offline(broker), "the good disk had to wait for the other")

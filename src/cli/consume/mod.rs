@@ -39,6 +39,9 @@ pub struct ConsumeArgs {
     /// Use read_committed: skip aborted transactions, and read only up to the last stable offset (LSO). `end` then means the LSO
     #[arg(long)]
     committed: bool,
+    /// Read from the replicas in this rack, as with client.rack
+    #[arg(long, value_name = "NAME")]
+    rack: Option<String>,
     /// Print only the records that have exactly this key
     #[arg(long, allow_hyphen_values = true)]
     key: Option<String>,
@@ -91,6 +94,7 @@ impl ConsumeArgs {
     pub async fn run(self) -> Result<()> {
         let mut client = self.remote.connect().await?;
         client.committed_only = self.committed;
+        client.rack = self.rack.clone().unwrap_or_default();
         let left = self.limit.unwrap_or(usize::MAX);
         let mut printer =
             RecordPrinter { args: &self, filter: self.filter(), out: Output::new(), left };

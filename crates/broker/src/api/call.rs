@@ -21,10 +21,12 @@ use crate::api_error::ApiError;
 use crate::auth::{AclSubject, Authorizer};
 use crate::changes::{Author, Change, ChangeLog};
 use crate::coordination::{GroupCoordinator, TransactionCoordinator};
+use crate::disk::common_disk;
 use crate::limits::{ConnectionLimiter, Turns};
 use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot, Topics};
 use crate::meters::{BrokerMeters, Coded};
 use crate::node::LocalNode;
+use chiplog_wire::messages::TopicName;
 
 /// What every request may use, whatever its client's rights.
 pub(crate) struct CallContext {
@@ -281,6 +283,13 @@ impl PermittedTopics {
 
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<PartitionSnapshot>, ApiError> {
         self.named(topic)?.partition(index)
+    }
+
+    /// The disk of these partitions, if all that are open here have the same.
+    pub fn disk_of<'a>(&self, asked: impl Iterator<Item = (&'a TopicName, i32)>) -> Option<usize> {
+        let opened =
+            |(name, index): (&TopicName, _)| self.partition(name, index).ok()?.opened()?.ok();
+        common_disk(asked.filter_map(opened).map(|replica| replica.log()))
     }
 
     /// In order of name.

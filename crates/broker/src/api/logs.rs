@@ -32,6 +32,9 @@ pub(super) async fn delete_records(
     let known = Arc::new(call.topics(metadata, Delete));
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let (topics, asked) = (known.clone(), request.topics.clone());
+    let disk = known.disk_of(
+        asked.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p.partition_index))),
+    );
     let plan = move || {
         let all =
             asked.iter().flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)));
@@ -39,12 +42,12 @@ pub(super) async fn delete_records(
             all.map(|(name, p)| plan_trim(topics.named(name)?, p.partition_index, p.offset)),
         )
     };
-    let mut planned = on_disk_thread(plan).await;
+    let mut planned = on_disk_thread(disk, plan).await;
     let first = planned.iter().flatten().next().map(|trim| trim.replica.log().name().topic());
     if let Some(Ok(permit)) = first.map(|topic| call.topic(Delete, topic)) {
         record_starts(&mut planned, controller.open(permit)).await;
     }
-    let mut trimmed = on_disk_thread(move || trim(planned)).await.into_iter();
+    let mut trimmed = on_disk_thread(disk, move || trim(planned)).await.into_iter();
     let mut response = DeleteRecordsResponse::default();
     for asked in request.topics {
         let mut partitions = Vec::new();

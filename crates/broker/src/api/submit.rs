@@ -21,10 +21,10 @@ pub(super) async fn submit<T>(
     if let Some(&(permit, ..)) = plans.iter().flatten().next() {
         let controller = controller.open(permit);
         if plans.iter().any(adds_partitions)
-            && let Err(full) = controller.check_room_for_partitions()
+            && let Err(cause) = controller.check_can_add_partitions()
         {
             let refused = plans.iter_mut().filter(|plan| adds_partitions(plan));
-            refused.for_each(|plan| *plan = Err(full.clone().into()));
+            refused.for_each(|plan| *plan = Err(cause.clone().into()));
         }
         let (mut bill, mut costs, metadata) =
             (MutationBill::new(call), Vec::new(), controller.applied());

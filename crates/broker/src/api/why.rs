@@ -45,8 +45,10 @@ async fn page(
         None => Default::default(),
     };
     if next.is_none() {
-        let strip =
-            on_disk_thread(move || explore::strip(&log, Some(from), PAGE, Detail::Brief)).await;
+        let strip = on_disk_thread(log.disk(), move || {
+            explore::strip(&log, Some(from), PAGE, Detail::Brief)
+        })
+        .await;
         let strip = strip.map_err(|error| partition.api_error(error))?;
         next = strip.later.map(Offset);
         segments.extend(strip.segments);

@@ -48,7 +48,10 @@ pub(super) async fn load<S: Shard>(
     // What an earlier shard wrote may still be on its way to the disk, or to the replicas.
     let committed = timeout(COMMIT_TIMEOUT, log.reach(End::HighWatermark, log.ends().end));
     committed.await.or(Err(Code::RequestTimedOut))??;
-    on_disk_thread(move || replay(&log, now).map_err(|error| partition.api_error(error))).await
+    on_disk_thread(log.disk(), move || {
+        replay(&log, now).map_err(|error| partition.api_error(error))
+    })
+    .await
 }
 
 fn replay<S: Shard>(log: &PartitionLog, now: Timestamp) -> Result<S, Error> {

@@ -1,6 +1,6 @@
 //! Proposing changes of the metadata to the controller, which may be on any node.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use chiplog_cluster::{
     ClusterMember, Command, CommandOutcome, Error, Metadata, NodeId, Pace, Quorum, Refusal,
@@ -9,13 +9,14 @@ use chiplog_log::internal::LogDirs;
 
 pub(crate) struct ControllerChannel {
     member: Arc<ClusterMember>,
-    /// Only to tell whether new partitions have room.
+    /// Only to tell whether partitions can be added.
     dirs: LogDirs,
+    logged: Once,
 }
 
 impl ControllerChannel {
     pub fn new(member: Arc<ClusterMember>, dirs: LogDirs) -> Self {
-        Self { member, dirs }
+        Self { member, dirs, logged: Once::new() }
     }
 
     /// Has `commands` applied in order, and returns once every unfenced node has acted on them, or
@@ -50,7 +51,13 @@ impl ControllerChannel {
     }
 
     /// Fails on a full disk, where new partitions would use up the reserve for deleting old ones.
-    pub fn check_room_for_partitions(&self) -> Result<(), chiplog_log::Error> {
+    /// Also fails on a single node that cannot tell whether a missing disk has them already.
+    pub fn check_can_add_partitions(&self) -> Result<(), chiplog_log::Error> {
+        if self.applied().nodes.0.len() == 1 {
+            // A producer that creates a topic gets no message.
+            let log = |error: &_| self.logged.call_once(|| tracing::error!("{error}"));
+            self.dirs.check_knows_all_logs().inspect_err(log)?;
+        }
         self.dirs.check_room()
     }
 

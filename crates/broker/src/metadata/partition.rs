@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use chiplog_bucket::{Catalog, RemoteReader};
 use chiplog_cluster::{NodeId, Replica};
@@ -244,6 +245,14 @@ impl HostedReplica {
     /// `None` while the replica is dormant.
     pub fn opened(&self) -> Option<Result<&Arc<Replica>, &ApiError>> {
         self.opened.get().map(Result::as_ref)
+    }
+
+    /// Whether it is being opened or written to, and that does not end within this `time`.
+    pub fn is_busy_for(&self, time: Duration) -> bool {
+        match self.opened() {
+            Some(opened) => opened.is_ok_and(|replica| replica.is_busy_for(time)),
+            None => self.is_outdated.try_lock_for(time).is_none(),
+        }
     }
 
     /// Keeps a dormant replica from being opened by an older snapshot. If one is opening it now,

@@ -16,8 +16,9 @@ impl<'a> Touched<'a> {
         Self { topic, indexes: (0..topic.partitions.len() as u32).collect() }
     }
 
-    pub fn one_of(topic: &'a Arc<Topic>, index: u32) -> Self {
-        Self { topic, indexes: vec![index] }
+    /// One partition, unless its topic is deleted.
+    pub fn find(metadata: &'a Metadata, id: PartitionId) -> Option<Self> {
+        Some(Self { topic: metadata.topics.get(&id.topic)?, indexes: vec![id.index] })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = PartitionId> {

@@ -108,8 +108,7 @@ impl DirectoryWork {
                 touched
             };
         let offline = mem::take(&mut self.offline).into_iter();
-        let offline = offline
-            .filter_map(|id| Some(Touched::one_of(metadata.topics.get(&id.topic)?, id.index)));
+        let offline = offline.filter_map(|id| Touched::find(metadata, id));
         for some in touched.iter().chain(&Vec::from_iter(offline)) {
             let (opener, topic) = (self.opener.clone(), some.topic);
             let config = LazyCell::new(|| opener.topic_config(metadata, topic).ok().map(Arc::new));
@@ -135,6 +134,9 @@ impl DirectoryWork {
             return self.unwanted.extend(name);
         };
         name.as_ref().map(|name| self.unwanted.remove(name) | self.put_off.remove(name));
+        if replicas.is_stalled(id) {
+            return;
+        }
         let opened = replicas.get(id).and_then(|hosted| hosted.opened());
         self.offline.extend(opened.is_some_and(|opened| opened.is_err()).then_some(id));
         let is_replaced = match opened {
@@ -151,7 +153,7 @@ impl DirectoryWork {
                 }
                 false
             }
-            Some(Ok(replica)) if replica.is_hung() || !replica.is_to_be_replaced(nodes) => return,
+            Some(Ok(replica)) if !replica.is_to_be_replaced(nodes) => return,
             // An earlier topic's directory could not be removed at the last try.
             Some(Err(_))
                 if name.is_some_and(|name| self.is_of_another_topic(&name, id, metadata)) =>

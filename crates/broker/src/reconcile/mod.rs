@@ -21,6 +21,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use self::changes::Touched;
 use self::directories::{DirectoryWork, SLICE};
 use self::opener::ReplicaOpener;
 use self::replicas::HostedReplicas;
@@ -31,8 +32,8 @@ use crate::settings::TopicDefaults;
 
 /// Finished deletions are mere bookkeeping, and each report is a write on every node.
 const REPORTED_TOGETHER: usize = 32;
-/// How soon a disk that held up the removal of a directory is looked at again.
-const RETRY: Duration = Duration::from_secs(1);
+/// How soon a disk that held up a role, or the removal of a directory, is looked at again.
+const RETRY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Reconciler {
     node: Arc<LocalNode>,
@@ -82,10 +83,12 @@ impl Reconciler {
             let applied = source.borrow_and_update().clone();
             if self.step(applied) {
                 self.report_deletions(runtime);
+                let has_put_off_work =
+                    self.directories.has_put_off_work() || self.replicas.put_off().next().is_some();
                 runtime.block_on(async {
                     tokio::select! {
                         _ = source.changed() => {}
-                        () = sleep(RETRY), if self.directories.has_put_off_work() => {}
+                        () = sleep(RETRY), if has_put_off_work => {}
                         _ = stop.changed() => {}
                     }
                 });
@@ -97,11 +100,14 @@ impl Reconciler {
     fn step(&mut self, applied: Applied) -> bool {
         let before = std::mem::replace(&mut self.applied, applied).metadata;
         let (metadata, index) = (self.applied.metadata.clone(), self.applied.index);
-        let has_changed = !Arc::ptr_eq(&before, &metadata);
+        let put_off =
+            Vec::from_iter(self.replicas.put_off().filter_map(|id| Touched::find(&metadata, id)));
+        let has_changed = !Arc::ptr_eq(&before, &metadata) || !put_off.is_empty();
         if has_changed {
             self.apply_restore(&metadata);
             self.warn_of_overridden_settings(&before, &metadata);
-            let touched = changes::touched(&before, &metadata);
+            let mut touched = changes::touched(&before, &metadata);
+            touched.extend(put_off);
             touched
                 .iter()
                 .for_each(|touched| self.replicas.assume_roles(touched, &before, &metadata));

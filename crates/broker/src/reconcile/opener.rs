@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
 use chiplog_log::internal::{Limits, LogDirs, PartitionLog};
@@ -10,8 +10,19 @@ use chiplog_log::{Error, LogConfig, LogName, Offset};
 use chiplog_wire::Code;
 
 use crate::api_error::ApiError;
-use crate::metadata::{INTERNAL, Opened};
+use crate::metadata::{HostedReplica, INTERNAL, Opened};
 use crate::settings::TopicDefaults;
+
+/// How long a write is waited for, before its disk is looked at.
+const WRITE_PATIENCE: Duration = Duration::from_millis(10);
+
+/// Why a write to a replica has not ended.
+pub(super) enum Stall {
+    /// Its disk is slow, or hangs.
+    HeldUp,
+    /// Its directory is offline, so the write may never end.
+    Offline(LogName, Error),
+}
 
 pub(super) struct ReplicaOpener {
     node: NodeId,
@@ -32,7 +43,29 @@ impl ReplicaOpener {
         id: PartitionId,
     ) -> Result<Arc<Replica>, Error> {
         let (name, config) = self.describe_log(metadata, topic, id.index)?;
+        if metadata.nodes.0.len() == 1 && !self.dirs.has_log(&name) {
+            self.dirs.check_knows_all_logs()?;
+        }
         self.with_role(id, self.dirs.open_log(&name, Some(id.topic), config)?, metadata)
+    }
+
+    /// Waits for the writes to a replica that are under way, unless one of several disks stalls them.
+    pub fn await_writes(
+        &self,
+        hosted: &HostedReplica,
+        topic: &str,
+        index: u32,
+    ) -> Result<(), Stall> {
+        while self.dirs.are_several() && hosted.is_busy_for(WRITE_PATIENCE) {
+            let Ok(name) = LogName::new(topic, index) else { break };
+            let Some(dir) = self.dirs.dir_of(&name) else { continue };
+            if let Some(failure) = dir.failure() {
+                return Err(Stall::Offline(name, failure.clone()));
+            } else if dir.is_held_up() {
+                return Err(Stall::HeldUp);
+            }
+        }
+        Ok(())
     }
 
     pub fn is_ready_to_move(&self, replica: &Replica) -> bool {

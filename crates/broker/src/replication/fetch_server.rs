@@ -311,9 +311,9 @@ impl FollowerConnection {
                 continue;
             };
             let (topics, follower) = (self.topics.clone(), self.follower);
-            let asked = (fetch.position, fetch.granted);
+            let (asked, disk) = ((fetch.position, fetch.granted), replica.log().disk());
             let read = move || Read::of((&topics, &replica), follower, asked, Patience::Wait);
-            self.reads.spawn(on_disk_thread(read));
+            self.reads.spawn(on_disk_thread(disk, read));
         }
     }
 
@@ -343,7 +343,9 @@ impl FollowerConnection {
             fetch.tries = fetch.tries.saturating_add(1);
             if fetch.tries == SUSPICIOUS_TRIES {
                 let log = log.clone();
-                tokio::spawn(on_disk_thread(move || log.check_segment(position.tip.end)));
+                tokio::spawn(on_disk_thread(log.disk(), move || {
+                    log.check_segment(position.tip.end)
+                }));
             }
         }
         match delivery {

@@ -201,7 +201,7 @@ impl ReplicaFetcher {
             LogRelation::FollowsHistory(head) => {
                 return drop(self.beginnings.spawn(slow.begin_after(head, self.catalog.clone())));
             }
-            _ => _ = self.slow.spawn(on_disk_thread(|| slow.store())),
+            _ => _ = self.slow.spawn(on_disk_thread(self.lane.disk, || slow.store())),
         }
         if self.slow.len() > SLOW_DELIVERIES {
             // The other partitions' commit does not wait for the disk.

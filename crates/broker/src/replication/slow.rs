@@ -52,7 +52,10 @@ impl SlowDelivery {
             let ending =
                 RemoteReader::up_to(&catalog, partition.into(), head).producers_at_end().await;
             let ending = ending.inspect_err(|_| replica.give_up_on_history())?;
-            on_disk_thread(move || replica.begin_after_history(leader_epoch, ending)).await?;
+            on_disk_thread(replica.log().disk(), move || {
+                replica.begin_after_history(leader_epoch, ending)
+            })
+            .await?;
             Ok(Received::Progress)
         };
         (partition, leader_epoch, begun.await)

@@ -168,6 +168,11 @@ impl ListenerSettings {
             });
         }
         problems.extend(security.check_jaas_file(&with_sasl).err());
+        if problems.is_empty() {
+            let mut logins = listeners.iter().filter_map(|listener| listener.logins.as_ref());
+            problems
+                .extend(security.check_keys_are_used(logins.any(|it| it.tokens.is_some())).err());
+        }
         problems.extend(advertised.iter().map(|(name, _)| {
             ConfigError::invalid(ADVERTISED, name, &format!("a name from {LISTENERS}"))
         }));

@@ -68,6 +68,16 @@ impl SecuritySettings {
         oauth::token_verifier(&|name| self.of_bearer(listener, name), &options)
     }
 
+    /// Fails if keys for tokens are named, and no listener `takes_tokens`.
+    pub(super) fn check_keys_are_used(&self, takes_tokens: bool) -> Result<(), ConfigError> {
+        match takes_tokens || !self.is_set_anywhere(JWKS_URL) {
+            true => Ok(()),
+            false => Err(ConfigError::new(format!(
+                "{JWKS_URL} is set, but no listener takes OAUTHBEARER; give listeners one with SASL and see {MECHANISMS}, or remove the setting"
+            ))),
+        }
+    }
+
     /// Fails if a JAAS file has sections for brokers, and none of the `sasl_listeners` uses any.
     pub(super) fn check_jaas_file(&self, sasl_listeners: &[String]) -> Result<(), ConfigError> {
         let is_used = |section: &String| {

@@ -150,6 +150,11 @@ impl SecuritySettings {
         self.values.get(&plain(name)).map(|value| value.0.clone())
     }
 
+    /// For all listeners, or for any one.
+    pub(super) fn is_set_anywhere(&self, name: &str) -> bool {
+        self.values.iter().any(|(key, value)| key.ends_with(name) && !value.0.is_empty())
+    }
+
     pub(super) fn own(&self, listener: &str, name: &str) -> Option<String> {
         self.get(&format!("listener.name.{listener}.{name}"))
     }

@@ -15,7 +15,7 @@ pub(crate) async fn list_spans(
     count: usize,
 ) -> Result<(Vec<SegmentFacts>, Option<Offset>)> {
     let (local, end, local_start) = (log.clone(), history.end(), log.ends().start);
-    let not_uploaded = on_disk_thread(move || local.backlog_from(end)).await?.bytes;
+    let not_uploaded = on_disk_thread(log.disk(), move || local.backlog_from(end)).await?.bytes;
     let mut spans = Vec::new();
     while from < local_start
         && let Some(span) =

@@ -150,14 +150,12 @@ impl Replica {
         self.state.try_lock().unwrap_or_else(|| self.log.aside(|| self.state.lock()))
     }
 
-    /// Waits for the writes that are under way. Returns true if the disk goes offline first. Other
-    /// calls on such a replica may never return.
-    pub fn is_hung(&self) -> bool {
-        let log = &self.log;
-        log.disk().is_some()
-            && (log.lock_unless_offline(|time| self.state.try_lock_for(time)).is_none()
-                || log.lock_unless_offline(|time| self.leading_epoch.try_write_for(time)).is_none()
-                || log.is_hung())
+    /// Whether a write is under way, and does not end within this `time`. Other calls would wait
+    /// for that write.
+    pub fn is_busy_for(&self, time: Duration) -> bool {
+        self.state.try_lock_for(time).is_none()
+            || self.leading_epoch.try_write_for(time).is_none()
+            || self.log.is_busy_for(time)
     }
 
     /// Takes the role that `metadata` gives this replica. The caller may skip versions of the

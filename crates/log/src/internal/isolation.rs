@@ -29,8 +29,8 @@ impl PartitionLog {
         self.parts.state.env().lock_unless_offline(try_lock_for)
     }
 
-    /// Waits for the append that is under way. Returns true if the disk goes offline first.
-    pub fn is_hung(&self) -> bool {
-        self.parts.appender.lock_unless_offline().is_err()
+    /// Whether an append is under way, and does not end within this `time`.
+    pub fn is_busy_for(&self, time: Duration) -> bool {
+        self.parts.appender.is_busy_for(time)
     }
 }

@@ -13,6 +13,7 @@
 //! | The commands that work on files | [`dump`], [`transfer`] |
 
 mod appends;
+mod courtesy;
 pub mod dump;
 pub mod explore;
 mod isolation;
@@ -34,6 +35,7 @@ pub mod meters {
 pub use chiplog_record::{LeaderEpoch, Marker, ProducerEpoch, ProducerId, Validation};
 
 pub use self::appends::Appends;
+pub use self::courtesy::Courtesy;
 pub use self::log_dirs::{FutureLog, LogDir, LogDirs, MoveRefusal, MoveStep};
 pub use self::parked::ParkedLog;
 pub use self::partition::PartitionLog;

@@ -48,6 +48,10 @@ impl LogAppender {
         })
     }
 
+    pub fn is_busy_for(&self, time: std::time::Duration) -> bool {
+        self.writer.try_lock_for(time).is_none()
+    }
+
     /// Checks and writes a producer's batch. Also returns whether the caller must ask for a commit.
     pub fn append(
         &self,

@@ -199,7 +199,7 @@ fn the_largest_log_leaves_a_full_disk_but_only_for_one_with_ample_room() {
         log.append([vec![0; bytes]]).unwrap();
     }
     let moving = || {
-        dirs.relieve_full_disk();
+        dirs.relieve_disk(Duration::MAX);
         Vec::from_iter(dirs.future_logs().into_iter().map(|future| future.name))
     };
     assert_eq!(moving(), []);
@@ -211,4 +211,43 @@ fn the_largest_log_leaves_a_full_disk_but_only_for_one_with_ample_room() {
 
     disks[1].set_capacity(usize::MAX);
     assert_eq!(moving(), [name(2)]);
+}
+
+#[test]
+fn a_log_leaves_a_disk_that_has_been_slow_for_long_enough() {
+    let disks = [Memory::new(), Memory::new()];
+    let dirs = open(&disks, true).unwrap();
+    let _logs = [0, 1].map(|number| open_log(&dirs, number).unwrap());
+    let moving = |patience| {
+        dirs.watch(Duration::MAX).unwrap();
+        dirs.relieve_disk(patience);
+        Vec::from_iter(dirs.future_logs().into_iter().map(|future| future.name))
+    };
+    disks[0].set_meanwhile(Some(Box::new(|_| std::thread::sleep(Duration::from_millis(130)))));
+    assert_eq!(moving(Duration::MAX), []);
+    let moved = std::iter::repeat_with(|| moving(Duration::ZERO)).find(|all| !all.is_empty());
+    disks[0].set_meanwhile(None);
+    assert_eq!(moved.unwrap(), [name(0)]);
+}
+
+#[test]
+fn only_a_disk_that_saw_the_other_fail_is_sure_of_all_logs() {
+    let rng = &mut Rng::with_seed(0);
+    let broken = || Faults { is_broken: true, ..Faults::default() };
+    let disks = [Memory::new(), Memory::new()];
+    let dirs = open(&disks, false).unwrap();
+    disks[0].set_faults(broken());
+    (0..2).for_each(|_| dirs.watch(Duration::MAX).unwrap());
+    save_state(&dirs, 1).unwrap();
+    dirs.check_knows_all_logs().unwrap();
+
+    for (missing, is_sure) in [(0, true), (1, false)] {
+        let mut after = disks.each_ref().map(|disk| disk.after_power_cut(rng));
+        for _start in 0..2 {
+            after[missing].set_faults(broken());
+            let dirs = open(&after, false).unwrap();
+            assert_eq!(dirs.check_knows_all_logs().is_ok(), is_sure);
+            after = after.each_ref().map(|disk| disk.after_power_cut(rng));
+        }
+    }
 }

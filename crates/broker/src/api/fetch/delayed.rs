@@ -43,6 +43,12 @@ pub(super) struct FetchTotal {
     pub is_urgent: bool,
 }
 
+/// A pass that has read the partitions before `next`.
+struct Pass {
+    next: usize,
+    total: FetchTotal,
+}
+
 impl DelayedFetch {
     pub fn new(plan: FetchPlan, targets: Vec<FetchTarget>, topics: PermittedTopics) -> Self {
         let unread =
@@ -59,43 +65,52 @@ impl DelayedFetch {
     /// Brings the answers up to date: on this thread if all is in the page cache, and otherwise on
     /// a disk thread. With `is_fresh`, new batches are taken to be in the page cache without a look.
     pub async fn read(mut self, is_fresh: bool, backlog: &ReplyBacklog) -> (Self, FetchTotal) {
-        let mut total = FetchTotal::default();
         let may_download = self.topics.has_history();
-        let allowance = if may_download { backlog.share() } else { 0 };
-        self.remote.allowance = allowance;
-        if self.pass(&mut total, Patience::CacheOnly, is_fresh) {
-            return (self, total);
+        self.remote.allowance = if may_download { backlog.share() } else { 0 };
+        let mut pass = Pass { next: 0, total: FetchTotal::default() };
+        self.go_on(&mut pass, |_, _| Patience::CacheOnly, is_fresh);
+        while let Some(cold) = self.partitions.get(pass.next) {
+            let disk = disk_of(&self.topics, &cold.target);
+            let read = move || {
+                // A thread of one disk never waits for another.
+                let patience = |topics: &_, target: &_| match disk_of(topics, target) == disk {
+                    true => Patience::Wait,
+                    false => Patience::CacheOnly,
+                };
+                self.go_on(&mut pass, patience, false);
+                (self, pass)
+            };
+            (self, pass) = on_disk_thread(disk, read).await;
         }
-        on_disk_thread(move || {
-            let mut total = FetchTotal::default();
-            self.remote.allowance = allowance;
-            self.pass(&mut total, Patience::Wait, false);
-            (self, total)
-        })
-        .await
+        (self, pass.total)
     }
 
-    /// Returns false if it gave up, because it would have had to wait for the disk.
-    fn pass(&mut self, total: &mut FetchTotal, patience: Patience, is_fresh: bool) -> bool {
-        for PartitionState { target, answer, is_current } in &mut self.partitions {
+    /// Stops at a partition for which it would have to wait for longer than its `patience`.
+    fn go_on(
+        &mut self,
+        Pass { next, total }: &mut Pass,
+        patience: impl Fn(&PermittedTopics, &FetchTarget) -> Patience,
+        is_fresh: bool,
+    ) {
+        for PartitionState { target, answer, is_current } in &mut self.partitions[*next..] {
             if !(*is_current && self.plan.still_fits(target, answer, total.bytes)) {
                 let read = self.plan.read(
                     &self.topics,
                     target,
                     total.bytes,
-                    (patience, is_fresh),
+                    (patience(&self.topics, target), is_fresh),
                     &mut self.remote,
                     answer,
                 );
                 *is_current = read == PartitionRead::Complete;
                 total.is_urgent |= read == PartitionRead::Urgent;
                 if read == PartitionRead::NotCached {
-                    return false;
+                    return;
                 }
             }
             total.bytes += size_of_batches(answer);
+            *next += 1;
         }
-        true
     }
 
     /// Completes when any partition may have more to show than its answer has. Partitions that are
@@ -147,6 +162,10 @@ impl DelayedFetch {
     pub fn into_answers(self) -> (Vec<FetchedPartition>, PermittedTopics) {
         (self.partitions.into_iter().map(|partition| partition.answer).collect(), self.topics)
     }
+}
+
+fn disk_of(topics: &PermittedTopics, target: &FetchTarget) -> Option<usize> {
+    target.locate(topics).ok()?.opened()?.ok()?.log().disk()
 }
 
 fn replica_to_watch<'a>(

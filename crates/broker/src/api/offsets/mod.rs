@@ -49,8 +49,13 @@ pub(super) async fn list_offsets(
         (call.topics(metadata, Describe), call.head.version, Instant::now());
     let mut asked = request.topics.iter().flat_map(|topic| &topic.partitions);
     let needs_disk = !asked.all(|asked| matches!(asked.timestamp, times::EARLIEST | times::LATEST));
+    let named = request
+        .topics
+        .iter()
+        .flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p.partition_index)));
+    let disk = needs_disk.then(|| topics.disk_of(named)).flatten();
     let begin = move || (begin_lookups(&topics, &request, version), request);
-    let (lookups, request) = if needs_disk { on_disk_thread(begin).await } else { begin() };
+    let (lookups, request) = if needs_disk { on_disk_thread(disk, begin).await } else { begin() };
 
     let timeout = u64::try_from(request.timeout_ms).ok().filter(|&millis| millis > 0);
     let deadline = began + timeout.map_or(PATIENCE, Duration::from_millis);

@@ -175,7 +175,7 @@ impl<'a> RequestAppender<'a> {
             // The batches so far need not wait for this.
             drop(std::mem::take(&mut self.together));
             let log = log.clone();
-            on_disk_thread(move || log.make_room_to_append()).await;
+            on_disk_thread(log.disk(), move || log.make_room_to_append()).await;
         }
         let _turn = turn_to_append(log).await;
         let most = self.call.settings().limits.expanded_bytes;

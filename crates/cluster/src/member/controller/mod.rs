@@ -196,14 +196,17 @@ impl Controller {
         true
     }
 
-    /// Begins a term if none is in progress. A new term first checks on the previous controller.
+    /// Begins a term if none is in progress. A new term first looks for dead nodes, because others
+    /// may have died together with the previous controller.
     fn with_term<T>(self: &Arc<Self>, work: impl FnOnce(&mut ControllerTerm) -> T) -> T {
         let (me, timing) = (self.context.me.node, self.context.timing);
         let previous = self.last_contact.borrow().filter(|&(node, _)| node != me);
         let previous = previous.map(|(node, sent)| (node, sent.into_std()));
         let mut term = self.term.lock();
         work(term.get_or_insert_with(|| {
-            previous.map(|(node, _)| tokio::spawn(self.clone().fence_if_dead(node)));
+            for node in self.view.metadata().nodes.unfenced().filter(|&node| node != me) {
+                tokio::spawn(self.clone().fence_if_dead(node));
+            }
             ControllerTerm {
                 heartbeats: HeartbeatManager::new(me, timing, previous, now()),
                 balancer: LeaderBalancer::new(timing.rebalance, now()),

@@ -26,7 +26,8 @@ struct LaneState {
     /// The jobs that have not ended.
     pending: AtomicUsize,
     busy_since: Mutex<Option<Instant>>,
-    was_slow: AtomicBool,
+    /// When the first of the last jobs began, if those were all slow.
+    slow_since: Mutex<Option<Instant>>,
     is_closed: AtomicBool,
 }
 
@@ -43,7 +44,8 @@ impl Lane {
             for job in jobs.iter().take_while(|_| !state.is_closed.load(SeqCst)) {
                 let began = *state.busy_since.lock().insert(Instant::now());
                 job();
-                state.was_slow.store(began.elapsed() > PATIENCE, SeqCst);
+                let since = state.slow_since.lock().unwrap_or(began);
+                *state.slow_since.lock() = (began.elapsed() > PATIENCE).then_some(since);
                 *state.busy_since.lock() = None;
                 state.pending.fetch_sub(1, SeqCst);
             }
@@ -75,7 +77,12 @@ impl Lane {
 
     /// By its last job, or by the one that is running.
     pub fn is_slow(&self) -> bool {
-        self.busy_for() > PATIENCE || self.state.was_slow.load(SeqCst)
+        self.busy_for() > PATIENCE || self.state.slow_since.lock().is_some()
+    }
+
+    /// For how long every job has been slow.
+    pub fn slow_for(&self) -> Duration {
+        self.state.slow_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// How long the job that is running has taken so far.

@@ -18,6 +18,7 @@ pub(crate) mod homes;
 mod lane;
 mod logs;
 mod mirror;
+mod mounts;
 mod moves;
 pub(crate) mod open;
 pub(crate) mod roster;
@@ -50,11 +51,18 @@ struct Parts {
     dirs: Vec<Arc<LogDir>>,
     /// Whether an operator has had the node go on with an older copy of one of them.
     has_old_copy: bool,
+    /// One that is missing, and may have logs that the others do not know.
+    unknown: Option<PathBuf>,
 }
 
 impl From<BrokerStore> for LogDirs {
     fn from(store: BrokerStore) -> Self {
-        Self::new(vec![Arc::new(LogDir::online(store, Id([0; 16]), Lane::inline()))], None, false)
+        Self::new(
+            vec![Arc::new(LogDir::online(store, Id([0; 16]), Lane::inline()))],
+            None,
+            false,
+            None,
+        )
     }
 }
 
@@ -69,13 +77,28 @@ impl LogDirs {
             let path = std::path::absolute(path).map_err(|error| Error::io("find", path, error))?;
             Ok(Listed { disk: Disk::os(), path })
         };
-        let open = &|one: &Listed, options| BrokerStore::open_with(&one.path, options);
+        let open = &|one: &Listed, options| {
+            mounts::check_if_new(&one.path)?;
+            BrokerStore::open_with(&one.path, options)
+        };
         let listed = paths.iter().map(listed).collect::<Result<Vec<_>>>()?;
         Opening { options, mirrored, open, has_threads: true }.run(&listed)
     }
 
-    fn new(dirs: Vec<Arc<LogDir>>, spread: Option<Spread>, has_old_copy: bool) -> Self {
-        Self(Arc::new(Parts { mover: Mover::default(), spread, dirs, has_old_copy }))
+    fn new(
+        dirs: Vec<Arc<LogDir>>,
+        spread: Option<Spread>,
+        has_old_copy: bool,
+        unknown: Option<PathBuf>,
+    ) -> Self {
+        Self(Arc::new(Parts { mover: Mover::default(), spread, dirs, has_old_copy, unknown }))
+    }
+
+    /// Fails if a directory went missing while the node was stopped. The node may have run with only
+    /// that directory, so a log that seems new may exist there. Only other nodes could tell.
+    pub fn check_knows_all_logs(&self) -> Result<()> {
+        let reason = "it has been missing since the start, and may have topics that the other directories do not know, so no partition is created; mount it and restart, or give it up with `chiplog disk drop`";
+        self.0.unknown.as_ref().map_or(Ok(()), |path| Err(Error::malformed(path, reason)))
     }
 
     /// Those that were given, in their order, and then those that were left out.

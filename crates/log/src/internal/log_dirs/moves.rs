@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -85,18 +86,32 @@ impl LogDirs {
         spread.save().map_err(MoveRefusal::Storage)
     }
 
-    /// If a disk is full, begins to move its largest open log that leaves another disk with ample room.
-    pub fn relieve_full_disk(&self) {
-        let Some(full) = self.stores().find(|store| store.is_full()) else { return };
+    /// If a disk is full, or has been slow for longer than `patience`, begins to move its largest
+    /// open log that leaves a quick disk with ample room.
+    pub fn relieve_disk(&self, patience: Duration) {
+        for dir in self.all() {
+            match dir.store() {
+                Some(store) if store.is_full() => self.relieve(store, "full"),
+                Some(store) if dir.lane.slow_for() > patience => self.relieve(store, "slow"),
+                _ => {}
+            }
+        }
+    }
+
+    fn relieve(&self, source: &BrokerStore, trouble: &str) {
         let surplus =
             |store: &BrokerStore| (store.engine().env.space.surplus(), store.dir().into());
         let (room, to): (u64, PathBuf) = self.quick_stores().map(surplus).max().unwrap_or_default();
-        let sized = |log: Arc<OpenLog>| (log.state.home.name.clone(), Log::new(log, full).size());
-        let mut logs = Vec::from_iter(full.engine().logs.all_open().into_iter().map(sized));
+        let sized = |log: Arc<OpenLog>| (log.state.home.name.clone(), Log::new(log, source).size());
+        let mut logs = Vec::from_iter(source.engine().logs.all_open().into_iter().map(sized));
         logs.retain(|&(_, size)| size < room);
         logs.sort_by_key(|&(_, size)| Reverse(size));
         if let Some((name, _)) = logs.iter().find(|(name, _)| self.begin_move(name, &to).is_ok()) {
-            tracing::warn!("{} is full, so {name} moves to {}", shown(full.dir()), shown(&to));
+            tracing::warn!(
+                "{} is {trouble}, so {name} moves to {}",
+                shown(source.dir()),
+                shown(&to)
+            );
         }
     }
 
@@ -126,7 +141,8 @@ impl LogDirs {
         match stepped? {
             (Ok(bytes), name, progress) => {
                 let id = spread.find(&name).and_then(|(_, home)| home.topic_id);
-                let ready = id.filter(|_| progress.is_nearly_done).map(|id| (id, name.partition()));
+                let is_ready = progress.is_nearly_done && do_disks_answer(spread, &name);
+                let ready = id.filter(|_| is_ready).map(|id| (id, name.partition()));
                 *mover.progress.lock() = Some((name, progress));
                 Some(MoveStep { bytes, ready })
             }
@@ -152,6 +168,9 @@ impl LogDirs {
         let Some(spread) = self.0.spread.as_ref().filter(|_| self.is_ready_to_move(name)) else {
             return;
         };
+        if !do_disks_answer(spread, name) {
+            return;
+        }
         let mut active = self.0.mover.copy.lock();
         let copy =
             active.take_if(|copy| copy.name() == name).filter(|copy| is_wanted(spread, copy));
@@ -162,9 +181,7 @@ impl LogDirs {
             .and_then(|id| spread.dir(id))
             .filter(|to| to.path() == copy.target.dir());
         let Some((source, to)) = from.store().zip(to) else { return };
-        if from.is_held_up() || to.is_held_up() {
-            return;
-        } else if let Err(error) = copy.finish(source) {
+        if let Err(error) = copy.finish(source) {
             return give_up(spread, name, &error);
         }
         // Until the home is saved the log is not opened, so both copies stay the same.
@@ -180,6 +197,12 @@ impl Mover {
     pub fn close(&self) {
         *self.copy.lock() = None;
     }
+}
+
+fn do_disks_answer(spread: &Spread, name: &LogName) -> bool {
+    let Some((from, home)) = spread.find(name) else { return false };
+    !from.is_held_up()
+        && !home.moving_to.and_then(|to| spread.dir(to)).is_some_and(|to| to.is_held_up())
 }
 
 fn is_wanted(spread: &Spread, copy: &LogCopy) -> bool {

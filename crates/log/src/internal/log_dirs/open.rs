@@ -105,15 +105,19 @@ impl Opening<'_> {
         }));
 
         let member = |dir: &LogDir| {
-            let since = before.members.get(&dir.id).and_then(|member| member.absent_since);
-            let absent_since = dir.failure().map(|_| since.unwrap_or(before.serial));
-            (dir.id, Member { path: dir.path().into(), absent_since })
+            let mut member = Member::present_at(dir.path());
+            if let Some(last) = before.members.get(&dir.id).filter(|_| dir.failure().is_some()) {
+                member.absent_since = last.absent_since.or(Some(before.serial));
+                member.may_be_ahead = last.may_be_ahead || before.current.contains(&dir.id);
+            }
+            (dir.id, member)
         };
         let wanted = Roster { members: dirs.iter().map(member).collect(), ..before.clone() };
+        let unknown = wanted.members.values().find(|it| it.may_be_ahead).map(|it| it.path.clone());
         let (dirs, names) = (Vec::from_iter(dirs.into_iter().map(Arc::new)), self.names());
         let mirror = Mirror::open(&dirs, (before, wanted), &old_copies, names)?;
         let spread = Spread::open(&dirs, mirror)?;
-        Ok(LogDirs::new(dirs, Some(spread), !old_copies.is_empty()))
+        Ok(LogDirs::new(dirs, Some(spread), !old_copies.is_empty(), unknown))
     }
 
     fn names(&self) -> Vec<&'static str> {
@@ -180,8 +184,7 @@ impl Opening<'_> {
         let is_sibling = |one: &&&Found| {
             !self.has_states(&source.store) && one.store.identity().cluster_id() == cluster_id
         };
-        let member =
-            |one: &&Found| (one.id, Member { path: one.store.dir().into(), absent_since: None });
+        let member = |one: &&Found| (one.id, Member::present_at(one.store.dir()));
         let members = all.iter().filter(is_sibling).chain([&source]).map(member).collect();
         Ok(Roster { serial: 0, cluster_id, voter: source.id, members, current: [source.id].into() })
     }

@@ -36,6 +36,15 @@ pub(crate) struct Member {
     pub path: PathBuf,
     /// The serial that the node found when it first started without this directory.
     pub absent_since: Option<u64>,
+    /// Whether it was current at that start. The node may then have run with this directory alone
+    /// before, and made logs that the others do not know.
+    pub may_be_ahead: bool,
+}
+
+impl Member {
+    pub fn present_at(path: &Path) -> Self {
+        Self { path: path.into(), absent_since: None, may_be_ahead: false }
+    }
 }
 
 impl Roster {
@@ -105,10 +114,10 @@ impl Roster {
         let mut out = self.serial.to_be_bytes().to_vec();
         out.put_bytes_of(self.cluster_id.as_bytes());
         out.put_slice(&self.voter.0);
-        for (id, Member { path, absent_since }) in &self.members {
+        for (id, Member { path, absent_since, may_be_ahead }) in &self.members {
             out.put_slice(&id.0);
             out.put_bytes_of(path.as_os_str().as_bytes());
-            out.put_u8(self.current.contains(id).into());
+            out.put_u8(u8::from(self.current.contains(id)) | u8::from(*may_be_ahead) << 1);
             out.put_i64(absent_since.map_or(-1, |serial| serial as i64));
         }
         out
@@ -120,9 +129,10 @@ impl Roster {
             (Id(rest.array()?), BTreeMap::new(), BTreeSet::new());
         while !rest.is_empty() {
             let (id, path) = (Id(rest.array()?), OsStr::from_bytes(rest.bytes_of()?).into());
-            current.extend((rest.array()? == [1]).then_some(id));
+            let [flags] = rest.array()?;
+            current.extend((flags & 1 != 0).then_some(id));
             let absent_since = i64::from_be_bytes(rest.array()?).try_into().ok();
-            members.insert(id, Member { path, absent_since });
+            members.insert(id, Member { path, absent_since, may_be_ahead: flags & 2 != 0 });
         }
         Some(Self { serial, cluster_id, voter, members, current })
     }
