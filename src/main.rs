@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{
-    acl, adopt, backup, bench, cluster, completions, consume, disk, dump, export, group, produce,
-    quota, repair, restore, serve, topic, user, verify,
+    acl, adopt, backup, bench, cluster, completions, consume, disk, dump, export, group, mirror,
+    produce, quota, repair, restore, serve, topic, user, verify,
 };
 
 /// Apache Kafka's log storage as one small, durable broker.
@@ -43,6 +43,8 @@ enum Cli {
     Verify(verify::VerifyArgs),
     /// Repair damaged files in a data directory, and report which offsets are lost
     Repair(repair::RepairArgs),
+    /// Copy a running Kafka or chiplog cluster with the same offsets, and cut over to this one
+    Mirror(mirror::MirrorArgs),
     /// Take over a stopped Kafka broker's log directory, in place
     Adopt(adopt::AdoptArgs),
     /// Copy all partitions and committed offsets to a stopped Kafka broker
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Cli::Dump(args) => args.run(),
         Cli::Verify(args) => args.run(),
         Cli::Repair(args) => args.run(),
+        Cli::Mirror(args) => cli::block_on(args.run()),
         Cli::Adopt(args) => args.run(),
         Cli::Export(args) => args.run(),
         Cli::Backup(args) => args.run(),

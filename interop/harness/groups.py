@@ -179,13 +179,20 @@ def commit(broker: Broker, group: str, topic: str, *offsets: int) -> None:
         wait_until(is_committed, f"{group} has a coordinator")
 
 
+def committed(broker: Broker, group: str) -> dict[int, int]:
+    """By partition, for a group that reads one topic."""
+    with AdminClient({"bootstrap.servers": broker.address}) as admin:
+        asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        return {at.partition: at.offset for at in asked[group].result(PATIENCE).topic_partitions}
+
+
 def wait_for_commits(broker: Broker, group: str, total: int) -> None:
     """Waits until the group's committed offsets add up to `total`."""
 
-    def committed() -> bool:
+    def is_committed() -> bool:
         asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
         partitions = asked[group].result(PATIENCE).topic_partitions
         return bool(sum(partition.offset for partition in partitions) == total)
 
     with AdminClient({"bootstrap.servers": broker.address}) as admin:
-        wait_until(committed, f"{group} has committed {total} records")
+        wait_until(is_committed, f"{group} has committed {total} records")

@@ -5,11 +5,11 @@ import signal
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from harness.broker import Broker, Settings
 from harness.java import STOCK_FLAGS, java
-from harness.paths import KAFKA_JARS
+from harness.paths import KAFKA_JARS, KAFKA_RELEASES
 from harness.ports import free_addresses
 from harness.process import Command, run
 
@@ -33,6 +33,12 @@ class Kafka(Broker):
     jars = KAFKA_JARS
     JVM_FLAGS: ClassVar[Sequence[str]] = STOCK_FLAGS
 
+    def older(self, release: str) -> Self:
+        """Has it run this release, which is before 4.0."""
+        self.jars = KAFKA_RELEASES / release
+        self.SEGMENT_BYTES = "segment.bytes"  # type: ignore[misc]
+        return self
+
     def _prepare(self) -> Command:
         properties = self.home / "server.properties"
         settings = {**self._single_node(), **self.settings}
@@ -46,7 +52,7 @@ class Kafka(Broker):
     def _learn_address(self, patience: float) -> None:
         self.address, _ = self.listeners
 
-    def _single_node(self) -> Settings:
+    def _roles(self) -> dict[str, str | int]:
         broker, controller = self.listeners
         return {
             "node.id": 1,
@@ -54,6 +60,11 @@ class Kafka(Broker):
             "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{controller}",
+        }
+
+    def _single_node(self) -> Settings:
+        return {
+            **self._roles(),
             "log.dirs": ",".join(map(str, self.data_dirs)),
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.replication.factor": 1,

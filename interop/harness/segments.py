@@ -57,5 +57,16 @@ def segment_batches(segment: Path) -> Iterator[Batch]:
         position += size
 
 
+def contents(partition_dir: Path) -> list[bytes]:
+    """The bytes of each batch that has records, without its leader epoch."""
+    found = []
+    for segment in files(partition_dir):
+        data = segment.read_bytes()
+        for batch in filter(lambda batch: batch.count, segment_batches(segment)):
+            whole = data[batch.position : batch.position + batch.size]
+            found.append(whole[:_FRAMING] + whole[_FRAMING + 4 :])
+    return found
+
+
 def batches(partition_dir: Path) -> list[Batch]:
     return [batch for segment in files(partition_dir) for batch in segment_batches(segment)]

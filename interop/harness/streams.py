@@ -1,7 +1,8 @@
 """The Kafka Streams word count in `drivers/java`, as a process that a test can kill."""
 
+import random
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,9 +11,10 @@ from harness.broker import Broker, Settings
 from harness.clients import confluent
 from harness.clients.base import Record
 from harness.java import SHORT_LIVED_FLAGS, java
-from harness.process import PATIENCE
+from harness.process import PATIENCE, wait_until
 
 PARTITIONS = 2
+WORDS = [f"word{number}" for number in range(50)]
 
 
 class WordCount:
@@ -40,6 +42,10 @@ class WordCount:
         if self._process is not None:
             self._process.kill()
             self._process.wait(PATIENCE)
+
+    def move_to(self, broker: Broker) -> None:
+        """For an application that is not running."""
+        self._broker = broker
 
     def feed(self, lines: list[str]) -> None:
         with confluent.Sender(self._broker.address) as sender:
@@ -83,3 +89,33 @@ class WordCount:
             f"topic.{self._broker.SEGMENT_BYTES}": 8192,
             "topic.min.cleanable.dirty.ratio": 0,
         }
+
+
+class Text:
+    """Seeded input, and the counts that it must give."""
+
+    def __init__(self, app: WordCount) -> None:
+        self.totals: Counter[str] = Counter()
+        self._app = app
+        self._rng = random.Random(1)
+
+    def feed(self, lines: int = 200, gate: str = "") -> None:
+        """With `gate`, returns once the application waits at it, half-way and in a transaction."""
+        text = [" ".join(self._rng.choices(WORDS, k=10)) for _ in range(lines)]
+        if gate:
+            text.insert(lines // 2, gate)
+        self.totals.update(word for line in text for word in line.split())
+        self._app.feed(text)
+        if gate:
+            wait_until(lambda: gate in self._app.counts(confluent.UNCOMMITTED), f"{gate} is met")
+            assert gate not in self._app.counts()
+
+    def check_counts(self) -> None:
+        """A word that was lost or counted again would break its run of 1, 2, 3 and so on."""
+        wait_until(lambda: size(self._app.counts()) >= self.totals.total(), "all is counted")
+        expected = {word: list(range(1, total + 1)) for word, total in self.totals.items()}
+        assert self._app.counts() == expected
+
+
+def size(counts: dict[str, list[int]]) -> int:
+    return sum(map(len, counts.values()))

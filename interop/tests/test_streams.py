@@ -1,47 +1,13 @@
 """A Kafka Streams application counts exactly once, whichever process is killed."""
 
-import random
 import shutil
-from collections import Counter
 
 import pytest
 
 from harness import topics
 from harness.clients import confluent
 from harness.process import wait_until
-from harness.streams import PARTITIONS, WordCount
-
-WORDS = [f"word{number}" for number in range(50)]
-
-
-class Text:
-    """Seeded input, and the counts that it must give."""
-
-    def __init__(self, app):
-        self.totals = Counter()
-        self._app = app
-        self._rng = random.Random(1)
-
-    def feed(self, lines=200, gate=None):
-        """With `gate`, returns once the application waits at it, half-way and in a transaction."""
-        text = [" ".join(self._rng.choices(WORDS, k=10)) for _ in range(lines)]
-        if gate:
-            text.insert(lines // 2, gate)
-        self.totals.update(word for line in text for word in line.split())
-        self._app.feed(text)
-        if gate:
-            wait_until(lambda: gate in self._app.counts(confluent.UNCOMMITTED), f"{gate} is met")
-            assert gate not in self._app.counts()
-
-    def check_counts(self):
-        """A word that was lost or counted again would break its run of 1, 2, 3 and so on."""
-        wait_until(lambda: size(self._app.counts()) >= self.totals.total(), "all is counted")
-        expected = {word: list(range(1, total + 1)) for word, total in self.totals.items()}
-        assert self._app.counts() == expected
-
-
-def size(counts):
-    return sum(map(len, counts.values()))
+from harness.streams import PARTITIONS, Text, WordCount, size
 
 
 def crash(broker, app):

@@ -5,7 +5,6 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -64,17 +63,11 @@ class Changelog:
         assert len(stored) < 2000
 
 
-def committed(broker, group):
-    with AdminClient({"bootstrap.servers": broker.address}) as admin:
-        asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-        return {at.partition: at.offset for at in asked[group].result(PATIENCE).topic_partitions}
-
-
 def check_backup(restored, plain, transactional):
     """It is one moment of the run: whole transactions, and no position beyond the data."""
     stored = confluent.read(restored.address, plain.topic, PARTITIONS)
     for group in GROUPS:
-        positions = committed(restored, group)
+        positions = groups.committed(restored, group)
         assert positions
         for partition, offset in positions.items():
             assert offset <= sum(each.partition == partition for each in stored)

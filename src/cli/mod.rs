@@ -17,6 +17,7 @@ pub mod group;
 mod input;
 mod json;
 mod logging;
+pub mod mirror;
 mod output;
 pub mod produce;
 mod properties;

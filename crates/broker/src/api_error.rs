@@ -114,9 +114,12 @@ impl From<chiplog_cluster::Error> for ApiError {
             Refused(Refusal::Config(_)) => Code::InvalidConfig,
             Refused(Refusal::NoSuchNode(_)) => Code::BrokerIdNotRegistered,
             Refused(Refusal::NodeExists(_)) => Code::DuplicateVoter,
-            Refused(Refusal::NodeInUse(..) | Refusal::LastNode | Refusal::Bucket(_)) => {
-                Code::InvalidRequest
-            }
+            Refused(
+                Refusal::NodeInUse(..)
+                | Refusal::LastNode
+                | Refusal::Bucket(_)
+                | Refusal::Mirror(_),
+            ) => Code::InvalidRequest,
             Refused(Refusal::ElectionNotNeeded) => Code::ElectionNotNeeded,
             Refused(Refusal::NoCandidate) => Code::EligibleLeadersNotAvailable,
             Refused(Refusal::NoReassignment) => Code::NoReassignmentInProgress,

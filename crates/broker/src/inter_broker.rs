@@ -48,6 +48,8 @@ pub(crate) enum InterBrokerRequest {
     },
     /// Answered with one of Kafka's error codes.
     RestoreOffsets(Vec<SentOffset>),
+    /// A question about a mirror, which only a node with mirrors can read.
+    Mirror(serde_json::Value),
     Observe(Inquiry),
     Inspect(NodeQuestion, Rights),
 }

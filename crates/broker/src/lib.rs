@@ -11,6 +11,7 @@
 //! | The metadata, and changes to it | `metadata` |
 //! | Services on top of the metadata | `auth`, `changes`, `inter_broker`, `deletion`, `backups`, `reconcile`, `replication`, `tiering` |
 //! | The group and transaction coordinators | `coordination` |
+//! | Mirrors | `mirrors` |
 //! | Requests | `api`, `observe` |
 //! | Sockets | `connection`, `port`, `sockets`, `peer_server` |
 //! | Starting and stopping | `services`, `server`, `run`, `broker` |
@@ -35,6 +36,7 @@ mod limits;
 mod manual;
 mod metadata;
 mod meters;
+mod mirrors;
 mod node;
 pub mod observe;
 mod peer_server;

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::coordination::{GroupCoordinator, MarkerWriter, TransactionCoordinator};
 use crate::inter_broker::{InterBrokerRequest, MarkerWrite, incarnation};
+use crate::mirrors::MirrorService;
 use crate::observe::{GroupFinder, NodeInspector};
 use crate::replication::ReplicaFetchServer;
 use crate::restore::RestorePoints;
@@ -20,6 +21,7 @@ pub(crate) struct PeerServer {
     pub markers: Arc<MarkerWriter>,
     pub groups: Arc<GroupCoordinator>,
     pub points: Option<Arc<RestorePoints>>,
+    pub mirrors: Arc<MirrorService>,
     pub finder: Arc<GroupFinder>,
     pub inspector: Arc<NodeInspector>,
 }
@@ -55,6 +57,9 @@ impl PeerServer {
             InterBrokerRequest::RestoreOffsets(offsets) => {
                 let offsets = Vec::from_iter(offsets.into_iter().map(Into::into));
                 vec![self.groups.restore_offsets(&offsets).await]
+            }
+            InterBrokerRequest::Mirror(question) => {
+                return self.mirrors.answer_peer(question).await;
             }
             InterBrokerRequest::Observe(inquiry) => return self.finder.answer(inquiry).await,
             InterBrokerRequest::Inspect(question, rights) => {

@@ -114,6 +114,8 @@ async fn serve(
     );
     let tuned = services.clone();
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
+    let mirrors = services.mirrors.clone();
+    tokio::spawn(async move { mirrors.run().await });
     tokio::spawn(services.deletion.clone().run());
     services.backups.spawn();
     let verifiers = ports.iter().filter_map(|port| port.listener.logins.as_ref()?.tokens.clone());

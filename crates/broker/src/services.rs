@@ -30,6 +30,7 @@ use crate::inter_broker::InterBrokerClient;
 use crate::limits::{ClientQuotas, ClientWarnings, ConnectionLimiter, ReplyBacklog, Turns};
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache};
 use crate::meters::BrokerMeters;
+use crate::mirrors::{MirrorHost, MirrorService};
 use crate::node::LocalNode;
 use crate::observe::{
     ClusterInspector, ConsoleLogins, GroupFinder, Inspectors, MetricsCollector, NodeHealth,
@@ -61,6 +62,7 @@ pub(crate) struct BrokerServices {
     pub disks: Arc<DiskKeeper>,
     pub tiering: Option<Arc<Tiering>>,
     pub points: Option<Arc<RestorePoints>>,
+    pub mirrors: Arc<MirrorService>,
     pub upkeep: ReplicaUpkeep,
     pub fetchers: Arc<ReplicaFetcherManager>,
     pub peers: Arc<PeerServer>,
@@ -215,6 +217,16 @@ pub(crate) fn assemble(
         brokers: brokers.clone(),
     });
 
+    let mirrors = Arc::new(MirrorService::new(MirrorHost {
+        node: node.id,
+        dirs: dirs.clone(),
+        metadata: metadata.clone(),
+        controller: controller.clone(),
+        configs: configs.clone(),
+        groups: groups.clone(),
+        brokers: brokers.clone(),
+    }));
+
     // What the console sees.
     let finder =
         Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
@@ -239,6 +251,7 @@ pub(crate) fn assemble(
         health: health.clone(),
         topics,
         groups: finder.clone(),
+        mirrors: mirrors.clone(),
         cluster: ClusterInspector { health, local: inspector.clone(), brokers },
         metrics: MetricsCollector::new(dirs.clone(), meters.clone(), quotas.clone(), catalog),
         logins: ConsoleLogins::new(settings.clone(), authenticator.clone(), warnings.clone()),
@@ -251,6 +264,7 @@ pub(crate) fn assemble(
         markers: markers.clone(),
         groups: groups.clone(),
         points: points.clone(),
+        mirrors: mirrors.clone(),
         finder,
         inspector,
     });
@@ -274,6 +288,7 @@ pub(crate) fn assemble(
             markers,
             deletion: deletion.clone(),
             restorer,
+            mirrors: mirrors.clone(),
             log_dirs: Arc::new(dirs.clone()),
         },
     );
@@ -311,6 +326,7 @@ pub(crate) fn assemble(
         disks,
         tiering,
         points,
+        mirrors,
         upkeep,
         fetchers,
         peers,

@@ -20,6 +20,7 @@ pub struct Client {
     bootstrap: Vec<String>,
     security: Arc<Security>,
     brokers: BTreeMap<i32, String>,
+    cluster_id: String,
     /// The broker that last closed its connection, which is tried last. A node that is cut off from
     /// its cluster closes the connection after each Metadata.
     last_lost: Option<String>,
@@ -36,6 +37,7 @@ impl Client {
             bootstrap,
             security,
             brokers: BTreeMap::new(),
+            cluster_id: String::new(),
             last_lost: None,
             connections: HashMap::new(),
         };
@@ -112,8 +114,18 @@ impl Client {
     }
 
     /// The brokers that the latest metadata names.
-    pub(crate) fn broker_ids(&self) -> Vec<i32> {
+    pub fn broker_ids(&self) -> Vec<i32> {
         self.brokers.keys().copied().collect()
+    }
+
+    /// Where the latest metadata says that this broker is.
+    pub fn address_of(&self, broker: i32) -> Option<&str> {
+        self.brokers.get(&broker).map(String::as_str)
+    }
+
+    /// That in the latest metadata.
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
     }
 
     /// The addresses that it was first given, as [`connect`](Self::connect) takes them.
@@ -121,18 +133,20 @@ impl Client {
         self.bootstrap.join(",")
     }
 
-    pub(crate) fn security(&self) -> Arc<Security> {
+    /// What it connects with.
+    pub fn security(&self) -> Arc<Security> {
         self.security.clone()
     }
 
     /// Also updates the brokers' addresses.
-    pub(crate) async fn metadata(
+    pub async fn metadata(
         &mut self,
         request: MetadataRequest,
     ) -> Result<Vec<MetadataResponseTopic>> {
         let response = self.call(&request).await?;
         self.brokers =
             response.brokers.iter().map(|b| (b.node_id.0, address(&b.host, b.port))).collect();
+        self.cluster_id = response.cluster_id.unwrap_or_default().to_string();
         Ok(response.topics)
     }
 
@@ -146,13 +160,17 @@ impl Client {
         self.connection(address).await
     }
 
-    pub(crate) async fn any_broker(&mut self) -> Result<&mut BrokerConnection> {
+    /// The connection to the first broker that answers.
+    pub async fn any_broker(&mut self) -> Result<&mut BrokerConnection> {
         let mut failure = None;
         let closed = self.connections.extract_if(|_, connection| !connection.is_open());
         self.last_lost = closed.last().map(|(address, _)| address).or(self.last_lost.take());
         let mut addresses: Vec<_> =
             self.bootstrap.iter().chain(self.brokers.values()).cloned().collect();
-        addresses.sort_by_key(|address| Some(address) == self.last_lost.as_ref());
+        // An address that does not answer takes long to try.
+        addresses.sort_by_key(|it| {
+            (Some(it) == self.last_lost.as_ref(), !self.connections.contains_key(it))
+        });
         for address in addresses {
             match self.connection(address.clone()).await {
                 Ok(_) => return self.connection(address).await,

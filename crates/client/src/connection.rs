@@ -263,7 +263,8 @@ impl<R: Request> PendingResponse<R> {
         self.response_within(TIMEOUT).await
     }
 
-    pub(crate) async fn response_within(self, patience: Duration) -> Result<R::Response> {
+    /// The same, for longer or shorter than usual.
+    pub async fn response_within(self, patience: Duration) -> Result<R::Response> {
         let reason = match timeout(patience, self.frame).await {
             Ok(Ok(Ok(frame))) => return Ok(self.head.decode_response::<R>(frame)?),
             Ok(Ok(Err(reason))) if self.may_need_login => {

@@ -13,6 +13,7 @@ pub mod fuzz;
 mod host;
 mod member;
 mod metadata;
+pub mod mirroring;
 mod pace;
 pub mod peers;
 pub mod points;
@@ -39,12 +40,13 @@ pub use member::{
 };
 use metadata::CommandOutcomes;
 pub use metadata::{
-    BrokerEpoch, Bucket, COPY_DISABLED, Command, CommandOutcome, ConfigOwner, Configs,
-    DELETE_ON_DISABLE, Defaults, DeletedTopic, DynamicConfigs, Endpoint, Endpoints, EntityName,
-    Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Node, NodeId, Nodes, Origin,
-    Outline, Partition, PartitionChange, PartitionId, QuotaEntity, QuotaKind, RETENTION, RackRisk,
-    Reassignment, Refusal, Registration, Restore, Restored, Seed, TIERED, ThrottleSide, Topic,
-    TopicChange, TopicRestore, Topics, VERSION, is_set_to,
+    BrokerEpoch, Bucket, COPY_DISABLED, ClientSettings, Command, CommandOutcome, ConfigOwner,
+    Configs, DELETE_ON_DISABLE, DELETION_CONFIGS, Defaults, DeletedTopic, DynamicConfigs, Endpoint,
+    Endpoints, EntityName, Fencing, Floors, Layout, LogReach, MAX_PARTITIONS, Metadata, Mirror,
+    MirrorChange, MirrorPlan, MirrorStage, MirroredPartition, MirroredTopic, Mirrors, Node, NodeId,
+    Nodes, Origin, Outline, Partition, PartitionChange, PartitionId, QuotaEntity, QuotaKind,
+    RETENTION, RackRisk, Reassignment, Refusal, Registration, Restore, Restored, Seed, SourceTopic,
+    TIERED, ThrottleSide, Topic, TopicChange, TopicRestore, Topics, VERSION, is_set_to,
 };
 pub use pace::Pace;
 pub use replica::Replica;

@@ -25,6 +25,7 @@ pub(crate) enum SafetyRule {
     EvictOnlyUploaded,
     HoldTransactionsForPoints,
     NoteOffsetsBeforeData,
+    CheckMirrorSource,
 }
 
 #[cfg(test)]

@@ -79,6 +79,8 @@ fn metadata() -> Metadata {
         remote: None,
         seed: None,
         inherited: 0,
+        first_epoch: 0,
+        mirrored: None,
         is_elr_behind: false,
         replicas: (1..=6).map(NodeId).collect(),
         leader: Some(NodeId(1)),

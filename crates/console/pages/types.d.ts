@@ -150,7 +150,20 @@ interface Activity {
   full_in_seconds: number | null;
 }
 
+interface Mirror {
+  name: string;
+  from: string;
+  is_stopped: boolean;
+  partitions: number;
+  lag_records: number;
+  lag_ms: number;
+  stopped: number;
+  failing: number;
+  has_trouble: boolean;
+}
+
 interface Overview {
+  mirrors: Mirror[];
   node: number;
   cluster_id: string;
   nodes: {

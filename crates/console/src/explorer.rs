@@ -45,6 +45,7 @@ pub(crate) async fn overview(
     let view = visitor.view.clone();
     let mut overview = workers.run(move || Ok(view.overview())).await?;
     visitor.view.add_disks(&mut overview).await;
+    visitor.view.add_mirrors(&mut overview).await;
     let activity = overview.data_dirs.as_ref().and_then(|_| history.activity());
     Ok(Json(OverviewReply { overview, activity }))
 }

@@ -309,6 +309,16 @@ impl Producers {
         })
     }
 
+    /// For a batch that was just recorded. A producer of another topic is remembered only while its
+    /// transaction is open, because one of this topic's may have the same id.
+    pub fn forget_if_before(&mut self, batch: &Header, inherited: Offset) {
+        if let Some(sent) = batch.producer.filter(|_| batch.last_offset < inherited)
+            && self.states.get(&sent.id).is_some_and(|state| state.transaction.is_none())
+        {
+            self.states.remove(&sent.id);
+        }
+    }
+
     /// Where each open transaction begins.
     pub fn open_transactions(&self) -> impl Iterator<Item = Offset> {
         self.open.iter().copied()

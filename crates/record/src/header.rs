@@ -215,7 +215,7 @@ impl Header {
     }
 
     /// Moves a v2 batch, whose encoded header is `head`, to `base`. The CRC stays valid.
-    pub(crate) fn place(&mut self, head: &mut [u8; HEADER_BYTES], base: Offset, by: LeaderEpoch) {
+    pub fn place(&mut self, head: &mut [u8; HEADER_BYTES], base: Offset, by: LeaderEpoch) {
         self.last_offset = Offset(base.0 + self.last_offset_delta() as u64);
         self.base_offset = base;
         self.leader_epoch = Some(by);

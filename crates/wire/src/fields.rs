@@ -214,12 +214,18 @@ impl FieldWriter {
     }
 
     /// Ends a struct with the fields that are there, which have the tags 0, 1 and so on.
-    pub fn tags<const N: usize>(mut self, fields: [Option<Self>; N]) -> Self {
+    pub fn tags<const N: usize>(self, fields: [Option<Self>; N]) -> Self {
+        let mut tags = 0..;
+        self.numbered_tags(fields.map(|field| (tags.next().unwrap_or_default(), field)))
+    }
+
+    /// The same with a tag for each, in rising order.
+    pub fn numbered_tags<const N: usize>(mut self, fields: [(u32, Option<Self>); N]) -> Self {
         if self.flexible {
-            put_varint(&mut self.out, fields.iter().flatten().count());
-            for (tag, field) in fields.into_iter().enumerate() {
+            put_varint(&mut self.out, fields.iter().filter(|(_, field)| field.is_some()).count());
+            for (tag, field) in fields {
                 let Some(Self { out: content, .. }) = field else { continue };
-                [tag, content.len()]
+                [tag as usize, content.len()]
                     .into_iter()
                     .for_each(|number| put_varint(&mut self.out, number));
                 self.out.extend(content);

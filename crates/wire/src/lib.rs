@@ -10,6 +10,7 @@ pub mod fields;
 mod frames;
 mod malformed;
 mod message;
+pub mod mirror;
 mod replies;
 pub mod restore;
 pub mod resume;

@@ -49,6 +49,13 @@ class Workload:
             task.result(PATIENCE)
         self._threads.shutdown(wait=False)
 
+    def move_to(self, broker: Broker) -> None:
+        """Between two runs: checks the topic's copy there, and has the next run use that."""
+        self._bootstrap = ",".join(broker.addresses.values())
+        self.check()
+        self.history.seen.clear()
+        self._stopping, self._threads = threading.Event(), ThreadPoolExecutor()
+
     def await_progress(self) -> None:
         await_progress([self])
 

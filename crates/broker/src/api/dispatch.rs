@@ -22,6 +22,7 @@ use crate::coordination::{
 };
 use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::mirrors::MirrorService;
 use crate::restore::TopicRestorer;
 
 /// What the table below can give to a handler. No handler sees this struct.
@@ -35,6 +36,7 @@ pub(crate) struct HandlerServices {
     pub markers: Arc<MarkerWriter>,
     pub deletion: Arc<DeletionControl>,
     pub restorer: Arc<TopicRestorer>,
+    pub mirrors: Arc<MirrorService>,
     pub log_dirs: Arc<LogDirs>,
 }
 
@@ -150,7 +152,7 @@ apis! {
     DescribeConfigsRequest => configs::describe::describe_configs(metadata, configs, log_dirs),
     ListConfigResourcesRequest => configs::describe::list_config_resources(metadata),
     AlterConfigsRequest => configs::alter::alter_configs(metadata, configs, controller),
-    IncrementalAlterConfigsRequest => own_requests::incremental_alter_configs(metadata, configs, controller, deletion, restorer),
+    IncrementalAlterConfigsRequest => own_requests::incremental_alter_configs(metadata, configs, controller, deletion, restorer, mirrors),
     HeartbeatRequest => groups::membership::heartbeat(groups),
     LeaveGroupRequest => groups::membership::leave_group(groups),
     OffsetCommitRequest => groups::commit::offset_commit(metadata, groups),
@@ -168,7 +170,7 @@ apis! {
     ListTransactionsRequest => transactions::admin::list_transactions(transactions),
     DescribeTransactionsRequest => transactions::admin::describe_transactions(transactions),
     DescribeProducersRequest => transactions::admin::describe_producers(metadata),
-    WriteTxnMarkersRequest => transactions::admin::write_txn_markers(markers),
+    WriteTxnMarkersRequest => transactions::admin::write_txn_markers(metadata, markers),
     DescribeAclsRequest => acls::describe_acls(metadata),
     CreateAclsRequest => acls::create_acls(controller),
     DeleteAclsRequest => acls::delete_acls(metadata, controller),

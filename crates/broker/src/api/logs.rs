@@ -141,6 +141,7 @@ fn trim(planned: Vec<Result<Trim, ApiError>>) -> Vec<Result<Range<Offset>, ApiEr
 
 fn plan_trim(topic: &TopicSnapshot, index: i32, offset: i64) -> Result<Trim, ApiError> {
     let partition = topic.partition(index)?.clone();
+    topic.check_unmirrored(&partition)?;
     if topic.is_internal() {
         return Err(Code::InvalidTopicException.into());
     }

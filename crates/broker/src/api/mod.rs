@@ -13,6 +13,8 @@ mod groups;
 mod hints;
 mod log_dirs;
 mod logs;
+#[cfg(feature = "mirror")]
+mod mirrors;
 mod mutations;
 mod nodes;
 mod offsets;

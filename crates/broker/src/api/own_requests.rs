@@ -12,8 +12,10 @@ use crate::api_error::ApiError;
 use crate::changes::Change;
 use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::mirrors::MirrorService;
 use crate::restore::TopicRestorer;
 
+#[expect(clippy::too_many_arguments, reason = "one for each service of each command")]
 pub(super) async fn incremental_alter_configs(
     call: Call<'_>,
     request: IncrementalAlterConfigsRequest,
@@ -22,7 +24,17 @@ pub(super) async fn incremental_alter_configs(
     controller: Guarded<'_, ControllerChannel>,
     deletion: Guarded<'_, DeletionControl>,
     restorer: Guarded<'_, TopicRestorer>,
+    #[cfg_attr(not(feature = "mirror"), expect(unused_variables))] mirrors: Guarded<
+        '_,
+        MirrorService,
+    >,
 ) -> IncrementalAlterConfigsResponse {
+    #[cfg(feature = "mirror")]
+    if let Some(json) = chiplog_wire::mirror::among(&request.unknown_tagged_fields) {
+        let answer = Box::pin(super::mirrors::answer(call, &json, request.validate_only, mirrors));
+        let tags = chiplog_wire::mirror::to_tags(answer.await);
+        return IncrementalAlterConfigsResponse::default().with_unknown_tagged_fields(tags);
+    }
     let about_points = RestoreRequest::among(&request.unknown_tagged_fields);
     let (is_asked, dry_run) =
         (resume::is_requested(&request.unknown_tagged_fields), request.validate_only);

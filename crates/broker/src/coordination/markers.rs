@@ -50,6 +50,11 @@ impl MarkerWriter {
         let &MarkerWrite { place: (ref topic, index), producer, marker, version, stamp } = write;
         let Incarnation { id, epoch } = producer;
         let partition = self.metadata.load().partition(topic, index)?.clone();
+        if partition.is_mirrored {
+            // No transaction of this cluster's can have written to it, and its offsets are the source's.
+            let log = partition.as_leader(Duty::Serve)?.create_log()?;
+            return Ok(log.reach(End::HighWatermark, log.ends().start));
+        }
         let append = || {
             let log = partition.as_leader(Duty::Serve)?.create_log_with_min_isr()?;
             let end = || match version {

@@ -10,6 +10,9 @@ use tokio::sync::Mutex;
 
 use crate::metadata::ControllerChannel;
 
+/// More ids than the other nodes can have taken since this node took a block.
+const JUMP: i64 = 1 << 39;
+
 pub(crate) struct ProducerIdManager {
     controller: Arc<ControllerChannel>,
     /// What is left of the latest block.
@@ -24,7 +27,8 @@ impl ProducerIdManager {
     /// An id that no producer has had.
     pub async fn allocate(&self) -> Result<ProducerId, Code> {
         let mut block = self.block.lock().await;
-        if block.is_empty() {
+        // A mirror has the cluster jump past the ids that its source gives out.
+        if block.is_empty() || self.controller.applied().next_producer_id() - block.end > JUMP {
             let outcomes = self.controller.propose(vec![Command::AllocateProducerIds]).await;
             match outcomes.map(|mut outcomes| outcomes.pop()) {
                 Ok(Some(Ok(CommandOutcome::ProducerIds(ids)))) => *block = ids,

@@ -45,6 +45,12 @@ impl ControllerChannel {
         self.member.propose_and_follow(commands).await
     }
 
+    /// Returns once every unfenced node has acted on all that is committed, or is slow to.
+    #[cfg(feature = "mirror")]
+    pub async fn await_all_nodes(&self) {
+        let _ = self.member.await_all_nodes().await;
+    }
+
     /// The metadata as this node has applied it. Its replicas may not have followed yet.
     pub fn applied(&self) -> Arc<Metadata> {
         self.member.applied_metadata()

@@ -29,6 +29,10 @@ pub(crate) struct PartitionSnapshot {
     pub has_followers: bool,
     /// Whether the ISR is large enough for the high watermark to advance.
     pub has_min_isr: bool,
+    /// Whether it takes only a mirror's copies.
+    pub is_mirrored: bool,
+    /// If it is or was mirrored: its first leader epoch, and the end of the records from the source.
+    pub copied: Option<(LeaderEpoch, Offset)>,
     /// Set if this node has a replica, and the reconciler has come to it.
     pub hosted: Option<Arc<HostedReplica>>,
     /// Set if that replica is dormant, which means that it is opened at its first use.

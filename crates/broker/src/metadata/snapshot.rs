@@ -189,6 +189,13 @@ impl TopicSnapshot {
         Some((placed, self.partitions.get(index)?.opened()?))
     }
 
+    /// Fails if a mirror writes this partition.
+    pub fn check_unmirrored(&self, partition: &PartitionSnapshot) -> Result<(), ApiError> {
+        let mirrored = self.metadata.mirrored.as_ref().filter(|_| partition.is_mirrored);
+        mirrored
+            .map_or(Ok(()), |it| Err(ApiError::new(Code::InvalidRequest, it.refusal(&self.name))))
+    }
+
     pub fn is_internal(&self) -> bool {
         INTERNAL.contains(&self.name.as_str())
     }

@@ -133,6 +133,7 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     }),
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),
+    ("mirror_stopped", mirror_stopped),
     ("bucket_failing", |health| health.bucket.as_ref()?.0.trouble()),
     ("restore_points_late", |health| {
         let lag = health.restore_points().filter(|points| points.is_late)?.lag.as_secs();
@@ -167,6 +168,16 @@ fn stale_leader(health: &NodeHealth) -> Option<String> {
         format!(
             "{count} partitions are stopped, because their leader lacked committed records; `kafka-leader-election --election-type unclean` elects the replica that has them"
         )
+    })
+}
+
+fn mirror_stopped(health: &NodeHealth) -> Option<String> {
+    let topics = health.metadata.load();
+    let mirrored = topics.metadata.topics.values().filter(|topic| topic.mirrored.is_some());
+    let partitions = mirrored.flat_map(|topic| topic.partitions.iter().flat_map(|it| &it.mirrored));
+    let count = partitions.filter(|it| it.stopped.is_some()).count();
+    (count > 0).then(|| {
+        format!("{count} mirrored partitions have stopped; `chiplog mirror status` says why")
     })
 }
 

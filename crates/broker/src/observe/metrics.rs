@@ -18,6 +18,7 @@ use super::topics::{Fault, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
 use crate::limits::ClientQuotas;
 use crate::meters::BrokerMeters;
+use crate::mirrors::MirrorFacts;
 
 /// What costs nothing to read.
 #[derive(Clone, Copy, Default)]
@@ -46,6 +47,8 @@ pub struct BucketMetrics {
 
 pub struct Metrics {
     pub bucket: Option<BucketMetrics>,
+    /// Over the partitions that this node leads.
+    pub mirrors: Vec<MirrorFacts>,
     pub dirs: LogDirs,
     pub data_dirs: Vec<DirFacts>,
     pub moving_replicas: usize,
@@ -128,6 +131,7 @@ impl MetricsCollector {
         let (lags, has_every_group) = groups.local_lags().await;
         let mut all = Metrics {
             bucket: self.catalog.as_deref().map(|catalog| BucketMetrics::of(catalog, health)),
+            mirrors: Vec::new(),
             dirs: self.dirs.clone(),
             data_dirs: self.data_dirs(),
             moving_replicas: self.dirs.future_logs().len(),

@@ -45,6 +45,7 @@ pub use self::topics::{Fault, PartitionFacts, TopicDetail, TopicFacts};
 pub use crate::changes::{Author, Change, RecordedChange};
 pub use crate::inquiry::{PageQuery, ReplicaQuery, SearchQuery, TraceQuery};
 pub use crate::meters::TopicMeters;
+pub use crate::mirrors::MirrorFacts;
 
 /// The most items in a page of any listing.
 const PAGE: usize = 50;

@@ -22,7 +22,10 @@ use super::{Page, Unseen};
 use crate::Settings;
 use crate::inquiry::{NodeQuestion, ReplicaQuery};
 use crate::metadata::MetadataCache;
+use crate::mirrors::MirrorService;
 use crate::settings::Listener;
+use chiplog_security::acl::Operation::DescribeConfigs;
+use chiplog_security::acl::{CLUSTER, ResourceType};
 
 /// The parts that answer the console. The server keeps them alive for as long as it runs.
 pub(crate) struct Inspectors {
@@ -31,6 +34,7 @@ pub(crate) struct Inspectors {
     pub health: Arc<NodeHealth>,
     pub topics: Arc<TopicInspector>,
     pub groups: Arc<GroupFinder>,
+    pub mirrors: Arc<MirrorService>,
     pub cluster: ClusterInspector,
     pub metrics: MetricsCollector,
     pub logins: ConsoleLogins,
@@ -82,6 +86,7 @@ impl Observer {
         let everything = Viewer { topics: metadata.load_full(), asker: None };
         let groups = GroupInspector { finder: groups, health, viewer: &everything };
         let mut all = metrics.collect(&everything, health, topics, groups).await;
+        all.mirrors = inspectors.mirrors.on_this_node();
         all.restrict_to(reader.map(|reader| &reader.viewer));
         Ok(all)
     }
@@ -162,6 +167,18 @@ impl UserView {
         let mut disks = self.inspectors.cluster.ask_all(&self.viewer, NodeQuestion::Disk).await;
         for node in &mut overview.nodes {
             node.disk = disks.remove(&NodeId(node.id)).flatten();
+        }
+    }
+
+    /// Asks the nodes about the mirrors, if the user may know of those.
+    pub async fn add_mirrors(&self, overview: &mut Overview) {
+        let Inspectors { health, mirrors, .. } = &*self.inspectors;
+        if !self.viewer.topics.metadata.mirrors.is_empty()
+            && self.viewer.may(DescribeConfigs, ResourceType::Cluster, CLUSTER)
+        {
+            let mirrors = mirrors.clone();
+            let facts = health.run_if_ready(async move { mirrors.on_all_nodes().await });
+            overview.mirrors = facts.await.unwrap_or_default();
         }
     }
 

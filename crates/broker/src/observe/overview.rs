@@ -14,6 +14,7 @@ use super::health::NodeHealth;
 use super::restorable::Restorable;
 use super::topics::{FaultFacts, TopicFacts, TopicInspector};
 use super::viewer::Viewer;
+use crate::mirrors::MirrorFacts;
 
 /// How many of the largest topics are named.
 const LARGEST: usize = 8;
@@ -45,6 +46,7 @@ pub struct Overview {
     pub unbounded_topics: usize,
     pub largest: Vec<TopicFacts>,
     pub restorable: Option<Restorable>,
+    pub mirrors: Vec<MirrorFacts>,
 }
 
 #[derive(Serialize)]

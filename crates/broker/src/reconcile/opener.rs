@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
 use chiplog_log::internal::{Limits, LogDirs, PartitionLog};
-use chiplog_log::{Error, LogConfig, LogName, Offset};
+use chiplog_log::{Error, LogConfig, LogName};
 use chiplog_wire::Code;
 
 use crate::api_error::ApiError;
@@ -121,11 +121,15 @@ impl ReplicaOpener {
 pub(super) fn partition_config(topic_config: LogConfig, placed: &Partition) -> LogConfig {
     let mut config = topic_config;
     config.internal.replicated = placed.was_replicated;
-    config.internal.inherited = Offset(placed.inherited);
+    config.internal.inherited = placed.inherited_end();
     // Whatever the defaults have become, no gap may open between the two tiers.
     if placed.has_history() {
         config.cleanup.compact = false;
         config.internal.local_retention = Some(Limits::of_local_retention(&config));
+    }
+    // Only the source's log start offset deletes records, so the copy never keeps less.
+    if placed.mirrored.is_some() {
+        (config.retention, config.retention_bytes) = (None, None);
     }
     config
 }

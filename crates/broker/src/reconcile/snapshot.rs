@@ -68,6 +68,9 @@ impl SnapshotPublisher {
                 .then(|| self.node.clone()),
             has_followers: placed.replicas.len() > 1,
             has_min_isr: placed.isr.len() >= metadata.min_isr(topic, placed),
+            is_mirrored: placed.mirrored.is_some(),
+            copied: (placed.first_epoch > 0)
+                .then(|| (LeaderEpoch(placed.first_epoch), placed.inherited_end())),
             hosted,
             catalog: self.catalog.clone(),
             open_on_use: (is_dormant && !placed.was_replicated)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chiplog_wire::Code;
 use chiplog_wire::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use chiplog_wire::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use chiplog_wire::messages::{DeleteRecordsRequest, DescribeLogDirsRequest};
@@ -63,7 +64,10 @@ pub async fn delete_records(
             .into_iter()
             .flat_map(|topic| topic.partitions)
         {
-            check(result.error_code, None, || topic.subject(result.partition_index))?;
+            // The response has no room for the broker's own words.
+            let is_mirrored = result.error_code == Code::InvalidRequest.code();
+            let reason = is_mirrored.then(|| "it is read-only, because a mirror copies it".into());
+            check(result.error_code, reason.as_ref(), || topic.subject(result.partition_index))?;
         }
     }
     Ok(())

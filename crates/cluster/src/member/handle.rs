@@ -133,6 +133,15 @@ impl ClusterMember {
         })
     }
 
+    /// Waits until every unfenced node has acted on what this node has applied, or has taken too long.
+    pub fn await_all_nodes(&self) -> MemberTask<()> {
+        self.on_own_thread(async |parts| {
+            let index = parts.view.applied().borrow().index;
+            parts.progress.await_logs_open_everywhere(index).await;
+            Ok(())
+        })
+    }
+
     /// The metadata as far as this node has applied it. Its broker may not have acted on it yet.
     pub fn applied_metadata(&self) -> Arc<Metadata> {
         self.parts.view.metadata()

@@ -26,6 +26,7 @@ impl Metadata {
                 alone_on(node, old, old.leader_epoch.saturating_add(LEADER_EPOCH_MARGIN))
             });
             alone.add(topic.name.clone(), topic.id, topic.configs.clone(), partitions.collect());
+            alone.topics.edit(topic.id, |copy| copy.mirrored.clone_from(&topic.mirrored));
         }
         alone
     }
@@ -67,7 +68,7 @@ impl Metadata {
         defaults.extend(self.configs.clone());
         let mut alone = Self::of_one(node, defaults, self.next_producer_id + PRODUCER_ID_MARGIN);
         (alone.access, alone.restore) = (self.access.clone(), Some(Restore::Waiting));
-        alone.dynamic = self.dynamic.clone();
+        (alone.dynamic, alone.mirrors) = (self.dynamic.clone(), self.stopped_mirrors());
         Arc::make_mut(&mut alone.dynamic).retain_nodes(|other| other == node);
         alone
     }
@@ -75,6 +76,13 @@ impl Metadata {
 
 fn alone_on(node: NodeId, old: &Partition, leader_epoch: i32) -> Partition {
     let factor = old.replication_factor().max(old.original_factor);
-    let (was_replicated, inherited) = (old.was_replicated, old.inherited);
-    Partition { was_replicated, inherited, ..Partition::alone(node, leader_epoch, factor) }
+    let &Partition { was_replicated, inherited, first_epoch, .. } = old;
+    let mirrored = old.mirrored.clone();
+    Partition {
+        was_replicated,
+        inherited,
+        first_epoch,
+        mirrored,
+        ..Partition::alone(node, leader_epoch, factor)
+    }
 }

@@ -73,6 +73,7 @@ impl Metadata {
             Command::FinishPurge(topics) => {
                 topics.iter().for_each(|topic| _ = self.restorable.remove(topic))
             }
+            Command::ChangeMirror(name, change) => self.change_mirror(&name, *change)?,
             Command::SetUser { name, before, after, decoy_key } => {
                 access::set_user(&mut self.access, name, &before, after, decoy_key)?
             }
@@ -106,6 +107,9 @@ impl Metadata {
         replicas: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refusal> {
         let topic = self.topics.get(&id).ok_or(Refusal::Unknown)?;
+        if let Some(mirrored) = &topic.mirrored {
+            return Err(Refusal::Mirror(mirrored.refusal(&topic.name)));
+        }
         let new = self.placer().place_more(topic, count, replicas)?;
         for (index, partition) in (topic.partitions.len() as u32..).zip(new) {
             self.topics.set_partition(PartitionId { topic: id, index }, partition);
@@ -118,6 +122,7 @@ impl Metadata {
         if ![before, &after].contains(&&topic.configs) {
             return Err(Refusal::Stale);
         }
+        Self::check_mirrored_configs(topic, &after)?;
         let [old, new] = [&topic.configs, &after].map(|own| self.retention_ms(own));
         self.follow_tiering_configs(id, &after)?;
         self.topics.edit(id, |topic| topic.set_configs(after));
@@ -165,6 +170,7 @@ impl Metadata {
         }
         let topic = self.topics.remove(id).ok_or(Refusal::Unknown)?;
         self.note_restorable(&topic);
+        topic.mirrored.iter().for_each(|it| self.forget_mirror_if_over(&it.mirror));
         // Any node may have directories: a reassignment may have left some that are not deleted
         // yet.
         self.deleted.insert(id, self.nodes.registered().map(|(node, _)| node).collect());
@@ -262,7 +268,7 @@ impl Metadata {
         self.change_partition_by(id, |partition, rules| partition.change(change, rules))
     }
 
-    fn change_partition_by(
+    pub(super) fn change_partition_by(
         &mut self,
         id: PartitionId,
         change: impl FnOnce(&mut Partition, &PartitionRules<'_>) -> Result<(), Refusal>,
@@ -277,7 +283,7 @@ impl Metadata {
 
     /// Edits and then reconciles each partition of the `wanted` topics. A topic in which nothing
     /// changes keeps its `Arc`.
-    fn update_partitions(
+    pub(super) fn update_partitions(
         &mut self,
         wanted: impl RangeBounds<Id>,
         mut edit: impl FnMut(PartitionId, &Topic, &mut Partition),

@@ -10,8 +10,8 @@ use chiplog_security::sasl::{self, User};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BrokerEpoch, ConfigOwner, Configs, Fencing, Layout, NodeId, PartitionChange, PartitionId,
-    Refusal, Registration, Restore, Seed,
+    BrokerEpoch, ConfigOwner, Configs, Fencing, Layout, MirrorChange, NodeId, PartitionChange,
+    PartitionId, Refusal, Registration, Restore, Seed,
 };
 
 /// The newest version of commands that this build applies. Each node registers its version, and a
@@ -80,6 +80,8 @@ pub enum Command {
     Purge(BTreeSet<Id>),
     /// Records that the bucket has nothing of them.
     FinishPurge(BTreeSet<Id>),
+    /// Changes the mirror with this name.
+    ChangeMirror(String, Box<MirrorChange>),
     /// Replaces a user's credentials, if they still equal `before`. A user without credentials does
     /// not exist.
     SetUser { name: String, before: User, after: User, decoy_key: [u8; 16] },
@@ -137,6 +139,12 @@ impl Command {
             Self::DeleteTopic(id) => format!("deleting the topic with id {id}"),
             Self::RestoreTopic(topic) => format!("restoring the topic {:?}", topic.name),
             Self::Purge(topics) => format!("purging the topics with the ids {topics:?}"),
+            Self::ChangeMirror(name, change) => match **change {
+                MirrorChange::Start { .. } => format!("starting the mirror {name:?}"),
+                MirrorChange::Stop => format!("stopping the mirror {name:?}"),
+                MirrorChange::Promote { .. } => format!("promoting topics of the mirror {name:?}"),
+                _ => return None,
+            },
             Self::AddNode { node, .. } => format!("adding node {node}"),
             Self::RemoveNode(node) => format!("removing node {node}"),
             Self::SetUser { name, .. } => format!("changing the user {name:?}"),

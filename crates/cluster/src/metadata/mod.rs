@@ -20,6 +20,10 @@ mod dynamic;
 mod election;
 mod ids;
 mod migration;
+mod mirror;
+mod mirror_change;
+#[cfg(test)]
+mod mirror_tests;
 mod nodes;
 mod origin;
 mod outline;
@@ -46,6 +50,10 @@ pub use self::command::{Command, CommandOutcome, TopicRestore, VERSION};
 pub use self::defaults::{Defaults, Floors, RETENTION};
 pub use self::dynamic::{ConfigOwner, DynamicConfigs};
 pub use self::ids::{BrokerEpoch, NodeId, PartitionId};
+pub use self::mirror::{
+    ClientSettings, Mirror, MirrorPlan, MirrorStage, MirroredPartition, MirroredTopic, Mirrors,
+};
+pub use self::mirror_change::{DELETION_CONFIGS, MirrorChange, SourceTopic};
 pub use self::nodes::{Endpoint, Endpoints, Fencing, Node, Nodes, Registration};
 pub use self::origin::{Origin, Restore};
 pub use self::outline::{LogReach, Outline};

@@ -8,7 +8,7 @@ use chiplog_bucket::{PartitionCopy, RemoteLog};
 use chiplog_log::internal::ProducerId;
 use serde::{Deserialize, Serialize};
 
-use super::{LogReach, NodeId, Nodes, Outline};
+use super::{LogReach, MirroredPartition, NodeId, Nodes, Outline};
 
 /// One partition.
 ///
@@ -86,9 +86,15 @@ pub struct Partition {
     /// Set from a topic's restore until its leader has made its log. No replica has a role meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<Box<Seed>>,
-    /// The records before this offset were restored from another topic.
+    /// The records before this offset were restored or mirrored from another topic.
     #[serde(skip_serializing_if = "is_zero")]
     pub inherited: u64,
+    /// Set while it takes only a mirror's copies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirrored: Option<Box<MirroredPartition>>,
+    /// The leader epochs before this one are those of a mirror's source.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub first_epoch: i32,
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::topic::TopicDurability;
 use super::{
-    Bucket, ConfigOwner, Configs, Defaults, DeletedTopic, Metadata, Node, NodeId, Partition,
-    PartitionId, Restore, Topic, TopicChange,
+    Bucket, ConfigOwner, Configs, Defaults, DeletedTopic, Metadata, Mirror, Node, NodeId,
+    Partition, PartitionId, Restore, Topic, TopicChange,
 };
 
 /// The new value of one part of the [`Metadata`]. `None` or an empty value removes the part.
@@ -48,6 +48,7 @@ pub(crate) enum Record {
     },
     Restore(Option<Restore>),
     Bucket(Option<Box<Bucket>>),
+    Mirror(String, Option<Box<Mirror>>),
     NextProducerId(i64),
 }
 
@@ -82,6 +83,7 @@ impl Metadata {
             access,
             restore,
             bucket,
+            mirrors,
             next_producer_id,
             origin: _,
             revision: _,
@@ -133,6 +135,11 @@ impl Metadata {
                     )),
             );
         }
+        if !Arc::ptr_eq(mirrors, &before.mirrors) {
+            let changed = changed_entries(mirrors, &before.mirrors);
+            records
+                .extend(changed.map(|(name, mirror)| Record::Mirror(name, mirror.map(Box::new))));
+        }
         if !Arc::ptr_eq(access, &before.access) {
             let users = changed_entries(&access.users, &before.access.users);
             records.extend(users.map(|(name, user)| Record::User(name, user)));
@@ -182,13 +189,20 @@ impl Metadata {
             Record::Acl { acl, exists: false } => Arc::make_mut(&mut self.access).acls.remove(&acl),
             Record::Restore(restore) => self.restore = restore,
             Record::Bucket(bucket) => self.bucket = bucket.map(|bucket| *bucket),
+            Record::Mirror(name, Some(mirror)) => {
+                _ = Arc::make_mut(&mut self.mirrors).insert(name, *mirror)
+            }
+            Record::Mirror(name, None) => _ = Arc::make_mut(&mut self.mirrors).remove(&name),
             Record::NextProducerId(id) => self.next_producer_id = id,
         }
     }
 }
 
 fn topic_records(change: TopicChange<'_>) -> [Option<Record>; 2] {
-    let both = change.before.zip(change.after).filter(|(old, new)| old.restored == new.restored);
+    let both = change
+        .before
+        .zip(change.after)
+        .filter(|(old, new)| (&old.restored, &old.mirrored) == (&new.restored, &new.mirrored));
     let (id, Some((before, after))) = (change.id, both) else {
         return [Some(Record::Topic(change.id, change.after.cloned())), None];
     };

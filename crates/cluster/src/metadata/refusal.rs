@@ -28,6 +28,8 @@ pub enum Refusal {
     Config(String),
     #[error("{0}")]
     Bucket(String),
+    #[error("{0}")]
+    Mirror(String),
     #[error("the metadata changed while the request was in progress; try again")]
     Stale,
     #[error("the cluster has no node {0}")]

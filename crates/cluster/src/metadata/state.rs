@@ -15,7 +15,7 @@ use super::migration::VERSION_2;
 use super::partition::PartitionRules;
 use super::placement::ReplicaPlacer;
 use super::{
-    Configs, Defaults, DeletedTopic, DynamicConfigs, Floors, Node, NodeId, Nodes, Origin,
+    Configs, Defaults, DeletedTopic, DynamicConfigs, Floors, Mirrors, Node, NodeId, Nodes, Origin,
     Partition, PartitionId, Restore, Topic, Topics,
 };
 use crate::sabotage::{SafetyRule, is_broken};
@@ -65,6 +65,9 @@ pub struct Metadata {
     /// Set once the cluster has begun to claim a prefix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<Bucket>,
+    /// The mirrors of other clusters.
+    #[serde(default, skip_serializing_if = "Mirrors::is_empty")]
+    pub mirrors: Arc<Mirrors>,
     pub(super) next_producer_id: i64,
     /// The version of the rules by which commands are applied. 0 stands for version 1.
     #[serde(default)]
@@ -157,6 +160,11 @@ impl Metadata {
             }
         }
         missing
+    }
+
+    /// The first producer id that no node has reserved.
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
     }
 
     /// Roughly the bytes of its JSON.

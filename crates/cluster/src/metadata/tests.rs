@@ -17,7 +17,7 @@ fn create(name: &str, id: u8, partitions: u32, replicas: u16) -> Command {
 }
 
 impl Metadata {
-    fn of(nodes: i32, caches: bool) -> Self {
+    pub(super) fn of(nodes: i32, caches: bool) -> Self {
         let mut metadata = Self::default();
         (1..=nodes).for_each(|node| metadata.restart(node, |new| new.caches = caches));
         metadata

@@ -4,7 +4,7 @@ use chiplog_bucket::PointId;
 use chiplog_log::internal::Id;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Partition};
+use super::{Configs, MirroredTopic, Partition};
 use crate::Chunked;
 
 /// One topic.
@@ -24,6 +24,9 @@ pub struct Topic {
     /// Set if it began as another topic was at a restore point.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored: Option<Box<Restored>>,
+    /// Set until all of its partitions are promoted, if a mirror made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirrored: Option<Box<MirroredTopic>>,
 }
 
 /// Where a restored topic comes from.
@@ -72,7 +75,7 @@ impl Topic {
     pub(super) fn new(name: String, id: Id, configs: Configs, partitions: Vec<Partition>) -> Self {
         let partitions = partitions.into_iter().collect();
         let weakest = TopicDurability::of(&configs);
-        Self { name, id, weakest, configs, partitions, restored: None }
+        Self { name, id, weakest, configs, partitions, restored: None, mirrored: None }
     }
 
     /// The topics whose objects it may share.

@@ -210,6 +210,7 @@ impl PointMaker {
         due_by: Timestamp,
     ) -> Result<Draft> {
         let mut draft = Draft { metadata: Metadata::clone(&applied.metadata), ..Draft::default() };
+        draft.metadata.mirrors = applied.metadata.stopped_mirrors();
         let wanted = self.wanted(&mut draft, due_by);
         let mut noted = Vec::new();
         if round.prepare(applied.index, &wanted).await? {

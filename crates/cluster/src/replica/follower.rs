@@ -116,7 +116,11 @@ impl Follower {
             }
             LogRelation::Agrees
                 if span.is_none_or(|span| {
-                    span.first >= ends.end && !self.has_missed_compaction(log, span)
+                    // Where this cluster has compacted nothing yet, a gap is that of a mirror's source.
+                    let is_as_copied =
+                        (marks.compactable..partition.inherited_end()).contains(&span.first);
+                    span.first >= ends.end
+                        && (is_as_copied || !self.has_missed_compaction(log, span))
                 }) => {}
             // If the log skipped records, it would never learn how its open transactions ended, or
             // what its producers wrote.

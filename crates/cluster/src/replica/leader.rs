@@ -222,6 +222,14 @@ impl Leader {
             && !self.is_ahead_of_elr(ends, partition)
     }
 
+    /// Whether the whole log is committed, and every follower in the ISR has exactly that.
+    pub fn is_settled(&self, ends: Ends, partition: &Partition) -> bool {
+        let agrees = |(&node, progress): (&NodeId, &FollowerProgress)| {
+            progress.has(ends.end) || !self.is_in_maximal_isr(node, progress, partition)
+        };
+        ends.high_watermark == ends.end && self.followers.iter().all(agrees)
+    }
+
     /// Whether a member of the ELR could be elected although it lacks the last records.
     fn is_ahead_of_elr(&self, ends: Ends, partition: &Partition) -> bool {
         let lacks_some = |node| self.followers.get(node).is_some_and(|p| !p.has(ends.end));

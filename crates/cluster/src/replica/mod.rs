@@ -429,6 +429,13 @@ impl Replica {
             && state.leader().is_some_and(|leader| high_watermark < leader.epoch_start())
     }
 
+    /// The log end offset, if this replica leads in `epoch` and the whole ISR ends there too.
+    pub fn settled_end(&self, epoch: LeaderEpoch) -> Option<Offset> {
+        let (state, ends) = (self.state(), self.log.ends());
+        let leader = state.leader().filter(|_| state.partition.leader_epoch == epoch.0)?;
+        leader.is_settled(ends, &state.partition).then_some(ends.end)
+    }
+
     /// The end of what `follower` has committed, if this replica leads and has had a fetch from it.
     pub fn end_of(&self, follower: NodeId) -> Option<Offset> {
         self.state().leader()?.end_of(follower)

@@ -184,11 +184,16 @@ impl ClusterRestore {
         if is_internal && copy.end().0 == 0 && !placed.was_replicated {
             return Ok(0);
         }
+        let is_mirrored = placed.mirrored.is_some();
         let log = self.platform.on_disk(move || open(&topic, partition.index)).await?;
         let (catalog, platform) = (&self.catalog, &self.platform);
         let planter =
             Planter { catalog, platform, partition, leader_epoch, log: &log, replica: None };
         planter.download(&copy, usize::MAX).await?;
+        if is_mirrored {
+            // Its source decides its open transactions, and has other records at the next offsets.
+            return planter.make_durable(&copy).await.map(|()| 0);
+        }
         let commits = self.reader.commits(partition, planter.open_writers()).await?;
 
         let mut records = Vec::new();

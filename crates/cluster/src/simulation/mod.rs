@@ -8,6 +8,7 @@ mod coordinator;
 mod faults;
 mod history;
 mod host;
+mod mirrors;
 mod network;
 mod node;
 mod points;
@@ -15,6 +16,7 @@ mod process;
 mod restores;
 mod scale;
 mod scenarios;
+mod source;
 mod tiering;
 mod tiers;
 mod transactor;
@@ -33,6 +35,12 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
+/// Those that the environment asks for, or else the first `usual` ones.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let one = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
+    one.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(usual))
+}
+
 /// Runs a world to its end. A panic counts as a flaw.
 fn run(setup: Setup) -> (World, Result<(), Flaw>) {
     let mut world = World::new(setup);
@@ -42,8 +50,7 @@ fn run(setup: Setup) -> (World, Result<(), Flaw>) {
 
 #[test]
 fn no_acknowledged_record_is_lost_and_writes_resume() {
-    let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
-    let seeds = seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(12));
+    let seeds = seeds(12);
     let (next, totals) = (AtomicU64::new(seeds.start), <[AtomicU64; 7]>::default());
     let work = || {
         let seeds =
@@ -76,8 +83,7 @@ fn no_acknowledged_record_is_lost_and_writes_resume() {
 
 #[test]
 fn disks_fail_and_logs_move_between_them() {
-    let seeds = number("CHIPLOG_SEED").map(|seed| seed..seed + 1);
-    for seed in seeds.unwrap_or(0..number("CHIPLOG_CLUSTERS").unwrap_or(3)) {
+    for seed in seeds(3) {
         let faults = [FailedDisk, FailedDisk, MoveLog, MoveLog, MoveLog, Crash, TornWrite, Stop];
         let (world, outcome) =
             run(Setup { has_bucket: seed % 4 == 3, ..Setup::with(seed, &faults) });

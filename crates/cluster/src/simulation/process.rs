@@ -17,6 +17,7 @@ use tokio::time::{Instant, advance, sleep_until};
 use super::coordinator::Coordinator;
 use super::history::Flaw;
 use super::host::{Simulated, Surroundings};
+use super::mirrors::MirrorLeader;
 use super::network::Message;
 use super::node::Node;
 use super::tiering::{Tiering, URL};
@@ -40,6 +41,7 @@ pub struct Process {
     pub broker: Broker,
     pub coordinator: Coordinator,
     writer: Writer,
+    mirror: MirrorLeader,
     /// It begins once the member has registered.
     tiering: Option<Tiering>,
     pub parts: Arc<MemberParts>,
@@ -178,6 +180,7 @@ impl Process {
             },
             coordinator: Coordinator::default(),
             writer: Writer::default(),
+            mirror: MirrorLeader::default(),
             tiering: None,
             origin: (world.step, runtime.block_on(async { Instant::now() })),
             source: None,
@@ -282,6 +285,9 @@ impl Process {
             self.writer.work(&self.broker, world)?;
         }
         self.coordinator.work(&self.broker, world);
+        if let Some(command) = self.mirror.work(&self.broker, world).filter(|_| world.once_in(4)) {
+            self.propose(vec![command]);
+        }
         self.maintain_replicas(world);
         self.replicate(world);
         if world.setup.has_bucket && self.broker.applied.index > 0 {
@@ -420,7 +426,8 @@ impl Process {
         }
         for (id, topic, placed) in metadata.partitions().take_while(|_| world.setup.has_logs) {
             let name = LogName::new(&topic.name, id.index).unwrap();
-            let config = config(&metadata, topic, world.setup.caches);
+            let mut config = config(&metadata, topic, world.setup.caches);
+            config.internal.inherited = placed.inherited_end();
             let is_moving = |replica: &Arc<Replica>| {
                 dirs.is_ready_to_move(&name) && replica.retire_for(&metadata, world.now())
             };

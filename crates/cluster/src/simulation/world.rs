@@ -15,6 +15,7 @@ use super::history::{Flaw, History};
 use super::network::{Link, Message, Network};
 use super::node::{Ending, Node};
 use super::restores::Restores;
+use super::source::Source;
 use super::tiers::rejoin;
 use super::transactor::Transactor;
 use crate::{Applied, Command, Layout, NodeId, PartitionId, Timing};
@@ -35,6 +36,8 @@ pub const COMPACTED: PartitionId = partition(1, 0);
 pub const STATES: PartitionId = partition(2, 0);
 /// Only a cluster with a bucket has this. One group commits there how far it has read `PLAIN`.
 pub const COMMITS: PartitionId = partition(4, 0);
+/// Only the worlds of `mirrors.rs` have this.
+pub const MIRRORED: PartitionId = partition(6, 0);
 pub const ORDERS: [PartitionId; 2] = [partition(3, 0), partition(3, 1)];
 
 pub fn steps(span: Duration) -> u64 {
@@ -134,6 +137,7 @@ pub struct World {
     pub histories: BTreeMap<PartitionId, History>,
     pub transactor: Transactor,
     pub restores: Restores,
+    pub source: Source,
     pub has_writers: bool,
     pub begins_transactions: bool,
     /// Whether the faults are such that a replica which lacks committed records may be elected.
@@ -160,6 +164,7 @@ impl World {
             histories: BTreeMap::new(),
             transactor: Transactor::new(setup.transactions),
             restores: Restores::default(),
+            source: Source::default(),
             has_writers: false,
             begins_transactions: false,
             expects_stale_leader: false,
@@ -179,7 +184,12 @@ impl World {
             self.restore_now_and_then()?;
             self.advance()?;
         }
-        // Disks stay as slow as they are, and clocks as wrong.
+        self.recover()?;
+        self.conclude()
+    }
+
+    /// Ends the faults, and waits for writes. Disks stay as slow as they are, and clocks as wrong.
+    pub fn recover(&mut self) -> Result<(), Flaw> {
         self.network.heal();
         // The last complete replica waits for a restart if a sync has failed.
         for id in self.ids() {
@@ -189,8 +199,7 @@ impl World {
         }
         self.nodes.iter_mut().for_each(Node::calm);
         self.bucket.state.lock().rate = 0;
-        self.await_writes(Duration::from_secs(60) + 120 * self.slowest_sync)?;
-        self.conclude()
+        self.await_writes(Duration::from_secs(60) + 120 * self.slowest_sync)
     }
 
     /// Has the nodes form a cluster with the topics, and the clients begin.

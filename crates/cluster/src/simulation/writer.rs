@@ -8,7 +8,7 @@ use chiplog_log::{Offset, Record, Wait};
 
 use super::history::{Entry, Flaw};
 use super::process::Broker;
-use super::world::{COMMITS, COMPACTED, ORDERS, PLAIN, World};
+use super::world::{COMMITS, COMPACTED, MIRRORED, ORDERS, PLAIN, World};
 use crate::{Partition, PartitionId};
 
 #[derive(Default)]
@@ -40,10 +40,12 @@ impl Writer {
                 || (broker.holds_lease && broker.metadata().nodes.is_unfenced(broker.id));
             let may_write = may_write && !replica.lacks_history();
             let takes_writes = leader == Some(broker.id) && may_write && world.has_writers;
-            if takes_writes && [PLAIN, COMPACTED].contains(&id) && world.once_in(3) {
+            let is_own = |(_, placed): (_, &Partition)| placed.mirrored.is_none();
+            let takes_writes = takes_writes && broker.metadata().partition(id).is_some_and(is_own);
+            if takes_writes && [PLAIN, COMPACTED, MIRRORED].contains(&id) && world.once_in(3) {
                 // Keys go out of use, so a tombstone that is missed is not made up for.
                 let key = (world.step / 60 + world.rng.u64(..4)).to_string().into_bytes();
-                let value = (id == PLAIN || world.rng.bool())
+                let value = (id != COMPACTED || world.rng.bool())
                     .then(|| world.rng.u64(..).to_be_bytes().to_vec());
                 let record = value.clone().map_or(Record::tombstone([]), Record::new);
                 if let Ok(ticket) = log.append([record.key(key.clone()).timestamp(world.clock())]) {

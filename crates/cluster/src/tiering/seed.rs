@@ -62,8 +62,7 @@ impl Planter<'_> {
         commits: &[ProducerId],
         records: Vec<Record>,
     ) -> Result<()> {
-        let (epoch, commits, start) =
-            (LeaderEpoch(self.leader_epoch), commits.to_vec(), copy.start);
+        let (epoch, commits) = (LeaderEpoch(self.leader_epoch), commits.to_vec());
         let append = move |log: &PartitionLog| {
             log.lead(epoch)?;
             for open in log.producers().into_iter().filter(|it| it.transaction_start.is_some()) {
@@ -74,6 +73,12 @@ impl Planter<'_> {
             records.into_iter().try_for_each(|record| log.append([record]).map(drop))
         };
         self.change(|log| (append(log), log.follow()).0).await?;
+        self.make_durable(copy).await
+    }
+
+    /// Finishes a log that gets nothing more than the copy has.
+    pub async fn make_durable(&self, copy: &PartitionCopy) -> Result<()> {
+        let start = copy.start;
         self.log.sync().await?;
         self.change(move |log| {
             log.set_high_watermark(log.ends().end);

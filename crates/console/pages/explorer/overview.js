@@ -5,6 +5,7 @@ import { el, svg } from "../dom.js";
 import { count, counted, keeps, percent, sentence, size, span } from "../format.js";
 import { href } from "../route.js";
 import { badge, card, empty, faultBadge, heading, meter, stat, table } from "../widgets.js";
+import { mirrorsCard } from "./mirrors.js";
 import { quotasCard, throttleNotes } from "./quotas.js";
 import { restorableCard } from "./restorable.js";
 
@@ -24,6 +25,7 @@ export async function overviewPage() {
     health(all),
     all.warnings.map((warning) => el("p.verdict", {}, badge("warn", "risk"), sentence(warning))),
     all.activity && el("div.columns", {}, throughput(all.activity), disk(all, all.activity)),
+    all.mirrors.length > 0 && mirrorsCard(all.mirrors),
     card("Largest topics on this node", largest(all)),
     all.restorable && restorableCard(all.restorable),
     card("Nodes", nodes(all)),

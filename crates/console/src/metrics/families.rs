@@ -1,6 +1,6 @@
 //! Every metric family, with its help text.
 
-use chiplog_broker::observe::{BucketMetrics, Fault, Lag, Metrics, TopicMeters};
+use chiplog_broker::observe::{BucketMetrics, Fault, Lag, Metrics, MirrorFacts, TopicMeters};
 use chiplog_log::internal::meters::Counter;
 
 use super::exposition::Exposition;
@@ -20,8 +20,24 @@ pub(super) fn render(all: &Metrics) -> String {
     write_cluster(&mut out, all);
     write_storage(&mut out, all);
     all.bucket.iter().for_each(|bucket| write_bucket(&mut out, bucket));
+    write_mirrors(&mut out, &all.mirrors);
     write_topics_and_groups(&mut out, all);
     out.finish()
+}
+
+fn write_mirrors(out: &mut Exposition, mirrors: &[MirrorFacts]) {
+    let mut family = |name, kind, help, value: fn(&MirrorFacts) -> f64| {
+        out.family(name, kind, help);
+        mirrors.iter().for_each(|it| out.sample("", &[("mirror", &it.name)], value(it)));
+    };
+    let help = "Offsets by which the partitions that this node leads are behind their source.";
+    family("mirror_lag_records", "gauge", help, |it| it.lag_records as f64);
+    let help = "The longest time since one of those partitions had all records of its source.";
+    family("mirror_lag_seconds", "gauge", help, |it| it.lag_ms as f64 / 1000.0);
+    let help = "1 if a fetch fails on this node, or if topics, configs, ACLs or offsets cannot be followed.";
+    family("mirror_failing", "gauge", help, |it| u8::from(it.failing > 0 || it.has_trouble).into());
+    let help = "Bytes that this node has fetched from the source.";
+    family("mirror_fetched_bytes_total", "counter", help, |it| it.fetched_bytes as f64);
 }
 
 fn write_requests(out: &mut Exposition, all: &Metrics) {

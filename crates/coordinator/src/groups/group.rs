@@ -49,7 +49,7 @@ impl Group {
             let expiry = by.retention.map(|span| effects.date.plus(span));
             accepted.insert(
                 (topic, partition),
-                Committed { position, time: effects.date, expiry, topic_id },
+                Committed { position, time: effects.date, expiry, topic_id, is_mirrored: false },
             );
             Ok(())
         };

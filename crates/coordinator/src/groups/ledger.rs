@@ -26,6 +26,8 @@ pub(super) struct Committed {
     pub expiry: Option<Timestamp>,
     /// Unknown in older records.
     pub topic_id: Option<Uuid>,
+    /// Whether a mirror has copied it, so that the group has not committed it here.
+    pub is_mirrored: bool,
 }
 
 impl Committed {

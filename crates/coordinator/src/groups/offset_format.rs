@@ -7,6 +7,9 @@ use uuid::Uuid;
 use super::keys::{FLEXIBLE, GroupRecordKey, parse_key, versioned};
 use super::ledger::{Committed, OffsetAndMetadata};
 
+/// The tag that marks a mirrored offset. Kafka passes over it.
+const MIRRORED: u32 = 27_000;
+
 /// As Kafka does, this writes version 4, or version 1 for an offset with an expiry of its own.
 pub(super) fn offset_value(committed: &Committed) -> Vec<u8> {
     let Committed { position: OffsetAndMetadata { offset, leader_epoch, metadata }, time, .. } =
@@ -16,7 +19,9 @@ pub(super) fn offset_value(committed: &Committed) -> Vec<u8> {
         Some(expiry) => value(1).text(metadata).put(time.0).put(expiry.0),
         None => value(FLEXIBLE).put(*leader_epoch).text(metadata).put(time.0),
     };
-    value.tags([committed.topic_id.map(|id| FieldWriter::tagged().put(id))]).finish()
+    let topic_id = committed.topic_id.map(|id| FieldWriter::tagged().put(id));
+    let mark = committed.is_mirrored.then(FieldWriter::tagged);
+    value.numbered_tags([(0, topic_id), (MIRRORED, mark)]).finish()
 }
 
 pub(super) fn parse_offset(bytes: &[u8]) -> Result<Committed, UnreadableFields> {
@@ -25,8 +30,10 @@ pub(super) fn parse_offset(bytes: &[u8]) -> Result<Committed, UnreadableFields> 
     let position = OffsetAndMetadata { offset, leader_epoch, metadata: value.text()? };
     let time = Timestamp(value.get()?);
     let expiry = if version == 1 { Timestamp::from_raw(value.get()?) } else { None };
-    let topic_id = value.tags()?.get(0, Fields::get::<Uuid>)?.filter(|id| !id.is_nil());
-    Ok(Committed { position, time, expiry, topic_id })
+    let tags = value.tags()?;
+    let topic_id = tags.get(0, Fields::get::<Uuid>)?.filter(|id| !id.is_nil());
+    let is_mirrored = tags.get(MIRRORED, |_| Ok(()))?.is_some();
+    Ok(Committed { position, time, expiry, topic_id, is_mirrored })
 }
 
 /// Rewrites a committed offset for another cluster, which has other topic ids and leader epochs.

@@ -1,4 +1,4 @@
-//! Taking committed offsets out of a restore point, and putting them back.
+//! Taking committed offsets out of a restore point, and storing those of a restore or a mirror.
 
 use chiplog_record::Timestamp;
 use chiplog_wire::Code;
@@ -30,7 +30,8 @@ impl StoredOffset {
     }
 
     fn committed(&self, time: Timestamp) -> Committed {
-        Committed { position: self.position.clone(), time, expiry: None, topic_id: self.topic_id }
+        let (position, topic_id) = (self.position.clone(), self.topic_id);
+        Committed { position, time, expiry: None, topic_id, is_mirrored: false }
     }
 }
 
@@ -65,5 +66,34 @@ impl Groups {
             effects.records.push(offset.record(effects.date));
         }
         Ok(())
+    }
+
+    /// Commits an `offset` of a mirror's source. Returns false if the group is left alone: it has
+    /// members, or has itself come further here.
+    pub fn mirror_offset(
+        &mut self,
+        offset: &StoredOffset,
+        effects: &mut Effects<'_>,
+    ) -> Result<bool, Code> {
+        let StoredOffset { group: id, topic, partition, position, .. } = offset;
+        let group = self.find_or_create(id)?;
+        let entry = group.offsets.get(topic, *partition);
+        let known = entry.and_then(|entry| entry.committed.as_ref());
+        let known = known.filter(|known| known.is_current(topic, *partition, effects.catalog));
+        if group.membership.has_members() || entry.is_some_and(|entry| !entry.pending.is_empty()) {
+            return Ok(false);
+        } else if let Some(own) =
+            known.filter(|it| !it.is_mirrored && it.position.offset >= position.offset)
+        {
+            return Ok(own.position.offset == position.offset);
+        } else if known.is_none_or(|known| known.position != *position) {
+            let committed = Committed { is_mirrored: true, ..offset.committed(effects.date) };
+            effects
+                .records
+                .push((offset_key(id, topic, *partition), Some(offset_value(&committed))));
+            group.offsets.set(topic, *partition, Some(committed), None);
+            group.account_offsets(effects);
+        }
+        Ok(true)
     }
 }

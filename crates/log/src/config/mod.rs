@@ -101,9 +101,14 @@ pub struct PartitionConfig {
     pub local_retention: Option<Limits>,
     /// `local.retention.*` and `remote.copy.lag.*`: for the log's caller, who uploads.
     pub tiering: TieringConfig,
-    /// The records before this offset were restored from another topic. No new batch is a retry of
-    /// one of theirs.
+    /// The records before this offset were written to another topic, and were restored or mirrored.
+    /// Their producers mean nothing here. [`STILL_COPYING`](Self::STILL_COPYING) if all are.
     pub inherited: Offset,
+}
+
+impl PartitionConfig {
+    /// Such a log takes only [copies](crate::internal::Appends::append_copied), also as the leader.
+    pub const STILL_COPYING: Offset = Offset(u64::MAX);
 }
 
 /// How a log gets rid of records. With neither, it keeps everything.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use chiplog_record::Batch;
+
 use super::partition::PartitionLog;
 use crate::log::Committer;
 use crate::producers::Guard;
@@ -36,6 +38,16 @@ impl Appends {
             self.waiting.push(log.parts.committer.clone());
         }
         Ok(ticket)
+    }
+
+    /// For the leader of a log that is [still copying](super::PartitionConfig::STILL_COPYING):
+    /// appends batches with their offsets, gaps included. It checks their CRCs and their order, and
+    /// changes only their leader epochs, which no CRC covers.
+    pub fn append_copied(&mut self, log: &PartitionLog, batches: &[Batch<'_>]) -> Result<()> {
+        let mut must_commit = false;
+        let appended = log.parts.appender.append_copied(batches, &mut must_commit);
+        self.waiting.extend(must_commit.then(|| log.parts.committer.clone()));
+        appended
     }
 
     /// As [`PartitionLog::append_replicated`].

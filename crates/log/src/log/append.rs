@@ -1,8 +1,9 @@
 //! Deciding which batches a log takes, as a leader and as a follower.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use chiplog_record::{Batch, Batches, Marker, ProducerEpoch, ProducerId};
+use chiplog_record::{Batch, Batches, HEADER_BYTES, Marker, ProducerEpoch, ProducerId};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::commit::Committer;
@@ -11,9 +12,10 @@ use super::snapshots::Snapshots;
 use super::state::LogState;
 use super::ticket::Ticket;
 use super::writer::Writer;
+use crate::config::PartitionConfig;
 use crate::error::PartitionError;
 use crate::producers::{Guard, Producers};
-use crate::{BatchError, Error, LeaderEpoch, Offset, Result, Timestamp, TimestampType};
+use crate::{BatchError, Error, LeaderEpoch, LogConfig, Offset, Result, Timestamp, TimestampType};
 
 /// Checks batches, and gives them to the [`Writer`] one at a time. The log's role changes under the
 /// same lock, so no batch is checked in one role and written in another.
@@ -48,7 +50,7 @@ impl LogAppender {
         })
     }
 
-    pub fn is_busy_for(&self, time: std::time::Duration) -> bool {
+    pub fn is_busy_for(&self, time: Duration) -> bool {
         self.writer.try_lock_for(time).is_none()
     }
 
@@ -81,7 +83,7 @@ impl LogAppender {
             |time| (config.timestamp_type == TimestampType::LogAppendTime).then_some(time);
 
         let mut writer = self.lock_unless_offline()?;
-        let (end, epoch, generation) = self.next_place()?;
+        let (end, epoch, generation) = self.next_own_place(&config)?;
         let space = &self.state.env().space;
         let checked = writer
             .producers()
@@ -108,6 +110,14 @@ impl LogAppender {
         Ok((Ticket::new(&self.state, offsets, stamped(now), generation), must_commit))
     }
 
+    /// As [`next_place`](Self::next_place), for a batch that is no copy.
+    fn next_own_place(&self, config: &LogConfig) -> Result<(Offset, LeaderEpoch, u64)> {
+        if config.internal.inherited == PartitionConfig::STILL_COPYING {
+            return Err(PartitionError::NotLeader(self.state.home.name.clone()).into());
+        }
+        self.next_place()
+    }
+
     /// The next batch's offset and leader epoch, and the generation. The caller is the writer.
     fn next_place(&self) -> Result<(Offset, LeaderEpoch, u64)> {
         let view = self.state.view();
@@ -132,7 +142,7 @@ impl LogAppender {
         let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
         let mut batch = chiplog_record::Accepted::own(marker.encode(producer, epoch, now)?)?;
         let mut writer = self.lock_unless_offline()?;
-        let (end, leader, generation) = self.next_place()?;
+        let (end, leader, generation) = self.next_own_place(&config)?;
         writer.producers().check_marker((producer, epoch), marker, is_bumped)?;
         batch.place(end, leader);
         let header = batch.header();
@@ -182,6 +192,36 @@ impl LogAppender {
                 writer.write(&config, now, &batch.header, marker, [batch.bytes(), &[]])?;
         }
         Ok(Ticket::new(&self.state, ends.end..end, None, ends.generation))
+    }
+
+    /// Appends another cluster's batches at their own offsets, in this leader's epoch. Sets
+    /// `must_commit` as [`append_replicated`](Self::append_replicated) does.
+    pub fn append_copied(&self, batches: &[Batch<'_>], must_commit: &mut bool) -> Result<()> {
+        let (config, now) = (self.state.home.config.load(), self.state.env().clock.time());
+        let check = |batch: &Batch<'_>| match batch.header.magic {
+            2 => batch.verify().and_then(|()| batch.marker()),
+            _ => Err(BatchError::Invalid("only a batch in format 2 can be copied")),
+        };
+        let markers: Vec<_> = batches.iter().map(check).collect::<Result<_, _>>()?;
+
+        let mut writer = self.lock_unless_offline()?;
+        let (mut end, epoch, _) = self.next_place()?;
+        if config.internal.inherited != PartitionConfig::STILL_COPYING {
+            return Err(PartitionError::NotLeader(self.state.home.name.clone()).into());
+        }
+        for (batch, marker) in batches.iter().zip(markers) {
+            let (mut header, base) = (batch.header, batch.header.base_offset);
+            let parts = batch.bytes().split_first_chunk::<HEADER_BYTES>().filter(|_| base >= end);
+            let (&(mut head), payload) =
+                parts.ok_or(BatchError::Invalid("the batch starts before the end of the log"))?;
+            if base > end {
+                self.recorder.expect_gaps()?;
+            }
+            header.place(&mut head, base, epoch);
+            *must_commit |= writer.write(&config, now, &header, marker, [&head, payload])?;
+            end = header.next_offset();
+        }
+        Ok(())
     }
 
     pub fn lead(&self, epoch: LeaderEpoch) -> Result<()> {

@@ -20,6 +20,7 @@ pub(crate) fn producers_before(
     let from = restored.unwrap_or_default();
     let segments = state.view().segments.starting_at(from);
     drop(upkeep);
+    let inherited = state.home.config.load().internal.inherited;
     for segment in segments.iter().take_while(|segment| segment.base < offset) {
         let Some((mut scan, first)) = segment.seek(from, segment.size(), Patience::Wait)? else {
             continue;
@@ -27,6 +28,7 @@ pub(crate) fn producers_before(
         let mut next = Some(first);
         while let Some(batch) = next.filter(|batch| batch.last_offset < offset) {
             follow(&mut producers, &batch, &mut scan)?;
+            producers.forget_if_before(&batch, inherited);
             next = scan.next()?;
         }
     }

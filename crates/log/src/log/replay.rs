@@ -29,12 +29,16 @@ pub(super) fn load_producers(
     let ((mut producers, restored), mut later) =
         (restore(home, files, latest)?, Snapshots::default());
     let (from, mut tally) = (restored.unwrap_or_default(), census.enter(&producers));
+    let inherited = home.config.load().internal.inherited;
     for (index, segment) in segments.range(segments.locate(from)..).enumerate() {
         if index > 0 {
             later.take(segment.base, &producers);
         }
         replay(&Segments::from_iter([segment.clone()]), from, |batch, scan| {
-            follow(&mut producers, batch, scan).map(|_| tally.count(&mut producers))
+            follow(&mut producers, batch, scan)?;
+            producers.forget_if_before(batch, inherited);
+            tally.count(&mut producers);
+            Ok(())
         })?;
     }
     Ok((producers, restored, later))

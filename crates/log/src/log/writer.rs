@@ -95,6 +95,7 @@ impl Writer {
         }
         state.env().count_appended(batch.size);
         let transaction = self.producers.record(batch, marker, Some(now));
+        self.producers.forget_if_before(batch, config.internal.inherited);
         if let Some(abort) = transaction.and_then(|ended| ended.aborted) {
             segment.add_abort(abort);
         }

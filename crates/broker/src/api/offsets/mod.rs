@@ -170,6 +170,10 @@ async fn epoch_end(
     let Some((log, epoch)) = leader.log().zip(LeaderEpoch::from_raw(asked.leader_epoch)) else {
         return Ok(None);
     };
+    // A consumer that comes from a mirror's source has read nothing here that is not in its place.
+    if let Some((_, copied)) = partition.copied.filter(|&(first, _)| epoch < first) {
+        return Ok(Some((epoch, copied.min(log.ends().end))));
+    }
     // The log forgets the epochs before its local start.
     let local = log.epoch_end(epoch);
     let is_forgotten = local.is_some_and(|(_, end)| end <= log.ends().start);

@@ -144,6 +144,7 @@ impl<'a> RequestAppender<'a> {
         ProducedBatch { index, header, guard, .. }: ProducedBatch,
     ) -> Result<&'t PartitionSnapshot, ApiError> {
         let partition = topic.partition(index)?;
+        topic.check_unmirrored(partition)?;
         let refuse = |code, reason| Err(ApiError::new(code, reason));
         if !(-1..=1).contains(&self.acks) {
             Err(Code::InvalidRequiredAcks.into())

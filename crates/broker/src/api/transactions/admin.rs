@@ -114,6 +114,7 @@ fn producers(log: &PartitionLog) -> Vec<ProducerState> {
 pub async fn write_txn_markers(
     call: Call<'_>,
     request: WriteTxnMarkersRequest,
+    metadata: Guarded<'_, MetadataCache>,
     markers: Guarded<'_, MarkerWriter>,
 ) -> WriteTxnMarkersResponse {
     let mut response = WriteTxnMarkersResponse::default();
@@ -135,6 +136,9 @@ pub async fn write_txn_markers(
                     let markers = markers.open(permit?);
                     if producer.id.0 < 0 || producer.epoch.0 < 0 {
                         return Err(Code::InvalidRequest.into());
+                    }
+                    if let Ok(topic) = metadata.open(permit?).load().named(&name) {
+                        topic.check_unmirrored(topic.partition(index)?)?;
                     }
                     let place = (name.to_string(), index);
                     markers
