@@ -157,6 +157,19 @@ groups:
         annotations:
           summary: "An open transaction holds back read_committed consumers on {{ $labels.instance }}."
 
+      - alert: ChiplogMirrorStopped
+        expr: chiplog_alarm{alarm="mirror_stopped"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A mirrored partition has stopped. `chiplog mirror status` says why."
+
+      - alert: ChiplogMirrorBehind
+        expr: chiplog_mirror_lag_seconds > 60 or chiplog_mirror_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The mirror {{ $labels.mirror }} is behind its source, or failing. `chiplog mirror status` has the details."
+
       - alert: ChiplogSlowSyncs
         expr: histogram_quantile(0.99, rate(chiplog_sync_duration_seconds_bucket[5m])) > 0.5
         for: 10m

@@ -7,7 +7,15 @@ from contextlib import closing, contextmanager
 from statistics import quantiles
 from threading import Event
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
 
 from harness import groups, topics
 from harness.broker import Broker
@@ -18,7 +26,7 @@ from harness.kafka import Kafka
 from harness.mirror import Mirror
 from harness.paths import CONNECT_JARS
 from harness.process import PATIENCE
-from sidebyside import load, proc
+from sidebyside import load, memory, proc
 from sidebyside.trial import Benchmark, Figures, in_one_turn
 from sidebyside.workloads import GIB, MIB, LostDataError
 
@@ -36,6 +44,8 @@ def benchmark(mib: int) -> Benchmark:
         figures: Figures = {}
         # The lag is measured last, since it adds records.
         for name, copy in ((MAKER, _mirror_maker), ("mirror", _mirror)):
+            memory.load(load.segments(source, "bulk"))
+            memory.prepare(mib)
             with Chiplog(source.home / name) as target, copy(source, target) as pids:
                 rate, cpu = _catch_up(target, pids, records, is_starting_slowly=name == MAKER)
                 figures[f"{name}, catching up, MiB/s"] = rate
@@ -141,16 +151,22 @@ def _watching(target: Broker) -> Iterator[Callable[[], int]]:
 
 
 def _lag(source: Broker, target: Broker, mib_per_second: float) -> Figures:
-    """From a record's send to the source until a consumer of the copy has it."""
+    """From the source's acknowledgement of a record until a consumer of the copy has it."""
     producer = Producer({"bootstrap.servers": source.address, "linger.ms": 0})
+    acknowledged: dict[int | None, float] = {}
+    read: dict[int | None, float] = {}
+
+    def note(_error: KafkaError | None, message: Message) -> None:
+        acknowledged[message.offset()] = time.perf_counter()
 
     def probe(is_over: Event) -> None:
-        while not is_over.wait(PROBE_PAUSE):
-            producer.produce("probe", str(time.perf_counter()))
-            producer.poll(0)
+        while not is_over.is_set():
+            producer.produce("probe", b"probe", on_delivery=note)
+            producer.flush(PATIENCE)
+            time.sleep(PROBE_PAUSE)
 
-    lags: list[float] = []
     config = {"bootstrap.servers": target.address, "group.id": "none"}
+    memory.prepare(round(mib_per_second * LAG_SECONDS))
     rate = f"--rate={round(mib_per_second * MIB / REQUEST_BYTES)}"
     with closing(Consumer(config)) as consumer, load.in_thread(probe):
         consumer.assign([TopicPartition("probe", 0, OFFSET_END)])
@@ -160,10 +176,10 @@ def _lag(source: Broker, target: Broker, mib_per_second: float) -> Figures:
             while time.perf_counter() < end:
                 if (message := consumer.poll(PATIENCE)) is None or message.error():
                     raise LostDataError("the mirror has stopped")
-                lags.append(1000 * (time.perf_counter() - float(message.value() or b"")))
-    percentiles = quantiles(lags, n=100)
+                read[message.offset()] = time.perf_counter()
+    lags = quantiles((1000 * (at - acknowledged[offset]) for offset, at in read.items()), n=100)
     return {
         "load beside the lag, MiB/s": outcomes[0].mib_per_second,
-        "lag, p50 ms": percentiles[49],
-        "lag, p99 ms": percentiles[98],
+        "lag, p50 ms": lags[49],
+        "lag, p99 ms": lags[98],
     }

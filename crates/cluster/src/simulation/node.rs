@@ -133,7 +133,7 @@ impl Node {
     pub fn break_a_disk(&mut self, number: usize) -> Option<()> {
         let dirs = &self.process.as_ref()?.broker.dirs;
         let may_lose =
-            self.machine.can_lose_a_disk() && dirs.stores().count() == 2 && dirs.is_mirrored();
+            self.machine.can_lose_a_disk() && dirs.stores().count() == 2 && dirs.has_all_copies();
         (may_lose && self.machine.has_power()).then(|| self.machine.break_disk(number))?;
         self.may_lack_records = true;
         Some(())

@@ -110,7 +110,7 @@ impl Machine {
     }
 
     /// The same for all of its disks, as [`LogDirs::open`] does.
-    pub fn open_dirs(&self, options: StoreOptions, mirrored: &[&'static str]) -> Result<LogDirs> {
+    pub fn open_dirs(&self, options: StoreOptions, copied: &[&'static str]) -> Result<LogDirs> {
         let listed = |(disk, dir): (&Memory, &str)| Listed {
             disk: Disk::new(disk.clone()),
             path: dir.into(),
@@ -125,7 +125,7 @@ impl Machine {
             Ok(Store(Arc::new(store)).into())
         };
         let listed = Vec::from_iter(self.disks().zip([DIR, SECOND_DIR]).map(listed));
-        Opening { options, mirrored, open, has_threads: false }.run(&listed)
+        Opening { options, copied, open, has_threads: false }.run(&listed)
     }
 
     /// The paths of its files, from the store's directory on.

@@ -31,7 +31,7 @@ fn open(disks: &[Memory; 2], has_threads: bool) -> Result<LogDirs> {
     };
     let mut options = StoreOptions::default();
     (options.journal_bytes, options.reserve_bytes) = (1 << 16, 0);
-    Opening { options, mirrored: &[STATE], open, has_threads }.run(&listed)
+    Opening { options, copied: &[STATE], open, has_threads }.run(&listed)
 }
 
 fn name(number: u32) -> LogName {
@@ -128,7 +128,7 @@ fn run(seed: u64) -> usize {
         broken.map(|at| break_disk(&disks[at]));
         let dirs = open(&disks, false).unwrap();
         known.check(&dirs);
-        assert!(dirs.is_mirrored());
+        assert!(dirs.has_all_copies());
         let failing = broken.map_or(rng.usize(..2), |at| 1 - at);
         disks[failing].fail_after(rng.usize(..400));
         let breaks = broken.is_none() && rng.bool();
@@ -162,13 +162,13 @@ fn a_disk_that_hangs_holds_up_neither_the_state_nor_new_logs_and_catches_up_afte
     let (release, released) = mpsc::channel::<()>();
     disks[0].set_meanwhile(Some(Box::new(move |_| _ = released.recv())));
     (1..=5).for_each(|number| save_state(&dirs, number).unwrap());
-    assert!(!dirs.is_mirrored());
+    assert!(!dirs.has_all_copies());
     for number in 0..LOGS {
         assert_eq!(open_log(&dirs, number).unwrap().store().dir().to_str(), Some(PATHS[1]));
     }
 
     drop(release);
-    while !dirs.is_mirrored() {
+    while !dirs.has_all_copies() {
         dirs.watch(Duration::MAX).unwrap();
         std::thread::yield_now();
     }

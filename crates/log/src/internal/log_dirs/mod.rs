@@ -7,7 +7,7 @@
 //! | `Lane` | A thread that waits for one disk |
 //! | `LogDir` | One directory, and whether it is offline |
 //! | `Roster`, `Homes` | Which directories there are, and which of them has each log |
-//! | `Mirror` | The copies of the node's state files |
+//! | `StateCopies` | The copies of the node's state files |
 //! | `Spread` | Choosing and saving homes |
 //! | `LogCopy`, `Mover` | Moving a log to another directory |
 
@@ -17,7 +17,7 @@ mod fanout;
 pub(crate) mod homes;
 mod lane;
 mod logs;
-mod mirror;
+mod copies;
 mod mounts;
 mod moves;
 pub(crate) mod open;
@@ -67,11 +67,11 @@ impl From<BrokerStore> for LogDirs {
 }
 
 impl LogDirs {
-    /// Opens one directory or more. Each gets a copy of the state files that are `mirrored`.
+    /// Opens one directory or more. Each gets a copy of the state files that are `copied`.
     pub fn open(
         paths: &[PathBuf],
         options: StoreOptions,
-        mirrored: &[&'static str],
+        copied: &[&'static str],
     ) -> Result<Self> {
         let listed = |path: &PathBuf| {
             let path = std::path::absolute(path).map_err(|error| Error::io("find", path, error))?;
@@ -82,7 +82,7 @@ impl LogDirs {
             BrokerStore::open_with(&one.path, options)
         };
         let listed = paths.iter().map(listed).collect::<Result<Vec<_>>>()?;
-        Opening { options, mirrored, open, has_threads: true }.run(&listed)
+        Opening { options, copied, open, has_threads: true }.run(&listed)
     }
 
     fn new(
@@ -135,7 +135,7 @@ impl LogDirs {
     pub fn watch(&self, timeout: Duration) -> Result<()> {
         let Some(spread) = &self.0.spread else { return Ok(()) };
         // Before the probes, which make the lanes look busy.
-        let mended = spread.mirror.lock().mend();
+        let mended = spread.copies.lock().mend();
         for (dir, cause) in self.all().filter_map(|dir| Some((dir, dir.probe(timeout)?))) {
             // The last one fails as the directory of a node with one disk does.
             if self.stores().nth(1).is_some() {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::dir::LogDir;
 use super::lane::Lane;
-use super::mirror::Mirror;
+use super::copies::StateCopies;
 use super::roster::{self, Member, Roster};
 use super::spread::Spread;
 use super::{LogDirs, homes};
@@ -32,7 +32,7 @@ pub(crate) struct Listed {
 pub(crate) struct Opening<'a> {
     pub options: StoreOptions,
     /// The state files that each directory has a copy of.
-    pub mirrored: &'a [&'static str],
+    pub copied: &'a [&'static str],
     pub open: &'a (dyn Fn(&Listed, StoreOptions) -> Result<BrokerStore> + Sync),
     pub has_threads: bool,
 }
@@ -115,13 +115,13 @@ impl Opening<'_> {
         let wanted = Roster { members: dirs.iter().map(member).collect(), ..before.clone() };
         let unknown = wanted.members.values().find(|it| it.may_be_ahead).map(|it| it.path.clone());
         let (dirs, names) = (Vec::from_iter(dirs.into_iter().map(Arc::new)), self.names());
-        let mirror = Mirror::open(&dirs, (before, wanted), &old_copies, names)?;
-        let spread = Spread::open(&dirs, mirror)?;
+        let copies = StateCopies::open(&dirs, (before, wanted), &old_copies, names)?;
+        let spread = Spread::open(&dirs, copies)?;
         Ok(LogDirs::new(dirs, Some(spread), !old_copies.is_empty(), unknown))
     }
 
     fn names(&self) -> Vec<&'static str> {
-        self.mirrored.iter().copied().chain([homes::NAME]).collect()
+        self.copied.iter().copied().chain([homes::NAME]).collect()
     }
 
     /// The limits are those of the process.

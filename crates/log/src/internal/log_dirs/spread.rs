@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 
 use super::dir::LogDir;
 use super::homes::{self, Home, Homes};
-use super::mirror::Mirror;
+use super::copies::StateCopies;
 use crate::error::shown;
 use crate::{Error, Id, LogName, Result};
 
-/// The lock order is `saving`, `mirror`, `homes`. Only `homes` is never held while a disk is waited for.
+/// The lock order is `saving`, `copies`, `homes`. Only `homes` is never held while a disk is waited for.
 pub(super) struct Spread {
     dirs: Vec<Arc<LogDir>>,
-    pub mirror: Mutex<Mirror>,
+    pub copies: Mutex<StateCopies>,
     pub homes: Mutex<Homes>,
     /// Whoever finds no unsaved home must still wait for the save that has taken it.
     saving: Mutex<()>,
@@ -21,8 +21,8 @@ pub(super) struct Spread {
 
 impl Spread {
     /// Gives a home to each log that has none, and sets aside those that are not in theirs.
-    pub fn open(dirs: &[Arc<LogDir>], mirror: Mirror) -> Result<Self> {
-        let source = mirror.source();
+    pub fn open(dirs: &[Arc<LogDir>], copies: StateCopies) -> Result<Self> {
+        let source = copies.source();
         let state = source.read(homes::NAME, homes::FORMAT)?;
         let is_any_offline = dirs.iter().any(|dir| dir.failure().is_some());
         if state.is_none() && is_any_offline {
@@ -51,8 +51,8 @@ impl Spread {
                 homes.set(name, Some(home));
             }
         }
-        let (dirs, mirror, homes) = (dirs.into(), Mutex::new(mirror), Mutex::new(homes));
-        let spread = Self { dirs, mirror, homes, saving: Mutex::new(()) };
+        let (dirs, copies, homes) = (dirs.into(), Mutex::new(copies), Mutex::new(homes));
+        let spread = Self { dirs, copies, homes, saving: Mutex::new(()) };
         spread.homes.lock().take_unsaved();
         spread.write_all().map(|()| spread)
     }
@@ -110,7 +110,7 @@ impl Spread {
         if names.is_empty() {
             return Ok(());
         }
-        let added = self.mirror.lock().add(homes::NAME, addition);
+        let added = self.copies.lock().add(homes::NAME, addition);
         let saved = added.and_then(|is_added| if is_added { Ok(()) } else { self.write_all() });
         saved.inspect_err(|_| self.homes.lock().return_unsaved(names))
     }
@@ -119,7 +119,7 @@ impl Spread {
         let homes = self.homes.lock();
         let state = homes.encode(homes.all().keys());
         drop(homes);
-        self.mirror.lock().write(homes::NAME, homes::FORMAT, state)
+        self.copies.lock().write(homes::NAME, homes::FORMAT, state)
     }
 }
 

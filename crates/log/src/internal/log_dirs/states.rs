@@ -13,7 +13,7 @@ impl LogDirs {
     /// What tells this incarnation of the node from another.
     pub fn voter_id(&self) -> Result<Id> {
         match &self.0.spread {
-            Some(spread) => Ok(spread.mirror.lock().roster().voter),
+            Some(spread) => Ok(spread.copies.lock().roster().voter),
             None => self.identity().directory_id(),
         }
     }
@@ -25,14 +25,14 @@ impl LogDirs {
         for (dir, store) in self.all().filter_map(|dir| Some((dir, dir.store()?))) {
             store.identity().set(cluster_id, dir.id)?;
         }
-        let mut mirror = spread.mirror.lock();
-        mirror
+        let mut copies = spread.copies.lock();
+        copies
             .change_roster(|roster| (roster.cluster_id, roster.voter) = (cluster_id.into(), voter))
     }
 
     fn states(&self) -> StateFiles {
-        let mirrored = self.0.spread.as_ref().map(|spread| spread.mirror.lock().source().clone());
-        mirrored.unwrap_or_else(|| self.first().states().clone())
+        let source = self.0.spread.as_ref().map(|spread| spread.copies.lock().source().clone());
+        source.unwrap_or_else(|| self.first().states().clone())
     }
 
     /// As [`StateFiles::exists`].
@@ -48,7 +48,7 @@ impl LogDirs {
     /// As [`StateFiles::write`], in every directory.
     pub fn write_state(&self, name: &str, version: u32, state: Vec<u8>) -> Result<()> {
         match &self.0.spread {
-            Some(spread) => spread.mirror.lock().write(name, version, state),
+            Some(spread) => spread.copies.lock().write(name, version, state),
             None => self.states().write(name, version, &state),
         }
     }
@@ -56,13 +56,13 @@ impl LogDirs {
     /// As [`StateFiles::add`], in every directory.
     pub fn add_to_state(&self, name: &str, addition: Vec<u8>) -> Result<bool> {
         match &self.0.spread {
-            Some(spread) => spread.mirror.lock().add(name, addition),
+            Some(spread) => spread.copies.lock().add(name, addition),
             None => self.states().add(name, &addition),
         }
     }
 
     /// Whether every directory that is online has every change to the state files.
-    pub fn is_mirrored(&self) -> bool {
-        self.0.spread.as_ref().is_none_or(|spread| spread.mirror.lock().is_whole())
+    pub fn has_all_copies(&self) -> bool {
+        self.0.spread.as_ref().is_none_or(|spread| spread.copies.lock().is_whole())
     }
 }

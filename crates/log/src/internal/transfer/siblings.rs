@@ -44,14 +44,14 @@ impl Siblings {
         Ok(absent.map(|(_, member)| member.path.clone()).collect())
     }
 
-    /// Replaces each unreadable copy of the `mirrored` state files by a current one from another
+    /// Replaces each unreadable copy of the `copied` state files by a current one from another
     /// directory, and returns their paths.
-    pub fn mend(&self, mirrored: &[&str], dry_run: bool) -> Result<Vec<PathBuf>> {
+    pub fn mend(&self, copied: &[&str], dry_run: bool) -> Result<Vec<PathBuf>> {
         let (disk, mut mended) = (Disk::os(), Vec::new());
         let Some(roster) = self.roster()? else { return Ok(mended) };
         let lock = |(_, dir, _): &(Id, PathBuf, _)| disk.lock(dir);
         let _locks = self.dirs.iter().filter(|_| !dry_run).map(lock).collect::<Result<Vec<_>>>()?;
-        for name in mirrored.iter().chain(&[homes::NAME, roster::NAME]) {
+        for name in copied.iter().chain(&[homes::NAME, roster::NAME]) {
             let read = |dir: &Path| StateFile::read(&disk, &layout::state_file(dir, name));
             let is_source = |(id, dir, own): &&(Id, PathBuf, Option<_>)| {
                 roster.current.contains(id) && own.is_some() && matches!(read(dir), Ok(Some(_)))

@@ -27,7 +27,7 @@ const MENDING_PAUSE: u32 = 10;
 /// It returns false if the file must be written whole instead.
 type Write = Arc<dyn Fn(&StateFiles) -> Result<bool> + Send + Sync>;
 
-pub(super) struct Mirror {
+pub(super) struct StateCopies {
     copies: Vec<Copy>,
     /// As it was last saved.
     roster: Roster,
@@ -48,7 +48,7 @@ struct Copy {
     lacking: Arc<Mutex<BTreeSet<String>>>,
 }
 
-impl Mirror {
+impl StateCopies {
     /// Brings all copies in line with the current ones, and then saves `wanted` if it differs from
     /// the roster that was `found`. The `old_copies` are not current, whatever that says.
     pub fn open(
@@ -70,17 +70,17 @@ impl Mirror {
         };
         let copies = dirs.iter().filter_map(copy).collect();
         let (copied, mends, mends_to_skip) = Default::default();
-        let mut mirror = Self { copies, roster: found, names, copied, mends, mends_to_skip };
+        let mut all = Self { copies, roster: found, names, copied, mends, mends_to_skip };
         // The last roster, like the last change, may have reached only some of the current copies.
-        mirror.send(roster::NAME, write_roster(&mirror.roster), false)?;
-        mirror.settle()?;
-        if wanted.members != mirror.roster.members {
-            mirror.change_roster(|roster| roster.members = wanted.members)?;
+        all.send(roster::NAME, write_roster(&all.roster), false)?;
+        all.settle()?;
+        if wanted.members != all.roster.members {
+            all.change_roster(|roster| roster.members = wanted.members)?;
         }
-        mirror.copy_files(true)?;
+        all.copy_files(true)?;
         // From now on, a copy of a directory from before this start is known by its serial.
-        (0..=roster::CRASH_LAG).try_for_each(|_| mirror.change_roster(|_| ()))?;
-        mirror.admit().map(|()| mirror)
+        (0..=roster::CRASH_LAG).try_for_each(|_| all.change_roster(|_| ()))?;
+        all.admit().map(|()| all)
     }
 
     pub fn roster(&self) -> &Roster {
