@@ -171,7 +171,7 @@ def _lag(source: Broker, target: Broker, mib_per_second: float) -> Figures:
     with closing(Consumer(config)) as consumer, load.in_thread(probe):
         consumer.assign([TopicPartition("probe", 0, OFFSET_END)])
         consumer.poll(PATIENCE)
-        with load.beside(source, "produce", "--topic=bulk", rate) as outcomes:
+        with load.beside(source, "produce", "--topic=bulk", "--connections=3", rate) as outcomes:
             end = time.perf_counter() + LAG_SECONDS
             while time.perf_counter() < end:
                 if (message := consumer.poll(PATIENCE)) is None or message.error():

@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use chiplog_log::internal::Courtesy;
 use chiplog_log::internal::meters::Counter;
 use chiplog_record::Escaped;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutOptions, PutPayload};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::time::timeout;
 
 use crate::{Error, Result};
@@ -37,11 +36,6 @@ pub(crate) struct Shortcut {
     /// It is used only once this is set.
     pub has_refused_damage: Arc<AtomicBool>,
 }
-
-/// An extension of a request. It has the [`Shortcut`] send this body in small pieces.
-#[derive(Clone)]
-#[cfg_attr(not(feature = "providers"), expect(dead_code))]
-pub(crate) struct InPieces(pub PutPayload, pub Option<Courtesy>);
 
 /// A kind of request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,27 +113,11 @@ impl Objects {
 
     /// Writes an object in one request, so that no interrupted upload leaves parts behind.
     pub(crate) async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
-        self.put_with(path, payload, PutOptions::default()).await
-    }
-
-    /// The same for a large object, beside writers that should not wait for a core.
-    pub(crate) async fn put_giving_way(
-        &self,
-        path: &Path,
-        payload: PutPayload,
-        courtesy: Courtesy,
-    ) -> Result<()> {
-        self.put_with(path, payload.clone(), in_pieces(payload, Some(courtesy))).await
-    }
-
-    async fn put_with(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<()> {
         let size = payload.content_length() as u64;
         self.meters(Action::Write).requests.add(1);
         let proven = self.shortcut.as_ref().filter(|way| way.has_refused_damage.load(Relaxed));
         let store = proven.map_or(&*self.store, |way| &*way.store);
-        self.request(Action::Write, path, size, store.put_opts(path, payload, options))
-            .await
-            .map(drop)
+        self.request(Action::Write, path, size, store.put(path, payload)).await.map(drop)
     }
 
     /// Finds out whether the shortcut can write to `intact`, and is refused a damaged upload.
@@ -148,7 +126,7 @@ impl Objects {
         let Some(Shortcut { store, .. }) = self.shortcut.as_deref() else { return Vec::new() };
         let paths = [intact.clone(), format!("{intact}.{DAMAGED_IN_TRANSIT}").into()];
         let trial = async {
-            store.put_opts(&paths[0], "trial".into(), in_pieces("trial".into(), None)).await?;
+            store.put(&paths[0], "trial".into()).await?;
             store.put(&paths[1], "trial".into()).await
         };
         let _ = timeout(PATIENCE, trial).await;
@@ -279,12 +257,6 @@ impl Objects {
         self.meters(action).failures.add(1);
         Err(Error::Unavailable { action: action.name(), object: self.url_of(path), reason })
     }
-}
-
-fn in_pieces(payload: PutPayload, courtesy: Option<Courtesy>) -> PutOptions {
-    let mut options = PutOptions::default();
-    options.extensions.insert(InPieces(payload, courtesy));
-    options
 }
 
 /// Keeps only the code of an error document, because S3 repeats session tokens in some of them.

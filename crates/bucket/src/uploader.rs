@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chiplog_log::Offset;
-use chiplog_log::internal::{Courtesy, End, Id, LeaderEpoch, PartitionLog, ProducerTrail};
+use chiplog_log::internal::{End, Id, LeaderEpoch, PartitionLog, ProducerTrail};
 use chiplog_record::Batch;
 use object_store::PutPayload;
 
@@ -123,7 +123,7 @@ impl Uploader {
             };
         }
         let (log, sizes) = (self.log.clone(), (self.sizes.block, self.sizes.span));
-        let (buffers, courtesy) = (self.catalog.buffers().clone(), Courtesy::new(&log));
+        let buffers = self.catalog.buffers().clone();
         let read = self.platform.on_disk(move || {
             let mut producers = producers.map_or_else(|| log.producers_before(from), Ok)?;
             let follow = |batch: &Batch<'_>| producers.follow(batch);
@@ -142,10 +142,7 @@ impl Uploader {
             return Ok(None);
         }
         let path = names::span(self.partition.index, id, SpanObject::Batches);
-        self.catalog
-            .objects()
-            .put_giving_way(&path, PutPayload::from_iter(draft.blocks), courtesy)
-            .await?;
+        self.catalog.objects().put(&path, PutPayload::from_iter(draft.blocks)).await?;
         self.finish(id, sidecar, manifest, producers, witness).await.map(Some)
     }
 

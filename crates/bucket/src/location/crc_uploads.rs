@@ -12,7 +12,6 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
 
-use super::pieces::PieceSender;
 use crate::objects::{DAMAGED_IN_TRANSIT, Shortcut};
 
 const BAD_REQUEST: u16 = 400;
@@ -32,24 +31,20 @@ struct Connector(Arc<AtomicBool>);
 #[derive(Debug)]
 struct Trial {
     client: HttpClient,
-    pieces: Option<PieceSender>,
     has_refused_damage: Arc<AtomicBool>,
 }
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-        let pieces = PieceSender::new(options);
-        Ok(HttpClient::new(Trial { client, pieces, has_refused_damage: self.0.clone() }))
+        Ok(HttpClient::new(Trial { client, has_refused_damage: self.0.clone() }))
     }
 }
 
 #[async_trait]
 impl HttpService for Trial {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        if let Some((sender, body)) = self.pieces.as_ref().zip(request.extensions_mut().remove()) {
-            return sender.send(request, body).await;
-        } else if !request.uri().path().ends_with(DAMAGED_IN_TRANSIT) {
+        if !request.uri().path().ends_with(DAMAGED_IN_TRANSIT) {
             return self.client.execute(request).await;
         }
         *request.body_mut() = vec![0; request.body().content_length()].into();

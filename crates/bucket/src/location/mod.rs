@@ -2,8 +2,6 @@
 
 #[cfg(feature = "providers")]
 mod crc_uploads;
-#[cfg(feature = "providers")]
-mod pieces;
 #[cfg_attr(not(feature = "providers"), path = "no_providers.rs")]
 mod providers;
 

@@ -13,22 +13,21 @@ use super::PartitionLog;
 const BURST: Duration = Duration::from_micros(100);
 
 /// It pauses only once the store has been written to, so an idle store's work is not slowed.
-#[derive(Clone)]
-pub struct Courtesy {
-    log: PartitionLog,
+pub struct Courtesy<'a> {
+    log: &'a PartitionLog,
     appended: u64,
     last_pause: Instant,
 }
 
-impl Courtesy {
+impl<'a> Courtesy<'a> {
     /// For work that begins now, in the store of `log`.
-    pub fn new(log: &PartitionLog) -> Self {
-        Self { log: log.clone(), appended: appended_beside(log), last_pause: Instant::now() }
+    pub fn new(log: &'a PartitionLog) -> Self {
+        Self { log, appended: appended_beside(log), last_pause: Instant::now() }
     }
 
     /// Lets the threads run that wait for this core, if it is time to.
     pub fn give_way(&mut self) {
-        if appended_beside(&self.log) != self.appended && self.last_pause.elapsed() > BURST {
+        if appended_beside(self.log) != self.appended && self.last_pause.elapsed() > BURST {
             // A yield would give up the rest of the time slice, and starve the work on a busy machine.
             thread::sleep(Duration::from_micros(1));
             self.last_pause = Instant::now();
