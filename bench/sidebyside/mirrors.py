@@ -51,7 +51,11 @@ def benchmark(mib: int) -> Benchmark:
                 figures[f"{name}, catching up, MiB/s"] = rate
                 figures[f"{name}, catching up, CPU s/GiB"] = cpu
                 if name != MAKER:
-                    figures |= _lag(source, target, rate / 2)
+                    aim = 3 * figures[f"{MAKER}, catching up, MiB/s"]
+                    for label, whole in ((f"3 times {MAKER}'s", aim), ("its own", rate)):
+                        Mirror(target).catch_up()
+                        lag = _lag(source, target, whole / 2).items()
+                        figures |= {f"half of {label} rate, {it}": value for it, value in lag}
         for figure, power in (("MiB/s", 1), ("CPU s/GiB", -1)):
             ours, theirs = (figures[f"{it}, catching up, {figure}"] for it in ("mirror", MAKER))
             figures[f"{figure}, times better"] = (ours / theirs) ** power
@@ -179,7 +183,7 @@ def _lag(source: Broker, target: Broker, mib_per_second: float) -> Figures:
                 read[message.offset()] = time.perf_counter()
     lags = quantiles((1000 * (at - acknowledged[offset]) for offset, at in read.items()), n=100)
     return {
-        "load beside the lag, MiB/s": outcomes[0].mib_per_second,
+        "load, MiB/s": outcomes[0].mib_per_second,
         "lag, p50 ms": lags[49],
         "lag, p99 ms": lags[98],
     }

@@ -26,14 +26,8 @@ _USES_BROKER = re.compile(r"\b(adm|newTestClient|testClientOpts|getSeedBrokers|t
 _OPENER = "TestClient_ProduceLargeMessages"
 _RESULT = re.compile(r"^ *--- (PASS|FAIL|SKIP): (\S+) \((\S+)\)", re.MULTILINE)
 
-# What the tests of share groups need of a single Kafka.
-_SETTINGS: dict[str, Settings] = {
-    "kafka": {
-        "share.coordinator.state.topic.replication.factor": 1,
-        "share.coordinator.state.topic.min.isr": 1,
-        "group.share.delivery.count.limit": 10,
-    }
-}
+# The tests of share groups need this.
+_SETTINGS: Settings = {"group.share.delivery.count.limit": 10}
 
 
 class Suite:
@@ -94,7 +88,7 @@ def main() -> None:
         if not (names := [name for name in suite.names() if re.search(options.run, name)]):
             sys.exit("no test matches")
         with (
-            BROKERS[options.broker](Path(home), _SETTINGS.get(options.broker)) as broker,
+            BROKERS[options.broker](Path(home), _SETTINGS) as broker,
             ThreadPoolExecutor(options.jobs) as pool,
         ):
             for results in pool.map(

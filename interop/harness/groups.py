@@ -13,7 +13,14 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConsumerGroupDescription,
+    ResourceType,
+)
 
 from harness.broker import Broker, Settings
 from harness.chiplog import binary
@@ -177,6 +184,16 @@ def commit(broker: Broker, group: str, topic: str, *offsets: int) -> None:
             return True
 
         wait_until(is_committed, f"{group} has a coordinator")
+
+
+def configure(broker: Broker, group: str, config: Settings) -> None:
+    entries = [
+        ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        for key, value in config.items()
+    ]
+    resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+    with AdminClient({"bootstrap.servers": broker.address, "log_level": 5}) as admin:
+        admin.incremental_alter_configs([resource])[resource].result(PATIENCE)
 
 
 def committed(broker: Broker, group: str) -> dict[int, int]:

@@ -4,7 +4,7 @@ import itertools
 from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from playwright.sync_api import expect
 
 from harness import groups, segments, topics, transfer
@@ -142,7 +142,49 @@ def test_a_mirrored_topic_takes_no_change_and_replaces_no_topic(source, target):
     ):
         with pytest.raises(CommandError, match="mirror"):
             cli(*change.split(), "-b", target.address, stdin=b"x\n")
+    with pytest.raises(CommandError, match="b is not mirrored"):
+        Mirror(target).promote()
     assert (read(target, "a"), read(target, "b")) == ({0: "1"}, {0: "3"})
+
+
+def test_no_client_creates_a_topic_in_the_place_of_a_copy(source, target):
+    mirror_of(source, target, "a.*")
+    producer = Producer({"bootstrap.servers": target.address})
+    for topic in ("ab", "other"):
+        producer.list_topics(topic, PATIENCE)
+    assert set(topics.partition_counts(target)) == {"other"}
+
+
+def test_a_promotion_takes_the_last_configs_and_deletions(source, target):
+    topic = topics.create(source, config={"retention.ms": 3_600_000})
+    write(source, topic, *range(5))
+    groups.commit(source, "reset", topic, 4)
+    mirror = mirror_of(source, target)
+    await_offsets(target, "reset", {0: 4})
+    topics.configure(source, topic, {"retention.ms": -1})
+    cli("group", "delete", "reset", "-b", source.address)
+    mirror.promote()
+    assert topics.overrides(target, topic)["retention.ms"] == "-1"
+    assert groups.committed(target, "reset") == {}
+
+
+def test_a_copy_that_has_missed_a_tombstone_stops(chiplog, target):
+    config = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0}
+    topic = topics.create(chiplog, config={**config, "delete.retention.ms": 1, "segment.ms": 1})
+    write(chiplog, topic, "old")
+    mirror = mirror_of(chiplog, target, topic)
+    target.kill()
+    with confluent.Sender(chiplog.address) as sender:
+        sender.send(topic, Record(b"key", None))
+
+        def is_forgotten():
+            sender.send(topic, Record(b"other", b"filler"))
+            sender.flush()
+            return all(it.record.key != b"key" for it in confluent.read(chiplog.address, topic))
+
+        wait_until(is_forgotten, "the tombstone is gone")
+    target.start()
+    assert "tombstones may be gone" in mirror.await_stop(topic)
 
 
 def test_an_offset_is_never_ahead_of_the_data_and_an_active_group_is_left_alone(source, target):

@@ -18,6 +18,9 @@ def kafka(tmp_path, monkeypatch):
         **Kafka.PROMPT_CLEANING,
         "log.retention.ms": -1,
         "group.consumer.assignment.interval.ms": 0,
+        "group.share.assignment.interval.ms": 0,
+        "group.share.min.record.lock.duration.ms": 1000,
+        "share.coordinator.state.topic.num.partitions": 3,
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 100,
     }
     kafka, (logins,) = Kafka(tmp_path), free_addresses(1)

@@ -63,7 +63,13 @@ impl ExportArgs {
                 others,
                 has_access_control,
                 has_quotas,
+                has_group_configs,
             } => {
+                if has_group_configs {
+                    say(
+                        "The configs of groups are not exported. Set them in Kafka with kafka-configs before consumers connect.",
+                    );
+                }
                 if has_quotas {
                     say("Client quotas are not exported. Set them in Kafka with kafka-configs.");
                 }

@@ -21,9 +21,9 @@ pub struct GroupArgs {
 
 #[derive(clap::Subcommand)]
 enum GroupCommand {
-    /// Print all groups and their states
+    /// Print all groups, with their states and types
     List,
-    /// Print a group's committed offset, lag and assigned member for each partition
+    /// Print a group's committed offset, lag and assigned member for each partition. A share group has start offsets
     Describe {
         /// The group's name
         group: String,
@@ -53,6 +53,9 @@ struct GroupResetArgs {
     /// Reset only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "PARTITION")]
     partitions: Vec<i32>,
+    /// If there is no such group yet, create a share group
+    #[arg(long)]
+    share: bool,
     /// Print the new offsets, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -64,20 +67,26 @@ impl GroupArgs {
         match self.command {
             GroupCommand::List if self.json => {
                 admin::list_groups(&mut client).await?.into_iter().try_for_each(
-                    |(group, state)| out.json(&json!({ "group": group, "state": state })),
+                    |(group, [state, kind])| {
+                        out.json(&json!({ "group": group, "state": state, "type": kind }))
+                    },
                 )?;
             }
             GroupCommand::List => out.table(
-                ["GROUP", "STATE"],
-                admin::list_groups(&mut client).await?.into_iter().map(Into::into),
+                ["GROUP", "STATE", "TYPE"],
+                admin::list_groups(&mut client)
+                    .await?
+                    .into_iter()
+                    .map(|(id, [state, kind])| [id, state, kind]),
             )?,
             GroupCommand::Describe { group } => {
                 describe(&mut client, &group, self.json, &mut out).await?
             }
             GroupCommand::Reset(reset) => reset.run(&mut client, self.json, &mut out).await?,
             GroupCommand::Delete { group, dry_run } => {
-                require_idle(&group, Some(&existing(&mut client, &group).await?))?;
-                let offsets = admin::committed_offsets(&mut client, &group).await?.len();
+                let found = existing(&mut client, &group).await?;
+                require_idle(&group, Some(&found))?;
+                let offsets = positions(&mut client, &group, found.is_share_group).await?.len();
                 if !dry_run {
                     admin::delete_group(&mut client, &group).await?;
                 }
@@ -110,17 +119,32 @@ fn require_idle(name: &str, group: Option<&GroupDescription>) -> Result<()> {
     }
 }
 
+/// Each committed offset, or else each start offset with its lag.
+async fn positions(
+    client: &mut Client,
+    name: &str,
+    is_share_group: bool,
+) -> Result<BTreeMap<(String, i32), (i64, Option<i64>)>> {
+    if is_share_group {
+        return Ok(admin::start_offsets(client, name).await?);
+    }
+    let committed = admin::committed_offsets(client, name).await?.into_iter();
+    Ok(committed.map(|(place, offset)| (place, (offset, None))).collect())
+}
+
 fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
 async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Output) -> Result<()> {
-    let (group, committed) =
-        (existing(client, name).await?, admin::committed_offsets(client, name).await?);
-    let mut readers = BTreeMap::new();
+    let group = existing(client, name).await?;
+    let committed = positions(client, name, group.is_share_group).await?;
+    let mut readers = BTreeMap::<_, Vec<_>>::new();
     for member in &group.members {
         for (topic, partitions) in &member.partitions {
-            readers.extend(partitions.iter().map(|&index| ((topic.clone(), index), member)));
+            partitions
+                .iter()
+                .for_each(|&index| readers.entry((topic.clone(), index)).or_default().push(member));
         }
     }
     let (mut topics, mut rows) = (client.topics().await?, Vec::new());
@@ -140,14 +164,10 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
             None => BTreeMap::new(),
         };
         for &key in keys {
-            let (offset, end) = (committed.get(key).copied(), ends.get(&key.1).copied());
-            rows.push((
-                key,
-                offset,
-                end,
-                offset.zip(end).map(|(offset, end)| (end - offset).max(0)),
-                readers.get(key),
-            ));
+            let ((offset, lag), end) =
+                (committed.get(key).copied().unzip(), ends.get(&key.1).copied());
+            let lag = lag.flatten().or(offset.zip(end).map(|(offset, end)| (end - offset).max(0)));
+            rows.push((key, offset, end, lag, readers.get(key).map_or(&[][..], Vec::as_slice)));
         }
     }
     let lag: i64 = rows.iter().filter_map(|row| row.3).sum();
@@ -176,12 +196,14 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
                 "offset": offset,
                 "end": end,
                 "lag": lag,
-                "member": reader.map(|r| &r.id),
+                "member": reader.first().map(|r| &r.id),
+                "members": Vec::from_iter(reader.iter().map(|r| &r.id)),
             })
         });
         let partitions: Vec<_> = partitions.collect();
         return Ok(out.json(&json!({
             "group": name,
+            "share_group": group.is_share_group,
             "state": group.state,
             "lag": lag,
             "lag_complete": gaps.is_empty(),
@@ -196,7 +218,8 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
         gaps => format!("a lag of at least {lag} (incomplete: {gaps})"),
     };
     out.line(format!(
-        "Group {name} is {}, with {} and {lag}",
+        "{} {name} is {}, with {} and {lag}",
+        if group.is_share_group { "Share group" } else { "Group" },
         group.state,
         counted(group.members.len(), "member")
     ))?;
@@ -208,8 +231,10 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
             offset.map_or("no commit".into(), |offset| offset.to_string()),
             cell(end),
             cell(lag),
-            cell(reader.map(|r| &r.host)),
-            cell(reader.map(|r| &r.id)),
+            cell(reader.first().filter(|_| reader.len() == 1).map(|r| &r.host)),
+            cell(reader.first().map(|r| {
+                if reader.len() == 1 { r.id.clone() } else { counted(reader.len(), "member") }
+            })),
         ]
     });
     Ok(out.table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "HOST", "MEMBER"], rows)?)
@@ -218,9 +243,16 @@ async fn describe(client: &mut Client, name: &str, as_json: bool, out: &mut Outp
 impl GroupResetArgs {
     async fn run(self, client: &mut Client, as_json: bool, out: &mut Output) -> Result<()> {
         let name = &self.group;
-        require_idle(name, admin::describe_group(client, name).await?.as_ref())?;
+        let found = admin::describe_group(client, name).await?;
+        require_idle(name, found.as_ref())?;
+        let is_share_group = found.map_or(self.share, |group| group.is_share_group);
+        if self.share && !is_share_group {
+            return Err(CliError::new(format!(
+                "{name} is a consumer group, and not a share group"
+            )));
+        }
         let (committed, mut topics) =
-            (admin::committed_offsets(client, name).await?, BTreeSet::from_iter(&self.topics));
+            (positions(client, name, is_share_group).await?, BTreeSet::from_iter(&self.topics));
         if topics.is_empty() {
             topics.extend(committed.keys().map(|(topic, _)| topic));
         }
@@ -241,13 +273,16 @@ impl GroupResetArgs {
             ));
         }
         for (topic, offsets) in plan.iter().filter(|_| !self.dry_run) {
-            admin::commit_offsets(client, name, topic, offsets).await?;
+            match is_share_group {
+                true => admin::set_start_offsets(client, name, topic, offsets).await?,
+                false => admin::commit_offsets(client, name, topic, offsets).await?,
+            }
         }
 
         let rows = plan.iter().flat_map(|&(topic, ref offsets)| {
             let committed = &committed;
             offsets.iter().map(move |(&partition, &new)| {
-                (topic, partition, committed.get(&(topic.clone(), partition)), new)
+                (topic, partition, committed.get(&(topic.clone(), partition)).map(|it| it.0), new)
             })
         });
         if !as_json {

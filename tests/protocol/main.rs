@@ -21,6 +21,7 @@ mod producers;
 mod quotas;
 mod records;
 mod sessions;
+mod shares;
 mod support;
 mod time;
 mod transactions;

@@ -40,6 +40,13 @@ pub(crate) enum GroupFilter {
     In(String, i32),
 }
 
+impl GroupFilter {
+    /// Whether it asks for the offsets in this topic.
+    pub fn has(&self, topic: &str) -> bool {
+        !matches!(self, Self::In(only, _) if only != topic)
+    }
+}
+
 /// What only one node knows, about itself or its files.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum NodeQuestion {

@@ -1,5 +1,5 @@
 //! Requests from one broker to another: transaction verification, transaction markers, restore points,
-//! and the console's questions. `peer_server.rs` answers them.
+//! share groups, and the console's questions. `peer_server.rs` answers them.
 //!
 //! These types are sent between nodes of different releases, so their serialised names are fixed.
 
@@ -10,6 +10,7 @@ use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::Calls;
 use chiplog_cluster::points::PointRequest;
 use chiplog_cluster::replica::MarkerStamp;
+use chiplog_coordinator::share::{ShareKey, StateRequest};
 use chiplog_coordinator::{Incarnation, OffsetAndMetadata, StoredOffset, TxnPartition, Version};
 use chiplog_log::internal::{Id, Marker, ProducerEpoch, ProducerId};
 use chiplog_wire::Code;
@@ -50,8 +51,22 @@ pub(crate) enum InterBrokerRequest {
     RestoreOffsets(Vec<SentOffset>),
     /// A question about a mirror, which only a node with mirrors can read.
     Mirror(serde_json::Value),
+    Share(ShareQuestion),
     Observe(Inquiry),
     Inspect(NodeQuestion, Rights),
+}
+
+/// Each is answered with a result that has one of Kafka's codes.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ShareQuestion {
+    /// They belong to one shard. Each gets a result of its own.
+    States(Vec<(ShareKey, StateRequest)>),
+    /// For the group's coordinator.
+    IsAdded(ShareKey),
+    /// For the leader of that partition, which answers once the batch is durable.
+    Letters { topic: String, partition: i32, batch: Vec<u8> },
+    /// The share-partitions of this group that the node has.
+    InFlight(String),
 }
 
 /// A marker on its way to a partition.

@@ -48,6 +48,7 @@ mod run;
 mod server;
 mod services;
 mod settings;
+mod share;
 mod sockets;
 mod tiering;
 mod tuner;

@@ -106,6 +106,14 @@ impl Coded for fetch::Response {
     }
 }
 
+impl Coded for chiplog_wire::share_fetch::Response {
+    fn each_code(&self, each: &mut impl FnMut(i16)) {
+        let of_partitions =
+            self.partitions.iter().flat_map(|it| [&it.error, &it.acknowledge_error]);
+        of_partitions.chain([&self.error]).flatten().for_each(|(code, _)| each(code.code()));
+    }
+}
+
 /// Each pair of brackets has the lists that lead to an `error_code`.
 macro_rules! coded {
     ($($response:ty: $([$($list:ident)*])+;)*) => {$(
@@ -153,6 +161,12 @@ coded! {
     DescribeGroupsResponse: [groups];
     DeleteGroupsResponse: [results];
     ConsumerGroupDescribeResponse: [groups];
+    ShareGroupHeartbeatResponse: [];
+    ShareGroupDescribeResponse: [groups];
+    ShareAcknowledgeResponse: [] [responses partitions];
+    DescribeShareGroupOffsetsResponse: [groups] [groups topics partitions];
+    AlterShareGroupOffsetsResponse: [] [responses partitions];
+    DeleteShareGroupOffsetsResponse: [] [responses];
     InitProducerIdResponse: [];
     AddOffsetsToTxnResponse: [];
     EndTxnResponse: [];

@@ -14,12 +14,14 @@ use crate::mirrors::MirrorService;
 use crate::observe::{GroupFinder, NodeInspector};
 use crate::replication::ReplicaFetchServer;
 use crate::restore::RestorePoints;
+use crate::share::ShareService;
 
 pub(crate) struct PeerServer {
     pub fetches: ReplicaFetchServer,
     pub transactions: Arc<TransactionCoordinator>,
     pub markers: Arc<MarkerWriter>,
     pub groups: Arc<GroupCoordinator>,
+    pub shares: Arc<ShareService>,
     pub points: Option<Arc<RestorePoints>>,
     pub mirrors: Arc<MirrorService>,
     pub finder: Arc<GroupFinder>,
@@ -61,6 +63,7 @@ impl PeerServer {
             InterBrokerRequest::Mirror(question) => {
                 return self.mirrors.answer_peer(question).await;
             }
+            InterBrokerRequest::Share(question) => return self.shares.answer_peer(question).await,
             InterBrokerRequest::Observe(inquiry) => return self.finder.answer(inquiry).await,
             InterBrokerRequest::Inspect(question, rights) => {
                 return answer(Ok::<_, Code>(self.inspector.answer_peer(question, rights).await));

@@ -109,9 +109,10 @@ async fn serve(
     }
     let (cache, groups, transactions) =
         (metadata.clone(), services.groups.clone(), services.transactions.clone());
-    tokio::spawn(
-        async move { coordination::follow_metadata(&cache, &groups, &transactions).await },
-    );
+    let shares = services.share_states.clone();
+    tokio::spawn(async move {
+        coordination::follow_metadata(&cache, &groups, &transactions, &shares).await
+    });
     let tuned = services.clone();
     tokio::spawn(async move { tuned.tuner.follow(&tuned.metadata).await });
     let mirrors = services.mirrors.clone();

@@ -22,7 +22,7 @@ use crate::changes::ChangeLog;
 use crate::connection::{ConnectionContext, LoginContext};
 use crate::coordination::{
     GroupCoordinator, MarkerSender, MarkerWriter, ProducerIdManager, ShardContext,
-    TransactionCoordinator,
+    ShareCoordinator, TransactionCoordinator,
 };
 use crate::deletion::DeletionControl;
 use crate::disks::DiskKeeper;
@@ -41,6 +41,9 @@ use crate::reconcile::Reconciler;
 use crate::replication::{CopyLimits, ReplicaFetchServer, ReplicaFetcherManager, ReplicaUpkeep};
 use crate::restore::{RestorePoints, TopicRestorer};
 use crate::settings::{TopicDefaults, cluster_defaults};
+use crate::share::{
+    KeeperContext, LetterWriter, ShareOffsets, SharePeers, ShareService, ShareStore,
+};
 use crate::tiering::Tiering;
 use crate::tuner::Tuner;
 
@@ -57,6 +60,7 @@ pub(crate) struct BrokerServices {
     pub tuner: Tuner,
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
+    pub share_states: Arc<ShareCoordinator>,
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
     pub disks: Arc<DiskKeeper>,
@@ -198,12 +202,38 @@ pub(crate) fn assemble(
     let producer_ids = Arc::new(ProducerIdManager::new(controller.clone()));
     let transactions = Arc::new(TransactionCoordinator::new(
         node.clone(),
-        shards,
+        shards.clone(),
         configs.clone(),
         producer_ids.clone(),
         brokers.clone(),
         MarkerSender::new(node.id, metadata.clone(), markers.clone(), brokers.clone()),
     ));
+
+    // Share groups.
+    let share_states = Arc::new(ShareCoordinator::of_shares(node.clone(), shards, configs.clone()));
+    let peers =
+        SharePeers { node: node.id, brokers: brokers.clone(), controller: controller.clone() };
+    let store = Arc::new(ShareStore {
+        peers: peers.clone(),
+        groups: groups.clone(),
+        states: share_states.clone(),
+    });
+    let share_offsets = Arc::new(ShareOffsets { metadata: metadata.clone(), store: store.clone() });
+    let letters = LetterWriter {
+        settings: settings.clone(),
+        metadata: metadata.clone(),
+        configs: configs.clone(),
+        peers,
+        dirs: dirs.clone(),
+    };
+    let keepers = KeeperContext {
+        settings: settings.clone(),
+        metadata: metadata.clone(),
+        store,
+        letters,
+        meters: Arc::default(),
+    };
+    let shares = Arc::new(ShareService::new(keepers, share_offsets.clone()));
 
     // Restore points.
     let points = tiering.clone().zip(gate).map(|(tiering, gate)| {
@@ -214,6 +244,7 @@ pub(crate) fn assemble(
         node: node.id,
         points: points.clone(),
         groups: groups.clone(),
+        shares: share_offsets.clone(),
         brokers: brokers.clone(),
     });
 
@@ -224,18 +255,25 @@ pub(crate) fn assemble(
         controller: controller.clone(),
         configs: configs.clone(),
         groups: groups.clone(),
+        shares: share_offsets,
         brokers: brokers.clone(),
     }));
 
     // What the console sees.
-    let finder =
-        Arc::new(GroupFinder::new(node.id, metadata.clone(), groups.clone(), brokers.clone()));
+    let finder = Arc::new(GroupFinder::new(
+        node.id,
+        metadata.clone(),
+        groups.clone(),
+        shares.clone(),
+        brokers.clone(),
+    ));
     let health = Arc::new(NodeHealth::new(
         node.clone(),
         dirs.clone(),
         metadata.clone(),
         configs.clone(),
         controller.clone(),
+        shares.clone(),
         tiering.clone().zip(points.clone()),
     ));
     let topics = Arc::new(TopicInspector::new(node.id, dirs.clone(), configs.clone()));
@@ -263,6 +301,7 @@ pub(crate) fn assemble(
         transactions: transactions.clone(),
         markers: markers.clone(),
         groups: groups.clone(),
+        shares: shares.clone(),
         points: points.clone(),
         mirrors: mirrors.clone(),
         finder,
@@ -284,6 +323,7 @@ pub(crate) fn assemble(
             configs: configs.clone(),
             groups: groups.clone(),
             transactions: transactions.clone(),
+            shares,
             producer_ids,
             markers,
             deletion: deletion.clone(),
@@ -321,6 +361,7 @@ pub(crate) fn assemble(
         tuner,
         groups,
         transactions,
+        share_states,
         deletion,
         backups,
         disks,

@@ -19,6 +19,7 @@ pub mod offsets;
 mod producer;
 mod retry;
 mod security;
+mod share_consumer;
 mod topic;
 
 use std::time::Duration;
@@ -36,6 +37,7 @@ pub use offsets::Point;
 pub use producer::{IdempotentProducer, MaxAge, NewRecord, ProducerOptions};
 pub use retry::Retry;
 pub use security::Security;
+pub use share_consumer::ShareConsumer;
 pub use topic::{TopicDescription, TopicPartitionInfo};
 
 /// How long a request may take, and for how long it is retried after a retriable error.

@@ -66,7 +66,7 @@ pub enum CopyError {
     #[error("the source has deleted offsets {first} to {last} before they were copied")]
     Deleted { first: Offset, last: Offset },
     #[error(
-        "the source has compacted the records from offset {0} on, and the mirror was behind for so long that tombstones may be gone"
+        "the source has compacted the records from offset {0} on, and the mirror was behind for longer than delete.retention.ms, so tombstones may be gone"
     )]
     Compacted(Offset),
     #[error(

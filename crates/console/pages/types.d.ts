@@ -356,6 +356,7 @@ interface Lookup {
 
 interface Group {
   id: string;
+  is_share_group: boolean;
   state: string;
   members: number;
   topics: string[];
@@ -373,8 +374,22 @@ interface GroupPage {
   partial: boolean;
 }
 
+interface InFlight {
+  topic: string;
+  partition: number;
+  runs: {
+    first: number;
+    last: number;
+    deliveries: number;
+    holder: [string, number] | null;
+    awaits_letter: boolean;
+  }[];
+  letter_trouble: string | null;
+}
+
 interface GroupDetail {
   group: Group;
+  in_flight: InFlight[];
   positions: Listing<{
     topic: string;
     partition: number;

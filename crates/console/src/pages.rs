@@ -16,7 +16,7 @@ const FILES: &[(&str, &str)] = files! {
     "main.js" "api.js" "dom.js" "format.js" "login.js" "route.js" "widgets.js"
     "explorer/overview.js" "explorer/topics.js" "explorer/partition.js" "explorer/strip.js"
     "explorer/segment.js" "explorer/records.js" "explorer/payload.js" "explorer/lookup.js" "explorer/restorable.js"
-    "explorer/quotas.js" "explorer/mirrors.js"
+    "explorer/quotas.js" "explorer/mirrors.js" "explorer/in-flight.js"
     "explorer/trace.js" "explorer/groups.js" "explorer/changes.js" "explorer/bucket.js"
     "explorer/places.js" "explorer/search.js" "explorer/searcher.js" "explorer/rates.js"
     "sandbox/page.js" "sandbox/driver.js" "sandbox/stage.js" "sandbox/settings.js"

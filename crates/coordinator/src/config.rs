@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::share::ShareConfig;
+
 /// The group config that overrides [`Config::consumer_session`].
 pub const CONSUMER_SESSION: &str = "consumer.session.timeout.ms";
 /// The group config that overrides [`Config::consumer_heartbeat`].
@@ -30,6 +32,8 @@ pub struct Config {
     pub assignors: Vec<Assignor>,
     /// Whether a group that has members may change its protocol.
     pub migration: Migration,
+    /// For share groups.
+    pub share: ShareConfig,
     /// The longest metadata string of a committed offset.
     pub max_offset_metadata: usize,
     /// The most bytes that all groups may take, with their members and their offsets.
@@ -55,6 +59,7 @@ impl Default for Config {
             max_consumers: 10_000,
             assignors: vec![Assignor::Uniform, Assignor::Range],
             migration: Migration { upgrade: true, downgrade: true },
+            share: ShareConfig::default(),
             max_offset_metadata: 4096,
             max_group_memory: 256 << 20,
             offset_retention: Duration::from_hours(7 * 24),

@@ -1,4 +1,4 @@
-//! Groups and transactions, as state machines. No I/O, no clock, no randomness.
+//! Groups, share-partitions and transactions, as state machines. No I/O, no clock, no randomness.
 //!
 //! [`Groups`] is what one partition of `__consumer_offsets` stores, and [`Transactions`] one of
 //! `__transaction_state`. Each call on such a [`Shard`] leaves [`Effects`]: records to append, and
@@ -10,6 +10,7 @@
 mod config;
 mod groups;
 mod pattern;
+pub mod share;
 mod timers;
 mod transactions;
 
@@ -26,7 +27,7 @@ use uuid::Uuid;
 pub use self::config::{Assignor, CONSUMER_HEARTBEAT, CONSUMER_SESSION, Config, Migration};
 pub use self::groups::{
     Commit, GroupMemory, GroupRefusal, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender,
-    StoredOffset, translate_offset,
+    SharedTopic, StoredOffset, translate_offset, translate_share_topics,
 };
 pub use self::pattern::Pattern;
 pub use self::transactions::{
@@ -37,8 +38,10 @@ pub use self::transactions::{
 pub const OFFSETS: &str = "__consumer_offsets";
 /// The topic that stores [`Transactions`].
 pub const TRANSACTIONS: &str = "__transaction_state";
-/// Both internal topics.
-pub const INTERNAL: [&str; 2] = [OFFSETS, TRANSACTIONS];
+/// The topic that stores [`ShareStates`](share::ShareStates).
+pub const SHARE_STATES: &str = "__share_group_state";
+/// All internal topics.
+pub const INTERNAL: [&str; 3] = [OFFSETS, TRANSACTIONS, SHARE_STATES];
 /// The configs of the internal topics. A group's record can have 100 MiB.
 pub const INTERNAL_CONFIGS: [(&str, &str); 4] = [
     ("cleanup.policy", "compact"),
@@ -120,8 +123,13 @@ pub trait Catalog {
     }
 
     /// A config that has been set on one group, such as [`CONSUMER_SESSION`].
-    fn group_config(&self, _group: &str, _name: &str) -> Option<Duration> {
+    fn group_config(&self, _group: &str, _name: &str) -> Option<&str> {
         None
+    }
+
+    /// The same for one in milliseconds.
+    fn group_span(&self, group: &str, name: &str) -> Option<Duration> {
+        self.group_config(group, name)?.trim().parse().ok().map(Duration::from_millis)
     }
 
     /// The id of a topic, if it has this partition.

@@ -7,7 +7,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A request to the source has failed.
-    #[error("the source: {0}")]
+    #[error("at the source: {0}")]
     Source(#[from] chiplog_client::Error),
     /// This cluster's metadata could not be changed.
     #[error(transparent)]

@@ -22,6 +22,8 @@ use crate::survey::Survey;
 
 /// The least pause between rounds. It is longer if they take long, so that they leave the source room.
 const PAUSE: Duration = Duration::from_secs(1);
+/// One in so many rounds looks for offsets that the source has deleted.
+const DELETION_ROUNDS: u64 = 10;
 /// A topic that is held for so long belongs to a promotion that has crashed.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// How often it is recorded that a compacted topic has caught up.
@@ -95,9 +97,10 @@ impl Follower<'_> {
 
     async fn follow(&self) {
         let mut source = None;
-        loop {
+        for number in 0u64.. {
             let began = Instant::now();
-            let outcome = if self.is_in_charge() { self.round(&mut source).await } else { Ok(()) };
+            let outcome =
+                if self.is_in_charge() { self.round(&mut source, number).await } else { Ok(()) };
             let trouble = outcome.err().map(|error| error.to_string());
             if let (None, Some(trouble)) =
                 (std::mem::replace(&mut *self.board.trouble.lock(), trouble.clone()), trouble)
@@ -109,7 +112,7 @@ impl Follower<'_> {
     }
 
     /// A step that fails does not hold up the others.
-    async fn round(&self, source: &mut Option<Source>) -> Result<()> {
+    async fn round(&self, source: &mut Option<Source>, number: u64) -> Result<()> {
         let survey = Survey::take(&**self.host, self.name, self.board).await;
         let Some(mirror) = survey.metadata.mirrors.get(self.name) else { return Ok(()) };
         let source = Source::reuse(source, mirror).await?;
@@ -124,13 +127,14 @@ impl Follower<'_> {
         let copied = offsets::copy((&**self.host, mirror), source, (&survey, &topics), false).await;
         let noted = topics.iter().filter_map(|topic| self.note_if_caught_up(topic, &survey));
         self.host.change_all(self.name, noted.collect()).await;
-        if mirror.plan.has_acls {
-            self.follow_acls(source, mirror, &survey.metadata).await?;
+        self.follow_acls(source, mirror, &survey.metadata).await?;
+        if number.is_multiple_of(DELETION_ROUNDS) {
+            offsets::follow_deletions((&**self.host, mirror), source, (&survey, &topics)).await?;
         }
         followed.and(copied.map(drop))
     }
 
-    async fn follow_topics(&self, source: &mut Source, found: &Comparison) -> Result<()> {
+    pub async fn follow_topics(&self, source: &mut Source, found: &Comparison) -> Result<()> {
         let own = found.mirrored.iter().map(|(own, listed)| (own.name.as_str(), Some(own), listed));
         let all = Vec::from_iter(
             own.chain(found.new.iter().map(|(name, listed)| (name.as_str(), None, listed))),
@@ -178,15 +182,18 @@ impl Follower<'_> {
         }
         admit()?;
         let source = SourceTopic { id: mirrored.source_id, configs, leader_epochs };
-        Ok(Some(MirrorChange::FollowTopic { id: own.id, source }))
+        Ok(Some(MirrorChange::FollowTopic { id: own.id, turn: mirrored.turn, source }))
     }
 
-    async fn follow_acls(
+    pub async fn follow_acls(
         &self,
         source: &mut Source,
         mirror: &Mirror,
         metadata: &Metadata,
     ) -> Result<()> {
+        if !mirror.plan.has_acls {
+            return Ok(());
+        }
         let acls = source.acls().await?;
         match acls.iter().all(|acl| metadata.access.acls.contains(acl))
             && mirror.acls.is_subset(&acls)

@@ -35,6 +35,9 @@ pub trait Host: Send + Sync {
     fn trim(&self, trims: Vec<(Led, Offset)>) -> BoxFuture<'_, ()>;
     /// Asks another node. `None` if that does not answer.
     fn report_of<'a>(&'a self, node: NodeId, mirror: &'a str) -> BoxFuture<'a, Option<NodeReport>>;
+    /// The group, the topic and the partition of each committed offset that mirrors have copied, as
+    /// far as the coordinators answer.
+    fn mirrored_offsets(&self) -> BoxFuture<'_, Vec<(String, Id, i32)>>;
     /// Returns the groups that were left alone.
     fn commit(
         &self,
@@ -63,7 +66,10 @@ pub struct MirroredOffset {
     /// other, the coordinator must refuse the offset.
     pub turn: u64,
     pub partition: i32,
-    pub offset: i64,
+    /// `None` deletes the offset that the mirror has copied before.
+    pub offset: Option<u64>,
+    /// Whether it is the start offset of a share group.
+    pub is_shared: bool,
     pub metadata: String,
 }
 

@@ -33,13 +33,15 @@ pub(crate) async fn copy(
                 ));
             };
             let Some((turn, copied)) = limit(survey, topic, partition as u32) else { continue };
-            let (group, offset) = (group.id.clone(), offset.min(copied) as i64);
+            let (is_shared, group, offset) =
+                (group.is_share_group, group.id.clone(), Some(offset.min(copied)));
             offsets.push(MirroredOffset {
                 group,
                 topic: topic.id,
                 turn,
                 partition,
                 offset,
+                is_shared,
                 metadata,
             });
         }
@@ -51,6 +53,47 @@ pub(crate) async fn copy(
     let left_alone: BTreeSet<_> = host.commit(offsets).await.map_err(Error::Refused)?;
     outcome.copied.retain(|id| !left_alone.contains(id));
     Ok(GroupOutcome { active_here: left_alone.into_iter().collect(), ..outcome })
+}
+
+/// Deletes the copies of the offsets in `topics` that the source has deleted.
+pub(crate) async fn follow_deletions(
+    (host, mirror): (&dyn Host, &Mirror),
+    source: &mut Source,
+    (survey, topics): (&Survey, &[Arc<Topic>]),
+) -> Result<()> {
+    let (wanted, topics) =
+        (pattern(&mirror.plan.groups)?, BTreeMap::from_iter(topics.iter().map(|it| (it.id, it))));
+    let mut copies = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (group, id, partition) in host.mirrored_offsets().await {
+        let Some(topic) = topics.get(&id).filter(|_| wanted.is_match(&group)) else { continue };
+        let turn = limit(survey, topic, partition as u32)
+            .map(|(turn, _)| ((topic.name.clone(), partition), (id, turn)));
+        copies.entry(group).or_default().extend(turn);
+    }
+    for group in source.groups(&wanted, false).await? {
+        let Some(known) = copies.get_mut(&group.id) else { continue };
+        group.offsets.into_iter().for_each(|it| _ = known.remove(&(it.topic, it.partition)));
+    }
+    let mut gone = Vec::new();
+    for (group, missing) in copies.into_iter().filter(|(_, missing)| !missing.is_empty()) {
+        // The listing passes over a group whose coordinator is moving.
+        let present = source.places_of(&group).await?;
+        for ((_, partition), (topic, turn)) in
+            missing.into_iter().filter(|(it, _)| !present.contains(it))
+        {
+            let (group, offset, is_shared, metadata) = (group.clone(), None, false, String::new());
+            gone.push(MirroredOffset {
+                group,
+                topic,
+                turn,
+                partition,
+                offset,
+                is_shared,
+                metadata,
+            });
+        }
+    }
+    host.commit(gone).await.map(drop).map_err(Error::Refused)
 }
 
 /// The topic's turn, and the partition's high watermark. `None` if the source's offsets may mean

@@ -1,7 +1,7 @@
 //! Promoting topics, so that they take writes.
 //!
 //! 1. The topics are *held*, so that their leaders copy nothing more.
-//! 2. The groups' offsets are copied for the last time.
+//! 2. The configs, the ACLs and the groups' offsets are copied for the last time.
 //! 3. The source's ends are found to be what they were a second before, and what the leaders have.
 //! 4. One change of the metadata promotes all of the topics.
 //! 5. Each leader [concludes](conclude_all) its partitions.
@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::copying::Board;
 use crate::error::{Error, Result, refuse};
+use crate::following::{Comparison, Follower};
 use crate::host::Host;
 use crate::messages::{GroupOutcome, MirrorStatus};
 use crate::offsets;
@@ -100,6 +101,7 @@ impl<'a> Promotion<'a> {
                 "it is stopped, and cannot be compared with its source; start it again, or give --force",
             );
         }
+        self.release_other_holds().await;
         let (mut source, look) = patiently(async {
             let mut source = Source::of(&self.mirror).await?;
             let look = self.look(&mut source).await?;
@@ -126,7 +128,7 @@ impl<'a> Promotion<'a> {
             self.await_survey(PATIENCE, |survey| self.check_level(survey, &look.ends)).await;
         sleep_until(still_until).await;
         let groups = match &survey {
-            Ok(survey) => self.copy_offsets(&mut source, survey).await,
+            Ok(survey) => patiently(self.copy_last(&mut source, survey, true)).await,
             Err(_) => Ok(GroupOutcome::default()),
         };
         self.check_still(&mut source, &look).await?;
@@ -144,11 +146,7 @@ impl<'a> Promotion<'a> {
         let last_try = async {
             let mut source = Source::of(&self.mirror).await?;
             let look = Look::take(&mut source, self.name, &self.mirror, &survey.metadata).await?;
-            let mut topics = Vec::from_iter(look.topics.mirrored.into_iter().map(|(own, _)| own));
-            topics.retain(|topic| !self.dry_run && self.topics.contains(&topic.id));
-            let groups =
-                offsets::copy((&**self.host, &self.mirror), &mut source, (&survey, &topics), false);
-            Ok::<_, Error>((look.ends, groups.await?))
+            Ok::<_, Error>((look.ends, self.copy_last(&mut source, &survey, false).await?))
         };
         let found = timeout(LAST_TRY, last_try).await.ok().and_then(Result::ok);
         let (has_source, (ends, groups)) = (found.is_some(), found.unwrap_or_default());
@@ -168,6 +166,10 @@ impl<'a> Promotion<'a> {
         if let Some(topic) = look.topics.waiting().into_iter().find(|topic| self.wants(topic)) {
             return refuse(format!(
                 "{topic} has partitions at the source that are not mirrored yet"
+            ));
+        } else if let Some(topic) = look.topics.taken.first() {
+            return refuse(format!(
+                "{topic} is not mirrored, because this cluster has a topic of that name; delete that one, or name the others with --topics"
             ));
         } else if !look.has_all_groups {
             return refuse(
@@ -222,7 +224,7 @@ impl<'a> Promotion<'a> {
                 return refuse(format!("{} has an open transaction", name()));
             } else if !status.is_checked {
                 return refuse(format!(
-                    "{} has not been compared with the source since its leader changed",
+                    "{} has not been compared with the source since its leader changed; try again in a moment",
                     name()
                 ));
             }
@@ -239,11 +241,42 @@ impl<'a> Promotion<'a> {
         }
     }
 
-    async fn copy_offsets(&self, source: &mut Source, survey: &Survey) -> Result<GroupOutcome> {
-        let topics = self.topics.iter().filter_map(|id| survey.metadata.topics.get(id).cloned());
-        let topics = Vec::from_iter(topics.filter(|_| !self.dry_run));
-        patiently(offsets::copy((&**self.host, &self.mirror), source, (survey, &topics), true))
-            .await
+    /// With `is_strict`, it fails unless it can copy everything.
+    async fn copy_last(
+        &self,
+        source: &mut Source,
+        survey: &Survey,
+        is_strict: bool,
+    ) -> Result<GroupOutcome> {
+        let (&Self { host, name, board, ref mirror, .. }, listing) =
+            (self, source.topics(None).await?);
+        let mut found = Comparison::new(name, mirror, &listing, &survey.metadata)?;
+        found.mirrored.retain(|(own, _)| !self.dry_run && self.topics.contains(&own.id));
+        found.new.clear();
+        let topics = Vec::from_iter(found.mirrored.iter().map(|(own, _)| own.clone()));
+        let groups = offsets::copy((&**host, mirror), source, (survey, &topics), is_strict).await?;
+        let rest = async {
+            let follower = Follower { host, name, board };
+            follower.follow_topics(source, &found).await?;
+            offsets::follow_deletions((&**host, mirror), source, (survey, &topics)).await?;
+            if self.dry_run {
+                Ok(())
+            } else {
+                follower.follow_acls(source, mirror, &survey.metadata).await
+            }
+        };
+        rest.await.or_else(|error| if is_strict { Err(error) } else { Ok(()) }).map(|()| groups)
+    }
+
+    /// They may be those of a promotion that has crashed. One that still runs then fails.
+    async fn release_other_holds(&self) {
+        let metadata = self.host.metadata();
+        let held = metadata.mirrored_by(self.name).filter(|(topic, it)| {
+            !self.dry_run && it.stage == MirrorStage::Held && self.wants(&topic.name)
+        });
+        let releases =
+            held.map(|(topic, it)| MirrorChange::Release { topics: vec![topic.id], turn: it.turn });
+        self.host.change_all(self.name, releases.collect()).await;
     }
 
     /// The first survey that passes the `check`, or else the last failure.

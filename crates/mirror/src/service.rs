@@ -76,6 +76,17 @@ impl Mirrors {
         Ok(vec![one])
     }
 
+    /// Whether a mirror would copy a topic of this name, if its source had one.
+    pub fn claims(&self, topic: &str) -> bool {
+        let metadata = self.host.metadata();
+        let mut running = metadata
+            .mirrors
+            .values()
+            .filter(|it| it.settings.is_some() && !it.promoted.contains(topic));
+        running
+            .any(|mirror| pattern(&mirror.plan.topics).is_ok_and(|wanted| wanted.is_match(topic)))
+    }
+
     /// What this node knows of the mirror.
     pub fn report(&self, name: &str) -> NodeReport {
         self.board(name).report(&self.host.led(name))
@@ -111,6 +122,9 @@ impl Mirrors {
         dry_run: bool,
     ) -> Result<MirrorStatus> {
         check_name(name)?;
+        if plan.rate == Some(0) {
+            return Err(Error::Refused("the rate must be more than 0".into()));
+        }
         [&plan.topics, &plan.groups].into_iter().try_for_each(|text| pattern(text).map(drop))?;
         let (cluster_id, listing) = patiently(async {
             let mut source = Source::open(&plan.from, &settings).await?;
@@ -150,7 +164,7 @@ impl Mirrors {
     }
 
     fn find(&self, name: &str) -> Result<Mirror> {
-        let reason = "there is no such mirror; one ends when all of its topics are promoted";
+        let reason = "there is no such mirror; if the name is right, it has ended, and its topics are promoted";
         self.host.metadata().mirrors.get(name).cloned().ok_or(Error::Refused(reason.into()))
     }
 

@@ -7,7 +7,9 @@ use chiplog_client::{BrokerConnection, Client, Security, admin, check};
 use chiplog_cluster::{ClientSettings, Configs, Mirror};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::{Acl, Filter};
+use chiplog_wire::assignment::SHARE;
 use chiplog_wire::messages::describe_configs_request::DescribeConfigsResource;
+use chiplog_wire::messages::list_groups_response::ListedGroup;
 use chiplog_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use chiplog_wire::messages::metadata_request::MetadataRequestTopic;
 use chiplog_wire::messages::metadata_response::MetadataResponseTopic;
@@ -55,6 +57,8 @@ pub(crate) type Offsets = BTreeMap<(String, i32), u64>;
 pub(crate) struct SourceGroup {
     pub id: String,
     pub has_members: bool,
+    /// If so, its offsets are start offsets.
+    pub is_share_group: bool,
     pub offsets: Vec<Committed>,
 }
 
@@ -69,6 +73,9 @@ pub(crate) struct Committed {
 impl Source {
     /// For a mirror that is about to be started.
     pub async fn open(from: &str, settings: &ClientSettings) -> Result<Self> {
+        if from.trim().is_empty() {
+            return refuse("--from must name a broker of the source");
+        }
         let client = Client::connect(from, plan::security(settings)?).await?;
         Ok(Self { client, cluster_id: None })
     }
@@ -171,12 +178,15 @@ impl Source {
     /// The groups whose ids match. With `stable`, it tells of the offsets in open transactions.
     pub async fn groups(&mut self, wanted: &Regex, stable: bool) -> Result<Vec<SourceGroup>> {
         let mut all = Vec::new();
+        let has_members =
+            |group: &ListedGroup| !["Empty", "Dead"].contains(&group.group_state.as_str());
         for id in self.client.broker_ids() {
             // The broker that lists a group is its coordinator.
             let broker = self.client.broker(id).await?;
             let mut listed = broker.call(&ListGroupsRequest::default()).await?;
             check(listed.error_code, None, || format!("the groups of broker {id}"))?;
             listed.groups.retain(|group| wanted.is_match(&group.group_id));
+            let shares = Vec::from_iter(listed.groups.extract_if(.., |it| it.group_type == *SHARE));
             for some in listed.groups.chunks(TOGETHER) {
                 let mut pending = Vec::new();
                 for group in some {
@@ -187,13 +197,40 @@ impl Source {
                 }
                 for (group, pending) in some.iter().zip(pending) {
                     let id = group.group_id.to_string();
-                    let has_members = !["Empty", "Dead"].contains(&group.group_state.as_str());
                     let offsets = committed(&id, pending.response().await?)?;
-                    all.push(SourceGroup { id, has_members, offsets });
+                    all.push(SourceGroup {
+                        id,
+                        has_members: has_members(group),
+                        is_share_group: false,
+                        offsets,
+                    });
                 }
+            }
+            for group in &shares {
+                let found =
+                    admin::start_offsets(&mut self.client, &group.group_id).await?.into_iter();
+                // Kafka's start offset is one change behind. Without a lag, all that is copied is finished.
+                let offsets = found.map(|((topic, partition), (start, lag))| Committed {
+                    topic,
+                    partition,
+                    offset: Some(if lag == Some(0) { u64::MAX } else { start as u64 }),
+                    metadata: String::new(),
+                });
+                let (id, offsets) = (group.group_id.to_string(), offsets.collect());
+                all.push(SourceGroup {
+                    id,
+                    has_members: has_members(group),
+                    is_share_group: true,
+                    offsets,
+                });
             }
         }
         Ok(all)
+    }
+
+    /// The partitions in which one group has an offset. This asks its coordinator, wherever that is now.
+    pub async fn places_of(&mut self, group: &str) -> Result<BTreeSet<(String, i32)>> {
+        Ok(admin::committed_offsets(&mut self.client, group).await?.into_keys().collect())
     }
 
     pub async fn acls(&mut self) -> Result<BTreeSet<Acl>> {
@@ -242,7 +279,7 @@ fn listed(mut topic: MetadataResponseTopic) -> Option<(String, Listed)> {
 }
 
 fn committed(group: &str, response: OffsetFetchResponse) -> Result<Vec<Committed>> {
-    // A share group has no such offsets.
+    // Other kinds of group have no such offsets.
     if response.error_code != Code::GroupIdNotFound.code() {
         check(response.error_code, None, || format!("group {group}"))?;
     }

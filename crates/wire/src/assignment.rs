@@ -10,6 +10,8 @@ use crate::fields::{FieldWriter, Fields, UnreadableFields};
 
 /// The protocol type of a group whose members are consumers.
 pub const CONSUMER: &str = "consumer";
+/// The protocol type and the group type of a share group.
+pub const SHARE: &str = "share";
 /// Neither message has a compact version.
 const NEVER: i16 = i16::MAX;
 

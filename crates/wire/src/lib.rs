@@ -15,6 +15,7 @@ mod replies;
 pub mod restore;
 pub mod resume;
 mod shape;
+pub mod share_fetch;
 mod transport;
 mod versions;
 pub mod why;

@@ -39,6 +39,14 @@ impl Payload {
             Self::Memory(bytes) => bytes.len(),
         }
     }
+
+    /// Some of its bytes.
+    pub fn slice(&self, part: std::ops::Range<usize>) -> Self {
+        match self {
+            Self::File(range) => Self::File(range.slice(part)),
+            Self::Memory(bytes) => Self::Memory(bytes.slice(part)),
+        }
+    }
 }
 
 /// What is to be sent next.

@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from harness.faults import cluster, disk, disks, full, kill, overflow, power
+from harness.faults import cluster, disk, disks, full, kill, overflow, power, shares
 from harness.faults.checks import BrokenPromiseError
 from harness.process import unwind_on_sigterm
 from harness.serve import BROKERS
@@ -34,6 +34,8 @@ def main() -> None:
                 overflow.run(home, rng, options.mib)
             elif options.fault == "disks":
                 disks.run(home, rng)
+            elif options.fault == "shares":
+                print(shares.run(home, options.seed, options.jobs, options.rounds))
             elif options.fault == "full":
                 full.run(home, rng)
             else:
@@ -74,7 +76,11 @@ def parse_arguments() -> argparse.Namespace:
     splitting.add_argument(
         "--only", action="append", choices=cluster.KINDS, metavar="KIND", help="of: %(choices)s"
     )
-    for each in (killing, filling, cutting, splitting, failing, overflowing):
+    sharing = faults.add_parser("shares", help=shares.__doc__)
+    sharing.add_argument("--jobs", type=positive, default=1_000_000, help="(default a million)")
+    sharing.add_argument("--rounds", type=positive, default=25, help="of kills (default 25)")
+    sharing.set_defaults(file_system=None)
+    for each in (killing, filling, cutting, splitting, failing, overflowing, sharing):
         each.add_argument("--seed", type=int, default=1, help="for the load (default 1)")
     killing.add_argument("--rounds", type=positive, default=200, help="kills (default 200)")
     cutting.add_argument("--rounds", type=positive, default=30, help="cuts under load (default 30)")

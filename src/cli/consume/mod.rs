@@ -4,8 +4,9 @@ mod last;
 
 use std::time::Duration;
 
-use chiplog_client::{Client, Consumer, GroupConsumer, Point};
+use chiplog_client::{Client, Consumer, GroupConsumer, Point, ShareConsumer};
 use chiplog_record::{RecordFilter, RecordRef};
+use futures_util::FutureExt;
 
 use super::json::JsonRecord;
 use super::output::{Output, say};
@@ -36,6 +37,14 @@ pub struct ConsumeArgs {
     /// Join this consumer group, and commit the offsets of the records that have been printed or filtered out
     #[arg(short, long, value_name = "NAME", conflicts_with = "partitions", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
+    /// Join this share group, and accept each record once it has been printed. The group's configs say where it begins
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_parser = clap::builder::NonEmptyStringValueParser::new(),
+        conflicts_with_all = ["group", "partitions", "from", "from_beginning", "to", "committed", "rack", "key", "contains", "headers", "last"]
+    )]
+    share_group: Option<String>,
     /// Use read_committed: skip aborted transactions, and read only up to the last stable offset (LSO). `end` then means the LSO
     #[arg(long)]
     committed: bool,
@@ -100,6 +109,8 @@ impl ConsumeArgs {
             RecordPrinter { args: &self, filter: self.filter(), out: Output::new(), left };
         if let Some(group) = &self.group {
             return self.run_in_group(client, group, &mut printer).await;
+        } else if let Some(group) = &self.share_group {
+            return self.run_in_share_group(client, group, &mut printer).await;
         } else if let Some(count) = self.last {
             return self.run_backwards(client, count, &mut printer).await;
         }
@@ -145,14 +156,7 @@ impl ConsumeArgs {
         printer: &mut RecordPrinter<'_>,
     ) -> Result<()> {
         let mut member = GroupConsumer::new(client, group, &self.topic, self.from, self.to).await?;
-        let overdue = super::stop_signal()?;
-        tokio::spawn(async {
-            // Output that nobody reads can block this command for ever, and a signal must still end it.
-            overdue.await;
-            tokio::time::sleep(LEAVE_TIMEOUT + Duration::from_secs(1)).await;
-            std::process::exit(1);
-        });
-        let (stop, read) = (super::stop_signal()?, async {
+        let (stop, read) = (stop_signal_with_deadline()?, async {
             loop {
                 let polled =
                     member.poll(|partition, record| printer.offer(partition, record)).await;
@@ -182,6 +186,43 @@ impl ConsumeArgs {
         let leave = tokio::time::timeout(LEAVE_TIMEOUT, leave).await.unwrap_or(Ok(()));
         outcome.and(leave.map_err(Into::into))
     }
+
+    async fn run_in_share_group(
+        &self,
+        client: Client,
+        group: &str,
+        printer: &mut RecordPrinter<'_>,
+    ) -> Result<()> {
+        let mut member = ShareConsumer::new(client, group, &self.topic).await?;
+        let mut stop = std::pin::pin!(stop_signal_with_deadline()?);
+        // A signal ends no poll half-way, so that whatever is printed is also accepted.
+        let read = async {
+            while printer.left > 0 && (&mut stop).now_or_never().is_none() {
+                let most = printer.left;
+                let polled =
+                    member.poll(most, |partition, record| printer.offer(partition, record)).await;
+                printer.finish_poll(polled.map(|()| true))?;
+                if let Err(error) = member.acknowledge().await {
+                    say(format!("warning: the last records may be delivered again: {error}"));
+                }
+            }
+            Ok(())
+        };
+        let outcome: Result<()> = read.await;
+        let _ = tokio::time::timeout(LEAVE_TIMEOUT, member.leave()).await;
+        outcome
+    }
+}
+
+/// Output that nobody reads can block this command for ever, and a signal must still end it.
+fn stop_signal_with_deadline() -> Result<impl Future<Output = ()>> {
+    let overdue = super::stop_signal()?;
+    tokio::spawn(async {
+        overdue.await;
+        tokio::time::sleep(LEAVE_TIMEOUT + Duration::from_secs(1)).await;
+        std::process::exit(1);
+    });
+    Ok(super::stop_signal()?)
 }
 
 impl RecordPrinter<'_> {

@@ -60,6 +60,7 @@ impl PromoteArgs {
         if !as_json {
             let topics = counted(mirror.topics.len(), "topic");
             say(match groups.copied.len() {
+                _ if mirror.topics.is_empty() => "No topic was left to promote.".into(),
                 _ if dry_run => format!("Would promote {topics}."),
                 0 => format!("Promoted {topics}."),
                 groups => {

@@ -8,7 +8,7 @@ use chiplog_mirror::messages::MirrorRequest;
 use chiplog_mirror::{FILE_SETTINGS, is_for_source};
 use serde_json::json;
 
-use crate::cli::output::{Output, counted};
+use crate::cli::output::{Output, counted, say};
 use crate::cli::{CliError, Remote, Result, providers, units};
 
 #[derive(clap::Args)]
@@ -48,6 +48,12 @@ impl StartArgs {
         let request = MirrorRequest::Start { name, plan, settings: settings.unwrap_or_default() };
         let mirror = super::ask_about_one(&mut remote.connect().await?, &request, dry_run).await?;
         super::warn_of_taken(&mirror);
+        if mirror.waiting.is_empty() {
+            say(format!(
+                "warning: the source shows no topic to copy whose whole name matches {}",
+                mirror.plan.topics
+            ));
+        }
         let message = format!(
             "{} the mirror {} of {}, where it finds {} to copy.",
             if dry_run { "Would start" } else { "Started" },

@@ -76,7 +76,7 @@ async fn our_member_waits_for_what_an_open_transaction_will_decide() {
                 .await
                 .unwrap()
                 .values()
-                .any(|state| state == "Stable")
+                .any(|[state, _]| state == "Stable")
                 .then_some(())
         };
         eventually("it has joined", has_joined).await;

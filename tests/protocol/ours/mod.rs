@@ -8,4 +8,5 @@ mod limits;
 mod quotas;
 mod refusals;
 mod restarts;
+mod shares;
 mod tiering;

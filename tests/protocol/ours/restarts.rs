@@ -278,7 +278,7 @@ async fn members_and_offsets_carry_on_and_a_deleted_group_stays_deleted() {
     let mut client = server.client().await;
     assert_eq!(
         admin::list_groups(&mut client,).await.unwrap(),
-        [("my-group".into(), "Stable".into())].into()
+        [("my-group".into(), ["Stable".into(), "classic".into()])].into()
     );
     assert_eq!(
         admin::committed_offsets(&mut client, &kept).await.unwrap(),

@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod requests;
+mod sharer;
 mod users;
 mod writer;
 
@@ -16,11 +17,12 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 pub use self::requests::{fetch_of, produce_of};
+pub use self::sharer::Sharer;
 pub use self::users::{GUARDED, security};
 pub use self::writer::Writer;
 
 /// Cleaning, groups and timeouts act at once, and cleaning leaves the old timestamps of other cases alone.
-pub const EAGER: [(&str, &str); 9] = [
+pub const EAGER: [(&str, &str); 14] = [
     ("log.retention.check.interval.ms", "100"),
     ("log.cleaner.backoff.ms", "100"),
     ("log.initial.task.delay.ms", "0"),
@@ -30,6 +32,11 @@ pub const EAGER: [(&str, &str); 9] = [
     ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "100"),
     ("group.consumer.assignment.interval.ms", "0"),
     ("group.initial.rebalance.delay.ms", "0"),
+    ("group.share.assignment.interval.ms", "0"),
+    ("group.share.min.record.lock.duration.ms", "1000"),
+    ("share.coordinator.state.topic.num.partitions", "3"),
+    ("share.coordinator.state.topic.replication.factor", "1"),
+    ("share.coordinator.state.topic.min.isr", "1"),
 ];
 
 pub struct Server {

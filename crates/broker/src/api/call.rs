@@ -25,6 +25,7 @@ use crate::disk::common_disk;
 use crate::limits::{ConnectionLimiter, Turns};
 use crate::metadata::{MetadataCache, PartitionSnapshot, TopicSnapshot, Topics};
 use crate::meters::{BrokerMeters, Coded};
+use crate::mirrors::MirrorService;
 use crate::node::LocalNode;
 use chiplog_wire::messages::TopicName;
 
@@ -165,6 +166,11 @@ impl Call<'_> {
         let mut topics = self.topics(metadata, operation);
         topics.subject.take_if(|_| self.may(on_cluster, ResourceType::Cluster, CLUSTER));
         topics
+    }
+
+    /// Whether a topic of this name is kept free for a mirror.
+    pub(super) fn is_left_to_mirror(self, mirrors: Guarded<'_, MirrorService>, name: &str) -> bool {
+        mirrors.0.claims(name)
     }
 
     /// What this node's shards `list`, as far as the client may describe those groups. If the answer

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use crate::auth::{AclSubject, Authorizer};
 use crate::limits::QuotaAccount;
 use crate::settings::Listener;
+use crate::share::SessionTies;
 
 /// A consumer commits more often than this while it reads.
 const COMMIT_PAUSE: Duration = Duration::from_mins(1);
@@ -27,6 +28,7 @@ pub(crate) struct Caller {
     pub(super) subject: Option<Arc<AclSubject>>,
     pub(super) from: SocketAddr,
     pub quotas: QuotaAccount,
+    pub(super) share_sessions: SessionTies,
     /// The address that this client is told for this broker.
     host: StrBytes,
     port: i32,
@@ -47,9 +49,20 @@ impl Caller {
             None => (local.ip().to_canonical().to_string(), local.port()),
         };
         let (principal, subject) = (ANONYMOUS.into(), authorizer.subject(ANONYMOUS, from.ip()));
-        let ((host, port), (quotas, committing_for)) =
+        let ((host, port), (quotas, committing_for, share_sessions)) =
             ((text(host), port.into()), Default::default());
-        Ok(Self { node, listener, principal, subject, from, quotas, host, port, committing_for })
+        Ok(Self {
+            node,
+            listener,
+            principal,
+            subject,
+            from,
+            quotas,
+            share_sessions,
+            host,
+            port,
+            committing_for,
+        })
     }
 
     /// Notes a commit from outside `group`. Returns false if it follows closely on one for the same group.

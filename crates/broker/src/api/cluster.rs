@@ -19,6 +19,7 @@ use indexmap::IndexSet;
 use super::{Call, Guarded, PermittedTopics, broker_ids, topics};
 use crate::api_error::ApiError;
 use crate::metadata::{ConfigManager, ControllerChannel, INTERNAL, MetadataCache, TopicSnapshot};
+use crate::mirrors::MirrorService;
 
 /// The most partitions in one page of DescribeTopicPartitions, as in Kafka.
 const PAGE_PARTITIONS: i32 = 2000;
@@ -29,6 +30,7 @@ pub(super) async fn metadata(
     metadata: Guarded<'_, MetadataCache>,
     configs: Guarded<'_, ConfigManager>,
     controller: Guarded<'_, ControllerChannel>,
+    mirrors: Guarded<'_, MirrorService>,
 ) -> MetadataResponse {
     let version = call.head.version;
     // Version 0 cannot say null, so there an empty list means all.
@@ -41,7 +43,7 @@ pub(super) async fn metadata(
     let mut refused = HashMap::new();
     if request.allow_auto_topic_creation && call.settings().auto_create {
         let names = asked.iter().flatten().filter_map(|(name, _)| name.as_ref());
-        refused = auto_create(call, names, metadata, configs, controller).await;
+        refused = auto_create(call, names, metadata, configs, controller, mirrors).await;
     }
     let known = call.topics(metadata, Describe);
     let describe = |topic: &TopicSnapshot| {
@@ -98,11 +100,14 @@ async fn auto_create<'a>(
     metadata: Guarded<'_, MetadataCache>,
     configs: Guarded<'_, ConfigManager>,
     controller: Guarded<'_, ControllerChannel>,
+    mirrors: Guarded<'_, MirrorService>,
 ) -> HashMap<TopicName, Code> {
     let known = call.topics(metadata, Describe);
     let is_missing =
         |name: &str| call.may(Describe, ResourceType::Topic, name) && known.named(name).is_err();
     let missing = names.filter(|name| is_missing(name) && !INTERNAL.contains(&name.as_str()));
+    // A client would leave an empty topic in the place of the copy.
+    let missing = missing.filter(|name| !call.is_left_to_mirror(mirrors, name));
     let plain = |name: &TopicName| {
         CreatableTopic::default()
             .with_name(name.clone())

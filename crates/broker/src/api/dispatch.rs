@@ -15,7 +15,7 @@ use super::produce::{self, PendingProduce, RecentRefusals};
 use super::versions::{self, ApiRange, range};
 use super::{
     RawCall, acls, cluster, configs, coordinator, features, log_dirs, logs, nodes, offsets,
-    own_requests, quotas, reassign, topics, transactions, users,
+    own_requests, quotas, reassign, share, topics, transactions, users,
 };
 use crate::coordination::{
     GroupCoordinator, MarkerWriter, ProducerIdManager, TransactionCoordinator,
@@ -24,6 +24,7 @@ use crate::deletion::DeletionControl;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 use crate::mirrors::MirrorService;
 use crate::restore::TopicRestorer;
+use crate::share::ShareService;
 
 /// What the table below can give to a handler. No handler sees this struct.
 pub(crate) struct HandlerServices {
@@ -31,6 +32,7 @@ pub(crate) struct HandlerServices {
     pub controller: Arc<ControllerChannel>,
     pub configs: Arc<ConfigManager>,
     pub groups: Arc<GroupCoordinator>,
+    pub shares: Arc<ShareService>,
     pub transactions: Arc<TransactionCoordinator>,
     pub producer_ids: Arc<ProducerIdManager>,
     pub markers: Arc<MarkerWriter>,
@@ -96,6 +98,7 @@ macro_rules! apis {
             range::<SaslHandshakeRequest>(),
             range::<SaslAuthenticateRequest>(),
             range::<FetchRequest>(),
+            range::<ShareFetchRequest>(),
             range::<ApiVersionsRequest>(),
             range::<JoinGroupRequest>(),
             range::<SyncGroupRequest>(),
@@ -112,6 +115,10 @@ macro_rules! apis {
                     FetchRequest::KEY => {
                         let metadata = Guarded::new(&*services.metadata);
                         fetch::fetch(raw, frame, metadata, &self.fetch_sessions).await
+                    }
+                    ShareFetchRequest::KEY => {
+                        let (metadata, shares) = (Guarded::new(&*services.metadata), Guarded::new(&*services.shares));
+                        Box::pin(share::fetch::share_fetch(raw, frame, metadata, shares)).await
                     }
                     ApiVersionsRequest::KEY => versions::api_versions(raw, frame, SUPPORTED),
                     JoinGroupRequest::KEY => Box::pin(membership::join_group(raw, frame, groups)).await,
@@ -140,7 +147,7 @@ macro_rules! apis {
 }
 
 apis! {
-    MetadataRequest => cluster::metadata(metadata, configs, controller),
+    MetadataRequest => cluster::metadata(metadata, configs, controller, mirrors),
     DescribeTopicPartitionsRequest => cluster::describe_topic_partitions(metadata),
     DescribeClusterRequest => cluster::describe_cluster(metadata),
     ListOffsetsRequest => offsets::list_offsets(metadata),
@@ -161,8 +168,14 @@ apis! {
     OffsetDeleteRequest => groups::offsets::offset_delete(groups),
     ListGroupsRequest => groups::admin::list_groups(groups),
     DescribeGroupsRequest => groups::admin::describe_groups(groups),
-    DeleteGroupsRequest => groups::admin::delete_groups(groups),
+    DeleteGroupsRequest => groups::admin::delete_groups(groups, shares),
     ConsumerGroupDescribeRequest => groups::admin::consumer_group_describe(groups),
+    ShareGroupHeartbeatRequest => share::groups::share_group_heartbeat(groups),
+    ShareGroupDescribeRequest => share::groups::share_group_describe(groups),
+    ShareAcknowledgeRequest => share::acknowledge::share_acknowledge(metadata, shares),
+    DescribeShareGroupOffsetsRequest => share::offsets::describe_share_group_offsets(metadata, shares),
+    AlterShareGroupOffsetsRequest => share::offsets::alter_share_group_offsets(metadata, shares),
+    DeleteShareGroupOffsetsRequest => share::offsets::delete_share_group_offsets(metadata, shares),
     InitProducerIdRequest => transactions::producer::init_producer_id(producer_ids, transactions),
     AddPartitionsToTxnRequest => transactions::producer::add_partitions_to_txn(metadata, transactions),
     AddOffsetsToTxnRequest => transactions::producer::add_offsets_to_txn(groups, transactions),

@@ -9,8 +9,9 @@ use chiplog_wire::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 use super::Call;
 use crate::api_error::ApiError;
 
-/// The features that clients ask for before they use the consumer protocol and KIP-890, with their levels.
-pub(super) const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+/// The features that clients ask for before they use the consumer protocol, share groups and KIP-890, with their levels.
+pub(super) const FEATURES: [(&str, i16); 3] =
+    [("group.version", 1), ("share.version", 2), ("transaction.version", 2)];
 
 pub(super) async fn update_features(
     call: Call<'_>,

@@ -23,6 +23,7 @@ mod produce;
 mod quotas;
 mod reassign;
 mod restore;
+mod share;
 mod submit;
 mod throttle_time;
 mod topics;

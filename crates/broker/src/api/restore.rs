@@ -118,12 +118,18 @@ impl RestoreCall<'_> {
         let unlike = self.configs.open(permit).check_case(&name, others);
         unlike.map_err(|clash| ApiError::new(Code::InvalidTopicException, clash))?;
 
-        let TopicPlan { topic, offsets, findings } = restorer.plan(query).await?;
+        let TopicPlan { topic, offsets, start_offsets, findings } = restorer.plan(query).await?;
         let mut answer = RestoreResponse {
             point: Some(topic.source.time.0),
             is_partial: topic.source.is_partial,
             partitions: topic.seeds.len() as i32,
-            groups: BTreeSet::from_iter(offsets.iter().map(|offset| &offset.group)).len() as i32,
+            groups: BTreeSet::from_iter(
+                offsets
+                    .iter()
+                    .map(|offset| &offset.group)
+                    .chain(start_offsets.iter().map(|(key, _)| &key.group)),
+            )
+            .len() as i32,
             warnings: findings.warnings(),
             ..describe(restorer)
         };
@@ -149,6 +155,7 @@ impl RestoreCall<'_> {
             // A consumer that finds the topic before its offsets would begin elsewhere. But until the
             // topic exists, the deletion of another makes the groups drop them.
             restorer.restore_offsets(&offsets, id).await?;
+            restorer.restore_start_offsets(start_offsets, id).await?;
             submit(false).await?;
             let again = restorer.restore_offsets(&offsets, id).await.err();
             answer.warnings.extend(again.map(|_| "some groups may lack their offsets".into()));

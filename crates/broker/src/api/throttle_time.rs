@@ -36,7 +36,9 @@ macro_rules! with_throttle_time {
 with_throttle_time! {
     AddOffsetsToTxnResponse AddPartitionsToTxnResponse AddRaftVoterResponse
     AlterClientQuotasResponse AlterConfigsResponse AlterPartitionReassignmentsResponse
-    AlterReplicaLogDirsResponse
+    AlterReplicaLogDirsResponse AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse
+    DescribeShareGroupOffsetsResponse ShareAcknowledgeResponse ShareGroupDescribeResponse
+    ShareGroupHeartbeatResponse
     AlterUserScramCredentialsResponse ApiVersionsResponse ConsumerGroupDescribeResponse
     ConsumerGroupHeartbeatResponse CreateAclsResponse CreatePartitionsResponse CreateTopicsResponse
     DeleteAclsResponse DeleteGroupsResponse DeleteRecordsResponse DeleteTopicsResponse

@@ -1,11 +1,12 @@
-//! What all shards share, and what tells the two kinds of shard apart.
+//! What all shards share, and what tells the kinds of shard apart.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_cluster::Floors;
 use chiplog_cluster::points::TransactionGate;
-use chiplog_coordinator::{Effects, GroupMemory, Groups, Shard, Transactions};
+use chiplog_coordinator::share::ShareStates;
+use chiplog_coordinator::{Effects, GroupMemory, Groups, SHARE_STATES, Shard, Transactions};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::LogDirs;
 use tokio::sync::RwLockReadGuard;
@@ -117,5 +118,21 @@ impl ShardKind for Transactions {
     fn age_time(context: &ShardContext) -> Option<Timestamp> {
         let own = context.settings.coordinator.transactional_id_retention;
         context.age_time(own, |floors| floors.transactional_id_retention)
+    }
+}
+
+impl ShardKind for ShareStates {
+    const TOPIC: &str = SHARE_STATES;
+
+    fn topic_settings(settings: &Settings) -> &InternalTopicSettings {
+        &settings.shares.states
+    }
+
+    fn replication_factor(floors: &Floors) -> i16 {
+        floors.offsets_factor
+    }
+
+    fn age_time(context: &ShardContext) -> Option<Timestamp> {
+        context.dirs.age_time()
     }
 }

@@ -1,7 +1,6 @@
 //! The topics as requests see them: an immutable snapshot. The next one shares all that has not changed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use chiplog_cluster::{Chunked, Metadata, PartitionId, Replica};
 use chiplog_coordinator::{Catalog, INTERNAL};
@@ -172,9 +171,8 @@ impl Catalog for Topics {
         replicas.filter_map(|&node| self.metadata.nodes.rack(node)).collect()
     }
 
-    fn group_config(&self, group: &str, name: &str) -> Option<Duration> {
-        let millis = self.metadata.dynamic.groups.get(group)?.get(name)?;
-        millis.parse().ok().map(Duration::from_millis)
+    fn group_config(&self, group: &str, name: &str) -> Option<&str> {
+        Some(self.metadata.dynamic.groups.get(group)?.get(name)?)
     }
 }
 

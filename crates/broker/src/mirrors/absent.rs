@@ -14,6 +14,10 @@ impl MirrorService {
 
     pub async fn run(&self) {}
 
+    pub fn claims(&self, _: &str) -> bool {
+        false
+    }
+
     pub async fn answer_peer(&self, _: Value) -> Answer {
         answer(Err::<(), _>("it was built without mirrors"))
     }

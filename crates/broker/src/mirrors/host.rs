@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_cluster::{Command, Configs, Metadata, NodeId, PartitionId};
-use chiplog_coordinator::{OffsetAndMetadata, StoredOffset, partition_for};
-use chiplog_log::internal::PartitionLog;
+use chiplog_cluster::{Command, Configs, Metadata, NodeId, PartitionId, Topic};
+use chiplog_coordinator::share::StateRequest;
+use chiplog_coordinator::{OffsetAndMetadata, SharedTopic, StoredOffset, partition_for};
+use chiplog_log::internal::{Id, PartitionLog};
 use chiplog_log::{LogName, Offset, Timestamp};
 use chiplog_mirror::messages::NodeReport;
 use chiplog_mirror::{Host, Led, MirroredOffset};
 use chiplog_wire::Code;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -22,6 +23,7 @@ use super::MirrorHost;
 use crate::disk::{common_disk, on_disk_thread};
 use crate::inter_broker::InterBrokerRequest;
 use crate::metadata::INTERNAL;
+use crate::share::StartOffset;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -34,6 +36,8 @@ pub(super) enum PeerQuestion {
     Report(String),
     /// They belong to one shard. Answered with the groups that were left alone.
     Commit(Vec<MirroredOffset>),
+    /// Answered with the offsets that mirrors have copied into the node's shards.
+    Offsets,
 }
 
 impl Host for MirrorHost {
@@ -117,6 +121,17 @@ impl Host for MirrorHost {
         self.ask(node, PeerQuestion::Report(mirror.into()), REPORT_TIMEOUT).map(Result::ok).boxed()
     }
 
+    fn mirrored_offsets(&self) -> BoxFuture<'_, Vec<(String, Id, i32)>> {
+        Box::pin(async move {
+            let others =
+                Vec::from_iter(self.metadata().nodes.unfenced().filter(|&it| it != self.node));
+            let ask = |node| self.ask::<Vec<_>>(node, PeerQuestion::Offsets, COMMIT_TIMEOUT);
+            let theirs =
+                join_all(others.into_iter().map(ask)).await.into_iter().flatten().flatten();
+            theirs.chain(self.mirrored_offsets_here().await).collect()
+        })
+    }
+
     fn commit(
         &self,
         offsets: Vec<MirroredOffset>,
@@ -149,36 +164,72 @@ impl MirrorHost {
         }
     }
 
-    /// The turn is checked while the shard is locked. So no offset that was read before a promotion
-    /// began can follow one that the promotion has copied.
+    pub(super) async fn mirrored_offsets_here(&self) -> Vec<(String, Id, i32)> {
+        let own =
+            |(group, topic, index): (&str, Uuid, _)| (group.into(), Id(topic.into_bytes()), index);
+        self.groups.shards.list(|groups, _| groups.mirrored_offsets().map(own).collect()).await.0
+    }
+
     pub(super) async fn commit_here(
         &self,
         offsets: &[MirroredOffset],
     ) -> Result<BTreeSet<String>, String> {
+        let mut left_alone = self.commit_consumers_offsets(offsets).await.map_err(unavailable)?;
+        for of_group in offsets.chunk_by(|a, b| a.group == b.group).filter(|it| it[0].is_shared) {
+            let is_copied = self.set_start_offsets(of_group).await.map_err(unavailable)?;
+            left_alone.extend((!is_copied).then(|| of_group[0].group.clone()));
+        }
+        Ok(left_alone)
+    }
+
+    /// The turn is checked while the shard is locked. So no offset that was read before a promotion
+    /// began can follow one that the promotion has copied.
+    async fn commit_consumers_offsets(
+        &self,
+        offsets: &[MirroredOffset],
+    ) -> Result<BTreeSet<String>, Code> {
         let Some(first) = offsets.first() else { return Ok(BTreeSet::new()) };
-        let commit = self.groups.shards.of(&first.group).await.map_err(unavailable)?.call(
-            |groups, effects| {
-                let (metadata, mut left_alone) = (self.metadata(), BTreeSet::new());
-                for MirroredOffset { group, topic, turn, partition, offset, metadata: text } in
-                    offsets.iter().cloned()
-                {
-                    let is_current = |it: &&Arc<chiplog_cluster::Topic>| {
-                        it.mirrored.as_ref().is_some_and(|it| it.turn == turn)
-                    };
-                    let found = metadata.topics.get(&topic).filter(is_current);
-                    let name = found.ok_or(Code::CoordinatorLoadInProgress)?.name.clone();
-                    // The source's leader epochs mean nothing here.
-                    let position = OffsetAndMetadata { offset, leader_epoch: -1, metadata: text };
-                    let topic_id = Some(Uuid::from_bytes(topic.0));
-                    let stored = StoredOffset { group, topic: name, topic_id, partition, position };
-                    if !groups.mirror_offset(&stored, effects)? {
-                        left_alone.insert(stored.group);
-                    }
+        let commit = self.groups.shards.of(&first.group).await?.call(|groups, effects| {
+            let (metadata, mut left_alone) = (self.metadata(), BTreeSet::new());
+            for mirrored in offsets.iter().filter(|it| !it.is_shared) {
+                let topic = topic_in_turn(&metadata, mirrored)?.name.clone();
+                let MirroredOffset { group, partition, offset, metadata, .. } = mirrored.clone();
+                let Some(offset) = offset else {
+                    groups.forget_mirrored_offset(&group, (&topic, partition), effects);
+                    continue;
+                };
+                // The source's leader epochs mean nothing here.
+                let position =
+                    OffsetAndMetadata { offset: offset as i64, leader_epoch: -1, metadata };
+                let topic_id = Some(Uuid::from_bytes(mirrored.topic.0));
+                let stored = StoredOffset { group, topic, topic_id, partition, position };
+                match groups.mirror_offset(&stored, effects) {
+                    Ok(true) => {}
+                    Ok(false) | Err(Code::GroupIdNotFound) => _ = left_alone.insert(stored.group),
+                    Err(code) => return Err(code),
                 }
-                Ok(left_alone)
-            },
-        );
-        commit.await.flatten().map_err(unavailable)
+            }
+            Ok(left_alone)
+        });
+        commit.await.flatten()
+    }
+
+    /// For one share group. Returns false if it is in use here. One that comes late can only have
+    /// records delivered again.
+    async fn set_start_offsets(&self, offsets: &[MirroredOffset]) -> Result<bool, Code> {
+        let metadata = self.metadata();
+        let start = |it: &MirroredOffset| {
+            let topic = topic_in_turn(&metadata, it)?;
+            let shared =
+                SharedTopic { name: topic.name.clone(), partitions: topic.partitions.len() as i32 };
+            let (topic, offset) = ((Uuid::from_bytes(topic.id.0), shared), it.offset.unwrap_or(0));
+            Ok(StartOffset { topic, partition: it.partition, offset })
+        };
+        let starts: Vec<_> = offsets.iter().map(start).collect::<Result<_, Code>>()?;
+        match self.shares.set(&offsets[0].group, &starts, StateRequest::Follow).await {
+            Err(Code::NonEmptyGroup | Code::GroupIdNotFound) => Ok(false),
+            set => set?.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| true),
+        }
     }
 
     async fn ask<T: DeserializeOwned>(
@@ -194,4 +245,10 @@ impl MirrorHost {
 
 fn unavailable(code: Code) -> String {
     format!("this cluster cannot store the groups' offsets now ({code})")
+}
+
+fn topic_in_turn<'a>(metadata: &'a Metadata, offset: &MirroredOffset) -> Result<&'a Topic, Code> {
+    let is_current = |it: &&Topic| it.mirrored.as_ref().is_some_and(|it| it.turn == offset.turn);
+    let topic = metadata.topics.get(&offset.topic).map(Arc::as_ref);
+    topic.filter(is_current).ok_or(Code::CoordinatorLoadInProgress)
 }

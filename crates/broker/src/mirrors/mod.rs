@@ -21,6 +21,7 @@ pub(crate) use self::service::MirrorService;
 use crate::coordination::GroupCoordinator;
 use crate::inter_broker::InterBrokerClient;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
+use crate::share::ShareOffsets;
 
 /// The services that mirrors use.
 #[cfg_attr(not(feature = "mirror"), expect(dead_code))]
@@ -31,6 +32,7 @@ pub(crate) struct MirrorHost {
     pub controller: Arc<ControllerChannel>,
     pub configs: Arc<ConfigManager>,
     pub groups: Arc<GroupCoordinator>,
+    pub shares: Arc<ShareOffsets>,
     pub brokers: Arc<InterBrokerClient>,
 }
 

@@ -26,10 +26,18 @@ impl MirrorService {
         self.mirrors.run().await
     }
 
+    /// Whether a mirror may yet create a topic of this name.
+    pub fn claims(&self, topic: &str) -> bool {
+        self.mirrors.claims(topic)
+    }
+
     pub async fn answer_peer(&self, question: Value) -> Answer {
         match serde_json::from_value(question) {
             Ok(PeerQuestion::Report(name)) => answer(Ok::<_, String>(self.mirrors.report(&name))),
             Ok(PeerQuestion::Commit(offsets)) => answer(self.host.commit_here(&offsets).await),
+            Ok(PeerQuestion::Offsets) => {
+                answer(Ok::<_, String>(self.host.mirrored_offsets_here().await))
+            }
             Err(error) => answer(Err::<(), _>(error)),
         }
     }

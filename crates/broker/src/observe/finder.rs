@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use chiplog_cluster::NodeId;
 use chiplog_cluster::peers::{Answer, answer};
+use chiplog_coordinator::share::ShareKey;
 use chiplog_coordinator::{Catalog, Groups};
 use chiplog_security::acl::Operation::Describe;
 use chiplog_security::acl::ResourceType;
@@ -18,6 +19,7 @@ use crate::coordination::GroupCoordinator;
 use crate::inquiry::{GroupFilter, GroupSearch, Inquiry};
 use crate::inter_broker::InterBrokerClient;
 use crate::metadata::{MetadataCache, Topics};
+use crate::share::ShareService;
 
 /// Something for each of some partitions, by topic and number.
 pub(super) type ByPartition<T> = BTreeMap<String, BTreeMap<i32, T>>;
@@ -44,12 +46,15 @@ pub(super) struct FoundGroup {
     pub partitions: BTreeMap<String, Range<i32>>,
     /// Whether it has other topics, which the user may not see.
     pub has_hidden_topics: bool,
+    /// Only a share group has this: how many offsets are finished after each start offset.
+    pub finished: Option<ByPartition<i64>>,
 }
 
 pub(crate) struct GroupFinder {
     node: NodeId,
     metadata: Arc<MetadataCache>,
     groups: Arc<GroupCoordinator>,
+    pub(super) shares: Arc<ShareService>,
     brokers: Arc<InterBrokerClient>,
 }
 
@@ -58,9 +63,10 @@ impl GroupFinder {
         node: NodeId,
         metadata: Arc<MetadataCache>,
         groups: Arc<GroupCoordinator>,
+        shares: Arc<ShareService>,
         brokers: Arc<InterBrokerClient>,
     ) -> Self {
-        Self { node, metadata, groups, brokers }
+        Self { node, metadata, groups, shares, brokers }
     }
 
     /// Answers another node's console.
@@ -118,26 +124,65 @@ impl GroupFinder {
         let mut offset_count = 0;
         for (id, (slot, state, members)) in candidates {
             if found.groups.len() == search.groups || offset_count >= search.offsets {
-                return FoundGroups { next: Some(id), ..found };
+                found.next = Some(id);
+                break;
             }
             let read = slot.run(|shard, effects| {
                 let mut offsets = offsets(search, shard, &id, effects.catalog);
+                let shared = shard.share_topics(&id, effects.catalog);
+                let finished = shared.is_some().then(ByPartition::new);
+                let shared =
+                    shared.into_iter().flatten().filter(|(name, _)| search.wanted.has(name));
+                offsets.extend(shared.map(|(name, _)| (name, BTreeMap::new())));
                 let is_hidden =
                     |topic: &String, _: &mut _| !viewer.may(Describe, ResourceType::Topic, topic);
                 let has_hidden_topics = offsets.extract_if(.., is_hidden).count() > 0;
-                (partitions(search, &offsets, effects.catalog), offsets, has_hidden_topics)
+                let (partitions, state) =
+                    (partitions(search, &offsets, effects.catalog), state.to_string());
+                FoundGroup { state, members, offsets, partitions, has_hidden_topics, finished }
             });
-            let Ok(((partitions, offsets, has_hidden_topics), _)) = read.await else {
+            let Ok((group, _)) = read.await else {
                 found.partial = true;
                 continue;
             };
-            offset_count += offsets.values().map(|all| all.len().max(1)).sum::<usize>();
-            let state = state.to_string();
-            found
-                .groups
-                .insert(id, FoundGroup { state, members, offsets, partitions, has_hidden_topics });
+            offset_count += match group.finished {
+                Some(_) => group.partitions.values().map(ExactSizeIterator::len).sum::<usize>(),
+                None => group.offsets.values().map(|all| all.len().max(1)).sum(),
+            };
+            found.groups.insert(id, group);
         }
+        self.add_start_offsets(&viewer.topics, &mut found).await;
         found
+    }
+
+    /// Of the share groups. They take the place of committed offsets.
+    async fn add_start_offsets(&self, topics: &Topics, found: &mut FoundGroups) {
+        let mut keys = Vec::new();
+        for (id, group) in found.groups.iter().filter(|(_, group)| group.finished.is_some()) {
+            for (name, all) in &group.partitions {
+                let Some((topic, _)) = topics.topic(name) else { continue };
+                keys.extend(all.clone().map(|partition| ShareKey {
+                    group: id.clone(),
+                    topic,
+                    partition,
+                }));
+            }
+        }
+        for (key, snapshot) in keys.iter().zip(self.shares.offsets.snapshots(&keys).await) {
+            found.partial |= snapshot.is_err();
+            let (Ok(Some(snapshot)), Some(name), Some(group)) =
+                (snapshot, topics.name(key.topic), found.groups.get_mut(&key.group))
+            else {
+                continue;
+            };
+            let all = [
+                (&mut group.offsets, snapshot.start),
+                (group.finished.get_or_insert_default(), snapshot.finished()),
+            ];
+            for (by_topic, number) in all {
+                by_topic.entry(name.into()).or_default().insert(key.partition, number as i64);
+            }
+        }
     }
 
     /// The extents of the partitions that these groups read, as far as their leaders answer.
@@ -177,6 +222,9 @@ fn is_wanted(
         GroupFilter::Containing(part) => part.is_empty() || id.to_lowercase().contains(part),
         GroupFilter::In(topic, index) => {
             matches!(shard.position(id, (topic, *index), false, catalog), Ok(Some(_)))
+                || shard
+                    .share_topics(id, catalog)
+                    .is_some_and(|all| all.iter().any(|it| it.0 == *topic))
         }
     };
     fits && viewer.may(Describe, ResourceType::Group, id)

@@ -13,6 +13,7 @@ use super::health::NodeHealth;
 use super::viewer::Viewer;
 use super::{PAGE, Page, Unseen};
 use crate::inquiry::{GroupFilter, GroupSearch};
+use crate::share::InFlight;
 
 /// A page ends early once its groups have so many offsets.
 const PAGE_OFFSETS: usize = 50_000;
@@ -34,6 +35,7 @@ pub struct GroupPage {
 #[derive(Serialize)]
 pub struct GroupFacts {
     pub id: String,
+    pub is_share_group: bool,
     pub state: String,
     pub members: usize,
     pub topics: Vec<String>,
@@ -55,6 +57,8 @@ pub struct GroupFacts {
 pub struct GroupDetail {
     pub group: GroupFacts,
     pub positions: Page<OffsetFacts>,
+    /// Of a share group's first partitions that have any.
+    pub in_flight: Vec<InFlight>,
 }
 
 #[derive(Serialize)]
@@ -98,14 +102,27 @@ impl GroupInspector<'_> {
         let describe = |(topic, partition): (&str, i32)| {
             let offset = group.offsets.get(topic).and_then(|all| all.get(&partition)).copied();
             let end = ends.of(topic, partition).map(|extent| extent.end);
-            let lag = offset.zip(end).map(|(offset, end)| lag(offset, end));
+            let lag = offset.zip(end).map(|(offset, end)| group.lag(topic, partition, offset, end));
             let lost = offset
                 .zip(ends.of(topic, partition))
                 .map_or(0, |(offset, extent)| lost(offset, extent));
             OffsetFacts { topic: topic.into(), partition, offset, end, lag, lost }
         };
         let positions = Page::of(group.places(), skip, describe);
-        Ok(GroupDetail { group: group.sum_up(id, &ends), positions })
+        let in_flight =
+            if group.finished.is_some() { self.in_flight(id).await? } else { Vec::new() };
+        Ok(GroupDetail { group: group.sum_up(id, &ends), positions, in_flight })
+    }
+
+    async fn in_flight(&self, id: &str) -> Result<Vec<InFlight>, Unseen> {
+        let (shares, id) = (self.finder.shares.clone(), id.to_owned());
+        let mut all = self.health.run_if_ready(async move { shares.in_flight(&id).await }).await?;
+        all.retain(|it| {
+            !it.runs.is_empty() && self.viewer.may(Describe, ResourceType::Topic, &it.topic)
+        });
+        all.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        all.truncate(PAGE);
+        Ok(all)
     }
 
     async fn page(&self, from: &str, wanted: GroupFilter) -> Result<GroupPage, Unseen> {
@@ -151,6 +168,11 @@ impl GroupInspector<'_> {
 }
 
 impl FoundGroup {
+    fn lag(&self, topic: &str, index: i32, offset: i64, end: i64) -> i64 {
+        let finished = self.finished.as_ref().and_then(|all| all.get(topic)?.get(&index));
+        lag(offset.saturating_add(finished.copied().unwrap_or(0)), end)
+    }
+
     /// Every partition of its topics.
     fn places(&self) -> impl Iterator<Item = (&str, i32)> {
         let topics = self.partitions.iter();
@@ -171,8 +193,10 @@ impl FoundGroup {
                     sum.unanswered += 1;
                     continue;
                 };
-                sum.records =
-                    Some(lag(offset, extent.end).saturating_add(sum.records.unwrap_or(0)));
+                sum.records = Some(
+                    self.lag(topic, index, offset, extent.end)
+                        .saturating_add(sum.records.unwrap_or(0)),
+                );
                 sum.lost = sum.lost.saturating_add(lost(offset, extent));
                 sum.uncommitted_records -= extent.end - extent.start;
             }
@@ -186,6 +210,7 @@ impl FoundGroup {
         let is_known = lags.iter().all(|lag| lag.unanswered == 0);
         GroupFacts {
             id: id.into(),
+            is_share_group: self.finished.is_some(),
             state: self.state.clone(),
             members: self.members,
             topics: self.offsets.keys().take(NAMED_TOPICS).cloned().collect(),

@@ -15,6 +15,7 @@ use super::Unseen;
 use crate::metadata::{ConfigManager, ControllerChannel, MetadataCache};
 use crate::node::LocalNode;
 use crate::restore::{PointStatus, RestorePoints};
+use crate::share::ShareService;
 use crate::tiering::Tiering;
 
 pub(crate) struct NodeHealth {
@@ -23,6 +24,7 @@ pub(crate) struct NodeHealth {
     metadata: Arc<MetadataCache>,
     configs: Arc<ConfigManager>,
     controller: Arc<ControllerChannel>,
+    pub(super) shares: Arc<ShareService>,
     bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     /// Of the listeners that take OAuth's tokens.
     tokens: OnceLock<Vec<Arc<dyn TokenVerifier>>>,
@@ -37,6 +39,7 @@ impl NodeHealth {
         metadata: Arc<MetadataCache>,
         configs: Arc<ConfigManager>,
         controller: Arc<ControllerChannel>,
+        shares: Arc<ShareService>,
         bucket: Option<(Arc<Tiering>, Arc<RestorePoints>)>,
     ) -> Self {
         Self {
@@ -45,6 +48,7 @@ impl NodeHealth {
             metadata,
             configs,
             controller,
+            shares,
             bucket,
             tokens: OnceLock::new(),
             serving: OnceLock::new(),
@@ -134,6 +138,12 @@ const ALARMS: &[(&str, AlarmCheck)] = &[
     ("stale_leader", stale_leader),
     ("records_set_aside", records_set_aside),
     ("mirror_stopped", mirror_stopped),
+    ("dead_letters_failing", |health| {
+        let count = Some(health.shares.partitions.without_letters()).filter(|&count| count > 0)?;
+        Some(format!(
+            "share groups cannot write their dead letters in {count} partitions; each group's page, and this node's log, say why"
+        ))
+    }),
     ("bucket_failing", |health| health.bucket.as_ref()?.0.trouble()),
     ("restore_points_late", |health| {
         let lag = health.restore_points().filter(|points| points.is_late)?.lag.as_secs();

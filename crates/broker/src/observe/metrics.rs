@@ -19,6 +19,7 @@ use super::viewer::Viewer;
 use crate::limits::ClientQuotas;
 use crate::meters::BrokerMeters;
 use crate::mirrors::MirrorFacts;
+use crate::share::ShareMeters;
 
 /// What costs nothing to read.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +50,8 @@ pub struct Metrics {
     pub bucket: Option<BucketMetrics>,
     /// Over the partitions that this node leads.
     pub mirrors: Vec<MirrorFacts>,
+    pub shares: Arc<ShareMeters>,
+    pub share_sessions: usize,
     pub dirs: LogDirs,
     pub data_dirs: Vec<DirFacts>,
     pub moving_replicas: usize,
@@ -132,6 +135,8 @@ impl MetricsCollector {
         let mut all = Metrics {
             bucket: self.catalog.as_deref().map(|catalog| BucketMetrics::of(catalog, health)),
             mirrors: Vec::new(),
+            shares: health.shares.partitions.meters().clone(),
+            share_sessions: health.shares.sessions.count(),
             dirs: self.dirs.clone(),
             data_dirs: self.data_dirs(),
             moving_replicas: self.dirs.future_logs().len(),

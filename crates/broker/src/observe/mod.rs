@@ -46,6 +46,7 @@ pub use crate::changes::{Author, Change, RecordedChange};
 pub use crate::inquiry::{PageQuery, ReplicaQuery, SearchQuery, TraceQuery};
 pub use crate::meters::TopicMeters;
 pub use crate::mirrors::MirrorFacts;
+pub use crate::share::{InFlight, ShareMeters};
 
 /// The most items in a page of any listing.
 const PAGE: usize = 50;

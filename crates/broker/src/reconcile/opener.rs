@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_cluster::{Metadata, NodeId, Partition, PartitionId, Replica, Topic};
+use chiplog_coordinator::SHARE_STATES;
+use chiplog_coordinator::share::UPDATE_KEYS;
 use chiplog_log::internal::{Limits, LogDirs, PartitionLog};
 use chiplog_log::{Error, LogConfig, LogName};
 use chiplog_wire::Code;
@@ -110,6 +112,7 @@ impl ReplicaOpener {
         let mut config = self.defaults.log_config(metadata, &topic.configs)?;
         // Consumers must be able to commit, and transactions to end, on a full disk.
         config.internal.essential = INTERNAL.contains(&&*topic.name);
+        config.internal.lasting_keys = (topic.name == SHARE_STATES).then_some(UPDATE_KEYS);
         config.retention.take_if(|_| topic.keeps_old_records());
         if metadata.uploads(&topic.configs) && !config.cleanup.compact {
             config.internal.local_retention = Some(Limits::of_local_retention(&config));

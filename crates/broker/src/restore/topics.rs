@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use chiplog_cluster::restore::{TopicPlan, TopicQuery};
 use chiplog_cluster::{Metadata, NodeId};
+use chiplog_coordinator::share::{ShareKey, StateRequest};
 use chiplog_coordinator::{StoredOffset, partition_for};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
@@ -18,6 +19,7 @@ use super::points::RestorePoints;
 use crate::api_error::ApiError;
 use crate::coordination::GroupCoordinator;
 use crate::inter_broker::InterBrokerClient;
+use crate::share::ShareOffsets;
 
 /// An answer waits so long for work that goes on in the background.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -28,6 +30,7 @@ pub(crate) struct TopicRestorer {
     /// `None` unless this node has a bucket.
     pub points: Option<Arc<RestorePoints>>,
     pub groups: Arc<GroupCoordinator>,
+    pub shares: Arc<ShareOffsets>,
     pub brokers: Arc<InterBrokerClient>,
 }
 
@@ -65,6 +68,22 @@ impl TopicRestorer {
             by_shard.values().map(|offsets| self.restore_in_shard(offsets)),
         ));
         all.await.map(drop)
+    }
+
+    /// The same for share groups.
+    pub async fn restore_start_offsets(
+        &self,
+        offsets: Vec<(ShareKey, u64)>,
+        id: Id,
+    ) -> Result<(), ApiError> {
+        let request = |(key, start)| {
+            (ShareKey { topic: Uuid::from_bytes(id.0), ..key }, StateRequest::Follow(start))
+        };
+        let answers = self.shares.store.ask_all(offsets.into_iter().map(request).collect()).await;
+        let reason = "the share groups' offsets cannot be stored now; try again, or give --as";
+        answers
+            .into_iter()
+            .try_for_each(|answer| answer.map(drop).map_err(|code| ApiError::new(code, reason)))
     }
 
     /// Returns false if the metadata has not come to be as `is_wanted` within a while.

@@ -15,6 +15,7 @@ mod peers;
 #[cfg(test)]
 mod reference;
 mod security;
+mod shares;
 mod table;
 mod topic;
 mod vital;
@@ -41,8 +42,9 @@ use self::listeners::{ADVERTISED, CONTROLLERS, LISTENERS, ListenerSettings, PROT
 pub(crate) use self::listeners::{Address, Listener};
 
 use self::security::SecuritySettings;
+use self::shares::ShareSettings;
 use self::table::COARSE;
-pub(crate) use self::topic::{TOPIC_ONLY, current_names, normalized, overlay};
+pub(crate) use self::topic::{TAKES_LETTERS, TOPIC_ONLY, current_names, normalized, overlay};
 pub(crate) use self::vital::is_vital;
 
 /// A broker's settings. Later calls override earlier ones.
@@ -65,6 +67,7 @@ pub struct Settings {
     group_bounds: GroupBounds,
     pub(crate) groups: InternalTopicSettings,
     pub(crate) transactions: InternalTopicSettings,
+    pub(crate) shares: ShareSettings,
     pub(crate) retention_interval: Duration,
     compacts: bool,
     compaction_interval: Duration,
@@ -79,7 +82,7 @@ pub struct Settings {
     given: BTreeMap<String, String>,
 }
 
-/// How `__consumer_offsets` or `__transaction_state` is created and cleaned up.
+/// How an internal topic is created and cleaned up.
 #[derive(Clone, Debug)]
 pub(crate) struct InternalTopicSettings {
     /// The number of partitions, when the topic is created.
@@ -133,6 +136,7 @@ impl Default for Settings {
                 segment_bytes: 100 << 20,
                 expiry_interval: Duration::from_hours(1),
             },
+            shares: ShareSettings::default(),
             retention_interval: Duration::from_mins(5),
             compacts: true,
             compaction_interval: Duration::from_secs(15),
@@ -359,7 +363,12 @@ impl Settings {
 
 /// The rows of all tables of broker settings.
 pub(crate) fn keys() -> impl Iterator<Item = &'static SettingKey> {
-    table::KEYS.iter().chain(limits::KEYS).chain(security::KEYS).chain(bucket::KEYS)
+    table::KEYS
+        .iter()
+        .chain(limits::KEYS)
+        .chain(security::KEYS)
+        .chain(bucket::KEYS)
+        .chain(shares::KEYS)
 }
 
 /// Whether `name` is a setting of chiplog's or of Kafka's.

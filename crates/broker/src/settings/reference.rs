@@ -49,6 +49,7 @@ fn the_manual_lists_the_settings_as_they_are() {
         ("Broker setting", broker_rows(table::KEYS, &defaults)),
         ("Security setting", broker_rows(security::KEYS, &defaults)),
         ("Bucket setting", broker_rows(bucket::KEYS, &defaults)),
+        ("Share group setting", broker_rows(super::shares::KEYS, &defaults)),
         ("Limit", broker_rows(limits::KEYS, &defaults)),
     ];
     manual::check("configuration.md", &tables);

@@ -37,7 +37,7 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("log.dir.failure.timeout.ms", dir_failure_timeout: millis 1..=LONG, "With several data directories, one goes offline if its disk takes this long for a small write, and at least a second."),
     key!("num.partitions", partitions: Int 1..=MOST_PARTITIONS, "The number of partitions of a topic that is created without one."),
     key!(factor "default.replication.factor", cluster.factor, "The replication factor of a topic that is created without one. -1 means 3, or the number of nodes if that is smaller."),
-    key!(factor "offsets.topic.replication.factor", groups.factor, "The replication factor of __consumer_offsets. -1 means 3, or the number of nodes if that is smaller."),
+    key!(factor "offsets.topic.replication.factor", groups.factor, "The replication factor of __consumer_offsets and __share_group_state. -1 means 3, or the number of nodes if that is smaller."),
     key!(factor "transaction.state.log.replication.factor", transactions.factor, "The replication factor of __transaction_state. -1 means 3, or the number of nodes if that is smaller."),
     SettingKey {
         name: "broker.rack",
@@ -104,7 +104,7 @@ pub(super) const KEYS: &[SettingKey] = &[
     key!("group.max.size", coordinator.max_members: Int 1..=INT, "The maximum number of members in a classic group."),
     SettingKey {
         name: "group.coordinator.rebalance.protocols",
-        doc: "The protocols that members of a group may use. Kafka's share and streams are accepted and ignored.",
+        doc: "The protocols that members of a group may use. Share groups always work, and streams is accepted and ignored.",
         kind: ValueKind::List,
         get: |settings| {
             if settings.coordinator.offers_consumer_protocol {
@@ -125,10 +125,10 @@ pub(super) const KEYS: &[SettingKey] = &[
     },
     key!("group.consumer.session.timeout.ms", coordinator.consumer_session: millis 1..=INT, "How long a member that uses the consumer protocol may send no heartbeat before it is removed from its group."),
     key!("group.consumer.heartbeat.interval.ms", coordinator.consumer_heartbeat: millis 1..=INT, "How often a member that uses the consumer protocol sends a heartbeat."),
-    key!("group.consumer.min.session.timeout.ms", group_bounds.min_session: millis 1..=INT, "The least that a group's own consumer.session.timeout.ms may be."),
-    key!("group.consumer.max.session.timeout.ms", group_bounds.max_session: millis 1..=INT, "The most that a group's own consumer.session.timeout.ms may be."),
-    key!("group.consumer.min.heartbeat.interval.ms", group_bounds.min_heartbeat: millis 1..=INT, "The least that a group's own consumer.heartbeat.interval.ms may be."),
-    key!("group.consumer.max.heartbeat.interval.ms", group_bounds.max_heartbeat: millis 1..=INT, "The most that a group's own consumer.heartbeat.interval.ms may be."),
+    key!("group.consumer.min.session.timeout.ms", group_bounds.session.least: millis 1..=INT, "The least that a group's own consumer.session.timeout.ms may be."),
+    key!("group.consumer.max.session.timeout.ms", group_bounds.session.most: millis 1..=INT, "The most that a group's own consumer.session.timeout.ms may be."),
+    key!("group.consumer.min.heartbeat.interval.ms", group_bounds.heartbeat.least: millis 1..=INT, "The least that a group's own consumer.heartbeat.interval.ms may be."),
+    key!("group.consumer.max.heartbeat.interval.ms", group_bounds.heartbeat.most: millis 1..=INT, "The most that a group's own consumer.heartbeat.interval.ms may be."),
     key!("group.consumer.max.size", coordinator.max_consumers: Int 1..=INT, "The maximum number of members in a group that uses the consumer protocol."),
     SettingKey {
         name: "group.consumer.assignors",

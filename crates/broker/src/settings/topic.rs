@@ -6,13 +6,13 @@ use chiplog_cluster::{COPY_DISABLED, Configs, DELETE_ON_DISABLE, TIERED, Throttl
 use chiplog_log::internal::{Setting, ValueKind};
 use chiplog_log::{ConfigError, LogConfig};
 
+pub(crate) const TAKES_LETTERS: &str = "errors.deadletterqueue.group.enable";
+
 /// A topic config that the engine does not know, and that has no default among the broker's settings.
 pub(crate) struct TopicOnlyConfig {
     pub name: &'static str,
     pub default: &'static str,
-    /// `None` if it is only checked and stored. Such a config does nothing in Kafka either, while
-    /// share groups are off.
-    pub doc: Option<&'static str>,
+    pub doc: &'static str,
     syntax: Syntax,
 }
 
@@ -25,21 +25,15 @@ enum Syntax {
 pub(crate) const TOPIC_ONLY: &[TopicOnlyConfig] = &[
     TopicOnlyConfig::switch(
         TIERED,
-        Some(
-            "Whether the topic's history is kept in the bucket. The default is true if the cluster has a bucket.",
-        ),
+        "Whether the topic's history is kept in the bucket. The default is true if the cluster has a bucket.",
     ),
     TopicOnlyConfig::switch(
         COPY_DISABLED,
-        Some(
-            "Whether uploads are stopped. What the bucket has can still be read, and retention still deletes it.",
-        ),
+        "Whether uploads are stopped. What the bucket has can still be read, and retention still deletes it.",
     ),
     TopicOnlyConfig::switch(
         DELETE_ON_DISABLE,
-        Some(
-            "Whether setting remote.storage.enable to false may delete the topic's history in the bucket.",
-        ),
+        "Whether setting remote.storage.enable to false may delete the topic's history in the bucket.",
     ),
     TopicOnlyConfig::replicas(
         ThrottleSide::Leader.replicas_config(),
@@ -49,7 +43,10 @@ pub(crate) const TOPIC_ONLY: &[TopicOnlyConfig] = &[
         ThrottleSide::Follower.replicas_config(),
         "The replicas that receive no faster than their node's follower.replication.throttled.rate.",
     ),
-    TopicOnlyConfig::switch("errors.deadletterqueue.group.enable", None),
+    TopicOnlyConfig::switch(
+        TAKES_LETTERS,
+        "Whether share groups may write dead letters to the topic.",
+    ),
 ];
 
 /// Topic configs that only some releases of Kafka have, each with those that it sets here.
@@ -77,12 +74,12 @@ pub(crate) fn current_names(name: &str, has: impl Fn(&str) -> bool) -> Vec<&str>
 }
 
 impl TopicOnlyConfig {
-    const fn switch(name: &'static str, doc: Option<&'static str>) -> Self {
+    const fn switch(name: &'static str, doc: &'static str) -> Self {
         Self { name, default: "false", doc, syntax: Syntax::Boolean }
     }
 
     const fn replicas(name: &'static str, doc: &'static str) -> Self {
-        Self { name, default: "", doc: Some(doc), syntax: Syntax::Replicas }
+        Self { name, default: "", doc, syntax: Syntax::Replicas }
     }
 
     fn named(name: &str) -> Option<&'static Self> {

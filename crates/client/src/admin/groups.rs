@@ -17,6 +17,8 @@ pub type GroupOffsets = BTreeMap<(String, i32), i64>;
 pub struct GroupDescription {
     /// Kafka's name for its state, such as `Stable`.
     pub state: String,
+    /// Whether it is a share group. Otherwise it is a consumer group.
+    pub is_share_group: bool,
     /// Its members.
     pub members: Vec<MemberDescription>,
 }
@@ -40,19 +42,19 @@ impl MemberDescription {
     }
 }
 
-/// Each group's id and state, from every broker.
-pub async fn list_groups(client: &mut Client) -> Result<BTreeMap<String, String>> {
+/// Each group's id, with its state and its type, from every broker. An old Kafka leaves out the type.
+pub async fn list_groups(client: &mut Client) -> Result<BTreeMap<String, [String; 2]>> {
     client.metadata(MetadataRequest::default()).await?;
     let mut groups = BTreeMap::new();
     for id in client.broker_ids() {
         let response = client.broker(id).await?.call(&ListGroupsRequest::default()).await?;
         check(response.error_code, None, || format!("broker {id}"))?;
-        groups.extend(
-            response
-                .groups
-                .iter()
-                .map(|group| (group.group_id.to_string(), group.group_state.to_string())),
-        );
+        groups.extend(response.groups.iter().map(|group| {
+            (
+                group.group_id.to_string(),
+                [&group.group_state, &group.group_type].map(|it| it.to_string()),
+            )
+        }));
     }
     Ok(groups)
 }
@@ -61,7 +63,10 @@ pub async fn list_groups(client: &mut Client) -> Result<BTreeMap<String, String>
 pub async fn describe_group(client: &mut Client, id: &str) -> Result<Option<GroupDescription>> {
     match describe_classic_group(client, id).await? {
         None if client.any_broker().await?.version::<ConsumerGroupDescribeRequest>().is_ok() => {
-            describe_consumer_group(client, id).await
+            match describe_consumer_group(client, id).await? {
+                None => describe_share_group(client, id).await,
+                found => Ok(found),
+            }
         }
         found => Ok(found),
     }
@@ -94,8 +99,29 @@ async fn describe_consumer_group(
     });
     Ok(Some(GroupDescription {
         state: described.group_state.to_string(),
+        is_share_group: false,
         members: members.collect(),
     }))
+}
+
+async fn describe_share_group(client: &mut Client, id: &str) -> Result<Option<GroupDescription>> {
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![text(id).into()]);
+    let code_of = |r: &ShareGroupDescribeResponse| r.groups.first().map_or(0, |g| g.error_code);
+    let described = match ask_coordinator(client, id, None, &request, code_of).await {
+        Err(
+            Error::Unsupported(_)
+            | Error::Refused { code: Code::GroupIdNotFound | Code::UnsupportedVersion, .. },
+        ) => return Ok(None),
+        response => response?.groups.pop().ok_or(Error::Unanswered)?,
+    };
+    let members = described.members.into_iter().map(|member| {
+        let topics = member.assignment.topic_partitions.into_iter();
+        let partitions = topics.map(|it| (it.topic_name.to_string(), it.partitions)).collect();
+        let named = member.subscribed_topic_names.iter().map(|name| name.to_string()).collect();
+        MemberDescription::new(&member.member_id, &member.client_host, partitions, named)
+    });
+    let (state, members) = (described.group_state.to_string(), members.collect());
+    Ok(Some(GroupDescription { state, is_share_group: true, members }))
 }
 
 async fn describe_classic_group(client: &mut Client, id: &str) -> Result<Option<GroupDescription>> {
@@ -117,6 +143,7 @@ async fn describe_classic_group(client: &mut Client, id: &str) -> Result<Option<
     });
     Ok(Some(GroupDescription {
         state: described.group_state.to_string(),
+        is_share_group: false,
         members: members.collect(),
     })
     .filter(|group| group.state != "Dead"))

@@ -9,6 +9,7 @@ mod partitions;
 mod quotas;
 mod restore;
 mod segments;
+mod share_offsets;
 mod throttles;
 mod topics;
 mod users;
@@ -28,6 +29,7 @@ pub use partitions::{delete_records, partition_sizes};
 pub use quotas::{EntityParts, alter_quotas, describe_quotas};
 pub use restore::use_restore_points;
 pub use segments::describe_segments;
+pub use share_offsets::{set_start_offsets, start_offsets};
 pub use throttles::{throttle_copies, unthrottle_copies};
 pub use topics::{
     ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,

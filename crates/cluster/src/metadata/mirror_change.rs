@@ -39,8 +39,8 @@ pub enum MirrorChange {
     Stop,
     /// Adds a topic of the source.
     AddTopic { name: String, id: Id, replicas: u16, source: SourceTopic, time: Timestamp },
-    /// Follows new partitions and configs.
-    FollowTopic { id: Id, source: SourceTopic },
+    /// Follows new partitions and configs, which were read in this `turn` of the topic.
+    FollowTopic { id: Id, turn: u64, source: SourceTopic },
     /// Records that a topic had all records at this time.
     NoteCaughtUp { id: Id, time: Timestamp },
     /// Follows the source's ACLs.
@@ -86,7 +86,9 @@ impl Metadata {
             MirrorChange::AddTopic { name: topic, id, replicas, source, time } => {
                 next.add_mirrored(name, (topic, id), replicas, source, time)?
             }
-            MirrorChange::FollowTopic { id, source } => next.follow_topic(name, id, source)?,
+            MirrorChange::FollowTopic { id, turn, source } => {
+                next.follow_topic(name, (id, turn), source)?
+            }
             MirrorChange::NoteCaughtUp { id, time } => {
                 next.edit_mirrored(id, |it| it.caught_up = it.caught_up.max(time))
             }
@@ -200,10 +202,15 @@ impl Metadata {
     }
 
     /// A config that an operator has changed here stays as it is.
-    fn follow_topic(&mut self, mirror: &str, id: Id, source: SourceTopic) -> Result<(), Refusal> {
+    fn follow_topic(
+        &mut self,
+        mirror: &str,
+        (id, turn): (Id, u64),
+        source: SourceTopic,
+    ) -> Result<(), Refusal> {
         self.running(mirror)?;
         let (known, topic) = (self.mirrored(mirror, id)?.clone(), self.topics[&id].clone());
-        if (known.stage, known.source_id) != (Copying, source.id) {
+        if known.stage == Promoting || (known.turn, known.source_id) != (turn, source.id) {
             return Err(Refusal::Stale);
         }
         let mut configs = topic.configs.clone();

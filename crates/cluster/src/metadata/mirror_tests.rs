@@ -114,7 +114,7 @@ fn leader_epochs_stay_above_the_sources_and_an_operators_config_stays() {
     story.metadata.apply(set("segment.ms")).unwrap();
     let theirs = story.epoch();
     let source = source(&[("retention.ms", "8"), ("segment.ms", "9")], &[theirs, 0]);
-    story.apply(FollowTopic { id: A, source }).unwrap();
+    story.apply(FollowTopic { id: A, turn: 0, source }).unwrap();
     let topic = &story.metadata.topics[&A];
     assert_eq!(Vec::from_iter(topic.configs.values()), ["8", "1"]);
     assert!(story.epoch() > theirs && topic.partitions[1].mirrored.is_some());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_bucket::{Catalog, Contents, Copied, Copier, CopyJob, PartitionCopy, Platform, Sizes};
-use chiplog_coordinator::OFFSETS;
+use chiplog_coordinator::{OFFSETS, SHARE_STATES};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::{End, Id, LogDirs};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -165,7 +165,11 @@ impl Participant {
         let metadata = self.registry.member.applied_metadata();
         let skips_offsets = to == Stage::DataNoted && !is_broken(SafetyRule::NoteOffsetsBeforeData);
         let is_skipped = |id: &PartitionId| {
-            skips_offsets && metadata.topics.get(&id.topic).is_some_and(|it| it.name == OFFSETS)
+            skips_offsets
+                && metadata
+                    .topics
+                    .get(&id.topic)
+                    .is_some_and(|it| [OFFSETS, SHARE_STATES].contains(&&*it.name))
         };
         changed.extend(self.take_changed());
         for id in changed.extract_if(.., |id| !is_skipped(id)) {

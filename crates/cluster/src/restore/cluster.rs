@@ -6,7 +6,7 @@ use chiplog_bucket::{
     Catalog, Claims, Contents, Error, Objects, PartitionCopy, Platform, PointId, Points,
     REQUESTED_TOGETHER, Result,
 };
-use chiplog_coordinator::{OFFSETS, TRANSACTIONS};
+use chiplog_coordinator::{INTERNAL, OFFSETS, TRANSACTIONS};
 use chiplog_log::internal::PartitionLog;
 use chiplog_log::{Record, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -179,8 +179,7 @@ impl ClusterRestore {
         } else {
             state.copies[&partition]
         };
-        let (leader_epoch, is_internal) =
-            (placed.leader_epoch, is_offsets || topic.name == TRANSACTIONS);
+        let (leader_epoch, is_internal) = (placed.leader_epoch, INTERNAL.contains(&&*topic.name));
         if is_internal && copy.end().0 == 0 && !placed.was_replicated {
             return Ok(0);
         }

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use chiplog_bucket::{
     Catalog, Contents, Error, PartitionCopy, PointId, REQUESTED_TOGETHER, RemoteReader, Result,
 };
+use chiplog_coordinator::share::{ShareKey, ShareStates, Snapshot};
 use chiplog_coordinator::{
-    Groups, INTERNAL, OFFSETS, Shard, StoredOffset, TRANSACTIONS, TransactionRecord, TxnPartition,
+    Groups, INTERNAL, OFFSETS, SHARE_STATES, Shard, StoredOffset, TRANSACTIONS, TransactionRecord,
+    TxnPartition,
 };
 use chiplog_log::internal::{Id, ProducerId, ProducerTrail};
 use chiplog_log::{Offset, Timestamp};
@@ -133,6 +135,23 @@ impl PointReader {
             Some((topic, offset, is_beyond))
         };
         Ok(groups.stored_offsets().into_iter().filter_map(clamp).collect())
+    }
+
+    /// The start offsets that share groups have in this topic, as far as the point has its records.
+    pub async fn start_offsets(&self, topic: Id) -> Result<Vec<(ShareKey, u64)>> {
+        let of_shard = |id| async move {
+            let mut states = ShareStates::default();
+            self.scan(id, |batch| states.replay_batch(batch, self.id.time)).await?;
+            let within = |(key, snapshot): (&ShareKey, &Snapshot)| {
+                let copy =
+                    self.state.copies.get(&PartitionId { topic, index: key.partition as u32 })?;
+                (*key.topic.as_bytes() == topic.0)
+                    .then(|| (key.clone(), snapshot.start.min(copy.end().0)))
+            };
+            Ok(Vec::from_iter(states.snapshots().filter_map(within)))
+        };
+        let shards = stream::iter(self.partitions(Some(SHARE_STATES))).map(of_shard);
+        shards.buffered(REQUESTED_TOGETHER).try_concat().await
     }
 
     /// For a restore of the topic with this name, or of all. Call it after [`commits`](Self::commits).

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chiplog_bucket::{Catalog, Error, PointId, Points, REQUESTED_TOGETHER, Result};
+use chiplog_coordinator::share::ShareKey;
 use chiplog_coordinator::{OFFSETS, StoredOffset};
 use chiplog_log::Timestamp;
 use chiplog_log::internal::Id;
@@ -31,6 +32,8 @@ pub struct TopicPlan {
     pub topic: TopicRestore,
     /// The groups' offsets, without a topic id. They must be in place when the topic appears.
     pub offsets: Vec<StoredOffset>,
+    /// The same for share groups. The keys have the old topic id.
+    pub start_offsets: Vec<(ShareKey, u64)>,
     /// For the operator.
     pub findings: Findings,
 }
@@ -104,6 +107,8 @@ impl TopicQuery {
                 clamped_offsets += usize::from(is_clamped);
             }
         }
+        let start_offsets =
+            if self.new_name.is_none() { reader.start_offsets(old.id).await? } else { Vec::new() };
         let first = &old.partitions[0];
         let topic = TopicRestore {
             name: self.new_name.as_ref().unwrap_or(&self.topic).clone(),
@@ -116,6 +121,6 @@ impl TopicQuery {
         };
         let findings =
             Findings { clamped_offsets, ..reader.findings(Some(&self.topic), points).await? };
-        Ok(Some(TopicPlan { topic, offsets, findings }))
+        Ok(Some(TopicPlan { topic, offsets, start_offsets, findings }))
     }
 }

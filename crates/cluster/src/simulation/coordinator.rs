@@ -21,7 +21,7 @@ use crate::replica::MarkerStamp;
 /// Shorter than a broker's, so that more markers are given up on.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
+pub static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
 #[derive(Clone)]
 pub struct Marking {
@@ -52,8 +52,8 @@ enum Round {
     Sent { done: Decision, awaited: BTreeMap<u64, i32>, last_step: u64 },
 }
 
-/// Transactions never look topics up.
-struct NoTopics;
+/// The shards here never look topics up.
+pub struct NoTopics;
 
 impl Catalog for NoTopics {
     fn version(&self) -> u64 {
@@ -73,8 +73,8 @@ impl Catalog for NoTopics {
     }
 }
 
-fn load(log: &PartitionLog, now: Timestamp) -> Option<Transactions> {
-    let mut shard = Transactions::default();
+pub fn load<S: Shard>(log: &PartitionLog, now: Timestamp) -> Option<S> {
+    let mut shard = S::default();
     for record in log.read(Start::Oldest) {
         let record = record.ok()?;
         shard.replay(&record.key.unwrap(), record.value.as_deref(), None, now).unwrap();
@@ -98,7 +98,7 @@ impl Coordinator {
             Some((_, shard)) => shard,
             None if log.ends().high_watermark < log.ends().end => return None,
             None => {
-                let mut shard = load(log, now)?;
+                let mut shard: Transactions = load(log, now)?;
                 shard.resume(&mut effects);
                 self.round = None;
                 shard

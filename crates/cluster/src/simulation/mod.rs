@@ -16,6 +16,7 @@ mod process;
 mod restores;
 mod scale;
 mod scenarios;
+mod shares;
 mod source;
 mod tiering;
 mod tiers;

@@ -20,6 +20,7 @@ use super::host::{Simulated, Surroundings};
 use super::mirrors::MirrorLeader;
 use super::network::Message;
 use super::node::Node;
+use super::shares::ShareNode;
 use super::tiering::{Tiering, URL};
 use super::world::{STEP, TIMING, World, steps};
 use super::writer::Writer;
@@ -42,6 +43,7 @@ pub struct Process {
     pub coordinator: Coordinator,
     writer: Writer,
     mirror: MirrorLeader,
+    shares: ShareNode,
     /// It begins once the member has registered.
     tiering: Option<Tiering>,
     pub parts: Arc<MemberParts>,
@@ -181,6 +183,7 @@ impl Process {
             coordinator: Coordinator::default(),
             writer: Writer::default(),
             mirror: MirrorLeader::default(),
+            shares: ShareNode::default(),
             tiering: None,
             origin: (world.step, runtime.block_on(async { Instant::now() })),
             source: None,
@@ -283,6 +286,7 @@ impl Process {
         self.use_disk(world);
         if has_power() {
             self.writer.work(&self.broker, world)?;
+            self.shares.work(&self.broker, world)?;
         }
         self.coordinator.work(&self.broker, world);
         if let Some(command) = self.mirror.work(&self.broker, world).filter(|_| world.once_in(4)) {

@@ -15,6 +15,7 @@ use super::history::{Flaw, History};
 use super::network::{Link, Message, Network};
 use super::node::{Ending, Node};
 use super::restores::Restores;
+use super::shares::Queue;
 use super::source::Source;
 use super::tiers::rejoin;
 use super::transactor::Transactor;
@@ -38,6 +39,8 @@ pub const STATES: PartitionId = partition(2, 0);
 pub const COMMITS: PartitionId = partition(4, 0);
 /// Only the worlds of `mirrors.rs` have this.
 pub const MIRRORED: PartitionId = partition(6, 0);
+/// The same for `shares.rs`. It stores the share group.
+pub const SHARES: PartitionId = partition(7, 0);
 pub const ORDERS: [PartitionId; 2] = [partition(3, 0), partition(3, 1)];
 
 pub fn steps(span: Duration) -> u64 {
@@ -138,6 +141,7 @@ pub struct World {
     pub transactor: Transactor,
     pub restores: Restores,
     pub source: Source,
+    pub queue: Queue,
     pub has_writers: bool,
     pub begins_transactions: bool,
     /// Whether the faults are such that a replica which lacks committed records may be elected.
@@ -165,6 +169,7 @@ impl World {
             transactor: Transactor::new(setup.transactions),
             restores: Restores::default(),
             source: Source::default(),
+            queue: Queue::default(),
             has_writers: false,
             begins_transactions: false,
             expects_stale_leader: false,

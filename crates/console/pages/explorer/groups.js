@@ -1,4 +1,4 @@
-// Consumer groups, and how far each is behind.
+// Consumer groups and share groups, and how far each is behind.
 
 import { get, optional, Refusal, whole } from "../api.js";
 import { el } from "../dom.js";
@@ -17,6 +17,7 @@ import {
   stat,
   table,
 } from "../widgets.js";
+import { inFlightCard } from "./in-flight.js";
 
 /**
  * @param {Route} route
@@ -30,7 +31,7 @@ export async function groupsPage({ query }) {
   const greatest = Math.max(...groups.map(({ lag }) => lag ?? 0));
   const rows = groups.map(({ id, state, members, topics, topic_count, lag, ...rest }) => [
     el("a", { href: id ? href(["groups"], { id }) : "#/groups?id=" }, id || "(no name)"),
-    stateBadge(state),
+    [stateBadge(state), rest.is_share_group && badge("plain", "share group")],
     count(members),
     [
       topics.map((name, place) => [
@@ -77,7 +78,7 @@ export async function groupsPage({ query }) {
  * @returns {Promise<Sheet>}
  */
 export async function groupPage({ query }) {
-  const { group, positions } = /** @type {GroupDetail} */ (
+  const { group, positions, in_flight } = /** @type {GroupDetail} */ (
     await get(["group"], { id: query.get("id"), skip: whole("skip", query.get("skip")) })
   );
   const greatest = Math.max(...positions.items.map(({ lag }) => lag ?? 0));
@@ -99,6 +100,7 @@ export async function groupPage({ query }) {
       meter((lag ?? 0) / greatest),
     ],
   ]);
+  const offsetColumn = group.is_share_group ? "#Start offset" : "#Committed";
   const missing = counted(group.uncommitted, "partition has", "partitions have");
   const body = [
     heading([["Groups", href(["groups"])]], group.id || "(no name)"),
@@ -119,10 +121,11 @@ export async function groupPage({ query }) {
       group.has_hidden_topics &&
         notice("some of this group's topics are hidden, because you may not describe them"),
     ),
+    group.is_share_group && inFlightCard(in_flight),
     card(
-      "Committed offsets",
+      group.is_share_group ? "Start offsets" : "Committed offsets",
       rows.length
-        ? table("Offsets", ["~Partition", "#Committed", "#High watermark", "#Lag"], rows)
+        ? table("Offsets", ["~Partition", offsetColumn, "#High watermark", "#Lag"], rows)
         : empty(
             group.has_hidden_topics
               ? "All of its offsets are hidden."

@@ -21,6 +21,7 @@ pub(super) fn render(all: &Metrics) -> String {
     write_storage(&mut out, all);
     all.bucket.iter().for_each(|bucket| write_bucket(&mut out, bucket));
     write_mirrors(&mut out, &all.mirrors);
+    write_share_groups(&mut out, all);
     write_topics_and_groups(&mut out, all);
     out.finish()
 }
@@ -38,6 +39,23 @@ fn write_mirrors(out: &mut Exposition, mirrors: &[MirrorFacts]) {
     family("mirror_failing", "gauge", help, |it| u8::from(it.failing > 0 || it.has_trouble).into());
     let help = "Bytes that this node has fetched from the source.";
     family("mirror_fetched_bytes_total", "counter", help, |it| it.fetched_bytes as f64);
+}
+
+fn write_share_groups(out: &mut Exposition, Metrics { shares, share_sessions, .. }: &Metrics) {
+    out.gauge("share_sessions", "The share sessions on this node.").value(share_sessions);
+    out.counter("share_delivered_records_total", "Deliveries to the consumers of share groups.")
+        .value(shares.delivered.get());
+    out.counter("share_ended_deliveries_total", "Those deliveries that have ended in this way.");
+    for (way, count) in [
+        ("accepted", &shares.accepted),
+        ("released", &shares.released),
+        ("rejected", &shares.rejected),
+        ("expired", &shares.expired),
+    ] {
+        out.sample("", &[("outcome", way)], count.get());
+    }
+    out.counter("share_dead_letters_total", "The dead letters that were written.")
+        .value(shares.letters.get());
 }
 
 fn write_requests(out: &mut Exposition, all: &Metrics) {

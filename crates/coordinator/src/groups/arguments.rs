@@ -58,7 +58,8 @@ pub struct OffsetCommitter<'a> {
 pub struct GroupRefusal(pub Code, pub Option<String>);
 
 impl GroupRefusal {
-    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
+    /// One with a message.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self(code, Some(message.into()))
     }
 }

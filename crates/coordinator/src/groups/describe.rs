@@ -3,42 +3,50 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use chiplog_wire::assignment::{CONSUMER, Subscription};
+use chiplog_wire::assignment::{CONSUMER, SHARE, Subscription};
 use chiplog_wire::messages::consumer_group_describe_response as consumer;
 use chiplog_wire::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use chiplog_wire::messages::list_groups_response::ListedGroup;
 use chiplog_wire::{StrBytes, text};
+use itertools::Itertools;
 
 use super::classic::ClassicState;
 use super::consumer::TopicIdPartition;
-use super::{Groups, Membership};
+use super::{Group, Groups, Membership};
 use crate::{Catalog, Effects, by_topic};
 
 impl Groups {
-    /// Every group, in order of id.
+    /// Every group.
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        self.groups.iter().map(|(id, group)| {
-            let (kind, protocol_type) = match &group.membership {
-                Membership::Classic(group) => ("classic", group.protocol_type.as_str()),
-                Membership::Consumer(_) => ("consumer", CONSUMER),
-            };
+        let groups = self.groups.iter().map(|(id, Group { membership, .. })| match membership {
+            Membership::Classic(it) => {
+                (id, "classic", it.protocol_type.as_str(), membership.state())
+            }
+            Membership::Consumer(_) => (id, "consumer", CONSUMER, membership.state()),
+        });
+        let shares = self.shares.iter().map(|(id, it)| (id, SHARE, SHARE, it.state().into()));
+        groups.chain(shares).map(|(id, kind, protocol_type, state)| {
             ListedGroup::default()
                 .with_group_id(text(id).into())
                 .with_protocol_type(text(protocol_type))
-                .with_group_state(group.membership.state())
+                .with_group_state(state)
                 .with_group_type(kind.into())
         })
     }
 
-    /// The id, the state and the number of members of each group whose id is `from` or later.
+    /// The id, the state and the number of members of each group whose id is `from` or later, in order.
     pub fn summaries(&self, from: &str) -> impl Iterator<Item = (&str, StrBytes, usize)> {
-        self.groups.range::<str, _>((Bound::Included(from), Bound::Unbounded)).map(|(id, group)| {
+        let ids = (Bound::Included(from), Bound::Unbounded);
+        let groups = self.groups.range::<str, _>(ids).map(|(id, group)| {
             let members = match &group.membership {
                 Membership::Classic(group) => group.members.len(),
                 Membership::Consumer(group) => group.members.len(),
             };
             (id.as_str(), group.membership.state(), members)
-        })
+        });
+        let shares = self.shares.range::<str, _>(ids);
+        let shares = shares.map(|(id, group)| (id.as_str(), group.state().into(), group.size()));
+        groups.merge_by(shares, |a, b| a.0 <= b.0)
     }
 
     /// The topics that a group's members subscribe to, even during a rebalance.

@@ -3,6 +3,7 @@
 //! [`Groups`] finds the group that a request is for, and keeps the timers. Its requests are in
 //! `requests.rs`, `offsets.rs`, `describe.rs` and `restore.rs`. A `Group` has a `Membership`, which is `classic`
 //! or `consumer`, and a `Ledger` of offsets. None of those knows [`Groups`].
+//! A share group has neither, and shares only the ids with the others.
 
 mod arguments;
 mod classic;
@@ -17,6 +18,7 @@ mod offset_format;
 mod offsets;
 mod requests;
 mod restore;
+mod share;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -32,6 +34,8 @@ use self::membership::Membership;
 pub use self::memory::GroupMemory;
 pub use self::offset_format::translate_offset;
 pub use self::restore::StoredOffset;
+use self::share::{ShareGroup, ShareRecordKey};
+pub use self::share::{SharedTopic, translate_share_topics};
 use crate::timers::DeadlineTimers;
 use crate::{Effects, MAX_ID_BYTES, Shard, UnreadableFields};
 
@@ -45,6 +49,8 @@ pub struct Groups {
     /// When each group next has a timeout to check. A heartbeat only postpones a deadline, so it
     /// does not update this. The check then finds nothing to do, and sets the timer again.
     timers: DeadlineTimers,
+    shares: BTreeMap<String, ShareGroup>,
+    share_timers: DeadlineTimers,
     /// The groups in which each producer's open transaction has offsets.
     writers: HashMap<ProducerId, BTreeSet<String>>,
 }
@@ -63,10 +69,18 @@ impl Groups {
     }
 
     fn find_or_create(&mut self, id: &str) -> Result<&mut Group, Code> {
-        match self.groups.contains_key(id) {
-            false if id.len() > MAX_ID_BYTES => Err(Code::InvalidGroupId),
-            false if self.groups.len() >= MAX_GROUPS => Err(Code::CoordinatorNotAvailable),
-            _ => Ok(self.groups.entry(id.into()).or_default()),
+        if !self.groups.contains_key(id) {
+            self.check_room_for(id)?;
+        }
+        Ok(self.groups.entry(id.into()).or_default())
+    }
+
+    fn check_room_for(&self, id: &str) -> Result<(), Code> {
+        match self.groups.len() + self.shares.len() {
+            _ if self.shares.contains_key(id) => Err(Code::GroupIdNotFound),
+            _ if id.len() > MAX_ID_BYTES => Err(Code::InvalidGroupId),
+            MAX_GROUPS.. => Err(Code::CoordinatorNotAvailable),
+            _ => Ok(()),
         }
     }
 
@@ -93,6 +107,14 @@ impl Shard for Groups {
         writer: Option<ProducerId>,
         now: Timestamp,
     ) -> Result<(), UnreadableFields> {
+        if let Some(key) = ShareRecordKey::parse(key)? {
+            let id = key.group.clone();
+            self.shares.entry(id.clone()).or_default().replay(key, value)?;
+            if self.shares[&id].is_blank() {
+                self.shares.remove(&id);
+            }
+            return Ok(());
+        }
         let Some((id, key)) = keys::parse_key(key)? else { return Ok(()) };
         let Group { membership, offsets, .. } = self.groups.entry(id.clone()).or_default();
         // A group that changes its protocol deletes the records of the old one. Compaction can
@@ -145,14 +167,22 @@ impl Shard for Groups {
             }
             self.advance_group(&id, effects);
         }
+        for id in Vec::from_iter(self.shares.keys().cloned()) {
+            self.shares.entry(id.clone()).and_modify(|group| group.resume(&id, effects));
+            self.advance_share_group(&id, effects);
+        }
     }
 
     fn next_deadline(&self) -> Option<Timestamp> {
-        self.timers.next()
+        self.timers.next().into_iter().chain(self.share_timers.next()).min()
     }
 
     fn tick(&mut self, effects: &mut Effects<'_>) {
         self.timers.due(effects.now).iter().for_each(|id| self.advance_group(id, effects));
+        self.share_timers
+            .due(effects.now)
+            .iter()
+            .for_each(|id| self.advance_share_group(id, effects));
     }
 
     fn expire(&mut self, effects: &mut Effects<'_>) {

@@ -113,6 +113,9 @@ impl Groups {
     /// Deletes the offsets of topics that were deleted.
     pub fn forget_deleted_topics(&mut self, effects: &mut Effects<'_>) {
         let catalog = effects.catalog;
+        for (id, group) in &mut self.shares {
+            group.forget(id, |topic| catalog.name(topic).is_none(), effects);
+        }
         for (id, group) in &mut self.groups {
             group.offsets.remove(
                 id,

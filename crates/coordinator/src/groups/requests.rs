@@ -15,6 +15,7 @@ impl Groups {
         let (id, member) = (joiner.request.group_id.as_str(), joiner.request.member_id.as_str());
         let membership = match (id, member) {
             ("", _) => Err(Code::InvalidGroupId),
+            _ if self.shares.contains_key(id) => Err(Code::InconsistentGroupProtocol),
             (_, "") => self.find_or_create(id).map(|group| &mut group.membership),
             _ => self.membership(id),
         };

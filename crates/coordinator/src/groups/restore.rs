@@ -76,6 +76,8 @@ impl Groups {
         effects: &mut Effects<'_>,
     ) -> Result<bool, Code> {
         let StoredOffset { group: id, topic, partition, position, .. } = offset;
+        // The source keeps an unchanged offset while its group is active, and the copy must not expire first.
+        let stale = effects.date.minus(effects.config.offset_retention / 16);
         let group = self.find_or_create(id)?;
         let entry = group.offsets.get(topic, *partition);
         let known = entry.and_then(|entry| entry.committed.as_ref());
@@ -86,7 +88,7 @@ impl Groups {
             known.filter(|it| !it.is_mirrored && it.position.offset >= position.offset)
         {
             return Ok(own.position.offset == position.offset);
-        } else if known.is_none_or(|known| known.position != *position) {
+        } else if known.is_none_or(|known| known.position != *position || known.time < stale) {
             let committed = Committed { is_mirrored: true, ..offset.committed(effects.date) };
             effects
                 .records
@@ -95,5 +97,38 @@ impl Groups {
             group.account_offsets(effects);
         }
         Ok(true)
+    }
+
+    /// The group, the topic and the partition of each offset that a mirror has copied.
+    pub fn mirrored_offsets(&self) -> impl Iterator<Item = (&str, Uuid, i32)> {
+        self.groups.iter().flat_map(|(id, group)| {
+            let entries = group.offsets.topics().values().flatten();
+            entries.filter_map(|(&index, entry)| {
+                Some((
+                    id.as_str(),
+                    entry.committed.as_ref().filter(|it| it.is_mirrored)?.topic_id?,
+                    index,
+                ))
+            })
+        })
+    }
+
+    /// Deletes one of those, unless the group has members.
+    pub fn forget_mirrored_offset(
+        &mut self,
+        id: &str,
+        place: (&str, i32),
+        effects: &mut Effects<'_>,
+    ) {
+        let Some(group) = self.groups.get_mut(id).filter(|it| !it.membership.has_members()) else {
+            return;
+        };
+        group.offsets.remove(
+            id,
+            |topic, index, it| it.is_mirrored && (topic, index) == place,
+            effects,
+        );
+        group.account_offsets(effects);
+        self.drop_if_blank(id);
     }
 }

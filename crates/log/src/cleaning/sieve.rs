@@ -118,6 +118,10 @@ impl Sieve {
                 // Offsets may have a gap wider than the bitmap. The next pass starts beyond it.
                 sieve.learned.end = record.offset;
                 let Some(place) = sieve.place(record.offset) else { return false };
+                let lasting = sieve.config.internal.lasting_keys;
+                if lasting.zip(record.key).is_some_and(|(prefix, key)| key.starts_with(&prefix)) {
+                    return true;
+                }
                 let doomed = match digest.zip(sieve.keys.as_mut()).map(|(d, k)| k.insert(d, place))
                 {
                     Some(Ok(superseded)) => superseded,

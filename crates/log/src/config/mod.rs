@@ -96,6 +96,8 @@ pub struct PartitionConfig {
     /// allows, and whether a batch that is larger than a segment gets a segment of its own. It is
     /// meant for small logs that reading the others depends on.
     pub essential: bool,
+    /// Compaction keeps every record whose key begins with these bytes.
+    pub lasting_keys: Option<[u8; 2]>,
     /// Set if the log's history is kept elsewhere. Retention then goes by these limits, and deletes
     /// only what is [uploaded](crate::internal::PartitionLog::set_uploaded).
     pub local_retention: Option<Limits>,
@@ -175,6 +177,7 @@ impl Default for LogConfig {
                 unclean_election: false,
                 replicated: false,
                 essential: false,
+                lasting_keys: None,
                 local_retention: None,
                 tiering: TieringConfig::default(),
             },

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fmt, io};
 
-use chiplog_record::HEADER_BYTES;
+use chiplog_record::{HEADER_BYTES, Header};
 
 use super::{Scan, Segment};
 use crate::fs::{File, sys};
@@ -97,6 +97,20 @@ impl FileRange {
     pub(crate) fn has_transactions(&self, patience: Patience) -> Result<bool> {
         let mut scan = Scan::new(self.file.clone(), self.pin.0.base, self.bytes.clone(), patience);
         Ok(scan.find(|header, _| header.transactional)?.is_some())
+    }
+
+    /// A part of the range, by its bytes from the front.
+    pub fn slice(&self, part: Range<usize>) -> Self {
+        assert!(part.end <= self.size(), "the part is longer than the range");
+        let mut slice = self.clone();
+        slice.bytes = self.bytes.start + part.start..self.bytes.start + part.end;
+        slice
+    }
+
+    /// The headers of its batches.
+    pub fn headers(&self, patience: Patience) -> Result<Vec<Header>> {
+        let mut scan = Scan::new(self.file.clone(), self.pin.0.base, self.bytes.clone(), patience);
+        self.unless_cut(std::iter::from_fn(|| scan.next().transpose()).collect())
     }
 
     pub(crate) fn scan(&self) -> Scan {

@@ -32,8 +32,6 @@ const SHORT_WAIT: Duration = Duration::from_millis(50);
 const RECONNECT: Duration = Duration::from_millis(250);
 /// The last version of Fetch that names topics.
 const BY_NAME: i16 = 12;
-/// When a topic has last caught up is recorded only every few minutes.
-const SHORTEST_TOMBSTONE_LIFE: Duration = Duration::from_hours(1);
 
 pub(super) struct Lane {
     pub address: String,
@@ -249,9 +247,9 @@ fn store(received: &[Received], now: Timestamp) {
     }
 }
 
-/// Whether the topic has caught up so lately that the source cannot have dropped a later tombstone.
+/// Whether the topic has caught up so lately that the source cannot have dropped a later tombstone or marker.
 fn has_all_tombstones(Assigned { copy, topic, .. }: &Assigned, now: Timestamp) -> bool {
     let config = copy.led.replica.log().config();
     let behind = topic.mirrored.as_ref().map_or(Duration::ZERO, |it| now.since(it.caught_up));
-    !config.cleanup.compact || behind <= config.tombstone_retention.max(SHORTEST_TOMBSTONE_LIFE)
+    !config.cleanup.compact || behind.min(copy.time_behind()) <= config.tombstone_retention
 }

@@ -179,6 +179,11 @@ impl PartitionCopy {
         (*seen >= since + CONFIRMATION && now < *seen + CONFIRMATION).then(|| reason.clone())
     }
 
+    /// How long ago it is known to have had all records.
+    pub fn time_behind(&self) -> Duration {
+        self.progress.lock().caught_up.map_or(Duration::MAX, |at| at.elapsed())
+    }
+
     pub fn new_log_start(&self) -> Option<Offset> {
         let is_suspect = self.progress.lock().suspected_since.is_some();
         self.copier.try_lock().filter(|_| !is_suspect)?.new_log_start()

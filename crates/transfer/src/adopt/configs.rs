@@ -96,6 +96,9 @@ impl ConfigCarrier {
                     findings.add_elsewhere(topic, "(in remote storage)")
                 }
                 "remote.storage.enable" => {}
+                name @ "errors.deadletterqueue.group.enable" => {
+                    _ = own.insert(name.into(), is_on.to_string())
+                }
                 // Kafka's `internal.` variant, which is for tests, sorts first and wins.
                 name if own.contains_key(name) => {}
                 name if insert_if_valid(&mut own, &self.cluster, name, value).is_ok() => {}

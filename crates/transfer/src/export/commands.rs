@@ -3,6 +3,7 @@
 use std::fmt;
 
 use chiplog_cluster::{Configs, Metadata, Topic};
+use chiplog_coordinator::SHARE_STATES;
 use chiplog_log::internal::transfer::Directory;
 
 use crate::configs::{BY_AGE, BY_SIZE, POLICY, keep_everything, log_config};
@@ -114,8 +115,8 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &LogListings) -> Configs 
     let was_compacted =
         logs.iter().any(|(name, log)| name.topic() == topic.name && log.was_compacted);
     keep_everything(&mut configs, &Configs::new(), was_compacted);
-    if configs.get(POLICY).is_some_and(String::is_empty) {
-        // Kafka takes an empty policy only from 4.2 on.
+    // Kafka takes an empty policy only from 4.2 on. It trims its share state itself, and must not compact it.
+    if configs.get(POLICY).is_some_and(String::is_empty) || topic.name == SHARE_STATES {
         configs.extend(
             [(POLICY, "delete"), (BY_AGE, "-1"), (BY_SIZE, "-1")]
                 .map(|(k, v)| (k.into(), v.into())),
@@ -126,7 +127,7 @@ fn for_kafka(metadata: &Metadata, topic: &Topic, logs: &LogListings) -> Configs 
         *size = size.parse().unwrap_or(0).max(SMALLEST_SEGMENT).to_string();
     }
     configs.retain(|name, _| {
-        chiplog_log::internal::Setting::named(name).is_some()
+        (chiplog_log::internal::Setting::named(name).is_some() || name.starts_with("errors."))
             && !["durability", "validation"].contains(&name.as_str())
             // Kafka gets the whole history on its disk.
             && !["local.", "remote."].iter().any(|family| name.starts_with(family))

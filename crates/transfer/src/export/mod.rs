@@ -1,6 +1,7 @@
 //! Copying all partitions of a stopped chiplog into the directory of a stopped Kafka broker.
 
 mod commands;
+mod shares;
 mod sources;
 mod staging;
 mod subset;
@@ -42,6 +43,8 @@ pub enum ExportOutcome {
         has_access_control: bool,
         /// The same for client quotas.
         has_quotas: bool,
+        /// The same for the configs of groups.
+        has_group_configs: bool,
     },
 }
 
@@ -123,6 +126,7 @@ pub fn export(
         others,
         has_access_control,
         has_quotas: !metadata.dynamic.quotas.is_empty(),
+        has_group_configs: !metadata.dynamic.groups.is_empty(),
     })
 }
 

@@ -3,10 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
+use chiplog_coordinator::SHARE_STATES;
 use chiplog_log::Offset;
 use chiplog_log::internal::{BrokerStore, PartitionLog};
 use chiplog_record::Batch;
 
+use super::shares::KafkasShareStates;
 use super::{ExportedLog, Translation};
 use crate::configs::{filling_config, filling_options};
 use crate::history::{Histories, for_each_batch};
@@ -31,10 +33,14 @@ pub(super) fn stage(
     };
     // An earlier export may have placed some logs, and then the directory must stay.
     let is_new = !staging.exists();
+    let shares = KafkasShareStates::read(logs, translation)?;
     let staged = open_staging(&staging).and_then(|store| {
         for exported @ ExportedLog { name, configs, .. } in logs {
             let log = store.open_log(name, translation.topic_id(name), filling_config(configs)?)?;
-            fill(&log, histories, exported, translation, &mut count)?;
+            match name.topic() {
+                SHARE_STATES => shares.fill(&log)?,
+                _ => fill(&log, histories, exported, translation, &mut count)?,
+            }
         }
         Ok(store.close()?)
     });

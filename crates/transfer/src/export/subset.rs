@@ -20,7 +20,8 @@ pub(super) fn check(
     translation: &Translation,
 ) -> Result<()> {
     let mut only_in_kafka = Vec::new();
-    for ExportedLog { name, source, .. } in logs {
+    let is_copied = |log: &&ExportedLog<'_>| log.name.topic() != chiplog_coordinator::SHARE_STATES;
+    for ExportedLog { name, source, .. } in logs.iter().filter(is_copied) {
         let Some(theirs) = theirs.get(name) else { continue };
         let first = first_only_in_kafka(name, (kafka, theirs), *source, translation)?;
         only_in_kafka.extend(first.map(|offset| format!("{name} at offset {offset}")));

@@ -6,11 +6,14 @@
 //! | A producer id | Kafka would give it out again, and drop the new producer's batches as repeats | Is raised beyond all that Kafka reaches |
 //! | A marker's coordinator epoch | Kafka's own markers would be refused as late | Is 0 |
 //! | The topic id of a committed offset | Kafka would take the offset for a deleted topic's | Is Kafka's |
+//! | The topic ids that a share group has read | The same | Are Kafka's |
 
 use std::collections::HashMap;
 
 use chiplog_cluster::Metadata;
-use chiplog_coordinator::{INTERNAL, OFFSETS, translate_offset, translate_transaction};
+use chiplog_coordinator::{
+    INTERNAL, OFFSETS, translate_offset, translate_share_topics, translate_transaction,
+};
 use chiplog_log::LogName;
 use chiplog_log::internal::{Id, LeaderEpoch, ProducerId};
 use chiplog_record::{Batch, RecordRef};
@@ -51,6 +54,12 @@ impl Translation {
         self.0.get(log.topic()).map(|topic| topic.id)
     }
 
+    /// Kafka's id for the topic with our `id`, and its number of partitions.
+    pub fn counterpart(&self, id: Uuid) -> Option<(Uuid, i32)> {
+        let topic = self.0.values().find(|topic| topic.our_id.0 == *id.as_bytes())?;
+        Some((Uuid::from_bytes(topic.id.0), topic.epochs.len() as i32))
+    }
+
     fn epoch(&self, topic: &str, partition: usize) -> i32 {
         self.0.get(topic).and_then(|topic| topic.epochs.get(partition)).map_or(0, |&e| e.max(0))
     }
@@ -69,7 +78,9 @@ impl Translation {
             (_, value) if header.control => {
                 Some([value.get(..2)?, &[0; 4], value.get(6..)?].concat())
             }
-            (key, value) if topic == OFFSETS => self.committed_offset(key, value),
+            (key, value) if topic == OFFSETS => self
+                .committed_offset(key, value)
+                .or_else(|| translate_share_topics(key, value, |id| self.counterpart(id))),
             (key, value) => translate_transaction(key, value, renumber),
         };
         Ok(batch.write_edited(header, edit, out).map_err(chiplog_log::Error::from)?)

@@ -3,7 +3,7 @@
 
 use chiplog_cluster::Configs;
 use chiplog_cluster::{QuotaEntity, QuotaKind};
-use chiplog_coordinator::{CONSUMER_HEARTBEAT, CONSUMER_SESSION};
+use chiplog_coordinator::{CONSUMER_HEARTBEAT, CONSUMER_SESSION, share};
 use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
 use chiplog_security::sasl::{Credential, Hash};
@@ -183,7 +183,12 @@ fn config(image: &mut KraftImage, _: u32, body: &mut Fields<'_>) -> Read {
     let configs: &mut Configs = match kind {
         TOPIC => image.topic_configs.entry(resource).or_default(),
         BROKER => image.broker_configs.entry(resource).or_default(),
-        GROUP if [CONSUMER_SESSION, CONSUMER_HEARTBEAT].contains(&name.as_str()) => {
+        GROUP
+            if [CONSUMER_SESSION, CONSUMER_HEARTBEAT]
+                .iter()
+                .chain(&share::names::ALL)
+                .any(|it| *it == name) =>
+        {
             image.group_configs.entry(resource).or_default()
         }
         _ => {

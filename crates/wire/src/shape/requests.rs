@@ -33,7 +33,10 @@ macro_rules! with_requests {
             AlterUserScramCredentialsRequest, RemoveRaftVoterRequest,
             ListConfigResourcesRequest, DescribeClientQuotasRequest,
             UpdateFeaturesRequest, AlterClientQuotasRequest,
-            AlterReplicaLogDirsRequest,
+            AlterReplicaLogDirsRequest, ShareGroupHeartbeatRequest,
+            ShareGroupDescribeRequest, ShareFetchRequest,
+            ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest,
+            AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest,
         }
     };
 }

@@ -86,7 +86,7 @@ pub(in crate::api) fn of_topic(
     });
     let is_tiered = manager.is_tiered(own);
     honoured.chain(TOPIC_ONLY.iter().map(move |config| {
-        let (name, doc) = (config.name, config.doc.unwrap_or(WITHOUT_EFFECT));
+        let (name, doc) = (config.name, config.doc);
         let default = if name == TIERED && is_tiered { "true" } else { config.default };
         DescribedConfig {
             value: text(own.get(name).map_or(default, String::as_str)),
@@ -204,10 +204,9 @@ pub(super) fn of_loggers(settings: &Settings, own: &Configs) -> Vec<DescribedCon
 
 pub(super) fn of_group(settings: &Settings, own: &Configs) -> Vec<DescribedConfig> {
     let describe = |config: group::GroupConfig| {
-        let default =
-            at_start(settings, config.broker_name, (config.default)(settings).as_millis());
-        let layers = [layer(own, config.name, FROM_GROUP), default];
-        DescribedConfig::new(config.name, ValueKind::Int, config.doc, layers)
+        let (setting, default) = config.default(settings);
+        let layers = [layer(own, config.name, FROM_GROUP), at_start(settings, setting, default)];
+        DescribedConfig::new(config.name, config.kind(), config.doc, layers)
     };
     group::CONFIGS.map(describe).into()
 }

@@ -14,6 +14,7 @@ use super::changes::{self, GroupOffsets};
 use super::{code_of, with_group};
 use crate::api::{Call, Guarded};
 use crate::coordination::GroupCoordinator;
+use crate::share::ShareService;
 
 pub async fn list_groups(
     call: Call<'_>,
@@ -96,6 +97,7 @@ pub async fn delete_groups(
     call: Call<'_>,
     request: DeleteGroupsRequest,
     groups: Guarded<'_, GroupCoordinator>,
+    shares: Guarded<'_, ShareService>,
 ) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
@@ -103,8 +105,13 @@ pub async fn delete_groups(
             let before = GroupOffsets::all(shard, &id, effects.catalog);
             shard.delete(&id, effects).map(|()| [before, GroupOffsets::default()])
         });
-        let outcome =
-            deleted.await.map(|offsets| changes::record(call, "deleted group", &id, &offsets));
+        let deleted = match (deleted.await, call.group(Delete, &id)) {
+            (Err(Code::GroupIdNotFound), Ok(permit)) => {
+                shares.open(permit).offsets.delete_group(&id).await.map(|()| Default::default())
+            }
+            (deleted, _) => deleted,
+        };
+        let outcome = deleted.map(|offsets| changes::record(call, "deleted group", &id, &offsets));
         let result = DeletableGroupResult::default().with_group_id(id).with_error_message(None);
         response.results.push(result.with_error_code(code_of(&outcome)));
     }

@@ -16,7 +16,7 @@ use super::{Call, Guarded, code_of};
 use crate::coordination::GroupCoordinator;
 
 /// Makes a call on the shard of `group`, if the client may do `operation` to the group.
-async fn with_group<T>(
+pub(super) async fn with_group<T>(
     call: Call<'_>,
     groups: Guarded<'_, GroupCoordinator>,
     operation: Operation,

@@ -200,7 +200,7 @@ impl Consumers {
             Assignment::default().with_topic_partitions(topics.collect())
         });
         // Also for a member that waits for a partition: a shorter one sets off a fatal bug of librdkafka.
-        let interval = effects.catalog.group_config(&self.id, CONSUMER_HEARTBEAT);
+        let interval = effects.catalog.group_span(&self.id, CONSUMER_HEARTBEAT);
         let interval = interval.unwrap_or(effects.config.consumer_heartbeat);
         Ok(response
             .with_member_epoch(member.epoch)

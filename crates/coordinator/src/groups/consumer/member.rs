@@ -86,7 +86,7 @@ pub(crate) struct ConsumerMember {
 impl ConsumerMember {
     pub(super) fn renew_session(&mut self, group: &str, effects: &Effects<'_>) {
         let own = self.profile.classic.as_ref().map(|classic| classic.session_timeout);
-        let own = own.or_else(|| effects.catalog.group_config(group, CONSUMER_SESSION));
+        let own = own.or_else(|| effects.catalog.group_span(group, CONSUMER_SESSION));
         self.session_end = effects.now.plus(own.unwrap_or(effects.config.consumer_session));
     }
 

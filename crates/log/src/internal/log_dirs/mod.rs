@@ -11,13 +11,13 @@
 //! | `Spread` | Choosing and saving homes |
 //! | `LogCopy`, `Mover` | Moving a log to another directory |
 
+mod copies;
 mod copy;
 mod dir;
 mod fanout;
 pub(crate) mod homes;
 mod lane;
 mod logs;
-mod copies;
 mod mounts;
 mod moves;
 pub(crate) mod open;
@@ -68,11 +68,7 @@ impl From<BrokerStore> for LogDirs {
 
 impl LogDirs {
     /// Opens one directory or more. Each gets a copy of the state files that are `copied`.
-    pub fn open(
-        paths: &[PathBuf],
-        options: StoreOptions,
-        copied: &[&'static str],
-    ) -> Result<Self> {
+    pub fn open(paths: &[PathBuf], options: StoreOptions, copied: &[&'static str]) -> Result<Self> {
         let listed = |path: &PathBuf| {
             let path = std::path::absolute(path).map_err(|error| Error::io("find", path, error))?;
             Ok(Listed { disk: Disk::os(), path })

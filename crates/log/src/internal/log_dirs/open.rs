@@ -12,9 +12,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::copies::StateCopies;
 use super::dir::LogDir;
 use super::lane::Lane;
-use super::copies::StateCopies;
 use super::roster::{self, Member, Roster};
 use super::spread::Spread;
 use super::{LogDirs, homes};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::copies::StateCopies;
 use super::dir::LogDir;
 use super::homes::{self, Home, Homes};
-use super::copies::StateCopies;
 use crate::error::shown;
 use crate::{Error, Id, LogName, Result};
 
