@@ -170,6 +170,13 @@ groups:
         annotations:
           summary: "The mirror {{ $labels.mirror }} is behind its source, or failing. `chiplog mirror status` has the details."
 
+      - alert: ChiplogDeadLettersFailing
+        expr: chiplog_alarm{alarm="dead_letters_failing"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A share group is held up, because its dead letters cannot be written. The console says why."
+
       - alert: ChiplogSlowSyncs
         expr: histogram_quantile(0.99, rate(chiplog_sync_duration_seconds_bucket[5m])) > 0.5
         for: 10m

@@ -76,7 +76,7 @@ def _metadata(node: Broker, names: Sequence[str]) -> tuple[set[int], dict[tuple[
 
 
 def complete(node: Broker, topic: str, index: int) -> set[int]:
-    """The ISR and the ELR. A node leaves out of the ISR the replicas that it knows to be offline."""
+    """The ISR and the ELR. A node leaves replicas out of the ISR if it knows them offline."""
     name = bytes([len(topic) + 1]) + topic.encode()
     one_from_cursor = struct.pack(">ib", 1, 1) + name + struct.pack(">ib", index, 0)
     asked = b"\0\2" + name + b"\0" + one_from_cursor + b"\0"

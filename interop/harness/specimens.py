@@ -25,6 +25,7 @@ SETTINGS: dict[str, str | int] = {
     "log.reserve.bytes": 0,
     "offsets.topic.num.partitions": 2,
     "transaction.state.log.num.partitions": 2,
+    "share.coordinator.state.topic.num.partitions": 2,
     "authorizer.class.name": "StandardAuthorizer",
     "super.users": "User:ANONYMOUS",
 }
@@ -37,6 +38,8 @@ QUESTIONS = (
     "user list",
     "acl list",
 )
+# About what `fill_newer` adds.
+NEWER_QUESTIONS = ("quota list", "consume copied --to end", "group describe workers")
 
 
 def ask(broker: Broker, line: str, stdin: str = "") -> list[str]:
@@ -83,9 +86,21 @@ def fill(broker: Broker) -> None:
         node.wait_until_compacted("profiles")
 
 
+def fill_newer(broker: Broker) -> None:
+    """What 0.1.0 does not have: a quota, a stopped mirror, and a share group."""
+    ask(broker, "quota set --for-user ada --produce 10MB")
+    with TemporaryDirectory() as home, Chiplog(Path(home), SETTINGS) as source:
+        ask(source, "produce copied", "a\nb\nc\n")
+        ask(broker, f"mirror start old --from {source.address}")
+        ask(broker, "mirror status old --wait 1m")
+        ask(broker, "mirror stop old")
+    ask(broker, "group reset workers --share --topic copied --to start")
+    ask(broker, "consume copied --share-group workers --limit 2")
+
+
 def keep(into: Path, broker: Broker) -> None:
     """Notes what the running broker answers."""
-    answers = {line: sorted(ask(broker, line)) for line in QUESTIONS}
+    answers = {line: sorted(ask(broker, line)) for line in QUESTIONS + NEWER_QUESTIONS}
     lines = (f"{line}\t{answer}\n" for line, each in answers.items() for answer in each)
     into.write_text("".join(lines))
 
@@ -103,6 +118,7 @@ def pack(archive: Path, dirs: list[Path]) -> None:
 def write_single(out: Path, home: Path) -> None:
     with Chiplog(home / "single", SETTINGS) as broker:
         fill(broker)
+        fill_newer(broker)
         last = max(broker.partition_dir("orders").glob("*.log"))
         size = last.stat().st_size
         ask(broker, "produce orders -p 0", "only the journal has this\n")
@@ -122,6 +138,7 @@ def write_single(out: Path, home: Path) -> None:
 def write_cluster(out: Path, home: Path) -> None:
     with ChiplogCluster(home / "cluster", SETTINGS | {"cluster.secret": "shared"}) as cluster:
         fill(cluster)
+        fill_newer(cluster)
         keep(out / "cluster.txt", cluster)
         cluster.kill()
         pack(out / "cluster.tar.gz", cluster.data_dirs)
@@ -144,6 +161,7 @@ def write_bucket(out: Path, home: Path) -> None:
     }
     with Chiplog(home / "tiered", SETTINGS | settings) as broker:
         fill(broker)
+        fill_newer(broker)
         ask(broker, "topic alter orders -c local.retention.bytes=0")
         ask(broker, "produce orders -p 0", f"{'x' * 4000}\n")
         wait_until(lambda: any(bucket.rglob("*.log")), "a span is uploaded")

@@ -21,7 +21,7 @@ from harness.console import Console
 from harness.kafka import Kafka
 from harness.ledger import Ledger
 from harness.mirror import Mirror
-from harness.process import CommandError, wait_until
+from harness.process import PATIENCE, CommandError, wait_until
 from harness.zookeeper import KafkaOnZooKeeper
 
 pytestmark = [pytest.mark.chiplog, pytest.mark.single]

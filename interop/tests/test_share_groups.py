@@ -132,7 +132,7 @@ def test_delivery_state_goes_from_kafka_through_a_backup_and_back(tmp_path):
     transfer.in_place_of(kafka, chiplog)
     with chiplog:
         states = "__share_group_state"
-        topics.configure(chiplog, states, {"segment.ms": 1, "min.cleanable.dirty.ratio": 0})
+        topics.configure(chiplog, states, {"max.compaction.lag.ms": 1})
         wait_until(
             lambda: Console(chiplog.console).metrics()["compaction_passes_total"],
             "compaction has run",
@@ -187,7 +187,7 @@ def test_a_group_reads_from_the_bucket_and_is_restored_from_it(tmp_path):
         directory = broker.partition_dir(jobs.name)
         wait_until(lambda: segments.base_offsets(directory)[0] > 500, "segments leave the disk")
         assert take(broker, jobs.name, 300) == list(range(300))
-        topics.delete(broker, jobs.name)
+        cli("topic", "delete", jobs.name, "-b", broker.address)
         cli("topic", "restore", jobs.name, "-b", broker.address)
         assert take(broker, jobs.name, 100) == list(range(300, 400))
         broker.stop()

@@ -43,7 +43,7 @@ fn a_group_is_reset_described_and_deleted() {
     assert_eq!(lags(&server), json!([0, 0]));
 
     for (command, listed) in [
-        ("delete g --dry-run", vec![json!({"group": "g", "state": "Empty"})]),
+        ("delete g --dry-run", vec![json!({"group": "g", "state": "Empty", "type": "classic"})]),
         ("delete g", vec![]),
     ] {
         server.run(&format!("group {command}"), b"").ok();

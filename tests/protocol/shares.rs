@@ -31,7 +31,8 @@ async fn filled(server: &mut Server, batches: &[usize]) -> Topic {
 pub async fn await_standing(server: &Server, member: &Sharer, start: i64, lag: i64) {
     let mut client = server.client().await;
     eventually(&format!("the start offset is {start}, and the lag {lag}"), async || {
-        let (_, found) = admin::start_offsets(&mut client, &member.group).await.ok()?.pop_first()?;
+        let (_, found) =
+            admin::start_offsets(&mut client, &member.group).await.ok()?.pop_first()?;
         ((server.is_kafka() || found.0 == start) && found.1 == Some(lag)).then_some(())
     })
     .await

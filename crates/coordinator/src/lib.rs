@@ -10,6 +10,7 @@
 mod config;
 mod groups;
 mod pattern;
+mod refusal;
 pub mod share;
 mod timers;
 mod transactions;
@@ -26,10 +27,11 @@ use uuid::Uuid;
 
 pub use self::config::{Assignor, CONSUMER_HEARTBEAT, CONSUMER_SESSION, Config, Migration};
 pub use self::groups::{
-    Commit, GroupMemory, GroupRefusal, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender,
-    SharedTopic, StoredOffset, translate_offset, translate_share_topics,
+    Commit, GroupMemory, Groups, Joiner, OffsetAndMetadata, OffsetCommitter, Sender, SharedTopic,
+    StoredOffset, translate_offset, translate_share_topics,
 };
 pub use self::pattern::Pattern;
+pub use self::refusal::GroupRefusal;
 pub use self::transactions::{
     Decision, STATES, TransactionRecord, Transactions, TxnPartition, Version, translate_transaction,
 };

@@ -58,11 +58,8 @@ async fn nothing_is_skipped_in_a_partition_that_is_added_later() {
 #[tokio::test]
 async fn compaction_leaves_no_offset_that_holds_the_group_up() {
     let mut server = Server::ours(&EAGER).await;
-    let small = [
-        ("cleanup.policy", "compact"),
-        ("segment.ms", "1"),
-        ("min.cleanable.dirty.ratio", "0"),
-    ];
+    let small =
+        [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
     let topic = server.topic(&small).await;
     for (time, key) in (1..).zip("aaaaab".chars()) {
         server.append(&topic, keyed(10 * time, &key.to_string())).await;

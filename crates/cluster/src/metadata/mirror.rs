@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
 
-use chiplog_log::internal::{Id, PartitionConfig};
-use chiplog_log::{Offset, Timestamp};
+use chiplog_log::Timestamp;
+use chiplog_log::internal::Id;
 use chiplog_security::acl::Acl;
 use serde::{Deserialize, Serialize};
 
-use super::{Configs, Metadata, Partition, Topic};
+use super::Configs;
 
 /// A mirror of another cluster, which is its *source*.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,28 +96,5 @@ impl MirroredTopic {
         format!(
             "{topic} is read-only, because the mirror {mirror} copies it; `chiplog mirror promote {mirror}` ends that"
         )
-    }
-}
-
-impl Metadata {
-    /// The topics that the mirror called `name` writes.
-    pub fn mirrored_by(&self, name: &str) -> impl Iterator<Item = (&Arc<Topic>, &MirroredTopic)> {
-        let mirrored = self.topics.values().filter_map(|it| Some((it, it.mirrored.as_deref()?)));
-        mirrored.filter(move |(_, mirrored)| mirrored.mirror == name)
-    }
-
-    /// For a copy of the cluster. That has no credentials, and leaves the sources alone.
-    pub(crate) fn stopped_mirrors(&self) -> Arc<Mirrors> {
-        let stopped = |(name, mirror): (&String, &Mirror)| {
-            (name.clone(), Mirror { settings: None, ..mirror.clone() })
-        };
-        Arc::new(self.mirrors.iter().map(stopped).collect())
-    }
-}
-
-impl Partition {
-    /// The records before this offset were written to another topic.
-    pub fn inherited_end(&self) -> Offset {
-        self.mirrored.as_ref().map_or(Offset(self.inherited), |_| PartitionConfig::STILL_COPYING)
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::mirror::MirrorStage::{Copying, Held, Promoting};
 use super::{
     ClientSettings, Configs, Layout, Metadata, Mirror, MirrorPlan, MirrorStage, MirroredTopic,
-    Partition, PartitionId, Refusal, Topic, access,
+    Mirrors, Partition, PartitionId, Refusal, Topic, access,
 };
 
 const MAX_MIRRORS: usize = 64;
@@ -70,6 +70,20 @@ pub struct SourceTopic {
 }
 
 impl Metadata {
+    /// The topics that the mirror called `name` writes.
+    pub fn mirrored_by(&self, name: &str) -> impl Iterator<Item = (&Arc<Topic>, &MirroredTopic)> {
+        let mirrored = self.topics.values().filter_map(|it| Some((it, it.mirrored.as_deref()?)));
+        mirrored.filter(move |(_, mirrored)| mirrored.mirror == name)
+    }
+
+    /// For a copy of the cluster. That has no credentials, and leaves the sources alone.
+    pub(crate) fn stopped_mirrors(&self) -> Arc<Mirrors> {
+        let stopped = |(name, mirror): (&String, &Mirror)| {
+            (name.clone(), Mirror { settings: None, ..mirror.clone() })
+        };
+        Arc::new(self.mirrors.iter().map(stopped).collect())
+    }
+
     /// Changes nothing if it fails.
     pub(super) fn change_mirror(
         &mut self,

@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 
 use chiplog_bucket::{PartitionCopy, RemoteLog};
-use chiplog_log::internal::ProducerId;
+use chiplog_log::Offset;
+use chiplog_log::internal::{PartitionConfig, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use super::{LogReach, MirroredPartition, NodeId, Nodes, Outline};
@@ -141,6 +142,11 @@ impl PartitionRules<'_> {
 }
 
 impl Partition {
+    /// The records before this offset were written to another topic.
+    pub fn inherited_end(&self) -> Offset {
+        self.mirrored.as_ref().map_or(Offset(self.inherited), |_| PartitionConfig::STILL_COPYING)
+    }
+
     /// A new partition, or `None` if all of its nodes are fenced.
     pub(super) fn new(replicas: Vec<NodeId>, nodes: &Nodes) -> Option<Self> {
         let isr: Vec<_> = replicas.iter().copied().filter(|&n| nodes.is_unfenced(n)).collect();

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chiplog_wire::Code;
 use chiplog_wire::messages::JoinGroupRequest;
 
 use super::ledger::OffsetAndMetadata;
@@ -51,21 +50,4 @@ pub struct OffsetCommitter<'a> {
     pub retention: Option<Duration>,
     /// The producer in whose transaction the offsets are committed.
     pub writer: Option<Incarnation>,
-}
-
-/// An error code, and a message for the client to show.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupRefusal(pub Code, pub Option<String>);
-
-impl GroupRefusal {
-    /// One with a message.
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self(code, Some(message.into()))
-    }
-}
-
-impl From<Code> for GroupRefusal {
-    fn from(code: Code) -> Self {
-        Self(code, None)
-    }
 }

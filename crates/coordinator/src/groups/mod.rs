@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use chiplog_record::{ProducerId, Timestamp};
 use chiplog_wire::Code;
 
-pub use self::arguments::{Commit, GroupRefusal, Joiner, OffsetCommitter, Sender};
+pub use self::arguments::{Commit, Joiner, OffsetCommitter, Sender};
 use self::consumer::Consumers;
 use self::group::Group;
 use self::keys::{ConsumerRecordKey, GroupRecordKey};

@@ -6,7 +6,8 @@ use chiplog_wire::messages::*;
 
 use super::classic::{ClassicState, join, sync};
 use super::consumer::{self, Consumers};
-use super::{GroupRefusal, Groups, Joiner, Membership, Sender};
+use super::{Groups, Joiner, Membership, Sender};
+use crate::GroupRefusal;
 use crate::{Effects, Reply, Token};
 
 impl Groups {

@@ -10,7 +10,7 @@ use super::{Rig, offsets, reasons};
 use crate::fs::memory::Memory;
 use crate::fs::{Disk, Fs, Mode};
 use crate::internal::{Fetch, PartitionLog};
-use crate::{Codec, Offset, Position, Record, Timestamp, layout};
+use crate::{Codec, LogConfig, Offset, Position, Record, Timestamp, layout};
 
 const CLEAN: &str = "compacted; compaction keeps a record until its key comes again";
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
@@ -53,6 +53,19 @@ fn small_segments_merge_and_a_fetch_in_a_gap_gets_the_next_record() {
     for (from, next) in [(1, 8), (9, 22)] {
         assert_eq!(log.read(Offset(from)).next().unwrap().unwrap().offset, Offset(next));
     }
+}
+
+#[test]
+fn every_record_with_a_lasting_key_stays() {
+    let (rig, mut config) = (Rig::new(), LogConfig::default());
+    [COMPACT, SMALL].iter().for_each(|(name, value)| config.set(name, value).unwrap());
+    config.internal.lasting_keys = Some(*b"up");
+    let log = rig.store.log_with("t", 0, config).unwrap();
+    for key in ["up1", "snapshot", "up1", "snapshot", "up1", "end"] {
+        log.append([Record::new(vec![0; 600]).key(key)]).unwrap();
+    }
+    rig.clean();
+    assert_eq!(offsets(&log), [0, 2, 3, 4, 5]);
 }
 
 #[test]

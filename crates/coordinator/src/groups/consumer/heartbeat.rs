@@ -8,8 +8,9 @@ use chiplog_wire::{Code, StrBytes, text};
 
 use super::member::{Profile, STATIC_LEAVE_EPOCH, Share};
 use super::{ConsumerRecordKey, Consumers};
+use crate::GroupRefusal;
+use crate::groups::Sender;
 use crate::groups::memory::MAX_MEMBER_BYTES;
-use crate::groups::{GroupRefusal, Sender};
 use crate::{CONSUMER_HEARTBEAT, Config, Effects, MAX_ID_BYTES, Pattern, by_topic, millis};
 
 const JOINING: i32 = 0;

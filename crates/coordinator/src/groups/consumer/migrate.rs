@@ -7,7 +7,7 @@ use super::member::{Profile, Share};
 use super::mixed::with_ids;
 use super::{ConsumerMember, Consumers};
 use crate::Effects;
-use crate::groups::GroupRefusal;
+use crate::GroupRefusal;
 use crate::groups::classic::{Classic, ClassicMember};
 
 impl Consumers {

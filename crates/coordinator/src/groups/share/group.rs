@@ -8,7 +8,7 @@ use chiplog_wire::Code;
 use siphasher::sip::SipHasher13;
 use uuid::Uuid;
 
-use crate::groups::GroupRefusal;
+use crate::GroupRefusal;
 use crate::groups::consumer::TopicIdPartition;
 use crate::groups::memory::{Held, MAX_MEMBER_BYTES, MEMBER_BYTES};
 use crate::{Catalog, Effects};

@@ -11,7 +11,8 @@ use chiplog_wire::{Code, text};
 use uuid::Uuid;
 
 use super::group::{ShareGroup, ShareMember, ShareProfile, SharedTopic};
-use crate::groups::{GroupRefusal, Groups, Sender};
+use crate::GroupRefusal;
+use crate::groups::{Groups, Sender};
 use crate::share::ShareKey;
 use crate::{Catalog, Effects, MAX_ID_BYTES, by_topic};
 
