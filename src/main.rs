@@ -23,7 +23,7 @@ enum Cli {
     Consume(consume::ConsumeArgs),
     /// Create, list, describe, alter, trim, delete and restore topics
     Topic(topic::TopicArgs),
-    /// List, describe, reset and delete consumer groups
+    /// List, describe, configure, reset and delete consumer groups and share groups
     Group(group::GroupArgs),
     /// Show the cluster's status, add and remove nodes, and reassign partitions
     Cluster(cluster::ClusterArgs),

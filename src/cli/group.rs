@@ -28,6 +28,18 @@ enum GroupCommand {
         /// The group's name
         group: String,
     },
+    /// Change the configs of a group, which need not exist yet
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        /// The group's name
+        group: String,
+        /// Set a group config, such as share.record.lock.duration.ms=45s
+        #[arg(short, long = "config", value_name = "KEY=VALUE", value_parser = units::setting, group = "change")]
+        configs: Vec<(String, String)>,
+        /// Reset a group config to its default
+        #[arg(long, value_name = "KEY", group = "change")]
+        unset: Vec<String>,
+    },
     /// Reset the committed offsets of a group that has no members
     Reset(GroupResetArgs),
     /// Delete a group that has no members, and its committed offsets
@@ -81,6 +93,14 @@ impl GroupArgs {
             )?,
             GroupCommand::Describe { group } => {
                 describe(&mut client, &group, self.json, &mut out).await?
+            }
+            GroupCommand::Alter { group, configs, unset } => {
+                let set = configs.into_iter().map(|(name, value)| (name, Some(value)));
+                let changes = Vec::from_iter(set.chain(unset.into_iter().map(|it| (it, None))));
+                admin::alter_group_configs(&mut client, &group, &changes).await?;
+                let text = format!("Changed {} of {group}.", counted(changes.len(), "config"));
+                let changes = BTreeMap::from_iter(changes);
+                out.report_result(self.json, &json!({ "group": group, "configs": changes }), text)?;
             }
             GroupCommand::Reset(reset) => reset.run(&mut client, self.json, &mut out).await?,
             GroupCommand::Delete { group, dry_run } => {

@@ -52,6 +52,18 @@ fn a_group_is_reset_described_and_deleted() {
 }
 
 #[test]
+fn a_share_group_follows_its_configs() {
+    let server = Server::start();
+    server.run("produce t", b"a\nb\n").ok();
+    server.run("group alter g -c share.delivery.count.limit=99", b"").fails(1, &["limit"]);
+    server
+        .run("group alter g -c share.auto.offset.reset=earliest --unset share.isolation.level", b"")
+        .ok();
+    server.run("consume t --share-group g --limit 1", b"").ok();
+    assert_eq!(lags(&server), json!([1]));
+}
+
+#[test]
 fn a_consumer_goes_on_where_its_group_stopped() {
     let server = Server::start();
     server.run("produce t", b"a\nb\nc\nd\ne").ok();

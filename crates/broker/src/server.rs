@@ -143,6 +143,7 @@ async fn serve(
         if !closes_first {
             shut_down().await;
         }
+        services.share_partitions.prepare_to_stop();
         closed.send_replace(true);
         closes_first
     };

@@ -42,7 +42,8 @@ use crate::replication::{CopyLimits, ReplicaFetchServer, ReplicaFetcherManager, 
 use crate::restore::{RestorePoints, TopicRestorer};
 use crate::settings::{TopicDefaults, cluster_defaults};
 use crate::share::{
-    KeeperContext, LetterWriter, ShareOffsets, SharePeers, ShareService, ShareStore,
+    KeeperContext, LetterWriter, ShareOffsets, SharePartitions, SharePeers, ShareService,
+    ShareStore,
 };
 use crate::tiering::Tiering;
 use crate::tuner::Tuner;
@@ -61,6 +62,7 @@ pub(crate) struct BrokerServices {
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
     pub share_states: Arc<ShareCoordinator>,
+    pub share_partitions: Arc<SharePartitions>,
     pub deletion: Arc<DeletionControl>,
     pub backups: Arc<BackupServer>,
     pub disks: Arc<DiskKeeper>,
@@ -234,6 +236,7 @@ pub(crate) fn assemble(
         meters: Arc::default(),
     };
     let shares = Arc::new(ShareService::new(keepers, share_offsets.clone()));
+    let share_partitions = shares.partitions.clone();
 
     // Restore points.
     let points = tiering.clone().zip(gate).map(|(tiering, gate)| {
@@ -362,6 +365,7 @@ pub(crate) fn assemble(
         groups,
         transactions,
         share_states,
+        share_partitions,
         deletion,
         backups,
         disks,

@@ -19,8 +19,7 @@ async fn a_restart_keeps_members_verdicts_and_counts_but_no_lock() {
     server.restart(|_| ()).await;
     (member.connection, member.session_epoch) = (server.connect().await, 0);
     assert_eq!(member.heartbeat().await.error_code, 0);
-    let taken = member.take(4).await;
-    assert_eq!((taken[0], taken[1].0, taken.len()), ((0, 0, 2), 3, 2));
+    assert_eq!(member.take(4).await, [(0, 0, 2), (3, 3, 1)]);
 }
 
 #[tokio::test]
@@ -53,6 +52,43 @@ async fn nothing_is_skipped_in_a_partition_that_is_added_later() {
     let mut fetch = member.fetch_of(9, &[]);
     fetch.topics[0].partitions[0].partition_index = 1;
     assert_eq!(member.take_with(&fetch).await, [(0, 2, 1)]);
+}
+
+#[tokio::test]
+async fn nothing_is_skipped_in_a_topic_that_is_created_or_replaced_later() {
+    let mut server = Server::ours(&EAGER).await;
+    let (group, gone) = (server.group().await, server.topic_named("jobs", 1, &[]).await);
+    admin::delete_topic(&mut server.client().await, "jobs").await.unwrap();
+    let mut early = Sharer::new(&server, &group, &gone).await;
+    assert_eq!(early.heartbeat().await.error_code, 0);
+    for _ in 0..2 {
+        early.topic = server.topic_named("jobs", 1, &[]).await;
+        server.append(&early.topic, sized(3, 10)).await;
+        assert_eq!(early.heartbeat().await.error_code, 0);
+        assert_eq!(early.take(9).await, [(0, 2, 1)]);
+        admin::delete_topic(&mut server.client().await, "jobs").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_last_delivery_shares_its_response_with_no_other_partition() {
+    let mut server = Server::ours(&EAGER).await;
+    let topic = server.topic_named("jobs", 2, &[]).await;
+    server.append(&topic, sized(1, 10)).await;
+    let mut member = server.sharer(&topic, &[("share.delivery.count.limit", "3")]).await;
+    for _ in 0..2 {
+        member.take(1).await;
+        assert_eq!(member.acknowledge(&[(0, 0, RELEASE)]).await, 0);
+    }
+    let mut second = member.fetch_of(0, &[]);
+    second.topics[0].partitions[0].partition_index = 1;
+    assert_eq!(member.try_with(&second).await, []);
+    server.call(&produce_of(&topic, [sized(1, 10), sized(3, 10)])).await;
+    let (mut responses, last) = (Vec::<Vec<_>>::new(), (0, 0, 3));
+    while !responses.concat().contains(&last) {
+        responses.push(member.take(9).await);
+    }
+    assert_eq!(responses.pop().unwrap(), [last]);
 }
 
 #[tokio::test]

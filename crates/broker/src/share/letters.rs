@@ -50,10 +50,16 @@ impl LetterWriter {
         rules: &ShareRules,
     ) -> Result<u64, String> {
         let topic = self.topic(rules.letter_topic.as_deref().unwrap_or_default()).await?;
-        let room =
+        let config =
             self.configs.log_config(&topic.metadata.configs).map_err(|error| error.to_string())?;
+        if config.cleanup.compact {
+            return Err(format!(
+                "{} is compacted, which would delete letters",
+                topic.name.as_str()
+            ));
+        }
         let (source, room) =
-            (reader.replica.log().name().topic().to_owned(), room.max_batch_bytes as usize);
+            (reader.replica.log().name().topic().to_owned(), config.max_batch_bytes as usize);
         let (mut contents, readable) = match rules.copies_letters {
             true => read(reader, waiting)
                 .await

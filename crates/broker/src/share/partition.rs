@@ -67,6 +67,8 @@ pub(super) struct Inner {
     pub letter_trouble: Option<String>,
     chunks: [Option<(Arc<Chunk>, Timestamp)>; 2],
     is_reading: bool,
+    /// This node is about to close its connections, which is no consumer's fault.
+    pub is_stopping: bool,
 }
 
 /// What one fetch has got of one share-partition.
@@ -200,9 +202,11 @@ impl SharePartition {
         }
         let before = haul.claim.count();
         haul.claim.limit(room.records);
+        haul.claim.has_company = room.taken > 0 && haul.is_empty();
         let outcome = self.fill(inner, (haul, room), now, rules);
         let count = haul.claim.count() - before;
-        room.records = room.records.saturating_sub(count);
+        room.records =
+            if haul.claim.has_suspects() { 0 } else { room.records.saturating_sub(count) };
         self.meters.delivered.add(count);
         self.wake_keeper(inner);
         outcome

@@ -86,6 +86,11 @@ impl SharePartitions {
             .collect()
     }
 
+    /// From now on, the end of a session does not count as a delivery of its records.
+    pub fn prepare_to_stop(&self) {
+        self.all.lock().values().for_each(|shared| shared.lock().is_stopping = true);
+    }
+
     /// How many cannot write their dead letters.
     pub fn without_letters(&self) -> usize {
         self.all.lock().values().filter(|shared| shared.lock().letter_trouble.is_some()).count()
@@ -169,7 +174,9 @@ impl Drop for Attachment {
         let (rules, inner) =
             (self.context.rules_of(&self.shared.key.group), &mut *self.shared.lock());
         inner.holders.remove(&self.holder);
-        inner.deliveries.iter_mut().for_each(|deliveries| deliveries.release(self.holder, &rules));
+        if let (Some(deliveries), false) = (&mut inner.deliveries, inner.is_stopping) {
+            deliveries.release(self.holder, &rules);
+        }
         self.shared.wake_keeper(inner);
     }
 }

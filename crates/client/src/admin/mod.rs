@@ -32,6 +32,7 @@ pub use segments::describe_segments;
 pub use share_offsets::{set_start_offsets, start_offsets};
 pub use throttles::{throttle_copies, unthrottle_copies};
 pub use topics::{
-    ConfigValue, NewTopic, add_partitions, alter_configs, create_topic, delete_topic, topic_configs,
+    ConfigValue, NewTopic, add_partitions, alter_configs, alter_group_configs, create_topic,
+    delete_topic, topic_configs,
 };
 pub use users::{describe_users, set_password};

@@ -80,6 +80,25 @@ pub async fn alter_configs(
     changes: &[(String, Option<String>)],
     dry_run: bool,
 ) -> Result<()> {
+    alter_configs_of(client, (configs::TOPIC, "topic"), name, changes, dry_run).await
+}
+
+/// The same for a group, which need not exist.
+pub async fn alter_group_configs(
+    client: &mut Client,
+    name: &str,
+    changes: &[(String, Option<String>)],
+) -> Result<()> {
+    alter_configs_of(client, (configs::GROUP, "group"), name, changes, false).await
+}
+
+async fn alter_configs_of(
+    client: &mut Client,
+    (kind, noun): (i8, &str),
+    name: &str,
+    changes: &[(String, Option<String>)],
+    dry_run: bool,
+) -> Result<()> {
     let change = |(name, value): &(String, Option<String>)| {
         let operation = if value.is_some() { configs::SET } else { configs::DELETE };
         AlterableConfig::default()
@@ -87,15 +106,14 @@ pub async fn alter_configs(
             .with_config_operation(operation)
             .with_value(value.as_ref().map(text))
     };
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(configs::TOPIC)
-        .with_resource_name(text(name));
+    let resource =
+        AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     let resources = vec![resource.with_configs(changes.iter().map(change).collect())];
     let request = IncrementalAlterConfigsRequest::default()
         .with_resources(resources)
         .with_validate_only(dry_run);
     let result = client.call(&request).await?.responses.pop().ok_or(Error::Unanswered)?;
-    check(result.error_code, result.error_message.as_ref(), || format!("topic {name}"))
+    check(result.error_code, result.error_message.as_ref(), || format!("{noun} {name}"))
 }
 
 /// Gives a topic more partitions, so that it has `count`.

@@ -64,6 +64,8 @@ pub struct Claim {
     /// The earlier deliveries of what it has got, if those are suspects. See [`suspect_limit`].
     suspects: Option<u16>,
     is_closed: bool,
+    /// Whether its response has records of other partitions. It then gets no suspects.
+    pub has_company: bool,
     /// In order.
     pub acquired: Vec<Acquired>,
 }
@@ -74,8 +76,17 @@ pub type Acquired = (Range<u64>, u16);
 impl Claim {
     /// For up to `most` records.
     pub fn new(holder: Holder, most: u64, is_exact: bool) -> Self {
-        let (floor, suspects, acquired) = Default::default();
-        Self { holder, most, is_exact, floor, suspects, is_closed: most == 0, acquired }
+        let (floor, suspects, has_company, acquired) = Default::default();
+        Self {
+            holder,
+            most,
+            is_exact,
+            floor,
+            suspects,
+            is_closed: most == 0,
+            has_company,
+            acquired,
+        }
     }
 
     /// How many offsets it has got.
@@ -92,6 +103,11 @@ impl Claim {
     /// Whether it can get nothing more.
     pub fn is_closed(&self) -> bool {
         self.is_closed
+    }
+
+    /// If so, its response must get no records of other partitions.
+    pub fn has_suspects(&self) -> bool {
+        self.suspects.is_some()
     }
 
     fn add(&mut self, offsets: Range<u64>, delivery: u16) {
@@ -174,8 +190,11 @@ impl Deliveries {
             let limit = suspect_limit(run.deliveries, claim.most, rules);
             let suspects = limit.map(|_| run.deliveries);
             let room = limit.unwrap_or(claim.most.saturating_add(slack)).saturating_sub(count);
-            claim.is_closed |= room == 0 || (count > 0 && suspects != claim.suspects);
-            claim.suspects = suspects;
+            let is_mixed = (count > 0 || claim.has_company) && suspects != claim.suspects;
+            claim.is_closed |= room == 0 || is_mixed;
+            if !claim.is_closed {
+                claim.suspects = suspects;
+            }
             let taken = if claim.is_closed { 0 } else { room.min(run.count()) };
             count += taken;
             (run.offsets.start..run.offsets.start + taken, run.deliveries + 1)

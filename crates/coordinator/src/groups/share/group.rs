@@ -165,6 +165,19 @@ impl ShareGroup {
         self.assigned_for = Some((self.epoch, catalog.version()));
     }
 
+    /// Adds the topics that were created while a member was subscribed to their names. It skips nothing in those.
+    pub(super) fn enrol_created(&mut self, id: &str, effects: &mut Effects<'_>) {
+        let catalog = effects.catalog;
+        if self.assigned_for.is_none_or(|(_, version)| version != catalog.version()) {
+            let names =
+                BTreeSet::from_iter(self.members.values().flat_map(|it| &it.profile.topics));
+            let found = |name: &String| {
+                Some((catalog.topic(name)?.0, SharedTopic { name: name.clone(), partitions: 0 }))
+            };
+            self.enrol(id, Vec::from_iter(names.into_iter().filter_map(found)), effects);
+        }
+    }
+
     /// Adds the topics that are new to it.
     pub(super) fn enrol(
         &mut self,

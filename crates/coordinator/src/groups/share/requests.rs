@@ -208,6 +208,7 @@ fn heartbeat(
     if let Some(names) = &request.subscribed_topic_names {
         profile.topics = names.iter().map(|name| name.to_string()).collect();
     }
+    group.enrol_created(id, effects);
     group.upsert((id, name), profile, effects)?;
     group.assign(id, effects);
 
