@@ -29,7 +29,8 @@ fn listed(directory: &str) -> Vec<PathBuf> {
 fn releases() -> Vec<PathBuf> {
     let mut all = listed("tests/specimens");
     all.retain(|path| !path.ends_with("buckets"));
-    assert!(all.iter().any(|path| path.ends_with("0.1.0")));
+    all.sort();
+    assert!(all[0].ends_with("0.1.0"));
     all
 }
 

@@ -227,9 +227,10 @@ impl Copier {
     fn skip_to(&self, base: Offset, appends: &mut Appends) -> Result<(), Error> {
         let widest = i32::MAX as u64;
         let from = if base.0 <= widest { Offset(0) } else { Offset(base.0 - 1) };
-        (from < base)
-            .then(|| self.append(&[Batch::parse(&filler(from..base, None))?], appends))
-            .unwrap_or(Ok(()))
+        if from < base {
+            self.append(&[Batch::parse(&filler(from..base, None))?], appends)?;
+        }
+        Ok(())
     }
 
     fn append(&self, batches: &[Batch<'_>], appends: &mut Appends) -> Result<(), Error> {

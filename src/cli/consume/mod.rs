@@ -222,7 +222,7 @@ fn stop_signal_with_deadline() -> Result<impl Future<Output = ()>> {
         tokio::time::sleep(LEAVE_TIMEOUT + Duration::from_secs(1)).await;
         std::process::exit(1);
     });
-    Ok(super::stop_signal()?)
+    super::stop_signal()
 }
 
 impl RecordPrinter<'_> {

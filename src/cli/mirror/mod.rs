@@ -134,7 +134,7 @@ fn warn(warning: &str, names: &[String]) {
     let named = names[..names.len().min(NAMED)].join(", ");
     match names.len() {
         0 => {}
-        ..=NAMED => say(format!("warning: {warning}: {named}")),
+        1..=NAMED => say(format!("warning: {warning}: {named}")),
         all => say(format!("warning: {warning}: {named} and {} more", all - NAMED)),
     }
 }

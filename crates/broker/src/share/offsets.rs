@@ -76,8 +76,8 @@ impl ShareOffsets {
         let asked = by_leader
             .into_iter()
             .map(|(node, all)| peers.brokers.inquire(node, Inquiry::Ends(all)));
-        let theirs: Vec<Option<BTreeMap<String, BTreeMap<i32, Range<i64>>>>> =
-            join_all(asked).await;
+        type Extents = BTreeMap<i32, Range<i64>>;
+        let theirs: Vec<Option<BTreeMap<String, Extents>>> = join_all(asked).await;
         for (name, extents) in theirs.into_iter().flatten().flatten() {
             let Some((id, _)) = topics.topic(&name) else { continue };
             ends.extend(extents.into_iter().map(|(index, extent)| ((id, index), extent.end)));

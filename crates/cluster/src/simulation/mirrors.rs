@@ -162,8 +162,9 @@ impl World {
             world.histories[&MIRRORED].acknowledged > acknowledged
         })?;
         self.conclude()?;
-        let replicas = self.nodes.iter().flat_map(Node::replicas).filter(|it| it.id() == MIRRORED);
-        replicas.map(|it| self.check_copy(it.log())).collect()
+        let mut replicas =
+            self.nodes.iter().flat_map(Node::replicas).filter(|it| it.id() == MIRRORED);
+        replicas.try_for_each(|it| self.check_copy(it.log()))
     }
 
     /// It continues one log of the source's with its own records, and never mixes two such logs.
@@ -184,7 +185,8 @@ impl World {
 }
 
 fn run(seed: u64, setup: Setup, loses_records: bool) -> Result<(), Flaw> {
-    World::new(Setup { has_bucket: false, ..setup }).run_with_mirror(loses_records, seed % 2 == 0)
+    World::new(Setup { has_bucket: false, ..setup })
+        .run_with_mirror(loses_records, seed.is_multiple_of(2))
 }
 
 #[test]

@@ -18,7 +18,12 @@ export function mirrorsCard(mirrors) {
   return card(
     "Mirrors",
     table("Mirrors", columns, rows),
-    el("p.quiet", {}, el("code", {}, "chiplog mirror status"), " shows each topic, and what is wrong."),
+    el(
+      "p.quiet",
+      {},
+      el("code", {}, "chiplog mirror status"),
+      " shows each topic, and what is wrong.",
+    ),
   );
 }
 
