@@ -58,7 +58,12 @@ pub fn rejoin(
     };
     let sequences = |log: &PartitionLog| {
         let known = |p: SnapshotEntry| (p.producer_id, p.epoch, p.last_sequence);
-        Vec::from_iter(log.producers().into_iter().map(known))
+        // A restored log may still know the producers of its original, whose sequences mean nothing.
+        let counts = |p: &SnapshotEntry| {
+            p.last_offset.unwrap_or(Offset(0)) >= log.config().internal.inherited
+                || p.transaction_start.is_some()
+        };
+        Vec::from_iter(log.producers().into_iter().filter(counts).map(known))
     };
     let agrees = committed(local) == committed(&whole) && sequences(local) == sequences(&whole);
     agrees.then_some(whole).ok_or_else(|| flaw("has other producers or aborts than its history"))
