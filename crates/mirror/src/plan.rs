@@ -70,7 +70,7 @@ pub(crate) fn security(ClientSettings(all): &ClientSettings) -> Result<Arc<Secur
 
 #[test]
 fn no_setting_has_a_node_read_a_file() {
-    let jaas = r#"m required clientId="a" clientSecret="b" ssl.keystore.location="/key.pem";"#;
+    let jaas = r#"OAuthBearerLoginModule required clientId="a" ssl.keystore.location="/key.pem";"#;
     for (name, value) in [
         ("ssl.keystore.location", "/key.pem"),
         ("sasl.oauthbearer.token.endpoint.url", "file:///secret"),
